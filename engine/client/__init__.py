@@ -1,0 +1,29 @@
+"""Start, list, follow and steer runs from asyncio. Importing this loads no TensorFlow.
+
+run = await client.train(["my.txt"], devices=client.Request(towers=2))
+async for event in run.follow():
+    print(event)
+"""
+
+from gputui.engine.client.orders import Reply
+from gputui.engine.client.run import Run, View, list_runs, open_run
+from gputui.engine.client.starting import train
+from gputui.engine.devices.choice import Request
+from gputui.engine.errors import GputuiError, InputError, NoAnswer
+from gputui.engine.runs.history import History
+from gputui.engine.runs.status import Status
+
+__all__ = [
+    "GputuiError",
+    "History",
+    "InputError",
+    "NoAnswer",
+    "Reply",
+    "Request",
+    "Run",
+    "Status",
+    "View",
+    "list_runs",
+    "open_run",
+    "train",
+]

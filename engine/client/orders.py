@@ -1,0 +1,97 @@
+"""Delivering commands, and waiting for their answers. A run may gain or lose its worker at any
+moment, so each wait watches the journal and the lock together."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from gputui.engine.errors import GputuiError, InputError, NoAnswer
+from gputui.engine.events import Command
+from gputui.engine.runs import journal
+from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.inbox import Change, Flow, Order
+from gputui.engine.runs.status import Status
+
+POLL_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What came of a command that was not refused, and at which step."""
+
+    step: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"step {self.step:,}: {self.text}"
+
+
+class Patience:
+    """Waits between looks, for as long as the worker shows life and the time allows."""
+
+    def __init__(self, folder: RunFolder, timeout: float | None, then: str = "") -> None:
+        self._folder = folder
+        self._timeout = timeout
+        self._then = then
+        self._began = time.monotonic()
+
+    async def wait(self) -> None:
+        status = self._folder.status()
+        if status.state == "stalled":
+            raise NoAnswer(f"{status.name} is stalled ({status.reason}){self._then}")
+        if self._timeout is not None and time.monotonic() - self._began > self._timeout:
+            raise NoAnswer(f"no answer from {status.name} in {self._timeout:g} s{self._then}")
+        await asyncio.sleep(POLL_SECONDS)
+
+
+async def steer(folder: RunFolder, order: Flow, timeout: float | None) -> Reply | None:
+    """The worker's answer, or None if there is no worker, or it ends without one."""
+    if not folder.status().live:
+        return None
+    reply = await _deliver(folder, order, timeout)
+    if reply is None:
+        folder.inbox.remove(order)
+    return reply
+
+
+async def change(folder: RunFolder, order: Change, timeout: float | None) -> Reply:
+    """Have the worker apply a change, or leave it in the inbox for the next one."""
+    was_live = folder.status().live
+    if reply := await _deliver(folder, order, timeout):
+        return reply
+    # If another writer gets in first, it is a worker that will do this, or a client soon gone.
+    while order.id in (waiting.id for waiting in folder.inbox.pending()):
+        if lock := folder.take_lock():
+            with lock:
+                if order.data:
+                    folder.link_data(order.data)
+                folder.write_settings(order.values)
+            break
+        await asyncio.sleep(POLL_SECONDS)
+    status = folder.status()
+    if was_live and status.state in ("failed", "crashed"):
+        raise GputuiError(f"the change is recorded, but the run {status.state}: {status.reason}")
+    return Reply(status.step, f"{order.summary}; it takes effect when the run is resumed")
+
+
+async def _deliver(folder: RunFolder, order: Order, timeout: float | None) -> Reply | None:
+    reader = journal.Reader(folder.journal, journal.size(folder.journal))
+    folder.inbox.put(order)
+    patience = Patience(folder, timeout, "; the command waits in its inbox")
+    while True:
+        attended = folder.has_writer  # asked first, so that a last-moment answer is not missed
+        for event in reader:
+            if isinstance(event, Command) and event.id == order.id:
+                if not event.ok:
+                    raise InputError(event.reason)
+                return Reply(event.step, event.reason)
+        if not attended:
+            return None
+        await patience.wait()
+
+
+async def worker_arrival(folder: RunFolder) -> Status:
+    """Wait for a new worker's first heartbeat, or for its end."""
+    while (status := folder.status()).state == "starting" and status.pid is None:
+        await asyncio.sleep(POLL_SECONDS)
+    return status

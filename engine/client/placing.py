@@ -1,0 +1,25 @@
+"""Choosing devices with the user's other runs in mind."""
+
+import contextlib
+import socket
+
+from gputui.engine.devices import choice
+from gputui.engine.devices.device import Device
+from gputui.engine.errors import InputError
+from gputui.engine.runs.folder import RunFolder
+
+
+def place(
+    request: choice.Request, folder: RunFolder | None = None, *, held: bool = False
+) -> list[Device]:
+    """Devices for a new run, or for the one in `folder`, which may have `held` its own so far."""
+    taken: set[str] = set()
+    for other in RunFolder.all():
+        with contextlib.suppress(InputError, OSError):
+            if not (folder and other.path.samefile(folder.path)) and other.locked:
+                status = other.status()
+                if status.live and status.host == socket.gethostname():
+                    taken |= {device.uuid for device in other.devices()}
+    return choice.choose(
+        request, current=folder.devices() if folder else (), held=held, taken=taken
+    )

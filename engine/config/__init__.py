@@ -1,0 +1,1 @@
+"""Typed settings: the schema, its flat keys, and the files that hold them."""

@@ -1,0 +1,88 @@
+"""Config files: reading a user's TOML, and editing a run's without losing their comments."""
+
+from collections.abc import Iterator, Mapping, MutableMapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from gputui.engine.config import keys
+from gputui.engine.config.keys import Values
+from gputui.engine.config.schema import Config, When
+from gputui.engine.errors import InputError, explain
+from gputui.engine.files import write_atomically
+from gputui.engine.text import amount, decode
+
+MAX_BYTES = 4 * 2**20
+
+_HEADING = """\
+# Edit this file, then apply it with `gputui reload` or the r key.
+# Keys marked (restart) restart the worker; keys marked (fixed) cannot change.
+"""
+
+
+def read(path: Path) -> Values:
+    """The checked values of a file. Relative paths in it start from its folder."""
+    tables = _load(path).unwrap()
+    try:
+        return keys.check(dict(_leaves(tables)), path.parent)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def check_syntax(path: Path) -> None:
+    """Raises InputError if the file is there, and `update` could not edit it."""
+    if path.exists():
+        _load(path)
+
+
+def write(path: Path, config: Config) -> None:
+    """Write every key, each with a line on what it means."""
+    _store(path, tomlkit.parse(_HEADING), keys.flatten(config))
+
+
+def update(path: Path, values: Values) -> None:
+    """Change these keys in the file, and leave the rest of it as it is."""
+    _store(path, _load(path), keys.merge(values))
+
+
+def _load(path: Path) -> tomlkit.TOMLDocument:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+        if len(raw) > MAX_BYTES:
+            raise InputError(f"{path} is over {amount(MAX_BYTES)}, the limit for a config file")
+        return tomlkit.parse(decode(raw))
+    except OSError as error:
+        raise InputError(f"cannot read the config {explain(error)}") from None
+    except (TOMLKitError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _store(path: Path, document: tomlkit.TOMLDocument, values: Values) -> None:
+    for name, value in values.items():
+        section, _, leaf = name.rpartition(".")
+        table: MutableMapping[str, Any] = document
+        if section and name in document:  # written as one quoted key
+            leaf = name
+        elif section:
+            table = document.setdefault(section, tomlkit.table())
+        if value is None:
+            table.pop(leaf, None)
+            continue
+        item = tomlkit.item(list(value) if isinstance(value, tuple) else value)
+        if leaf not in table:
+            key = keys.KEYS[name]
+            mark = "" if key.when is When.LIVE else f" ({key.when})"
+            item.comment(f"{key.meta.description}{mark}")
+        table[leaf] = item
+    write_atomically(path, tomlkit.dumps(document).encode())

@@ -1,0 +1,167 @@
+"""Settings as flat `section.name` keys: checking values, merging layers, applying changes."""
+
+import difflib
+import math
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+
+from gputui.engine.config.schema import Config, Section, When
+from gputui.engine.errors import InputError
+from gputui.engine.files import path_to_text, text_to_path
+
+Values = dict[str, Any]
+"""Checked values by flat key."""
+
+_LIMITS = ("train.steps", "train.epochs")
+_PATHS = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Key:
+    name: str
+    type: Any
+    meta: msgspec.Meta
+    default: Any
+    when: When
+    sized: bool
+
+    @property
+    def expects(self) -> str:
+        """What a value must be, in words."""
+        if get_origin(self.type) is Literal:
+            return "one of " + ", ".join(get_args(self.type))
+        nouns = {bool: "true or false", int: "a whole number", float: "a number"}
+        meta = self.meta
+        bounds = (("from", meta.ge), ("to", meta.le), ("to under", meta.lt))
+        words = [f"{word} {bound:,}" for word, bound in bounds if bound is not None]
+        if len(words) == 1:
+            words.append("up")
+        return " ".join([nouns.get(self.type, "a path or a list of paths"), *words])
+
+    def check(self, value: Any, base: Path) -> Any:
+        """The value as the schema types it. Paths are made absolute from `base`."""
+        try:
+            if self.type == _PATHS:
+                items = value if isinstance(value, list | tuple) else [value]
+                if all(isinstance(item, str | Path) and item != "" for item in items):
+                    return tuple(path_to_text(base / text_to_path(str(item))) for item in items)
+            else:
+                whole = self.type is int and isinstance(value, float) and value.is_integer()
+                annotated: Any = Annotated[self.type, self.meta]
+                checked = msgspec.convert(int(value) if whole else value, annotated)
+                if not isinstance(checked, float) or math.isfinite(checked):
+                    return checked
+        except msgspec.ValidationError:
+            pass
+        raise InputError(f"{self.name} must be {self.expects}, not {value!r}")
+
+
+def _walk(section: type[Section], prefix: str = "") -> Iterator[Key]:
+    for field in msgspec.structs.fields(section):
+        hint = field.type
+        if isinstance(hint, type):
+            yield from _walk(hint, f"{field.name}.")
+            continue
+        if get_origin(hint) is not Annotated:  # Annotated[...] | None
+            hint = get_args(hint)[0]
+        kind, meta = get_args(hint)
+        yield Key(prefix + field.name, kind, meta, field.default, **meta.extra)
+
+
+KEYS = {key.name: key for key in _walk(Config)}
+
+
+def find(name: str) -> Key:
+    if name in KEYS:
+        return KEYS[name]
+    same_end = [key for key in KEYS if key.endswith("." + name.rpartition(".")[2])]
+    spelled_alike = difflib.get_close_matches(name, KEYS, n=1, cutoff=0.85)
+    nearest = spelled_alike or same_end or difflib.get_close_matches(name, KEYS, n=1, cutoff=0.5)
+    hint = f"did you mean {' or '.join(nearest)}?" if nearest else "`gputui keys` lists them all"
+    raise InputError(f"unknown key {name!r}: {hint}")
+
+
+def check(values: Mapping[str, Any], base: Path = Path()) -> Values:
+    """Check one layer of settings."""
+    return {name: find(name).check(value, base) for name, value in values.items()}
+
+
+def parse(assignments: Iterable[str]) -> Values:
+    """Read `KEY=VALUE` words, as typed on a command line."""
+    values = {}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"expected KEY=VALUE, not {assignment!r}")
+        values[name.strip()] = _literal(text.strip())
+    return check(values)
+
+
+def _literal(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for read in (int, float, lambda text: tomllib.loads(f"value = {text}")["value"]):
+        try:
+            return read(text)
+        except ValueError:
+            continue
+    return text
+
+
+def merge(*layers: Values) -> Values:
+    """Later layers win. One that sets a limit, in steps or epochs, clears the other limit."""
+    merged: Values = {}
+    for layer in layers:
+        limits = [name for name in _LIMITS if layer.get(name) is not None]
+        if len(limits) > 1:
+            raise InputError("set train.steps or train.epochs, not both")
+        if limits:
+            merged |= dict.fromkeys(_LIMITS)
+        merged |= layer
+    return merged
+
+
+def flatten(config: Config) -> Values:
+    return {name: reduce(getattr, name.split("."), config) for name in KEYS}
+
+
+def build(values: Values) -> Config:
+    """A config of these values, with the schema's defaults for the rest."""
+    nested: dict[str, Any] = {}
+    for name, value in values.items():
+        section, _, leaf = name.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[leaf] = value
+    config = msgspec.convert(nested, Config)
+    model = config.model
+    if model.name == "transformer" and model.width % (2 * model.heads):
+        raise InputError(
+            f"model.width ({model.width}) must be a multiple of twice model.heads ({model.heads})"
+        )
+    return config
+
+
+def differences(config: Config, values: Values) -> Values:
+    """Those of `values` that `config` does not hold already."""
+    current = flatten(config)
+    return {name: value for name, value in values.items() if value != current[name]}
+
+
+def revise(config: Config, values: Values) -> Config:
+    """Apply changes to the config of an existing run: all of them, or none."""
+    values = check(values)
+    locked = [name for name in differences(config, values) if KEYS[name].when is When.FIXED]
+    if locked:
+        raise InputError(
+            f"{', '.join(locked)} cannot change once a run is made; start a new run for that"
+        )
+    return build(merge(flatten(config), values))
+
+
+def needs_restart(old: Config, new: Config) -> bool:
+    return any(KEYS[name].when is When.RESTART for name in differences(old, flatten(new)))

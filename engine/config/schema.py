@@ -1,0 +1,155 @@
+"""Every setting: its type, range, default, meaning, and when it may change.
+
+A default marked `sized` is a placeholder that `sizing` replaces when a run is made.
+"""
+
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+
+class When(StrEnum):
+    """When a change to a key takes effect."""
+
+    LIVE = "live"
+    RESTART = "restart"
+    FIXED = "fixed"
+
+
+def _about(when: When, text: str, *, sized: bool = False, **bounds: Any) -> Meta:
+    return Meta(description=text, extra={"when": when, "sized": sized}, **bounds)
+
+
+def live(text: str, **details: Any) -> Meta:
+    return _about(When.LIVE, text, **details)
+
+
+def restart(text: str, **details: Any) -> Meta:
+    return _about(When.RESTART, text, **details)
+
+
+def fixed(text: str, **details: Any) -> Meta:
+    return _about(When.FIXED, text, **details)
+
+
+class Section(Struct, frozen=True):
+    pass
+
+
+class Data(Section, frozen=True):
+    train: Annotated[tuple[str, ...], live("files or folders to train on")] = ()
+    valid: Annotated[tuple[str, ...], live("files or folders to validate on")] = ()
+
+
+class Train(Section, frozen=True):
+    steps: Annotated[int, live("steps in all; clears epochs", ge=0, le=10**12)] | None = None
+    epochs: (
+        Annotated[int, live("epochs in all; clears steps", ge=0, le=10**6, sized=True)] | None
+    ) = None
+    batch_size: Annotated[
+        int, restart("rows in a step, over all towers", ge=1, le=2**16, sized=True)
+    ] = 32
+    seq_length: Annotated[
+        int, restart("bytes of each row in a step", ge=1, le=2**16, sized=True)
+    ] = 16
+    accumulate: Annotated[
+        int,
+        restart("passes a tower splits its rows into, to save memory", ge=1, le=256, sized=True),
+    ] = 1
+    mode: Annotated[Literal["mirrored"], fixed("how the towers work together")] = "mirrored"
+    precision: Annotated[
+        Literal["float32", "bfloat16", "float16"],
+        restart("what towers compute in; weights stay float32", sized=True),
+    ] = "float32"
+    compile: Annotated[bool, restart("compile each tower's pass with XLA", sized=True)] = False
+    deterministic: Annotated[bool, restart("repeatable GPU kernels and no TF32; slower")] = False
+
+
+class Model(Section, frozen=True):
+    name: Annotated[
+        Literal["mlstm", "lstm", "gru", "transformer"], fixed("the network", sized=True)
+    ] = "mlstm"
+    width: Annotated[int, fixed("units in a layer", ge=2, le=2**14, sized=True)] = 128
+    layers: Annotated[int, fixed("depth", ge=1, le=128, sized=True)] = 1
+    embedding: Annotated[int, fixed("recurrent models: a byte's vector", ge=1, le=2**14)] = 64
+    heads: Annotated[int, fixed("transformer: attention heads", ge=1, le=256, sized=True)] = 4
+    context: Annotated[
+        int, fixed("transformer: how far back a layer looks", ge=1, le=2**16, sized=True)
+    ] = 64
+    dropout: Annotated[
+        float, restart("share of units dropped in training", ge=0, lt=1, sized=True)
+    ] = 0.0
+
+
+class Optimizer(Section, frozen=True):
+    name: Annotated[Literal["sgd", "adam", "adamw"], fixed("the update rule")] = "adamw"
+    lr: Annotated[
+        float, live("peak learning rate; setting it undoes the gate's halvings", ge=0, sized=True)
+    ] = 3e-3
+    min_lr: Annotated[float, live("the rate never falls below this", ge=0)] = 0.0
+    clip_norm: Annotated[float, live("limit on the gradient's norm; 0 is none", ge=0)] = 1.0
+    momentum: Annotated[float, fixed("sgd: momentum", ge=0, lt=1)] = 0.9
+    beta1: Annotated[float, restart("adam, adamw: decay of the mean", ge=0, lt=1)] = 0.9
+    beta2: Annotated[float, restart("adam, adamw: decay of the variance", ge=0, lt=1)] = 0.99
+    weight_decay: Annotated[float, restart("adamw: decay of the matrices", ge=0)] = 0.1
+
+
+class Schedule(Section, frozen=True):
+    name: Annotated[
+        Literal["constant", "linear", "cosine"], live("how the rate falls after warm-up")
+    ] = "linear"
+    warmup: Annotated[int, live("steps over which the rate rises", ge=0, sized=True)] = 0
+    floor: Annotated[float, live("where the fall ends, as a share of the peak", ge=0, le=1)] = 0.02
+    length: Annotated[int, fixed("the step at which the fall ends", ge=0, sized=True)] = 0
+
+
+class Gate(Section, frozen=True):
+    policy: Annotated[
+        Literal["halving", "newbob", "off"], live("what a round without gain leads to")
+    ] = "halving"
+    metric: Annotated[Literal["loss"], fixed("what rounds are judged on")] = "loss"
+    patience: Annotated[
+        int, live("stop after this many rounds in a row without gain; 0 is never", ge=0, sized=True)
+    ] = 5
+    min_rounds: Annotated[int, live("never stop early before this round", ge=0)] = 0
+    max_rounds: Annotated[int, live("stop after this round; 0 is no limit", ge=0)] = 0
+    halve_below: Annotated[
+        float, live("newbob: halve every round once the relative gain is under this", ge=0)
+    ] = 0.01
+    stop_below: Annotated[float, live("newbob: then stop once it is under this", ge=0)] = 0.001
+    recoveries: Annotated[
+        int, live("non-finite losses to recover from between two gains", ge=0)
+    ] = 5
+
+
+class Valid(Section, frozen=True):
+    fraction: Annotated[
+        float,
+        fixed("share held out from the corpus's end; 0 is none", ge=0, lt=1, sized=True),
+    ] = 0.1
+    every: Annotated[int, live("steps in a round; 0 is an epoch", ge=0, sized=True)] = 0
+
+
+class Checkpoint(Section, frozen=True):
+    every: Annotated[int, live("also save every so many steps; 0 is never", ge=0)] = 0
+    minutes: Annotated[float, live("also save after this long; 0 is never", ge=0)] = 5.0
+    keep: Annotated[int, live("how many of each kind of checkpoint to keep", ge=2)] = 3
+
+
+class Sample(Section, frozen=True):
+    length: Annotated[int, live("bytes in the dashboard's sample; 0 is none", ge=0, le=4096)] = 320
+    temperature: Annotated[float, live("its randomness; 0 takes the likeliest byte", ge=0)] = 0.7
+
+
+class Config(Section, frozen=True):
+    seed: Annotated[int, fixed("the source of all randomness", ge=0, lt=2**32)] = 0
+    data: Data = field(default_factory=Data)
+    train: Train = field(default_factory=Train)
+    model: Model = field(default_factory=Model)
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    schedule: Schedule = field(default_factory=Schedule)
+    gate: Gate = field(default_factory=Gate)
+    valid: Valid = field(default_factory=Valid)
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    sample: Sample = field(default_factory=Sample)

@@ -1,0 +1,90 @@
+"""Laying bytes out as persistent rows, and sharing the rows among towers.
+
+Row r of one window continues row r of the last, so a model can carry its state along a row.
+A window is a pure function of its position: nothing here remembers where a run has got to.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Each row of a scored text starts with no context. Short rows would overstate the loss.
+_SHORTEST_SCORED_ROW = 512
+
+
+class Window(NamedTuple):
+    """Part of a batch. Every array has one entry a row on its first axis."""
+
+    inputs: NDArray[np.int32]
+    """[rows, time]"""
+    targets: NDArray[np.int32]
+    """[rows, time]: the bytes one further on."""
+    weights: NDArray[np.float32]
+    """[rows, time]: 1 for a real target, 0 for padding."""
+    reset: NDArray[np.bool_]
+    """[rows]: the row's carried state is zeroed first."""
+
+
+def share(rows: int, parts: int) -> list[range]:
+    """Contiguous, near-equal ranges, the larger first: 64 rows in 3 are 22 + 21 + 21."""
+    size, extra = divmod(rows, parts)
+    edges = [part * size + min(part, extra) for part in range(parts + 1)]
+    return [range(edges[part], edges[part + 1]) for part in range(parts)]
+
+
+def updates_in(size: int, batch: int, window: int) -> int:
+    return max(size - 1, 0) // (batch * window)
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """`batch` rows of `updates × window` consecutive bytes. The few left over are not used."""
+
+    text: NDArray[np.uint8]
+    shard_starts: NDArray[np.int64]
+    batch: int
+    window: int
+
+    def __len__(self) -> int:
+        return updates_in(len(self.text), self.batch, self.window)
+
+    def __getitem__(self, position: int) -> Window:
+        if not 0 <= position < len(self):
+            raise IndexError(position)
+        starts = (np.arange(self.batch) * len(self) + position) * self.window
+        block = self.text[starts[:, None] + np.arange(self.window + 1)].astype(np.int32)
+        # A row is reset in its first window that starts inside a new shard.
+        before, now = np.searchsorted(self.shard_starts, [starts - self.window, starts], "right")
+        weights = np.ones((self.batch, self.window), np.float32)
+        return Window(block[:, :-1], block[:, 1:], weights, (now != before) | (position == 0))
+
+
+@dataclass(frozen=True)
+class ScoringRows:
+    """Every byte of a text but its first as a target, once, in windows padded to `batch` rows."""
+
+    text: NDArray[np.uint8]
+    batch: int
+    window: int
+
+    @property
+    def _row_length(self) -> int:
+        targets = len(self.text) - 1
+        rows = min(self.batch, max(targets // _SHORTEST_SCORED_ROW, 1))
+        return -(-targets // rows)
+
+    def __len__(self) -> int:
+        return -(-self._row_length // self.window)
+
+    def __getitem__(self, position: int) -> Window:
+        if not 0 <= position < len(self):
+            raise IndexError(position)
+        length, last = self._row_length, len(self.text) - 1
+        columns = position * self.window + np.arange(self.window + 1)
+        offsets = np.arange(self.batch)[:, None] * length + columns
+        block = self.text[np.minimum(offsets, last)].astype(np.int32)
+        real = (columns[1:] <= length) & (offsets[:, 1:] <= last)
+        reset = np.full(self.batch, position == 0)
+        return Window(block[:, :-1], block[:, 1:], real.astype(np.float32), reset)

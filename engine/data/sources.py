@@ -1,0 +1,99 @@
+"""From the paths that a user names to streams of bytes."""
+
+import bz2
+import gzip
+import lzma
+import os
+import re
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from gputui.engine.errors import InputError, explain
+
+MAX_FILES = 1_000_000
+
+_CHUNK = 4 * 2**20
+_MAIN_FILES = ("input.txt", "input.txt.gz", "input.txt.bz2", "input.txt.xz")
+_OPENERS: dict[bytes, Any] = {
+    rb"\x1f\x8b\x08": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+_ARCHIVES = {
+    rb"PK\x03\x04": "a zip archive",
+    rb"\x28\xb5\x2f\xfd": "compressed with zstd",
+    rb"7z\xbc\xaf": "a 7z archive",
+    rb"(?s).{257}ustar(\x00| {2}\x00)": "a tar archive",
+}
+
+
+def expand(paths: Sequence[Path], leave_out: Collection[Path] = ()) -> list[Path]:
+    """The files that these paths mean, in order.
+
+    A folder means its input.txt, or else every file below it that is not hidden or in
+    `leave_out`, with numbers in names sorted by value.
+    """
+    skipped = {path.resolve() for path in leave_out}
+    files: list[Path] = []
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+        if not path.is_dir():
+            files.append(path)
+            continue
+        main = [path / name for name in _MAIN_FILES if (path / name).is_file()]
+        shards = main[:1] or [file for file in _below(path) if file.resolve() not in skipped]
+        if not shards:
+            raise InputError(f"{path} is empty: it has no input.txt, and no other files to read")
+        files += sorted(shards, key=_natural)
+    return files
+
+
+def _below(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    count = 0
+    for root, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        count += len(names)
+        if count > MAX_FILES:
+            raise InputError(f"{folder} holds over {MAX_FILES:,} files; join them into shards")
+        files = (Path(root, name) for name in names if not name.startswith("."))
+        yield from (file for file in files if file.is_file())
+
+
+def _natural(path: Path) -> list[str | int]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(path)))]
+
+
+def unpacker(head: bytes) -> Any:
+    """The opener for a compressed file, told by its first bytes and not by its name."""
+    return next((opener for magic, opener in _OPENERS.items() if re.match(magic, head)), None)
+
+
+def refuse_archives(path: Path, head: bytes) -> None:
+    for magic, what in _ARCHIVES.items():
+        if re.match(magic, head):
+            raise InputError(
+                f"{path} is {what}: unpack it first (gzip, bz2 and xz work as they are)"
+            )
+
+
+def chunks(path: Path) -> Iterator[tuple[bytes, int]]:
+    """A file's content, decompressed, each piece with the bytes read from the file so far."""
+    try:
+        with path.open("rb") as file:
+            opener = unpacker(file.peek(16))
+            stream: IO[bytes] = opener(file) if opener else file
+            chunk = stream.read(_CHUNK)
+            refuse_archives(path, chunk)
+            while chunk:
+                yield chunk, file.tell() if file.seekable() else 0
+                chunk = stream.read(_CHUNK)
+    except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise InputError(f"cannot read {explain(error)}") from None
+        raise InputError(f"{path} is damaged or cut short: {error}") from None

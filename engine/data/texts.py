@@ -1,0 +1,92 @@
+"""The data of a language model run: a corpus, and the text that it is validated on."""
+
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from gputui.engine.config.schema import Config, Data
+from gputui.engine.data import corpus as corpora
+from gputui.engine.data.corpus import Corpus, OnProgress
+from gputui.engine.data.rows import TrainingRows, updates_in
+from gputui.engine.errors import InputError
+from gputui.engine.files import text_to_path
+
+
+class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
+    train: Corpus
+    valid: Corpus | None = None
+
+    @classmethod
+    def prepare(
+        cls, data: Data, on_progress: OnProgress | None = None, before: "Texts | None" = None
+    ) -> "Texts":
+        """Read the files that `data` names. What came from a pipe `before` is kept as it was."""
+        if not data.train:
+            raise InputError("no corpus given: name a text file or a folder")
+        train, valid = (
+            [text_to_path(text) for text in texts] for texts in (data.train, data.valid)
+        )
+
+        def read(paths: list[Path], leave_out: list[Path], old: Corpus | None) -> Corpus:
+            if old and old.piped and not all(path.is_file() or path.is_dir() for path in paths):
+                return old
+            return corpora.prepare(paths, leave_out, on_progress)
+
+        return cls(
+            read(
+                train, [path for path in valid if path.exists()], before.train if before else None
+            ),
+            read(valid, [], before.valid if before else None) if valid else None,
+        )
+
+    @property
+    def corpora(self) -> list[Corpus]:
+        return [self.train, self.valid] if self.valid else [self.train]
+
+    def training_size(self, config: Config) -> int:
+        return _kept(self.train.size, config.valid.fraction)
+
+    def updates(self, config: Config) -> int:
+        """Steps in an epoch."""
+        train = config.train
+        return updates_in(self.training_size(config), train.batch_size, train.seq_length)
+
+    def check(self, config: Config) -> None:
+        """Refuse data too small for one step, or for validation."""
+        batch, window, fraction = (
+            config.train.batch_size,
+            config.train.seq_length,
+            config.valid.fraction,
+        )
+        size = self.train.size
+        if self.updates(config) == 0:
+            needed = max(int((batch * window + 1) / (1 - fraction)) - 2, 0)
+            while _kept(needed, fraction) <= batch * window:
+                needed += 1
+            held = f" to train on, or {needed:,} with validation's share" if fraction else ""
+            raise InputError(
+                f"the corpus is too small: it has {size:,} bytes, and a batch of "
+                f"{batch} × {window} needs at least {batch * window + 1:,}{held}. "
+                "Add text, or lower train.batch_size or train.seq_length"
+            )
+        held_out = self.valid.size if self.valid else size - self.training_size(config)
+        if (self.valid or fraction) and held_out < 2:
+            raise InputError(
+                f"the validation text is too small: it has {held_out} of the 2 bytes needed. "
+                "Add text, raise valid.fraction, or set it to 0 for no validation"
+            )
+
+    def open(self, config: Config, folder: Path) -> tuple[TrainingRows, NDArray[np.uint8] | None]:
+        """The training rows, and the validation text if there is one."""
+        text, starts = corpora.load(self.train, folder)
+        cut = self.training_size(config)
+        rows = TrainingRows(text[:cut], starts, config.train.batch_size, config.train.seq_length)
+        if self.valid:
+            return rows, corpora.load(self.valid, folder)[0]
+        return rows, text[cut:] if config.valid.fraction else None
+
+
+def _kept(size: int, fraction: float) -> int:
+    return int(size * (1 - fraction))

@@ -1,0 +1,1 @@
+"""Which devices there are, which a run gets, and how they are doing."""

@@ -1,0 +1,33 @@
+"""A tower's device, and one reading of it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Device(Struct, frozen=True, omit_defaults=True):
+    kind: Literal["cpu", "gpu"]
+    index: int
+    """nvidia-smi's number for a GPU; the tower's number for a logical CPU device."""
+    uuid: str = ""
+    name: str = ""
+    memory: int | None = None
+    capability: tuple[int, int] | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind.upper()} {self.index}"
+
+
+class Reading(Struct, frozen=True):
+    """Any figure may be missing: cards, drivers and containers differ in what they tell."""
+
+    memory: int | None = None
+    memory_total: int | None = None
+    temperature: float | None = None
+    utilisation: float | None = None
+    processes: int | None = None
+
+
+def cpus(count: int) -> list[Device]:
+    return [Device("cpu", index) for index in range(count)]

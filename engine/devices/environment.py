@@ -1,0 +1,28 @@
+"""The environment of a process that will load TensorFlow."""
+
+import importlib.util
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from gputui.engine.devices.device import Device
+
+
+def cuda_libraries() -> list[Path]:
+    """The library folders of the `gpu` extra. Empty where it is not installed."""
+    spec = importlib.util.find_spec("nvidia")
+    roots = (spec and spec.submodule_search_locations) or []
+    return sorted(folder for root in roots for folder in Path(root).glob("*/lib"))
+
+
+def environment(devices: Sequence[Device]) -> dict[str, str]:
+    """This process's environment, changed so that only `devices` can be touched."""
+    # UUIDs, because CUDA's numbering need not match nvidia-smi's.
+    uuids = [device.uuid for device in devices if device.kind == "gpu"]
+    quiet = {"TF_CPP_MIN_LOG_LEVEL": "1"}
+    required = {"CUDA_VISIBLE_DEVICES": ",".join(uuids), "KERAS_BACKEND": "tensorflow"}
+    if uuids:
+        # TensorFlow's own search path leaves out NVRTC and nvJitLink.
+        folders = [*map(str, cuda_libraries()), *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
+        required["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, folders)))
+    return quiet | dict(os.environ) | required

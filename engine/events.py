@@ -1,0 +1,101 @@
+"""The events of a run. Jobs make them, the journal stamps and stores them, viewers read them.
+
+A number that does not apply or is not finite is stored as null, and read back as None.
+"""
+
+from typing import Literal
+
+import msgspec
+
+Ending = Literal["done", "stopped", "failed"]
+
+
+class Stamped(msgspec.Struct, tag_field="event", tag=str.lower, kw_only=True):
+    """`seq` counts a run's events from 1, and `time` is in seconds since 1970."""
+
+    seq: int = 0
+    time: float = 0.0
+
+
+class Started(Stamped, kw_only=True):
+    """A worker took the run up at `step`. What was recorded beyond that step is abandoned."""
+
+    format: int
+    step: int
+    host: str = ""
+    devices: list[str] = []
+
+
+class Tower(msgspec.Struct, kw_only=True):
+    """One tower's figures, over the steps of one `Step` event."""
+
+    device: str
+    loss: float | None = None
+    rate: float | None = None
+    rows: tuple[int, int] | None = None
+    """Its share of the global batch: the first row, and one past the last."""
+    busy: float | None = None
+    """The share of wall time that it computed. It waited for the rest."""
+    memory: int | None = None
+    """Bytes in use on its card, or by the whole worker for a CPU tower."""
+    memory_total: int | None = None
+    temperature: float | None = None
+
+
+class Step(Stamped, kw_only=True):
+    """The steps since the last such event, up to and including `step`."""
+
+    step: int
+    loss: float | None
+    lr: float | None
+    rate: float | None
+    towers: list[Tower]
+    worst_loss: float | None = None
+    worst_step: int | None = None
+    epoch: int | None = None
+    tokens: int | None = None
+    """Trained on since the run began."""
+    seconds: float | None = None
+    """Spent in steps since the run began: no start-up, validation or pauses."""
+
+
+class Decision(Stamped, kw_only=True):
+    """What the gate made of a round. `lr` is the rate from here on."""
+
+    step: int
+    accepted: bool
+    valid_loss: float | None
+    best_loss: float | None
+    lr: float | None
+    reason: str
+    round: int = 0
+    train_loss: float | None = None
+
+
+class Sample(Stamped, kw_only=True):
+    """Text that the model wrote. It may hold any character: show it through `printable`."""
+
+    step: int
+    text: str
+
+
+class Command(Stamped, kw_only=True):
+    """The worker's answer to a command."""
+
+    id: str
+    ok: bool
+    step: int
+    reason: str
+
+
+class Notice(Stamped, kw_only=True):
+    text: str
+
+
+class Ended(Stamped, kw_only=True):
+    state: Ending
+    reason: str
+    step: int = 0
+
+
+Event = Started | Step | Decision | Sample | Command | Notice | Ended

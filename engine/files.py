@@ -1,0 +1,61 @@
+"""Where gputui keeps things, and how it writes them so that a crash leaves no half."""
+
+import os
+import secrets
+from pathlib import Path
+from urllib.parse import unquote_to_bytes
+
+import platformdirs
+
+_URI = "file://"
+
+
+def home() -> Path:
+    """`$GPUTUI_HOME`, or the user's data directory."""
+    chosen = os.environ.get("GPUTUI_HOME")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("gputui")
+
+
+def aside(path: Path) -> Path:
+    """A fresh hidden name beside `path`, for something not yet whole."""
+    return path.with_name(f".{secrets.token_hex(6)}.part")
+
+
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Replace `path` in one step. A durable write also survives a power cut."""
+    part = aside(path)
+    try:
+        with part.open("wb") as file:
+            file.write(content)
+        if durable:
+            sync(part)
+        part.replace(path)
+    finally:
+        part.unlink(missing_ok=True)
+    if durable:
+        sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Force a file, or a folder's list of names, to disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def path_to_text(path: Path) -> str:
+    """An absolute path for TOML and JSON. A name that is not UTF-8 becomes a file URI."""
+    path = path.absolute()
+    try:
+        return str(path).encode().decode()
+    except UnicodeEncodeError:
+        return path.as_uri()
+
+
+def text_to_path(text: str) -> Path:
+    """The reverse of `path_to_text`. A leading `~` is the user's home."""
+    if text.startswith(_URI):
+        return Path(os.fsdecode(unquote_to_bytes(text.removeprefix(_URI))))
+    return Path(os.path.expanduser(text))

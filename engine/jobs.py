@@ -1,0 +1,111 @@
+"""The contract between the worker and a job.
+
+A job computes, and yields plain records. The worker journals them, writes the checkpoints and
+answers commands. So a job knows nothing of run folders, and the worker nothing of TensorFlow.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import msgspec
+from numpy.typing import NDArray
+
+from gputui.engine.config import keys
+from gputui.engine.config.schema import Config
+from gputui.engine.data.texts import Texts
+from gputui.engine.errors import InputError
+from gputui.engine.events import Event
+
+Arrays = dict[str, NDArray[Any]]
+
+WEIGHTS = "weights/"
+"""The prefix of the arrays that are the model itself."""
+
+
+class Setup(msgspec.Struct, frozen=True):
+    """What a run computes. Its devices are not part of it."""
+
+    config: Config
+    data: Texts
+
+    def revise(self, values: keys.Values, data: Texts | None = None) -> "Setup":
+        """The setup after a change. Raises InputError if any part of the change is refused."""
+        return Setup(keys.revise(self.config, values), data or self.data)
+
+    def check(self, towers: int) -> None:
+        self.data.check(self.config)
+        if towers > (rows := self.config.train.batch_size):
+            raise InputError(
+                f"{towers} towers cannot share a batch of {rows} rows: "
+                "use fewer towers, or raise train.batch_size"
+            )
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All of a job's state: named arrays, and whatever else fits in JSON."""
+
+    arrays: Arrays
+    state: dict[str, Any]
+
+
+class Progress(msgspec.Struct, frozen=True, kw_only=True):
+    step: int = 0
+    total_steps: int | None = None
+    epoch: int | None = None
+    """The one under way, from 1."""
+    total_epochs: int | None = None
+    lr: float | None = None
+    best_loss: float | None = None
+
+
+@dataclass(frozen=True)
+class Phase:
+    """What the job does from now on, with the share of it done where that is known."""
+
+    name: str
+    done: float | None = None
+
+
+@dataclass(frozen=True)
+class Save:
+    """Asks for a checkpoint of the job as it is now."""
+
+    kind: Literal["plain", "accepted", "rejected"] = "plain"
+    label: str = ""
+    best: bool = False
+    """It becomes the checkpoint that the job rolls back to."""
+    epoch: int | None = None
+    """The epoch that it ends, if it ends one."""
+
+
+Record = Event | Phase | Save
+
+
+class Job(Protocol):
+    """The worker takes each iterator to its end, and acts on each record before the next."""
+
+    @property
+    def progress(self) -> Progress: ...
+
+    @property
+    def finished(self) -> str | None:
+        """Why there is no more to do, once that is so."""
+
+    def restore(self, latest: Snapshot, best: Snapshot | None) -> None:
+        """Take up saved state. `best` is None where it could not be read."""
+
+    def adopt(self, setup: Setup, touched: Collection[str]) -> Iterator[Record]:
+        """Get ready to advance under `setup`: at the start, and after each live change.
+
+        `touched` has the keys that a user set, even if to the values they had.
+        """
+
+    def advance(self) -> Iterator[Record]:
+        """Take one step, and whatever falls due after it. Raises GputuiError to fail the run."""
+
+    def drain(self) -> Iterator[Record]:
+        """Yield whatever has not been reported yet."""
+
+    def snapshot(self) -> Snapshot: ...

@@ -1,0 +1,37 @@
+"""Questions put to a saved model. A process of its own answers each, beside any worker."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from gputui.engine.data.corpus import Corpus
+from gputui.engine.devices.device import Device
+
+
+class Write(Struct, tag=True, frozen=True):
+    prompt: bytes
+    length: int
+    temperature: float
+    seed: int
+
+
+class Score(Struct, tag=True, frozen=True):
+    corpus: Corpus
+
+
+class Query(Struct, frozen=True):
+    folder: str
+    checkpoint: str
+    devices: list[Device]
+    ask: Write | Score
+
+
+class Answer(Struct, kw_only=True):
+    step: int = 0
+    """Of the checkpoint that answered."""
+    text: bytes = b""
+    scores: dict[str, Any] = {}
+    notices: list[str] = []
+    error: str | None = None
+    refused: bool = False
+    """The error lies in the question."""

@@ -1,0 +1,1 @@
+"""A run is a folder. These modules read and write its parts."""

@@ -1,0 +1,213 @@
+"""Checkpoints: folders of named arrays with a manifest, which appear whole or not at all."""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+
+from gputui.engine.errors import GputuiError, InputError
+from gputui.engine.files import aside, sync, write_atomically
+from gputui.engine.jobs import Progress, Save, Setup, Snapshot
+
+FORMAT = 1
+"""The version of a run folder and of all that is in it."""
+
+_ARRAYS = "arrays.safetensors"
+_MANIFEST = "manifest.json"
+
+
+class Damaged(GputuiError):
+    """A checkpoint does not match its checksums."""
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    kind: str
+    progress: Progress
+    epoch: int | None
+    """The epoch that this checkpoint ends, if it ends one."""
+    best: str | None
+    """The name of the checkpoint that was best at the time: perhaps this one."""
+    setup: Setup
+    state: dict[str, Any]
+    applied: list[str]
+    """Ids of commands that this state includes, and that may still be in the inbox."""
+    arrays_sha256: str
+
+
+class _Sealed(msgspec.Struct):
+    sha256: str
+    manifest: msgspec.Raw
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    manifest: Manifest
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def step(self) -> int:
+        return self.manifest.progress.step
+
+    def load(self) -> Snapshot:
+        try:
+            content = (self.path / _ARRAYS).read_bytes()
+        except OSError:
+            content = b""
+        if _sha256(content) != self.manifest.arrays_sha256:
+            raise Damaged(f"checkpoint {self.name} is damaged")
+        return Snapshot(safetensors.numpy.load(content), self.manifest.state)
+
+
+class Store:
+    """A run's checkpoints. Names start with a serial number, so the newest is the last made."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def paths(self) -> list[Path]:
+        """Newest first, readable or not."""
+        found = [path for path in self._path.glob("*") if re.match(r"\d+_", path.name)]
+        return sorted(found, key=_serial, reverse=True)
+
+    def open(self, path: Path) -> Checkpoint:
+        try:
+            sealed = msgspec.json.decode((path / _MANIFEST).read_bytes(), type=_Sealed)
+            if _sha256(bytes(sealed.manifest)) == sealed.sha256:
+                return Checkpoint(path, msgspec.json.decode(sealed.manifest, type=Manifest))
+        except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+            pass
+        raise Damaged(f"checkpoint {path.name} is damaged")
+
+    def kept(self) -> list[Checkpoint]:
+        """Those with a sound manifest, newest first. Their arrays are checked on loading."""
+        while True:
+            paths, found = self.paths(), []
+            for path in paths:
+                try:
+                    found.append(self.open(path))
+                except Damaged:
+                    continue
+            if len(found) == len(paths) or self.paths() == paths:  # or the worker pruned meanwhile
+                return found
+
+    def resumable(self) -> list[Checkpoint]:
+        return [found for found in self.kept() if found.manifest.kind != "rejected"]
+
+    def load(self, wanted: str, tell: Callable[[str], None]) -> tuple[Checkpoint, Snapshot]:
+        """Read `latest`, `best`, `step:N`, `epoch:N`, or a checkpoint by name.
+
+        A damaged one is passed over, as if it had never been written, and `tell` is told.
+        """
+        damaged = set()
+        while True:
+            found = _pick(wanted, [c for c in self.kept() if c.name not in damaged])
+            try:
+                return found, found.load()
+            except Damaged as error:
+                damaged.add(found.name)
+                if found.path.exists():  # and was not just pruned
+                    tell(str(error))
+
+    def save(
+        self,
+        request: Save,
+        snapshot: Snapshot,
+        progress: Progress,
+        setup: Setup,
+        *,
+        best: str | None = None,
+        applied: Sequence[str] = (),
+    ) -> Checkpoint:
+        serial = max(map(_serial, self.paths()), default=0) + 1
+        name = "_".join(filter(None, [f"{serial:06d}", f"step{progress.step}", request.label]))
+        path = self._path / (f"{name}.rejected" if request.kind == "rejected" else name)
+        arrays = {key: np.asarray(array, order="C") for key, array in snapshot.arrays.items()}
+        content = safetensors.numpy.save(arrays)
+        manifest = Manifest(
+            kind=request.kind,
+            progress=progress,
+            epoch=request.epoch,
+            best=path.name if request.best else best,
+            setup=setup,
+            state=snapshot.state,
+            applied=list(applied),
+            arrays_sha256=_sha256(content),
+        )
+        body = msgspec.json.encode(manifest)
+        part = aside(path)
+        try:
+            part.mkdir()
+            write_atomically(part / _ARRAYS, content)
+            sealed = _Sealed(_sha256(body), msgspec.Raw(body))
+            write_atomically(part / _MANIFEST, msgspec.json.encode(sealed))
+            part.rename(path)
+        finally:
+            shutil.rmtree(part, ignore_errors=True)
+        sync(self._path)
+        return Checkpoint(path, manifest)
+
+    def prune(self, keep: int) -> list[Checkpoint]:
+        """Keep the newest `keep` of each kind and of epochs' ends, and the best. Returns those."""
+        kept = self.kept()
+        groups = [
+            [c for c in kept if c.manifest.kind == kind]
+            for kind in ("plain", "accepted", "rejected")
+        ]
+        groups.append([c for c in kept if c.manifest.epoch is not None])
+        wanted: set[str | None] = {c.name for group in groups for c in group[:keep]}
+        # Falling back from a damaged latest checkpoint needs the best of the one before it too.
+        resumable = [c for c in kept if c.manifest.kind != "rejected"]
+        wanted |= {c.manifest.best for c in resumable[:2]}
+        for checkpoint in kept:
+            if checkpoint.name not in wanted:
+                checkpoint.path.rename(aside(checkpoint.path))
+        for part in self._path.glob(".*.part"):
+            shutil.rmtree(part, ignore_errors=True)
+        return [c for c in kept if c.name in wanted]
+
+    def set_aside(self, path: Path) -> None:
+        """Take a damaged checkpoint out of use without destroying it."""
+        if path.exists():
+            path.rename(path.with_name(f"damaged_{path.name}"))
+
+
+def _pick(wanted: str, kept: list[Checkpoint]) -> Checkpoint:
+    usable = [found for found in kept if found.manifest.kind != "rejected"]
+    if not usable:
+        raise InputError("the run has no checkpoint yet")
+    latest = usable[0]
+    validated = latest.manifest.progress.best_loss is not None
+    names = {"latest": latest.name, "best": latest.manifest.best if validated else latest.name}
+    for found in usable:
+        for alias in _aliases(found):
+            names.setdefault(alias, found.name)
+    for found in kept:
+        if found.name == names.get(wanted, wanted):
+            return found
+    offer = ", ".join(name for name in names if name != wanted)
+    raise InputError(f"no checkpoint {wanted!r}; kept are {offer}")
+
+
+def _aliases(checkpoint: Checkpoint) -> list[str]:
+    epoch = checkpoint.manifest.epoch
+    return [f"step:{checkpoint.step}", *([] if epoch is None else [f"epoch:{epoch}"])]
+
+
+def _serial(path: Path) -> int:
+    return int(path.name.partition("_")[0])
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

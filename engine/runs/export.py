@@ -1,0 +1,73 @@
+"""A run's weights and figures as files that other tools read."""
+
+import contextlib
+import csv
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gputui.engine.errors import InputError
+from gputui.engine.events import Decision, Started, Step
+from gputui.engine.files import aside
+from gputui.engine.jobs import WEIGHTS, Snapshot
+from gputui.engine.runs import journal
+
+_COLUMNS = (
+    *("event", "step", "loss", "valid_loss", "best_loss", "accepted", "lr", "rate"),
+    *("worst_loss", "epoch", "round", "tokens", "seconds", "time", "abandoned"),
+)
+
+
+def weights(snapshot: Snapshot, target: Path) -> None:
+    """The model's weights by name, as .npz."""
+    named: dict[str, Any] = {
+        name.removeprefix(WEIGHTS): array
+        for name, array in sorted(snapshot.arrays.items())
+        if name.startswith(WEIGHTS)
+    }
+    with _replacing(target) as part, part.open("wb") as file:
+        np.savez(file, **named)
+
+
+def metrics(source: Path, target: Path) -> None:
+    """One CSV row for each step event and decision. It holds no user's text, so no formula."""
+    # A row is abandoned if any later start went back to before it.
+    starts = [(e.seq, e.step) for e in journal.Reader(source) if isinstance(e, Started)]
+    towers = max(
+        (len(e.devices) for e in journal.Reader(source) if isinstance(e, Started)), default=0
+    )
+    tower_columns = [(i, name) for i in range(towers) for name in ("loss", "rate", "busy")]
+    with _replacing(target) as part, part.open("w", newline="") as file:
+        table = csv.writer(file, lineterminator="\n")
+        table.writerow([*_COLUMNS, *(f"tower{i}_{name}" for i, name in tower_columns)])
+        for event in journal.Reader(source):
+            if not isinstance(event, Step | Decision):
+                continue
+            resumed_at = min((step for seq, step in starts if seq > event.seq), default=math.inf)
+            own = {"event": type(event).__name__.lower(), "abandoned": event.step > resumed_at}
+            shown = event.towers if isinstance(event, Step) else []
+            cells = [own.get(name, getattr(event, name, None)) for name in _COLUMNS]
+            cells += [
+                getattr(shown[i], name) if i < len(shown) else None for i, name in tower_columns
+            ]
+            table.writerow(str(cell).lower() if isinstance(cell, bool) else cell for cell in cells)
+
+
+@contextlib.contextmanager
+def _replacing(target: Path) -> Iterator[Path]:
+    """A file to write, which takes the target's place only once it is whole."""
+    try:
+        if target.exists() and not target.is_file():  # such as /dev/stdout
+            yield target
+            return
+        part = aside(target)
+        try:
+            yield part
+            part.replace(target)
+        finally:
+            part.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {target}: {error.strerror}") from None

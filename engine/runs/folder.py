@@ -1,0 +1,232 @@
+"""The run folder: its name, its parts, and making and deleting it."""
+
+import contextlib
+import difflib
+import itertools
+import re
+import shutil
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Self, TypeVar
+
+import msgspec
+
+from gputui.engine import files
+from gputui.engine.config import document
+from gputui.engine.config.keys import Values
+from gputui.engine.data import corpus
+from gputui.engine.data.texts import Texts
+from gputui.engine.devices.device import Device
+from gputui.engine.errors import InputError, explain
+from gputui.engine.jobs import Setup
+from gputui.engine.runs import lock, status
+from gputui.engine.runs.checkpoints import FORMAT, Store
+from gputui.engine.runs.inbox import Inbox
+from gputui.engine.text import printable
+
+MAX_NAME = 80
+
+_ORIGIN = "run.json"
+_Kind = TypeVar("_Kind")
+
+
+class _Version(msgspec.Struct, frozen=True):
+    format: int
+    created: float
+
+
+class _Origin(_Version, frozen=True):
+    setup: Setup
+
+
+def runs() -> Path:
+    return files.home() / "runs"
+
+
+def check_name(name: str) -> None:
+    """Refuse a name that is unsafe as a folder, or that is taken."""
+    plain = printable(name) == name == name.strip() and len(name.encode()) <= MAX_NAME
+    if not (plain and re.fullmatch(r"[^/.\-~][^/]*", name)):
+        raise InputError(
+            f"{name!r} cannot name a run: use up to {MAX_NAME} bytes of plain text "
+            "with no slash, not starting with a dot, dash or tilde"
+        )
+    if (runs() / name).exists():
+        raise _taken(name)
+
+
+def _taken(name: str) -> InputError:
+    return InputError(
+        f"a run named {name!r} already exists: resume it, remove it, or pick another --name"
+    )
+
+
+def _names_like(text: str) -> Iterator[str]:
+    stem = re.sub(r"[^\w.-]+", "-", text).strip(".-").encode()[:60].decode(errors="ignore") or "run"
+    yield stem
+    yield from (f"{stem}-{number}" for number in itertools.count(2))
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = path.name
+        self.config = path / "config.toml"
+        self.journal = path / "events.jsonl"
+        self.heartbeat = path / "heartbeat.json"
+        self.log = path / "worker.log"
+        self.data = path / "data"
+        self.inbox = Inbox(path / "inbox")
+        self.checkpoints = Store(path / "checkpoints")
+        self._lock = path / "lock"
+        self._devices = path / "devices.json"
+
+    @classmethod
+    def find(cls, run: str | Path) -> Self:
+        """The run with this name, or in this folder."""
+        named = [runs() / run] if isinstance(run, str) and re.fullmatch(r"[^/.][^/]*", run) else []
+        for path in [*named, Path(run)]:
+            with contextlib.suppress(OSError):
+                if (path / _ORIGIN).is_file():
+                    folder = cls(path.resolve())
+                    folder._version()
+                    return folder
+        nearest = difflib.get_close_matches(str(run), [folder.name for folder in cls.all()], n=1)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else "`gputui list` shows the runs"
+        raise InputError(f"no run named {str(run)!r}: {hint}")
+
+    @classmethod
+    def all(cls) -> list[Self]:
+        return [cls(origin.parent) for origin in sorted(runs().glob(f"[!.]*/{_ORIGIN}"))]
+
+    @classmethod
+    @contextlib.contextmanager
+    def create(cls, name: str, setup: Setup, *, exact: bool) -> Iterator[tuple[Self, lock.Lock]]:
+        """Make a run and hold its lock. A name that need not be `exact` is numbered if taken."""
+        runs().mkdir(mode=0o700, parents=True, exist_ok=True)
+        for candidate in [name] if exact else _names_like(name):
+            with contextlib.suppress(FileExistsError):
+                (runs() / candidate).mkdir(mode=0o700)
+                break
+        else:
+            raise _taken(name)
+        folder = cls(runs() / candidate)
+        try:
+            held = folder.take_lock()
+            assert held, "nobody else knows of this folder yet"
+            with held:
+                for part in ("data", "inbox", "checkpoints"):
+                    (folder.path / part).mkdir()
+                folder.link_data(setup.data)
+                document.write(folder.config, setup.config)
+                folder.journal.touch()
+                status.write(folder.heartbeat, status.Heartbeat(moved=time.time()))
+                origin = msgspec.json.encode(_Origin(FORMAT, time.time(), setup))
+                files.write_atomically(folder.path / _ORIGIN, origin)
+                yield folder, held
+        except OSError:
+            shutil.rmtree(folder.path, ignore_errors=True)
+            raise
+
+    def delete(self) -> None:
+        """For the holder of the lock."""
+        released = [path.name for path in self.data.glob("*")]
+        shutil.rmtree(self.path.rename(files.aside(self.path)))
+        corpus.sweep(released)
+
+    def take_lock(self) -> lock.Lock | None:
+        """None while the run has a writer."""
+        return None if self._written_elsewhere() else lock.Lock.take(self._lock)
+
+    @property
+    def locked(self) -> bool:
+        return lock.is_held(self._lock)
+
+    @property
+    def has_writer(self) -> bool:
+        """On this host, or on another that shares the folder."""
+        return self.locked or self._written_elsewhere()
+
+    def _written_elsewhere(self) -> bool:
+        beat = status.read(self.heartbeat)
+        elsewhere = beat.host != socket.gethostname() and beat.state not in status.ENDED
+        return elsewhere and time.time() - beat.time < status.SILENT_SECONDS
+
+    def status(self) -> status.Status:
+        created = self._version().created
+        # A worker may start or end while the heartbeat is read, so look at the lock both sides.
+        locked = self.locked
+        said = status.read(self.heartbeat)
+        beat = status.observe(
+            said, locked=locked or self.locked, now=time.time(), host=socket.gethostname()
+        )
+        return status.Status(
+            name=printable(self.name),
+            folder=files.path_to_text(self.path),
+            created=created,
+            **msgspec.structs.asdict(beat),
+        )
+
+    def first_setup(self) -> Setup:
+        return self._read(_ORIGIN, _Origin).setup
+
+    def setup(self) -> Setup:
+        """What the run's next step will run under: the last saved setup, and waiting changes."""
+        changes = self.inbox.changes()  # read first: a change is saved before it is removed
+        saved = self.checkpoints.resumable()
+        setup = saved[0].manifest.setup if saved else self.first_setup()
+        for change in changes:
+            with contextlib.suppress(InputError):
+                setup = setup.revise(change.values, change.data)
+        return setup
+
+    def write_settings(self, values: Values) -> None:
+        """Put changed keys into config.toml. For the holder of the lock."""
+        if not self.config.exists():
+            document.write(self.config, self.setup().config)
+        if values:
+            document.update(self.config, values)
+
+    def link_data(self, data: Texts) -> None:
+        """Make sure that the folder holds this data. Raises InputError if it is gone."""
+        for part in data.corpora:
+            corpus.locate(part, self.data)
+
+    def drop_data(self, needed: Sequence[Setup]) -> None:
+        """Delete the data that none of these setups, and no waiting change, refers to."""
+        texts = [setup.data for setup in needed] + [c.data for c in self.inbox.changes() if c.data]
+        names = {part.file_name for text in texts for part in text.corpora}
+        unused = [path for path in self.data.glob("*.bytes") if path.name not in names]
+        for path in unused:
+            path.unlink()
+        if unused:
+            corpus.sweep(path.name for path in unused)
+
+    def devices(self) -> list[Device]:
+        """The devices last given to a worker."""
+        try:
+            return msgspec.json.decode(self._devices.read_bytes(), type=list[Device])
+        except (OSError, msgspec.DecodeError):
+            return []
+
+    def assign(self, devices: Sequence[Device]) -> None:
+        files.write_atomically(self._devices, msgspec.json.encode(devices))
+
+    def _version(self) -> _Version:
+        version = self._read(_ORIGIN, _Version)
+        if version.format > FORMAT:
+            raise InputError(
+                f"{self.path} has format {version.format}, and this gputui reads up to {FORMAT}: "
+                "upgrade gputui"
+            )
+        return version
+
+    def _read(self, name: str, kind: type[_Kind]) -> _Kind:
+        try:
+            return msgspec.json.decode((self.path / name).read_bytes(), type=kind)
+        except OSError as error:
+            raise InputError(f"cannot read the run: {explain(error)}") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise InputError(f"{self.path / name} is damaged, or not a run's: {error}") from None

@@ -1,0 +1,76 @@
+"""Commands on their way to the worker, one file each. Anyone may add; only the writer removes."""
+
+import os
+import secrets
+import time
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from gputui.engine.data.texts import Texts
+from gputui.engine.devices.device import Device
+from gputui.engine.files import write_atomically
+
+
+def _new_id() -> str:
+    """Ids sort in the order they were made."""
+    return f"{time.time_ns():016x}-{secrets.token_hex(3)}"
+
+
+class Flow(msgspec.Struct, tag="flow", frozen=True):
+    """Meant for the worker that is there now, and dropped if that one dies."""
+
+    verb: Literal["pause", "resume", "stop"]
+    id: str = msgspec.field(default_factory=_new_id)
+
+
+class Change(msgspec.Struct, tag="change", frozen=True):
+    """New settings, data or devices. It waits for a worker, however long that takes."""
+
+    verb: Literal["set", "reload", "resume"]
+    values: dict[str, Any] = {}
+    data: Texts | None = None
+    devices: list[Device] | None = None
+    id: str = msgspec.field(default_factory=_new_id)
+
+    @property
+    def summary(self) -> str:
+        parts = [
+            f"{key} = {msgspec.json.encode(value).decode()}" for key, value in self.values.items()
+        ]
+        if self.data:
+            parts.append("new data")
+        if self.devices:
+            parts.append("towers on " + ", ".join(device.label for device in self.devices))
+        return f"{self.verb}: {', '.join(parts) or 'nothing has changed'}"
+
+
+Order = Flow | Change
+_decoder: msgspec.json.Decoder[Order] = msgspec.json.Decoder(Order)
+
+
+class Inbox:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def put(self, order: Order) -> None:
+        write_atomically(self._path / f"{order.id}.json", msgspec.json.encode(order))
+
+    def pending(self) -> list[Order]:
+        """Oldest first. Files that are not commands are left alone."""
+        orders = []
+        for name in sorted(os.listdir(self._path)):
+            try:
+                order = _decoder.decode((self._path / name).read_bytes())
+            except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+                continue
+            if name == f"{order.id}.json":
+                orders.append(order)
+        return orders
+
+    def changes(self) -> list[Change]:
+        return [order for order in self.pending() if isinstance(order, Change)]
+
+    def remove(self, order: Order) -> None:
+        (self._path / f"{order.id}.json").unlink(missing_ok=True)

@@ -1,0 +1,78 @@
+"""Handing a run, with its lock, to a worker process."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+import msgspec
+
+from gputui.engine.devices.device import Device
+from gputui.engine.devices.environment import environment
+from gputui.engine.runs import status
+from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.inbox import Flow
+from gputui.engine.runs.lock import Lock
+
+
+def python(module: str) -> list[str]:
+    """-P keeps a user's own `engine.py`, or `keras.py`, from shadowing a module."""
+    return [sys.executable, "-P", "-m", module]
+
+
+def spawn(folder: RunFolder, lock: Lock, devices: Sequence[Device]) -> None:
+    """Start a detached worker. It inherits the lock, so the run is never without an owner."""
+    for order in folder.inbox.pending():
+        if isinstance(order, Flow):
+            folder.inbox.remove(order)
+    folder.assign(devices)
+    _announce(folder, devices)
+    with folder.log.open("ab") as log:
+        process = subprocess.Popen(
+            _command(folder, lock),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=folder.path,
+            env=environment(devices),
+            pass_fds=[lock.descriptor],
+            start_new_session=True,
+        )
+    # A starter that lives on must collect the worker's exit, or it stays as a zombie.
+    threading.Thread(target=process.wait, daemon=True).start()
+
+
+def replace_worker(folder: RunFolder, lock: Lock, *, paused: bool) -> NoReturn:
+    """Become a fresh worker in the same process: TensorFlow frees devices no other way."""
+    devices = folder.devices()
+    _announce(folder, devices)
+    os.set_inheritable(lock.descriptor, True)
+    command = _command(folder, lock) + (["--paused"] if paused else [])
+    os.execve(sys.executable, command, environment(devices))
+
+
+def _command(folder: RunFolder, lock: Lock) -> list[str]:
+    return [*python("gputui.engine.worker"), str(folder.path), str(lock.descriptor)]
+
+
+def _announce(folder: RunFolder, devices: Sequence[Device]) -> None:
+    config, now = folder.setup().config, time.time()
+    beat = msgspec.structs.replace(
+        status.read(folder.heartbeat),
+        state="starting",
+        reason="",
+        host=status.Heartbeat().host,
+        pid=None,
+        model=config.model.name,
+        mode=config.train.mode,
+        devices=tuple(device.label for device in devices),
+        phase="starting the worker",
+        phase_since=now,
+        phase_done=None,
+        eta=None,
+        moved=now,
+    )
+    status.write(folder.heartbeat, beat)

@@ -1,0 +1,54 @@
+"""The run's lock. Its holder is the run's only writer, and the kernel frees it on any exit."""
+
+import fcntl
+import os
+import time
+from pathlib import Path
+from typing import Self
+
+# A viewer's probe holds the lock for microseconds. A taker tries for long enough to outlast it.
+_TRIES = 10
+_PAUSE_SECONDS = 0.005
+
+
+class Lock:
+    """A held lock. A child process that inherits `descriptor` holds it too."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+
+    @classmethod
+    def take(cls, path: Path) -> Self | None:
+        """The lock, or None if another process has it."""
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        for _ in range(_TRIES):
+            if _try(descriptor, fcntl.LOCK_EX):
+                return cls(descriptor)
+            time.sleep(_PAUSE_SECONDS)
+        os.close(descriptor)
+        return None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self.descriptor)  # not LOCK_UN, which would take it from a child too
+
+
+def is_held(path: Path) -> bool:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        return not _try(descriptor, fcntl.LOCK_SH)
+    finally:
+        os.close(descriptor)
+
+
+def _try(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

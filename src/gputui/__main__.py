@@ -1,0 +1,5 @@
+"""`python -m gputui`."""
+
+from gputui.tui.cli import main
+
+main()

@@ -1,0 +1,36 @@
+import pytest
+
+from support.runs import kill_workers, prose
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_workers_left(tmp_path_factory):
+    """Covers the runs that fixtures share between tests."""
+    yield
+    kill_workers(tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_cards(tmp_path_factory):
+    """Tests stay off a shared box's GPUs, and out of the user's own runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setenv("GPUTUI_HOME", str(tmp_path_factory.mktemp("shared-home")))
+        yield
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty GPUTUI_HOME for one test."""
+    path = tmp_path / "home"
+    monkeypatch.setenv("GPUTUI_HOME", str(path))
+    yield path
+    kill_workers(path)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """6,000 bytes that tests must not change."""
+    path = tmp_path_factory.mktemp("corpus") / "prose.txt"
+    path.write_bytes(prose())
+    return path
