@@ -1,0 +1,78 @@
+"""Figures as plain strings, the same on the dashboard and the command line.
+
+An unknown figure is None, and shows as "n/a".
+"""
+
+import math
+from itertools import pairwise
+
+UNKNOWN = "n/a"
+
+_TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+def duration(seconds: float | None) -> str:
+    """The two largest units: `45s`, `1m 12s`, `3h 05m`, `2d 04h`."""
+    if seconds is None or not math.isfinite(seconds):
+        return UNKNOWN
+    whole = max(round(seconds), 0)
+    for (large, size), (small, part) in pairwise(_TIME_UNITS):
+        if whole >= size:
+            return f"{whole // size}{large} {whole % size // part:02d}{small}"
+    return f"{whole}s"
+
+
+def age(seconds: float) -> str:
+    """The largest unit alone, so that a list of ages seldom changes: `<1m`, `12m`, `3h`, `2d`."""
+    for unit, size in _TIME_UNITS[:-1]:
+        if seconds >= size:
+            return f"{seconds // size:.0f}{unit}"
+    return "<1m"
+
+
+def loss(value: float | None) -> str:
+    """About four digits, so that a blow-up keeps to its column: `1.684`, `12.35`, `3.1e4`."""
+    if value is None or not math.isfinite(value):
+        return UNKNOWN
+    for decimals in (3, 2, 1, 0):
+        if round(abs(value), decimals) < 10 ** (4 - decimals):
+            return f"{value:.{decimals}f}"
+    return _scientific(value)
+
+
+def learning_rate(value: float | None) -> str:
+    """`3.0e-3`."""
+    if value is None or not math.isfinite(value):
+        return UNKNOWN
+    return _scientific(value) if value else "0"
+
+
+def throughput(value: float | None) -> str:
+    """Three digits, without the unit: `950`, `41.2k`, `412k`, `1.20M`."""
+    if value is None or not math.isfinite(value):
+        return UNKNOWN
+    if round(value) < 1000:
+        return f"{value:.0f}"
+    for prefix in "kMGT":
+        value /= 1000
+        for decimals in (2, 1, 0):
+            if round(value, decimals) < 10 ** (3 - decimals):
+                return f"{value:.{decimals}f}{prefix}"
+    return f"{value:.0f}T"
+
+
+def share(value: float | None) -> str:
+    """A part of 1, as `96%`."""
+    if value is None or not math.isfinite(value):
+        return UNKNOWN
+    return f"{value:.0%}"
+
+
+def out_of(done: int, total: int | None) -> str:
+    """`1,240/3,300`, or `1,240` where there is no limit."""
+    return f"{done:,}" if total is None else f"{done:,}/{total:,}"
+
+
+def _scientific(value: float) -> str:
+    mantissa, _, exponent = f"{value:.1e}".partition("e")
+    return f"{mantissa}e{int(exponent)}"
