@@ -4,11 +4,13 @@ Data is prepared here, in the caller's process, so that training never waits for
 """
 
 import asyncio
+from functools import partial
 from typing import Literal
 
 from gputui.engine.client import orders
 from gputui.engine.client.orders import Patience, Reply
 from gputui.engine.client.placing import place
+from gputui.engine.client.preparing import prepare
 from gputui.engine.config import document, keys
 from gputui.engine.data.corpus import OnProgress
 from gputui.engine.data.texts import Texts
@@ -23,8 +25,8 @@ def plan(
     folder: RunFolder,
     verb: Literal["set", "reload", "resume"],
     values: keys.Values,
-    on_progress: OnProgress | None,
-    devices: list[Device] | None = None,
+    devices: list[Device] | None,
+    on_progress: OnProgress,
 ) -> Change:
     """A change that the worker will accept. Raises InputError if it would not."""
     setup = folder.setup()
@@ -51,15 +53,18 @@ async def resume(
 ) -> Reply:
     patience = Patience(folder, timeout)
     while True:
-        if not folder.has_writer:
-            reply = await asyncio.to_thread(_restart, folder, values, request, on_progress)
-            if reply:
-                await orders.worker_arrival(folder)
+        status, attended = folder.status(), folder.has_writer
+        if status.state == "done" and not (values or folder.inbox.changes()):
+            return Reply(status.step, "already done; to go on, raise train.epochs or train.steps")
+        if not attended:
+            devices = await asyncio.to_thread(place, request, folder)
+            order = await prepare(partial(plan, folder, "resume", values, devices), on_progress)
+            if reply := _start_worker(folder, order, devices):
                 return reply
-        elif folder.status().live:
+        elif status.live:
             moved = await asyncio.to_thread(_new_devices, folder, request)
             if values or moved:
-                order = await asyncio.to_thread(plan, folder, "resume", values, on_progress, moved)
+                order = await prepare(partial(plan, folder, "resume", values, moved), on_progress)
                 await orders.change(folder, order, timeout)
                 values = {}
             if reply := await orders.steer(folder, Flow("resume"), timeout):
@@ -74,24 +79,16 @@ def _new_devices(folder: RunFolder, request: Request) -> list[Device] | None:
     return None if devices == folder.devices() else devices
 
 
-def _restart(
-    folder: RunFolder, values: keys.Values, request: Request, on_progress: OnProgress | None
-) -> Reply | None:
-    """Start a worker. None if another writer got there first."""
-    status = folder.status()
-    if status.state == "done" and not (values or folder.inbox.changes()):
-        hint = "to go on, set a higher train.epochs or train.steps"
-        return Reply(status.step, f"already done ({status.reason}); {hint}")
-    devices = place(request, folder)
-    order = plan(folder, "resume", values, on_progress, devices)
+def _start_worker(folder: RunFolder, order: Change, devices: list[Device]) -> Reply | None:
+    """None if another writer got there first."""
     lock = folder.take_lock()
     if lock is None:
         return None
     with lock:
-        if values:
-            folder.inbox.put(Change("resume", values, order.data))
-            folder.write_settings(values)
+        if order.values:
+            folder.inbox.put(Change("resume", order.values, order.data))
+            folder.write_settings(order.values)
+        saved = folder.checkpoints.resumable()
         launch.spawn(folder, lock, devices)
-    saved = folder.checkpoints.resumable()
     labels = ", ".join(device.label for device in devices)
     return Reply(saved[0].step if saved else 0, f"resuming on {labels}")

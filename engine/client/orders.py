@@ -10,7 +10,6 @@ from gputui.engine.events import Command
 from gputui.engine.runs import journal
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, Flow, Order
-from gputui.engine.runs.status import Status
 
 POLL_SECONDS = 0.02
 
@@ -88,10 +87,3 @@ async def _deliver(folder: RunFolder, order: Order, timeout: float | None) -> Re
         if not attended:
             return None
         await patience.wait()
-
-
-async def worker_arrival(folder: RunFolder) -> Status:
-    """Wait for a new worker's first heartbeat, or for its end."""
-    while (status := folder.status()).state == "starting" and status.pid is None:
-        await asyncio.sleep(POLL_SECONDS)
-    return status

@@ -6,6 +6,7 @@ import secrets
 import shlex
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from gputui.engine.client import changes, orders
 from gputui.engine.client.asking import ask
 from gputui.engine.client.orders import Patience, Reply
 from gputui.engine.client.placing import place
+from gputui.engine.client.preparing import prepare
 from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
 from gputui.engine.data import corpus
@@ -153,14 +155,14 @@ class Run:
     ) -> Reply:
         """Change keys, all or none, and write them to the run's config.toml."""
         values = keys.check(settings)
-        order = await asyncio.to_thread(changes.plan, self._folder, "set", values, on_progress)
+        order = await prepare(partial(changes.plan, self._folder, "set", values, None), on_progress)
         return await orders.change(self._folder, order, timeout)
 
     async def reload(
         self, timeout: float | None = None, on_progress: OnProgress | None = None
     ) -> Reply:
         """Apply what differs in the run's config.toml, all or none, and read its data again."""
-        order = await asyncio.to_thread(changes.plan, self._folder, "reload", {}, on_progress)
+        order = await prepare(partial(changes.plan, self._folder, "reload", {}, None), on_progress)
         return await orders.change(self._folder, order, timeout)
 
     async def remove(self) -> None:
@@ -198,7 +200,7 @@ class Run:
         on_progress: OnProgress | None = None,
     ) -> Answer:
         """The answer's `scores` has the model's `loss` on these files, in nats a byte."""
-        text = await asyncio.to_thread(corpus.prepare, list(map(Path, files)), (), on_progress)
+        text = await prepare(partial(corpus.prepare, list(map(Path, files)), ()), on_progress)
         if text.size < 2:
             raise InputError("the text is too small to score: it needs at least 2 bytes")
         return await self._ask(Score(text), checkpoint, gpu)

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gputui.engine.client import orders
 from gputui.engine.client.placing import place
+from gputui.engine.client.preparing import prepare
 from gputui.engine.client.run import Run
 from gputui.engine.config import document, keys, sizing
 from gputui.engine.config.schema import Data
@@ -14,6 +15,7 @@ from gputui.engine.data.corpus import OnProgress
 from gputui.engine.data.texts import Texts
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
+from gputui.engine.devices.environment import cuda_libraries
 from gputui.engine.errors import InputError, explain
 from gputui.engine.files import text_to_path
 from gputui.engine.jobs import Setup
@@ -33,7 +35,7 @@ async def train(
     settings: Mapping[str, Any] | None = None,
     on_progress: OnProgress | None = None,
 ) -> Run:
-    """Start training a byte-level language model, and return once its worker is there.
+    """Start training a byte-level language model, in a worker that outlives this process.
 
     `settings` (by flat key) override the `config` file, which overrides the defaults. A run
     with no `name` is named after its corpus. `on_progress` is called, from another thread, while
@@ -43,30 +45,33 @@ async def train(
     layers = [keys.check(settings or {}), keys.check(paths)]
     if config is not None:
         layers.insert(0, await asyncio.to_thread(document.read, Path(config)))
-    chosen = keys.merge(*layers)
-    folder = await asyncio.to_thread(_create, chosen, name, devices or Request(), on_progress)
-    await orders.worker_arrival(folder)
-    return Run(folder)
-
-
-def _create(
-    chosen: keys.Values, name: str | None, request: Request, on_progress: OnProgress | None
-) -> RunFolder:
+    chosen, request = keys.merge(*layers), devices or Request()
     if name is not None:
         check_name(name)
-    place(request)  # refuse before a long preparation; the choice is made afresh after it
+    await asyncio.to_thread(place, request)  # refuse now, and not after a long preparation
     sources = Data(chosen.get("data.train", ()), chosen.get("data.valid", ()))
-    data = Texts.prepare(sources, on_progress)
-    devices = place(request)
-    setup = Setup(sizing.sized(chosen, data.train.size, _weakest(devices)), data)
-    setup.check(len(devices))
+    data = await prepare(partial(Texts.prepare, sources), on_progress)
+
+    towers = await asyncio.to_thread(place, request)
+    setup = Setup(sizing.sized(chosen, data.train.size, _weakest(towers)), data)
+    setup.check(len(towers))
+    # Nothing is awaited from here on, so a caller that is cancelled never leaves a run behind.
     try:
         wanted = name or _named_after(text_to_path(sources.train[0]))
         with RunFolder.create(wanted, setup, exact=name is not None) as (folder, lock):
-            launch.spawn(folder, lock, devices)
+            launch.spawn(folder, lock, towers)
     except OSError as error:
         raise InputError(f"cannot make the run: {explain(error)}") from None
-    return folder
+    return Run(folder)
+
+
+async def gpus_ready(count: int) -> bool:
+    """Whether this many GPUs are idle, with the CUDA libraries installed."""
+    try:
+        devices = await asyncio.to_thread(place, Request(towers=count))
+    except InputError:
+        return False
+    return devices[0].kind == "gpu" and bool(cuda_libraries())
 
 
 def _weakest(devices: list[Device]) -> sizing.Card | None:

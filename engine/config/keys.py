@@ -44,6 +44,10 @@ class Key:
             words.append("up")
         return " ".join([nouns.get(self.type, "a path or a list of paths"), *words])
 
+    @property
+    def shown_default(self) -> str:
+        return "none" if self.default in (None, ()) else str(self.default).lower()
+
     def check(self, value: Any, base: Path) -> Any:
         """The value as the schema types it. Paths are made absolute from `base`."""
         try:

@@ -17,9 +17,9 @@ _SHORTEST_SCORED_ROW = 512
 class Window(NamedTuple):
     """Part of a batch. Every array has one entry a row on its first axis."""
 
-    inputs: NDArray[np.int32]
+    inputs: NDArray[np.int64]
     """[rows, time]"""
-    targets: NDArray[np.int32]
+    targets: NDArray[np.int64]
     """[rows, time]: the bytes one further on."""
     weights: NDArray[np.float32]
     """[rows, time]: 1 for a real target, 0 for padding."""
@@ -54,7 +54,7 @@ class TrainingRows:
         if not 0 <= position < len(self):
             raise IndexError(position)
         starts = (np.arange(self.batch) * len(self) + position) * self.window
-        block = self.text[starts[:, None] + np.arange(self.window + 1)].astype(np.int32)
+        block = self.text[starts[:, None] + np.arange(self.window + 1)].astype(np.int64)
         # A row is reset in its first window that starts inside a new shard.
         before, now = np.searchsorted(self.shard_starts, [starts - self.window, starts], "right")
         weights = np.ones((self.batch, self.window), np.float32)
@@ -70,21 +70,21 @@ class ScoringRows:
     window: int
 
     @property
-    def _row_length(self) -> int:
+    def row_length(self) -> int:
         targets = len(self.text) - 1
         rows = min(self.batch, max(targets // _SHORTEST_SCORED_ROW, 1))
         return -(-targets // rows)
 
     def __len__(self) -> int:
-        return -(-self._row_length // self.window)
+        return -(-self.row_length // self.window)
 
     def __getitem__(self, position: int) -> Window:
         if not 0 <= position < len(self):
             raise IndexError(position)
-        length, last = self._row_length, len(self.text) - 1
+        length, last = self.row_length, len(self.text) - 1
         columns = position * self.window + np.arange(self.window + 1)
         offsets = np.arange(self.batch)[:, None] * length + columns
-        block = self.text[np.minimum(offsets, last)].astype(np.int32)
+        block = self.text[np.minimum(offsets, last)].astype(np.int64)
         real = (columns[1:] <= length) & (offsets[:, 1:] <= last)
         reset = np.full(self.batch, position == 0)
         return Window(block[:, :-1], block[:, 1:], real.astype(np.float32), reset)

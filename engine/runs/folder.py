@@ -15,7 +15,7 @@ import msgspec
 
 from gputui.engine import files
 from gputui.engine.config import document
-from gputui.engine.config.keys import Values
+from gputui.engine.config.keys import Values, differences
 from gputui.engine.data import corpus
 from gputui.engine.data.texts import Texts
 from gputui.engine.devices.device import Device
@@ -188,6 +188,16 @@ class RunFolder:
             document.write(self.config, self.setup().config)
         if values:
             document.update(self.config, values)
+
+    def unapplied_edits(self) -> list[str]:
+        """A word on config.toml, if it says something that the run is not doing."""
+        try:
+            edits = differences(self.setup().config, document.read(self.config))
+        except InputError as error:
+            return [f"{error}; the run keeps the settings that it had"]
+        if not edits:
+            return []
+        return [f"config.toml differs in {', '.join(edits)}: `gputui reload` applies that"]
 
     def link_data(self, data: Texts) -> None:
         """Make sure that the folder holds this data. Raises InputError if it is gone."""

@@ -10,7 +10,7 @@ import msgspec
 
 from gputui.engine.data.texts import Texts
 from gputui.engine.devices.device import Device
-from gputui.engine.files import write_atomically
+from gputui.engine.files import sync, write_atomically
 
 
 def _new_id() -> str:
@@ -74,3 +74,4 @@ class Inbox:
 
     def remove(self, order: Order) -> None:
         (self._path / f"{order.id}.json").unlink(missing_ok=True)
+        sync(self._path)

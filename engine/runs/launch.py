@@ -29,11 +29,11 @@ def spawn(folder: RunFolder, lock: Lock, devices: Sequence[Device]) -> None:
         if isinstance(order, Flow):
             folder.inbox.remove(order)
     folder.assign(devices)
-    _announce(folder, devices)
+    _announce(folder, devices, None)
     with folder.log.open("ab") as log:
         process = subprocess.Popen(
             _command(folder, lock),
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             cwd=folder.path,
@@ -41,6 +41,10 @@ def spawn(folder: RunFolder, lock: Lock, devices: Sequence[Device]) -> None:
             pass_fds=[lock.descriptor],
             start_new_session=True,
         )
+    # The worker waits for its stdin to close, so the heartbeat never has two writers.
+    assert process.stdin
+    with process.stdin:
+        _announce(folder, devices, process.pid)
     # A starter that lives on must collect the worker's exit, or it stays as a zombie.
     threading.Thread(target=process.wait, daemon=True).start()
 
@@ -48,7 +52,7 @@ def spawn(folder: RunFolder, lock: Lock, devices: Sequence[Device]) -> None:
 def replace_worker(folder: RunFolder, lock: Lock, *, paused: bool) -> NoReturn:
     """Become a fresh worker in the same process: TensorFlow frees devices no other way."""
     devices = folder.devices()
-    _announce(folder, devices)
+    _announce(folder, devices, os.getpid())
     os.set_inheritable(lock.descriptor, True)
     command = _command(folder, lock) + (["--paused"] if paused else [])
     os.execve(sys.executable, command, environment(devices))
@@ -58,14 +62,14 @@ def _command(folder: RunFolder, lock: Lock) -> list[str]:
     return [*python("gputui.engine.worker"), str(folder.path), str(lock.descriptor)]
 
 
-def _announce(folder: RunFolder, devices: Sequence[Device]) -> None:
+def _announce(folder: RunFolder, devices: Sequence[Device], pid: int | None) -> None:
     config, now = folder.setup().config, time.time()
     beat = msgspec.structs.replace(
         status.read(folder.heartbeat),
         state="starting",
         reason="",
         host=status.Heartbeat().host,
-        pid=None,
+        pid=pid,
         model=config.model.name,
         mode=config.train.mode,
         devices=tuple(device.label for device in devices),

@@ -1,0 +1,293 @@
+"""The training loop, a step at a time: update, report, validate, judge, roll back, save."""
+
+import math
+import time
+from collections.abc import Collection, Generator, Iterator
+
+import msgspec
+
+from gputui.engine.errors import GputuiError
+from gputui.engine.events import Decision, Notice, Sample
+from gputui.engine.jobs import Arrays, Phase, Progress, Record, Save, Setup, Snapshot
+from gputui.engine.training import schedules
+from gputui.engine.training.gate import Gate
+from gputui.engine.training.meter import Meter
+from gputui.engine.training.protocols import Mode, Plan, Task
+
+_SAMPLE_SECONDS = 4.0
+_SAMPLE_SHARE = 0.02
+
+
+class State(msgspec.Struct):
+    """All that a resumed run needs, beside the mode's arrays."""
+
+    step: int = 0
+    epoch: int = 0
+    """Epochs finished."""
+    position: int = 0
+    """Steps taken in this epoch."""
+    tokens: int = 0
+    seconds: float = 0.0
+    gate: Gate = msgspec.field(default_factory=Gate)
+    round_began: int = 0
+    round_loss: float = 0.0
+    round_tokens: float = 0.0
+    safe_loss: float | None = None
+    """With no validation: the loss, on the first training batch, of the weights to go back to."""
+    training_key: str | None = None
+    validation_key: str | None = None
+
+
+class Training:
+    """A `Job`."""
+
+    def __init__(self, setup: Setup, task: Task, mode: Mode, meter: Meter) -> None:
+        self._config = setup.config
+        self._task = task
+        self._mode = mode
+        self._meter = meter
+        self._state = State()
+        self._best: Arrays | None = None
+        self._last_rate = 0.0
+        self._next_sample = 0.0
+        self._warm = False
+
+    @property
+    def progress(self) -> Progress:
+        state, epochs = self._state, self._config.train.epochs
+        mid_epoch = state.position > 0 or not self._at_limit
+        return Progress(
+            step=state.step,
+            total_steps=self._total_steps,
+            epoch=max(state.epoch + mid_epoch, 1),
+            total_epochs=epochs,
+            lr=self._rate,
+            best_loss=state.gate.best_loss,
+        )
+
+    @property
+    def finished(self) -> str | None:
+        train = self._config.train
+        if self._at_limit:
+            limit = f"epoch {train.epochs}" if train.steps is None else f"step {train.steps}"
+            return f"reached {limit}"
+        return self._state.gate.stop_reason(self._config.gate)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._mode.save(), msgspec.to_builtins(self._state))
+
+    def restore(self, latest: Snapshot, best: Snapshot | None) -> None:
+        self._state = msgspec.convert(latest.state, State)
+        self._mode.load(latest.arrays, carried=self._state.training_key == self._task.training_key)
+        self._best = best.arrays if best else None
+
+    def adopt(self, setup: Setup, touched: Collection[str]) -> Iterator[Record]:
+        self._config, state, task = setup.config, self._state, self._task
+        task.adopt(setup)
+        if "optimizer.lr" in touched:
+            state.gate.reset_rate()
+        if "train.steps" in touched or "train.epochs" in touched:
+            state.gate.forgive()
+            yield from self._warn_of_a_spent_schedule()
+        if state.training_key not in (None, task.training_key):
+            state.position = 0
+            yield Notice(text="the training batches have changed, so a new epoch starts")
+        state.training_key = task.training_key
+        if self._best is None or state.validation_key != task.validation_key:
+            yield from self._rebase()
+        if self._at_limit and state.step > state.round_began:  # the limit was lowered
+            yield from self._end_round(short=True, epoch=None)
+
+    def advance(self) -> Iterator[Record]:
+        state, config = self._state, self._config
+        yield Phase("training" if self._warm else "compiling the first step")
+        plan = self._task.plan(state.epoch)
+        self._last_rate = self._rate
+        measured = self._mode.train(
+            plan, state.position, state.step, self._last_rate, config.optimizer.clip_norm
+        )
+        self._warm = True
+
+        state.step += 1
+        state.position += 1
+        state.tokens += int(measured.tokens.sum())
+        state.seconds += measured.seconds
+        state.round_loss += float(measured.losses.sum())
+        state.round_tokens += float(measured.tokens.sum())
+        epoch = None
+        if state.position == len(plan):
+            epoch = state.epoch = state.epoch + 1
+            state.position = 0
+        self._meter.add(state.step, measured)
+        if self._meter.due:
+            yield from self.drain()
+
+        round_over = _every(config.valid.every, state.step) if config.valid.every else bool(epoch)
+        if measured.fault:
+            yield from self._recover(measured.fault, epoch)
+        elif round_over or self._at_limit:
+            yield from self._end_round(short=not round_over, epoch=epoch)
+        elif epoch or _every(config.checkpoint.every, state.step):
+            yield Save(epoch=epoch)
+        if config.sample.length and (time.monotonic() >= self._next_sample or self.finished):
+            yield self._sample()
+
+    def drain(self) -> Iterator[Record]:
+        if report := self._meter.report():
+            state = self._state
+            report.lr, report.tokens = self._last_rate, state.tokens
+            report.epoch, report.seconds = (
+                state.epoch + (state.position > 0),
+                round(state.seconds, 3),
+            )
+            yield report
+
+    def _end_round(self, *, short: bool, epoch: int | None) -> Iterator[Record]:
+        state, validated = self._state, self._task.validation is not None
+        if validated:
+            yield from self.drain()
+        loss = yield from self._score()
+        if not math.isfinite(loss):
+            yield from self._recover("non-finite loss in validation", epoch)
+            return
+        trained_at, train_loss = self._last_rate, self._close_round()
+        if not validated:
+            # No gate. This only keeps sound weights at hand, in case the loss stops being finite.
+            if safer := state.safe_loss is None or loss < state.safe_loss:
+                self._best, state.safe_loss, state.gate.faults = self._mode.save(), loss, 0
+            yield Save("accepted" if safer else "plain", best=safer, epoch=epoch)
+            return
+
+        verdict = state.gate.judge(self._config.gate, loss, short=short)
+        yield self._decision(verdict.accepted, verdict.reason, loss, train_loss)
+        label = _label(state.gate.round, trained_at, train_loss, loss)
+        if verdict.gained:
+            self._best = self._mode.save()
+        if verdict.accepted:
+            yield Save("accepted", label, best=verdict.gained, epoch=epoch)
+        else:
+            yield Save("rejected", label)
+            self._roll_back()
+            yield Save(label="rolled-back", epoch=epoch)
+
+    def _recover(self, fault: str, epoch: int | None) -> Iterator[Record]:
+        yield from self.drain()
+        gate, fault = self._state.gate, f"{fault} at step {self._state.step}"
+        if not gate.recover(self._config.gate):
+            raise GputuiError(
+                f"{fault}, after {gate.faults} recoveries. Resume with a lower optimizer.lr, "
+                "or with train.precision=float32 if it is not that already"
+            )
+        self._roll_back()
+        self._close_round()
+        if gate.best_loss is None:
+            yield Notice(text=f"{fault}: rolled back to the last sound weights, rate halved")
+        else:
+            reason = f"{fault}: rolled back to round {gate.best_round}, rate halved"
+            yield self._decision(False, reason, None, None)
+        yield Save(label="rolled-back", epoch=epoch)
+
+    def _rebase(self) -> Iterator[Record]:
+        """Score the best weights afresh: at step 0, on new data, or where they were lost."""
+        state = self._state
+        present = self._mode.save()
+        if self._best is None:
+            self._best = present
+            state.gate.best_round = state.gate.round
+            reason = "the best checkpoint is lost: the latest takes its place"
+            reason = reason if state.step else "before training"
+        else:
+            reason = "the validation data has changed: best re-scored"
+        self._mode.load(self._best, carried=False)
+        loss = yield from self._score()
+        self._mode.load(present, carried=True)
+        if not math.isfinite(loss):
+            raise GputuiError("the loss is not finite even with the best weights so far")
+
+        validated = self._task.validation is not None
+        state.validation_key = self._task.validation_key
+        state.gate.rebase(loss if validated else None)
+        state.safe_loss = None if validated else loss
+        if validated:
+            yield self._decision(True, reason, loss, None)
+        if self._best is present:
+            label = _label(state.gate.round, self._rate, None, loss) if validated else ""
+            yield Save("accepted", label, best=True)
+
+    def _score(self) -> Generator[Record, None, float]:
+        """The loss on the validation data. With none, on the first training batch."""
+        batches: Plan = self._task.validation or [self._task.plan(0)[0]]
+        loss = tokens = 0.0
+        yield Phase("validating", 0.0)
+        for done, (batch_loss, batch_tokens) in enumerate(self._mode.score(batches), 1):
+            loss, tokens = loss + batch_loss, tokens + batch_tokens
+            yield Phase("validating", done / len(batches))
+        return loss / tokens
+
+    def _roll_back(self) -> None:
+        assert self._best is not None, "adopt makes sure of it"
+        self._mode.load(self._best, carried=False)
+
+    def _close_round(self) -> float | None:
+        """Start the next round's tally. Returns this one's training loss."""
+        state = self._state
+        loss = state.round_loss / state.round_tokens if state.round_tokens else None
+        state.round_began, state.round_loss, state.round_tokens = state.step, 0.0, 0.0
+        return loss
+
+    def _decision(
+        self, accepted: bool, reason: str, loss: float | None, train_loss: float | None
+    ) -> Decision:
+        gate = self._state.gate
+        return Decision(
+            step=self._state.step,
+            accepted=accepted,
+            valid_loss=loss,
+            best_loss=gate.best_loss,
+            lr=self._rate,
+            reason=reason,
+            round=gate.round,
+            train_loss=train_loss,
+        )
+
+    def _sample(self) -> Sample:
+        began = time.monotonic()
+        text = self._task.sample(self._state.step)
+        # The first call also traces, which says nothing of what later ones will cost.
+        cost = time.monotonic() - began if self._next_sample else 0.0
+        self._next_sample = time.monotonic() + max(_SAMPLE_SECONDS, cost / _SAMPLE_SHARE)
+        return Sample(step=self._state.step, text=text)
+
+    def _warn_of_a_spent_schedule(self) -> Iterator[Record]:
+        schedule = self._config.schedule
+        if schedule.name != "constant" and self._total_steps > schedule.length:
+            yield Notice(
+                text=f"the {schedule.name} schedule ends at step {schedule.length}, and stays at "
+                f"{schedule.floor:g} of optimizer.lr; set schedule.name=constant for the full rate"
+            )
+
+    @property
+    def _rate(self) -> float:
+        return schedules.rate(self._config, self._state.step, self._state.gate.factor)
+
+    @property
+    def _total_steps(self) -> int:
+        train, state = self._config.train, self._state
+        if train.steps is not None:
+            return train.steps
+        epochs_left = (train.epochs or 0) - state.epoch
+        steps_left = epochs_left * len(self._task.plan(state.epoch)) - state.position
+        return state.step + max(steps_left, 0)
+
+    @property
+    def _at_limit(self) -> bool:
+        return self._state.step >= self._total_steps
+
+
+def _every(period: int, step: int) -> bool:
+    return period > 0 and step % period == 0
+
+
+def _label(round_: int, rate: float, train_loss: float | None, valid_loss: float) -> str:
+    train = "" if train_loss is None else f"_train{train_loss:.4g}"
+    return f"round{round_}_lr{rate:.2e}{train}_valid{valid_loss:.4g}"

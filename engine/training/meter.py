@@ -1,0 +1,107 @@
+"""Measured steps, gathered into a few step events a second."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputui.engine.devices import readings
+from gputui.engine.devices.device import Device, Reading
+from gputui.engine.events import Step, Tower
+
+_REPORT_SECONDS = 0.25
+_READING_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One step. Each array has an entry for every tower."""
+
+    rows: Sequence[range]
+    losses: NDArray[np.float64]
+    """Summed over the tower's real tokens."""
+    tokens: NDArray[np.float64]
+    compute: NDArray[np.float64]
+    """Seconds until the tower had its gradient."""
+    seconds: float
+    """For the whole step."""
+    warm_up: bool = False
+    """The time includes tracing and compiling."""
+    fault: str | None = None
+    """What was not finite, and where. The weights can no longer be trusted."""
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.sum() / self.tokens.sum())
+
+
+class Meter:
+    def __init__(
+        self, devices: Sequence[Device], clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._devices = devices
+        self._clock = clock
+        self._window: list[tuple[int, Measured]] = []
+        self._opened = 0.0
+        self._readings: list[Reading] = []
+        self._read_at = -math.inf
+
+    def add(self, step: int, measured: Measured) -> None:
+        if not self._window:
+            self._opened = self._clock()
+        self._window.append((step, measured))
+
+    @property
+    def due(self) -> bool:
+        return bool(self._window) and self._clock() - self._opened >= _REPORT_SECONDS
+
+    def report(self) -> Step | None:
+        """The steps added since the last report, if any. The caller fills in what it knows."""
+        window, self._window = self._window, []
+        if not window:
+            return None
+        steps = [measured for _, measured in window]
+        timed = [measured for measured in steps if not measured.warm_up] or steps
+        seconds = sum(measured.seconds for measured in timed)
+        losses = np.sum([measured.losses for measured in steps], axis=0)
+        tokens = np.sum([measured.tokens for measured in steps], axis=0)
+        rates = np.sum([measured.tokens for measured in timed], axis=0) / seconds
+        busy = np.sum([measured.compute for measured in timed], axis=0) / seconds
+        worst_step, worst = max(window, key=lambda item: np.nan_to_num(item[1].loss, nan=math.inf))
+        towers = [
+            Tower(
+                device=device.label,
+                loss=_tidy(losses[i] / tokens[i], 6) if tokens[i] else None,
+                rate=_tidy(rates[i], 1),
+                rows=(rows.start, rows.stop),
+                busy=_tidy(busy[i], 3),
+                memory=reading.memory,
+                memory_total=reading.memory_total,
+                temperature=reading.temperature,
+            )
+            for i, (device, reading, rows) in enumerate(
+                zip(self._devices, self._read(), steps[-1].rows, strict=True)
+            )
+        ]
+        return Step(
+            step=window[-1][0],
+            loss=_tidy(losses.sum() / tokens.sum(), 6),
+            lr=None,
+            rate=_tidy(rates.sum(), 1),
+            towers=towers,
+            worst_loss=_tidy(worst.loss, 6),
+            worst_step=worst_step,
+        )
+
+    def _read(self) -> list[Reading]:
+        if self._clock() - self._read_at >= _READING_SECONDS:
+            self._readings = [readings.read(device) for device in self._devices]
+            self._read_at = self._clock()
+        return self._readings
+
+
+def _tidy(value: float, digits: int) -> float | None:
+    return round(float(value), digits) if math.isfinite(value) else None

@@ -1,0 +1,26 @@
+"""The built-in language models.
+
+Each is called with bytes [rows, time] and a list of carried state, and returns logits
+[rows, time, 256] and the state to carry on. `state_shapes` gives one row's state, and zeros
+are the state at the start of a text. Every layer is named, so that weights have stable names.
+"""
+
+import keras
+
+from gputui.engine.config.schema import Config
+from gputui.engine.training.models.recurrent import Recurrent
+from gputui.engine.training.models.transformer import Transformer
+
+BYTES = 256
+
+_POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
+
+
+def build(config: Config) -> keras.Layer:
+    """A model whose first weights depend on the seed alone."""
+    keras.utils.set_random_seed(config.seed)
+    keras.config.set_dtype_policy(_POLICIES[config.train.precision])
+    if config.model.name == "transformer":
+        return Transformer(config.model, BYTES)
+    # XLA cannot compile cuDNN's kernels.
+    return Recurrent(config.model, BYTES, use_cudnn=not config.train.compile)

@@ -1,0 +1,53 @@
+"""An embedding, a stack of mLSTM, LSTM or GRU layers, and a projection back to bytes."""
+
+from collections.abc import Sequence
+
+import keras
+import tensorflow as tf
+
+from gputui.engine.config.schema import Model
+from gputui.engine.training.models.mlstm import MLSTM
+
+
+class Recurrent(keras.Layer):
+    def __init__(self, settings: Model, symbols: int, *, use_cudnn: bool) -> None:
+        super().__init__(name="model")
+        self._parts = 1 if settings.name == "gru" else 2  # h alone, or h and c
+        self.state_shapes = ((settings.width,),) * (self._parts * settings.layers)
+        # Inputs of unit size, since the mLSTM multiplies by them.
+        unit = keras.initializers.RandomNormal(stddev=1.0)
+        self.embedding = keras.layers.Embedding(symbols, settings.embedding, unit, name="embedding")
+        self.stack = [_layer(settings, i, use_cudnn) for i in range(settings.layers)]
+        self.dropout = keras.layers.Dropout(settings.dropout)
+        self.head = keras.layers.Dense(symbols, name="head")
+
+        with keras.name_scope(self.name):
+            self.embedding.build()
+            for i, layer in enumerate(self.stack):
+                layer.build((None, None, settings.width if i else settings.embedding))
+            self.head.build((None, settings.width))
+        self.built = True
+
+    def call(
+        self, inputs: tf.Tensor, state: Sequence[tf.Tensor], training: bool = False
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        x, carried = self.embedding(inputs), []
+        for i, layer in enumerate(self.stack):
+            x, *own = layer(x, initial_state=state[i * self._parts : (i + 1) * self._parts])
+            x = self.dropout(x, training=training)
+            carried += own
+        return self.head(x), carried
+
+
+def _layer(settings: Model, index: int, use_cudnn: bool) -> keras.Layer:
+    name = f"{settings.name}{index}"
+    if settings.name == "mlstm":
+        return MLSTM(settings.width, name=name)
+    kind = keras.layers.LSTM if settings.name == "lstm" else keras.layers.GRU
+    return kind(
+        settings.width,
+        return_sequences=True,
+        return_state=True,
+        use_cudnn="auto" if use_cudnn else False,
+        name=name,
+    )

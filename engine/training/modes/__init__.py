@@ -1,0 +1,1 @@
+"""How towers work together."""

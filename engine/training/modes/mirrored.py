@@ -1,0 +1,183 @@
+"""Mirrored towers: each holds the weights and its own rows, and all take every step together.
+
+The towers' gradients are summed first, and only then checked, clipped and applied. Keras would
+clip each tower's own, and the result would depend on the number of towers.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from gputui.engine.config.schema import Config
+from gputui.engine.data.rows import share
+from gputui.engine.devices.device import Device
+from gputui.engine.jobs import WEIGHTS, Arrays
+from gputui.engine.training import runtime
+from gputui.engine.training.meter import Measured
+from gputui.engine.training.modes.feed import Feed
+from gputui.engine.training.modes.passes import Passes, clock_after
+from gputui.engine.training.modes.scaling import LossScale
+from gputui.engine.training.optimizers import Optimizer
+from gputui.engine.training.protocols import Batch, Objective, Plan, Tensor
+
+States = list[list[Tensor]]
+"""Each tower's carried state, on its device."""
+
+
+class Mirrored:
+    """A `Mode`."""
+
+    def __init__(
+        self,
+        strategy: tf.distribute.Strategy,
+        devices: Sequence[Device],
+        objective: Objective,
+        config: Config,
+    ) -> None:
+        self._strategy = strategy
+        self._devices = devices
+        self._names = strategy.extended.worker_devices
+        self._objective = objective
+        self._config = config
+        self._rows = share(config.train.batch_size, len(devices))
+        self._weights = objective.model.trainable_weights
+        with strategy.scope():
+            self._optimizer = Optimizer(config.optimizer, self._weights)
+        self._variables = {
+            **{WEIGHTS + w.path.partition("/")[2]: w for w in objective.model.weights},
+            **{f"optimizer/{name}": v for name, v in self._optimizer.slots.items()},
+        }
+        self._passes = Passes(objective, config.train)
+        self._scale = LossScale(active=config.train.precision == "float16")
+        self._states = self._blank_states()
+        self._feed = Feed(self._names, self._rows)
+        self._scoring_feed = Feed(self._names, self._rows)
+        self._step = tf.function(self._step_graph, autograph=False)
+        self._score = tf.function(self._score_graph, autograph=False)
+        self._warm = False
+
+    def train(
+        self, plan: Plan, position: int, step: int, rate: float, clip_norm: float
+    ) -> Measured:
+        began = time.perf_counter()
+        with runtime.memory_advice(self._devices, self._config.train):
+            batch = self._feed.get(plan, position)
+            # Dividing by the global count, never a tower's own, weights every token alike.
+            scale = self._scale.value
+            with np.errstate(over="ignore"):
+                controls = [rate, clip_norm or math.inf, scale / sum(batch.tokens), 1 / scale]
+                packed = np.array(controls, np.float32)
+            figures, self._states = self._step(batch.parts, self._states, packed, self._seeds(step))
+            losses, norms, clocks, total_norms = figures.numpy().T
+            if self._devices[0].kind == "gpu":
+                tf.test.experimental.sync_devices()
+        seconds = time.perf_counter() - began
+
+        sound = math.isfinite(total_norms[0])
+        fault = self._blame("loss", losses)
+        if not fault and not self._scale.absorb(sound):
+            fault = self._blame("gradient", norms) or "non-finite sum of gradients"
+        warm_up, self._warm = not self._warm, True
+        tokens = np.array(batch.tokens)
+        return Measured(self._rows, losses, tokens, clocks - began, seconds, warm_up, fault)
+
+    def score(self, batches: Plan) -> Iterator[tuple[float, float]]:
+        states = self._blank_states()
+        for position in range(len(batches)):
+            with runtime.memory_advice(self._devices, self._config.train):
+                batch = self._scoring_feed.get(batches, position)
+                losses, states = self._score(batch.parts, states)
+            yield float(losses.numpy().sum(dtype=np.float64)), sum(batch.tokens)
+
+    def save(self) -> Arrays:
+        arrays = {name: np.asarray(variable.numpy()) for name, variable in self._variables.items()}
+        # By global row, so that any number of towers can take it up.
+        for index, pieces in enumerate(zip(*self._states, strict=True)):
+            arrays[f"carried/{index}"] = np.concatenate([piece.numpy() for piece in pieces])
+        return arrays | self._scale.save()
+
+    def load(self, arrays: Arrays, *, carried: bool) -> None:
+        for name, variable in self._variables.items():
+            variable.assign(arrays[name])
+        self._scale.load(arrays)
+        if carried:
+            count = len(self._states[0])
+            self._states = self._spread([arrays[f"carried/{index}"] for index in range(count)])
+        else:
+            self._states = self._blank_states()
+
+    def _step_graph(
+        self, parts: list[Batch], states: States, controls: Tensor, seeds: Tensor
+    ) -> tuple[Tensor, States]:
+        rate, clip_norm, scale, unscale = tf.unstack(controls)
+
+        def on_tower(batch: Batch, state: list[Tensor], seeds: Tensor) -> Any:
+            loss, state, gradients = self._passes.learn(batch, state, scale, seeds)
+            norm = tf.linalg.global_norm(gradients)
+            return (loss, norm, clock_after(norm)), state, gradients
+
+        figures, states, gradients = self._run(on_tower, parts, states, tf.unstack(seeds))
+        extended = self._strategy.extended
+        weights = [weight.value for weight in self._weights]
+        summed = extended.batch_reduce_to("SUM", list(zip(gradients, weights, strict=True)))
+        local = self._strategy.experimental_local_results
+        norm = tf.linalg.global_norm([local(gradient)[0] for gradient in summed]) * unscale
+        factor = unscale / tf.maximum(norm / clip_norm, 1.0)
+
+        def update(weight: tf.Variable, gradient: Tensor) -> None:
+            self._optimizer.update(weight, gradient * factor, rate)
+
+        def apply() -> None:
+            # Each tower updates its own copy from its own copy of the sum: only scalars travel.
+            for weight, gradient in zip(weights, summed, strict=True):
+                extended.update(weight, update, args=(gradient,), group=False)
+            self._optimizer.count_step()
+
+        if self._scale.active:
+            tf.cond(tf.math.is_finite(norm), apply, lambda: None)
+        else:
+            apply()  # after a non-finite gradient, the loop rolls everything back
+        with tf.device("/CPU:0"):
+            table = [[tf.cast(x, tf.float64) for x in (*own, norm)] for own in local(figures)]
+            return tf.stack(table), list(local(states))
+
+    def _score_graph(self, parts: list[Batch], states: States) -> tuple[Tensor, States]:
+        losses, states, _ = self._run(self._passes.score, parts, states)
+        local = self._strategy.experimental_local_results
+        return tf.stack(local(losses)), list(local(states))
+
+    def _run(self, on_tower: Any, *by_tower: Sequence[Any]) -> Any:
+        """Call `on_tower` on every tower, with that tower's entry of each list."""
+        own = self._strategy.experimental_distribute_values_from_function(
+            lambda context: tuple(item[context.replica_id_in_sync_group] for item in by_tower)
+        )
+        return self._strategy.run(on_tower, args=own)
+
+    def _seeds(self, step: int) -> Any:
+        """[tower, generator, 2], from the run's seed and the step: there is no state to save."""
+        shape = (len(self._rows), len(self._passes.seeds), 2)
+        if not self._passes.seeds:
+            return np.zeros(shape, np.int64)
+        return np.random.default_rng((self._config.seed, step)).integers(2**30, size=shape)
+
+    def _blank_states(self) -> States:
+        return self._spread(self._objective.blank_state(self._config.train.batch_size))
+
+    def _spread(self, arrays: list[Any]) -> States:
+        states = []
+        for name, rows in zip(self._names, self._rows, strict=True):
+            with tf.device(name):
+                states.append([tf.constant(array[rows.start : rows.stop]) for array in arrays])
+        return states
+
+    def _blame(self, what: str, values: Any) -> str | None:
+        towers = [
+            f"tower {tower} ({device.label})"
+            for tower, device in enumerate(self._devices)
+            if not math.isfinite(values[tower])
+        ]
+        return f"non-finite {what} on {' and '.join(towers)}" if towers else None

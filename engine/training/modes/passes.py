@@ -1,0 +1,90 @@
+"""One tower's work on its rows: forward, backward, and nothing that crosses towers."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from gputui.engine.config.schema import Train
+from gputui.engine.data.rows import share
+from gputui.engine.training.protocols import Batch, Objective, Tensor
+
+Outcome = tuple[Tensor, list[Tensor], list[Tensor]]
+"""The summed loss, the state to carry on, and the gradients, if any."""
+
+
+class Passes:
+    def __init__(self, objective: Objective, train: Train) -> None:
+        self._objective = objective
+        self._count = train.accumulate
+        model = objective.model
+        self._weights = [weight.value for weight in model.trainable_weights]
+        held = {id(weight) for weight in model.weights}
+        self.seeds = [variable for variable in model.variables if id(variable) not in held]
+        """The states of the model's random generators."""
+
+        # XLA can compile one tower's pass, but not a step that spans devices.
+        compiled = tf.function(jit_compile=True, autograph=False)
+        self._learn = compiled(self._learn_once) if train.compile else self._learn_once
+
+    def learn(self, batch: Batch, state: Sequence[Tensor], scale: Tensor, seeds: Tensor) -> Outcome:
+        """Gradients of `scale` times the summed loss, with randomness that `seeds` alone fixes."""
+        for row, variable in enumerate(self.seeds):
+            variable.assign(seeds[row])
+        return self._in_passes(lambda rows, own: self._learn(rows, own, scale), batch, state)
+
+    def score(self, batch: Batch, state: Sequence[Tensor]) -> Outcome:
+        return self._in_passes(self._score_once, batch, state)
+
+    def _learn_once(self, batch: Batch, state: Sequence[Tensor], scale: Tensor) -> Outcome:
+        with tf.GradientTape() as tape:
+            losses, state = self._objective.loss(batch, state, True)
+            loss = tf.reduce_sum(losses)
+            scaled = loss * scale
+        gradients = tape.gradient(scaled, self._weights, unconnected_gradients="zero")
+        # An embedding's gradient is sparse, and the norm of that is wrong where rows repeat.
+        return loss, list(state), [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+    def _score_once(self, batch: Batch, state: Sequence[Tensor]) -> Outcome:
+        losses, state = self._objective.loss(batch, state, False)
+        return tf.reduce_sum(losses), list(state), []
+
+    def _in_passes(
+        self, once: Callable[..., Outcome], batch: Batch, state: Sequence[Tensor]
+    ) -> Outcome:
+        """Work through the rows in `train.accumulate` parts, and add up the results."""
+        rows = batch.weights.shape[0]
+        if self._count == 1 or rows == 1:
+            return once(batch, state)
+        totals: list[Tensor] = []
+        states = []
+        for part in share(rows, min(self._count, rows)):
+            # Each pass waits for the last, or their activations would all be held at once.
+            with tf.control_dependencies(totals):
+                own = tf.nest.map_structure(_rows_of(part), (batch, list(state)))
+                loss, carried, gradients = once(*own)
+            new = [loss, *gradients]
+            totals = [a + b for a, b in zip(totals, new, strict=True)] if totals else new
+            states.append(carried)
+        carried = [tf.concat(pieces, axis=0) for pieces in zip(*states, strict=True)]
+        return totals[0], carried, totals[1:]
+
+
+def _rows_of(part: range) -> Callable[[Tensor], Tensor]:
+    return lambda tensor: tensor[part.start : part.stop]
+
+
+def clock_after(value: Tensor) -> Tensor:
+    """`time.perf_counter` once `value` exists.
+
+    Copying the value to the host waits for its device. `tf.timestamp` would only time the
+    queueing of kernels, and it refuses to run under determinism.
+    """
+
+    def read(_: Any) -> np.float64:
+        return np.float64(time.perf_counter())
+
+    with tf.device("/CPU:0"):
+        return tf.ensure_shape(tf.numpy_function(read, [value], tf.float64), [])

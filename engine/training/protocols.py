@@ -1,0 +1,77 @@
+"""Two of training's three axes. A new task or mode is a file that fits one of these."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+from gputui.engine.jobs import Arrays, Setup
+from gputui.engine.training.meter import Measured
+
+Tensor = Any
+
+Batch = Any
+"""A named tuple of arrays with the rows on their first axis. `weights` counts its real tokens."""
+
+
+class Plan(Protocol):
+    """Batches in order, each made when it is asked for."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, position: int, /) -> Batch: ...
+
+
+class Objective(Protocol):
+    """A model and its loss: all that a mode needs to know."""
+
+    model: Any
+    """A built Keras layer."""
+
+    def blank_state(self, rows: int) -> list[Any]:
+        """What each row carries before its first batch: float32 arrays, perhaps none."""
+
+    def loss(
+        self, batch: Batch, state: Sequence[Tensor], training: bool
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Each row's loss, summed over its real tokens, and the state to carry on."""
+
+
+class Task(Protocol):
+    """What is learned, and from which batches."""
+
+    @property
+    def training_key(self) -> str:
+        """Changes whenever the plans do."""
+
+    @property
+    def validation_key(self) -> str:
+        """Changes whenever validation losses stop being comparable."""
+
+    @property
+    def validation(self) -> Plan | None: ...
+
+    def adopt(self, setup: Setup) -> None:
+        """Take up changed data or settings."""
+
+    def plan(self, epoch: int) -> Plan:
+        """An epoch's batches: a pure function of the data, the seed and the batch shape."""
+
+    def sample(self, step: int) -> str:
+        """Something for a person to judge the model by. It must not disturb training."""
+
+
+class Mode(Protocol):
+    """How towers turn batches into weight updates."""
+
+    def train(
+        self, plan: Plan, position: int, step: int, rate: float, clip_norm: float
+    ) -> Measured:
+        """Update the weights from `plan[position]`."""
+
+    def score(self, batches: Plan) -> Iterator[tuple[float, float]]:
+        """Each batch's summed loss and its real tokens. Nothing of training is touched."""
+
+    def save(self) -> Arrays:
+        """Weights, optimiser slots and carried state, in a form for any number of towers."""
+
+    def load(self, arrays: Arrays, *, carried: bool) -> None:
+        """Take up what `save` gave. Without `carried`, every row starts from a blank state."""

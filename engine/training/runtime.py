@@ -1,0 +1,80 @@
+"""Setting TensorFlow up on a run's devices. This can be done only once in a process."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import tensorflow as tf
+
+from gputui.engine.config.schema import Train
+from gputui.engine.devices.device import Device
+from gputui.engine.errors import GputuiError
+
+
+def open_devices(devices: Sequence[Device], train: Train) -> list[str]:
+    """TensorFlow's name for each tower's device."""
+    if train.deterministic:
+        tf.config.experimental.enable_op_determinism()
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+    if devices[0].kind == "cpu":
+        logical = [tf.config.LogicalDeviceConfiguration() for _ in devices]
+        tf.config.set_logical_device_configuration(
+            tf.config.list_physical_devices("CPU")[0], logical
+        )
+        return [f"/CPU:{tower}" for tower in range(len(devices))]
+
+    # The environment shows TensorFlow these cards alone, in the towers' order.
+    cards = tf.config.list_physical_devices("GPU")
+    if len(cards) < len(devices):
+        raise GputuiError(
+            f"TensorFlow can use {len(cards)} of the {len(devices)} GPUs given to it "
+            f"({_labels(devices)}). Most often the CUDA libraries are missing: install gputui "
+            "with its [gpu] extra. Or run on the CPU, with --cpu"
+        )
+    for card in cards:
+        tf.config.experimental.set_memory_growth(card, True)
+    return [f"/GPU:{tower}" for tower in range(len(devices))]
+
+
+def mirror(names: Sequence[str]) -> tf.distribute.MirroredStrategy:
+    """A strategy over these devices, once a known sum has come out right on each of them."""
+    on_gpus = "GPU" in names[0]
+    # GPUs get the default, NCCL. CPU towers share memory, so a plain sum beats a ring.
+    strategy = tf.distribute.MirroredStrategy(
+        names, cross_device_ops=None if on_gpus else tf.distribute.ReductionToOneDevice()
+    )
+
+    @tf.function(autograph=False)
+    def known_sum(ones: tf.Tensor) -> Sequence[tf.Tensor]:
+        products = strategy.run(lambda: tf.matmul(ones, ones))
+        (total,) = strategy.extended.batch_reduce_to("SUM", [(products, products)])
+        totals: Sequence[tf.Tensor] = strategy.experimental_local_results(total)
+        return totals
+
+    if any((total.numpy() != 8 * len(names)).any() for total in known_sum(tf.ones((8, 8)))):
+        raise GputuiError(
+            "a known sum over the towers came out wrong. IOMMU or ACS often breaks traffic "
+            "between GPUs: try NCCL_P2P_DISABLE=1, and NCCL_DEBUG=INFO to see more"
+        )
+    return strategy
+
+
+@contextlib.contextmanager
+def memory_advice(devices: Sequence[Device], train: Train) -> Iterator[None]:
+    """Turn running out of memory into a message that says what to change."""
+    try:
+        yield
+    except (tf.errors.ResourceExhaustedError, tf.errors.InternalError, MemoryError) as error:
+        if isinstance(error, tf.errors.InternalError) and "Dst tensor" not in str(error):
+            raise
+        named = [d for i, d in enumerate(devices) if f"device:{d.kind.upper()}:{i} " in str(error)]
+        rows = -(-train.batch_size // (len(devices) * train.accumulate))
+        raise GputuiError(
+            f"out of memory on {_labels(named or devices)}, with a batch of {train.batch_size} × "
+            f"{train.seq_length} ({rows} rows a pass). Resume with a higher train.accumulate or "
+            "more towers, which keep the experiment the same, or with a lower train.batch_size "
+            "or train.seq_length"
+        ) from error
+
+
+def _labels(devices: Sequence[Device]) -> str:
+    return ", ".join(device.label for device in devices)

@@ -1,0 +1,105 @@
+"""The byte-level language model: predict each byte from those before it in its row."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from gputui.engine.config.schema import Config
+from gputui.engine.data.rows import ScoringRows, Window
+from gputui.engine.jobs import Setup
+from gputui.engine.training import models
+from gputui.engine.training.protocols import Plan, Tensor
+
+
+class LanguageModel:
+    """An `Objective`, which can also write."""
+
+    def __init__(self, config: Config) -> None:
+        self.model = models.build(config)
+        vector, scalar = tf.TensorSpec([None], tf.int64), tf.TensorSpec([], tf.float32)
+        seed = tf.TensorSpec([2], tf.int64)
+        self._write = tf.function(self._write_graph, [vector, scalar, seed], autograph=False)
+
+    def blank_state(self, rows: int) -> list[Any]:
+        return [np.zeros((rows, *shape), np.float32) for shape in self.model.state_shapes]
+
+    def loss(
+        self, batch: Window, state: Sequence[Tensor], training: bool
+    ) -> tuple[Tensor, list[Tensor]]:
+        state = [tf.where(_like(batch.reset, part), 0.0, part) for part in state]
+        logits, state = self._predict(batch.inputs, state, training)
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(batch.targets, logits)
+        return tf.reduce_sum(losses * batch.weights, axis=1), state
+
+    def write(self, prompt: bytes, length: int, temperature: float, seed: tuple[int, int]) -> bytes:
+        """`length` bytes that follow `prompt`, or that follow a line's end if there is none."""
+        given = np.frombuffer(prompt or b"\n", np.uint8)
+        script = np.concatenate([given, np.full(length, -1)]).astype(np.int64)
+        written = self._write(script, np.float32(temperature), np.array(seed, np.int64)).numpy()
+        return bytes(written[len(given) :].astype(np.uint8))
+
+    def _predict(
+        self, inputs: Tensor, state: Sequence[Tensor], training: bool
+    ) -> tuple[Tensor, list[Tensor]]:
+        logits, state = self.model(inputs, state, training=training)
+        return tf.cast(logits, tf.float32), [tf.cast(part, tf.float32) for part in state]
+
+    def _write_graph(self, script: Tensor, temperature: Tensor, seed: Tensor) -> Tensor:
+        """Fill in each -1 of `script`, with stateless randomness that leaves training alone."""
+
+        def next_byte(place: Tensor, logits: Tensor, state: list[Tensor], written: Any) -> Any:
+            own_seed = seed + tf.cast(place, tf.int64) * [0, 2**32]
+            uniform = tf.random.stateless_uniform([models.BYTES], own_seed, minval=1e-20)
+            # The Gumbel-max trick. At temperature 0 it takes the likeliest byte.
+            drawn = tf.argmax(logits - temperature * tf.math.log(-tf.math.log(uniform)))
+            byte = tf.where(script[place] < 0, drawn, script[place])
+            logits, state = self._predict(tf.reshape(byte, [1, 1]), state, False)
+            return place + 1, logits[0, 0], state, written.write(place, byte)
+
+        blank = [tf.constant(part) for part in self.blank_state(1)]
+        start = (0, tf.zeros([models.BYTES]), blank, tf.TensorArray(tf.int64, tf.size(script)))
+        return tf.while_loop(lambda place, *_: place < tf.size(script), next_byte, start)[
+            -1
+        ].stack()
+
+
+def _like(flags: Tensor, state: Tensor) -> Tensor:
+    return tf.reshape(flags, [-1] + [1] * (state.shape.rank - 1))
+
+
+class LanguageTask:
+    """A `Task`. Every epoch has the same plan: the corpus, as persistent rows."""
+
+    def __init__(self, language: LanguageModel, setup: Setup, data: Path) -> None:
+        self._language = language
+        self._data = data
+        self._setup = setup
+        self._open(setup)
+
+    def adopt(self, setup: Setup) -> None:
+        if setup.data != self._setup.data:
+            self._open(setup)
+        self._setup = setup
+
+    def _open(self, setup: Setup) -> None:
+        train = setup.config.train
+        self._rows, text = setup.data.open(setup.config, self._data)
+        scored = None if text is None else ScoringRows(text, train.batch_size, train.seq_length)
+        self.validation = scored
+        self.training_key = f"{setup.data.train.digest} {train.batch_size}x{train.seq_length}"
+        # Each scored row starts without context, so the number of rows shows in the loss.
+        source = setup.data.valid or setup.data.train
+        self.validation_key = f"{source.digest} {scored.row_length if scored else 'none'}"
+
+    def plan(self, epoch: int) -> Plan:
+        return self._rows
+
+    def sample(self, step: int) -> str:
+        config = self._setup.config
+        text = self._language.write(
+            b"", config.sample.length, config.sample.temperature, (config.seed, step)
+        )
+        return text.decode(errors="backslashreplace")

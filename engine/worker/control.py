@@ -1,0 +1,240 @@
+"""The control loop: advance the job, act on its records, and obey commands between steps."""
+
+import time
+import traceback
+from collections.abc import Iterable
+
+import msgspec
+
+from gputui.engine.config import keys
+from gputui.engine.errors import GputuiError, InputError, explain
+from gputui.engine.events import Command, Decision, Ended, Ending, Notice, Started, Step
+from gputui.engine.jobs import Job, Phase, Record, Save, Setup
+from gputui.engine.runs import journal, launch
+from gputui.engine.runs.checkpoints import FORMAT
+from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.inbox import Change, Flow, Order
+from gputui.engine.runs.lock import Lock
+from gputui.engine.runs.status import Heartbeat
+from gputui.engine.text import printable
+from gputui.engine.worker.keeper import Keeper, Recovered
+from gputui.engine.worker.pulse import Pulse
+
+_PAUSED_POLL_SECONDS = 0.03
+
+
+class Worker:
+    _job: Job
+    _setup: Setup
+
+    def __init__(self, folder: RunFolder, lock: Lock, *, paused: bool) -> None:
+        self._folder = folder
+        self._lock = lock
+        self._paused = paused
+        self._stop_reason: str | None = None
+        self._journal = journal.Writer(folder.journal)
+        self._pulse = Pulse(folder.heartbeat)
+        self._keeper = Keeper(folder)
+        self._devices = folder.devices()
+        self._step = 0
+        self._applying: list[str] = []
+        """Ids of the changes that the job's state includes, and that are not answered yet."""
+
+    def stop_soon(self, signal_name: str) -> None:
+        self._stop_reason = f"stopped by {signal_name}"
+
+    def run(self) -> int:
+        """Work until the run ends, say how it ended, and return the exit code."""
+        self._pulse.start()
+        state: Ending = "failed"
+        try:
+            self._start()
+            state, reason = self._loop()
+        except Exception as error:
+            # No checkpoint here: the step that failed may have updated only some weights.
+            traceback.print_exc()
+            reason = printable(self._describe(error))
+        try:
+            self._journal.append(Ended(state=state, reason=reason, step=self._step), durable=True)
+        finally:
+            self._pulse.state(state, reason)
+        return int(state == "failed")
+
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, GputuiError):
+            return str(error)
+        if isinstance(error, OSError):
+            return f"{explain(error)}; put that right, then resume"
+        what = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0][:300]
+        return f"{what} (the traceback is in {self._folder.log})"
+
+    def _start(self) -> None:
+        self._pulse.phase(Phase("reading the checkpoint"))
+        found = self._keeper.recover()
+        saved = found.checkpoint.manifest if found.checkpoint else None
+        self._setup = saved.setup if saved else self._folder.first_setup()
+        self._step = saved.progress.step if saved else 0
+        if saved:
+            self._pulse.progress(saved.progress)
+        answered = self._announce(found)
+
+        # Changes that came while there was no worker, or that needed this new one.
+        changes = []
+        for change in self._folder.inbox.changes():
+            if change.id in answered:
+                self._folder.inbox.remove(change)
+            elif saved and change.id in saved.applied:
+                self._confirm(change)
+            elif revised := self._revised(change):
+                self._setup = revised
+                moved = change.devices if change.devices == self._devices else None
+                changes.append(msgspec.structs.replace(change, devices=moved))
+        if not saved:
+            self._tell(text for part in self._setup.data.corpora for text in part.notices)
+        self._tell(self._folder.unapplied_edits())
+
+        self._pulse.phase(Phase("loading TensorFlow"))
+        from gputui.engine.training.assembly import training_job
+
+        self._pulse.phase(Phase("building the model"))
+        self._job = training_job(self._setup, self._devices, self._folder.data)
+        if found.latest:
+            self._job.restore(found.latest, found.best)
+        self._adopt(changes)
+
+    def _announce(self, found: Recovered) -> set[str]:
+        """Journal this start and what it lost. Returns the ids of commands lately answered."""
+        recent = journal.tail(self._folder.journal)
+        labels = [device.label for device in self._devices]
+        host = Heartbeat().host
+        self._journal.append(Started(format=FORMAT, step=self._step, host=host, devices=labels))
+        self._tell(found.notices)
+        last = next((e.step for e in reversed(recent) if isinstance(e, Step | Started)), 0)
+        if (reached := max(last, self._pulse.step_before)) > self._step:
+            self._tell(
+                [
+                    f"going on from step {self._step}: steps {self._step + 1} to {reached} "
+                    "were lost, and will be done again"
+                ]
+            )
+        return {event.id for event in recent if isinstance(event, Command)}
+
+    def _loop(self) -> tuple[Ending, str]:
+        while True:
+            for order in self._folder.inbox.pending():
+                if isinstance(order, Flow):
+                    self._steer(order)
+                else:
+                    self._change(order)
+            if (reason := self._job.finished) and not self._paused:
+                self._settle()
+                return "done", reason
+            if self._stop_reason:
+                self._settle()
+                return "stopped", self._stop_reason
+            if self._paused:
+                self._pulse.state("paused")
+                self._pulse.phase(Phase("paused"))
+                time.sleep(_PAUSED_POLL_SECONDS)
+                continue
+            self._take(self._job.advance())
+            self._pulse.state("running")
+            if self._keeper.overdue(self._setup.config.checkpoint.minutes):
+                self._save(Save())
+
+    def _take(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._note_progress()
+            if isinstance(record, Phase):
+                self._pulse.phase(record)
+            elif isinstance(record, Save):
+                self._save(record)
+            else:
+                if isinstance(record, Decision):
+                    self._pulse.write()
+                self._journal.append(record, durable=isinstance(record, Decision))
+        self._note_progress()
+
+    def _note_progress(self) -> None:
+        progress = self._job.progress
+        self._step = progress.step
+        self._pulse.progress(progress)
+
+    def _tell(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            self._journal.append(Notice(text=printable(text)))
+
+    def _save(self, request: Save) -> None:
+        self._keeper.save(request, self._job, self._setup, self._applying)
+
+    def _settle(self) -> None:
+        """Report and save all that has been done."""
+        self._take(self._job.drain())
+        if self._keeper.saved_step != self._step:
+            self._save(Save())
+
+    def _steer(self, order: Flow) -> None:
+        if order.verb != "resume":
+            self._settle()
+        if order.verb == "stop":
+            self._stop_reason = "stopped on request"
+            self._answer(order, "stopped")
+            return
+        was_paused, self._paused = self._paused, order.verb == "pause"
+        if was_paused == self._paused:
+            self._answer(order, "already paused" if was_paused else "already running")
+        else:
+            self._pulse.state("paused" if self._paused else "running")
+            self._answer(order, "paused" if self._paused else "resumed")
+
+    def _change(self, change: Change) -> None:
+        revised = self._revised(change)
+        if revised is None or self._stop_reason:
+            return  # refused, or left for the next worker
+        moved = change.devices and change.devices != self._devices
+        if moved or keys.needs_restart(self._setup.config, revised.config):
+            # The change stays in the inbox, and the new worker applies it as it starts.
+            self._settle()
+            self._tell([f"restarting the worker for {change.summary}"])
+            self._folder.assign(change.devices or self._devices)
+            self._pulse.stop()
+            launch.replace_worker(self._folder, self._lock, paused=self._paused)
+        self._take(self._job.drain())
+        self._setup = revised
+        self._adopt([change])
+
+    def _revised(self, change: Change) -> Setup | None:
+        """The setup after a change, or None once the change has been refused."""
+        try:
+            revised = self._setup.revise(change.values, change.data)
+            revised.check(len(change.devices or self._devices))
+            if change.data:
+                self._folder.link_data(change.data)
+        except InputError as error:
+            self._answer(change, str(error), ok=False)
+            return None
+        return revised
+
+    def _adopt(self, changes: list[Change]) -> None:
+        """Apply, save, answer, delete: a crash at any point applies each change exactly once."""
+        self._applying = [change.id for change in changes]
+        self._tell(t for c in changes if c.data for part in c.data.corpora for t in part.notices)
+        self._take(self._job.adopt(self._setup, {key for c in changes for key in c.values}))
+        if changes:
+            self._save(Save())
+        for change in changes:
+            self._confirm(change)
+        self._applying = []
+
+    def _confirm(self, change: Change) -> None:
+        try:
+            self._folder.write_settings(change.values)
+        except InputError as error:
+            self._tell([f"the change is applied, but could not be written down: {error}"])
+        self._answer(change, change.summary)
+
+    def _answer(self, order: Order, reason: str, *, ok: bool = True) -> None:
+        self._pulse.write()  # whoever reads the answer finds the status up to date
+        answer = Command(id=order.id, ok=ok, step=self._step, reason=printable(reason))
+        self._journal.append(answer, durable=True)
+        self._folder.inbox.remove(order)

@@ -1,0 +1,70 @@
+"""The worker's side of checkpoints: finding where to go on from, saving, and clearing up."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from gputui.engine.errors import GputuiError
+from gputui.engine.jobs import Job, Save, Setup, Snapshot
+from gputui.engine.runs.checkpoints import Checkpoint, Damaged
+from gputui.engine.runs.folder import RunFolder
+
+
+@dataclass
+class Recovered:
+    checkpoint: Checkpoint | None = None
+    latest: Snapshot | None = None
+    best: Snapshot | None = None
+    notices: list[str] = field(default_factory=list)
+
+
+class Keeper:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._store = folder.checkpoints
+        self._best: str | None = None
+        self._saved_at = time.monotonic()
+        self.saved_step: int | None = None
+
+    def recover(self) -> Recovered:
+        """The newest whole checkpoint, and the best that it refers to."""
+        found = Recovered()
+        for path in self._store.paths():
+            try:
+                checkpoint = self._store.open(path)
+                if checkpoint.manifest.kind == "rejected":
+                    continue
+                if found.checkpoint is None:
+                    found.latest, found.checkpoint = checkpoint.load(), checkpoint
+                    self._best, self.saved_step = checkpoint.manifest.best, checkpoint.step
+                if checkpoint.name == self._best:
+                    found.best = (
+                        found.latest if checkpoint is found.checkpoint else checkpoint.load()
+                    )
+                    break
+            except Damaged as error:
+                self._store.set_aside(path)
+                found.notices.append(f"{error}, and is set aside")
+        return found
+
+    def overdue(self, minutes: float) -> bool:
+        return 0 < minutes * 60 <= time.monotonic() - self._saved_at
+
+    def save(self, request: Save, job: Job, setup: Setup, applied: Sequence[str]) -> None:
+        try:
+            saved = self._store.save(
+                request, job.snapshot(), job.progress, setup, best=self._best, applied=applied
+            )
+        except OSError as error:
+            since = self.saved_step or 0
+            raise GputuiError(
+                f"cannot save a checkpoint at step {job.progress.step}: {error.strerror}. "
+                f"Make room in {self._folder.path.parent} and resume: the run goes on from step "
+                f"{since}, and the {job.progress.step - since} steps since are lost"
+            ) from error
+        if request.kind == "rejected":
+            return  # the state to go on from is saved next, and clears up
+        self._best, self.saved_step = saved.manifest.best, saved.step
+        self._saved_at = time.monotonic()
+        kept = self._store.prune(setup.config.checkpoint.keep)
+        self._folder.drop_data([checkpoint.manifest.setup for checkpoint in kept])

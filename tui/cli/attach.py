@@ -1,0 +1,110 @@
+"""Staying with a run: on the dashboard, as JSON lines, or not at all."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import typer
+
+from gputui.engine.client import InputError, OnProgress, Run, Status
+from gputui.tui.cli.output import command, preparation, say, say_json, tell
+
+_EXIT_CODES = {"done": 0, "failed": 1, "crashed": 1, "stopped": 3}
+
+
+@dataclass(frozen=True)
+class Attachment:
+    run: Run
+    since: int = 0
+    """Where in the journal this command's part begins."""
+    owned: bool = False
+    """This command set the run going, so interrupting the command stops it."""
+
+
+Opener = Callable[[OnProgress], Coroutine[Any, Any, Attachment]]
+
+
+def has_terminal() -> bool:
+    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
+
+
+def attach(opener: Opener, *, headless: bool, detach: bool = False) -> NoReturn:
+    """Start or find a run with `opener`, stay with it as asked, and exit."""
+    if headless and detach:
+        raise InputError("--headless follows the run and --detach leaves it: give one of them")
+    if headless or not (detach or has_terminal()):
+        raise typer.Exit(asyncio.run(_follow(opener)))
+    run = asyncio.run(_open(opener)).run
+    if detach:
+        say(run.name)
+    elif code := dashboard(run):
+        raise typer.Exit(code)
+    if not run.folder.exists():  # removed while it was watched
+        raise typer.Exit
+    status = asyncio.run(run.status())
+    if status.live:
+        tell(f"{run.name} is {status.state}; {command('watch', run.name)} shows it")
+        raise typer.Exit
+    raise typer.Exit(conclude(status))
+
+
+def dashboard(run: Run | None) -> int:
+    from gputui.tui.app import run_dashboard  # Textual's half second is not for scripts to pay
+
+    return run_dashboard(run)
+
+
+def conclude(status: Status) -> int:
+    """Say how a run ended, and return the exit code for that."""
+    best = "" if status.best_loss is None else f"; best validation loss {status.best_loss:.4f}"
+    tell(f"{status.name} {status.state} at step {status.step:,}: {status.reason}{best}")
+    return _EXIT_CODES.get(status.state, 0)
+
+
+async def _open(opener: Opener) -> Attachment:
+    with preparation() as on_progress:
+        return await opener(on_progress)
+
+
+async def _follow(opener: Opener) -> int:
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+
+    async def interruption(work: asyncio.Task[Any]) -> int | None:
+        """The signal that came before `work` was done, if one did."""
+        waiting = asyncio.create_task(signals.get())
+        await asyncio.wait([work, waiting], return_when=asyncio.FIRST_COMPLETED)
+        return waiting.result() if not waiting.cancel() else None
+
+    opening = asyncio.create_task(_open(opener))
+    if (caught := await interruption(opening)) and opening.cancel():
+        return 128 + caught
+    attachment = opening.result()
+    printing = asyncio.create_task(_print_events(attachment))
+    if caught := caught or await interruption(printing):
+        if not attachment.owned:
+            return 128 + caught
+        tell("stopping, with a checkpoint; interrupt again to leave without waiting")
+        stopping = asyncio.create_task(attachment.run.stop())
+        if caught := await interruption(stopping):
+            return 128 + caught
+        stopping.result()
+    if not await printing:
+        return 0
+    return conclude(await attachment.run.status())
+
+
+async def _print_events(attachment: Attachment) -> bool:
+    """False if the reader left before the run ended."""
+    async for event in attachment.run.follow(attachment.since):
+        try:
+            say_json(event)
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
+            return False
+    return True

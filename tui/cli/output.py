@@ -1,0 +1,85 @@
+"""What commands print. Results go to stdout, and everything else to stderr."""
+
+import contextlib
+import shlex
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+from rich import progress
+from rich.cells import cell_len
+from rich.console import Console
+
+from gputui.engine.client import OnProgress
+from gputui.engine.text import amount, printable
+
+_QUIET_SECONDS = 0.5
+_LINE_SECONDS = 5.0
+
+
+def say(text: str) -> None:
+    print(_encodable(printable(text, keep="\n\t")))
+
+
+def tell(text: str) -> None:
+    with contextlib.suppress(OSError):  # the terminal may be gone
+        print(printable(text), file=sys.stderr)
+
+
+def say_json(value: Any) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def say_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
+        )
+        say("  ".join(cells).rstrip())
+
+
+def command(*words: str) -> str:
+    """A command that a user can paste."""
+    return f"`{shlex.join(['gputui', *words])}`"
+
+
+def _encodable(text: str) -> str:
+    encoding = sys.stdout.encoding
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+@contextlib.contextmanager
+def preparation() -> Iterator[OnProgress]:
+    """Shows a corpus being prepared, if that takes a while: a bar, or lines for a log file."""
+    bar = progress.Progress(
+        "preparing the corpus",
+        progress.BarColumn(),
+        progress.DownloadColumn(binary_units=True),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    task = bar.add_task("")
+    due = time.monotonic() + _QUIET_SECONDS
+
+    def show(done: int, total: int) -> None:
+        nonlocal due
+        if time.monotonic() < due:
+            return
+        if sys.stderr.isatty():
+            bar.update(task, completed=done, total=total or None)
+            bar.start()
+        else:
+            due = time.monotonic() + _LINE_SECONDS
+            tell(f"preparing the corpus: {amount(done)} of {amount(total)}")
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()

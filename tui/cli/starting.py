@@ -1,0 +1,61 @@
+"""`gputui train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gputui.engine import client
+from gputui.engine.config import keys
+from gputui.tui.cli import options
+from gputui.tui.cli.attach import Attachment, attach
+
+commands = typer.Typer()
+
+
+@commands.command()
+def train(
+    corpus: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="CORPUS",
+            help="Text files, plain or in gzip, bz2 or xz. A folder means its input.txt, "
+            "or else every file in it.",
+        ),
+    ] = None,
+    valid: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Validate on this, and not on the corpus's end."),
+    ] = None,
+    name: options.Name = None,
+    towers: options.Towers = None,
+    gpus: options.Gpus = None,
+    cpu: options.Cpu = False,
+    config: options.ConfigFile = None,
+    settings: options.Settings = None,
+    headless: options.Headless = False,
+    detach: options.Detach = False,
+) -> None:
+    """Train a byte-level language model.
+
+    The model, the batch and the length of the run are sized to the corpus and the device. The
+    run takes one idle GPU, or the CPU where none is visible, and is named after its corpus.
+
+    \b
+    gputui train my.txt
+    gputui train shards/ --gpus 0,2 --set model.name=transformer
+    """
+
+    async def start(on_progress: client.OnProgress) -> Attachment:
+        run = await client.train(
+            corpus or (),
+            valid=valid or (),
+            name=name,
+            devices=options.devices(towers, gpus, cpu),
+            config=config,
+            settings=keys.parse(settings or ()),
+            on_progress=on_progress,
+        )
+        return Attachment(run, owned=True)
+
+    attach(start, headless=headless, detach=detach)

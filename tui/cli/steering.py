@@ -1,0 +1,113 @@
+"""Commands that change a run. Each returns once it is applied or refused."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Annotated
+
+import typer
+
+from gputui.engine import client
+from gputui.engine.config import keys
+from gputui.tui.cli import options
+from gputui.tui.cli.attach import Attachment, attach, has_terminal
+from gputui.tui.cli.output import preparation, say, tell
+
+commands = typer.Typer()
+
+
+def _send(
+    name: str, order: Callable[[client.Run, client.OnProgress], Awaitable[client.Reply]]
+) -> None:
+    async def deliver() -> str:
+        run = await client.open_run(name)
+        with preparation() as on_progress:
+            return f"{run.name} at {await order(run, on_progress)}"
+
+    say(asyncio.run(deliver()))
+
+
+@commands.command()
+def pause(run: options.RunName, timeout: options.Timeout = None) -> None:
+    """Hold a run between two steps. It keeps its devices and memory."""
+    _send(run, lambda found, _: found.pause(timeout))
+
+
+@commands.command()
+def resume(
+    run: options.RunName,
+    towers: options.Towers = None,
+    gpus: options.Gpus = None,
+    cpu: options.Cpu = False,
+    settings: options.Settings = None,
+    headless: options.Headless = False,
+    detach: options.Detach = False,
+    timeout: options.Timeout = None,
+) -> None:
+    """Go on after a pause, a stop or a crash, and follow the run.
+
+    It keeps its number and kind of towers unless told otherwise; the batches are the same on any
+    number. A finished run goes on once its limit is raised.
+
+    \b
+    gputui resume my-run --detach
+    gputui resume my-run --towers 3 --set train.epochs=8
+    """
+
+    async def go_on(on_progress: client.OnProgress) -> Attachment:
+        found = await client.open_run(run)
+        since, before = found.mark(), await found.status()
+        devices = options.devices(towers, gpus, cpu)
+        reply = await found.resume(keys.parse(settings or ()), devices, timeout, on_progress)
+        tell(f"{found.name} at {reply}")
+        return Attachment(found, since, owned=before.state not in ("starting", "running"))
+
+    attach(go_on, headless=headless, detach=detach)
+
+
+@commands.command()
+def stop(run: options.RunName, timeout: options.Timeout = None) -> None:
+    """Save a checkpoint, end the worker and free its devices."""
+    _send(run, lambda found, _: found.stop(timeout))
+
+
+@commands.command()
+def reload(run: options.RunName, timeout: options.Timeout = None) -> None:
+    """Apply edits to a run's config.toml, and read its data again.
+
+    The edits apply all or none. Changed training data starts a new epoch, and changed
+    validation data re-scores the best checkpoint.
+    """
+    _send(run, lambda found, on_progress: found.reload(timeout, on_progress))
+
+
+@commands.command("set")
+def set_keys(
+    run: options.RunName,
+    settings: Annotated[list[str], typer.Argument(metavar="KEY=VALUE", help="See `gputui keys`.")],
+    timeout: options.Timeout = None,
+) -> None:
+    """Change a run's settings, and write them to its config.toml.
+
+    They apply all or none. With no worker, they wait for the next start.
+
+    \b
+    gputui set my-run optimizer.lr=1e-4 gate.patience=8
+    """
+    _send(run, lambda found, on_progress: found.set(keys.parse(settings), timeout, on_progress))
+
+
+@commands.command()
+def remove(
+    run: options.RunName,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+) -> None:
+    """Delete a run's folder, checkpoints and all.
+
+    It asks first on a terminal. A run with a worker is refused.
+    """
+    found = asyncio.run(client.open_run(run))
+    ask = has_terminal() and not yes and not asyncio.run(found.status()).live
+    if ask and not typer.confirm(f"Delete {found.name!r} and its checkpoints?"):
+        return
+    asyncio.run(found.remove())
+    say(f"removed {found.name}")

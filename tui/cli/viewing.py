@@ -1,0 +1,110 @@
+"""Commands that only look: watch, list, status, wait and keys."""
+
+import asyncio
+import textwrap
+
+import typer
+
+from gputui.engine import client
+from gputui.engine.config.keys import KEYS
+from gputui.tui import figures
+from gputui.tui.cli import options
+from gputui.tui.cli.attach import Attachment, attach, conclude
+from gputui.tui.cli.output import say, say_json, say_table
+
+commands = typer.Typer()
+
+
+@commands.command()
+def watch(run: options.RunName, headless: options.Headless = False) -> None:
+    """Open a run's dashboard. Leaving it never stops the run.
+
+    With --headless, prints the run's events from its first, and exits when the run ends.
+    """
+
+    async def find(_: client.OnProgress) -> Attachment:
+        return Attachment(await client.open_run(run))
+
+    attach(find, headless=headless)
+
+
+@commands.command("list")
+def list_runs(json: options.Json = False) -> None:
+    """List the runs, newest first."""
+    runs = asyncio.run(client.list_runs())
+    if json:
+        say_json(runs)
+    elif not runs:
+        say("No runs yet. Try `gputui demo`, or `gputui train my.txt`.")
+    else:
+        rows = [
+            (
+                s.name,
+                s.state,
+                s.model,
+                ", ".join(s.devices),
+                figures.out_of(s.step, s.total_steps),
+                figures.loss(s.best_loss),
+            )
+            for s in runs
+        ]
+        say_table([("NAME", "STATE", "MODEL", "TOWERS", "STEP", "BEST LOSS"), *rows])
+
+
+@commands.command()
+def status(run: options.RunName, json: options.Json = False) -> None:
+    """Show a run's state and progress."""
+
+    async def look() -> client.Status:
+        return await (await client.open_run(run)).status()
+
+    found = asyncio.run(look())
+    if json:
+        say_json(found)
+        return
+    detail = found.reason or (found.phase if found.phase != found.state else "")
+    rows = {
+        "name": found.name,
+        "state": f"{found.state} ({detail})" if detail else found.state,
+        "model": f"{found.model}, {found.mode} on {', '.join(found.devices)}",
+        "step": figures.out_of(found.step, found.total_steps),
+        "time left": found.eta and figures.duration(found.eta),
+        "learning rate": figures.learning_rate(found.lr),
+        "best loss": figures.loss(found.best_loss),
+        "worker": found.pid and f"pid {found.pid} on {found.host}",
+        "folder": found.folder,
+    }
+    say_table([(label, str(value)) for label, value in rows.items() if value])
+
+
+@commands.command()
+def wait(run: options.RunName, timeout: options.Timeout = None) -> None:
+    """Wait for a run to end.
+
+    Exits with 0 if it is done, 1 if it failed or crashed, and 3 if it was stopped.
+    """
+
+    async def until_ended() -> client.Status:
+        return await (await client.open_run(run)).wait(timeout)
+
+    raise typer.Exit(conclude(asyncio.run(until_ended())))
+
+
+@commands.command()
+def keys() -> None:
+    """List the config keys.
+
+    Each comes with its default, and with when a change takes effect: at once (live), after a
+    restart that is done for you (restart), or never (fixed).
+    """
+    for key in KEYS.values():
+        default = "sized to the run" if key.sized else key.shown_default
+        say(f"{key.name} ({key.when}; default: {default})")
+        say(
+            textwrap.fill(
+                f"{key.meta.description}: {key.expects}",
+                80,
+                initial_indent=" " * 4,
+                subsequent_indent=" " * 4,
+            )
+        )
