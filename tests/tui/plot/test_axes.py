@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gputui.tui.plot.axes import ValueAxis, interesting_range, step_limit, step_ticks
+
+STEPS = np.arange(200.0)
+LOSSES = 1.5 + 0.6 * np.exp(-STEPS / 80) + 3.4 * np.exp(-STEPS / 5)
+
+
+def test_the_untrained_loss_does_not_flatten_the_rest():
+    low, high = interesting_range([LOSSES], start=5.5)
+    assert low == LOSSES.min()
+    assert LOSSES[20] < high < 3
+
+
+@pytest.mark.parametrize("length", [1, 120])
+def test_a_blow_up_short_or_long_does_not_flatten_the_rest(length):
+    losses = np.concatenate([LOSSES, np.full(length, 80.0)])
+    assert interesting_range([losses], start=5.5)[1] < 3
+
+
+def test_validation_losses_far_above_the_curve_stay_in_range():
+    assert interesting_range([LOSSES, np.array([3.4, 3.5, 3.6])], start=5.5)[1] == 3.6
+
+
+def test_a_run_that_only_got_worse_is_still_shown():
+    assert interesting_range([np.array([7.0, 8.0, 9.0])], start=5.5) == (7, 9)
+
+
+def test_there_is_no_range_without_a_finite_value():
+    assert interesting_range([np.array([np.nan, np.inf]), np.array([])], start=None) is None
+
+
+@given(st.floats(0, 1e30), st.floats(0, 1e30), st.integers(1, 60))
+def test_an_axis_holds_its_range(one, other, rows):
+    low, high = sorted([one, other])
+    axis = ValueAxis.covering(low, high, rows)
+    assert -1e-9 <= axis.height_of(low) <= axis.height_of(high) < rows
+
+
+def test_each_label_is_the_value_at_the_middle_of_its_row():
+    axis = ValueAxis.covering(1.52, 2.61, rows=8)
+    labelled = {row: text for row, text in enumerate(reversed(axis.labels())) if text}
+    assert list(labelled.values()) == ["1.5", "2.0", "2.5"]
+    for row, text in labelled.items():
+        assert axis.height_of(float(text)) == pytest.approx(row + 0.5)
+
+
+@pytest.mark.parametrize(
+    ("step", "total", "limit"),
+    [(1240, 10**9, 1500), (1499, None, 1500), (3100, 3300, 3300), (500, 100, 500), (0, 0, 10)],
+)
+def test_the_step_axis_grows_in_round_jumps_up_to_the_end_of_the_run(step, total, limit):
+    assert step_limit(step, total) == limit
+
+
+def test_step_labels_are_round_and_short():
+    assert step_ticks(1500, 34) == [(0, "0"), (500, "500"), (1000, "1,000"), (1500, "1,500")]
+    assert [label for _, label in step_ticks(10**6, 30)] == ["0", "500k", "1M"]

@@ -1,0 +1,44 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gputui.tui.plot.figure import Curve, Mark, draw
+
+STEPS = np.arange(1.0, 101)
+FALLING = np.linspace(3, 1, 100)
+
+
+def drawn(means=FALLING, peaks=FALLING, marks=(), width=25, height=6):
+    return [line.plain for line in draw(Curve(STEPS, means, peaks, ""), marks, 100, width, height)]
+
+
+def test_a_mark_sits_at_its_step_and_value():
+    lines = drawn(marks=[Mark(50, 3.0, "●", "")])
+    assert lines[0].startswith("   3┤")
+    assert lines[0].index("●") == 5 + 10
+    assert lines[-1].split() == ["0", "50", "100"]
+
+
+def test_a_mark_that_is_off_the_scale_or_not_finite_points_upwards():
+    marks = [Mark(0, 5.5, "●", ""), Mark(50, 99.0, "✗", ""), Mark(100, None, "✗", "")]
+    top = drawn(marks=marks)[0]
+    assert (top[5:7], top[15:17], top[-2:]) == ("●↑", "✗↑", "↑✗")
+
+
+def test_a_spike_inside_a_window_is_drawn_and_ordinary_peaks_are_not():
+    peaks = FALLING + 0.3
+    assert drawn(peaks=peaks) == drawn()
+    peaks[89] = 50
+    assert drawn()[0][-3:].isspace()
+    assert not drawn(peaks=peaks)[0][-3:].isspace()
+
+
+@given(
+    st.lists(st.floats(0, 1e38) | st.just(np.nan), min_size=100, max_size=100),
+    st.integers(0, 90),
+    st.integers(0, 30),
+)
+def test_any_losses_fit_any_window(losses, width, height):
+    lines = drawn(np.array(losses), np.array(losses), [Mark(100, 2.0, "●", "")], width, height)
+    assert len(lines) in (0, height)
+    assert all(len(line) <= width for line in lines)

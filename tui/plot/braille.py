@@ -1,0 +1,50 @@
+"""The rasteriser. A terminal cell holds 2 × 4 braille dots."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+ACROSS, DOWN = 2, 4
+
+_BLANK = 0x2800
+_BITS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]], dtype=np.uint32)
+
+
+def envelope(xs: Floats, ys: Floats, edges: Floats) -> tuple[Floats, Floats]:
+    """The least and greatest y in each column, so that no spike is lost however many share one.
+
+    xs, ys: (points,), with xs ascending. edges: (columns + 1,). Returns two of (columns,).
+    A column between two points takes the line that joins them. NaN marks one with no curve.
+    """
+    centres = (edges[:-1] + edges[1:]) / 2
+    if not len(xs):
+        return np.full_like(centres, np.nan), np.full_like(centres, np.nan)
+    low = np.interp(centres, xs, ys, left=np.nan, right=np.nan)
+    high = low.copy()
+    bounds = np.searchsorted(xs, edges)
+    bounds[-1] = np.searchsorted(xs, edges[-1], side="right")  # the last column keeps its edge
+    filled = bounds[:-1] < bounds[1:]
+    starts, seen = bounds[:-1][filled], ys[: bounds[-1]]
+    low[filled] = np.fmin.reduceat(seen, starts)
+    high[filled] = np.fmax.reduceat(seen, starts)
+    return low, high
+
+
+def trace(low: Floats, high: Floats, rows: int) -> list[str]:
+    """Draw an unbroken curve, as `rows` lines of text from the top down.
+
+    low, high: (columns,), in dots up from the bottom edge. What lies beyond an edge is cut off.
+    """
+    # Neighbours that do not overlap each reach half-way to the other. NaN reaches nowhere.
+    bottom, top = low.copy(), high.copy()
+    for here, there in ((slice(1, None), slice(-1)), (slice(-1), slice(1, None))):
+        top[here] = np.fmax(top[here], (high[here] + low[there]) / 2 - 0.5)
+        bottom[here] = np.fmin(bottom[here], (low[here] + high[there]) / 2 + 0.5)
+    heights = np.arange(rows * DOWN)[::-1, None]
+    dots = (heights >= np.floor(bottom)) & (heights <= np.floor(top))
+    cells = dots.reshape(rows, DOWN, -1, ACROSS)
+    codes = (cells * _BITS[:, None, :]).sum(axis=(1, 3))
+    # Some fonts draw the empty pattern as eight hollow dots.
+    characters = np.where(codes, codes + _BLANK, ord(" ")).astype("<u4")
+    return [line.tobytes().decode("utf-32-le") for line in characters]
