@@ -1,0 +1,53 @@
+import pytest
+
+from gputui.engine.errors import InputError
+from gputui.tui import theme
+
+DARK = theme.shipped()["dark"].read_text()
+
+
+def test_a_dark_and_a_light_theme_are_shipped():
+    assert {name: theme.load(name).dark for name in theme.shipped()} == {
+        "dark": True,
+        "light": False,
+    }
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ('"#11141b"', '"blackish"', "colors.background"),
+        ("accent =", "acent =", "acent"),
+        ("dark = true", "", "dark"),
+        ("[colors]", "[colors", "line"),
+    ],
+)
+def test_a_bad_theme_is_refused_with_its_file_and_its_fault(tmp_path, old, new, named):
+    path = tmp_path / "mine.toml"
+    path.write_text(DARK.replace(old, new))
+    with pytest.raises(InputError, match=rf"mine\.toml is not a theme: .*{named}"):
+        theme.load(str(path))
+
+
+async def test_every_colour_on_the_screen_comes_from_the_users_theme(
+    record, dashboard, tmp_path, monkeypatch
+):
+    colors = theme.Colors.__struct_fields__
+    reds = "".join(f'{name} = "#{20 * i + 30:02x}0000"\n' for i, name in enumerate(colors))
+    (tmp_path / "red.toml").write_text(f"dark = true\n[colors]\n{reds}")
+    monkeypatch.setenv("GPUTUI_THEME", str(tmp_path / "red.toml"))
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    async with dashboard(record().three_rounds(rate=900.0, busy=0.5).run) as viewer:
+        await viewer.sees("rate halved")
+        strips = viewer.app.screen._compositor.render_strips()
+    inked = [part.style for strip in strips for part in strip if part.text.strip()]
+    used = {color.triplet for style in inked for color in (style.color, style.bgcolor)}
+    assert len(used) > 5
+    assert {(green, blue) for _, green, blue in used} == {(0, 0)}
+
+
+async def test_a_missing_theme_is_named_and_skipped(home, dashboard, monkeypatch):
+    monkeypatch.setenv("GPUTUI_THEME", "[/b]")
+    async with dashboard() as viewer:
+        await viewer.sees("no theme '[/b]': give dark, light")
+        assert viewer.app.current_theme.dark

@@ -1,0 +1,69 @@
+"""Theme files. Each colour becomes a variable of the same name, for style sheets and widgets."""
+
+from importlib import resources
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from textual.theme import Theme
+
+from gputui.engine.errors import InputError, explain
+from gputui.engine.text import decode
+
+DEFAULT = "dark"
+
+Color = Annotated[str, msgspec.Meta(pattern=r"^#[0-9a-fA-F]{6}\Z")]
+
+
+class Colors(msgspec.Struct, forbid_unknown_fields=True):
+    background: Color
+    surface: Color
+    border: Color
+    text: Color
+    muted: Color
+    accent: Color
+    train: Color
+    good: Color
+    warning: Color
+    bad: Color
+
+
+class ThemeFile(msgspec.Struct, forbid_unknown_fields=True):
+    dark: bool
+    colors: Colors
+
+
+def shipped() -> dict[str, Traversable]:
+    """The themes that come with gputui, by name."""
+    files = sorted(resources.files("gputui.themes").iterdir(), key=lambda file: file.name)
+    return {file.name.removesuffix(".toml"): file for file in files if file.name.endswith(".toml")}
+
+
+def load(choice: str) -> Theme:
+    """A shipped theme by its name, or any other by its path. Raises InputError for a bad one."""
+    names = shipped()
+    source = names.get(choice) or Path(choice)
+    try:
+        file = msgspec.toml.decode(decode(source.read_bytes()), type=ThemeFile)
+    except FileNotFoundError:
+        raise InputError(f"no theme {choice!r}: give {', '.join(names)} or a file's path") from None
+    except OSError as error:
+        raise InputError(f"cannot read the theme: {explain(error)}") from None
+    except msgspec.DecodeError as error:
+        raise InputError(f"{choice} is not a theme: {error}") from None
+    colors = file.colors
+    return Theme(
+        name="gputui",
+        dark=file.dark,
+        primary=colors.accent,
+        accent=colors.accent,
+        foreground=colors.text,
+        background=colors.background,
+        surface=colors.surface,
+        panel=colors.surface,
+        success=colors.good,
+        warning=colors.warning,
+        error=colors.bad,
+        variables=msgspec.structs.asdict(colors),
+    )

@@ -1,0 +1,120 @@
+"""The top of a run's screen: what the run is, how far it has got, and why it is not running."""
+
+import time
+
+from textual.content import Content
+
+from gputui.engine.client import Status, View
+from gputui.tui import figures
+from gputui.tui.literal import literal
+from gputui.tui.widgets import gauges
+from gputui.tui.widgets.lines import Lines, spread
+
+BRAND = Content.styled("gputui  ", "bold $accent")
+
+_LEAST_BAR = 8
+_REASON_LINES = 3
+
+
+class RunHeader(Lines):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._run_name = name
+        self._view: View | None = None
+        self._awaited = ""
+        self._lost = ""
+
+    def on_mount(self) -> None:
+        self.set_interval(1, self.redraw)  # a phase's clock runs even if the worker is silent
+
+    def show(self, view: View) -> None:
+        self._view = view
+        self.redraw()
+
+    def show_awaited(self, doing: str) -> None:
+        """Name the command that has no answer yet, or "" for none."""
+        self._awaited = doing
+        self.redraw()
+
+    def show_lost(self, reason: str) -> None:
+        """The run can no longer be read."""
+        self._lost = reason
+        self.redraw()
+
+    def draw(self, width: int, height: int) -> list[Content]:
+        title = BRAND + literal(self._run_name, "bold")
+        if self._lost:
+            gone = Content.styled(f"{gauges.REJECTED} gone", "bold $bad")
+            return [spread(title, gone, width), *_reason(self._lost, "$bad", width)]
+        if self._view is None:
+            return [title, Content()]
+        status = self._view.status
+        for part in (status.model, status.mode and f"{status.mode} × {len(status.devices)}"):
+            if part:
+                title += Content.styled(" · ", "$muted") + literal(part)
+        state = gauges.state(status).stylize("bold")
+        if self._awaited:
+            state = Content.styled(f"{self._awaited}…  ", "$muted") + state
+        elif (title + (latest := _latest(self._view)) + state).cell_length + 4 <= width:
+            state = latest + "  " + state
+        waiting = status.state in ("queued", "starting")
+        return [
+            spread(title, state, width),
+            _phase(status, width) if waiting else _progress(status, width),
+            *_reason(status.reason, gauges.state_color(status), width),
+        ]
+
+
+def _labelled(facts: dict[str, str]) -> Content:
+    """Those that are not empty."""
+    return Content("  ").join(
+        Content.assemble((f"{label} ", "$muted"), fact) for label, fact in facts.items() if fact
+    )
+
+
+def _latest(view: View) -> Content:
+    steps, rate = view.history.recent, view.status.lr
+    return _labelled(
+        {
+            "loss": figures.loss(steps[-1].loss) if steps else "",
+            "lr": "" if rate is None else figures.learning_rate(rate),
+        }
+    )
+
+
+def _progress(status: Status, width: int) -> Content:
+    steps = figures.out_of(status.step, status.total_steps)
+    if status.total_steps:  # at its final width, so that the bar holds still
+        steps = steps.rjust(len(figures.out_of(status.total_steps, status.total_steps)))
+    parts = {
+        "epoch": figures.out_of(status.epoch, status.total_epochs) if status.epoch else "",
+        "step": steps,
+        "ETA": figures.duration(status.eta).rjust(6) if status.state == "running" else "",
+    }
+    for lesser in ("epoch", "ETA"):
+        if _labelled(parts).cell_length > width:
+            del parts[lesser]
+    color = "$accent" if status.state == "running" else gauges.state_color(status)
+    return _with_bar(gauges.progress(status), color, _labelled(parts), width)
+
+
+def _phase(status: Status, width: int) -> Content:
+    elapsed = figures.duration(time.time() - status.phase_since if status.phase_since else None)
+    facts = literal(status.phase or status.state) + Content.styled(f"  {elapsed}", "$muted")
+    return _with_bar(status.phase_done, "$accent", facts, width)
+
+
+def _with_bar(share: float | None, color: str, facts: Content, width: int) -> Content:
+    if share is None:
+        return facts
+    percent = f" {figures.share(share):>4}  "
+    room = width - facts.cell_length - len(percent)
+    return gauges.bar(share, room, color) + percent + facts if room >= _LEAST_BAR else facts
+
+
+def _reason(text: str, color: str, width: int) -> list[Content]:
+    """The log has the whole of a long one."""
+    lines = literal(text, color, multiline=True).wrap(width) if text else []
+    if len(lines) > _REASON_LINES:
+        lines[_REASON_LINES - 1 :] = [lines[_REASON_LINES - 1].rstrip() + " …"]
+    return lines

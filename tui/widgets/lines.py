@@ -1,0 +1,100 @@
+"""The base of the dashboard's widgets: lines of text, of which only the changed are repainted."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual.binding import BindingType
+from textual.content import Content
+from textual.geometry import Region, Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from gputui.tui import keys
+
+_BLANK = Content()
+
+
+class Lines(ScrollView, can_focus=False, inherit_bindings=False):
+    """A subclass says what to show in `draw`, and calls `redraw` when that may have changed."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.MOVES]
+    ALLOW_SELECT = False
+
+    PINNED: ClassVar[int] = 0
+    """How many lines at the top stay put while the rest scroll."""
+    FOLLOWS: ClassVar[bool] = False
+    """It keeps its last line in view, unless the user has scrolled away from it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: Sequence[Content] = ()
+        self._following = self.FOLLOWS
+
+    def draw(self, width: int, height: int) -> Sequence[Content]:
+        """Every line, for a window of this size. More lines than fit will scroll."""
+        raise NotImplementedError
+
+    def redraw(self) -> None:
+        width, height = self.size.width - self.scrollbar_size_vertical, self.size.height
+        if width <= 0:
+            return
+        before = [self._line_at(y) for y in range(height)]
+        self.lines = self.draw(width, height)
+        self.virtual_size = Size(width, len(self.lines))
+        if self._following:
+            self.scroll_to(y=self.max_scroll_y, animate=False, force=True)
+        for y, old in enumerate(before):
+            if not old.is_same(self._line_at(y)):
+                self.refresh(Region(0, y, width, 1))
+
+    def caption(self, text: Content) -> None:
+        """Write on the bottom border. Textual would repaint the widget even for the same text."""
+        if (self.border_subtitle or "") != text.markup:
+            self.border_subtitle = text
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def render_line(self, y: int) -> Strip:
+        line = self._line_at(y).truncate(self.virtual_size.width, ellipsis=True)
+        strip = Strip(line.render_segments(self.visual_style), line.cell_length)
+        return strip.adjust_cell_length(self.size.width, self.visual_style.rich_style)
+
+    def index_at(self, y: int) -> int:
+        """Which of the lines is in row `y` of the window."""
+        return y if y < self.PINNED else y + self.scroll_offset.y
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        self._following = self.FOLLOWS and new_value >= self.max_scroll_y
+
+    def action_move(self, lines: int) -> None:
+        self.scroll_to(y=self.scroll_y + lines, animate=False)
+
+    def action_page(self, direction: int) -> None:
+        self.action_move(direction * max(self.size.height - self.PINNED, 1))
+
+    def action_jump(self, direction: int) -> None:
+        self.action_move(direction * len(self.lines))
+
+    def _line_at(self, y: int) -> Content:
+        index = self.index_at(y)
+        return self.lines[index] if index < len(self.lines) else _BLANK
+
+
+def spread(left: Content, right: Content, width: int) -> Content:
+    """One line with a part at each end. The left gives way."""
+    room = max(width - right.cell_length - 2, 0)
+    return (left.truncate(room, ellipsis=True, pad=True) + "  " + right) if room else right
+
+
+def hanging(lead: Content, text: Content, width: int) -> list[Content]:
+    """`text` wrapped in the room to the right of `lead`."""
+    first, *rest = text.wrap(max(width - lead.cell_length, 8))
+    return [lead + first, *(line.pad_left(lead.cell_length) for line in rest)]
+
+
+def centred(lines: Sequence[Content], width: int, height: int) -> list[Content]:
+    """A block of lines in the middle of a window."""
+    indent = max(width - max(line.cell_length for line in lines), 0) // 2
+    return [_BLANK] * ((height - len(lines)) // 2) + [line.pad_left(indent) for line in lines]

@@ -1,0 +1,59 @@
+"""The log: everything that happened to a run, but for its steps and samples."""
+
+import time
+from typing import assert_never
+
+from textual.content import Content
+
+from gputui.engine.client import View
+from gputui.engine.events import Command, Decision, Ended, Notice, Started
+from gputui.tui import figures
+from gputui.tui.literal import literal
+from gputui.tui.widgets.gauges import ACCEPTED, REJECTED
+from gputui.tui.widgets.lines import hanging
+from gputui.tui.widgets.panel import Panel, Typeset
+
+Logged = Started | Decision | Command | Notice | Ended
+
+
+class RunLog(Panel):
+    BORDER_TITLE = "log"
+    EMPTY = "nothing yet"
+    FOLLOWS = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._typeset = Typeset[Logged]()
+
+    def depict(self, view: View, width: int, height: int) -> list[Content]:
+        return self._typeset.lines(view.history.log, width, lambda event: _entry(event, width))
+
+
+def _entry(event: Logged, width: int) -> list[Content]:
+    clock = Content.styled(time.strftime("%H:%M:%S  ", time.localtime(event.time)), "$muted")
+    return hanging(clock, literal(*_sentence(event), multiline=True), width)
+
+
+def _sentence(event: Logged) -> tuple[str, str]:
+    """What to say of an event, and in which style."""
+    match event:
+        case Started():
+            verb = f"resumed at step {event.step:,}" if event.step else "started"
+            return (f"{verb} on {', '.join(event.devices)}" if event.devices else verb), ""
+        case Decision(step=0):
+            return f"untrained, valid {figures.loss(event.valid_loss)}", ""
+        case Decision(accepted=True):
+            return f"{ACCEPTED} round {event.round}, valid {figures.loss(event.valid_loss)}", ""
+        case Decision():
+            return f"{REJECTED} round {event.round}, {event.reason}", "$bad"
+        case Command(ok=True):
+            return f"step {event.step:,}: {event.reason}", "$accent"
+        case Command():
+            return f"refused: {event.reason}", "$bad"
+        case Notice():
+            return event.text, "$warning"
+        case Ended():
+            style = "$bad" if event.state == "failed" else "bold"
+            return f"{event.state}: {event.reason}", style
+        case _:
+            assert_never(event)

@@ -1,0 +1,123 @@
+"""The table of all runs, with one of them selected."""
+
+import time
+from collections.abc import Sequence
+
+from textual import events
+from textual.content import Content
+from textual.message import Message
+
+from gputui.engine.client import Status
+from gputui.tui import figures
+from gputui.tui.literal import literal
+from gputui.tui.widgets import gauges
+from gputui.tui.widgets.lines import Lines, centred
+from gputui.tui.widgets.table import Cell, Column, Table
+
+_WELCOME = [
+    Content.styled("No runs yet. Start one from the shell:", "bold"),
+    Content(),
+    Content.assemble(("gputui demo          ", "$accent"), "watch a small model learn English"),
+    Content.assemble(("gputui train my.txt  ", "$accent"), "train on your own text"),
+]
+
+
+class RunTable(Lines, can_focus=True):
+    BORDER_TITLE = "runs"
+    PINNED = 1
+
+    class Chosen(Message):
+        """The selected run was clicked."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._runs: Sequence[Status] | None = None
+        self._cursor = 0
+
+    @property
+    def selected(self) -> Status | None:
+        return self._runs[self._cursor] if self._runs else None
+
+    def show(self, runs: Sequence[Status]) -> None:
+        """The selection stays with its run as others come and go."""
+        names = [run.name for run in runs]
+        if self.selected and self.selected.name in names:
+            self._cursor = names.index(self.selected.name)
+        self._cursor = max(min(self._cursor, len(runs) - 1), 0)
+        self._runs = runs
+        self.redraw()
+
+    def draw(self, width: int, height: int) -> list[Content]:
+        if not self._runs:
+            return [] if self._runs is None else centred(_WELCOME, width, height)
+        table, now = Table.fitted(_columns(self._runs), width - 2), time.time()
+        lines = [table.heading().pad_left(2)]
+        for index, run in enumerate(self._runs):
+            row = table.row(_cells(run, now))
+            if index == self._cursor:
+                row = (Content.styled("▸ ", "$accent") + row).truncate(width, pad=True)
+                lines.append(row.stylize_before("on $surface"))
+            else:
+                lines.append(row.pad_left(2))
+        return lines
+
+    def action_move(self, lines: int) -> None:
+        if self._runs:
+            self._cursor = min(max(self._cursor + lines, 0), len(self._runs) - 1)
+            self.redraw()
+            lowest = self._cursor - (self.size.height - self.PINNED - 1)
+            self.scroll_to(y=min(max(self.scroll_y, lowest), self._cursor), animate=False)
+
+    def on_click(self, event: events.Click) -> None:
+        if self._runs and (spot := event.get_content_offset(self)):
+            index = self.index_at(spot.y) - self.PINNED
+            if index == self._cursor:
+                self.post_message(self.Chosen())
+            elif 0 <= index < len(self._runs):
+                self.action_move(index - self._cursor)
+
+
+def _columns(runs: Sequence[Status]) -> list[Column]:
+    longest = max(literal(run.name).cell_length for run in runs)
+    return [
+        Column("name", min(longest, 14), left=True, grows=max(longest - 14, 0) + 4),
+        Column("state", 10, left=True, grows=2),
+        Column("model", max(len(run.model) for run in runs), left=True, grows=4, optional=3),
+        Column("devices", max(len(_devices(run)) for run in runs), left=True, grows=4, optional=4),
+        Column("step", max(len(_steps(run)) for run in runs), optional=7),
+        Column("bar", 6, "", grows=40, optional=5),
+        Column("done", 4),
+        Column("ETA", 7, grows=2, optional=6),
+        Column("best loss", 5, grows=2, optional=1),
+        Column("age", 4, grows=2, optional=2),
+    ]
+
+
+def _cells(run: Status, now: float) -> dict[str, Cell]:
+    done = gauges.progress(run)
+    return {
+        "name": literal(run.name, "bold"),
+        "state": gauges.state(run),
+        "model": literal(run.model),
+        "devices": literal(_devices(run)),
+        "step": _steps(run),
+        "bar": lambda width: gauges.bar(done, width, gauges.state_color(run)),
+        "done": figures.share(done),
+        "ETA": figures.duration(run.eta) if run.state == "running" else "",
+        "best loss": figures.loss(run.best_loss),
+        "age": Content.styled(figures.age(now - run.created), "$muted"),
+    }
+
+
+def _steps(run: Status) -> str:
+    return figures.out_of(run.step, run.total_steps)
+
+
+def _devices(run: Status) -> str:
+    """`GPU 0,2`, or `8 × GPU` where the numbers would crowd the table."""
+    if not run.devices:
+        return figures.UNKNOWN
+    kind = run.devices[0].partition(" ")[0]
+    if len(run.devices) > 3:
+        return f"{len(run.devices)} × {kind}"
+    return f"{kind} {','.join(device.partition(' ')[2] for device in run.devices)}"

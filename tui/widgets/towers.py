@@ -1,0 +1,93 @@
+"""A row for each tower, from the latest steps."""
+
+from collections.abc import Sequence
+
+from textual.content import Content
+
+from gputui.engine.client import View
+from gputui.engine.events import Step, Tower
+from gputui.engine.text import amount
+from gputui.tui import figures
+from gputui.tui.literal import literal
+from gputui.tui.widgets import gauges
+from gputui.tui.widgets.panel import Panel
+from gputui.tui.widgets.table import Cell, Column, Table
+
+
+class Towers(Panel):
+    BORDER_TITLE = "towers"
+    EMPTY = "no devices yet"
+    PINNED = 1
+
+    def depict(self, view: View, width: int, height: int) -> list[Content]:
+        devices = view.status.devices
+        # Steps from before a move to other devices say nothing of these.
+        steps = [s for s in view.history.recent if tuple(t.device for t in s.towers) == devices]
+        towers = steps[-1].towers if steps else [Tower(device=device) for device in devices]
+        if not towers:
+            return []
+        fresh = view.status.state == "running"
+        self.caption(Content(f"as of step {steps[-1].step:,}" if steps and not fresh else ""))
+        table = Table.fitted(_columns(towers), width)
+        rows = [table.row(_cells(index, tower, steps)) for index, tower in enumerate(towers)]
+        return [table.heading(), *(row if fresh else _faded(row) for row in rows)]
+
+
+def _columns(towers: Sequence[Tower]) -> list[Column]:
+    on_cpu = all(map(_on_cpu, towers))
+    columns = [
+        Column("tower", len(str(len(towers) - 1)), "#", optional=5),
+        Column("device", max(len(tower.device) for tower in towers), left=True),
+        Column("rows", max(len(_rows(tower)) for tower in towers), optional=2),
+        Column("tok/s", 5),
+        Column("history", 7, "", left=True, grows=53, optional=4),
+        Column("loss", 5),
+        Column("busy", 4),
+        Column("busy bar", 8, "", grows=24, optional=6),
+        Column("memory", 13, "worker memory" if on_cpu else None, optional=1),
+    ]
+    if not on_cpu:
+        columns.append(Column("memory bar", 8, "", grows=24, optional=7))
+    if not on_cpu or any(tower.temperature is not None for tower in towers):
+        columns.append(Column("temp", 6, optional=3))
+    return columns
+
+
+def _cells(index: int, tower: Tower, steps: Sequence[Step]) -> dict[str, Cell]:
+    rates = [step.towers[index].rate for step in steps]
+    used = tower.memory / tower.memory_total if tower.memory and tower.memory_total else None
+    return {
+        "tower": str(index),
+        "device": literal(tower.device, "bold"),
+        "rows": _rows(tower),
+        "tok/s": figures.throughput(tower.rate),
+        "history": lambda width: gauges.sparkline(rates, width, "$train 40%"),
+        "loss": figures.loss(tower.loss),
+        "busy": figures.share(tower.busy),
+        "busy bar": lambda width: gauges.bar(tower.busy, width, "$good"),
+        "memory": _memory(tower),
+        "memory bar": lambda width: gauges.bar(used, width),
+        "temp": figures.UNKNOWN if tower.temperature is None else f"{tower.temperature:.0f} °C",
+    }
+
+
+def _faded(row: Content) -> Content:
+    """Figures that are out of date lose their colour."""
+    spans = [s._replace(style="$border") for s in row.spans if str(s.style).startswith("$")]
+    return Content.styled(row.plain, "$muted").add_spans(spans)
+
+
+def _on_cpu(tower: Tower) -> bool:
+    return tower.device.startswith("CPU")
+
+
+def _rows(tower: Tower) -> str:
+    return f"{tower.rows[0]}–{tower.rows[1] - 1}" if tower.rows else figures.UNKNOWN
+
+
+def _memory(tower: Tower) -> str:
+    if tower.memory is None:
+        return figures.UNKNOWN
+    if tower.memory_total is None or _on_cpu(tower):
+        return amount(tower.memory)
+    return f"{tower.memory / 2**30:.1f}/{tower.memory_total / 2**30:.0f} GiB"
