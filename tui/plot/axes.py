@@ -11,6 +11,8 @@ from gputui.tui.plot.braille import Floats
 
 _REACH = 3.0
 """How many times the height of a series' lower three quarters the range may extend."""
+_LEAST_REACH = 0.1
+"""It may always take in this share of the whole fall, so that a plateau looks like one."""
 
 
 def interesting_range(series: Sequence[Floats], start: float | None) -> tuple[float, float] | None:
@@ -24,10 +26,11 @@ def interesting_range(series: Sequence[Floats], start: float | None) -> tuple[fl
         return None
     low = min(float(values.min()) for values in finite)
     ceiling = start if start is not None and start > low else math.inf
+    least = _LEAST_REACH * (ceiling - low) if math.isfinite(ceiling) else 0
     high = low
     for values in finite:
         if len(sane := values[values <= ceiling]):
-            fence = low + _REACH * (float(np.quantile(sane, 0.75)) - low)
+            fence = low + max(_REACH * (float(np.quantile(sane, 0.75)) - low), least)
             high = max(high, float(sane[sane <= fence].max(initial=low)))
     return low, high
 

@@ -11,24 +11,25 @@ _BLANK = 0x2800
 _BITS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]], dtype=np.uint32)
 
 
-def envelope(xs: Floats, ys: Floats, edges: Floats) -> tuple[Floats, Floats]:
-    """The least and greatest y in each column, so that no spike is lost however many share one.
+def downsample(xs: Floats, ys: Floats, peaks: Floats, edges: Floats) -> tuple[Floats, Floats]:
+    """Each column's mean y, and its greatest peak, so that no spike is lost among many points.
 
-    xs, ys: (points,), with xs ascending. edges: (columns + 1,). Returns two of (columns,).
-    A column between two points takes the line that joins them. NaN marks one with no curve.
+    xs, ys, peaks: (points,), with xs ascending. edges: (columns + 1,). Returns two of (columns,).
+    A column between two points takes the line that joins them, and has no peak. NaN is a gap.
     """
     centres = (edges[:-1] + edges[1:]) / 2
+    tops = np.full_like(centres, np.nan)
     if not len(xs):
-        return np.full_like(centres, np.nan), np.full_like(centres, np.nan)
-    low = np.interp(centres, xs, ys, left=np.nan, right=np.nan)
-    high = low.copy()
+        return tops.copy(), tops
+    means = np.interp(centres, xs, ys, left=np.nan, right=np.nan)
     bounds = np.searchsorted(xs, edges)
-    bounds[-1] = np.searchsorted(xs, edges[-1], side="right")  # the last column keeps its edge
-    filled = bounds[:-1] < bounds[1:]
-    starts, seen = bounds[:-1][filled], ys[: bounds[-1]]
-    low[filled] = np.fmin.reduceat(seen, starts)
-    high[filled] = np.fmax.reduceat(seen, starts)
-    return low, high
+    bounds[-1] = end = np.searchsorted(xs, edges[-1], side="right")  # the last edge is inside
+    counts = np.diff(bounds)
+    filled = counts > 0
+    starts = bounds[:-1][filled]
+    means[filled] = np.add.reduceat(ys[:end], starts) / counts[filled]
+    tops[filled] = np.fmax.reduceat(peaks[:end], starts)
+    return means, tops
 
 
 def trace(low: Floats, high: Floats, rows: int) -> list[str]:

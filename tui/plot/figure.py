@@ -15,8 +15,8 @@ OFF_SCALE = "↑"
 _LABEL_WIDTH = 4
 _RULED_FROM = 12
 """A lower chart has no row to spare for the step axis's line."""
-_SPIKE = 4.0
-"""How many times further above the curve than is usual a peak must be, to be drawn."""
+_SPIKE = 6.0
+"""How many median deviations above the usual a peak must stand, to be drawn."""
 
 
 @dataclass(frozen=True)
@@ -72,16 +72,16 @@ def draw(curve: Curve, marks: Sequence[Mark], limit: int, width: int, height: in
 
 
 def _outline(curve: Curve, limit: int, columns: int) -> tuple[Floats, Floats]:
+    """The bottom and top of the line in each column of dots: the mean, up to any spike."""
     edges = np.linspace(0, limit, columns * braille.ACROSS + 1, dtype=np.float64)
-    low, high = braille.envelope(curve.steps, curve.means, edges)
-    # Every window's peak is somewhat above its mean. Drawing them all would only blur the line.
-    excess = curve.peaks - curve.means
-    sampled = excess[:: max(len(excess) // 1000, 1)]
-    if len(sampled := sampled[np.isfinite(sampled)]):
-        spikes = np.flatnonzero(excess > _SPIKE * np.median(sampled))
-        at = np.searchsorted(edges, curve.steps[spikes], side="right") - 1
-        np.fmax.at(high, at.clip(0, len(high) - 1), curve.peaks[spikes])
-    return low, high
+    means, tops = braille.downsample(curve.steps, curve.means, curve.peaks, edges)
+    # Every column peaks somewhat above its mean. Drawing them all would blur the line to a band.
+    excess = tops - means
+    if not len(known := excess[np.isfinite(excess)]):
+        return means, means
+    usual = np.median(known)
+    spread = max(np.median(abs(known - usual)), usual / 10)
+    return means, np.where(excess > usual + _SPIKE * spread, tops, means)
 
 
 def _span(low: Floats, marks: Sequence[Mark]) -> tuple[float, float] | None:

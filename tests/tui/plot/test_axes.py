@@ -21,6 +21,11 @@ def test_a_blow_up_short_or_long_does_not_flatten_the_rest(length):
     assert interesting_range([losses], start=5.5)[1] < 3
 
 
+def test_a_long_plateau_does_not_hide_the_fall_that_led_to_it():
+    losses = np.concatenate([LOSSES, np.full(2000, 1.5)])
+    assert interesting_range([losses], start=5.5)[1] > 1.85
+
+
 def test_validation_losses_far_above_the_curve_stay_in_range():
     assert interesting_range([LOSSES, np.array([3.4, 3.5, 3.6])], start=5.5)[1] == 3.6
 

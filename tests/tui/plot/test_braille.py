@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputui.tui.plot.braille import envelope, trace
+from gputui.tui.plot.braille import downsample, trace
 
 
 def floats(*values):
@@ -24,28 +24,26 @@ def test_what_is_off_the_scale_or_unknown_is_left_blank():
     assert trace(heights, heights, rows=1) == ["   ⢀"]
 
 
+def test_a_column_has_the_mean_of_its_points_and_the_greatest_of_their_peaks():
+    xs, ys, peaks = floats(0, 1, 2, 3, 4), floats(1, 3, 4, 5, 9), floats(7, 4, 4, 6, 9)
+    means, tops = downsample(xs, ys, peaks, floats(0, 2, 4))
+    assert (means.tolist(), tops.tolist()) == ([2, 6], [7, 9])
+
+
 def test_a_column_between_two_points_takes_the_line_that_joins_them():
-    low, high = envelope(floats(0, 4), floats(0, 8), np.linspace(0, 4, 5))
-    assert low.tolist() == high.tolist() == [0, 3, 5, 8]
+    means, _ = downsample(floats(0, 4), floats(0, 8), floats(0, 8), np.linspace(0, 4, 5))
+    assert means.tolist() == [0, 3, 5, 8]
 
 
 def test_columns_beyond_the_points_have_no_curve():
-    low, _ = envelope(floats(1, 1.9), floats(5, 5), np.linspace(0, 4, 5))
-    assert np.isnan(low).tolist() == [True, False, True, True]
-    assert np.isnan(envelope(floats(), floats(), np.linspace(0, 4, 5))).all()
-
-
-def test_one_spike_among_a_million_points_is_kept():
-    ys = np.ones(10**6)
-    ys[654_321] = 9
-    low, high = envelope(np.arange(10.0**6), ys, np.linspace(0, 10**6, 101))
-    assert (low == 1).all()
-    assert np.flatnonzero(high == 9).tolist() == [65]
+    edges = np.linspace(0, 4, 5)
+    means, _ = downsample(floats(1, 1.9), floats(5, 5), floats(5, 5), edges)
+    assert np.isnan(means).tolist() == [True, False, True, True]
+    assert np.isnan(downsample(floats(), floats(), floats(), edges)).all()
 
 
 @given(st.lists(st.floats(0, 100), min_size=1, max_size=200), st.integers(1, 50))
-def test_downsampling_keeps_both_extremes(values, columns):
+def test_downsampling_keeps_the_highest_peak(values, columns):
     ys, count = floats(*values), len(values)
-    low, high = envelope(np.arange(1.0, count + 1), ys, np.linspace(0, count, columns + 1))
-    assert np.isclose(np.nanmin(low), ys.min())
-    assert np.isclose(np.nanmax(high), ys.max())
+    _, tops = downsample(np.arange(1.0, count + 1), ys, ys, np.linspace(0, count, columns + 1))
+    assert np.nanmax(tops) == ys.max()

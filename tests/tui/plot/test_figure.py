@@ -33,6 +33,17 @@ def test_a_spike_inside_a_window_is_drawn_and_ordinary_peaks_are_not():
     assert not drawn(peaks=peaks)[0][-3:].isspace()
 
 
+def test_a_million_noisy_points_make_a_thin_line_that_keeps_its_one_spike():
+    count = 10**6
+    losses = np.linspace(3, 1, count) + np.random.default_rng(0).normal(0, 0.1, count)
+    losses[905_000] = 9
+    lines = draw(Curve(np.arange(float(count)), losses, losses, ""), [], count, 105, 11)
+    columns = zip(*(line.plain[5:] for line in lines[:-1]), strict=True)
+    inked = [len(column) - column.count(" ") for column in columns]
+    assert inked.pop(90) >= 9
+    assert set(inked) <= {1, 2}
+
+
 @given(
     st.lists(st.floats(0, 1e38) | st.just(np.nan), min_size=100, max_size=100),
     st.integers(0, 90),
