@@ -82,6 +82,10 @@ class RunScreen(Screen[None]):
         self._send("reloading", self._run.reload)
 
     def action_stop(self) -> None:
+        if self._status and not self._status.live:
+            toast(self.app, f"nothing to stop: {self._run.name} is {self._status.state}")
+            return
+
         def answered(yes: bool | None) -> None:
             if yes:
                 self._send("stopping", self._run.stop)

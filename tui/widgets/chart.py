@@ -5,7 +5,6 @@ from textual.content import Content
 
 from gputui.engine.client import History, View
 from gputui.engine.events import Decision
-from gputui.tui import figures
 from gputui.tui.plot import figure
 from gputui.tui.plot.axes import step_limit
 from gputui.tui.widgets.gauges import REJECTED, VALID

@@ -38,15 +38,20 @@ class Ledger(Panel):
             Column("best", 5, grows=2, optional=1),
             Column("lr", 6, grows=2),
         )
-        table = Table.fitted(columns, width)
+        table = Table.fitted(columns, width - 1)  # clear of the scroll bar
         entries = self._typeset.lines(
             decisions[-_MOST_ROUNDS:], (table, width), lambda one: _entry(one, table, width)
         )
         return [table.heading(), *entries]
 
 
+def _baseline(decision: Decision) -> bool:
+    """It scores weights for later rounds to beat: at step 0, or on new validation data."""
+    return decision.accepted and decision.train_loss is None
+
+
 def _tally(decisions: list[Decision]) -> Content:
-    judged = [decision.accepted for decision in decisions if decision.step]
+    judged = [decision.accepted for decision in decisions if not _baseline(decision)]
     if not judged:
         return Content()
     return Content(f"{judged.count(True):,} accepted, {judged.count(False):,} rejected")
@@ -64,6 +69,6 @@ def _entry(decision: Decision, table: Table, width: int) -> list[Content]:
             "lr": figures.learning_rate(decision.lr),
         }
     )
-    if decision.accepted:
+    if decision.accepted and not (_baseline(decision) and decision.step):
         return [row]
     return [row, *hanging(Content("  "), literal(decision.reason, "$muted"), width)]

@@ -42,10 +42,14 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
         self.lines = self.draw(width, height)
         self.virtual_size = Size(width, len(self.lines))
         if self._following:
-            self.scroll_to(y=self.max_scroll_y, animate=False, force=True)
+            self.go_to(self.max_scroll_y)
         for y, old in enumerate(before):
             if not old.is_same(self._line_at(y)):
                 self.refresh(Region(0, y, width, 1))
+
+    def go_to(self, y: float) -> None:
+        """Forced, since Textual would not scroll new lines until it has laid out a scroll bar."""
+        self.scroll_to(y=y, animate=False, force=True)
 
     def caption(self, text: Content) -> None:
         """Write on the bottom border. Textual would repaint the widget even for the same text."""
@@ -69,7 +73,7 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
         self._following = self.FOLLOWS and new_value >= self.max_scroll_y
 
     def action_move(self, lines: int) -> None:
-        self.scroll_to(y=self.scroll_y + lines, animate=False)
+        self.go_to(self.scroll_y + lines)
 
     def action_page(self, direction: int) -> None:
         self.action_move(direction * max(self.size.height - self.PINNED, 1))

@@ -40,8 +40,8 @@ def _sentence(event: Logged) -> tuple[str, str]:
         case Started():
             verb = f"resumed at step {event.step:,}" if event.step else "started"
             return (f"{verb} on {', '.join(event.devices)}" if event.devices else verb), ""
-        case Decision(step=0):
-            return f"untrained, valid {figures.loss(event.valid_loss)}", ""
+        case Decision(accepted=True, train_loss=None):  # the weights were scored, not trained
+            return f"{event.reason}, valid {figures.loss(event.valid_loss)}", ""
         case Decision(accepted=True):
             return f"{ACCEPTED} round {event.round}, valid {figures.loss(event.valid_loss)}", ""
         case Decision():

@@ -40,12 +40,14 @@ class RunTable(Lines, can_focus=True):
 
     def show(self, runs: Sequence[Status]) -> None:
         """The selection stays with its run as others come and go."""
-        names = [run.name for run in runs]
+        names, before = [run.name for run in runs], self._cursor
         if self.selected and self.selected.name in names:
             self._cursor = names.index(self.selected.name)
         self._cursor = max(min(self._cursor, len(runs) - 1), 0)
         self._runs = runs
         self.redraw()
+        if self._cursor != before:
+            self._reveal()
 
     def draw(self, width: int, height: int) -> list[Content]:
         if not self._runs:
@@ -65,8 +67,7 @@ class RunTable(Lines, can_focus=True):
         if self._runs:
             self._cursor = min(max(self._cursor + lines, 0), len(self._runs) - 1)
             self.redraw()
-            lowest = self._cursor - (self.size.height - self.PINNED - 1)
-            self.scroll_to(y=min(max(self.scroll_y, lowest), self._cursor), animate=False)
+            self._reveal()
 
     def on_click(self, event: events.Click) -> None:
         if self._runs and (spot := event.get_content_offset(self)):
@@ -76,11 +77,16 @@ class RunTable(Lines, can_focus=True):
             elif 0 <= index < len(self._runs):
                 self.action_move(index - self._cursor)
 
+    def _reveal(self) -> None:
+        """Scroll just far enough to show the selected run."""
+        least = self._cursor - (self.size.height - self.PINNED - 1)
+        self.go_to(min(max(self.scroll_y, least), self._cursor))
+
 
 def _columns(runs: Sequence[Status]) -> list[Column]:
     longest = max(literal(run.name).cell_length for run in runs)
     return [
-        Column("name", min(longest, 14), left=True, grows=max(longest - 14, 0) + 4),
+        Column("name", min(longest, 18), left=True, grows=max(longest - 18, 0) + 4),
         Column("state", 10, left=True, grows=2),
         Column("model", max(len(run.model) for run in runs), left=True, grows=4, optional=3),
         Column("devices", max(len(_devices(run)) for run in runs), left=True, grows=4, optional=4),

@@ -40,14 +40,14 @@ def _columns(towers: Sequence[Tower]) -> list[Column]:
         Column("device", max(len(tower.device) for tower in towers), left=True),
         Column("rows", max(len(_rows(tower)) for tower in towers), optional=2),
         Column("tok/s", 5),
-        Column("history", 7, "", left=True, grows=53, optional=4),
+        Column("history", 7, "", left=True, grows=73, optional=4),
         Column("loss", 5),
         Column("busy", 4),
-        Column("busy bar", 8, "", grows=24, optional=6),
+        Column("busy bar", 8, "", grows=32, optional=6),
         Column("memory", 13, "worker memory" if on_cpu else None, optional=1),
     ]
     if not on_cpu:
-        columns.append(Column("memory bar", 8, "", grows=24, optional=7))
+        columns.append(Column("memory bar", 8, "", grows=32, optional=7))
     if not on_cpu or any(tower.temperature is not None for tower in towers):
         columns.append(Column("temp", 6, optional=3))
     return columns

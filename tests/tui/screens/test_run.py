@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gputui.engine.events import Command, Ended, Notice, Sample, Started
+from gputui.engine.events import Command, Decision, Ended, Notice, Sample, Started
 from gputui.tui import keys
 from support.waiting import until
 
@@ -85,6 +85,8 @@ async def test_an_ended_run_says_why_and_marks_its_figures_as_old(record, dashbo
         assert "ETA" not in viewer.words("RunHeader")
         await viewer.sees("as of step 300", "Towers")
         await viewer.sees("p resume", "KeyLine")
+        await viewer.press("s")
+        await viewer.sees(f"nothing to stop: prose is {state}", "Toast")
 
 
 async def test_the_ledger_follows_its_newest_line_unless_scrolled_away(record, dashboard):
@@ -105,6 +107,16 @@ async def test_the_ledger_follows_its_newest_line_unless_scrolled_away(record, d
         await viewer.press("end")
         recording.decide(31, 1.4)
         await viewer.sees("✓ 31", "Ledger")
+
+
+async def test_scoring_on_new_data_is_explained_and_not_counted_as_a_round(record, dashboard):
+    recording = record().three_rounds()
+    figures = {"valid_loss": 2.5, "best_loss": 2.5, "lr": 1e-3}
+    recording.write(Decision(step=300, round=3, accepted=True, reason="re-scored", **figures))
+    async with dashboard(recording.run) as viewer:
+        await viewer.sees("✓ 3 n/a 2.500 2.500 1.0e-3 re-scored", "Ledger")
+        await viewer.sees("re-scored, valid 2.500", "RunLog")
+        assert "2 accepted, 1 rejected" in viewer.words("Ledger")
 
 
 async def test_the_log_tells_of_every_kind_of_event_and_scrolls(record, dashboard):
@@ -141,7 +153,7 @@ async def test_markup_and_escapes_show_as_text_everywhere(record, dashboard):
     recording = record("run[b]x[$y]")
     recording.decide(1, None, reason=HOSTILE)
     recording.write(Sample(step=1, text=HOSTILE), Notice(text=HOSTILE))
-    recording.say(state="failed", reason=HOSTILE, model="[i]")
+    recording.say(state="paused", reason=HOSTILE, model="[i]")
     async with dashboard(recording.run) as viewer:
         for part in ("RunHeader", "Ledger", "LatestSample", "RunLog"):
             await viewer.sees(SPELLED, part)
@@ -149,7 +161,7 @@ async def test_markup_and_escapes_show_as_text_everywhere(record, dashboard):
         await viewer.press("s")
         await viewer.sees("Stop run[b]x[$y]?")
         await viewer.press("n", "escape")
-        await viewer.sees("run[b]x[$y] ✗ failed [i]", "RunTable")
+        await viewer.sees("run[b]x[$y] ‖ paused [i]", "RunTable")
 
 
 async def test_a_refusal_that_quotes_a_hostile_file_name_shows_as_text(record, dashboard):

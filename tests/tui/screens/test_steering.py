@@ -8,6 +8,7 @@ from gputui.engine import client
 from gputui.engine.config import document
 from gputui.engine.events import Command
 from support.runs import ENDLESS, events, reaches
+from support.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +52,7 @@ async def test_two_quick_presses_of_p_leave_the_run_going(run, dashboard):
     async with dashboard(run) as viewer:
         viewer.app.simulate_key("p")
         viewer.app.simulate_key("p")
-        await viewer.sees(": resumed", "ToastRack")
+        await until(lambda: len(events(run, Command)) == before + 2, "both answers")
     assert [answer.reason for answer in events(run, Command)[before:]] == ["paused", "resumed"]
 
 
