@@ -1,0 +1,189 @@
+"""The installed `gputui watch` in a real pseudo-terminal, and the decoding of its input."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import signal
+import subprocess
+import termios
+
+import pyte
+import pytest
+
+from gputui.engine import client
+from gputui.engine.events import Sample
+from gputui.tui.terminal import Keyboard
+from support.runs import ENDLESS, GPUTUI, reaches
+from support.waiting import until
+
+MOUSE_REPORT = bytes.fromhex("1b5b4d439830")
+REPORT_THAT_SPELLS_KEYS = b"\x1b[Mp\xc3q"
+
+
+class Terminal:
+    """`gputui watch` at 80 × 24, and an emulator of the screen that it draws on."""
+
+    def __init__(self, run, sighup):
+        self._master, self._slave = os.openpty()
+        termios.tcsetwinsize(self._slave, (24, 80))
+        os.set_blocking(self._master, False)
+        self._screen = pyte.Screen(80, 24)
+        self._stream = pyte.ByteStream(self._screen)
+        self.output = b""
+        self.closed = False
+
+        def in_the_child():
+            signal.signal(signal.SIGHUP, signal.SIG_IGN if sighup == "ignored" else signal.SIG_DFL)
+            if sighup != "not sent":  # it goes only to a process that the terminal controls
+                fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+        inherited = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES")}
+        self.process = subprocess.Popen(
+            [GPUTUI, "watch", str(run.folder)],
+            stdin=self._slave,
+            stdout=self._slave,
+            stderr=self._slave,
+            env=inherited | {"TERM": "xterm-256color"},
+            start_new_session=True,
+            preexec_fn=in_the_child,
+        )
+
+    def text(self):
+        with contextlib.suppress(BlockingIOError):
+            while not self.closed:
+                data = os.read(self._master, 2**16)
+                self.output += data
+                self._stream.feed(data)
+        return "\n".join(self._screen.display)
+
+    @property
+    def echoes(self):
+        return bool(termios.tcgetattr(self._slave)[3] & termios.ECHO)
+
+    async def sees(self, text):
+        def look():
+            assert self.process.poll() is None, self.text()
+            return text in self.text()
+
+        await until(look, f"{text!r} in the terminal")
+
+    async def send(self, data):
+        """Returns once the viewer has read it, so that the next bytes come in another read."""
+        os.write(self._master, data)
+        await until(lambda: not any(fcntl.ioctl(self._slave, termios.FIONREAD, bytes(4))))
+
+    async def exit_code(self):
+        def gone():
+            code = self.process.poll()
+            self.text()  # a viewer whose output nobody reads would block
+            return code is not None
+
+        await until(gone, "the viewer's exit")
+        return self.process.returncode
+
+    def close(self):
+        if not self.closed:
+            self.closed = True
+            os.close(self._master)
+            os.close(self._slave)
+
+
+@pytest.fixture
+def watch():
+    with contextlib.ExitStack() as stack:
+
+        def start(run, sighup="sent"):
+            terminal = Terminal(run, sighup)
+            stack.callback(terminal.close)
+            stack.callback(terminal.process.wait)
+            stack.callback(terminal.process.kill)
+            return terminal
+
+        yield start
+
+
+@pytest.fixture(scope="module")
+def live_run(corpus):
+    run = asyncio.run(client.train(corpus, name="watched", settings=ENDLESS))
+    yield run
+    asyncio.run(run.stop())
+
+
+@pytest.mark.parametrize("sighup", ["sent", "ignored", "not sent"])
+async def test_when_the_terminal_closes_the_viewer_exits_and_the_run_goes_on(
+    live_run, watch, sighup
+):
+    terminal = watch(live_run, sighup)
+    await terminal.sees("running")
+    terminal.close()
+    async with asyncio.timeout(10):
+        assert await terminal.exit_code() == (-signal.SIGHUP if sighup == "sent" else 0)
+    await reaches(live_run, "running", step=(await live_run.status()).step + 1)
+
+
+async def test_mouse_reports_and_latin_1_cause_no_crash_and_no_stray_key(record, watch):
+    terminal = watch(record().run)
+    await terminal.sees("running")
+    await terminal.send(b"l")
+    await terminal.sees("Learning rate")  # its input shows whatever is taken for a key
+    await terminal.send(b"<")
+    for report in (MOUSE_REPORT, REPORT_THAT_SPELLS_KEYS):
+        await terminal.send(report)
+        for cut in range(2, len(report)):
+            await terminal.send(report[:cut])
+            await terminal.send(report[cut:])
+    await terminal.send("é".encode("latin-1"))
+    await terminal.send("é>".encode())
+    await terminal.sees(">")
+    assert " <é> " in terminal.text()
+
+
+async def test_escape_and_arrow_keys_arrive_and_q_restores_the_terminal(record, watch):
+    record("older")
+    terminal = watch(record("newer").run)
+    await terminal.sees("decisions")
+    assert not terminal.echoes
+    await terminal.send(b"\x1b")
+    await terminal.sees("▸ newer")
+    await terminal.send(b"\x1b[B")
+    await terminal.sees("▸ older")
+    await terminal.send(b"q")
+    assert await terminal.exit_code() == 0
+    assert terminal.echoes
+
+
+async def test_sigterm_restores_the_terminal(record, watch):
+    terminal = watch(record().run)
+    await terminal.sees("running")
+    terminal.process.terminate()
+    assert await terminal.exit_code() == 128 + signal.SIGTERM
+    assert terminal.echoes
+    assert b"\x1b[?1049l" in terminal.output
+
+
+async def test_a_samples_escapes_never_reach_the_terminal(record, watch):
+    recording = record()
+    recording.write(Sample(step=1, text=b"[/b]\x1b[2J\xff".decode(errors="backslashreplace")))
+    terminal = watch(recording.run)
+    await terminal.sees(r"[/b]\x1b[2J\xff")
+    assert b"\x1b[2J" not in terminal.output
+
+
+@pytest.mark.parametrize("report", [MOUSE_REPORT, b"\x1b[M\x1b[M", b"\x1b[M \xc3\xa9"])
+@pytest.mark.parametrize("cut", range(9))
+def test_a_mouse_report_is_dropped_wherever_a_read_cuts_it(report, cut):
+    keyboard, data = Keyboard(), b"a" + report + b"b"
+    assert keyboard.feed(data[:cut]) + keyboard.feed(data[cut:]) == "ab"
+
+
+def test_a_character_cut_by_a_read_is_put_together():
+    keyboard = Keyboard()
+    assert [keyboard.feed(bytes([byte])) for byte in "é".encode()] == ["", "é"]
+
+
+def test_a_report_that_never_ends_does_not_swallow_later_keys():
+    keyboard = Keyboard()
+    keyboard.feed(MOUSE_REPORT[:4])
+    assert not keyboard.escape_pressed(silence=3)
+    assert keyboard.feed(b"q") == "q"
