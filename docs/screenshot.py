@@ -1,0 +1,137 @@
+"""Regenerate docs/screenshot.svg from a real `gputui demo` run. It takes about two minutes.
+
+    .venv/bin/python docs/screenshot.py
+
+Textual's own export leaves braille and borders to the reader's fonts, which seldom fit the grid.
+Here they are drawn as shapes, and each word is placed on its own cell.
+"""
+
+import asyncio
+import itertools
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+
+from rich.cells import cell_len
+from rich.color import Color
+from textual.app import App
+
+from gputui.engine import client
+from gputui.tui.app import Dashboard
+
+TARGET = Path(__file__).with_suffix(".svg")
+SIZE = (120, 34)
+SHARE_DONE = 0.85
+
+WIDTH, HEIGHT, MARGIN = 9, 18, 10
+FONT = "'DejaVu Sans Mono',Menlo,Consolas,monospace"
+
+# Paths from the top left corner of a cell.
+STROKES = {
+    "─": "m0 9h9",
+    "│": "m4.5 0v18",
+    "┤": "m4.5 0v18m0 -9h-4.5",
+    "┬": "m0 9h9m-4.5 0v6",
+    "└": "m4.5 0v9h4.5",
+    "╭": "m4.5 18v-4.5q0 -4.5 4.5 -4.5",
+    "╮": "m4.5 18v-4.5q0 -4.5 -4.5 -4.5",
+    "╰": "m4.5 0v4.5q0 4.5 4.5 4.5",
+    "╯": "m4.5 0v4.5q0 4.5 -4.5 4.5",
+}
+FILLS = {"━": "m0 7.5h9v3h-9z"} | {
+    block: f"m0 18h9v-{HEIGHT * eighths / 8}h-9z" for eighths, block in enumerate("▁▂▃▄▅▆▇█", 1)
+}
+BRAILLE_DOTS = ((0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (0, 3), (1, 3))
+
+
+def picture(app: App[None]) -> str:
+    """The app's screen as SVG."""
+    frame = app.screen._compositor.render_full_update(simplify=True)
+    shapes = []
+    for row, strips in enumerate(frame.strips):
+        column = 0
+        for text, style, _ in itertools.chain.from_iterable(strips):
+            ink, paper = _hex(style.color), _hex(style.bgcolor)
+            if style.reverse:
+                ink, paper = paper, ink
+            x, y, cells = column * WIDTH, row * HEIGHT, cell_len(text)
+            if paper != app.theme_variables["background"].lower():
+                box = f"M{x} {y}h{cells * WIDTH}v{HEIGHT}H{x}z"
+                shapes.append(f'<path d="{box}" fill="{paper}"/>')
+            shapes.extend(_shapes(text, x, y, ink, bool(style.bold)))
+            column += cells
+    width, height = app.size.width * WIDTH + 2 * MARGIN, app.size.height * HEIGHT + 2 * MARGIN
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+            f'viewBox="0 0 {width} {height}" font-family="{FONT}" font-size="15">',
+            f'<rect width="100%" height="100%" rx="8" fill="{app.theme_variables["background"]}"/>',
+            f'<g transform="translate({MARGIN} {MARGIN})">',
+            *shapes,
+            "</g></svg>\n",
+        ]
+    )
+
+
+def _hex(color: Color | None) -> str:
+    return color.get_truecolor().hex if color else "none"
+
+
+def _shapes(text: str, left: int, y: int, ink: str, bold: bool) -> Iterator[str]:
+    strokes, fills, dots = "", "", ""
+    for match in re.finditer(r"[!-~]+|\S", text):
+        word, x = match[0], left + cell_len(text[: match.start()]) * WIDTH
+        if word in STROKES:
+            strokes += f"M{x} {y}{STROKES[word]}"
+        elif word in FILLS:
+            fills += f"M{x} {y}{FILLS[word]}"
+        elif "\u2800" <= word <= "\u28ff":
+            for bit, (across, down) in enumerate(BRAILLE_DOTS):
+                if ord(word) >> bit & 1:
+                    dots += f"M{x + 2.25 + 4.5 * across} {y + 2.25 + 4.5 * down}h.01"
+        else:
+            look = f'fill="{ink}"' + (' font-weight="bold"' if bold else "")
+            place = f'x="{x}" y="{y + 14}" textLength="{cell_len(word) * WIDTH}"'
+            yield f"<text {place} {look}>{escape(word)}</text>"
+    if strokes:
+        yield f'<path d="{strokes}" fill="none" stroke="{ink}"/>'
+    if fills:
+        yield f'<path d="{fills}" fill="{ink}" shape-rendering="crispEdges"/>'
+    if dots:
+        yield f'<path d="{dots}" stroke="{ink}" stroke-width="2.6" stroke-linecap="round"/>'
+
+
+async def capture() -> str:
+    """The screen late in the run, while it still trains."""
+    (status,) = await client.list_runs()
+    run = await client.open_run(status.name)
+    try:
+        while not status.total_steps or status.step < SHARE_DONE * status.total_steps:
+            if not status.live:
+                sys.exit(f"the demo is {status.state} at step {status.step}: {status.reason}")
+            await asyncio.sleep(0.25)
+            status = await run.status()
+        app = Dashboard(run)
+        async with app.run_test(size=SIZE) as pilot:
+            await pilot.pause(1)
+            return picture(app)
+    finally:
+        await run.stop()
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["GPUTUI_HOME"] = home
+        for preference in ("GPUTUI_THEME", "NO_COLOR"):
+            os.environ.pop(preference, None)
+        subprocess.run([sys.executable, "-m", "gputui", "demo", "--detach"], check=True)
+        TARGET.write_text(asyncio.run(capture()), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
