@@ -1,6 +1,12 @@
+import os
+
 import pytest
+from hypothesis import settings
 
 from support.runs import kill_workers, prose
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -10,8 +16,14 @@ def no_workers_left(tmp_path_factory):
     kill_workers(tmp_path_factory.getbasetemp())
 
 
+@pytest.fixture(scope="session")
+def users_cards():
+    """CUDA_VISIBLE_DEVICES as the tests were started with it."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES")
+
+
 @pytest.fixture(scope="session", autouse=True)
-def no_cards(tmp_path_factory):
+def no_cards(tmp_path_factory, users_cards):
     """Tests stay off a shared box's GPUs, and out of the user's own runs."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUDA_VISIBLE_DEVICES", "")

@@ -27,7 +27,23 @@ ENDLESS = TINY | {"train.steps": 10**9, "gate.patience": 0}
 
 def prose(size=6000):
     """English that is the same on every machine."""
-    words = "the tower reads a row of bytes and gate keeps best weights while rate falls".split()
+    words = [
+        "the",
+        "tower",
+        "reads",
+        "a",
+        "row",
+        "of",
+        "bytes",
+        "and",
+        "gate",
+        "keeps",
+        "best",
+        "weights",
+        "while",
+        "rate",
+        "falls",
+    ]
     text = " ".join(words[(i * i // 3 + i) % len(words)] + "\n" * (i % 9 == 8) for i in range(size))
     return text.encode()[:size]
 

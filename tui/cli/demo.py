@@ -55,7 +55,10 @@ def _language_reference() -> Path:
         raise client.InputError(
             "this Python was installed without pydoc_data, which holds the demo's text"
         ) from None
+    # Left as it is, the model would spend itself on line breaks and the rules of ASCII tables.
+    paragraphs = [" ".join(p.split()) for text in topics.values() for p in text.split("\n\n")]
+    prose = "\n".join(paragraph for paragraph in paragraphs if not paragraph.startswith("+--"))
     path = files.home() / "demo.txt"
     path.parent.mkdir(parents=True, exist_ok=True)
-    files.write_atomically(path, "\n".join(topics.values()).encode(), durable=False)
+    files.write_atomically(path, prose.encode(), durable=False)
     return path

@@ -49,7 +49,8 @@ def sample(
 ) -> None:
     """Print text that a run's model writes.
 
-    The prompt comes first. Control characters and bytes that are not UTF-8 are spelled out. The run may be training.
+    The prompt comes first. Control characters and bytes that are not UTF-8 are spelled out.
+    The run may be training meanwhile.
     """
     given = os.fsencode(prompt)
 

@@ -67,7 +67,7 @@ class LanguageModel:
 
 
 def _like(flags: Tensor, state: Tensor) -> Tensor:
-    return tf.reshape(flags, [-1] + [1] * (state.shape.rank - 1))
+    return tf.reshape(flags, [-1] + [1] * (len(state.shape) - 1))
 
 
 class LanguageTask:

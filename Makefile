@@ -1,0 +1,45 @@
+# Every target makes the virtual environment that it needs.
+
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The gpu extra is some gigabytes of CUDA libraries, so it comes only where there is a driver.
+GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu)
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo install test lint check clean
+
+demo: install
+	@$(BIN)/gputui demo $(ARGS)
+
+install: $(VENV)/.installed$(GPU)
+
+test: $(VENV)/.dev
+	$(BIN)/python -P -m pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+check: lint test
+
+clean:
+	rm -rf $(VENV) dist .mypy_cache .pytest_cache .ruff_cache .hypothesis
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "gputui needs Python 3.11 or later: try make PYTHON=..." >&2; exit 2; }
+	$(PYTHON) -m venv $(VENV)
+
+# pip compiles what it installs, and compileall the rest: without bytecode, every worker would
+# take twice as long to start.
+$(VENV)/.installed$(GPU): pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing gputui and TensorFlow into $(VENV); this takes a minute or two, once." >&2
+	@$(PIP) --compile --editable ".$(if $(GPU),[gpu])"
+	@$(BIN)/python -m compileall -q engine tui themes sample_data
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.installed$(GPU)
+	@$(PIP) --editable ".[dev]"
+	@touch $@

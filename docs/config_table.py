@@ -1,0 +1,21 @@
+"""Rewrites the table of keys in config.md from the schema."""
+
+from pathlib import Path
+
+from gputui.engine.config.keys import KEYS
+
+PAGE = Path(__file__).with_name("config.md")
+HEADING = "| key | default | changes | meaning |\n|---|---|---|---|\n"
+
+
+def page() -> str:
+    rows = [
+        f"| `{key.name}` | {'sized' if key.sized else key.shown_default} | {key.when} "
+        f"| {key.meta.description} ({key.expects}) |\n"
+        for key in KEYS.values()
+    ]
+    return PAGE.read_text().partition(HEADING)[0] + HEADING + "".join(rows)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

@@ -1,0 +1,71 @@
+import math
+
+import pytest
+
+from gputui.engine.config import keys
+from gputui.engine.config.schema import Gate as Rules
+from gputui.engine.training.gate import Gate
+from gputui.engine.training.schedules import rate
+
+
+def judged(rules, first, *losses):
+    gate = Gate(best_loss=first)
+    return gate, [gate.judge(rules, loss).accepted for loss in losses]
+
+
+def test_halving_accepts_a_gain_and_rejects_a_tie():
+    gate, accepted = judged(Rules(), 2.0, 1.5, 1.5, 1.4)
+    assert (accepted, gate.factor, gate.best_loss) == ([True, False, True], 0.5, 1.4)
+
+
+def test_off_keeps_every_round_and_still_tracks_the_best():
+    gate, accepted = judged(Rules(policy="off"), 2.0, 1.5, 1.9)
+    assert (accepted, gate.factor, gate.best_loss, gate.best_round) == ([True, True], 1, 1.5, 1)
+
+
+def test_patience_counts_rounds_in_a_row():
+    rules = Rules(patience=2)
+    gate, _ = judged(rules, 2.0, 2.1, 1.9, 2.0)
+    assert gate.stop_reason(rules) is None
+    gate.judge(rules, 2.0)
+    assert "no gain in 2 rounds" in gate.stop_reason(rules)
+    assert gate.stop_reason(Rules(patience=2, min_rounds=5)) is None
+    assert gate.stop_reason(Rules(patience=0)) is None
+    assert gate.stop_reason(Rules(patience=0, max_rounds=4)) == "reached round 4"
+
+
+def test_a_short_round_is_judged_but_changes_neither_rate_nor_patience():
+    gate = Gate(best_loss=2.0)
+    assert not gate.judge(Rules(), 2.5, short=True).accepted
+    assert (gate.factor, gate.strikes) == (1, 0)
+
+
+def test_newbob_halves_every_round_once_gains_are_small_and_stops_once_they_are_tiny():
+    rules, gate, seen = Rules(policy="newbob"), Gate(best_loss=2.0), []
+    for loss in (1.0, 0.9995, 0.9, 0.8999):  # gains of 50%, 0.05%, 10% and 0.01%
+        assert gate.judge(rules, loss).accepted
+        seen.append((gate.factor, bool(gate.stop_reason(rules))))
+    assert seen == [(1, False), (0.5, False), (0.25, False), (0.125, True)]
+
+
+def test_recoveries_are_bounded_until_the_next_gain():
+    rules, gate = Rules(recoveries=2), Gate(best_loss=2.0)
+    assert [gate.recover(rules) for _ in range(3)] == [True, True, False]
+    gate.judge(rules, 1.0)
+    assert gate.recover(rules)
+
+
+@pytest.mark.parametrize(
+    ("name", "at_quarter", "at_end"),
+    [("constant", 1, 1), ("linear", 0.75, 0), ("cosine", (1 + math.sqrt(0.5)) / 2, 0)],
+)
+def test_a_schedule_warms_up_to_the_peak_and_then_follows_its_formula(name, at_quarter, at_end):
+    schedule = {"schedule.name": name, "schedule.warmup": 4, "schedule.length": 104}
+    config = keys.build(schedule | {"optimizer.lr": 2.0, "schedule.floor": 0.0})
+    shares = [rate(config, step, 1.0) / 2 for step in (0, 1, 3, 4, 29, 104, 999)]
+    assert shares == pytest.approx([0.25, 0.5, 1, 1, at_quarter, at_end, at_end])
+
+
+def test_the_rate_is_scaled_by_the_gate_down_to_its_minimum():
+    config = keys.build({"schedule.name": "constant", "optimizer.lr": 1.0, "optimizer.min_lr": 0.2})
+    assert [rate(config, 0, factor) for factor in (0.5, 0.125)] == [0.5, 0.2]

@@ -1,0 +1,155 @@
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from gputui.engine.config import keys
+from gputui.engine.devices.device import cpus
+from gputui.engine.events import Step
+from gputui.engine.training import runtime
+from gputui.engine.training.modes.mirrored import Mirrored
+from support.setups import difference, identical, part
+
+# Adam would hide a gradient of the wrong scale.
+SGD = {"optimizer.name": "sgd", "optimizer.lr": 0.5, "optimizer.clip_norm": 0.2, "train.steps": 5}
+
+
+@pytest.mark.parametrize("model", ["mlstm", "lstm", "gru", "transformer"])
+def test_one_two_and_three_towers_end_with_the_same_weights(job_for, model):
+    jobs = [job_for(SGD | {"model.name": model}, towers) for towers in (1, 2, 3)]
+    start = part(jobs[0].arrays, "weights/")
+    one, two, three = (job.finish() for job in jobs)
+    assert difference(start, part(one.arrays, "weights/")) > 1e-2
+    for several in (two, three):
+        assert difference(one.arrays, several.arrays) < 1e-5
+        assert several.decisions[-1].valid_loss == pytest.approx(one.decisions[-1].valid_loss)
+
+
+@pytest.mark.parametrize("variant", [{"train.accumulate": 3}, {"train.compile": True}])
+def test_passes_and_compiling_leave_the_step_the_same(job_for, variant):
+    plain, varied = job_for(SGD).finish(), job_for(SGD | variant, towers=2).finish()
+    assert difference(plain.arrays, varied.arrays) < 1e-5
+
+
+def test_a_run_moved_from_four_towers_to_three_is_the_same_experiment(job_for):
+    settings = SGD | {"train.steps": 9}
+    moved = job_for(settings, 3, after=job_for(settings, 4).advance(4)).finish()
+    assert [tower.rows for tower in moved.of(Step)[0].towers] == [(0, 3), (3, 6), (6, 8)]
+    assert moved.job.progress.step == 9
+    assert difference(moved.arrays, job_for(settings, 4).finish().arrays) < 1e-5
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_mixed_precision_follows_float32_and_keeps_float32_weights(job_for, precision):
+    full = job_for(SGD).finish()
+    mixed = job_for(SGD | {"train.precision": precision}, towers=2).finish()
+    weights = part(mixed.arrays, "weights/")
+    assert {array.dtype.name for array in weights.values()} == {"float32"}
+    assert 0 < difference(part(full.arrays, "weights/"), weights) < 1e-2
+
+
+class Rows(NamedTuple):
+    values: np.ndarray
+    weights: np.ndarray
+
+
+class Linear(keras.Layer):
+    """A token's loss is its value times `w`, which starts at 1 and has an entry for each row."""
+
+    def __init__(self, shape, dropout):
+        super().__init__(name="model")
+        self.w = self.add_weight(shape, "ones", name="w", autocast=False)
+        self.dropout = keras.layers.Dropout(dropout, dtype="float32")
+
+    @property
+    def model(self):
+        return self
+
+    def blank_state(self, rows):
+        return []
+
+    def loss(self, batch, state, training):
+        values = self.dropout(batch.values, training=training)
+        return tf.reduce_sum(values * self.w.value * batch.weights, axis=1), []
+
+
+@pytest.fixture
+def linear(device_names):
+    def linear(towers, rows, settings=None, shape=(), dropout=0.0):
+        base = {"train.batch_size": rows, "optimizer.name": "sgd", "optimizer.momentum": 0.0}
+        strategy = runtime.mirror(device_names[:towers])
+        with strategy.scope():
+            objective = Linear(shape, dropout)
+        return Mirrored(strategy, cpus(towers), objective, keys.build(base | (settings or {})))
+
+    return linear
+
+
+def rows_of(values, weights=None):
+    values = np.array(values, np.float32)
+    return [Rows(values, np.ones_like(values) if weights is None else np.array(weights, "f"))]
+
+
+def test_every_token_weighs_the_same_whichever_tower_has_it(linear):
+    mode = linear(towers=2, rows=2)
+    measured = mode.train(rows_of([[4] * 9, [1] * 9], [[1] + [0] * 8, [1] * 9]), 0, 0, 0.1, 0)
+    assert measured.loss == pytest.approx(1.3)
+    assert list(measured.losses / measured.tokens) == [4, 1]
+    assert mode.save()["weights/w"] == pytest.approx(1 - 0.1 * 1.3)
+    assert ((measured.compute > 0) & (measured.compute < measured.seconds)).all()
+
+
+def test_the_summed_gradient_is_what_gets_clipped(linear):
+    mode = linear(towers=2, rows=2)
+    mode.train(rows_of([[10], [-2]]), 0, 0, 0.1, 2.0)  # clipping each tower's would leave 2 − 1
+    assert mode.save()["weights/w"] == pytest.approx(1 - 0.1 * 2)
+
+
+def test_five_validation_rows_in_batches_of_four_on_four_towers_are_all_counted(linear):
+    batches = rows_of([[1], [2], [3], [4]]) + rows_of([[5], [9], [9], [9]], [[1], [0], [0], [0]])
+    for towers in (1, 4):
+        assert list(linear(towers, rows=4).score(batches)) == [(10, 4), (5, 1)]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_dropout_differs_by_tower_and_step_and_depends_on_nothing_else(linear, compiled):
+    def sums(mode, step):
+        batch = rows_of([2.0 ** np.arange(20)] * 2)  # so a tower's sum spells out its mask
+        return list(mode.train(batch, 0, step, 0.0, 0).losses)
+
+    unbroken, resumed = (linear(2, 2, {"train.compile": compiled}, dropout=0.5) for _ in range(2))
+    masks = [sums(unbroken, step) for step in range(3)]
+    assert len(set(np.ravel(masks))) == 6
+    assert sums(resumed, 2) == masks[2]
+
+
+@pytest.mark.parametrize(
+    ("settings", "rule"),
+    [
+        ({"optimizer.name": "sgd", "optimizer.momentum": 0.9}, {"momentum": 0.9}),
+        ({"optimizer.name": "adam"}, {"beta_2": 0.99}),
+        ({"optimizer.name": "adamw"}, {"beta_2": 0.99, "weight_decay": 0.1}),
+    ],
+)
+def test_updates_on_towers_equal_keras_on_one_device(linear, settings, rule):
+    mode, weight = linear(2, 2, settings, shape=(1, 3)), keras.Variable(np.ones((1, 3), "f"))
+    peer = keras.optimizers.get({"class_name": settings["optimizer.name"], "config": rule})
+    peer.learning_rate = 0.1
+    for step, values in enumerate(np.random.default_rng(0).normal(size=(4, 2, 3))):
+        mode.train(rows_of(values), 0, step, 0.1, 0)
+        peer.apply([tf.constant(values.sum(axis=0, keepdims=True) / 6, tf.float32)], [weight])
+    np.testing.assert_allclose(mode.save()["weights/w"], weight.numpy(), atol=1e-6)
+
+
+def test_an_overflow_under_loss_scaling_skips_the_update_and_halves_the_scale(linear):
+    mode = linear(2, 2, {"train.precision": "float16"})
+    before = mode.save()
+    assert mode.train(rows_of([[1], [1e35]]), 0, 0, 0.1, 0).fault is None
+    assert mode.save()["loss_scale"][0] == before["loss_scale"][0] / 2
+    assert identical(
+        part(before, "weights/", "optimizer/"), part(mode.save(), "weights/", "optimizer/")
+    )
+    mode.train(rows_of([[1], [3]]), 0, 1, 0.1, 0)
+    assert mode.save()["weights/w"] == pytest.approx(1 - 0.1 * 2)

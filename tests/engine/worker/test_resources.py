@@ -1,0 +1,89 @@
+"""Real workers, short of memory or of the devices they were promised."""
+
+import os
+
+import psutil
+import pytest
+
+from gputui.engine import client
+from gputui.engine.devices import nvml
+from gputui.engine.events import Step
+from support import cards
+from support.runs import ENDLESS, TINY, arrays, events, prose, reaches
+from support.setups import difference
+
+pytestmark = pytest.mark.usefixtures("home")
+
+
+def private_memory(pid):
+    memory = psutil.Process(pid).memory_info()
+    return memory.rss - memory.shared
+
+
+async def test_a_5_gb_corpus_takes_under_200_mb_more_private_memory(corpus, tmp_path):
+    large = tmp_path / "large.txt"
+    large.write_bytes(prose())
+    os.truncate(large, 5 * 10**9)  # sparse, so it needs no disk
+    settings = ENDLESS | {"train.batch_size": 32, "train.seq_length": 64}
+    runs = [await client.train(path, settings=settings) for path in (corpus, large)]
+    small, big = [private_memory((await reaches(run, step=50)).pid) for run in runs]
+    assert big - small < 200e6
+
+    await runs[1].stop()
+    os.truncate(large, 4 * 10**9)
+    with pytest.raises(client.InputError, match="large.txt has changed"):
+        await runs[1].resume()
+
+
+async def test_running_out_of_memory_says_what_to_change_and_can_be_resumed(tmp_path, monkeypatch):
+    # TensorFlow's CPU allocator is held to 128 MiB, and attention over the window needs 512.
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
+    monkeypatch.setenv("TF_MKL_ALLOC_MAX_BYTES", str(2**27))
+    (tmp_path / "a.txt").write_bytes(prose(20_000))
+    settings = TINY | {"model.name": "transformer", "model.layers": 1, "model.context": 8}
+    settings |= {"train.batch_size": 2, "train.seq_length": 8192, "train.steps": 2}
+    run = await client.train(tmp_path / "a.txt", settings=settings)
+    status = await run.wait(timeout=120)
+    assert status.state == "failed"
+    assert "out of memory on CPU 0, with a batch of 2 × 8192" in status.reason
+    assert "train.accumulate" in status.reason
+
+    await run.resume({"train.seq_length": 256})
+    assert (await run.wait(timeout=120)).state == "done"
+
+
+async def test_a_card_that_tensorflow_cannot_use_fails_the_run_loudly(corpus, monkeypatch):
+    simulated = cards.install(monkeypatch, 4)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")
+    first = await client.train(corpus, settings=TINY)
+    given = psutil.Process((await first.status()).pid).environ()["CUDA_VISIBLE_DEVICES"]
+    assert given == simulated[3].uuid
+    # The first run's card does not look busy yet, and is passed over all the same.
+    with pytest.raises(client.InputError, match=r"1 idle \(GPU 3 in use"):
+        await client.train(corpus, devices=client.Request(towers=2), settings=TINY)
+
+    status = await first.wait(timeout=120)
+    assert (status.state, status.devices, status.step) == ("failed", ("GPU 3",), 0)
+    assert "TensorFlow can use 0 of the 1 GPUs" in status.reason
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not nvml.cards(), reason="no NVIDIA card")
+@pytest.mark.parametrize("model", ["mlstm", "lstm", "transformer"])
+async def test_gpu_towers_end_with_the_cpus_weights(corpus, monkeypatch, users_cards, model):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    if users_cards is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", users_cards)
+    counts = [count for count in (1, 2) if await client.gpus_ready(count)]
+    if not counts:
+        pytest.skip("no idle GPU, or no gpu extra")
+    settings = TINY | {"model.name": model, "optimizer.name": "sgd", "train.steps": 5}
+    settings |= {"train.precision": "float32", "train.deterministic": True}
+    ends, config = [], None
+    for request in [*(client.Request(towers=count) for count in counts), client.Request(cpu=True)]:
+        run = await client.train(corpus, devices=request, config=config, settings=settings)
+        assert (await run.wait(timeout=600)).state == "done"
+        assert events(run, Step)[-1].towers[0].device.startswith("CPU" if request.cpu else "GPU")
+        config = run.folder / "config.toml"  # the same sizes on every device
+        ends.append(arrays(run))
+    assert all(difference(end, ends[-1]) < 1e-4 for end in ends)

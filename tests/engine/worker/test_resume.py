@@ -1,0 +1,149 @@
+"""Real workers, ended in unkind ways."""
+
+import asyncio
+import csv
+import os
+import resource
+import signal
+
+import pytest
+
+from gputui.engine import client
+from gputui.engine.events import Command, Decision, Ended, Notice, Started, Step
+from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.inbox import Change
+from support.runs import ENDLESS, TINY, arrays, events, reaches
+from support.setups import identical
+from support.waiting import until
+
+pytestmark = pytest.mark.usefixtures("home")
+
+TWO = client.Request(towers=2)
+
+
+async def done(run):
+    status = await run.wait(timeout=120)
+    assert status.state == "done", status.reason
+    return status
+
+
+def notices(run):
+    return "\n".join(notice.text for notice in events(run, Notice))
+
+
+async def test_a_killed_run_resumes_and_ends_bit_for_bit_as_an_unbroken_one(corpus, tmp_path):
+    settings = TINY | {"train.steps": 900, "model.dropout": 0.2, "optimizer.lr": 0.3}
+    settings |= {"schedule.name": "cosine", "valid.every": 100, "gate.patience": 0}
+    settings |= {"valid.fraction": 0.3, "train.batch_size": 7}
+    unbroken = await client.train(corpus, devices=TWO, settings=settings)
+    killed = await client.train(corpus, devices=TWO, settings=settings | {"sample.length": 20})
+    folder = RunFolder(killed.folder)
+
+    def beyond_a_checkpoint():
+        steps, saved = events(killed, Step), folder.checkpoints.resumable()
+        return steps and steps[-1].step > saved[0].step >= 100
+
+    # The worker is frozen for each look, so that the kill lands where the look was taken.
+    pid = (await killed.status()).pid
+
+    def frozen_between_checkpoints():
+        os.kill(pid, signal.SIGSTOP)
+        return beyond_a_checkpoint() or os.kill(pid, signal.SIGCONT)
+
+    await until(frozen_between_checkpoints)
+    os.kill(pid, signal.SIGKILL)
+    with folder.journal.open("ab") as journal:
+        journal.write(b'{"event":"step","se')
+    assert (await killed.wait(timeout=10)).state == "crashed"
+    reached = events(killed, Step)[-1].step
+
+    replies = await asyncio.gather(killed.resume(), killed.resume())
+    assert sorted(reply.text for reply in replies) == [
+        "already running",
+        "resuming on CPU 0, CPU 1",
+    ]
+    await asyncio.gather(done(killed), done(unbroken))
+    assert identical(arrays(killed), arrays(unbroken))
+    assert identical(arrays(killed, "best"), arrays(unbroken, "best"))
+    _, restart = events(killed, Started)
+    assert f"steps {restart.step + 1} to " in notices(killed)
+
+    history = (await anext(killed.watch())).history
+    assert list(history.steps) == sorted(set(history.steps))
+    ledger = [(d.step, d.accepted, d.valid_loss, d.lr) for d in history.decisions]
+    assert ledger == [(d.step, d.accepted, d.valid_loss, d.lr) for d in events(unbroken, Decision)]
+    assert not all(accepted for _, accepted, *_ in ledger)
+    await killed.export_metrics(tmp_path / "m.csv")
+    rows = csv.DictReader((tmp_path / "m.csv").read_text().splitlines())
+    abandoned = [int(row["step"]) for row in rows if row["abandoned"] == "true"]
+    assert reached in abandoned and min(abandoned) > restart.step
+
+
+async def test_three_adam_steps_and_three_more_in_a_new_process_equal_six(corpus):
+    settings = TINY | {"optimizer.name": "adam"}
+    six = await client.train(corpus, settings=settings | {"train.steps": 6})
+    parts = await client.train(corpus, settings=settings | {"train.steps": 3})
+    await done(parts)
+    assert "already done" in (await parts.resume()).text
+    assert "when the run is resumed" in (await parts.set({"train.steps": 6})).text
+    assert "steps = 6" in (parts.folder / "config.toml").read_text()
+    await parts.resume()
+    assert (await done(parts)).step == (await done(six)).step == 6
+    assert identical(arrays(parts), arrays(six))
+    assert arrays(parts)["optimizer/iteration"] == 6
+
+
+async def test_a_full_disk_and_a_damaged_checkpoint_lose_only_the_steps_since_the_one_before(
+    corpus,
+):
+    run = await client.train(corpus, settings=ENDLESS | {"model.width": 64, "gate.policy": "off"})
+    store = RunFolder(run.folder).checkpoints
+    await reaches(run, step=1)
+    paused = await run.pause()
+    # No file may grow as large as a checkpoint.
+    limit = (store.resumable()[0].path / "arrays.safetensors").stat().st_size - 1
+    resource.prlimit((await run.status()).pid, resource.RLIMIT_FSIZE, (limit, limit))
+    await run.resume()
+    status = await run.wait(timeout=120)
+    assert status.state == "failed"
+    assert (
+        f"from step {paused.step}, and the {status.step - paused.step} steps since" in status.reason
+    )
+    assert not list(run.folder.glob("checkpoints/.*"))
+
+    newest, before = store.resumable()[:2]
+    os.truncate(newest.path / "arrays.safetensors", 100)
+    await run.resume({"train.steps": status.step})
+    await done(run)
+    assert events(run, Started)[-1].step == before.step
+    assert f"{newest.name} is damaged" in notices(run)
+    assert f"steps {before.step + 1} to {status.step} were lost" in notices(run)
+
+
+async def test_a_change_saved_just_before_a_crash_is_answered_and_not_applied_again(corpus):
+    run = await client.train(corpus, settings=ENDLESS | {"valid.every": 10**6})
+    folder = RunFolder(run.folder)
+    await run.pause()
+    before = folder.journal.read_bytes()
+    await run.set({"optimizer.lr": 0.125})
+    os.kill((await run.status()).pid, signal.SIGKILL)
+    await run.wait(timeout=10)
+    # Put the folder back to the moment after the checkpoint, with a value that would show.
+    (applied,) = folder.checkpoints.resumable()[0].manifest.applied
+    folder.journal.write_bytes(before)
+    folder.inbox.put(Change("set", {"optimizer.lr": 0.5}, id=applied))
+
+    await run.resume()
+    status = await reaches(run, "running")
+    assert status.lr == 0.125
+    assert [answer.ok for answer in events(run, Command) if answer.id == applied] == [True]
+    assert "config.toml differs in optimizer.lr" in notices(run)
+
+    os.kill(status.pid, signal.SIGHUP)
+    os.kill(status.pid, signal.SIGTERM)
+    status = await run.wait(timeout=60)
+    assert (status.state, events(run, Ended)[-1].reason) == ("stopped", "stopped by SIGTERM")
+    assert folder.checkpoints.resumable()[0].step == status.step
+    assert (await run.stop()).text == "already stopped"
+    with pytest.raises(client.InputError, match="nothing to pause"):
+        await run.pause()

@@ -1,0 +1,56 @@
+"""Driving a job as the worker does, and keeping what it yields in memory."""
+
+import json
+
+from gputui.engine.events import Decision
+from gputui.engine.jobs import Save, Snapshot
+
+
+class Driven:
+    def __init__(self, job, setup, after=None):
+        self.job, self.setup = job, setup
+        self.records, self.saves, self.best = [], [], None
+        if after:
+            self.best = after.best
+            job.restore(after.snapshot(), after.best)
+        self.take(job.adopt(setup, ()))
+
+    def snapshot(self):
+        snapshot = self.job.snapshot()
+        return Snapshot(snapshot.arrays, json.loads(json.dumps(snapshot.state, allow_nan=False)))
+
+    @property
+    def arrays(self):
+        return self.snapshot().arrays
+
+    @property
+    def decisions(self):
+        return self.of(Decision)
+
+    def of(self, kind):
+        return [record for record in self.records if isinstance(record, kind)]
+
+    def take(self, records):
+        for record in records:
+            self.records.append(record)
+            if isinstance(record, Save):
+                self.saves.append((record, self.snapshot()))
+                self.best = self.saves[-1][1] if record.best else self.best
+
+    def advance(self, steps):
+        """Each step is reported by itself."""
+        for _ in range(steps):
+            assert not self.job.finished
+            self.take(self.job.advance())
+            self.take(self.job.drain())
+        return self
+
+    def finish(self):
+        while not self.job.finished:
+            self.advance(1)
+        return self
+
+    def change(self, values, data=None):
+        self.setup = self.setup.revise(values, data)
+        self.take(self.job.adopt(self.setup, values))
+        return self

@@ -1,0 +1,61 @@
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from support.command import gputui, json_lines
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """The working tree, as a repository of its own."""
+    copy = tmp_path_factory.mktemp("packaging") / "source"
+    shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for words in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "test"]):
+        run("git", *words, cwd=copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def wheel(source):
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", "../dist", cwd=source)
+    return next((source.parent / "dist").glob("*.whl"))
+
+
+def test_the_wheel_installs_one_top_level_name(wheel):
+    tops = {name.partition("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
+    assert {top for top in tops if not top.endswith(".dist-info")} == {"gputui"}
+
+
+@pytest.mark.parametrize("kind", ["wheel", "git"])
+def test_an_installed_copy_runs_the_demo_from_any_folder(kind, wheel, source, tmp_path, home):
+    # A new environment that borrows the dependencies, but not the editable gputui, from ours.
+    prefix = tmp_path / "env"
+    venv.create(prefix, symlinks=True)
+    packages = next(prefix.glob("lib/python*/site-packages"))
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    python = prefix / "bin/python"
+    what = wheel if kind == "wheel" else f"git+{source.as_uri()}"
+    offline = ["--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed"]
+    run(python, "-m", "pip", "install", *offline, what)
+    (tmp_path / "engine.py").write_text("raise SystemExit('a user has an engine.py too')")
+
+    script = "import gputui.tui.app as app; print(app.__file__)"
+    assert Path(run(python, "-c", script, cwd=tmp_path).strip()).is_relative_to(packages)
+    assert list((packages / "gputui").glob("tui/*.tcss"))
+    assert list((packages / "gputui").glob("themes/*.toml"))
+    settings = ["--set", "train.steps=2", "--set", "train.compile=false"]
+    done = gputui("demo", *settings, program=prefix / "bin/gputui", cwd=tmp_path)
+    assert json_lines(done.stdout)[-1]["state"] == "done"
