@@ -57,6 +57,8 @@ class Step(Stamped, kw_only=True):
     """Trained on since the run began."""
     seconds: float | None = None
     """Spent in steps since the run began: no start-up, validation or pauses."""
+    inertia: float | None = None
+    """k-means: the summed squared distance, of which `loss` is the mean."""
 
 
 class Decision(Stamped, kw_only=True):
@@ -70,6 +72,10 @@ class Decision(Stamped, kw_only=True):
     reason: str
     round: int = 0
     train_loss: float | None = None
+    inertia: float | None = None
+    """k-means: at the round's end. `valid_loss` and `best_loss` are means over the points."""
+    breath: int | None = None
+    """k-means: how many centroids the round added and took away. Round 0, plain Lloyd, has 0."""
 
 
 class Sample(Stamped, kw_only=True):
@@ -77,6 +83,26 @@ class Sample(Stamped, kw_only=True):
 
     step: int
     text: str
+
+
+class Scatter(Stamped, kw_only=True):
+    """k-means: a fixed sample of the points, on a plane. Each worker writes it once."""
+
+    points: list[tuple[float, float]]
+    axes: tuple[str, str]
+    """Column names, or what the points were projected on. One-dimensional points have y = 0."""
+
+
+class Clusters(Stamped, kw_only=True):
+    """k-means: where the centroids are now, on the scatter's plane."""
+
+    step: int
+    centroids: list[tuple[float, float]]
+    """The first 1,024 at most, as is `sizes`."""
+    sizes: list[float]
+    """The points in each cluster."""
+    labels: list[int]
+    """The cluster of each point of the scatter."""
 
 
 class Command(Stamped, kw_only=True):
@@ -98,4 +124,4 @@ class Ended(Stamped, kw_only=True):
     step: int = 0
 
 
-Event = Started | Step | Decision | Sample | Command | Notice | Ended
+Event = Started | Step | Decision | Sample | Scatter | Clusters | Command | Notice | Ended

@@ -58,6 +58,10 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     total_epochs: int | None = None
     lr: float | None = None
     best_loss: float | None = None
+    inertia: float | None = None
+    """k-means: of the best centroids so far; before any round is judged, of the latest."""
+    n_points: int | None = None
+    k: int | None = None
 
 
 @dataclass(frozen=True)

@@ -142,6 +142,22 @@ class Sample(Section, frozen=True):
     temperature: Annotated[float, live("its randomness; 0 takes the likeliest byte", ge=0)] = 0.7
 
 
+class Points(Section, frozen=True):
+    columns: Annotated[
+        tuple[str, ...], fixed("the columns to cluster on, by name or number from 1; none is all")
+    ] = ()
+    standardise: Annotated[bool, fixed("scale each column to mean 0 and deviation 1")] = False
+    header: Annotated[
+        Literal["auto", "yes", "no"], fixed("text tables: the first row names the columns")
+    ] = "auto"
+    separator: Annotated[
+        Literal["auto", "comma", "semicolon", "tab", "bar", "space"],
+        fixed("text tables: what is between cells"),
+    ] = "auto"
+    decimal: Annotated[Literal["auto", "point", "comma"], fixed("text tables: 1.5 or 1,5")] = "auto"
+    array: Annotated[str, fixed(".npz: the array to read, where there are several")] = ""
+
+
 class Config(Section, frozen=True):
     seed: Annotated[int, fixed("the source of all randomness", ge=0, lt=2**32)] = 0
     data: Data = field(default_factory=Data)

@@ -6,7 +6,18 @@ from bisect import bisect_right
 from collections import deque
 from dataclasses import dataclass, field
 
-from gputui.engine.events import Command, Decision, Ended, Event, Notice, Sample, Started, Step
+from gputui.engine.events import (
+    Clusters,
+    Command,
+    Decision,
+    Ended,
+    Event,
+    Notice,
+    Sample,
+    Scatter,
+    Started,
+    Step,
+)
 
 _RECENT_STEPS = 120
 _LOG_LINES = 500
@@ -26,6 +37,8 @@ class History:
     """The last step events, whole, oldest first."""
     decisions: list[Decision] = field(default_factory=list)
     sample: Sample | None = None
+    scatter: Scatter | None = None
+    clusters: Clusters | None = None
     log: deque[Started | Decision | Command | Notice | Ended] = field(
         default_factory=lambda: deque(maxlen=_LOG_LINES)
     )
@@ -41,6 +54,10 @@ class History:
             self.recent.append(event)
         elif isinstance(event, Sample):
             self.sample = event
+        elif isinstance(event, Scatter):
+            self.scatter = event
+        elif isinstance(event, Clusters):
+            self.clusters = event
         else:
             self.log.append(event)
             if isinstance(event, Started):
@@ -62,3 +79,5 @@ class History:
         self.decisions = [decision for decision in self.decisions if decision.step <= step]
         if self.sample and self.sample.step > step:
             self.sample = None
+        if self.clusters and self.clusters.step > step:
+            self.clusters = None

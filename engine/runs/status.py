@@ -29,6 +29,8 @@ class Heartbeat(Progress, frozen=True, kw_only=True):
     """Why the run ended or is stalled."""
     host: str = msgspec.field(default_factory=socket.gethostname)
     pid: int | None = None
+    task: str = "lm"
+    """`lm` or `kmeans`."""
     model: str = ""
     mode: str = ""
     devices: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""k-means on towers. This is the only package that imports CuPy or Numba."""
