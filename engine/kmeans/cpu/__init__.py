@@ -1,0 +1,16 @@
+"""The CPU back end.
+
+`exact` defines every answer, in float64. `bounds`, `direct` and `products` are quicker ways to a
+label, and each hands a point over to `exact` unless it can prove that the two would agree.
+
+Numba renews a cached kernel only when the kernel's own file changes. After editing `lanes` or
+`exact`, which the other kernels build in, delete this folder's `__pycache__`.
+"""
+
+from gputui.engine.kmeans.cpu.shard import CpuShard
+from gputui.engine.kmeans.shards import Matrix, Shard, Vector
+
+
+def open_shard(points: Matrix, weights: Vector | None, threads: int) -> Shard:
+    """A shard over `points` [n, d], which are neither copied nor read until it is called."""
+    return CpuShard(points, weights, threads)
