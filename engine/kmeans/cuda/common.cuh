@@ -1,0 +1,45 @@
+// What every kernel shares. kernels.py defines Real, WIDTH and the tile sizes ahead of this.
+// There is no #include, because NVRTC has no standard headers.
+
+typedef long long Index;
+
+constexpr unsigned ALL_LANES = 0xffffffffu;
+constexpr bool SINGLE = sizeof(Real) == 4;
+
+extern __shared__ __align__(16) char shared_memory[];
+
+__device__ inline double infinite() { return __longlong_as_double(0x7ff0000000000000LL); }
+
+__device__ inline Index thread_number() { return (Index)blockIdx.x * blockDim.x + threadIdx.x; }
+
+// Every lane gets the same bits, since each addition is made in both orders of its two terms.
+__device__ inline double warp_sum(double value) {
+  for (int step = 16; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
+  return value;
+}
+
+// The nearest centroid so far. Offered in rising order of label, the first of a tie stays.
+template <class T> struct Nearest {
+  T distance = (T)infinite(), second = (T)infinite();
+  int label = 0;
+
+  __device__ void offer(T candidate, int its_label) {
+    second = fmin(second, fmax(distance, candidate));
+    label = candidate < distance ? its_label : label;
+    distance = fmin(distance, candidate);
+  }
+};
+
+// The order of summation: see order.py. The rows of a launch begin at a segment's edge.
+struct Segments {
+  Index rows;
+  int length, slots, first_slot;
+
+  // A launch's nth worker takes segments n, n + slots, and so on, which all belong to one slot.
+  __device__ int slot(int worker) const { return (first_slot + worker) % slots; }
+  __device__ Index first_row(int worker) const { return (Index)worker * length; }
+  __device__ Index stride() const { return (Index)slots * length; }
+  __device__ int rows_from(Index row) const {
+    return rows - row < length ? (int)(rows - row) : length;
+  }
+};

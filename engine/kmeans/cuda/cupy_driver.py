@@ -1,0 +1,178 @@
+"""Real cards, through CuPy. Only a card can run this file, so it holds no logic of k-means."""
+
+import importlib.util
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gputui.engine.errors import GputuiError
+from gputui.engine.kmeans.cuda.card import Argument, Card, Specs
+from gputui.engine.kmeans.cuda.kernels import OPTIONS, Program
+
+OUT_OF_MEMORY = 2  # in the runtime's numbering and in the driver's
+INSUFFICIENT_DRIVER = 35
+NO_DEVICE = 100
+INSTALL = 'install gputui with its gpu extra: pip install ".[gpu]"'
+
+
+class CupyDriver:
+    def __init__(self) -> None:
+        self._cards: dict[int, Card] = {}
+
+    def unavailable(self) -> str | None:
+        if self._cards:
+            return None
+        _ensure_kernel_cache()
+        try:
+            import cupy
+        except (ImportError, OSError) as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+                return f"CuPy is not installed: {INSTALL}"
+            return f"CuPy is installed but cannot be loaded: {' '.join(str(error).split())}"
+        try:
+            if self.count():
+                return None
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            if error.status == INSUFFICIENT_DRIVER:
+                return "there is no NVIDIA driver, or it is too old for CUDA 12: see nvidia-smi"
+            if error.status != NO_DEVICE:
+                return f"CUDA cannot start ({error}): see nvidia-smi"
+        return "CUDA sees no card: see nvidia-smi and CUDA_VISIBLE_DEVICES"
+
+    def count(self) -> int:
+        import cupy
+
+        return int(cupy.cuda.runtime.getDeviceCount())
+
+    def card(self, ordinal: int) -> Card:
+        if ordinal not in self._cards:
+            self._cards[ordinal] = CupyCard(ordinal)
+        return self._cards[ordinal]
+
+
+class CupyCard:
+    """Its queue is the null stream, which is the same for every thread."""
+
+    def __init__(self, ordinal: int) -> None:
+        import cupy
+
+        self._cupy, self._ordinal, self._name = cupy, ordinal, f"CUDA device {ordinal}"
+        self._kernels: dict[tuple[Program, str], Any] = {}
+        with self.selected():
+            device = cupy.cuda.Device(ordinal)
+            attributes = device.attributes
+            self.specs = Specs(
+                self._name,
+                processors=attributes["MultiProcessorCount"],
+                shared_bytes=attributes["MaxSharedMemoryPerBlockOptin"],
+                memory=device.mem_info[1],
+            )
+            self._copies = cupy.cuda.Stream(non_blocking=True)
+
+    @contextmanager
+    def selected(self) -> Iterator[None]:
+        cuda = self._cupy.cuda
+        try:
+            with cuda.Device(self._ordinal), cuda.Stream.null:
+                yield
+        except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
+            raise GputuiError(f"{self._name} failed: {error}") from error
+
+    def free_bytes(self) -> int:
+        pool = self._cupy.get_default_memory_pool()
+        free = self._cupy.cuda.Device(self._ordinal).mem_info[0] + pool.free_bytes()
+        limit = pool.get_limit()  # CUPY_GPU_MEMORY_LIMIT, or 0
+        return int(min(free, limit - pool.used_bytes()) if limit else free)
+
+    def empty(self, count: int, dtype: DTypeLike) -> Any:
+        return self._cupy.empty(count, dtype)
+
+    def zeros(self, count: int, dtype: DTypeLike) -> Any:
+        return self._cupy.zeros(count, dtype)
+
+    def upload(self, values: NDArray[Any]) -> Any:
+        # cupy.asarray would first copy all of it to pinned memory.
+        buffer = self._cupy.empty(values.shape, values.dtype)
+        buffer.set(values)
+        return buffer.ravel()
+
+    def download(self, buffer: Any) -> Any:
+        return buffer.get()
+
+    def adopt(self, array: Any) -> Any:
+        array.device.synchronize()  # its owner may still be writing it, on any stream
+        if array.device.id != self._ordinal:
+            return array.get()  # by way of the host, since copies between cards can race
+        flat = self._cupy.ascontiguousarray(array).ravel()
+        # A narrow point is read by one instruction, which needs it aligned.
+        alignment = np.gcd(16, array.shape[1] * array.itemsize).item()
+        return flat.copy() if flat.data.ptr % alignment else flat
+
+    def pinned(self, count: int, dtype: DTypeLike) -> Any:
+        import cupyx
+
+        with self._memory_errors():
+            return cupyx.empty_pinned(count, dtype)
+
+    def send(self, pinned: NDArray[Any], target: Any) -> None:
+        target.set(pinned, stream=self._copies)
+        self._cupy.cuda.Stream.null.wait_event(self._copies.record())
+
+    def mark(self) -> Any:
+        return self._cupy.cuda.Stream.null.record()
+
+    def launch(
+        self,
+        program: Program,
+        kernel: str,
+        blocks: int,
+        threads: int,
+        arguments: tuple[Argument, ...],
+        shared_bytes: int = 0,
+    ) -> None:
+        with self._memory_errors():
+            function = self._kernels.get((program, kernel)) or self._compile(program, kernel)
+            values = tuple(np.uint64(0) if value is None else value for value in arguments)
+            function((blocks,), (threads,), values, shared_mem=shared_bytes)
+
+    def _compile(self, program: Program, kernel: str) -> Any:
+        """CuPy keeps each compiled program, in memory and on disk."""
+        function = self._cupy.RawKernel(program.source(), kernel, options=OPTIONS)
+        try:
+            self._cupy.cuda.nvrtc.getVersion()
+        except (RuntimeError, OSError, ImportError) as error:
+            raise GputuiError(f"CuPy cannot load NVRTC ({error}): {INSTALL}") from error
+        if kernel == "fused_totals":  # the only one that needs more than 48 KiB
+            function.max_dynamic_shared_size_bytes = self.specs.shared_bytes
+        self._kernels[program, kernel] = function
+        return function
+
+    @contextmanager
+    def _memory_errors(self) -> Iterator[None]:
+        """Only CuPy's pool of device memory raises MemoryError by itself."""
+        cuda = self._cupy.cuda
+        try:
+            yield
+        except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
+            if error.status != OUT_OF_MEMORY:
+                raise
+            self._cupy.get_default_memory_pool().free_all_blocks()
+            self._cupy.get_default_pinned_memory_pool().free_all_blocks()
+            raise MemoryError(str(error)) from error
+
+
+def _ensure_kernel_cache() -> None:
+    """Importing CuPy fails if it cannot make its cache, as under a read-only home."""
+    if "CUPY_CACHE_DIR" in os.environ or importlib.util.find_spec("cupy") is None:
+        return
+    default = Path(os.path.expanduser("~/.cupy/kernel_cache"))
+    with suppress(OSError):
+        default.mkdir(parents=True, exist_ok=True)
+    if not os.access(default, os.W_OK):
+        os.environ["CUPY_CACHE_DIR"] = tempfile.mkdtemp(prefix="gputui-cupy-")

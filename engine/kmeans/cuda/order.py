@@ -1,0 +1,85 @@
+"""The order in which totals are summed, which fixes their last bits.
+
+The rows are cut into segments. Each segment is summed on its own and added to slot
+(segment mod slots), and at the end the slots are added up. All of it follows from the shape of
+the problem and the model of card, and none from free memory. So any way of feeding whole segments
+to the card gives the same bits.
+"""
+
+from dataclasses import dataclass
+
+from gputui.engine.kmeans.cuda.card import Specs
+from gputui.engine.kmeans.cuda.kernels import FUSED_THREADS, WARP, Program, padded, pieces
+
+WARPS_PER_PROCESSOR = 128
+"""`gather` has a warp for each slot and centroid. This many fill a processor twice over."""
+SLOTS_PER_PROCESSOR = 8
+"""At most, because `fold` adds them one after another."""
+SHORTEST_SEGMENT = 256
+FUSED_CLUSTERS = 128
+"""At most: a cell lists its labels in bytes."""
+
+
+@dataclass(frozen=True)
+class Order:
+    length: int
+    """Rows to a segment."""
+    slots: int
+    fused_threads: int
+    """Threads to a block of the fused kernel, or 0 where it is not used."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A shard's shape, on its card."""
+
+    n: int
+    d: int
+    program: Program
+    specs: Specs
+
+    @property
+    def row_bytes(self) -> int:
+        return self.d * self.program.itemsize
+
+    @property
+    def longest_segment(self) -> int:
+        """So small a part of the card that a few can be streamed through a crowded one."""
+        rows = self.specs.memory // 2**14 // self.row_bytes
+        return min(self.n, padded(max(rows, 1), WARP))
+
+    def most_partials(self, k: int) -> int:
+        """A bound on slots × centroids × (d + 2), for k centroids or fewer."""
+        rows = min(WARPS_PER_PROCESSOR * self.specs.processors + k, self._room)
+        return max(k, rows) * (self.d + 2)
+
+    def order(self, k: int, may_fuse: bool) -> Order:
+        processors = self.specs.processors
+        threads = self._fused_threads(k) if may_fuse else 0
+        slots = min(
+            processors * (self._fused_blocks(k, threads) if threads else SLOTS_PER_PROCESSOR),
+            pieces(WARPS_PER_PROCESSOR * processors, k),
+            max(1, self._room // k),
+            pieces(self.n, min(SHORTEST_SEGMENT, self.longest_segment)),
+        )
+        # Every slot gets as many segments as the others, so that none is left working alone.
+        segments = padded(pieces(self.n, self.longest_segment), slots)
+        length = min(padded(pieces(self.n, segments), WARP), self.longest_segment)
+        return Order(length, slots, threads)
+
+    @property
+    def _room(self) -> int:
+        """Rows of totals that fit in a thousandth of the card."""
+        return self.specs.memory // 2**10 // (8 * (self.d + 2))
+
+    def _fused_threads(self, k: int) -> int:
+        if not self.program.fuses or k > FUSED_CLUSTERS:
+            return 0
+        for threads in range(FUSED_THREADS, WARP, -WARP):
+            if self.program.fused_shared_bytes(k, threads) <= self.specs.shared_bytes:
+                return threads
+        return 0
+
+    def _fused_blocks(self, k: int, threads: int) -> int:
+        """Blocks that a processor has the shared memory to hold at once."""
+        return self.specs.shared_bytes // self.program.fused_shared_bytes(k, threads)

@@ -1,0 +1,206 @@
+// Runs CUDA C++ on the CPU. Each thread of a block is a fiber, and blocks run one at a time.
+// A warp runs as far ahead of the others as barriers let it, so a missing barrier shows.
+
+#include <math.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <string.h>
+#include <ucontext.h>
+
+#include <type_traits>
+#include <utility>
+
+#define __global__
+#define __device__
+#define __shared__
+#define __noinline__
+#define __launch_bounds__(threads)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+
+static struct { unsigned x; } threadIdx, blockIdx, blockDim;
+constexpr int SHARED_CAPACITY = 232 * 1024, SHARED_MARGIN = 4096;
+alignas(16) char shared_memory[SHARED_CAPACITY + SHARED_MARGIN];
+
+namespace shim {
+
+constexpr int MOST_THREADS = 1024, STACK_BYTES = 64 * 1024 + 192;
+constexpr char POISON = -1;  // NaN as a float, and −1 as an index
+enum State { READY, AT_WARP, AT_BARRIER, DONE };
+
+struct Fiber {
+  void* place[5];
+  State state;
+  int line;       // where it waits
+  int exchanges;  // how many it has made with its warp
+};
+
+static Fiber fibers[MOST_THREADS];
+static char stacks[MOST_THREADS][STACK_BYTES];
+static unsigned long long offered[2][MOST_THREADS];  // alternating, as lanes resume one by one
+static void* scheduler[5];
+static unsigned started;
+static void (*body)(void**);
+static void** arguments;
+static sigjmp_buf on_fault;
+
+// These builtins save three registers, where swapcontext would make a system call.
+[[gnu::noinline]] static void jump(void** to) { __builtin_longjmp(to, 1); }
+[[gnu::noinline]] static void transfer(void** from, void** to) {
+  if (!__builtin_setjmp(from)) jump(to);
+}
+
+static void wait(State state, int line) {
+  Fiber& fiber = fibers[threadIdx.x];
+  fiber.state = state;
+  fiber.line = line;
+  transfer(fiber.place, scheduler);
+}
+
+static void live() {
+  for (;;) {
+    wait(DONE, 0);
+    body(arguments);
+  }
+}
+
+[[gnu::noinline]] static void start(unsigned thread) {
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = stacks[thread];
+  context.uc_stack.ss_size = STACK_BYTES;
+  makecontext(&context, live, 0);
+  threadIdx.x = thread;
+  if (!__builtin_setjmp(scheduler)) setcontext(&context);
+}
+
+// What each lane of this warp offered.
+template <class T> const unsigned long long* exchange(T value, int line) {
+  unsigned long long* values = offered[fibers[threadIdx.x].exchanges++ % 2];
+  values[threadIdx.x] = 0;
+  memcpy(values + threadIdx.x, &value, sizeof value);
+  wait(AT_WARP, line);
+  return values + threadIdx.x / 32 * 32;
+}
+
+static unsigned in_order(unsigned i, unsigned count, bool backwards) {
+  return backwards ? count - 1 - i : i;
+}
+
+static const char* run_warp(unsigned warp, bool backwards) {
+  Fiber* lanes = fibers + 32 * warp;
+  do {
+    for (unsigned i = 0; i < 32; i++) {
+      threadIdx.x = 32 * warp + in_order(i, 32, backwards);
+      if (fibers[threadIdx.x].state != DONE) transfer(scheduler, fibers[threadIdx.x].place);
+    }
+    for (unsigned i = 1; i < 32; i++)
+      if (lanes[i].state != lanes->state || lanes[i].line != lanes->line)
+        return "the lanes of a warp wait at different places";
+  } while (lanes->state == AT_WARP);
+  return nullptr;
+}
+
+static const char* run_block(bool backwards) {
+  const unsigned warps = blockDim.x / 32;
+  for (unsigned t = 0; t < blockDim.x; t++) fibers[t].state = READY, fibers[t].exchanges = 0;
+  do {
+    for (unsigned i = 0; i < warps; i++)
+      if (const char* fault = run_warp(in_order(i, warps, backwards), backwards)) return fault;
+    for (unsigned i = 1; i < warps; i++)
+      if (fibers[32 * i].line != fibers->line) return "the warps of a block wait at different places";
+  } while (fibers->state == AT_BARRIER);
+  return nullptr;
+}
+
+static const char* run_grid(unsigned blocks, int shared_bytes, bool backwards) {
+  while (started < blockDim.x) start(started++);
+  for (unsigned i = 0; i < blocks; i++) {
+    blockIdx.x = in_order(i, blocks, backwards);
+    memset(shared_memory, POISON, shared_bytes + SHARED_MARGIN);
+    if (const char* fault = run_block(backwards)) return fault;
+    const char* margin = shared_memory + shared_bytes;
+    if (*margin != POISON || memcmp(margin, margin + 1, SHARED_MARGIN - 1))
+      return "a write past the end of shared memory";
+  }
+  return nullptr;
+}
+
+// Guard pages raise SIGSEGV, and the compiler's checks raise SIGILL or SIGTRAP.
+static const char* run_guarded(unsigned blocks, int shared_bytes, bool backwards) {
+  const int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGFPE};
+  struct sigaction action = {}, before[5];
+  action.sa_handler = [](int signal) { siglongjmp(on_fault, signal); };
+  for (int i = 0; i < 5; i++) sigaction(signals[i], &action, before + i);
+  const char* fault;
+  switch (sigsetjmp(on_fault, 1)) {
+    case 0: fault = run_grid(blocks, shared_bytes, backwards); break;
+    case SIGSEGV: fault = "an access out of bounds"; break;
+    default: fault = "a misaligned access, or an integer overflow";
+  }
+  for (int i = 0; i < 5; i++) sigaction(signals[i], before + i, nullptr);
+  if (fault) started = 0;  // the fibers stopped part of the way through
+  return fault;
+}
+
+template <class... Parameter, size_t... I>
+void call(void (*kernel)(Parameter...), void** values, std::index_sequence<I...>) {
+  kernel(*(Parameter*)values[I]...);
+}
+
+template <class... Parameter> void call(void (*kernel)(Parameter...), void** values) {
+  call(kernel, values, std::index_sequence_for<Parameter...>());
+}
+
+// Three characters a parameter: = for a number, < for an array that is only read and > for one
+// that is written, then NumPy's kind and size.
+template <class T> char* describe_parameter(char* text) {
+  using Item = std::remove_pointer_t<T>;
+  *text++ = !std::is_pointer_v<T> ? '=' : std::is_const_v<Item> ? '<' : '>';
+  *text++ = std::is_floating_point_v<Item> ? 'f' : std::is_signed_v<Item> ? 'i' : 'u';
+  *text++ = '0' + sizeof(Item);
+  return text;
+}
+
+template <class... Parameter> const char* describe(void (*)(Parameter...)) {
+  static char text[3 * sizeof...(Parameter) + 1];
+  char* end = text;
+  ((end = describe_parameter<Parameter>(end)), ...);
+  return text;
+}
+
+}  // namespace shim
+
+#define EXPORT_KERNEL(name)                                                                    \
+  extern "C" const char* describe_##name() { return shim::describe(name); }                    \
+  extern "C" const char* launch_##name(unsigned blocks, unsigned threads, int shared_bytes,    \
+                                       int backwards, void** arguments) {                      \
+    shim::body = [](void** values) { shim::call(name, values); };                              \
+    shim::arguments = arguments;                                                               \
+    blockDim.x = threads;                                                                      \
+    return shim::run_guarded(blocks, shared_bytes, backwards);                                 \
+  }
+
+// Only whole warps are simulated, so a mask that is not full traps.
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int step, int line = __builtin_LINE()) {
+  if (~mask) __builtin_trap();
+  const unsigned long long* values = shim::exchange(value, line);
+  memcpy(&value, values + (threadIdx.x % 32 ^ step), sizeof value);
+  return value;
+}
+
+inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LINE()) {
+  if (~mask) __builtin_trap();
+  const unsigned long long* votes = shim::exchange(vote, line);
+  unsigned ballot = 0;
+  for (int lane = 0; lane < 32; lane++) ballot |= (unsigned)(votes[lane] != 0) << lane;
+  return ballot;
+}
+
+inline void __syncthreads(int line = __builtin_LINE()) { shim::wait(shim::AT_BARRIER, line); }
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+
+inline double __longlong_as_double(long long bits) {
+  double value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}

@@ -1,0 +1,180 @@
+"""Simulated cards, which run the real kernels on the CPU.
+
+Work is put off until the host waits for it, which is as late as a card might do it. Fresh memory
+holds NaN, and launches take turns to run their threads forwards and backwards.
+"""
+
+import functools
+import itertools
+import threading
+import weakref
+from collections import deque
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+import numpy as np
+
+from gputui.engine.kmeans import cuda
+from gputui.engine.kmeans.cuda.card import Specs
+from support.cuda_host_kernels import POISON, DeviceFault, build
+
+CAPACITY = 2**26
+"""What every card says that it has in all. It makes a segment about 4 KiB of points."""
+_thread = threading.local()
+
+
+def install(monkeypatch, count=1, memory=2**30, processors=2, shared_bytes=99 * 1024):
+    """Puts `count` cards, each with `memory` bytes free, behind the back end, and returns them."""
+    cards = [
+        SimulatedCard(Specs(f"CUDA device {i}", processors, shared_bytes, CAPACITY), memory)
+        for i in range(count)
+    ]
+    driver = SimpleNamespace(unavailable=lambda: None, count=lambda: count, card=cards.__getitem__)
+    monkeypatch.setattr(cuda, "driver", lambda: driver)
+    return cards
+
+
+class DeviceArray:
+    """Memory on a simulated card. The host can slice it, and nothing more."""
+
+    def __init__(self, card, values, owner=None):
+        self.card, self.values, self.owner = card, values, owner
+        self.shape, self.ndim, self.dtype = values.shape, values.ndim, values.dtype
+
+    def __getitem__(self, part):
+        if part.stop > len(self.values):
+            raise DeviceFault("a slice past the end of a buffer")
+        return DeviceArray(self.card, self.values[part], self)
+
+
+@dataclass
+class _Work:
+    run: object
+    touches: list = field(default_factory=list)
+
+
+def _while_selected(method):
+    @functools.wraps(method)
+    def checked(card, *arguments, **keywords):
+        if getattr(_thread, "card", None) is not card:
+            raise DeviceFault(f"{method.__name__} on a card that is not the thread's current one")
+        return method(card, *arguments, **keywords)
+
+    return checked
+
+
+class SimulatedCard:
+    def __init__(self, specs, memory):
+        self.specs, self.memory = specs, memory
+        self.used = self.peak = self.uploaded = self.downloaded = 0
+        self.kernels = []
+        """The name of each kernel launched."""
+        self.directions = itertools.cycle([False, True, True, False, True])
+        self._queue, self._done = deque(), 0
+        self._pinned = weakref.WeakValueDictionary()
+        self._lock = threading.RLock()
+
+    def array(self, values):
+        """What cupy.asarray would give."""
+        with self.selected():
+            flat = self.upload(values)
+        return DeviceArray(self, flat.values.reshape(values.shape), flat)
+
+    @contextmanager
+    def selected(self):
+        with self._lock:
+            before, _thread.card = getattr(_thread, "card", None), self
+            try:
+                yield
+            finally:
+                _thread.card = before
+
+    @_while_selected
+    def free_bytes(self):
+        return max(0, self.memory - self.used)
+
+    @_while_selected
+    def empty(self, count, dtype):
+        size = int(count) * np.dtype(dtype).itemsize
+        if self.used + size > self.memory:
+            raise MemoryError
+        buffer = DeviceArray(self, np.full(size, POISON, np.uint8).view(dtype))
+        self._account(size)
+        weakref.finalize(buffer, self._account, -size)
+        return buffer
+
+    def zeros(self, count, dtype):
+        buffer = self.empty(count, dtype)
+        buffer.values[:] = 0
+        return buffer
+
+    def upload(self, values):
+        buffer = self.empty(values.size, values.dtype)
+        buffer.values[:] = values.ravel()
+        self.uploaded += values.nbytes
+        return buffer
+
+    def download(self, buffer):
+        self.mark().synchronize()
+        self.downloaded += buffer.values.nbytes
+        return self._own(buffer).copy()
+
+    @_while_selected
+    def adopt(self, array):
+        if array.card is not self:
+            return array.values.copy()
+        return DeviceArray(self, array.values.ravel(), array)
+
+    @_while_selected
+    def pinned(self, count, dtype):
+        memory = np.full(count * np.dtype(dtype).itemsize, POISON, np.uint8)
+        self._pinned[id(memory)] = memory
+        return memory.view(dtype)
+
+    @_while_selected
+    def send(self, pinned, target):
+        values, sent = self._own(target), pinned.tobytes()
+        if id(pinned.base) not in self._pinned:
+            raise DeviceFault("a copy from memory that is not pinned")
+        if (pinned.shape, pinned.dtype) != (values.shape, values.dtype):
+            raise DeviceFault("a copy between arrays that do not match")
+        if any(np.may_share_memory(values, used) for work in self._queue for used in work.touches):
+            raise DeviceFault("a copy into a buffer that queued work still uses")
+
+        def copy():
+            if pinned.tobytes() != sent:
+                raise DeviceFault("a pinned buffer was changed before its copy had finished")
+            values[:] = pinned
+
+        self.uploaded += pinned.nbytes
+        self._queue.append(_Work(copy, [values]))
+
+    @_while_selected
+    def mark(self):
+        place = self._done + len(self._queue)
+        return SimpleNamespace(synchronize=lambda: self._run_until(place))
+
+    @_while_selected
+    def launch(self, program, kernel, blocks, threads, arguments, shared_bytes=0):
+        if shared_bytes > self.specs.shared_bytes:
+            raise DeviceFault(f"{kernel}: more shared memory than the card has")
+        values = [self._own(a) if isinstance(a, DeviceArray | np.ndarray) else a for a in arguments]
+        launch = kernel, blocks, threads, values, shared_bytes, next(self.directions)
+        arrays = [value for value in values if isinstance(value, np.ndarray)]
+        self.kernels.append(kernel)
+        self._queue.append(_Work(lambda: build(program.source()).launch(*launch), arrays))
+
+    def _own(self, buffer):
+        if getattr(buffer, "card", None) is not self:
+            raise DeviceFault("memory that is not on this card")
+        return buffer.values
+
+    def _account(self, size):
+        self.used += size
+        self.peak = max(self.peak, self.used)
+
+    def _run_until(self, place):
+        while self._done < place:
+            self._done += 1
+            self._queue.popleft().run()
