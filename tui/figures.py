@@ -40,6 +40,36 @@ def loss(value: float | None) -> str:
     return _scientific(value)
 
 
+def significant(value: float | None, digits: int = 6) -> str:
+    """For a figure of any magnitude, such as an inertia: `78.8514`, `12,345.7`, `8.91762e12`."""
+    if value is None or not math.isfinite(value):
+        return UNKNOWN
+    if not value:
+        return "0"
+    text = _scientific(value, digits - 1)
+    exponent = int(text.partition("e")[2])
+    return f"{value:,.{digits - 1 - exponent}f}" if -2 <= exponent < digits else text
+
+
+def change(value: float | None, before: float | None) -> str:
+    """Relative to `before`, however slight: `-12.3%`, `+0.041%`, `-3e-6%`."""
+    if value is None or before is None:
+        return UNKNOWN
+    if value == before:
+        return "0%"
+    if not before or not math.isfinite(percent := 100 * (value - before) / before):
+        return UNKNOWN
+    size = abs(percent)
+    decimals = 3 if size < 1 else 2 if size < 10 else 1
+    digits = f"{size:.{decimals}f}" if 1e-3 <= size < 1e4 else _scientific(size, 0)
+    return f"{'-' if percent < 0 else '+'}{digits}%"
+
+
+def count(value: float) -> str:
+    """`1,240`. A median or a sum of weights may be no whole number: `12.5`."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def learning_rate(value: float | None) -> str:
     """`3.0e-3`."""
     if value is None or not math.isfinite(value):
@@ -73,6 +103,6 @@ def out_of(done: int, total: int | None) -> str:
     return f"{done:,}" if total is None else f"{done:,}/{total:,}"
 
 
-def _scientific(value: float) -> str:
-    mantissa, _, exponent = f"{value:.1e}".partition("e")
+def _scientific(value: float, decimals: int = 1) -> str:
+    mantissa, _, exponent = f"{value:.{decimals}e}".partition("e")
     return f"{mantissa}e{int(exponent)}"

@@ -13,6 +13,8 @@ from gputui.engine.text import decode
 
 DEFAULT = "dark"
 
+_CLUSTER = "cluster-"
+
 Color = Annotated[str, msgspec.Meta(pattern=r"^#[0-9a-fA-F]{6}\Z")]
 
 
@@ -27,6 +29,7 @@ class Colors(msgspec.Struct, forbid_unknown_fields=True):
     good: Color
     warning: Color
     bad: Color
+    clusters: Annotated[list[Color], msgspec.Meta(min_length=2, max_length=64)] | None = None
 
 
 class ThemeFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -53,6 +56,10 @@ def load(choice: str) -> Theme:
     except msgspec.DecodeError as error:
         raise InputError(f"{choice} is not a theme: {error}") from None
     colors = file.colors
+    variables = msgspec.structs.asdict(colors)
+    borrowed = [colors.accent, colors.warning, colors.good, colors.bad, colors.train, colors.muted]
+    clusters = variables.pop("clusters") or borrowed
+    variables |= {f"{_CLUSTER}{index}": color for index, color in enumerate(clusters)}
     return Theme(
         name="gputui",
         dark=file.dark,
@@ -65,5 +72,10 @@ def load(choice: str) -> Theme:
         success=colors.good,
         warning=colors.warning,
         error=colors.bad,
-        variables=msgspec.structs.asdict(colors),
+        variables=variables,
     )
+
+
+def palette(theme: Theme) -> list[str]:
+    """The styles that tell clusters apart."""
+    return [f"${name}" for name in theme.variables if name.startswith(_CLUSTER)]

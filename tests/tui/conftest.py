@@ -4,13 +4,14 @@ import contextlib
 import math
 import time
 
+import numpy as np
 import pytest
 from rich.cells import cell_len
 
 from gputui.engine import client
 from gputui.engine.config import keys
 from gputui.engine.data.texts import Texts
-from gputui.engine.events import Decision, Sample, Started, Step, Tower
+from gputui.engine.events import Clusters, Decision, Sample, Scatter, Started, Step, Tower
 from gputui.engine.jobs import Setup
 from gputui.engine.runs import journal, status
 from gputui.engine.runs.folder import RunFolder
@@ -74,6 +75,50 @@ class Recording:
         self.say(
             step=300, total_steps=1200, epoch=3, total_epochs=8, lr=1.5e-3, best_loss=1.733, eta=72
         )
+        return self
+
+    def lloyd(self, step, loss):
+        """A pass of k-means, with the points shared evenly among the towers."""
+        n = self.beat["n_points"]
+        share = n // len(self.devices)
+        figures = {"loss": loss, "rate": 41.2e6, "busy": 0.96, "memory": 800 * 2**20}
+        towers = [
+            Tower(device=device, rows=(share * i, share * (i + 1)), **figures)
+            for i, device in enumerate(self.devices)
+        ]
+        self.write(Step(step=step, loss=loss, inertia=loss * n, lr=None, rate=None, towers=towers))
+
+    def breathe(self, round, loss, best, reason=""):
+        """A round of 10 passes. It is rejected if its loss is not the best."""
+        figures = {"valid_loss": loss, "best_loss": best, "inertia": loss * self.beat["n_points"]}
+        verdict = {"accepted": loss == best, "reason": reason, "breath": 5 if round else 0}
+        self.write(Decision(step=20 + 10 * round, round=round, lr=None, **figures, **verdict))
+
+    def three_breaths(self, k=20, scale=1.0):
+        """k-means on a million points. The second round gains little, and the third loses."""
+        self.say(task="kmeans", model="k-means", mode="cpu", k=k, n_points=10**6)
+        self.write(Started(format=1, step=0, devices=list(self.devices)))
+        for step in range(1, 21):
+            self.lloyd(step, scale * (2.5 + math.exp(-step / 3)))
+        self.breathe(0, 2.5 * scale, 2.5 * scale, "plain Lloyd")
+        for round, loss, best in [(1, 2.0, 2.0), (2, 1.99992, 1.99992), (3, 2.01, 1.99992)]:
+            for i, dip in enumerate([0.95, 0.9, 0.88, 0.87, 0.87, 1.1, 1.04, 1.01, 1, 1], 1):
+                self.lloyd(10 + 10 * round + i, scale * loss * dip)
+            self.breathe(round, scale * loss, scale * best, "better" if loss == best else "no gain")
+        rng = np.random.default_rng(0)
+        centroids, labels = rng.uniform(size=(k, 2)), rng.integers(k, size=1000)
+        points = centroids[labels] + rng.normal(0, 0.12 / k**0.5, (1000, 2))
+        self.write(
+            Scatter(points=points.tolist(), axes=("width", "height")),
+            Clusters(
+                step=50,
+                centroids=centroids[:1024].tolist(),
+                sizes=[1000.0 + 100 * i for i in range(min(k, 1024))],
+                labels=labels.tolist(),
+            ),
+        )
+        best = 1.99992 * scale
+        self.say(step=50, phase="round 4: adding 4", best_loss=best, inertia=best * 10**6)
         return self
 
 

@@ -20,6 +20,7 @@ def test_a_dark_and_a_light_theme_are_shipped():
         ("accent =", "acent =", "acent"),
         ("dark = true", "", "dark"),
         ("[colors]", "[colors", "line"),
+        ('"#6c9bf5"', '"blue"', "colors.clusters"),
     ],
 )
 def test_a_bad_theme_is_refused_with_its_file_and_its_fault(tmp_path, old, new, named):
@@ -29,16 +30,18 @@ def test_a_bad_theme_is_refused_with_its_file_and_its_fault(tmp_path, old, new, 
         theme.load(str(path))
 
 
+@pytest.mark.parametrize("rounds", ["three_rounds", "three_breaths"])
 async def test_every_colour_on_the_screen_comes_from_the_users_theme(
-    record, dashboard, tmp_path, monkeypatch
+    record, dashboard, tmp_path, monkeypatch, rounds
 ):
-    colors = theme.Colors.__struct_fields__
+    colors = [name for name in theme.Colors.__struct_fields__ if name != "clusters"]
     reds = "".join(f'{name} = "#{20 * i + 30:02x}0000"\n' for i, name in enumerate(colors))
     (tmp_path / "red.toml").write_text(f"dark = true\n[colors]\n{reds}")
     monkeypatch.setenv("GPUTUI_THEME", str(tmp_path / "red.toml"))
     monkeypatch.delenv("NO_COLOR", raising=False)
-    async with dashboard(record().three_rounds(rate=900.0, busy=0.5).run) as viewer:
-        await viewer.sees("rate halved")
+    figures = {"rate": 900.0, "busy": 0.5} if rounds == "three_rounds" else {}
+    async with dashboard(getattr(record(), rounds)(**figures).run) as viewer:
+        await viewer.sees("no gain")
         strips = viewer.app.screen._compositor.render_strips()
     inked = [part.style for strip in strips for part in strip if part.text.strip()]
     used = {color.triplet for style in inked for color in (style.color, style.bgcolor)}

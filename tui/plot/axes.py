@@ -54,7 +54,7 @@ class ValueAxis:
     @classmethod
     def covering(cls, low: float, high: float, rows: int) -> "ValueAxis":
         """The tightest axis with round labels."""
-        span = max(high - low, abs(high) * 0.01, 1e-6)
+        span = max(high - low, abs(high) * 0.01, 1e-6 if high else 1)
 
         def tightest(gap: int) -> ValueAxis:
             ticks = _round_numbers(span / rows * gap, (1, 2, 5))

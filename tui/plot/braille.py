@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
 
 ACROSS, DOWN = 2, 4
 
@@ -43,8 +44,12 @@ def trace(low: Floats, high: Floats, rows: int) -> list[str]:
         top[here] = np.fmax(top[here], (high[here] + low[there]) / 2 - 0.5)
         bottom[here] = np.fmin(bottom[here], (low[here] + high[there]) / 2 + 0.5)
     heights = np.arange(rows * DOWN)[::-1, None]
-    dots = (heights >= np.floor(bottom)) & (heights <= np.floor(top))
-    cells = dots.reshape(rows, DOWN, -1, ACROSS)
+    return text((heights >= np.floor(bottom)) & (heights <= np.floor(top)))
+
+
+def text(dots: NDArray[np.bool_]) -> list[str]:
+    """dots: (rows × DOWN, columns × ACROSS), from the top down. Returns a line for each row."""
+    cells = dots.reshape(len(dots) // DOWN, DOWN, -1, ACROSS)
     codes = (cells * _BITS[:, None, :]).sum(axis=(1, 3))
     # Some fonts draw the empty pattern as eight hollow dots.
     characters = np.where(codes, codes + _BLANK, ord(" ")).astype("<u4")

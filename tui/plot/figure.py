@@ -27,6 +27,8 @@ class Curve:
     means: Floats
     peaks: Floats
     style: str
+    start: float | None = None
+    """The value that it falls from, where no mark at step 0 gives that."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def draw(curve: Curve, marks: Sequence[Mark], limit: int, width: int, height: in
         return []
     columns = width - _LABEL_WIDTH - 1
     low, high = _outline(curve, limit, columns)
-    if (span := _span(low, marks)) is None:
+    if (span := _span(low, marks, curve.start)) is None:
         return []
     axis = ValueAxis.covering(*span, rows)
     labels = axis.labels()
@@ -84,8 +86,8 @@ def _outline(curve: Curve, limit: int, columns: int) -> tuple[Floats, Floats]:
     return means, np.where(excess > usual + _SPIKE * spread, tops, means)
 
 
-def _span(low: Floats, marks: Sequence[Mark]) -> tuple[float, float] | None:
-    start = next((mark.value for mark in marks if mark.step == 0), None)
+def _span(low: Floats, marks: Sequence[Mark], start: float | None) -> tuple[float, float] | None:
+    start = next((mark.value for mark in marks if mark.step == 0), start)
     later = np.array([mark.value for mark in marks if mark.step], dtype=np.float64)
     return interesting_range([low, later], start) or (None if start is None else (start, start))
 

@@ -7,29 +7,25 @@ from typing import ClassVar
 
 from textual import work
 from textual.app import ComposeResult
-from textual.binding import BindingType
-from textual.containers import Horizontal
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
 from textual.screen import Screen
 
 from gputui.engine.client import GputuiError, Reply, Run, Status, View
 from gputui.engine.errors import explain
 from gputui.tui import keys
 from gputui.tui.literal import toast
+from gputui.tui.screens import layouts
 from gputui.tui.screens.confirm import Confirm
 from gputui.tui.screens.help import Help
 from gputui.tui.screens.rate import RateDialog
-from gputui.tui.widgets.chart import LossChart
 from gputui.tui.widgets.footer import KeyLine
 from gputui.tui.widgets.header import RunHeader
 from gputui.tui.widgets.ledger import Ledger
-from gputui.tui.widgets.log import RunLog
 from gputui.tui.widgets.panel import Panel
-from gputui.tui.widgets.sample import LatestSample
-from gputui.tui.widgets.towers import Towers
 
-_WHILE_HELD = tuple(
-    replace(key, description="resume") if key is keys.PAUSE else key for key in keys.ON_RUN
-)
+_RESUME = replace(keys.PAUSE, description="resume")
+_ALWAYS = (keys.RUNS, keys.HELP, keys.LEAVE)
 
 
 class RunScreen(Screen[None]):
@@ -43,15 +39,15 @@ class RunScreen(Screen[None]):
         self._run = run
         self._status: Status | None = None
         self._header = RunHeader(run.name)
-        self._footer = KeyLine(keys.ON_RUN)
+        self._task_layout: layouts.Layout | None = None
+        self._panels = Vertical()
+        self._footer = KeyLine(_ALWAYS)
         self._awaited: list[str] = []
         self._toggling = asyncio.Lock()
 
     def compose(self) -> ComposeResult:
         yield self._header
-        yield Horizontal(LossChart(), Ledger(), id="learning")
-        yield Towers()
-        yield Horizontal(LatestSample(), RunLog(), id="words")
+        yield self._panels
         yield self._footer
 
     def on_mount(self) -> None:
@@ -61,18 +57,34 @@ class RunScreen(Screen[None]):
     async def _follow(self) -> None:
         try:
             async for view in self._run.watch():
+                await self._arrange(layouts.of(view.status.task))
                 self._show(view)
         except (GputuiError, OSError) as error:
             there = await asyncio.to_thread(self._run.folder.exists)
             self._header.show_lost(_words(error) if there else "the run has been removed")
-            self._footer.show((keys.RUNS, keys.HELP, keys.LEAVE))
+            self._footer.show(_ALWAYS)
+
+    async def _arrange(self, layout: layouts.Layout) -> None:
+        if layout is not self._task_layout:
+            self._task_layout = layout
+            await self._panels.remove_children()
+            await self._panels.mount_all(layout.panels())
+            ledger = self.query_one(Ledger)
+            self.set_focus(ledger if ledger.display else next(iter(self.focus_chain), None))
+
+    @property
+    def _keys(self) -> tuple[Binding, ...]:
+        return self._task_layout.keys if self._task_layout else keys.ON_RUN
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != keys.RATE.action or keys.RATE in self._keys
 
     def _show(self, view: View) -> None:
         status = self._status = view.status
         self._header.show(view)
         for panel in self.query(Panel):
             panel.show(view)
-        offered = _WHILE_HELD if _held(status) else keys.ON_RUN
+        offered = [_RESUME if key is keys.PAUSE and _held(status) else key for key in self._keys]
         self._footer.show(offered, "(the run goes on)" if status.live else "")
 
     def action_pause(self) -> None:
@@ -97,7 +109,7 @@ class RunScreen(Screen[None]):
         self.app.push_screen(RateDialog(self._run, self._status.lr if self._status else None))
 
     def action_help(self) -> None:
-        self.app.push_screen(Help(keys.ON_RUN))
+        self.app.push_screen(Help(self._keys))
 
     async def _toggle(self) -> Reply:
         # In turn and on a fresh status, so that two quick presses pause and then resume.

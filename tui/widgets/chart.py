@@ -1,12 +1,16 @@
-"""The loss chart: the training curve, with a mark for each of the gate's decisions."""
+"""A run's curve against its steps, with a mark for each decision."""
+
+import math
+from collections.abc import Callable
 
 import numpy as np
 from textual.content import Content
 
-from gputui.engine.client import History, View
+from gputui.engine.client import View
 from gputui.engine.events import Decision
 from gputui.tui.plot import figure
 from gputui.tui.plot.axes import step_limit
+from gputui.tui.plot.braille import Floats
 from gputui.tui.widgets.gauges import REJECTED, VALID
 from gputui.tui.widgets.panel import Panel
 
@@ -16,7 +20,7 @@ class LossChart(Panel, can_focus=False):
     EMPTY = "no steps yet"
 
     def depict(self, view: View, width: int, height: int) -> list[Content]:
-        history, status = view.history, view.status
+        history = view.history
         # Views of the history's own memory. They must not outlive this call, or it cannot grow.
         curve = figure.Curve(
             steps=np.asarray(history.steps, dtype=np.float64),
@@ -24,24 +28,75 @@ class LossChart(Panel, can_focus=False):
             peaks=np.frombuffer(history.worst_losses),
             style="$train",
         )
-        # Rejections go last, so that they show where marks share a cell.
-        marks = [_mark(d) for d in sorted(history.decisions, key=lambda d: not d.accepted)]
-        last = max([*history.steps[-1:], *(d.step for d in history.decisions[-1:])], default=0)
-        limit = step_limit(last, status.total_steps if status.live else last)
-        self.caption(_legend(history))
-        lines = figure.draw(curve, marks, limit, width, height)
-        return lines or ([Content()] if history.steps else [])  # no room is not "no steps"
+        self.caption(_legend(view, "train", "valid"))
+        return _chart(view, curve, lambda decision: decision.valid_loss, width, height)
 
 
-def _mark(decision: Decision) -> figure.Mark:
+class InertiaChart(Panel, can_focus=False):
+    BORDER_TITLE = "inertia"
+    EMPTY = "no steps yet"
+
+    def depict(self, view: View, width: int, height: int) -> list[Content]:
+        history = view.history
+        inertias = np.frombuffer(history.losses) * _points(view)
+        exponent = _exponent(inertias)
+        title = f"{self.BORDER_TITLE} (× 1e{exponent})" if exponent else self.BORDER_TITLE
+        if title != self.border_title:
+            self.border_title = title
+        unit = 10.0**exponent
+        values = inertias / unit
+        known = values[np.isfinite(values)]
+        curve = figure.Curve(
+            steps=np.asarray(history.steps, dtype=np.float64),
+            means=values,
+            peaks=values,
+            style="$train",
+            start=float(known.max()) if len(known) else None,
+        )
+        self.caption(_legend(view, "Lloyd", "accepted"))
+        return _chart(view, curve, lambda one: one.inertia and one.inertia / unit, width, height)
+
+
+def _points(view: View) -> float:
+    """What turns a mean into an inertia. A step knows it before the first heartbeat does."""
+    counts = (s.inertia / s.loss for s in reversed(view.history.recent) if s.inertia and s.loss)
+    return view.status.n_points or next(counts, 1)
+
+
+def _exponent(inertias: Floats) -> int:
+    """The power of 1,000 that keeps the labels short where the curve settles."""
+    least = inertias.min(where=inertias > 0, initial=math.inf)
+    if least == math.inf or 0.1 <= least < 10_000:
+        return 0
+    return 3 * math.floor(math.log10(least) / 3)
+
+
+def _chart(
+    view: View,
+    curve: figure.Curve,
+    value: Callable[[Decision], float | None],
+    width: int,
+    height: int,
+) -> list[Content]:
+    history, status = view.history, view.status
+    # Rejections go last, so that they show where marks share a cell.
+    marks = [_mark(d, value(d)) for d in sorted(history.decisions, key=lambda d: not d.accepted)]
+    last = max([*history.steps[-1:], *(d.step for d in history.decisions[-1:])], default=0)
+    limit = step_limit(last, status.total_steps if status.live else last)
+    lines = figure.draw(curve, marks, limit, width, height)
+    return lines or ([Content()] if history.steps else [])  # no room is not "no steps"
+
+
+def _mark(decision: Decision, value: float | None) -> figure.Mark:
     symbol, style = (VALID, "$good") if decision.accepted else (REJECTED, "bold $bad")
-    return figure.Mark(decision.step, decision.valid_loss, symbol, style)
+    return figure.Mark(decision.step, value, symbol, style)
 
 
-def _legend(history: History) -> Content:
-    entries = [("─", "$train", "train")] if history.recent else []
+def _legend(view: View, curve: str, accepted: str) -> Content:
+    history = view.history
+    entries = [("─", "$train", curve)] if history.recent else []
     if history.decisions:
-        entries.append((VALID, "$good", "valid"))
+        entries.append((VALID, "$good", accepted))
     if not all(decision.accepted for decision in history.decisions):
         entries.append((REJECTED, "$bad", "rejected"))
     return Content("  ").join(

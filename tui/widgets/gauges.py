@@ -6,7 +6,7 @@ from textual.content import Content
 
 from gputui.engine.client import Status
 
-ACCEPTED, REJECTED, VALID = "✓", "✗", "●"
+ACCEPTED, REJECTED, VALID, CENTROID = "✓", "✗", "●", "◆"
 
 # Without the full block, which would run into the row above.
 _LEVELS = "▁▂▃▄▅▆▇"
@@ -32,6 +32,13 @@ def state(status: Status) -> Content:
     """`● running`."""
     symbol, color = _STATES[status.state]
     return Content.styled(f"{symbol} {status.state}", color)
+
+
+def labelled(facts: dict[str, str], gap: str = "  ") -> Content:
+    """`step 300  ETA 12s`: those that are not empty."""
+    return Content(gap).join(
+        Content.assemble((f"{label} ", "$muted"), fact) for label, fact in facts.items() if fact
+    )
 
 
 def progress(status: Status) -> float | None:

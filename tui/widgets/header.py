@@ -57,29 +57,45 @@ class RunHeader(Lines):
             state = Content.styled(f"{self._awaited}…  ", "$muted") + state
         elif (title + (latest := _latest(self._view)) + state).cell_length + 4 <= width:
             state = latest + "  " + state
-        waiting = status.state in ("queued", "starting")
         return [
             spread(title, state, width),
-            _phase(status, width) if waiting else _progress(status, width),
+            _course(status, width),
             *_reason(status.reason, gauges.state_color(status), width),
         ]
 
 
-def _labelled(facts: dict[str, str]) -> Content:
-    """Those that are not empty."""
-    return Content("  ").join(
-        Content.assemble((f"{label} ", "$muted"), fact) for label, fact in facts.items() if fact
-    )
-
-
 def _latest(view: View) -> Content:
+    if view.status.task == "kmeans":
+        return gauges.labelled({"step": f"{view.status.step:,}"})
     steps, rate = view.history.recent, view.status.lr
-    return _labelled(
+    return gauges.labelled(
         {
             "loss": figures.loss(steps[-1].loss) if steps else "",
             "lr": "" if rate is None else figures.learning_rate(rate),
         }
     )
+
+
+def _course(status: Status, width: int) -> Content:
+    if status.state in ("queued", "starting"):
+        return _phase(status, width)
+    return _clustering(status, width) if status.task == "kmeans" else _progress(status, width)
+
+
+def _clustering(status: Status, width: int) -> Content:
+    """It has no known end, so its phase stands in for a bar."""
+    facts = {
+        "k": f"{status.k:,}" if status.k else "",
+        "points": f"{status.n_points:,}" if status.n_points else "",
+        "inertia": figures.significant(status.inertia),
+    }
+    phase = literal(status.phase, "$accent" if status.state == "running" else "$muted")
+    if status.phase and status.phase_done is not None:
+        phase += f" {figures.share(status.phase_done):>4}"
+    for lesser in ("points", "k"):
+        if gauges.labelled(facts).cell_length + 2 + phase.cell_length > width:
+            del facts[lesser]
+    return spread(gauges.labelled(facts), phase, width)
 
 
 def _progress(status: Status, width: int) -> Content:
@@ -92,10 +108,10 @@ def _progress(status: Status, width: int) -> Content:
         "ETA": figures.duration(status.eta).rjust(6) if status.state == "running" else "",
     }
     for lesser in ("epoch", "ETA"):
-        if _labelled(parts).cell_length > width:
+        if gauges.labelled(parts).cell_length > width:
             del parts[lesser]
     color = "$accent" if status.state == "running" else gauges.state_color(status)
-    return _with_bar(gauges.progress(status), color, _labelled(parts), width)
+    return _with_bar(gauges.progress(status), color, gauges.labelled(parts), width)
 
 
 def _phase(status: Status, width: int) -> Content:

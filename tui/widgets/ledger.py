@@ -11,7 +11,7 @@ from gputui.tui.widgets.lines import hanging
 from gputui.tui.widgets.panel import Panel, Typeset
 from gputui.tui.widgets.table import Column, Table
 
-_MOST_ROUNDS = 1000
+MOST_ROUNDS = 1000
 
 
 class Ledger(Panel):
@@ -26,7 +26,7 @@ class Ledger(Panel):
 
     def depict(self, view: View, width: int, height: int) -> list[Content]:
         decisions = view.history.decisions
-        self.caption(_tally(decisions))
+        self.caption(tally([decision for decision in decisions if not _baseline(decision)]))
         if not decisions:
             return []
         last = decisions[-1]
@@ -40,7 +40,7 @@ class Ledger(Panel):
         )
         table = Table.fitted(columns, width - 1)  # clear of the scroll bar
         entries = self._typeset.lines(
-            decisions[-_MOST_ROUNDS:], (table, width), lambda one: _entry(one, table, width)
+            decisions[-MOST_ROUNDS:], (table, width), lambda one: _entry(one, table, width)
         )
         return [table.heading(), *entries]
 
@@ -50,15 +50,20 @@ def _baseline(decision: Decision) -> bool:
     return decision.accepted and decision.train_loss is None
 
 
-def _tally(decisions: list[Decision]) -> Content:
-    judged = [decision.accepted for decision in decisions if not _baseline(decision)]
+def verdict(decision: Decision) -> tuple[str, str]:
+    """Its symbol and colour."""
+    return (ACCEPTED, "$good") if decision.accepted else (REJECTED, "$bad")
+
+
+def tally(rounds: list[Decision]) -> Content:
+    judged = [decision.accepted for decision in rounds]
     if not judged:
         return Content()
     return Content(f"{judged.count(True):,} accepted, {judged.count(False):,} rejected")
 
 
 def _entry(decision: Decision, table: Table, width: int) -> list[Content]:
-    symbol, color = (ACCEPTED, "$good") if decision.accepted else (REJECTED, "$bad")
+    symbol, color = verdict(decision)
     row = table.row(
         {
             "round": Content.assemble((symbol, color), f" {decision.round}"),

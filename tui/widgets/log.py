@@ -40,6 +40,13 @@ def _sentence(event: Logged) -> tuple[str, str]:
         case Started():
             verb = f"resumed at step {event.step:,}" if event.step else "started"
             return (f"{verb} on {', '.join(event.devices)}" if event.devices else verb), ""
+        case Decision(accepted=True, inertia=float()):
+            return (
+                f"{ACCEPTED} round {event.round}, inertia {figures.significant(event.inertia)}",
+                "",
+            )
+        case Decision(accepted=False, inertia=float()):  # breathing ends this way, so no alarm
+            return f"{REJECTED} round {event.round}, {event.reason}", "$muted"
         case Decision(accepted=True, train_loss=None):  # the weights were scored, not trained
             return f"{event.reason}, valid {figures.loss(event.valid_loss)}", ""
         case Decision(accepted=True):

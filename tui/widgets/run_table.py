@@ -19,6 +19,7 @@ _WELCOME = [
     Content(),
     Content.assemble(("gputui demo          ", "$accent"), "watch a small model learn English"),
     Content.assemble(("gputui train my.txt  ", "$accent"), "train on your own text"),
+    Content.assemble(("gputui demo kmeans   ", "$accent"), "watch k-means find clusters"),
 ]
 
 
@@ -88,31 +89,52 @@ def _columns(runs: Sequence[Status]) -> list[Column]:
     return [
         Column("name", min(longest, 18), left=True, grows=max(longest - 18, 0) + 4),
         Column("state", 10, left=True, grows=2),
-        Column("model", max(len(run.model) for run in runs), left=True, grows=4, optional=3),
+        Column("model", max(len(_model(run)) for run in runs), left=True, grows=4, optional=3),
         Column("devices", max(len(_devices(run)) for run in runs), left=True, grows=4, optional=4),
         Column("step", max(len(_steps(run)) for run in runs), optional=7),
         Column("bar", 6, "", grows=40, optional=5),
         Column("done", 4),
         Column("ETA", 7, grows=2, optional=6),
-        Column("best loss", 5, grows=2, optional=1),
+        Column("best loss", max(len(_best(run)) for run in runs), grows=2, optional=1),
         Column("age", 4, grows=2, optional=2),
     ]
 
 
 def _cells(run: Status, now: float) -> dict[str, Cell]:
     done = gauges.progress(run)
-    return {
+    cells: dict[str, Cell] = {
         "name": literal(run.name, "bold"),
         "state": gauges.state(run),
-        "model": literal(run.model),
+        "model": literal(_model(run)),
         "devices": literal(_devices(run)),
         "step": _steps(run),
         "bar": lambda width: gauges.bar(done, width, gauges.state_color(run)),
         "done": figures.share(done),
         "ETA": figures.duration(run.eta) if run.state == "running" else "",
-        "best loss": figures.loss(run.best_loss),
+        "best loss": _best(run),
         "age": Content.styled(figures.age(now - run.created), "$muted"),
     }
+    if run.task == "kmeans":  # it has no known end to measure against
+        cells |= {"bar": lambda width: _doing(run, width), "done": "", "ETA": ""}
+    return cells
+
+
+def _model(run: Status) -> str:
+    return f"{run.model} k={run.k}" if run.k else run.model
+
+
+def _best(run: Status) -> str:
+    if run.task == "kmeans":
+        return figures.significant(run.best_loss, 4)
+    return figures.loss(run.best_loss)
+
+
+def _doing(run: Status, width: int) -> Content:
+    """The phase, or what comes before its colon, or else how many points were clustered."""
+    ended = f"{run.n_points:,} points" if run.n_points else ""
+    choices = (run.phase, run.phase.partition(":")[0]) if run.phase else (ended,)
+    fitting = next((words for words in choices if len(words) <= width), "")
+    return literal(fitting, "$muted").truncate(width, pad=True)
 
 
 def _steps(run: Status) -> str:

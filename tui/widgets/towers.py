@@ -1,6 +1,7 @@
 """A row for each tower, from the latest steps."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from textual.content import Content
 
@@ -18,6 +19,10 @@ class Towers(Panel):
     BORDER_TITLE = "towers"
     EMPTY = "no devices yet"
     PINNED = 1
+    UNIT: ClassVar[str] = "tok/s"
+
+    def loss(self, tower: Tower) -> str:
+        return figures.loss(tower.loss)
 
     def depict(self, view: View, width: int, height: int) -> list[Content]:
         devices = view.status.devices
@@ -28,20 +33,33 @@ class Towers(Panel):
             return []
         fresh = view.status.state == "running"
         self.caption(Content(f"as of step {steps[-1].step:,}" if steps and not fresh else ""))
-        table = Table.fitted(_columns(towers), width)
-        rows = [table.row(_cells(index, tower, steps)) for index, tower in enumerate(towers)]
+        losses = [self.loss(tower) for tower in towers]
+        table = Table.fitted(_columns(towers, self.UNIT, max(5, *map(len, losses))), width)
+        rows = [
+            table.row(_cells(index, tower, steps) | {"loss": losses[index]})
+            for index, tower in enumerate(towers)
+        ]
         return [table.heading(), *(row if fresh else _faded(row) for row in rows)]
 
 
-def _columns(towers: Sequence[Tower]) -> list[Column]:
+class PointTowers(Towers):
+    """Those of a k-means run, whose loss is a mean squared distance in the points' own units."""
+
+    UNIT = "pts/s"
+
+    def loss(self, tower: Tower) -> str:
+        return figures.significant(tower.loss, 3)
+
+
+def _columns(towers: Sequence[Tower], unit: str, loss_width: int) -> list[Column]:
     on_cpu = all(map(_on_cpu, towers))
     columns = [
         Column("tower", len(str(len(towers) - 1)), "#", optional=5),
         Column("device", max(len(tower.device) for tower in towers), left=True),
         Column("rows", max(len(_rows(tower)) for tower in towers), optional=2),
-        Column("tok/s", 5),
+        Column("rate", 5, unit),
         Column("history", 7, "", left=True, grows=73, optional=4),
-        Column("loss", 5),
+        Column("loss", loss_width),
         Column("busy", 4),
         Column("busy bar", 8, "", grows=32, optional=6),
         Column("memory", 13, "worker memory" if on_cpu else None, optional=1),
@@ -60,9 +78,8 @@ def _cells(index: int, tower: Tower, steps: Sequence[Step]) -> dict[str, Cell]:
         "tower": str(index),
         "device": literal(tower.device, "bold"),
         "rows": _rows(tower),
-        "tok/s": figures.throughput(tower.rate),
+        "rate": figures.throughput(tower.rate),
         "history": lambda width: gauges.sparkline(rates, width, "$train 40%"),
-        "loss": figures.loss(tower.loss),
         "busy": figures.share(tower.busy),
         "busy bar": lambda width: gauges.bar(tower.busy, width, "$good"),
         "memory": _memory(tower),
@@ -82,7 +99,7 @@ def _on_cpu(tower: Tower) -> bool:
 
 
 def _rows(tower: Tower) -> str:
-    return f"{tower.rows[0]}–{tower.rows[1] - 1}" if tower.rows else figures.UNKNOWN
+    return f"{tower.rows[0]:,}–{tower.rows[1] - 1:,}" if tower.rows else figures.UNKNOWN
 
 
 def _memory(tower: Tower) -> str:

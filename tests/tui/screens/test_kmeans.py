@@ -1,0 +1,144 @@
+"""What a k-means run's screen shows, at 80 × 24 unless a test says otherwise."""
+
+import re
+
+import pytest
+
+from gputui.engine.events import Clusters, Scatter
+from support.waiting import until
+
+CORNERS = [(0, 0), (1, 0), (0, 1), (1, 1)]
+
+
+def place(recording, centroids, labels=(0, 1, 2, 3), sizes=None):
+    sizes = sizes or [1] * len(centroids)
+    recording.write(Clusters(step=50, centroids=centroids, sizes=sizes, labels=list(labels)))
+
+
+def inks(viewer, part, pattern):
+    """The colour of each character of a panel that matches, in reading order."""
+    x, y, width, height = viewer.app.screen.query_one(part).content_region
+    strips = viewer.app.screen._compositor.render_strips()[y : y + height]
+    pieces = (piece for strip in strips for piece in strip.crop(x, x + width))
+    return [piece.style.color for piece in pieces for _ in re.findall(pattern, piece.text)]
+
+
+async def test_every_panel_fits_80_by_24(record, dashboard):
+    async with dashboard(record("blobs").three_breaths().run) as viewer:
+        await viewer.sees("CPU 1 41.2M 2.01 96% 800.0 MiB", "Towers")
+        await viewer.sees("✗ round 3, no gain", "RunLog")
+        assert viewer.words("RunHeader") == (
+            "gputui blobs · k-means · cpu × 2 step 50 ● running "
+            "k 20 points 1,000,000 inertia 1.99992e6 round 4: adding 4"
+        )
+        chart, scatter = viewer.words("InertiaChart"), viewer.words("ClusterScatter")
+        assert (chart.count("●"), chart.count("✗")) == (3 + 1, 1 + 1)  # and once in the legend
+        assert "→ width ↑ height" in scatter
+        assert scatter.count("◆") >= 18  # two may share a cell
+        assert "max 2,900 med 1,950 min 1,000" in viewer.words("ClusterSizes")
+        assert "pts/s" in viewer.words("Towers")
+        assert (
+            "✓ 0 20 2.50000e6 ✓ 1 30 5 2.00000e6 -20.0% "
+            "✓ 2 40 5 1.99992e6 -0.004% ✗ 3 50 5 2.01000e6 +0.504%"
+        ) in viewer.words("Ledger")
+        assert "2 accepted, 1 rejected" in viewer.words("Ledger")
+
+
+async def test_the_learning_rate_is_not_offered(record, dashboard):
+    async with dashboard(record().three_breaths().run) as viewer:
+        await viewer.sees("p pause r reload s stop esc runs", "KeyLine")
+        await viewer.press("l", "question_mark")
+        await viewer.sees("show this help")
+        assert "learning rate" not in viewer.words().lower()
+
+
+@pytest.mark.parametrize(
+    ("scale", "title", "label", "loss"),
+    [(1e-12, "inertia (× 1e-6)", "2", "2.01e-12"), (1e13, "inertia (× 1e18)", "20", "2.01e13")],
+)
+async def test_inertias_of_any_magnitude_are_legible(record, dashboard, scale, title, label, loss):
+    async with dashboard(record().three_breaths(scale=scale).run) as viewer:
+        await viewer.sees(title, "InertiaChart")
+        await viewer.sees(f"41.2M {loss} 96%", "Towers")
+        assert f" {label}┤" in viewer.words("InertiaChart")
+
+
+async def test_one_cluster_with_no_inertia_is_shown(record, dashboard):
+    async with dashboard(record().three_breaths(k=1, scale=0).run) as viewer:
+        await viewer.sees("1 cluster ", "ClusterSizes")
+        await viewer.sees("inertia 0 ", "RunHeader")
+        assert re.search(" 0(.0)?┤", viewer.words("InertiaChart"))
+
+
+async def test_more_clusters_than_are_listed_leave_the_points_in_view(record, dashboard):
+    async with dashboard(record().three_breaths(k=1500).run) as viewer:
+        await viewer.sees("first 1,024 of 1,500", "ClusterSizes")
+        await viewer.sees("◆ 36 largest", "ClusterScatter")
+        assert "max 103k med 52.1k min 1.00k" in viewer.words("ClusterSizes")
+        assert len(inks(viewer, "ClusterScatter", "[⠁-⣿]")) > 200
+
+
+async def test_centroids_move_and_a_cluster_has_one_colour_in_both_panels(
+    record, dashboard, monkeypatch
+):
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    recording = record().three_breaths(k=4)
+    recording.write(Scatter(points=CORNERS, axes=("x", "y")))
+    place(recording, [(0.3, 0.3), (0.7, 0.3), (0.3, 0.7), (0.7, 0.7)], sizes=[7, 6, 9, 8])
+    async with dashboard(recording.run) as viewer:
+        await viewer.sees("max 9 median 7.5 min 6", "ClusterSizes")
+        colors = inks(viewer, "ClusterScatter", "[⠁-⣿]")
+        assert len(set(colors)) == 4
+        assert inks(viewer, "ClusterSizes", "[▁-█]+") == colors
+        before = viewer.text("ClusterScatter")
+        # The same clusters under other numbers, and one more that has no points.
+        moved = [(0.8, 0.8), (0.2, 0.8), (0.8, 0.2), (0.2, 0.2), (0.5, 0.5)]
+        place(recording, moved, labels=(3, 2, 1, 0), sizes=[1, 1, 1, 1, 0])
+        await viewer.sees("5 clusters, 1 empty", "ClusterSizes")
+        assert viewer.text("ClusterScatter").index("◆") < before.index("◆")
+        assert inks(viewer, "ClusterScatter", "[⠁-⣿]") == colors
+
+
+async def test_the_sample_shows_before_any_centroid_with_its_names_as_text(record, dashboard):
+    recording = record()
+    recording.say(task="kmeans", state="starting", phase="seeding", phase_done=0.4)
+    async with dashboard(recording.run, (160, 48)) as viewer:
+        await viewer.sees("no points yet", "ClusterScatter")
+        recording.write(Scatter(points=[*CORNERS * 30, (1e9, 0)], axes=("[/b] [$x]", "\x1b[2J")))
+        await viewer.sees(r"→ [/b] [$x] ↑ \x1b[2J 1 off the scale", "ClusterScatter")
+        assert len(inks(viewer, "ClusterScatter", "[⠁-⣿]")) == 4
+        assert "40% seeding" in viewer.words("RunHeader")
+        assert "no clusters yet" in viewer.words("ClusterSizes")
+
+
+async def test_panels_compact_in_stages_and_come_back(record, dashboard):
+    async with dashboard(record().three_breaths().run, (160, 48)) as viewer:
+        await viewer.sees("+0.504% no gain", "Ledger")
+        await viewer.sees("500,000–999,999", "Towers")
+        await viewer.sees("largest 2,900 median 1,950 smallest 1,000")
+        await viewer.pilot.pause()
+        roomy = viewer.text()
+        for size, kept, dropped in [
+            ((50, 24), "+0.504%", "sizes"),
+            ((80, 14), "sizes", "decisions"),
+            ((80, 9), "clusters", "towers"),
+        ]:
+            await viewer.pilot.resize_terminal(*size)
+            await viewer.loses(dropped)
+            await viewer.sees(kept)
+        for size in [(12, 6), (1, 1), (200, 4), (160, 48)]:
+            await viewer.pilot.resize_terminal(*size)
+        await until(lambda: viewer.text() == roomy, "the first picture")
+
+
+async def test_the_list_shows_a_phase_in_place_of_a_bar_and_opens_each_task(record, dashboard):
+    record("prose").three_rounds()
+    recording = record("blobs").three_breaths(scale=1e-9)
+    async with dashboard(size=(120, 24)) as viewer:
+        await viewer.sees("blobs ● running k-means k=20 CPU 0,1 50 round 4: adding 4 2.000e-9 <1m")
+        recording.say(state="done")
+        await viewer.sees("50 1,000,000 points 2.000e-9")
+        await viewer.press("enter")
+        await viewer.sees("sizes (points)")
+        await viewer.press("escape", "down", "enter")
+        await viewer.sees("loss (nats/byte)")

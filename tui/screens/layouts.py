@@ -1,0 +1,45 @@
+"""What a run's screen holds for each task. The style sheet sizes it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from textual.binding import Binding
+from textual.containers import Horizontal, Vertical
+from textual.widget import Widget
+
+from gputui.tui import keys
+from gputui.tui.widgets.chart import InertiaChart, LossChart
+from gputui.tui.widgets.clusters import ClusterScatter, ClusterSizes, Plane
+from gputui.tui.widgets.ledger import Ledger
+from gputui.tui.widgets.log import RunLog
+from gputui.tui.widgets.rounds import BreathLedger
+from gputui.tui.widgets.sample import LatestSample
+from gputui.tui.widgets.towers import PointTowers, Towers
+
+
+@dataclass(frozen=True)
+class Layout:
+    panels: Callable[[], Iterator[Widget]]
+    keys: tuple[Binding, ...]
+
+
+def _language() -> Iterator[Widget]:
+    yield Horizontal(LossChart(), Ledger(), id="learning")
+    yield Towers()
+    yield Horizontal(LatestSample(), RunLog(), id="words")
+
+
+def _kmeans() -> Iterator[Widget]:
+    plane = Plane()
+    yield Horizontal(
+        Vertical(ClusterScatter(plane), ClusterSizes(plane), RunLog(), id="clusters"),
+        Vertical(InertiaChart(), BreathLedger(), PointTowers(), id="descent"),
+    )
+
+
+LANGUAGE = Layout(_language, keys.ON_RUN)
+KMEANS = Layout(_kmeans, tuple(key for key in keys.ON_RUN if key is not keys.RATE))
+
+
+def of(task: str) -> Layout:
+    return KMEANS if task == "kmeans" else LANGUAGE

@@ -1,0 +1,51 @@
+"""The ledger of a k-means run: plain Lloyd, and then each round of breathing."""
+
+from itertools import pairwise
+
+from textual.content import Content
+
+from gputui.engine.client import View
+from gputui.engine.events import Decision
+from gputui.tui import figures
+from gputui.tui.literal import literal
+from gputui.tui.widgets.ledger import MOST_ROUNDS, Ledger, tally, verdict
+from gputui.tui.widgets.table import Column, Table
+
+
+class BreathLedger(Ledger):
+    def depict(self, view: View, width: int, height: int) -> list[Content]:
+        decisions = view.history.decisions
+        self.caption(tally([decision for decision in decisions if decision.round]))
+        if not decisions:
+            return []
+        last, shown = decisions[-1], decisions[-MOST_ROUNDS:]
+        columns = (
+            Column("round", 2 + len(str(last.round)), left=True),
+            Column("step", len(f"{last.step:,}"), grows=1, optional=2),
+            Column("breath", 6, grows=1, optional=1),
+            Column("inertia", 10, grows=1),
+            Column("vs best", 8, grows=1),
+            Column("reason", 20, "", left=True, grows=60, optional=3),
+        )
+        table = Table.fitted(columns, width - 1)  # clear of the scroll bar
+        to_beat = {this.seq: before.best_loss for before, this in pairwise(decisions)}
+        entries = self._typeset.lines(
+            shown, table, lambda one: [_row(one, to_beat.get(one.seq), table)]
+        )
+        return [table.heading(), *entries]
+
+
+def _row(decision: Decision, to_beat: float | None, table: Table) -> Content:
+    symbol, color = verdict(decision)
+    # Round 0 starts afresh, as it does on new points, so an earlier best says nothing of it.
+    change = figures.change(decision.valid_loss, to_beat) if decision.round else ""
+    return table.row(
+        {
+            "round": Content.assemble((symbol, color), f" {decision.round}"),
+            "step": f"{decision.step:,}",
+            "breath": f"{decision.breath:,}" if decision.breath else "",
+            "inertia": figures.significant(decision.inertia),
+            "vs best": Content.styled(change, color),
+            "reason": literal(decision.reason, "$muted"),
+        }
+    )
