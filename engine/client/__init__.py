@@ -8,7 +8,7 @@ async for event in run.follow():
 from gputui.engine.client.orders import Reply
 from gputui.engine.client.run import Run, View, list_runs, open_run
 from gputui.engine.client.starting import gpus_ready, train
-from gputui.engine.data.corpus import OnProgress
+from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import GputuiError, InputError, NoAnswer
 from gputui.engine.queries import Answer

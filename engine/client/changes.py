@@ -12,7 +12,7 @@ from gputui.engine.client.orders import Patience, Reply
 from gputui.engine.client.placing import place
 from gputui.engine.client.preparing import prepare
 from gputui.engine.config import document, keys
-from gputui.engine.data.corpus import OnProgress
+from gputui.engine.data.cache import OnProgress
 from gputui.engine.data.texts import Texts
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device

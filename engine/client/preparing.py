@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from gputui.engine.data.corpus import OnProgress
+from gputui.engine.data.cache import OnProgress
 
 Result = TypeVar("Result")
 

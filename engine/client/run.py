@@ -18,7 +18,7 @@ from gputui.engine.client.preparing import prepare
 from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
 from gputui.engine.data import corpus
-from gputui.engine.data.corpus import OnProgress
+from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import InputError, NoAnswer
 from gputui.engine.events import Event

@@ -11,7 +11,7 @@ from gputui.engine.client.preparing import prepare
 from gputui.engine.client.run import Run
 from gputui.engine.config import document, keys, sizing
 from gputui.engine.config.schema import Data
-from gputui.engine.data.corpus import OnProgress
+from gputui.engine.data.cache import OnProgress
 from gputui.engine.data.texts import Texts
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device

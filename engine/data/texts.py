@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from gputui.engine.config.schema import Config, Data
 from gputui.engine.data import corpus as corpora
-from gputui.engine.data.corpus import Corpus, OnProgress
+from gputui.engine.data.cache import OnProgress
+from gputui.engine.data.corpus import Corpus
 from gputui.engine.data.rows import TrainingRows, updates_in
 from gputui.engine.errors import InputError
 from gputui.engine.files import text_to_path
@@ -42,7 +43,7 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
         )
 
     @property
-    def corpora(self) -> list[Corpus]:
+    def stored(self) -> list[Corpus]:
         return [self.train, self.valid] if self.valid else [self.train]
 
     def training_size(self, config: Config) -> int:

@@ -16,7 +16,7 @@ import msgspec
 from gputui.engine import files
 from gputui.engine.config import document
 from gputui.engine.config.keys import Values, differences
-from gputui.engine.data import corpus
+from gputui.engine.data import cache
 from gputui.engine.data.texts import Texts
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, explain
@@ -134,7 +134,7 @@ class RunFolder:
         """For the holder of the lock."""
         released = [path.name for path in self.data.glob("*")]
         shutil.rmtree(self.path.rename(files.aside(self.path)))
-        corpus.sweep(released)
+        cache.sweep(released)
 
     def take_lock(self) -> lock.Lock | None:
         """None while the run has a writer."""
@@ -201,18 +201,18 @@ class RunFolder:
 
     def link_data(self, data: Texts) -> None:
         """Make sure that the folder holds this data. Raises InputError if it is gone."""
-        for part in data.corpora:
-            corpus.locate(part, self.data)
+        for part in data.stored:
+            cache.locate(part, self.data)
 
     def drop_data(self, needed: Sequence[Setup]) -> None:
         """Delete the data that none of these setups, and no waiting change, refers to."""
         texts = [setup.data for setup in needed] + [c.data for c in self.inbox.changes() if c.data]
-        names = {part.file_name for text in texts for part in text.corpora}
+        names = {part.file_name for text in texts for part in text.stored}
         unused = [path for path in self.data.glob("*.bytes") if path.name not in names]
         for path in unused:
             path.unlink()
         if unused:
-            corpus.sweep(path.name for path in unused)
+            cache.sweep(path.name for path in unused)
 
     def devices(self) -> list[Device]:
         """The devices last given to a worker."""

@@ -90,7 +90,7 @@ class Worker:
                 moved = change.devices if change.devices == self._devices else None
                 changes.append(msgspec.structs.replace(change, devices=moved))
         if not saved:
-            self._tell(text for part in self._setup.data.corpora for text in part.notices)
+            self._tell(text for part in self._setup.data.stored for text in part.notices)
         self._tell(self._folder.unapplied_edits())
 
         self._pulse.phase(Phase("loading TensorFlow"))
@@ -218,7 +218,7 @@ class Worker:
     def _adopt(self, changes: list[Change]) -> None:
         """Apply, save, answer, delete: a crash at any point applies each change exactly once."""
         self._applying = [change.id for change in changes]
-        self._tell(t for c in changes if c.data for part in c.data.corpora for t in part.notices)
+        self._tell(t for c in changes if c.data for part in c.data.stored for t in part.notices)
         self._take(self._job.adopt(self._setup, {key for c in changes for key in c.values}))
         if changes:
             self._save(Save())

@@ -5,7 +5,7 @@ import sys
 
 import msgspec
 
-from gputui.engine.data import corpus
+from gputui.engine.data import cache, corpus
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.files import text_to_path
 from gputui.engine.queries import Answer, Query, Write
@@ -24,7 +24,7 @@ def answer(query: Query) -> Answer:
     if isinstance(ask, Write):
         result.text = model.write(ask.prompt, ask.length, ask.temperature, ask.seed)
     else:
-        result.scores = model.score(corpus.load(ask.corpus, corpus.cache())[0])
+        result.scores = model.score(corpus.load(ask.corpus, cache.folder())[0])
     return result
 
 

@@ -10,6 +10,7 @@ import threading
 import pytest
 
 from gputui.engine.config import keys
+from gputui.engine.data import cache
 from gputui.engine.data import corpus as corpora
 from gputui.engine.data.corpus import Corpus
 from gputui.engine.data.texts import Texts
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("home")
 
 
 def content(corpus):
-    return corpora.load(corpus, corpora.cache())[0].tobytes()
+    return corpora.load(corpus, cache.folder())[0].tobytes()
 
 
 def saved(path, data):
@@ -40,7 +41,7 @@ def test_a_compressed_file_is_the_same_corpus_whatever_its_name(tmp_path, corpus
 def test_a_compressed_file_cut_short_is_refused(tmp_path, codec):
     with pytest.raises(InputError, match="a.z is damaged or cut short"):
         corpora.prepare([saved(tmp_path / "a.z", codec.compress(prose())[:-9])])
-    assert not list(corpora.cache().iterdir())
+    assert not list(cache.folder().iterdir())
 
 
 def test_a_compressed_tar_is_refused_and_not_learned_as_text(tmp_path, corpus):
@@ -56,7 +57,7 @@ def test_a_folder_means_its_shards_in_natural_order_or_its_input_txt(tmp_path):
     for name, data in (files | {"valid": b"held"}).items():
         saved(tmp_path / "d" / name, data)
     corpus = corpora.prepare([tmp_path / "d"], leave_out=[tmp_path / "d/valid"])
-    text, starts = corpora.load(corpus, corpora.cache())
+    text, starts = corpora.load(corpus, cache.folder())
     assert (text.tobytes(), starts.tolist()) == (b"abbccc", [0, 1, 3])
 
     saved(tmp_path / "d/input.txt", b"main")
@@ -94,21 +95,21 @@ def test_a_pipe_can_be_a_corpus(tmp_path):
 
 def test_a_large_plain_file_is_mapped_in_place_and_checked_later(tmp_path):
     path = saved(tmp_path / "large.txt", b"start")
-    os.truncate(path, corpora.IN_PLACE_BYTES)
+    os.truncate(path, cache.IN_PLACE_BYTES)
     corpus = corpora.prepare([path])
     assert "read in place" in corpus.notices[0]
-    assert corpora.locate(corpus, tmp_path) == path
+    assert cache.locate(corpus, tmp_path) == path
     with path.open("r+b") as file:
         file.write(b"edit")
     with pytest.raises(InputError, match="has changed or gone"):
-        corpora.locate(corpus, tmp_path)
+        cache.locate(corpus, tmp_path)
 
 
 def test_the_cache_lets_go_only_of_what_no_run_links_to(tmp_path):
     used, unused = (corpora.prepare([saved(tmp_path / n, n.encode())]) for n in ("aa", "bb"))
-    corpora.locate(used, tmp_path)
-    corpora.sweep([used.file_name, unused.file_name])
-    assert [path.name for path in corpora.cache().glob("*.bytes")] == [used.file_name]
+    cache.locate(used, tmp_path)
+    cache.sweep([used.file_name, unused.file_name])
+    assert [path.name for path in cache.folder().glob("*.bytes")] == [used.file_name]
 
 
 @pytest.mark.parametrize("fraction", [0.0, 0.1, 0.37])

@@ -1,0 +1,76 @@
+"""The data of a k-means run: its points, and the centroids to start from if a file gives them."""
+
+from pathlib import Path
+
+import msgspec
+
+from gputui.engine.config import schema
+from gputui.engine.config.schema import Config
+from gputui.engine.data import cache
+from gputui.engine.data.cache import OnProgress, Stored
+from gputui.engine.data.distinct import count_distinct, too_few
+from gputui.engine.data.points import Points
+from gputui.engine.errors import InputError
+from gputui.engine.files import text_to_path
+
+
+class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
+    points: Points
+    distinct: int
+    """Different points, counted as far as the algorithm cares."""
+    start: Points | None = None
+    """In the units of the user's file, and not standardised."""
+
+    @classmethod
+    def prepare(
+        cls, config: Config, on_progress: OnProgress | None = None, before: "PointSet | None" = None
+    ) -> "PointSet":
+        """Read the files that `config` names. A run that has data `before` keeps its start."""
+        if len(config.data.train) != 1:
+            raise InputError("k-means takes one file of points")
+        settings = config.kmeans
+        start = before.start if before else _read_start(settings.init)
+        points = Points.prepare(
+            text_to_path(config.data.train[0]),
+            config.points,
+            unit_length=settings.metric == "cosine",
+            on_progress=on_progress,
+            before=before.points if before else None,
+        )
+        if before and points == before.points:
+            return before
+        if before and len(points.names) != len(before.points.names):
+            raise InputError(
+                f"the points now have {len(points.names)} columns, and the run's centroids "
+                f"have {len(before.points.names)}"
+            )
+        matrix = points.open(cache.folder())
+        return cls(points, count_distinct(matrix.__getitem__, points.rows, settings.k + settings.breath), start)
+
+    def reread(self, config: Config, on_progress: OnProgress) -> "PointSet":
+        return self.prepare(config, on_progress, before=self)
+
+    @property
+    def stored(self) -> list[Stored]:
+        return [*self.points.stored, *(self.start.stored if self.start else [])]
+
+    def check(self, config: Config, towers: int) -> None:
+        k, rows, width = config.kmeans.k, self.points.rows, len(self.points.names)
+        if self.distinct < k:
+            raise InputError(too_few(self.distinct, k))
+        if towers > rows:
+            raise InputError(f"{towers} towers cannot share {rows} points: use fewer towers")
+        if self.start and (self.start.rows, len(self.start.names)) != (k, width):
+            raise InputError(
+                f"kmeans.init has {self.start.rows} centroids of {len(self.start.names)} columns, "
+                f"and this run needs {k} of {width}"
+            )
+
+
+def _read_start(init: str) -> Points | None:
+    if init in schema.KMeans.METHODS:
+        return None
+    path = text_to_path(init)
+    if not path.exists():
+        raise InputError(f"kmeans.init must be k-means++, random or a file, and {path} does not exist")
+    return Points.prepare(path, schema.Points())
