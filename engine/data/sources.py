@@ -82,18 +82,22 @@ def refuse_archives(path: Path, head: bytes) -> None:
             )
 
 
-def chunks(path: Path) -> Iterator[tuple[bytes, int]]:
-    """A file's content, decompressed, each piece with the bytes read from the file so far."""
+def chunks(path: Path, called: Path | None = None) -> Iterator[tuple[bytes, int]]:
+    """A file's content, decompressed, each piece with the bytes read from the file so far.
+
+    Messages use the name `called`, where `path` is only a copy.
+    """
+    called = called or path
     try:
         with path.open("rb") as file:
             opener = unpacker(file.peek(16))
             stream: IO[bytes] = opener(file) if opener else file
             chunk = stream.read(_CHUNK)
-            refuse_archives(path, chunk)
+            refuse_archives(called, chunk)
             while chunk:
                 yield chunk, file.tell() if file.seekable() else 0
                 chunk = stream.read(_CHUNK)
     except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise InputError(f"cannot read {explain(error)}") from None
-        raise InputError(f"{path} is damaged or cut short: {error}") from None
+        raise InputError(f"{called} is damaged or cut short: {error}") from None

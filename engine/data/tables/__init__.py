@@ -1,0 +1,77 @@
+"""Tables of numbers in any of the formats that people keep them in, told by their content."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+from gputui.engine.config import schema
+from gputui.engine.data import cache, sources
+from gputui.engine.data.tables import arrays
+from gputui.engine.data.tables.table import BLOCK_BYTES, Source, Table
+from gputui.engine.errors import InputError
+
+_FOREIGN = {
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"\x89HDF": "an HDF5 file",
+    b"ARROW1": "an Arrow or Feather file",
+    b"SQLite format 3": "an SQLite database",
+    b"MATLAB 5.0": "a MATLAB file",
+    b"\x80\x04\x95": "a pickle, which could run code",
+    b"\x80\x05\x95": "a pickle, which could run code",
+}
+
+
+@contextlib.contextmanager
+def opened(
+    path: Path, options: schema.Points, on_copy: Callable[[], None] = lambda: None
+) -> Iterator[Table]:
+    """The table in a file or pipe. `on_copy` is called now and then while one is unpacked."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: name one file of points")
+    with contextlib.ExitStack() as stack:
+
+        def copy(chunks: Iterable[bytes]) -> Source:
+            """The binary formats are read out of order, which needs a plain file."""
+            draft = stack.enter_context(cache.draft(f"a copy of {path}"))
+            for chunk in chunks:
+                draft.write(chunk)
+                on_copy()
+            return Source(path, draft.flushed())
+
+        source = Source(path, path)
+        if not path.is_file():
+            with path.open("rb") as pipe:
+                source = copy(iter(partial(pipe.read, BLOCK_BYTES), b""))
+        head = source.head()
+        if sources.unpacker(head):
+            head = next(source.chunks(), (b"", 0))[0]
+            if head.startswith((arrays.NPY, b"PAR1")) or arrays.vector_type(path, head):
+                source = copy(chunk for chunk, _ in source.chunks())
+        elif head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            source = copy(arrays.npz_member(source, options.array))
+            head = arrays.NPY
+        yield _table(source, head, options)
+
+
+def _table(source: Source, head: bytes, options: schema.Points) -> Table:
+    if not head:
+        raise InputError(f"{source.path} is empty")
+    if head.startswith(arrays.NPY):
+        return arrays.read_npy(source, options)
+    if cell := arrays.vector_type(source.path, head):
+        return arrays.read_vectors(source, cell, options)
+    for magic, what in _FOREIGN.items():
+        if head.startswith(magic):
+            raise InputError(f"{source.path} is {what}: save it as CSV, Parquet or .npy")
+
+    # These two load pyarrow, which is slow to import.
+    if head.startswith(b"PAR1") and b"\0" in head:
+        from gputui.engine.data.tables import parquet
+
+        return parquet.read(source, options)
+    from gputui.engine.data.tables import delimited
+
+    return delimited.read(source, options)

@@ -1,0 +1,75 @@
+"""Naming a table's columns, and finding those that `points.columns` asks for."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from gputui.engine.data.tables.table import excerpt, label, listing, made_up_name
+from gputui.engine.errors import InputError
+
+MAX_COLUMNS = 4096
+MAX_WIDTH = 2**17
+"""Columns in a file, whether they are chosen or not."""
+
+_LONGEST_NAME = 100
+
+
+def named(path: Path, width: int, header: Sequence[str] = ()) -> list[str]:
+    """A name for each column: the header's, or one that is made up."""
+    if width > MAX_WIDTH:
+        raise InputError(
+            f"{path} has {width:,} columns, and at most {MAX_COLUMNS:,} can be clustered; "
+            "if each point is a column, transpose it"
+        )
+    given = [*map(_tidy, header), *[""] * width]
+    return [given[index] or made_up_name(index) for index in range(width)]
+
+
+def choose(
+    path: Path, names: Sequence[str], wanted: Sequence[str], otherwise: Sequence[int]
+) -> list[int]:
+    """The indices of the `wanted` columns, in that order, or `otherwise` if none is."""
+    folded = [name.casefold() for name in names] if wanted else []
+    chosen = [i for word in wanted for i in _find(path, names, folded, word)] or list(otherwise)
+    if not chosen:
+        raise InputError(f"{path} has no columns of numbers")
+    check_count(path, len(chosen))
+    index, times = Counter(chosen).most_common(1)[0]
+    if times > 1:
+        raise InputError(f"points.columns names {label(names[index])} more than once")
+    return chosen
+
+
+def check_count(path: Path, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"{path} has {count:,} columns of numbers, and at most {MAX_COLUMNS:,} can be "
+            "clustered; choose some with points.columns"
+        )
+
+
+def _tidy(name: str) -> str:
+    words = name.replace("\ufeff", "").split()
+    return excerpt(unicodedata.normalize("NFC", " ".join(words)), _LONGEST_NAME)
+
+
+def _find(path: Path, names: Sequence[str], folded: Sequence[str], word: str) -> Sequence[int]:
+    """A name is tried as it is, then in any case, then as a number or a range of them."""
+    word = _tidy(word)
+    for candidates, sought in ((names, word), (folded, word.casefold())):
+        if candidates.count(sought) > 1:
+            raise InputError(
+                f"{path} has several columns named '{word}': give points.columns their numbers"
+            )
+        if sought in candidates:
+            return [candidates.index(sought)]
+    if span := re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", word):
+        first, last = int(span[1]), int(span[2] or span[1])
+        if 1 <= first <= last <= len(names):
+            return range(first - 1, last)
+    raise InputError(
+        f"points.columns: {path} has no column '{word}'; "
+        f"it has {len(names):,}, numbered from 1: {listing(names)}"
+    )

@@ -1,0 +1,145 @@
+"""How a text table is laid out, as its first lines show."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from gputui.engine.config import schema
+from gputui.engine.data.tables import columns, header, numbers, separators
+from gputui.engine.data.tables.header import Shape, Top
+from gputui.engine.data.tables.lines import Record
+from gputui.engine.data.tables.numbers import Mark
+from gputui.engine.data.tables.table import excerpt, listing
+from gputui.engine.errors import InputError
+
+_SAMPLE_LINES = 1000
+_SAMPLE_CHARACTERS = 2**16
+_FEWEST_LINES = 12
+
+_Kind = Literal["numbers", "text", "empty"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    mark: Mark | None
+    shape: Shape
+    first_line: int
+    """Where the rows start."""
+    headed: bool
+    names: list[str]
+    chosen: list[int]
+    vacant: list[int]
+    """Columns left out for being empty, which they must then remain."""
+    notices: list[str]
+
+
+def find(path: Path, lines: list[str], options: schema.Points) -> Layout:
+    separator, records = separators.find(path, _sample(lines), options)
+    shape = _shape(path, records, separator == " ")
+    top = header.split(path, records, shape, options.header)
+    if not top.rows:
+        raise InputError(f"{path} has no rows below its header")
+    names = columns.named(path, max(shape.width, len(top.header)), top.header)
+    kinds = _kinds(top.rows, len(names))
+    index = header.has_index(top)
+    numeric = [i for i in range(index, len(names)) if kinds[i] == "numbers"]
+    chosen = columns.choose(path, names, options.columns, numeric)
+    notices = []
+    if top.titles:
+        first, count = top.titles[0], len(top.titles)
+        more = f" and {count - 1:,} more" if count > 1 else ""
+        notices.append(f"skipped as a title: line {first.line} ('{header.show(first)}'){more}")
+    if not options.columns:
+        notices += _left_out(top, names, kinds, index)
+    return Layout(
+        separator,
+        _mark(path, top.rows, chosen, separator) if options.decimal == "auto" else options.decimal,
+        shape,
+        top.rows[0].line,
+        bool(top.header),
+        names,
+        chosen,
+        [] if options.columns else [i for i, kind in enumerate(kinds) if kind == "empty"],
+        notices,
+    )
+
+
+def _sample(lines: list[str]) -> list[str]:
+    counted = characters = 0
+    for number, line in enumerate(lines):
+        if counted >= _SAMPLE_LINES or (
+            counted >= _FEWEST_LINES and characters > _SAMPLE_CHARACTERS
+        ):
+            return lines[:number]
+        if line or counted:
+            counted += bool(counted) or not line.startswith(("#", "%"))
+            characters += len(line) if counted else 0
+    return lines
+
+
+def _shape(path: Path, records: list[Record], spaced: bool) -> Shape:
+    with_numbers = [record for record in records if any(map(numbers.is_number, record.cells))]
+    rows = [record for record in with_numbers if not record.remark] or with_numbers
+    if rows:
+        # In a short file, a title with a number in it must not outvote the rows.
+        plain = [row for row in rows if numbers.is_number(row.cells[0])]
+        width = Counter(len(row.cells) for row in rows + plain).most_common(1)[0][0]
+        kinds = _kinds([row for row in rows if len(row.cells) == width], width)
+        if numeric := [i for i, kind in enumerate(kinds) if kind == "numbers"]:
+            return Shape(width, numeric, spaced)
+    filled = [record for record in records if record.filled]
+    seen = f" (line {filled[-1].line} is '{header.show(filled[-1])}')" if filled else ""
+    raise InputError(
+        f"{path} has no columns of numbers{seen}; "
+        "if it should, look for an unclosed quote, or set points.separator"
+    )
+
+
+def _kinds(rows: list[Record], width: int) -> list[_Kind]:
+    """A column is text only if most of it is, so that a few bad cells are seen as such."""
+    kinds: list[_Kind] = []
+    for i in range(width):
+        cells = [row.cells[i] for row in rows if i < len(row.cells) and row.cells[i]]
+        present = [cell for cell in cells if not numbers.is_absent(cell)]
+        count = sum(map(numbers.is_number, present))
+        if not present:
+            kinds.append("empty")
+        else:
+            kinds.append("numbers" if 2 * count >= len(present) else "text")
+    return kinds
+
+
+def _left_out(top: Top, names: list[str], kinds: list[_Kind], index: bool) -> list[str]:
+    def example(i: int) -> str:
+        cells = (row.cells[i] for row in top.rows if i < len(row.cells))
+        return excerpt(next(cell for cell in cells if cell and not numbers.is_number(cell)), 20)
+
+    def shows(i: int) -> bool:
+        return any(any(cells[i : i + 1]) for cells in (top.header, *(r.cells for r in top.rows)))
+
+    text = [f"{names[i]} ('{example(i)}')" for i, kind in enumerate(kinds) if kind == "text"]
+    empty = [names[i] for i, kind in enumerate(kinds) if kind == "empty" and shows(i)]
+    groups = {"an index": names[:index], "text": text, "empty": empty}
+    return [f"left out as {why}: {listing(group)}" for why, group in groups.items() if group]
+
+
+def _mark(path: Path, rows: list[Record], chosen: list[int], separator: str) -> Mark | None:
+    marked = [
+        (row.line, cell)
+        for row in rows
+        for i in chosen
+        for cell in row.cells[i : i + 1]
+        if ("." in cell or "," in cell) and numbers.is_number(cell)
+    ]
+    if mark := numbers.likelier_mark(cell for _, cell in marked):
+        return mark
+    # A point is taken at face value, but for files with semicolons: their locales group with it.
+    for line, cell in marked:
+        if "," in cell or separator == ";":
+            raise InputError(
+                f"{path}, line {line}: the mark in '{excerpt(cell)}' may be for decimals or for "
+                "thousands; set points.decimal to point or comma, whichever marks decimals"
+            )
+    return None

@@ -1,0 +1,93 @@
+"""Finding what is between the cells of a text table."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from gputui.engine.config import schema
+from gputui.engine.data.tables import lines, numbers
+from gputui.engine.data.tables.lines import OpenQuote, Record
+from gputui.engine.data.tables.table import excerpt
+from gputui.engine.errors import InputError
+
+# In order of preference, since a comma or a space may also be part of a number.
+_SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
+_ONE_COLUMN = "\x1f"
+"""ASCII's own separator, which no table has."""
+
+_ENOUGH_PAIRS = 50
+
+
+def find(path: Path, sample: list[str], options: schema.Points) -> tuple[str, list[Record]]:
+    """The separator, and the records that it makes of a file's first lines."""
+    declared = re.fullmatch(r'"?sep=([^"\w])"?[\s,;]*', sample[0], re.IGNORECASE)
+    if declared:  # Excel's way to say so
+        sample = ["", *sample[1:]]
+    if options.separator != "auto":
+        separator = _SEPARATORS[options.separator]
+    elif declared:
+        separator = declared[1]
+    else:
+        separator = _likeliest(sample)
+        if separator == "," and _commas_are_in_numbers(path, sample, options):
+            separator = _ONE_COLUMN
+    return separator, _records(sample, separator)
+
+
+def _records(sample: list[str], separator: str) -> list[Record]:
+    records = []
+    with contextlib.suppress(OpenQuote):  # reading the rows will report it
+        for record in lines.records(sample, 1, separator):
+            records.append(record)
+    return records
+
+
+def _likeliest(sample: list[str]) -> str:
+    """The separator that leaves the most digits in cells that are numbers."""
+    joined = "\n".join(sample)
+    present = [each for each in _SEPARATORS.values() if each in joined and each != " "]
+    scores = {each: _score(sample, each) for each in [*present, " "]}
+    best = max(present, key=lambda each: scores[each][0], default=" ")
+    (digits, words), (spaced_digits, spaced_words) = scores[best], scores[" "]
+    # Spaces also cut numbers out of text, as in "Route 66", so they must leave less text too.
+    if spaced_digits > digits and (spaced_words < words or digits == 0):
+        return " "
+    return best
+
+
+def _score(sample: list[str], separator: str) -> tuple[int, int]:
+    """The digits in numbers, and the cells of text, in the lines that the separator splits."""
+    digits = words = 0
+    for record in _records(sample, separator):
+        found = [cell for cell in record.cells if numbers.is_number(cell)]
+        if found and (len(record.cells) > 1 or separator == " ") and not record.remark:
+            digits += sum(map(str.isdigit, "".join(found)))
+            words += sum(map(bool, record.cells)) - len(found)
+    return digits, words
+
+
+def _commas_are_in_numbers(path: Path, sample: list[str], options: schema.Points) -> bool:
+    """Lines such as 1,5 are two columns or one. Refuses to guess where nothing tells which."""
+    records = [record for record in _records(sample, ",") if record.filled and not record.remark]
+    rows = [record for record in records if any(map(numbers.is_number, record.cells))]
+    whole = [sample[row.line - 1].strip() for row in rows]
+    if not rows or not all(map(numbers.is_number, whole)):
+        return False
+    if any('"' in line for line in whole) or options.decimal == "point":
+        return False
+    if options.decimal == "comma":
+        return True
+    above = [record for record in records if record.line < rows[0].line]
+    if above and above[-1].filled == max(row.filled for row in rows):
+        return False
+    # A tenth of all fractions start with 0, and no whole number does.
+    tails = [row.cells[1] for row in rows if row.filled == 2 and len(row.cells[1]) > 1]
+    if not above and len(set(tails)) >= _ENOUGH_PAIRS and all(t[0] != "0" for t in tails):
+        return False
+    row = next((row for row in rows if row.filled > 1), rows[0])
+    line = sample[row.line - 1].strip()
+    one = "points.decimal=comma" if numbers.parse(line, "comma") else "points.separator=tab"
+    raise InputError(
+        f"{path}, line {row.line}: '{excerpt(line)}' may be {row.filled} columns or one number; "
+        f"set points.separator=comma for columns, or {one} for one number"
+    )
