@@ -13,7 +13,7 @@ from gputui.tui.plot.braille import Floats, Ints
 from gputui.tui.widgets.gauges import CENTROID, labelled
 from gputui.tui.widgets.panel import Panel
 
-_CELLS_A_MARK = 8
+_CELLS_A_MARK = 5
 """Any denser, and the centroids would hide the points."""
 
 
@@ -115,12 +115,20 @@ def _largest(history: History) -> Ints:
 
 def _axes(names: tuple[str, str], frame: scatter.Frame, width: int) -> Content:
     """A name for each axis along which the points differ."""
-    room = max(width // 2 - 5, 1)
+    room = max(width // 2 - 4, 4)
     return Content("  ").join(
-        Content(f"{arrow} ") + literal(name).truncate(room, ellipsis=True)
+        Content(f"{arrow} ") + _shortened(literal(name), room)
         for arrow, name, spans in zip("→↑", names, frame.high > frame.low, strict=True)
         if name and spans
     )
+
+
+def _shortened(name: Content, room: int) -> Content:
+    """It keeps its end, which is often all that tells two names apart."""
+    if name.cell_length <= room:
+        return name
+    end = Content(name.plain[-2:])
+    return name.truncate(max(room - end.cell_length, 1), ellipsis=True) + end
 
 
 def _fitting(parts: Sequence[Content], width: int) -> Content:

@@ -89,8 +89,9 @@ def _clustering(status: Status, width: int) -> Content:
         "points": f"{status.n_points:,}" if status.n_points else "",
         "inertia": figures.significant(status.inertia),
     }
-    phase = literal(status.phase, "$accent" if status.state == "running" else "$muted")
-    if status.phase and status.phase_done is not None:
+    doing = "" if status.phase == status.state else status.phase
+    phase = literal(doing, "$accent" if status.state == "running" else "$muted")
+    if doing and status.phase_done is not None:
         phase += f" {figures.share(status.phase_done):>4}"
     for lesser in ("points", "k"):
         if gauges.labelled(facts).cell_length + 2 + phase.cell_length > width:

@@ -15,7 +15,7 @@ from gputui.tui.widgets.table import Column, Table
 class BreathLedger(Ledger):
     def depict(self, view: View, width: int, height: int) -> list[Content]:
         decisions = view.history.decisions
-        self.caption(tally([decision for decision in decisions if decision.round]))
+        self.caption(tally([decision for decision in decisions if decision.breath]))
         if not decisions:
             return []
         last, shown = decisions[-1], decisions[-MOST_ROUNDS:]
@@ -37,8 +37,8 @@ class BreathLedger(Ledger):
 
 def _row(decision: Decision, to_beat: float | None, table: Table) -> Content:
     symbol, color = verdict(decision)
-    # Round 0 starts afresh, as it does on new points, so an earlier best says nothing of it.
-    change = figures.change(decision.valid_loss, to_beat) if decision.round else ""
+    # Plain Lloyd starts afresh, perhaps on new points, so an earlier best says nothing of it.
+    change = figures.change(decision.valid_loss, to_beat) if decision.breath else ""
     return table.row(
         {
             "round": Content.assemble((symbol, color), f" {decision.round}"),

@@ -130,9 +130,11 @@ def _best(run: Status) -> str:
 
 
 def _doing(run: Status, width: int) -> Content:
-    """The phase, or what comes before its colon, or else how many points were clustered."""
-    ended = f"{run.n_points:,} points" if run.n_points else ""
-    choices = (run.phase, run.phase.partition(":")[0]) if run.phase else (ended,)
+    """The phase, or what comes before its colon, or else how many points there are."""
+    size = f"{run.n_points:,} points" if run.n_points else ""
+    choices = (
+        (run.phase, run.phase.partition(":")[0]) if run.phase not in ("", run.state) else (size,)
+    )
     fitting = next((words for words in choices if len(words) <= width), "")
     return literal(fitting, "$muted").truncate(width, pad=True)
 

@@ -2,9 +2,12 @@
 
 import re
 
+import numpy as np
 import pytest
 
+from gputui.engine import client
 from gputui.engine.events import Clusters, Scatter
+from support.runs import reaches
 from support.waiting import until
 
 CORNERS = [(0, 0), (1, 0), (0, 1), (1, 1)]
@@ -73,9 +76,9 @@ async def test_one_cluster_with_no_inertia_is_shown(record, dashboard):
 async def test_more_clusters_than_are_listed_leave_the_points_in_view(record, dashboard):
     async with dashboard(record().three_breaths(k=1500).run) as viewer:
         await viewer.sees("first 1,024 of 1,500", "ClusterSizes")
-        await viewer.sees("◆ 36 largest", "ClusterScatter")
+        await viewer.sees("◆ 58 largest", "ClusterScatter")
         assert "max 103k med 52.1k min 1.00k" in viewer.words("ClusterSizes")
-        assert len(inks(viewer, "ClusterScatter", "[⠁-⣿]")) > 200
+        assert len(inks(viewer, "ClusterScatter", "[⠁-⣿]")) > 180
 
 
 async def test_centroids_move_and_a_cluster_has_one_colour_in_both_panels(
@@ -142,3 +145,32 @@ async def test_the_list_shows_a_phase_in_place_of_a_bar_and_opens_each_task(reco
         await viewer.sees("sizes (points)")
         await viewer.press("escape", "down", "enter")
         await viewer.sees("loss (nats/byte)")
+
+
+async def test_long_axis_names_keep_the_ends_that_tell_them_apart(record, dashboard):
+    recording = record().three_breaths()
+    recording.write(Scatter(points=CORNERS, axes=("measurement 1", "measurement 2")))
+    async with dashboard(recording.run) as viewer:
+        await viewer.sees("→ measure… 1 ↑ measure… 2", "ClusterScatter")
+
+
+async def test_a_real_run_fills_the_screen_and_p_pauses_and_resumes_it(home, tmp_path, dashboard):
+    np.save(tmp_path / "flat.npy", np.random.default_rng(0).uniform(size=(20_000, 2)))
+    # Mini-batches never settle exactly, so the run cannot end before it is stopped.
+    endless = {"kmeans.batch_size": 5000, "kmeans.tol": 0, "kmeans.max_iter": 10**9}
+    devices = client.Request(towers=2)
+    run = await client.cluster(tmp_path / "flat.npy", 6, devices=devices, settings=endless)
+    async with dashboard(run) as viewer:
+        await viewer.sees("6 clusters", "ClusterSizes")
+        await viewer.sees("k 6 points 20,000 inertia", "RunHeader")
+        await viewer.press("p")
+        paused = await reaches(run, "paused")
+        await viewer.sees(f"step {paused.step:,} ‖ paused", "RunHeader")
+        await viewer.sees("p resume", "KeyLine")
+        assert viewer.words("RunHeader").count("paused") == 1
+        assert len(inks(viewer, "ClusterScatter", "◆")) == 6
+        assert inks(viewer, "InertiaChart", "[⠁-⣿]")
+        await viewer.press("p")
+        await reaches(run, "running", step=paused.step + 1)
+        await viewer.sees("● running", "RunHeader")
+    await run.stop()
