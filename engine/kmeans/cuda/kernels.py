@@ -74,7 +74,9 @@ class Program:
             "FUSED_THREADS": FUSED_THREADS,
         }
         parts = [f"typedef {'float' if self.itemsize == 4 else 'double'} Real;"]
-        parts += [f"constexpr int {name} = {size};" for name, size in sizes.items()]
+        parts += [
+            f"[[maybe_unused]] constexpr int {name} = {size};" for name, size in sizes.items()
+        ]
         files = ["common.cuh", "narrow.cu" if self.width else "wide.cu", "gather.cu"]
         for name in [*files, "fused.cu"] if self.fuses else files:
             text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")

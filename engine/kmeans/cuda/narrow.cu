@@ -8,10 +8,13 @@ struct __align__(POINT_BYTES % 16 == 0 ? 16 : POINT_BYTES % 8 == 0 ? 8 : 4) Poin
 };
 
 __device__ inline Point load_point(const Real* __restrict__ points, Index row, int d) {
-  if (WIDTH <= FUSED_DIMENSIONS) return ((const Point*)points)[row];
   Point point;
+  if constexpr (WIDTH <= FUSED_DIMENSIONS) {
+    point = ((const Point*)points)[row];
+  } else {
 #pragma unroll
-  for (int e = 0; e < WIDTH; e++) point.at[e] = e < d ? points[row * d + e] : 0;
+    for (int e = 0; e < WIDTH; e++) point.at[e] = e < d ? points[row * d + e] : 0;
+  }
   return point;
 }
 

@@ -1,0 +1,155 @@
+"""k-means on a card: against the CPU, against the card's own limits, and against flash-kmeans.
+
+    python benchmarks/kmeans_gpu.py [--device N]
+
+Run it on an idle card with 2 GiB free. Each time is the best of several, after a warm-up that
+compiles the kernels. All points are float32.
+"""
+
+import argparse
+import importlib.util
+import os
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from gputui.engine.kmeans import KMeans, cuda
+from gputui.engine.kmeans.shards import Matrix, Shard
+
+ITERATIONS = 20
+REPEATS = 5
+SMALL = (1_000_000, 2, 20)
+LONG = (100_000_000, 2, 20)
+WIDE = (1_000_000, 128, 1024)
+HALF_WIDTH = {"60", "70", "72", "75", "80"}  # capabilities with 64 float32 lanes, not 128
+
+
+def best_seconds(work: Callable[[], object]) -> float:
+    """`work` must wait for the card before it returns."""
+    work()
+    times = []
+    for _ in range(REPEATS):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def uniform(n: int, d: int, k: int) -> tuple[Matrix, Matrix]:
+    print(f"\n{n:,} × {d} uniform, k = {k:,}, {ITERATIONS} iterations from the same start")
+    points = np.random.default_rng(0).random((n, d), np.float32)
+    return points, points[:k].copy()
+
+
+def lloyd(shard: Shard, start: Matrix) -> Matrix:
+    centroids = start.copy()
+    for _ in range(ITERATIONS):
+        totals = shard.totals(centroids)
+        weights = totals.weights[:, None]
+        np.divide(totals.sums, weights, out=centroids, where=weights > 0)
+    return centroids
+
+
+def resident(points: Matrix, k: int, device: int) -> Shard:
+    shard = cuda.open_shard(points, None, device, k)
+    if shard.notice:
+        sys.exit(f"the card is too full to measure: {shard.notice}")
+    return shard
+
+
+def limits(device: int) -> tuple[float, float]:
+    """Bytes, and float32 operations without tensor cores, a second, from the card's clocks."""
+    import cupy
+
+    card = cupy.cuda.Device(device)
+    stated = card.attributes
+    bandwidth = 2 * 1e3 * stated["MemoryClockRate"] * stated["GlobalMemoryBusWidth"] / 8
+    lanes = stated["MultiProcessorCount"] * (64 if card.compute_capability in HALF_WIDTH else 128)
+    rate = 2 * lanes * 1e3 * stated["ClockRate"]
+    name = cupy.cuda.runtime.getDeviceProperties(device)["name"].decode()
+    print(f"{name}: {bandwidth / 1e9:,.0f} GB/s, {rate / 1e12:.1f} TFLOP/s in float32")
+    return bandwidth, rate
+
+
+def against_the_cpu(device: int) -> None:
+    points, start = uniform(*SMALL)
+    same = {"init": start, "max_iter": ITERATIONS, "tol": 0.0, "refine": False}
+    cpu = KMeans(len(start), backend="cpu", **same)
+    gpu = KMeans(len(start), backend="cuda", devices=[device], **same)
+    on_cpu, on_gpu = best_seconds(lambda: cpu.fit(points)), best_seconds(lambda: gpu.fit(points))
+    cores = len(os.sched_getaffinity(0))
+    print(f"  CPU  {1e3 * on_cpu:8.1f} ms, inertia {cpu.inertia_:.8g}, on {cores} cores")
+    print(f"  GPU  {1e3 * on_gpu:8.1f} ms, inertia {gpu.inertia_:.8g}, with the upload and labels")
+    print(f"  the GPU is {on_cpu / on_gpu:.2f}× as fast")
+
+
+def against_bandwidth(device: int, bandwidth: float) -> None:
+    points, start = uniform(*LONG)
+    shard = resident(points, len(start), device)
+    seconds = best_seconds(lambda: lloyd(shard, start)) / ITERATIONS
+    reached = points.nbytes / seconds
+    print(
+        f"  {1e3 * seconds:.3f} ms an iteration, {reached / 1e9:,.0f} GB/s: "
+        f"{reached / bandwidth:.0%} of memory bandwidth (the target on an H100 is 70%)"
+    )
+
+
+def against_matrix_rate(device: int, rate: float) -> None:
+    points, start = uniform(*WIDE)
+    shard = resident(points, len(start), device)
+    seconds = best_seconds(lambda: lloyd(shard, start)) / ITERATIONS
+    reached = 2 * points.size * len(start) / seconds
+    inertia = shard.totals(lloyd(shard, start)).errors.sum()
+    print(
+        f"  {1e3 * seconds:.3f} ms an iteration, {reached / 1e12:.1f} TFLOP/s: "
+        f"{reached / rate:.0%} of the float32 rate, inertia {inertia:.8g}"
+    )
+    if importlib.util.find_spec("flash_kmeans") is None:
+        print("  flash-kmeans is not installed: pip install flash-kmeans==0.3.1")
+        return
+    theirs, centroids = flash_kmeans(points, start, device)
+    print(
+        f"  flash-kmeans in float32: {1e3 * theirs:.3f} ms an iteration, "
+        f"inertia {shard.totals(centroids).errors.sum():.8g}\n"
+        f"  gputui is {theirs / seconds:.2f}× as fast (the target on an H100 is 1×)"
+    )
+
+
+def flash_kmeans(points: Matrix, start: Matrix, device: int) -> tuple[float, Matrix]:
+    """Its seconds an iteration, and its last centroids."""
+    os.environ["TRITON_F32_DEFAULT"] = "ieee"  # or Triton multiplies in TF32, which has 11 bits
+    import torch
+
+    # From the module, because the package falls back on plain PyTorch without a word.
+    from flash_kmeans.kmeans_triton_impl import batch_kmeans_Euclid
+
+    torch.cuda.set_device(device)
+    x, first = (torch.from_numpy(array).cuda()[None] for array in (points, start))
+
+    def fit() -> Matrix:
+        _, centroids, _ = batch_kmeans_Euclid(
+            x, len(start), max_iters=ITERATIONS, tol=0.0, init_centroids=first
+        )
+        return centroids[0].cpu().numpy()
+
+    return best_seconds(fit) / ITERATIONS, fit()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--device", type=int, default=0, help="the CUDA ordinal (default 0)")
+    device = parser.parse_args().device
+    if reason := cuda.unavailable():
+        sys.exit(f"nothing was measured, because this needs a card: {reason}")
+    if not 0 <= device < cuda.driver().count():
+        parser.error(f"there is no CUDA device {device}")
+    bandwidth, rate = limits(device)
+    against_the_cpu(device)
+    against_bandwidth(device, bandwidth)
+    against_matrix_rate(device, rate)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from gputui.engine.kmeans.cuda.kernels import FUSED_THREADS, OPTIONS, THREADS, Program, padded
+from gputui.engine.kmeans.shards import MAX_DIMENSIONS
+from support.cuda_host_kernels import KERNEL
+from support.cuda_nvrtc import compile_for
+
+PROGRAMS = {
+    Program.choose(np.dtype(dtype), d)
+    for dtype in (np.float32, np.float64)
+    for d in range(1, MAX_DIMENSIONS + 1)
+}
+REGISTERS_PER_BLOCK = 65_536
+SHARED_WITHOUT_OPTING_IN = 48 * 1024
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
+def test_every_kernel_compiles_without_warnings_and_fits_a_processor(architecture):
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        built = list(pool.map(lambda p: compile_for(p.source(), architecture, OPTIONS), PROGRAMS))
+    for program, (kernels, log) in zip(PROGRAMS, built, strict=True):
+        assert "warning" not in log, log
+        assert set(kernels) == {name for _, name in KERNEL.findall(program.source())}
+        assert program.shortlist_shared_bytes <= SHARED_WITHOUT_OPTING_IN
+        for name, usage in kernels.items():
+            threads = FUSED_THREADS if name == "fused_totals" else THREADS
+            assert padded(usage.registers, 8) * threads <= REGISTERS_PER_BLOCK, (program, name)
+            # The compiler spills a word or two where that lets it run more warps.
+            assert usage.spilled_bytes <= (0 if name == "shortlist" else 32), (program, name)
+            assert usage.static_shared_bytes == 0, "the host counts all of it as dynamic"

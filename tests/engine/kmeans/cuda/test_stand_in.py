@@ -1,0 +1,71 @@
+"""The simulation is worth something only if it notices mistakes. These are planted in real code."""
+
+import itertools
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from gputui.engine.kmeans.cuda import launches, open_shard
+from gputui.engine.kmeans.cuda.kernels import Program
+from support.cuda_host_kernels import DeviceFault
+from support.cuda_reference import assert_right, sample
+
+BUGS = {
+    "a missing barrier": (2, "__syncthreads();  // every bin is complete", "", None),
+    "no double buffering": (20, "turn ^= 1", "turn ^= 0", None),
+    "a read past the end": (2, "row < rows ? row : rows - 1", "row", "out of bounds"),
+    "a divergent shuffle": (
+        7,
+        "value_sum = warp",
+        "if (lane) value_sum = warp",
+        "different places",
+    ),
+}
+
+
+def run(n, d):
+    points, centroids, weights = sample(n, d, 5)
+    assert_right(open_shard(points, weights, 0, 5), points, centroids, weights)
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_bug_in_a_kernel_is_caught(simulated_card, monkeypatch, bug):
+    d, right, wrong, fault = BUGS[bug]
+    source = Program.choose(np.dtype(np.float32), d).source()
+    assert source.count(right) == 1
+    monkeypatch.setattr(Program, "source", lambda _: source.replace(right, wrong))
+    simulated_card.directions = itertools.repeat(False)
+    with pytest.raises(
+        DeviceFault if fault else AssertionError, match=fault or "Not equal|not equal"
+    ):
+        run(301, d)
+
+
+def test_a_number_of_the_wrong_size_is_caught(simulated_card, monkeypatch):
+    monkeypatch.setattr(launches, "int32", int)
+    with pytest.raises(DeviceFault, match="is not of type =i4"):
+        run(9, 2)
+
+
+def test_too_little_shared_memory_is_caught(simulated_card, monkeypatch):
+    enough = Program.fused_shared_bytes
+    monkeypatch.setattr(Program, "fused_shared_bytes", lambda *given: enough(*given) - 4)
+    with pytest.raises(DeviceFault, match="past the end of shared memory"):
+        run(9, 2)
+
+
+def test_streaming_without_waiting_for_a_buffer_is_caught(simulated_card, monkeypatch):
+    simulated_card.memory = 100_000
+    monkeypatch.setattr(simulated_card, "mark", lambda: SimpleNamespace(synchronize=lambda: None))
+    with pytest.raises(DeviceFault, match="queued work still uses"):
+        run(20_000, 2)
+
+
+def test_changing_a_pinned_buffer_before_its_copy_ends_is_caught(simulated_card):
+    with simulated_card.selected():
+        pinned, target = simulated_card.pinned(4, "f4"), simulated_card.empty(4, "f4")
+        simulated_card.send(pinned, target)
+        pinned[0] = 1
+        with pytest.raises(DeviceFault, match="before its copy had finished"):
+            simulated_card.download(target)
