@@ -4,16 +4,18 @@ A job computes, and yields plain records. The worker journals them, writes the c
 answers commands. So a job knows nothing of run folders, and the worker nothing of TensorFlow.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 import msgspec
 from numpy.typing import NDArray
 
 from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
+from gputui.engine.data.pointset import PointSet
 from gputui.engine.data.texts import Texts
+from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.events import Event
 
@@ -21,24 +23,40 @@ Arrays = dict[str, NDArray[Any]]
 
 WEIGHTS = "weights/"
 """The prefix of the arrays that are the model itself."""
+CENTROIDS = WEIGHTS + "centroids"
+
+Data = Texts | PointSet
+_Kind = TypeVar("_Kind", Texts, PointSet)
 
 
 class Setup(msgspec.Struct, frozen=True):
     """What a run computes. Its devices are not part of it."""
 
     config: Config
-    data: Texts
+    data: Data
 
-    def revise(self, values: keys.Values, data: Texts | None = None) -> "Setup":
+    @property
+    def task(self) -> keys.Task:
+        return "kmeans" if isinstance(self.data, PointSet) else "lm"
+
+    def data_as(self, kind: type[_Kind]) -> _Kind:
+        assert isinstance(self.data, kind), f"not the data of a {self.task} run"
+        return self.data
+
+    def revise(self, values: keys.Values, data: Data | None = None) -> "Setup":
         """The setup after a change. Raises InputError if any part of the change is refused."""
-        return Setup(keys.revise(self.config, values), data or self.data)
+        config = keys.revise(self.config, values)
+        keys.refuse_others(values, self.task)
+        return Setup(config, data or self.data)
 
-    def check(self, towers: int) -> None:
-        self.data.check(self.config)
-        if towers > (rows := self.config.train.batch_size):
+    def check(self, devices: Sequence[Device]) -> None:
+        """Refuse a setup that cannot run on these devices."""
+        self.data.check(self.config, len(devices))
+        backend = self.config.kmeans.backend
+        if any(backend == {"cpu": "cuda", "gpu": "cpu"}[device.kind] for device in devices):
+            advice = "no GPU is visible, or --cpu was given" if backend == "cuda" else "add --cpu"
             raise InputError(
-                f"{towers} towers cannot share a batch of {rows} rows: "
-                "use fewer towers, or raise train.batch_size"
+                f"kmeans.backend is {backend}, but tower 0 is {devices[0].label}: {advice}"
             )
 
 

@@ -19,18 +19,33 @@ class Score(Struct, tag=True, frozen=True):
     corpus: Corpus
 
 
+class Embed(Struct, tag=True, frozen=True):
+    corpus: Corpus
+    target: str
+
+
+class Label(Struct, tag=True, frozen=True):
+    target: str
+
+
+Question = Write | Score | Embed | Label
+
+
 class Query(Struct, frozen=True):
     folder: str
     checkpoint: str
     devices: list[Device]
-    ask: Write | Score
+    ask: Question
 
 
 class Answer(Struct, kw_only=True):
     step: int = 0
-    """Of the checkpoint that answered."""
+    checkpoint: str = ""
+    """The name of the one that answered, at `step`."""
     text: bytes = b""
     scores: dict[str, Any] = {}
+    shape: tuple[int, int] | None = None
+    """Of the table that was written."""
     notices: list[str] = []
     error: str | None = None
     refused: bool = False

@@ -11,7 +11,7 @@ def test_the_import_contracts_hold():
     linter = Path(sys.executable).with_name("lint-imports")
     done = subprocess.run([linter, "--no-cache"], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert "4 kept, 0 broken" in done.stdout
+    assert "5 kept, 0 broken" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,7 @@ def test_the_import_contracts_hold():
         ("gputui.tui.cli", {"tensorflow", "keras", "cupy", "numba", "textual"}),
         ("gputui.engine.client", {"tensorflow", "keras", "cupy", "numba", "textual", "rich"}),
         ("gputui.engine.worker.control", {"tensorflow", "textual"}),
+        ("gputui.engine.kmeans", {"tensorflow", "keras", "textual", "cupy", "sklearn"}),
         ("gputui.engine.training.loop", {"tensorflow", "textual"}),
     ],
 )

@@ -7,7 +7,7 @@ async for event in run.follow():
 
 from gputui.engine.client.orders import Reply
 from gputui.engine.client.run import Run, View, list_runs, open_run
-from gputui.engine.client.starting import gpus_ready, train
+from gputui.engine.client.starting import cluster, gpus_ready, train
 from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import GputuiError, InputError, NoAnswer
@@ -27,6 +27,7 @@ __all__ = [
     "Run",
     "Status",
     "View",
+    "cluster",
     "gpus_ready",
     "list_runs",
     "open_run",

@@ -9,11 +9,10 @@ from typing import Literal
 
 from gputui.engine.client import orders
 from gputui.engine.client.orders import Patience, Reply
-from gputui.engine.client.placing import place
+from gputui.engine.client.placing import as_set, place
 from gputui.engine.client.preparing import prepare
 from gputui.engine.config import document, keys
 from gputui.engine.data.cache import OnProgress
-from gputui.engine.data.texts import Texts
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
 from gputui.engine.runs import launch
@@ -36,9 +35,9 @@ def plan(
         document.check_syntax(folder.config)
     revised = setup.revise(values)
     if verb == "reload" or revised.config.data != setup.config.data:
-        data = Texts.prepare(revised.config.data, on_progress, before=setup.data)
+        data = setup.data.reread(revised.config, on_progress)
         revised = setup.revise(values, data)
-    revised.check(len(devices or folder.devices()))
+    revised.check(devices or folder.devices())
     if verb == "resume" or revised.data == setup.data:
         folder.link_data(revised.data)
     return Change(verb, values, None if revised.data == setup.data else revised.data, devices)
@@ -51,11 +50,12 @@ async def resume(
     timeout: float | None,
     on_progress: OnProgress | None,
 ) -> Reply:
-    patience = Patience(folder, timeout)
+    patience, request = Patience(folder, timeout), as_set(request, values)
     while True:
         status, attended = folder.status(), folder.has_writer
         if status.state == "done" and not (values or folder.inbox.changes()):
-            return Reply(status.step, "already done; to go on, raise train.epochs or train.steps")
+            advice = "; to go on, raise train.epochs or train.steps" * (status.task == "lm")
+            return Reply(status.step, f"already done{advice}")
         if not attended:
             devices = await asyncio.to_thread(place, request, folder)
             order = await prepare(partial(plan, folder, "resume", values, devices), on_progress)

@@ -1,12 +1,20 @@
 """Choosing devices with the user's other runs in mind."""
 
 import contextlib
+import dataclasses
 import socket
 
+from gputui.engine.config.keys import Values
 from gputui.engine.devices import choice
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.runs.folder import RunFolder
+
+
+def as_set(request: choice.Request, values: Values) -> choice.Request:
+    """`kmeans.backend = "cpu"` says what `--cpu` does."""
+    on_cpu = values.get("kmeans.backend") == "cpu" and not request.gpus
+    return dataclasses.replace(request, cpu=True) if on_cpu else request
 
 
 def place(

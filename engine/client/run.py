@@ -19,12 +19,15 @@ from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
 from gputui.engine.data import corpus
 from gputui.engine.data.cache import OnProgress
+from gputui.engine.data.pointset import PointSet
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import InputError, NoAnswer
 from gputui.engine.events import Event
 from gputui.engine.files import path_to_text
-from gputui.engine.queries import Answer, Query, Score, Write
+from gputui.engine.jobs import CENTROIDS, Snapshot
+from gputui.engine.queries import Answer, Embed, Label, Query, Question, Score, Write
 from gputui.engine.runs import export, journal
+from gputui.engine.runs.checkpoints import Checkpoint
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.history import History
 from gputui.engine.runs.inbox import Flow
@@ -205,20 +208,63 @@ class Run:
             raise InputError("the text is too small to score: it needs at least 2 bytes")
         return await self._ask(Score(text), checkpoint, gpu)
 
+    async def embed(
+        self,
+        lines: str | Path,
+        target: str | Path,
+        *,
+        checkpoint: str = "best",
+        gpu: str | int | None = None,
+    ) -> Answer:
+        """Write the model's features for each line of a text file to an .npy file."""
+        export.check_table_name(Path(target), [".npy"])
+        if Path(lines).is_dir():
+            raise InputError(f"{lines} is a folder: name one file of lines")
+        text = await prepare(partial(corpus.prepare, [Path(lines)], ()), None)
+        return await self._ask(Embed(text, path_to_text(Path(target))), checkpoint, gpu)
+
+    async def export_centroids(self, target: str | Path, checkpoint: str = "best") -> Answer:
+        """Write the centroids, in the units of the points' file, as .npy or .csv."""
+        self._require("kmeans")
+        export.check_table_name(Path(target))
+        found, snapshot, answer = await self._load(checkpoint)
+        points = found.manifest.setup.data_as(PointSet).points
+        centroids = points.to_source_units(snapshot.arrays[CENTROIDS])
+        await asyncio.to_thread(export.centroids, centroids, points.names, Path(target))
+        return answer
+
+    async def export_labels(
+        self, target: str | Path, checkpoint: str = "best", *, gpu: str | int | None = None
+    ) -> Answer:
+        """Write each point's nearest centroid, as .npy or .csv."""
+        export.check_table_name(Path(target))
+        return await self._ask(Label(path_to_text(Path(target))), checkpoint, gpu)
+
     async def export_weights(self, target: str | Path, checkpoint: str = "best") -> Answer:
         """Write the model's weights to an .npz file."""
-        notices: list[str] = []
-        found, snapshot = await asyncio.to_thread(
-            self._folder.checkpoints.load, checkpoint, notices.append
-        )
+        _, snapshot, answer = await self._load(checkpoint)
         await asyncio.to_thread(export.weights, snapshot, Path(target))
-        return Answer(step=found.step, notices=notices)
+        return answer
 
     async def export_metrics(self, target: str | Path) -> None:
         """Write every step event and decision to a CSV file."""
         await asyncio.to_thread(export.metrics, self._folder.journal, Path(target))
 
-    async def _ask(self, what: Write | Score, checkpoint: str, gpu: str | int | None) -> Answer:
+    async def _load(self, checkpoint: str) -> tuple[Checkpoint, Snapshot, Answer]:
+        answer, store = Answer(), self._folder.checkpoints
+        found, snapshot = await asyncio.to_thread(store.load, checkpoint, answer.notices.append)
+        answer.step, answer.checkpoint = found.step, found.name
+        return found, snapshot, answer
+
+    def _require(self, task: keys.Task) -> None:
+        if (actual := self._folder.first_setup().task) != task:
+            kinds = keys.TASK_NAMES
+            raise InputError(
+                f"that needs a {kinds[task]} run, and {self.name} is a {kinds[actual]} run"
+            )
+
+    async def _ask(self, what: Question, checkpoint: str, gpu: str | int | None) -> Answer:
+        self._require("kmeans" if isinstance(what, Label) else "lm")
         request = Request(cpu=True) if gpu is None else Request(gpus=[gpu])
         devices = await asyncio.to_thread(place, request)
         return await ask(Query(path_to_text(self.folder), checkpoint, devices, what))

@@ -6,12 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gputui.engine.client.placing import place
+from gputui.engine.client.placing import as_set, place
 from gputui.engine.client.preparing import prepare
 from gputui.engine.client.run import Run
 from gputui.engine.config import document, keys, sizing
 from gputui.engine.config.schema import Data
 from gputui.engine.data.cache import OnProgress
+from gputui.engine.data.pointset import PointSet
 from gputui.engine.data.texts import Texts
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
@@ -41,23 +42,58 @@ async def train(
     with no `name` is named after its corpus. `on_progress` is called, from another thread, while
     a corpus is prepared. Raises InputError, with nothing changed, on bad input.
     """
-    paths = {key: value for key, value in (("data.train", corpus), ("data.valid", valid)) if value}
-    layers = [keys.check(settings or {}), keys.check(paths)]
-    if config is not None:
-        layers.insert(0, await asyncio.to_thread(document.read, Path(config)))
-    chosen, request = keys.merge(*layers), devices or Request()
+    given = {"data.train": corpus or None, "data.valid": valid or None}
+    return await _start("lm", given, name, devices, config, settings, on_progress)
+
+
+async def cluster(
+    points: str | Path | None = None,
+    k: int | None = None,
+    *,
+    name: str | None = None,
+    devices: Request | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    on_progress: OnProgress | None = None,
+) -> Run:
+    """Start k-means on a file of points. The other arguments are as for `train`."""
+    given = {"data.train": points, "kmeans.k": k}
+    return await _start("kmeans", given, name, devices, config, settings, on_progress)
+
+
+async def _start(
+    task: keys.Task,
+    given: Mapping[str, Any],
+    name: str | None,
+    devices: Request | None,
+    config: str | Path | None,
+    settings: Mapping[str, Any] | None,
+    on_progress: OnProgress | None,
+) -> Run:
+    chosen = keys.merge(
+        {} if config is None else await asyncio.to_thread(document.read, Path(config)),
+        keys.check(settings or {}),
+        keys.check({key: value for key, value in given.items() if value is not None}),
+    )
+    keys.refuse_others(chosen, task)
+    if task == "kmeans" and "kmeans.k" not in chosen:
+        raise InputError("say how many clusters to find, with -k")
     if name is not None:
         check_name(name)
-    await asyncio.to_thread(place, request)  # refuse now, and not after a long preparation
-    sources = Data(chosen.get("data.train", ()), chosen.get("data.valid", ()))
-    data = await prepare(partial(Texts.prepare, sources), on_progress)
-
+    request = as_set(devices or Request(), chosen)
+    towers = await asyncio.to_thread(place, request)  # refuse now, not after a long preparation
+    if task == "kmeans":
+        whole = keys.build(chosen)
+        setup = Setup(whole, await prepare(partial(PointSet.prepare, whole), on_progress))
+    else:
+        sources = Data(chosen.get("data.train", ()), chosen.get("data.valid", ()))
+        texts = await prepare(partial(Texts.prepare, sources), on_progress)
+        setup = Setup(sizing.sized(chosen, texts.train.size, _weakest(towers)), texts)
     towers = await asyncio.to_thread(place, request)
-    setup = Setup(sizing.sized(chosen, data.train.size, _weakest(towers)), data)
-    setup.check(len(towers))
+    setup.check(towers)
     # Nothing is awaited from here on, so a caller that is cancelled never leaves a run behind.
     try:
-        wanted = name or _named_after(text_to_path(sources.train[0]))
+        wanted = name or _named_after(text_to_path(setup.config.data.train[0]))
         with RunFolder.create(wanted, setup, exact=name is not None) as (folder, lock):
             launch.spawn(folder, lock, towers)
     except OSError as error:

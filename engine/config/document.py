@@ -37,9 +37,10 @@ def check_syntax(path: Path) -> None:
         _load(path)
 
 
-def write(path: Path, config: Config) -> None:
-    """Write every key, each with a line on what it means."""
-    _store(path, tomlkit.parse(_HEADING), keys.flatten(config))
+def write(path: Path, config: Config, task: keys.Task) -> None:
+    """Write every key of a task, each with a line on what it means."""
+    values = {n: value for n, value in keys.flatten(config).items() if keys.KEYS[n].concerns(task)}
+    _store(path, tomlkit.parse(_HEADING), values)
 
 
 def update(path: Path, values: Values) -> None:

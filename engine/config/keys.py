@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
-from gputui.engine.config.schema import Config, Section, When
+from gputui.engine.config.schema import Config, KMeans, Section, When
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
 
@@ -19,7 +19,12 @@ Values = dict[str, Any]
 """Checked values by flat key."""
 
 _LIMITS = ("train.steps", "train.epochs")
-_PATHS = tuple[str, ...]
+_TEXTS = tuple[str, ...]
+_SHARED = ("seed", "data.train", "checkpoint.")
+_KMEANS = ("points.", "kmeans.")
+
+Task = Literal["lm", "kmeans"]
+TASK_NAMES: dict[Task, str] = {"lm": "language model", "kmeans": "k-means"}
 
 
 @dataclass(frozen=True)
@@ -36,25 +41,44 @@ class Key:
         """What a value must be, in words."""
         if get_origin(self.type) is Literal:
             return "one of " + ", ".join(get_args(self.type))
-        nouns = {bool: "true or false", int: "a whole number", float: "a number"}
+        if self.type == _TEXTS:
+            return "a path or a list of paths" if self._holds_paths else "a list, such as 1,2,width"
+        nouns = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
         meta = self.meta
         bounds = (("from", meta.ge), ("to", meta.le), ("to under", meta.lt))
         words = [f"{word} {bound:,}" for word, bound in bounds if bound is not None]
         if len(words) == 1:
             words.append("up")
-        return " ".join([nouns.get(self.type, "a path or a list of paths"), *words])
+        return " ".join([nouns[self.type], *words])
 
     @property
     def shown_default(self) -> str:
-        return "none" if self.default in (None, ()) else str(self.default).lower()
+        return "none" if self.default in (None, (), "") else str(self.default).lower()
+
+    @property
+    def _holds_paths(self) -> bool:
+        return self.name.startswith("data.")
+
+    def concerns(self, task: Task) -> bool:
+        return self.name.startswith(_SHARED) or self.name.startswith(_KMEANS) == (task == "kmeans")
 
     def check(self, value: Any, base: Path) -> Any:
         """The value as the schema types it. Paths are made absolute from `base`."""
+
+        def absolute(item: str | Path) -> str:
+            return path_to_text(base / text_to_path(str(item)))
+
         try:
-            if self.type == _PATHS:
+            if self.type == _TEXTS:
+                if isinstance(value, str) and not self._holds_paths:
+                    value = [name.strip() for name in value.split(",")]
                 items = value if isinstance(value, list | tuple) else [value]
-                if all(isinstance(item, str | Path) and item != "" for item in items):
-                    return tuple(path_to_text(base / text_to_path(str(item))) for item in items)
+                kinds = str | Path if self._holds_paths else str | int
+                if all(isinstance(item, kinds) and item != "" for item in items):
+                    return tuple(map(absolute if self._holds_paths else str, items))
+            elif self.name == "kmeans.init" and value not in KMeans.METHODS:
+                if isinstance(value, str | Path) and value != "":
+                    return absolute(value)
             else:
                 whole = self.type is int and isinstance(value, float) and value.is_integer()
                 annotated: Any = Annotated[self.type, self.meta]
@@ -94,6 +118,12 @@ def find(name: str) -> Key:
 def check(values: Mapping[str, Any], base: Path = Path()) -> Values:
     """Check one layer of settings."""
     return {name: find(name).check(value, base) for name, value in values.items()}
+
+
+def refuse_others(values: Values, task: Task) -> None:
+    """A key that would do nothing is a mistake."""
+    if others := [name for name in values if not KEYS[name].concerns(task)]:
+        raise InputError(f"a {TASK_NAMES[task]} run has no use for {', '.join(others)}")
 
 
 def parse(assignments: Iterable[str]) -> Values:

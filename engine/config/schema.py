@@ -4,7 +4,7 @@ A default marked `sized` is a placeholder that `sizing` replaces when a run is m
 """
 
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -38,7 +38,7 @@ class Section(Struct, frozen=True):
 
 
 class Data(Section, frozen=True):
-    train: Annotated[tuple[str, ...], live("files or folders to train on")] = ()
+    train: Annotated[tuple[str, ...], live("files or folders to train on, or the points")] = ()
     valid: Annotated[tuple[str, ...], live("files or folders to validate on")] = ()
 
 
@@ -158,6 +158,27 @@ class Points(Section, frozen=True):
     array: Annotated[str, fixed(".npz: the array to read, where there are several")] = ""
 
 
+class KMeans(Section, frozen=True):
+    METHODS: ClassVar = ("k-means++", "random")
+
+    k: Annotated[int, fixed("clusters to find", ge=1, le=100_000)] = 8
+    init: Annotated[str, fixed("k-means++, random, or a file of k centroids")] = "k-means++"
+    metric: Annotated[
+        Literal["euclidean", "cosine"], fixed("cosine scales points and centroids to length 1")
+    ] = "euclidean"
+    max_iter: Annotated[int, live("updates in each descent", ge=0)] = 300
+    tol: Annotated[
+        float, live("a descent ends when the squared shift is this share of the variance", ge=0)
+    ] = 1e-4
+    refine: Annotated[bool, live("go on after Lloyd with rounds of breathing")] = True
+    breath: Annotated[int, fixed("centroids that a first round adds", ge=1, le=1000)] = 5
+    batch_size: Annotated[int, live("points in a mini-batch update; 0 is all of them", ge=0)] = 0
+    backend: Annotated[
+        Literal["auto", "cpu", "cuda"],
+        live("insist on the CPU or on GPUs; auto follows the towers"),
+    ] = "auto"
+
+
 class Config(Section, frozen=True):
     seed: Annotated[int, fixed("the source of all randomness", ge=0, lt=2**32)] = 0
     data: Data = field(default_factory=Data)
@@ -169,3 +190,5 @@ class Config(Section, frozen=True):
     valid: Valid = field(default_factory=Valid)
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     sample: Sample = field(default_factory=Sample)
+    points: Points = field(default_factory=Points)
+    kmeans: KMeans = field(default_factory=KMeans)

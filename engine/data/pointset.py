@@ -1,7 +1,5 @@
 """The data of a k-means run: its points, and the centroids to start from if a file gives them."""
 
-from pathlib import Path
-
 import msgspec
 
 from gputui.engine.config import schema
@@ -45,7 +43,11 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
                 f"have {len(before.points.names)}"
             )
         matrix = points.open(cache.folder())
-        return cls(points, count_distinct(matrix.__getitem__, points.rows, settings.k + settings.breath), start)
+        return cls(
+            points,
+            count_distinct(matrix.__getitem__, points.rows, settings.k + settings.breath),
+            start,
+        )
 
     def reread(self, config: Config, on_progress: OnProgress) -> "PointSet":
         return self.prepare(config, on_progress, before=self)
@@ -72,5 +74,7 @@ def _read_start(init: str) -> Points | None:
         return None
     path = text_to_path(init)
     if not path.exists():
-        raise InputError(f"kmeans.init must be k-means++, random or a file, and {path} does not exist")
+        raise InputError(
+            f"kmeans.init must be k-means++, random or a file, and {path} does not exist"
+        )
     return Points.prepare(path, schema.Points())

@@ -42,6 +42,9 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
             read(valid, [], before.valid if before else None) if valid else None,
         )
 
+    def reread(self, config: Config, on_progress: OnProgress) -> "Texts":
+        return self.prepare(config.data, on_progress, before=self)
+
     @property
     def stored(self) -> list[Corpus]:
         return [self.train, self.valid] if self.valid else [self.train]
@@ -54,8 +57,13 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
         train = config.train
         return updates_in(self.training_size(config), train.batch_size, train.seq_length)
 
-    def check(self, config: Config) -> None:
-        """Refuse data too small for one step, or for validation."""
+    def check(self, config: Config, towers: int = 1) -> None:
+        """Refuse data too small for one step or for validation, and a batch too small to share."""
+        if towers > config.train.batch_size:
+            raise InputError(
+                f"{towers} towers cannot share a batch of {config.train.batch_size} rows: "
+                "use fewer towers, or raise train.batch_size"
+            )
         batch, window, fraction = (
             config.train.batch_size,
             config.train.seq_length,

@@ -2,12 +2,15 @@
 
 import contextlib
 import csv
+import io
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gputui.engine.errors import InputError
 from gputui.engine.events import Decision, Started, Step
@@ -17,7 +20,7 @@ from gputui.engine.runs import journal
 
 _COLUMNS = (
     *("event", "step", "loss", "valid_loss", "best_loss", "accepted", "lr", "rate"),
-    *("worst_loss", "epoch", "round", "tokens", "seconds", "time", "abandoned"),
+    *("worst_loss", "epoch", "round", "tokens", "seconds", "time", "abandoned", "inertia"),
 )
 
 
@@ -30,6 +33,58 @@ def weights(snapshot: Snapshot, target: Path) -> None:
     }
     with _replacing(target) as part, part.open("wb") as file:
         np.savez(file, **named)
+
+
+def check_table_name(target: Path, formats: Sequence[str] = (".npy", ".csv")) -> None:
+    if target.suffix.lower() not in formats:
+        raise InputError(
+            f"cannot tell how to write {target}: end its name in {' or '.join(formats)}"
+        )
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {target}: there is no folder {target.parent}")
+
+
+def centroids(matrix: NDArray[Any], names: Sequence[str], target: Path) -> None:
+    """As .npy, or as CSV under the columns' names."""
+    with _replacing(target) as part, part.open("wb") as file:
+        if target.suffix.lower() == ".npy":
+            np.save(file, matrix)
+            return
+        with io.TextIOWrapper(file, "utf-8", newline="") as text:
+            table = csv.writer(text, lineterminator="\n")
+            # A spreadsheet would take a name that starts so for a formula.
+            table.writerow(
+                f"'{name}" if re.match(r"\s*[=+\-@]|[\t\r]", name) else name for name in names
+            )
+            table.writerows(matrix)
+
+
+def labels(pieces: Iterable[NDArray[np.int32]], count: int, target: Path) -> None:
+    """Each point's cluster, from 0, as .npy or as a CSV column."""
+    as_npy = target.suffix.lower() == ".npy"
+    with _replacing(target) as part, part.open("wb") as file:
+        if as_npy:
+            header = {"descr": "<i4", "fortran_order": False, "shape": (count,)}
+            np.lib.format.write_array_header_1_0(file, header)
+        else:
+            file.write(b"cluster\n")
+        for piece in pieces:
+            lines = (f"{label}\n" for label in piece.tolist())
+            file.write(piece.astype("<i4").tobytes() if as_npy else "".join(lines).encode())
+
+
+def features(
+    batches: Iterable[tuple[Any, NDArray[np.float32]]], shape: tuple[int, int], target: Path
+) -> None:
+    """Rows that come in any order, as .npy."""
+    with _replacing(target) as part, part.open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        start = file.tell()
+        for numbers, rows in batches:
+            for number, row in zip(numbers, rows, strict=True):
+                file.seek(start + int(number) * row.nbytes)
+                file.write(row.astype("<f4").tobytes())
 
 
 def metrics(source: Path, target: Path) -> None:

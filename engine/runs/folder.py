@@ -17,10 +17,9 @@ from gputui.engine import files
 from gputui.engine.config import document
 from gputui.engine.config.keys import Values, differences
 from gputui.engine.data import cache
-from gputui.engine.data.texts import Texts
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, explain
-from gputui.engine.jobs import Setup
+from gputui.engine.jobs import Data, Setup
 from gputui.engine.runs import lock, status
 from gputui.engine.runs.checkpoints import FORMAT, Store
 from gputui.engine.runs.inbox import Inbox
@@ -120,7 +119,7 @@ class RunFolder:
                 for part in ("data", "inbox", "checkpoints"):
                     (folder.path / part).mkdir()
                 folder.link_data(setup.data)
-                document.write(folder.config, setup.config)
+                document.write(folder.config, setup.config, setup.task)
                 folder.journal.touch()
                 status.write(folder.heartbeat, status.Heartbeat(moved=time.time()))
                 origin = msgspec.json.encode(_Origin(FORMAT, time.time(), setup))
@@ -185,7 +184,8 @@ class RunFolder:
     def write_settings(self, values: Values) -> None:
         """Put changed keys into config.toml. For the holder of the lock."""
         if not self.config.exists():
-            document.write(self.config, self.setup().config)
+            setup = self.setup()
+            document.write(self.config, setup.config, setup.task)
         if values:
             document.update(self.config, values)
 
@@ -199,7 +199,7 @@ class RunFolder:
             return []
         return [f"config.toml differs in {', '.join(edits)}: `gputui reload` applies that"]
 
-    def link_data(self, data: Texts) -> None:
+    def link_data(self, data: Data) -> None:
         """Make sure that the folder holds this data. Raises InputError if it is gone."""
         for part in data.stored:
             cache.locate(part, self.data)

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from gputui.engine.data.texts import Texts
 from gputui.engine.devices.device import Device
 from gputui.engine.files import sync, write_atomically
+from gputui.engine.jobs import Data
 
 
 def _new_id() -> str:
@@ -30,7 +30,7 @@ class Change(msgspec.Struct, tag="change", frozen=True):
 
     verb: Literal["set", "reload", "resume"]
     values: dict[str, Any] = {}
-    data: Texts | None = None
+    data: Data | None = None
     devices: list[Device] | None = None
     id: str = msgspec.field(default_factory=_new_id)
 

@@ -63,15 +63,19 @@ def _command(folder: RunFolder, lock: Lock) -> list[str]:
 
 
 def _announce(folder: RunFolder, devices: Sequence[Device], pid: int | None) -> None:
-    config, now = folder.setup().config, time.time()
+    setup, now = folder.setup(), time.time()
+    model, mode = str(setup.config.model.name), str(setup.config.train.mode)
+    if setup.task == "kmeans":
+        model, mode = "k-means", "cpu" if devices[0].kind == "cpu" else "cuda"
     beat = msgspec.structs.replace(
         status.read(folder.heartbeat),
         state="starting",
         reason="",
         host=status.Heartbeat().host,
         pid=pid,
-        model=config.model.name,
-        mode=config.train.mode,
+        task=setup.task,
+        model=model,
+        mode=mode,
         devices=tuple(device.label for device in devices),
         phase="starting the worker",
         phase_since=now,

@@ -1,7 +1,7 @@
 """Putting a job, or a saved model, together from its parts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,11 @@ from gputui.engine.config.schema import Config
 from gputui.engine.data.rows import ScoringRows
 from gputui.engine.devices.device import Device
 from gputui.engine.jobs import Job, Setup, Snapshot
+from gputui.engine.meter import Meter
 from gputui.engine.training import runtime
 from gputui.engine.training.loop import Training
-from gputui.engine.training.meter import Meter
 from gputui.engine.training.modes.mirrored import Mirrored
+from gputui.engine.training.tasks import features
 from gputui.engine.training.tasks.lm import LanguageModel, LanguageTask
 
 
@@ -52,6 +53,9 @@ class SavedModel:
 
     def write(self, prompt: bytes, length: int, temperature: float, seed: int) -> bytes:
         return self._language.write(prompt, length, temperature, (seed, 0))
+
+    def embed(self, lines: Sequence[bytes]) -> Iterator[tuple[Any, NDArray[np.float32]]]:
+        return features.embed(self._language, lines)
 
     def score(self, text: NDArray[np.uint8]) -> dict[str, Any]:
         """Laid out as validation text is, so the run's own validation file gives its own loss."""

@@ -9,9 +9,9 @@ import msgspec
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Decision, Notice, Sample
 from gputui.engine.jobs import Arrays, Phase, Progress, Record, Save, Setup, Snapshot
+from gputui.engine.meter import Meter
 from gputui.engine.training import schedules
 from gputui.engine.training.gate import Gate
-from gputui.engine.training.meter import Meter
 from gputui.engine.training.protocols import Mode, Plan, Task
 
 _SAMPLE_SECONDS = 4.0

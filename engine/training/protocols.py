@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 from gputui.engine.jobs import Arrays, Setup
-from gputui.engine.training.meter import Measured
+from gputui.engine.meter import Measured
 
 Tensor = Any
 

@@ -17,6 +17,7 @@ from gputui.engine.runs.inbox import Change, Flow, Order
 from gputui.engine.runs.lock import Lock
 from gputui.engine.runs.status import Heartbeat
 from gputui.engine.text import printable
+from gputui.engine.worker import catalogue
 from gputui.engine.worker.keeper import Keeper, Recovered
 from gputui.engine.worker.pulse import Pulse
 
@@ -93,11 +94,9 @@ class Worker:
             self._tell(text for part in self._setup.data.stored for text in part.notices)
         self._tell(self._folder.unapplied_edits())
 
-        self._pulse.phase(Phase("loading TensorFlow"))
-        from gputui.engine.training.assembly import training_job
-
-        self._pulse.phase(Phase("building the model"))
-        self._job = training_job(self._setup, self._devices, self._folder.data)
+        self._job = catalogue.build(
+            self._setup, self._devices, self._folder.data, self._pulse.phase
+        )
         if found.latest:
             self._job.restore(found.latest, found.best)
         self._adopt(changes)
@@ -207,7 +206,7 @@ class Worker:
         """The setup after a change, or None once the change has been refused."""
         try:
             revised = self._setup.revise(change.values, change.data)
-            revised.check(len(change.devices or self._devices))
+            revised.check(change.devices or self._devices)
             if change.data:
                 self._folder.link_data(change.data)
         except InputError as error:

@@ -1,22 +1,30 @@
 """`gputui demo`."""
 
-from pathlib import Path
+from typing import Annotated, Literal
 
 import typer
 
 from gputui import sample_data
 from gputui.engine import client, files
 from gputui.engine.config import keys
+from gputui.sample_data import made
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach
 
 commands = typer.Typer()
 
 _TOWERS = 2
+_DEMOS = {
+    "lm": ("demo.txt", made.language_reference, "demo.toml"),
+    "kmeans": ("demo-kmeans.npy", made.blobs, "demo-kmeans.toml"),
+}
 
 
 @commands.command()
 def demo(
+    kind: Annotated[
+        Literal["lm", "kmeans"], typer.Argument(metavar="KIND", help="Which demo.")
+    ] = "lm",
     name: options.Name = None,
     towers: options.Towers = None,
     gpus: options.Gpus = None,
@@ -25,40 +33,33 @@ def demo(
     headless: options.Headless = False,
     detach: options.Detach = False,
 ) -> None:
-    """Watch a small model learn English on two towers.
+    """Watch a language model, or k-means, on two towers.
 
-    It trains on the language reference that ships with Python, so nothing is downloaded. The
-    starting rate is too bold on purpose: watch the gate reject a round, go back and halve it.
-    It uses GPUs where two are idle, and otherwise the CPU.
+    The model learns English from the language reference that ships with Python. Its starting
+    rate is too bold on purpose: watch the gate reject a round, go back and halve it.
+
+    `gputui demo kmeans` starts from random rows of made-up points, and leaves it to the rounds
+    of refinement to find the clusters that Lloyd missed.
+
+    Nothing is downloaded. A demo uses GPUs where two are idle, and otherwise the CPU.
     """
+    file_name, content, config = _DEMOS[kind]
+    begin = client.cluster if kind == "kmeans" else client.train
 
     async def start(on_progress: client.OnProgress) -> Attachment:
         count = _TOWERS if towers is None and gpus is None else towers
         on_cpu = cpu or (gpus is None and not await client.gpus_ready(count or _TOWERS))
-        run = await client.train(
-            _language_reference(),
+        path = files.home() / file_name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.write_atomically(path, content(), durable=False)
+        run = await begin(
+            path,
             name=name,
             devices=options.devices(count, gpus, on_cpu),
-            config=sample_data.path("demo.toml"),
+            config=sample_data.path(config),
             settings=keys.parse(settings or ()),
             on_progress=on_progress,
         )
         return Attachment(run, owned=True)
 
     attach(start, headless=headless, detach=detach)
-
-
-def _language_reference() -> Path:
-    try:
-        from pydoc_data.topics import topics
-    except ImportError:
-        raise client.InputError(
-            "this Python was installed without pydoc_data, which holds the demo's text"
-        ) from None
-    # Left as it is, the model would spend itself on line breaks and the rules of ASCII tables.
-    paragraphs = [" ".join(p.split()) for text in topics.values() for p in text.split("\n\n")]
-    prose = "\n".join(paragraph for paragraph in paragraphs if not paragraph.startswith("+--"))
-    path = files.home() / "demo.txt"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    files.write_atomically(path, prose.encode(), durable=False)
-    return path

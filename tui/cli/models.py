@@ -1,8 +1,10 @@
-"""Commands that use what a run has learned: sample, evaluate and export."""
+"""Commands that use what a run has learned: sample, evaluate, embed and export."""
 
 import asyncio
 import os
 import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -102,23 +104,59 @@ def evaluate(
 
 
 @commands.command()
+def embed(
+    run: options.RunName,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A text on each line.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="F.npy", help="Where to write.")],
+    checkpoint: From = "best",
+    gpu: Gpu = None,
+) -> None:
+    """Turn each line into a language model's features.
+
+    There is a row for every line, in order, empty lines too. `gputui cluster` reads the result.
+    """
+
+    async def write() -> client.Answer:
+        return await (await client.open_run(run)).embed(
+            file, output, checkpoint=checkpoint, gpu=gpu
+        )
+
+    rows, width = _with_notices(asyncio.run(write())).shape or (0, 0)
+    tell(f"wrote {width} features for each of {rows:,} lines to {output}")
+
+
+@commands.command()
 def export(
     run: options.RunName,
     weights: Annotated[Path | None, Option(metavar="F.npz", help="The weights, by name.")] = None,
     metrics: Annotated[
         Path | None, Option(metavar="F.csv", help="A row for every step event and decision.")
     ] = None,
+    centroids: Annotated[
+        Path | None, Option(metavar="F", help="k-means: the centroids, as .npy or .csv.")
+    ] = None,
+    labels: Annotated[
+        Path | None, Option(metavar="F", help="k-means: each point's cluster, as .npy or .csv.")
+    ] = None,
     checkpoint: From = "best",
+    gpu: Gpu = None,
 ) -> None:
-    """Write a run's weights or figures to files."""
-    if not (weights or metrics):
-        raise client.InputError("say what to export: --weights F.npz, --metrics F.csv, or both")
+    """Write a run's weights, clusters or figures to files."""
+    if not (weights or metrics or centroids or labels):
+        raise client.InputError("say what to export: --weights, --metrics, --centroids or --labels")
 
     async def write() -> None:
-        found = await client.open_run(run)
-        if weights:
-            answer = _with_notices(await found.export_weights(weights, checkpoint))
-            tell(f"wrote the weights of step {answer.step:,} to {weights}")
+        found, source = await client.open_run(run), checkpoint
+        exports: list[tuple[str, Path | None, Callable[..., Awaitable[client.Answer]]]] = [
+            ("weights", weights, found.export_weights),
+            ("centroids", centroids, found.export_centroids),
+            ("labels", labels, partial(found.export_labels, gpu=gpu)),
+        ]
+        for what, target, save in exports:
+            if target:
+                answer = _with_notices(await save(target, source))
+                source = answer.checkpoint  # so that they match, though the run goes on meanwhile
+                tell(f"wrote the {what} of step {answer.step:,} to {target}")
         if metrics:
             await found.export_metrics(metrics)
             tell(f"wrote the metrics to {metrics}")

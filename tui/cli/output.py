@@ -54,9 +54,9 @@ def _encodable(text: str) -> str:
 
 @contextlib.contextmanager
 def preparation() -> Iterator[OnProgress]:
-    """Shows a corpus being prepared, if that takes a while: a bar, or lines for a log file."""
+    """Shows data being prepared, if that takes a while: a bar, or lines for a log file."""
     bar = progress.Progress(
-        "preparing the corpus",
+        "preparing the data",
         progress.BarColumn(),
         progress.DownloadColumn(binary_units=True),
         progress.TimeRemainingColumn(),
@@ -76,7 +76,7 @@ def preparation() -> Iterator[OnProgress]:
             bar.start()
         else:
             due = time.monotonic() + _LINE_SECONDS
-            tell(f"preparing the corpus: {amount(done)} of {amount(total)}")
+            tell(f"preparing the data: {amount(done)} of {amount(total)}")
 
     try:
         yield show

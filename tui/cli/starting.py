@@ -1,4 +1,4 @@
-"""`gputui train`."""
+"""`gputui train` and `gputui cluster`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -54,6 +54,62 @@ def train(
             devices=options.devices(towers, gpus, cpu),
             config=config,
             settings=keys.parse(settings or ()),
+            on_progress=on_progress,
+        )
+        return Attachment(run, owned=True)
+
+    attach(start, headless=headless, detach=detach)
+
+
+@commands.command()
+def cluster(
+    points: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="POINTS",
+            help="A row for each point: CSV, TSV or spaced text (compressed too), .npy, .npz, "
+            "Parquet, .fvecs or .bvecs.",
+        ),
+    ] = None,
+    k: Annotated[
+        int | None, typer.Option("-k", metavar="K", help="How many clusters to find.")
+    ] = None,
+    columns: Annotated[
+        str | None,
+        typer.Option(metavar="A,B,3", help="Use these columns, by name or by number from 1."),
+    ] = None,
+    standardise: Annotated[
+        bool,
+        typer.Option("--standardise", "--standardize", help="Scale columns to the same spread."),
+    ] = False,
+    name: options.Name = None,
+    towers: options.Towers = None,
+    gpus: options.Gpus = None,
+    cpu: options.Cpu = False,
+    config: options.ConfigFile = None,
+    settings: options.Settings = None,
+    headless: options.Headless = False,
+    detach: options.Detach = False,
+) -> None:
+    """Cluster points with k-means.
+
+    After Lloyd's algorithm, rounds of refinement move centroids to where they are needed, and
+    each is kept or undone. The run takes one idle GPU, or the CPU where none is visible.
+
+    \b
+    gputui cluster iris.csv -k 3 --standardise
+    gputui export iris --centroids centroids.csv --labels labels.csv
+    """
+    flags = {"points.columns": columns, "points.standardise": standardise}
+
+    async def start(on_progress: client.OnProgress) -> Attachment:
+        run = await client.cluster(
+            points,
+            k,
+            name=name,
+            devices=options.devices(towers, gpus, cpu),
+            config=config,
+            settings=keys.parse(settings or ()) | {key: v for key, v in flags.items() if v},
             on_progress=on_progress,
         )
         return Attachment(run, owned=True)

@@ -69,8 +69,10 @@ def status(run: options.RunName, json: options.Json = False) -> None:
         "model": f"{found.model}, {found.mode} on {', '.join(found.devices)}",
         "step": figures.out_of(found.step, found.total_steps),
         "time left": found.eta and figures.duration(found.eta),
-        "learning rate": figures.learning_rate(found.lr),
+        "learning rate": found.lr is not None and figures.learning_rate(found.lr),
         "best loss": figures.loss(found.best_loss),
+        "points": found.n_points and f"{found.n_points:,} in {found.k:,} clusters",
+        "inertia": found.inertia is not None and f"{found.inertia:.8g}",
         "worker": found.pid and f"pid {found.pid} on {found.host}",
         "folder": found.folder,
     }

@@ -2,7 +2,10 @@
 
 Each is called with bytes [rows, time] and a list of carried state, and returns logits
 [rows, time, 256] and the state to carry on. `state_shapes` gives one row's state, and zeros
-are the state at the start of a text. Every layer is named, so that weights have stable names.
+are the state at the start of a text. `features` gives a vector for each byte: a text's is
+the last of them where the model `SUMS_UP_IN_ITS_STATE`, and otherwise their mean.
+
+Every layer is named, so that weights have stable names.
 """
 
 import keras

@@ -10,6 +10,8 @@ from gputui.engine.training.models.mlstm import MLSTM
 
 
 class Recurrent(keras.Layer):
+    SUMS_UP_IN_ITS_STATE = True
+
     def __init__(self, settings: Model, symbols: int, *, use_cudnn: bool) -> None:
         super().__init__(name="model")
         self._parts = 1 if settings.name == "gru" else 2  # h alone, or h and c
@@ -37,6 +39,16 @@ class Recurrent(keras.Layer):
             x = self.dropout(x, training=training)
             carried += own
         return self.head(x), carried
+
+    def features(
+        self, inputs: tf.Tensor, state: Sequence[tf.Tensor]
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """The top layer's cell state after each byte. A GRU has only its output."""
+        cells = []
+        for column in tf.split(inputs, inputs.shape[1], axis=1):
+            _, state = self(column, state)
+            cells.append(state[-1])
+        return tf.stack(cells, axis=1), list(state)
 
 
 def _layer(settings: Model, index: int, use_cudnn: bool) -> keras.Layer:

@@ -19,6 +19,8 @@ _HIDDEN = -1e4  # low enough for a softmax, and finite in float16
 
 
 class Transformer(keras.Layer):
+    SUMS_UP_IN_ITS_STATE = False
+
     def __init__(self, settings: Model, symbols: int) -> None:
         super().__init__(name="model")
         self._context = context = settings.context
@@ -38,6 +40,13 @@ class Transformer(keras.Layer):
     def call(
         self, inputs: tf.Tensor, state: Sequence[tf.Tensor], training: bool = False
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        features, carried = self.features(inputs, state, training)
+        return self.head(features), carried
+
+    def features(
+        self, inputs: tf.Tensor, state: Sequence[tf.Tensor], training: bool = False
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """The last block's output at each byte."""
         window, context = inputs.shape[1], self._context
         filled = tf.pad(state[0], [(0, 0), (0, window)], constant_values=1)
         behind = context + tf.range(window)[:, None] - tf.range(context + window)
@@ -48,7 +57,7 @@ class Transformer(keras.Layer):
         for block, memory in zip(self.blocks, state[1:], strict=True):
             x, memory = block(x, memory, bias, training=training)
             carried.append(memory)
-        return self.head(_normalise(x)), carried
+        return _normalise(x), carried
 
 
 class Block(keras.Layer):

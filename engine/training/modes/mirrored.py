@@ -16,8 +16,8 @@ from gputui.engine.config.schema import Config
 from gputui.engine.data.rows import share
 from gputui.engine.devices.device import Device
 from gputui.engine.jobs import WEIGHTS, Arrays
+from gputui.engine.meter import Measured
 from gputui.engine.training import runtime
-from gputui.engine.training.meter import Measured
 from gputui.engine.training.modes.feed import Feed
 from gputui.engine.training.modes.passes import Passes, clock_after
 from gputui.engine.training.modes.scaling import LossScale

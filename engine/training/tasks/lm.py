@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from gputui.engine.config.schema import Config
 from gputui.engine.data.rows import ScoringRows, Window
+from gputui.engine.data.texts import Texts
 from gputui.engine.jobs import Setup
 from gputui.engine.training import models
 from gputui.engine.training.protocols import Plan, Tensor
@@ -85,13 +86,13 @@ class LanguageTask:
         self._setup = setup
 
     def _open(self, setup: Setup) -> None:
-        train = setup.config.train
-        self._rows, text = setup.data.open(setup.config, self._data)
+        train, texts = setup.config.train, setup.data_as(Texts)
+        self._rows, text = texts.open(setup.config, self._data)
         scored = None if text is None else ScoringRows(text, train.batch_size, train.seq_length)
         self.validation = scored
-        self.training_key = f"{setup.data.train.digest} {train.batch_size}x{train.seq_length}"
+        self.training_key = f"{texts.train.digest} {train.batch_size}x{train.seq_length}"
         # Each scored row starts without context, so the number of rows shows in the loss.
-        source = setup.data.valid or setup.data.train
+        source = texts.valid or texts.train
         self.validation_key = f"{source.digest} {scored.row_length if scored else 'none'}"
 
     def plan(self, epoch: int) -> Plan:

@@ -17,7 +17,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end
 
 def test_a_written_config_reads_back_whole(tmp_path):
     config = keys.build({"train.epochs": 2, "data.train": ('/a "b"\\c.txt',), "optimizer.lr": 1e-7})
-    document.write(tmp_path / "c.toml", config)
+    document.write(tmp_path / "c.toml", config, "lm")
     assert keys.build(document.read(tmp_path / "c.toml")) == config
 
 

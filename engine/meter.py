@@ -22,7 +22,7 @@ class Measured:
 
     rows: Sequence[range]
     losses: NDArray[np.float64]
-    """Summed over the tower's real tokens."""
+    """Summed over the tower's real tokens, or its points."""
     tokens: NDArray[np.float64]
     compute: NDArray[np.float64]
     """Seconds until the tower had its gradient."""
@@ -40,8 +40,14 @@ class Measured:
 
 class Meter:
     def __init__(
-        self, devices: Sequence[Device], clock: Callable[[], float] = time.monotonic
+        self,
+        devices: Sequence[Device],
+        clock: Callable[[], float] = time.monotonic,
+        *,
+        mean: bool = True,
     ) -> None:
+        """A report's losses are the `mean` over its steps, or else its last step's."""
+        self._mean = mean
         self._devices = devices
         self._clock = clock
         self._window: list[tuple[int, Measured]] = []
@@ -66,16 +72,17 @@ class Meter:
         steps = [measured for _, measured in window]
         timed = [measured for measured in steps if not measured.warm_up] or steps
         seconds = sum(measured.seconds for measured in timed)
-        losses = np.sum([measured.losses for measured in steps], axis=0)
-        tokens = np.sum([measured.tokens for measured in steps], axis=0)
+        counted = steps if self._mean else steps[-1:]
+        losses = np.sum([measured.losses for measured in counted], axis=0)
+        tokens = np.sum([measured.tokens for measured in counted], axis=0)
         rates = np.sum([measured.tokens for measured in timed], axis=0) / seconds
         busy = np.sum([measured.compute for measured in timed], axis=0) / seconds
         worst_step, worst = max(window, key=lambda item: np.nan_to_num(item[1].loss, nan=math.inf))
         towers = [
             Tower(
                 device=device.label,
-                loss=_tidy(losses[i] / tokens[i], 6) if tokens[i] else None,
-                rate=_tidy(rates[i], 1),
+                loss=_tidy(losses[i] / tokens[i], 8) if tokens[i] else None,
+                rate=_tidy(rates[i], 6),
                 rows=(rows.start, rows.stop),
                 busy=_tidy(busy[i], 3),
                 memory=reading.memory,
@@ -88,11 +95,11 @@ class Meter:
         ]
         return Step(
             step=window[-1][0],
-            loss=_tidy(losses.sum() / tokens.sum(), 6),
+            loss=_tidy(losses.sum() / tokens.sum(), 8),
             lr=None,
-            rate=_tidy(rates.sum(), 1),
+            rate=_tidy(rates.sum(), 6),
             towers=towers,
-            worst_loss=_tidy(worst.loss, 6),
+            worst_loss=_tidy(worst.loss, 8),
             worst_step=worst_step,
         )
 
@@ -104,4 +111,4 @@ class Meter:
 
 
 def _tidy(value: float, digits: int) -> float | None:
-    return round(float(value), digits) if math.isfinite(value) else None
+    return float(f"{value:.{digits}g}") if math.isfinite(value) else None

@@ -1,7 +1,7 @@
 import numpy as np
 
 from gputui.engine.devices.device import cpus
-from gputui.engine.training.meter import Measured, Meter
+from gputui.engine.meter import Measured, Meter
 
 
 def measured(loss, seconds=1.0, **flags):

@@ -1,0 +1,21 @@
+"""The whole table of distances, for the one caller that asks for it: `KMeans.transform`."""
+
+import math
+
+import numba
+import numpy as np
+
+from gputui.engine.kmeans.shards import Matrix
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def distances(points: Matrix, centroids: Matrix) -> Matrix:
+    """[points, centroids]. From differences, which stay accurate far from the origin."""
+    table = np.empty((len(points), len(centroids)), points.dtype)
+    for row in range(len(points)):
+        for cluster in range(len(centroids)):
+            total = 0.0
+            for axis in range(points.shape[1]):
+                total += (points[row, axis] - centroids[cluster, axis]) ** 2
+            table[row, cluster] = math.sqrt(total)
+    return table

@@ -1,0 +1,218 @@
+"""k-means in the caller's own process, with scikit-learn's interface."""
+
+import contextlib
+import inspect
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputui.engine.config import keys
+from gputui.engine.config.schema import KMeans as Settings
+from gputui.engine.data.distinct import count_distinct, too_few
+from gputui.engine.errors import InputError
+from gputui.engine.kmeans import arguments
+from gputui.engine.kmeans.distances import distances
+from gputui.engine.kmeans.search import Search
+from gputui.engine.kmeans.shards import Matrix
+from gputui.engine.kmeans.towers import Array, Backend, Towers, on_host
+
+_ARGUMENT_FOR = {"k": "n_clusters"}
+
+
+class NotFittedError(ValueError, AttributeError):
+    pass
+
+
+class KMeans:
+    """k-means with breathing refinement, on the CPU or on CUDA devices.
+
+    It takes NumPy or CuPy arrays, and returns NumPy arrays. Bad input raises ValueError. The
+    first eight arguments are scikit-learn's; `copy_x` and `algorithm` change nothing here, since
+    X is never written to and bounds are always used.
+
+    refine: go on after Lloyd with rounds of breathing, which mend wrongly shared clusters.
+    metric: "euclidean", or "cosine", which scales points and centroids to length 1.
+    batch_size: above 0, each update uses a random batch of this many points.
+    backend: "cpu", "cuda", or "auto" for CUDA where X is a CuPy array or `devices` is given.
+    devices: the CUDA devices to share the points among. By default X's own, or the first.
+    """
+
+    cluster_centers_: Matrix
+    labels_: NDArray[np.int32]
+    inertia_: float
+    n_iter_: int
+    """Updates in the first descent, before any refinement."""
+    n_features_in_: int
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Any = None,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+        refine: bool = True,
+        metric: str = "euclidean",
+        batch_size: int = 0,
+        backend: str = "auto",
+        devices: Sequence[int] | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.refine = refine
+        self.metric = metric
+        self.batch_size = batch_size
+        self.backend = backend
+        self.devices = devices
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find `n_clusters` centroids for X [points, columns]."""
+        settings = self._settings()
+        with _device_of(X):
+            points = arguments.points(X, unit_length=self.metric == "cosine")
+            towers = self._towers(points, sample_weight, settings.k + settings.breath)
+            distinct = count_distinct(
+                towers.take, towers.count, settings.k + settings.breath, towers.weights
+            )
+            if distinct < settings.k:
+                raise ValueError(too_few(distinct, settings.k))
+            tries = [self._search(towers, settings, seed, distinct, X) for seed in self._seeds()]
+            self.inertia_, self.n_iter_, self.cluster_centers_ = min(tries, key=lambda t: t[0])
+            self.n_features_in_ = towers.width
+            self.labels_ = self._labels(towers)
+        return self
+
+    def predict(self, X: Any) -> NDArray[np.int32]:
+        """The nearest centroid of each point."""
+        with _device_of(X):
+            return self._labels(
+                self._towers(self._like_fitted(X), None, len(self.cluster_centers_))
+            )
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of X about the centroids."""
+        with _device_of(X):
+            towers = self._towers(self._like_fitted(X), sample_weight, len(self.cluster_centers_))
+            return -towers.sweep(self.cluster_centers_).inertia
+
+    def transform(self, X: Any) -> Matrix:
+        """[points, clusters]: the distance from each point to each centroid."""
+        with _device_of(X):
+            return np.asarray(distances(on_host(self._like_fitted(X)), self.cluster_centers_))
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> NDArray[np.int32]:
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Matrix:
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(KMeans).parameters}
+
+    def set_params(self, **params: Any) -> Self:
+        if unknown := params.keys() - self.get_params().keys():
+            raise ValueError(f"KMeans has no argument {', '.join(sorted(unknown))}")
+        vars(self).update(params)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        """Only scikit-learn calls this, for its pipelines and searches."""
+        from sklearn.utils import Tags, TargetTags, TransformerTags
+
+        return Tags("clusterer", TargetTags(required=False), TransformerTags())
+
+    def _settings(self) -> Settings:
+        if isinstance(self.init, str) and self.init not in Settings.METHODS:
+            raise ValueError(f"init must be 'k-means++', 'random' or centroids, not {self.init!r}")
+        values = {"kmeans.init": self.init} if isinstance(self.init, str) else {}
+        for field in ("k", "max_iter", "tol", "refine", "metric", "batch_size", "backend"):
+            name = _ARGUMENT_FOR.get(field, field)
+            value = getattr(self, name)
+            try:
+                values |= keys.check({f"kmeans.{field}": np.asarray(value).tolist()})
+            except InputError as error:
+                raise ValueError(str(error).replace(f"kmeans.{field}", name)) from None
+        return keys.build(values).kmeans
+
+    def _seeds(self) -> list[int]:
+        count = 1 if self.n_init == "auto" else self.n_init
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise ValueError(f"n_init must be 'auto' or a whole number from 1, not {self.n_init!r}")
+        first = self.random_state
+        if not isinstance(first, int | np.integer):
+            source = (
+                first if isinstance(first, np.random.RandomState) else np.random.default_rng(first)
+            )
+            first = int.from_bytes(source.bytes(4))
+        # The first is the seed itself, so that a run with that seed gives the same centroids.
+        return [int(first) + (number << 32) for number in range(count)]
+
+    def _search(
+        self, towers: Towers, settings: Settings, seed: int, distinct: int, X: Any
+    ) -> tuple[float, int, Matrix]:
+        search, given = Search(towers, settings, seed, distinct), self.init
+        if callable(given):
+            given = given(
+                X, settings.k, random_state=np.random.RandomState([seed % 2**32, seed >> 32])
+            )
+        if isinstance(given, str):
+            search.start()
+        else:
+            start = arguments.points(
+                on_host(given), unit_length=False, dtype=towers.dtype, name="init"
+            )
+            if start.shape != (shape := (settings.k, towers.width)):
+                raise ValueError(f"init must have shape {shape}, not {start.shape}")
+            search.start(start.copy())
+        iterations = 0
+        while not search.finished:
+            if verdict := search.step().verdict:
+                iterations = iterations or search.place.iteration
+                if self.verbose:
+                    print(f"round {search.place.round}: {verdict.inertia:.6g}, {verdict.reason}")
+        assert search.place.best_inertia is not None
+        return search.place.best_inertia, iterations, search.result
+
+    def _towers(self, points: Array, sample_weight: Any, most_clusters: int) -> Towers:
+        resident = arguments.on_gpu(points)
+        if self.backend == "cuda" or (self.backend == "auto" and (resident or self.devices)):
+            backend = Backend.on_gpus(
+                self.devices or [points.device.id if resident else 0], most_clusters
+            )
+        else:
+            backend = Backend.on_cpu()
+        return Towers(points, arguments.weights(sample_weight, len(points)), backend)
+
+    def _like_fitted(self, X: Any) -> Array:
+        if not hasattr(self, "cluster_centers_"):
+            raise NotFittedError("this KMeans is not fitted yet: call fit first")
+        dtype, width = self.cluster_centers_.dtype, self.cluster_centers_.shape[1]
+        points = arguments.points(X, unit_length=self.metric == "cosine", dtype=dtype)
+        if points.shape[1] != width:
+            raise ValueError(f"X has {points.shape[1]} columns, and the centroids have {width}")
+        return points
+
+    def _labels(self, towers: Towers) -> NDArray[np.int32]:
+        labels = np.empty(towers.count, np.int32)
+        for rows, own, _ in towers.nearest(self.cluster_centers_):
+            labels[rows] = own
+        return labels
+
+
+def _device_of(X: Any) -> contextlib.AbstractContextManager[Any]:
+    """CuPy works on an array only while that array's device is the current one."""
+    return X.device if arguments.on_gpu(X) else contextlib.nullcontext()

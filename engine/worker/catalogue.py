@@ -1,0 +1,23 @@
+"""The jobs that a worker can run. Each loads its heavy libraries only when it is wanted."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from gputui.engine.devices.device import Device
+from gputui.engine.jobs import Job, Phase, Setup
+
+
+def build(
+    setup: Setup, devices: Sequence[Device], data: Path, on_phase: Callable[[Phase], None]
+) -> Job:
+    if setup.task == "kmeans":
+        on_phase(Phase("loading the kernels"))
+        from gputui.engine.kmeans.job import Clustering
+
+        return Clustering(setup, devices, data)
+
+    on_phase(Phase("loading TensorFlow"))
+    from gputui.engine.training.assembly import training_job
+
+    on_phase(Phase("building the model"))
+    return training_job(setup, devices, data)
