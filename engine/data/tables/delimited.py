@@ -4,9 +4,9 @@ Arrow parses each block of lines that is regular. A block that it cannot take, o
 cell, is read again cell by cell, which understands more and knows the line of each fault.
 """
 
-import csv
 from collections.abc import Iterator
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -57,7 +57,7 @@ class _Reader:
                 self._count_skipped()
             yield rows, block.done
         if open_record:
-            raise self._unclosed(open_record.line)
+            raise lines.unclosed(self._source.path, open_record.line)
         if self._skipped:
             more = f" and {self._skipped - 1:,} more" if self._skipped > 1 else ""
             text = f"skipped as blank or a comment: line {self._first_skipped}{more}"
@@ -77,7 +77,7 @@ class _Reader:
         except OpenQuote as quote:
             content = block.content.split(b"\n", quote.line - block.line)[-1]
             if not quote.at_end or len(content) > lines.MAX_LINE:
-                raise self._unclosed(quote.line) from None
+                raise lines.unclosed(self._source.path, quote.line) from None
             rest = Block(content, quote.line, block.done)
         return np.array(rows, np.float64).reshape(-1, len(layout.chosen)), rest
 
@@ -130,12 +130,6 @@ class _Reader:
         name = label(self._layout.names[column])
         return InputError(f"{self._source.path}, line {record.line}, {name}: {why}")
 
-    def _unclosed(self, line: int) -> InputError:
-        return InputError(
-            f"{self._source.path}, line {line}: a quote is not closed, "
-            f"or a cell is longer than the limit of {csv.field_size_limit():,} characters"
-        )
-
 
 def _regular(content: bytes, layout: Layout) -> _Rows | None:
     """The rows, if each line that is not empty is one and all their numbers are usable."""
@@ -151,7 +145,7 @@ def _regular(content: bytes, layout: Layout) -> _Rows | None:
     types |= {str(i): pa.float64() for i in layout.chosen}
     try:
         table = arrow_csv.read_csv(
-            pa.py_buffer(content),
+            _arrows_own(content),
             arrow_csv.ReadOptions(
                 column_names=[str(i) for i in range(width)], block_size=2 * lines.MAX_LINE
             ),
@@ -170,8 +164,15 @@ def _regular(content: bytes, layout: Layout) -> _Rows | None:
     return rows if usable(rows) else None
 
 
+def _arrows_own(content: bytes) -> Any:
+    """A copy, because an Arrow thread that lets go of Python's bytes as it exits aborts it."""
+    stream = pa.BufferOutputStream()
+    stream.write(content)
+    return stream.getvalue()
+
+
 def _may_have_comments(content: bytes) -> bool:
-    marks = [mark for mark in (b"#", b"%", b"//") if mark in content]
+    marks = [mark for mark in map(str.encode, lines.COMMENT_MARKS) if mark in content]
     starts = (line.lstrip(b' \t"') for line in content.split(b"\n")) if marks else ()
     return any(line.startswith(tuple(marks)) for line in starts)
 

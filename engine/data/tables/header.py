@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gputui.engine.data.tables import numbers
-from gputui.engine.data.tables.lines import Record
+from gputui.engine.data.tables.lines import COMMENT_MARKS, Record
 from gputui.engine.data.tables.table import excerpt
 from gputui.engine.errors import InputError
 
@@ -28,7 +28,7 @@ class Shape(NamedTuple):
         return record.remark and not (
             self.numeric[0] > 0
             and len(record.cells) == self.width
-            and not (self.spaced and record.cells[0] in ("#", "%", "//"))
+            and not (self.spaced and record.cells[0] in COMMENT_MARKS)
             and any(map(numbers.is_number, self.numbers_in(record)))
         )
 
@@ -100,7 +100,13 @@ def _first_row(body: list[Record], shape: Shape, choice: str) -> int:
     start = 0
     if named and choice != "no" and _is_names(body[named[0]], shape):
         start = named[0] * all(_is_word(record.cells[0]) for record in body[: named[0]])
-    return next((i for i in range(start, len(body)) if not is_title(body[i])), len(body))
+    start = next((i for i in range(start, len(body)) if not is_title(body[i])), len(body))
+    # A lone word right under a full header is a bad row, and not another title.
+    if start > 1 and choice != "no" and not shape.spaced:
+        names, last = body[start - 2 : start]
+        if last.filled == 1 < names.filled == shape.width and names.line + 1 == last.line:
+            return start - 1
+    return start
 
 
 def _header(
@@ -153,7 +159,7 @@ def _is_series(rows: list[Record], shape: Shape) -> bool:
 
     def integers(record: Record) -> list[int]:
         cells = shape.numbers_in(record)
-        whole = all(re.fullmatch("[0-9]{1,9}", cell) for cell in cells)
+        whole = all(re.fullmatch("-?[0-9]{1,9}", cell) for cell in cells)
         return [int(cell) for cell in cells] if whole else []
 
     def runs(values: list[int]) -> bool:

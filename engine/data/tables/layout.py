@@ -8,14 +8,13 @@ from typing import Literal
 from gputui.engine.config import schema
 from gputui.engine.data.tables import columns, header, numbers, separators
 from gputui.engine.data.tables.header import Shape, Top
-from gputui.engine.data.tables.lines import Record
+from gputui.engine.data.tables.lines import COMMENT_MARKS, Record
 from gputui.engine.data.tables.numbers import Mark
 from gputui.engine.data.tables.table import excerpt, listing
 from gputui.engine.errors import InputError
 
-_SAMPLE_LINES = 1000
-_SAMPLE_CHARACTERS = 2**16
-_FEWEST_LINES = 12
+_ENOUGH = ((1000, 0), (12, 2**16), (3, 2**19))
+"""A sample is complete at any of these counts of lines and characters, opening comments apart."""
 
 _Kind = Literal["numbers", "text", "empty"]
 
@@ -69,13 +68,10 @@ def find(path: Path, lines: list[str], options: schema.Points) -> Layout:
 def _sample(lines: list[str]) -> list[str]:
     counted = characters = 0
     for number, line in enumerate(lines):
-        if counted >= _SAMPLE_LINES or (
-            counted >= _FEWEST_LINES and characters > _SAMPLE_CHARACTERS
-        ):
+        if any(counted >= least and characters > most for least, most in _ENOUGH):
             return lines[:number]
-        if line or counted:
-            counted += bool(counted) or not line.startswith(("#", "%"))
-            characters += len(line) if counted else 0
+        if counted or (line and not line.startswith(COMMENT_MARKS)):
+            counted, characters = counted + 1, characters + len(line)
     return lines
 
 
@@ -90,10 +86,11 @@ def _shape(path: Path, records: list[Record], spaced: bool) -> Shape:
         if numeric := [i for i, kind in enumerate(kinds) if kind == "numbers"]:
             return Shape(width, numeric, spaced)
     filled = [record for record in records if record.filled]
-    seen = f" (line {filled[-1].line} is '{header.show(filled[-1])}')" if filled else ""
+    if not any(char.isdigit() for record in filled[1:] for char in "".join(record.cells)):
+        raise InputError(f"{path} has no rows of numbers")
     raise InputError(
-        f"{path} has no columns of numbers{seen}; "
-        "if it should, look for an unclosed quote, or set points.separator"
+        f"{path} has no columns of plain numbers: line {filled[-1].line} is "
+        f"'{header.show(filled[-1])}'; remove any units from the cells, or set points.separator"
     )
 
 

@@ -3,6 +3,7 @@
 import codecs
 import csv
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from gputui.engine import text
@@ -12,6 +13,8 @@ from gputui.engine.errors import InputError
 
 MAX_LINE = 2**20
 """Bytes, as UTF-8."""
+
+COMMENT_MARKS = ("#", "%", "//", "```")
 
 
 class Block(NamedTuple):
@@ -40,7 +43,7 @@ class Record(NamedTuple):
     def remark(self) -> bool:
         """It starts as a comment does."""
         first = self.cells[0] if self.cells else ""
-        return first.startswith(("#", "%", "//")) and not numbers.is_error(first)
+        return first.startswith(COMMENT_MARKS) and not numbers.is_error(first)
 
 
 class OpenQuote(Exception):
@@ -90,6 +93,13 @@ def records(lines: list[str], first: int, separator: str) -> Iterator[Record]:
             # Text after a closing quote is harmless while it takes in no other row.
             cells = _loosely(lines[start], first + start, separator)
         yield Record(first + start, [cell.strip() for cell in cells])
+
+
+def unclosed(path: Path, line: int) -> InputError:
+    return InputError(
+        f"{path}, line {line}: a quote is not closed, "
+        f"or a cell is longer than the limit of {csv.field_size_limit():,} characters"
+    )
 
 
 def _loosely(line: str, number: int, separator: str) -> list[str]:

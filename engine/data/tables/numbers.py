@@ -6,7 +6,11 @@ from typing import Literal
 
 Mark = Literal["point", "comma"]
 
-_SPELLINGS = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019dD", "--   'ee")
+# Typographers' minus signs, spaces and apostrophe, Fortran's exponent, and full-width forms.
+_SPELLINGS = str.maketrans(
+    "\u2212\u2013\u00a0\u202f\u2009\u2019dD０１２３４５６７８９．－", "--   'ee0123456789.-"
+)
+_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _ABSENT = {"", "na", "n/a", "null", "none", "?", "-", "--", "\u2013", "\u2014", ".", "<na>", "\\n"}
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?]|#+$)")
@@ -30,6 +34,8 @@ _GRAMMARS: dict[Mark | None, tuple[re.Pattern[str], dict[int, int | None]]] = {
 
 def parse(cell: str, mark: Mark | None) -> float | None:
     """The value of a stripped cell. With no decimal mark settled, a comma is not guessed at."""
+    if mark != "comma" and _PLAIN.fullmatch(cell):
+        return float(cell)
     grammar, to_plain = _GRAMMARS[mark]
     if not grammar.fullmatch(cell):
         if _NOT_FINITE.fullmatch(cell):

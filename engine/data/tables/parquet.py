@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,8 @@ from gputui.engine.errors import InputError
 def read(source: Source, options: schema.Points) -> Table:
     path = source.path
     with _refusing_damage(path):
+        stream = pa.OSFile(os.fsencode(source.file))
         # Without a buffer, a whole row group is read at once, however large it is.
-        stream = source.file.open("rb")
         file = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
         fields = list(file.schema_arrow)
         names = columns.named(path, len(fields), [field.name for field in fields])

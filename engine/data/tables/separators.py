@@ -1,6 +1,5 @@
 """Finding what is between the cells of a text table."""
 
-import contextlib
 import re
 from pathlib import Path
 
@@ -31,14 +30,18 @@ def find(path: Path, sample: list[str], options: schema.Points) -> tuple[str, li
         separator = _likeliest(sample)
         if separator == "," and _commas_are_in_numbers(path, sample, options):
             separator = _ONE_COLUMN
-    return separator, _records(sample, separator)
+    return separator, _records(sample, separator, path)
 
 
-def _records(sample: list[str], separator: str) -> list[Record]:
+def _records(sample: list[str], separator: str, path: Path | None = None) -> list[Record]:
+    """Those before any open quote. With a `path`, one that leaves no numbers is refused."""
     records = []
-    with contextlib.suppress(OpenQuote):  # reading the rows will report it
+    try:
         for record in lines.records(sample, 1, separator):
             records.append(record)
+    except OpenQuote as quote:
+        if path and not any(numbers.is_number(cell) for each in records for cell in each.cells):
+            raise lines.unclosed(path, quote.line) from None
     return records
 
 
@@ -49,20 +52,21 @@ def _likeliest(sample: list[str]) -> str:
     scores = {each: _score(sample, each) for each in [*present, " "]}
     best = max(present, key=lambda each: scores[each][0], default=" ")
     (digits, words), (spaced_digits, spaced_words) = scores[best], scores[" "]
-    # Spaces also cut numbers out of text, as in "Route 66", so they must leave less text too.
-    if spaced_digits > digits and (spaced_words < words or digits == 0):
-        return " "
-    return best
+    # Spaces also cut numbers out of text, as in "Route 66", so they must leave less text too,
+    # or else the other separator must be a stray one.
+    stray = digits == 0 and not all(best in line for line in sample if line)
+    return " " if spaced_digits > digits and (spaced_words < words or stray) else best
 
 
 def _score(sample: list[str], separator: str) -> tuple[int, int]:
-    """The digits in numbers, and the cells of text, in the lines that the separator splits."""
+    """The digits in numbers and the cells of text, over the lines that have a digit."""
     digits = words = 0
     for record in _records(sample, separator):
-        found = [cell for cell in record.cells if numbers.is_number(cell)]
-        if found and (len(record.cells) > 1 or separator == " ") and not record.remark:
-            digits += sum(map(str.isdigit, "".join(found)))
+        if not record.remark and re.search(r"\d", sample[record.line - 1]):
+            found = [cell for cell in record.cells if numbers.is_number(cell)]
             words += sum(map(bool, record.cells)) - len(found)
+            if len(record.cells) > 1 or separator == " ":
+                digits += sum(map(str.isdigit, "".join(found)))
     return digits, words
 
 
@@ -86,7 +90,7 @@ def _commas_are_in_numbers(path: Path, sample: list[str], options: schema.Points
         return False
     row = next((row for row in rows if row.filled > 1), rows[0])
     line = sample[row.line - 1].strip()
-    one = "points.decimal=comma" if numbers.parse(line, "comma") else "points.separator=tab"
+    one = "points.separator=tab" if numbers.parse(line, "comma") is None else "points.decimal=comma"
     raise InputError(
         f"{path}, line {row.line}: '{excerpt(line)}' may be {row.filled} columns or one number; "
         f"set points.separator=comma for columns, or {one} for one number"
