@@ -107,7 +107,8 @@ static const char* run_block(bool backwards) {
     for (unsigned i = 0; i < warps; i++)
       if (const char* fault = run_warp(in_order(i, warps, backwards), backwards)) return fault;
     for (unsigned i = 1; i < warps; i++)
-      if (fibers[32 * i].line != fibers->line) return "the warps of a block wait at different places";
+      if (fibers[32 * i].line != fibers->line)
+        return "the warps of a block wait at different places";
   } while (fibers->state == AT_BARRIER);
   return nullptr;
 }
@@ -181,7 +182,8 @@ template <class... Parameter> const char* describe(void (*)(Parameter...)) {
   }
 
 // Only whole warps are simulated, so a mask that is not full traps.
-template <class T> T __shfl_xor_sync(unsigned mask, T value, int step, int line = __builtin_LINE()) {
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int step, int line = __builtin_LINE()) {
   if (~mask) __builtin_trap();
   const unsigned long long* values = shim::exchange(value, line);
   memcpy(&value, values + (threadIdx.x % 32 ^ step), sizeof value);

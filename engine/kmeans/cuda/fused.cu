@@ -179,8 +179,10 @@ fused_totals(const Real* __restrict__ points, const double* __restrict__ weights
     for (int i = 0; i < totals; i++) own_bins[i * 32] = 0;
     const Point* first = (const Point*)points + row;
     const int count = segments.rows_from(row);
-    if (weights) add_segment<true>(first, weights + row, count, grid, cells, centroids, k, own_bins);
-    else add_segment<false>(first, nullptr, count, grid, cells, centroids, k, own_bins);
+    if (weights)
+      add_segment<true>(first, weights + row, count, grid, cells, centroids, k, own_bins);
+    else
+      add_segment<false>(first, nullptr, count, grid, cells, centroids, k, own_bins);
     __syncthreads();  // every bin is complete
     for (int i = warp; i < totals; i += warps) {
       double sum = 0;

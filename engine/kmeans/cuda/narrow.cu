@@ -1,4 +1,5 @@
 // Up to 16 dimensions: a thread holds a point in registers and measures Σ(x − c)² directly.
+// Where float32 leaves any doubt about the label, float64 decides.
 
 constexpr int POINT_BYTES = WIDTH * sizeof(Real);
 

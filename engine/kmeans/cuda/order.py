@@ -50,7 +50,9 @@ class Problem:
 
     def most_partials(self, k: int) -> int:
         """A bound on slots × centroids × (d + 2), for k centroids or fewer."""
-        rows = min(WARPS_PER_PROCESSOR * self.specs.processors + k, self._room)
+        rows = min(
+            WARPS_PER_PROCESSOR * self.specs.processors + k, self._room, k * self._most_slots
+        )
         return max(k, rows) * (self.d + 2)
 
     def order(self, k: int, may_fuse: bool) -> Order:
@@ -60,12 +62,16 @@ class Problem:
             processors * (self._fused_blocks(k, threads) if threads else SLOTS_PER_PROCESSOR),
             pieces(WARPS_PER_PROCESSOR * processors, k),
             max(1, self._room // k),
-            pieces(self.n, min(SHORTEST_SEGMENT, self.longest_segment)),
+            self._most_slots,
         )
         # Every slot gets as many segments as the others, so that none is left working alone.
         segments = padded(pieces(self.n, self.longest_segment), slots)
         length = min(padded(pieces(self.n, segments), WARP), self.longest_segment)
         return Order(length, slots, threads)
+
+    @property
+    def _most_slots(self) -> int:
+        return pieces(self.n, min(SHORTEST_SEGMENT, self.longest_segment))
 
     @property
     def _room(self) -> int:

@@ -55,7 +55,8 @@ struct Podium {
 
   __device__ void merge_with_lane(int step) {
     const Podium own = *this;
-    offer(__shfl_xor_sync(ALL_LANES, own.first, step), __shfl_xor_sync(ALL_LANES, own.winner, step));
+    offer(__shfl_xor_sync(ALL_LANES, own.first, step),
+          __shfl_xor_sync(ALL_LANES, own.winner, step));
     offer(__shfl_xor_sync(ALL_LANES, own.second, step),
           __shfl_xor_sync(ALL_LANES, own.runner_up, step));
     third = fmin(third, __shfl_xor_sync(ALL_LANES, own.third, step));
@@ -111,7 +112,8 @@ shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restri
       slab.centroids[warp][lane] = next_centroids;
       __syncthreads();  // this slab is written, and the other is read
       const bool last = depth + DEPTH >= d;
-      if (!last || tile + TILE < padded_k) fetch(last ? tile + TILE : tile, last ? 0 : depth + DEPTH);
+      if (!last || tile + TILE < padded_k)
+        fetch(last ? tile + TILE : tile, last ? 0 : depth + DEPTH);
 #pragma unroll
       for (int e = 0; e < DEPTH; e++) {
         const Pack x[2] = {slab.points[e][down], slab.points[e][down + 16]};

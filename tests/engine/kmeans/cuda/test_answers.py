@@ -95,8 +95,22 @@ def test_a_difference_too_small_for_float32_still_decides(d):
     assert check(along_an_axis([0], d), centroids)["labels"].tolist() == [1]
 
 
+@pytest.mark.parametrize("d", [2, 7, 20])
+def test_rounding_does_not_decide_for_points_halfway_between_centroids(d):
+    points, centroids, _ = sample(400, d, 2)
+    normal = np.diff(centroids.astype(np.float64), axis=0)
+    beyond = (points - centroids.mean(axis=0)) @ normal.T / (normal @ normal.T)
+    check((points - beyond * normal).astype(np.float32), centroids)
+
+
+def test_more_contenders_than_the_shortlist_holds_are_all_measured():
+    points, centroids, _ = sample(60, 20, 12)
+    centroids[4:8] += 1e4  # four that one thread scores, too far out for it to tell apart
+    check(points + np.float32(1e4), centroids)
+
+
 @PATHS
-@pytest.mark.parametrize("scale", [1e-25, 1e25])
+@pytest.mark.parametrize("scale", [1e-25, 3e-23, 1e25])
 def test_squares_beyond_float32s_range_are_still_right(d, scale):
     points, centroids, _ = sample(70, d, 5)
     check(points * np.float32(scale), centroids * np.float32(scale))
