@@ -29,6 +29,8 @@ class Curve:
     style: str
     start: float | None = None
     """The value that it falls from, where no mark at step 0 gives that."""
+    landmark: float | None = None
+    """A value that stays on the scale, however far below it the curve settles."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def draw(curve: Curve, marks: Sequence[Mark], limit: int, width: int, height: in
     low, high = _outline(curve, limit, columns)
     if (span := _span(low, marks, curve.start)) is None:
         return []
-    axis = ValueAxis.covering(*span, rows)
+    axis = ValueAxis.covering(span[0], max(span[1], curve.landmark or 0), rows)
     labels = axis.labels()
     margin = max(_LABEL_WIDTH, *map(len, labels))
     if margin > _LABEL_WIDTH:

@@ -46,12 +46,15 @@ class InertiaChart(Panel, can_focus=False):
         unit = 10.0**exponent
         values = inertias / unit
         known = values[np.isfinite(values)]
+        # Where plain Lloyd ended is what the rounds are measured against.
+        plain = [one.inertia for one in history.decisions if one.inertia and not one.breath]
         curve = figure.Curve(
             steps=np.asarray(history.steps, dtype=np.float64),
             means=values,
             peaks=values,
             style="$train",
             start=float(known.max()) if len(known) else None,
+            landmark=plain[-1] / unit if plain else None,
         )
         self.caption(_legend(view, "Lloyd", "accepted"))
         return _chart(view, curve, lambda one: one.inertia and one.inertia / unit, width, height)

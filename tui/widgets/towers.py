@@ -53,10 +53,11 @@ class PointTowers(Towers):
 
 def _columns(towers: Sequence[Tower], unit: str, loss_width: int) -> list[Column]:
     on_cpu = all(map(_on_cpu, towers))
+    rows = max(len(_rows(tower)) for tower in towers)
     columns = [
         Column("tower", len(str(len(towers) - 1)), "#", optional=5),
         Column("device", max(len(tower.device) for tower in towers), left=True),
-        Column("rows", max(len(_rows(tower)) for tower in towers), optional=2),
+        Column("rows", rows, optional=2 if rows < 10 else 5),  # long ones give way to the history
         Column("rate", 5, unit),
         Column("history", 7, "", left=True, grows=73, optional=4),
         Column("loss", loss_width),

@@ -66,6 +66,16 @@ async def test_inertias_of_any_magnitude_are_legible(record, dashboard, scale, t
         assert f" {label}┤" in viewer.words("InertiaChart")
 
 
+async def test_plain_lloyd_stays_on_the_scale_however_much_the_rounds_gain(record, dashboard):
+    recording = record().three_breaths()
+    for round in range(4, 40):
+        recording.lloyd(20 + 10 * round, 0.1)
+        recording.breathe(round, 0.1, 0.1)
+    async with dashboard(recording.run) as viewer:
+        await viewer.sees("●", "InertiaChart")
+        assert "↑" not in viewer.words("InertiaChart")
+
+
 async def test_one_cluster_with_no_inertia_is_shown(record, dashboard):
     async with dashboard(record().three_breaths(k=1, scale=0).run) as viewer:
         await viewer.sees("1 cluster ", "ClusterSizes")
