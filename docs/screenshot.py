@@ -1,6 +1,6 @@
-"""Regenerate docs/screenshot.svg from a real `gputui demo` run. It takes about two minutes.
+"""Regenerate the screenshots in docs/ from real runs of the demos. It takes a few minutes.
 
-    .venv/bin/python docs/screenshot.py
+    .venv/bin/python docs/screenshot.py [lm] [kmeans]
 
 Textual's own export leaves braille and borders to the reader's fonts, which seldom fit the grid.
 Here they are drawn as shapes, and each word is placed on its own cell.
@@ -13,7 +13,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from html import escape
 from pathlib import Path
 
@@ -24,7 +24,6 @@ from textual.app import App
 from gputui.engine import client
 from gputui.tui.app import Dashboard
 
-TARGET = Path(__file__).with_suffix(".svg")
 SIZE = (120, 34)
 SHARE_DONE = 0.85
 
@@ -106,32 +105,64 @@ def _shapes(text: str, left: int, y: int, ink: str, bold: bool) -> Iterator[str]
         yield f'<path d="{dots}" stroke="{ink}" stroke-width="2.6" stroke-linecap="round"/>'
 
 
-async def capture() -> str:
+async def language(run: client.Run) -> str:
     """The screen late in the run, while it still trains."""
+    status = await run.status()
+    while not status.total_steps or status.step < SHARE_DONE * status.total_steps:
+        if not status.live:
+            sys.exit(f"the demo is {status.state} at step {status.step}: {status.reason}")
+        await asyncio.sleep(0.25)
+        status = await run.status()
+    app = Dashboard(run)
+    async with app.run_test(size=SIZE) as pilot:
+        await pilot.pause(1)
+        return picture(app)
+
+
+async def kmeans(run: client.Run) -> str:
+    """The last screen of the run's breathing. Which one that is, only its end tells."""
+    app, last = Dashboard(run), ""
+    async with app.run_test(size=SIZE) as pilot:
+        while (status := await run.status()).live:
+            shown = picture(app)
+            if status.phase.startswith("round") and (await run.status()).live:
+                last = shown
+            await pilot.pause(0.5)
+    if status.state != "done" or not last:
+        sys.exit(f"the demo is {status.state}, and no round was caught: {status.reason}")
+    return last
+
+
+Capture = Callable[[client.Run], Awaitable[str]]
+
+DEMOS: dict[str, tuple[list[str], Capture, str]] = {
+    "lm": (["demo"], language, "screenshot.svg"),
+    "kmeans": (["demo", "kmeans"], kmeans, "screenshot-kmeans.svg"),
+}
+
+
+async def of_the_only_run(capture: Capture) -> str:
     (status,) = await client.list_runs()
     run = await client.open_run(status.name)
     try:
-        while not status.total_steps or status.step < SHARE_DONE * status.total_steps:
-            if not status.live:
-                sys.exit(f"the demo is {status.state} at step {status.step}: {status.reason}")
-            await asyncio.sleep(0.25)
-            status = await run.status()
-        app = Dashboard(run)
-        async with app.run_test(size=SIZE) as pilot:
-            await pilot.pause(1)
-            return picture(app)
+        return await capture(run)
     finally:
         await run.stop()
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as home:
-        os.environ["GPUTUI_HOME"] = home
-        for preference in ("GPUTUI_THEME", "NO_COLOR"):
-            os.environ.pop(preference, None)
-        subprocess.run([sys.executable, "-m", "gputui", "demo", "--detach"], check=True)
-        TARGET.write_text(asyncio.run(capture()), encoding="utf-8")
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(DEMOS):
+        sys.exit(f"no demo {unknown.pop()!r}: give {' or '.join(DEMOS)}")
+    for preference in ("GPUTUI_THEME", "NO_COLOR"):
+        os.environ.pop(preference, None)
+    for name in names or DEMOS:
+        command, capture, target = DEMOS[name]
+        with tempfile.TemporaryDirectory() as home:
+            os.environ["GPUTUI_HOME"] = home
+            subprocess.run([sys.executable, "-m", "gputui", *command, "--detach"], check=True)
+            svg = asyncio.run(of_the_only_run(capture))
+        Path(__file__).with_name(target).write_text(svg, encoding="utf-8")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
