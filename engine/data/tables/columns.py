@@ -18,11 +18,7 @@ _LONGEST_NAME = 100
 
 def named(path: Path, width: int, header: Sequence[str] = ()) -> list[str]:
     """A name for each column: the header's, or one that is made up."""
-    if width > MAX_WIDTH:
-        raise InputError(
-            f"{path} has {width:,} columns, and at most {MAX_COLUMNS:,} can be clustered; "
-            "if each point is a column, transpose it"
-        )
+    check_width(path, width)
     given = [*map(_tidy, header), *[""] * width]
     return [given[index] or made_up_name(index) for index in range(width)]
 
@@ -40,6 +36,14 @@ def choose(
     if times > 1:
         raise InputError(f"points.columns names {label(names[index])} more than once")
     return chosen
+
+
+def check_width(path: Path, width: int) -> None:
+    if width > MAX_WIDTH:
+        raise InputError(
+            f"{path} has {width:,} columns, and at most {MAX_COLUMNS:,} can be clustered; "
+            "if each point is a column, transpose it"
+        )
 
 
 def check_count(path: Path, count: int) -> None:

@@ -43,7 +43,7 @@ class _Reader:
         self.notices = [source.notice(text) for text in layout.notices]
         self._skipped = self._first_skipped = 0
         self._blank: list[int] = []
-        """The count and the first line of the skipped records that no row has yet followed."""
+        """The count and the first line of the skipped records not yet counted."""
 
     def rows(self, blocks: Iterator[Block]) -> Iterator[tuple[_Rows, float]]:
         open_record: Block | None = None
@@ -68,12 +68,15 @@ class _Reader:
         layout, rows, rest = self._layout, [], None
         try:
             for record in lines.records(lines.split(block.content), block.line, layout.separator):
-                if record.filled and not layout.shape.is_comment(record):
+                # pandas writes a missing value in a lone column as "".
+                lone = record.cells == [""] and layout.shape.width == 1
+                if lone or (record.filled and not layout.shape.is_comment(record)):
                     rows.append(self._row(record))
-                    self._count_skipped()
                 elif record.cells or layout.shape.width == 1:  # it may have been meant as a row
                     count, first = self._blank or (0, record.line)
                     self._blank = [count + 1, first]
+                if record.cells:
+                    self._count_skipped()
         except OpenQuote as quote:
             content = block.content.split(b"\n", quote.line - block.line)[-1]
             if not quote.at_end or len(content) > lines.MAX_LINE:
@@ -82,7 +85,7 @@ class _Reader:
         return np.array(rows, np.float64).reshape(-1, len(layout.chosen)), rest
 
     def _count_skipped(self) -> None:
-        """Lines after the last row shift no row's number, and need no notice."""
+        """Called when more follows, since empty lines at the end need no notice."""
         if self._blank:
             self._skipped += self._blank[0]
             self._first_skipped = self._first_skipped or self._blank[1]

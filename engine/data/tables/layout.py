@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +14,7 @@ from gputui.engine.data.tables.numbers import Mark
 from gputui.engine.data.tables.table import excerpt, listing
 from gputui.engine.errors import InputError
 
+_MOST_LINES = 20_000
 _ENOUGH = ((1000, 0), (12, 2**16), (3, 2**19))
 """A sample is complete at any of these counts of lines and characters, opening comments apart."""
 
@@ -35,13 +37,18 @@ class Layout:
 
 
 def find(path: Path, lines: list[str], options: schema.Points) -> Layout:
-    separator, records = separators.find(path, _sample(lines), options)
+    sample = _sample(lines[:_MOST_LINES])
+    # Trying each separator on a vast line takes seconds, and counting them does not.
+    longest = max(sample, key=len)
+    columns.check_width(path, max(len(longest.split(each)) for each in (None, *",;|")))
+    separator, records = separators.find(path, sample, options)
     shape = _shape(path, records, separator == " ")
     top = header.split(path, records, shape, options.header)
     if not top.rows:
         raise InputError(f"{path} has no rows below its header")
     names = columns.named(path, max(shape.width, len(top.header)), top.header)
     kinds = _kinds(top.rows, len(names))
+    _refuse_brackets(path, top.rows[0])
     index = header.has_index(top)
     numeric = [i for i in range(index, len(names)) if kinds[i] == "numbers"]
     chosen = columns.choose(path, names, options.columns, numeric)
@@ -56,7 +63,7 @@ def find(path: Path, lines: list[str], options: schema.Points) -> Layout:
         separator,
         _mark(path, top.rows, chosen, separator) if options.decimal == "auto" else options.decimal,
         shape,
-        top.rows[0].line,
+        _start(records, top.rows[0]),
         bool(top.header),
         names,
         chosen,
@@ -87,7 +94,8 @@ def _shape(path: Path, records: list[Record], spaced: bool) -> Shape:
             return Shape(width, numeric, spaced)
     filled = [record for record in records if record.filled]
     if not any(char.isdigit() for record in filled[1:] for char in "".join(record.cells)):
-        raise InputError(f"{path} has no rows of numbers")
+        within = f" in its first {_MOST_LINES:,} lines" if len(records) == _MOST_LINES else ""
+        raise InputError(f"{path} has no rows of numbers{within}")
     raise InputError(
         f"{path} has no columns of plain numbers: line {filled[-1].line} is "
         f"'{header.show(filled[-1])}'; remove any units from the cells, or set points.separator"
@@ -106,6 +114,21 @@ def _kinds(rows: list[Record], width: int) -> list[_Kind]:
         else:
             kinds.append("numbers" if 2 * count >= len(present) else "text")
     return kinds
+
+
+def _refuse_brackets(path: Path, row: Record) -> None:
+    """The two ends of [1, 2, 3] would pass for text, and leave one column of the three."""
+    opening, closing = row.cells[0], row.cells[row.filled - 1]
+    inner = opening.lstrip("[("), closing.rstrip("])")
+    if inner[0] != opening and inner[1] != closing and all(map(numbers.is_number, inner)):
+        raise InputError(f"{path}, line {row.line}: remove the brackets around each row")
+
+
+def _start(records: list[Record], first_row: Record) -> int:
+    """The first row's line, or that of any rows of empty cells above it, which get a notice."""
+    above = reversed(records[: records.index(first_row)])
+    blank = takewhile(lambda record: not record.filled, above)
+    return min((record.line for record in blank if record.cells), default=first_row.line)
 
 
 def _left_out(top: Top, names: list[str], kinds: list[_Kind], index: bool) -> list[str]:

@@ -145,6 +145,8 @@ def test_a_bad_cell_is_refused_by_line_and_column(read, cell, rows_before):
         ("x,y\n", "has no rows of numbers"),
         ("x,y\n5 kg,3 m\n", "remove any units"),
         ("0\n1\nnan\n10\n", "line 3, column 1: the value is missing"),
+        ('x\n""\n1\n', "line 2, column 'x': the cell is empty"),
+        ("[1, 2, 3]\n[4, 5, 6]\n", "line 1: remove the brackets"),
         ("NA\n1\n2\n", "line 1, column 1"),
         ("x\noops\n1\n2\n", "line 2: 'oops' may be the header"),
         ("x,y\noops,\n1.5,2\n", "line 2, column 'x'"),
@@ -158,6 +160,8 @@ def test_a_bad_cell_is_refused_by_line_and_column(read, cell, rows_before):
         ('x,t\n1,"a\n2,b\n', "line 2: a quote is not closed"),
         ("x,y\n1,2\n\0\0", "zero byte in line 3"),
         ("1\n" + "2 " * 2**20, "line 2 is longer than the limit of 1.0 MiB"),
+        ("#\n" * 20_000 + "1\n", "no rows of numbers in its first 20,000 lines"),
+        ("7," * 2**17 + "7", "131,073 columns.*transpose"),
         ("7 " * 4097, "4,097 columns of numbers, and at most 4,096"),
         (gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
     ],
@@ -169,13 +173,13 @@ def test_a_table_that_cannot_be_read_is_refused_with_the_cause(read, content, me
 
 
 def test_whatever_is_left_out_is_named(notices):
-    content = "Survey\n,x,town,spare\n0,1,Bern,\n,,,\n#9,9,Chur,\n1,2,Zug,\n,,,\n"
+    content = "Survey\n,x,town,spare\n,,,\n0,1,Bern,\n,,,\n#9,9,Chur,\n1,2,Zug,\n,,,\n"
     assert [notice.partition(": ")[2] for notice in notices(content)] == [
         "skipped as a title: line 1 ('Survey')",
         "left out as an index: column 1",
         "left out as text: town ('Bern')",
         "left out as empty: spare",
-        "skipped as blank or a comment: line 4 and 1 more",
+        "skipped as blank or a comment: line 3 and 3 more",
     ]
 
 
