@@ -1,10 +1,11 @@
 """The CPU back end.
 
-`exact` defines every answer, in float64. `bounds`, `direct` and `products` are quicker ways to a
-label, and each hands a point over to `exact` unless it can prove that the two would agree.
+`exact` defines every answer, in float64. The rest are quicker ways to a label, and each hands a
+point over to `exact` unless it can prove that the two would agree: `direct` behind `hamerly`'s
+bounds for few dimensions, and `products` behind `elkan`'s for many.
 
-Numba renews a cached kernel only when the kernel's own file changes. After editing `lanes` or
-`exact`, which the other kernels build in, delete this folder's `__pycache__`.
+Numba renews a cached kernel only when the kernel's own file changes. After editing code that
+kernels in other files build in, such as `lanes` or `exact`, delete this folder's `__pycache__`.
 """
 
 from gputui.engine.kmeans.cpu.shard import CpuShard

@@ -1,17 +1,22 @@
 """How the kernels are compiled: on first use, once per type of point, and kept on disk."""
 
+import math
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
+from llvmlite import ir
+from numba.extending import intrinsic
+from numpy.typing import DTypeLike, NDArray
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 Array = NDArray[Any]
 Labels = NDArray[np.int32]
+
+_CACHE_LINE = 64
 
 # Kernels allocate nothing, so they can do without reference counts, which are atomic and would
 # cost more than a short distance does. There is no fastmath: sums keep the order they are given.
@@ -33,6 +38,22 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], compiled)
 
 
+@intrinsic
+def keep_rolled(_: Any) -> Any:
+    """Stops LLVM from unrolling or vectorising the loop it stands in, unless its length is known.
+
+    Most loops here turn only a few times, and LLVM would spend longer than that choosing among
+    its versions of them. It leaves alone a loop that holds assembly, even if that is empty.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+        builder.call(nothing, [], attrs=("readnone",))
+        return context.get_dummy_value()
+
+    return numba.types.none(), emit
+
+
 def read_only(array: Array) -> Array:
     """A view that cannot be written to.
 
@@ -41,3 +62,16 @@ def read_only(array: Array) -> Array:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An empty array that starts on a cache line, so that no vector in it need straddle two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.__array_interface__["data"][0] % _CACHE_LINE)
+
+
+def aligned_copy(array: Array, dtype: DTypeLike) -> Array:
+    copy = aligned(array.shape, dtype)
+    copy[...] = array
+    return copy

@@ -1,36 +1,75 @@
 """Distances and sums in float64 and in a fixed order. Every figure a shard returns is made here.
 
 In these kernels `points` is [n, d] of either type, `centroids` is [k, d] float64, and `weights`
-is empty where every weight is 1.
+is empty where every weight is 1. Unsigned indices spare Numba's check for negative ones.
 """
+
+from typing import Any
 
 import numpy as np
 
-from gputui.engine.kmeans.cpu import lanes
-from gputui.engine.kmeans.cpu.compiling import Array, Labels, inlined, kernel
+from gputui.engine.kmeans.cpu import lanes, simd
+from gputui.engine.kmeans.cpu.compiling import Array, Labels, inlined, keep_rolled, kernel
 from gputui.engine.kmeans.cpu.lanes import DOUBLES
+from gputui.engine.kmeans.cpu.searches import Found
 from gputui.engine.kmeans.shards import Matrix, Vector
+
+
+@inlined
+def _add_squares(
+    squares: Any, points: Matrix, row: int, centroids: Array, label: int, column: int
+) -> Any:
+    x = lanes.load_doubles(points, row, column)
+    gap = simd.subtract(x, lanes.load(centroids, label, column))
+    return simd.multiply_add(gap, gap, squares)
+
+
+@inlined
+def _add_rest(result: float, points: Matrix, row: int, centroids: Array, label: int) -> float:
+    """Add the squares of the columns that do not fill a vector."""
+    d = points.shape[1]
+    for column in range(d & -DOUBLES, d):
+        keep_rolled()
+        at = np.uint64(column)
+        gap = points[np.uint64(row), at] - centroids[np.uint64(label), at]
+        result += gap * gap
+    return result
 
 
 @inlined
 def distance(points: Matrix, row: int, centroids: Array, label: int) -> float:
     """Σ(x − c)² between one point and one centroid."""
-    d = points.shape[1]
-    whole = d & -DOUBLES
     result = 0.0
-    if whole:
+    if points.shape[1] >= DOUBLES:
         squares = lanes.spread(0.0, centroids)
-        for column in range(0, whole, DOUBLES):
-            x = lanes.load_doubles(points, row, column)
-            gap = lanes.subtract(x, lanes.load(centroids, label, column))
-            squares = lanes.multiply_add(gap, gap, squares)
-        result = lanes.total(squares)
-    # The mask tells LLVM that this loop is too short to be worth vectorising.
-    for rest in range(d & (DOUBLES - 1)):
-        at = np.uint64(whole + rest)
-        gap = points[np.uint64(row), at] - centroids[np.uint64(label), at]
-        result += gap * gap
-    return result
+        for column in range(0, points.shape[1] & -DOUBLES, DOUBLES):
+            keep_rolled()
+            squares = _add_squares(squares, points, row, centroids, label, column)
+        result = simd.total(squares)
+    return _add_rest(result, points, row, centroids, label)
+
+
+@kernel
+def measure(points: Matrix, rows: Labels, centroids: Array, found: Found) -> None:
+    """Set `found.squares` of these rows to the very bits of `distance`, but four at a time."""
+    last, labels = len(rows) - 1, found.labels
+    for i in range(0, len(rows), 4):
+        r0, r1 = np.int64(np.uint32(rows[i])), np.int64(np.uint32(rows[min(i + 1, last)]))
+        r2 = np.int64(np.uint32(rows[min(i + 2, last)]))
+        r3 = np.int64(np.uint32(rows[min(i + 3, last)]))
+        l0, l1 = np.int64(labels[r0]), np.int64(labels[r1])
+        l2, l3 = np.int64(labels[r2]), np.int64(labels[r3])
+        s0 = s1 = s2 = s3 = lanes.spread(0.0, centroids)
+        for column in range(0, points.shape[1] & -DOUBLES, DOUBLES):
+            keep_rolled()
+            s0 = _add_squares(s0, points, r0, centroids, l0, column)
+            s1 = _add_squares(s1, points, r1, centroids, l1, column)
+            s2 = _add_squares(s2, points, r2, centroids, l2, column)
+            s3 = _add_squares(s3, points, r3, centroids, l3, column)
+        found.squares[r0] = _add_rest(simd.total(s0), points, r0, centroids, l0)
+        found.squares[r1] = _add_rest(simd.total(s1), points, r1, centroids, l1)
+        found.squares[r2] = _add_rest(simd.total(s2), points, r2, centroids, l2)
+        found.squares[r3] = _add_rest(simd.total(s3), points, r3, centroids, l3)
 
 
 @inlined
@@ -38,6 +77,7 @@ def search(points: Matrix, row: int, centroids: Array, barred: int) -> int:
     """The first of the centroids nearest to one point, leaving out `barred`."""
     best, label = np.inf, -1
     for candidate in range(len(centroids)):
+        keep_rolled()
         if candidate != barred:
             squared = distance(points, row, centroids, candidate)
             if squared < best or label < 0:
@@ -45,31 +85,36 @@ def search(points: Matrix, row: int, centroids: Array, barred: int) -> int:
     return label
 
 
-@kernel
-def measure(points: Matrix, centroids: Array, labels: Labels, distances: Vector) -> None:
-    """Fill `distances` [n] with each point's squared distance to the centroid of its label."""
-    for row in range(len(points)):
-        distances[row] = distance(points, row, centroids, labels[row])
-
-
-@kernel
-def accumulate(
-    points: Matrix, weights: Vector, centroids: Array, labels: Labels, table: Array
-) -> None:
-    """Add each point to its label's row of `table` [k, d + 2]: w·x, then w, then w·‖x − c‖²."""
+@inlined
+def _add_up(points: Matrix, weights: Vector, labels: Labels, squares: Vector, table: Array) -> None:
     d = points.shape[1]
     whole = d & -DOUBLES
     for row in range(len(points)):
         weight = weights[row] if len(weights) else 1.0
         label = np.uint64(labels[row])
-        error = weight * distance(points, row, centroids, labels[row])
         scale = lanes.spread(weight, table)
         for column in range(0, whole, DOUBLES):
+            keep_rolled()
             x = lanes.load_doubles(points, row, column)
-            sums = lanes.multiply_add(scale, x, lanes.load(table, label, column))
+            sums = simd.multiply_add(scale, x, lanes.load(table, label, column))
             lanes.store(table, label, column, sums)
         for rest in range(d & (DOUBLES - 1)):
+            keep_rolled()
             at = np.uint64(whole + rest)
             table[label, at] += weight * points[row, at]
         table[label, np.uint64(d)] += weight
-        table[label, np.uint64(d + 1)] += error
+        table[label, np.uint64(d + 1)] += weight * squares[row]
+
+
+@kernel
+def accumulate(
+    points: Matrix, weights: Vector, labels: Labels, squares: Vector, table: Array
+) -> None:
+    """Add each point to its label's row of `table`: w·x, then w, then w·‖x − c‖²."""
+    # The branches differ once compiled: where d is known, the loops over it unroll.
+    if points.shape[1] == 2:  # noqa: SIM114
+        _add_up(points, weights, labels, squares, table)
+    elif points.shape[1] == 3:
+        _add_up(points, weights, labels, squares, table)
+    else:
+        _add_up(points, weights, labels, squares, table)

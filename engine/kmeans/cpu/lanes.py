@@ -1,11 +1,10 @@
-"""SIMD values for Numba kernels.
+"""SIMD values for Numba kernels, and the ways to and from memory. `simd` has the arithmetic.
 
 LLVM's vectoriser neither keeps a running minimum and its index in registers nor promises an order
 of summation, so the kernels name their vectors themselves. LLVM maps them to whatever the
 processor has: one AVX-512 register, two of AVX2 or four of NEON.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -36,7 +35,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, count: int) -> Any:
-    """A pointer to `count` floats, where the first three arguments are matrix, row and column."""
+    """A pointer to `count` values, where the first three arguments are matrix, row and column."""
     kind = signature.args[0]
     matrix = context.make_array(kind)(context, builder, args[0])
     index = [context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2)]
@@ -45,9 +44,19 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, count: int) 
     return builder.bitcast(first, vector.as_pointer())
 
 
-def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
+def shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
     mask = ir.Constant(ir.VectorType(_INDEX, len(order)), order)
     return builder.shuffle_vector(vector, vector, mask)
+
+
+@intrinsic
+def width(_: Any, like: Any) -> Any:
+    """How many of an array's floats fill the lanes. Unlike `itemsize`, it compiles to a constant."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.get_constant(types.int64, Lanes(like.dtype).count)
+
+    return types.int64(like), emit
 
 
 @intrinsic
@@ -87,6 +96,31 @@ def store(_: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def load_bytes(_: Any, matrix: Any, row: Any, column: Any, like: Any) -> Any:
+    """The bytes that start at matrix[row, column], as the type of float that `like` holds."""
+    lanes = Lanes(like.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = builder.load(_address(context, builder, signature, args, lanes.count), align=1)
+        return builder.uitofp(vector, context.get_value_type(lanes))
+
+    return lanes(matrix, row, column, like), emit
+
+
+@intrinsic
+def store_bytes(_: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
+    """Store lanes that lie between 0 and 255, rounded down."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args, lanes.count)
+        whole = builder.fptosi(args[3], ir.VectorType(_INDEX, lanes.count))
+        builder.store(builder.trunc(whole, ir.VectorType(ir.IntType(8), lanes.count)), address, 1)
+        return context.get_dummy_value()
+
+    return types.none(matrix, row, column, lanes), emit
+
+
+@intrinsic
 def spread(_: Any, value: Any, like: Any) -> Any:
     """`value` in every lane, as the type of float that the array `like` holds."""
     lanes = Lanes(like.dtype)
@@ -95,71 +129,6 @@ def spread(_: Any, value: Any, like: Any) -> Any:
         scalar = context.cast(builder, args[0], signature.args[0], lanes.dtype)
         empty = ir.Constant(context.get_value_type(lanes), ir.Undefined)
         first = builder.insert_element(empty, scalar, _INDEX(0))
-        return _shuffle(builder, first, [0] * lanes.count)
+        return shuffle(builder, first, [0] * lanes.count)
 
     return lanes(value, like), emit
-
-
-@intrinsic
-def total(_: Any, lanes: Any) -> Any:
-    """The sum of the lanes, by halves."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector, count = args[0], lanes.count
-        while count > 1:
-            count //= 2
-            low = _shuffle(builder, vector, list(range(count)))
-            high = _shuffle(builder, vector, list(range(count, 2 * count)))
-            vector = builder.fadd(low, high)
-        return builder.extract_element(vector, _INDEX(0))
-
-    return lanes.dtype(lanes), emit
-
-
-def _lanewise(operation: Callable[..., Any], *operands: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return operation(builder, *args)
-
-    return operands[0](*operands), emit
-
-
-@intrinsic
-def add(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise(ir.IRBuilder.fadd, a, b)
-
-
-@intrinsic
-def subtract(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise(ir.IRBuilder.fsub, a, b)
-
-
-@intrinsic
-def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a·b + c, rounded once where the processor can do that."""
-    name = f"llvm.fmuladd.v{a.count}f{a.dtype.bitwidth}"
-
-    def call(builder: Any, *args: Any) -> Any:
-        kind = ir.FunctionType(args[0].type, [args[0].type] * 3)
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
-
-    return _lanewise(call, a, b, c)
-
-
-@intrinsic
-def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """`then` in the lanes where a < b, and `otherwise` in the rest."""
-
-    def select(builder: Any, *args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", args[0], args[1]), args[2], args[3])
-
-    return _lanewise(select, a, b, then, otherwise)
-
-
-@intrinsic
-def if_equal(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """`then` in the lanes where a = b, and `otherwise` in the rest."""
-
-    def select(builder: Any, *args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("==", args[0], args[1]), args[2], args[3])
-
-    return _lanewise(select, a, b, then, otherwise)

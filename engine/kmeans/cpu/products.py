@@ -2,90 +2,138 @@
 
 That sum cancels, so its error grows with ‖x‖² + ‖c‖² however near x is to c. Measuring from the
 middle of the centroids keeps the norms small, and each score is lowered by its own worst error.
-A centroid is ruled out only where even that score exceeds the most the leader's can be.
+A centroid is ruled out only where even that score exceeds the most that the leader's can be.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from gputui.engine.kmeans.cpu import exact, lanes
-from gputui.engine.kmeans.cpu.compiling import Array, Labels, inlined, kernel
-from gputui.engine.kmeans.cpu.searches import Rounding, bound_from, rank, rounding
-from gputui.engine.kmeans.shards import Matrix, Vector
+from gputui.engine.kmeans.cpu import exact, lanes, simd
+from gputui.engine.kmeans.cpu.compiling import (
+    Array,
+    Labels,
+    aligned,
+    aligned_copy,
+    inlined,
+    keep_rolled,
+    kernel,
+)
+from gputui.engine.kmeans.cpu.searches import Found, Rounding, rounding
+from gputui.engine.kmeans.shards import MAX_CLUSTERS, Matrix
 
-_BLOCK_BYTES = 512 * 1024
+FEWEST = 16
+"""Both d and k must fill a vector."""
+
+_TAG = 2 * MAX_CLUSTERS
+_BLOCK_BYTES = 384 * 1024
 # BLAS repacks the centroids for each block, which too few rows would not repay.
 _FEWEST_ROWS = 256
 _MOST_SCORE_BYTES = 16 * 1024 * 1024
 
 
+class Sketch(NamedTuple):
+    """What a search learnt of each point's squared distance to every centroid, in a byte each.
+
+    Centroid j was at least scales[row, 0] + levels[row, j % columns] · scales[row, 1] away.
+    """
+
+    levels: Array
+    scales: Matrix
+
+    def of(self, rows: slice) -> "Sketch":
+        return Sketch(self.levels[rows], self.scales[rows])
+
+
+class Centroids(NamedTuple):
+    """One set of centroids, as the kernels need it."""
+
+    native: Matrix
+    doubles: Array
+    origin: Matrix
+    """[1, d]"""
+    offsets: Matrix
+    """[1, k padded to whole vectors]: the lowest that ‖c − origin‖² can count for."""
+    tags: Matrix
+    """Likewise: `_TAG` plus the index, so that a sum of tags says if it is of one, and which."""
+    tail: Matrix
+    """[1, lanes]: 1 in the lanes of a row's last vector that no whole vector has covered."""
+    largest_norm: float
+    error: Rounding
+
+
 class ProductSearch:
-    def __init__(self, centroids: Matrix, doubles: Array) -> None:
-        self._doubles = doubles
-        self._rounding = rounding(centroids)
+    def __init__(self, centroids: Matrix) -> None:
+        (k, d), dtype, error = centroids.shape, centroids.dtype, rounding(centroids)
+        width = lanes.BYTES // dtype.itemsize
+        doubles = aligned_copy(centroids, np.float64)
+        offsets = aligned_copy(np.full((1, k + -k % width), np.inf), dtype)
+        self._factors = np.zeros((d, offsets.size), dtype)
         with np.errstate(all="ignore"):  # `_choose` sees an overflow in the norms
-            self._origin = doubles.mean(axis=0, keepdims=True).astype(centroids.dtype)
-            self._scaled = centroids - self._origin
-            self._norms = np.einsum("kd,kd->k", self._scaled, self._scaled, dtype=np.float64)
-            self._offsets = (self._norms * (1 - self._rounding.relative)).astype(centroids.dtype)
-            self._scaled *= -2
-        self._largest_norm = float(self._norms.max())
+            origin = doubles.mean(axis=0, keepdims=True).astype(dtype)
+            centred = centroids - origin
+            norms = np.einsum("kd,kd->k", centred, centred, dtype=np.float64)
+            offsets[0, :k] = norms * (1 - error.relative)
+            np.multiply(centred.T, -2, out=self._factors[:, :k])
+        tail = (np.arange(width) >= width - d % width).astype(dtype)[None]
+        tags = aligned_copy(np.arange(_TAG, _TAG + offsets.size)[None], dtype)
+        native, largest = aligned_copy(centroids, dtype), float(norms.max())
+        self.centroids = Centroids(native, doubles, origin, offsets, tags, tail, largest, error)
 
     def __call__(
-        self, points: Matrix, rows: Labels, barred: Labels, labels: Labels, bounds: Array
+        self, points: Matrix, rows: Labels, barred: Labels, found: Found, sketch: Sketch
     ) -> None:
-        (k, d), size = self._scaled.shape, points.itemsize
-        width = lanes.BYTES // size
+        """Fill in these `rows` of `found`, and of `sketch` as far as it goes.
+
+        Unless empty, `barred` [n] names a centroid that each point may not have.
+        """
+        (d, k), size = self._factors.shape, points.itemsize
         most = max(_BLOCK_BYTES // ((k + d) * size), _FEWEST_ROWS)
-        most = min(most, _MOST_SCORE_BYTES // (k * size), len(rows) + width)
-        # An odd number of cache lines to a row spreads a column of scores over the cache's sets.
-        step = (most // width | 1) * width
-        block, norms = np.zeros((step, d), points.dtype), np.empty(step)
-        room, ranks = np.empty(k * step, points.dtype), np.empty((3, width), points.dtype)
+        most = min(most, _MOST_SCORE_BYTES // (k * size))
+        blocks = -(-len(rows) // most)
+        step = -(-len(rows) // blocks)
+        block, scores = aligned((step, d), points.dtype), aligned((step, k), points.dtype)
+        notes = np.empty((3, step), points.dtype)
         with np.errstate(all="ignore"):
             for start in range(0, len(rows), step):
                 chosen = rows[start : start + step]
-                padded = len(chosen) + -len(chosen) % width
-                scores = room[: k * padded].reshape(k, padded)
-                _centre(points, chosen, self._origin, block, norms)
-                np.matmul(self._scaled, block[:padded].T, out=scores)
-                _choose(
-                    points, chosen, barred, labels, bounds, scores, norms, self._offsets,
-                    self._norms, self._largest_norm, self._doubles, self._rounding, ranks,
-                )  # fmt: skip
+                _centre(points, chosen, self.centroids, block, notes[0])
+                np.matmul(block[: len(chosen)], self._factors, out=scores[: len(chosen)])
+                _choose(points, chosen, barred, self.centroids, scores, notes, found)
+                if len(sketch.scales):
+                    _draw(chosen, self.centroids, scores, notes, sketch)
+                exact.measure(points, chosen, self.centroids.doubles, found)
 
 
 @kernel
-def _centre(points: Matrix, rows: Labels, origin: Matrix, block: Matrix, norms: Vector) -> None:
-    """Copy these rows to `block`, less `origin` [1, d], and their squared lengths to `norms`."""
-    d, width = points.shape[1], lanes.BYTES // points.itemsize
-    whole = d & -width
+def _centre(
+    points: Matrix, rows: Labels, centroids: Centroids, block: Matrix, norms: Array
+) -> None:
+    """Copy these rows to `block`, less the origin, and their squared lengths to `norms`."""
+    d, width, origin = points.shape[1], lanes.width(points), centroids.origin
     for i in range(len(rows)):
-        squares = lanes.spread(0.0, block)
-        for column in range(0, whole, width):
-            x = lanes.subtract(lanes.load(points, rows[i], column), lanes.load(origin, 0, column))
+        row, last = rows[i], d - width
+        x = simd.subtract(lanes.load(points, row, last), lanes.load(origin, 0, last))
+        lanes.store(block, i, last, x)
+        squares = simd.multiply(simd.multiply(x, lanes.load(centroids.tail, 0, 0)), x)
+        for column in range(0, d & -width, width):
+            keep_rolled()
+            x = simd.subtract(lanes.load(points, row, column), lanes.load(origin, 0, column))
             lanes.store(block, i, column, x)
-            squares = lanes.multiply_add(x, x, squares)
-        norm = np.float64(lanes.total(squares))
-        for rest in range(d & (width - 1)):
-            x = points[rows[i], whole + rest] - origin[0, whole + rest]
-            block[i, whole + rest] = x
-            norm += x * x
-        norms[i] = norm
+            squares = simd.multiply_add(x, x, squares)
+        norms[i] = simd.total(squares)
 
 
 @inlined
-def _rank_group(scores: Matrix, at: int, offsets: Array, ranks: Matrix) -> None:
-    """Fill `ranks` with the lowest, the second lowest and the label, for the columns from `at`."""
-    best = second = lanes.spread(np.inf, scores)
-    label = candidate = lanes.spread(0.0, scores)
-    one = lanes.spread(1.0, scores)
-    for centroid in range(len(scores)):
-        score = lanes.add(lanes.load(scores, centroid, at), lanes.spread(offsets[centroid], scores))
-        best, second, label = rank(score, candidate, best, second, label)
-        candidate = lanes.add(candidate, one)
-    lanes.store(ranks, 0, 0, best)
-    lanes.store(ranks, 1, 0, second)
-    lanes.store(ranks, 2, 0, label)
+def _settle(points: Matrix, row: int, doubles: Array, scores: Array, limit: float) -> int:
+    """The first of the nearest, among the centroids whose scores are within `limit`."""
+    best, label = np.inf, -1
+    for rival in range(len(doubles)):
+        if scores[rival] <= limit:
+            squared = exact.distance(points, row, doubles, rival)
+            if squared < best:
+                best, label = squared, rival
+    return label
 
 
 @kernel
@@ -93,39 +141,77 @@ def _choose(
     points: Matrix,
     rows: Labels,
     barred: Labels,
-    labels: Labels,
-    bounds: Array,
+    centroids: Centroids,
     scores: Matrix,
-    norms: Vector,
-    offsets: Array,
-    centroid_norms: Vector,
-    largest_norm: float,
-    doubles: Array,
-    error: Rounding,
-    ranks: Matrix,
+    notes: Matrix,
+    found: Found,
 ) -> None:
-    """Label `rows` from `scores` [k, rows], which hold −2x·c."""
-    width = lanes.BYTES // scores.itemsize
-    if len(barred):
-        for i in range(len(rows)):
-            scores[barred[rows[i]], i] = np.inf
+    """Label `rows` from `scores`, which hold −2x·c and gain the offsets.
+
+    `notes` has ‖x‖² in its first row, and gains the lowest score and a middling one. Each step is
+    a loop of its own, so that the processor can work on several points at once.
+    """
+    width, error, doubles = lanes.width(scores), centroids.error, centroids.doubles
+    for i in range(len(rows) if len(barred) else 0):
+        keep_rolled()
+        scores[i, barred[rows[i]]] = np.inf
     for i in range(len(rows)):
-        lane, row = i % width, rows[i]
-        if lane == 0:
-            _rank_group(scores, i, offsets, ranks)
-        label = np.int64(ranks[2, lane])
-        doubt = error.relative * (norms[i] + centroid_norms[label]) + error.absolute
-        limit = ranks[0, lane] + 2 * doubt
-        others = ranks[1, lane] + norms[i] * (1 - error.relative) - error.absolute
-        overflowed = not norms[i] + largest_norm < error.ceiling
-        if overflowed or ranks[1, lane] <= limit:
-            skip = barred[row] if len(barred) else -1
-            best, label, others = np.inf, np.int64(-1), 0.0
-            for rival in range(len(scores)):
-                if rival != skip and (overflowed or scores[rival, i] + offsets[rival] <= limit):
-                    squared = exact.distance(points, row, doubles, rival)
-                    if squared < best or label < 0:
-                        best, label = squared, np.int64(rival)
-        labels[row] = label
-        if len(bounds):
-            bounds[row] = bound_from(others)
+        least = lanes.spread(error.ceiling * 4, scores)
+        for at in range(0, scores.shape[1], width):
+            keep_rolled()
+            score = simd.add(lanes.load(scores, i, at), lanes.load(centroids.offsets, 0, at))
+            lanes.store(scores, i, at, score)
+            least = simd.minimum(score, least)
+        notes[1, i], notes[2, i] = simd.lowest(least), simd.highest(least)
+    for i in range(len(rows)):
+        row, norm, low = np.int64(np.uint32(rows[i])), notes[0, i], notes[1, i]
+        if not norm + centroids.largest_norm < error.ceiling:
+            found.labels[row] = exact.search(
+                points, row, doubles, barred[row] if len(barred) else -1
+            )
+            continue
+        # ‖c‖² ≤ 2‖x‖² + 2‖x − c‖² for the leader, so a far-off centroid adds no doubt. The last
+        # term is `low + norm` but for the doubt itself, which the extra quarter covers.
+        leader_norm = 1.25 * (4 * norm + 2 * low)
+        if leader_norm > centroids.largest_norm:
+            leader_norm = centroids.largest_norm
+        limit = low + 2 * (error.relative * (norm + leader_norm) + error.absolute)
+        tags, within = lanes.spread(0.0, scores), lanes.spread(limit, scores)
+        for at in range(0, scores.shape[1], width):
+            keep_rolled()
+            more = simd.add(tags, lanes.load(centroids.tags, 0, at))
+            tags = simd.if_less(within, lanes.load(scores, i, at), tags, more)
+        label = int(simd.total(tags)) - _TAG
+        found.labels[row] = (
+            label if label < _TAG else _settle(points, row, doubles, scores[i], limit)
+        )
+
+
+@kernel
+def _draw(
+    rows: Labels, centroids: Centroids, scores: Matrix, notes: Matrix, sketch: Sketch
+) -> None:
+    """Sketch `rows`, as far as there is room. Centroids that share a byte give it their least."""
+    width, columns, error = lanes.width(scores), sketch.levels.shape[1], centroids.error
+    top = lanes.spread(255.0, scores)
+    for i in range(len(rows)):
+        row, norm, low = np.uint32(rows[i]), notes[0, i], notes[1, i]
+        if row >= len(sketch.scales):
+            return
+        if not norm + centroids.largest_norm < error.ceiling:
+            sketch.scales[row, 0], sketch.scales[row, 1] = -np.inf, 0
+            continue
+        # Half the levels span the lanes' minima: the nearer centroids, which are worth telling apart.
+        step = (notes[2, i] - low) / 128 + error.absolute
+        base = low + norm * (1 - error.relative) - error.absolute
+        sketch.scales[row, 0] = base - abs(base) * error.relative
+        sketch.scales[row, 1] = step * (1 - error.relative)
+        floor, per_step = lanes.spread(low, scores), lanes.spread(1 / step, scores)
+        for column in range(0, columns, width):
+            least, at = lanes.spread(np.inf, scores), column
+            while at < scores.shape[1]:
+                keep_rolled()
+                least = simd.minimum(least, lanes.load(scores, i, at))
+                at += columns
+            level = simd.multiply(simd.subtract(least, floor), per_step)
+            lanes.store_bytes(sketch.levels, row, column, simd.minimum(level, top))

@@ -1,32 +1,47 @@
-"""What the two ways of searching for the nearest centroid have in common."""
+"""What the ways of searching for the nearest centroid have in common."""
 
-import math
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gputui.engine.kmeans.cpu import lanes
-from gputui.engine.kmeans.cpu.compiling import Array, Labels, inlined
-from gputui.engine.kmeans.shards import Matrix
+from gputui.engine.kmeans.cpu.compiling import Labels
+from gputui.engine.kmeans.shards import Matrix, Vector
 
 NONE_BARRED = np.empty(0, np.int32)
-NO_BOUNDS = np.empty(0, np.float32)
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
-_FLOAT32_TINY = float(np.finfo(np.float32).tiny)
+_ROWS = np.arange(2**15, dtype=np.int32)
+_ALWAYS_AFFORDABLE = 4 * 1024 * 1024
+_MOST_BYTES = 1024 * 1024 * 1024
 
 
-class Search(Protocol):
-    """Made for one set of centroids, and called from many threads."""
+class Found(NamedTuple):
+    """For each row of a part: the label `exact.search` gives, and `exact.distance` to it."""
 
-    def __call__(
-        self, points: Matrix, rows: Labels, barred: Labels, labels: Labels, bounds: Array
-    ) -> None:
-        """Set labels[row] for each of `rows`, to what `exact.search` would say.
+    labels: Labels
+    squares: Vector
 
-        Unless empty, `barred` [n] names a centroid that each point may not have, and `bounds` [n]
-        receives a distance, not squared, that no centroid but the point's own is nearer than.
-        """
+    @classmethod
+    def room_for(cls, points: Matrix) -> "Found":
+        return cls(np.empty(len(points), np.int32), np.empty(len(points)))
+
+
+class Sweep(Protocol):
+    """One pass over a shard with one set of centroids. Threads call it on different parts."""
+
+    def nearest(self, part: slice) -> Found: ...
+
+    def second_nearest(self, part: slice, nearest: Labels) -> Found: ...
+
+
+def every_row(points: Matrix) -> Labels:
+    """0, 1, 2 and so on, in an array that is shared and must not be written to."""
+    n = len(points)
+    return _ROWS[:n] if n <= len(_ROWS) else np.arange(n, dtype=np.int32)
+
+
+def bounds_budget(points: Matrix) -> int:
+    """Bytes that a shard may keep about its points. Rows beyond it are searched every time."""
+    return min(max(points.nbytes * 5 // 8, _ALWAYS_AFFORDABLE), _MOST_BYTES)
 
 
 class Rounding(NamedTuple):
@@ -48,30 +63,3 @@ def rounding(points: Matrix) -> Rounding:
     """
     info, terms = np.finfo(points.dtype), 2 * points.shape[1] + 16
     return Rounding(terms * float(info.eps), 4 * terms * float(info.tiny), float(info.max) / 8)
-
-
-@inlined
-def rank(score: Any, candidate: Any, best: Any, second: Any, label: Any) -> tuple[Any, Any, Any]:
-    """Take one more centroid into each lane's two lowest scores and the label of the lowest.
-
-    Labels ride in float lanes, which hold every whole number up to 2²⁴.
-    """
-    loser = lanes.if_less(best, score, score, best)
-    return (
-        lanes.if_less(score, best, score, best),
-        lanes.if_less(loser, second, loser, second),
-        lanes.if_less(score, best, candidate, label),
-    )
-
-
-@inlined
-def rounded_down(bound: float) -> float:
-    """A little under `bound`, so that storing it as float32 cannot raise it."""
-    shrunk = bound * (1 - 2.0**-23) - _FLOAT32_TINY
-    return shrunk if shrunk < _FLOAT32_MAX else _FLOAT32_MAX
-
-
-@inlined
-def bound_from(squared: float) -> float:
-    """The bound to store for a lower limit on a squared distance."""
-    return rounded_down(math.sqrt(squared)) if squared > 0 else 0.0

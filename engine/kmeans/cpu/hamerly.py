@@ -1,0 +1,166 @@
+"""Bounds for few dimensions: a point is not searched while no other centroid can have come nearer.
+
+A point keeps its label and a distance that every other centroid is beyond (G. Hamerly's bound).
+That distance shrinks by the furthest any centroid moves, so one that jumps would spoil it for all.
+The few that move most, and new ones, are therefore also kept off by a second argument: a mover
+that is g from a point's centroid is at least g − ‖x − c‖ from the point.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from gputui.engine.kmeans.cpu import exact
+from gputui.engine.kmeans.cpu.compiling import Array, Labels, kernel
+from gputui.engine.kmeans.cpu.direct import NO_BOUNDS, DirectSearch, rounded_down
+from gputui.engine.kmeans.cpu.searches import NONE_BARRED, Found, Sweep, bounds_budget, every_row
+from gputui.engine.kmeans.shards import Matrix, Vector
+
+# With fewer centroids, searching them all costs no more than checking a bound.
+_FEWEST_CLUSTERS = 32
+_BYTES_PER_ROW = 8
+_MOST_MOVERS = 16
+# Far more than a float64 distance can be out by, from rounding and from underflow.
+_SLACK = 1e-9
+_FLOOR = 1e-150
+
+
+class Drift(NamedTuple):
+    """How the centroids differ from those that the bounds were made for."""
+
+    heirs: Labels
+    """[old k]: the new index of each old centroid, or −1 where it has gone."""
+    clearances: Vector
+    """[k]: the distance to the nearest mover, other than the centroid itself."""
+    of_movers: float
+    """The furthest any centroid moved, which is infinite if one is new."""
+    of_rest: float
+
+
+class Hamerly:
+    def __init__(self, points: Matrix) -> None:
+        self._points = points
+        self._labels, self._bounds = np.empty(0, np.int32), NO_BOUNDS
+        self._anchor: Array | None = None
+        """The centroids that the labels and bounds hold for."""
+
+    @contextmanager
+    def sweep(self, centroids: Matrix, remember: bool) -> Iterator[Sweep]:
+        """A sweep that is to `remember` must find the nearest centroid of every row."""
+        search, drift = DirectSearch(centroids), None
+        bounded = len(centroids) >= _FEWEST_CLUSTERS
+        remember = remember and bounded
+        if bounded and self._anchor is not None:
+            drift = _drift_between(self._anchor, search.doubles)
+        if remember:
+            self._anchor = None  # a pass cut short leaves bounds that hold for neither set
+            if not len(self._labels):
+                rows = min(len(self._points), bounds_budget(self._points) // _BYTES_PER_ROW)
+                self._labels, self._bounds = np.empty(rows, np.int32), np.empty(rows, np.float32)
+        kept = slice(None if remember or drift else 0)
+        yield _Sweep(self._points, search, drift, self._labels[kept], self._bounds[kept], remember)
+        if remember:
+            self._anchor = search.doubles
+
+
+class _Sweep(NamedTuple):
+    points: Matrix
+    search: DirectSearch
+    drift: Drift | None
+    labels: Labels
+    bounds: Array
+    remember: bool
+
+    def nearest(self, part: slice) -> Found:
+        points, known, bounds = self.points[part], self.labels[part], self.bounds[part]
+        found, rows = Found.room_for(points), every_row(points)
+        count = kept = len(known)
+        if not self.remember:
+            bounds = bounds.copy()
+        if self.drift and kept:
+            rows = rows.copy()
+            count = _sift(points, self.search.doubles, self.drift, known, bounds, found, rows)
+        if count:
+            self.search(points, rows[:count], NONE_BARRED, found, bounds)
+        if kept < len(points):
+            self.search(points, rows[kept:], NONE_BARRED, found, NO_BOUNDS)
+        if self.remember:
+            known[:] = found.labels[:kept]
+        return found
+
+    def second_nearest(self, part: slice, nearest: Labels) -> Found:
+        points = self.points[part]
+        found = Found.room_for(points)
+        self.search(points, every_row(points), nearest, found, NO_BOUNDS)
+        return found
+
+
+def _drift_between(old: Array, new: Array) -> Drift:
+    heirs = _heirs(old, new)
+    moves, clearances = np.full(len(new), np.inf), np.full(len(new), np.inf)
+    _measure_moves(old, new, heirs, moves)
+    order = np.argsort(-moves)
+    _measure_clearances(new, order[:_MOST_MOVERS], clearances)
+    return Drift(heirs, clearances, float(moves[order[0]]), float(moves[order[_MOST_MOVERS]]))
+
+
+def _heirs(old: Array, new: Array) -> Labels:
+    """Pair old centroids with new ones. Any one-to-one pairing is safe; a good one saves work."""
+    if len(new) >= len(old):
+        return np.arange(len(old), dtype=np.int32)
+    places = {centroid.tobytes(): index for index, centroid in enumerate(new)}
+    return np.array([places.pop(centroid.tobytes(), -1) for centroid in old], np.int32)
+
+
+@kernel
+def _measure_moves(old: Array, new: Array, heirs: Labels, moves: Vector) -> None:
+    for index in range(len(old)):
+        heir = np.int64(heirs[index])
+        if heir >= 0:
+            moves[heir] = math.sqrt(exact.distance(old, index, new, heir)) * (1 + _SLACK) + _FLOOR
+
+
+@kernel
+def _measure_clearances(new: Array, movers: Array, clearances: Vector) -> None:
+    for index in range(len(new)):
+        for mover in movers:
+            if mover != index:
+                gap = rounded_down(math.sqrt(exact.distance(new, index, new, mover)))
+                if gap < clearances[index]:
+                    clearances[index] = gap
+
+
+@kernel
+def _sift(
+    points: Matrix,
+    centroids: Array,
+    drift: Drift,
+    known: Labels,
+    bounds: Array,
+    found: Found,
+    rows: Labels,
+) -> int:
+    """Fill `found` and update `bounds` where that needs no search.
+
+    The other rows are listed in `rows`, and their number is returned.
+    """
+    count = 0
+    for row in range(len(known)):
+        label = np.int64(drift.heirs[np.uint64(known[row])])
+        rows[np.uint64(count)] = row
+        if label < 0:
+            count += 1
+            continue
+        squared = exact.distance(points, row, centroids, label)
+        own = math.sqrt(squared) * (1 + _SLACK) + _FLOOR
+        by_move, by_clearance = bounds[row] - drift.of_movers, drift.clearances[label] - own
+        movers = by_move if by_move > by_clearance else by_clearance
+        rest = bounds[row] - drift.of_rest
+        others = rest if rest < movers else movers
+        found.labels[row], found.squares[row], bounds[row] = label, squared, rounded_down(others)
+        # Without a branch, since which points stay is as good as random.
+        count += not own < others
+    return count
