@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.runs import prose
 
 ROOT = Path(__file__).parents[1]
@@ -20,8 +22,15 @@ def test_links_between_pages_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def test_the_python_example_runs(home, tmp_path):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/scripting.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        ("scripting.md", r"0 True [\d.]+\n20 True [\d.]+\ndone\n"),
+        ("kmeans.md", r"\(20, 2\) \(3,\)\n"),
+    ],
+)
+def test_the_python_examples_run(home, tmp_path, page, expected):
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     (tmp_path / "my.txt").write_bytes(prose(20_000))
     output = subprocess.check_output([sys.executable, "-c", example[1]], cwd=tmp_path, text=True)
-    assert re.fullmatch(r"0 True [\d.]+\n20 True [\d.]+\ndone\n", output)
+    assert re.fullmatch(expected, output)

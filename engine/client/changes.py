@@ -9,12 +9,13 @@ from typing import Literal
 
 from gputui.engine.client import orders
 from gputui.engine.client.orders import Patience, Reply
-from gputui.engine.client.placing import as_set, place
+from gputui.engine.client.placing import as_set, place, turn
 from gputui.engine.client.preparing import prepare
 from gputui.engine.config import document, keys
 from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
+from gputui.engine.errors import InputError
 from gputui.engine.runs import launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, Flow
@@ -35,7 +36,11 @@ def plan(
         document.check_syntax(folder.config)
     revised = setup.revise(values)
     if verb == "reload" or revised.config.data != setup.config.data:
-        data = setup.data.reread(revised.config, on_progress)
+        try:
+            data = setup.data.reread(revised.config, on_progress)
+        except InputError as error:
+            other_way = " (`gputui set` changes keys without reading the data)"
+            raise InputError(f"{error}{other_way if verb == 'reload' and values else ''}") from None
         revised = setup.revise(values, data)
     revised.check(devices or folder.devices())
     if verb == "resume" or revised.data == setup.data:
@@ -59,7 +64,7 @@ async def resume(
         if not attended:
             devices = await asyncio.to_thread(place, request, folder)
             order = await prepare(partial(plan, folder, "resume", values, devices), on_progress)
-            if reply := _start_worker(folder, order, devices):
+            if reply := _start_worker(folder, order, request):
                 return reply
         elif status.live:
             moved = await asyncio.to_thread(_new_devices, folder, request)
@@ -79,15 +84,15 @@ def _new_devices(folder: RunFolder, request: Request) -> list[Device] | None:
     return None if devices == folder.devices() else devices
 
 
-def _start_worker(folder: RunFolder, order: Change, devices: list[Device]) -> Reply | None:
+def _start_worker(folder: RunFolder, order: Change, request: Request) -> Reply | None:
     """None if another writer got there first."""
     lock = folder.take_lock()
     if lock is None:
         return None
-    with lock:
+    with lock, turn():
+        devices = place(request, folder)
         if order.values:
-            folder.inbox.put(Change("resume", order.values, order.data))
-            folder.write_settings(order.values)
+            folder.record(Change("resume", order.values, order.data))
         saved = folder.checkpoints.resumable()
         launch.spawn(folder, lock, devices)
     labels = ", ".join(device.label for device in devices)

@@ -59,12 +59,11 @@ async def change(folder: RunFolder, order: Change, timeout: float | None) -> Rep
     if reply := await _deliver(folder, order, timeout):
         return reply
     # If another writer gets in first, it is a worker that will do this, or a client soon gone.
-    while order.id in (waiting.id for waiting in folder.inbox.pending()):
+    while folder.inbox.holds(order):
         if lock := folder.take_lock():
             with lock:
-                if order.data:
-                    folder.link_data(order.data)
-                folder.write_settings(order.values)
+                if folder.inbox.holds(order):
+                    folder.record(order)
             break
         await asyncio.sleep(POLL_SECONDS)
     status = folder.status()

@@ -2,13 +2,25 @@
 
 import contextlib
 import dataclasses
+import fcntl
 import socket
+from collections.abc import Iterator
 
+from gputui.engine import files
 from gputui.engine.config.keys import Values
 from gputui.engine.devices import choice
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.runs.folder import RunFolder
+
+
+@contextlib.contextmanager
+def turn() -> Iterator[None]:
+    """Held from choosing devices until their worker is there, so that no two runs choose alike."""
+    files.home().mkdir(parents=True, exist_ok=True)
+    with (files.home() / "placing.lock").open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def as_set(request: choice.Request, values: Values) -> choice.Request:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gputui.engine.client.placing import as_set, place
+from gputui.engine.client.placing import as_set, place, turn
 from gputui.engine.client.preparing import prepare
 from gputui.engine.client.run import Run
 from gputui.engine.config import document, keys, sizing
@@ -89,13 +89,14 @@ async def _start(
         sources = Data(chosen.get("data.train", ()), chosen.get("data.valid", ()))
         texts = await prepare(partial(Texts.prepare, sources), on_progress)
         setup = Setup(sizing.sized(chosen, texts.train.size, _weakest(towers)), texts)
-    towers = await asyncio.to_thread(place, request)
     setup.check(towers)
+    wanted = name or _named_after(text_to_path(setup.config.data.train[0]))
     # Nothing is awaited from here on, so a caller that is cancelled never leaves a run behind.
     try:
-        wanted = name or _named_after(text_to_path(setup.config.data.train[0]))
-        with RunFolder.create(wanted, setup, exact=name is not None) as (folder, lock):
-            launch.spawn(folder, lock, towers)
+        with turn():
+            towers = place(request)
+            with RunFolder.create(wanted, setup, exact=name is not None) as (folder, lock):
+                launch.spawn(folder, lock, towers)
     except OSError as error:
         raise InputError(f"cannot make the run: {explain(error)}") from None
     return Run(folder)

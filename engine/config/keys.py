@@ -14,6 +14,7 @@ import msgspec
 from gputui.engine.config.schema import Config, KMeans, Section, When
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
+from gputui.engine.text import printable
 
 Values = dict[str, Any]
 """Checked values by flat key."""
@@ -75,11 +76,14 @@ class Key:
                 items = value if isinstance(value, list | tuple) else [value]
                 kinds = str | Path if self._holds_paths else str | int
                 if all(isinstance(item, kinds) and item != "" for item in items):
-                    return tuple(map(absolute if self._holds_paths else str, items))
+                    if self._holds_paths:
+                        return tuple(map(absolute, items))
+                    return tuple(printable(str(item)) for item in items)
             elif self.name == "kmeans.init" and value not in KMeans.METHODS:
                 if isinstance(value, str | Path) and value != "":
                     return absolute(value)
             else:
+                value = printable(value) if isinstance(value, str) else value
                 whole = self.type is int and isinstance(value, float) and value.is_integer()
                 annotated: Any = Annotated[self.type, self.meta]
                 checked = msgspec.convert(int(value) if whole else value, annotated)

@@ -71,8 +71,8 @@ def choose(
 
 def visible() -> list[Device]:
     """The cards that `CUDA_VISIBLE_DEVICES` allows, in its order."""
-    cards = nvml.cards()
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    cards = [] if setting == "" else nvml.cards()
     if setting is None:
         return cards
     allowed: list[Device] = []

@@ -6,11 +6,20 @@ from typing import Any
 import pynvml
 
 from gputui.engine.devices.device import Device, Reading
+from gputui.engine.errors import InputError
 
 
 def cards() -> list[Device]:
     """Every card that answers, in nvidia-smi's order. With no driver there are none."""
-    _ask(pynvml.nvmlInit)
+    try:
+        pynvml.nvmlInit()
+    except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
+        return []
+    except pynvml.NVMLError as error:
+        # Taking this for a box with no GPU would quietly start a run that is sized for the CPU.
+        raise InputError(
+            f"the NVIDIA driver does not answer ({error}): mend that, or use --cpu"
+        ) from None
     count = _ask(pynvml.nvmlDeviceGetCount) or 0
     found = (_describe(_ask(pynvml.nvmlDeviceGetHandleByIndex, i), i) for i in range(count))
     return [card for card in found if card]

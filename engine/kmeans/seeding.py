@@ -40,13 +40,19 @@ def plus_plus(towers: Towers, k: int, random: np.random.Generator) -> Matrix:
 def _by_importance(
     towers: Towers, rough: Matrix, size: int, random: np.random.Generator
 ) -> tuple[NDArray[np.intp], Vector]:
-    """About `size` rows, half drawn by weight and half by error, weighted to stand for all."""
+    """About `size` rows, weighted to stand for all.
+
+    A third are drawn by weight, a third by error, and a third evenly from each rough cluster.
+    """
     sweep = towers.sweep(rough)
-    by_weight, by_error = 1 / sweep.weights.sum(), 1 / (sweep.inertia or math.inf)
+    sizes = sweep.totals.weights
+    by_cluster = 1 / (np.count_nonzero(sizes) * np.where(sizes > 0, sizes, math.inf))
+    by_weight, by_error = 1 / sizes.sum(), 1 / (sweep.inertia or math.inf)
     rows, weights = [], []
-    for piece, _, distances in towers.nearest(rough):
+    for piece, labels, distances in towers.nearest(rough):
         own = towers.weights_of(piece, len(distances))
-        chances = np.minimum(size / 2 * own * (by_weight + distances * by_error), 1)
+        shares = own * (by_weight + distances * by_error + by_cluster[labels])
+        chances = np.minimum(size / 3 * shares, 1)
         drawn = np.flatnonzero(random.random(len(chances)) < chances)
         rows.append(piece.start + drawn)
         weights.append(own[drawn] / chances[drawn])

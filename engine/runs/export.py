@@ -115,7 +115,7 @@ def metrics(source: Path, target: Path) -> None:
 def _replacing(target: Path) -> Iterator[Path]:
     """A file to write, which takes the target's place only once it is whole."""
     try:
-        if target.exists() and not target.is_file():  # such as /dev/stdout
+        if target.is_symlink() or (target.exists() and not target.is_file()):  # such as /dev/stdout
             yield target
             return
         part = aside(target)

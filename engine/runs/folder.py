@@ -22,7 +22,7 @@ from gputui.engine.errors import InputError, explain
 from gputui.engine.jobs import Data, Setup
 from gputui.engine.runs import lock, status
 from gputui.engine.runs.checkpoints import FORMAT, Store
-from gputui.engine.runs.inbox import Inbox
+from gputui.engine.runs.inbox import Change, Inbox
 from gputui.engine.text import printable
 
 MAX_NAME = 80
@@ -180,6 +180,13 @@ class RunFolder:
             with contextlib.suppress(InputError):
                 setup = setup.revise(change.values, change.data)
         return setup
+
+    def record(self, change: Change) -> None:
+        """Leave a change for the next worker. For the holder of the lock."""
+        if change.data:
+            self.link_data(change.data)
+        self.write_settings(change.values)
+        self.inbox.put(msgspec.structs.replace(change, written=True))
 
     def write_settings(self, values: Values) -> None:
         """Put changed keys into config.toml. For the holder of the lock."""

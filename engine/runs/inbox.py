@@ -32,6 +32,8 @@ class Change(msgspec.Struct, tag="change", frozen=True):
     values: dict[str, Any] = {}
     data: Data | None = None
     devices: list[Device] | None = None
+    written: bool = False
+    """config.toml has had these values. The user may have edited it since."""
     id: str = msgspec.field(default_factory=_new_id)
 
     @property
@@ -71,6 +73,9 @@ class Inbox:
 
     def changes(self) -> list[Change]:
         return [order for order in self.pending() if isinstance(order, Change)]
+
+    def holds(self, order: Order) -> bool:
+        return (self._path / f"{order.id}.json").exists()
 
     def remove(self, order: Order) -> None:
         (self._path / f"{order.id}.json").unlink(missing_ok=True)

@@ -1,11 +1,13 @@
 """Handing a run, with its lock, to a worker process."""
 
+import contextlib
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 import msgspec
@@ -16,6 +18,18 @@ from gputui.engine.runs import status
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Flow
 from gputui.engine.runs.lock import Lock
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """A new worker inherits this, so a signal waits until the worker can stop cleanly."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def python(module: str) -> list[str]:
@@ -30,7 +44,7 @@ def spawn(folder: RunFolder, lock: Lock, devices: Sequence[Device]) -> None:
             folder.inbox.remove(order)
     folder.assign(devices)
     _announce(folder, devices, None)
-    with folder.log.open("ab") as log:
+    with folder.log.open("ab") as log, _signals_held():
         process = subprocess.Popen(
             _command(folder, lock),
             stdin=subprocess.PIPE,
@@ -55,7 +69,8 @@ def replace_worker(folder: RunFolder, lock: Lock, *, paused: bool) -> NoReturn:
     _announce(folder, devices, os.getpid())
     os.set_inheritable(lock.descriptor, True)
     command = _command(folder, lock) + (["--paused"] if paused else [])
-    os.execve(sys.executable, command, environment(devices))
+    with _signals_held():
+        os.execve(sys.executable, command, environment(devices))
 
 
 def _command(folder: RunFolder, lock: Lock) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
 from gputui.engine.data.rows import ScoringRows
 from gputui.engine.devices.device import Device
@@ -46,6 +47,8 @@ class SavedModel:
     """A checkpoint's model, for sampling and scoring."""
 
     def __init__(self, config: Config, snapshot: Snapshot, devices: Sequence[Device]) -> None:
+        if devices[0].kind == "cpu":  # where half precision is slow
+            config = keys.revise(config, {"train.precision": "float32"})
         self._train = config.train
         names = runtime.open_devices(devices, config.train)
         self._language, self._mode = _build(names, config, devices)

@@ -86,12 +86,16 @@ class Training:
         task.adopt(setup)
         if "optimizer.lr" in touched:
             state.gate.reset_rate()
-        if "train.steps" in touched or "train.epochs" in touched:
+        new_limit = "train.steps" in touched or "train.epochs" in touched
+        new_batches = state.training_key not in (None, task.training_key)
+        if new_limit:
             state.gate.forgive()
-            yield from self._warn_of_a_spent_schedule()
-        if state.training_key not in (None, task.training_key):
+        if new_batches:
             state.position = 0
-            yield Notice(text="the training batches have changed, so a new epoch starts")
+            then = "raise the limit to train on them" if self._at_limit else "a new epoch starts"
+            yield Notice(text=f"the training batches have changed: {then}")
+        if new_limit or new_batches:
+            yield from self._warn_of_a_spent_schedule()
         state.training_key = task.training_key
         if self._best is None or state.validation_key != task.validation_key:
             yield from self._rebase()

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.launch import STOP_SIGNALS
 from gputui.engine.runs.lock import Lock
 from gputui.engine.worker.control import Worker
 
@@ -18,9 +19,9 @@ def main() -> None:
     worker = Worker(RunFolder(Path(path)), lock, paused="--paused" in flags)
 
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    stoppers = (signal.SIGINT, signal.SIGTERM)
-    for number in stoppers:
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda number, _: worker.stop_soon(signal.Signals(number).name))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     code = worker.run()
     sys.stderr.flush()

@@ -227,7 +227,7 @@ class Worker:
 
     def _confirm(self, change: Change) -> None:
         try:
-            self._folder.write_settings(change.values)
+            self._folder.write_settings({} if change.written else change.values)
         except InputError as error:
             self._tell([f"the change is applied, but could not be written down: {error}"])
         self._answer(change, change.summary)

@@ -27,6 +27,7 @@ def test_typed_values_are_read_as_their_keys_need():
         ("train.steps=true", "a whole number"),
         ("train.batch_size=0", "from 1 to 65,536"),
         ("gate.policy=halve", "one of halving, newbob, off"),
+        ("gate.policy=\udcff", "gate.policy must be one of"),
         ("optimiser.lr=1", "did you mean optimizer.lr"),
         ("lr=1", "did you mean optimizer.lr"),
         ("model.epochs=1", "did you mean train.epochs"),

@@ -1,3 +1,4 @@
+import pynvml
 import pytest
 
 from gputui.engine.devices import readings
@@ -81,3 +82,13 @@ def test_a_resumed_run_keeps_its_kind_its_count_and_its_cards_where_it_can(cards
 def test_a_request_that_makes_no_sense_is_refused(cards, request_):
     with pytest.raises(InputError):
         choose(request_)
+
+
+def test_a_broken_driver_is_refused_and_not_taken_for_a_box_with_no_gpu(cards, monkeypatch):
+    def mismatch():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
+
+    monkeypatch.setattr(pynvml, "nvmlInit", mismatch)
+    with pytest.raises(InputError, match="driver does not answer.*mismatch"):
+        choose(Request())
+    assert labels(choose(Request(cpu=True))) == ["CPU 0"]

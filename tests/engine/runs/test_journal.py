@@ -74,3 +74,9 @@ def test_steps_beyond_the_checkpoint_are_abandoned_in_the_curve_and_the_csv(tmp_
     assert [row["step"] for row in rows if row["abandoned"] == "true"] == ["140", "140", "150"]
     assert [row["step"] for row in rows if row["abandoned"] == "false"] == ["100", "130", "160"]
     assert rows[0]["tower0_loss"] == "1.0"
+
+
+def test_an_export_writes_through_a_link(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "real.csv")
+    export.metrics(write(tmp_path / "j", step(1)), tmp_path / "link")
+    assert (tmp_path / "real.csv").read_text().startswith("event,step,loss")

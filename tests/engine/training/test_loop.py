@@ -144,7 +144,12 @@ def test_with_no_validation_nan_goes_back_to_the_last_sound_weights(job_for):
 def test_new_training_data_starts_an_epoch_and_new_validation_data_rescores_best(job_for, tmp_path):
     for name, text in {"v1": prose(300), "v2": prose(300).upper(), "more": prose(7000)}.items():
         (tmp_path / name).write_bytes(text)
-    settings = {"train.epochs": 1, "valid.every": 4, "data.valid": tmp_path / "v1"}
+    settings = {
+        "train.epochs": 1,
+        "valid.every": 4,
+        "schedule.name": "linear",
+        "data.valid": tmp_path / "v1",
+    }
     job = job_for(settings).advance(6)
     before, best = job.arrays, job.best
 
@@ -158,6 +163,7 @@ def test_new_training_data_starts_an_epoch_and_new_validation_data_rescores_best
     job.change({}, make_setup(tmp_path / "more", revalidated).data)
     assert job.snapshot().state["position"] == 0
     assert job.job.progress.total_steps == 6 + 6999 // 64
+    assert "the linear schedule ends at step 93" in job.of(Notice)[-1].text
 
 
 def test_if_the_best_checkpoint_is_lost_the_latest_takes_its_place(job_for):

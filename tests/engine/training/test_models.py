@@ -6,6 +6,7 @@ import tensorflow as tf
 from gputui.engine.config import keys
 from gputui.engine.data.rows import Window
 from gputui.engine.training.models.mlstm import MLSTM
+from gputui.engine.training.tasks import features
 from gputui.engine.training.tasks.lm import LanguageModel
 
 TEXT = np.random.default_rng(0).integers(256, size=(2, 17))
@@ -101,3 +102,16 @@ def test_the_mlstm_and_its_written_out_gradient_match_the_formula():
     ours = with_gradients(lambda: layer(x, initial_state=[h0, c0])[0])
     for got, expected in zip(ours, with_gradients(by_formula), strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
+def test_a_lines_features_are_its_last_cell_state_or_its_mean_output(language):
+    lines = [bytes(TEXT[0, :size].astype("u1")) * 2 for size in (17, 0, 3)]
+    ((numbers, rows),) = features.embed(language, lines)
+    for number, row in zip(numbers, rows, strict=True):
+        text = tf.constant([list(b"\n" + lines[number])])
+        blank = [tf.constant(part) for part in language.blank_state(1)]
+        if language.model.SUMS_UP_IN_ITS_STATE:
+            expected = language.model(text, blank)[1][-1][0]
+        else:
+            expected = language.model.features(text, blank)[0][0].numpy().mean(axis=0)
+        np.testing.assert_allclose(row, expected, atol=1e-4)

@@ -1,12 +1,13 @@
 """Real workers, short of memory or of the devices they were promised."""
 
+import asyncio
 import os
+import shutil
 
 import psutil
 import pytest
 
 from gputui.engine import client
-from gputui.engine.devices import nvml
 from gputui.engine.events import Step
 from support import cards
 from support.runs import ENDLESS, TINY, arrays, events, prose, reaches
@@ -55,20 +56,24 @@ async def test_running_out_of_memory_says_what_to_change_and_can_be_resumed(tmp_
 async def test_a_card_that_tensorflow_cannot_use_fails_the_run_loudly(corpus, monkeypatch):
     simulated = cards.install(monkeypatch, 4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")
-    first = await client.train(corpus, settings=TINY)
-    given = psutil.Process((await first.status()).pid).environ()["CUDA_VISIBLE_DEVICES"]
-    assert given == simulated[3].uuid
-    # The first run's card does not look busy yet, and is passed over all the same.
-    with pytest.raises(client.InputError, match=r"1 idle \(GPU 3 in use"):
-        await client.train(corpus, devices=client.Request(towers=2), settings=TINY)
+    # Neither card looks busy yet, and runs that start together still get one each.
+    runs = await asyncio.gather(*(client.train(corpus, settings=TINY) for _ in range(2)))
+    workers = {
+        psutil.Process((await run.status()).pid).environ()["CUDA_VISIBLE_DEVICES"]: run
+        for run in runs
+    }
+    assert workers.keys() == {simulated[3].uuid, simulated[1].uuid}
+    with pytest.raises(client.InputError, match=r"0 idle \(GPU 3, GPU 1 in use"):
+        await client.train(corpus, settings=TINY)
 
+    first = workers[simulated[3].uuid]
     status = await first.wait(timeout=120)
     assert (status.state, status.devices, status.step) == ("failed", ("GPU 3",), 0)
     assert "TensorFlow can use 0 of the 1 GPUs" in status.reason
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not nvml.cards(), reason="no NVIDIA card")
+@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="no NVIDIA card")
 @pytest.mark.parametrize("model", ["mlstm", "lstm", "transformer"])
 async def test_gpu_towers_end_with_the_cpus_weights(corpus, monkeypatch, users_cards, model):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")

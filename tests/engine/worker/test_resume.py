@@ -87,10 +87,13 @@ async def test_three_adam_steps_and_three_more_in_a_new_process_equal_six(corpus
     assert "already done" in (await parts.resume()).text
     assert "when the run is resumed" in (await parts.set({"train.steps": 6})).text
     assert "steps = 6" in (parts.folder / "config.toml").read_text()
+    edited = (parts.folder / "config.toml").read_text().replace("steps = 6", "steps = 7")
+    (parts.folder / "config.toml").write_text(edited)  # never reloaded, and never overwritten
     await parts.resume()
     assert (await done(parts)).step == (await done(six)).step == 6
     assert identical(arrays(parts), arrays(six))
     assert arrays(parts)["optimizer/iteration"] == 6
+    assert (parts.folder / "config.toml").read_text() == edited
 
 
 async def test_a_full_disk_and_a_damaged_checkpoint_lose_only_the_steps_since_the_one_before(

@@ -96,3 +96,13 @@ def test_a_copied_folder_is_a_run_and_remove_deletes_it_alone(status, tmp_path):
     gputui("remove", copy)
     assert list(tmp_path.iterdir()) == []
     gputui("status", "fin[b]")
+
+
+def test_embed_gives_a_row_for_every_line_in_order(status, tmp_path):
+    lines = ["the tower", "", "a row of bytes " * 5, "the tower", "gate\u2028keeps"]
+    (tmp_path / "lines.txt").write_text("\r\n".join(lines), "utf-16", newline="")
+    gputui("embed", "fin[b]", "lines.txt", "-o", "f.npy", cwd=tmp_path)
+    features = np.load(tmp_path / "f.npy")
+    assert (features.shape, features.dtype) == ((5, 32), np.float32)
+    np.testing.assert_allclose(features[0], features[3], atol=1e-6)
+    assert len(np.unique(features.round(3), axis=0)) == 4

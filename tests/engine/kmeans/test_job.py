@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+
+from gputui.engine.config import keys
+from gputui.engine.data.pointset import PointSet
+from gputui.engine.devices.device import cpus
+from gputui.engine.errors import InputError
+from gputui.engine.events import Clusters, Scatter, Step
+from gputui.engine.jobs import CENTROIDS, Setup
+from gputui.engine.kmeans import KMeans, moves
+from gputui.engine.kmeans.job import Clustering
+from support.blobs import blobs, squared_distances
+from support.jobs import Driven
+from support.setups import identical
+
+POINTS, CENTRES = blobs(9, 40, 3)
+
+
+@pytest.fixture
+def job_for(tmp_path, home):
+    def job_for(settings=None, towers=1, after=None, points=POINTS):
+        np.save(tmp_path / "p.npy", points)
+        base = {"data.train": tmp_path / "p.npy", "kmeans.k": 9, "kmeans.init": "random"}
+        config = keys.build(keys.check(base | (settings or {})))
+        setup = Setup(config, PointSet.prepare(config))
+        return Driven(Clustering(setup, cpus(towers), tmp_path), setup, after)
+
+    return job_for
+
+
+def test_each_round_is_kept_or_undone_and_m_falls_to_zero(job_for):
+    job = job_for().finish()
+    first, *rounds = job.decisions
+    assert (first.round, first.accepted, first.breath) == (0, True, 0)
+    assert {decision.accepted for decision in rounds} == {True, False}
+    for before, decision in zip(job.decisions, rounds, strict=False):
+        assert decision.accepted == (decision.valid_loss < before.best_loss)
+        assert decision.best_loss == min(decision.valid_loss, before.best_loss)
+    assert sorted({decision.breath for decision in rounds}) == [1, 2, 3, 4, 5]
+    inertia = squared_distances(POINTS, job.arrays[CENTROIDS]).min(axis=1).sum()
+    assert job.job.progress.inertia == pytest.approx(inertia)
+    assert job.job.progress.best_loss == pytest.approx(inertia / 360)
+
+
+def test_a_run_gives_what_the_estimator_gives_for_the_same_seed(job_for):
+    fitted = KMeans(9, init="random", random_state=3).fit(POINTS)
+    assert (job_for({"seed": 3}).finish().arrays[CENTROIDS] == fitted.cluster_centers_).all()
+
+
+def test_towers_share_the_points_and_agree_with_one(job_for):
+    one, seven = (job_for({"kmeans.refine": False}, towers).finish() for towers in (1, 7))
+    np.testing.assert_allclose(seven.arrays[CENTROIDS], one.arrays[CENTROIDS], atol=1e-10)
+    step = seven.of(Step)[-1]
+    assert [tower.rows for tower in step.towers[2:4]] == [(104, 156), (156, 207)]
+    assert step.inertia == pytest.approx(360 * step.loss)
+
+
+@pytest.mark.parametrize("batch_size", [0, 100])
+def test_resuming_after_any_step_ends_bit_for_bit(job_for, batch_size):
+    settings = {"kmeans.batch_size": batch_size, "kmeans.max_iter": 8, "kmeans.breath": 2}
+    unbroken, hopping = job_for(settings, 2).finish(), job_for(settings, 2)
+    while not hopping.job.finished:
+        hopping = job_for(settings, 2, after=hopping.advance(1))
+        assert len(hopping.arrays[CENTROIDS]) == 9
+    assert hopping.job.progress == unbroken.job.progress
+    assert identical(hopping.arrays, unbroken.arrays)
+
+
+def test_a_finished_run_goes_on_with_more_iterations_or_with_refinement(job_for):
+    plain = {"kmeans.refine": False, "kmeans.max_iter": 2}
+    job = job_for(plain).finish()
+    assert job.job.finished == "reached kmeans.max_iter after 2 iterations"
+    job.change({"kmeans.max_iter": 4}).finish()
+    assert identical(job.arrays, job_for(plain | {"kmeans.max_iter": 4}).finish().arrays)
+    before = job.job.progress.inertia
+    assert job.change({"kmeans.refine": True}).finish().job.progress.inertia < before
+
+
+def test_new_points_are_clustered_from_the_best_centroids(job_for, tmp_path):
+    job = job_for().finish()
+    before = job.arrays[CENTROIDS]
+    np.save(tmp_path / "p.npy", (POINTS[:300] + 0.5).astype(np.float32))
+    job.change({}, job.setup.data.reread(job.setup.config, None))
+    np.testing.assert_allclose(job.arrays[CENTROIDS], before, rtol=1e-6)
+    assert job.finish().job.progress.n_points == 300
+    np.save(tmp_path / "p.npy", POINTS[:, :2])
+    with pytest.raises(InputError, match="now have 2 columns"):
+        job.setup.data.reread(job.setup.config, None)
+
+
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_the_last_picture_shows_the_result_on_the_points_plane(job_for, width):
+    points = blobs(9, 40, width)[0]
+    job = job_for(points=points).finish()
+    (scatter,), last = job.of(Scatter), job.of(Clusters)[-1]
+    labels = squared_distances(points, job.arrays[CENTROIDS]).argmin(axis=1)
+    assert (last.labels, last.sizes) == (labels.tolist(), np.bincount(labels).tolist())
+    means = [np.array(scatter.points)[labels == cluster].mean(axis=0) for cluster in range(9)]
+    np.testing.assert_allclose(last.centroids, means, atol=0.1)
+
+
+def test_breathing_out_spares_the_neighbour_of_a_removed_centroid():
+    centroids = np.array([[0.0], [0.1], [10], [10.1], [20]])
+    kept = moves.breathe_out(centroids, np.array([1, 2, 3, 4, 99]), 2)
+    assert kept.ravel().tolist() == [0.1, 10.1, 20]
