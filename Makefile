@@ -3,6 +3,7 @@
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 VENV ?= .venv
+JOBS ?= 2
 BIN := $(VENV)/bin
 # The gpu extra is some gigabytes of CUDA libraries, so it comes only where there is a driver.
 GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu)
@@ -16,7 +17,7 @@ demo: install
 install: $(VENV)/.installed$(GPU)
 
 test: $(VENV)/.dev
-	$(BIN)/python -P -m pytest $(ARGS)
+	$(BIN)/python -P -m pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -19,13 +19,19 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """The working tree, as a repository of its own."""
+    """A copy of the working tree."""
     copy = tmp_path_factory.mktemp("packaging") / "source"
     shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    return copy
+
+
+def git_url(folder):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
     author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     for words in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "test"]):
-        run("git", *words, cwd=copy)
-    return copy
+        run("git", *words, cwd=folder)
+    return f"git+{folder.as_uri()}"
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +53,7 @@ def test_an_installed_copy_runs_the_demo_from_any_folder(kind, wheel, source, tm
     packages = next(prefix.glob("lib/python*/site-packages"))
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     python = prefix / "bin/python"
-    what = wheel if kind == "wheel" else f"git+{source.as_uri()}"
+    what = wheel if kind == "wheel" else git_url(source)
     offline = ["--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed"]
     run(python, "-m", "pip", "install", *offline, what)
     (tmp_path / "engine.py").write_text("raise SystemExit('a user has an engine.py too')")
@@ -56,6 +62,7 @@ def test_an_installed_copy_runs_the_demo_from_any_folder(kind, wheel, source, tm
     assert Path(run(python, "-c", script, cwd=tmp_path).strip()).is_relative_to(packages)
     assert list((packages / "gputui").glob("tui/*.tcss"))
     assert list((packages / "gputui").glob("themes/*.toml"))
+    assert list((packages / "gputui").glob("engine/kmeans/cuda/*.cu"))
     settings = ["--set", "train.steps=2", "--set", "train.compile=false"]
     done = gputui("demo", *settings, program=prefix / "bin/gputui", cwd=tmp_path)
     assert json_lines(done.stdout)[-1]["state"] == "done"

@@ -5,6 +5,7 @@ no run links to can go. An index beside them leads from a user's files to what w
 """
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import shutil
@@ -23,6 +24,7 @@ IN_PLACE_BYTES = 2**30
 """A file of this size that needs no change is mapped where it is, rather than copied."""
 
 _SPARE_DISK = 64 * 2**20
+_SMALL_BYTES = 2**20
 _UNUSED_SECONDS = 24 * 3600
 
 OnProgress = Callable[[int, int], None]
@@ -84,10 +86,19 @@ def remember(stamp: str, record: msgspec.Struct, stored: Stored) -> None:
 
 
 def recall(stamp: str, kind: type[_Record]) -> _Record | None:
+    if entry := _entry(stamp):
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            if Path(entry.path).name == entry.path:  # in the cache, where it now counts as used
+                os.utime(folder() / entry.path)
+            return msgspec.json.decode(entry.record, type=kind)
+    return None
+
+
+def _entry(stamp: str) -> _Entry | None:
     with contextlib.suppress(OSError, msgspec.DecodeError):
         entry = msgspec.json.decode((folder() / f"{stamp}.json").read_bytes(), type=_Entry)
         if _has_size(folder() / files.text_to_path(entry.path), entry.size):
-            return msgspec.json.decode(entry.record, type=kind)
+            return entry
     return None
 
 
@@ -128,8 +139,10 @@ class Draft:
 def draft(what: str) -> Iterator[Draft]:
     """A file that leaves no trace unless it is kept. `what` names its content in messages."""
     path = files.aside(_made() / "draft")
+    sweep()
     try:
         with path.open("wb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # tells `sweep` that its writer is alive
             yield Draft(what, path, file)
     finally:
         path.unlink(missing_ok=True)
@@ -167,16 +180,21 @@ def locate(stored: Stored, into: Path) -> Path:
 
 
 def sweep(released: Iterable[str] = ()) -> None:
-    """Delete cached files that no run links to: those just `released`, and any left for a day."""
+    """Delete cached files that no run links to: those just `released`, and any left for a day.
+
+    A draft goes as soon as its writer has died, as when a terminal closes.
+    """
     names = set(released)
     for path in folder().glob("*"):
         with contextlib.suppress(OSError):
             stat = path.stat()
             stale = path.name in names or time.time() - stat.st_ctime > _UNUSED_SECONDS
+            if path.suffix == ".part" and stat.st_size > _SMALL_BYTES:
+                stale = not files.is_locked(path)
             if stat.st_nlink == 1 and stale and path.suffix != ".json":
                 path.unlink()
     for index in folder().glob("*.json"):
-        if recall(index.stem, msgspec.Raw) is None:
+        if _entry(index.stem) is None:
             index.unlink(missing_ok=True)
 
 

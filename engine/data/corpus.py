@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gputui.engine.data import cache, sources
 from gputui.engine.data.cache import OnProgress, Stored
 from gputui.engine.errors import InputError, explain
-from gputui.engine.text import marked_encoding, printable
+from gputui.engine.text import amount, marked_encoding, printable
 
 
 class Corpus(Stored, frozen=True):
@@ -70,6 +70,8 @@ def _join(shards: list[Path], on_progress: OnProgress | None) -> Corpus:
             what = shards[0] if len(shards) == 1 else f"each of the {len(shards)} files"
             raise InputError(f"{what} is empty")
         joined.write(np.array(starts, "<i8").tobytes())
+        if len(shards) > 1:
+            notices.insert(0, f"joined {len(shards):,} files into {amount(size)} of text")
         return Corpus(joined.keep(), size, notices=tuple(notices[:3]), shards=len(starts))
 
 

@@ -1,5 +1,7 @@
 """The data of a k-means run: its points, and the centroids to start from if a file gives them."""
 
+import contextlib
+
 import msgspec
 
 from gputui.engine.config import schema
@@ -27,7 +29,6 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
         if len(config.data.train) != 1:
             raise InputError("k-means takes one file of points")
         settings = config.kmeans
-        start = before.start if before else _read_start(settings.init)
         points = Points.prepare(
             text_to_path(config.data.train[0]),
             config.points,
@@ -42,6 +43,7 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
                 f"the points now have {len(points.names)} columns, and the run's centroids "
                 f"have {len(before.points.names)}"
             )
+        start = before.start if before else _read_start(settings.init, len(points.names))
         matrix = points.open(cache.folder())
         return cls(
             points,
@@ -69,7 +71,7 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
             )
 
 
-def _read_start(init: str) -> Points | None:
+def _read_start(init: str, width: int) -> Points | None:
     if init in schema.KMeans.METHODS:
         return None
     path = text_to_path(init)
@@ -77,4 +79,11 @@ def _read_start(init: str) -> Points | None:
         raise InputError(
             f"kmeans.init must be k-means++, random or a file, and {path} does not exist"
         )
-    return Points.prepare(path, schema.Points())
+    try:
+        return Points.prepare(path, schema.Points())
+    except InputError:
+        # The points.* keys describe the other file. But its width tells what `1,5` means here.
+        options = schema.Points(decimal="comma") if width == 1 else schema.Points(separator="comma")
+        with contextlib.suppress(InputError):
+            return Points.prepare(path, options)
+        raise

@@ -55,14 +55,21 @@ def _below(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise error
 
-    count = 0
-    for root, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    count, visited = 0, set()
+    for root, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(root)) in visited:  # a link has led back here
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         count += len(names)
         if count > MAX_FILES:
             raise InputError(f"{folder} holds over {MAX_FILES:,} files; join them into shards")
-        files = (Path(root, name) for name in names if not name.startswith("."))
-        yield from (file for file in files if file.is_file())
+        for file in (Path(root, name) for name in names if not name.startswith(".")):
+            if file.is_file():
+                yield file
+            elif not file.exists():
+                raise InputError(f"{file} is a link to something that is not there")
 
 
 def _natural(path: Path) -> list[str | int]:

@@ -49,6 +49,7 @@ class Clustering:
         self._unseen: Outcome | None = None
         self._next_picture = 0.0
         self._warm = False
+        self._told: set[str] = set()
 
     @property
     def progress(self) -> Progress:
@@ -97,7 +98,7 @@ class Clustering:
             search.towers, search.distinct = self._towers(), self._data.distinct
         if self._picture is None:
             yield Phase("placing the points")
-            yield from (Notice(text=text) for text in search.towers.notices)
+            yield from self._new_notices()
             self._picture = Picture(search.towers, self._data.points.names, self._config.seed)
             yield self._picture.scatter()
 
@@ -145,6 +146,7 @@ class Clustering:
         if report := self._meter.report():
             report.inertia, report.seconds = self._state.inertia, round(self._state.seconds, 3)
             yield report
+            yield from self._new_notices()
         outcome, search = self._unseen, self._search
         if outcome and self._picture and (picture or time.monotonic() >= self._next_picture):
             centroids, sizes = (
@@ -155,6 +157,13 @@ class Clustering:
                 centroids, sizes = search.result, search.towers.sweep(search.result).totals.weights
             self._unseen, self._next_picture = None, time.monotonic() + _PICTURE_SECONDS
             yield self._picture.clusters(search.place.step, centroids, sizes)
+
+    def _new_notices(self) -> Iterator[Notice]:
+        """A card that runs short of memory may start streaming at any step."""
+        for text in self._search.towers.notices:
+            if text not in self._told:
+                self._told.add(text)
+                yield Notice(text=text)
 
     def _decide(self, verdict: Verdict) -> Iterator[Record]:
         place, progress = self._search.place, self.progress

@@ -1,5 +1,6 @@
 """A sample of the points on a plane, for the screen."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -29,9 +30,8 @@ class Picture:
             centred = np.vstack([self._sample - self._origin, np.zeros(towers.width)])
             self._plane = np.linalg.svd(centred, full_matrices=False).Vh[:2].T
             self._axes = ("principal component 1", "principal component 2")
-        self._decimals = 4 - int(
-            np.floor(np.log10(np.ptp(self._project(self._sample), axis=0).max() or 1))
-        )
+        spans = np.ptp(self._project(self._sample), axis=0)
+        self._decimals = [4 - math.floor(math.log10(span or 1)) for span in spans]
 
     def scatter(self) -> Scatter:
         return Scatter(points=self._listed(self._sample), axes=self._axes)
@@ -50,7 +50,5 @@ class Picture:
 
     def _listed(self, points: Matrix) -> list[tuple[float, float]]:
         """Rounded, since these go into the journal several times a second."""
-        return [
-            (round(x, self._decimals), round(y, self._decimals))
-            for x, y in self._project(points).tolist()
-        ]
+        across, up = self._decimals
+        return [(round(x, across), round(y, up)) for x, y in self._project(points).tolist()]

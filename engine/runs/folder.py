@@ -141,7 +141,7 @@ class RunFolder:
 
     @property
     def locked(self) -> bool:
-        return lock.is_held(self._lock)
+        return files.is_locked(self._lock)
 
     @property
     def has_writer(self) -> bool:

@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 from typing import Self
 
+from gputui.engine.files import try_lock
+
 # A viewer's probe holds the lock for microseconds. A taker tries for long enough to outlast it.
 _TRIES = 10
 _PAUSE_SECONDS = 0.005
@@ -22,7 +24,7 @@ class Lock:
         """The lock, or None if another process has it."""
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         for _ in range(_TRIES):
-            if _try(descriptor, fcntl.LOCK_EX):
+            if try_lock(descriptor, fcntl.LOCK_EX):
                 return cls(descriptor)
             time.sleep(_PAUSE_SECONDS)
         os.close(descriptor)
@@ -33,22 +35,3 @@ class Lock:
 
     def __exit__(self, *_: object) -> None:
         os.close(self.descriptor)  # not LOCK_UN, which would take it from a child too
-
-
-def is_held(path: Path) -> bool:
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except FileNotFoundError:
-        return False
-    try:
-        return not _try(descriptor, fcntl.LOCK_SH)
-    finally:
-        os.close(descriptor)
-
-
-def _try(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

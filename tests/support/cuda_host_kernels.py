@@ -4,12 +4,14 @@ import ctypes
 import functools
 import mmap
 import re
+import shutil
 import subprocess
 import tempfile
 import threading
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 SHIM = Path(__file__).with_name("cuda_shim.h")
 COMPILER = [
@@ -48,6 +50,8 @@ class _Fenced:
 
 class HostModule:
     def __init__(self, source):
+        if not shutil.which(COMPILER[0]):
+            pytest.skip("running CUDA source on the CPU needs g++")
         kernels = KERNEL.findall(source)
         sizes = dict(re.findall(r"constexpr int (\w+) = (\d+);", source))
         self._most_threads = {name: int(sizes.get(bound, 1024)) for bound, name in kernels}

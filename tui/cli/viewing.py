@@ -44,7 +44,7 @@ def list_runs(json: options.Json = False) -> None:
                 s.model,
                 ", ".join(s.devices),
                 figures.out_of(s.step, s.total_steps),
-                figures.loss(s.best_loss),
+                _best(s),
             )
             for s in runs
         ]
@@ -70,7 +70,7 @@ def status(run: options.RunName, json: options.Json = False) -> None:
         "step": figures.out_of(found.step, found.total_steps),
         "time left": found.eta and figures.duration(found.eta),
         "learning rate": found.lr is not None and figures.learning_rate(found.lr),
-        "best loss": figures.loss(found.best_loss),
+        "best loss": _best(found),
         "points": found.n_points and f"{found.n_points:,} in {found.k:,} clusters",
         "inertia": found.inertia is not None and f"{found.inertia:.8g}",
         "worker": found.pid and f"pid {found.pid} on {found.host}",
@@ -110,3 +110,8 @@ def keys() -> None:
                 subsequent_indent=" " * 4,
             )
         )
+
+
+def _best(status: client.Status) -> str:
+    """A mean squared distance may be of any magnitude."""
+    return (figures.significant if status.task == "kmeans" else figures.loss)(status.best_loss)

@@ -88,6 +88,15 @@ def _commas_are_in_numbers(path: Path, sample: list[str], options: schema.Points
     tails = [row.cells[1] for row in rows if row.filled == 2 and len(row.cells[1]) > 1]
     if not above and len(set(tails)) >= _ENOUGH_PAIRS and all(t[0] != "0" for t in tails):
         return False
+    # Fractions are written to one length, or else with no zeros at their ends.
+    lengths = {len(row.cells[1]) for row in rows if row.filled == 2}
+    if (
+        not above
+        and len(lengths) > 1
+        and any(t[-1] == "0" for t in tails)
+        and all(t[0] != "0" for t in tails)
+    ):
+        return False
     row = next((row for row in rows if row.filled > 1), rows[0])
     line = sample[row.line - 1].strip()
     one = "points.separator=tab" if numbers.parse(line, "comma") is None else "points.decimal=comma"

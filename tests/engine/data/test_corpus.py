@@ -4,6 +4,7 @@ import io
 import lzma
 import os
 import re
+import shutil
 import tarfile
 import threading
 
@@ -121,3 +122,23 @@ def test_the_size_that_a_refusal_asks_for_is_the_least_that_works(fraction):
     Texts(Corpus("", needed)).check(config)
     with pytest.raises(InputError):
         Texts(Corpus("", needed - 1)).check(config)
+
+
+def test_linked_folders_are_followed_once_and_a_dangling_link_is_refused(tmp_path):
+    saved(tmp_path / "d/a", b"a")
+    saved(tmp_path / "elsewhere/c", b"c")
+    (tmp_path / "d/b").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "d/loop").symlink_to(tmp_path / "d")
+    corpus = corpora.prepare([tmp_path / "d"])
+    assert (content(corpus), corpus.notices) == (b"ac", ("joined 2 files into 2 B of text",))
+    (tmp_path / "d/gone").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(InputError, match="gone is a link to something that is not there"):
+        corpora.prepare([tmp_path / "d"])
+
+
+def test_a_dead_writers_draft_is_swept_away_and_a_live_ones_is_left(corpus):
+    with cache.draft("a test") as live:
+        live.write(bytes(2**21))
+        dead = shutil.copy(live.flushed(), cache.folder() / ".dead.part")
+        corpora.prepare([corpus])
+        assert live.flushed().exists() and not dead.exists()

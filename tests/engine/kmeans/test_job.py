@@ -3,12 +3,14 @@ import pytest
 
 from gputui.engine.config import keys
 from gputui.engine.data.pointset import PointSet
-from gputui.engine.devices.device import cpus
+from gputui.engine.devices import readings
+from gputui.engine.devices.device import Device, Reading, cpus
 from gputui.engine.errors import InputError
-from gputui.engine.events import Clusters, Scatter, Step
+from gputui.engine.events import Clusters, Notice, Scatter, Step
 from gputui.engine.jobs import CENTROIDS, Setup
 from gputui.engine.kmeans import KMeans, moves
 from gputui.engine.kmeans.job import Clustering
+from support import cuda_stand_in
 from support.blobs import blobs, squared_distances
 from support.jobs import Driven
 from support.setups import identical
@@ -103,3 +105,25 @@ def test_breathing_out_spares_the_neighbour_of_a_removed_centroid():
     centroids = np.array([[0.0], [0.1], [10], [10.1], [20]])
     kept = moves.breathe_out(centroids, np.array([1, 2, 3, 4, 99]), 2)
     assert kept.ravel().tolist() == [0.1, 10.1, 20]
+
+
+def test_small_whole_numbers_between_commas_are_two_columns_for_points_and_start(job_for, tmp_path):
+    (tmp_path / "p.csv").write_text("0,0\n0,2\n10,10\n10,12\n")
+    (tmp_path / "start.csv").write_text("1,5\n9,5\n")
+    files = {"data.train": tmp_path / "p.csv", "kmeans.init": tmp_path / "start.csv"}
+    job = job_for(files | {"kmeans.k": 2}).finish()
+    assert job.arrays[CENTROIDS].tolist() == [[0, 1], [10, 11]]
+
+
+def test_on_simulated_cards_a_run_streams_with_a_notice_and_finds_what_the_cpu_finds(
+    job_for, tmp_path, monkeypatch
+):
+    points, settings = blobs(9, 4000, 3)[0], {"kmeans.max_iter": 2, "kmeans.breath": 1}
+    on_cpu = job_for(settings, points=points).finish()
+    cuda_stand_in.install(monkeypatch, count=2, memory=300_000)
+    cards = [Device("gpu", index) for index in (3, 1)]
+    monkeypatch.setattr(readings, "read", lambda device: Reading())
+    on_cards = Driven(Clustering(on_cpu.setup, cards, tmp_path), on_cpu.setup).finish()
+    assert [tower.device for tower in on_cards.of(Step)[-1].towers] == ["GPU 3", "GPU 1"]
+    assert [notice.text[:8] for notice in on_cards.of(Notice)] == ["tower 0:", "tower 1:"]
+    assert on_cards.job.progress.inertia == pytest.approx(on_cpu.job.progress.inertia)
