@@ -1,12 +1,12 @@
 """The search for few dimensions: Σ(x − c)² in the points' own type, with a point in each lane."""
 
-import math
+from typing import Any
 
 import numpy as np
 
-from gputui.engine.kmeans.cpu import exact, lanes, simd
+from gputui.engine.kmeans.cpu import exact, lanes, simd, tiles
 from gputui.engine.kmeans.cpu.compiling import Array, Labels, aligned, inlined, keep_rolled, kernel
-from gputui.engine.kmeans.cpu.searches import Found, Rounding, rounding
+from gputui.engine.kmeans.cpu.searches import Rounding, rounding
 from gputui.engine.kmeans.shards import Matrix
 
 NO_BOUNDS = np.empty(0, np.float32)
@@ -26,13 +26,14 @@ class DirectSearch:
         k, d = centroids.shape
         self.doubles = np.array(centroids, np.float64, order="C")
         self._rounding = rounding(centroids)
-        self._padded = np.full((k + -k % _ABREAST, d), np.inf, centroids.dtype)
-        self._padded[:k] = centroids
+        padded = np.full((k + -k % _ABREAST, d), np.inf, centroids.dtype)
+        padded[:k] = centroids
+        self._blocks = np.ascontiguousarray(padded.reshape(-1, _ABREAST, d).transpose(0, 2, 1))
 
     def __call__(
-        self, points: Matrix, rows: Labels, barred: Labels, found: Found, bounds: Array
+        self, points: Matrix, rows: Labels, barred: Labels, labels: Labels, bounds: Array
     ) -> None:
-        """Fill in these `rows` of `found`.
+        """Fill in these `rows` of `labels`. They must ascend.
 
         Unless empty, `barred` [n] names a centroid that each point may not have, and `bounds` [n]
         receives a distance, not squared, that no centroid but the point's own is nearer than.
@@ -43,8 +44,8 @@ class DirectSearch:
         room.fill(0)
         tile, ranks = room[: groups * d], room[groups * d :].reshape(3, -1)
         _search(
-            points, rows, barred, found, bounds,
-            self._padded, self.doubles, self._rounding, tile, ranks,
+            points, rows, barred, labels, bounds,
+            self._blocks, self.doubles, self._rounding, tile, ranks,
         )  # fmt: skip
 
 
@@ -56,29 +57,30 @@ def rounded_down(bound: float) -> float:
 
 
 @inlined
+def _add_square(squares: Any, x: Any, coordinate: float, like: Matrix) -> Any:
+    gap = simd.subtract(x, lanes.spread(coordinate, like))
+    return simd.multiply_add(gap, gap, squares)
+
+
+@inlined
 def _rank(
-    tile: Matrix, group: int, d: int, padded: Matrix, barring: bool, error: Rounding, ranks: Matrix
+    tile: Matrix, group: int, blocks: Array, barring: bool, error: Rounding, ranks: Matrix
 ) -> None:
     """Fill one group's columns of `ranks`. The label is −1 where rounding leaves it in doubt."""
-    at = group * lanes.width(tile)
+    d, at = blocks.shape[1], group * lanes.width(tile)
     far, one = lanes.spread(error.ceiling, tile), lanes.spread(1.0, tile)
     barred = lanes.load(ranks, _BARRED, at)
     best = second = far
     label = candidate = zero = lanes.spread(0.0, tile)
-    for block in range(len(padded) // _ABREAST):
-        first = block * _ABREAST
+    for block in range(len(blocks)):
         a = b = c = e = zero
         for column in range(d):
             keep_rolled()
             x = lanes.load(tile, group * d + column, 0)
-            gap = simd.subtract(x, lanes.spread(padded[first, column], tile))
-            a = simd.multiply_add(gap, gap, a)
-            gap = simd.subtract(x, lanes.spread(padded[first + 1, column], tile))
-            b = simd.multiply_add(gap, gap, b)
-            gap = simd.subtract(x, lanes.spread(padded[first + 2, column], tile))
-            c = simd.multiply_add(gap, gap, c)
-            gap = simd.subtract(x, lanes.spread(padded[first + 3, column], tile))
-            e = simd.multiply_add(gap, gap, e)
+            a = _add_square(a, x, blocks[block, column, 0], tile)
+            b = _add_square(b, x, blocks[block, column, 1], tile)
+            c = _add_square(c, x, blocks[block, column, 2], tile)
+            e = _add_square(e, x, blocks[block, column, 3], tile)
         for score in (a, b, c, e):
             if barring:
                 score = simd.if_equal(candidate, barred, far, score)
@@ -90,48 +92,27 @@ def _rank(
     own = simd.multiply_add(best, lanes.spread(1 + error.relative, tile), floor)
     others = simd.subtract(simd.multiply(second, lanes.spread(1 - error.relative, tile)), floor)
     lanes.store(ranks, _LABEL, at, simd.if_less(own, others, label, lanes.spread(-1.0, tile)))
-    lanes.store(ranks, _OTHERS, at, simd.if_less(own, others, others, zero))
+    lanes.store(ranks, _OTHERS, at, simd.square_root(simd.if_less(own, others, others, zero)))
 
 
 @inlined
-def _search_tiles(
-    points: Matrix,
-    rows: Labels,
-    barred: Labels,
-    found: Found,
-    bounds: Array,
-    padded: Matrix,
-    doubles: Array,
-    error: Rounding,
-    tile: Matrix,
-    ranks: Matrix,
-) -> None:
-    d, width, barring = points.shape[1], lanes.width(tile), len(barred) > 0
-    for start in range(0, len(rows), ranks.shape[1]):
-        count = min(ranks.shape[1], len(rows) - start)
-        groups = (count + width - 1) // width
-        for group in range(groups):
-            for lane in range(min(width, count - group * width)):
-                row = np.uint32(rows[np.uint64(start + group * width + lane)])
-                for column in range(d):
-                    keep_rolled()
-                    tile[np.uint64(group * d + column), lane] = points[row, column]
-        if barring:
-            for i in range(count):
-                keep_rolled()
-                ranks[_BARRED, i] = barred[rows[start + i]]
-        for group in range(groups):
-            _rank(tile, group, d, padded, barring, error, ranks)
-        for i in range(count):
-            index, label = np.int64(np.uint32(rows[np.uint64(start + i)])), int(ranks[_LABEL, i])
-            if label < 0:
-                label = exact.search(points, index, doubles, barred[index] if barring else -1)
-            found.labels[index] = label
-            found.squares[index] = exact.distance(points, index, doubles, label)
-        if len(bounds):
-            for i in range(count):
-                keep_rolled()
-                bounds[rows[start + i]] = rounded_down(math.sqrt(np.float64(ranks[_OTHERS, i])))
+def _hand_out(ranks: Matrix, rows: Labels, labels: Labels, bounds: Array) -> bool:
+    """Copy `ranks` to these rows, and say whether any label is in doubt."""
+    signs, first = 0, np.int64(np.uint32(rows[0]))
+    if rows[-1] - first == len(rows) - 1:  # consecutive rows go by the vector
+        for i in range(len(rows)):
+            labels[first + i] = label = np.int32(ranks[_LABEL, i])
+            signs |= label
+        for i in range(len(rows) if len(bounds) else 0):
+            bounds[first + i] = rounded_down(np.float64(ranks[_OTHERS, i]))
+    else:
+        for i in range(len(rows)):
+            keep_rolled()
+            labels[np.uint32(rows[i])] = label = np.int32(ranks[_LABEL, i])
+            signs |= label
+            if len(bounds):
+                bounds[np.uint32(rows[i])] = rounded_down(np.float64(ranks[_OTHERS, i]))
+    return signs < 0
 
 
 @kernel
@@ -139,19 +120,33 @@ def _search(
     points: Matrix,
     rows: Labels,
     barred: Labels,
-    found: Found,
+    labels: Labels,
     bounds: Array,
-    padded: Matrix,
+    blocks: Array,
     doubles: Array,
     error: Rounding,
     tile: Matrix,
     ranks: Matrix,
 ) -> None:
-    given = (points, rows, barred, found, bounds, padded, doubles, error, tile, ranks)
-    # The branches differ once compiled: where d is known, the loops over it unroll.
-    if points.shape[1] == 2 and len(barred) == 0:  # noqa: SIM114
-        _search_tiles(*given)
-    elif points.shape[1] == 3 and len(barred) == 0:
-        _search_tiles(*given)
-    else:
-        _search_tiles(*given)
+    d, width, barring = points.shape[1], lanes.width(tile), len(barred) > 0
+    for start in range(0, len(rows), ranks.shape[1]):
+        chosen = rows[start : start + ranks.shape[1]]
+        groups = (len(chosen) + width - 1) // width
+        for group in range(groups):
+            tiles.fill(points, chosen, group * width, tile, group * d)
+        for i in range(len(chosen) if barring else 0):
+            keep_rolled()
+            ranks[_BARRED, i] = barred[chosen[i]]
+        for group in range(groups):
+            tiles.expect(points, rows, start + len(chosen) + group * width)
+            # The branches differ once compiled: each is made for what its test has shown.
+            if barring:  # noqa: SIM114
+                _rank(tile, group, blocks, barring, error, ranks)
+            elif blocks.shape[1] == 2:
+                _rank(tile, group, blocks, barring, error, ranks)
+            else:
+                _rank(tile, group, blocks, barring, error, ranks)
+        if _hand_out(ranks, chosen, labels, bounds):
+            for row in chosen:
+                if labels[row] < 0:
+                    labels[row] = exact.search(points, row, doubles, barred[row] if barring else -1)

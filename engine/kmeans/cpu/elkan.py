@@ -25,7 +25,8 @@ from gputui.engine.kmeans.shards import Matrix
 
 _MOST_SETS = 32
 _MOST_COLUMNS = 1024
-_PAIRS = _MOST_COLUMNS
+_PAIRS = 256
+_AT_ONCE = 32
 # Measuring one rival costs several times its share of a matrix product, and renews nothing.
 _CENTROIDS_PER_RIVAL = 8
 
@@ -92,6 +93,10 @@ class _Sweep(NamedTuple):
     stamp: int
     remember: bool
 
+    @property
+    def doubles(self) -> Array:
+        return self.search.centroids.doubles
+
     def nearest(self, part: slice) -> Found:
         points, memory = self.points[part], self.memory.of(part)
         found, rows = Found.room_for(points), every_row(points)
@@ -99,9 +104,18 @@ class _Sweep(NamedTuple):
         if kept and memory.stamps.max() > max(self.stamp - len(self.drifts), -1):
             centroids = self.search.centroids
             np.minimum(memory.labels, len(centroids.native) - 1, out=found.labels[:kept])
-            exact.measure(points, rows[:kept], centroids.doubles, found)
             unsure, pairs = np.empty(kept, np.int32), np.empty(2 * _PAIRS + 8, np.int32)
-            count = _sift(points, centroids, memory, self.drifts, self.stamp, found, unsure, pairs)
+            count = _sift(
+                points,
+                centroids,
+                memory,
+                self.drifts,
+                self.stamp,
+                found,
+                rows[:kept],
+                unsure,
+                pairs,
+            )
             rows = np.concatenate([unsure[:count], rows[kept:]])
         unsure = rows[: len(rows) - (len(points) - kept)]
         if not (self.remember and kept):
@@ -200,6 +214,7 @@ def _sift(
     drifts: Matrix,
     stamp: int,
     found: Found,
+    rows: Labels,
     unsure: Labels,
     pairs: Labels,
 ) -> int:
@@ -209,6 +224,8 @@ def _sift(
     alone = len(centroids.native) <= columns
     count = filled = 0
     for row in range(len(memory.labels)):
+        if row % _AT_ONCE == 0:
+            exact.measure(points, rows[row : row + _AT_ONCE], centroids.native, found)
         age, guess = stamp - memory.stamps[row], np.int64(found.labels[row])
         limit = found.squares[row] * (1 + error.relative) + error.absolute
         unsure[np.uint64(count)] = row
@@ -220,6 +237,7 @@ def _sift(
         own, end = lanes.spread(math.sqrt(limit), drifts), filled
         for word in range(0, columns, 64):
             bits = 0
+            lanes.prefetch(sketch.levels, row + _AT_ONCE, word)
             for at in range(word, min(word + 64, columns), width):
                 keep_rolled()
                 was = simd.multiply_add(

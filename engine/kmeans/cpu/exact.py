@@ -14,13 +14,15 @@ from gputui.engine.kmeans.cpu.lanes import DOUBLES
 from gputui.engine.kmeans.cpu.searches import Found
 from gputui.engine.kmeans.shards import Matrix, Vector
 
+_AHEAD = 8
+
 
 @inlined
 def _add_squares(
     squares: Any, points: Matrix, row: int, centroids: Array, label: int, column: int
 ) -> Any:
     x = lanes.load_doubles(points, row, column)
-    gap = simd.subtract(x, lanes.load(centroids, label, column))
+    gap = simd.subtract(x, lanes.load_doubles(centroids, label, column))
     return simd.multiply_add(gap, gap, squares)
 
 
@@ -31,7 +33,7 @@ def _add_rest(result: float, points: Matrix, row: int, centroids: Array, label: 
     for column in range(d & -DOUBLES, d):
         keep_rolled()
         at = np.uint64(column)
-        gap = points[np.uint64(row), at] - centroids[np.uint64(label), at]
+        gap = np.float64(points[np.uint64(row), at]) - centroids[np.uint64(label), at]
         result += gap * gap
     return result
 
@@ -59,9 +61,11 @@ def measure(points: Matrix, rows: Labels, centroids: Array, found: Found) -> Non
         r3 = np.int64(np.uint32(rows[min(i + 3, last)]))
         l0, l1 = np.int64(labels[r0]), np.int64(labels[r1])
         l2, l3 = np.int64(labels[r2]), np.int64(labels[r3])
-        s0 = s1 = s2 = s3 = lanes.spread(0.0, centroids)
+        s0 = s1 = s2 = s3 = lanes.spread(0.0, found.squares)
         for column in range(0, points.shape[1] & -DOUBLES, DOUBLES):
             keep_rolled()
+            lanes.prefetch(points, r3 + _AHEAD, 4 * column)
+            lanes.prefetch(points, r3 + _AHEAD, 4 * column + 2 * DOUBLES)
             s0 = _add_squares(s0, points, r0, centroids, l0, column)
             s1 = _add_squares(s1, points, r1, centroids, l1, column)
             s2 = _add_squares(s2, points, r2, centroids, l2, column)
@@ -86,35 +90,35 @@ def search(points: Matrix, row: int, centroids: Array, barred: int) -> int:
 
 
 @inlined
-def _add_up(points: Matrix, weights: Vector, labels: Labels, squares: Vector, table: Array) -> None:
+def _add_up(points: Matrix, weights: Vector, centroids: Array, found: Found, table: Array) -> None:
     d = points.shape[1]
-    whole = d & -DOUBLES
     for row in range(len(points)):
         weight = weights[row] if len(weights) else 1.0
-        label = np.uint64(labels[row])
+        label = np.int64(np.uint32(found.labels[row]))
+        squared = (
+            found.squares[row] if len(found.squares) else distance(points, row, centroids, label)
+        )
         scale = lanes.spread(weight, table)
-        for column in range(0, whole, DOUBLES):
+        for column in range(0, d & -DOUBLES, DOUBLES):
             keep_rolled()
             x = lanes.load_doubles(points, row, column)
             sums = simd.multiply_add(scale, x, lanes.load(table, label, column))
             lanes.store(table, label, column, sums)
-        for rest in range(d & (DOUBLES - 1)):
+        for column in range(d & -DOUBLES, d):
             keep_rolled()
-            at = np.uint64(whole + rest)
-            table[label, at] += weight * points[row, at]
+            table[label, np.uint64(column)] += weight * points[row, np.uint64(column)]
         table[label, np.uint64(d)] += weight
-        table[label, np.uint64(d + 1)] += weight * squares[row]
+        table[label, np.uint64(d + 1)] += weight * squared
 
 
 @kernel
 def accumulate(
-    points: Matrix, weights: Vector, labels: Labels, squares: Vector, table: Array
+    points: Matrix, weights: Vector, centroids: Array, found: Found, table: Array
 ) -> None:
     """Add each point to its label's row of `table`: w·x, then w, then w·‖x − c‖²."""
-    # The branches differ once compiled: where d is known, the loops over it unroll.
-    if points.shape[1] == 2:  # noqa: SIM114
-        _add_up(points, weights, labels, squares, table)
-    elif points.shape[1] == 3:
-        _add_up(points, weights, labels, squares, table)
+    # The branches differ once compiled: each is made for what its test has shown.
+    plain = len(weights) == 0 and len(found.squares) == 0
+    if plain and points.shape[1] == centroids.shape[1] == 2 and table.shape[1] == 4:  # noqa: SIM114
+        _add_up(points, weights, centroids, found, table)
     else:
-        _add_up(points, weights, labels, squares, table)
+        _add_up(points, weights, centroids, found, table)

@@ -14,13 +14,21 @@ from typing import NamedTuple
 import numpy as np
 
 from gputui.engine.kmeans.cpu import exact
-from gputui.engine.kmeans.cpu.compiling import Array, Labels, kernel
+from gputui.engine.kmeans.cpu.compiling import Array, Labels, keep_rolled, kernel
 from gputui.engine.kmeans.cpu.direct import NO_BOUNDS, DirectSearch, rounded_down
-from gputui.engine.kmeans.cpu.searches import NONE_BARRED, Found, Sweep, bounds_budget, every_row
+from gputui.engine.kmeans.cpu.searches import (
+    NONE_BARRED,
+    UNMEASURED,
+    Found,
+    Sweep,
+    bounds_budget,
+    every_row,
+)
 from gputui.engine.kmeans.shards import Matrix, Vector
 
-# With fewer centroids, searching them all costs no more than checking a bound.
-_FEWEST_CLUSTERS = 32
+# Checking a point's bound costs about as much as searching this many centroids.
+_CENTROIDS_PER_CHECK = 32
+_TRIAL = 256
 _BYTES_PER_ROW = 8
 _MOST_MOVERS = 16
 # Far more than a float64 distance can be out by, from rounding and from underflow.
@@ -51,7 +59,7 @@ class Hamerly:
     def sweep(self, centroids: Matrix, remember: bool) -> Iterator[Sweep]:
         """A sweep that is to `remember` must find the nearest centroid of every row."""
         search, drift = DirectSearch(centroids), None
-        bounded = len(centroids) >= _FEWEST_CLUSTERS
+        bounded = len(centroids) > _CENTROIDS_PER_CHECK
         remember = remember and bounded
         if bounded and self._anchor is not None:
             drift = _drift_between(self._anchor, search.doubles)
@@ -74,28 +82,32 @@ class _Sweep(NamedTuple):
     bounds: Array
     remember: bool
 
+    @property
+    def doubles(self) -> Array:
+        return self.search.doubles
+
     def nearest(self, part: slice) -> Found:
         points, known, bounds = self.points[part], self.labels[part], self.bounds[part]
-        found, rows = Found.room_for(points), every_row(points)
+        rows = every_row(points)
+        labels = np.empty_like(rows)
         count = kept = len(known)
         if not self.remember:
             bounds = bounds.copy()
         if self.drift and kept:
             rows = rows.copy()
-            count = _sift(points, self.search.doubles, self.drift, known, bounds, found, rows)
+            count = _sift(points, self.doubles, self.drift, known, bounds, labels, rows)
         if count:
-            self.search(points, rows[:count], NONE_BARRED, found, bounds)
+            self.search(points, rows[:count], NONE_BARRED, labels, bounds)
         if kept < len(points):
-            self.search(points, rows[kept:], NONE_BARRED, found, NO_BOUNDS)
+            self.search(points, rows[kept:], NONE_BARRED, labels, NO_BOUNDS)
         if self.remember:
-            known[:] = found.labels[:kept]
-        return found
+            known[:] = labels[:kept]
+        return Found(labels, UNMEASURED)
 
     def second_nearest(self, part: slice, nearest: Labels) -> Found:
-        points = self.points[part]
-        found = Found.room_for(points)
-        self.search(points, every_row(points), nearest, found, NO_BOUNDS)
-        return found
+        points, labels = self.points[part], np.empty_like(nearest)
+        self.search(points, every_row(points), nearest, labels, NO_BOUNDS)
+        return Found(labels, UNMEASURED)
 
 
 def _drift_between(old: Array, new: Array) -> Drift:
@@ -140,15 +152,22 @@ def _sift(
     drift: Drift,
     known: Labels,
     bounds: Array,
-    found: Found,
+    labels: Labels,
     rows: Labels,
 ) -> int:
-    """Fill `found` and update `bounds` where that needs no search.
+    """Fill `labels` and update `bounds` where that needs no search.
 
-    The other rows are listed in `rows`, and their number is returned.
+    The other rows are listed in `rows`, and their number is returned. If too few of the first
+    rows are spared to repay the checking, all the rest are listed unchecked.
     """
     count = 0
+    break_even = _TRIAL * _CENTROIDS_PER_CHECK // len(centroids)
     for row in range(len(known)):
+        if row == _TRIAL and row - count < break_even:
+            for rest in range(row, len(known)):
+                keep_rolled()
+                rows[count + rest - row] = rest
+            return count + len(known) - row
         label = np.int64(drift.heirs[np.uint64(known[row])])
         rows[np.uint64(count)] = row
         if label < 0:
@@ -160,7 +179,7 @@ def _sift(
         movers = by_move if by_move > by_clearance else by_clearance
         rest = bounds[row] - drift.of_rest
         others = rest if rest < movers else movers
-        found.labels[row], found.squares[row], bounds[row] = label, squared, rounded_down(others)
+        labels[row], bounds[row] = label, rounded_down(others)
         # Without a branch, since which points stay is as good as random.
         count += not own < others
     return count

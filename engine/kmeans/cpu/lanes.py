@@ -34,19 +34,22 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, count: int) -> Any:
-    """A pointer to `count` values, where the first three arguments are matrix, row and column."""
-    kind = signature.args[0]
-    matrix = context.make_array(kind)(context, builder, args[0])
-    index = [context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2)]
-    first = cgutils.get_item_pointer(context, builder, kind, matrix, index)
+def address(context: Any, builder: Any, kind: Any, matrix: Any, index: Any, count: int) -> Any:
+    """A pointer to `count` values from matrix[index], where `kind` is the matrix's Numba type."""
+    array = context.make_array(kind)(context, builder, matrix)
+    first = cgutils.get_item_pointer(context, builder, kind, array, index)
     vector = ir.VectorType(context.get_value_type(kind.dtype), count)
     return builder.bitcast(first, vector.as_pointer())
 
 
-def shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
-    mask = ir.Constant(ir.VectorType(_INDEX, len(order)), order)
-    return builder.shuffle_vector(vector, vector, mask)
+def _address(context: Any, builder: Any, signature: Any, args: Any, count: int) -> Any:
+    """The same, where an intrinsic's first three arguments are matrix, row and column."""
+    index = [context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2)]
+    return address(context, builder, signature.args[0], args[0], index, count)
+
+
+def shuffle(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INDEX, len(order)), order))
 
 
 @intrinsic
@@ -129,6 +132,20 @@ def spread(_: Any, value: Any, like: Any) -> Any:
         scalar = context.cast(builder, args[0], signature.args[0], lanes.dtype)
         empty = ir.Constant(context.get_value_type(lanes), ir.Undefined)
         first = builder.insert_element(empty, scalar, _INDEX(0))
-        return shuffle(builder, first, [0] * lanes.count)
+        return shuffle(builder, first, first, [0] * lanes.count)
 
     return lanes(value, like), emit
+
+
+@intrinsic
+def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Start to bring matrix[row, column] into the cache. It does no harm if there is none such."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place = builder.bitcast(_address(context, builder, signature, args, 1), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [place.type, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [place, _INDEX(0), _INDEX(3), _INDEX(1)])  # to read, soon, as data
+        return context.get_dummy_value()
+
+    return types.none(matrix, row, column), emit

@@ -102,7 +102,7 @@ class ProductSearch:
                 _choose(points, chosen, barred, self.centroids, scores, notes, found)
                 if len(sketch.scales):
                     _draw(chosen, self.centroids, scores, notes, sketch)
-                exact.measure(points, chosen, self.centroids.doubles, found)
+                exact.measure(points, chosen, self.centroids.native, found)
 
 
 @kernel

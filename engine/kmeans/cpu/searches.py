@@ -4,12 +4,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gputui.engine.kmeans.cpu.compiling import Labels
+from gputui.engine.kmeans.cpu.compiling import Array, Labels
 from gputui.engine.kmeans.shards import Matrix, Vector
 
 NONE_BARRED = np.empty(0, np.int32)
+UNMEASURED = np.empty(0)
 
-_ROWS = np.arange(2**15, dtype=np.int32)
+_ROWS = np.arange(2**16, dtype=np.int32)
 _ALWAYS_AFFORDABLE = 4 * 1024 * 1024
 _MOST_BYTES = 1024 * 1024 * 1024
 
@@ -19,6 +20,7 @@ class Found(NamedTuple):
 
     labels: Labels
     squares: Vector
+    """Empty if the search had no need of them. Adding up then measures them on its way."""
 
     @classmethod
     def room_for(cls, points: Matrix) -> "Found":
@@ -27,6 +29,10 @@ class Found(NamedTuple):
 
 class Sweep(Protocol):
     """One pass over a shard with one set of centroids. Threads call it on different parts."""
+
+    @property
+    def doubles(self) -> Array:
+        """The centroids, as float64."""
 
     def nearest(self, part: slice) -> Found: ...
 

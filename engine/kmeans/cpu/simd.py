@@ -26,13 +26,23 @@ def _lanewise(operation: Callable[..., Any], *operands: Any) -> Any:
     return operands[0](*operands), emit
 
 
+def _built_in(name: str, *operands: Any) -> Any:
+    symbol = f"llvm.{name}.v{operands[0].count}f{operands[0].dtype.bitwidth}"
+
+    def call(builder: Any, *args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [value.type for value in args])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, symbol), args)
+
+    return _lanewise(call, *operands)
+
+
 def _by_halves(operation: Callable[..., Any], lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector, count = args[0], lanes.count
         while count > 1:
             count //= 2
-            low = shuffle(builder, vector, list(range(count)))
-            high = shuffle(builder, vector, list(range(count, 2 * count)))
+            low = shuffle(builder, vector, vector, list(range(count)))
+            high = shuffle(builder, vector, vector, list(range(count, 2 * count)))
             vector = operation(builder, low, high)
         return builder.extract_element(vector, ir.IntType(32)(0))
 
@@ -67,13 +77,12 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a·b + c, rounded once where the processor can do that."""
-    name = f"llvm.fmuladd.v{a.count}f{a.dtype.bitwidth}"
+    return _built_in("fmuladd", a, b, c)
 
-    def call(builder: Any, *args: Any) -> Any:
-        kind = ir.FunctionType(args[0].type, [args[0].type] * 3)
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
-    return _lanewise(call, a, b, c)
+@intrinsic
+def square_root(_: Any, a: Any) -> Any:
+    return _built_in("sqrt", a)
 
 
 @intrinsic
