@@ -130,6 +130,7 @@ def measure_memory(points: np.ndarray, start: np.ndarray) -> None:
 
 
 def compare_inertia(points: np.ndarray, start: np.ndarray) -> None:
+    """In float32 scikit-learn's rounding can turn it onto another path, so float64 is shown too."""
     for dtype in ("float32", "float64"):
         given = points.astype(dtype), start.astype(dtype)
         ours, theirs = (inertia(points, fit(*given)[0]) for fit in (fit_gputui, fit_sklearn))

@@ -32,10 +32,21 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], compiled)
 
 
+def called(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile a function that only kernels call, and too seldom to be worth a copy in each."""
+    return cast(Callable[P, R], numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
-    """Compile a function that only kernels call."""
+    """Compile a function into the kernels that call it."""
     compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
     return cast(Callable[P, R], compiled)
+
+
+@inlined
+def natural(value: Any) -> int:
+    """A number below 2³² that cannot be negative, so indexing by it needs no check for that."""
+    return np.int64(np.uint32(value))  # type: ignore[return-value]
 
 
 @intrinsic

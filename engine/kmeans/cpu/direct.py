@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 
 from gputui.engine.kmeans.cpu import exact, lanes, simd, tiles
-from gputui.engine.kmeans.cpu.compiling import Array, Labels, aligned, inlined, keep_rolled, kernel
+from gputui.engine.kmeans.cpu.compiling import (
+    Array,
+    Labels,
+    aligned,
+    inlined,
+    keep_rolled,
+    kernel,
+    natural,
+)
 from gputui.engine.kmeans.cpu.searches import Rounding, rounding
 from gputui.engine.kmeans.shards import Matrix
 
@@ -16,7 +24,7 @@ _ABREAST = 4
 _TILE_BYTES = 8 * 1024
 _MOST_GROUPS = 16
 # The rows of `ranks`. Labels ride in float lanes, which hold every whole number up to 2²⁴.
-_LABEL, _OTHERS, _BARRED = range(3)
+LABEL, OTHERS, BARRED = range(3)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _FLOAT32_TINY = float(np.finfo(np.float32).tiny)
 
@@ -69,7 +77,7 @@ def _rank(
     """Fill one group's columns of `ranks`. The label is −1 where rounding leaves it in doubt."""
     d, at = blocks.shape[1], group * lanes.width(tile)
     far, one = lanes.spread(error.ceiling, tile), lanes.spread(1.0, tile)
-    barred = lanes.load(ranks, _BARRED, at)
+    barred = lanes.load(ranks, BARRED, at)
     best = second = far
     label = candidate = zero = lanes.spread(0.0, tile)
     for block in range(len(blocks)):
@@ -91,27 +99,27 @@ def _rank(
     floor = lanes.spread(error.absolute, tile)
     own = simd.multiply_add(best, lanes.spread(1 + error.relative, tile), floor)
     others = simd.subtract(simd.multiply(second, lanes.spread(1 - error.relative, tile)), floor)
-    lanes.store(ranks, _LABEL, at, simd.if_less(own, others, label, lanes.spread(-1.0, tile)))
-    lanes.store(ranks, _OTHERS, at, simd.square_root(simd.if_less(own, others, others, zero)))
+    lanes.store(ranks, LABEL, at, simd.if_less(own, others, label, lanes.spread(-1.0, tile)))
+    lanes.store(ranks, OTHERS, at, simd.square_root(simd.if_less(own, others, others, zero)))
 
 
 @inlined
-def _hand_out(ranks: Matrix, rows: Labels, labels: Labels, bounds: Array) -> bool:
+def hand_out(ranks: Matrix, rows: Labels, labels: Labels, bounds: Array) -> bool:
     """Copy `ranks` to these rows, and say whether any label is in doubt."""
-    signs, first = 0, np.int64(np.uint32(rows[0]))
+    signs, first = np.int32(0), natural(rows[0])
     if rows[-1] - first == len(rows) - 1:  # consecutive rows go by the vector
         for i in range(len(rows)):
-            labels[first + i] = label = np.int32(ranks[_LABEL, i])
+            labels[first + i] = label = np.int32(ranks[LABEL, i])
             signs |= label
         for i in range(len(rows) if len(bounds) else 0):
-            bounds[first + i] = rounded_down(np.float64(ranks[_OTHERS, i]))
+            bounds[first + i] = rounded_down(np.float64(ranks[OTHERS, i]))
     else:
         for i in range(len(rows)):
             keep_rolled()
-            labels[np.uint32(rows[i])] = label = np.int32(ranks[_LABEL, i])
+            labels[np.uint32(rows[i])] = label = np.int32(ranks[LABEL, i])
             signs |= label
             if len(bounds):
-                bounds[np.uint32(rows[i])] = rounded_down(np.float64(ranks[_OTHERS, i]))
+                bounds[np.uint32(rows[i])] = rounded_down(np.float64(ranks[OTHERS, i]))
     return signs < 0
 
 
@@ -136,7 +144,7 @@ def _search(
             tiles.fill(points, chosen, group * width, tile, group * d)
         for i in range(len(chosen) if barring else 0):
             keep_rolled()
-            ranks[_BARRED, i] = barred[chosen[i]]
+            ranks[BARRED, i] = barred[chosen[i]]
         for group in range(groups):
             tiles.expect(points, rows, start + len(chosen) + group * width)
             # The branches differ once compiled: each is made for what its test has shown.
@@ -146,7 +154,7 @@ def _search(
                 _rank(tile, group, blocks, barring, error, ranks)
             else:
                 _rank(tile, group, blocks, barring, error, ranks)
-        if _hand_out(ranks, chosen, labels, bounds):
+        if hand_out(ranks, chosen, labels, bounds):
             for row in chosen:
                 if labels[row] < 0:
                     labels[row] = exact.search(points, row, doubles, barred[row] if barring else -1)

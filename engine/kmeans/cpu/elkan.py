@@ -2,46 +2,31 @@
 
 With many dimensions all centroids are about equally far, so one bound for them all seldom holds.
 A search leaves a `Sketch` of a point's distances, stamped with the set of centroids it saw. Later,
-a centroid can be nearer than sketched by no more than it lies from its place in that set (J. Newling
-and F. Fleuret). The few that may have passed the point's own are measured; if they are many, the
-point is searched again. Sketches are never updated, so no rounding builds up in them, and any
-change of centroids is safe: at worst it makes rivals of them all.
+a centroid can be nearer than sketched by no more than it lies from its place in that set. The few
+that may have passed the point's own are measured; if they are many, the point is searched again.
+Sketches are never updated, so no rounding builds up in them, and any change of centroids is safe:
+at worst it makes rivals of them all.
 """
 
 import math
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gputui.engine.kmeans.cpu import exact, lanes, simd
-from gputui.engine.kmeans.cpu.compiling import Array, Labels, aligned, inlined, keep_rolled, kernel
-from gputui.engine.kmeans.cpu.products import FEWEST, Centroids, ProductSearch, Sketch
+from gputui.engine.kmeans.cpu import exact
+from gputui.engine.kmeans.cpu.centring import Centroids
+from gputui.engine.kmeans.cpu.compiling import Array, Labels, aligned, kernel
+from gputui.engine.kmeans.cpu.products import FEWEST, ProductSearch
+from gputui.engine.kmeans.cpu.rivals import MOST_COLUMNS, ROOM_FOR_PAIRS, Memory, sift
 from gputui.engine.kmeans.cpu.searches import NONE_BARRED, Found, Sweep, bounds_budget, every_row
+from gputui.engine.kmeans.cpu.sketches import Sketch
 from gputui.engine.kmeans.cpu.threads import serial_blas
 from gputui.engine.kmeans.shards import Matrix
 
 _MOST_SETS = 32
-_MOST_COLUMNS = 1024
-_PAIRS = 256
-_AT_ONCE = 32
-# Measuring one rival costs several times its share of a matrix product, and renews nothing.
-_CENTROIDS_PER_RIVAL = 8
-
-
-class Memory(NamedTuple):
-    """What is kept of the first rows."""
-
-    sketch: Sketch
-    labels: Labels
-    """Only a first guess, so any will do."""
-    stamps: Labels
-    """The number of the set of centroids that each sketch is of, or −1."""
-
-    def of(self, rows: slice) -> "Memory":
-        return Memory(self.sketch.of(rows), self.labels[rows], self.stamps[rows])
 
 
 class Elkan:
@@ -68,7 +53,7 @@ class Elkan:
         n, k, budget = len(self._points), len(centroids), bounds_budget(self._points)
         overhead = 8 + 2 * self._points.itemsize
         # Where a byte for each centroid is too much, several centroids share one.
-        columns = min(k + -k % FEWEST, (budget // n - overhead) // FEWEST * FEWEST, _MOST_COLUMNS)
+        columns = min(k + -k % FEWEST, (budget // n - overhead) // FEWEST * FEWEST, MOST_COLUMNS)
         columns = max(columns, FEWEST)
         present = self._memory.sketch.levels.shape[1]
         if not self._sets or not columns / 2 < present < columns * 2:
@@ -104,18 +89,9 @@ class _Sweep(NamedTuple):
         if kept and memory.stamps.max() > max(self.stamp - len(self.drifts), -1):
             centroids = self.search.centroids
             np.minimum(memory.labels, len(centroids.native) - 1, out=found.labels[:kept])
-            unsure, pairs = np.empty(kept, np.int32), np.empty(2 * _PAIRS + 8, np.int32)
-            count = _sift(
-                points,
-                centroids,
-                memory,
-                self.drifts,
-                self.stamp,
-                found,
-                rows[:kept],
-                unsure,
-                pairs,
-            )
+            unsure, pairs = np.empty(kept, np.int32), np.empty(ROOM_FOR_PAIRS, np.int32)
+            given = (points, centroids, memory, self.drifts, self.stamp)
+            count = sift(*given, found, rows[:kept], unsure, pairs)
             rows = np.concatenate([unsure[:count], rows[kept:]])
         unsure = rows[: len(rows) - (len(points) - kept)]
         if not (self.remember and kept):
@@ -148,116 +124,3 @@ def _measure_drift(old: Matrix, centroids: Centroids, drifts: Array) -> None:
                 squared = exact.distance(old, index, centroids.doubles, index)
             most = squared if squared > most else most
         drifts[column] = math.sqrt(most * (1 + error.relative) + error.absolute)
-
-
-@inlined
-def _gap(points: Matrix, row: int, native: Matrix, label: int, column: int) -> Any:
-    return simd.subtract(lanes.load(points, row, column), lanes.load(native, label, column))
-
-
-@inlined
-def _challenge(
-    points: Matrix, row: int, centroids: Centroids, rival: int, quick: Any, found: Found
-) -> None:
-    """Give the point to `rival` if that is nearer. `quick` has the squares of the whole vectors."""
-    error, best, rest = centroids.error, found.squares[row], points.shape[1] - lanes.width(points)
-    if points.shape[1] & (lanes.width(points) - 1):
-        gap = _gap(points, row, centroids.native, rival, rest)
-        quick = simd.multiply_add(simd.multiply(gap, lanes.load(centroids.tail, 0, 0)), gap, quick)
-    if (
-        simd.total(quick) <= best * (1 + error.relative) + error.absolute
-        and rival != found.labels[row]
-    ):
-        squared = exact.distance(points, row, centroids.doubles, rival)
-        if squared < best or (squared == best and rival < found.labels[row]):
-            found.labels[row], found.squares[row] = rival, squared
-
-
-@inlined
-def _unpack(pairs: Labels, i: int, shift: int, last: int) -> tuple[int, int]:
-    pair = np.int64(np.uint32(pairs[np.uint64(i)]))
-    return pair // _MOST_COLUMNS, min(pair % _MOST_COLUMNS + shift, last)
-
-
-@kernel
-def _try_pairs(
-    points: Matrix, centroids: Centroids, columns: int, pairs: Labels, count: int, found: Found
-) -> None:
-    """Measure each pair's point against the centroids of its column, four pairs at a time."""
-    width, native, last = lanes.width(points), centroids.native, len(centroids.native) - 1
-    pairs[count] = pairs[count + 1] = pairs[count + 2] = pairs[0]
-    for shift in range(0, last + 1, columns):
-        for i in range(0, count, 4):
-            (r0, l0), (r1, l1) = _unpack(pairs, i, shift, last), _unpack(pairs, i + 1, shift, last)
-            (r2, l2), (r3, l3) = (
-                _unpack(pairs, i + 2, shift, last),
-                _unpack(pairs, i + 3, shift, last),
-            )
-            s0 = s1 = s2 = s3 = lanes.spread(0.0, points)
-            for at in range(0, points.shape[1] & -width, width):
-                keep_rolled()
-                g0, g1 = _gap(points, r0, native, l0, at), _gap(points, r1, native, l1, at)
-                g2, g3 = _gap(points, r2, native, l2, at), _gap(points, r3, native, l3, at)
-                s0, s1 = simd.multiply_add(g0, g0, s0), simd.multiply_add(g1, g1, s1)
-                s2, s3 = simd.multiply_add(g2, g2, s2), simd.multiply_add(g3, g3, s3)
-            _challenge(points, r0, centroids, l0, s0, found)
-            _challenge(points, r1, centroids, l1, s1, found)
-            _challenge(points, r2, centroids, l2, s2, found)
-            _challenge(points, r3, centroids, l3, s3, found)
-
-
-@kernel
-def _sift(
-    points: Matrix,
-    centroids: Centroids,
-    memory: Memory,
-    drifts: Matrix,
-    stamp: int,
-    found: Found,
-    rows: Labels,
-    unsure: Labels,
-    pairs: Labels,
-) -> int:
-    """Correct the guesses in `found` that have few rivals. List the other rows, and count them."""
-    error, sketch, columns = centroids.error, memory.sketch, drifts.shape[1]
-    width, most = lanes.width(drifts), columns // _CENTROIDS_PER_RIVAL
-    alone = len(centroids.native) <= columns
-    count = filled = 0
-    for row in range(len(memory.labels)):
-        if row % _AT_ONCE == 0:
-            exact.measure(points, rows[row : row + _AT_ONCE], centroids.native, found)
-        age, guess = stamp - memory.stamps[row], np.int64(found.labels[row])
-        limit = found.squares[row] * (1 + error.relative) + error.absolute
-        unsure[np.uint64(count)] = row
-        if memory.stamps[row] < 0 or age >= len(drifts) or not limit < error.ceiling:
-            count += 1
-            continue
-        base = lanes.spread(sketch.scales[row, 0], drifts)
-        step = lanes.spread(sketch.scales[row, 1], drifts)
-        own, end = lanes.spread(math.sqrt(limit), drifts), filled
-        for word in range(0, columns, 64):
-            bits = 0
-            lanes.prefetch(sketch.levels, row + _AT_ONCE, word)
-            for at in range(word, min(word + 64, columns), width):
-                keep_rolled()
-                was = simd.multiply_add(
-                    lanes.load_bytes(sketch.levels, row, at, drifts), step, base
-                )
-                reach = simd.add(own, lanes.load(drifts, age, at))
-                bits |= simd.at_most(was, simd.multiply(reach, reach)) << (at - word)
-            bits &= ~(np.int64(alone and guess & -64 == word) << (guess & 63))
-            at, end = end, end + simd.count_bits(bits)
-            while end - filled <= most:
-                for extra in range(4):
-                    pairs[np.uint64(at + extra)] = row * _MOST_COLUMNS + word + simd.first_bit(bits)
-                    bits &= bits - 1
-                at += 4
-                if not bits:
-                    break
-        count += end - filled > most
-        filled = filled if end - filled > most else end
-        if filled >= _PAIRS:
-            _try_pairs(points, centroids, columns, pairs, filled, found)
-            filled = 0
-    _try_pairs(points, centroids, columns, pairs, filled, found)
-    return count

@@ -1,6 +1,6 @@
 """Distances and sums in float64 and in a fixed order. Every figure a shard returns is made here.
 
-In these kernels `points` is [n, d] of either type, `centroids` is [k, d] float64, and `weights`
+In these kernels `points` is [n, d] of either type, `centroids` is [k, d] of either, and `weights`
 is empty where every weight is 1. Unsigned indices spare Numba's check for negative ones.
 """
 
@@ -9,11 +9,20 @@ from typing import Any
 import numpy as np
 
 from gputui.engine.kmeans.cpu import lanes, simd
-from gputui.engine.kmeans.cpu.compiling import Array, Labels, inlined, keep_rolled, kernel
+from gputui.engine.kmeans.cpu.compiling import (
+    Array,
+    Labels,
+    called,
+    inlined,
+    keep_rolled,
+    kernel,
+    natural,
+)
 from gputui.engine.kmeans.cpu.lanes import DOUBLES
 from gputui.engine.kmeans.cpu.searches import Found
 from gputui.engine.kmeans.shards import Matrix, Vector
 
+# Rows to fetch in advance.
 _AHEAD = 8
 
 
@@ -56,11 +65,11 @@ def measure(points: Matrix, rows: Labels, centroids: Array, found: Found) -> Non
     """Set `found.squares` of these rows to the very bits of `distance`, but four at a time."""
     last, labels = len(rows) - 1, found.labels
     for i in range(0, len(rows), 4):
-        r0, r1 = np.int64(np.uint32(rows[i])), np.int64(np.uint32(rows[min(i + 1, last)]))
-        r2 = np.int64(np.uint32(rows[min(i + 2, last)]))
-        r3 = np.int64(np.uint32(rows[min(i + 3, last)]))
-        l0, l1 = np.int64(labels[r0]), np.int64(labels[r1])
-        l2, l3 = np.int64(labels[r2]), np.int64(labels[r3])
+        r0, r1 = natural(rows[i]), natural(rows[min(i + 1, last)])
+        r2 = natural(rows[min(i + 2, last)])
+        r3 = natural(rows[min(i + 3, last)])
+        l0, l1 = natural(labels[r0]), natural(labels[r1])
+        l2, l3 = natural(labels[r2]), natural(labels[r3])
         s0 = s1 = s2 = s3 = lanes.spread(0.0, found.squares)
         for column in range(0, points.shape[1] & -DOUBLES, DOUBLES):
             keep_rolled()
@@ -76,7 +85,7 @@ def measure(points: Matrix, rows: Labels, centroids: Array, found: Found) -> Non
         found.squares[r3] = _add_rest(simd.total(s3), points, r3, centroids, l3)
 
 
-@inlined
+@called
 def search(points: Matrix, row: int, centroids: Array, barred: int) -> int:
     """The first of the centroids nearest to one point, leaving out `barred`."""
     best, label = np.inf, -1
@@ -94,7 +103,7 @@ def _add_up(points: Matrix, weights: Vector, centroids: Array, found: Found, tab
     d = points.shape[1]
     for row in range(len(points)):
         weight = weights[row] if len(weights) else 1.0
-        label = np.int64(np.uint32(found.labels[row]))
+        label = natural(found.labels[row])
         squared = (
             found.squares[row] if len(found.squares) else distance(points, row, centroids, label)
         )
@@ -118,7 +127,7 @@ def accumulate(
     """Add each point to its label's row of `table`: w·x, then w, then w·‖x − c‖²."""
     # The branches differ once compiled: each is made for what its test has shown.
     plain = len(weights) == 0 and len(found.squares) == 0
-    if plain and points.shape[1] == centroids.shape[1] == 2 and table.shape[1] == 4:  # noqa: SIM114
+    if plain and points.shape[1] == centroids.shape[1] == 2 and table.shape[1] == 4:
         _add_up(points, weights, centroids, found, table)
     else:
         _add_up(points, weights, centroids, found, table)

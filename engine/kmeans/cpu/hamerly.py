@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputui.engine.kmeans.cpu import exact
-from gputui.engine.kmeans.cpu.compiling import Array, Labels, keep_rolled, kernel
+from gputui.engine.kmeans.cpu import exact, shorts
+from gputui.engine.kmeans.cpu.compiling import Array, Labels, keep_rolled, kernel, natural
 from gputui.engine.kmeans.cpu.direct import NO_BOUNDS, DirectSearch, rounded_down
+from gputui.engine.kmeans.cpu.rough import RoughSearch
 from gputui.engine.kmeans.cpu.searches import (
     NONE_BARRED,
     UNMEASURED,
@@ -29,6 +30,9 @@ from gputui.engine.kmeans.shards import Matrix, Vector
 # Checking a point's bound costs about as much as searching this many centroids.
 _CENTROIDS_PER_CHECK = 32
 _TRIAL = 256
+# Below these, rounding the points to integers takes longer than it saves.
+_FEWEST_ROUGH_DIMENSIONS = 12
+_FEWEST_ROUGH_CLUSTERS = 24
 _BYTES_PER_ROW = 8
 _MOST_MOVERS = 16
 # Far more than a float64 distance can be out by, from rounding and from underflow.
@@ -58,8 +62,10 @@ class Hamerly:
     @contextmanager
     def sweep(self, centroids: Matrix, remember: bool) -> Iterator[Sweep]:
         """A sweep that is to `remember` must find the nearest centroid of every row."""
-        search, drift = DirectSearch(centroids), None
-        bounded = len(centroids) > _CENTROIDS_PER_CHECK
+        k, d = centroids.shape
+        rough = shorts.AVAILABLE and d >= _FEWEST_ROUGH_DIMENSIONS and k >= _FEWEST_ROUGH_CLUSTERS
+        search, drift = (RoughSearch if rough else DirectSearch)(centroids), None
+        bounded = k > _CENTROIDS_PER_CHECK
         remember = remember and bounded
         if bounded and self._anchor is not None:
             drift = _drift_between(self._anchor, search.doubles)
@@ -130,9 +136,10 @@ def _heirs(old: Array, new: Array) -> Labels:
 @kernel
 def _measure_moves(old: Array, new: Array, heirs: Labels, moves: Vector) -> None:
     for index in range(len(old)):
-        heir = np.int64(heirs[index])
+        heir = heirs[index]
         if heir >= 0:
-            moves[heir] = math.sqrt(exact.distance(old, index, new, heir)) * (1 + _SLACK) + _FLOOR
+            squared = exact.distance(old, index, new, natural(heir))
+            moves[heir] = math.sqrt(squared) * (1 + _SLACK) + _FLOOR
 
 
 @kernel
@@ -168,12 +175,12 @@ def _sift(
                 keep_rolled()
                 rows[count + rest - row] = rest
             return count + len(known) - row
-        label = np.int64(drift.heirs[np.uint64(known[row])])
+        label = drift.heirs[natural(known[row])]
         rows[np.uint64(count)] = row
         if label < 0:
             count += 1
             continue
-        squared = exact.distance(points, row, centroids, label)
+        squared = exact.distance(points, row, centroids, natural(label))
         own = math.sqrt(squared) * (1 + _SLACK) + _FLOOR
         by_move, by_clearance = bounds[row] - drift.of_movers, drift.clearances[label] - own
         movers = by_move if by_move > by_clearance else by_clearance

@@ -54,7 +54,7 @@ def shuffle(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
 
 @intrinsic
 def width(_: Any, like: Any) -> Any:
-    """How many of an array's floats fill the lanes. Unlike `itemsize`, it compiles to a constant."""
+    """How many of an array's floats fill the lanes. Unlike `itemsize`, this is a constant."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.get_constant(types.int64, Lanes(like.dtype).count)

@@ -1,15 +1,11 @@
-"""The search for many dimensions: ‖x‖² − 2x·c + ‖c‖² by BLAS, a cache-sized block at a time.
+"""The search for many dimensions: x·c as a matrix product, a cache-sized block at a time."""
 
-That sum cancels, so its error grows with ‖x‖² + ‖c‖² however near x is to c. Measuring from the
-middle of the centroids keeps the norms small, and each score is lowered by its own worst error.
-A centroid is ruled out only where even that score exceeds the most that the leader's can be.
-"""
-
-from typing import NamedTuple
+import math
 
 import numpy as np
 
-from gputui.engine.kmeans.cpu import exact, lanes, simd
+from gputui.engine.kmeans.cpu import exact, lanes, shorts, simd
+from gputui.engine.kmeans.cpu.centring import TAG, Centroids, centre
 from gputui.engine.kmeans.cpu.compiling import (
     Array,
     Labels,
@@ -18,91 +14,69 @@ from gputui.engine.kmeans.cpu.compiling import (
     inlined,
     keep_rolled,
     kernel,
+    natural,
 )
-from gputui.engine.kmeans.cpu.searches import Found, Rounding, rounding
-from gputui.engine.kmeans.shards import MAX_CLUSTERS, Matrix
+from gputui.engine.kmeans.cpu.searches import Found, Rounding
+from gputui.engine.kmeans.cpu.shorts import Shorts
+from gputui.engine.kmeans.cpu.sketches import Sketch, draw
+from gputui.engine.kmeans.shards import Matrix
 
 FEWEST = 16
 """Both d and k must fill a vector."""
 
-_TAG = 2 * MAX_CLUSTERS
 _BLOCK_BYTES = 384 * 1024
 # BLAS repacks the centroids for each block, which too few rows would not repay.
 _FEWEST_ROWS = 256
 _MOST_SCORE_BYTES = 16 * 1024 * 1024
-
-
-class Sketch(NamedTuple):
-    """What a search learnt of each point's squared distance to every centroid, in a byte each.
-
-    Centroid j was at least scales[row, 0] + levels[row, j % columns] · scales[row, 1] away.
-    """
-
-    levels: Array
-    scales: Matrix
-
-    def of(self, rows: slice) -> "Sketch":
-        return Sketch(self.levels[rows], self.scales[rows])
-
-
-class Centroids(NamedTuple):
-    """One set of centroids, as the kernels need it."""
-
-    native: Matrix
-    doubles: Array
-    origin: Matrix
-    """[1, d]"""
-    offsets: Matrix
-    """[1, k padded to whole vectors]: the lowest that ‖c − origin‖² can count for."""
-    tags: Matrix
-    """Likewise: `_TAG` plus the index, so that a sum of tags says if it is of one, and which."""
-    tail: Matrix
-    """[1, lanes]: 1 in the lanes of a row's last vector that no whole vector has covered."""
-    largest_norm: float
-    error: Rounding
+# The integer product is not blocked, so its centroids must stay in the cache.
+_MOST_SHORT_BYTES = 512 * 1024
 
 
 class ProductSearch:
     def __init__(self, centroids: Matrix) -> None:
-        (k, d), dtype, error = centroids.shape, centroids.dtype, rounding(centroids)
-        width = lanes.BYTES // dtype.itemsize
-        doubles = aligned_copy(centroids, np.float64)
-        offsets = aligned_copy(np.full((1, k + -k % width), np.inf), dtype)
-        self._factors = np.zeros((d, offsets.size), dtype)
-        with np.errstate(all="ignore"):  # `_choose` sees an overflow in the norms
-            origin = doubles.mean(axis=0, keepdims=True).astype(dtype)
-            centred = centroids - origin
-            norms = np.einsum("kd,kd->k", centred, centred, dtype=np.float64)
-            offsets[0, :k] = norms * (1 - error.relative)
-            np.multiply(centred.T, -2, out=self._factors[:, :k])
-        tail = (np.arange(width) >= width - d % width).astype(dtype)[None]
-        tags = aligned_copy(np.arange(_TAG, _TAG + offsets.size)[None], dtype)
-        native, largest = aligned_copy(centroids, dtype), float(norms.max())
-        self.centroids = Centroids(native, doubles, origin, offsets, tags, tail, largest, error)
+        self.centroids, centred, rounded = centre(centroids)
+        self._shorts = rounded if rounded and rounded.words.nbytes <= _MOST_SHORT_BYTES else None
+        if self._shorts:
+            words = self._shorts.words.view(np.int32)
+            words = words.reshape(-1, shorts.WIDTH, words.shape[1]).transpose(0, 2, 1)
+            self._factors = aligned_copy(words, np.int32).view(np.float32).reshape(-1, shorts.WIDTH)
+        else:
+            self._factors = np.zeros((centred.shape[1], self.centroids.offsets.size), centred.dtype)
+            with np.errstate(all="ignore"):
+                np.multiply(centred.T, -2, out=self._factors[:, : len(centred)])
 
     def __call__(
         self, points: Matrix, rows: Labels, barred: Labels, found: Found, sketch: Sketch
     ) -> None:
-        """Fill in these `rows` of `found`, and of `sketch` as far as it goes.
+        """Fill in these `rows` of `found`, and of `sketch` as far as it goes. They must ascend.
 
         Unless empty, `barred` [n] names a centroid that each point may not have.
         """
-        (d, k), size = self._factors.shape, points.itemsize
+        centroids, rounded = self.centroids, self._shorts
+        d, k, size = points.shape[1], centroids.offsets.size, points.itemsize
         most = max(_BLOCK_BYTES // ((k + d) * size), _FEWEST_ROWS)
-        most = min(most, _MOST_SCORE_BYTES // (k * size))
-        blocks = -(-len(rows) // most)
+        blocks = -(-len(rows) // min(most, _MOST_SCORE_BYTES // (k * size)))
         step = -(-len(rows) // blocks)
-        block, scores = aligned((step, d), points.dtype), aligned((step, k), points.dtype)
-        notes = np.empty((3, step), points.dtype)
-        with np.errstate(all="ignore"):
-            for start in range(0, len(rows), step):
-                chosen = rows[start : start + step]
-                _centre(points, chosen, self.centroids, block, notes[0])
-                np.matmul(block[: len(chosen)], self._factors, out=scores[: len(chosen)])
-                _choose(points, chosen, barred, self.centroids, scores, notes, found)
-                if len(sketch.scales):
-                    _draw(chosen, self.centroids, scores, notes, sketch)
-                exact.measure(points, chosen, self.centroids.native, found)
+        # The integer product reads whole vectors and whole sets of rows, and ignores the excess.
+        block = aligned((step + 1, d), points.dtype)
+        room, notes = aligned((step, k), points.dtype), np.empty((3, step), points.dtype)
+        if rounded:
+            half = rounded.words.shape[1]
+            words = aligned((step + shorts.ABREAST, half + -half % shorts.WIDTH), np.float32)
+        for start in range(0, len(rows), step):
+            chosen = rows[start : start + step]
+            scores = room[: len(chosen)]
+            _centre(points, chosen, centroids, block, notes[0])
+            if rounded:
+                _multiply(block, words, notes, self._factors, rounded, centroids.error, scores)
+            else:
+                with np.errstate(all="ignore"):
+                    np.matmul(block[: len(chosen)], self._factors, out=scores)
+            slack = rounded.slack if rounded else 0.0
+            _choose(points, chosen, barred, centroids, scores, slack, notes, found)
+            if len(sketch.scales):
+                draw(chosen, centroids, scores, notes, sketch)
+            exact.measure(points, chosen, centroids.native, found)
 
 
 @kernel
@@ -124,6 +98,37 @@ def _centre(
         norms[i] = simd.total(squares)
 
 
+@kernel
+def _multiply(
+    block: Matrix,
+    words: Matrix,
+    notes: Matrix,
+    tile: Matrix,
+    rounded: Shorts,
+    error: Rounding,
+    scores: Matrix,
+) -> None:
+    """Fill `scores` as BLAS would, but in integers, and lowered by the slack."""
+    half, lengths = rounded.words.shape[1], notes[1]
+    unit, slack = lanes.spread(rounded.unit, block), lanes.spread(-rounded.slack, block)
+    for i in range(len(scores)):
+        lengths[i] = math.sqrt(notes[0, i] + error.absolute)
+        scale = lanes.spread(shorts.LENGTH / lengths[i], block)
+        for at in range(0, half, shorts.WIDTH):
+            keep_rolled()
+            low, high = lanes.load(block, i, at), lanes.load(block, i, half + at)
+            lanes.store(words, i, at, shorts.pack(low, high, scale, block))
+    for first in range(0, len(scores), shorts.ABREAST):
+        for column in range(0, scores.shape[1], shorts.WIDTH):
+            i = first
+            for product in shorts.products(tile, column // shorts.WIDTH * half, words, first, half):
+                if i < len(scores):
+                    length = lanes.spread(lengths[np.uint64(i)], block)
+                    score = simd.multiply_add(shorts.as_floats(product), unit, slack)
+                    lanes.store(scores, i, column, simd.multiply(score, length))
+                i += 1
+
+
 @inlined
 def _settle(points: Matrix, row: int, doubles: Array, scores: Array, limit: float) -> int:
     """The first of the nearest, among the centroids whose scores are within `limit`."""
@@ -143,10 +148,11 @@ def _choose(
     barred: Labels,
     centroids: Centroids,
     scores: Matrix,
+    slack: float,
     notes: Matrix,
     found: Found,
 ) -> None:
-    """Label `rows` from `scores`, which hold −2x·c and gain the offsets.
+    """Label `rows` from `scores`, which hold −2x·c less `slack`·‖x‖, and gain the offsets.
 
     `notes` has ‖x‖² in its first row, and gains the lowest score and a middling one. Each step is
     a loop of its own, so that the processor can work on several points at once.
@@ -164,7 +170,7 @@ def _choose(
             least = simd.minimum(score, least)
         notes[1, i], notes[2, i] = simd.lowest(least), simd.highest(least)
     for i in range(len(rows)):
-        row, norm, low = np.int64(np.uint32(rows[i])), notes[0, i], notes[1, i]
+        row, norm, low = natural(rows[i]), notes[0, i], notes[1, i]
         if not norm + centroids.largest_norm < error.ceiling:
             found.labels[row] = exact.search(
                 points, row, doubles, barred[row] if len(barred) else -1
@@ -172,46 +178,17 @@ def _choose(
             continue
         # ‖c‖² ≤ 2‖x‖² + 2‖x − c‖² for the leader, so a far-off centroid adds no doubt. The last
         # term is `low + norm` but for the doubt itself, which the extra quarter covers.
-        leader_norm = 1.25 * (4 * norm + 2 * low)
+        coarse = slack * math.sqrt(norm + error.absolute)
+        leader_norm = 1.25 * (4 * norm + 2 * low + 4 * coarse)
         if leader_norm > centroids.largest_norm:
             leader_norm = centroids.largest_norm
-        limit = low + 2 * (error.relative * (norm + leader_norm) + error.absolute)
+        limit = low + 2 * (error.relative * (norm + leader_norm) + error.absolute + coarse)
         tags, within = lanes.spread(0.0, scores), lanes.spread(limit, scores)
         for at in range(0, scores.shape[1], width):
             keep_rolled()
             more = simd.add(tags, lanes.load(centroids.tags, 0, at))
             tags = simd.if_less(within, lanes.load(scores, i, at), tags, more)
-        label = int(simd.total(tags)) - _TAG
+        label = int(simd.total(tags)) - TAG
         found.labels[row] = (
-            label if label < _TAG else _settle(points, row, doubles, scores[i], limit)
+            label if label < TAG else _settle(points, row, doubles, scores[i], limit)
         )
-
-
-@kernel
-def _draw(
-    rows: Labels, centroids: Centroids, scores: Matrix, notes: Matrix, sketch: Sketch
-) -> None:
-    """Sketch `rows`, as far as there is room. Centroids that share a byte give it their least."""
-    width, columns, error = lanes.width(scores), sketch.levels.shape[1], centroids.error
-    top = lanes.spread(255.0, scores)
-    for i in range(len(rows)):
-        row, norm, low = np.uint32(rows[i]), notes[0, i], notes[1, i]
-        if row >= len(sketch.scales):
-            return
-        if not norm + centroids.largest_norm < error.ceiling:
-            sketch.scales[row, 0], sketch.scales[row, 1] = -np.inf, 0
-            continue
-        # Half the levels span the lanes' minima: the nearer centroids, which are worth telling apart.
-        step = (notes[2, i] - low) / 128 + error.absolute
-        base = low + norm * (1 - error.relative) - error.absolute
-        sketch.scales[row, 0] = base - abs(base) * error.relative
-        sketch.scales[row, 1] = step * (1 - error.relative)
-        floor, per_step = lanes.spread(low, scores), lanes.spread(1 / step, scores)
-        for column in range(0, columns, width):
-            least, at = lanes.spread(np.inf, scores), column
-            while at < scores.shape[1]:
-                keep_rolled()
-                least = simd.minimum(least, lanes.load(scores, i, at))
-                at += columns
-            level = simd.multiply(simd.subtract(least, floor), per_step)
-            lanes.store_bytes(sketch.levels, row, column, simd.minimum(level, top))

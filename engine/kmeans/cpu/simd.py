@@ -1,4 +1,4 @@
-"""Arithmetic on `lanes`. None of it expects a NaN."""
+"""Arithmetic on `lanes`. `minimum` and `maximum` give their second operand for a NaN."""
 
 from collections.abc import Callable
 from typing import Any
@@ -62,6 +62,11 @@ def subtract(_: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def multiply(_: Any, a: Any, b: Any) -> Any:
     return _lanewise(ir.IRBuilder.fmul, a, b)
+
+
+@intrinsic
+def divide(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise(ir.IRBuilder.fdiv, a, b)
 
 
 @intrinsic

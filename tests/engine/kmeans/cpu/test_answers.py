@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gputui.engine.kmeans.cpu import open_shard
 from gputui.engine.kmeans.shards import MAX_CLUSTERS, MAX_DIMENSIONS
 from support.brute_force import assert_agrees, blobs
+
+pytestmark = pytest.mark.usefixtures("arithmetic")
 
 DTYPES = [np.float32, np.float64]
 # One shape for each route: the unrolled plane, scalar and square tiles, and matrix products.
@@ -16,10 +18,11 @@ def check(points, centroids, weights=None):
     assert_agrees(open_shard(points, weights, 2), points, weights, centroids)
 
 
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     n=st.integers(1, 400),
     d=st.one_of(st.integers(1, 34), st.integers(60, 140)),
-    k=st.one_of(st.integers(1, 20), st.integers(60, 140)),
+    k=st.one_of(st.integers(1, 40), st.integers(60, 140)),
     dtype=st.sampled_from(DTYPES),
     weighted=st.booleans(),
     offset=st.sampled_from([0, 1e3, -1e5]),
@@ -68,6 +71,19 @@ def test_squares_beyond_float32s_range_do_not_mislead(d, k, dtype, scale):
     for _ in range(3):
         assert_agrees(shard, points, None, centroids)
         centroids = centroids + (0.05 * scale * random.normal(size=(k, d))).astype(dtype)
+
+
+@ROUTES
+@pytest.mark.parametrize("nudge", [1e-7, 1e-6, 1e-5, 1e-4])
+def test_points_all_but_halfway_between_two_centroids_go_to_the_nearer(d, k, nudge):
+    random = np.random.default_rng(4)
+    centroids = random.normal(size=(k, d)).astype(np.float32)
+    halfway = centroids[random.integers(k, size=(2, 500))].mean(axis=0)
+    points = (halfway + random.normal(0, nudge, halfway.shape)).astype(np.float32)
+    shard = open_shard(points, None, 1)
+    for _ in range(2):
+        assert_agrees(shard, points, None, centroids)
+        centroids = centroids + random.normal(0, nudge, (k, d)).astype(np.float32)
 
 
 @pytest.mark.parametrize(("d", "k"), [(1, 3), (64, 80)], ids=["direct", "products"])

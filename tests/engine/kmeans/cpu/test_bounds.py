@@ -4,6 +4,8 @@ import pytest
 from gputui.engine.kmeans.cpu import direct, elkan, hamerly, open_shard, products
 from support.brute_force import answers, assert_agrees, blobs, lloyd_step
 
+pytestmark = pytest.mark.usefixtures("arithmetic")
+
 BOTH = pytest.mark.parametrize(("d", "k"), [(2, 70), (70, 70)], ids=["hamerly", "elkan"])
 
 
@@ -42,7 +44,7 @@ def searched(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("d", "k"), [(1, 35), (2, 70), (17, 70), (60, 70), (33, 150)])
+@pytest.mark.parametrize(("d", "k"), [(1, 35), (2, 70), (17, 70), (61, 70), (33, 150)])
 @pytest.mark.parametrize("budget", [None, 15_000], ids=["room for all", "short of room"])
 def test_no_history_changes_a_bit(d, k, dtype, budget, monkeypatch):
     if budget:  # centroids must then share bytes, and the later rows go without
