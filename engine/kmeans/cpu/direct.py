@@ -120,7 +120,7 @@ def hand_out(ranks: Matrix, rows: Labels, labels: Labels, bounds: Array) -> bool
             signs |= label
             if len(bounds):
                 bounds[np.uint32(rows[i])] = rounded_down(np.float64(ranks[OTHERS, i]))
-    return signs < 0
+    return bool(signs < 0)
 
 
 @kernel
