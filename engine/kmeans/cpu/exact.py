@@ -100,19 +100,22 @@ def search(points: Matrix, row: int, centroids: Array, barred: int) -> int:
 
 @inlined
 def _add_up(points: Matrix, weights: Vector, centroids: Array, found: Found, table: Array) -> None:
-    d = points.shape[1]
+    d, measuring = points.shape[1], len(found.squares) == 0
     for row in range(len(points)):
         weight = weights[row] if len(weights) else 1.0
         label = natural(found.labels[row])
-        squared = (
-            found.squares[row] if len(found.squares) else distance(points, row, centroids, label)
-        )
-        scale = lanes.spread(weight, table)
+        scale, squares = lanes.spread(weight, table), lanes.spread(0.0, table)
         for column in range(0, d & -DOUBLES, DOUBLES):
             keep_rolled()
             x = lanes.load_doubles(points, row, column)
+            if measuring:
+                squares = _add_squares(squares, points, row, centroids, label, column)
             sums = simd.multiply_add(scale, x, lanes.load(table, label, column))
             lanes.store(table, label, column, sums)
+        if measuring:
+            squared = _add_rest(simd.total(squares), points, row, centroids, label)
+        else:
+            squared = found.squares[row]
         for column in range(d & -DOUBLES, d):
             keep_rolled()
             table[label, np.uint64(column)] += weight * points[row, np.uint64(column)]
@@ -120,14 +123,23 @@ def _add_up(points: Matrix, weights: Vector, centroids: Array, found: Found, tab
         table[label, np.uint64(d + 1)] += weight * squared
 
 
+@inlined
+def _add_up_plane(points: Matrix, centroids: Array, labels: Labels, table: Array) -> None:
+    """The same for two columns and no weights, where a row of `table` is one short vector."""
+    for row in range(len(points)):
+        keep_rolled()
+        label, x, y = natural(labels[row]), np.float64(points[row, 0]), np.float64(points[row, 1])
+        across, up = x - centroids[label, 0], y - centroids[label, 1]
+        simd.add_four(table, label, x, y, 1.0, across * across + up * up)
+
+
 @kernel
 def accumulate(
     points: Matrix, weights: Vector, centroids: Array, found: Found, table: Array
 ) -> None:
     """Add each point to its label's row of `table`: w·x, then w, then w·‖x − c‖²."""
-    # The branches differ once compiled: each is made for what its test has shown.
     plain = len(weights) == 0 and len(found.squares) == 0
     if plain and points.shape[1] == centroids.shape[1] == 2 and table.shape[1] == 4:
-        _add_up(points, weights, centroids, found, table)
+        _add_up_plane(points, centroids, found.labels, table)
     else:
         _add_up(points, weights, centroids, found, table)

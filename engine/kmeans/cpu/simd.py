@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gputui.engine.kmeans.cpu.lanes import shuffle
+from gputui.engine.kmeans.cpu.lanes import address, shuffle
 
 
 def _lesser(builder: Any, a: Any, b: Any) -> Any:
@@ -145,3 +145,18 @@ def first_bit(_: Any, bits: Any) -> Any:
 @intrinsic
 def count_bits(_: Any, bits: Any) -> Any:
     return _lanewise(ir.IRBuilder.ctpop, bits)
+
+
+@intrinsic
+def add_four(_: Any, matrix: Any, row: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Add four values to the start of matrix[row], with one load and one store."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place = address(context, builder, matrix, args[0], [args[1], args[1].type(0)], 4)
+        four = ir.Constant(ir.VectorType(args[2].type, 4), ir.Undefined)
+        for lane, value in enumerate(args[2:]):
+            four = builder.insert_element(four, value, ir.IntType(32)(lane))
+        builder.store(builder.fadd(builder.load(place, align=1), four), place, 1)
+        return context.get_dummy_value()
+
+    return types.none(matrix, types.intp, *[matrix.dtype] * 4), emit
