@@ -23,7 +23,7 @@ from gputui.engine.data.pointset import PointSet
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import InputError, NoAnswer
 from gputui.engine.events import Event
-from gputui.engine.files import path_to_text
+from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.jobs import CENTROIDS, Snapshot
 from gputui.engine.queries import Answer, Embed, Label, Query, Question, Score, Write
 from gputui.engine.runs import export, journal
@@ -34,6 +34,7 @@ from gputui.engine.runs.inbox import Flow
 from gputui.engine.runs.status import Status
 
 MAX_SAMPLE = 10**7
+TABLE_FORMATS = (".npy", ".csv")
 
 _FOLLOW_SECONDS = 0.05
 
@@ -217,16 +218,23 @@ class Run:
         gpu: str | int | None = None,
     ) -> Answer:
         """Write the model's features for each line of a text file to an .npy file."""
-        export.check_table_name(Path(target), [".npy"])
+        self.check_targets(target, formats=[".npy"])
         if Path(lines).is_dir():
             raise InputError(f"{lines} is a folder: name one file of lines")
         text = await prepare(partial(corpus.prepare, [Path(lines)], ()), None)
         return await self._ask(Embed(text, path_to_text(Path(target))), checkpoint, gpu)
 
+    def check_targets(self, *targets: str | Path, formats: Sequence[str] = ()) -> None:
+        """Refuse to export over the run's own input, or under a name in none of `formats`."""
+        config = self._folder.setup().config
+        inputs = (*config.data.train, *config.data.valid)
+        for target in targets:
+            export.check_target(Path(target), formats, [text_to_path(text) for text in inputs])
+
     async def export_centroids(self, target: str | Path, checkpoint: str = "best") -> Answer:
         """Write the centroids, in the units of the points' file, as .npy or .csv."""
         self._require("kmeans")
-        export.check_table_name(Path(target))
+        self.check_targets(target, formats=TABLE_FORMATS)
         found, snapshot, answer = await self._load(checkpoint)
         points = found.manifest.setup.data_as(PointSet).points
         centroids = points.to_source_units(snapshot.arrays[CENTROIDS])
@@ -237,17 +245,19 @@ class Run:
         self, target: str | Path, checkpoint: str = "best", *, gpu: str | int | None = None
     ) -> Answer:
         """Write each point's nearest centroid, as .npy or .csv."""
-        export.check_table_name(Path(target))
+        self.check_targets(target, formats=TABLE_FORMATS)
         return await self._ask(Label(path_to_text(Path(target))), checkpoint, gpu)
 
     async def export_weights(self, target: str | Path, checkpoint: str = "best") -> Answer:
         """Write the model's weights to an .npz file."""
+        self.check_targets(target)
         _, snapshot, answer = await self._load(checkpoint)
         await asyncio.to_thread(export.weights, snapshot, Path(target))
         return answer
 
     async def export_metrics(self, target: str | Path) -> None:
         """Write every step event and decision to a CSV file."""
+        self.check_targets(target)
         await asyncio.to_thread(export.metrics, self._folder.journal, Path(target))
 
     async def _load(self, checkpoint: str) -> tuple[Checkpoint, Snapshot, Answer]:

@@ -1,8 +1,11 @@
 """The data of a k-means run: its points, and the centroids to start from if a file gives them."""
 
 import contextlib
+from pathlib import Path
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from gputui.engine.config import schema
 from gputui.engine.config.schema import Config
@@ -10,6 +13,7 @@ from gputui.engine.data import cache
 from gputui.engine.data.cache import OnProgress, Stored
 from gputui.engine.data.distinct import count_distinct, too_few
 from gputui.engine.data.points import Points
+from gputui.engine.data.tables.table import made_up_names
 from gputui.engine.errors import InputError
 from gputui.engine.files import text_to_path
 
@@ -57,6 +61,15 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
     @property
     def stored(self) -> list[Stored]:
         return [*self.points.stored, *(self.start.stored if self.start else [])]
+
+    def first_centroids(self, folder: Path) -> NDArray[np.float64] | None:
+        """Those that a file gives, as the points are stored. Named columns may be in any order."""
+        if self.start is None:
+            return None
+        given, names = self.start.open(folder), self.start.names
+        if not made_up_names(names) and sorted(set(names)) == sorted(self.points.names):
+            given = given[:, [names.index(name) for name in self.points.names]]
+        return self.points.from_source_units(given)
 
     def check(self, config: Config, towers: int) -> None:
         k, rows, width = config.kmeans.k, self.points.rows, len(self.points.names)

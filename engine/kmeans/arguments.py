@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gputui.engine.data.scaling import unit_rows
 from gputui.engine.kmeans.shards import MAX_DIMENSIONS, Vector
 from gputui.engine.kmeans.towers import Array, on_host
 
@@ -18,13 +19,18 @@ def on_gpu(array: Any) -> bool:
     return type(array).__module__.partition(".")[0] == "cupy"
 
 
-def points(given: Any, *, unit_length: bool, dtype: Any = None, name: str = "X") -> Array:
+def points(given: Any, *, unit_length: bool, at_least: Any = np.float32, name: str = "X") -> Array:
     """A finite, contiguous float matrix: float32 for float32 or smaller, and else float64."""
     if hasattr(given, "toarray"):
         raise ValueError(f"{name} is sparse, and KMeans takes dense arrays")
-    array: Array = given if on_gpu(given) or isinstance(given, np.ndarray) else np.asarray(given)
+    if np.ma.is_masked(given):
+        raise ValueError(f"{name} has masked cells: drop or fill them first")
+    array: Array = given if on_gpu(given) or isinstance(given, np.memmap) else np.asarray(given)
     if array.dtype.kind == "O":
-        array = array.astype(np.float64)
+        try:
+            array = array.astype(np.float64)
+        except TypeError as error:
+            raise ValueError(f"{name} must hold real numbers: {error}") from None
     if array.dtype.kind not in "fiub":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
     if array.ndim != 2 or 0 in array.shape:
@@ -32,7 +38,7 @@ def points(given: Any, *, unit_length: bool, dtype: Any = None, name: str = "X")
     if array.shape[1] > MAX_DIMENSIONS:
         raise ValueError(f"{name} has {array.shape[1]:,} columns; the limit is {MAX_DIMENSIONS:,}")
     narrow = array.dtype.itemsize <= (4 if array.dtype.kind == "f" else 2)
-    dtype = np.dtype(dtype or (np.float32 if narrow else np.float64))
+    dtype = np.result_type(np.float32 if narrow else np.float64, at_least)
 
     fit = array.dtype == dtype and array.flags.c_contiguous and not unit_length
     result = array if fit else _room_for(array, dtype)
@@ -49,11 +55,10 @@ def points(given: Any, *, unit_length: bool, dtype: Any = None, name: str = "X")
                 f"{name} has {value} in row {rows.start + row}, column {column}: {why}"
             )
         if unit_length:
-            lengths = (piece.astype(np.float64) ** 2).sum(axis=1, keepdims=True) ** 0.5
-            if not lengths.all():
-                row = rows.start + int(lengths.argmin())
+            if not (pointing := piece.any(axis=1)).all():
+                row = rows.start + int(pointing.argmin())
                 raise ValueError(f"row {row} of {name} is all zeros, so it has no direction")
-            piece = piece / lengths
+            piece = unit_rows(piece)
         if not fit:
             result[rows] = piece
     return result if on_gpu(result) else np.asarray(result)
@@ -82,3 +87,18 @@ def weights(given: Any, count: int) -> Vector | None:
     if not (np.isfinite(values).all() and values.min() >= 0 and values.any()):
         raise ValueError("sample_weight must be finite, not negative, and not all zero")
     return values
+
+
+def column_names(given: Any) -> list[str] | None:
+    """A data frame's."""
+    return [str(name) for name in given.columns] if hasattr(given, "columns") else None
+
+
+def seed(random_state: Any) -> int:
+    """From whatever scikit-learn takes. None draws on NumPy's global stream, as it does there."""
+    source = np.random if random_state is None else random_state
+    if hasattr(source, "bytes"):
+        return int.from_bytes(source.bytes(4))
+    if isinstance(source, int | np.integer) and source >= 0:
+        return int(source)
+    raise ValueError(f"random_state must be None, a whole number or a generator, not {source!r}")

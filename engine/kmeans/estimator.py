@@ -45,6 +45,7 @@ class KMeans:
     n_iter_: int
     """Updates in the first descent, before any refinement."""
     n_features_in_: int
+    _columns: list[str] | None = None
 
     def __init__(
         self,
@@ -93,26 +94,27 @@ class KMeans:
             tries = [self._search(towers, settings, seed, distinct, X) for seed in self._seeds()]
             self.inertia_, self.n_iter_, self.cluster_centers_ = min(tries, key=lambda t: t[0])
             self.n_features_in_ = towers.width
+            self._columns = arguments.column_names(X)
             self.labels_ = self._labels(towers)
         return self
 
     def predict(self, X: Any) -> NDArray[np.int32]:
         """The nearest centroid of each point."""
         with _device_of(X):
-            return self._labels(
-                self._towers(self._like_fitted(X), None, len(self.cluster_centers_))
-            )
+            points = self._like_fitted(X)
+            return self._labels(self._towers(points, None, len(self.cluster_centers_)))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X about the centroids."""
         with _device_of(X):
             towers = self._towers(self._like_fitted(X), sample_weight, len(self.cluster_centers_))
-            return -towers.sweep(self.cluster_centers_).inertia
+            return -towers.sweep(self.cluster_centers_.astype(towers.dtype)).inertia
 
     def transform(self, X: Any) -> Matrix:
         """[points, clusters]: the distance from each point to each centroid."""
         with _device_of(X):
-            return np.asarray(distances(on_host(self._like_fitted(X)), self.cluster_centers_))
+            points = on_host(self._like_fitted(X))
+        return np.asarray(distances(points, self.cluster_centers_.astype(points.dtype)))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> NDArray[np.int32]:
         return self.fit(X, sample_weight=sample_weight).labels_
@@ -152,14 +154,9 @@ class KMeans:
         count = 1 if self.n_init == "auto" else self.n_init
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"n_init must be 'auto' or a whole number from 1, not {self.n_init!r}")
-        first = self.random_state
-        if not isinstance(first, int | np.integer):
-            source = (
-                first if isinstance(first, np.random.RandomState) else np.random.default_rng(first)
-            )
-            first = int.from_bytes(source.bytes(4))
+        first = arguments.seed(self.random_state)
         # The first is the seed itself, so that a run with that seed gives the same centroids.
-        return [int(first) + (number << 32) for number in range(count)]
+        return [first + (number << 32) for number in range(count)]
 
     def _search(
         self, towers: Towers, settings: Settings, seed: int, distinct: int, X: Any
@@ -172,9 +169,7 @@ class KMeans:
         if isinstance(given, str):
             search.start()
         else:
-            start = arguments.points(
-                on_host(given), unit_length=False, dtype=towers.dtype, name="init"
-            )
+            start = arguments.points(on_host(given), unit_length=False, name="init")
             if start.shape != (shape := (settings.k, towers.width)):
                 raise ValueError(f"init must have shape {shape}, not {start.shape}")
             search.start(start.copy())
@@ -189,9 +184,10 @@ class KMeans:
 
     def _towers(self, points: Array, sample_weight: Any, most_clusters: int) -> Towers:
         resident = arguments.on_gpu(points)
-        if self.backend == "cuda" or (self.backend == "auto" and (resident or self.devices)):
+        devices = [] if self.devices is None else np.ravel(self.devices).tolist()
+        if self.backend == "cuda" or (self.backend == "auto" and (resident or devices)):
             backend = Backend.on_gpus(
-                self.devices or [points.device.id if resident else 0], most_clusters
+                devices or [points.device.id if resident else 0], most_clusters
             )
         else:
             backend = Backend.on_cpu()
@@ -201,14 +197,17 @@ class KMeans:
         if not hasattr(self, "cluster_centers_"):
             raise NotFittedError("this KMeans is not fitted yet: call fit first")
         dtype, width = self.cluster_centers_.dtype, self.cluster_centers_.shape[1]
-        points = arguments.points(X, unit_length=self.metric == "cosine", dtype=dtype)
+        points = arguments.points(X, unit_length=self.metric == "cosine", at_least=dtype)
         if points.shape[1] != width:
             raise ValueError(f"X has {points.shape[1]} columns, and the centroids have {width}")
+        names = arguments.column_names(X)
+        if names and self._columns and names != self._columns:
+            raise ValueError(f"X has the columns {names}, and the centroids have {self._columns}")
         return points
 
     def _labels(self, towers: Towers) -> NDArray[np.int32]:
         labels = np.empty(towers.count, np.int32)
-        for rows, own, _ in towers.nearest(self.cluster_centers_):
+        for rows, own, _ in towers.nearest(self.cluster_centers_.astype(towers.dtype)):
             labels[rows] = own
         return labels
 

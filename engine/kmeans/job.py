@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from gputui.engine.data.points import Points
 from gputui.engine.data.pointset import PointSet
 from gputui.engine.devices.device import Device
 from gputui.engine.events import Decision, Notice
@@ -21,8 +22,8 @@ _PICTURE_SECONDS = 0.4
 
 class _State(msgspec.Struct):
     place: Place
-    points: str
-    """Tells which points the inertias are of."""
+    points: Points | None
+    """What the centroids and inertias are of."""
     inertia: float | None
     seconds: float
 
@@ -44,7 +45,7 @@ class Clustering:
         self._meter = Meter(devices, mean=False)
         self._data = setup.data_as(PointSet)
         self._search = Search(self._towers(), config.kmeans, config.seed, self._data.distinct)
-        self._state = _State(self._search.place, "", None, 0.0)
+        self._state = _State(self._search.place, None, None, 0.0)
         self._picture: Picture | None = None
         self._unseen: Outcome | None = None
         self._next_picture = 0.0
@@ -102,15 +103,15 @@ class Clustering:
             self._picture = Picture(search.towers, self._data.points.names, self._config.seed)
             yield self._picture.scatter()
 
-        before, state.points = state.points, " ".join(f.digest for f in self._data.points.stored)
-        if not before:
+        before, points = state.points, self._data.points
+        state.points = points
+        if before is None:
             yield Phase("seeding")
-            given = self._data.start.open(self._folder) if self._data.start else None
-            search.start(None if given is None else self._data.points.from_source_units(given))
+            search.start(self._data.first_centroids(self._folder))
             yield Save(label="seeded")
-        elif before != state.points:
+        elif before != points:
             yield Notice(text="the points have changed: Lloyd starts again from the best centroids")
-            search.start(search.result)
+            search.start(points.from_source_units(before.to_source_units(search.result)))
             state.inertia = None
         elif "kmeans.max_iter" in touched or "kmeans.tol" in touched:
             search.descend_further()

@@ -18,6 +18,8 @@ from gputui.engine.kmeans.towers import Sweep, Towers
 
 # On points with no clusters, rounds can go on gaining a hair for ever. Those lower m too.
 _WORTHWHILE_GAIN = 1e-4
+# Batches cannot tell that a centroid has no points, so a few whole passes may follow to mend that.
+_MENDING_PASSES = 10
 
 
 class Place(Struct):
@@ -82,14 +84,16 @@ class Search:
         if given is None:
             pick = seeding.random_rows if self.settings.init == "random" else seeding.plus_plus
             given = pick(self.towers, self.settings.k, self._random())
-        self.best, self.place.best_inertia, self.place.exhaled = None, None, 0
+        place = self.place
+        self.best, place.best_inertia, place.added, place.exhaled = None, None, 0, 0
         self._descend("first", given)
 
     def descend_further(self) -> None:
         """After `max_iter` or `tol` has changed: take a finished search up again."""
+        place = self.place
         if self.finished:
-            self.best, self.place.best_inertia = None, None
-            self.place.stage, self.place.settled = "first", False
+            place.stage, place.settled, place.added, place.exhaled = "first", False, 0, 0
+            place.iteration = 0 if place.round else place.iteration
 
     @property
     def result(self) -> Matrix:
@@ -120,7 +124,8 @@ class Search:
             return Outcome(centroids, sweep)
 
         spent = place.iteration >= settings.max_iter
-        if 0 < settings.batch_size < self.towers.count and not (spent or place.settled):
+        batched = 0 < settings.batch_size < self.towers.count and settings.max_iter > 0
+        if batched and not (spent or place.settled):
             rows = np.sort(self._random().integers(self.towers.count, size=settings.batch_size))
             sweep = self.towers.subset(rows).sweep(centroids)
             self._move(moves.running_means(centroids, self.seen, sweep.totals))
@@ -129,7 +134,8 @@ class Search:
 
         # A descent ends on a pass that moves nothing, so its inertia is its centroids' own.
         sweep = self.towers.sweep(centroids)
-        if not (spent or (place.settled and sweep.totals.weights.all())):
+        may_mend = place.iteration < settings.max_iter + batched * _MENDING_PASSES
+        if not (spent or place.settled) or (may_mend and not sweep.totals.weights.all()):
             self._move(moves.means(self.towers, centroids, sweep.totals))
             if not np.array_equal(self.centroids, centroids):
                 return Outcome(centroids, sweep)
@@ -141,12 +147,14 @@ class Search:
 
     def _judge(self, inertia: float) -> Verdict:
         place, best = self.place, self.place.best_inertia
-        if best is None:
+        if best is not None and not inertia < best:
+            verdict = Verdict(False, inertia, place.added, "no gain: undone")
+            place.exhaled += place.stage == "shrunk"
+        elif best is None or place.stage == "first":
             verdict = Verdict(True, inertia, 0, place.descent)
         else:
             gain = 1 - inertia / best
-            reason = f"inertia fell by {100 * gain:.2g}%" if inertia < best else "no gain: undone"
-            verdict = Verdict(inertia < best, inertia, place.added, reason)
+            verdict = Verdict(True, inertia, place.added, f"inertia fell by {100 * gain:.2g}%")
             place.exhaled += gain < _WORTHWHILE_GAIN
         if verdict.accepted:
             self.best, place.best_inertia = self.centroids, inertia

@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 Array = Any
 """A NumPy or a CuPy array."""
 
-_LABELS_AT_ONCE = 2**22
+_FEWEST_LABELS, _MOST_LABELS = 2**16, 2**22
 
 
 @dataclass(frozen=True)
@@ -125,9 +125,10 @@ class Towers:
 
     def nearest(self, centroids: Matrix) -> Iterator[tuple[slice, NDArray[np.int32], Vector]]:
         """Every row's label and squared distance, in order, a bounded piece at a time."""
+        size = min(max(self.count // 16, _FEWEST_LABELS), _MOST_LABELS)
         for shard, rows in zip(self.shards, self.rows, strict=True):
-            for start in range(0, len(rows), _LABELS_AT_ONCE):
-                stop = min(start + _LABELS_AT_ONCE, len(rows))
+            for start in range(0, len(rows), size):
+                stop = min(start + size, len(rows))
                 yield (
                     slice(rows.start + start, rows.start + stop),
                     *shard.nearest(centroids, start, stop),

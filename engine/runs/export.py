@@ -35,8 +35,10 @@ def weights(snapshot: Snapshot, target: Path) -> None:
         np.savez(file, **named)
 
 
-def check_table_name(target: Path, formats: Sequence[str] = (".npy", ".csv")) -> None:
-    if target.suffix.lower() not in formats:
+def check_target(target: Path, formats: Sequence[str], inputs: Sequence[Path]) -> None:
+    if target.is_file() and any(path.exists() and path.samefile(target) for path in inputs):
+        raise InputError(f"{target} is the run's own input: export to another file")
+    if formats and target.suffix.lower() not in formats:
         raise InputError(
             f"cannot tell how to write {target}: end its name in {' or '.join(formats)}"
         )

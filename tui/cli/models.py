@@ -12,6 +12,7 @@ import typer
 from typer import Option
 
 from gputui.engine import client
+from gputui.engine.client.run import TABLE_FORMATS
 from gputui.engine.text import printable
 from gputui.tui import figures
 from gputui.tui.cli import options
@@ -142,11 +143,16 @@ def export(
     gpu: Gpu = None,
 ) -> None:
     """Write a run's weights, clusters or figures to files."""
-    if not (weights or metrics or centroids or labels):
+    targets = [target for target in (weights, metrics, centroids, labels) if target]
+    if not targets:
         raise client.InputError("say what to export: --weights, --metrics, --centroids or --labels")
+    if len({target.resolve() for target in targets}) < len(targets):
+        raise client.InputError("give each export a file of its own")
 
     async def write() -> None:
         found, source = await client.open_run(run), checkpoint
+        found.check_targets(*targets)  # all of them, before any is written
+        found.check_targets(*filter(None, (centroids, labels)), formats=TABLE_FORMATS)
         exports: list[tuple[str, Path | None, Callable[..., Awaitable[client.Answer]]]] = [
             ("weights", weights, found.export_weights),
             ("centroids", centroids, found.export_centroids),

@@ -163,6 +163,9 @@ def test_predict_transform_and_score_agree_and_work_in_a_pipeline():
     [
         ({}, column(0, 1, np.nan, 10), "nan in row 2"),
         ({}, column(0, 1e30, dtype=np.float32), "row 1, column 0: too large"),
+        ({}, np.ma.masked_invalid(column(0, 1, np.nan)), "masked cells"),
+        ({"random_state": 1.5}, column(0, 1), "random_state must be"),
+        ({"metric": "cosine"}, np.arange(1, 50)[:, None] * [1, 3], "only 1 distinct"),
         ({}, np.zeros(4), "2-D array"),
         ({}, np.zeros((2, 4097)), "the limit is 4,096"),
         ({}, [["a"], ["b"]], "real numbers"),
@@ -183,3 +186,14 @@ def test_using_it_unfitted_or_on_other_columns_is_refused():
         KMeans().predict(column(1))
     with pytest.raises(ValueError, match="X has 2 columns, and the centroids have 1"):
         KMeans(1).fit(column(1)).predict([[1, 2]])
+
+
+def test_mini_batches_that_run_out_still_leave_no_cluster_empty():
+    points, start = np.random.default_rng(0).random((500, 2)), [[0, 0], [1, 1], [50, 50]]
+    fitted = KMeans(3, init=start, batch_size=32, max_iter=3, tol=0, refine=False).fit(points)
+    assert set(fitted.labels_) == {0, 1, 2}
+
+
+def test_float64_points_are_not_rounded_to_a_float32_fit():
+    fitted = KMeans(2).fit(column(1e8, 1e8 + 8, dtype=np.float32))
+    assert sorted(fitted.transform(column(1e8 + 3))[0]) == [3, 5]

@@ -11,7 +11,7 @@ from gputui.engine.jobs import CENTROIDS, Setup
 from gputui.engine.kmeans import KMeans, moves
 from gputui.engine.kmeans.job import Clustering
 from support import cuda_stand_in
-from support.blobs import blobs, squared_distances
+from support.blobs import blobs, missed, squared_distances
 from support.jobs import Driven
 from support.setups import identical
 
@@ -127,3 +127,26 @@ def test_on_simulated_cards_a_run_streams_with_a_notice_and_finds_what_the_cpu_f
     assert [tower.device for tower in on_cards.of(Step)[-1].towers] == ["GPU 3", "GPU 1"]
     assert [notice.text[:8] for notice in on_cards.of(Notice)] == ["tower 0:", "tower 1:"]
     assert on_cards.job.progress.inertia == pytest.approx(on_cpu.job.progress.inertia)
+
+
+def test_going_on_from_a_finished_run_breathes_again_and_never_loses_the_best(job_for):
+    job = job_for({"kmeans.max_iter": 0}).finish().change({"kmeans.max_iter": 300}).finish()
+    assert missed(job.arrays[CENTROIDS], CENTRES) == 0
+    best = job.job.progress.inertia
+    job.change({"kmeans.batch_size": 8, "kmeans.max_iter": 9, "kmeans.refine": False}).finish()
+    assert (job.decisions[-1].accepted, job.job.progress.inertia) == (False, best)
+
+
+def test_changed_points_that_standardise_differently_keep_the_centroids_in_place(job_for, tmp_path):
+    job = job_for({"points.standardise": True}).finish()
+    before = job.setup.data.points.to_source_units(job.arrays[CENTROIDS])
+    np.save(tmp_path / "p.npy", np.vstack([POINTS, POINTS + 500]))
+    job.change({}, job.setup.data.reread(job.setup.config, None))
+    np.testing.assert_allclose(job.setup.data.points.to_source_units(job.arrays[CENTROIDS]), before)
+
+
+def test_a_file_of_centroids_is_matched_to_the_points_by_column_name(job_for, tmp_path):
+    (tmp_path / "p.csv").write_text("x,y\n0,5\n1,9\n")
+    (tmp_path / "start.csv").write_text("y,x\n7,2\n")
+    files = {"data.train": tmp_path / "p.csv", "kmeans.init": tmp_path / "start.csv"}
+    assert job_for(files | {"kmeans.k": 1}).arrays[CENTROIDS].tolist() == [[2, 7]]

@@ -47,6 +47,8 @@ def test_a_spreadsheets_table_is_clustered_and_exported_in_its_own_units(tmp_pat
     assert first[-2]["inertia"] == pytest.approx(status["inertia"])
     assert "k-means run" in gputui("sample", "T", expect=2).stderr
     assert "no use for optimizer.lr" in gputui("set", "T", "optimizer.lr=1", expect=2).stderr
+    refused = gputui("export", "T", "--labels", tmp_path / "T.CSV", expect=2)
+    assert "the run's own input" in refused.stderr
     assert ".npy or .csv" in gputui("export", "T", "--labels", "l.xls", expect=2).stderr
 
 
