@@ -40,6 +40,10 @@ class Tower(msgspec.Struct, kw_only=True):
     """Bytes in use on its card, or by the whole worker for a CPU tower."""
     memory_total: int | None = None
     temperature: float | None = None
+    tokens: int | None = None
+    """The real tokens that it was given."""
+    padded: int | None = None
+    """The places that those filled, padding included."""
 
 
 class Step(Stamped, kw_only=True):
@@ -72,6 +76,14 @@ class Decision(Stamped, kw_only=True):
     reason: str
     round: int = 0
     train_loss: float | None = None
+    metric: str = "loss"
+    """What the round was judged on. `best_loss` is the loss of the round that was best by it."""
+    scores: dict[str, float | None] = {}
+    """Other figures on the validation data, such as `bleu` and `chrf`."""
+    best_score: float | None = None
+    """The best round's `metric`, unless that is the loss."""
+    sets: dict[str, dict[str, float | None]] = {}
+    """The `loss` and the other figures on each named set."""
     inertia: float | None = None
     """k-means: at the round's end. `valid_loss` and `best_loss` are means over the points."""
     breath: int | None = None
@@ -83,6 +95,19 @@ class Sample(Stamped, kw_only=True):
 
     step: int
     text: str
+
+
+class Example(msgspec.Struct):
+    source: str
+    reference: str
+    translation: str
+
+
+class Translations(Stamped, kw_only=True):
+    """The same few validation sentences, as the model translates them now. It is users' text."""
+
+    step: int
+    examples: list[Example]
 
 
 class Scatter(Stamped, kw_only=True):
@@ -124,4 +149,15 @@ class Ended(Stamped, kw_only=True):
     step: int = 0
 
 
-Event = Started | Step | Decision | Sample | Scatter | Clusters | Command | Notice | Ended
+Event = (
+    Started
+    | Step
+    | Decision
+    | Sample
+    | Translations
+    | Scatter
+    | Clusters
+    | Command
+    | Notice
+    | Ended
+)

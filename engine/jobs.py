@@ -4,7 +4,7 @@ A job computes, and yields plain records. The worker journals them, writes the c
 answers commands. So a job knows nothing of run folders, and the worker nothing of TensorFlow.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -76,6 +76,10 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     total_epochs: int | None = None
     lr: float | None = None
     best_loss: float | None = None
+    best_scores: dict[str, float | None] = {}
+    """The best checkpoint's other validation figures, such as `bleu`."""
+    examples: int | None = None
+    """Translation: the training pairs kept."""
     inertia: float | None = None
     """k-means: of the best centroids so far; before any round is judged, of the latest."""
     n_points: int | None = None
@@ -102,7 +106,17 @@ class Save:
     """The epoch that it ends, if it ends one."""
 
 
-Record = Event | Phase | Save
+@dataclass(frozen=True)
+class Portrait:
+    """What a model is made of, for TensorBoard. It comes after a worker's first step."""
+
+    graph: Callable[[], bytes]
+    """Gives the training step as a serialised GraphDef."""
+    tokens: Mapping[str, Sequence[str]]
+    """For each array that is an embedding, by its name in a snapshot: the token of each row."""
+
+
+Record = Event | Phase | Save | Portrait
 
 
 class Job(Protocol):

@@ -39,7 +39,7 @@ def check_syntax(path: Path) -> None:
 
 def write(path: Path, config: Config, task: keys.Task) -> None:
     """Write every key of a task, each with a line on what it means."""
-    values = {n: value for n, value in keys.flatten(config).items() if keys.KEYS[n].concerns(task)}
+    values = {n: value for n, value in keys.flatten(config).items() if keys.find(n).concerns(task)}
     _store(path, tomlkit.parse(_HEADING), values)
 
 
@@ -71,18 +71,19 @@ def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 def _store(path: Path, document: tomlkit.TOMLDocument, values: Values) -> None:
     for name, value in values.items():
-        section, _, leaf = name.rpartition(".")
+        *sections, leaf = name.split(".")
         table: MutableMapping[str, Any] = document
-        if section and name in document:  # written as one quoted key
-            leaf = name
-        elif section:
-            table = document.setdefault(section, tomlkit.table())
+        if name in document:  # written as one quoted key
+            sections, leaf = [], name
+        for section in sections:
+            table.setdefault(section, tomlkit.table())
+            table = table[section]
         if value is None:
             table.pop(leaf, None)
             continue
         item = tomlkit.item(list(value) if isinstance(value, tuple) else value)
         if leaf not in table:
-            key = keys.KEYS[name]
+            key = keys.find(name)
             mark = "" if key.when is When.LIVE else f" ({key.when})"
             item.comment(f"{key.meta.description}{mark}")
         table[leaf] = item

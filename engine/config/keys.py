@@ -2,9 +2,10 @@
 
 import difflib
 import math
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -21,11 +22,29 @@ Values = dict[str, Any]
 
 _LIMITS = ("train.steps", "train.epochs")
 _TEXTS = tuple[str, ...]
-_SHARED = ("seed", "data.train", "checkpoint.")
-_KMEANS = ("points.", "kmeans.")
+_SETS = "data.sets."
+_ANY_SET = _SETS + "NAME"
+"""Stands for every key that names a set."""
 
-Task = Literal["lm", "kmeans"]
-TASK_NAMES: dict[Task, str] = {"lm": "language model", "kmeans": "k-means"}
+Task = Literal["lm", "translation", "kmeans"]
+TASK_NAMES: dict[Task, str] = {
+    "lm": "language model",
+    "translation": "translation",
+    "kmeans": "k-means",
+}
+
+_SHARED = ("seed", "checkpoint.", "tensorboard.")
+_OWN: dict[Task, tuple[str, ...]] = {
+    "lm": ("data.train", "train.seq_length", "model.context", "sample.length", "sample.temp"),
+    "translation": (
+        *("data.bitext", "data.source", "data.target", "data.valid_", "data.max_length"),
+        *("train.batch_tokens", "train.pool", "train.label_smoothing", "train.token_dropout"),
+        *("train.subword_sampling", "model.attention", "model.conditional", "model.layer_norm"),
+        *("model.tie", "valid.sentences", "valid.beam", "sample.sentences", "vocab.", "beam."),
+    ),
+    "kmeans": ("data.train", "points.", "kmeans."),
+}
+"""How the keys start that only some tasks have. Any other key concerns all training."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +55,7 @@ class Key:
     default: Any
     when: When
     sized: bool
+    forkable: bool
 
     @property
     def expects(self) -> str:
@@ -61,7 +81,8 @@ class Key:
         return self.name.startswith("data.")
 
     def concerns(self, task: Task) -> bool:
-        return self.name.startswith(_SHARED) or self.name.startswith(_KMEANS) == (task == "kmeans")
+        owners = [owner for owner, starts in _OWN.items() if self.name.startswith(starts)]
+        return task in owners if owners else task != "kmeans" or self.name.startswith(_SHARED)
 
     def check(self, value: Any, base: Path) -> Any:
         """The value as the schema types it. Paths are made absolute from `base`."""
@@ -103,7 +124,10 @@ def _walk(section: type[Section], prefix: str = "") -> Iterator[Key]:
         if get_origin(hint) is not Annotated:  # Annotated[...] | None
             hint = get_args(hint)[0]
         kind, meta = get_args(hint)
-        yield Key(prefix + field.name, kind, meta, field.default, **meta.extra)
+        if prefix + field.name + "." == _SETS:
+            yield Key(_ANY_SET, _TEXTS, meta, (), **meta.extra)
+        else:
+            yield Key(prefix + field.name, kind, meta, field.default, **meta.extra)
 
 
 KEYS = {key.name: key for key in _walk(Config)}
@@ -112,6 +136,10 @@ KEYS = {key.name: key for key in _walk(Config)}
 def find(name: str) -> Key:
     if name in KEYS:
         return KEYS[name]
+    if name.startswith(_SETS):
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name.removeprefix(_SETS)):
+            raise InputError(f"{name!r}: a set's name is a letter, then letters, digits, - or _")
+        return replace(KEYS[_ANY_SET], name=name)
     same_end = [key for key in KEYS if key.endswith("." + name.rpartition(".")[2])]
     spelled_alike = difflib.get_close_matches(name, KEYS, n=1, cutoff=0.85)
     nearest = spelled_alike or same_end or difflib.get_close_matches(name, KEYS, n=1, cutoff=0.5)
@@ -124,9 +152,13 @@ def check(values: Mapping[str, Any], base: Path = Path()) -> Values:
     return {name: find(name).check(value, base) for name, value in values.items()}
 
 
+def unused(values: Values, task: Task) -> list[str]:
+    return [name for name in values if not find(name).concerns(task)]
+
+
 def refuse_others(values: Values, task: Task) -> None:
     """A key that would do nothing is a mistake."""
-    if others := [name for name in values if not KEYS[name].concerns(task)]:
+    if others := unused(values, task):
         raise InputError(f"a {TASK_NAMES[task]} run has no use for {', '.join(others)}")
 
 
@@ -166,40 +198,46 @@ def merge(*layers: Values) -> Values:
 
 
 def flatten(config: Config) -> Values:
-    return {name: reduce(getattr, name.split("."), config) for name in KEYS}
+    values = {name: reduce(getattr, name.split("."), config) for name in KEYS if name != _ANY_SET}
+    return values | {_SETS + name: paths for name, paths in config.data.sets.items()}
 
 
 def build(values: Values) -> Config:
     """A config of these values, with the schema's defaults for the rest."""
     nested: dict[str, Any] = {}
     for name, value in values.items():
-        section, _, leaf = name.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[leaf] = value
+        if value or not name.startswith(_SETS):  # a set of no files is no set
+            *tables, leaf = name.split(".")
+            reduce(lambda table, inner: table.setdefault(inner, {}), tables, nested)[leaf] = value
     config = msgspec.convert(nested, Config)
     model = config.model
     if model.name == "transformer" and model.width % (2 * model.heads):
         raise InputError(
             f"model.width ({model.width}) must be a multiple of twice model.heads ({model.heads})"
         )
+    if model.tie == "all" and not config.vocab.joint:
+        raise InputError("model.tie=all needs one vocabulary for both sides: set vocab.joint=true")
+    if config.gate.metric != "loss" and not config.valid.sentences:
+        raise InputError(f"gate.metric={config.gate.metric} needs valid.sentences above 0")
     return config
 
 
 def differences(config: Config, values: Values) -> Values:
     """Those of `values` that `config` does not hold already."""
     current = flatten(config)
-    return {name: value for name, value in values.items() if value != current[name]}
+    return {name: value for name, value in values.items() if value != current.get(name, ())}
 
 
-def revise(config: Config, values: Values) -> Config:
+def revise(config: Config, values: Values, *, fork: bool = False) -> Config:
     """Apply changes to the config of an existing run: all of them, or none."""
     values = check(values)
-    locked = [name for name in differences(config, values) if KEYS[name].when is When.FIXED]
-    if locked:
-        raise InputError(
-            f"{', '.join(locked)} cannot change once a run is made; start a new run for that"
-        )
+    changed = [find(name) for name in differences(config, values)]
+    if locked := [k for k in changed if k.when is When.FIXED and not (fork and k.forkable)]:
+        advice = "fork it" if all(key.forkable for key in locked) else "start a new run"
+        names = ", ".join(key.name for key in locked)
+        raise InputError(f"{names} cannot change once a run is made; {advice} for that")
     return build(merge(flatten(config), values))
 
 
 def needs_restart(old: Config, new: Config) -> bool:
-    return any(KEYS[name].when is When.RESTART for name in differences(old, flatten(new)))
+    return any(find(name).when is When.RESTART for name in differences(old, flatten(new)))

@@ -17,8 +17,12 @@ class When(StrEnum):
     FIXED = "fixed"
 
 
-def _about(when: When, text: str, *, sized: bool = False, **bounds: Any) -> Meta:
-    return Meta(description=text, extra={"when": when, "sized": sized}, **bounds)
+def _about(
+    when: When, text: str, *, sized: bool = False, forkable: bool = False, **bounds: Any
+) -> Meta:
+    """A fixed key that is `forkable` may differ in a fork."""
+    extra = {"when": when, "sized": sized, "forkable": forkable}
+    return Meta(description=text, extra=extra, **bounds)
 
 
 def live(text: str, **details: Any) -> Meta:
@@ -40,6 +44,31 @@ class Section(Struct, frozen=True):
 class Data(Section, frozen=True):
     train: Annotated[tuple[str, ...], live("files or folders to train on, or the points")] = ()
     valid: Annotated[tuple[str, ...], live("files or folders to validate on")] = ()
+    bitext: Annotated[tuple[str, ...], live("files of pairs, split by ||| or a tab")] = ()
+    source: Annotated[tuple[str, ...], live("sentences to translate, one a line")] = ()
+    target: Annotated[tuple[str, ...], live("their translations, line for line")] = ()
+    valid_source: Annotated[tuple[str, ...], live("sentences to validate on")] = ()
+    valid_target: Annotated[tuple[str, ...], live("their references, line for line")] = ()
+    max_length: Annotated[
+        int, live("pairs with more tokens on either side are dropped", ge=1, le=4096)
+    ] = 200
+    sets: Annotated[
+        dict[str, tuple[str, ...]], live("a further set, scored each round but never judged")
+    ] = {}
+
+
+class Vocab(Section, frozen=True):
+    kind: Annotated[
+        Literal["auto", "words", "sentencepiece"],
+        fixed("auto takes words where there are few of them", forkable=True),
+    ] = "auto"
+    size: Annotated[
+        int, fixed("most tokens on a side; 0 suits the corpus", forkable=True, ge=0, le=10**6)
+    ] = 0
+    min_count: Annotated[int, fixed("words: rarer ones are unknown", forkable=True, ge=1)] = 1
+    joint: Annotated[
+        bool, fixed("one vocabulary for both languages", forkable=True, sized=True)
+    ] = False
 
 
 class Train(Section, frozen=True):
@@ -50,6 +79,21 @@ class Train(Section, frozen=True):
     batch_size: Annotated[
         int, restart("rows in a step, over all towers", ge=1, le=2**16, sized=True)
     ] = 32
+    batch_tokens: Annotated[
+        int, restart("target tokens in a step, padding included; 0 is no limit", ge=0, sized=True)
+    ] = 0
+    pool: Annotated[
+        int, live("batches sorted by length together; 0 is the epoch, 1 is none", ge=0)
+    ] = 0
+    label_smoothing: Annotated[
+        float, restart("share of each target spread over all tokens", ge=0, lt=1, sized=True)
+    ] = 0.0
+    token_dropout: Annotated[
+        float, live("share of input tokens replaced by the unknown one", ge=0, lt=1)
+    ] = 0.0
+    subword_sampling: Annotated[
+        float, live("draw segmentations by their likelihood to this power; 0 is off", ge=0)
+    ] = 0.0
     seq_length: Annotated[
         int, restart("bytes of each row in a step", ge=1, le=2**16, sized=True)
     ] = 16
@@ -72,11 +116,24 @@ class Model(Section, frozen=True):
     ] = "mlstm"
     width: Annotated[int, fixed("units in a layer", ge=2, le=2**14, sized=True)] = 128
     layers: Annotated[int, fixed("depth", ge=1, le=128, sized=True)] = 1
-    embedding: Annotated[int, fixed("recurrent models: a byte's vector", ge=1, le=2**14)] = 64
+    embedding: Annotated[
+        int, fixed("recurrent models: a token's vector", ge=1, le=2**14, sized=True)
+    ] = 64
     heads: Annotated[int, fixed("transformer: attention heads", ge=1, le=256, sized=True)] = 4
     context: Annotated[
         int, fixed("transformer: how far back a layer looks", ge=1, le=2**16, sized=True)
     ] = 64
+    attention: Annotated[
+        Literal["additive", "dot"], fixed("lstm, gru: how the decoder scores source tokens")
+    ] = "additive"
+    conditional: Annotated[
+        bool, fixed("lstm, gru: the decoder reads the last token before it attends")
+    ] = True
+    layer_norm: Annotated[bool, fixed("lstm, gru: normalise between layers")] = True
+    tie: Annotated[
+        Literal["none", "output", "all"],
+        fixed("what shares the target's embeddings: the output, or the source too", sized=True),
+    ] = "none"
     dropout: Annotated[
         float, restart("share of units dropped in training", ge=0, lt=1, sized=True)
     ] = 0.0
@@ -97,18 +154,37 @@ class Optimizer(Section, frozen=True):
 
 class Schedule(Section, frozen=True):
     name: Annotated[
-        Literal["constant", "linear", "cosine"], live("how the rate falls after warm-up")
+        Literal["constant", "linear", "cosine", "step", "exponential", "noam"],
+        live("how the rate falls after warm-up"),
     ] = "linear"
-    warmup: Annotated[int, live("steps over which the rate rises", ge=0, sized=True)] = 0
-    floor: Annotated[float, live("where the fall ends, as a share of the peak", ge=0, le=1)] = 0.02
-    length: Annotated[int, fixed("the step at which the fall ends", ge=0, sized=True)] = 0
+    warmup: Annotated[
+        int, live("steps over which the rate rises; for noam, units", ge=0, sized=True)
+    ] = 0
+    floor: Annotated[
+        float, live("where the fall ends, as a share of the peak", ge=0, le=1, sized=True)
+    ] = 0.02
+    length: Annotated[
+        int,
+        fixed("linear, cosine: the step at which the fall ends", forkable=True, ge=0, sized=True),
+    ] = 0
+    unit: Annotated[
+        Literal["auto", "epoch", "update"],
+        live("what step, exponential and noam count; auto is epochs, but updates for noam"),
+    ] = "auto"
+    start: Annotated[int, live("units that pass before they begin", ge=0)] = 0
+    every: Annotated[int, live("units between two of their changes", ge=1)] = 1
+    gamma: Annotated[float, live("step: each change multiplies by this", ge=0, le=1)] = 0.9
+    base: Annotated[float, live("exponential: what a half-life leaves", ge=0, le=1)] = 0.5
+    half_life: Annotated[int, live("exponential: in units", ge=1)] = 5
 
 
 class Gate(Section, frozen=True):
     policy: Annotated[
         Literal["halving", "newbob", "off"], live("what a round without gain leads to")
     ] = "halving"
-    metric: Annotated[Literal["loss"], fixed("what rounds are judged on")] = "loss"
+    metric: Annotated[Literal["loss", "bleu", "chrf", "ter"], live("what rounds are judged on")] = (
+        "loss"
+    )
     patience: Annotated[
         int, live("stop after this many rounds in a row without gain; 0 is never", ge=0, sized=True)
     ] = 5
@@ -126,9 +202,34 @@ class Gate(Section, frozen=True):
 class Valid(Section, frozen=True):
     fraction: Annotated[
         float,
-        fixed("share held out from the corpus's end; 0 is none", ge=0, lt=1, sized=True),
+        fixed("share of the data held out; 0 is none", ge=0, lt=1, sized=True),
     ] = 0.1
     every: Annotated[int, live("steps in a round; 0 is an epoch", ge=0, sized=True)] = 0
+    start: Annotated[int, live("the first epoch in which rounds are judged", ge=1)] = 1
+    sentences: Annotated[
+        int, live("most sentences of a set translated each round; 0 is none", ge=0)
+    ] = 1000
+    beam: Annotated[int, live("the beam's width for those", ge=1, le=256)] = 1
+
+
+class Beam(Section, frozen=True):
+    width: Annotated[int, live("hypotheses kept for each sentence", ge=1, le=256)] = 6
+    length_penalty: Annotated[
+        float, live("scores are divided by ((5 + length) / 6) to this power", ge=0, le=10)
+    ] = 0.6
+    coverage_penalty: Annotated[
+        float, live("the weight of source tokens left unattended", ge=0, le=10)
+    ] = 0.0
+    shortest: Annotated[
+        float, live("least output, in source lengths", ge=0, le=100, sized=True)
+    ] = 1 / 3
+    longest: Annotated[float, live("most output, in source lengths", ge=0, le=100, sized=True)] = (
+        2.0
+    )
+    slack: Annotated[int, live("tokens allowed beyond that", ge=0, le=4096, sized=True)] = 0
+    replace_unknown: Annotated[
+        bool, live("words: write the most attended source word for an unknown one")
+    ] = True
 
 
 class Checkpoint(Section, frozen=True):
@@ -140,6 +241,11 @@ class Checkpoint(Section, frozen=True):
 class Sample(Section, frozen=True):
     length: Annotated[int, live("bytes in the dashboard's sample; 0 is none", ge=0, le=4096)] = 320
     temperature: Annotated[float, live("its randomness; 0 takes the likeliest byte", ge=0)] = 0.7
+    sentences: Annotated[int, live("translations on the dashboard; 0 is none", ge=0, le=64)] = 4
+
+
+class TensorBoard(Section, frozen=True):
+    enabled: Annotated[bool, live("write event files into the run's tensorboard folder")] = True
 
 
 class Points(Section, frozen=True):
@@ -182,13 +288,16 @@ class KMeans(Section, frozen=True):
 class Config(Section, frozen=True):
     seed: Annotated[int, fixed("the source of all randomness", ge=0, lt=2**32)] = 0
     data: Data = field(default_factory=Data)
+    vocab: Vocab = field(default_factory=Vocab)
     train: Train = field(default_factory=Train)
     model: Model = field(default_factory=Model)
     optimizer: Optimizer = field(default_factory=Optimizer)
     schedule: Schedule = field(default_factory=Schedule)
     gate: Gate = field(default_factory=Gate)
     valid: Valid = field(default_factory=Valid)
+    beam: Beam = field(default_factory=Beam)
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     sample: Sample = field(default_factory=Sample)
+    tensorboard: TensorBoard = field(default_factory=TensorBoard)
     points: Points = field(default_factory=Points)
     kmeans: KMeans = field(default_factory=KMeans)

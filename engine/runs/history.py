@@ -17,6 +17,7 @@ from gputui.engine.events import (
     Scatter,
     Started,
     Step,
+    Translations,
 )
 
 _RECENT_STEPS = 120
@@ -37,6 +38,7 @@ class History:
     """The last step events, whole, oldest first."""
     decisions: list[Decision] = field(default_factory=list)
     sample: Sample | None = None
+    translations: Translations | None = None
     scatter: Scatter | None = None
     clusters: Clusters | None = None
     log: deque[Started | Decision | Command | Notice | Ended] = field(
@@ -54,6 +56,8 @@ class History:
             self.recent.append(event)
         elif isinstance(event, Sample):
             self.sample = event
+        elif isinstance(event, Translations):
+            self.translations = event
         elif isinstance(event, Scatter):
             self.scatter = event
         elif isinstance(event, Clusters):
@@ -79,5 +83,7 @@ class History:
         self.decisions = [decision for decision in self.decisions if decision.step <= step]
         if self.sample and self.sample.step > step:
             self.sample = None
+        if self.translations and self.translations.step > step:
+            self.translations = None
         if self.clusters and self.clusters.step > step:
             self.clusters = None

@@ -30,7 +30,7 @@ class Heartbeat(Progress, frozen=True, kw_only=True):
     host: str = msgspec.field(default_factory=socket.gethostname)
     pid: int | None = None
     task: str = "lm"
-    """`lm` or `kmeans`."""
+    """`lm`, `translation` or `kmeans`."""
     model: str = ""
     mode: str = ""
     devices: tuple[str, ...] = ()

@@ -9,7 +9,7 @@ import msgspec
 from gputui.engine.config import keys
 from gputui.engine.errors import GputuiError, InputError, explain
 from gputui.engine.events import Command, Decision, Ended, Ending, Notice, Started, Step
-from gputui.engine.jobs import Job, Phase, Record, Save, Setup
+from gputui.engine.jobs import Job, Phase, Portrait, Record, Save, Setup
 from gputui.engine.runs import journal, launch
 from gputui.engine.runs.checkpoints import FORMAT
 from gputui.engine.runs.folder import RunFolder
@@ -148,7 +148,7 @@ class Worker:
                 self._pulse.phase(record)
             elif isinstance(record, Save):
                 self._save(record)
-            else:
+            elif not isinstance(record, Portrait):
                 if isinstance(record, Decision):
                     self._pulse.write()
                 self._journal.append(record, durable=isinstance(record, Decision))
