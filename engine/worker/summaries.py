@@ -1,0 +1,104 @@
+"""Events and weights as the values of TensorBoard summaries."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tensorboard.compat.proto import summary_pb2, tensor_pb2, types_pb2
+
+from gputui.engine.events import Decision, Sample, Step, Translations
+from gputui.engine.text import printable
+
+_BUCKETS = 30
+_SAMPLED = 2**15
+"""A larger array's histogram is estimated from this many of its values."""
+
+_Value = summary_pb2.Summary.Value
+_Figures = Iterator[tuple[str, float | None]]
+
+
+def of_event(event: Step | Decision | Sample | Translations) -> list[Any]:
+    if isinstance(event, Sample):
+        return [_text("sample", printable(event.text, keep="\n"))]
+    if isinstance(event, Translations):
+        paragraphs = [
+            f"source       {printable(example.source)}\n"
+            f"reference    {printable(example.reference)}\n"
+            f"translation  {printable(example.translation)}"
+            for example in event.examples
+        ]
+        return [_text("translations", "\n\n".join(paragraphs))] if paragraphs else []
+    figures = _of_step(event) if isinstance(event, Step) else _of_decision(event)
+    return [
+        _Value(tag=tag, simple_value=figure)
+        for tag, figure in figures
+        if figure is not None and math.isfinite(figure)
+    ]
+
+
+def histogram(tag: str, array: NDArray[Any]) -> Any | None:
+    """Of the array's finite values, or None if it has none."""
+    if array.dtype.kind in "OSUc":
+        return None
+    values, weight = array.reshape(-1), 1.0
+    if array.size > _SAMPLED:
+        # Not a stride, which could fall on one column of a matrix.
+        values = values[np.random.default_rng(0).integers(array.size, size=_SAMPLED)]
+        weight = array.size / _SAMPLED
+    values = values.astype(np.float64)
+    values = values[np.abs(values) < 1e150]  # the squares are summed
+    if not values.size:
+        return None
+    # np.histogram refuses a range too narrow to split, such as that of a constant.
+    limits = np.unique(np.linspace(values.min(), values.max(), _BUCKETS + 1)[1:])
+    counts = np.bincount(np.searchsorted(limits[:-1], values), minlength=len(limits))
+    shape = summary_pb2.HistogramProto(
+        min=values.min(),
+        max=values.max(),
+        num=values.size * weight,
+        sum=values.sum() * weight,
+        sum_squares=np.square(values).sum() * weight,
+        bucket_limit=limits.tolist(),
+        bucket=(counts * weight).tolist(),
+    )
+    return _Value(tag=tag, histo=shape)
+
+
+def _of_step(step: Step) -> _Figures:
+    for name in ("loss", "worst_loss", "lr", "rate", "epoch", "inertia"):
+        yield f"train/{name}", getattr(step, name)
+    for number, tower in enumerate(step.towers):
+        for name in ("loss", "rate", "busy"):
+            yield f"tower{number}/{name}", getattr(tower, name)
+        if tower.padded and tower.tokens is not None:
+            yield f"tower{number}/real_share", tower.tokens / tower.padded
+
+
+def _of_decision(decision: Decision) -> _Figures:
+    yield "round/accepted", float(decision.accepted)
+    yield "round/best_loss", decision.best_loss
+    yield f"round/best_{decision.metric}", decision.best_score
+    yield "round/inertia", decision.inertia
+    # k-means holds no points out.
+    yield "valid/loss" if decision.inertia is None else "round/loss", decision.valid_loss
+    for name, score in decision.scores.items():
+        yield f"valid/{name}", score
+    for set_name, figures in decision.sets.items():
+        for name, figure in figures.items():
+            yield f"sets/{set_name}/{name}", figure
+
+
+def _text(tag: str, text: str) -> Any:
+    """TensorBoard reads text as Markdown, so it goes inside a fence that it cannot close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    plugin = summary_pb2.SummaryMetadata.PluginData(plugin_name="text")
+    return _Value(
+        tag=tag,
+        metadata=summary_pb2.SummaryMetadata(plugin_data=plugin),
+        tensor=tensor_pb2.TensorProto(
+            dtype=types_pb2.DT_STRING, string_val=[f"{fence}\n{text}\n{fence}".encode()]
+        ),
+    )
