@@ -22,6 +22,7 @@ _COLUMNS = (
     *("event", "step", "loss", "valid_loss", "best_loss", "accepted", "lr", "rate"),
     *("worst_loss", "epoch", "round", "tokens", "seconds", "time", "abandoned", "inertia"),
 )
+_SCORE_COLUMNS = ("metric", "best_score", "bleu", "chrf", "ter")
 
 
 def weights(snapshot: Snapshot, target: Path) -> None:
@@ -90,27 +91,53 @@ def features(
 
 
 def metrics(source: Path, target: Path) -> None:
-    """One CSV row for each step event and decision. It holds no user's text, so no formula."""
-    # A row is abandoned if any later start went back to before it.
-    starts = [(e.seq, e.step) for e in journal.Reader(source) if isinstance(e, Started)]
-    towers = max(
-        (len(e.devices) for e in journal.Reader(source) if isinstance(e, Started)), default=0
-    )
+    """One CSV row for each step event and decision.
+
+    Its only text from a user is the names of sets, behind a prefix, so it holds no formula.
+    """
+    starts: list[Started] = []
+    score_columns = dict.fromkeys(_SCORE_COLUMNS)
+    for event in journal.Reader(source):
+        if isinstance(event, Started):
+            starts.append(event)
+        elif isinstance(event, Decision):
+            score_columns |= dict.fromkeys(_scores(event))
+    towers = max((len(start.devices) for start in starts), default=0)
     tower_columns = [(i, name) for i in range(towers) for name in ("loss", "rate", "busy")]
     with _replacing(target) as part, part.open("w", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
-        table.writerow([*_COLUMNS, *(f"tower{i}_{name}" for i, name in tower_columns)])
+        table.writerow(
+            [*_COLUMNS, *(f"tower{i}_{name}" for i, name in tower_columns), *score_columns]
+        )
         for event in journal.Reader(source):
             if not isinstance(event, Step | Decision):
                 continue
-            resumed_at = min((step for seq, step in starts if seq > event.seq), default=math.inf)
+            # A row is abandoned if any later start went back to before it.
+            resumed_at = min((s.step for s in starts if s.seq > event.seq), default=math.inf)
             own = {"event": type(event).__name__.lower(), "abandoned": event.step > resumed_at}
             shown = event.towers if isinstance(event, Step) else []
             cells = [own.get(name, getattr(event, name, None)) for name in _COLUMNS]
             cells += [
                 getattr(shown[i], name) if i < len(shown) else None for i, name in tower_columns
             ]
+            scores = _scores(event) if isinstance(event, Decision) else {}
+            cells += [scores.get(name) for name in score_columns]
             table.writerow(str(cell).lower() if isinstance(cell, bool) else cell for cell in cells)
+
+
+def _scores(decision: Decision) -> dict[str, object]:
+    """By column, what a round has beyond its losses."""
+    named = {
+        f"set_{name}_{figure}": value
+        for name, figures in decision.sets.items()
+        for figure, value in figures.items()
+    }
+    return {
+        "metric": decision.metric,
+        "best_score": decision.best_score,
+        **decision.scores,
+        **named,
+    }
 
 
 @contextlib.contextmanager
