@@ -8,6 +8,8 @@ from itertools import pairwise
 
 UNKNOWN = "n/a"
 
+_METRICS = {"bleu": "BLEU", "chrf": "chrF", "ter": "TER"}
+_LOSS_UNITS = {"lm": "nats/byte", "translation": "nats/token"}
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -38,6 +40,21 @@ def loss(value: float | None) -> str:
         if round(abs(value), decimals) < 10 ** (4 - decimals):
             return f"{value:.{decimals}f}"
     return _scientific(value)
+
+
+def loss_unit(task: str) -> str:
+    """Empty for k-means, whose loss is in the square of the points' own units."""
+    return _LOSS_UNITS.get(task, "")
+
+
+def score(value: float | None) -> str:
+    """BLEU and its like, on their scale of 100: `7.25`, `67.87`, `100.0`."""
+    return f"{value:.2f}" if value is not None and abs(value) < 10 else loss(value)
+
+
+def metric(name: str) -> str:
+    """As the field writes it: `BLEU`, `chrF`."""
+    return _METRICS.get(name, name)
 
 
 def significant(value: float | None, digits: int = 6) -> str:

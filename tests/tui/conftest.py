@@ -11,7 +11,17 @@ from rich.cells import cell_len
 from gputui.engine import client
 from gputui.engine.config import keys
 from gputui.engine.data.texts import Texts
-from gputui.engine.events import Clusters, Decision, Sample, Scatter, Started, Step, Tower
+from gputui.engine.events import (
+    Clusters,
+    Decision,
+    Example,
+    Sample,
+    Scatter,
+    Started,
+    Step,
+    Tower,
+    Translations,
+)
 from gputui.engine.jobs import Setup
 from gputui.engine.runs import journal, status
 from gputui.engine.runs.folder import RunFolder
@@ -75,6 +85,31 @@ class Recording:
         self.say(
             step=300, total_steps=1200, epoch=3, total_epochs=8, lr=1.5e-3, best_loss=1.733, eta=72
         )
+        return self
+
+    def judge(self, round, valid, bleu, *, accepted=True, **more):
+        """A translation run's round of 100 steps, judged on its loss unless `more` says not."""
+        figures = {"valid_loss": valid, "best_loss": valid, "lr": 3e-3, "reason": "no gain"}
+        figures["scores"] = {} if bleu is None else {"bleu": bleu, "chrf": bleu / 2 + 50}
+        figures["train_loss"] = valid + 0.05 if round else None
+        self.write(Decision(step=100 * round, round=round, accepted=accepted, **figures | more))
+
+    def translate(self, *examples):
+        self.write(Translations(step=300, examples=[Example(*texts) for texts in examples]))
+
+    def three_translated_rounds(self, **more):
+        self.say(task="translation", model="gru", step=300, total_steps=400, lr=3e-3)
+        self.write(Started(format=1, step=0, devices=list(self.devices)))
+        for step in range(5, 301, 5):
+            figures = {"rate": 8200, "busy": 0.96, "tokens": 1780, "padded": 2000}
+            self.step(step, 0.3 + 4 * math.exp(-step / 70), memory=800 * 2**20, **figures)
+        for round, valid, bleu in [(0, 4.6, 0.0), (1, 1.3, 21.5), (2, 0.55, 67.87), (3, 0.4, 88.2)]:
+            self.judge(round, valid, bleu, **more)
+        self.translate(
+            ("the red cat sleeps", "el gato rojo duerme", "el gato rojo duerme"),
+            ("we see two white houses", "vemos dos casas blancas", "vemos dos casas blancos"),
+        )
+        self.say(best_loss=0.4, best_scores={"bleu": 88.2})
         return self
 
     def lloyd(self, step, loss):

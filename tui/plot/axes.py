@@ -92,6 +92,8 @@ def step_ticks(limit: int, width: int) -> list[tuple[int, str]]:
     """Round steps from 0 to `limit` with their labels, no more than `width` cells have room for."""
     room = max(len(_step_label(limit)) + 3, 8 if width < 60 else 12)
     stride = int(next(_round_numbers(max(limit * room / width, 1), (1, 2, 5))))
+    if room < width:
+        stride = min(stride, limit)  # 0 alone would say nothing
     return [(step, _step_label(step)) for step in range(0, limit + 1, stride)]
 
 

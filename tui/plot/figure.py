@@ -31,6 +31,8 @@ class Curve:
     """The value that it falls from, where no mark at step 0 gives that."""
     landmark: float | None = None
     """A value that stays on the scale, however far below it the curve settles."""
+    span: tuple[float, float] | None = None
+    """The least and greatest values to show, for a curve that does not fall and settle."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def draw(curve: Curve, marks: Sequence[Mark], limit: int, width: int, height: in
         return []
     columns = width - _LABEL_WIDTH - 1
     low, high = _outline(curve, limit, columns)
-    if (span := _span(low, marks, curve.start)) is None:
+    if (span := curve.span or _span(low, marks, curve.start)) is None:
         return []
     axis = ValueAxis.covering(span[0], max(span[1], curve.landmark or 0), rows)
     labels = axis.labels()

@@ -8,13 +8,14 @@ from textual.containers import Horizontal, Vertical
 from textual.widget import Widget
 
 from gputui.tui import keys
-from gputui.tui.widgets.chart import InertiaChart, LossChart
+from gputui.tui.widgets.chart import BleuChart, InertiaChart, LossChart
 from gputui.tui.widgets.clusters import ClusterScatter, ClusterSizes, Plane
 from gputui.tui.widgets.ledger import Ledger
 from gputui.tui.widgets.log import RunLog
 from gputui.tui.widgets.rounds import BreathLedger
 from gputui.tui.widgets.sample import LatestSample
-from gputui.tui.widgets.towers import PointTowers, Towers
+from gputui.tui.widgets.towers import PairTowers, PointTowers, Towers
+from gputui.tui.widgets.translations import LatestTranslations
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ def _language() -> Iterator[Widget]:
     yield Horizontal(LatestSample(), RunLog(), id="words")
 
 
+def _translation() -> Iterator[Widget]:
+    yield Horizontal(LossChart(), BleuChart(), Ledger(), id="learning", classes="-translation")
+    yield PairTowers()
+    yield Horizontal(LatestTranslations(), RunLog(), id="words", classes="-translation")
+
+
 def _kmeans() -> Iterator[Widget]:
     plane = Plane()
     yield Horizontal(
@@ -38,8 +45,9 @@ def _kmeans() -> Iterator[Widget]:
 
 
 LANGUAGE = Layout(_language, keys.ON_RUN)
+TRANSLATION = Layout(_translation, keys.ON_RUN)
 KMEANS = Layout(_kmeans, tuple(key for key in keys.ON_RUN if key is not keys.RATE))
 
 
 def of(task: str) -> Layout:
-    return KMEANS if task == "kmeans" else LANGUAGE
+    return {"translation": TRANSLATION, "kmeans": KMEANS}.get(task, LANGUAGE)

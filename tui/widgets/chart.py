@@ -8,6 +8,7 @@ from textual.content import Content
 
 from gputui.engine.client import View
 from gputui.engine.events import Decision
+from gputui.tui import figures
 from gputui.tui.plot import figure
 from gputui.tui.plot.axes import step_limit
 from gputui.tui.plot.braille import Floats
@@ -16,11 +17,12 @@ from gputui.tui.widgets.panel import Panel
 
 
 class LossChart(Panel, can_focus=False):
-    BORDER_TITLE = "loss (nats/byte)"
+    BORDER_TITLE = "loss"
     EMPTY = "no steps yet"
 
     def depict(self, view: View, width: int, height: int) -> list[Content]:
         history = view.history
+        self.entitle(f"{self.BORDER_TITLE} ({figures.loss_unit(view.status.task)})")
         # Views of the history's own memory. They must not outlive this call, or it cannot grow.
         curve = figure.Curve(
             steps=np.asarray(history.steps, dtype=np.float64),
@@ -28,8 +30,30 @@ class LossChart(Panel, can_focus=False):
             peaks=np.frombuffer(history.worst_losses),
             style="$train",
         )
-        self.caption(_legend(view, "train", "valid"))
-        return _chart(view, curve, lambda decision: decision.valid_loss, width, height)
+        self.caption(_legend(view, "train", "valid", width))
+        marks = _marks(history.decisions, lambda decision: decision.valid_loss)
+        return _chart(view, curve, marks, width, height)
+
+
+class BleuChart(Panel, can_focus=False):
+    BORDER_TITLE = "BLEU"
+    EMPTY = "no score yet"
+
+    def depict(self, view: View, width: int, height: int) -> list[Content]:
+        scored = [one for one in view.history.decisions if one.scores.get("bleu") is not None]
+        if not scored:
+            self.caption(Content())
+            return []
+        scores = np.array([one.scores["bleu"] for one in scored], dtype=np.float64)
+        curve = figure.Curve(
+            steps=np.array([one.step for one in scored], dtype=np.float64),
+            means=scores,
+            peaks=scores,
+            style="$good 60%",
+            span=(0, max(float(scores.max()), 1)),
+        )
+        self.caption(Content(f"highest {figures.score(scores.max())}"))
+        return _chart(view, curve, _marks(scored, lambda one: one.scores["bleu"]), width, height)
 
 
 class InertiaChart(Panel, can_focus=False):
@@ -40,9 +64,7 @@ class InertiaChart(Panel, can_focus=False):
         history = view.history
         inertias = np.frombuffer(history.losses) * _points(view)
         exponent = _exponent(inertias)
-        title = f"{self.BORDER_TITLE} (× 1e{exponent})" if exponent else self.BORDER_TITLE
-        if title != self.border_title:
-            self.border_title = title
+        self.entitle(f"{self.BORDER_TITLE} (× 1e{exponent})" if exponent else self.BORDER_TITLE)
         unit = 10.0**exponent
         values = inertias / unit
         known = values[np.isfinite(values)]
@@ -56,8 +78,9 @@ class InertiaChart(Panel, can_focus=False):
             start=float(known.max()) if len(known) else None,
             landmark=plain[-1] / unit if plain else None,
         )
-        self.caption(_legend(view, "Lloyd", "accepted"))
-        return _chart(view, curve, lambda one: one.inertia and one.inertia / unit, width, height)
+        self.caption(_legend(view, "Lloyd", "accepted", width))
+        marks = _marks(history.decisions, lambda one: one.inertia and one.inertia / unit)
+        return _chart(view, curve, marks, width, height)
 
 
 def _points(view: View) -> float:
@@ -75,19 +98,20 @@ def _exponent(inertias: Floats) -> int:
 
 
 def _chart(
-    view: View,
-    curve: figure.Curve,
-    value: Callable[[Decision], float | None],
-    width: int,
-    height: int,
+    view: View, curve: figure.Curve, marks: list[figure.Mark], width: int, height: int
 ) -> list[Content]:
     history, status = view.history, view.status
-    # Rejections go last, so that they show where marks share a cell.
-    marks = [_mark(d, value(d)) for d in sorted(history.decisions, key=lambda d: not d.accepted)]
     last = max([*history.steps[-1:], *(d.step for d in history.decisions[-1:])], default=0)
     limit = step_limit(last, status.total_steps if status.live else last)
     lines = figure.draw(curve, marks, limit, width, height)
     return lines or ([Content()] if history.steps else [])  # no room is not "no steps"
+
+
+def _marks(
+    decisions: list[Decision], value: Callable[[Decision], float | None]
+) -> list[figure.Mark]:
+    # Rejections go last, so that they show where marks share a cell.
+    return [_mark(d, value(d)) for d in sorted(decisions, key=lambda d: not d.accepted)]
 
 
 def _mark(decision: Decision, value: float | None) -> figure.Mark:
@@ -95,13 +119,15 @@ def _mark(decision: Decision, value: float | None) -> figure.Mark:
     return figure.Mark(decision.step, value, symbol, style)
 
 
-def _legend(view: View, curve: str, accepted: str) -> Content:
+def _legend(view: View, curve: str, accepted: str, width: int) -> Content:
     history = view.history
     entries = [("─", "$train", curve)] if history.recent else []
     if history.decisions:
         entries.append((VALID, "$good", accepted))
     if not all(decision.accepted for decision in history.decisions):
         entries.append((REJECTED, "$bad", "rejected"))
+    while entries and sum(len(word) + 4 for *_, word in entries) > width:
+        entries.pop()
     return Content("  ").join(
         Content.assemble((symbol, style), f" {word}") for symbol, style, word in entries
     )

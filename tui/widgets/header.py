@@ -55,7 +55,7 @@ class RunHeader(Lines):
         state = gauges.state(status).stylize("bold")
         if self._awaited:
             state = Content.styled(f"{self._awaited}…  ", "$muted") + state
-        elif (title + (latest := _latest(self._view)) + state).cell_length + 4 <= width:
+        elif latest := _latest(self._view, width - (title + state).cell_length - 4):
             state = latest + "  " + state
         return [
             spread(title, state, width),
@@ -64,16 +64,21 @@ class RunHeader(Lines):
         ]
 
 
-def _latest(view: View) -> Content:
-    if view.status.task == "kmeans":
-        return gauges.labelled({"step": f"{view.status.step:,}"})
-    steps, rate = view.history.recent, view.status.lr
-    return gauges.labelled(
-        {
-            "loss": figures.loss(steps[-1].loss) if steps else "",
-            "lr": "" if rate is None else figures.learning_rate(rate),
-        }
-    )
+def _latest(view: View, room: int) -> Content:
+    """As much as fits of the latest figures."""
+    status, history = view.status, view.history
+    if status.task == "kmeans":
+        choices = [{"step": f"{status.step:,}"}]
+    else:
+        loss = figures.loss(history.recent[-1].loss) if history.recent else ""
+        scores = (one.scores.get("bleu") for one in reversed(history.decisions))
+        bleu = next((figures.score(score) for score in scores if score is not None), "")
+        rate = "" if status.lr is None else figures.learning_rate(status.lr)
+        facts = {"loss": loss, "BLEU": bleu, "lr": rate}
+        with_unit = facts | {"loss": loss and f"{loss} {figures.loss_unit(status.task)}"}
+        choices = [with_unit, facts, facts | {"lr": ""}, {"BLEU": bleu}]
+    lines = map(gauges.labelled, choices)
+    return next((line for line in lines if line.cell_length <= room), Content())
 
 
 def _course(status: Status, width: int) -> Content:

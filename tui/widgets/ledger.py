@@ -9,9 +9,11 @@ from gputui.tui.literal import literal
 from gputui.tui.widgets.gauges import ACCEPTED, REJECTED
 from gputui.tui.widgets.lines import hanging
 from gputui.tui.widgets.panel import Panel, Typeset
-from gputui.tui.widgets.table import Column, Table
+from gputui.tui.widgets.table import Cell, Column, Table
 
 MOST_ROUNDS = 1000
+
+_LONGEST_NAME = 10
 
 
 class Ledger(Panel):
@@ -29,20 +31,21 @@ class Ledger(Panel):
         self.caption(tally([decision for decision in decisions if not _baseline(decision)]))
         if not decisions:
             return []
-        last = decisions[-1]
-        columns = (
-            Column("round", 2 + len(str(last.round)), left=True),
-            Column("step", len(f"{last.step:,}"), grows=2, optional=3),
-            Column("train", 5, grows=2, optional=2),
-            Column("valid", 5, grows=2),
-            Column("best", 5, grows=2, optional=1),
-            Column("lr", 6, grows=2),
-        )
-        table = Table.fitted(columns, width - 1)  # clear of the scroll bar
-        entries = self._typeset.lines(
-            decisions[-MOST_ROUNDS:], (table, width), lambda one: _entry(one, table, width)
-        )
-        return [table.heading(), *entries]
+        last, shown = decisions[-1], decisions[-MOST_ROUNDS:]
+        judged = last.metric
+        scores = ["bleu"] if view.status.task == "translation" else []
+        scores += [] if judged in ("loss", *scores) else [judged]
+        sets = _sets(shown, scores[-1] if scores else "loss")
+        self.set_class(bool(sets), "-sets")
+        table = Table.fitted(_columns(last, scores, sets), width - 1)  # clear of the scroll bar
+
+        def entry(decision: Decision) -> list[Content]:
+            row = table.row(_cells(decision, judged, scores, sets))
+            if decision.accepted and not (_baseline(decision) and decision.step):
+                return [row]
+            return [row, *hanging(Content("  "), literal(decision.reason, "$muted"), width)]
+
+        return [table.heading(), *self._typeset.lines(shown, (table, width, judged), entry)]
 
 
 def _baseline(decision: Decision) -> bool:
@@ -62,18 +65,60 @@ def tally(rounds: list[Decision]) -> Content:
     return Content(f"{judged.count(True):,} accepted, {judged.count(False):,} rejected")
 
 
-def _entry(decision: Decision, table: Table, width: int) -> list[Content]:
+def _sets(decisions: list[Decision], wanted: str) -> dict[str, str]:
+    """The named sets of the last round that was scored, and which figure to show of each."""
+    latest = next((one.sets for one in reversed(decisions) if one.valid_loss is not None), {})
+    return {name: wanted if wanted in scored else "loss" for name, scored in latest.items()}
+
+
+def _columns(last: Decision, scores: list[str], sets: dict[str, str]) -> list[Column]:
+    """`best` stands to the right of the figure that rounds are judged on."""
+    validation = []
+    for name in ("loss", *scores):
+        title = "valid" if name == "loss" else figures.metric(name)
+        lesser = name not in ("loss", scores[-1] if scores else "")
+        validation.append(Column(name, 5, title, grows=2, optional=2 if lesser else 0))
+        if name == last.metric:
+            validation.append(Column("best", 5, grows=2, optional=1))
+    named = [
+        Column(f"set {name}", 5, _set_title(name, figure), grows=2, optional=4 + rank)
+        for rank, (name, figure) in enumerate(sets.items())
+    ]
+    return [
+        Column("round", 2 + len(str(last.round)), left=True),
+        Column("step", len(f"{last.step:,}"), grows=2, optional=4 + len(sets)),
+        Column("train", 5, grows=2, optional=3),
+        *validation,
+        *named,
+        Column("lr", 6, grows=2),
+    ]
+
+
+def _set_title(name: str, figure: str) -> str:
+    title = literal(name).truncate(_LONGEST_NAME, ellipsis=True).plain
+    return title if figure == "loss" else f"{title} {figures.metric(figure)}"
+
+
+def _cells(
+    decision: Decision, judged: str, scores: list[str], sets: dict[str, str]
+) -> dict[str, Cell]:
     symbol, color = verdict(decision)
-    row = table.row(
-        {
-            "round": Content.assemble((symbol, color), f" {decision.round}"),
-            "step": f"{decision.step:,}",
-            "train": figures.loss(decision.train_loss),
-            "valid": Content.styled(figures.loss(decision.valid_loss), color),
-            "best": figures.loss(decision.best_loss),
-            "lr": figures.learning_rate(decision.lr),
-        }
-    )
-    if decision.accepted and not (_baseline(decision) and decision.step):
-        return [row]
-    return [row, *hanging(Content("  "), literal(decision.reason, "$muted"), width)]
+    best = decision.best_loss if judged == "loss" else decision.best_score
+    cells: dict[str, Cell] = {
+        "round": Content.assemble((symbol, color), f" {decision.round}"),
+        "step": f"{decision.step:,}",
+        "train": figures.loss(decision.train_loss),
+        # A best by another metric, from before that was changed, does not belong in the column.
+        "best": _figure(judged, best) if decision.metric == judged else "",
+        "lr": figures.learning_rate(decision.lr),
+    }
+    for name in ("loss", *scores):
+        text = _figure(name, decision.valid_loss if name == "loss" else decision.scores.get(name))
+        cells[name] = Content.styled(text, color) if name == decision.metric else text
+    for name, figure in sets.items():
+        cells[f"set {name}"] = _figure(figure, decision.sets.get(name, {}).get(figure))
+    return cells
+
+
+def _figure(name: str, value: float | None) -> str:
+    return figures.loss(value) if name == "loss" else figures.score(value)

@@ -56,6 +56,11 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
         if (self.border_subtitle or "") != text.markup:
             self.border_subtitle = text
 
+    def entitle(self, title: str) -> None:
+        """The same, for the top border."""
+        if self.border_title != title:
+            self.border_title = title
+
     def on_resize(self) -> None:
         self.redraw()
 

@@ -34,6 +34,14 @@ def _entry(event: Logged, width: int) -> list[Content]:
     return hanging(clock, literal(*_sentence(event), multiline=True), width)
 
 
+def _validation(decision: Decision) -> str:
+    """The loss, and the score that the round was judged on, or else BLEU."""
+    name = "bleu" if decision.metric == "loss" else decision.metric
+    score = decision.scores.get(name)
+    more = "" if score is None else f", {figures.metric(name)} {figures.score(score)}"
+    return f"valid {figures.loss(decision.valid_loss)}{more}"
+
+
 def _sentence(event: Logged) -> tuple[str, str]:
     """What to say of an event, and in which style."""
     match event:
@@ -48,9 +56,9 @@ def _sentence(event: Logged) -> tuple[str, str]:
         case Decision(accepted=False, inertia=float()):  # breathing ends this way, so no alarm
             return f"{REJECTED} round {event.round}, {event.reason}", "$muted"
         case Decision(accepted=True, train_loss=None):  # the weights were scored, not trained
-            return f"{event.reason}, valid {figures.loss(event.valid_loss)}", ""
+            return f"{event.reason}, {_validation(event)}", ""
         case Decision(accepted=True):
-            return f"{ACCEPTED} round {event.round}, valid {figures.loss(event.valid_loss)}", ""
+            return f"{ACCEPTED} round {event.round}, {_validation(event)}", ""
         case Decision():
             return f"{REJECTED} round {event.round}, {event.reason}", "$bad"
         case Command(ok=True):

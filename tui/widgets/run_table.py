@@ -17,9 +17,15 @@ from gputui.tui.widgets.table import Cell, Column, Table
 _WELCOME = [
     Content.styled("No runs yet. Start one from the shell:", "bold"),
     Content(),
-    Content.assemble(("gputui demo          ", "$accent"), "watch a small model learn English"),
-    Content.assemble(("gputui train my.txt  ", "$accent"), "train on your own text"),
-    Content.assemble(("gputui demo kmeans   ", "$accent"), "watch k-means find clusters"),
+    *(
+        Content.assemble((f"{command:25}", "$accent"), purpose)
+        for command, purpose in (
+            ("gputui demo", "watch a small model learn English"),
+            ("gputui train my.txt", "train on your own text"),
+            ("gputui demo translation", "watch a model learn to translate"),
+            ("gputui demo kmeans", "watch k-means find clusters"),
+        )
+    ),
 ]
 
 
@@ -86,6 +92,7 @@ class RunTable(Lines, can_focus=True):
 
 def _columns(runs: Sequence[Status]) -> list[Column]:
     longest = max(literal(run.name).cell_length for run in runs)
+    unit = max(len(figures.loss_unit(run.task)) for run in runs)
     return [
         Column("name", min(longest, 18), left=True, grows=max(longest - 18, 0) + 4),
         Column("state", 10, left=True, grows=2),
@@ -96,12 +103,15 @@ def _columns(runs: Sequence[Status]) -> list[Column]:
         Column("done", 4),
         Column("ETA", 7, grows=2, optional=6),
         Column("best loss", max(len(_best(run)) for run in runs), grows=2, optional=1),
+        *([Column("unit", unit, "", left=True, optional=8)] if unit else []),
+        *([Column("BLEU", 5, grows=2, optional=1)] if any(map(_bleu, runs)) else []),
         Column("age", 4, grows=2, optional=2),
     ]
 
 
 def _cells(run: Status, now: float) -> dict[str, Cell]:
     done = gauges.progress(run)
+    unit = "" if run.best_loss is None else figures.loss_unit(run.task)
     cells: dict[str, Cell] = {
         "name": literal(run.name, "bold"),
         "state": gauges.state(run),
@@ -112,6 +122,8 @@ def _cells(run: Status, now: float) -> dict[str, Cell]:
         "done": figures.share(done),
         "ETA": figures.duration(run.eta) if run.state == "running" else "",
         "best loss": _best(run),
+        "unit": Content.styled(unit, "$muted"),
+        "BLEU": _bleu(run),
         "age": Content.styled(figures.age(now - run.created), "$muted"),
     }
     if run.task == "kmeans":  # it has no known end to measure against
@@ -127,6 +139,11 @@ def _best(run: Status) -> str:
     if run.task == "kmeans":
         return figures.significant(run.best_loss, 4)
     return figures.loss(run.best_loss)
+
+
+def _bleu(run: Status) -> str:
+    """Of the best checkpoint."""
+    return figures.score(run.best_scores.get("bleu")) if run.task == "translation" else ""
 
 
 def _doing(run: Status, width: int) -> Content:

@@ -20,6 +20,7 @@ class Towers(Panel):
     EMPTY = "no devices yet"
     PINNED = 1
     UNIT: ClassVar[str] = "tok/s"
+    PADDED: ClassVar[bool] = False
 
     def loss(self, tower: Tower) -> str:
         return figures.loss(tower.loss)
@@ -34,12 +35,19 @@ class Towers(Panel):
         fresh = view.status.state == "running"
         self.caption(Content(f"as of step {steps[-1].step:,}" if steps and not fresh else ""))
         losses = [self.loss(tower) for tower in towers]
-        table = Table.fitted(_columns(towers, self.UNIT, max(5, *map(len, losses))), width)
+        columns = _columns(towers, self.UNIT, max(5, *map(len, losses)), padded=self.PADDED)
+        table = Table.fitted(columns, width)
         rows = [
             table.row(_cells(index, tower, steps) | {"loss": losses[index]})
             for index, tower in enumerate(towers)
         ]
         return [table.heading(), *(row if fresh else _faded(row) for row in rows)]
+
+
+class PairTowers(Towers):
+    """Those of a translation run, whose batches are padded."""
+
+    PADDED = True
 
 
 class PointTowers(Towers):
@@ -51,16 +59,23 @@ class PointTowers(Towers):
         return figures.significant(tower.loss, 3)
 
 
-def _columns(towers: Sequence[Tower], unit: str, loss_width: int) -> list[Column]:
+def _columns(towers: Sequence[Tower], unit: str, loss_width: int, *, padded: bool) -> list[Column]:
     on_cpu = all(map(_on_cpu, towers))
     rows = max(len(_rows(tower)) for tower in towers)
+    rows_yield = padded or rows >= 10  # to the history
+    padding = [
+        Column("padding", 11, "real/padded", optional=1),
+        Column("real", 4),
+        Column("real bar", 8, "", grows=24, optional=6),
+    ]
     columns = [
         Column("tower", len(str(len(towers) - 1)), "#", optional=5),
         Column("device", max(len(tower.device) for tower in towers), left=True),
-        Column("rows", rows, optional=2 if rows < 10 else 5),  # long ones give way to the history
+        Column("rows", rows, optional=5 if rows_yield else 2),
         Column("rate", 5, unit),
         Column("history", 7, "", left=True, grows=73, optional=4),
         Column("loss", loss_width),
+        *(padding if padded else []),
         Column("busy", 4),
         Column("busy bar", 8, "", grows=32, optional=6),
         Column("memory", 13, "worker memory" if on_cpu else None, optional=1),
@@ -75,12 +90,17 @@ def _columns(towers: Sequence[Tower], unit: str, loss_width: int) -> list[Column
 def _cells(index: int, tower: Tower, steps: Sequence[Step]) -> dict[str, Cell]:
     rates = [step.towers[index].rate for step in steps]
     used = tower.memory / tower.memory_total if tower.memory and tower.memory_total else None
+    real = tower.tokens / tower.padded if tower.tokens is not None and tower.padded else None
+    counts = f"{figures.throughput(tower.tokens)}/{figures.throughput(tower.padded)}"
     return {
         "tower": str(index),
         "device": literal(tower.device, "bold"),
         "rows": _rows(tower),
         "rate": figures.throughput(tower.rate),
         "history": lambda width: gauges.sparkline(rates, width, "$train 40%"),
+        "padding": figures.UNKNOWN if real is None else counts,
+        "real": figures.share(real),
+        "real bar": lambda width: gauges.bar(real, width, "$train"),
         "busy": figures.share(tower.busy),
         "busy bar": lambda width: gauges.bar(tower.busy, width, "$good"),
         "memory": _memory(tower),

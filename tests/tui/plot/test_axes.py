@@ -64,3 +64,7 @@ def test_the_step_axis_grows_in_round_jumps_up_to_the_end_of_the_run(step, total
 def test_step_labels_are_round_and_short():
     assert step_ticks(1500, 34) == [(0, "0"), (500, "500"), (1000, "1,000"), (1500, "1,500")]
     assert [label for _, label in step_ticks(10**6, 30)] == ["0", "500k", "1M"]
+
+
+def test_a_narrow_step_axis_still_says_where_it_ends():
+    assert step_ticks(400, 15) == [(0, "0"), (400, "400")]

@@ -209,7 +209,7 @@ async def test_only_what_changed_is_repainted(record, dashboard, monkeypatch):
             painted.clear()
             recording.step(step, loss, **CARD)
             await until(lambda loss=loss: str(loss) in "".join(painted), "a repaint")
-    assert not re.search("ETA|nats|device|decisions|1.733|the tower reads", "".join(painted))
+    assert not re.search(r"ETA|\(nats|device|decisions|1.733|the tower reads", "".join(painted))
 
 
 async def test_a_run_removed_while_watched_is_reported(record, dashboard):

@@ -1,0 +1,72 @@
+"""A few validation sentences, each with its reference and what the model now makes of it."""
+
+import re
+
+from textual.content import Content, Span
+
+from gputui.engine.client import View
+from gputui.engine.events import Example, Translations
+from gputui.tui.literal import literal
+from gputui.tui.widgets.gauges import ACCEPTED
+from gputui.tui.widgets.lines import hanging
+from gputui.tui.widgets.panel import Panel, Typeset
+
+_LABELS = ("source", "reference", "translation")
+_SHORT_LABELS = ("src", "ref", "out")
+_SPELLED_FROM = 72
+"""A narrower panel needs its room for the sentences."""
+
+# Chinese, Japanese and Thai put no spaces between words, so there each character counts as one.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[^\W{_UNSPACED}]+|\S")
+
+
+class LatestTranslations(Panel):
+    BORDER_TITLE = "translations"
+    EMPTY = "no translations yet"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._typeset = Typeset[Translations]()
+
+    def depict(self, view: View, width: int, height: int) -> list[Content]:
+        latest = view.history.translations
+        self.caption(Content(f"step {latest.step:,}" if latest else ""))
+        if latest is None:
+            return []
+        return self._typeset.lines([latest], (width, height), lambda one: _page(one, width, height))
+
+
+def _page(translations: Translations, width: int, height: int) -> list[Content]:
+    examples = translations.examples
+    digits = len(str(len(examples)))
+    blocks = [_block(str(n).rjust(digits), one, width) for n, one in enumerate(examples, 1)]
+    spaced = [line for block in blocks for line in (*block, Content())][:-1]
+    return spaced if len(spaced) <= height else [line for block in blocks for line in block]
+
+
+def _block(number: str, example: Example, width: int) -> list[Content]:
+    labels = _LABELS if width >= _SPELLED_FROM else _SHORT_LABELS
+    exact = example.translation.split() == example.reference.split()
+    rows = (
+        (number, "$muted", literal(example.source, "bold")),
+        ("", "", literal(example.reference)),
+        (ACCEPTED if exact else "", "$good", _translation(example, exact)),
+    )
+    lines = []
+    for label, (mark, style, text) in zip(labels, rows, strict=True):
+        lead = Content.assemble(
+            (mark.rjust(len(number)), style), (f" {label:{len(labels[-1])}}  ", "$muted")
+        )
+        lines += hanging(lead, text, width)
+    return lines
+
+
+def _translation(example: Example, exact: bool) -> Content:
+    """The words that the reference lacks are underlined."""
+    if not example.translation.strip():
+        return Content.styled("(empty)", "italic $muted")
+    text = literal(example.translation, "$good" if exact else "$train")
+    wanted = set(_WORD.findall(literal(example.reference).plain))
+    strays = (word for word in _WORD.finditer(text.plain) if word[0] not in wanted)
+    return text.add_spans([Span(*word.span(), "underline $warning") for word in strays])
