@@ -18,6 +18,13 @@ class Card:
     """Names of the NVML functions that this card refuses."""
 
 
+def reveal(monkeypatch, users_cards):
+    """Undoes the suite's hiding of the real cards, for one test."""
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    if users_cards is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", users_cards)
+
+
 def install(monkeypatch, count):
     """Returns the cards, which a test may then change."""
     cards = [Card(f"GPU-{index}{index}aa-{index}") for index in range(count)]

@@ -3,14 +3,12 @@ from dataclasses import replace
 import pytest
 
 from gputui.engine.kmeans import cuda
-from support import cuda_stand_in
+from support import cards, cuda_stand_in
 
 
 @pytest.fixture
 def real_card(monkeypatch, users_cards):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    if users_cards is not None:
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", users_cards)
+    cards.reveal(monkeypatch, users_cards)
     # CUDA reads that variable once in a process, so an earlier test may have hidden the cards.
     if reason := cuda.unavailable():
         pytest.skip(f"{reason} (on a machine with a card, run these alone, with -m gpu)")

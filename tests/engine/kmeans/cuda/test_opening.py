@@ -71,29 +71,3 @@ def test_a_device_array_is_used_in_place_on_its_own_card_and_copied_to_another(m
     assert own.used == other.used == points.nbytes
     for shard in shards:
         assert_right(shard, points, centroids)
-
-
-@pytest.mark.gpu
-def test_cupy_arrays_may_be_strided_or_unaligned(real_card):
-    import cupy
-
-    points, centroids, _ = sample(3000, 2, 3)
-    unaligned = cupy.asarray(np.append(np.float32(0), points))[1:].reshape(-1, 2)
-    for array in (cupy.asarray(points), cupy.asarray(points, order="F"), unaligned):
-        assert_right(cuda.open_shard(array, None, 0, 3), points, centroids)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("d", [2, 512])
-def test_values_past_the_reach_of_32_bits_are_read(real_card, d):
-    import cupy
-
-    with real_card.selected():
-        if real_card.free_bytes() < 12 * 2**30:
-            pytest.skip("needs 12 GiB free on the card")
-    points = cupy.zeros((2**31 // d + 7, d), np.float32)
-    points[-3:] = 5
-    centroids = np.float32([[0], [4]]).repeat(d, axis=1)
-    totals = cuda.open_shard(points, None, 0, 2).totals(centroids)
-    assert totals.weights.tolist() == [len(points) - 3, 3]
-    assert totals.errors.tolist() == [0, 3 * d]

@@ -1,0 +1,38 @@
+"""Whole runs, with a real worker and real NVML."""
+
+import numpy as np
+import pytest
+
+from gputui.engine import client
+from gputui.engine.devices import choice
+from gputui.engine.events import Step
+from gputui.engine.jobs import CENTROIDS
+from gputui.engine.kmeans import KMeans
+from support.runs import arrays, events, reaches
+
+pytestmark = pytest.mark.gpu
+
+
+async def test_a_run_that_is_stopped_and_resumed_ends_with_the_same_bits(real_card, home, tmp_path):
+    points = np.random.default_rng(0).random((1_000_000, 8), np.float32)
+    np.save(tmp_path / "points.npy", points)
+    card = choice.visible()[0]
+    named = client.Request(gpus=[card.uuid])  # this process has made it busy
+    settings = {"seed": 3, "kmeans.tol": 0.0, "kmeans.breath": 1, "kmeans.max_iter": 150}
+
+    run = await client.cluster(tmp_path / "points.npy", 500, devices=named, settings=settings)
+    await reaches(run, step=1)
+    await run.stop()
+    stopped = await run.wait(timeout=120)
+    await run.resume(devices=named)
+    done = await run.wait(timeout=600)
+    unbroken = await client.cluster(tmp_path / "points.npy", 500, devices=named, settings=settings)
+    await unbroken.wait(timeout=600)
+
+    assert (stopped.state, done.state, done.devices) == ("stopped", "done", (card.label,))
+    assert arrays(run)[CENTROIDS].tobytes() == arrays(unbroken)[CENTROIDS].tobytes()
+    (tower,) = events(run, Step)[-1].towers
+    assert points.nbytes < tower.memory < tower.memory_total == card.memory
+    await run.export_labels(tmp_path / "labels.npy")
+    fitted = KMeans(500, init=arrays(run)[CENTROIDS], max_iter=0, refine=False, backend="cuda")
+    assert (fitted.fit_predict(points) == np.load(tmp_path / "labels.npy")).all()
