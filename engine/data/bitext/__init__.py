@@ -1,6 +1,6 @@
 """Sentence pairs: from a user's files to vocabularies and padded batches.
 
-Text goes `reading` → `columns` → `sentences` → `split` → `preparing`, and is then a `Bitext`:
+Text goes `reading` → `columns` → `sentences` → `sieve` → `preparing`, and is then a `Bitext`:
 a small record of files in the cache. `shapes` and `plan` make batches of those.
 """
 

@@ -27,7 +27,7 @@ def rows(lines: list[str], path: Path, notices: list[str]) -> Iterator[Row]:
     `notices` is complete once the last row has been taken.
     """
     if _separator(lines, path) == _BARS:
-        return _barred(lines, path, notices)
+        return _cut(lines, _BARS)
     return _tabbed(lines, path, notices)
 
 
@@ -46,15 +46,6 @@ def _separator(lines: list[str], path: Path) -> str:
         "neither ||| nor a tab, and nor have most. Save a table with tabs, not commas or "
         "semicolons; a file of one language needs its translations in a second file"
     )
-
-
-def _barred(lines: list[str], path: Path, notices: list[str]) -> Iterator[Row]:
-    found = _cut(lines, _BARS)
-    head = list(islice(found, _SAMPLE))
-    title = _title(head, path, notices)
-    for number, cells in chain(head, found):
-        if not title or (number > title[0] and cells != title[1]):
-            yield number, cells
 
 
 def _tabbed(lines: list[str], path: Path, notices: list[str]) -> Iterator[Row]:

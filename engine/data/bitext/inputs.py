@@ -45,7 +45,7 @@ class Inputs:
         copies: Mapping[str, Stored],
         folder: Path,
     ) -> None:
-        self._on_progress, self._folder = on_progress, folder
+        self._on_progress, self.folder = on_progress, folder
         self._old = {text_to_path(text): copy for text, copy in copies.items()}
         self.copies: dict[str, Stored] = {}
         self.train = self._files(data, "bitext", "source", "target")
@@ -93,7 +93,7 @@ class Inputs:
             self._done += path.stat().st_size
         elif copy := self._old.get(path):
             try:
-                content = cache.locate(copy, self._folder).read_bytes()
+                content = cache.locate(copy, self.folder).read_bytes()
             except InputError:
                 raise InputError(f"{path} was a pipe, and its copy is gone: name a file") from None
         else:

@@ -1,92 +1,180 @@
-"""From sentences to what a run stores: dropping unusable pairs, splitting, and encoding."""
+"""From a run's files to what it stores, or to what the cache remembers of them."""
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from gputui.engine.data.bitext import split
+from gputui.engine.data import cache
+from gputui.engine.data.bitext import encoded, split
 from gputui.engine.data.bitext.encoded import Encoded
-from gputui.engine.data.bitext.lexicon import Lexicon
-from gputui.engine.data.bitext.sentences import Sentences
+from gputui.engine.data.bitext.inputs import Files, Inputs, store
+from gputui.engine.data.bitext.lengths import Lengths
+from gputui.engine.data.bitext.lexicon import Lexicon, Recipe
+from gputui.engine.data.bitext.sieve import Scored, Sieve, pick
+from gputui.engine.data.bitext.vocabulary import UNK, Kind
+from gputui.engine.data.cache import Stored
 from gputui.engine.errors import InputError
 
-Indices = NDArray[np.intp]
-Report = Callable[[float], None]
-"""Hears the share of a job that is done, and may raise to end it."""
-
-_BLOCK = 20_000
-_LONGEST_TOKEN = 1000
-"""Characters. It bounds the work on a line that is no sentence at all."""
+_FORMAT = 2
+"""Raise it when the same files would be prepared differently."""
+_SPLITS = 4
+_MANY_UNKNOWN = 0.02
 
 
-class Scored(msgspec.Struct):
-    """A set to score a model on, as its file holds it."""
+class Order(NamedTuple):
+    """All that a preparation depends on, beside the files."""
 
-    sources: list[str]
-    references: list[list[str]]
-
-
-class Sieve:
-    """Lets through the pairs of `text` that have 1 to `limit` tokens on each side."""
-
-    def __init__(self, text: Sentences, limit: int) -> None:
-        self.text, self._limit = text, limit
-        empty, self._long = np.zeros(len(text), bool), np.zeros(len(text), bool)
-        for side in (text.sources, text.targets):
-            sizes = np.fromiter(map(len, side), np.int64, len(side))
-            empty |= sizes == 0
-            # A word is at least a token, so these can go before they shape the vocabulary.
-            self._long |= sizes > limit * _LONGEST_TOKEN
-            for index in np.flatnonzero(sizes > 2 * limit).tolist():
-                self._long[index] |= len(side[index].split(maxsplit=limit)) > limit
-        self._empty = empty
-        self.candidates = np.flatnonzero(~(empty | self._long))
-        """Those that may pass, as far as can be told without a vocabulary."""
-
-    def hashes(self, seed: int, report: Report) -> NDArray[np.int64]:
-        """Of the candidates' sources."""
-        blocks = _blocks(self.candidates, report)
-        parts = [split.hashes(pick(self.text.sources, block), seed) for block in blocks]
-        return np.concatenate([np.zeros(0, np.int64), *parts])
-
-    def encode(
-        self, indices: Indices, lexicon: Lexicon, report: Report = lambda _: None
-    ) -> tuple[Encoded, Encoded]:
-        """The sources and targets of those of the pairs that pass."""
-        sources, targets = [], []
-        for block in _blocks(indices, report):
-            source = Encoded.of(lexicon.source.encode(pick(self.text.sources, block)))
-            target = Encoded.of(lexicon.target.encode(pick(self.text.targets, block)))
-            self._empty[block] = np.minimum(source.lengths, target.lengths) == 0
-            self._long[block] = np.maximum(source.lengths, target.lengths) > self._limit
-            passed = ~(self._empty[block] | self._long[block])
-            sources.append(source.only(passed))
-            targets.append(target.only(passed))
-        return Encoded.joined(sources), Encoded.joined(targets)
-
-    def scored(self, indices: Indices, lexicon: Lexicon) -> Scored:
-        """Those of the pairs that pass, as text."""
-        self.encode(indices, lexicon)
-        passed = indices[~(self._empty[indices] | self._long[indices])]
-        references = [self.text.references(index) for index in passed.tolist()]
-        return Scored(pick(self.text.sources, passed), references)
-
-    def notices(self) -> list[str]:
-        """All that there is to say about the text. Ask once, when every pair has been tried."""
-        long = np.flatnonzero(self._long & ~self._empty)
-        self.text.report(np.flatnonzero(self._empty), "with an empty side")
-        self.text.report(long, f"longer than data.max_length={self._limit} tokens")
-        return self.text.notices
-
-    def nothing_left(self, purpose: str) -> InputError:
-        names = ", ".join(str(path) for _, path in self.text.files[:3])
-        why = "; ".join(self.notices()[-3:]) or f"{names} holds none"
-        return InputError(f"no pairs are left to {purpose}: {why}")
+    seed: int
+    max_length: int
+    fraction: float | None
+    """None leaves it to the number of pairs."""
+    cutoff: int
+    """That of an earlier split, or 0."""
+    vocabulary: Recipe | Stored
+    """How to learn one, or the one to keep."""
 
 
-def merged(pairs: Scored, seed: int) -> Scored:
+class Prepared(msgspec.Struct, frozen=True):
+    lexicon: Stored
+    train: Stored
+    valid: Stored | None
+    sets: dict[str, Stored]
+    copies: dict[str, Stored]
+    """What came through each pipe."""
+    kind: Kind
+    joint: bool
+    source_size: int
+    target_size: int
+    fraction: float
+    cutoff: int
+    """Pairs whose source has a lower hash are held out."""
+    pairs: int
+    """Kept for training."""
+    source_tokens: int
+    """In those pairs, without END."""
+    target_tokens: int
+    lengths: Lengths
+
+    @property
+    def stored(self) -> list[Stored]:
+        valid = [self.valid] if self.valid else []
+        return [self.lexicon, self.train, *valid, *self.sets.values(), *self.copies.values()]
+
+
+class _Split(NamedTuple):
+    cutoff: int
+    lexicon: Lexicon
+    source: Encoded
+    target: Encoded
+    held: Scored
+
+
+def prepare(inputs: Inputs, order: Order) -> Prepared:
+    def stamp_of(order: Order) -> str | None:
+        ignored = order.fraction == 0  # only the split depends on the seed
+        return inputs.stamp(("bitext", _FORMAT, order._replace(seed=0) if ignored else order))
+
+    stamp = stamp_of(order)
+    known = cache.recall(stamp, Prepared) if stamp else None
+    if known and all(part.is_at(cache.folder() / part.file_name) for part in known.stored):
+        for part in known.stored:
+            os.utime(cache.folder() / part.file_name)  # now it counts as used
+        return known
+    made = _make(inputs, order)
+    if stamp in (None, stamp_of(order)):  # or else a file was edited while it was read
+        reread = order._replace(fraction=made.fraction, cutoff=made.cutoff, vocabulary=made.lexicon)
+        for key in filter(None, map(stamp_of, (order, reread))):
+            cache.remember(key, made, made.train)
+    return made
+
+
+def load_lexicon(stored: Stored, folder: Path) -> Lexicon:
+    return Lexicon.load(cache.locate(stored, folder).read_bytes())
+
+
+def _make(inputs: Inputs, order: Order) -> Prepared:
+    def read(files: Files, purpose: str) -> Sieve:
+        sieve = Sieve(inputs.read(files), order.max_length, purpose)
+        if not len(sieve.candidates):
+            raise sieve.nothing_left()
+        return sieve
+
+    # The small files first: a mistake in one should not wait for the large ones.
+    given = read(inputs.valid, "validate on") if inputs.valid.paths else None
+    sets = {name: read(files, f"score as {name}") for name, files in inputs.sets.items()}
+    train = read(inputs.train, "train on")
+
+    fraction = order.fraction
+    if fraction is None:
+        fraction = split.usual_fraction(len(train.candidates))
+    cutoff, lexicon, source, target, held = _split(train, fraction, inputs, order)
+    valid = _store_set(given, lexicon, train) if given else None
+    if held.sources:
+        valid = valid or store("the pairs", [msgspec.json.encode(_merged(held, order.seed))])
+    elif order.fraction is None:
+        fraction, cutoff = 0.0, 0
+    elif fraction and not valid:
+        raise InputError(
+            "no pair can be held out for validation without its source in training too: add "
+            "pairs, name files to validate on, or start with valid.fraction=0"
+        )
+    notices = train.notices() + _unknown(source, "source") + _unknown(target, "target")
+    made = Prepared(
+        lexicon=(
+            order.vocabulary
+            if isinstance(order.vocabulary, Stored)
+            else store("the vocabulary", [lexicon.dump()])
+        ),
+        train=store("the pairs", encoded.dump(source, target), notices),
+        valid=valid,
+        sets={name: _store_set(sieve, lexicon, train) for name, sieve in sets.items()},
+        copies=inputs.copies,
+        kind=lexicon.source.kind,
+        joint=lexicon.joint,
+        source_size=len(lexicon.source),
+        target_size=len(lexicon.target),
+        fraction=fraction,
+        cutoff=cutoff,
+        pairs=len(source),
+        source_tokens=len(source.ids),
+        target_tokens=len(target.ids),
+        lengths=Lengths.of(source.lengths, target.lengths),
+    )
+    inputs.report(1)
+    return made
+
+
+def _split(sieve: Sieve, fraction: float, inputs: Inputs, order: Order) -> _Split:
+    """Hold pairs out, learn a vocabulary from the rest, and encode them.
+
+    Only then is it known which pairs are too long. If a side has no others, split again.
+    """
+    for _ in range(_SPLITS):
+        kept = sieve.candidates
+        held, cutoff = kept[:0], 0
+        if fraction:
+            hashes = sieve.hashes(kept, order.seed, lambda share: inputs.report(0.15 * share))
+            cutoff = split.cutoff(hashes, fraction, order.cutoff)
+            held, kept = kept[hashes < cutoff], kept[hashes >= cutoff]
+        if isinstance(order.vocabulary, Stored):
+            lexicon = load_lexicon(order.vocabulary, inputs.folder)
+        else:
+            inputs.report(0.15)
+            sources, targets = pick(sieve.text.sources, kept), pick(sieve.text.targets, kept)
+            lexicon = Lexicon.learn(sources, targets, order.vocabulary)
+        source, target = sieve.encode(kept, lexicon, lambda share: inputs.report(0.5 + share / 2))
+        found = _Split(cutoff, lexicon, source, target, sieve.scored(held, lexicon))
+        if not cutoff or (len(source) and found.held.sources) or not len(sieve.candidates):
+            break
+    if not len(source):
+        raise sieve.nothing_left()
+    return found
+
+
+def _merged(pairs: Scored, seed: int) -> Scored:
     """One sentence for each source, with all its translations as references.
 
     They are in the order of their hashes, so the first few are a fair sample of a sorted file.
@@ -99,11 +187,22 @@ def merged(pairs: Scored, seed: int) -> Scored:
     return Scored(sources, [list(dict.fromkeys(references[source])) for source in sources])
 
 
-def pick(texts: Sequence[str], indices: Indices) -> list[str]:
-    return [texts[index] for index in indices.tolist()]
+def _store_set(sieve: Sieve, lexicon: Lexicon, train: Sieve) -> Stored:
+    found = sieve.scored(sieve.candidates, lexicon)
+    if not found.sources:
+        raise sieve.nothing_left()
+    notices = sieve.notices()
+    seen = set(found.sources).intersection(train.text.sources)
+    if shared := sum(source in seen for source in found.sources):
+        notices.append(
+            f"the training files also hold {shared:,} of the {len(found.sources):,} sources to "
+            f"{sieve.purpose}, which flatters the scores"
+        )
+    return store("the pairs", [msgspec.json.encode(found)], notices)
 
 
-def _blocks(indices: Indices, report: Report) -> Iterator[Indices]:
-    for start in range(0, len(indices), _BLOCK):
-        report(start / len(indices))
-        yield indices[start : start + _BLOCK]
+def _unknown(side: Encoded, name: str) -> list[str]:
+    share = np.count_nonzero(side.ids == UNK) / len(side.ids)
+    if share < _MANY_UNKNOWN:
+        return []
+    return [f"{share:.0%} of the {name} tokens in training are not in the vocabulary"]

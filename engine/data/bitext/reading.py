@@ -57,8 +57,9 @@ def lines_in(content: bytes, path: Path) -> tuple[list[str], list[str]]:
     raw = every_line(content, str(path))
     if raw and raw[-1].endswith(b"\x1a"):  # DOS ended files with Ctrl-Z
         raw[-1:] = filter(None, [raw[-1].rstrip(b"\x1a")])
+    notices: list[str] = []
     try:
-        lines, notices = [line.decode() for line in raw], []
+        lines = [line.decode() for line in raw]
     except UnicodeDecodeError:
         lines, notices = _decode_leniently(raw, path)
     returns = []

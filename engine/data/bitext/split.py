@@ -27,7 +27,7 @@ def hashes(sources: Iterable[str], seed: int) -> NDArray[np.int64]:
         digest = keyed.copy()
         digest.update(" ".join(unicodedata.normalize("NFKC", source).casefold().split()).encode())
         digests += digest.digest()
-    return (np.frombuffer(digests, "<u8") >> 1).astype(np.int64)
+    return np.array(np.frombuffer(digests, "<u8") >> 1, np.int64)
 
 
 def cutoff(hashed: NDArray[np.int64], fraction: float, before: int = 0) -> int:

@@ -17,7 +17,8 @@ CANDIDATES = 16
 _THREADS = 4  # the model depends on their number, so it is the same on every machine
 _SAMPLE_PER_PIECE = 600
 _LEAST_SAMPLE = 2_000_000
-_BREAKS = re.compile("[\0\t\n\v\f\r\x1c-\x1f\x85\u2028\u2029]")
+_BREAKS = re.compile("[\0\t\n\v\f\r\x1c-\x1f\x85\u2028\u2029\ud800-\udfff]")
+_JOINED_WORDS = re.compile(r"[^\W\d]\xa0[^\W\d]")
 
 
 class Subwords(Vocabulary):
@@ -68,14 +69,14 @@ class Subwords(Vocabulary):
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         threads = _THREADS if len(texts) > 1000 else 1
-        return self._model.encode([_one_line(text) for text in texts], num_threads=threads)
+        return list(self._model.encode(list(map(_one_line, texts)), num_threads=threads))
 
     def decode(self, ids: Iterable[int]) -> str:
         text = _one_line(self._model.decode([int(number) for number in ids]))
         return " ".join(filter(None, text.split(" ")))
 
     def split(self, text: str) -> list[str]:
-        return self._model.encode(_one_line(text), return_type=str)
+        return list(self._model.encode(_one_line(text), return_type=str))
 
     def dump(self) -> bytes:
         return self._dumped
@@ -108,7 +109,12 @@ def suited_size(characters: int) -> int:
 
 
 def _one_line(text: str) -> str:
-    return text if text.isprintable() else _BREAKS.sub(" ", text)
+    """No-break spaces are typography, and stay; but not where a web page made every space one."""
+    if text.isprintable():
+        return text
+    if " " not in text and _JOINED_WORDS.search(text):
+        text = text.replace("\xa0", " ")
+    return _BREAKS.sub(" ", text)
 
 
 def _alphabet(texts: Sequence[str]) -> list[str]:
