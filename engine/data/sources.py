@@ -96,7 +96,9 @@ def chunks(path: Path, called: Path | None = None) -> Iterator[tuple[bytes, int]
     """
     called = called or path
     try:
-        with path.open("rb") as file:
+        # Some programs hand their children a socket as standard input, which no path can open.
+        inherited = path == Path("/dev/stdin") and path.is_socket()
+        with open(os.dup(0) if inherited else path, "rb") as file:
             opener = unpacker(file.peek(16))
             stream: IO[bytes] = opener(file) if opener else file
             chunk = stream.read(_CHUNK)

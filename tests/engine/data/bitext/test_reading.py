@@ -1,4 +1,7 @@
 import gzip
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -38,6 +41,19 @@ def test_every_line_counts_and_no_more(write, content, lines):
 
 def test_a_pipe_is_read_like_a_file(pipe):
     assert read_lines(Path(pipe("a\n\nb\n"))) == (["a", "", "b"], [])
+
+
+def test_standard_input_may_be_a_socket():
+    code = (
+        "from pathlib import Path; from gputui.engine.data.bitext import read_lines; "
+        "print(read_lines(Path('/dev/stdin'))[0])"
+    )
+    ours, theirs = socket.socketpair()
+    with ours:
+        ours.sendall(b"a\n\nb\n")
+    with theirs:
+        printed = subprocess.check_output([sys.executable, "-P", "-c", code], stdin=theirs.fileno())
+    assert printed == b"['a', '', 'b']\n"
 
 
 def test_a_carriage_return_within_a_line_is_pointed_out(write):
