@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
+from gputui.engine.data.bitext import Bitext
 from gputui.engine.data.pointset import PointSet
 from gputui.engine.data.texts import Texts
 from gputui.engine.devices.device import Device
@@ -24,9 +25,13 @@ Arrays = dict[str, NDArray[Any]]
 WEIGHTS = "weights/"
 """The prefix of the arrays that are the model itself."""
 CENTROIDS = WEIGHTS + "centroids"
+CARRIED = "carried/"
+"""The prefix of what rows carry from one step to the next. Zeros are a fresh start."""
+ROLLED_BACK_TO = "rolled_back_to"
+"""In a snapshot's state: a user has put this step's weights in place, to be scored as the best."""
 
-Data = Texts | PointSet
-_Kind = TypeVar("_Kind", Texts, PointSet)
+Data = Texts | Bitext | PointSet
+_Kind = TypeVar("_Kind", Texts, Bitext, PointSet)
 
 
 class Setup(msgspec.Struct, frozen=True):
@@ -37,6 +42,8 @@ class Setup(msgspec.Struct, frozen=True):
 
     @property
     def task(self) -> keys.Task:
+        if isinstance(self.data, Bitext):
+            return "translation"
         return "kmeans" if isinstance(self.data, PointSet) else "lm"
 
     def data_as(self, kind: type[_Kind]) -> _Kind:
@@ -52,6 +59,10 @@ class Setup(msgspec.Struct, frozen=True):
     def check(self, devices: Sequence[Device]) -> None:
         """Refuse a setup that cannot run on these devices."""
         self.data.check(self.config, len(devices))
+        data = self.config.data
+        validated = self.config.valid.fraction or data.valid or data.valid_source
+        if data.sets and not validated:
+            raise InputError("data.sets are scored along with validation, and this run has none")
         backend = self.config.kmeans.backend
         if any(backend == {"cpu": "cuda", "gpu": "cpu"}[device.kind] for device in devices):
             advice = "no GPU is visible, or --cpu was given" if backend == "cuda" else "add --cpu"

@@ -32,6 +32,8 @@ class Measured:
     """The time includes tracing and compiling."""
     fault: str | None = None
     """What was not finite, and where. The weights can no longer be trusted."""
+    padded: NDArray[np.float64] | None = None
+    """Tokens and padding, where batches hold any."""
 
     @property
     def loss(self) -> float:
@@ -77,6 +79,7 @@ class Meter:
         tokens = np.sum([measured.tokens for measured in counted], axis=0)
         rates = np.sum([measured.tokens for measured in timed], axis=0) / seconds
         busy = np.sum([measured.compute for measured in timed], axis=0) / seconds
+        padded = [measured.padded for measured in counted if measured.padded is not None]
         worst_step, worst = max(window, key=lambda item: np.nan_to_num(item[1].loss, nan=math.inf))
         towers = [
             Tower(
@@ -88,6 +91,8 @@ class Meter:
                 memory=reading.memory,
                 memory_total=reading.memory_total,
                 temperature=reading.temperature,
+                tokens=int(tokens[i]) if padded else None,
+                padded=int(sum(places[i] for places in padded)) if padded else None,
             )
             for i, (device, reading, rows) in enumerate(
                 zip(self._devices, self._read(), steps[-1].rows, strict=True)

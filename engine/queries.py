@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from gputui.engine.config.schema import Beam
 from gputui.engine.data.corpus import Corpus
 from gputui.engine.devices.device import Device
 
@@ -28,7 +29,29 @@ class Label(Struct, tag=True, frozen=True):
     target: str
 
 
-Question = Write | Score | Embed | Label
+class Member(Struct, frozen=True):
+    """A further model in an ensemble."""
+
+    folder: str
+    checkpoint: str
+
+
+class Translate(Struct, tag=True, frozen=True):
+    lines: list[str]
+    beam: Beam
+    others: list[Member]
+    n_best: int = 1
+    references: list[list[str]] | None = None
+    """With these, the answer has scores in place of translations."""
+
+
+Question = Write | Score | Embed | Label | Translate
+
+
+class Candidate(Struct, frozen=True):
+    text: str
+    score: float
+    """The log probability, after the length and coverage penalties."""
 
 
 class Query(Struct, frozen=True):
@@ -43,6 +66,8 @@ class Answer(Struct, kw_only=True):
     checkpoint: str = ""
     """The name of the one that answered, at `step`."""
     text: bytes = b""
+    translations: list[list[Candidate]] = []
+    """For each line, the best first."""
     scores: dict[str, Any] = {}
     shape: tuple[int, int] | None = None
     """Of the table that was written."""

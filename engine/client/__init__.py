@@ -11,12 +11,13 @@ from gputui.engine.client.starting import cluster, gpus_ready, train
 from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import GputuiError, InputError, NoAnswer
-from gputui.engine.queries import Answer
+from gputui.engine.queries import Answer, Candidate
 from gputui.engine.runs.history import History
 from gputui.engine.runs.status import Status
 
 __all__ = [
     "Answer",
+    "Candidate",
     "GputuiError",
     "History",
     "InputError",

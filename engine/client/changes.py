@@ -36,6 +36,7 @@ def plan(
         document.check_syntax(folder.config)
     revised = setup.revise(values)
     if verb == "reload" or revised.config.data != setup.config.data:
+        folder.offer_data(setup.data)
         try:
             data = setup.data.reread(revised.config, on_progress)
         except InputError as error:
@@ -59,7 +60,7 @@ async def resume(
     while True:
         status, attended = folder.status(), folder.has_writer
         if status.state == "done" and not (values or folder.inbox.changes()):
-            advice = "; to go on, raise train.epochs or train.steps" * (status.task == "lm")
+            advice = "; to go on, raise train.epochs or train.steps" * (status.task != "kmeans")
             return Reply(status.step, f"already done{advice}")
         if not attended:
             devices = await asyncio.to_thread(place, request, folder)

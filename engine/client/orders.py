@@ -5,11 +5,14 @@ import asyncio
 import time
 from dataclasses import dataclass
 
+import msgspec
+
 from gputui.engine.errors import GputuiError, InputError, NoAnswer
 from gputui.engine.events import Command
-from gputui.engine.runs import journal
+from gputui.engine.runs import journal, status
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Change, Flow, Order
+from gputui.engine.runs.inbox import Change, Flow, Order, Rollback
+from gputui.engine.runs.rewind import rewind
 
 POLL_SECONDS = 0.02
 
@@ -35,15 +38,15 @@ class Patience:
         self._began = time.monotonic()
 
     async def wait(self) -> None:
-        status = self._folder.status()
-        if status.state == "stalled":
-            raise NoAnswer(f"{status.name} is stalled ({status.reason}){self._then}")
+        found = self._folder.status()
+        if found.state == "stalled":
+            raise NoAnswer(f"{found.name} is stalled ({found.reason}){self._then}")
         if self._timeout is not None and time.monotonic() - self._began > self._timeout:
-            raise NoAnswer(f"no answer from {status.name} in {self._timeout:g} s{self._then}")
+            raise NoAnswer(f"no answer from {found.name} in {self._timeout:g} s{self._then}")
         await asyncio.sleep(POLL_SECONDS)
 
 
-async def steer(folder: RunFolder, order: Flow, timeout: float | None) -> Reply | None:
+async def steer(folder: RunFolder, order: Flow | Rollback, timeout: float | None) -> Reply | None:
     """The worker's answer, or None if there is no worker, or it ends without one."""
     if not folder.status().live:
         return None
@@ -66,10 +69,32 @@ async def change(folder: RunFolder, order: Change, timeout: float | None) -> Rep
                     folder.record(order)
             break
         await asyncio.sleep(POLL_SECONDS)
-    status = folder.status()
-    if was_live and status.state in ("failed", "crashed"):
-        raise GputuiError(f"the change is recorded, but the run {status.state}: {status.reason}")
-    return Reply(status.step, f"{order.summary}; it takes effect when the run is resumed")
+    found = folder.status()
+    if was_live and found.state in ("failed", "crashed"):
+        raise GputuiError(f"the change is recorded, but the run {found.state}: {found.reason}")
+    return Reply(found.step, f"{order.summary}; it takes effect when the run is resumed")
+
+
+async def roll_back(folder: RunFolder, order: Rollback, timeout: float | None) -> Reply:
+    """Have the worker roll back, or do it here if there is none."""
+    patience = Patience(folder, timeout)
+    while True:
+        if reply := await steer(folder, order, timeout):
+            return reply
+        if lock := folder.take_lock():
+            with lock:
+                return await asyncio.to_thread(_roll_back_here, folder, order)
+        await patience.wait()
+
+
+def _roll_back_here(folder: RunFolder, order: Rollback) -> Reply:
+    notices: list[str] = []
+    rewound = rewind(folder.checkpoints, order.checkpoint, notices.append)
+    progress = rewound.checkpoint.manifest.progress
+    folder.tell(notices, Command(id=order.id, ok=True, step=progress.step, reason=rewound.summary))
+    best = {name: getattr(progress, name) for name in ("best_loss", "best_scores", "inertia")}
+    status.write(folder.heartbeat, msgspec.structs.replace(status.read(folder.heartbeat), **best))
+    return Reply(progress.step, rewound.summary)
 
 
 async def _deliver(folder: RunFolder, order: Order, timeout: float | None) -> Reply | None:

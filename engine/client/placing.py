@@ -30,9 +30,16 @@ def as_set(request: choice.Request, values: Values) -> choice.Request:
 
 
 def place(
-    request: choice.Request, folder: RunFolder | None = None, *, held: bool = False
+    request: choice.Request,
+    folder: RunFolder | None = None,
+    *,
+    held: bool = False,
+    like: RunFolder | None = None,
 ) -> list[Device]:
-    """Devices for a new run, or for the one in `folder`, which may have `held` its own so far."""
+    """Devices for a new run, or for the one in `folder`, which may have `held` its own so far.
+
+    A new run may take the kind and the number of its towers from one that it is `like`.
+    """
     taken: set[str] = set()
     for other in RunFolder.all():
         with contextlib.suppress(InputError, OSError):
@@ -40,6 +47,5 @@ def place(
                 status = other.status()
                 if status.live and status.host == socket.gethostname():
                     taken |= {device.uuid for device in other.devices()}
-    return choice.choose(
-        request, current=folder.devices() if folder else (), held=held, taken=taken
-    )
+    model = folder or like
+    return choice.choose(request, current=model.devices() if model else (), held=held, taken=taken)

@@ -170,13 +170,25 @@ def locate(stored: Stored, into: Path) -> Path:
     if not stored.is_at(path):
         if not stored.is_at(cached):
             raise InputError(f"the run's copy of its data is missing or cut short; {advice}")
-        part = files.aside(path)
-        try:
-            os.link(cached, part)
-        except OSError:  # another file system, or one without links
-            shutil.copyfile(cached, part)
-        part.replace(path)
+        _link(cached, path)
     return path
+
+
+def restore(stored: Stored, source: Path) -> None:
+    """The reverse of `locate`, for a file that the cache has lost and a `source` folder has."""
+    path, cached = source / stored.file_name, folder() / stored.file_name
+    if stored.is_at(path) and not stored.is_at(cached):
+        _made()
+        _link(path, cached)
+
+
+def _link(source: Path, target: Path) -> None:
+    part = files.aside(target)
+    try:
+        os.link(source, part)
+    except OSError:  # another file system, or one without links
+        shutil.copyfile(source, part)
+    part.replace(target)
 
 
 def sweep(released: Iterable[str] = ()) -> None:

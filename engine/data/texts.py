@@ -1,5 +1,6 @@
 """The data of a language model run: a corpus, and the text that it is validated on."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -18,6 +19,7 @@ from gputui.engine.files import text_to_path
 class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
     train: Corpus
     valid: Corpus | None = None
+    sets: dict[str, Corpus] = {}
 
     @classmethod
     def prepare(
@@ -26,20 +28,20 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
         """Read the files that `data` names. What came from a pipe `before` is kept as it was."""
         if not data.train:
             raise InputError("no corpus given: name a text file or a folder")
-        train, valid = (
-            [text_to_path(text) for text in texts] for texts in (data.train, data.valid)
-        )
 
-        def read(paths: list[Path], leave_out: list[Path], old: Corpus | None) -> Corpus:
+        def read(texts: Sequence[str], old: Corpus | None, leave_out: Sequence[str] = ()) -> Corpus:
+            paths = [text_to_path(text) for text in texts]
             if old and old.piped and not all(path.is_file() or path.is_dir() for path in paths):
                 return old
-            return corpora.prepare(paths, leave_out, on_progress)
+            others = [path for path in map(text_to_path, leave_out) if path.exists()]
+            return corpora.prepare(paths, others, on_progress)
 
+        held = [*data.valid, *(text for texts in data.sets.values() for text in texts)]
+        old_sets = before.sets if before else {}
         return cls(
-            read(
-                train, [path for path in valid if path.exists()], before.train if before else None
-            ),
-            read(valid, [], before.valid if before else None) if valid else None,
+            read(data.train, before.train if before else None, held),
+            read(data.valid, before.valid if before else None) if data.valid else None,
+            {name: read(texts, old_sets.get(name)) for name, texts in data.sets.items()},
         )
 
     def reread(self, config: Config, on_progress: OnProgress) -> "Texts":
@@ -47,7 +49,7 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
 
     @property
     def stored(self) -> list[Corpus]:
-        return [self.train, self.valid] if self.valid else [self.train]
+        return [self.train, *([self.valid] if self.valid else []), *self.sets.values()]
 
     def training_size(self, config: Config) -> int:
         return _kept(self.train.size, config.valid.fraction)
@@ -86,6 +88,14 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
                 f"the validation text is too small: it has {held_out} of the 2 bytes needed. "
                 "Add text, raise valid.fraction, or set it to 0 for no validation"
             )
+        for name, text in self.sets.items():
+            if text.size < 2:
+                raise InputError(f"data.sets.{name} is too small: it needs at least 2 bytes")
+        if config.gate.metric != "loss":
+            raise InputError(f"gate.metric={config.gate.metric} is for translation runs")
+
+    def open_sets(self, folder: Path) -> dict[str, NDArray[np.uint8]]:
+        return {name: corpora.load(text, folder)[0] for name, text in self.sets.items()}
 
     def open(self, config: Config, folder: Path) -> tuple[TrainingRows, NDArray[np.uint8] | None]:
         """The training rows, and the validation text if there is one."""

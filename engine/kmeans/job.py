@@ -11,7 +11,16 @@ from gputui.engine.data.points import Points
 from gputui.engine.data.pointset import PointSet
 from gputui.engine.devices.device import Device
 from gputui.engine.events import Decision, Notice
-from gputui.engine.jobs import CENTROIDS, Phase, Progress, Record, Save, Setup, Snapshot
+from gputui.engine.jobs import (
+    CENTROIDS,
+    ROLLED_BACK_TO,
+    Phase,
+    Progress,
+    Record,
+    Save,
+    Setup,
+    Snapshot,
+)
 from gputui.engine.kmeans.picture import Picture
 from gputui.engine.kmeans.search import Outcome, Place, Search, Verdict
 from gputui.engine.kmeans.towers import Backend, Towers
@@ -90,6 +99,9 @@ class Clustering:
             arrays["seen"],
         )
         search.best = None if search.place.best_inertia is None else arrays[CENTROIDS]
+        if ROLLED_BACK_TO in latest.state:
+            search.start(arrays[CENTROIDS])
+            self._state.inertia = None
 
     def adopt(self, setup: Setup, touched: Collection[str]) -> Iterator[Record]:
         search, state = self._search, self._state

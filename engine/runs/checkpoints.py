@@ -60,6 +60,11 @@ class Checkpoint:
     def step(self) -> int:
         return self.manifest.progress.step
 
+    @property
+    def label(self) -> str:
+        """What its name says after the serial number and the step."""
+        return "_".join(self.name.removesuffix(".rejected").split("_")[2:])
+
     def load(self) -> Snapshot:
         try:
             content = (self.path / _ARRAYS).read_bytes()
@@ -159,7 +164,11 @@ class Store:
         return Checkpoint(path, manifest)
 
     def prune(self, keep: int) -> list[Checkpoint]:
-        """Keep the newest `keep` of each kind and of epochs' ends, and the best. Returns those."""
+        """Delete all but the checkpoints that the policy keeps, and return those.
+
+        Kept are the newest `keep` of each kind and of epochs' ends, the ends of epochs 1, 2, 4, 8
+        and so on, and whichever was best at the time of each, without which it could not go on.
+        """
         kept = self.kept()
         groups = [
             [c for c in kept if c.manifest.kind == kind]
@@ -167,9 +176,9 @@ class Store:
         ]
         groups.append([c for c in kept if c.manifest.epoch is not None])
         wanted: set[str | None] = {c.name for group in groups for c in group[:keep]}
-        # Falling back from a damaged latest checkpoint needs the best of the one before it too.
+        wanted |= {c.name for c in kept if (c.manifest.epoch or 0).bit_count() == 1}
         resumable = [c for c in kept if c.manifest.kind != "rejected"]
-        wanted |= {c.manifest.best for c in resumable[:2]}
+        wanted |= {c.manifest.best for c in resumable if c.name in wanted}
         for checkpoint in kept:
             if checkpoint.name not in wanted:
                 checkpoint.path.rename(aside(checkpoint.path))

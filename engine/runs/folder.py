@@ -19,8 +19,9 @@ from gputui.engine.config.keys import Values, differences
 from gputui.engine.data import cache
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, explain
+from gputui.engine.events import Command, Notice
 from gputui.engine.jobs import Data, Setup
-from gputui.engine.runs import lock, status
+from gputui.engine.runs import journal, lock, status
 from gputui.engine.runs.checkpoints import FORMAT, Store
 from gputui.engine.runs.inbox import Change, Inbox
 from gputui.engine.text import printable
@@ -77,6 +78,7 @@ class RunFolder:
         self.heartbeat = path / "heartbeat.json"
         self.log = path / "worker.log"
         self.data = path / "data"
+        self.board = path / "tensorboard"
         self.inbox = Inbox(path / "inbox")
         self.checkpoints = Store(path / "checkpoints")
         self._lock = path / "lock"
@@ -125,7 +127,7 @@ class RunFolder:
                 origin = msgspec.json.encode(_Origin(FORMAT, time.time(), setup))
                 files.write_atomically(folder.path / _ORIGIN, origin)
                 yield folder, held
-        except OSError:
+        except (OSError, InputError):
             shutil.rmtree(folder.path, ignore_errors=True)
             raise
 
@@ -188,6 +190,14 @@ class RunFolder:
         self.write_settings(change.values)
         self.inbox.put(msgspec.structs.replace(change, written=True))
 
+    def tell(self, texts: Sequence[str], answer: Command | None = None) -> None:
+        """Journal notices, and a command's answer. For a holder of the lock that is no worker."""
+        with contextlib.closing(journal.Writer(self.journal)) as writer:
+            for text in texts:
+                writer.append(Notice(text=printable(text)))
+            if answer:
+                writer.append(answer, durable=True)
+
     def write_settings(self, values: Values) -> None:
         """Put changed keys into config.toml. For the holder of the lock."""
         if not self.config.exists():
@@ -210,6 +220,11 @@ class RunFolder:
         """Make sure that the folder holds this data. Raises InputError if it is gone."""
         for part in data.stored:
             cache.locate(part, self.data)
+
+    def offer_data(self, data: Data) -> None:
+        """Put the folder's copy of this data back in the cache, where other runs find it."""
+        for part in data.stored:
+            cache.restore(part, self.data)
 
     def drop_data(self, needed: Sequence[Setup]) -> None:
         """Delete the data that none of these setups, and no waiting change, refers to."""

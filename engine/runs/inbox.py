@@ -25,6 +25,13 @@ class Flow(msgspec.Struct, tag="flow", frozen=True):
     id: str = msgspec.field(default_factory=_new_id)
 
 
+class Rollback(msgspec.Struct, tag="rollback", frozen=True):
+    """Like a `Flow`, it is dropped if the worker dies. Its sender then does the work."""
+
+    checkpoint: str
+    id: str = msgspec.field(default_factory=_new_id)
+
+
 class Change(msgspec.Struct, tag="change", frozen=True):
     """New settings, data or devices. It waits for a worker, however long that takes."""
 
@@ -48,7 +55,7 @@ class Change(msgspec.Struct, tag="change", frozen=True):
         return f"{self.verb}: {', '.join(parts) or 'nothing has changed'}"
 
 
-Order = Flow | Change
+Order = Flow | Rollback | Change
 _decoder: msgspec.json.Decoder[Order] = msgspec.json.Decoder(Order)
 
 

@@ -16,7 +16,7 @@ from gputui.engine.devices.device import Device
 from gputui.engine.devices.environment import environment
 from gputui.engine.runs import status
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Flow
+from gputui.engine.runs.inbox import Change
 from gputui.engine.runs.lock import Lock
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -40,7 +40,7 @@ def python(module: str) -> list[str]:
 def spawn(folder: RunFolder, lock: Lock, devices: Sequence[Device]) -> None:
     """Start a detached worker. It inherits the lock, so the run is never without an owner."""
     for order in folder.inbox.pending():
-        if isinstance(order, Flow):
+        if not isinstance(order, Change):
             folder.inbox.remove(order)
     folder.assign(devices)
     _announce(folder, devices, None)

@@ -1,10 +1,14 @@
 """The gate: what a validation result does to the weights, the rate and the end of a run."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from msgspec import Struct
 
 from gputui.engine.config.schema import Gate as Rules
+
+_RISING = ("bleu", "chrf")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Gate(Struct):
 
     round: int = 0
     best_loss: float | None = None
+    best_scores: dict[str, float] = {}
     best_round: int = 0
     factor: float = 1.0
     """What the halvings so far have left of the rate."""
@@ -32,15 +37,28 @@ class Gate(Struct):
     """newbob: every round now halves the rate."""
     converged: bool = False
 
-    def judge(self, rules: Rules, loss: float, *, short: bool = False) -> Verdict:
+    def judge(
+        self,
+        rules: Rules,
+        loss: float,
+        scores: Mapping[str, float] | None = None,
+        *,
+        short: bool = False,
+    ) -> Verdict:
         """Judge a round. A last, `short` one changes neither the rate nor the patience."""
         assert self.best_loss is not None, "the untrained model is scored first"
         self.round += 1
-        gained = loss < self.best_loss
-        gain = (self.best_loss - loss) / self.best_loss if self.best_loss else 0.0
+        # The loss settles a tie in another metric: BLEU is often 0 for the first rounds.
+        best, new, metric = self.best_loss, loss, rules.metric
+        if scores and metric != "loss" and scores[metric] != self.best_scores[metric]:
+            sign = -1 if metric in _RISING else 1
+            best, new = sign * self.best_scores[metric], sign * scores[metric]
+        gained = new < best
+        gain = (best - new) / abs(best) if best else math.inf if gained else 0.0
         accepted = gained or rules.policy == "off"
         if gained:
             self.best_loss, self.best_round, self.faults = loss, self.round, 0
+            self.best_scores = dict(scores or {})
             reason = "new best"
         elif accepted:
             reason = "no gain: kept, as the gate is off"
@@ -67,9 +85,9 @@ class Gate(Struct):
         self.factor /= 2
         return True
 
-    def rebase(self, loss: float | None) -> None:
+    def rebase(self, loss: float | None, scores: Mapping[str, float]) -> None:
         """Start comparing afresh: `loss` is the best weights' on new validation data, if any."""
-        self.best_loss = loss
+        self.best_loss, self.best_scores = loss, dict(scores)
         self.forgive()
 
     def forgive(self) -> None:

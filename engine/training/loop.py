@@ -2,17 +2,18 @@
 
 import math
 import time
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection, Iterator
 
 import msgspec
 
 from gputui.engine.errors import GputuiError
-from gputui.engine.events import Decision, Notice, Sample
-from gputui.engine.jobs import Arrays, Phase, Progress, Record, Save, Setup, Snapshot
+from gputui.engine.events import Decision, Notice
+from gputui.engine.jobs import Arrays, Phase, Portrait, Progress, Record, Save, Setup, Snapshot
 from gputui.engine.meter import Meter
 from gputui.engine.training import schedules
 from gputui.engine.training.gate import Gate
-from gputui.engine.training.protocols import Mode, Plan, Task
+from gputui.engine.training.protocols import Mode, Task
+from gputui.engine.training.validation import Marks, validate
 
 _SAMPLE_SECONDS = 4.0
 _SAMPLE_SHARE = 0.02
@@ -36,6 +37,8 @@ class State(msgspec.Struct):
     """With no validation: the loss, on the first training batch, of the weights to go back to."""
     training_key: str | None = None
     validation_key: str | None = None
+    rolled_back_to: int | None = None
+    """The step whose weights a user has made the best, until they are scored."""
 
 
 class Training:
@@ -63,6 +66,8 @@ class Training:
             total_epochs=epochs,
             lr=self._rate,
             best_loss=state.gate.best_loss,
+            best_scores=dict(state.gate.best_scores),
+            examples=self._task.examples,
         )
 
     @property
@@ -97,7 +102,8 @@ class Training:
         if new_limit or new_batches:
             yield from self._warn_of_a_spent_schedule()
         state.training_key = task.training_key
-        if self._best is None or state.validation_key != task.validation_key:
+        changed = state.validation_key != task.validation_key
+        if self._best is None or changed or state.rolled_back_to is not None:
             yield from self._rebase()
         if self._at_limit and state.step > state.round_began:  # the limit was lowered
             yield from self._end_round(short=True, epoch=None)
@@ -110,7 +116,9 @@ class Training:
         measured = self._mode.train(
             plan, state.position, state.step, self._last_rate, config.optimizer.clip_norm
         )
-        self._warm = True
+        if not self._warm:
+            self._warm = True
+            yield Portrait(self._mode.graph, self._task.tokens())
 
         state.step += 1
         state.position += 1
@@ -127,31 +135,29 @@ class Training:
             yield from self.drain()
 
         round_over = _every(config.valid.every, state.step) if config.valid.every else bool(epoch)
+        too_soon = self._epoch_of_last_step < config.valid.start
         if measured.fault:
             yield from self._recover(measured.fault, epoch)
-        elif round_over or self._at_limit:
+        elif (round_over and not too_soon) or self._at_limit:
             yield from self._end_round(short=not round_over, epoch=epoch)
         elif epoch or _every(config.checkpoint.every, state.step):
             yield Save(epoch=epoch)
-        if config.sample.length and (time.monotonic() >= self._next_sample or self.finished):
-            yield self._sample()
+        if time.monotonic() >= self._next_sample or self.finished:
+            yield from self._sample()
 
     def drain(self) -> Iterator[Record]:
         if report := self._meter.report():
             state = self._state
             report.lr, report.tokens = self._last_rate, state.tokens
-            report.epoch, report.seconds = (
-                state.epoch + (state.position > 0),
-                round(state.seconds, 3),
-            )
+            report.epoch, report.seconds = self._epoch_of_last_step, round(state.seconds, 3)
             yield report
 
     def _end_round(self, *, short: bool, epoch: int | None) -> Iterator[Record]:
         state, validated = self._state, self._task.validation is not None
         if validated:
             yield from self.drain()
-        loss = yield from self._score()
-        if not math.isfinite(loss):
+        marks = yield from validate(self._task, self._mode)
+        if not math.isfinite(loss := marks.loss):
             yield from self._recover("non-finite loss in validation", epoch)
             return
         trained_at, train_loss = self._last_rate, self._close_round()
@@ -162,8 +168,8 @@ class Training:
             yield Save("accepted" if safer else "plain", best=safer, epoch=epoch)
             return
 
-        verdict = state.gate.judge(self._config.gate, loss, short=short)
-        yield self._decision(verdict.accepted, verdict.reason, loss, train_loss)
+        verdict = state.gate.judge(self._config.gate, loss, marks.scores, short=short)
+        yield self._decision(verdict.accepted, verdict.reason, marks, train_loss)
         label = _label(state.gate.round, trained_at, train_loss, loss)
         if verdict.gained:
             self._best = self._mode.save()
@@ -192,7 +198,7 @@ class Training:
         yield Save(label="rolled-back", epoch=epoch)
 
     def _rebase(self) -> Iterator[Record]:
-        """Score the best weights afresh: at step 0, on new data, or where they were lost."""
+        """Score the best weights afresh: at step 0, on new terms, or where they are new."""
         state = self._state
         present = self._mode.save()
         if self._best is None:
@@ -200,33 +206,26 @@ class Training:
             state.gate.best_round = state.gate.round
             reason = "the best checkpoint is lost: the latest takes its place"
             reason = reason if state.step else "before training"
+        elif state.rolled_back_to is not None:
+            state.gate.best_round = state.gate.round
+            reason = f"rolled back on request: the weights of step {state.rolled_back_to} are best"
         else:
-            reason = "the validation data has changed: best re-scored"
+            reason = "the validation has changed: best re-scored"
         self._mode.load(self._best, carried=False)
-        loss = yield from self._score()
+        marks = yield from validate(self._task, self._mode)
         self._mode.load(present, carried=True)
-        if not math.isfinite(loss):
+        if not math.isfinite(loss := marks.loss):
             raise GputuiError("the loss is not finite even with the best weights so far")
 
         validated = self._task.validation is not None
-        state.validation_key = self._task.validation_key
-        state.gate.rebase(loss if validated else None)
+        state.validation_key, state.rolled_back_to = self._task.validation_key, None
+        state.gate.rebase(loss if validated else None, marks.scores)
         state.safe_loss = None if validated else loss
         if validated:
-            yield self._decision(True, reason, loss, None)
+            yield self._decision(True, reason, marks, None)
         if self._best is present:
             label = _label(state.gate.round, self._rate, None, loss) if validated else ""
             yield Save("accepted", label, best=True)
-
-    def _score(self) -> Generator[Record, None, float]:
-        """The loss on the validation data. With none, on the first training batch."""
-        batches: Plan = self._task.validation or [self._task.plan(0)[0]]
-        loss = tokens = 0.0
-        yield Phase("validating", 0.0)
-        for done, (batch_loss, batch_tokens) in enumerate(self._mode.score(batches), 1):
-            loss, tokens = loss + batch_loss, tokens + batch_tokens
-            yield Phase("validating", done / len(batches))
-        return loss / tokens
 
     def _roll_back(self) -> None:
         assert self._best is not None, "adopt makes sure of it"
@@ -240,31 +239,35 @@ class Training:
         return loss
 
     def _decision(
-        self, accepted: bool, reason: str, loss: float | None, train_loss: float | None
+        self, accepted: bool, reason: str, marks: Marks | None, train_loss: float | None
     ) -> Decision:
-        gate = self._state.gate
+        gate, metric = self._state.gate, self._config.gate.metric
         return Decision(
             step=self._state.step,
             accepted=accepted,
-            valid_loss=loss,
+            valid_loss=marks.loss if marks else None,
             best_loss=gate.best_loss,
             lr=self._rate,
             reason=reason,
             round=gate.round,
             train_loss=train_loss,
+            metric=metric,
+            scores=dict(marks.scores) if marks else {},
+            best_score=gate.best_scores.get(metric),
+            sets={name: dict(own) for name, own in marks.sets.items()} if marks else {},
         )
 
-    def _sample(self) -> Sample:
+    def _sample(self) -> Iterator[Record]:
         began = time.monotonic()
-        text = self._task.sample(self._state.step)
-        # The first call also traces, which says nothing of what later ones will cost.
-        cost = time.monotonic() - began if self._next_sample else 0.0
-        self._next_sample = time.monotonic() + max(_SAMPLE_SECONDS, cost / _SAMPLE_SHARE)
-        return Sample(step=self._state.step, text=text)
+        if sample := self._task.sample(self._state.step):
+            # The first call also traces, which says nothing of what later ones will cost.
+            cost = time.monotonic() - began if self._next_sample else 0.0
+            self._next_sample = time.monotonic() + max(_SAMPLE_SECONDS, cost / _SAMPLE_SHARE)
+            yield sample
 
     def _warn_of_a_spent_schedule(self) -> Iterator[Record]:
         schedule = self._config.schedule
-        if schedule.name != "constant" and self._total_steps > schedule.length:
+        if schedule.name in schedules.ENDING and self._total_steps > schedule.length:
             yield Notice(
                 text=f"the {schedule.name} schedule ends at step {schedule.length}, and stays at "
                 f"{schedule.floor:g} of optimizer.lr; set schedule.name=constant for the full rate"
@@ -272,7 +275,12 @@ class Training:
 
     @property
     def _rate(self) -> float:
-        return schedules.rate(self._config, self._state.step, self._state.gate.factor)
+        state = self._state
+        return schedules.rate(self._config, state.step, state.epoch, state.gate.factor)
+
+    @property
+    def _epoch_of_last_step(self) -> int:
+        return self._state.epoch + (self._state.position > 0)
 
     @property
     def _total_steps(self) -> int:

@@ -1,9 +1,10 @@
 """Two of training's three axes. A new task or mode is a file that fits one of these."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
-from gputui.engine.jobs import Arrays, Setup
+from gputui.engine.events import Event
+from gputui.engine.jobs import Arrays, Record, Setup
 from gputui.engine.meter import Measured
 
 Tensor = Any
@@ -20,11 +21,21 @@ class Plan(Protocol):
     def __getitem__(self, position: int, /) -> Batch: ...
 
 
+class Exam(NamedTuple):
+    """Data that is held out."""
+
+    batches: Plan
+    scores: Callable[[], Generator[Record, None, dict[str, float]]] | None = None
+    """Works out the figures other than the loss, by name."""
+
+
 class Objective(Protocol):
     """A model and its loss: all that a mode needs to know."""
 
     model: Any
     """A built Keras layer."""
+    padded: bool
+    """Its batches hold padding, and differ in shape."""
 
     def blank_state(self, rows: int) -> list[Any]:
         """What each row carries before its first batch: float32 arrays, perhaps none."""
@@ -47,7 +58,15 @@ class Task(Protocol):
         """Changes whenever validation losses stop being comparable."""
 
     @property
-    def validation(self) -> Plan | None: ...
+    def validation(self) -> Exam | None: ...
+
+    @property
+    def sets(self) -> Mapping[str, Exam]:
+        """Scored along with the validation data, and never judged."""
+
+    @property
+    def examples(self) -> int | None:
+        """How many there are to train on, where the data comes in examples."""
 
     def adopt(self, setup: Setup) -> None:
         """Take up changed data or settings."""
@@ -55,8 +74,11 @@ class Task(Protocol):
     def plan(self, epoch: int) -> Plan:
         """An epoch's batches: a pure function of the data, the seed and the batch shape."""
 
-    def sample(self, step: int) -> str:
+    def sample(self, step: int) -> Event | None:
         """Something for a person to judge the model by. It must not disturb training."""
+
+    def tokens(self) -> Mapping[str, Sequence[str]]:
+        """For each embedding, by its name in a snapshot: the token of each row."""
 
 
 class Mode(Protocol):
@@ -69,6 +91,9 @@ class Mode(Protocol):
 
     def score(self, batches: Plan) -> Iterator[tuple[float, float]]:
         """Each batch's summed loss and its real tokens. Nothing of training is touched."""
+
+    def graph(self) -> bytes:
+        """The step, once one has been taken, as a serialised GraphDef."""
 
     def save(self) -> Arrays:
         """Weights, optimiser slots and carried state, in a form for any number of towers."""

@@ -59,7 +59,7 @@ def mirror(names: Sequence[str]) -> tf.distribute.MirroredStrategy:
 
 
 @contextlib.contextmanager
-def memory_advice(devices: Sequence[Device], train: Train) -> Iterator[None]:
+def memory_advice(devices: Sequence[Device], train: Train, *, padded: bool) -> Iterator[None]:
     """Turn running out of memory into a message that says what to change."""
     try:
         yield
@@ -68,11 +68,14 @@ def memory_advice(devices: Sequence[Device], train: Train) -> Iterator[None]:
             raise
         named = [d for i, d in enumerate(devices) if f"device:{d.kind.upper()}:{i} " in str(error)]
         rows = -(-train.batch_size // (len(devices) * train.accumulate))
+        shape, smaller = f"{train.batch_size} × {train.seq_length}", "train.seq_length"
+        if padded:
+            tokens = f" or {train.batch_tokens} tokens" if train.batch_tokens else ""
+            shape, smaller = f"up to {train.batch_size} pairs{tokens}", "train.batch_tokens"
         raise GputuiError(
-            f"out of memory on {_labels(named or devices)}, with a batch of {train.batch_size} × "
-            f"{train.seq_length} ({rows} rows a pass). Resume with a higher train.accumulate or "
-            "more towers, which keep the experiment the same, or with a lower train.batch_size "
-            "or train.seq_length"
+            f"out of memory on {_labels(named or devices)}, with a batch of {shape} ({rows} rows "
+            "a pass). Resume with a higher train.accumulate or more towers, which keep the "
+            f"experiment the same, or with a lower train.batch_size or {smaller}"
         ) from error
 
 

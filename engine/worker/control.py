@@ -3,23 +3,26 @@
 import time
 import traceback
 from collections.abc import Iterable
+from functools import partial
 
 import msgspec
 
 from gputui.engine.config import keys
 from gputui.engine.errors import GputuiError, InputError, explain
-from gputui.engine.events import Command, Decision, Ended, Ending, Notice, Started, Step
+from gputui.engine.events import Command, Decision, Ended, Ending, Started, Step
 from gputui.engine.jobs import Job, Phase, Portrait, Record, Save, Setup
 from gputui.engine.runs import journal, launch
 from gputui.engine.runs.checkpoints import FORMAT
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Change, Flow, Order
+from gputui.engine.runs.inbox import Change, Flow, Order, Rollback
 from gputui.engine.runs.lock import Lock
 from gputui.engine.runs.status import Heartbeat
 from gputui.engine.text import printable
 from gputui.engine.worker import catalogue
+from gputui.engine.worker.board import Board
 from gputui.engine.worker.keeper import Keeper, Recovered
 from gputui.engine.worker.pulse import Pulse
+from gputui.engine.worker.scribe import Scribe
 
 _PAUSED_POLL_SECONDS = 0.03
 
@@ -33,7 +36,7 @@ class Worker:
         self._lock = lock
         self._paused = paused
         self._stop_reason: str | None = None
-        self._journal = journal.Writer(folder.journal)
+        self._scribe = Scribe(folder)
         self._pulse = Pulse(folder.heartbeat)
         self._keeper = Keeper(folder)
         self._devices = folder.devices()
@@ -56,7 +59,8 @@ class Worker:
             traceback.print_exc()
             reason = printable(self._describe(error))
         try:
-            self._journal.append(Ended(state=state, reason=reason, step=self._step), durable=True)
+            self._scribe.use_board(False, self._step)
+            self._scribe.write(Ended(state=state, reason=reason, step=self._step), durable=True)
         finally:
             self._pulse.state(state, reason)
         return int(state == "failed")
@@ -91,8 +95,8 @@ class Worker:
                 moved = change.devices if change.devices == self._devices else None
                 changes.append(msgspec.structs.replace(change, devices=moved))
         if not saved:
-            self._tell(text for part in self._setup.data.stored for text in part.notices)
-        self._tell(self._folder.unapplied_edits())
+            self._scribe.tell(text for part in self._setup.data.stored for text in part.notices)
+        self._scribe.tell(self._folder.unapplied_edits())
 
         self._job = catalogue.build(
             self._setup, self._devices, self._folder.data, self._pulse.phase
@@ -106,11 +110,11 @@ class Worker:
         recent = journal.tail(self._folder.journal)
         labels = [device.label for device in self._devices]
         host = Heartbeat().host
-        self._journal.append(Started(format=FORMAT, step=self._step, host=host, devices=labels))
-        self._tell(found.notices)
+        self._scribe.write(Started(format=FORMAT, step=self._step, host=host, devices=labels))
+        self._scribe.tell(found.notices)
         last = next((e.step for e in reversed(recent) if isinstance(e, Step | Started)), 0)
         if (reached := max(last, self._pulse.step_before)) > self._step:
-            self._tell(
+            self._scribe.tell(
                 [
                     f"going on from step {self._step}: steps {self._step + 1} to {reached} "
                     "were lost, and will be done again"
@@ -123,6 +127,8 @@ class Worker:
             for order in self._folder.inbox.pending():
                 if isinstance(order, Flow):
                     self._steer(order)
+                elif isinstance(order, Rollback):
+                    self._roll_back(order)
                 else:
                     self._change(order)
             if (reason := self._job.finished) and not self._paused:
@@ -148,10 +154,12 @@ class Worker:
                 self._pulse.phase(record)
             elif isinstance(record, Save):
                 self._save(record)
-            elif not isinstance(record, Portrait):
+            elif isinstance(record, Portrait):
+                self._scribe.show(partial(Board.portray, portrait=record))
+            else:
                 if isinstance(record, Decision):
                     self._pulse.write()
-                self._journal.append(record, durable=isinstance(record, Decision))
+                self._scribe.write(record, durable=isinstance(record, Decision))
         self._note_progress()
 
     def _note_progress(self) -> None:
@@ -159,12 +167,10 @@ class Worker:
         self._step = progress.step
         self._pulse.progress(progress)
 
-    def _tell(self, texts: Iterable[str]) -> None:
-        for text in texts:
-            self._journal.append(Notice(text=printable(text)))
-
     def _save(self, request: Save) -> None:
-        self._keeper.save(request, self._job, self._setup, self._applying)
+        snapshot = self._keeper.save(request, self._job, self._setup, self._applying)
+        if request.kind != "rejected":
+            self._scribe.show(lambda board: board.weights(self._step, snapshot.arrays))
 
     def _settle(self) -> None:
         """Report and save all that has been done."""
@@ -186,6 +192,18 @@ class Worker:
             self._pulse.state("paused" if self._paused else "running")
             self._answer(order, "paused" if self._paused else "resumed")
 
+    def _roll_back(self, order: Rollback) -> None:
+        self._settle()
+        try:
+            rewound = self._keeper.rewind(order.checkpoint, lambda text: self._scribe.tell([text]))
+        except InputError as error:
+            self._answer(order, str(error), ok=False)
+            return
+        self._job.restore(rewound.snapshot, rewound.snapshot)
+        self._take(self._job.adopt(self._setup, ()))
+        self._save(Save(label="rolled-back"))
+        self._answer(order, rewound.summary)
+
     def _change(self, change: Change) -> None:
         revised = self._revised(change)
         if revised is None or self._stop_reason:
@@ -194,8 +212,9 @@ class Worker:
         if moved or keys.needs_restart(self._setup.config, revised.config):
             # The change stays in the inbox, and the new worker applies it as it starts.
             self._settle()
-            self._tell([f"restarting the worker for {change.summary}"])
+            self._scribe.tell([f"restarting the worker for {change.summary}"])
             self._folder.assign(change.devices or self._devices)
+            self._scribe.use_board(False, self._step)
             self._pulse.stop()
             launch.replace_worker(self._folder, self._lock, paused=self._paused)
         self._take(self._job.drain())
@@ -217,7 +236,10 @@ class Worker:
     def _adopt(self, changes: list[Change]) -> None:
         """Apply, save, answer, delete: a crash at any point applies each change exactly once."""
         self._applying = [change.id for change in changes]
-        self._tell(t for c in changes if c.data for part in c.data.stored for t in part.notices)
+        self._scribe.use_board(self._setup.config.tensorboard.enabled, self._step)
+        self._scribe.tell(
+            t for c in changes if c.data for part in c.data.stored for t in part.notices
+        )
         self._take(self._job.adopt(self._setup, {key for c in changes for key in c.values}))
         if changes:
             self._save(Save())
@@ -229,11 +251,11 @@ class Worker:
         try:
             self._folder.write_settings({} if change.written else change.values)
         except InputError as error:
-            self._tell([f"the change is applied, but could not be written down: {error}"])
+            self._scribe.tell([f"the change is applied, but could not be written down: {error}"])
         self._answer(change, change.summary)
 
     def _answer(self, order: Order, reason: str, *, ok: bool = True) -> None:
         self._pulse.write()  # whoever reads the answer finds the status up to date
         answer = Command(id=order.id, ok=ok, step=self._step, reason=printable(reason))
-        self._journal.append(answer, durable=True)
+        self._scribe.write(answer, durable=True)
         self._folder.inbox.remove(order)

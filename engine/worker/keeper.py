@@ -1,13 +1,14 @@
 """The worker's side of checkpoints: finding where to go on from, saving, and clearing up."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.jobs import Job, Save, Setup, Snapshot
 from gputui.engine.runs.checkpoints import Checkpoint, Damaged
 from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.rewind import Rewound, rewind
 
 
 @dataclass
@@ -47,13 +48,19 @@ class Keeper:
                 found.notices.append(f"{error}, and is set aside")
         return found
 
+    def rewind(self, wanted: str, tell: Callable[[str], None]) -> Rewound:
+        rewound = rewind(self._store, wanted, tell)
+        self._best = rewound.checkpoint.name
+        return rewound
+
     def overdue(self, minutes: float) -> bool:
         return 0 < minutes * 60 <= time.monotonic() - self._saved_at
 
-    def save(self, request: Save, job: Job, setup: Setup, applied: Sequence[str]) -> None:
+    def save(self, request: Save, job: Job, setup: Setup, applied: Sequence[str]) -> Snapshot:
+        snapshot = job.snapshot()
         try:
             saved = self._store.save(
-                request, job.snapshot(), job.progress, setup, best=self._best, applied=applied
+                request, snapshot, job.progress, setup, best=self._best, applied=applied
             )
         except OSError as error:
             since = self.saved_step or 0
@@ -63,8 +70,9 @@ class Keeper:
                 f"{since}, and the {job.progress.step - since} steps since are lost"
             ) from error
         if request.kind == "rejected":
-            return  # the state to go on from is saved next, and clears up
+            return snapshot  # the state to go on from is saved next, and clears up
         self._best, self.saved_step = saved.manifest.best, saved.step
         self._saved_at = time.monotonic()
         kept = self._store.prune(setup.config.checkpoint.keep)
         self._folder.drop_data([checkpoint.manifest.setup for checkpoint in kept])
+        return snapshot

@@ -8,31 +8,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputui.engine.data import cache, corpus
+from gputui.engine.data.bitext import Bitext
 from gputui.engine.data.lines import split_lines
 from gputui.engine.data.pointset import PointSet
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.files import text_to_path
-from gputui.engine.jobs import CENTROIDS, Setup, Snapshot
-from gputui.engine.queries import Answer, Embed, Label, Query, Score, Write
+from gputui.engine.jobs import CENTROIDS, Arrays, Setup
+from gputui.engine.queries import Answer, Embed, Label, Query, Score, Translate, Write
 from gputui.engine.runs import export
 from gputui.engine.runs.folder import RunFolder
+from gputui.engine.worker import members
 
 
 def answer(query: Query) -> Answer:
     result = Answer()
     folder = RunFolder(text_to_path(query.folder))
     # Read before the slow import: a refusal is quick, and a live run may soon prune the file.
-    checkpoint, snapshot = folder.checkpoints.load(query.checkpoint, result.notices.append)
+    checkpoint, arrays = members.load(folder.checkpoints, query.checkpoint, result.notices.append)
     result.step, result.checkpoint = checkpoint.step, checkpoint.name
     setup, ask = checkpoint.manifest.setup, query.ask
     if isinstance(ask, Label):
-        _label(query, ask, folder, setup, snapshot)
+        _label(query, ask, folder, setup, arrays)
+        return result
+    if isinstance(ask, Translate):
+        _translate(query, ask, folder, (setup, arrays), result)
         return result
 
     lines = split_lines(_text(ask)) if isinstance(ask, Embed) else []
-    from gputui.engine.training.assembly import SavedModel
+    from gputui.engine.training import runtime, saved
 
-    model = SavedModel(setup.config, snapshot, query.devices)
+    names = runtime.open_devices(query.devices, setup.config.train)
+    model = saved.SavedModel(setup.config, arrays, names, query.devices)
     if isinstance(ask, Write):
         result.text = model.write(ask.prompt, ask.length, ask.temperature, ask.seed)
     elif isinstance(ask, Score):
@@ -43,15 +49,49 @@ def answer(query: Query) -> Answer:
     return result
 
 
+def _translate(
+    query: Query, ask: Translate, folder: RunFolder, first: tuple[Setup, Arrays], result: Answer
+) -> None:
+    def tokens(setup: Setup, own: RunFolder) -> list[list[str]]:
+        return [list(side.tokens) for side in setup.data_as(Bitext).vocabularies(own.data)]
+
+    ensemble, config = [first], first[0].config
+    for other in ask.others:
+        own = RunFolder(text_to_path(other.folder))
+        found, arrays = members.load(own.checkpoints, other.checkpoint, result.notices.append)
+        if tokens(found.manifest.setup, own) != tokens(first[0], folder):
+            raise InputError(
+                f"{own.name} and {folder.name} have different vocabularies. The runs of an "
+                "ensemble need the same training pairs and vocab keys: give them the same seed, "
+                "or the same validation files"
+            )
+        ensemble.append((found.manifest.setup, arrays))
+    source, _ = first[0].data_as(Bitext).vocabularies(folder.data)
+    limit = config.data.max_length
+    if long := [i for i, own in enumerate(source.encode(ask.lines), 1) if len(own) > limit]:
+        more = f" and {len(long) - 1:,} more" if len(long) > 1 else ""
+        result.notices.append(
+            f"line {long[0]:,}{more}: over data.max_length ({limit} tokens), translated in pieces"
+        )
+    from gputui.engine.training import runtime, saved
+
+    names = runtime.open_devices(query.devices, config.train)
+    model = saved.SavedTranslator(ensemble, folder.data, names, query.devices)
+    if ask.references is None:
+        result.translations = model.translate(ask.lines, ask.beam, ask.n_best)
+    else:
+        result.scores = model.score(ask.lines, ask.references, ask.beam)
+
+
 def _text(ask: Score | Embed) -> NDArray[np.uint8]:
     return corpus.load(ask.corpus, cache.folder())[0]
 
 
-def _label(query: Query, ask: Label, folder: RunFolder, setup: Setup, snapshot: Snapshot) -> None:
+def _label(query: Query, ask: Label, folder: RunFolder, setup: Setup, arrays: Arrays) -> None:
     from gputui.engine.kmeans.job import backend_for
     from gputui.engine.kmeans.towers import Towers
 
-    centroids = snapshot.arrays[CENTROIDS]
+    centroids = arrays[CENTROIDS]
     points = setup.data_as(PointSet).points.open(folder.data)
     towers = Towers(points, None, backend_for(query.devices, len(centroids)))
     pieces = (labels for _, labels, _ in towers.nearest(centroids))

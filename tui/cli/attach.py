@@ -61,6 +61,8 @@ def dashboard(run: Run | None) -> int:
 def conclude(status: Status) -> int:
     """Say how a run ended, and return the exit code for that."""
     best = "" if status.best_loss is None else f"; best validation loss {status.best_loss:.4f}"
+    if (bleu := status.best_scores.get("bleu")) is not None:
+        best += f", BLEU {bleu:.1f}"
     if status.inertia is not None:
         best = f"; inertia {status.inertia:.8g}"
     tell(f"{status.name} {status.state} at step {status.step:,}: {status.reason}{best}")

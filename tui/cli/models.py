@@ -1,4 +1,4 @@
-"""Commands that use what a run has learned: sample, evaluate, embed and export."""
+"""Commands that use what a run has learned: sample, embed and export."""
 
 import asyncio
 import os
@@ -12,29 +12,12 @@ import typer
 from typer import Option
 
 from gputui.engine import client
-from gputui.engine.client.run import TABLE_FORMATS
+from gputui.engine.client.results import TABLE_FORMATS
 from gputui.engine.text import printable
-from gputui.tui import figures
 from gputui.tui.cli import options
-from gputui.tui.cli.output import preparation, say, say_json, tell
+from gputui.tui.cli.output import say, tell, with_notices
 
 commands = typer.Typer()
-
-From = Annotated[
-    str,
-    Option(
-        "--from",
-        metavar="CKPT",
-        help="best, latest, step:N or epoch:N. In a run with no validation, best means latest.",
-    ),
-]
-Gpu = Annotated[str | None, Option("--gpus", metavar="N", help="Use this GPU, and not the CPU.")]
-
-
-def _with_notices(answer: client.Answer) -> client.Answer:
-    for notice in answer.notices:
-        tell(notice)
-    return answer
 
 
 @commands.command()
@@ -47,8 +30,8 @@ def sample(
     raw: Annotated[
         bool, Option("--raw", help="Print bytes as they are, escapes included.")
     ] = False,
-    checkpoint: From = "best",
-    gpu: Gpu = None,
+    checkpoint: options.From = "best",
+    gpu: options.Gpu = None,
 ) -> None:
     """Print text that a run's model writes.
 
@@ -63,7 +46,7 @@ def sample(
             given, length, temperature=temperature, seed=seed, checkpoint=checkpoint, gpu=gpu
         )
 
-    text = given + _with_notices(asyncio.run(write())).text
+    text = given + with_notices(asyncio.run(write())).text
     if raw:
         sys.stdout.buffer.write(text)
     else:
@@ -71,46 +54,12 @@ def sample(
 
 
 @commands.command()
-def evaluate(
-    run: options.RunName,
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE", help="Text to score, as `train` takes it.")
-    ],
-    json: options.Json = False,
-    checkpoint: From = "best",
-    gpu: Gpu = None,
-) -> None:
-    """Score a run's model on some text, in nats a byte.
-
-    Several files are scored as one text. Every byte but the first is predicted once.
-    """
-
-    async def score() -> client.Answer:
-        found = await client.open_run(run)
-        with preparation() as on_progress:
-            return await found.evaluate(
-                files, checkpoint=checkpoint, gpu=gpu, on_progress=on_progress
-            )
-
-    answer = _with_notices(asyncio.run(score()))
-    scores = answer.scores
-    if json:
-        say_json(scores | {"step": answer.step})
-    else:
-        say(
-            f"loss {figures.loss(scores['loss'])} nats/byte "
-            f"({figures.loss(scores['bits_per_byte'])} bits/byte) "
-            f"on {scores['bytes']:,} bytes, with the weights of step {answer.step:,}"
-        )
-
-
-@commands.command()
 def embed(
     run: options.RunName,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A text on each line.")],
     output: Annotated[Path, Option("--output", "-o", metavar="F.npy", help="Where to write.")],
-    checkpoint: From = "best",
-    gpu: Gpu = None,
+    checkpoint: options.From = "best",
+    gpu: options.Gpu = None,
 ) -> None:
     """Turn each line into a language model's features.
 
@@ -122,7 +71,7 @@ def embed(
             file, output, checkpoint=checkpoint, gpu=gpu
         )
 
-    rows, width = _with_notices(asyncio.run(write())).shape or (0, 0)
+    rows, width = with_notices(asyncio.run(write())).shape or (0, 0)
     tell(f"wrote {width} features for each of {rows:,} lines to {output}")
 
 
@@ -139,8 +88,8 @@ def export(
     labels: Annotated[
         Path | None, Option(metavar="F", help="k-means: each point's cluster, as .npy or .csv.")
     ] = None,
-    checkpoint: From = "best",
-    gpu: Gpu = None,
+    checkpoint: options.From = "best",
+    gpu: options.Gpu = None,
 ) -> None:
     """Write a run's weights, clusters or figures to files."""
     targets = [target for target in (weights, metrics, centroids, labels) if target]
@@ -160,7 +109,7 @@ def export(
         ]
         for what, target, save in exports:
             if target:
-                answer = _with_notices(await save(target, source))
+                answer = with_notices(await save(target, source))
                 source = answer.checkpoint  # so that they match, though the run goes on meanwhile
                 tell(f"wrote the {what} of step {answer.step:,} to {target}")
         if metrics:

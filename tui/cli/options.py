@@ -46,6 +46,15 @@ Headless = Annotated[
 ]
 Detach = Annotated[bool, Option("--detach", help="Print the run's name and return at once.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+From = Annotated[
+    str,
+    Option(
+        "--from",
+        metavar="CKPT",
+        help="best, latest, step:N or epoch:N. In a run with no validation, best means latest.",
+    ),
+]
+Gpu = Annotated[str | None, Option("--gpus", metavar="N", help="Use this GPU, and not the CPU.")]
 Timeout = Annotated[
     float | None,
     Option(

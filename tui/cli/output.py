@@ -12,7 +12,7 @@ from rich import progress
 from rich.cells import cell_len
 from rich.console import Console
 
-from gputui.engine.client import OnProgress
+from gputui.engine.client import Answer, OnProgress
 from gputui.engine.text import amount, printable
 
 _QUIET_SECONDS = 0.5
@@ -26,6 +26,12 @@ def say(text: str) -> None:
 def tell(text: str) -> None:
     with contextlib.suppress(OSError):  # the terminal may be gone
         print(printable(text), file=sys.stderr)
+
+
+def with_notices(answer: Answer) -> Answer:
+    for notice in answer.notices:
+        tell(notice)
+    return answer
 
 
 def say_json(value: Any) -> None:

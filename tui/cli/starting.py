@@ -1,7 +1,7 @@
-"""`gputui train` and `gputui cluster`."""
+"""Commands that make a run: train, cluster and fork."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,6 +11,10 @@ from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach
 
 commands = typer.Typer()
+
+
+def _file(text: str) -> Any:
+    return typer.Option(metavar="FILE", help=text)
 
 
 @commands.command()
@@ -25,7 +29,16 @@ def train(
     ] = None,
     valid: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="Validate on this, and not on the corpus's end."),
+        _file("Validate on this text, or these pairs, and hold nothing out."),
+    ] = None,
+    source: Annotated[list[Path] | None, _file("Sentences to translate, one a line.")] = None,
+    target: Annotated[list[Path] | None, _file("Their translations, line for line.")] = None,
+    valid_source: Annotated[list[Path] | None, _file("Sentences to validate on.")] = None,
+    valid_target: Annotated[
+        list[Path] | None, _file("Their references; repeat it for more of them.")
+    ] = None,
+    bitext: Annotated[
+        list[Path] | None, _file("Pairs, as `source ||| target` or with a tab between.")
     ] = None,
     name: options.Name = None,
     towers: options.Towers = None,
@@ -36,7 +49,7 @@ def train(
     headless: options.Headless = False,
     detach: options.Detach = False,
 ) -> None:
-    """Train a byte-level language model.
+    """Train a byte-level language model, or a translation model.
 
     The model, the batch and the length of the run are sized to the corpus and the device. The
     run takes one idle GPU, or the CPU where none is visible, and is named after its corpus.
@@ -44,12 +57,19 @@ def train(
     \b
     gputui train my.txt
     gputui train shards/ --gpus 0,2 --set model.name=transformer
+    gputui train --source train.es --target train.en
+    gputui train --bitext pairs.tsv
     """
 
     async def start(on_progress: client.OnProgress) -> Attachment:
         run = await client.train(
             corpus or (),
             valid=valid or (),
+            source=source or (),
+            target=target or (),
+            valid_source=valid_source or (),
+            valid_target=valid_target or (),
+            bitext=bitext or (),
             name=name,
             devices=options.devices(towers, gpus, cpu),
             config=config,
@@ -113,5 +133,49 @@ def cluster(
             on_progress=on_progress,
         )
         return Attachment(run, owned=True)
+
+    attach(start, headless=headless, detach=detach)
+
+
+@commands.command()
+def fork(
+    run: options.RunName,
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The new run's name.")],
+    checkpoint: Annotated[
+        str, typer.Option("--from", metavar="CKPT", help="latest, best, step:N or epoch:N.")
+    ] = "latest",
+    rebuild_vocabulary: Annotated[
+        bool,
+        typer.Option(
+            "--rebuild-vocabulary",
+            help="Make it afresh from the data files. Tokens that stay keep their embeddings.",
+        ),
+    ] = False,
+    towers: options.Towers = None,
+    gpus: options.Gpus = None,
+    cpu: options.Cpu = False,
+    settings: options.Settings = None,
+    headless: options.Headless = False,
+    detach: options.Detach = False,
+) -> None:
+    """Start a new run from another's checkpoint.
+
+    It takes the whole state of that moment: weights, step, place in the data and settings. The
+    other run is left as it is, and may be training.
+
+    \b
+    gputui fork my-run slower --from epoch:2 --set optimizer.lr=3e-4
+    """
+
+    async def start(on_progress: client.OnProgress) -> Attachment:
+        forked = await (await client.open_run(run)).fork(
+            new,
+            checkpoint,
+            settings=keys.parse(settings or ()),
+            devices=options.devices(towers, gpus, cpu),
+            rebuild_vocabulary=rebuild_vocabulary,
+            on_progress=on_progress,
+        )
+        return Attachment(forked, owned=True)
 
     attach(start, headless=headless, detach=detach)

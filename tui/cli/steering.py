@@ -97,6 +97,22 @@ def set_keys(
 
 
 @commands.command()
+def rollback(
+    run: options.RunName,
+    checkpoint: Annotated[
+        str, typer.Option("--to", metavar="CKPT", help="best, step:N or epoch:N.")
+    ] = "best",
+    timeout: options.Timeout = None,
+) -> None:
+    """Put earlier weights back, and make them the best.
+
+    The optimiser's state comes with them. The step, the place in the data and the rate stay as
+    they are; `gputui fork` takes those back too.
+    """
+    _send(run, lambda found, _: found.rollback(checkpoint, timeout))
+
+
+@commands.command()
 def remove(
     run: options.RunName,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from gputui.engine.config.schema import Model
 from gputui.engine.training.models.mlstm import MLSTM
+from gputui.engine.training.models.parts import recurrence
 
 
 class Recurrent(keras.Layer):
@@ -55,11 +56,4 @@ def _layer(settings: Model, index: int, use_cudnn: bool) -> keras.Layer:
     name = f"{settings.name}{index}"
     if settings.name == "mlstm":
         return MLSTM(settings.width, name=name)
-    kind = keras.layers.LSTM if settings.name == "lstm" else keras.layers.GRU
-    return kind(
-        settings.width,
-        return_sequences=True,
-        return_state=True,
-        use_cudnn="auto" if use_cudnn else False,
-        name=name,
-    )
+    return recurrence(settings.name, settings.width, name, use_cudnn=use_cudnn)

@@ -9,13 +9,10 @@ import math
 from collections.abc import Sequence
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from gputui.engine.config.schema import Model
-
-_ROTARY_BASE = 10_000.0
-_HIDDEN = -1e4  # low enough for a softmax, and finite in float16
+from gputui.engine.training.models.parts import HIDDEN, dense, normalise, rotate, waves
 
 
 class Transformer(keras.Layer):
@@ -29,7 +26,7 @@ class Transformer(keras.Layer):
         unit = keras.initializers.RandomNormal(stddev=0.5)
         self.embedding = keras.layers.Embedding(symbols, settings.width, unit, name="embedding")
         self.blocks = [Block(settings, name=f"block{i}") for i in range(settings.layers)]
-        self.head = _dense(symbols, "head", "zeros")
+        self.head = dense(symbols, "head", "zeros")
 
         with keras.name_scope(self.name):
             self.embedding.build()
@@ -51,13 +48,13 @@ class Transformer(keras.Layer):
         filled = tf.pad(state[0], [(0, 0), (0, window)], constant_values=1)
         behind = context + tf.range(window)[:, None] - tf.range(context + window)
         seen = (behind >= 0) & (behind <= context) & (filled[:, None, None, :] > 0)
-        bias = tf.cast(tf.where(seen, 0.0, _HIDDEN), self.compute_dtype)
+        bias = tf.cast(tf.where(seen, 0.0, HIDDEN), self.compute_dtype)
 
         x, carried = self.embedding(inputs), [filled[:, window:]]
         for block, memory in zip(self.blocks, state[1:], strict=True):
             x, memory = block(x, memory, bias, training=training)
             carried.append(memory)
-        return _normalise(x), carried
+        return normalise(x), carried
 
 
 class Block(keras.Layer):
@@ -66,10 +63,10 @@ class Block(keras.Layer):
         width = self._width = settings.width
         self._heads = settings.heads
         # With zeros on the way out, each block starts as the identity.
-        self.query_key_value = _dense(3 * width, "query_key_value")
-        self.attention_out = _dense(width, "attention_out", "zeros")
-        self.mlp_in = _dense(4 * width, "mlp_in")
-        self.mlp_out = _dense(width, "mlp_out", "zeros")
+        self.query_key_value = dense(3 * width, "query_key_value")
+        self.attention_out = dense(width, "attention_out", "zeros")
+        self.mlp_in = dense(4 * width, "mlp_in")
+        self.mlp_out = dense(width, "mlp_out", "zeros")
         self.dropout = keras.layers.Dropout(settings.dropout)
 
     def build(self, shape: tuple[int | None, ...]) -> None:
@@ -81,40 +78,21 @@ class Block(keras.Layer):
         self, x: tf.Tensor, memory: tf.Tensor, bias: tf.Tensor, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]:
         width, window, context = self._width, x.shape[1], memory.shape[1]
-        query, new = tf.split(self.query_key_value(_normalise(x)), [width, 2 * width], axis=-1)
+        query, new = tf.split(self.query_key_value(normalise(x)), [width, 2 * width], axis=-1)
         memory = tf.concat([memory, new], axis=1)
         key, value = map(self._by_head, tf.split(memory, 2, axis=-1))
         # Keys are remembered unrotated, so positions can count from the start of the memory.
-        query = _rotate(_normalise(self._by_head(query)), first=context)
-        key = _rotate(_normalise(key), first=0)
+        cos, sin = waves(tf.range(context + window), width // self._heads, x.dtype)
+        query = rotate(normalise(self._by_head(query)), (cos[context:], sin[context:]))
+        key = rotate(normalise(key), (cos, sin))
         scores = tf.matmul(query / math.sqrt(width // self._heads), key, transpose_b=True)
         mixed = tf.transpose(tf.matmul(tf.nn.softmax(scores + bias), value), [0, 2, 1, 3])
 
         x += self.dropout(self.attention_out(tf.reshape(mixed, tf.shape(x))), training=training)
-        hidden = tf.square(tf.nn.relu(self.mlp_in(_normalise(x))))
+        hidden = tf.square(tf.nn.relu(self.mlp_in(normalise(x))))
         return x + self.dropout(self.mlp_out(hidden), training=training), memory[:, window:]
 
     def _by_head(self, x: tf.Tensor) -> tf.Tensor:
         """[rows, time, width] to [rows, heads, time, width / heads]."""
         split = tf.reshape(x, [-1, x.shape[1], self._heads, self._width // self._heads])
         return tf.transpose(split, [0, 2, 1, 3])
-
-
-def _dense(units: int, name: str, initializer: str = "glorot_uniform") -> keras.Layer:
-    return keras.layers.Dense(units, use_bias=False, kernel_initializer=initializer, name=name)
-
-
-def _normalise(x: tf.Tensor) -> tf.Tensor:
-    """RMS normalisation with no gain, in float32 so that the squares cannot overflow."""
-    wide = tf.cast(x, tf.float32)
-    mean_square = tf.reduce_mean(tf.square(wide), axis=-1, keepdims=True)
-    return tf.cast(wide * tf.math.rsqrt(mean_square + 1e-6), x.dtype)
-
-
-def _rotate(x: tf.Tensor, first: int) -> tf.Tensor:
-    """Rotary positions, for a sequence that starts at position `first`."""
-    length, half = x.shape[-2], x.shape[-1] // 2
-    angles = np.arange(first, first + length)[:, None] * _ROTARY_BASE ** (-np.arange(half) / half)
-    cos, sin = (tf.cast(wave(angles).astype(np.float32), x.dtype) for wave in (np.cos, np.sin))
-    left, right = tf.split(x, 2, axis=-1)
-    return tf.concat([left * cos - right * sin, left * sin + right * cos], axis=-1)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
+import numpy as np
 import tensorflow as tf
 
+from gputui.engine.data.rows import share
 from gputui.engine.training.protocols import Batch, Plan
 
 _AHEAD = 2
@@ -15,14 +17,19 @@ _AHEAD = 2
 class Placed:
     parts: list[Batch]
     """Each tower's rows, as tensors on its device."""
+    rows: list[range]
     tokens: list[float]
+    places: list[float]
+    """Tokens and padding."""
 
 
 class Feed:
-    """Reads and places the next batches in a thread, while the towers work on this one."""
+    """Makes and places the next batches in a thread, while the towers work on this one."""
 
-    def __init__(self, devices: Sequence[str], rows: Sequence[range]) -> None:
-        self._towers = list(zip(devices, rows, strict=True))
+    def __init__(self, devices: Sequence[str], least_rows: int) -> None:
+        """A tower whose share is under `least_rows` is topped up with rows of no weight."""
+        self._devices = devices
+        self._least_rows = least_rows
         self._thread = ThreadPoolExecutor(1, "feed")
         self._plan: Plan = ()
         self._coming: dict[int, Future[Placed]] = {}
@@ -37,10 +44,16 @@ class Feed:
         return self._coming.pop(position).result()
 
     def _place(self, plan: Plan, position: int) -> Placed:
-        batch, parts, tokens = plan[position], [], []
-        for device, rows in self._towers:
-            own = slice(rows.start, rows.stop)
+        batch = plan[position]
+        placed = Placed([], share(len(batch.weights), len(self._devices)), [], [])
+        for device, rows in zip(self._devices, placed.rows, strict=True):
+            chosen = np.pad(
+                np.arange(rows.start, rows.stop), (0, max(self._least_rows - len(rows), 0))
+            )
+            own = batch._make(array[chosen] for array in batch)
+            own.weights[len(rows) :] = 0
             with tf.device(device):
-                parts.append(batch._make(tf.constant(array[own]) for array in batch))
-            tokens.append(float(batch.weights[own].sum()))
-        return Placed(parts, tokens)
+                placed.parts.append(own._make(map(tf.constant, own)))
+            placed.tokens.append(float(own.weights.sum()))
+            placed.places.append(own.weights.size)
+        return placed

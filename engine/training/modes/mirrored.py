@@ -6,7 +6,8 @@ clip each tower's own, and the result would depend on the number of towers.
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import tensorflow as tf
 from gputui.engine.config.schema import Config
 from gputui.engine.data.rows import share
 from gputui.engine.devices.device import Device
-from gputui.engine.jobs import WEIGHTS, Arrays
+from gputui.engine.jobs import CARRIED, WEIGHTS, Arrays
 from gputui.engine.meter import Measured
 from gputui.engine.training import runtime
 from gputui.engine.training.modes.feed import Feed
@@ -26,6 +27,25 @@ from gputui.engine.training.protocols import Batch, Objective, Plan, Tensor
 
 States = list[list[Tensor]]
 """Each tower's carried state, on its device."""
+
+
+class _Traced:
+    """A function of the towers' rows and of more, traced once, when it is first called."""
+
+    def __init__(self, graph: Callable[..., Any], *, any_shape: bool) -> None:
+        self._graph = graph
+        self._any_shape = any_shape
+        self.function: Any = None
+
+    def __call__(self, *given: Any) -> Any:
+        if self.function is None:
+            parts, *rest = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), given)
+            if self._any_shape:
+                parts = tf.nest.map_structure(
+                    lambda spec: tf.TensorSpec([None] * spec.shape.rank, spec.dtype), parts
+                )
+            self.function = tf.function(self._graph, [parts, *rest], autograph=False)
+        return self.function(*given)
 
 
 class Mirrored:
@@ -43,6 +63,9 @@ class Mirrored:
         self._names = strategy.extended.worker_devices
         self._objective = objective
         self._config = config
+        self._memory_advice = partial(
+            runtime.memory_advice, devices, config.train, padded=objective.padded
+        )
         self._rows = share(config.train.batch_size, len(devices))
         self._weights = objective.model.trainable_weights
         with strategy.scope():
@@ -54,17 +77,17 @@ class Mirrored:
         self._passes = Passes(objective, config.train)
         self._scale = LossScale(active=config.train.precision == "float16")
         self._states = self._blank_states()
-        self._feed = Feed(self._names, self._rows)
-        self._scoring_feed = Feed(self._names, self._rows)
-        self._step = tf.function(self._step_graph, autograph=False)
-        self._score = tf.function(self._score_graph, autograph=False)
-        self._warm = False
+        least_rows = config.train.accumulate if objective.padded else 1
+        self._feed, self._scoring_feed = (Feed(self._names, least_rows) for _ in range(2))
+        self._step = _Traced(self._step_graph, any_shape=objective.padded)
+        self._score = _Traced(self._score_graph, any_shape=objective.padded)
+        self._shapes_seen: set[Any] = set()
 
     def train(
         self, plan: Plan, position: int, step: int, rate: float, clip_norm: float
     ) -> Measured:
         began = time.perf_counter()
-        with runtime.memory_advice(self._devices, self._config.train):
+        with self._memory_advice():
             batch = self._feed.get(plan, position)
             # Dividing by the global count, never a tower's own, weights every token alike.
             scale = self._scale.value
@@ -81,23 +104,31 @@ class Mirrored:
         fault = self._blame("loss", losses)
         if not fault and not self._scale.absorb(sound):
             fault = self._blame("gradient", norms) or "non-finite sum of gradients"
-        warm_up, self._warm = not self._warm, True
-        tokens = np.array(batch.tokens)
-        return Measured(self._rows, losses, tokens, clocks - began, seconds, warm_up, fault)
+        # XLA compiles each new shape.
+        shapes = self._config.train.compile and tuple(tuple(x.shape) for x in batch.parts[0])
+        warm_up = shapes not in self._shapes_seen
+        self._shapes_seen.add(shapes)
+        tokens, places = np.array(batch.tokens), np.array(batch.places)
+        padded = places if self._objective.padded else None
+        return Measured(batch.rows, losses, tokens, clocks - began, seconds, warm_up, fault, padded)
 
     def score(self, batches: Plan) -> Iterator[tuple[float, float]]:
         states = self._blank_states()
         for position in range(len(batches)):
-            with runtime.memory_advice(self._devices, self._config.train):
+            with self._memory_advice():
                 batch = self._scoring_feed.get(batches, position)
                 losses, states = self._score(batch.parts, states)
             yield float(losses.numpy().sum(dtype=np.float64)), sum(batch.tokens)
+
+    def graph(self) -> bytes:
+        graph = self._step.function.get_concrete_function().graph
+        return bytes(graph.as_graph_def().SerializeToString())
 
     def save(self) -> Arrays:
         arrays = {name: np.asarray(variable.numpy()) for name, variable in self._variables.items()}
         # By global row, so that any number of towers can take it up.
         for index, pieces in enumerate(zip(*self._states, strict=True)):
-            arrays[f"carried/{index}"] = np.concatenate([piece.numpy() for piece in pieces])
+            arrays[f"{CARRIED}{index}"] = np.concatenate([piece.numpy() for piece in pieces])
         return arrays | self._scale.save()
 
     def load(self, arrays: Arrays, *, carried: bool) -> None:
@@ -106,7 +137,7 @@ class Mirrored:
         self._scale.load(arrays)
         if carried:
             count = len(self._states[0])
-            self._states = self._spread([arrays[f"carried/{index}"] for index in range(count)])
+            self._states = self._spread([arrays[f"{CARRIED}{index}"] for index in range(count)])
         else:
             self._states = self._blank_states()
 

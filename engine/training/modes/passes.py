@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from gputui.engine.config.schema import Train
-from gputui.engine.data.rows import share
 from gputui.engine.training.protocols import Batch, Objective, Tensor
 
 Outcome = tuple[Tensor, list[Tensor], list[Tensor]]
@@ -55,25 +55,23 @@ class Passes:
         self, once: Callable[..., Outcome], batch: Batch, state: Sequence[Tensor]
     ) -> Outcome:
         """Work through the rows in `train.accumulate` parts, and add up the results."""
-        rows = batch.weights.shape[0]
-        if self._count == 1 or rows == 1:
+        known = batch.weights.shape[0]
+        count = min(self._count, known or self._count)
+        if count == 1:
             return once(batch, state)
+        rows = known or tf.shape(batch.weights)[0]
         totals: list[Tensor] = []
         states = []
-        for part in share(rows, min(self._count, rows)):
+        for part in range(count):
             # Each pass waits for the last, or their activations would all be held at once.
             with tf.control_dependencies(totals):
-                own = tf.nest.map_structure(_rows_of(part), (batch, list(state)))
-                loss, carried, gradients = once(*own)
+                cut = itemgetter(slice(part * rows // count, (part + 1) * rows // count))
+                loss, carried, gradients = once(*tf.nest.map_structure(cut, (batch, list(state))))
             new = [loss, *gradients]
             totals = [a + b for a, b in zip(totals, new, strict=True)] if totals else new
             states.append(carried)
         carried = [tf.concat(pieces, axis=0) for pieces in zip(*states, strict=True)]
         return totals[0], carried, totals[1:]
-
-
-def _rows_of(part: range) -> Callable[[Tensor], Tensor]:
-    return lambda tensor: tensor[part.start : part.stop]
 
 
 def clock_after(value: Tensor) -> Tensor:

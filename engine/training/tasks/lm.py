@@ -1,6 +1,6 @@
 """The byte-level language model: predict each byte from those before it in its row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,17 @@ import tensorflow as tf
 from gputui.engine.config.schema import Config
 from gputui.engine.data.rows import ScoringRows, Window
 from gputui.engine.data.texts import Texts
-from gputui.engine.jobs import Setup
+from gputui.engine.events import Sample
+from gputui.engine.jobs import WEIGHTS, Setup
+from gputui.engine.text import printable
 from gputui.engine.training import models
-from gputui.engine.training.protocols import Plan, Tensor
+from gputui.engine.training.protocols import Exam, Plan, Tensor
 
 
 class LanguageModel:
     """An `Objective`, which can also write."""
+
+    padded = False
 
     def __init__(self, config: Config) -> None:
         self.model = models.build(config)
@@ -74,6 +78,8 @@ def _like(flags: Tensor, state: Tensor) -> Tensor:
 class LanguageTask:
     """A `Task`. Every epoch has the same plan: the corpus, as persistent rows."""
 
+    examples = None
+
     def __init__(self, language: LanguageModel, setup: Setup, data: Path) -> None:
         self._language = language
         self._data = data
@@ -89,7 +95,11 @@ class LanguageTask:
         train, texts = setup.config.train, setup.data_as(Texts)
         self._rows, text = texts.open(setup.config, self._data)
         scored = None if text is None else ScoringRows(text, train.batch_size, train.seq_length)
-        self.validation = scored
+        self.validation = None if scored is None else Exam(scored)
+        self.sets = {
+            name: Exam(ScoringRows(own, train.batch_size, train.seq_length))
+            for name, own in texts.open_sets(self._data).items()
+        }
         self.training_key = f"{texts.train.digest} {train.batch_size}x{train.seq_length}"
         # Each scored row starts without context, so the number of rows shows in the loss.
         source = texts.valid or texts.train
@@ -98,9 +108,15 @@ class LanguageTask:
     def plan(self, epoch: int) -> Plan:
         return self._rows
 
-    def sample(self, step: int) -> str:
+    def sample(self, step: int) -> Sample | None:
         config = self._setup.config
+        if not config.sample.length:
+            return None
         text = self._language.write(
             b"", config.sample.length, config.sample.temperature, (config.seed, step)
         )
-        return text.decode(errors="backslashreplace")
+        return Sample(step=step, text=text.decode(errors="backslashreplace"))
+
+    def tokens(self) -> Mapping[str, Sequence[str]]:
+        names = [printable(bytes([byte])) for byte in range(models.BYTES)]
+        return {WEIGHTS + "embedding/embeddings": names}

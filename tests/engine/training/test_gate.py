@@ -62,10 +62,10 @@ def test_recoveries_are_bounded_until_the_next_gain():
 def test_a_schedule_warms_up_to_the_peak_and_then_follows_its_formula(name, at_quarter, at_end):
     schedule = {"schedule.name": name, "schedule.warmup": 4, "schedule.length": 104}
     config = keys.build(schedule | {"optimizer.lr": 2.0, "schedule.floor": 0.0})
-    shares = [rate(config, step, 1.0) / 2 for step in (0, 1, 3, 4, 29, 104, 999)]
+    shares = [rate(config, step, 0, 1.0) / 2 for step in (0, 1, 3, 4, 29, 104, 999)]
     assert shares == pytest.approx([0.25, 0.5, 1, 1, at_quarter, at_end, at_end])
 
 
 def test_the_rate_is_scaled_by_the_gate_down_to_its_minimum():
     config = keys.build({"schedule.name": "constant", "optimizer.lr": 1.0, "optimizer.min_lr": 0.2})
-    assert [rate(config, 0, factor) for factor in (0.5, 0.125)] == [0.5, 0.2]
+    assert [rate(config, 0, 0, factor) for factor in (0.5, 0.125)] == [0.5, 0.2]

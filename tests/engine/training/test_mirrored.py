@@ -58,6 +58,8 @@ class Rows(NamedTuple):
 class Linear(keras.Layer):
     """A token's loss is its value times `w`, which starts at 1 and has an entry for each row."""
 
+    padded = False
+
     def __init__(self, shape, dropout):
         super().__init__(name="model")
         self.w = self.add_weight(shape, "ones", name="w", autocast=False)

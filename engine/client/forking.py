@@ -1,0 +1,94 @@
+"""`fork`: a new run that goes on from another's checkpoint."""
+
+import contextlib
+from dataclasses import dataclass
+
+import msgspec
+
+from gputui.engine.client.placing import place, turn
+from gputui.engine.config import keys
+from gputui.engine.data import cache, carrying
+from gputui.engine.data.bitext import Bitext
+from gputui.engine.data.cache import OnProgress
+from gputui.engine.devices.choice import Request
+from gputui.engine.errors import InputError, explain
+from gputui.engine.jobs import Save, Setup, Snapshot
+from gputui.engine.runs import launch, status
+from gputui.engine.runs.checkpoints import Checkpoint
+from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.inbox import Change
+
+
+@dataclass(frozen=True)
+class Fork:
+    parent: RunFolder
+    setup: Setup
+    values: keys.Values
+    copies: list[tuple[Checkpoint, Snapshot]]
+    """The checkpoint to go on from, after the one that was best at its time."""
+    notices: list[str]
+
+
+def plan(
+    parent: RunFolder, wanted: str, values: keys.Values, rebuild: bool, on_progress: OnProgress
+) -> Fork:
+    """Read and check all that the fork needs. The parent may be training meanwhile."""
+    notices: list[str] = []
+    found, snapshot = parent.checkpoints.load(wanted, notices.append)
+    copies, before = [(found, snapshot)], found.manifest.setup
+    if found.manifest.best not in (None, found.name):
+        with contextlib.suppress(InputError):  # the worker says so, if the best is lost
+            copies.insert(0, parent.checkpoints.load(str(found.manifest.best), notices.append))
+    notices.append(f"forked from {parent.name} at step {found.step}")
+
+    config, data = keys.revise(before.config, values, fork=True), before.data
+    keys.refuse_others(values, before.task)
+    parent.offer_data(data)
+    if rebuild or config.vocab != before.config.vocab:
+        if not isinstance(data, Bitext):
+            raise InputError("only a translation run has a vocabulary to rebuild")
+        old = data.vocabularies(parent.data)
+        data = data.rebuilt(config, on_progress)
+        new = data.vocabularies(cache.folder())
+        rows = [carrying.origins(a.tokens, b.tokens) for a, b in zip(old, new, strict=True)]
+        copies = [(c, Snapshot(carrying.carry_over(s.arrays, *rows), s.state)) for c, s in copies]
+        source, target = (f"{(own >= 0).sum():,} of {len(own):,}" for own in rows)
+        notices.append(
+            f"the vocabulary is rebuilt: {source} source tokens and {target} target tokens "
+            "keep what was learned of them"
+        )
+    elif config.data != before.config.data:
+        data = data.reread(config, on_progress)
+    if data != before.data:
+        notices += [text for part in data.stored for text in part.notices]
+    return Fork(parent, Setup(config, data), values, copies, notices)
+
+
+def start(fork: Fork, name: str, request: Request) -> RunFolder:
+    try:
+        with turn():
+            towers = place(request, like=fork.parent)
+            fork.setup.check(towers)
+            with RunFolder.create(name, fork.setup, exact=True) as (folder, lock):
+                _fill(folder, fork)
+                launch.spawn(folder, lock, towers)
+    except OSError as error:
+        raise InputError(f"cannot make the run: {explain(error)}") from None
+    return folder
+
+
+def _fill(folder: RunFolder, fork: Fork) -> None:
+    best = None
+    for checkpoint, snapshot in fork.copies:
+        was = checkpoint.manifest
+        is_best = checkpoint.name == fork.copies[-1][0].manifest.best
+        request = Save("accepted" if is_best else "plain", checkpoint.label, is_best, was.epoch)
+        saved = folder.checkpoints.save(request, snapshot, was.progress, fork.setup, best=best)
+        best = saved.manifest.best
+    progress = msgspec.structs.asdict(saved.manifest.progress)
+    status.write(
+        folder.heartbeat, msgspec.structs.replace(status.read(folder.heartbeat), **progress)
+    )
+    folder.tell(fork.notices)
+    if fork.values:  # the setup has them, but the job must hear that they were set
+        folder.inbox.put(Change("set", fork.values, written=True))

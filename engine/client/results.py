@@ -1,0 +1,215 @@
+"""Using what a run has learned. None of this disturbs its worker."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gputui.engine.client.asking import ask
+from gputui.engine.client.placing import place
+from gputui.engine.client.preparing import prepare
+from gputui.engine.config import keys
+from gputui.engine.data import bitext, corpus
+from gputui.engine.data.cache import OnProgress
+from gputui.engine.data.pointset import PointSet
+from gputui.engine.devices.choice import Request
+from gputui.engine.errors import InputError
+from gputui.engine.files import path_to_text, text_to_path
+from gputui.engine.jobs import CENTROIDS, Snapshot
+from gputui.engine.queries import (
+    Answer,
+    Embed,
+    Label,
+    Member,
+    Query,
+    Question,
+    Score,
+    Translate,
+    Write,
+)
+from gputui.engine.runs import export
+from gputui.engine.runs.checkpoints import Checkpoint
+from gputui.engine.runs.folder import RunFolder
+
+MAX_SAMPLE = 10**7
+TABLE_FORMATS = (".npy", ".csv")
+
+
+class Results:
+    """The part of a `Run` that reads its checkpoints."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self.name = folder.name
+        self.folder = folder.path
+
+    async def sample(
+        self,
+        prompt: bytes = b"",
+        length: int = 500,
+        *,
+        temperature: float = 0.8,
+        seed: int | None = None,
+        checkpoint: str = "best",
+        gpu: str | int | None = None,
+    ) -> Answer:
+        """The answer's `text` has the `length` bytes that the model writes after `prompt`."""
+        if not 0 <= length <= MAX_SAMPLE:
+            raise InputError(f"the length must be from 0 to {MAX_SAMPLE:,}, not {length}")
+        keys.check({"sample.temperature": temperature, "seed": seed or 0})
+        seed = secrets.randbits(32) if seed is None else seed
+        return await self._ask(Write(prompt, length, temperature, seed), checkpoint, gpu)
+
+    async def translate(
+        self,
+        lines: str | Path | Sequence[str],
+        *,
+        n_best: int = 1,
+        settings: Mapping[str, Any] | None = None,
+        ensemble: Sequence[str] = (),
+        checkpoint: str = "best",
+        gpu: str | int | None = None,
+    ) -> Answer:
+        """The answer's `translations` has an entry for each of a file's lines, or of a list's.
+
+        `settings` are `beam` keys, for this call alone. `ensemble` has further models, each
+        as `RUN` or `RUN@CKPT`.
+        """
+        search = self._search(settings, ensemble, n_best)  # refused before a pipe is waited for
+        notices: list[str] = []
+        if isinstance(lines, str | Path):
+            lines, notices = await asyncio.to_thread(bitext.read_lines, Path(lines))
+        answer = await self._ask(search(lines=list(lines)), checkpoint, gpu)
+        answer.notices[:0] = notices
+        return answer
+
+    async def evaluate(
+        self,
+        files: Sequence[str | Path],
+        *,
+        settings: Mapping[str, Any] | None = None,
+        ensemble: Sequence[str] = (),
+        checkpoint: str = "best",
+        gpu: str | int | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> Answer:
+        """The answer's `scores` has the model's `loss` on these files, in nats a token.
+
+        For translation the files are a source and its references, or one file of pairs, and
+        there are also `bleu`, `chrf`, `ter` and their `signatures`.
+        """
+        if settings or ensemble or self._folder.first_setup().task == "translation":
+            search = self._search(settings, ensemble)
+            paths = list(map(Path, files))
+            lines, references, notices = await asyncio.to_thread(bitext.read_test_set, paths)
+            if not lines:
+                raise InputError(f"{files[0]} has no sentences to score")
+            answer = await self._ask(search(lines=lines, references=references), checkpoint, gpu)
+            answer.notices[:0] = notices
+            return answer
+        text = await prepare(partial(corpus.prepare, list(map(Path, files)), ()), on_progress)
+        if text.size < 2:
+            raise InputError("the text is too small to score: it needs at least 2 bytes")
+        return await self._ask(Score(text), checkpoint, gpu)
+
+    async def embed(
+        self,
+        lines: str | Path,
+        target: str | Path,
+        *,
+        checkpoint: str = "best",
+        gpu: str | int | None = None,
+    ) -> Answer:
+        """Write the model's features for each line of a text file to an .npy file."""
+        self.check_targets(target, formats=[".npy"])
+        if Path(lines).is_dir():
+            raise InputError(f"{lines} is a folder: name one file of lines")
+        text = await prepare(partial(corpus.prepare, [Path(lines)], ()), None)
+        return await self._ask(Embed(text, path_to_text(Path(target))), checkpoint, gpu)
+
+    def check_targets(self, *targets: str | Path, formats: Sequence[str] = ()) -> None:
+        """Refuse to export over the run's own input, or under a name in none of `formats`."""
+        values = keys.flatten(self._folder.setup().config)
+        lists = (v for key, v in values.items() if key.startswith("data.") and type(v) is tuple)
+        inputs = [text for texts in lists for text in texts]
+        for target in targets:
+            export.check_target(Path(target), formats, [text_to_path(text) for text in inputs])
+
+    async def export_centroids(self, target: str | Path, checkpoint: str = "best") -> Answer:
+        """Write the centroids, in the units of the points' file, as .npy or .csv."""
+        self._require("kmeans")
+        self.check_targets(target, formats=TABLE_FORMATS)
+        found, snapshot, answer = await self._load(checkpoint)
+        points = found.manifest.setup.data_as(PointSet).points
+        centroids = points.to_source_units(snapshot.arrays[CENTROIDS])
+        await asyncio.to_thread(export.centroids, centroids, points.names, Path(target))
+        return answer
+
+    async def export_labels(
+        self, target: str | Path, checkpoint: str = "best", *, gpu: str | int | None = None
+    ) -> Answer:
+        """Write each point's nearest centroid, as .npy or .csv."""
+        self.check_targets(target, formats=TABLE_FORMATS)
+        return await self._ask(Label(path_to_text(Path(target))), checkpoint, gpu)
+
+    async def export_weights(self, target: str | Path, checkpoint: str = "best") -> Answer:
+        """Write the model's weights to an .npz file."""
+        self.check_targets(target)
+        _, snapshot, answer = await self._load(checkpoint)
+        await asyncio.to_thread(export.weights, snapshot, Path(target))
+        return answer
+
+    async def export_metrics(self, target: str | Path) -> None:
+        """Write every step event and decision to a CSV file."""
+        self.check_targets(target)
+        await asyncio.to_thread(export.metrics, self._folder.journal, Path(target))
+
+    async def _load(self, checkpoint: str) -> tuple[Checkpoint, Snapshot, Answer]:
+        answer, store = Answer(), self._folder.checkpoints
+        found, snapshot = await asyncio.to_thread(store.load, checkpoint, answer.notices.append)
+        answer.step, answer.checkpoint = found.step, found.name
+        return found, snapshot, answer
+
+    def _search(
+        self, settings: Mapping[str, Any] | None, ensemble: Sequence[str], n_best: int = 1
+    ) -> Callable[..., Translate]:
+        self._require("translation")
+        values, config = keys.check(settings or {}), self._folder.setup().config
+        if others := [key for key in values if not key.startswith("beam.")]:
+            raise InputError(f"only beam keys bear on translating, not {', '.join(others)}")
+        if 1 <= n_best <= 256:
+            values.setdefault("beam.width", max(config.beam.width, n_best))
+        beam = keys.revise(config, values).beam
+        if not 1 <= n_best <= beam.width:
+            raise InputError(f"--n-best must be from 1 to the beam's width, {beam.width}")
+        return partial(Translate, beam=beam, others=list(map(_member, ensemble)), n_best=n_best)
+
+    def _require(self, task: keys.Task) -> None:
+        if (actual := self._folder.first_setup().task) != task:
+            kinds = keys.TASK_NAMES
+            raise InputError(
+                f"that needs a {kinds[task]} run, and {self.name} is a {kinds[actual]} run"
+            )
+
+    async def _ask(self, what: Question, checkpoint: str, gpu: str | int | None) -> Answer:
+        if not isinstance(what, Translate):
+            self._require("kmeans" if isinstance(what, Label) else "lm")
+        request = Request(cpu=True) if gpu is None else Request(gpus=[gpu])
+        devices = await asyncio.to_thread(place, request)
+        return await ask(Query(path_to_text(self.folder), checkpoint, devices, what))
+
+
+def _member(text: str) -> Member:
+    """From `RUN` or `RUN@CKPT`. A run's own name may hold an @."""
+    run, checkpoint = text, "best"
+    try:
+        folder = RunFolder.find(run)
+    except InputError:
+        if "@" not in text:
+            raise
+        run, _, checkpoint = text.rpartition("@")
+        folder = RunFolder.find(run)
+    Results(folder)._require("translation")
+    return Member(path_to_text(folder.path), checkpoint)

@@ -1,0 +1,111 @@
+"""A translation run's defaults."""
+
+import math
+from typing import NamedTuple, Protocol
+
+from gputui.engine.config import keys
+from gputui.engine.config.keys import Values
+from gputui.engine.config.schema import Config
+from gputui.engine.config.sizing import common
+from gputui.engine.config.sizing.common import Card
+from gputui.engine.errors import InputError
+
+
+class _Lengths(Protocol):
+    @property
+    def shortest(self) -> float: ...
+    @property
+    def longest(self) -> float: ...
+    @property
+    def slack(self) -> int: ...
+
+
+class Facts(Protocol):
+    """What preparing the pairs found and decided."""
+
+    @property
+    def fraction(self) -> float: ...
+    @property
+    def joint(self) -> bool: ...
+    @property
+    def pairs(self) -> int: ...
+    @property
+    def target_tokens(self) -> int: ...
+    @property
+    def target_size(self) -> int: ...
+    @property
+    def lengths(self) -> _Lengths: ...
+    def updates(self, config: Config) -> int: ...
+
+
+class _Tier(NamedTuple):
+    up_to: float
+    """Target tokens in the corpus."""
+    width: int
+    layers: int
+    batch_tokens: int
+    dropout: float
+    epochs: int
+
+
+_CPU_TIERS = (
+    _Tier(3e5, 96, 2, 600, 0.1, 20),
+    _Tier(math.inf, 160, 2, 1200, 0.0, 8),
+)
+_GPU_TIERS = (
+    _Tier(3e5, 256, 3, 2048, 0.2, 60),
+    _Tier(1e7, 384, 4, 4096, 0.2, 40),
+    _Tier(math.inf, 512, 6, 16384, 0.1, 20),
+)
+_CPU_TOKENS, _GPU_TOKENS = 2e7, 3e9
+"""The most to train on."""
+_CPU_ROUND, _GPU_ROUND = 1e6, 1e7
+_FEWEST_UPDATES = 16
+
+
+def sized_translation(chosen: Values, facts: Facts, card: Card | None) -> Config:
+    """A whole config: the user's `chosen` values, and defaults that suit them for the rest."""
+    values = keys.merge(chosen, {"valid.fraction": facts.fraction, "vocab.joint": facts.joint})
+    default = values.setdefault
+    tokens = facts.target_tokens + facts.pairs  # each target has an end
+    tier = next(tier for tier in (_GPU_TIERS if card else _CPU_TIERS) if tokens <= tier.up_to)
+
+    # Whichever limit on a batch the user gives is the only one that binds.
+    by_tokens = max(min(tier.batch_tokens, tokens // _FEWEST_UPDATES), 128)
+    batch_tokens = default("train.batch_tokens", 0 if "train.batch_size" in values else by_tokens)
+    rows: int = default(
+        "train.batch_size", min(max(batch_tokens // 2, 1), 2**16) if batch_tokens else 64
+    )
+
+    name = default("model.name", "transformer")
+    if name == "mlstm":
+        raise InputError("model.name must be transformer, lstm or gru for translation, not mlstm")
+    transformer = name == "transformer"
+    width = default("model.width", tier.width)
+    layers = default("model.layers", tier.layers if transformer else 1)
+    default("model.embedding", width)
+    default("model.heads", common.heads(width, 64 if card else 32))
+    default("model.tie", "all" if facts.joint else "output")
+    default("model.dropout", tier.dropout)
+    default("train.label_smoothing", 0.1)
+    sgd = values.get("optimizer.name") == "sgd"
+    default("optimizer.lr", 0.2 if sgd else float(f"{3e-3 * min(160 / width, 1.3):.1e}"))
+
+    default("beam.shortest", min(facts.lengths.shortest, 1 / 3))
+    default("beam.longest", min(max(facts.lengths.longest, 2.0), 100.0))
+    default("beam.slack", min(facts.lengths.slack, 4096))
+
+    if card:
+        places = batch_tokens or 2 * rows * tokens / max(facts.pairs, 1)
+        common.fit(values, card, places * (200 * layers * width + 16 * facts.target_size))
+    updates = max(facts.updates(keys.build(values)), 1)
+    each = tokens / updates
+    common.pace(
+        values,
+        updates,
+        epochs=tier.epochs,
+        most_steps=int((_GPU_TOKENS if card else _CPU_TOKENS) / each),
+        round_steps=(_GPU_ROUND if card else _CPU_ROUND) / each,
+        warmup=2000 if card else 200,
+    )
+    return keys.build(values)

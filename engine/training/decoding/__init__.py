@@ -1,0 +1,1 @@
+"""From a translation model to translations, and their scores."""

@@ -1,0 +1,49 @@
+"""Pieces that several models share."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+HIDDEN = -1e4
+"""Added to a score to hide it: low enough for a softmax, and finite in float16."""
+
+_WAVE_BASE = 10_000.0
+
+Waves = tuple[tf.Tensor, tf.Tensor]
+
+
+def dense(units: int, name: str, initializer: str = "glorot_uniform") -> keras.Layer:
+    return keras.layers.Dense(units, use_bias=False, kernel_initializer=initializer, name=name)
+
+
+def normalise(x: tf.Tensor) -> tf.Tensor:
+    """RMS normalisation with no gain, in float32 so that the squares cannot overflow."""
+    wide = tf.cast(x, tf.float32)
+    mean_square = tf.reduce_mean(tf.square(wide), axis=-1, keepdims=True)
+    return tf.cast(wide * tf.math.rsqrt(mean_square + 1e-6), x.dtype)
+
+
+def waves(places: tf.Tensor, width: int, dtype: str) -> Waves:
+    """The cosines and the sines of these positions, [places, width / 2] each."""
+    half = width // 2
+    angles = tf.cast(places, tf.float64)[:, None] * _WAVE_BASE ** (-np.arange(half) / half)
+    return tf.cast(tf.cos(angles), dtype), tf.cast(tf.sin(angles), dtype)
+
+
+def rotate(x: tf.Tensor, turns: Waves) -> tf.Tensor:
+    """Rotary positions, for [..., places, width]."""
+    cos, sin = turns
+    left, right = tf.split(x, 2, axis=-1)
+    return tf.concat([left * cos - right * sin, left * sin + right * cos], axis=-1)
+
+
+def recurrence(kind: str, width: int, name: str, *, use_cudnn: bool) -> keras.Layer:
+    """An `lstm` or `gru` layer that returns its outputs and then its state."""
+    layer = keras.layers.LSTM if kind == "lstm" else keras.layers.GRU
+    return layer(
+        width,
+        return_sequences=True,
+        return_state=True,
+        use_cudnn="auto" if use_cudnn else False,
+        name=name,
+    )

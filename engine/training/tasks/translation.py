@@ -1,0 +1,148 @@
+"""Translation: predict each target token from the source and from the target so far."""
+
+from collections.abc import Generator, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import tensorflow as tf
+
+from gputui.engine.config.schema import Config
+from gputui.engine.data.bitext import Bitext, Held, Pairs, Vocabulary
+from gputui.engine.events import Example, Translations
+from gputui.engine.jobs import WEIGHTS, Phase, Record, Setup
+from gputui.engine.training import models
+from gputui.engine.training.decoding import quality
+from gputui.engine.training.decoding.sentences import Interpreter
+from gputui.engine.training.decoding.stepper import Ensemble
+from gputui.engine.training.protocols import Exam, Plan, Tensor
+
+_SHOWN_CHARACTERS = 500
+
+
+class TranslationModel:
+    """An `Objective`."""
+
+    padded = True
+
+    def __init__(self, config: Config, sizes: tuple[int, int]) -> None:
+        self.model = models.build_translator(config, sizes)
+        self._smoothing = config.train.label_smoothing
+
+    def blank_state(self, rows: int) -> list[Any]:
+        return []
+
+    def loss(
+        self, batch: Pairs, state: Sequence[Tensor], training: bool
+    ) -> tuple[Tensor, list[Tensor]]:
+        features = self.model(batch.source, batch.inputs, training=training)
+        features = tf.reshape(features, [-1, features.shape[-1]])
+        targets = tf.reshape(batch.targets, [-1])
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(
+            targets, self.model.logits(features)
+        )
+        if training and self._smoothing:
+            # This is all that smoothing adds to the cross-entropy. Only its gradient is kept,
+            # so that training and validation report the same measure.
+            extra = self._smoothing * self.model.lead(features, targets)
+            losses += extra - tf.stop_gradient(extra)
+        losses = tf.reshape(losses, tf.shape(batch.weights))
+        return tf.reduce_sum(losses * batch.weights, axis=1), []
+
+
+class TranslationTask:
+    """A `Task`."""
+
+    def __init__(self, objective: TranslationModel, setup: Setup, data: Path) -> None:
+        self._model = objective.model
+        self._data = data
+        self._setup = setup
+        self._vocabularies = setup.data_as(Bitext).vocabularies(data)
+        self._open(setup)
+        self.adopt(setup)
+
+    def adopt(self, setup: Setup) -> None:
+        if setup.data != self._setup.data:
+            self._open(setup)
+        self._setup, config, bitext = setup, setup.config, setup.data_as(Bitext)
+        self._plans: dict[int, Plan] = {}
+        self.examples = bitext.pairs
+        self.validation = self._exam(self._held) if self._held else None
+        self.sets = {name: self._exam(held) for name, held in self._sets.items()}
+        self.training_key = bitext.training_key(config)
+        self.validation_key = f"{bitext.validation_key} {config.gate.metric}"
+        if config.gate.metric != "loss":
+            search = msgspec.structs.replace(config.beam, width=config.valid.beam)
+            self.validation_key += f" {config.valid.sentences} {search}"
+
+    def _open(self, setup: Setup) -> None:
+        bitext = setup.data_as(Bitext)
+        self._training = bitext.training(self._data)
+        self._held = bitext.validation(self._data)
+        self._sets = bitext.named_sets(self._data)
+
+    def plan(self, epoch: int) -> Plan:
+        if epoch not in self._plans:
+            self._plans = {epoch: self._training.plan(self._setup.config, epoch)}
+        return self._plans[epoch]
+
+    def sample(self, step: int) -> Translations | None:
+        held, count = self._held, self._setup.config.sample.sentences
+        if not (held and count):
+            return None
+        chosen = _spread(held, count)
+        sources = [held.sources[i] for i in chosen]
+        translated = dict(self._translate(sources))
+        examples = [
+            Example(*(text[:_SHOWN_CHARACTERS] for text in texts))
+            for at, i in enumerate(chosen)
+            for texts in [(sources[at], held.references[i][0], translated[at])]
+        ]
+        return Translations(step=step, examples=examples)
+
+    def tokens(self) -> Mapping[str, Sequence[str]]:
+        source, target = self._vocabularies
+        tables: dict[str, Vocabulary] = {"target_tokens": target}
+        if self._setup.config.model.tie != "all":
+            tables["source_tokens"] = source
+        return {WEIGHTS + name: vocabulary.tokens for name, vocabulary in tables.items()}
+
+    @cached_property
+    def _interpreter(self) -> Interpreter:
+        return Interpreter(Ensemble([self._model]), *self._vocabularies)
+
+    def _exam(self, held: Held) -> Exam:
+        config = self._setup.config
+        scores = partial(self._scores, held) if config.valid.sentences else None
+        return Exam(held.batches(config), scores)
+
+    def _scores(self, held: Held) -> Generator[Record, None, dict[str, float]]:
+        config = self._setup.config
+        chosen, translated = _spread(held, config.valid.sentences), {}
+        yield Phase("translating", 0.0)
+        for at, text in self._translate([held.sources[i] for i in chosen]):
+            translated[at] = text
+            if len(translated) % 100 == 0:
+                yield Phase("translating", len(translated) / len(chosen))
+        # TER takes far longer than the other two.
+        return quality.measure(
+            [translated[at] for at in range(len(chosen))],
+            [held.references[i] for i in chosen],
+            {"bleu", "chrf", config.gate.metric},
+        )[0]
+
+    def _translate(self, lines: Sequence[str]) -> Generator[tuple[int, str], None, None]:
+        config = self._setup.config
+        beam = msgspec.structs.replace(config.beam, width=config.valid.beam)
+        for at, best in self._interpreter.translate(lines, beam, longest=config.data.max_length):
+            yield at, best[0].text
+
+
+def _spread(held: Held, count: int) -> list[int]:
+    """Up to `count` sentences from all over a set, which may be sorted by length or by topic."""
+    size = len(held.sources)
+    count = min(count, size)
+    chosen: list[int] = ((2 * np.arange(count) + 1) * size // (2 * count)).tolist()
+    return chosen

@@ -1,0 +1,153 @@
+"""Commands that put a model to the test: translate and evaluate."""
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from gputui.engine import client
+from gputui.engine.config import keys
+from gputui.tui import figures
+from gputui.tui.cli import options
+from gputui.tui.cli.output import preparation, say, say_json, tell, with_notices
+
+commands = typer.Typer()
+
+Beam = Annotated[int | None, Option(metavar="N", help="The beam's width; 1 is greedy.")]
+Search = Annotated[
+    list[str] | None,
+    Option("--set", metavar="beam.KEY=VALUE", help="Penalties and limits; see `gputui keys`."),
+]
+Average = Annotated[
+    int | None,
+    Option(metavar="N", help="Average the last N checkpoints, as `--from A,B` does those named."),
+]
+Ensemble = Annotated[
+    list[str] | None,
+    Option(metavar="RUN[@CKPT]", help="A further model with the same vocabulary; repeat it."),
+]
+
+
+def _model(
+    beam: int | None,
+    settings: list[str] | None,
+    checkpoint: str,
+    average: int | None,
+    ensemble: list[str] | None,
+) -> dict[str, Any]:
+    if average is not None and checkpoint != "best":
+        raise client.InputError("--average and --from both choose checkpoints: give one of them")
+    return {
+        "settings": keys.parse(settings or ()) | ({} if beam is None else {"beam.width": beam}),
+        "checkpoint": checkpoint if average is None else f"last:{max(average, 0)}",
+        "ensemble": ensemble or (),
+    }
+
+
+@commands.command()
+def translate(
+    run: options.RunName,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A sentence on each line; - is stdin.")
+    ] = Path("-"),
+    beam: Beam = None,
+    n_best: Annotated[
+        int | None,
+        Option(
+            "--n-best",
+            "--nbest",
+            metavar="N",
+            help="Up to N lines for each: its number, a score and a translation, split by tabs.",
+        ),
+    ] = None,
+    settings: Search = None,
+    checkpoint: options.From = "best",
+    average: Average = None,
+    ensemble: Ensemble = None,
+    gpu: options.Gpu = None,
+) -> None:
+    """Translate a file, or stdin: a line out for each line in.
+
+    Empty lines stay empty. The run may be training meanwhile.
+
+    \b
+    gputui translate my-run test.es > test.en
+    echo 'hola' | gputui translate my-run --n-best 3
+    """
+    model = _model(beam, settings, checkpoint, average, ensemble)
+    piped = file == Path("-")
+
+    async def work() -> client.Answer:
+        found = await client.open_run(run)
+        if piped and sys.stdin and sys.stdin.isatty():
+            tell("type a sentence on each line, then Ctrl-D")
+        return await found.translate(
+            Path("/dev/stdin") if piped else file,
+            n_best=1 if n_best is None else n_best,
+            gpu=gpu,
+            **model,
+        )
+
+    translations = with_notices(asyncio.run(work())).translations
+    lines = [best[0].text for best in translations]
+    if n_best is not None:
+        lines = [
+            f"{number}\t{candidate.score:.4f}\t{candidate.text}"
+            for number, best in enumerate(translations, 1)
+            for candidate in best
+        ]
+    for line in lines:
+        if sys.stdout.isatty():
+            say(line)
+        else:
+            sys.stdout.buffer.write(line.encode() + b"\n")
+
+
+@commands.command()
+def evaluate(
+    run: options.RunName,
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE",
+            help="Text to score. For translation: a source and its references, or a file of pairs.",
+        ),
+    ],
+    json: options.Json = False,
+    beam: Beam = None,
+    settings: Search = None,
+    checkpoint: options.From = "best",
+    average: Average = None,
+    ensemble: Ensemble = None,
+    gpu: options.Gpu = None,
+) -> None:
+    """Score a run's model: its loss, and BLEU, chrF and TER for translation.
+
+    A language model scores several files as one text, and predicts every byte but the first once.
+
+    \b
+    gputui evaluate my-lm held-out.txt
+    gputui evaluate my-run test.es test.en --beam 12
+    """
+    model = _model(beam, settings, checkpoint, average, ensemble)
+
+    async def score() -> client.Answer:
+        found = await client.open_run(run)
+        with preparation() as on_progress:
+            return await found.evaluate(files, gpu=gpu, on_progress=on_progress, **model)
+
+    answer = with_notices(asyncio.run(score()))
+    scores, weights = answer.scores, f"with the weights of step {answer.step:,}"
+    loss = figures.loss(scores["loss"])
+    if json:
+        say_json(scores | {"step": answer.step})
+    elif "bleu" in scores:
+        for name in ("BLEU", "chrF", "TER"):
+            say(f"{name:4} {scores[name.lower()]:6.2f}  {scores['signatures'][name.lower()]}")
+        say(f"loss {loss} nats/token on {scores['sentences']:,} sentences, {weights}")
+    else:
+        bits = figures.loss(scores["bits_per_byte"])
+        say(f"loss {loss} nats/byte ({bits} bits/byte) on {scores['bytes']:,} bytes, {weights}")
