@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from gputui.engine.config.schema import Model
 from gputui.engine.data.bitext import PAD
-from gputui.engine.training.models.parts import HIDDEN, dense, recurrence
+from gputui.engine.training.models.parts import HIDDEN, dense, flatly, recurrence
 from gputui.engine.training.models.translator import Tensors, Translator
 
 
@@ -90,12 +90,14 @@ class AttentionRNN(Translator):
         layers = zip(self.forward, self.backward, self.annotation_norms, strict=True)
         for forward, backward, norm in layers:
             back = backward(tf.reverse_sequence(x, lengths, 1))[0]
-            x = norm(tf.concat([forward(x)[0], tf.reverse_sequence(back, lengths, 1)], axis=-1))
-            x = self.dropout(x, training=training)
+            x = tf.concat([forward(x)[0], tf.reverse_sequence(back, lengths, 1)], axis=-1)
+            x = self.dropout(flatly(norm, x), training=training)
         shares = tf.cast(real, x.dtype) / tf.cast(lengths, x.dtype)[:, None]
         first = tf.tanh(self.first_state(tf.reduce_sum(x * shares[..., None], axis=1)))
         bias = tf.cast(tf.where(real, 0.0, HIDDEN), x.dtype)[:, None]
-        return [x, self.keys(x), bias], tf.split(first, self._parts * len(self.cells), axis=-1)
+        return [x, flatly(self.keys, x), bias], tf.split(
+            first, self._parts * len(self.cells), axis=-1
+        )
 
     def step(
         self, tokens: tf.Tensor, place: tf.Tensor, memory: Sequence[tf.Tensor], state: Tensors
@@ -125,7 +127,7 @@ class AttentionRNN(Translator):
         annotations, keys, bias = memory
         query = tf.reshape(self.query(asking), [tf.shape(keys)[0], -1, self._width])
         if self.energy:
-            scores = self.energy(tf.tanh(query[:, :, None] + keys[:, None]))[..., 0]
+            scores = flatly(self.energy, tf.tanh(query[:, :, None] + keys[:, None]))[..., 0]
         else:
             scores = tf.matmul(query / math.sqrt(self._width), keys, transpose_b=True)
         attention = tf.nn.softmax(scores + bias)
@@ -133,4 +135,4 @@ class AttentionRNN(Translator):
 
     def _features(self, outputs: tf.Tensor, vectors: tf.Tensor, training: bool) -> tf.Tensor:
         joined = tf.concat([self.dropout(outputs, training=training), vectors], axis=-1)
-        return self.readout_norm(tf.tanh(self.readout(joined)))
+        return flatly(self.readout_norm, tf.tanh(flatly(self.readout, joined)))

@@ -12,7 +12,15 @@ import tensorflow as tf
 
 from gputui.engine.config.schema import Model
 from gputui.engine.data.bitext import PAD
-from gputui.engine.training.models.parts import HIDDEN, Waves, dense, normalise, rotate, waves
+from gputui.engine.training.models.parts import (
+    HIDDEN,
+    Waves,
+    dense,
+    flatly,
+    normalise,
+    rotate,
+    waves,
+)
 from gputui.engine.training.models.translator import Tensors, Translator
 
 
@@ -103,26 +111,26 @@ class Block(keras.Layer):
         past: Sequence[tf.Tensor] = (),
     ) -> tuple[tf.Tensor, Tensors]:
         """Self-attention. Also returns the keys and values, after those of the `past`."""
-        query, key, value = self._by_head(_apply(self.query_key_value, normalise(x)), 3)
+        query, key, value = self._by_head(flatly(self.query_key_value, normalise(x)), 3)
         seen = [rotate(key, turns), value]
         if past:
             seen = [tf.concat(pair, axis=2) for pair in zip(past, seen, strict=True)]
         mixed, _ = self._attend(rotate(query, turns), seen, bias)
-        return x + self.dropout(_apply(self.within_out, mixed), training=training), seen
+        return x + self.dropout(flatly(self.within_out, mixed), training=training), seen
 
     def remember(self, encoded: tf.Tensor) -> Tensors:
-        return self._by_head(_apply(self.key_value, encoded), 2)
+        return self._by_head(flatly(self.key_value, encoded), 2)
 
     def look_across(
         self, x: tf.Tensor, memory: Sequence[tf.Tensor], bias: tf.Tensor, training: bool
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        (query,) = self._by_head(_apply(self.query, normalise(x)), 1)
+        (query,) = self._by_head(flatly(self.query, normalise(x)), 1)
         mixed, attention = self._attend(query, memory, bias)
-        return x + self.dropout(_apply(self.across_out, mixed), training=training), attention
+        return x + self.dropout(flatly(self.across_out, mixed), training=training), attention
 
     def think(self, x: tf.Tensor, training: bool) -> tf.Tensor:
-        hidden = tf.nn.relu(_apply(self.mlp_in, normalise(x)))
-        return x + self.dropout(_apply(self.mlp_out, hidden), training=training)
+        hidden = tf.nn.relu(flatly(self.mlp_in, normalise(x)))
+        return x + self.dropout(flatly(self.mlp_out, hidden), training=training)
 
     def _by_head(self, x: tf.Tensor, parts: int) -> Tensors:
         """[rows, time, parts × width] to that many of [rows, heads, time, width / heads]."""
@@ -138,9 +146,3 @@ class Block(keras.Layer):
         attention = tf.nn.softmax(scores if bias is None else scores + bias)
         mixed = tf.transpose(tf.matmul(attention, value), [0, 2, 1, 3])
         return tf.reshape(mixed, [tf.shape(query)[0], -1, self._width]), attention
-
-
-def _apply(layer: keras.Layer, x: tf.Tensor) -> tf.Tensor:
-    """As one matrix product. On [rows, time, width], the gradient would be one for each row."""
-    flat = layer(tf.reshape(x, [-1, x.shape[-1]]))
-    return tf.reshape(flat, [tf.shape(x)[0], -1, layer.units])

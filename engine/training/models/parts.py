@@ -16,6 +16,15 @@ def dense(units: int, name: str, initializer: str = "glorot_uniform") -> keras.L
     return keras.layers.Dense(units, use_bias=False, kernel_initializer=initializer, name=name)
 
 
+def flatly(layer: keras.Layer, x: tf.Tensor) -> tf.Tensor:
+    """Apply a layer to a matrix of all the vectors in `x`.
+
+    Given more axes, a dense layer works out a gradient for each row and then adds them up.
+    """
+    flat = layer(tf.reshape(x, [-1, x.shape[-1]]))
+    return tf.reshape(flat, [*tf.unstack(tf.shape(x))[:-1], flat.shape[-1]])
+
+
 def normalise(x: tf.Tensor) -> tf.Tensor:
     """RMS normalisation with no gain, in float32 so that the squares cannot overflow."""
     wide = tf.cast(x, tf.float32)

@@ -30,13 +30,12 @@ class Translator(keras.Layer):
             small = keras.initializers.RandomNormal(stddev=0.5 / self._scale)
             return self.add_weight((tokens, width), small, name=name)
 
-        with keras.name_scope(self.name):
-            self.target_tokens = table("target_tokens", sizes[1])
-            if self._tie != "all":
-                self.source_tokens = table("source_tokens", sizes[0])
-            if self._tie == "none":
-                self.output_tokens = table("output_tokens", sizes[1])
-            self.output_bias = self.add_weight((sizes[1],), "zeros", name="output_tokens_bias")
+        self.target_tokens = table("target_tokens", sizes[1])
+        if self._tie != "all":
+            self.source_tokens = table("source_tokens", sizes[0])
+        if self._tie == "none":
+            self.output_tokens = table("output_tokens", sizes[1])
+        self.output_bias = self.add_weight((sizes[1],), "zeros", name="output_tokens_bias")
 
     def call(self, source: tf.Tensor, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         """The features that predict the token after each of `inputs`: [rows, time, width]."""

@@ -69,3 +69,44 @@ def test_a_schedule_warms_up_to_the_peak_and_then_follows_its_formula(name, at_q
 def test_the_rate_is_scaled_by_the_gate_down_to_its_minimum():
     config = keys.build({"schedule.name": "constant", "optimizer.lr": 1.0, "optimizer.min_lr": 0.2})
     assert [rate(config, 0, 0, factor) for factor in (0.5, 0.125)] == [0.5, 0.2]
+
+
+@pytest.mark.parametrize(
+    ("settings", "formula"),
+    [
+        ({"name": "step"}, lambda step, epoch: 0.9**epoch),
+        (
+            {"name": "step", "unit": "update", "start": 5, "every": 3, "gamma": 0.5, "floor": 0.01},
+            lambda step, epoch: max(0.5 ** (max(step - 5, 0) // 3), 0.01),
+        ),
+        (
+            {"name": "exponential", "start": 1, "half_life": 2},
+            lambda step, epoch: 0.5 ** (max(epoch - 1, 0) / 2),
+        ),
+        (
+            {"name": "exponential", "unit": "update", "every": 4, "half_life": 8, "base": 0.1},
+            lambda step, epoch: 0.1 ** ((step - step % 4) / 8),
+        ),
+        (
+            {"name": "noam", "warmup": 9},
+            lambda step, epoch: 3 * min((step + 1) ** -0.5, (step + 1) * 9**-1.5),
+        ),
+        (
+            {"name": "noam", "warmup": 4, "unit": "epoch"},
+            lambda step, epoch: 2 * min((epoch + 1) ** -0.5, (epoch + 1) * 4**-1.5),
+        ),
+    ],
+)
+def test_a_schedule_by_epoch_or_update_equals_its_formula(settings, formula):
+    values = {f"schedule.{name}": value for name, value in ({"floor": 0.0} | settings).items()}
+    config = keys.build(values | {"optimizer.lr": 2.0})
+    for step in range(60):
+        assert rate(config, step, step // 7, 1.0) == pytest.approx(2 * formula(step, step // 7))
+
+
+@pytest.mark.parametrize(("metric", "better", "worse"), [("bleu", 30, 10), ("ter", 10, 30)])
+def test_a_metric_is_judged_in_its_own_direction_and_the_loss_settles_ties(metric, better, worse):
+    rules, gate = Rules(metric=metric), Gate(best_loss=2.0, best_scores={metric: 20})
+    rounds = [(1.0, worse), (2.5, better), (2.5, better), (2.4, better)]
+    verdicts = [gate.judge(rules, loss, {metric: score}).accepted for loss, score in rounds]
+    assert (verdicts, gate.best_loss) == ([False, True, False, True], 2.4)
