@@ -190,6 +190,12 @@ T __shfl_xor_sync(unsigned mask, T value, int step, int line = __builtin_LINE())
   return value;
 }
 
+template <class T> T __shfl_sync(unsigned mask, T value, int lane, int line = __builtin_LINE()) {
+  if (~mask || lane < 0 || lane > 31) __builtin_trap();
+  memcpy(&value, shim::exchange(value, line) + lane, sizeof value);
+  return value;
+}
+
 inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LINE()) {
   if (~mask) __builtin_trap();
   const unsigned long long* votes = shim::exchange(vote, line);
@@ -201,8 +207,65 @@ inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LIN
 inline void __syncthreads(int line = __builtin_LINE()) { shim::wait(shim::AT_BARRIER, line); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 
-inline double __longlong_as_double(long long bits) {
-  double value;
-  memcpy(&value, &bits, sizeof value);
-  return value;
+template <class To, class From> To same_bits(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+inline double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
+inline long long __double_as_longlong(double value) { return same_bits<long long>(value); }
+inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
+inline unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
+
+// What tensor.cu has in PTX.
+
+inline unsigned bfloat16_pair(float first, float second) {
+  const auto rounded = [](unsigned bits) { return (bits + 0x7fff + (bits >> 16 & 1)) >> 16; };
+  return rounded(__float_as_uint(first)) | rounded(__float_as_uint(second)) << 16;
+}
+
+// Each term's sum is cut short to float32, which is as badly as a tensor core may do it.
+[[gnu::noinline]] inline void warp_multiply_add(float (&sums)[4], const unsigned (&upper)[2],
+                                                const unsigned (&lower)[2],
+                                                const unsigned (&band)[2],
+                                                int line = __builtin_LINE()) {
+  static float operands[2][shim::MOST_THREADS][3][4];
+  auto* lanes = operands[shim::fibers[threadIdx.x].exchanges % 2] + threadIdx.x / 32 * 32;
+  const unsigned lane = threadIdx.x % 32, *given[] = {upper, lower, band};
+  for (int part = 0; part < 3; part++)
+    for (int e = 0; e < 4; e++)
+      lanes[lane][part][e] = __uint_as_float(given[part][e / 2] >> e % 2 * 16 << 16);
+  shim::exchange(0, line);
+  for (int holder = 0; holder < 4; holder++)
+    for (int i = 0; i < 4; i++) {
+      const float* row = lanes[lane / 4 * 4 + holder][i / 2];
+      const float* column = lanes[(lane % 4 * 2 + i % 2) * 4 + holder][2];
+      double sum = sums[i];
+      for (int e = 0; e < 4; e++)
+        sum = __longlong_as_double(__double_as_longlong(sum + row[e] * column[e]) & -(1LL << 29));
+      sums[i] = sum;
+    }
+}
+
+// A copy lands as late as it may. Until then its target is poisoned, since it might land at once.
+static struct Copies {
+  struct { void* to; const void* from; } waiting[16];
+  int earlier, count;
+} copies[shim::MOST_THREADS];
+
+inline void copy_16_bytes(void* shared, const void* global) {
+  if (((size_t)shared | (size_t)global) % 16) __builtin_trap();
+  Copies& own = copies[threadIdx.x];
+  own.waiting[own.count++] = {memset(shared, shim::POISON, 16), global};
+}
+
+inline void await_earlier_copies() {
+  Copies& own = copies[threadIdx.x];
+  for (int i = 0; i < own.count; i++) {
+    if (i < own.earlier) memcpy(own.waiting[i].to, own.waiting[i].from, 16);
+    else own.waiting[i - own.earlier] = own.waiting[i];
+  }
+  own.earlier = own.count -= own.earlier;
 }

@@ -159,13 +159,24 @@ class SimulatedCard:
     def launch(self, program, kernel, blocks, threads, arguments, shared_bytes=0):
         if shared_bytes > self.specs.shared_bytes:
             raise DeviceFault(f"{kernel}: more shared memory than the card has")
+        if program.tensor and not self.specs.bfloat16:
+            raise DeviceFault(f"{kernel}: the card has no such tensor cores")
         values = [self._own(a) if isinstance(a, DeviceArray | np.ndarray) else a for a in arguments]
         launch = kernel, blocks, threads, values, shared_bytes, next(self.directions)
         arrays = [value for value in values if isinstance(value, np.ndarray)]
+        on_host = [(a, a.tobytes()) for a in arguments if isinstance(a, np.ndarray)]
+
+        def run():
+            if any(array.tobytes() != before for array, before in on_host):
+                raise DeviceFault(f"{kernel}: a pinned buffer was changed before it had run")
+            build(program.source()).launch(*launch)
+
         self.kernels.append(kernel)
-        self._queue.append(_Work(lambda: build(program.source()).launch(*launch), arrays))
+        self._queue.append(_Work(run, arrays))
 
     def _own(self, buffer):
+        if isinstance(buffer, np.ndarray) and id(buffer.base) in self._pinned:
+            return buffer
         if getattr(buffer, "card", None) is not self:
             raise DeviceFault("memory that is not on this card")
         return buffer.values

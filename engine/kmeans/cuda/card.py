@@ -19,6 +19,8 @@ class Specs:
     shared_bytes: int
     """The most shared memory that a block can opt into."""
     memory: int
+    bfloat16: bool = False
+    """Whether it has tensor cores for that type."""
 
 
 class Buffer(Protocol):
@@ -32,8 +34,9 @@ class Event(Protocol):
         """Returns once the work queued before the event is done."""
 
 
-Argument = Buffer | np.int32 | np.int64 | None
-"""Kernels do not check their arguments, so a number states its size. None is a null pointer."""
+Argument = Buffer | NDArray[Any] | np.int32 | np.int64 | None
+"""Kernels do not check their arguments, so a number states its size. None is a null pointer.
+A NumPy array must be pinned, and is the kernel's until the host has waited for it."""
 
 
 class Card(Protocol):

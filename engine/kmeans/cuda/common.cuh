@@ -10,6 +10,17 @@ extern __shared__ __align__(16) char shared_memory[];
 
 __device__ inline double infinite() { return __longlong_as_double(0x7ff0000000000000LL); }
 
+// A cast would spend another instruction on flushing a tiny value to zero.
+__device__ inline double widened(float value) {
+  double wide = value;
+#ifdef __CUDA_ARCH__
+  asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(value));
+#endif
+  return wide;
+}
+
+__device__ inline double widened(double value) { return value; }
+
 __device__ inline Index thread_number() { return (Index)blockIdx.x * blockDim.x + threadIdx.x; }
 
 // Every lane gets the same bits, since each addition is made in both orders of its two terms.

@@ -72,6 +72,7 @@ class CupyCard:
                 processors=attributes["MultiProcessorCount"],
                 shared_bytes=attributes["MaxSharedMemoryPerBlockOptin"],
                 memory=device.mem_info[1],
+                bfloat16=int(device.compute_capability) >= 80,
             )
             self._copies = cupy.cuda.Stream(non_blocking=True)
 
@@ -110,7 +111,7 @@ class CupyCard:
         if array.device.id != self._ordinal:
             return array.get()  # by way of the host, since copies between cards can race
         flat = self._cupy.ascontiguousarray(array).ravel()
-        # A narrow point is read by one instruction, which needs it aligned.
+        # Up to 16 bytes of a point are read by one instruction, which needs them aligned.
         alignment = np.gcd(16, array.shape[1] * array.itemsize).item()
         return flat.copy() if flat.data.ptr % alignment else flat
 
@@ -138,7 +139,7 @@ class CupyCard:
     ) -> None:
         with self._memory_errors():
             function = self._kernels.get((program, kernel)) or self._compile(program, kernel)
-            values = tuple(np.uint64(0) if value is None else value for value in arguments)
+            values = tuple(map(_passed, arguments))
             function((blocks,), (threads,), values, shared_mem=shared_bytes)
 
     def _compile(self, program: Program, kernel: str) -> Any:
@@ -165,6 +166,13 @@ class CupyCard:
             self._cupy.get_default_memory_pool().free_all_blocks()
             self._cupy.get_default_pinned_memory_pool().free_all_blocks()
             raise MemoryError(str(error)) from error
+
+
+def _passed(argument: Argument) -> Any:
+    """Pinned memory has the same address on the host and on every card."""
+    if isinstance(argument, np.ndarray):
+        return np.uint64(argument.ctypes.data)
+    return np.uint64(0) if argument is None else argument
 
 
 def _ensure_kernel_cache() -> None:

@@ -3,15 +3,15 @@
 // Measuring 20 centroids takes more instructions than a card can issue in the time that a 2-d
 // point takes to arrive. So a grid is laid over the centroids, and each cell lists the few that
 // can be nearest anywhere in it. Each thread has its own totals in shared memory, so that adding
-// needs neither atomics nor barriers.
+// needs neither atomics nor barriers. What limits the kernel is then the traffic to shared memory.
 
 constexpr int SIDE = WIDTH == 1 ? 4096 : WIDTH == 2 ? 64 : WIDTH == 3 ? 16 : 8;
-constexpr int LISTED = 4;          // labels to a cell, a byte each, in rising order
-constexpr unsigned CROWDED = ~0u;  // a cell with more than that
-constexpr int COLUMNS = WIDTH + 2;
+constexpr int LISTED = 4;                   // labels to a cell, a byte each, in rising order
+constexpr unsigned CROWDED = 0;             // a cell with more than that
+constexpr int EAGER = WIDTH <= 2 ? 2 : 4;   // how many of them nearly every cell makes do with
 constexpr int BATCH = POINT_BYTES <= 8 ? 8 : POINT_BYTES <= 16 ? 4 : 2;  // loads in flight
 
-// A point's cell is the whole part of (x − corner) · scale.
+// A point's cell is (x − corner) · scale, rounded.
 struct Grid {
   Real corner[WIDTH], scale[WIDTH];
 };
@@ -40,17 +40,20 @@ __device__ inline Grid grid_over(const Point* centroids, int k) {
 // A thread a cell. A centroid is left out only if the one nearest to the cell's middle beats it
 // all over the cell, by far more than rounding. Their difference is linear, so least at a corner.
 extern "C" __global__ void __launch_bounds__(THREADS)
-list_candidates(const Real* __restrict__ centroid_values, int k, Real* __restrict__ grid_values,
-                unsigned* __restrict__ cells) {
-  const Point* centroids = (const Point*)centroid_values;
-  const Grid grid = grid_over(centroids, k);
+list_candidates(const Real* __restrict__ on_host, Real* __restrict__ on_card, int k,
+                Real* __restrict__ grid_values, unsigned* __restrict__ cells) {
+  Point* centroids = (Point*)shared_memory;
   const int cell = (int)thread_number();
+  if (threadIdx.x < k) centroids[threadIdx.x] = ((const Point*)on_host)[threadIdx.x];
+  if (cell < k) ((Point*)on_card)[cell] = centroids[cell];
+  __syncthreads();  // the centroids have arrived
+  const Grid grid = grid_over(centroids, k);
   if (cell == 0) *(Grid*)grid_values = grid;
 
   double middle[WIDTH], reach[WIDTH], radius = 0;
   for (int e = WIDTH - 1, rest = cell; e >= 0; e--, rest /= SIDE) {
     const double size = 1 / (double)grid.scale[e];
-    middle[e] = (rest % SIDE + 0.5) * size;
+    middle[e] = rest % SIDE * size;
     reach[e] = 0.51 * size;  // rounding can put a point in a cell that it is just outside
     radius += reach[e] * reach[e];
   }
@@ -81,114 +84,204 @@ list_candidates(const Real* __restrict__ centroid_values, int k, Real* __restric
   cells[cell] = count > LISTED ? CROWDED : list;
 }
 
-// The nearest of the centroids listed for the point's cell. False if that does not settle it.
-// It has no branch, so that the look-ups of a whole batch overlap.
-__device__ inline bool look_up(Point point, const Grid& grid, const unsigned* cells,
-                               const Point* centroids, Nearest<Real>& found) {
-  bool inside = true;
-  int cell = 0;
-#pragma unroll
-  for (int e = 0; e < WIDTH; e++) {
-    const Real place = (point.at[e] - grid.corner[e]) * grid.scale[e];
-    inside &= place >= 0 && place < SIDE;
-    cell = cell * SIDE + (int)(inside ? place : 0);
-  }
-  const bool listed = inside & (cells[cell] != CROWDED);
-  const unsigned list = listed ? cells[cell] : 0;
-#pragma unroll
-  for (int i = 0; i < LISTED; i++) {
-    const int j = list >> 8 * i & 255;
-    found.offer(squared_distance<Real>(point, centroids[j]), j);
-  }
-  return listed & beyond_doubt(found);
-}
+// In shared memory. After the k centroids comes one that is infinitely far.
+struct Tables {
+  unsigned cells[CELLS];
+  Point centroids[FUSED_CLUSTERS];
+  Real axes[WIDTH][FUSED_CLUSTERS];  // the same, so laid out that 32 of them share no bank
 
-// Not inlined, so that this rare case does not swell the unrolled loop.
-__device__ __noinline__ Nearest<double> search_aside(Point point, const Point* centroids, int k) {
-  return search(point, centroids, k, false);
-}
+  __device__ unsigned list_for(Point point, const Grid& grid) const {
+    constexpr float ROUNDER = 0x1.8p23f;  // adding it leaves a whole number in the low bits
+    bool inside = true;
+    unsigned cell = 0;
+#pragma unroll
+    for (int e = 0; e < WIDTH; e++) {
+      const float rounded = (float)fma(point.at[e] - grid.corner[e], grid.scale[e], (Real)ROUNDER);
+      const unsigned place = __float_as_uint(rounded) - __float_as_uint(ROUNDER);
+      inside &= place < SIDE;
+      cell = cell * SIDE + place;
+    }
+    return inside ? cells[cell] : CROWDED;
+  }
 
-struct Batch {
-  Point points[BATCH];
-  double weights[BATCH];
+  __device__ Real distance(Point point, int j) const {
+    Point centroid;
+#pragma unroll
+    for (int e = 0; e < WIDTH; e++) centroid.at[e] = axes[e][j];
+    return squared_distance<Real>(point, centroid);
+  }
+
+  // Among the first COUNT on a list.
+  template <int COUNT> __device__ Nearest<Real> nearest(Point point, unsigned list) const {
+    const int first = list & 255, second = list >> 8 & 255;
+    const Real one = distance(point, first), other = distance(point, second);
+    Nearest<Real> found = {fmin(one, other), fmax(one, other), other < one ? second : first};
+#pragma unroll
+    for (int i = 2; i < COUNT; i++) {
+      const int j = list >> 8 * i & 255;
+      found.offer(distance(point, j), j);
+    }
+    return found;
+  }
+};
+
+// A warp's totals, as [k + 1][COLUMNS][32]: its lanes lie side by side whatever their labels, so that
+// no banks conflict. Unweighted float32 points are counted in the last bits of their error, which
+// saves a column. A thread adds too few to a segment to overflow them, or to lose 5e-9 of the error.
+template <bool WEIGHTED> struct Bins {
+  static constexpr bool COUNTS = SINGLE && !WEIGHTED;
+  static constexpr int COLUMNS = WIDTH + (COUNTS ? 1 : 2);
+  static constexpr long long COUNT = 2 * FUSED_ROWS - 1;
+  double* lane;
+
+  __device__ void add(int label, Point point, double weight, double distance) const {
+    double* bin = lane + label * (COLUMNS * 32);
+#pragma unroll
+    for (int e = 0; e < WIDTH; e++) bin[e * 32] += weight * widened(point.at[e]);
+    if (!COUNTS) bin[WIDTH * 32] += weight;
+    const double before = bin[(COLUMNS - 1) * 32], error = before + weight * distance;
+    const long long count = (__double_as_longlong(before) + 1) & COUNT;
+    bin[(COLUMNS - 1) * 32] =
+        COUNTS ? __longlong_as_double((__double_as_longlong(error) & ~COUNT) | count) : error;
+  }
+
+  // Columns are numbered as in `partials`.
+  __device__ double total(int label, int column) const {
+    const double held = lane[(label * COLUMNS + (column < COLUMNS ? column : WIDTH)) * 32];
+    if (!COUNTS || column < WIDTH) return held;
+    const long long bits = __double_as_longlong(held);
+    return column == WIDTH ? (int)(bits & COUNT) : __longlong_as_double(bits & ~COUNT);
+  }
+};
+
+// A lane's share of 32 · SIZE rows.
+template <bool WEIGHTED, int SIZE> struct Batch {
+  Point points[SIZE];
+  double weights[SIZE];
+
+  __device__ void load(const Point* all_points, const double* all_weights, Index row) {
+#pragma unroll
+    for (int i = 0; i < SIZE; i++) {
+      points[i] = all_points[row + 32 * i];
+      weights[i] = WEIGHTED ? all_weights[row + 32 * i] : 1;
+    }
+  }
+
+  __device__ void add_to(Bins<WEIGHTED> bins, const Tables& tables, const Grid& grid, int k) const {
+    // These loops have no branch, so that the work on the whole batch overlaps.
+    const unsigned least_short_list = EAGER == 2 ? k * 0x01010000u : CROWDED + 1;
+    Nearest<Real> found[SIZE];
+    bool settled[SIZE];
+#pragma unroll
+    for (int i = 0; i < SIZE; i++) {
+      const unsigned list = tables.list_for(points[i], grid);
+      found[i] = tables.nearest<EAGER>(points[i], list);
+      settled[i] = (list >= least_short_list) & beyond_doubt(found[i]);
+    }
+    unsigned left = 0;
+#pragma unroll
+    for (int i = 0; i < SIZE; i++) {
+      const int label = settled[i] ? found[i].label : k;  // a spare bin, which is never read
+      bins.add(label, points[i], weights[i], widened(found[i].distance));
+      left |= settled[i] ? 0 : 1 << i;
+    }
+
+    // The lanes see to their few other points together, wherever in the batch those were.
+    for (; left; left &= left - 1) {
+      Point point = points[0];
+      double weight = weights[0];
+#pragma unroll
+      for (int i = 1; i < SIZE; i++)
+        if ((left & -left) == 1 << i) point = points[i], weight = weights[i];
+      const unsigned list = tables.list_for(point, grid);
+      const Nearest<Real> listed = tables.nearest<LISTED>(point, list);
+      Nearest<double> nearest = {widened(listed.distance), 0, listed.label};
+      if (list == CROWDED || !beyond_doubt(listed))
+        nearest = search(point, tables.centroids, k, false);
+      bins.add(nearest.label, point, weight, nearest.distance);
+    }
+  }
 };
 
 template <bool WEIGHTED>
-__device__ inline Batch load_batch(const Point* points, const double* weights, int row, int rows) {
-  Batch batch;
-#pragma unroll
-  for (int i = 0; i < BATCH; i++, row += blockDim.x) {
-    const int held = row < rows ? row : rows - 1;
-    batch.points[i] = points[held];
-    batch.weights[i] = WEIGHTED ? weights[held] : 1;
-  }
-  return batch;
-}
+__device__ inline void add_segments(const Point* points, const double* weights, Segments segments,
+                                    const Tables& tables, const Grid& grid, int k, double* all_bins,
+                                    double* slot) {
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
+  const int columns = (k + 1) * Bins<WEIGHTED>::COLUMNS, stride = BATCH * blockDim.x;
+  const auto bins_of = [&](int w, int l) { return Bins<WEIGHTED>{all_bins + w * columns * 32 + l}; };
+  const Bins<WEIGHTED> bins = bins_of(warp, lane);
 
-template <bool WEIGHTED>
-__device__ inline void add_segment(const Point* points, const double* weights, int rows,
-                                   const Grid& grid, const unsigned* cells, const Point* centroids,
-                                   int k, double* bins) {
-  const int threads = blockDim.x;
-  Batch next = load_batch<WEIGHTED>(points, weights, threadIdx.x, rows);
-  for (int row = threadIdx.x; row < rows; row += BATCH * threads) {
-    const Batch batch = next;
-    next = load_batch<WEIGHTED>(points, weights, row + BATCH * threads, rows);
-    Nearest<Real> found[BATCH];
-    bool settled[BATCH];
+  for (Index first = segments.first_row(blockIdx.x); first < segments.rows;
+       first += segments.stride()) {
+    const int rows = segments.rows_from(first), batched = rows - rows % (32 * BATCH);
+    int row = warp * 32 * BATCH + lane;
+    Batch<WEIGHTED, BATCH> next;
+    if (row < batched) next.load(points, weights, first + row);
+    __syncthreads();  // the tables are written, and the last segment's bins are read
+    for (int i = 0; i < columns; i++) bins.lane[i * 32] = 0;
+    for (; row < batched; row += stride) {
+      const Batch<WEIGHTED, BATCH> batch = next;
+      if (row + stride < batched) next.load(points, weights, first + row + stride);
+      batch.add_to(bins, tables, grid, k);
+    }
+    for (row = batched + threadIdx.x; row < rows; row += blockDim.x) {
+      Batch<WEIGHTED, 1> single;
+      single.load(points, weights, first + row);
+      single.add_to(bins, tables, grid, k);
+    }
+    __syncthreads();  // every bin is complete
+
+    // Four lanes a total, each starting in another bank.
+    for (int run = warp * 8; run < k * (WIDTH + 2); run += warps * 8) {
+      const int i = run + lane / 4, label = i / (WIDTH + 2);
+      double sum = 0;
+      for (int w = 0; w < warps && label < k; w++)
 #pragma unroll
-    for (int i = 0; i < BATCH; i++)
-      settled[i] = look_up(batch.points[i], grid, cells, centroids, found[i]);
-#pragma unroll
-    for (int i = 0; i < BATCH; i++) {
-      if (row + i * threads >= rows) break;
-      Nearest<double> nearest = {found[i].distance, 0, found[i].label};
-      if (!settled[i]) nearest = search_aside(batch.points[i], centroids, k);
-      // A warp's lanes lie side by side whatever their labels, so that no banks conflict.
-      double* bin = bins + nearest.label * COLUMNS * 32;
-      const double weight = batch.weights[i];
-#pragma unroll
-      for (int e = 0; e < WIDTH; e++) bin[e * 32] += weight * batch.points[i].at[e];
-      bin[WIDTH * 32] += weight;
-      bin[(WIDTH + 1) * 32] += weight * nearest.distance;
+        for (int step = 0; step < 32; step += 4)
+          sum += bins_of(w, lane ^ step).total(label, i % (WIDTH + 2));
+      sum += __shfl_xor_sync(ALL_LANES, sum, 1);
+      sum += __shfl_xor_sync(ALL_LANES, sum, 2);
+      if (label < k && lane % 4 == 0) slot[i] += sum;
     }
   }
 }
 
-// A block a slot. Shared memory holds the cells, the bins [warp][k][COLUMNS][32] and the centroids.
+// A block a slot. Shared memory holds the tables, and then each warp's bins.
 extern "C" __global__ void __launch_bounds__(FUSED_THREADS)
 fused_totals(const Real* __restrict__ points, const double* __restrict__ weights, Index rows,
-             int length, int slots, int first_slot, const Real* __restrict__ all_centroids, int k,
-             const Real* __restrict__ grid_values, const unsigned* __restrict__ all_cells,
+             int length, int slots, int first_slot, const Real* __restrict__ centroids, int k,
+             const Real* __restrict__ grid_values, const unsigned* __restrict__ cells,
              double* __restrict__ partials) {
   const Segments segments = {rows, length, slots, first_slot};
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
-  const int totals = k * COLUMNS;
-  unsigned* cells = (unsigned*)shared_memory;
-  double* bins = (double*)(cells + CELLS);
-  Point* centroids = (Point*)(bins + totals * blockDim.x);
-  double* own_bins = bins + warp * totals * 32 + lane;
-  double* slot = partials + (Index)segments.slot(blockIdx.x) * totals;
+  Tables& tables = *(Tables*)shared_memory;
+  double* bins = (double*)(&tables + 1);
+  double* slot = partials + (Index)segments.slot(blockIdx.x) * k * (WIDTH + 2);
   const Grid grid = *(const Grid*)grid_values;
-  for (int i = threadIdx.x; i < CELLS; i += blockDim.x) cells[i] = all_cells[i];
-  for (int j = threadIdx.x; j < k; j += blockDim.x) centroids[j] = ((const Point*)all_centroids)[j];
-  if (threadIdx.x < WIDTH) centroids[k].at[threadIdx.x] = (Real)infinite();
+  struct __align__(16) Cells {
+    unsigned at[16];
+  };
+  for (int i = threadIdx.x; i < CELLS / 16; i += blockDim.x)
+    ((Cells*)tables.cells)[i] = ((const Cells*)cells)[i];
+  for (int j = threadIdx.x; j <= k; j += blockDim.x)
+    for (int e = 0; e < WIDTH; e++)
+      tables.axes[e][j] = tables.centroids[j].at[e] =
+          j < k ? centroids[j * WIDTH + e] : (Real)infinite();
 
-  for (Index row = segments.first_row(blockIdx.x); row < rows; row += segments.stride()) {
-    __syncthreads();  // the tables are written, and the last segment's bins are read
-    for (int i = 0; i < totals; i++) own_bins[i * 32] = 0;
-    const Point* first = (const Point*)points + row;
-    const int count = segments.rows_from(row);
-    if (weights)
-      add_segment<true>(first, weights + row, count, grid, cells, centroids, k, own_bins);
-    else
-      add_segment<false>(first, nullptr, count, grid, cells, centroids, k, own_bins);
-    __syncthreads();  // every bin is complete
-    for (int i = warp; i < totals; i += warps) {
-      double sum = 0;
-      for (int w = 0; w < warps; w++) sum += bins[(w * totals + i) * 32 + lane];
-      sum = warp_sum(sum);
-      if (lane == 0) slot[i] += sum;
-    }
-  }
+  const Point* all = (const Point*)points;
+  if (weights) add_segments<true>(all, weights, segments, tables, grid, k, bins, slot);
+  else add_segments<false>(all, nullptr, segments, tables, grid, k, bins, slot);
+}
+
+// A warp a total. Adds up the slots for the host, and leaves them empty for the next pass.
+extern "C" __global__ void __launch_bounds__(THREADS)
+drain(double* __restrict__ partials, int slots, int totals, double* __restrict__ on_host) {
+  const int i = (int)thread_number() / 32, lane = threadIdx.x % 32;
+  if (i >= totals) return;
+  double sum = 0;
+#pragma unroll 4
+  for (int slot = lane; slot < slots; slot += 32) sum += partials[slot * totals + i];
+  for (int slot = lane; slot < slots; slot += 32) partials[slot * totals + i] = 0;
+  sum = warp_sum(sum);
+  if (lane == 0) on_host[i] = sum;
 }

@@ -2,7 +2,7 @@
 // terms come in an order that depends on the rows alone.
 
 constexpr int HELD = WIDTH ? WIDTH : STRIP / 32;  // columns that a lane sums
-constexpr int AHEAD = 4;                          // labels that a lane loads at once
+constexpr int AHEAD = 16;                         // labels that a lane loads at once
 
 // A warp has one slot, one centroid and one strip of columns, and picks its rows out of the
 // labels. A row of `partials` is Σ w·x over the first `d` columns (none, for utilities), Σ w and
@@ -23,29 +23,32 @@ gather(const Real* __restrict__ points, const double* __restrict__ weights, Inde
     double sums[HELD] = {}, weight_sum = 0, value_sum = 0;
     const auto weight = [&](Index row) { return weights ? weights[row] : 1.0; };
     const auto add_point = [&](Index row) {
+      Real point[HELD];
 #pragma unroll
-      for (int i = 0; i < HELD; i++)
-        if (column(i) < d) sums[i] += weight(row) * points[row * d + column(i)];
+      for (int i = 0; i < HELD; i++) point[i] = column(i) < d ? points[row * d + column(i)] : 0;
+      const double its_weight = weight(row);
+#pragma unroll
+      for (int i = 0; i < HELD; i++) sums[i] += its_weight * point[i];
     };
     const Index end = first + segments.rows_from(first);
     for (Index run = first; run < end; run += 32 * AHEAD) {
-      bool mine[AHEAD];
+      const int* own = labels + run + lane;
+      unsigned mine = 0;  // bit i stands for row run + 32i + lane
+      if (run + 32 * AHEAD <= end) {
 #pragma unroll
-      for (int i = 0; i < AHEAD; i++) {
-        const Index row = run + 32 * i + lane;
-        mine[i] = (row < end ? labels[row] : -1) == label;
+        for (int i = 0; i < AHEAD; i++) mine |= own[32 * i] == label ? 1u << i : 0;
+      } else {
+        for (int i = 0; run + 32 * i + lane < end; i++) mine |= own[32 * i] == label ? 1u << i : 0;
       }
-#pragma unroll
-      for (int i = 0; i < AHEAD; i++) {
-        const Index row = run + 32 * i + lane;
-        if (mine[i]) {
-          weight_sum += weight(row);
-          value_sum += weight(row) * values[row];
-          if (WIDTH) add_point(row);
-        }
-        if (!WIDTH && d)
-          for (unsigned hits = __ballot_sync(ALL_LANES, mine[i]); hits; hits &= hits - 1)
-            add_point(run + 32 * i + __ffs(hits) - 1);
+      for (unsigned lanes; (lanes = __ballot_sync(ALL_LANES, mine)); mine &= mine - 1) {
+        const int found = 32 * (__ffs(mine) - 1) + lane;
+        const double its_weight = mine ? weight(run + found) : 0;
+        const double its_value = mine ? values[run + found] : 0;
+        if (WIDTH && mine) add_point(run + found);
+        for (; !WIDTH && d && lanes; lanes &= lanes - 1)
+          add_point(run + __shfl_sync(ALL_LANES, found, __ffs(lanes) - 1));
+        weight_sum += its_weight;
+        value_sum += its_weight * its_value;
       }
     }
 

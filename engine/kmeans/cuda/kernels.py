@@ -14,10 +14,18 @@ STRIP = 128
 """Columns that one warp of `gather` sums."""
 DEPTH = 8
 """Dimensions that `shortlist` multiplies between barriers."""
+TENSOR_DEPTH = 16
+TENSOR_THREADS = 128
+GROUPS = 4
+"""Of centroids, each with its own shortlist."""
 CELLS = 4096
 FUSED_DIMENSIONS = 4
 FUSED_THREADS = 384
 """At most: shared memory may allow fewer."""
+FUSED_CLUSTERS = 128
+"""Room in its tables, for the centroids and one more."""
+FUSED_ROWS = 2048
+"""About the most that one of its threads adds to a segment."""
 NARROW_DIMENSIONS = 16
 
 
@@ -37,11 +45,13 @@ class Program:
     itemsize: int
     width: int
     """Columns of a point held in registers, or 0 for the matrix product."""
+    tensor: bool = False
+    """Whether that product runs on tensor cores."""
 
     @classmethod
-    def choose(cls, dtype: np.dtype[Any], d: int) -> Self:
+    def choose(cls, dtype: np.dtype[Any], d: int, bfloat16: bool = False) -> Self:
         if d > NARROW_DIMENSIONS:
-            return cls(dtype.itemsize, 0)
+            return cls(dtype.itemsize, 0, bfloat16 and dtype.itemsize == 4)
         return cls(dtype.itemsize, d if d <= FUSED_DIMENSIONS else NARROW_DIMENSIONS)
 
     @property
@@ -55,12 +65,20 @@ class Program:
 
     @property
     def shortlist_shared_bytes(self) -> int:
-        """Two of wide.cu's slabs."""
+        """Three of tensor.cu's slabs, or two of product.cu's."""
+        if self.tensor:
+            return 3 * TENSOR_DEPTH * self.tile * self.itemsize
         return 2 * DEPTH * (2 * self.tile * self.itemsize + 16)
 
-    def fused_shared_bytes(self, k: int, threads: int) -> int:
-        bins, centroids = threads * k * (self.width + 2), (k + 1) * self.width
-        return 4 * CELLS + 8 * bins + self.itemsize * centroids
+    def transposed_sizes(self, k: int, d: int) -> tuple[int, int]:
+        """How many values `transpose` writes to `columns`, and to `norms`."""
+        depth, norms = (TENSOR_DEPTH, 2) if self.tensor else (DEPTH, 1)
+        return padded(d, depth) * padded(k, self.tile), norms * padded(k, self.tile)
+
+    def fused_shared_bytes(self, k: int, threads: int, weighted: bool) -> int:
+        columns = self.width + (2 if weighted or self.itemsize == 8 else 1)
+        tables = 4 * CELLS + 2 * FUSED_CLUSTERS * self.width * self.itemsize
+        return tables + 8 * threads * (k + 1) * columns
 
     def source(self) -> str:
         sizes = {
@@ -69,7 +87,13 @@ class Program:
             "THREADS": THREADS,
             "STRIP": STRIP,
             "DEPTH": DEPTH,
+            "GROUPS": GROUPS,
+            "TENSOR": int(self.tensor),
+            "TENSOR_DEPTH": TENSOR_DEPTH,
+            "TENSOR_THREADS": TENSOR_THREADS,
             "CELLS": CELLS,
+            "FUSED_CLUSTERS": FUSED_CLUSTERS,
+            "FUSED_ROWS": FUSED_ROWS,
             "FUSED_DIMENSIONS": FUSED_DIMENSIONS,
             "FUSED_THREADS": FUSED_THREADS,
         }
@@ -77,7 +101,8 @@ class Program:
         parts += [
             f"[[maybe_unused]] constexpr int {name} = {size};" for name, size in sizes.items()
         ]
-        files = ["common.cuh", "narrow.cu" if self.width else "wide.cu", "gather.cu"]
+        wide = ["wide.cu", "tensor.cu" if self.tensor else "product.cu"]
+        files = ["common.cuh", *(["narrow.cu"] if self.width else wide), "gather.cu"]
         for name in [*files, "fused.cu"] if self.fuses else files:
             text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
             parts += [f'#line 1 "{name}"', text]

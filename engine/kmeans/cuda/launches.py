@@ -1,5 +1,6 @@
 """Each kernel's launch: its shape, its arguments and the buffers that it needs."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,16 @@ from gputui.engine.kmeans.cuda.card import Argument, Buffer, Card
 from gputui.engine.kmeans.cuda.feeds import Chunk
 from gputui.engine.kmeans.cuda.kernels import (
     CELLS,
-    DEPTH,
+    GROUPS,
     STRIP,
+    TENSOR_THREADS,
     THREADS,
     WARP,
     Program,
     padded,
     pieces,
 )
-from gputui.engine.kmeans.cuda.order import Order
+from gputui.engine.kmeans.cuda.order import Order, Problem
 from gputui.engine.kmeans.shards import Matrix
 
 ORIGIN_SAMPLE = 15
@@ -75,19 +77,20 @@ class WideLabeller(Labeller):
         sample = np.sort(centroids[:: pieces(k, ORIGIN_SAMPLE)], axis=0)
         self._origin = card.upload(sample[len(sample) // 2])
         self._centroids = card.upload(centroids)
-        columns, norms = card.zeros(padded(d, DEPTH) * padded_k, dtype), card.empty(padded_k, dtype)
+        columns, norms = (card.zeros(size, dtype) for size in self._program.transposed_sizes(k, d))
         self._transposed = columns, norms, int32(padded_k)
-        self._shortlists = card.empty(2 * rows, np.int32), card.empty(2 * rows, dtype)
+        self._shortlists = (
+            card.empty(2 * GROUPS * rows, np.int32),
+            card.empty(3 * GROUPS * rows, dtype),
+        )
         given = self._centroids, self._k, int32(padded_k), self._d, self._origin
         self._run("transpose", padded_k * WARP, *given, columns, norms)
 
     def _label(self, chunk: Chunk, outputs: tuple[Argument, ...]) -> None:
         points = chunk.points, int32(chunk.rows), self._d, self._origin
-        threads = pieces(chunk.rows, self._program.tile) * THREADS
-        shared = self._program.shortlist_shared_bytes
-        self._run(
-            "shortlist", threads, *points, *self._transposed, *self._shortlists, shared=shared
-        )
+        program, arguments = self._program, (*points, *self._transposed, *self._shortlists)
+        shape = pieces(chunk.rows, program.tile), TENSOR_THREADS if program.tensor else THREADS
+        self._card.launch(program, "shortlist", *shape, arguments, program.shortlist_shared_bytes)
         centroids = self._centroids, self._k
         self._run("settle", chunk.rows * WARP, *points, *centroids, *self._shortlists, *outputs)
 
@@ -101,42 +104,58 @@ class Tally(_Launcher):
 
     def __init__(self, card: Card, program: Program, order: Order, k: int, d: int) -> None:
         super().__init__(card, program)
-        self._order, self._k, self._d = order, k, d
+        self.order, self.k, self._d = order, k, d
         self._partials = card.zeros(order.slots * k * (d + 2), np.float64)
 
     def gather(self, chunk: Chunk, labels: Buffer, values: Buffer) -> None:
         strips = max(1, pieces(self._d, STRIP))
-        threads = self._workers(chunk) * self._k * strips * WARP
-        sizes = int32(self._d), int32(self._k), int32(strips)
+        threads = self._workers(chunk) * self.k * strips * WARP
+        sizes = int32(self._d), int32(self.k), int32(strips)
         self._run("gather", threads, *self._segments(chunk), *sizes, labels, values, self._partials)
 
     def result(self) -> NDArray[Any]:
         """[k, d + 2]"""
-        count = self._k * (self._d + 2)
-        self._run("fold", count, self._partials, int32(self._order.slots), int64(count))
-        return self._card.download(self._partials[:count]).reshape(self._k, self._d + 2)
+        count = self.k * (self._d + 2)
+        self._run("fold", count, self._partials, int32(self.order.slots), int64(count))
+        return self._card.download(self._partials[:count]).reshape(self.k, self._d + 2)
 
     def _workers(self, chunk: Chunk) -> int:
-        return min(self._order.slots, pieces(chunk.rows, self._order.length))
+        return min(self.order.slots, pieces(chunk.rows, self.order.length))
 
     def _segments(self, chunk: Chunk) -> tuple[Argument, ...]:
-        length, slots = self._order.length, self._order.slots
+        length, slots = self.order.length, self.order.slots
         place = int32(length), int32(slots), int32(chunk.start // length % slots)
         return chunk.points, chunk.weights, int64(chunk.rows), *place
 
 
 class FusedTally(Tally):
-    """Labels the rows as it adds them, and stores nothing for each."""
+    """Labels the rows as it adds them, and stores nothing for each.
 
-    def __init__(self, card: Card, program: Program, order: Order, centroids: Matrix) -> None:
-        k, d = centroids.shape
+    A pass can take less time than a few allocations and copies would. So it serves for one pass
+    after another, and its kernels read the centroids, and write the totals, in the host's memory.
+    """
+
+    def __init__(self, card: Card, problem: Problem, order: Order, k: int) -> None:
+        program, d = problem.program, problem.d
         super().__init__(card, program, order, k, d)
-        grid, cells = card.empty(2 * d, centroids.dtype), card.empty(CELLS, np.uint32)
-        self._tables = card.upload(centroids), int32(k), grid, cells
-        self._run("list_candidates", CELLS, *self._tables)
+        dtype = np.dtype(f"f{program.itemsize}")
+        self._centroids, self._totals = card.pinned(k * d, dtype), card.pinned(k * (d + 2), "f8")
+        grid, cells = card.empty(2 * d, dtype), card.empty(CELLS, np.uint32)
+        self._tables = card.empty(k * d, dtype), int32(k), grid, cells
+        self._shared = program.fused_shared_bytes(k, order.fused_threads, problem.weighted)
 
-    def add(self, chunk: Chunk) -> None:
-        program, threads = self._program, self._order.fused_threads
-        arguments = *self._segments(chunk), *self._tables, self._partials
-        shared = program.fused_shared_bytes(self._k, threads)
-        self._card.launch(program, "fused_totals", self._workers(chunk), threads, arguments, shared)
+    def sweep(self, centroids: Matrix, chunks: Iterable[Chunk]) -> NDArray[Any]:
+        """[k, d + 2], until the next pass."""
+        card, given, count = self._card, self._centroids, len(self._totals)
+        given[:] = centroids.ravel()
+        try:
+            self._run("list_candidates", CELLS, given, *self._tables, shared=given.nbytes)
+            for chunk in chunks:
+                shape = self._workers(chunk), self.order.fused_threads
+                arguments = *self._segments(chunk), *self._tables, self._partials
+                card.launch(self._program, "fused_totals", *shape, arguments, self._shared)
+            sizes = int32(self.order.slots), int32(count)
+            self._run("drain", count * WARP, self._partials, *sizes, self._totals)
+        finally:
+            card.mark().synchronize()  # or pinned memory might be freed under a kernel
+        return self._totals.reshape(self.k, self._d + 2)

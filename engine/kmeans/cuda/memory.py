@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gputui.engine.kmeans.cuda.kernels import CELLS, DEPTH, padded
+from gputui.engine.kmeans.cuda.kernels import CELLS, GROUPS
 from gputui.engine.kmeans.cuda.order import Problem
 
 USABLE = 0.9
@@ -20,10 +20,10 @@ class Plan:
     """The most that it will have allocated on the card."""
 
 
-def plans(problem: Problem, k: int, weighted: bool, on_card: bool) -> Iterator[Plan]:
+def plans(problem: Problem, k: int, on_card: bool) -> Iterator[Plan]:
     """Every way to run, the quickest first. Points that are `on_card` cost nothing more."""
     fixed, scratch = _fixed_bytes(problem, k), _scratch_bytes(problem)
-    row = (0 if on_card else problem.row_bytes) + (8 if weighted else 0)
+    row = (0 if on_card else problem.row_bytes) + (8 if problem.weighted else 0)
     for rows in _halves(problem, MOST_CHUNK_ROWS):
         yield Plan(False, rows, fixed + rows * scratch + problem.n * row)
     if not on_card:
@@ -46,11 +46,11 @@ def _fixed_bytes(problem: Problem, k: int) -> int:
     if program.width:
         values = (k + 2) * program.width
     else:
-        values = (k + 1) * d + (padded(d, DEPTH) + 1) * padded(k, program.tile)
+        values = (k + 1) * d + sum(program.transposed_sizes(k, d))
     cells = 4 * CELLS if program.fuses else 0
     return 8 * problem.most_partials(k) + values * program.itemsize + cells
 
 
 def _scratch_bytes(problem: Problem) -> int:
     """For each row of a chunk: a label and a distance, and if it is wide, its shortlist."""
-    return 12 if problem.program.width else 20 + 2 * problem.program.itemsize
+    return 12 if problem.program.width else 12 + GROUPS * (8 + 3 * problem.program.itemsize)

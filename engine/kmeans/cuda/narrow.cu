@@ -30,12 +30,11 @@ template <class T> __device__ inline T squared_distance(const Point point, const
   return sum;
 }
 
-// Whether float64 would choose the same: the squares are in float32's range, and the second
-// nearest is further off than the rounding of both distances.
+// Whether float64 would choose the same: the squares have not underflowed, and the second nearest
+// is further off than the rounding of both distances, which it cannot be if the nearest overflowed.
 __device__ inline bool beyond_doubt(const Nearest<Real>& found) {
   constexpr Real MARGIN = 1 + (WIDTH + 4) * 0x1p-23;
-  return !SINGLE || ((found.distance > (Real)1e-28) & (found.distance < (Real)1e38) &
-                     (found.second > found.distance * MARGIN));
+  return !SINGLE || ((found.distance > (Real)1e-28) & (found.second > found.distance * MARGIN));
 }
 
 template <class T> __device__ inline Nearest<T> scan(Point point, const Point* centroids, int k) {

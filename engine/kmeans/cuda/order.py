@@ -9,15 +9,21 @@ to the card gives the same bits.
 from dataclasses import dataclass
 
 from gputui.engine.kmeans.cuda.card import Specs
-from gputui.engine.kmeans.cuda.kernels import FUSED_THREADS, WARP, Program, padded, pieces
+from gputui.engine.kmeans.cuda.kernels import (
+    FUSED_CLUSTERS,
+    FUSED_ROWS,
+    FUSED_THREADS,
+    WARP,
+    Program,
+    padded,
+    pieces,
+)
 
 WARPS_PER_PROCESSOR = 128
 """`gather` has a warp for each slot and centroid. This many fill a processor twice over."""
 SLOTS_PER_PROCESSOR = 8
 """At most, because `fold` adds them one after another."""
 SHORTEST_SEGMENT = 256
-FUSED_CLUSTERS = 128
-"""At most: a cell lists its labels in bytes."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class Problem:
     d: int
     program: Program
     specs: Specs
+    weighted: bool
 
     @property
     def row_bytes(self) -> int:
@@ -65,8 +72,9 @@ class Problem:
             self._most_slots,
         )
         # Every slot gets as many segments as the others, so that none is left working alone.
-        segments = padded(pieces(self.n, self.longest_segment), slots)
-        length = min(padded(pieces(self.n, segments), WARP), self.longest_segment)
+        longest = min(self.longest_segment, FUSED_ROWS * threads or self.n)
+        segments = padded(pieces(self.n, longest), slots)
+        length = min(padded(pieces(self.n, segments), WARP), longest)
         return Order(length, slots, threads)
 
     @property
@@ -79,13 +87,17 @@ class Problem:
         return self.specs.memory // 2**10 // (8 * (self.d + 2))
 
     def _fused_threads(self, k: int) -> int:
-        if not self.program.fuses or k > FUSED_CLUSTERS:
+        if not self.program.fuses or k >= FUSED_CLUSTERS:
             return 0
         for threads in range(FUSED_THREADS, WARP, -WARP):
-            if self.program.fused_shared_bytes(k, threads) <= self.specs.shared_bytes:
+            if (
+                self.program.fused_shared_bytes(k, threads, self.weighted)
+                <= self.specs.shared_bytes
+            ):
                 return threads
         return 0
 
     def _fused_blocks(self, k: int, threads: int) -> int:
         """Blocks that a processor has the shared memory to hold at once."""
-        return self.specs.shared_bytes // self.program.fused_shared_bytes(k, threads)
+        each = self.program.fused_shared_bytes(k, threads, self.weighted)
+        return self.specs.shared_bytes // each

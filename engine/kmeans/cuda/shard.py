@@ -25,16 +25,18 @@ class CudaShard:
     def __init__(self, card: Card, points: Any, weights: Vector | None, most_clusters: int) -> None:
         n, d = points.shape
         self._card, self._dtype = card, points.dtype
-        self._problem = Problem(n, d, Program.choose(points.dtype, d), card.specs)
+        program = Program.choose(points.dtype, d, card.specs.bfloat16)
+        self._problem = Problem(n, d, program, card.specs, weights is not None)
         self._weights = None if weights is None else np.asarray(weights, np.float64)
         self._feed: Feed | None = None
+        self._fused: FusedTally | None = None
         with card.selected():
             try:
                 self._points = points if isinstance(points, np.ndarray) else card.adopt(points)
             except MemoryError:
                 raise self._out_of_memory(n * self._problem.row_bytes) from None
             on_card = not isinstance(self._points, np.ndarray)
-            plans = list(memory.plans(self._problem, most_clusters, weights is not None, on_card))
+            plans = list(memory.plans(self._problem, most_clusters, on_card))
             self._least = min(plan.bytes for plan in plans)
             room = memory.USABLE * card.free_bytes()
         self._plans = [plan for plan in plans if plan.bytes <= room]
@@ -67,7 +69,7 @@ class CudaShard:
         distances = np.empty(len(labels))
 
         def fill(feed: Feed) -> None:
-            rows = min(self.plan.chunk_rows, len(labels))
+            self._fused, rows = None, min(self.plan.chunk_rows, len(labels))
             search = labeller(self._card, self._problem.program, self._checked(centroids), rows)
             for chunk in feed.chunks(start, stop, rows):
                 place = slice(chunk.start - start, chunk.start - start + chunk.rows)
@@ -81,15 +83,19 @@ class CudaShard:
 
     def _tally(self, feed: Feed, centroids: Matrix, gap: bool) -> NDArray[np.float64]:
         card, problem, centroids = self._card, self._problem, self._checked(centroids)
-        order = problem.order(len(centroids), may_fuse=not gap)
+        # It is put back only after a whole pass, since one that is cut short leaves sums in it.
+        fused, self._fused = self._fused, None
+        if fused and (gap or fused.k != len(centroids)):
+            fused = None
+        order = fused.order if fused else problem.order(len(centroids), may_fuse=not gap)
         rows = self.plan.chunk_rows
         if rows < problem.n:
             rows -= rows % order.length
         if order.fused_threads:
-            fused = FusedTally(card, problem.program, order, centroids)
-            for chunk in feed.chunks(0, problem.n, rows if self.plan.streams else problem.n):
-                fused.add(chunk)
-            return fused.result()
+            fused = fused or FusedTally(card, problem, order, len(centroids))
+            chunks = feed.chunks(0, problem.n, rows if self.plan.streams else problem.n)
+            table, self._fused = fused.sweep(centroids, chunks), fused
+            return table
         search = labeller(card, problem.program, centroids, rows)
         tally = Tally(card, problem.program, order, len(centroids), 0 if gap else problem.d)
         for chunk in feed.chunks(0, problem.n, rows):

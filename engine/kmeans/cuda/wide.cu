@@ -1,44 +1,16 @@
-// More than 16 dimensions. A matrix product gives each distance a lower bound, of which a row
-// keeps the three least. Then Σ(x − c)² in float64 decides among those that are not ruled out.
+// More than 16 dimensions. A matrix product, in product.cu or tensor.cu, gives each distance a
+// lower bound. Then Σ(x − c)² in float64 decides among the centroids that are not ruled out.
 //
-// With x and c measured from an origin among the centroids, the bound is
-// (1 − slack)·(‖x‖² + ‖c‖²) − 2x·c. A score is that without the part that is in x alone.
+// x and c are measured from an origin among the centroids, and a score is a bound without the part
+// that is in x alone. The centroids are dealt into groups, RUN at a time, and a row keeps the three
+// least scores of each. Only where a third is not ruled out is a whole group measured.
 
-constexpr int PACKED = 16 / sizeof(Real);  // values to a 128-bit load
-constexpr int OWN = 2 * PACKED;            // a thread has OWN rows × OWN centroids of a tile
+constexpr int RUN = TENSOR ? 2 : 16 / sizeof(Real);
 constexpr double LARGEST_NORM = SINGLE ? 1e37 : 1e307;  // below this, no product overflows
-static_assert(TILE == 16 * OWN && DEPTH * TILE == THREADS * PACKED, "one Pack to a thread");
 
-struct __align__(16) Pack {
-  Real at[PACKED];
-};
-
-// The product errs by at most d·u·(‖x‖² + ‖c‖²), with u half an epsilon. Twice that, and 64u
-// more, covers the move to the origin, the norms and the rounding of the direct distance too.
-__device__ inline double slack(int d) { return (d + 32) * (SINGLE ? 0x1p-23 : 0x1p-52); }
+// The share of ‖x‖² + ‖c‖² that the product allows for rounding.
+__device__ inline double slack(int d);
 __device__ inline double lost_to_underflow(int d) { return d * (SINGLE ? 0x1p-122 : 0x1p-1018); }
-
-// A warp a centroid. Fills `columns` [d][padded k], which arrives zeroed, with −2(c − origin).
-extern "C" __global__ void __launch_bounds__(THREADS)
-transpose(const Real* __restrict__ centroids, int k, int padded_k, int d,
-          const Real* __restrict__ origin, Real* __restrict__ columns, Real* __restrict__ norms) {
-  const Index j = thread_number() / 32;
-  const int lane = threadIdx.x % 32;
-  if (j >= k) {
-    if (lane == 0) norms[j] = (Real)infinite();
-    return;
-  }
-  double norm = 0;
-  for (int e = lane; e < d; e += 32) {
-    const double moved = (Real)(centroids[j * d + e] - origin[e]);
-    norm += moved * moved;
-  }
-  norm = warp_sum(norm);
-  const bool bounded = norm < LARGEST_NORM;  // otherwise it is never ruled out
-  if (lane == 0) norms[j] = (Real)(bounded ? norm * (1 - slack(d)) : -infinite());
-  for (int e = lane; bounded && e < d; e += 32)
-    columns[(Index)e * padded_k + j] = -2 * (centroids[j * d + e] - origin[e]);
-}
 
 // The three least scores, and whose the first two are.
 struct Podium {
@@ -46,7 +18,9 @@ struct Podium {
   int winner = 0, runner_up = 0;
 
   __device__ void offer(Real score, int label) {
-    runner_up = score < first ? winner : score < second ? label : runner_up;
+    // In steps, because the compiler makes a branch of one choice within another.
+    const int beaten = score < first ? winner : label;
+    runner_up = score < second ? beaten : runner_up;
     winner = score < first ? label : winner;
     third = fmin(third, fmax(second, score));
     second = fmin(second, fmax(first, score));
@@ -61,91 +35,15 @@ struct Podium {
           __shfl_xor_sync(ALL_LANES, own.runner_up, step));
     third = fmin(third, __shfl_xor_sync(ALL_LANES, own.third, step));
   }
-};
 
-// DEPTH dimensions of a tile. The spare Pack spreads the transposing stores over the banks.
-struct Slab {
-  Pack points[DEPTH][TILE / PACKED + 1], centroids[DEPTH][TILE / PACKED];
-};
-
-// A thread's rows, and its centroids, are two Packs half a tile apart, so that neighbouring
-// threads read neighbouring Packs.
-__device__ inline int place_in_tile(int thread, int i) {
-  return i / PACKED * (TILE / 2) + thread * PACKED + i % PACKED;
-}
-
-// A block takes TILE rows past all the centroids. While it multiplies one slab, it fetches the
-// next into registers. Each row gets the labels of scores 1 and 2, and scores 2 and 3.
-extern "C" __global__ void __launch_bounds__(THREADS)
-shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restrict__ origin,
-          const Real* __restrict__ columns, const Real* __restrict__ norms, int padded_k,
-          int* __restrict__ finalists, Real* __restrict__ scores) {
-  Slab* slabs = (Slab*)shared_memory;
-  const int across = threadIdx.x % 16, down = threadIdx.x / 16;
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const int fetched_depth = threadIdx.x % DEPTH, fetched_row = threadIdx.x / DEPTH;
-  const Index first_row = (Index)blockIdx.x * TILE;
-
-  Pack next_points, next_centroids;
-  Real next_origin;
-  const auto fetch = [&](int tile, int depth) {
-    const int e = depth + fetched_depth;
-    next_origin = e < d ? origin[e] : 0;
-#pragma unroll
-    for (int i = 0; i < PACKED; i++) {
-      const Index row = first_row + fetched_row + 32 * i;
-      next_points.at[i] = row < rows && e < d ? points[row * d + e] : 0;
-    }
-    next_centroids = ((const Pack*)(columns + (Index)(depth + warp) * padded_k + tile))[lane];
-  };
-
-  Podium podiums[OWN];
-  int turn = 0;
-  fetch(0, 0);
-  for (int tile = 0; tile < padded_k; tile += TILE) {
-    Real products[OWN][OWN] = {};
-    for (int depth = 0; depth < d; depth += DEPTH, turn ^= 1) {
-      Slab& slab = slabs[turn];
-#pragma unroll
-      for (int i = 0; i < PACKED; i++)
-        ((Real*)slab.points[fetched_depth])[fetched_row + 32 * i] = next_points.at[i] - next_origin;
-      slab.centroids[warp][lane] = next_centroids;
-      __syncthreads();  // this slab is written, and the other is read
-      const bool last = depth + DEPTH >= d;
-      if (!last || tile + TILE < padded_k)
-        fetch(last ? tile + TILE : tile, last ? 0 : depth + DEPTH);
-#pragma unroll
-      for (int e = 0; e < DEPTH; e++) {
-        const Pack x[2] = {slab.points[e][down], slab.points[e][down + 16]};
-        const Pack c[2] = {slab.centroids[e][across], slab.centroids[e][across + 16]};
-#pragma unroll
-        for (int i = 0; i < OWN; i++)
-#pragma unroll
-          for (int j = 0; j < OWN; j++)
-            products[i][j] += x[i / PACKED].at[i % PACKED] * c[j / PACKED].at[j % PACKED];
-      }
-    }
-#pragma unroll
-    for (int j = 0; j < OWN; j++) {
-      const int label = tile + place_in_tile(across, j);
-      const Real norm = norms[label];
-#pragma unroll
-      for (int i = 0; i < OWN; i++) podiums[i].offer(products[i][j] + norm, label);
-    }
+  __device__ void store(Index row, int group, int* finalists, Real* scores) const {
+    finalists[(2 * row + 0) * GROUPS + group] = winner;
+    finalists[(2 * row + 1) * GROUPS + group] = runner_up;
+    scores[(3 * row + 0) * GROUPS + group] = first;
+    scores[(3 * row + 1) * GROUPS + group] = second;
+    scores[(3 * row + 2) * GROUPS + group] = third;
   }
-
-#pragma unroll
-  for (int i = 0; i < OWN; i++) {
-    for (int step = 8; step; step /= 2) podiums[i].merge_with_lane(step);
-    const Index row = first_row + place_in_tile(down, i);
-    if (across == 0 && row < rows) {
-      finalists[2 * row] = podiums[i].winner;
-      finalists[2 * row + 1] = podiums[i].runner_up;
-      scores[2 * row] = podiums[i].second;
-      scores[2 * row + 1] = podiums[i].third;
-    }
-  }
-}
+};
 
 __device__ inline double warp_distance(const Real* point, const Real* centroid, int d) {
   double sum = 0;
@@ -163,30 +61,46 @@ settle(const Real* __restrict__ points, int rows, int d, const Real* __restrict_
        const Real* __restrict__ scores, int gap, int* __restrict__ labels,
        double* __restrict__ values) {
   const Index row = thread_number() / 32;
+  const int lane = threadIdx.x % 32;
   if (row >= rows) return;
   const Real* point = points + row * d;
-  const auto measure = [&](int j) { return warp_distance(point, centroids + (Index)j * d, d); };
+  // A lane a score: the groups' firsts, then their seconds, then their thirds.
+  const Real score = lane < 3 * GROUPS ? scores[3 * GROUPS * row + lane] : (Real)infinite();
+  int finalist = lane < 2 * GROUPS ? finalists[2 * GROUPS * row + lane] : -1;
   const double norm = warp_distance(point, origin, d);
-  const double base = norm * (1 - slack(d)) - lost_to_underflow(d);
+  // Tensor cores' scores have allowed for all rounding but that of float64.
+  double bound = norm * (1 - (TENSOR ? 0x1p-32 : slack(d))) - lost_to_underflow(d) + score;
+  unsigned open = __ballot_sync(ALL_LANES, score < (Real)infinite());
+
+  Real least = score;
+  for (int step = 1; step < GROUPS; step *= 2)
+    least = fmin(least, __shfl_xor_sync(ALL_LANES, least, step));
+  unsigned next = __ballot_sync(ALL_LANES, score == least);
+  if (!(norm < LARGEST_NORM)) {  // the scores mean nothing
+    next = open = ((1 << GROUPS) - 1) << 2 * GROUPS;
+    bound = 0, finalist = -1;
+  }
 
   Nearest<double> found;
-  bool settled = false;
-  if (norm < LARGEST_NORM) {
-    const int winner = finalists[2 * row], runner_up = finalists[2 * row + 1];
-    found.offer(measure(winner), winner);
-    settled = !gap && base + scores[2 * row] > found.distance;
-    if (!settled) {
-      const double distance = measure(runner_up);
-      if (distance == found.distance && runner_up < winner) found.label = runner_up;
-      found.offer(distance, runner_up);
-      settled = base + scores[2 * row + 1] > (gap ? found.second : found.distance);
+  const auto measure = [&](int j) {
+    const double distance = warp_distance(point, centroids + (Index)j * d, d);
+    if (distance == found.distance && j < found.label) found.label = j;
+    found.offer(distance, j);
+  };
+  do {
+    const int place = __ffs(next) - 1, group = place % GROUPS;
+    if (place < 2 * GROUPS) {
+      measure(__shfl_sync(ALL_LANES, finalist, place));
+    } else {
+      const int winner = __shfl_sync(ALL_LANES, finalist, group);
+      const int runner_up = __shfl_sync(ALL_LANES, finalist, GROUPS + group);
+      for (int j = group * RUN; j < k; j += (j + 1) % RUN ? 1 : (GROUPS - 1) * RUN + 1)
+        if (j != winner && j != runner_up) measure(j);
     }
-  }
-  if (!settled) {
-    found = Nearest<double>();
-    for (int j = 0; j < k; j++) found.offer(measure(j), j);
-  }
-  if (threadIdx.x % 32 == 0) {
+    open &= ~(1u << place);
+    next = open & __ballot_sync(ALL_LANES, bound <= (gap ? found.second : found.distance));
+  } while (next);
+  if (lane == 0) {
     labels[row] = found.label;
     values[row] = gap ? found.second - found.distance : found.distance;
   }

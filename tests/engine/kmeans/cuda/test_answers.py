@@ -1,5 +1,7 @@
 """Each path's labels, totals and utilities against float64, on a simulated card and a real one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,21 @@ from gputui.engine.kmeans.cuda import open_shard
 from support.cuda_reference import assert_right, sample
 
 pytestmark = pytest.mark.usefixtures("card")
-PATHS = pytest.mark.parametrize("d", [1, 2, 7, 20])
+PATHS = pytest.mark.parametrize(("d", "tensor"), [(1, 0), (2, 0), (7, 0), (20, 0), (20, 1)])
+SEVERAL_COLUMNS = pytest.mark.parametrize(("d", "tensor"), [(2, 0), (7, 0), (20, 0), (20, 1)])
+PRODUCTS = pytest.mark.parametrize("tensor", [False, True])
+
+
+@pytest.fixture(autouse=True)
+def product(card, tensor, monkeypatch, request):
+    if tensor and request.node.get_closest_marker("gpu") and not card.specs.bfloat16:
+        pytest.skip("this card has no tensor cores for bfloat16")
+    monkeypatch.setattr(card, "specs", replace(card.specs, bfloat16=bool(tensor)))
+
+
+@pytest.fixture
+def tensor():
+    return False
 
 
 def check(points, centroids, weights=None):
@@ -44,6 +60,15 @@ def test_any_shape_matches_float64_with_weights_and_without(n, d, k, dtype):
     check(points, centroids, weights)
 
 
+@pytest.mark.parametrize("tensor", [True])
+@pytest.mark.parametrize(
+    ("n", "d", "k"), [(1, 17, 1), (300, 17, 2), (131, 32, 259), (33, 131, 4), (129, 36, 128)]
+)
+def test_tensor_cores_match_float64(n, d, k):
+    check(*sample(n, d, k))
+
+
+@PRODUCTS
 def test_the_most_dimensions_match_float64():
     check(*sample(5, 4096, 3))
 
@@ -88,14 +113,14 @@ def test_a_tie_goes_to_the_first_centroid(d):
     check(points, np.concatenate([centroids, centroids[:4], centroids[:2]]))
 
 
-@pytest.mark.parametrize("d", [2, 7, 20])
+@SEVERAL_COLUMNS
 def test_a_difference_too_small_for_float32_still_decides(d):
     centroids = along_an_axis([1, -1], d)
     centroids[0, 0] = 1e-5
     assert check(along_an_axis([0], d), centroids)["labels"].tolist() == [1]
 
 
-@pytest.mark.parametrize("d", [2, 7, 20])
+@SEVERAL_COLUMNS
 def test_rounding_does_not_decide_for_points_halfway_between_centroids(d):
     points, centroids, _ = sample(400, d, 2)
     normal = np.diff(centroids.astype(np.float64), axis=0)
@@ -103,10 +128,33 @@ def test_rounding_does_not_decide_for_points_halfway_between_centroids(d):
     check((points - beyond * normal).astype(np.float32), centroids)
 
 
+@PRODUCTS
 def test_more_contenders_than_the_shortlist_holds_are_all_measured():
-    points, centroids, _ = sample(60, 20, 12)
-    centroids[4:8] += 1e4  # four that one thread scores, too far out for it to tell apart
+    points, centroids, _ = sample(60, 20, 45)
+    centroids[4:22] += 1e4  # several in each group, too far out for the product to tell apart
     check(points + np.float32(1e4), centroids)
+
+
+@PRODUCTS
+@pytest.mark.parametrize("d", [20, 250])
+def test_rounding_that_all_leans_one_way_rules_out_no_winner(d):
+    """Every column is alike, so that no error of the product cancels another."""
+    random = np.random.default_rng(d)
+    for middle in random.uniform(1, 2, 3):
+        near = [middle * (1 + random.uniform(-3e-3, 3e-3, (rows, 1))) for rows in (32, 7)]
+        points, centroids = (np.float32(values.repeat(d, axis=1)) for values in near)
+        check(points, np.concatenate([centroids, np.zeros((8, d), np.float32)]))
+
+
+@pytest.mark.parametrize("value", [0, 0.1])
+def test_a_long_segment_of_one_cluster_keeps_its_count_and_its_error(card, monkeypatch, value):
+    specs = replace(card.specs, processors=1, shared_bytes=20 * 1024, memory=2**36)
+    monkeypatch.setattr(card, "specs", specs)
+    points, centroids = np.full((300_000, 1), value, np.float32), np.float32([[0], [5], [9]])
+    totals = open_shard(points, None, 0, 3).totals(centroids)
+    assert totals.weights.tolist() == [len(points), 0, 0]
+    error = len(points) * float(points[0, 0] ** 2)
+    assert totals.errors.tolist() == pytest.approx([error, 0, 0], rel=5e-9, abs=0)
 
 
 @PATHS

@@ -10,7 +10,8 @@ from support.cuda_host_kernels import KERNEL
 from support.cuda_nvrtc import compile_for
 
 PROGRAMS = {
-    Program.choose(np.dtype(dtype), d)
+    Program.choose(np.dtype(dtype), d, bfloat16)
+    for bfloat16 in (False, True)
     for dtype in (np.float32, np.float64)
     for d in range(1, MAX_DIMENSIONS + 1)
 }
@@ -20,9 +21,10 @@ SHARED_WITHOUT_OPTING_IN = 48 * 1024
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
 def test_every_kernel_compiles_without_warnings_and_fits_a_processor(architecture):
+    programs = [p for p in PROGRAMS if not (p.tensor and architecture == "sm_75")]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        built = list(pool.map(lambda p: compile_for(p.source(), architecture, OPTIONS), PROGRAMS))
-    for program, (kernels, log) in zip(PROGRAMS, built, strict=True):
+        built = list(pool.map(lambda p: compile_for(p.source(), architecture, OPTIONS), programs))
+    for program, (kernels, log) in zip(programs, built, strict=True):
         assert "warning" not in log, log
         assert set(kernels) == {name for _, name in KERNEL.findall(program.source())}
         assert program.shortlist_shared_bytes <= SHARED_WITHOUT_OPTING_IN

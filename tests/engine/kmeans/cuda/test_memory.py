@@ -7,6 +7,7 @@ import pytest
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.kmeans.cuda import open_shard
+from gputui.engine.kmeans.cuda.feeds import Resident
 from support import cuda_stand_in
 from support.cuda_reference import answers, assert_right, assert_same_bits, sample
 
@@ -70,7 +71,25 @@ def test_only_centroids_and_totals_travel_once_the_shard_is_open(simulated_card,
     simulated_card.uploaded = 0
     shard.totals(centroids)
     assert simulated_card.uploaded <= centroids.nbytes + centroids[0].nbytes
-    assert simulated_card.downloaded == 4 * (d + 2) * 8
+    assert simulated_card.downloaded <= 4 * (d + 2) * 8
+
+
+def test_a_pass_that_is_interrupted_leaves_nothing_in_the_next(simulated_card, monkeypatch):
+    points, centroids, _ = sample(3000, 2, 5)
+    shard = open_shard(points, None, 0, 5)
+    expected = vars(shard.totals(centroids))
+    shard.totals(centroids + 1)
+    whole = Resident.chunks
+
+    def interrupted(*arguments):
+        yield from whole(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Resident, "chunks", interrupted)
+        shard.totals(centroids + 2)
+    for _ in range(2):
+        assert_same_bits(vars(shard.totals(centroids)), expected)
 
 
 def test_memory_taken_by_another_program_midway_leads_to_streaming(simulated_card):

@@ -16,7 +16,7 @@ from gputui.engine.kmeans.cuda.shard import CudaShard
 from gputui.engine.kmeans.shards import MAX_CLUSTERS, MAX_DIMENSIONS
 
 T4 = Specs("T4", 40, 64 * 2**10, 16 * 2**30)
-H100 = Specs("H100", 132, 227 * 2**10, 80 * 2**30)
+H100 = Specs("H100", 132, 227 * 2**10, 80 * 2**30, bfloat16=True)
 
 
 def hollow(shape, dtype=np.float32):
@@ -40,6 +40,8 @@ def launches(specs, n, d, k):
         zeros=hollow,
         upload=lambda values: hollow(values.size),
         download=lambda buffer: buffer,
+        pinned=np.empty,
+        mark=lambda: SimpleNamespace(synchronize=lambda: None),
         launch=launch,
     )
     CudaShard(card, hollow((n, d)), None, k).totals(hollow((k, d)))
@@ -67,14 +69,14 @@ def test_large_shapes_are_covered_once_by_grids_that_a_card_accepts(n, d, k):
 )
 def test_every_plan_has_room_for_a_segment_and_the_slots_of_any_smaller_k(specs, n, d, ks, dtype):
     k, most = sorted(ks)
-    problem = Problem(n, d, Program.choose(np.dtype(dtype), d), specs)
+    problem = Problem(n, d, Program.choose(np.dtype(dtype), d), specs, weighted=True)
     for may_fuse in (False, True):
         order = problem.order(k, may_fuse)
         assert 0 < order.slots * k * (d + 2) <= problem.most_partials(most)
-        for plan in memory.plans(problem, most, weighted=True, on_card=False):
+        for plan in memory.plans(problem, most, on_card=False):
             assert 0 < order.length <= plan.chunk_rows < 2**31
 
 
 def test_a_card_with_little_shared_memory_falls_back_on_separate_kernels():
     assert "fused_totals" in [name for name, _, _ in launches(T4, 10**6, 2, 20)]
-    assert [name for name, _, _ in launches(T4, 10**6, 2, 30)] == ["assign", "gather", "fold"]
+    assert [name for name, _, _ in launches(T4, 10**6, 2, 40)] == ["assign", "gather", "fold"]

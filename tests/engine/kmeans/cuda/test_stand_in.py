@@ -1,6 +1,7 @@
 """The simulation is worth something only if it notices mistakes. These are planted in real code."""
 
 import itertools
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +15,13 @@ from support.cuda_reference import assert_right, sample
 BUGS = {
     "a missing barrier": (2, "__syncthreads();  // every bin is complete", "", None),
     "no double buffering": (20, "turn ^= 1", "turn ^= 0", None),
-    "a read past the end": (2, "row < rows ? row : rows - 1", "row", "out of bounds"),
+    "a read past the end": (
+        2,
+        "row < rows; row += blockDim.x",
+        "row < rows + 2; row += blockDim.x",
+        "out of bounds",
+    ),
+    "a slab overwritten while it is read": (50, "STAGES = 3", "STAGES = 2", None),
     "a divergent shuffle": (
         7,
         "value_sum = warp",
@@ -32,7 +39,8 @@ def run(n, d):
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_bug_in_a_kernel_is_caught(simulated_card, monkeypatch, bug):
     d, right, wrong, fault = BUGS[bug]
-    source = Program.choose(np.dtype(np.float32), d).source()
+    simulated_card.specs = replace(simulated_card.specs, bfloat16=d == 50)
+    source = Program.choose(np.dtype(np.float32), d, simulated_card.specs.bfloat16).source()
     assert source.count(right) == 1
     monkeypatch.setattr(Program, "source", lambda _: source.replace(right, wrong))
     simulated_card.directions = itertools.repeat(False)

@@ -1,0 +1,117 @@
+// The shortlist by plain multiply-adds: for float64, and for cards older than Ampere.
+//
+// The bound is (1 − slack)·(‖x‖² + ‖c‖²) − 2x·c.
+
+constexpr int PACKED = 16 / sizeof(Real);  // values to a 128-bit load
+constexpr int OWN = 2 * PACKED;            // a thread has OWN rows × OWN centroids of a tile
+static_assert(RUN == PACKED, "a thread's centroids are all in one group");
+static_assert(TILE == 16 * OWN && DEPTH * TILE == THREADS * PACKED, "one Pack to a thread");
+
+struct __align__(16) Pack {
+  Real at[PACKED];
+};
+
+// The product errs by at most d·u·(‖x‖² + ‖c‖²), with u half an epsilon. Twice that, and 64u
+// more, covers the move to the origin, the norms and the rounding of the direct distance too.
+__device__ inline double slack(int d) { return (d + 32) * (SINGLE ? 0x1p-23 : 0x1p-52); }
+
+// A warp a centroid. Fills `columns` [d][padded k], which arrives zeroed, with −2(c − origin).
+extern "C" __global__ void __launch_bounds__(THREADS)
+transpose(const Real* __restrict__ centroids, int k, int padded_k, int d,
+          const Real* __restrict__ origin, Real* __restrict__ columns, Real* __restrict__ norms) {
+  const Index j = thread_number() / 32;
+  const int lane = threadIdx.x % 32;
+  if (j >= k) {
+    if (lane == 0) norms[j] = (Real)infinite();
+    return;
+  }
+  double norm = 0;
+  for (int e = lane; e < d; e += 32) {
+    const double moved = (Real)(centroids[j * d + e] - origin[e]);
+    norm += moved * moved;
+  }
+  norm = warp_sum(norm);
+  const bool bounded = norm < LARGEST_NORM;  // otherwise it is never ruled out
+  if (lane == 0) norms[j] = (Real)(bounded ? norm * (1 - slack(d)) : -infinite());
+  for (int e = lane; bounded && e < d; e += 32)
+    columns[(Index)e * padded_k + j] = -2 * (centroids[j * d + e] - origin[e]);
+}
+
+// DEPTH dimensions of a tile. The spare Pack spreads the transposing stores over the banks.
+struct Slab {
+  Pack points[DEPTH][TILE / PACKED + 1], centroids[DEPTH][TILE / PACKED];
+};
+
+// A thread's rows, and its centroids, are two Packs half a tile apart, so that neighbouring
+// threads read neighbouring Packs.
+__device__ inline int place_in_tile(int thread, int i) {
+  return i / PACKED * (TILE / 2) + thread * PACKED + i % PACKED;
+}
+
+// A block takes TILE rows past all the centroids. While it multiplies one slab, it fetches the
+// next into registers.
+extern "C" __global__ void __launch_bounds__(THREADS)
+shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restrict__ origin,
+          const Real* __restrict__ columns, const Real* __restrict__ norms, int padded_k,
+          int* __restrict__ finalists, Real* __restrict__ scores) {
+  Slab* slabs = (Slab*)shared_memory;
+  const int across = threadIdx.x % 16, down = threadIdx.x / 16;
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const int fetched_depth = threadIdx.x % DEPTH, fetched_row = threadIdx.x / DEPTH;
+  const Index first_row = (Index)blockIdx.x * TILE;
+
+  Pack next_points, next_centroids;
+  Real next_origin;
+  const auto fetch = [&](int tile, int depth) {
+    const int e = depth + fetched_depth;
+    next_origin = e < d ? origin[e] : 0;
+#pragma unroll
+    for (int i = 0; i < PACKED; i++) {
+      const Index row = first_row + fetched_row + 32 * i;
+      next_points.at[i] = row < rows && e < d ? points[row * d + e] : 0;
+    }
+    next_centroids = ((const Pack*)(columns + (Index)(depth + warp) * padded_k + tile))[lane];
+  };
+
+  Podium podiums[OWN];
+  int turn = 0;
+  fetch(0, 0);
+  for (int tile = 0; tile < padded_k; tile += TILE) {
+    Real products[OWN][OWN] = {};
+    for (int depth = 0; depth < d; depth += DEPTH, turn ^= 1) {
+      Slab& slab = slabs[turn];
+#pragma unroll
+      for (int i = 0; i < PACKED; i++)
+        ((Real*)slab.points[fetched_depth])[fetched_row + 32 * i] = next_points.at[i] - next_origin;
+      slab.centroids[warp][lane] = next_centroids;
+      __syncthreads();  // this slab is written, and the other is read
+      const bool last = depth + DEPTH >= d;
+      if (!last || tile + TILE < padded_k)
+        fetch(last ? tile + TILE : tile, last ? 0 : depth + DEPTH);
+#pragma unroll
+      for (int e = 0; e < DEPTH; e++) {
+        const Pack x[2] = {slab.points[e][down], slab.points[e][down + 16]};
+        const Pack c[2] = {slab.centroids[e][across], slab.centroids[e][across + 16]};
+#pragma unroll
+        for (int i = 0; i < OWN; i++)
+#pragma unroll
+          for (int j = 0; j < OWN; j++)
+            products[i][j] += x[i / PACKED].at[i % PACKED] * c[j / PACKED].at[j % PACKED];
+      }
+    }
+#pragma unroll
+    for (int j = 0; j < OWN; j++) {
+      const int label = tile + place_in_tile(across, j);
+      const Real norm = norms[label];
+#pragma unroll
+      for (int i = 0; i < OWN; i++) podiums[i].offer(products[i][j] + norm, label);
+    }
+  }
+
+#pragma unroll
+  for (int i = 0; i < OWN; i++) {
+    for (int step = 8; step >= GROUPS; step /= 2) podiums[i].merge_with_lane(step);
+    const Index row = first_row + place_in_tile(down, i);
+    if (across < GROUPS && row < rows) podiums[i].store(row, across, finalists, scores);
+  }
+}
