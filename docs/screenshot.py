@@ -1,6 +1,6 @@
 """Regenerate the screenshots in docs/ from real runs of the demos. It takes a few minutes.
 
-    .venv/bin/python docs/screenshot.py [lm] [kmeans]
+    .venv/bin/python docs/screenshot.py [lm] [translation] [kmeans]
 
 Textual's own export leaves braille and borders to the reader's fonts, which seldom fit the grid.
 Here they are drawn as shapes, and each word is placed on its own cell.
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from html import escape
 from pathlib import Path
 
@@ -25,7 +26,6 @@ from gputui.engine import client
 from gputui.tui.app import Dashboard
 
 SIZE = (120, 34)
-SHARE_DONE = 0.85
 
 WIDTH, HEIGHT, MARGIN = 9, 18, 10
 FONT = "'DejaVu Sans Mono',Menlo,Consolas,monospace"
@@ -63,6 +63,8 @@ def picture(app: App[None]) -> str:
                 box = f"M{x} {y}h{cells * WIDTH}v{HEIGHT}H{x}z"
                 shapes.append(f'<path d="{box}" fill="{paper}"/>')
             shapes.extend(_shapes(text, x, y, ink, bool(style.bold)))
+            if style.underline:
+                shapes.append(f'<path d="M{x} {y + 16.5}h{cells * WIDTH}" stroke="{ink}"/>')
             column += cells
     width, height = app.size.width * WIDTH + 2 * MARGIN, app.size.height * HEIGHT + 2 * MARGIN
     return "\n".join(
@@ -105,10 +107,10 @@ def _shapes(text: str, left: int, y: int, ink: str, bold: bool) -> Iterator[str]
         yield f'<path d="{dots}" stroke="{ink}" stroke-width="2.6" stroke-linecap="round"/>'
 
 
-async def language(run: client.Run) -> str:
-    """The screen late in the run, while it still trains."""
+async def training(share_done: float, run: client.Run) -> str:
+    """The screen part of the way through the run, while it still trains."""
     status = await run.status()
-    while not status.total_steps or status.step < SHARE_DONE * status.total_steps:
+    while not status.total_steps or status.step < share_done * status.total_steps:
         if not status.live:
             sys.exit(f"the demo is {status.state} at step {status.step}: {status.reason}")
         await asyncio.sleep(0.25)
@@ -136,7 +138,8 @@ async def kmeans(run: client.Run) -> str:
 Capture = Callable[[client.Run], Awaitable[str]]
 
 DEMOS: dict[str, tuple[list[str], Capture, str]] = {
-    "lm": (["demo"], language, "screenshot.svg"),
+    "lm": (["demo"], partial(training, 0.85), "screenshot.svg"),
+    "translation": (["demo", "translation"], partial(training, 0.5), "screenshot-translation.svg"),
     "kmeans": (["demo", "kmeans"], kmeans, "screenshot-kmeans.svg"),
 }
 

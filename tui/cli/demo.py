@@ -1,5 +1,7 @@
 """`gputui demo`."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, Literal
 
 import typer
@@ -7,7 +9,7 @@ import typer
 from gputui import sample_data
 from gputui.engine import client, files
 from gputui.engine.config import keys
-from gputui.sample_data import made
+from gputui.sample_data import grammar, made
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach
 
@@ -16,6 +18,7 @@ commands = typer.Typer()
 _TOWERS = 2
 _DEMOS = {
     "lm": ("demo.txt", made.language_reference, "demo.toml"),
+    "translation": ("demo-translation.txt", grammar.bitext, "demo-translation.toml"),
     "kmeans": ("demo-kmeans.npy", made.blobs, "demo-kmeans.toml"),
 }
 
@@ -23,7 +26,7 @@ _DEMOS = {
 @commands.command()
 def demo(
     kind: Annotated[
-        Literal["lm", "kmeans"], typer.Argument(metavar="KIND", help="Which demo.")
+        Literal["lm", "translation", "kmeans"], typer.Argument(metavar="KIND", help="Which demo.")
     ] = "lm",
     name: options.Name = None,
     towers: options.Towers = None,
@@ -33,10 +36,13 @@ def demo(
     headless: options.Headless = False,
     detach: options.Detach = False,
 ) -> None:
-    """Watch a language model, or k-means, on two towers.
+    """Watch a language model, a translation model or k-means, on two towers.
 
     The model learns English from the language reference that ships with Python. Its starting
     rate is too bold on purpose: watch the gate reject a round, go back and halve it.
+
+    `gputui demo translation` learns to put made-up English sentences into German, where words
+    agree and verbs move. Watch BLEU climb, and the translations come right.
 
     `gputui demo kmeans` starts from random rows of made-up points, and leaves it to the rounds
     of refinement to find the clusters that Lloyd missed.
@@ -44,7 +50,6 @@ def demo(
     Nothing is downloaded. A demo uses GPUs where two are idle, and otherwise the CPU.
     """
     file_name, content, config = _DEMOS[kind]
-    begin = client.cluster if kind == "kmeans" else client.train
 
     async def start(on_progress: client.OnProgress) -> Attachment:
         count = _TOWERS if towers is None and gpus is None else towers
@@ -52,8 +57,12 @@ def demo(
         path = files.home() / file_name
         path.parent.mkdir(parents=True, exist_ok=True)
         files.write_atomically(path, content(), durable=False)
+        begin: Callable[..., Awaitable[client.Run]] = (
+            partial(client.train, bitext=path)
+            if kind == "translation"
+            else partial(client.cluster if kind == "kmeans" else client.train, path)
+        )
         run = await begin(
-            path,
             name=name,
             devices=options.devices(count, gpus, on_cpu),
             config=sample_data.path(config),
