@@ -14,6 +14,7 @@ from gputui.tui.widgets import gauges
 from gputui.tui.widgets.lines import Lines, centred
 from gputui.tui.widgets.table import Cell, Column, Table
 
+_ROOM_FOR_BAR = 24
 _WELCOME = [
     Content.styled("No runs yet. Start one from the shell:", "bold"),
     Content(),
@@ -59,7 +60,7 @@ class RunTable(Lines, can_focus=True):
     def draw(self, width: int, height: int) -> list[Content]:
         if not self._runs:
             return [] if self._runs is None else centred(_WELCOME, width, height)
-        table, now = Table.fitted(_columns(self._runs), width - 2), time.time()
+        table, now = _table(self._runs, width - 2), time.time()
         lines = [table.heading().pad_left(2)]
         for index, run in enumerate(self._runs):
             row = table.row(_cells(run, now))
@@ -88,6 +89,14 @@ class RunTable(Lines, can_focus=True):
         """Scroll just far enough to show the selected run."""
         least = self._cursor - (self.size.height - self.PINNED - 1)
         self.go_to(min(max(self.scroll_y, least), self._cursor))
+
+
+def _table(runs: Sequence[Status], width: int) -> Table:
+    """Units show only where they leave the bar its room."""
+    columns = _columns(runs)
+    if Table.fitted(columns, width - _ROOM_FOR_BAR).has("unit"):
+        return Table.fitted(columns, width)
+    return Table.fitted([column for column in columns if column.name != "unit"], width)
 
 
 def _columns(runs: Sequence[Status]) -> list[Column]:

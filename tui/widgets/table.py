@@ -50,6 +50,9 @@ class Table:
                 wanted -= column.grows
         return cls(tuple(kept))
 
+    def has(self, name: str) -> bool:
+        return any(column.name == name for column in self.columns)
+
     def heading(self) -> Content:
         return self.row({c.name: c.heading for c in self.columns}).stylize("$muted")
 
