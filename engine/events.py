@@ -63,6 +63,15 @@ class Step(Stamped, kw_only=True):
     """Spent in steps since the run began: no start-up, validation or pauses."""
     inertia: float | None = None
     """k-means: the summed squared distance, of which `loss` is the mean."""
+    metrics: dict[str, float | None] = {}
+    """The model's other figures on the training batches, such as `accuracy`."""
+
+
+class Logged(Stamped, kw_only=True):
+    """Figures that hooks logged: the mean of each since the last such event."""
+
+    step: int
+    metrics: dict[str, float | None]
 
 
 class Decision(Stamped, kw_only=True):
@@ -152,6 +161,7 @@ class Ended(Stamped, kw_only=True):
 Event = (
     Started
     | Step
+    | Logged
     | Decision
     | Sample
     | Translations

@@ -26,10 +26,11 @@ _SETS = "data.sets."
 _ANY_SET = _SETS + "NAME"
 """Stands for every key that names a set."""
 
-Task = Literal["lm", "translation", "kmeans"]
+Task = Literal["lm", "translation", "frames", "kmeans"]
 TASK_NAMES: dict[Task, str] = {
     "lm": "language model",
     "translation": "translation",
+    "frames": "frames",
     "kmeans": "k-means",
 }
 
@@ -37,10 +38,15 @@ _SHARED = ("seed", "checkpoint.", "tensorboard.")
 _OWN: dict[Task, tuple[str, ...]] = {
     "lm": ("data.train", "train.seq_length", "model.context", "sample.length", "sample.temp"),
     "translation": (
-        *("data.bitext", "data.source", "data.target", "data.valid_", "data.max_length"),
+        *("data.bitext", "data.source", "data.target", "data.max_length"),
+        *("data.valid_source", "data.valid_target"),
         *("train.batch_tokens", "train.pool", "train.label_smoothing", "train.token_dropout"),
         *("train.subword_sampling", "model.attention", "model.conditional", "model.layer_norm"),
         *("model.tie", "valid.sentences", "valid.beam", "sample.sentences", "vocab.", "beam."),
+    ),
+    "frames": (
+        *("data.frames", "data.labels", "data.valid_labels", "frames.", "train.seq_length"),
+        *("points.columns", "points.header", "points.separator", "points.decimal"),
     ),
     "kmeans": ("data.train", "points.", "kmeans."),
 }

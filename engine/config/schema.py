@@ -44,11 +44,14 @@ class Section(Struct, frozen=True):
 class Data(Section, frozen=True):
     train: Annotated[tuple[str, ...], live("files or folders to train on, or the points")] = ()
     valid: Annotated[tuple[str, ...], live("files or folders to validate on")] = ()
-    bitext: Annotated[tuple[str, ...], live("files of pairs, split by ||| or a tab")] = ()
+    bitext: Annotated[tuple[str, ...], live("files of pairs, split by a tab or by three bars")] = ()
     source: Annotated[tuple[str, ...], live("sentences to translate, one a line")] = ()
     target: Annotated[tuple[str, ...], live("their translations, line for line")] = ()
     valid_source: Annotated[tuple[str, ...], live("sentences to validate on")] = ()
     valid_target: Annotated[tuple[str, ...], live("their references, line for line")] = ()
+    frames: Annotated[tuple[str, ...], live("features and labels: .npz, a folder or a table")] = ()
+    labels: Annotated[tuple[str, ...], live("the labels, where data.frames is one .npy")] = ()
+    valid_labels: Annotated[tuple[str, ...], live("those of data.valid, likewise")] = ()
     max_length: Annotated[
         int, live("pairs with more tokens on either side are dropped", ge=1, le=4096)
     ] = 200
@@ -69,6 +72,24 @@ class Vocab(Section, frozen=True):
     joint: Annotated[
         bool, fixed("one vocabulary for both languages", forkable=True, sized=True)
     ] = False
+
+
+class Frames(Section, frozen=True):
+    kind: Annotated[
+        Literal["auto", "classes", "regression"],
+        fixed("what labels are; auto takes text and whole numbers for classes", sized=True),
+    ] = "auto"
+    buffer: Annotated[
+        Literal["auto", "shuffled", "sequences"],
+        fixed("single frames, or sequences in slots; auto follows the data", sized=True),
+    ] = "auto"
+    target: Annotated[
+        tuple[str, ...], fixed("tables: the columns of labels, by name or number from 1")
+    ] = ()
+    sequence: Annotated[str, fixed("tables: a column that is the same within a sequence")] = ""
+    standardise: Annotated[
+        bool, fixed("the model scales features and targets by the training data's", sized=True)
+    ] = True
 
 
 class Train(Section, frozen=True):
@@ -95,7 +116,7 @@ class Train(Section, frozen=True):
         float, live("draw segmentations by their likelihood to this power; 0 is off", ge=0)
     ] = 0.0
     seq_length: Annotated[
-        int, restart("bytes of each row in a step", ge=1, le=2**16, sized=True)
+        int, restart("bytes or frames of each row in a step", ge=1, le=2**16, sized=True)
     ] = 16
     accumulate: Annotated[
         int,
@@ -289,6 +310,7 @@ class Config(Section, frozen=True):
     seed: Annotated[int, fixed("the source of all randomness", ge=0, lt=2**32)] = 0
     data: Data = field(default_factory=Data)
     vocab: Vocab = field(default_factory=Vocab)
+    frames: Frames = field(default_factory=Frames)
     train: Train = field(default_factory=Train)
     model: Model = field(default_factory=Model)
     optimizer: Optimizer = field(default_factory=Optimizer)
