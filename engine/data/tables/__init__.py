@@ -8,6 +8,7 @@ from pathlib import Path
 from gputui.engine.config import schema
 from gputui.engine.data import cache, sources
 from gputui.engine.data.tables import arrays
+from gputui.engine.data.tables.aside import SetAside
 from gputui.engine.data.tables.table import BLOCK_BYTES, Source, Table
 from gputui.engine.errors import InputError
 
@@ -24,9 +25,15 @@ _FOREIGN = {
 
 @contextlib.contextmanager
 def opened(
-    path: Path, options: schema.Points, on_copy: Callable[[], None] = lambda: None
+    path: Path,
+    options: schema.Points,
+    on_copy: Callable[[], None] = lambda: None,
+    set_aside: SetAside | None = None,
 ) -> Iterator[Table]:
-    """The table in a file or pipe. `on_copy` is called now and then while one is unpacked."""
+    """The table in a file or pipe. `on_copy` is called now and then while one is unpacked.
+
+    The columns that `set_aside` picks come last. Only text and Parquet tables have any.
+    """
     if not path.exists():
         raise InputError(f"{path} does not exist")
     if path.is_dir():
@@ -51,14 +58,20 @@ def opened(
             if head.startswith((arrays.NPY, b"PAR1")) or arrays.vector_type(path, head):
                 source = copy(chunk for chunk, _ in source.chunks())
         elif head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            if set_aside:
+                raise _no_columns(path)
             source = copy(arrays.npz_member(source, options.array))
             head = arrays.NPY
-        yield _table(source, head, options)
+        yield _table(source, head, options, set_aside)
 
 
-def _table(source: Source, head: bytes, options: schema.Points) -> Table:
+def _table(
+    source: Source, head: bytes, options: schema.Points, set_aside: SetAside | None
+) -> Table:
     if not head:
         raise InputError(f"{source.path} is empty")
+    if set_aside and (head.startswith(arrays.NPY) or arrays.vector_type(source.path, head)):
+        raise _no_columns(source.path)
     if head.startswith(arrays.NPY):
         return arrays.read_npy(source, options)
     if cell := arrays.vector_type(source.path, head):
@@ -71,7 +84,14 @@ def _table(source: Source, head: bytes, options: schema.Points) -> Table:
     if head.startswith(b"PAR1") and b"\0" in head:
         from gputui.engine.data.tables import parquet
 
-        return parquet.read(source, options)
+        return parquet.read(source, options, set_aside)
     from gputui.engine.data.tables import delimited
 
-    return delimited.read(source, options)
+    return delimited.read(source, options, set_aside)
+
+
+def _no_columns(path: Path) -> InputError:
+    return InputError(
+        f"{path} holds arrays, not a table: give them as a plain .npy or .npz file, "
+        "not through a pipe or compressed again"
+    )

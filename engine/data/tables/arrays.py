@@ -33,18 +33,24 @@ _BAD_NPY = (ValueError, TypeError, LookupError, OverflowError, SyntaxError, toke
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
 
 
-def read_npy(source: Source, options: schema.Points) -> Table:
+def map_npy(source: Source) -> "np.memmap[Any, Any]":
+    """The array in an .npy file, which is never unpickled."""
     path = source.path
     try:
         with warnings.catch_warnings(action="ignore"):
-            array = np.lib.format.open_memmap(source.file, "r")
+            array: np.memmap[Any, Any] = np.lib.format.open_memmap(source.file, "r")
     except _BAD_NPY as error:
         if "Python objects" in str(error):
             raise InputError(
                 f"{path} holds pickled Python objects, which are never loaded: "
                 "save it with array.astype(float)"
             ) from None
-        raise InputError(f"{path} is damaged or cut short: {excerpt(str(error), 80)}") from None
+        raise _damaged(path, error) from None
+    return array
+
+
+def read_npy(source: Source, options: schema.Points) -> Table:
+    path, array = source.path, map_npy(source)
     if array.dtype.kind not in "fiub":
         what = "records" if array.dtype.names else array.dtype.name
         raise InputError(f"{path} holds {what}, and points must be plain real numbers")
@@ -73,17 +79,32 @@ def npz_member(source: Source, wanted: str) -> Iterator[bytes]:
                 while chunk := member.read(BLOCK_BYTES):
                     yield chunk
     except _BAD_ZIP as error:
-        raise InputError(
-            f"{source.path} is damaged or cut short: {excerpt(str(error), 80)}"
-        ) from None
+        raise _damaged(source.path, error) from None
 
 
-def _member(path: Path, members: list[str], wanted: str) -> str:
+def npz_names(source: Source) -> list[str]:
+    try:
+        with zipfile.ZipFile(source.file) as archive:
+            return list(_arrays(source.path, archive.namelist()))
+    except _BAD_ZIP as error:
+        raise _damaged(source.path, error) from None
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path} is damaged or cut short: {excerpt(str(error), 80)}")
+
+
+def _arrays(path: Path, members: list[str]) -> dict[str, str]:
     arrays = {name.removesuffix(".npy"): name for name in members if name.endswith(".npy")}
     if "xl/workbook.xml" in members or "content.xml" in members:
         raise InputError(f"{path} is a spreadsheet workbook: save the sheet as CSV")
     if not arrays:
         raise InputError(f"{path} is a zip archive with no NumPy arrays: unpack it first")
+    return arrays
+
+
+def _member(path: Path, members: list[str], wanted: str) -> str:
+    arrays = _arrays(path, members)
     if wanted in arrays or (not wanted and len(arrays) == 1):
         return arrays[wanted or next(iter(arrays))]
     problem = f"no array '{excerpt(wanted)}'" if wanted else "several arrays"

@@ -24,18 +24,30 @@ def named(path: Path, width: int, header: Sequence[str] = ()) -> list[str]:
 
 
 def choose(
-    path: Path, names: Sequence[str], wanted: Sequence[str], otherwise: Sequence[int]
+    path: Path,
+    names: Sequence[str],
+    wanted: Sequence[str],
+    otherwise: Sequence[int],
+    aside: Sequence[int] = (),
 ) -> list[int]:
-    """The indices of the `wanted` columns, in that order, or `otherwise` if none is."""
-    folded = [name.casefold() for name in names] if wanted else []
-    chosen = [i for word in wanted for i in _find(path, names, folded, word)] or list(otherwise)
+    """The indices of the `wanted` columns, in that order, or `otherwise`; then those `aside`."""
+    chosen = [i for i in find(path, names, wanted) or otherwise if i not in aside]
     if not chosen:
-        raise InputError(f"{path} has no columns of numbers")
+        beside = f" beside {listing([label(names[i]) for i in aside])}" if aside else ""
+        raise InputError(f"{path} has no columns of numbers{beside}")
     check_count(path, len(chosen))
     index, times = Counter(chosen).most_common(1)[0]
     if times > 1:
         raise InputError(f"points.columns names {label(names[index])} more than once")
-    return chosen
+    return [*chosen, *aside]
+
+
+def find(
+    path: Path, names: Sequence[str], wanted: Sequence[str], key: str = "points.columns"
+) -> list[int]:
+    """The indices of the columns that the setting `key` asks for."""
+    folded = [name.casefold() for name in names] if wanted else []
+    return [i for word in wanted for i in _find(path, names, folded, word, key)]
 
 
 def check_width(path: Path, width: int) -> None:
@@ -59,14 +71,14 @@ def _tidy(name: str) -> str:
     return excerpt(unicodedata.normalize("NFC", " ".join(words)), _LONGEST_NAME)
 
 
-def _find(path: Path, names: Sequence[str], folded: Sequence[str], word: str) -> Sequence[int]:
+def _find(
+    path: Path, names: Sequence[str], folded: Sequence[str], word: str, key: str
+) -> Sequence[int]:
     """A name is tried as it is, then in any case, then as a number or a range of them."""
     word = _tidy(word)
     for candidates, sought in ((names, word), (folded, word.casefold())):
         if candidates.count(sought) > 1:
-            raise InputError(
-                f"{path} has several columns named '{word}': give points.columns their numbers"
-            )
+            raise InputError(f"{path} has several columns named '{word}': give {key} their numbers")
         if sought in candidates:
             return [candidates.index(sought)]
     if span := re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", word):
@@ -74,6 +86,6 @@ def _find(path: Path, names: Sequence[str], folded: Sequence[str], word: str) ->
         if 1 <= first <= last <= len(names):
             return range(first - 1, last)
     raise InputError(
-        f"points.columns: {path} has no column '{word}'; "
+        f"{key}: {path} has no column '{word}'; "
         f"it has {len(names):,}, numbered from 1: {listing(names)}"
     )

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from gputui.engine.config import schema
 from gputui.engine.data.tables import layout as layouts
 from gputui.engine.data.tables import lines, numbers
+from gputui.engine.data.tables.aside import SetAside, Words
 from gputui.engine.data.tables.layout import Layout
 from gputui.engine.data.tables.lines import Block, OpenQuote, Record
 from gputui.engine.data.tables.table import LARGEST, Source, Table, excerpt, fault, label, usable
@@ -24,23 +25,25 @@ from gputui.engine.errors import InputError
 _Rows = NDArray[np.float64]
 
 
-def read(source: Source, options: schema.Points) -> Table:
+def read(source: Source, options: schema.Points, set_aside: SetAside | None = None) -> Table:
     blocks = lines.blocks(source)
     top = next(blocks, None)
     if top is None:
         raise InputError(f"{source.path} is empty")
-    layout = layouts.find(source.path, lines.split(top.content), options)
+    layout = layouts.find(source.path, lines.split(top.content), options, set_aside)
     content = top.content.split(b"\n", layout.first_line - 1)[-1]
     reader = _Reader(source, layout)
     rows = reader.rows(chain([Block(content, layout.first_line, top.done)], blocks))
     names = tuple(layout.names[i] for i in layout.chosen)
-    return Table(source.path, names, np.dtype(np.float64), rows, reader.notices)
+    words = {layout.chosen.index(i): known.cells for i, known in reader.words.items()}
+    return Table(source.path, names, np.dtype(np.float64), rows, reader.notices, words=words)
 
 
 class _Reader:
     def __init__(self, source: Source, layout: Layout) -> None:
         self._source, self._layout = source, layout
         self.notices = [source.notice(text) for text in layout.notices]
+        self.words = {i: Words() for i in layout.worded}
         self._skipped = self._first_skipped = 0
         self._blank: list[int] = []
         """The count and the first line of the skipped records not yet counted."""
@@ -50,7 +53,7 @@ class _Reader:
         for block in blocks:
             if open_record:
                 block = Block(open_record.content + block.content, open_record.line, block.done)
-            rows, open_record = _regular(block.content, self._layout), None
+            rows, open_record = _regular(block.content, self._layout, self.words), None
             if rows is None:
                 rows, open_record = self._irregular(block)
             else:
@@ -111,7 +114,8 @@ class _Reader:
                 )
         row, largest = [], LARGEST["float64"]
         for i in layout.chosen:
-            value = numbers.parse(cells[i], layout.mark)
+            words = self.words.get(i)
+            value = words.number(cells[i]) if words else numbers.parse(cells[i], layout.mark)
             if value is None or not abs(value) <= largest:
                 raise self._bad_cell(record, i, self._why(record, cells[i], value))
             row.append(value)
@@ -134,7 +138,7 @@ class _Reader:
         return InputError(f"{self._source.path}, line {record.line}, {name}: {why}")
 
 
-def _regular(content: bytes, layout: Layout) -> _Rows | None:
+def _regular(content: bytes, layout: Layout, words: dict[int, Words]) -> _Rows | None:
     """The rows, if each line that is not empty is one and all their numbers are usable."""
     width = layout.shape.width
     if max(layout.chosen) >= width or not layout.separator.isascii():
@@ -142,10 +146,13 @@ def _regular(content: bytes, layout: Layout) -> _Rows | None:
     if layout.shape.spaced:
         content = _single_spaced(content)
     # Arrow would take a comment for a row, unless it stumbles on it in the first column.
-    if 0 not in layout.chosen and _may_have_comments(content):
+    if (0 not in layout.chosen or 0 in words) and _may_have_comments(content):
+        return None
+    # After a space, Arrow takes a quotation mark for part of the text.
+    if words and b' "' in content:
         return None
     types = {str(i): pa.null() for i in layout.vacant if i < width}
-    types |= {str(i): pa.float64() for i in layout.chosen}
+    types |= {str(i): pa.string() if i in words else pa.float64() for i in layout.chosen}
     try:
         table = arrow_csv.read_csv(
             _arrows_own(content),
@@ -163,7 +170,9 @@ def _regular(content: bytes, layout: Layout) -> _Rows | None:
         return None
     if len(table) == 0 or (b'"' in content and not _line_for_line(content, len(table))):
         return None
-    rows = np.stack([table[str(i)].to_numpy() for i in layout.chosen], axis=1)
+    cells = {i: table[str(i)] for i in layout.chosen}
+    worded = {i: known.column(cells[i].combine_chunks()) for i, known in words.items()}
+    rows = np.stack([worded[i] if i in worded else cells[i].to_numpy() for i in cells], axis=1)
     return rows if usable(rows) else None
 
 

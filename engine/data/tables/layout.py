@@ -8,6 +8,7 @@ from typing import Literal
 
 from gputui.engine.config import schema
 from gputui.engine.data.tables import columns, header, numbers, separators
+from gputui.engine.data.tables.aside import SetAside
 from gputui.engine.data.tables.header import Shape, Top
 from gputui.engine.data.tables.lines import COMMENT_MARKS, Record
 from gputui.engine.data.tables.numbers import Mark
@@ -34,9 +35,13 @@ class Layout:
     vacant: list[int]
     """Columns left out for being empty, which they must then remain."""
     notices: list[str]
+    worded: list[int]
+    """Those of the chosen columns that are read as text."""
 
 
-def find(path: Path, lines: list[str], options: schema.Points) -> Layout:
+def find(
+    path: Path, lines: list[str], options: schema.Points, set_aside: SetAside | None = None
+) -> Layout:
     sample = _sample(lines[:_MOST_LINES])
     # Trying each separator on a vast line takes seconds, and counting them does not.
     longest = max(sample, key=len)
@@ -51,17 +56,23 @@ def find(path: Path, lines: list[str], options: schema.Points) -> Layout:
     _refuse_brackets(path, top.rows[0])
     index = header.has_index(top)
     numeric = [i for i in range(index, len(names)) if kinds[i] == "numbers"]
-    chosen = columns.choose(path, names, options.columns, numeric)
+    text = [i for i in range(index, len(names)) if kinds[i] == "text"]
+    aside = set_aside(names, sorted(numeric + text), text) if set_aside else []
+    chosen = columns.choose(path, names, options.columns, numeric, [each.column for each in aside])
+    worded = [each.column for each in aside if each.worded]
+    for each in aside:
+        kinds[each.column] = "numbers"  # so it is not among those left out
+    plain = [i for i in chosen if i not in worded]
     notices = []
     if top.titles:
         first, count = top.titles[0], len(top.titles)
         more = f" and {count - 1:,} more" if count > 1 else ""
         notices.append(f"skipped as a title: line {first.line} ('{header.show(first)}'){more}")
     if not options.columns:
-        notices += _left_out(top, names, kinds, index)
+        notices += _left_out(top, names, kinds, index and 0 not in chosen)
     return Layout(
         separator,
-        _mark(path, top.rows, chosen, separator) if options.decimal == "auto" else options.decimal,
+        _mark(path, top.rows, plain, separator) if options.decimal == "auto" else options.decimal,
         shape,
         _start(records, top.rows[0]),
         bool(top.header),
@@ -69,6 +80,7 @@ def find(path: Path, lines: list[str], options: schema.Points) -> Layout:
         chosen,
         [] if options.columns else [i for i, kind in enumerate(kinds) if kind == "empty"],
         notices,
+        worded,
     )
 
 

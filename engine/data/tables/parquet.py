@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from gputui.engine.config import schema
 from gputui.engine.data.tables import columns
+from gputui.engine.data.tables.aside import Aside, SetAside, Words
 from gputui.engine.data.tables.table import (
     Source,
     Table,
@@ -26,7 +27,7 @@ from gputui.engine.data.tables.table import (
 from gputui.engine.errors import InputError
 
 
-def read(source: Source, options: schema.Points) -> Table:
+def read(source: Source, options: schema.Points, set_aside: SetAside | None = None) -> Table:
     path = source.path
     with _refusing_damage(path):
         stream = pa.OSFile(os.fsencode(source.file))
@@ -34,7 +35,9 @@ def read(source: Source, options: schema.Points) -> Table:
         file = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
         fields = list(file.schema_arrow)
         names = columns.named(path, len(fields), [field.name for field in fields])
-        chosen, notices = _choose(source, file.schema_arrow, names, options)
+        aside = _aside(path, file.schema_arrow, names, set_aside) if set_aside else []
+        chosen, notices = _choose(source, file.schema_arrow, names, options, aside)
+        words = {each.column: Words() for each in aside if each.worded}
         keys = [fields[i].name for i in chosen]
         first = next(file.iter_batches(1, columns=keys), None)
         if first is None:
@@ -52,14 +55,19 @@ def read(source: Source, options: schema.Points) -> Table:
         with stream, _refusing_damage(path):
             for batch in file.iter_batches(block_rows(len(spread)), columns=keys):
                 parts = [
-                    _numbers(path, names[i], batch[key], width, rows)
+                    words[i].column(batch[key].cast(pa.string()))[:, None]
+                    if i in words
+                    else _numbers(path, names[i], batch[key], width, rows)
                     for i, key, width in zip(chosen, keys, widths, strict=True)
                 ]
                 rows += len(batch)
                 yield np.hstack(parts), rows / max(file.metadata.num_rows, rows, 1)
 
-    dtype = np.result_type(*{_float_type(_cell(fields[i].type)) for i in chosen})
-    return Table(path, spread, dtype, blocks(), notices)
+    dtype = np.result_type(
+        *{np.float64 if i in words else _float_type(_cell(fields[i].type)) for i in chosen}
+    )
+    cells = {sum(widths[: chosen.index(i)]): known.cells for i, known in words.items()}
+    return Table(path, spread, dtype, blocks(), notices, words=cells)
 
 
 @contextlib.contextmanager
@@ -70,8 +78,21 @@ def _refusing_damage(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is damaged or cut short: {excerpt(str(error), 80)}") from None
 
 
+def _aside(path: Path, fields: Any, names: list[str], set_aside: SetAside) -> list[Aside]:
+    index = _pandas_index(fields)
+    own = [i for i, field in enumerate(fields) if field.name not in index]
+    single = [i for i in own if not pa.types.is_nested(fields[i].type)]
+    text = [i for i in single if fields[i].type == pa.bool_() or not _is_number(fields[i].type)]
+    aside = set_aside(names, single, text)
+    for i, _ in aside:
+        if pa.types.is_nested(fields[i].type):
+            kind = excerpt(str(fields[i].type))
+            raise InputError(f"{path}, {label(names[i])} holds {kind}, not one value in each row")
+    return aside
+
+
 def _choose(
-    source: Source, fields: Any, names: list[str], options: schema.Points
+    source: Source, fields: Any, names: list[str], options: schema.Points, aside: list[Aside]
 ) -> tuple[list[int], list[str]]:
     """Lists of floats are whole points, so the numbers beside them are taken for ids or labels."""
     index = _pandas_index(fields)
@@ -80,9 +101,9 @@ def _choose(
     lists = [i for i in numeric if _is_list(fields[i].type)]
     embeddings = [i for i in lists if pa.types.is_floating(_cell(fields[i].type))]
     usual = embeddings or numeric
-    chosen = columns.choose(source.path, names, options.columns, usual)
+    chosen = columns.choose(source.path, names, options.columns, usual, [i for i, _ in aside])
     for i in chosen:
-        if not _is_number(_cell(fields[i].type)):
+        if not _is_number(_cell(fields[i].type)) and Aside(i, worded=True) not in aside:
             kind = excerpt(str(fields[i].type))
             raise InputError(f"{source.path}, {label(names[i])} holds {kind}, not numbers")
         if len(fields.get_all_field_indices(fields[i].name)) > 1:

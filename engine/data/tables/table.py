@@ -51,6 +51,8 @@ class Table:
     """Complete once the blocks have been read."""
     offset: int | None = None
     """Where the matrix starts in the user's file, if it can be mapped as it is."""
+    words: dict[int, list[str]] = field(default_factory=dict)
+    """For each column read as text, the cell that each number stands for. Complete at the end."""
 
     def checked(self) -> Iterator[tuple[Matrix, float]]:
         """The blocks as `dtype`. There is at least one, and every number is usable."""
