@@ -2,18 +2,22 @@
 
     python benchmarks/kmeans_gpu.py [--device N]
 
-Run it on an idle card with 2 GiB free. Each time is the best of several, after a warm-up that
+Run it on an idle card with 4 GiB free. Each time is the best of several, after a warm-up that
 compiles the kernels. All points are float32.
 """
 
 import argparse
 import importlib.util
+import multiprocessing
 import os
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gputui.engine.kmeans import KMeans, cuda
 from gputui.engine.kmeans.shards import Matrix, Shard
@@ -23,6 +27,12 @@ REPEATS = 5
 SMALL = (1_000_000, 2, 20)
 LONG = (100_000_000, 2, 20)
 WIDE = (1_000_000, 128, 1024)
+PRECISIONS = {
+    "tf32": ("TF32, its default, which has 11 bits", ITERATIONS),
+    "tf32x3": ("three TF32 products, about float32", ITERATIONS),
+    "ieee": ("plain float32, for one iteration", 1),  # it can take seconds
+}
+"""Triton's ways to multiply float32, and how many iterations each is timed for."""
 HALF_WIDTH = {"60", "70", "72", "75", "80"}  # capabilities with 64 float32 lanes, not 128
 
 
@@ -104,22 +114,30 @@ def against_matrix_rate(device: int, rate: float) -> None:
     inertia = shard.totals(lloyd(shard, start)).errors.sum()
     print(
         f"  {1e3 * seconds:.3f} ms an iteration, {reached / 1e12:.1f} TFLOP/s: "
-        f"{reached / rate:.0%} of the float32 rate, inertia {inertia:.8g}"
+        f"{reached / rate:.0%} of the float32 rate without tensor cores, inertia {inertia:.8g}"
     )
     if importlib.util.find_spec("flash_kmeans") is None:
         print("  flash-kmeans is not installed: pip install flash-kmeans==0.3.1")
         return
-    theirs, centroids = flash_kmeans(points, start, device)
-    print(
-        f"  flash-kmeans in float32: {1e3 * theirs:.3f} ms an iteration, "
-        f"inertia {shard.totals(centroids).errors.sum():.8g}\n"
-        f"  gputui is {theirs / seconds:.2f}× as fast (the target on an H100 is 1×)"
-    )
+    for precision, (name, iterations) in PRECISIONS.items():
+        # A process for each, since Triton would reuse the kernel that it compiled first.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            timed = process.submit(flash_kmeans, points, start, device, precision, iterations)
+            theirs, centroids, labels = timed.result()
+        wrong = np.count_nonzero(labels != shard.nearest(centroids, 0, len(points))[0])
+        print(
+            f"  flash-kmeans in {name}:\n    {1e3 * theirs:.3f} ms an iteration, inertia "
+            f"{shard.totals(centroids).errors.sum():.8g}, {wrong:,} labels unlike float64's; "
+            f"gputui is {theirs / seconds:.2f}× as fast"
+        )
+    print("  (the target on an H100 is 1× in float32)")
 
 
-def flash_kmeans(points: Matrix, start: Matrix, device: int) -> tuple[float, Matrix]:
-    """Its seconds an iteration, and its last centroids."""
-    os.environ["TRITON_F32_DEFAULT"] = "ieee"  # or Triton multiplies in TF32, which has 11 bits
+def flash_kmeans(
+    points: Matrix, start: Matrix, device: int, precision: str, iterations: int
+) -> tuple[float, Matrix, NDArray[np.integer]]:
+    """Its seconds an iteration, its last centroids, and its labels for those."""
+    os.environ["TRITON_F32_DEFAULT"] = precision
     import torch
 
     # From the module, because the package falls back on plain PyTorch without a word.
@@ -128,13 +146,15 @@ def flash_kmeans(points: Matrix, start: Matrix, device: int) -> tuple[float, Mat
     torch.cuda.set_device(device)
     x, first = (torch.from_numpy(array).cuda()[None] for array in (points, start))
 
-    def fit() -> Matrix:
-        _, centroids, _ = batch_kmeans_Euclid(
-            x, len(start), max_iters=ITERATIONS, tol=0.0, init_centroids=first
-        )
-        return centroids[0].cpu().numpy()
+    def fit(centroids: Any, passes: int) -> Any:
+        found = batch_kmeans_Euclid(x, len(start), passes, tol=0.0, init_centroids=centroids)
+        torch.cuda.synchronize()
+        return found
 
-    return best_seconds(fit) / ITERATIONS, fit()
+    seconds = best_seconds(lambda: fit(first, iterations)) / iterations
+    _, last, _ = fit(first, iterations)
+    labels, _, _ = fit(last, 1)
+    return seconds, last[0].cpu().numpy(), labels[0].cpu().numpy()
 
 
 def main() -> None:

@@ -205,6 +205,7 @@ inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LIN
 }
 
 inline void __syncthreads(int line = __builtin_LINE()) { shim::wait(shim::AT_BARRIER, line); }
+inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 
 template <class To, class From> To same_bits(From from) {

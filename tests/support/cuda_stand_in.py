@@ -12,6 +12,7 @@ from collections import deque
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
@@ -173,6 +174,13 @@ class SimulatedCard:
 
         self.kernels.append(kernel)
         self._queue.append(_Work(run, arrays))
+
+    @_while_selected
+    def record(self, launches):
+        recorded = []
+        with mock.patch.object(self, "launch", lambda *given: recorded.append(given)):
+            launches()
+        return lambda: [self.launch(*given) for given in recorded]
 
     def _own(self, buffer):
         if isinstance(buffer, np.ndarray) and id(buffer.base) in self._pinned:

@@ -1,5 +1,6 @@
 """All that the back end asks of a device."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
@@ -77,6 +78,12 @@ class Card(Protocol):
         arguments: tuple[Argument, ...],
         shared_bytes: int = 0,
     ) -> None: ...
+
+    def record(self, launches: Callable[[], None]) -> Callable[[], None]:
+        """Runs none of them, and returns a quicker way to queue them all, as often as need be.
+
+        `launches` may only launch kernels that have run before, on buffers that the caller keeps.
+        """
 
 
 class Driver(Protocol):

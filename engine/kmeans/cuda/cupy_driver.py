@@ -1,9 +1,10 @@
 """Real cards, through CuPy. Only a card can run this file, so it holds no logic of k-means."""
 
+import functools
 import importlib.util
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -141,6 +142,15 @@ class CupyCard:
             function = self._kernels.get((program, kernel)) or self._compile(program, kernel)
             values = tuple(map(_passed, arguments))
             function((blocks,), (threads,), values, shared_mem=shared_bytes)
+
+    def record(self, launches: Callable[[], None]) -> Callable[[], None]:
+        with self._memory_errors(), self._cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                launches()
+            finally:
+                graph = stream.end_capture()
+        return functools.partial(graph.launch, self._cupy.cuda.Stream.null)
 
     def _compile(self, program: Program, kernel: str) -> Any:
         """CuPy keeps each compiled program, in memory and on disk."""

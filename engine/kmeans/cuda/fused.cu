@@ -20,13 +20,13 @@ struct Grid {
 __device__ inline Grid grid_over(const Point* centroids, int k) {
   Point low = centroids[0], high = low;
   double widest = 0;
-#pragma unroll 1
+#pragma unroll 4
   for (int j = 1; j < k; j++)
     for (int e = 0; e < WIDTH; e++) {
       low.at[e] = fmin(low.at[e], centroids[j].at[e]);
       high.at[e] = fmax(high.at[e], centroids[j].at[e]);
-      widest = fmax(widest, (double)high.at[e] - low.at[e]);
     }
+  for (int e = 0; e < WIDTH; e++) widest = fmax(widest, (double)high.at[e] - low.at[e]);
   widest = fmin(fmax(widest, 1e-15), 1e15);  // keeps the scale within float32
   Grid grid;
   for (int e = 0; e < WIDTH; e++) {
@@ -66,12 +66,12 @@ list_candidates(const Real* __restrict__ on_host, Real* __restrict__ on_card, in
     return sum;
   };
   Nearest<double> best;
-#pragma unroll 1
+#pragma unroll 4
   for (int j = 0; j < k; j++) best.offer(from_middle(j), j);
 
-  unsigned list = k * 0x01010101u;  // a short list ends in centroid k, which is infinitely far
+  unsigned list = k * 0x01010101u;  // a short list is filled up with k
   int count = 0;
-#pragma unroll 1
+#pragma unroll 4
   for (int j = k - 1; j >= 0; j--) {
     const double distance = from_middle(j);
     double excess = distance - best.distance;
@@ -84,11 +84,10 @@ list_candidates(const Real* __restrict__ on_host, Real* __restrict__ on_card, in
   cells[cell] = count > LISTED ? CROWDED : list;
 }
 
-// In shared memory. After the k centroids comes one that is infinitely far.
+// In shared memory.
 struct Tables {
   unsigned cells[CELLS];
   Point centroids[FUSED_CLUSTERS];
-  Real axes[WIDTH][FUSED_CLUSTERS];  // the same, so laid out that 32 of them share no bank
 
   __device__ unsigned list_for(Point point, const Grid& grid) const {
     constexpr float ROUNDER = 0x1.8p23f;  // adding it leaves a whole number in the low bits
@@ -104,23 +103,21 @@ struct Tables {
     return inside ? cells[cell] : CROWDED;
   }
 
-  __device__ Real distance(Point point, int j) const {
-    Point centroid;
-#pragma unroll
-    for (int e = 0; e < WIDTH; e++) centroid.at[e] = axes[e][j];
-    return squared_distance<Real>(point, centroid);
-  }
-
   // Among the first COUNT on a list.
-  template <int COUNT> __device__ Nearest<Real> nearest(Point point, unsigned list) const {
-    const int first = list & 255, second = list >> 8 & 255;
-    const Real one = distance(point, first), other = distance(point, second);
-    Nearest<Real> found = {fmin(one, other), fmax(one, other), other < one ? second : first};
-#pragma unroll
-    for (int i = 2; i < COUNT; i++) {
+  template <int COUNT> __device__ Nearest<Real> nearest(Point point, unsigned list, int k) const {
+    const auto distance = [&](int i) {
       const int j = list >> 8 * i & 255;
-      found.offer(distance(point, j), j);
-    }
+      Point centroid;
+#pragma unroll
+      for (int e = 0; e < WIDTH; e++) centroid.at[e] = (Real)infinite();
+      if (i == 0 || j != k) centroid = centroids[j];  // a load by few lanes costs less
+      return squared_distance<Real>(point, centroid);
+    };
+    const Real one = distance(0), other = distance(1);
+    Nearest<Real> found = {fmin(one, other), fmax(one, other)};
+    found.label = (other < one ? list >> 8 : list) & 255;
+#pragma unroll
+    for (int i = 2; i < COUNT; i++) found.offer(distance(i), list >> 8 * i & 255);
     return found;
   }
 };
@@ -154,52 +151,37 @@ template <bool WEIGHTED> struct Bins {
   }
 };
 
-// A lane's share of 32 · SIZE rows.
-template <bool WEIGHTED, int SIZE> struct Batch {
-  Point points[SIZE];
-  double weights[SIZE];
+// A lane's share of 32 · BATCH rows.
+template <bool WEIGHTED> struct Batch {
+  Point points[BATCH];
+  double weights[BATCH];
 
   __device__ void load(const Point* all_points, const double* all_weights, Index row) {
 #pragma unroll
-    for (int i = 0; i < SIZE; i++) {
+    for (int i = 0; i < BATCH; i++) {
       points[i] = all_points[row + 32 * i];
       weights[i] = WEIGHTED ? all_weights[row + 32 * i] : 1;
     }
   }
 
-  __device__ void add_to(Bins<WEIGHTED> bins, const Tables& tables, const Grid& grid, int k) const {
-    // These loops have no branch, so that the work on the whole batch overlaps.
+  // Adds the points that a short list settles, and returns a bit for each of the others. It has no
+  // branch, so that the work on the whole batch overlaps.
+  __device__ unsigned add_to(Bins<WEIGHTED> bins, const Tables& tables, Grid grid, int k) const {
     const unsigned least_short_list = EAGER == 2 ? k * 0x01010000u : CROWDED + 1;
-    Nearest<Real> found[SIZE];
-    bool settled[SIZE];
-#pragma unroll
-    for (int i = 0; i < SIZE; i++) {
-      const unsigned list = tables.list_for(points[i], grid);
-      found[i] = tables.nearest<EAGER>(points[i], list);
-      settled[i] = (list >= least_short_list) & beyond_doubt(found[i]);
-    }
+    Nearest<Real> found[BATCH];
     unsigned left = 0;
 #pragma unroll
-    for (int i = 0; i < SIZE; i++) {
-      const int label = settled[i] ? found[i].label : k;  // a spare bin, which is never read
-      bins.add(label, points[i], weights[i], widened(found[i].distance));
-      left |= settled[i] ? 0 : 1 << i;
+    for (int i = 0; i < BATCH; i++) {
+      const unsigned list = tables.list_for(points[i], grid);
+      found[i] = tables.nearest<EAGER>(points[i], list, k);
+      const bool settled = (list >= least_short_list) & beyond_doubt(found[i]);
+      found[i].label = settled ? found[i].label : k;  // a spare bin, which is never read
+      left |= settled ? 0 : 1 << i;
     }
-
-    // The lanes see to their few other points together, wherever in the batch those were.
-    for (; left; left &= left - 1) {
-      Point point = points[0];
-      double weight = weights[0];
 #pragma unroll
-      for (int i = 1; i < SIZE; i++)
-        if ((left & -left) == 1 << i) point = points[i], weight = weights[i];
-      const unsigned list = tables.list_for(point, grid);
-      const Nearest<Real> listed = tables.nearest<LISTED>(point, list);
-      Nearest<double> nearest = {widened(listed.distance), 0, listed.label};
-      if (list == CROWDED || !beyond_doubt(listed))
-        nearest = search(point, tables.centroids, k, false);
-      bins.add(nearest.label, point, weight, nearest.distance);
-    }
+    for (int i = 0; i < BATCH; i++)
+      bins.add(found[i].label, points[i], weights[i], widened(found[i].distance));
+    return left;
   }
 };
 
@@ -211,25 +193,41 @@ __device__ inline void add_segments(const Point* points, const double* weights, 
   const int columns = (k + 1) * Bins<WEIGHTED>::COLUMNS, stride = BATCH * blockDim.x;
   const auto bins_of = [&](int w, int l) { return Bins<WEIGHTED>{all_bins + w * columns * 32 + l}; };
   const Bins<WEIGHTED> bins = bins_of(warp, lane);
+  const auto add_row = [&](Index row) {
+    const Point point = points[row];
+    const unsigned list = tables.list_for(point, grid);
+    const Nearest<Real> listed = tables.nearest<LISTED>(point, list, k);
+    Nearest<double> nearest = {widened(listed.distance), 0, listed.label};
+    if (list == CROWDED || !beyond_doubt(listed))
+      nearest = search(point, tables.centroids, k, false);
+    bins.add(nearest.label, point, WEIGHTED ? weights[row] : 1, nearest.distance);
+  };
 
   for (Index first = segments.first_row(blockIdx.x); first < segments.rows;
        first += segments.stride()) {
     const int rows = segments.rows_from(first), batched = rows - rows % (32 * BATCH);
     int row = warp * 32 * BATCH + lane;
-    Batch<WEIGHTED, BATCH> next;
-    if (row < batched) next.load(points, weights, first + row);
+    Batch<WEIGHTED> batch, next;
+    if (row < batched) batch.load(points, weights, first + row);
+    if (row + stride < batched) next.load(points, weights, first + row + stride);
     __syncthreads();  // the tables are written, and the last segment's bins are read
     for (int i = 0; i < columns; i++) bins.lane[i * 32] = 0;
-    for (; row < batched; row += stride) {
-      const Batch<WEIGHTED, BATCH> batch = next;
-      if (row + stride < batched) next.load(points, weights, first + row + stride);
-      batch.add_to(bins, tables, grid, k);
+    while (row < batched) {
+      // Few points are left over from a batch, so the lanes save them up to work on together.
+      const int from = row;
+      unsigned long long left = 0;
+#pragma unroll 1
+      for (int bit = 0; bit < 64 && row < batched; bit += BATCH, row += stride) {
+        left |= (unsigned long long)batch.add_to(bins, tables, grid, k) << bit;
+        batch = next;  // loading comes last, where the compiler cannot put it off any further
+        if (row + 2 * stride < batched) next.load(points, weights, first + row + 2 * stride);
+      }
+      for (; left; left &= left - 1) {
+        const unsigned bit = __ffsll(left) - 1;
+        add_row(first + from + bit / BATCH * stride + bit % BATCH * 32);
+      }
     }
-    for (row = batched + threadIdx.x; row < rows; row += blockDim.x) {
-      Batch<WEIGHTED, 1> single;
-      single.load(points, weights, first + row);
-      single.add_to(bins, tables, grid, k);
-    }
+    for (row = batched + threadIdx.x; row < rows; row += blockDim.x) add_row(first + row);
     __syncthreads();  // every bin is complete
 
     // Four lanes a total, each starting in another bank.
@@ -263,10 +261,8 @@ fused_totals(const Real* __restrict__ points, const double* __restrict__ weights
   };
   for (int i = threadIdx.x; i < CELLS / 16; i += blockDim.x)
     ((Cells*)tables.cells)[i] = ((const Cells*)cells)[i];
-  for (int j = threadIdx.x; j <= k; j += blockDim.x)
-    for (int e = 0; e < WIDTH; e++)
-      tables.axes[e][j] = tables.centroids[j].at[e] =
-          j < k ? centroids[j * WIDTH + e] : (Real)infinite();
+  for (int j = threadIdx.x; j < k; j += blockDim.x)
+    tables.centroids[j] = ((const Point*)centroids)[j];
 
   const Point* all = (const Point*)points;
   if (weights) add_segments<true>(all, weights, segments, tables, grid, k, bins, slot);

@@ -23,7 +23,7 @@ FUSED_DIMENSIONS = 4
 FUSED_THREADS = 384
 """At most: shared memory may allow fewer."""
 FUSED_CLUSTERS = 128
-"""Room in its tables, for the centroids and one more."""
+"""At most: a cell lists its labels in bytes."""
 FUSED_ROWS = 2048
 """About the most that one of its threads adds to a segment."""
 NARROW_DIMENSIONS = 16
@@ -77,7 +77,7 @@ class Program:
 
     def fused_shared_bytes(self, k: int, threads: int, weighted: bool) -> int:
         columns = self.width + (2 if weighted or self.itemsize == 8 else 1)
-        tables = 4 * CELLS + 2 * FUSED_CLUSTERS * self.width * self.itemsize
+        tables = 4 * CELLS + FUSED_CLUSTERS * self.width * self.itemsize
         return tables + 8 * threads * (k + 1) * columns
 
     def source(self) -> str:

@@ -1,6 +1,6 @@
 """Each kernel's launch: its shape, its arguments and the buffers that it needs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ from gputui.engine.kmeans.cuda.order import Order, Problem
 from gputui.engine.kmeans.shards import Matrix
 
 ORIGIN_SAMPLE = 15
+RECORDED_PASS = 4
+"""Recording the launches pays only if many passes follow."""
 
 
 class _Launcher:
@@ -143,19 +145,30 @@ class FusedTally(Tally):
         grid, cells = card.empty(2 * d, dtype), card.empty(CELLS, np.uint32)
         self._tables = card.empty(k * d, dtype), int32(k), grid, cells
         self._shared = program.fused_shared_bytes(k, order.fused_threads, problem.weighted)
+        self._passes = 0
+        self._replay: Callable[[], None] | None = None
 
-    def sweep(self, centroids: Matrix, chunks: Iterable[Chunk]) -> NDArray[Any]:
-        """[k, d + 2], until the next pass."""
-        card, given, count = self._card, self._centroids, len(self._totals)
-        given[:] = centroids.ravel()
+    def sweep(self, centroids: Matrix, chunks: Iterable[Chunk], resident: bool) -> NDArray[Any]:
+        """[k, d + 2], until the next pass. Chunks that are `resident` are the same each time."""
+        self._centroids[:] = centroids.ravel()
+        self._passes += 1
+        if resident and self._passes == RECORDED_PASS:
+            self._replay = self._card.record(lambda: self._launch(chunks))
         try:
-            self._run("list_candidates", CELLS, given, *self._tables, shared=given.nbytes)
-            for chunk in chunks:
-                shape = self._workers(chunk), self.order.fused_threads
-                arguments = *self._segments(chunk), *self._tables, self._partials
-                card.launch(self._program, "fused_totals", *shape, arguments, self._shared)
-            sizes = int32(self.order.slots), int32(count)
-            self._run("drain", count * WARP, self._partials, *sizes, self._totals)
+            if self._replay:
+                self._replay()
+            else:
+                self._launch(chunks)
         finally:
-            card.mark().synchronize()  # or pinned memory might be freed under a kernel
+            self._card.mark().synchronize()  # or pinned memory might be freed under a kernel
         return self._totals.reshape(self.k, self._d + 2)
+
+    def _launch(self, chunks: Iterable[Chunk]) -> None:
+        given, count = self._centroids, len(self._totals)
+        self._run("list_candidates", CELLS, given, *self._tables, shared=given.nbytes)
+        for chunk in chunks:
+            shape = self._workers(chunk), self.order.fused_threads
+            arguments = *self._segments(chunk), *self._tables, self._partials
+            self._card.launch(self._program, "fused_totals", *shape, arguments, self._shared)
+        sizes = int32(self.order.slots), int32(count)
+        self._run("drain", count * WARP, self._partials, *sizes, self._totals)

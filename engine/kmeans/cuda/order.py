@@ -87,7 +87,7 @@ class Problem:
         return self.specs.memory // 2**10 // (8 * (self.d + 2))
 
     def _fused_threads(self, k: int) -> int:
-        if not self.program.fuses or k >= FUSED_CLUSTERS:
+        if not self.program.fuses or k > FUSED_CLUSTERS:
             return 0
         for threads in range(FUSED_THREADS, WARP, -WARP):
             if (

@@ -93,8 +93,9 @@ class CudaShard:
             rows -= rows % order.length
         if order.fused_threads:
             fused = fused or FusedTally(card, problem, order, len(centroids))
-            chunks = feed.chunks(0, problem.n, rows if self.plan.streams else problem.n)
-            table, self._fused = fused.sweep(centroids, chunks), fused
+            resident = not self.plan.streams
+            chunks = feed.chunks(0, problem.n, problem.n if resident else rows)
+            table, self._fused = fused.sweep(centroids, chunks, resident), fused
             return table
         search = labeller(card, problem.program, centroids, rows)
         tally = Tally(card, problem.program, order, len(centroids), 0 if gap else problem.d)

@@ -8,6 +8,7 @@ import pytest
 from gputui.engine.errors import GputuiError
 from gputui.engine.kmeans.cuda import open_shard
 from gputui.engine.kmeans.cuda.feeds import Resident
+from gputui.engine.kmeans.cuda.launches import RECORDED_PASS
 from support import cuda_stand_in
 from support.cuda_reference import answers, assert_right, assert_same_bits, sample
 
@@ -72,6 +73,14 @@ def test_only_centroids_and_totals_travel_once_the_shard_is_open(simulated_card,
     shard.totals(centroids)
     assert simulated_card.uploaded <= centroids.nbytes + centroids[0].nbytes
     assert simulated_card.downloaded <= 4 * (d + 2) * 8
+
+
+def test_recorded_passes_give_the_bits_of_first_ones(card):
+    points, centroids, weights = sample(3000, 2, 5)
+    shard = open_shard(points, weights, 0, 5)
+    for moved in centroids + np.float32(np.linspace(0, 1, RECORDED_PASS + 2))[:, None, None]:
+        expected = open_shard(points, weights, 0, 5).totals(moved)
+        assert_same_bits(vars(shard.totals(moved)), vars(expected))
 
 
 def test_a_pass_that_is_interrupted_leaves_nothing_in_the_next(simulated_card, monkeypatch):
