@@ -1,0 +1,177 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from gputui.engine.config.schema import Beam, Config, Model
+from gputui.engine.data.bitext import END, PAD, START, Subwords, Words
+from gputui.engine.training import models, portable
+from gputui.engine.training.decoding.search import search
+from gputui.engine.training.decoding.stepper import Ensemble
+from support import outsider
+from support.pairs import sources, translated
+
+PAGE = Path(__file__).parents[3] / "docs" / "export.md"
+BEAM = Beam(width=1, longest=1.5, shortest=0.5, slack=1)
+TINY = {"width": 8, "embedding": 6, "heads": 2, "context": 5, "layers": 2, "dropout": 0.3}
+
+LANGUAGE = ["mlstm", "lstm", "gru", "transformer"]
+TRANSLATION = {
+    "attending-gru": {"name": "gru", "layers": 1, "tie": "output"},
+    "attending-lstm": {"name": "lstm", "attention": "dot", "layers": 1, "tie": "all"},
+    "plain-lstm": {"name": "lstm", "conditional": False, "layer_norm": False},
+    "encoder-decoder": {"name": "transformer"},
+}
+SENTENCEPIECE = "encoder-decoder"
+EXAMPLES = ["mlstm", "mlstm", SENTENCEPIECE, "attending-gru"]
+"""The export in which each example on the page is run."""
+
+
+def randomised(model):
+    """Untrained blocks are the identity, and untrained gains and biases are all alike."""
+    random = np.random.default_rng(0)
+    model.set_weights([x + random.normal(0, 0.3, x.shape) for x in model.get_weights()])
+    return model
+
+
+def padded(rows):
+    return keras.utils.pad_sequences(rows, padding="post", value=PAD)
+
+
+def export_language(name, folder):
+    config = Config(model=Model(name=name, **TINY))
+    model = randomised(models.build(config))
+    portable.export_language_model(config, model, folder)
+    text = np.random.default_rng(1).integers(0, 256, (3, 18), np.int32)
+    text[0] = list(b"To be, or not to b")
+    np.savez(folder / "given.npz", bytes=text)
+    blank = [tf.zeros((3, *shape)) for shape in model.state_shapes]
+    return {"logits": model(tf.constant(text), blank)[0].numpy()}
+
+
+def export_translation(name, folder):
+    config = Config(model=Model(**TINY | TRANSLATION[name]), beam=BEAM)
+    lines = sources(50)
+    sides = [lines, [f"{translated(line)} más" for line in lines]]
+    if config.model.tie == "all":
+        sides = [sides[0] + sides[1]] * 2
+    vocabularies = tuple(map((Subwords if name == SENTENCEPIECE else Words).learn, sides))
+    model = randomised(models.build_translator(config, tuple(map(len, vocabularies))))
+    portable.export_translator(config, model, vocabularies, folder)
+
+    ids = vocabularies[0].encode(["uno dos tres", "cinco", "dos dos seis cuatro uno"])
+    source = padded([[*row, END] for row in ids])
+    target = padded([[START, 4, 5, 6, 4], [START], [START, 7, 5]])
+    np.savez(folder / "given.npz", source=source, target=target)
+    features = model(tf.constant(source), tf.constant(target))
+    found = [best[0].tokens for best in search(Ensemble([model]), ids, BEAM)]
+    return {
+        "logits": np.stack([model.logits(row) for row in features]),
+        "translations": padded(found),
+        "vocabularies": vocabularies,
+    }
+
+
+def export_classifier(name, folder):
+    layers = [keras.layers.Dense(5), keras.layers.BatchNormalization(), keras.layers.Dropout(0.5)]
+    model = keras.Sequential([keras.Input((4,), name="features"), *layers])
+    portable.export_keras(model, folder, {"task": "frames", "classes": list("abcde")})
+    features = np.random.default_rng(2).normal(size=(3, 4)).astype(np.float32)
+    np.savez(folder / "given.npz", features=features)
+    return {"output": model(features).numpy()}
+
+
+EXPORTS = {
+    **dict.fromkeys(LANGUAGE, export_language),
+    **dict.fromkeys(TRANSLATION, export_translation),
+    "classifier": export_classifier,
+}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("exports")
+
+
+@pytest.fixture(scope="module")
+def ours(root):
+    """Our own outputs by model, once one process without gputui has used every export."""
+    ours = {}
+    for name, export in EXPORTS.items():
+        (root / name).mkdir()
+        ours[name] = export(name, root / name)
+    examples = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    for number, (name, code) in enumerate(zip(EXAMPLES, examples, strict=False)):
+        (root / name / f"example{number}.py").write_text(code)
+    command = [sys.executable, "-P", outsider.__file__, root]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return ours
+
+
+def about(folder):
+    return json.loads((folder / "about.json").read_text())
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_both_formats_give_our_outputs_where_gputui_cannot_be_imported(ours, root, name):
+    found = np.load(root / name / "found.npz")
+    assert {key.split()[0] for key in found} == {"keras", "saved"}
+    for key, array in found.items():
+        expected = ours[name][key.split()[-1]]
+        assert array.shape == expected.shape and expected.std() > 0.1, key
+        np.testing.assert_allclose(array, expected, rtol=0, atol=1e-4, err_msg=key)
+
+
+def test_the_examples_in_the_docs_print_what_our_models_predict(ours, root):
+    printed = [
+        (root / name / f"example{number}.out").read_text("utf-8").split()
+        for number, name in enumerate(EXAMPLES)
+    ]
+    assert printed[0] == printed[1] == [str(ours["mlstm"]["logits"][0, -1].argmax())]
+    pieces, words = ours[SENTENCEPIECE], ours["attending-gru"]
+    assert printed[2] == pieces["vocabularies"][1].decode(pieces["translations"][0]).split()
+    assert printed[3] == [words["vocabularies"][1].tokens[words["logits"][0, 0].argmax()]]
+
+
+@pytest.mark.parametrize("name", ["plain-lstm", SENTENCEPIECE])
+def test_vocabularies_are_listed_by_id(ours, root, name):
+    for side, vocabulary in zip(("source", "target"), ours[name]["vocabularies"], strict=True):
+        said = about(root / name)["vocabulary"][side]
+        lines = (root / name / said["tokens"]).read_text("utf-8").splitlines()
+        assert lines == list(vocabulary.tokens) and said["size"] == len(lines)
+        assert (root / name / f"{side}.model").exists() == (name == SENTENCEPIECE)
+
+
+def test_about_says_which_lengths_each_format_takes(ours, root):
+    for name, length in {"mlstm": 64, "gru": None}.items():
+        said = about(root / name)
+        assert said["inputs"] == {"bytes": {"shape": [None, length], "dtype": "int32"}}
+        assert said["outputs"] == {"logits": {"shape": [None, length, 256], "dtype": "float32"}}
+        assert said["signatures"]["serve"]["inputs"]["bytes"]["shape"] == [None, None]
+    assert about(root / "classifier")["classes"] == list("abcde")
+
+
+def test_named_inputs_and_outputs_keep_their_names(tmp_path):
+    inputs = {name: keras.Input((2,), name=name) for name in ("b", "a")}
+    outputs = {"sum": inputs["a"] + inputs["b"], "gap": inputs["a"] - inputs["b"]}
+    portable.export_keras(keras.Model(inputs, outputs), tmp_path, {"task": "frames"})
+    saved = tf.saved_model.load(str(tmp_path / "saved_model"))
+    found = outsider.serve(saved, a=tf.fill((1, 2), 3.0), b=tf.ones((1, 2)))
+    assert {name: x[0, 0] for name, x in found.items()} == {"sum": 4, "gap": 2}
+
+
+def test_an_export_made_beside_a_gpu_needs_none(tmp_path):
+    config = Config(model=Model(name="gru", **TINY | {"layers": 1}))
+    words = Words(b"uno")
+    model = models.build_translator(config, (len(words), len(words)))
+    with mock.patch("keras.src.backend.tensorflow.rnn._is_gpu_available", return_value=True):
+        portable.export_translator(config, model, (words, words), tmp_path)
+    assert b"CudnnRNN" not in (tmp_path / "saved_model" / "saved_model.pb").read_bytes()
