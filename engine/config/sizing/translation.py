@@ -41,21 +41,22 @@ class Facts(Protocol):
 class _Tier(NamedTuple):
     up_to: float
     """Target tokens in the corpus."""
-    width: int
-    layers: int
+    recurrent_width: int
+    transformer_width: int
+    transformer_layers: int
     batch_tokens: int
     dropout: float
     epochs: int
 
 
 _CPU_TIERS = (
-    _Tier(3e5, 96, 2, 600, 0.1, 20),
-    _Tier(math.inf, 160, 2, 1200, 0.0, 8),
+    _Tier(3e5, 96, 96, 2, 600, 0.1, 12),
+    _Tier(math.inf, 192, 160, 2, 1200, 0.1, 7),
 )
 _GPU_TIERS = (
-    _Tier(3e5, 256, 3, 2048, 0.2, 60),
-    _Tier(1e7, 384, 4, 4096, 0.2, 40),
-    _Tier(math.inf, 512, 6, 16384, 0.1, 20),
+    _Tier(3e5, 256, 256, 3, 2048, 0.2, 60),
+    _Tier(1e7, 512, 384, 4, 4096, 0.2, 40),
+    _Tier(math.inf, 1024, 512, 6, 16384, 0.1, 20),
 )
 _CPU_TOKENS, _GPU_TOKENS = 2e7, 3e9
 """The most to train on."""
@@ -77,19 +78,23 @@ def sized_translation(chosen: Values, facts: Facts, card: Card | None) -> Config
         "train.batch_size", min(max(batch_tokens // 2, 1), 2**16) if batch_tokens else 64
     )
 
-    name = default("model.name", "transformer")
+    # In the few epochs that a CPU affords, the RNN learns far more. A GPU would idle through it.
+    name = default("model.name", "transformer" if card else "gru")
     if name == "mlstm":
         raise InputError("model.name must be transformer, lstm or gru for translation, not mlstm")
     transformer = name == "transformer"
-    width = default("model.width", tier.width)
-    layers = default("model.layers", tier.layers if transformer else 1)
+    width: int = default(
+        "model.width", tier.transformer_width if transformer else tier.recurrent_width
+    )
+    layers: int = default("model.layers", tier.transformer_layers if transformer else 1)
     default("model.embedding", width)
     default("model.heads", common.heads(width, 64 if card else 32))
     default("model.tie", "all" if facts.joint else "output")
     default("model.dropout", tier.dropout)
     default("train.label_smoothing", 0.1)
     sgd = values.get("optimizer.name") == "sgd"
-    default("optimizer.lr", 0.2 if sgd else float(f"{3e-3 * min(160 / width, 1.3):.1e}"))
+    rate = (1.3e-3 if transformer else 4e-3) * min(192 / width, 1.5)
+    default("optimizer.lr", 0.2 if sgd else float(f"{rate:.1e}"))
 
     default("beam.shortest", min(facts.lengths.shortest, 1 / 3))
     default("beam.longest", min(max(facts.lengths.longest, 2.0), 100.0))
