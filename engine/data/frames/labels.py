@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from gputui.engine.text import decode
 MAX_CLASSES = 100_000
 
 _FEW_CLASSES = 20
-_NUMBER = re.compile(r"[+-]?[0-9]{1,30}(?:[.,]([0-9]+))?")
+_NUMBER = re.compile(r"[+-]?[0-9]{1,30}(?:[.,][0-9]{1,30})?(?:[eE][+-][0-9]{2})?")
 
 
 class Meaning(NamedTuple):
@@ -165,10 +166,9 @@ def _names(raw: Raw, values: NDArray[Any]) -> list[str]:
 def _spelt(text: str) -> str:
     """One spelling for each class, whichever file it is in: 1 for 1.0, and true for TRUE."""
     text = text.strip()
-    if match := _NUMBER.fullmatch(text):
-        whole = re.split("[.,]", text)[0]
-        fraction = (match[1] or "").rstrip("0")
-        return f"{whole}.{fraction}" if fraction else str(int(whole))
+    if _NUMBER.fullmatch(text):
+        value = Decimal(text.replace(",", "."))
+        return str(int(value)) if value == int(value) else str(float(value))
     if text.lower() in ("true", "false"):
         return text.lower()
     return text.encode("utf-8", "backslashreplace").decode()

@@ -41,7 +41,7 @@ class Shuffle:
         left, right = values >> self._half, values & mask
         for key in self._keys:
             left, right = right, left ^ (mixed(right + key) & mask)
-        return (left << self._half) | right
+        return np.asarray((left << self._half) | right)
 
 
 def hold_out(count: int, wanted: int, seed: int, cutoff: int = 0) -> tuple[Indices, int]:

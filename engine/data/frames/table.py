@@ -1,5 +1,6 @@
 """Frames in a table: which columns are the labels, and which rows make a sequence."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,6 +17,7 @@ from gputui.engine.data.tables.table import Source, label, listing, made_up_name
 from gputui.engine.errors import InputError
 
 _USUAL = ("label", "target", "class", "y", "labels")
+_EXACT = re.compile(r"-?[0-9]{1,15}")
 
 
 class _Roles:
@@ -44,7 +46,9 @@ class _Roles:
         ):
             what = "regression needs" if kind == "regression" else "several targets need"
             raise InputError(f"{path}, {label(names[worded[0]])} holds text, and {what} numbers")
-        as_text = len(targets) == 1 and (kind == "classes" or bool(worded))
+        # Classes that training read as numbers are read so again, in any spelling.
+        numbered = self._form and all(map(_EXACT.fullmatch, self._form.classes))
+        as_text = len(targets) == 1 and (bool(worded) or (kind == "classes" and not numbered))
         self.targets = len(targets)
         return [*(Aside(i, as_text) for i in targets), *(Aside(i, True) for i in sequence)]
 

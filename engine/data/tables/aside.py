@@ -40,4 +40,4 @@ class Words:
         """The numbers of an Arrow array of strings, with NaN for a cell with no value."""
         coded = cells.fill_null("").dictionary_encode()
         known = np.array([self.number(cell) for cell in coded.dictionary.to_pylist()], np.float64)
-        return known[np.asarray(coded.indices.to_numpy())]
+        return np.asarray(known[coded.indices.to_numpy()])

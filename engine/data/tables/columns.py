@@ -53,7 +53,7 @@ def find(
 def check_width(path: Path, width: int) -> None:
     if width > MAX_WIDTH:
         raise InputError(
-            f"{path} has {width:,} columns, and at most {MAX_COLUMNS:,} can be clustered; "
+            f"{path} has {width:,} columns, and at most {MAX_COLUMNS:,} can be read; "
             "if each point is a column, transpose it"
         )
 
@@ -62,7 +62,7 @@ def check_count(path: Path, count: int) -> None:
     if count > MAX_COLUMNS:
         raise InputError(
             f"{path} has {count:,} columns of numbers, and at most {MAX_COLUMNS:,} can be "
-            "clustered; choose some with points.columns"
+            "read; choose some with points.columns"
         )
 
 

@@ -56,8 +56,10 @@ def find(
     _refuse_brackets(path, top.rows[0])
     index = header.has_index(top)
     numeric = [i for i in range(index, len(names)) if kinds[i] == "numbers"]
-    text = [i for i in range(index, len(names)) if kinds[i] == "text"]
-    aside = set_aside(names, sorted(numeric + text), text) if set_aside else []
+    # A column that starts with a long run of "none" has no numbers, but it may well have labels.
+    filled = [i for i in range(index, len(names)) if any(any(r.cells[i : i + 1]) for r in top.rows)]
+    text = [i for i in filled if kinds[i] != "numbers"]
+    aside = set_aside(names, filled, text) if set_aside else []
     chosen = columns.choose(path, names, options.columns, numeric, [each.column for each in aside])
     worded = [each.column for each in aside if each.worded]
     for each in aside:
