@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from gputui.engine.data.frames.stored import Form, Kind
 from gputui.engine.data.tables import numbers
 from gputui.engine.data.tables.table import excerpt, fault, label, listing
 from gputui.engine.errors import InputError
-from gputui.engine.text import decode
+from gputui.engine.text import decode, printable
 
 MAX_CLASSES = 100_000
 
@@ -61,9 +62,7 @@ def decide(raws: Sequence[Raw], asked: str) -> Meaning:
     classes = _sorted(found)
     if not sure:
         return _judge(classes, sum(_count(raw) for raw in raws))
-    absent = [name for name in classes if numbers.is_absent(name) or name.lower() == "nan"]
-    notice = f"'{excerpt(absent[0])}' is taken as a class, not as a missing label" if absent else ""
-    return Meaning("classes", len(classes), classes, notice)
+    return Meaning("classes", len(classes), classes, "; ".join(_doubts(classes)[:3]))
 
 
 def encoded(raw: Raw, form: Form) -> Iterator[NDArray[Any]]:
@@ -131,6 +130,19 @@ def _judge(classes: tuple[str, ...], count: int) -> Meaning:
     return Meaning("regression", 1, notice=notice)
 
 
+def _doubts(classes: Sequence[str]) -> list[str]:
+    """Names that may be no class, or another spelling of one."""
+    doubts: list[str] = []
+    seen: dict[str, str] = {}
+    for name in classes:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if numbers.is_absent(name) or plain == "nan":
+            doubts.append(f"'{excerpt(name)}' is taken as a class, not as a missing label")
+        elif len(plain) > 1 and (twin := seen.setdefault(plain, name)) != name:
+            doubts.append(f"'{excerpt(twin)}' and '{excerpt(name)}' are taken as two classes")
+    return doubts
+
+
 def _rows(raw: Raw) -> Iterator[tuple[int, NDArray[Any]]]:
     for start, block in raw.blocks(raw.labels):
         refuse_unusable(raw, raw.labels, start, block)
@@ -171,7 +183,7 @@ def _spelt(text: str) -> str:
         return str(int(value)) if value == int(value) else str(float(value))
     if text.lower() in ("true", "false"):
         return text.lower()
-    return text.encode("utf-8", "backslashreplace").decode()
+    return printable(unicodedata.normalize("NFC", text))
 
 
 def _sorted(names: set[str]) -> tuple[str, ...]:

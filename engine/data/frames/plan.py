@@ -14,6 +14,9 @@ from gputui.engine.data.frames.order import Shuffle
 from gputui.engine.data.frames.raw import Indices
 from gputui.engine.data.frames.stored import Buffer
 
+_AHEAD = 4096
+"""Places shuffled at a time: computing a few costs nearly as much."""
+
 
 class Batch(NamedTuple):
     """Shuffled frames are [rows, ...], and sequences [rows, time, ...]."""
@@ -55,17 +58,25 @@ def make(frames: Mapped, buffer: Buffer, config: Config, epoch: int | None = Non
 class _Shuffled(Plan):
     def __init__(self, frames: Mapped, rows: int, shuffle: Shuffle | None) -> None:
         self._frames, self._rows, self._shuffle = frames, rows, shuffle
+        self._recent = (-1, np.zeros(0, np.int64))
 
     def __len__(self) -> int:
         return -(-len(self._frames) // self._rows)
 
     def _batch(self, position: int) -> Batch:
-        frames, start = self._frames, position * self._rows
-        members = np.arange(start, min(start + self._rows, len(frames)))
-        if self._shuffle:
-            members = self._shuffle(members)
+        frames, members = self._frames, self._members(position)
         ones = np.ones(len(members), np.float32)
         return Batch(frames.features(members), frames.labels(members), ones, ones.astype(bool))
+
+    def _members(self, position: int) -> Indices:
+        span = max(_AHEAD // self._rows, 1) * self._rows
+        block, start = divmod(position * self._rows, span)
+        known, members = self._recent  # one value, since several threads may ask
+        if known != block:
+            members = np.arange(block * span, min((block + 1) * span, len(self._frames)))
+            members = self._shuffle(members) if self._shuffle else members
+            self._recent = (block, members)
+        return members[start : start + self._rows]
 
 
 class _Slots(Plan):

@@ -163,3 +163,12 @@ def test_a_large_array_is_mapped_where_it_is(load, write, monkeypatch, lengths):
     assert "read in place" in made.notices
     expected = [1, 2, 3, 4, 7, 8] if lengths else [1, 4, 7]
     assert sorted(seen(made.opened.plan(made.config, 0))) == expected
+
+
+def test_a_long_epochs_batches_do_not_depend_on_the_order_of_asking(numbered, monkeypatch):
+    monkeypatch.setattr(order, "_LISTED", 0)
+    made = numbered([10_000], frames_buffer="shuffled", train_batch_size=300)
+    plan, other = (made.opened.plan(made.config, 0) for _ in range(2))
+    backwards = [other[position] for position in reversed(range(len(other)))]
+    assert seen(plan) == seen(backwards[::-1])
+    assert sorted(seen(plan)) == list(range(1, 10_001))

@@ -105,3 +105,9 @@ def test_a_sorted_table_may_start_with_a_long_run_of_none(load, write):
     made = load(write("t.csv", "x,fault\n" + "1,none\n" * 1200 + "2,leak\n"))
     assert made.data.classes == ("leak", "none")
     assert "'none' is taken as a class" in made.notices
+
+
+def test_classes_that_differ_only_in_spelling_get_a_notice(load, write):
+    made = load(write("t.csv", "x,y\n1,caf\u00e9\n2,cafe\u0301\n3,CAF\u00c9\n"))
+    assert made.data.classes == ("CAF\u00c9", "caf\u00e9")
+    assert "are taken as two classes" in made.notices
