@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
 from gputui.engine.data.bitext import Bitext
+from gputui.engine.data.cache import Stored
+from gputui.engine.data.code import Code
+from gputui.engine.data.frames import FrameSet
 from gputui.engine.data.pointset import PointSet
 from gputui.engine.data.texts import Texts
 from gputui.engine.devices.device import Device
@@ -30,8 +33,17 @@ CARRIED = "carried/"
 ROLLED_BACK_TO = "rolled_back_to"
 """In a snapshot's state: a user has put this step's weights in place, to be scored as the best."""
 
-Data = Texts | Bitext | PointSet
-_Kind = TypeVar("_Kind", Texts, Bitext, PointSet)
+KERAS_FILES = (".weights.h5", ".keras")
+"""Files of weights that only Keras can match to a model."""
+
+Data = Texts | Bitext | FrameSet | PointSet
+_Kind = TypeVar("_Kind", Texts, Bitext, FrameSet, PointSet)
+_TASKS: dict[type, keys.Task] = {
+    Texts: "lm",
+    Bitext: "translation",
+    FrameSet: "frames",
+    PointSet: "kmeans",
+}
 
 
 class Setup(msgspec.Struct, frozen=True):
@@ -39,26 +51,35 @@ class Setup(msgspec.Struct, frozen=True):
 
     config: Config
     data: Data
+    code: Code = {}
+    """The user's model and hooks."""
+    initial: Stored | None = None
+    """The weights of `model.init_from`."""
 
     @property
     def task(self) -> keys.Task:
-        if isinstance(self.data, Bitext):
-            return "translation"
-        return "kmeans" if isinstance(self.data, PointSet) else "lm"
+        return _TASKS[type(self.data)]
+
+    @property
+    def stored(self) -> list[Stored]:
+        return [*self.data.stored, *([self.initial] if self.initial else [])]
 
     def data_as(self, kind: type[_Kind]) -> _Kind:
         assert isinstance(self.data, kind), f"not the data of a {self.task} run"
         return self.data
 
-    def revise(self, values: keys.Values, data: Data | None = None) -> "Setup":
+    def revise(
+        self, values: keys.Values, data: Data | None = None, code: Code | None = None
+    ) -> "Setup":
         """The setup after a change. Raises InputError if any part of the change is refused."""
         config = keys.revise(self.config, values)
         keys.refuse_others(values, self.task)
-        return Setup(config, data or self.data)
+        return Setup(config, data or self.data, self.code if code is None else code, self.initial)
 
     def check(self, devices: Sequence[Device]) -> None:
         """Refuse a setup that cannot run on these devices."""
         self.data.check(self.config, len(devices))
+        self._check_choices()
         data = self.config.data
         validated = self.config.valid.fraction or data.valid or data.valid_source
         if data.sets and not validated:
@@ -68,6 +89,29 @@ class Setup(msgspec.Struct, frozen=True):
             advice = "no GPU is visible, or --cpu was given" if backend == "cuda" else "add --cpu"
             raise InputError(
                 f"kmeans.backend is {backend}, but tower 0 is {devices[0].label}: {advice}"
+            )
+
+    def _check_choices(self) -> None:
+        """Not every model and metric suits every task."""
+        data, config, what = self.data, self.config, keys.TASK_NAMES[self.task]
+        models, metrics = ["mlstm", "lstm", "gru", "transformer"], ["loss"]
+        if isinstance(data, Bitext):
+            models, metrics = models[1:], ["loss", "bleu", "chrf", "ter"]
+        elif isinstance(data, FrameSet):
+            models = ["mlp"] + ["lstm", "gru"] * (data.buffer == "sequences")
+            metrics += ["accuracy"] * (data.kind == "classes")
+            what = (
+                f"{data.kind} in {'sequences' if data.buffer == 'sequences' else 'single frames'}"
+            )
+        if not config.model.own and config.model.name not in models:
+            raise InputError(
+                f"model.name={config.model.name} does not suit this run ({what}): "
+                f"use {', '.join(models)} or your own file.py:function"
+            )
+        if config.gate.metric not in metrics:
+            raise InputError(
+                f"gate.metric={config.gate.metric} does not suit this run ({what}): "
+                f"use {' or '.join(metrics)}"
             )
 
 
@@ -90,7 +134,7 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     best_scores: dict[str, float | None] = {}
     """The best checkpoint's other validation figures, such as `bleu`."""
     examples: int | None = None
-    """Translation: the training pairs kept."""
+    """The pairs, or the frames, that are trained on."""
     inertia: float | None = None
     """k-means: of the best centroids so far; before any round is judged, of the latest."""
     n_points: int | None = None

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,10 +34,12 @@ class Measured:
     """What was not finite, and where. The weights can no longer be trusted."""
     padded: NDArray[np.float64] | None = None
     """Tokens and padding, where batches hold any."""
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    """Summed over the real tokens of all towers."""
 
     @property
     def loss(self) -> float:
-        return float(self.losses.sum() / self.tokens.sum())
+        return float(self.losses.sum() / (self.tokens.sum() or 1))
 
 
 class Meter:
@@ -80,6 +82,8 @@ class Meter:
         rates = np.sum([measured.tokens for measured in timed], axis=0) / seconds
         busy = np.sum([measured.compute for measured in timed], axis=0) / seconds
         padded = [measured.padded for measured in counted if measured.padded is not None]
+        count = tokens.sum() or math.nan  # a chunk of sequences may hold no label
+        sums = {name: sum(m.metrics[name] for m in counted) for name in steps[-1].metrics}
         worst_step, worst = max(window, key=lambda item: np.nan_to_num(item[1].loss, nan=math.inf))
         towers = [
             Tower(
@@ -100,12 +104,13 @@ class Meter:
         ]
         return Step(
             step=window[-1][0],
-            loss=_tidy(losses.sum() / tokens.sum(), 8),
+            loss=_tidy(losses.sum() / count, 8),
             lr=None,
             rate=_tidy(rates.sum(), 6),
             towers=towers,
             worst_loss=_tidy(worst.loss, 8),
             worst_step=worst_step,
+            metrics={name: _tidy(total / count, 6) for name, total in sums.items()},
         )
 
     def _read(self) -> list[Reading]:

@@ -6,7 +6,9 @@ from msgspec import Struct
 
 from gputui.engine.config.schema import Beam
 from gputui.engine.data.corpus import Corpus
+from gputui.engine.data.frames import Extra
 from gputui.engine.devices.device import Device
+from gputui.engine.jobs import Setup
 
 
 class Write(Struct, tag=True, frozen=True):
@@ -18,6 +20,14 @@ class Write(Struct, tag=True, frozen=True):
 
 class Score(Struct, tag=True, frozen=True):
     corpus: Corpus
+
+
+class ScoreFrames(Struct, tag=True, frozen=True):
+    frames: Extra
+
+
+class Export(Struct, tag=True, frozen=True):
+    target: str
 
 
 class Embed(Struct, tag=True, frozen=True):
@@ -45,7 +55,7 @@ class Translate(Struct, tag=True, frozen=True):
     """With these, the answer has scores in place of translations."""
 
 
-Question = Write | Score | Embed | Label | Translate
+Question = Write | Score | ScoreFrames | Export | Embed | Label | Translate
 
 
 class Candidate(Struct, frozen=True):
@@ -54,11 +64,34 @@ class Candidate(Struct, frozen=True):
     """The log probability, after the length and coverage penalties."""
 
 
-class Query(Struct, frozen=True):
+class Query(Struct, tag=True, frozen=True):
     folder: str
     checkpoint: str
     devices: list[Device]
     ask: Question
+
+
+class Trial(Struct, tag=True, frozen=True):
+    """Asks for one step of a model that has no run."""
+
+    setup: Setup
+    devices: list[Device]
+
+
+class Tried(Struct, frozen=True):
+    parameters: int
+    weight_bytes: int
+    """With the optimiser's state."""
+    peak_memory: int
+    """Of the fullest card, or of the whole process."""
+    device: str
+    loss: float | None
+    step_seconds: float
+    dropout: bool
+    """It draws seeded random numbers, which differ between towers."""
+    batch_norm: bool
+    unseeded: list[str]
+    """The operations that draw from no seed of ours, and the user's lines that made them."""
 
 
 class Answer(Struct, kw_only=True):
@@ -69,6 +102,7 @@ class Answer(Struct, kw_only=True):
     translations: list[list[Candidate]] = []
     """For each line, the best first."""
     scores: dict[str, Any] = {}
+    tried: Tried | None = None
     shape: tuple[int, int] | None = None
     """Of the table that was written."""
     notices: list[str] = []

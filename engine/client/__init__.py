@@ -5,9 +5,11 @@ async for event in run.follow():
     print(event)
 """
 
+from gputui.engine.client.checking import Report, check
 from gputui.engine.client.orders import Reply
 from gputui.engine.client.run import Run, View, list_runs, open_run
 from gputui.engine.client.starting import cluster, gpus_ready, train
+from gputui.engine.client.verifying import Finding
 from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import GputuiError, InputError, NoAnswer
@@ -18,16 +20,19 @@ from gputui.engine.runs.status import Status
 __all__ = [
     "Answer",
     "Candidate",
+    "Finding",
     "GputuiError",
     "History",
     "InputError",
     "NoAnswer",
     "OnProgress",
     "Reply",
+    "Report",
     "Request",
     "Run",
     "Status",
     "View",
+    "check",
     "cluster",
     "gpus_ready",
     "list_runs",

@@ -8,11 +8,11 @@ import msgspec
 
 from gputui.engine.devices.environment import environment
 from gputui.engine.errors import GputuiError, InputError
-from gputui.engine.queries import Answer, Query
+from gputui.engine.queries import Answer, Query, Trial
 from gputui.engine.runs import launch
 
 
-async def ask(query: Query) -> Answer:
+async def ask(query: Query | Trial) -> Answer:
     process = await asyncio.create_subprocess_exec(
         *launch.python("gputui.engine.worker.query"),
         stdin=PIPE,

@@ -12,6 +12,7 @@ from gputui.engine.client.orders import Patience, Reply
 from gputui.engine.client.placing import as_set, place, turn
 from gputui.engine.client.preparing import prepare
 from gputui.engine.config import document, keys
+from gputui.engine.data import code
 from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
@@ -46,7 +47,13 @@ def plan(
     revised.check(devices or folder.devices())
     if verb == "resume" or revised.data == setup.data:
         folder.link_data(revised.data)
-    return Change(verb, values, None if revised.data == setup.data else revised.data, devices)
+    # After a failure, an edit to the code is most likely its cure.
+    mended = verb == "resume" and folder.status().state == "failed" and code.edited(setup.code)
+    recorded = setup.code
+    if verb == "reload" or mended or revised.config.train.hooks != setup.config.train.hooks:
+        recorded = code.record(revised.config, setup.code)
+    new_data = None if revised.data == setup.data else revised.data
+    return Change(verb, values, new_data, devices, None if recorded == setup.code else recorded)
 
 
 async def resume(
@@ -92,8 +99,8 @@ def _start_worker(folder: RunFolder, order: Change, request: Request) -> Reply |
         return None
     with lock, turn():
         devices = place(request, folder)
-        if order.values:
-            folder.record(Change("resume", order.values, order.data))
+        if order.values or order.code is not None:
+            folder.record(Change("resume", order.values, order.data, code=order.code))
         saved = folder.checkpoints.resumable()
         launch.spawn(folder, lock, devices)
     labels = ", ".join(device.label for device in devices)

@@ -7,7 +7,7 @@ import msgspec
 
 from gputui.engine.client.placing import place, turn
 from gputui.engine.config import keys
-from gputui.engine.data import cache, carrying
+from gputui.engine.data import cache, carrying, code
 from gputui.engine.data.bitext import Bitext
 from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices.choice import Request
@@ -47,6 +47,8 @@ def plan(
     if rebuild or config.vocab != before.config.vocab:
         if not isinstance(data, Bitext):
             raise InputError("only a translation run has a vocabulary to rebuild")
+        if config.model.own:
+            raise InputError("gputui cannot tell which weights of your own model go with a token")
         old = data.vocabularies(parent.data)
         data = data.rebuilt(config, on_progress)
         new = data.vocabularies(cache.folder())
@@ -61,7 +63,9 @@ def plan(
         data = data.reread(config, on_progress)
     if data != before.data:
         notices += [text for part in data.stored for text in part.notices]
-    return Fork(parent, Setup(config, data), values, copies, notices)
+    new_hooks = config.train.hooks != before.config.train.hooks
+    recorded = code.record(config, before.code) if new_hooks else before.code
+    return Fork(parent, Setup(config, data, recorded), values, copies, notices)
 
 
 def start(fork: Fork, name: str, request: Request) -> RunFolder:

@@ -7,12 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gputui.engine.client import verifying
 from gputui.engine.client.asking import ask
 from gputui.engine.client.placing import place
 from gputui.engine.client.preparing import prepare
+from gputui.engine.client.verifying import Finding
 from gputui.engine.config import keys
 from gputui.engine.data import bitext, corpus
 from gputui.engine.data.cache import OnProgress
+from gputui.engine.data.frames import FrameSet
 from gputui.engine.data.pointset import PointSet
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import InputError
@@ -21,11 +24,13 @@ from gputui.engine.jobs import CENTROIDS, Snapshot
 from gputui.engine.queries import (
     Answer,
     Embed,
+    Export,
     Label,
     Member,
     Query,
     Question,
     Score,
+    ScoreFrames,
     Translate,
     Write,
 )
@@ -109,6 +114,11 @@ class Results:
             answer = await self._ask(search(lines=lines, references=references), checkpoint, gpu)
             answer.notices[:0] = notices
             return answer
+        setup = await asyncio.to_thread(self._folder.setup)
+        if isinstance(setup.data, FrameSet):
+            read = partial(setup.data.read_extra, list(map(Path, files)), setup.config)
+            extra = await prepare(read, on_progress)
+            return await self._ask(ScoreFrames(extra), checkpoint, gpu)
         text = await prepare(partial(corpus.prepare, list(map(Path, files)), ()), on_progress)
         if text.size < 2:
             raise InputError("the text is too small to score: it needs at least 2 bytes")
@@ -161,6 +171,19 @@ class Results:
         await asyncio.to_thread(export.weights, snapshot, Path(target))
         return answer
 
+    async def export_model(self, target: str | Path, checkpoint: str = "best") -> Answer:
+        """Write a folder with the model in Keras's format and as a SavedModel."""
+        if self._folder.first_setup().task == "kmeans":
+            raise InputError(f"{self.name} is a k-means run: export its --centroids")
+        export.check_folder(Path(target))
+        return await self._ask(Export(path_to_text(Path(target))), checkpoint, None)
+
+    async def verify(
+        self, towers: int = 3, tell: Callable[[str], None] = lambda _: None
+    ) -> list[Finding]:
+        """Test that one tower equals several, and that a kill and a resume change nothing."""
+        return await verifying.verify(self._folder, towers, tell)
+
     async def export_metrics(self, target: str | Path) -> None:
         """Write every step event and decision to a CSV file."""
         self.check_targets(target)
@@ -194,7 +217,7 @@ class Results:
             )
 
     async def _ask(self, what: Question, checkpoint: str, gpu: str | int | None) -> Answer:
-        if not isinstance(what, Translate):
+        if isinstance(what, Write | Score | Embed | Label):
             self._require("kmeans" if isinstance(what, Label) else "lm")
         request = Request(cpu=True) if gpu is None else Request(gpus=[gpu])
         devices = await asyncio.to_thread(place, request)
@@ -202,14 +225,6 @@ class Results:
 
 
 def _member(text: str) -> Member:
-    """From `RUN` or `RUN@CKPT`. A run's own name may hold an @."""
-    run, checkpoint = text, "best"
-    try:
-        folder = RunFolder.find(run)
-    except InputError:
-        if "@" not in text:
-            raise
-        run, _, checkpoint = text.rpartition("@")
-        folder = RunFolder.find(run)
+    folder, checkpoint = RunFolder.find_with_checkpoint(text)
     Results(folder)._require("translation")
     return Member(path_to_text(folder.path), checkpoint)

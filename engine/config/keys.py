@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
-from gputui.engine.config.schema import Config, KMeans, Section, When
+from gputui.engine.config.schema import Config, KMeans, Model, Section, When
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.text import printable
@@ -68,6 +68,8 @@ class Key:
         """What a value must be, in words."""
         if get_origin(self.type) is Literal:
             return "one of " + ", ".join(get_args(self.type))
+        if self.name == "model.name":
+            return f"one of {', '.join(Model.BUILT_IN)}, or file.py:function"
         if self.type == _TEXTS:
             return "a path or a list of paths" if self._holds_paths else "a list, such as 1,2,width"
         nouns = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -84,7 +86,7 @@ class Key:
 
     @property
     def _holds_paths(self) -> bool:
-        return self.name.startswith("data.")
+        return self.name.startswith(("data.", "train.hooks"))
 
     def concerns(self, task: Task) -> bool:
         owners = [owner for owner, starts in _OWN.items() if self.name.startswith(starts)]
@@ -93,8 +95,9 @@ class Key:
     def check(self, value: Any, base: Path) -> Any:
         """The value as the schema types it. Paths are made absolute from `base`."""
 
-        def absolute(item: str | Path) -> str:
-            return path_to_text(base / text_to_path(str(item)))
+        def absolute(item: str | Path, *, tidy: bool = self.name == "train.hooks") -> str:
+            path = base / text_to_path(str(item))
+            return path_to_text(path.resolve() if tidy else path)
 
         try:
             if self.type == _TEXTS:
@@ -106,6 +109,14 @@ class Key:
                     if self._holds_paths:
                         return tuple(map(absolute, items))
                     return tuple(printable(str(item)) for item in items)
+            elif self.name == "model.name" and value not in Model.BUILT_IN:
+                if own := re.fullmatch(r"(.+\.py)(?::([^\W\d]\w*))?", str(value), re.IGNORECASE):
+                    return f"{absolute(own[1], tidy=True)}:{own[2] or 'build'}"
+            elif self.name == "model.init_from" and isinstance(value, str | Path | int):
+                # A run's name is no path, unless there is something of that name here.
+                text = str(value)
+                is_path = "/" in text or (text and (base / text.partition("@")[0]).exists())
+                return absolute(text) if is_path else printable(text)
             elif self.name == "kmeans.init" and value not in KMeans.METHODS:
                 if isinstance(value, str | Path) and value != "":
                     return absolute(value)
@@ -223,7 +234,7 @@ def build(values: Values) -> Config:
         )
     if model.tie == "all" and not config.vocab.joint:
         raise InputError("model.tie=all needs one vocabulary for both sides: set vocab.joint=true")
-    if config.gate.metric != "loss" and not config.valid.sentences:
+    if config.gate.metric in ("bleu", "chrf", "ter") and not config.valid.sentences:
         raise InputError(f"gate.metric={config.gate.metric} needs valid.sentences above 0")
     return config
 

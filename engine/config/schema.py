@@ -122,6 +122,7 @@ class Train(Section, frozen=True):
         int,
         restart("passes a tower splits its rows into, to save memory", ge=1, le=256, sized=True),
     ] = 1
+    hooks: Annotated[tuple[str, ...], restart("Python files of functions to call in training")] = ()
     mode: Annotated[Literal["mirrored"], fixed("how the towers work together")] = "mirrored"
     precision: Annotated[
         Literal["float32", "bfloat16", "float16"],
@@ -132,9 +133,18 @@ class Train(Section, frozen=True):
 
 
 class Model(Section, frozen=True):
+    BUILT_IN: ClassVar = ("mlstm", "lstm", "gru", "transformer", "mlp")
+
     name: Annotated[
-        Literal["mlstm", "lstm", "gru", "transformer"], fixed("the network", sized=True)
+        str, fixed("mlstm, lstm, gru, transformer, mlp, or your own file.py:function", sized=True)
     ] = "mlstm"
+    init_from: Annotated[
+        str, fixed("first weights: RUN, RUN@CKPT, .npz, .safetensors, .keras or .weights.h5")
+    ] = ""
+    init_partial: Annotated[bool, fixed("take those of them that fit, and not all or none")] = False
+    training: Annotated[
+        bool, restart("false trains with dropout and batch normalisation as they are in validation")
+    ] = True
     width: Annotated[int, fixed("units in a layer", ge=2, le=2**14, sized=True)] = 128
     layers: Annotated[int, fixed("depth", ge=1, le=128, sized=True)] = 1
     embedding: Annotated[
@@ -158,6 +168,12 @@ class Model(Section, frozen=True):
     dropout: Annotated[
         float, restart("share of units dropped in training", ge=0, lt=1, sized=True)
     ] = 0.0
+
+    @property
+    def own(self) -> tuple[str, str] | None:
+        """The file and the function, if the model is a user's."""
+        file, _, function = self.name.rpartition(":")
+        return (file, function) if file else None
 
 
 class Optimizer(Section, frozen=True):
@@ -203,9 +219,9 @@ class Gate(Section, frozen=True):
     policy: Annotated[
         Literal["halving", "newbob", "off"], live("what a round without gain leads to")
     ] = "halving"
-    metric: Annotated[Literal["loss", "bleu", "chrf", "ter"], live("what rounds are judged on")] = (
-        "loss"
-    )
+    metric: Annotated[
+        Literal["loss", "bleu", "chrf", "ter", "accuracy"], live("what rounds are judged on")
+    ] = "loss"
     patience: Annotated[
         int, live("stop after this many rounds in a row without gain; 0 is never", ge=0, sized=True)
     ] = 5
@@ -227,6 +243,7 @@ class Valid(Section, frozen=True):
     ] = 0.1
     every: Annotated[int, live("steps in a round; 0 is an epoch", ge=0, sized=True)] = 0
     start: Annotated[int, live("the first epoch in which rounds are judged", ge=1)] = 1
+    batches: Annotated[int, live("most batches of a set scored each round; 0 is all", ge=0)] = 0
     sentences: Annotated[
         int, live("most sentences of a set translated each round; 0 is none", ge=0)
     ] = 1000

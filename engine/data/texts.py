@@ -91,8 +91,6 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
         for name, text in self.sets.items():
             if text.size < 2:
                 raise InputError(f"data.sets.{name} is too small: it needs at least 2 bytes")
-        if config.gate.metric != "loss":
-            raise InputError(f"gate.metric={config.gate.metric} is for translation runs")
 
     def open_sets(self, folder: Path) -> dict[str, NDArray[np.uint8]]:
         return {name: corpora.load(text, folder)[0] for name, text in self.sets.items()}

@@ -5,6 +5,7 @@ import csv
 import io
 import math
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,10 @@ _COLUMNS = (
     *("worst_loss", "epoch", "round", "tokens", "seconds", "time", "abandoned", "inertia"),
 )
 _SCORE_COLUMNS = ("metric", "best_score", "bleu", "chrf", "ter")
+_EXPORTED = {
+    *("about.json", "model.keras", "saved_model", "source"),
+    *(f"{side}.{kind}" for side in ("source", "target") for kind in ("txt", "model")),
+}
 
 
 def weights(snapshot: Snapshot, target: Path) -> None:
@@ -155,3 +160,32 @@ def _replacing(target: Path) -> Iterator[Path]:
             part.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror}") from None
+
+
+def check_folder(target: Path) -> None:
+    """An export replaces an earlier export, and nothing else."""
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {target}: there is no folder {target.parent}")
+    if target.exists():
+        names = {path.name for path in target.iterdir()} if target.is_dir() else {target.name}
+        if names and not ("about.json" in names and names <= _EXPORTED):
+            raise InputError(f"{target} holds other things: export to a new or empty folder")
+
+
+@contextlib.contextmanager
+def new_folder(target: Path) -> Iterator[Path]:
+    """A folder to fill, which takes the target's place only once it is whole."""
+    target = target.resolve()
+    part, old = aside(target), aside(target)
+    try:
+        part.mkdir()
+        yield part
+        check_folder(target)
+        if target.exists():
+            target.rename(old)
+        part.rename(target)
+    except OSError as error:
+        raise InputError(f"cannot write {target}: {error.strerror}") from None
+    finally:
+        for folder in (part, old):
+            shutil.rmtree(folder, ignore_errors=True)

@@ -16,7 +16,7 @@ import msgspec
 from gputui.engine import files
 from gputui.engine.config import document
 from gputui.engine.config.keys import Values, differences
-from gputui.engine.data import cache
+from gputui.engine.data import cache, code
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, explain
 from gputui.engine.events import Command, Notice
@@ -78,6 +78,7 @@ class RunFolder:
         self.heartbeat = path / "heartbeat.json"
         self.log = path / "worker.log"
         self.data = path / "data"
+        self.source = path / "source"
         self.board = path / "tensorboard"
         self.inbox = Inbox(path / "inbox")
         self.checkpoints = Store(path / "checkpoints")
@@ -99,28 +100,44 @@ class RunFolder:
         raise InputError(f"no run named {str(run)!r}: {hint}")
 
     @classmethod
+    def find_with_checkpoint(cls, text: str) -> tuple[Self, str]:
+        """From `RUN`, which means its best, or `RUN@CKPT`. A run's own name may hold an @."""
+        try:
+            return cls.find(text), "best"
+        except InputError:
+            if "@" not in text:
+                raise
+        run, _, checkpoint = text.rpartition("@")
+        return cls.find(run), checkpoint
+
+    @classmethod
     def all(cls) -> list[Self]:
         return [cls(origin.parent) for origin in sorted(runs().glob(f"[!.]*/{_ORIGIN}"))]
 
     @classmethod
     @contextlib.contextmanager
-    def create(cls, name: str, setup: Setup, *, exact: bool) -> Iterator[tuple[Self, lock.Lock]]:
+    def create(
+        cls, name: str, setup: Setup, *, exact: bool, inside: Path | None = None
+    ) -> Iterator[tuple[Self, lock.Lock]]:
         """Make a run and hold its lock. A name that need not be `exact` is numbered if taken."""
-        runs().mkdir(mode=0o700, parents=True, exist_ok=True)
+        parent = inside or runs()
+        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         for candidate in [name] if exact else _names_like(name):
             with contextlib.suppress(FileExistsError):
-                (runs() / candidate).mkdir(mode=0o700)
+                (parent / candidate).mkdir(mode=0o700)
                 break
         else:
             raise _taken(name)
-        folder = cls(runs() / candidate)
+        folder = cls(parent / candidate)
         try:
             held = folder.take_lock()
             assert held, "nobody else knows of this folder yet"
             with held:
                 for part in ("data", "inbox", "checkpoints"):
                     (folder.path / part).mkdir()
-                folder.link_data(setup.data)
+                for stored in setup.stored:
+                    cache.locate(stored, folder.data)
+                code.write(setup.code, folder.source)
                 document.write(folder.config, setup.config, setup.task)
                 folder.journal.touch()
                 status.write(folder.heartbeat, status.Heartbeat(moved=time.time()))
@@ -180,7 +197,7 @@ class RunFolder:
         setup = saved[0].manifest.setup if saved else self.first_setup()
         for change in changes:
             with contextlib.suppress(InputError):
-                setup = setup.revise(change.values, change.data)
+                setup = setup.revise(change.values, change.data, change.code)
         return setup
 
     def record(self, change: Change) -> None:
@@ -207,14 +224,21 @@ class RunFolder:
             document.update(self.config, values)
 
     def unapplied_edits(self) -> list[str]:
-        """A word on config.toml, if it says something that the run is not doing."""
+        """A word on config.toml or on the user's code, if it says what the run is not doing."""
+        setup = self.setup()
+        notices = [
+            f"{name} has been edited: the run uses its own copy until `gputui reload`"
+            for name in code.edited(setup.code)
+        ]
         try:
-            edits = differences(self.setup().config, document.read(self.config))
+            edits = differences(setup.config, document.read(self.config))
         except InputError as error:
-            return [f"{error}; the run keeps the settings that it had"]
-        if not edits:
-            return []
-        return [f"config.toml differs in {', '.join(edits)}: `gputui reload` applies that"]
+            return [*notices, f"{error}; the run keeps the settings that it had"]
+        if edits:
+            notices.append(
+                f"config.toml differs in {', '.join(edits)}: `gputui reload` applies that"
+            )
+        return notices
 
     def link_data(self, data: Data) -> None:
         """Make sure that the folder holds this data. Raises InputError if it is gone."""
@@ -228,8 +252,8 @@ class RunFolder:
 
     def drop_data(self, needed: Sequence[Setup]) -> None:
         """Delete the data that none of these setups, and no waiting change, refers to."""
-        texts = [setup.data for setup in needed] + [c.data for c in self.inbox.changes() if c.data]
-        names = {part.file_name for text in texts for part in text.stored}
+        waiting = [part for c in self.inbox.changes() if c.data for part in c.data.stored]
+        names = {part.file_name for part in waiting + [p for setup in needed for p in setup.stored]}
         unused = [path for path in self.data.glob("*.bytes") if path.name not in names]
         for path in unused:
             path.unlink()

@@ -12,6 +12,7 @@ from gputui.engine.events import (
     Decision,
     Ended,
     Event,
+    Logged,
     Notice,
     Sample,
     Scatter,
@@ -54,6 +55,8 @@ class History:
             self.losses.append(math.nan if event.loss is None else event.loss)
             self.worst_losses.append(math.nan if event.worst_loss is None else event.worst_loss)
             self.recent.append(event)
+        elif isinstance(event, Logged):
+            pass
         elif isinstance(event, Sample):
             self.sample = event
         elif isinstance(event, Translations):

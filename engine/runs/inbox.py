@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from gputui.engine.data.code import Code
 from gputui.engine.devices.device import Device
 from gputui.engine.files import sync, write_atomically
 from gputui.engine.jobs import Data
@@ -39,6 +40,7 @@ class Change(msgspec.Struct, tag="change", frozen=True):
     values: dict[str, Any] = {}
     data: Data | None = None
     devices: list[Device] | None = None
+    code: Code | None = None
     written: bool = False
     """config.toml has had these values. The user may have edited it since."""
     id: str = msgspec.field(default_factory=_new_id)
@@ -50,6 +52,8 @@ class Change(msgspec.Struct, tag="change", frozen=True):
         ]
         if self.data:
             parts.append("new data")
+        if self.code:
+            parts.append("new code")
         if self.devices:
             parts.append("towers on " + ", ".join(device.label for device in self.devices))
         return f"{self.verb}: {', '.join(parts) or 'nothing has changed'}"

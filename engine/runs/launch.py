@@ -18,6 +18,7 @@ from gputui.engine.runs import status
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change
 from gputui.engine.runs.lock import Lock
+from gputui.engine.text import printable
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -79,7 +80,10 @@ def _command(folder: RunFolder, lock: Lock) -> list[str]:
 
 def _announce(folder: RunFolder, devices: Sequence[Device], pid: int | None) -> None:
     setup, now = folder.setup(), time.time()
-    model, mode = str(setup.config.model.name), str(setup.config.train.mode)
+    model, mode = (
+        printable(setup.config.model.name.rpartition("/")[2]),
+        str(setup.config.train.mode),
+    )
     if setup.task == "kmeans":
         model, mode = "k-means", "cpu" if devices[0].kind == "cpu" else "cuda"
     beat = msgspec.structs.replace(

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gputui.engine.config.schema import Gate as Rules
 
-_RISING = ("bleu", "chrf")
+_RISING = ("bleu", "chrf", "accuracy")
 
 
 @dataclass(frozen=True)

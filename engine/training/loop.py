@@ -2,7 +2,9 @@
 
 import math
 import time
-from collections.abc import Collection, Iterator
+import zlib
+from collections.abc import Collection, Generator, Iterable, Iterator
+from functools import partial
 
 import msgspec
 
@@ -11,41 +13,33 @@ from gputui.engine.events import Decision, Notice
 from gputui.engine.jobs import Arrays, Phase, Portrait, Progress, Record, Save, Setup, Snapshot
 from gputui.engine.meter import Meter
 from gputui.engine.training import schedules
-from gputui.engine.training.gate import Gate
+from gputui.engine.training.hooks import Hooks
 from gputui.engine.training.protocols import Mode, Task
+from gputui.engine.training.state import State
 from gputui.engine.training.validation import Marks, validate
 
 _SAMPLE_SECONDS = 4.0
 _SAMPLE_SHARE = 0.02
 
 
-class State(msgspec.Struct):
-    """All that a resumed run needs, beside the mode's arrays."""
-
-    step: int = 0
-    epoch: int = 0
-    """Epochs finished."""
-    position: int = 0
-    """Steps taken in this epoch."""
-    tokens: int = 0
-    seconds: float = 0.0
-    gate: Gate = msgspec.field(default_factory=Gate)
-    round_began: int = 0
-    round_loss: float = 0.0
-    round_tokens: float = 0.0
-    safe_loss: float | None = None
-    """With no validation: the loss, on the first training batch, of the weights to go back to."""
-    training_key: str | None = None
-    validation_key: str | None = None
-    rolled_back_to: int | None = None
-    """The step whose weights a user has made the best, until they are scored."""
-
-
 class Training:
     """A `Job`."""
 
-    def __init__(self, setup: Setup, task: Task, mode: Mode, meter: Meter) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        task: Task,
+        mode: Mode,
+        meter: Meter,
+        hooks: Hooks,
+        initial: Iterable[Record] = (),
+    ) -> None:
+        """Going through `initial` puts the first weights in place, if there is no checkpoint."""
+        self._hooks = hooks
+        self._initial = initial
+        self._begun = False
         self._config = setup.config
+        self._code = zlib.crc32(msgspec.json.encode(setup.code)) if setup.config.model.own else 0
         self._task = task
         self._mode = mode
         self._meter = meter
@@ -76,7 +70,7 @@ class Training:
         if self._at_limit:
             limit = f"epoch {train.epochs}" if train.steps is None else f"step {train.steps}"
             return f"reached {limit}"
-        return self._state.gate.stop_reason(self._config.gate)
+        return self._hooks.stop_reason or self._state.gate.stop_reason(self._config.gate)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self._mode.save(), msgspec.to_builtins(self._state))
@@ -84,11 +78,17 @@ class Training:
     def restore(self, latest: Snapshot, best: Snapshot | None) -> None:
         self._state = msgspec.convert(latest.state, State)
         self._mode.load(latest.arrays, carried=self._state.training_key == self._task.training_key)
-        self._best = best.arrays if best else None
+        self._best, self._initial = best.arrays if best else None, ()
 
     def adopt(self, setup: Setup, touched: Collection[str]) -> Iterator[Record]:
         self._config, state, task = setup.config, self._state, self._task
         task.adopt(setup)
+        moment = self._hooks.moment
+        moment.config, moment.step, moment.epoch = setup.config, state.step, state.epoch + 1
+        if not self._begun:
+            self._begun = True
+            yield from self._initial
+            self._hooks.call("before_training")
         if "optimizer.lr" in touched:
             state.gate.reset_rate()
         new_limit = "train.steps" in touched or "train.epochs" in touched
@@ -102,34 +102,37 @@ class Training:
         if new_limit or new_batches:
             yield from self._warn_of_a_spent_schedule()
         state.training_key = task.training_key
-        changed = state.validation_key != task.validation_key
+        changed = state.validation_key != self._validation_key
         if self._best is None or changed or state.rolled_back_to is not None:
             yield from self._rebase()
         if self._at_limit and state.step > state.round_began:  # the limit was lowered
             yield from self._end_round(short=True, epoch=None)
 
     def advance(self) -> Iterator[Record]:
-        state, config = self._state, self._config
+        state, config, hooks = self._state, self._config, self._hooks
         yield Phase("training" if self._warm else "compiling the first step")
         plan = self._task.plan(state.epoch)
+        hooks.moment.epoch = state.epoch + 1
+        hooks.enter("train", state.position, training=True)
+        if not (state.position and self._warm):
+            hooks.call("before_pass")
+        hooks.call("before_batch", plan=plan)
+        midway = (
+            partial(hooks.call, "after_forward", plan=plan) if "after_forward" in hooks else None
+        )
         self._last_rate = self._rate
         measured = self._mode.train(
-            plan, state.position, state.step, self._last_rate, config.optimizer.clip_norm
+            plan, state.position, state.step, self._last_rate, config.optimizer.clip_norm, midway
         )
         if not self._warm:
             self._warm = True
             yield Portrait(self._mode.graph, self._task.tokens())
 
-        state.step += 1
-        state.position += 1
-        state.tokens += int(measured.tokens.sum())
-        state.seconds += measured.seconds
-        state.round_loss += float(measured.losses.sum())
-        state.round_tokens += float(measured.tokens.sum())
-        epoch = None
-        if state.position == len(plan):
-            epoch = state.epoch = state.epoch + 1
-            state.position = 0
+        epoch = state.count(measured, len(plan))
+        hooks.moment.step = state.step
+        hooks.call("after_batch", measured.loss, plan)
+        if epoch or self._at_limit or hooks.stop_reason:
+            hooks.call("after_pass")
         self._meter.add(state.step, measured)
         if self._meter.due:
             yield from self.drain()
@@ -138,12 +141,14 @@ class Training:
         too_soon = self._epoch_of_last_step < config.valid.start
         if measured.fault:
             yield from self._recover(measured.fault, epoch)
-        elif (round_over and not too_soon) or self._at_limit:
+        elif (round_over and not too_soon) or self._at_limit or hooks.stop_reason:
             yield from self._end_round(short=not round_over, epoch=epoch)
         elif epoch or _every(config.checkpoint.every, state.step):
             yield Save(epoch=epoch)
         if time.monotonic() >= self._next_sample or self.finished:
             yield from self._sample()
+        if self.finished:
+            hooks.call("after_training", state.gate.best_loss)
 
     def drain(self) -> Iterator[Record]:
         if report := self._meter.report():
@@ -151,16 +156,18 @@ class Training:
             report.lr, report.tokens = self._last_rate, state.tokens
             report.epoch, report.seconds = self._epoch_of_last_step, round(state.seconds, 3)
             yield report
+        if logged := self._hooks.report(self._state.step):
+            yield logged
 
     def _end_round(self, *, short: bool, epoch: int | None) -> Iterator[Record]:
         state, validated = self._state, self._task.validation is not None
         if validated:
             yield from self.drain()
-        marks = yield from validate(self._task, self._mode)
+        marks = yield from self._validate()
         if not math.isfinite(loss := marks.loss):
             yield from self._recover("non-finite loss in validation", epoch)
             return
-        trained_at, train_loss = self._last_rate, self._close_round()
+        trained_at, train_loss = self._last_rate, self._state.close_round()
         if not validated:
             # No gate. This only keeps sound weights at hand, in case the loss stops being finite.
             if safer := state.safe_loss is None or loss < state.safe_loss:
@@ -189,7 +196,7 @@ class Training:
                 "or with train.precision=float32 if it is not that already"
             )
         self._roll_back()
-        self._close_round()
+        self._state.close_round()
         if gate.best_loss is None:
             yield Notice(text=f"{fault}: rolled back to the last sound weights, rate halved")
         else:
@@ -212,13 +219,13 @@ class Training:
         else:
             reason = "the validation has changed: best re-scored"
         self._mode.load(self._best, carried=False)
-        marks = yield from validate(self._task, self._mode)
+        marks = yield from self._validate()
         self._mode.load(present, carried=True)
         if not math.isfinite(loss := marks.loss):
             raise GputuiError("the loss is not finite even with the best weights so far")
 
         validated = self._task.validation is not None
-        state.validation_key, state.rolled_back_to = self._task.validation_key, None
+        state.validation_key, state.rolled_back_to = self._validation_key, None
         state.gate.rebase(loss if validated else None, marks.scores)
         state.safe_loss = None if validated else loss
         if validated:
@@ -227,16 +234,15 @@ class Training:
             label = _label(state.gate.round, self._rate, None, loss) if validated else ""
             yield Save("accepted", label, best=True)
 
+    def _validate(self) -> Generator[Record, None, Marks]:
+        marks = yield from validate(self._task, self._mode, self._hooks, self._config.valid.batches)
+        if logged := self._hooks.report(self._state.step):
+            yield logged
+        return marks
+
     def _roll_back(self) -> None:
         assert self._best is not None, "adopt makes sure of it"
         self._mode.load(self._best, carried=False)
-
-    def _close_round(self) -> float | None:
-        """Start the next round's tally. Returns this one's training loss."""
-        state = self._state
-        loss = state.round_loss / state.round_tokens if state.round_tokens else None
-        state.round_began, state.round_loss, state.round_tokens = state.step, 0.0, 0.0
-        return loss
 
     def _decision(
         self, accepted: bool, reason: str, marks: Marks | None, train_loss: float | None
@@ -277,6 +283,14 @@ class Training:
     def _rate(self) -> float:
         state = self._state
         return schedules.rate(self._config, state.step, state.epoch, state.gate.factor)
+
+    @property
+    def _validation_key(self) -> str:
+        """Changes when rounds can no longer be compared. A model's code may hold its loss."""
+        config = self._config
+        return (
+            f"{self._task.validation_key} {config.gate.metric} {config.valid.batches} {self._code}"
+        )
 
     @property
     def _epoch_of_last_step(self) -> int:

@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from gputui.engine.config import schema
+from gputui.engine.training.weights import distinct
 
 
 class Optimizer:
@@ -24,7 +25,8 @@ class Optimizer:
     @property
     def slots(self) -> dict[str, keras.Variable]:
         """What it remembers, by name. It holds no rate: every update is told one."""
-        return {v.name: v for v in self._rule.variables if v is not self._rule.learning_rate}
+        slots = [v for v in self._rule.variables if v is not self._rule.learning_rate]
+        return dict(zip(distinct(slot.name for slot in slots), slots, strict=True))
 
     def update(self, weight: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor) -> None:
         if self._decay and weight.shape.rank > 1:  # biases and gains do not decay

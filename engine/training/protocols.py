@@ -3,6 +3,8 @@
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import tensorflow as tf
+
 from gputui.engine.events import Event
 from gputui.engine.jobs import Arrays, Record, Setup
 from gputui.engine.meter import Measured
@@ -35,7 +37,11 @@ class Objective(Protocol):
     model: Any
     """A built Keras layer."""
     padded: bool
-    """Its batches hold padding, and differ in shape."""
+    """Its batches hold padding."""
+    free_axes: int
+    """How many of a batch's first axes differ in size from one batch to the next."""
+    metrics: tuple[str, ...]
+    """The names of the figures that it gives beside the loss."""
 
     def blank_state(self, rows: int) -> list[Any]:
         """What each row carries before its first batch: float32 arrays, perhaps none."""
@@ -43,7 +49,15 @@ class Objective(Protocol):
     def loss(
         self, batch: Batch, state: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
-        """Each row's loss, summed over its real tokens, and the state to carry on."""
+        """Each row's loss, summed over its real tokens, and the state to carry on.
+
+        With metrics, the first is [rows, 1 + metrics], and has their sums too.
+        """
+
+
+def after_resets(reset: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
+    """The carried state, zeroed in the rows that start afresh."""
+    return [tf.where(tf.reshape(reset, [-1] + [1] * (len(x.shape) - 1)), 0.0, x) for x in state]
 
 
 class Task(Protocol):
@@ -84,13 +98,22 @@ class Task(Protocol):
 class Mode(Protocol):
     """How towers turn batches into weight updates."""
 
-    def train(
-        self, plan: Plan, position: int, step: int, rate: float, clip_norm: float
-    ) -> Measured:
-        """Update the weights from `plan[position]`."""
+    @property
+    def metrics(self) -> tuple[str, ...]: ...
 
-    def score(self, batches: Plan) -> Iterator[tuple[float, float]]:
-        """Each batch's summed loss and its real tokens. Nothing of training is touched."""
+    def train(
+        self,
+        plan: Plan,
+        position: int,
+        step: int,
+        rate: float,
+        clip_norm: float,
+        midway: Callable[[float | None], None] | None = None,
+    ) -> Measured:
+        """Update the weights from `plan[position]`. `midway` is told the loss before they move."""
+
+    def score(self, batches: Plan) -> Iterator[tuple[float, ...]]:
+        """Each batch's summed loss, real tokens and summed metrics. Training is not touched."""
 
     def graph(self) -> bytes:
         """The step, once one has been taken, as a serialised GraphDef."""

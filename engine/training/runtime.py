@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
-from gputui.engine.config.schema import Train
+from gputui.engine.config.schema import Config, Train
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import GputuiError
 
@@ -59,7 +59,7 @@ def mirror(names: Sequence[str]) -> tf.distribute.MirroredStrategy:
 
 
 @contextlib.contextmanager
-def memory_advice(devices: Sequence[Device], train: Train, *, padded: bool) -> Iterator[None]:
+def memory_advice(devices: Sequence[Device], config: Config) -> Iterator[None]:
     """Turn running out of memory into a message that says what to change."""
     try:
         yield
@@ -67,15 +67,18 @@ def memory_advice(devices: Sequence[Device], train: Train, *, padded: bool) -> I
         if isinstance(error, tf.errors.InternalError) and "Dst tensor" not in str(error):
             raise
         named = [d for i, d in enumerate(devices) if f"device:{d.kind.upper()}:{i} " in str(error)]
+        train = config.train
         rows = -(-train.batch_size // (len(devices) * train.accumulate))
-        shape, smaller = f"{train.batch_size} × {train.seq_length}", "train.seq_length"
-        if padded:
+        shape, smaller = f"{train.batch_size} × {train.seq_length}", " or train.seq_length"
+        if config.data.bitext or config.data.source:
             tokens = f" or {train.batch_tokens} tokens" if train.batch_tokens else ""
-            shape, smaller = f"up to {train.batch_size} pairs{tokens}", "train.batch_tokens"
+            shape, smaller = f"up to {train.batch_size} pairs{tokens}", " or train.batch_tokens"
+        elif config.frames.buffer == "shuffled":
+            shape, smaller = f"{train.batch_size} frames", ""
         raise GputuiError(
             f"out of memory on {_labels(named or devices)}, with a batch of {shape} ({rows} rows "
             "a pass). Resume with a higher train.accumulate or more towers, which keep the "
-            f"experiment the same, or with a lower train.batch_size or {smaller}"
+            f"experiment the same, or with a lower train.batch_size{smaller}"
         ) from error
 
 

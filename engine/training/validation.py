@@ -4,8 +4,11 @@ import math
 from collections.abc import Generator
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from gputui.engine.jobs import Phase, Record
-from gputui.engine.training.protocols import Exam, Mode, Plan, Task
+from gputui.engine.training.hooks import Hooks
+from gputui.engine.training.protocols import Exam, Mode, Task
 
 
 @dataclass(frozen=True)
@@ -16,29 +19,43 @@ class Marks:
     """The loss and the scores on each named set."""
 
 
-def validate(task: Task, mode: Mode) -> Generator[Record, None, Marks]:
-    """With no validation data, the loss is that on the first training batch."""
+def validate(task: Task, mode: Mode, hooks: Hooks, most: int) -> Generator[Record, None, Marks]:
+    """Up to `most` batches of each set, or all if that is 0.
+
+    With no validation data, the loss is that on the first training batch.
+    """
     if task.validation is None:
-        return Marks((yield from _loss([task.plan(0)[0]], mode, "validating")))
-    scores = yield from _sit(task.validation, mode, "validating")
+        ((loss, tokens, *_),) = mode.score([task.plan(0)[0]])
+        return Marks(loss / max(tokens, 1))
+    scores = yield from _sit(task.validation, "valid", mode, hooks, most)
     marks = Marks(scores.pop("loss"), scores)
     if math.isfinite(marks.loss):
         for name, exam in task.sets.items():
-            marks.sets[name] = yield from _sit(exam, mode, f"scoring {name}")
+            marks.sets[name] = yield from _sit(exam, name, mode, hooks, most)
     return marks
 
 
-def _sit(exam: Exam, mode: Mode, phase: str) -> Generator[Record, None, dict[str, float]]:
-    scores = {"loss": (yield from _loss(exam.batches, mode, phase))}
+def _sit(
+    exam: Exam, name: str, mode: Mode, hooks: Hooks, most: int
+) -> Generator[Record, None, dict[str, float]]:
+    phase, plan = "validating" if name == "valid" else f"scoring {name}", exam.batches
+    yield Phase(phase, 0.0)
+    hooks.enter(name, training=False)
+    hooks.call("before_pass")
+    scored, rows = iter(mode.score(plan)), []
+    count = min(most or len(plan), len(plan))
+    for position in range(count):
+        hooks.moment.position = position
+        hooks.call("before_batch", plan=plan)
+        rows.append(next(scored))
+        loss = rows[-1][0] / rows[-1][1] if rows[-1][1] else None
+        hooks.call("after_forward", loss, plan)
+        hooks.call("after_batch", loss, plan)
+        yield Phase(phase, (position + 1) / count)
+    total, tokens, *sums = np.sum(rows, axis=0).tolist()
+    names = ("loss", *mode.metrics)
+    scores = {name: x / max(tokens, 1) for name, x in zip(names, (total, *sums), strict=True)}
+    hooks.call("after_pass", scores["loss"])
     if exam.scores and math.isfinite(scores["loss"]):
         scores |= yield from exam.scores()
     return scores
-
-
-def _loss(batches: Plan, mode: Mode, phase: str) -> Generator[Record, None, float]:
-    loss = tokens = 0.0
-    yield Phase(phase, 0.0)
-    for done, (batch_loss, batch_tokens) in enumerate(mode.score(batches), 1):
-        loss, tokens = loss + batch_loss, tokens + batch_tokens
-        yield Phase(phase, done / len(batches))
-    return loss / tokens

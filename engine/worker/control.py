@@ -3,11 +3,11 @@
 import time
 import traceback
 from collections.abc import Iterable
-from functools import partial
 
 import msgspec
 
 from gputui.engine.config import keys
+from gputui.engine.data import code
 from gputui.engine.errors import GputuiError, InputError, explain
 from gputui.engine.events import Command, Decision, Ended, Ending, Started, Step
 from gputui.engine.jobs import Job, Phase, Portrait, Record, Save, Setup
@@ -19,7 +19,6 @@ from gputui.engine.runs.lock import Lock
 from gputui.engine.runs.status import Heartbeat
 from gputui.engine.text import printable
 from gputui.engine.worker import catalogue
-from gputui.engine.worker.board import Board
 from gputui.engine.worker.keeper import Keeper, Recovered
 from gputui.engine.worker.pulse import Pulse
 from gputui.engine.worker.scribe import Scribe
@@ -54,7 +53,7 @@ class Worker:
         try:
             self._start()
             state, reason = self._loop()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             # No checkpoint here: the step that failed may have updated only some weights.
             traceback.print_exc()
             reason = printable(self._describe(error))
@@ -65,9 +64,11 @@ class Worker:
             self._pulse.state(state, reason)
         return int(state == "failed")
 
-    def _describe(self, error: Exception) -> str:
+    def _describe(self, error: BaseException) -> str:
         if isinstance(error, GputuiError):
             return str(error)
+        if blamed := code.blame(error, self._setup.code if hasattr(self, "_setup") else {}):
+            return f"{blamed} (the traceback is in {self._folder.log})"
         if isinstance(error, OSError):
             return f"{explain(error)}; put that right, then resume"
         what = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0][:300]
@@ -155,7 +156,7 @@ class Worker:
             elif isinstance(record, Save):
                 self._save(record)
             elif isinstance(record, Portrait):
-                self._scribe.show(partial(Board.portray, portrait=record))
+                self._scribe.portray(record)
             else:
                 if isinstance(record, Decision):
                     self._pulse.write()
@@ -209,7 +210,11 @@ class Worker:
         if revised is None or self._stop_reason:
             return  # refused, or left for the next worker
         moved = change.devices and change.devices != self._devices
-        if moved or keys.needs_restart(self._setup.config, revised.config):
+        if (
+            moved
+            or revised.code != self._setup.code
+            or keys.needs_restart(self._setup.config, revised.config)
+        ):
             # The change stays in the inbox, and the new worker applies it as it starts.
             self._settle()
             self._scribe.tell([f"restarting the worker for {change.summary}"])
@@ -224,7 +229,7 @@ class Worker:
     def _revised(self, change: Change) -> Setup | None:
         """The setup after a change, or None once the change has been refused."""
         try:
-            revised = self._setup.revise(change.values, change.data)
+            revised = self._setup.revise(change.values, change.data, change.code)
             revised.check(change.devices or self._devices)
             if change.data:
                 self._folder.link_data(change.data)
@@ -252,6 +257,8 @@ class Worker:
             self._folder.write_settings({} if change.written else change.values)
         except InputError as error:
             self._scribe.tell([f"the change is applied, but could not be written down: {error}"])
+        if change.code is not None:
+            code.write(self._setup.code, self._folder.source)
         self._answer(change, change.summary)
 
     def _answer(self, order: Order, reason: str, *, ok: bool = True) -> None:

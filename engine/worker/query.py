@@ -1,20 +1,35 @@
 """Answers one query about a saved model: JSON on stdin, and a line of JSON on stdout."""
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.data import cache, corpus
+from gputui.engine.data import cache, code, corpus
 from gputui.engine.data.bitext import Bitext
+from gputui.engine.data.frames import FrameSet
 from gputui.engine.data.lines import split_lines
 from gputui.engine.data.pointset import PointSet
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.files import text_to_path
 from gputui.engine.jobs import CENTROIDS, Arrays, Setup
-from gputui.engine.queries import Answer, Embed, Label, Query, Score, Translate, Write
+from gputui.engine.queries import (
+    Answer,
+    Embed,
+    Export,
+    Label,
+    Query,
+    Score,
+    ScoreFrames,
+    Translate,
+    Trial,
+    Write,
+)
 from gputui.engine.runs import export
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.worker import members
@@ -27,18 +42,66 @@ def answer(query: Query) -> Answer:
     checkpoint, arrays = members.load(folder.checkpoints, query.checkpoint, result.notices.append)
     result.step, result.checkpoint = checkpoint.step, checkpoint.name
     setup, ask = checkpoint.manifest.setup, query.ask
-    if isinstance(ask, Label):
-        _label(query, ask, folder, setup, arrays)
-        return result
-    if isinstance(ask, Translate):
-        _translate(query, ask, folder, (setup, arrays), result)
-        return result
+    with _blaming(setup):
+        if isinstance(ask, Label):
+            _label(query, ask, folder, setup, arrays)
+        elif isinstance(ask, Translate):
+            _translate(query, ask, folder, (setup, arrays), result)
+        elif isinstance(ask, Export):
+            _export(text_to_path(ask.target), folder, setup, arrays)
+        elif isinstance(ask, ScoreFrames):
+            batches = setup.data_as(FrameSet).extra_plan(ask.frames, setup.config)
+            from gputui.engine.training import runtime, saved
 
+            names = runtime.open_devices(query.devices, setup.config.train)
+            result.scores = saved.score_frames(setup, arrays, batches, names, query.devices)
+        else:
+            _use_language_model(query, ask, setup, arrays, result)
+    return result
+
+
+def try_out(trial: Trial) -> Answer:
+    from gputui.engine.training.trial import take_a_step
+
+    result = Answer()
+    with _blaming(trial.setup):
+        result.tried = take_a_step(
+            trial.setup, trial.devices, cache.folder(), result.notices.append
+        )
+    return result
+
+
+@contextlib.contextmanager
+def _blaming(setup: Setup) -> Iterator[None]:
+    try:
+        yield
+    except GputuiError:
+        raise
+    except (Exception, SystemExit) as error:
+        if blamed := code.blame(error, setup.code):
+            raise GputuiError(blamed) from error
+        raise
+
+
+def _export(target: Path, folder: RunFolder, setup: Setup, arrays: Arrays) -> None:
+    from gputui.engine.training import exporting
+
+    with export.new_folder(target) as part:
+        exporting.export(setup, arrays, folder.data, part)
+        if setup.config.model.own:  # its own layers, if it has any, are needed to load it in Keras
+            code.write(setup.code, part / "source")
+
+
+def _use_language_model(
+    query: Query, ask: Write | Score | Embed, setup: Setup, arrays: Arrays, result: Answer
+) -> None:
+    if isinstance(ask, Embed) and setup.config.model.own:
+        raise InputError("embed needs a built-in model: gputui cannot tell your model's features")
     lines = split_lines(_text(ask)) if isinstance(ask, Embed) else []
     from gputui.engine.training import runtime, saved
 
     names = runtime.open_devices(query.devices, setup.config.train)
-    model = saved.SavedModel(setup.config, arrays, names, query.devices)
+    model = saved.SavedModel(setup, arrays, names, query.devices)
     if isinstance(ask, Write):
         result.text = model.write(ask.prompt, ask.length, ask.temperature, ask.seed)
     elif isinstance(ask, Score):
@@ -46,7 +109,6 @@ def answer(query: Query) -> Answer:
     else:
         result.shape = (len(lines), setup.config.model.width)
         export.features(model.embed(lines), result.shape, text_to_path(ask.target))
-    return result
 
 
 def _translate(
@@ -100,7 +162,8 @@ def _label(query: Query, ask: Label, folder: RunFolder, setup: Setup, arrays: Ar
 
 def main() -> None:
     try:
-        result = answer(msgspec.json.decode(sys.stdin.buffer.read(), type=Query))
+        asked = msgspec.json.decode(sys.stdin.buffer.read(), type=Query | Trial)
+        result = answer(asked) if isinstance(asked, Query) else try_out(asked)
     except GputuiError as error:
         result = Answer(error=str(error), refused=isinstance(error, InputError))
     sys.stdout.flush()

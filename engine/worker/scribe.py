@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from gputui.engine.errors import explain
 from gputui.engine.events import Event, Notice
+from gputui.engine.jobs import Portrait
 from gputui.engine.runs import journal
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.text import printable
@@ -16,6 +17,7 @@ class Scribe:
         self._journal = journal.Writer(folder.journal)
         self._board: Board | None = None
         self._wanted = False
+        self._portrait: Portrait | None = None
 
     def write(self, event: Event, *, durable: bool = False) -> None:
         self._journal.append(event, durable=durable)
@@ -36,6 +38,12 @@ class Scribe:
                 self._board = Board(self._folder.board, step)
             except OSError as error:
                 self._give_up(error)
+            if self._portrait:
+                self.portray(self._portrait)
+
+    def portray(self, portrait: Portrait) -> None:
+        self._portrait = portrait
+        self.show(lambda board: board.portray(portrait))
 
     def show(self, write: Callable[[Board], None]) -> None:
         """Write to TensorBoard's files, if they are in use. A failure never fails the run."""

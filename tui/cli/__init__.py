@@ -8,7 +8,7 @@ import typer
 
 from gputui import __version__
 from gputui.engine.errors import GputuiError, explain
-from gputui.tui.cli import attach, demo, judging, models, starting, steering, viewing
+from gputui.tui.cli import attach, checking, demo, judging, models, starting, steering, viewing
 from gputui.tui.cli.output import tell
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     epilog="Exit codes: 0 done; 1 failed or crashed; 2 bad input or a refused command; "
     "3 stopped before the end; 4 no answer in time.",
 )
-for group in (demo, starting, viewing, steering, judging, models):
+for group in (demo, starting, viewing, steering, judging, models, checking):
     app.add_typer(group.commands)
 
 

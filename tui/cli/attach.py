@@ -63,6 +63,8 @@ def conclude(status: Status) -> int:
     best = "" if status.best_loss is None else f"; best validation loss {status.best_loss:.4f}"
     if (bleu := status.best_scores.get("bleu")) is not None:
         best += f", BLEU {bleu:.1f}"
+    if (accuracy := status.best_scores.get("accuracy")) is not None:
+        best += f", accuracy {accuracy:.1%}"
     if status.inertia is not None:
         best = f"; inertia {status.inertia:.8g}"
     tell(f"{status.name} {status.state} at step {status.step:,}: {status.reason}{best}")

@@ -113,7 +113,7 @@ def evaluate(
         list[Path],
         typer.Argument(
             metavar="FILE",
-            help="Text to score. For translation: a source and its references, or a file of pairs.",
+            help="Data as `train` takes it. For translation also a source, then its references.",
         ),
     ],
     json: options.Json = False,
@@ -124,7 +124,7 @@ def evaluate(
     ensemble: Ensemble = None,
     gpu: options.Gpu = None,
 ) -> None:
-    """Score a run's model: its loss, and BLEU, chrF and TER for translation.
+    """Score a run's model: its loss, and accuracy, or BLEU, chrF and TER.
 
     A language model scores several files as one text, and predicts every byte but the first once.
 
@@ -148,6 +148,13 @@ def evaluate(
         for name in ("BLEU", "chrF", "TER"):
             say(f"{name:4} {scores[name.lower()]:6.2f}  {scores['signatures'][name.lower()]}")
         say(f"loss {loss} nats/token on {scores['sentences']:,} sentences, {weights}")
+    elif "labels" in scores:
+        own = (
+            f"{name} {value:.4g}"
+            for name, value in scores.items()
+            if name != "labels" and value is not None
+        )
+        say(f"{', '.join(own)} on {scores['labels']:,} labels, {weights}")
     else:
         bits = figures.loss(scores["bits_per_byte"])
         say(f"loss {loss} nats/byte ({bits} bits/byte) on {scores['bytes']:,} bytes, {weights}")

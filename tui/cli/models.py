@@ -79,6 +79,9 @@ def embed(
 def export(
     run: options.RunName,
     weights: Annotated[Path | None, Option(metavar="F.npz", help="The weights, by name.")] = None,
+    model: Annotated[
+        Path | None, Option(metavar="DIR", help="The model, for Keras and as a SavedModel.")
+    ] = None,
     metrics: Annotated[
         Path | None, Option(metavar="F.csv", help="A row for every step event and decision.")
     ] = None,
@@ -91,10 +94,12 @@ def export(
     checkpoint: options.From = "best",
     gpu: options.Gpu = None,
 ) -> None:
-    """Write a run's weights, clusters or figures to files."""
+    """Write a run's model, weights, clusters or figures to files."""
     targets = [target for target in (weights, metrics, centroids, labels) if target]
-    if not targets:
-        raise client.InputError("say what to export: --weights, --metrics, --centroids or --labels")
+    if not (targets or model):
+        raise client.InputError(
+            "say what to export: --model, --weights, --metrics, --centroids or --labels"
+        )
     if len({target.resolve() for target in targets}) < len(targets):
         raise client.InputError("give each export a file of its own")
 
@@ -103,6 +108,7 @@ def export(
         found.check_targets(*targets)  # all of them, before any is written
         found.check_targets(*filter(None, (centroids, labels)), formats=TABLE_FORMATS)
         exports: list[tuple[str, Path | None, Callable[..., Awaitable[client.Answer]]]] = [
+            ("model", model, found.export_model),
             ("weights", weights, found.export_weights),
             ("centroids", centroids, found.export_centroids),
             ("labels", labels, partial(found.export_labels, gpu=gpu)),

@@ -1,15 +1,37 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from gputui.engine.client import Request
 
+
+def _file(text: str) -> Any:
+    return Option(metavar="FILE", help=text)
+
+
 RunName = Annotated[str, Argument(metavar="RUN", help="A run's name, or its folder.")]
 Name = Annotated[
     str | None, Option("--name", metavar="NAME", help="The run's name. It must not be taken.")
+]
+Valid = Annotated[list[Path] | None, _file("Validate on this, and hold nothing out.")]
+Source = Annotated[list[Path] | None, _file("Sentences to translate, one a line.")]
+Target = Annotated[list[Path] | None, _file("Their translations, line for line.")]
+ValidSource = Annotated[list[Path] | None, _file("Sentences to validate on.")]
+ValidTarget = Annotated[list[Path] | None, _file("Their references; repeat it for more of them.")]
+Bitext = Annotated[list[Path] | None, _file("Pairs, as `source ||| target` or with a tab between.")]
+Frames = Annotated[
+    list[Path] | None, _file("Features and labels: an .npz, a folder of .npy files, or a table.")
+]
+Labels = Annotated[list[Path] | None, _file("The labels, where --frames is one .npy file.")]
+K = Annotated[int | None, Option("-k", metavar="K", help="How many clusters to find.")]
+Columns = Annotated[
+    str | None, Option(metavar="A,B,3", help="Use these columns, by name or by number from 1.")
+]
+Standardise = Annotated[
+    bool, Option("--standardise", "--standardize", help="Scale columns to the same spread.")
 ]
 Towers = Annotated[
     int | None,

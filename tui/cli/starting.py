@@ -1,7 +1,7 @@
 """Commands that make a run: train, cluster and fork."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,10 +11,6 @@ from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach
 
 commands = typer.Typer()
-
-
-def _file(text: str) -> Any:
-    return typer.Option(metavar="FILE", help=text)
 
 
 @commands.command()
@@ -27,19 +23,14 @@ def train(
             "or else every file in it.",
         ),
     ] = None,
-    valid: Annotated[
-        list[Path] | None,
-        _file("Validate on this text, or these pairs, and hold nothing out."),
-    ] = None,
-    source: Annotated[list[Path] | None, _file("Sentences to translate, one a line.")] = None,
-    target: Annotated[list[Path] | None, _file("Their translations, line for line.")] = None,
-    valid_source: Annotated[list[Path] | None, _file("Sentences to validate on.")] = None,
-    valid_target: Annotated[
-        list[Path] | None, _file("Their references; repeat it for more of them.")
-    ] = None,
-    bitext: Annotated[
-        list[Path] | None, _file("Pairs, as `source ||| target` or with a tab between.")
-    ] = None,
+    valid: options.Valid = None,
+    source: options.Source = None,
+    target: options.Target = None,
+    valid_source: options.ValidSource = None,
+    valid_target: options.ValidTarget = None,
+    bitext: options.Bitext = None,
+    frames: options.Frames = None,
+    labels: options.Labels = None,
     name: options.Name = None,
     towers: options.Towers = None,
     gpus: options.Gpus = None,
@@ -49,7 +40,7 @@ def train(
     headless: options.Headless = False,
     detach: options.Detach = False,
 ) -> None:
-    """Train a byte-level language model, or a translation model.
+    """Train on text, on sentence pairs or on arrays.
 
     The model, the batch and the length of the run are sized to the corpus and the device. The
     run takes one idle GPU, or the CPU where none is visible, and is named after its corpus.
@@ -59,6 +50,7 @@ def train(
     gputui train shards/ --gpus 0,2 --set model.name=transformer
     gputui train --source train.es --target train.en
     gputui train --bitext pairs.tsv
+    gputui train --frames digits.npz --set model.name=my_model.py:build
     """
 
     async def start(on_progress: client.OnProgress) -> Attachment:
@@ -70,6 +62,8 @@ def train(
             valid_source=valid_source or (),
             valid_target=valid_target or (),
             bitext=bitext or (),
+            frames=frames or (),
+            labels=labels or (),
             name=name,
             devices=options.devices(towers, gpus, cpu),
             config=config,
@@ -91,17 +85,9 @@ def cluster(
             "Parquet, .fvecs or .bvecs.",
         ),
     ] = None,
-    k: Annotated[
-        int | None, typer.Option("-k", metavar="K", help="How many clusters to find.")
-    ] = None,
-    columns: Annotated[
-        str | None,
-        typer.Option(metavar="A,B,3", help="Use these columns, by name or by number from 1."),
-    ] = None,
-    standardise: Annotated[
-        bool,
-        typer.Option("--standardise", "--standardize", help="Scale columns to the same spread."),
-    ] = False,
+    k: options.K = None,
+    columns: options.Columns = None,
+    standardise: options.Standardise = False,
     name: options.Name = None,
     towers: options.Towers = None,
     gpus: options.Gpus = None,

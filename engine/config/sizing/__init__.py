@@ -5,7 +5,8 @@ limit. So the same command on more towers, or for more steps, is the same experi
 """
 
 from gputui.engine.config.sizing.common import Card
+from gputui.engine.config.sizing.frames import sized_frames
 from gputui.engine.config.sizing.lm import sized
 from gputui.engine.config.sizing.translation import sized_translation
 
-__all__ = ["Card", "sized", "sized_translation"]
+__all__ = ["Card", "sized", "sized_frames", "sized_translation"]

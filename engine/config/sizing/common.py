@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gputui.engine.config.keys import Values
+from gputui.engine.config.schema import Model
 
 _MOST_ROUNDS = 40
 
@@ -26,7 +27,8 @@ def fit(values: Values, card: Card, needed: float) -> None:
     # Tensor cores came with 7.0, and bfloat16, which needs no loss scaling, with 8.0.
     major = card.capability[0] if card.capability else 0
     precision = "bfloat16" if major >= 8 else "float16" if major == 7 else "float32"
-    values.setdefault("train.precision", precision)
+    built_in = values["model.name"] in Model.BUILT_IN  # a user's may not survive half precision
+    values.setdefault("train.precision", precision if built_in else "float32")
     values.setdefault("train.compile", values["model.name"] == "transformer")
     passes = math.ceil(2 * needed / (card.memory or math.inf))
     values.setdefault("train.accumulate", min(max(passes, 1), values["train.batch_size"], 256))

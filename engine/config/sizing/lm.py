@@ -97,5 +97,7 @@ def sized(chosen: Values, corpus_size: int, card: Card | None) -> Config:
 def _rate(values: Values, width: int) -> float:
     if values.get("optimizer.name") == "sgd":
         return 0.2
-    at_192 = {"mlstm": 3e-3, "lstm": 6e-3, "gru": 4e-3, "transformer": 3e-3}[values["model.name"]]
-    return float(f"{at_192 * min(192 / width, 1.3):.1e}")
+    at_192 = {"mlstm": 3e-3, "lstm": 6e-3, "gru": 4e-3, "transformer": 3e-3}.get(
+        values["model.name"]
+    )
+    return float(f"{at_192 * min(192 / width, 1.3):.1e}") if at_192 else 2e-3

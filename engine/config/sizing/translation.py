@@ -1,14 +1,14 @@
 """A translation run's defaults."""
 
 import math
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 from gputui.engine.config import keys
 from gputui.engine.config.keys import Values
-from gputui.engine.config.schema import Config
+from gputui.engine.config.schema import Config, Model
 from gputui.engine.config.sizing import common
 from gputui.engine.config.sizing.common import Card
-from gputui.engine.errors import InputError
 
 
 class _Lengths(Protocol):
@@ -67,26 +67,24 @@ _FEWEST_UPDATES = 16
 def sized_translation(chosen: Values, facts: Facts, card: Card | None) -> Config:
     """A whole config: the user's `chosen` values, and defaults that suit them for the rest."""
     values = keys.merge(chosen, {"valid.fraction": facts.fraction, "vocab.joint": facts.joint})
-    default = values.setdefault
+    default: Callable[[str, Any], Any] = values.setdefault
     tokens = facts.target_tokens + facts.pairs  # each target has an end
     tier = next(tier for tier in (_GPU_TIERS if card else _CPU_TIERS) if tokens <= tier.up_to)
 
     # Whichever limit on a batch the user gives is the only one that binds.
     by_tokens = max(min(tier.batch_tokens, tokens // _FEWEST_UPDATES), 128)
     batch_tokens = default("train.batch_tokens", 0 if "train.batch_size" in values else by_tokens)
-    rows: int = default(
+    rows = default(
         "train.batch_size", min(max(batch_tokens // 2, 1), 2**16) if batch_tokens else 64
     )
 
     # In the few epochs that a CPU affords, the RNN learns far more. A GPU would idle through it.
     name = default("model.name", "transformer" if card else "gru")
-    if name == "mlstm":
-        raise InputError("model.name must be transformer, lstm or gru for translation, not mlstm")
+    if name not in Model.BUILT_IN:  # whose attention is not known
+        default("beam.replace_unknown", False)
     transformer = name == "transformer"
-    width: int = default(
-        "model.width", tier.transformer_width if transformer else tier.recurrent_width
-    )
-    layers: int = default("model.layers", tier.transformer_layers if transformer else 1)
+    width = default("model.width", tier.transformer_width if transformer else tier.recurrent_width)
+    layers = default("model.layers", tier.transformer_layers if transformer else 1)
     default("model.embedding", width)
     default("model.heads", common.heads(width, 64 if card else 32))
     default("model.tie", "all" if facts.joint else "output")

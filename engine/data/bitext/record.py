@@ -27,13 +27,27 @@ class Bitext(Prepared, frozen=True, tag="translation", tag_field="task"):
     """A `folder` is the run's own, as for `cache.locate`. Without one, the cache must serve."""
 
     @classmethod
-    def prepare(cls, chosen: keys.Values, on_progress: OnProgress | None = None) -> "Bitext":
-        """Read the files that a user's keys name, and decide what those keys leave open."""
+    def prepare(
+        cls,
+        chosen: keys.Values,
+        on_progress: OnProgress | None = None,
+        like: "Bitext | None" = None,
+    ) -> "Bitext":
+        """Read the files that a user's keys name, and decide what those keys leave open.
+
+        The vocabulary is learnt, or taken from the bitext that this one is `like`.
+        """
         config = keys.build({k: v for k, v in chosen.items() if k.startswith(_READ_KEYS)})
         data = config.data
         joint = chosen.get("vocab.joint", True if chosen.get("model.tie") == "all" else None)
         fraction = 0.0 if data.valid or data.valid_source else chosen.get("valid.fraction")
-        order = Order(config.seed, data.max_length, fraction, 0, _recipe(config, joint))
+        order = Order(
+            config.seed,
+            data.max_length,
+            fraction,
+            0,
+            like.lexicon if like else _recipe(config, joint),
+        )
         with _explained():
             made = preparing.prepare(Inputs(data, on_progress, {}, cache.folder()), order)
         return cls(*msgspec.structs.astuple(made))

@@ -24,7 +24,7 @@ _POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mix
 
 def build(config: Config) -> keras.Layer:
     """A language model."""
-    _begin(config)
+    begin(config)
     if config.model.name == "transformer":
         return Transformer(config.model, BYTES)
     # XLA cannot compile cuDNN's kernels.
@@ -33,13 +33,13 @@ def build(config: Config) -> keras.Layer:
 
 def build_translator(config: Config, sizes: tuple[int, int]) -> Translator:
     """`sizes` are those of the source's and the target's vocabulary."""
-    _begin(config)
+    begin(config)
     if config.model.name == "transformer":
         return EncoderDecoder(config.model, sizes)
     return AttentionRNN(config.model, sizes, use_cudnn=not config.train.compile)
 
 
-def _begin(config: Config) -> None:
+def begin(config: Config) -> None:
     """Make the next model's first weights depend on the seed alone."""
     keras.utils.set_random_seed(config.seed)
     keras.config.set_dtype_policy(_POLICIES[config.train.precision])

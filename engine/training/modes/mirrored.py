@@ -16,36 +16,21 @@ import tensorflow as tf
 from gputui.engine.config.schema import Config
 from gputui.engine.data.rows import share
 from gputui.engine.devices.device import Device
-from gputui.engine.jobs import CARRIED, WEIGHTS, Arrays
+from gputui.engine.errors import GputuiError
+from gputui.engine.jobs import CARRIED, Arrays
 from gputui.engine.meter import Measured
-from gputui.engine.training import runtime
+from gputui.engine.training import runtime, weights
 from gputui.engine.training.modes.feed import Feed
 from gputui.engine.training.modes.passes import Passes, clock_after
 from gputui.engine.training.modes.scaling import LossScale
+from gputui.engine.training.modes.tracing import Traced
 from gputui.engine.training.optimizers import Optimizer
 from gputui.engine.training.protocols import Batch, Objective, Plan, Tensor
 
 States = list[list[Tensor]]
 """Each tower's carried state, on its device."""
-
-
-class _Traced:
-    """A function of the towers' rows and of more, traced once, when it is first called."""
-
-    def __init__(self, graph: Callable[..., Any], *, any_shape: bool) -> None:
-        self._graph = graph
-        self._any_shape = any_shape
-        self.function: Any = None
-
-    def __call__(self, *given: Any) -> Any:
-        if self.function is None:
-            parts, *rest = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), given)
-            if self._any_shape:
-                parts = tf.nest.map_structure(
-                    lambda spec: tf.TensorSpec([None] * spec.shape.rank, spec.dtype), parts
-                )
-            self.function = tf.function(self._graph, [parts, *rest], autograph=False)
-        return self.function(*given)
+Sums = tuple[list[Any], list[Any], Tensor]
+"""Over all towers: the gradients, the moves of running statistics, and the gradients' norm."""
 
 
 class Mirrored:
@@ -63,39 +48,53 @@ class Mirrored:
         self._names = strategy.extended.worker_devices
         self._objective = objective
         self._config = config
-        self._memory_advice = partial(
-            runtime.memory_advice, devices, config.train, padded=objective.padded
-        )
+        self._memory_advice = partial(runtime.memory_advice, devices, config)
         self._rows = share(config.train.batch_size, len(devices))
         self._weights = objective.model.trainable_weights
         with strategy.scope():
             self._optimizer = Optimizer(config.optimizer, self._weights)
-        self._variables = {
-            **{WEIGHTS + w.path.partition("/")[2]: w for w in objective.model.weights},
-            **{f"optimizer/{name}": v for name, v in self._optimizer.slots.items()},
-        }
-        self._passes = Passes(objective, config.train)
+        self._named = weights.named(objective.model)
+        slots = {f"optimizer/{name}": slot for name, slot in self._optimizer.slots.items()}
+        self._variables = self._named | slots
+        self._statistics = weights.statistics(objective.model) if len(devices) > 1 else []
+        self.metrics = objective.metrics
+        self._passes = Passes(objective, config)
         self._scale = LossScale(active=config.train.precision == "float16")
         self._states = self._blank_states()
-        least_rows = config.train.accumulate if objective.padded else 1
+        least_rows = config.train.accumulate if objective.free_axes else 1
         self._feed, self._scoring_feed = (Feed(self._names, least_rows) for _ in range(2))
-        self._step = _Traced(self._step_graph, any_shape=objective.padded)
-        self._score = _Traced(self._score_graph, any_shape=objective.padded)
+        self._step, self._first_half, self._score = (
+            Traced(graph, objective.free_axes)
+            for graph in (self._step_graph, self._gradients_graph, self._score_graph)
+        )
+        self._second_half = tf.function(self._update_graph, autograph=False)
         self._shapes_seen: set[Any] = set()
 
     def train(
-        self, plan: Plan, position: int, step: int, rate: float, clip_norm: float
+        self,
+        plan: Plan,
+        position: int,
+        step: int,
+        rate: float,
+        clip_norm: float,
+        midway: Callable[[float | None], None] | None = None,
     ) -> Measured:
         began = time.perf_counter()
         with self._memory_advice():
             batch = self._feed.get(plan, position)
             # Dividing by the global count, never a tower's own, weights every token alike.
-            scale = self._scale.value
+            scale, count = self._scale.value, sum(batch.tokens)
             with np.errstate(over="ignore"):
-                controls = [rate, clip_norm or math.inf, scale / sum(batch.tokens), 1 / scale]
+                controls = [rate, clip_norm or math.inf, scale / (count or 1), 1 / scale]
                 packed = np.array(controls, np.float32)
-            figures, self._states = self._step(batch.parts, self._states, packed, self._seeds(step))
-            losses, norms, clocks, total_norms = figures.numpy().T
+            given = (batch.parts, self._states, packed, self._seeds(step))
+            if midway:
+                figures, self._states, sums = self._first_half(*given)
+                midway(float(figures.numpy()[:, 3].sum() / count) if count else None)
+                self._second_half(sums, packed)
+            else:
+                figures, self._states = self._step(*given)
+            norms, clocks, total_norms, losses, *metrics = figures.numpy().T
             if self._devices[0].kind == "gpu":
                 tf.test.experimental.sync_devices()
         seconds = time.perf_counter() - began
@@ -110,19 +109,26 @@ class Mirrored:
         self._shapes_seen.add(shapes)
         tokens, places = np.array(batch.tokens), np.array(batch.places)
         padded = places if self._objective.padded else None
-        return Measured(batch.rows, losses, tokens, clocks - began, seconds, warm_up, fault, padded)
+        return Measured(
+            *(batch.rows, losses, tokens, clocks - began, seconds, warm_up, fault, padded),
+            {name: float(sums.sum()) for name, sums in zip(self.metrics, metrics, strict=True)},
+        )
 
-    def score(self, batches: Plan) -> Iterator[tuple[float, float]]:
+    def score(self, batches: Plan) -> Iterator[tuple[float, ...]]:
         states = self._blank_states()
         for position in range(len(batches)):
             with self._memory_advice():
                 batch = self._scoring_feed.get(batches, position)
-                losses, states = self._score(batch.parts, states)
-            yield float(losses.numpy().sum(dtype=np.float64)), sum(batch.tokens)
+                sums, states = self._score(batch.parts, states)
+            loss, *metrics = sums.numpy().sum(axis=0, dtype=np.float64).tolist()
+            yield loss, sum(batch.tokens), *metrics
+
+    @property
+    def traced(self) -> tf.Graph:
+        return (self._step.function or self._first_half.function).get_concrete_function().graph
 
     def graph(self) -> bytes:
-        graph = self._step.function.get_concrete_function().graph
-        return bytes(graph.as_graph_def().SerializeToString())
+        return bytes(self.traced.as_graph_def().SerializeToString())
 
     def save(self) -> Arrays:
         arrays = {name: np.asarray(variable.numpy()) for name, variable in self._variables.items()}
@@ -132,6 +138,10 @@ class Mirrored:
         return arrays | self._scale.save()
 
     def load(self, arrays: Arrays, *, carried: bool) -> None:
+        if problems := weights.mismatches(self._named, arrays):
+            raise GputuiError(
+                f"the model has changed, and its checkpoint no longer fits ({problems})"
+            )
         for name, variable in self._variables.items():
             variable.assign(arrays[name])
         self._scale.load(arrays)
@@ -144,37 +154,61 @@ class Mirrored:
     def _step_graph(
         self, parts: list[Batch], states: States, controls: Tensor, seeds: Tensor
     ) -> tuple[Tensor, States]:
-        rate, clip_norm, scale, unscale = tf.unstack(controls)
+        figures, states, sums = self._gradients_graph(parts, states, controls, seeds)
+        self._update_graph(sums, controls)
+        return figures, states
+
+    def _gradients_graph(
+        self, parts: list[Batch], states: States, controls: Tensor, seeds: Tensor
+    ) -> tuple[Tensor, States, Sums]:
+        """A row of figures for each tower, the state to carry on, and what the update needs."""
+        _, _, scale, unscale = tf.unstack(controls)
 
         def on_tower(batch: Batch, state: list[Tensor], seeds: Tensor) -> Any:
-            loss, state, gradients = self._passes.learn(batch, state, scale, seeds)
+            before = [tf.identity(statistic.value) for statistic in self._statistics]
+            sums, state, gradients = self._passes.learn(batch, state, scale, seeds)
             norm = tf.linalg.global_norm(gradients)
-            return (loss, norm, clock_after(norm)), state, gradients
+            # Running statistics move by the towers' mean move, so that their copies stay alike.
+            share, moves = tf.reduce_sum(batch.weights) * scale * unscale, []
+            for statistic, old in zip(self._statistics, before, strict=True):
+                moves.append((tf.identity(statistic.value) - old) * tf.cast(share, old.dtype))
+                statistic.assign(old)
+            return (norm, clock_after(norm), sums), state, gradients + moves
 
-        figures, states, gradients = self._run(on_tower, parts, states, tf.unstack(seeds))
-        extended = self._strategy.extended
-        weights = [weight.value for weight in self._weights]
-        summed = extended.batch_reduce_to("SUM", list(zip(gradients, weights, strict=True)))
+        figures, states, changes = self._run(on_tower, parts, states, tf.unstack(seeds))
+        places = [weight.value for weight in (*self._weights, *self._statistics)]
+        summed = self._strategy.extended.batch_reduce_to(
+            "SUM", list(zip(changes, places, strict=True))
+        )
+        gradients, moves = summed[: len(self._weights)], summed[len(self._weights) :]
         local = self._strategy.experimental_local_results
-        norm = tf.linalg.global_norm([local(gradient)[0] for gradient in summed]) * unscale
-        factor = unscale / tf.maximum(norm / clip_norm, 1.0)
+        norm = tf.linalg.global_norm([local(gradient)[0] for gradient in gradients]) * unscale
+        with tf.device("/CPU:0"):
+            table = [
+                [tf.cast(x, tf.float64) for x in (own_norm, clock, norm, *tf.unstack(sums))]
+                for own_norm, clock, sums in local(figures)
+            ]
+            return tf.stack(table), list(local(states)), (gradients, moves, norm)
+
+    def _update_graph(self, sums: Sums, controls: Tensor) -> None:
+        (gradients, moves, norm), (rate, clip_norm, _, unscale) = sums, tf.unstack(controls)
+        factor, extended = unscale / tf.maximum(norm / clip_norm, 1.0), self._strategy.extended
 
         def update(weight: tf.Variable, gradient: Tensor) -> None:
             self._optimizer.update(weight, gradient * factor, rate)
 
         def apply() -> None:
             # Each tower updates its own copy from its own copy of the sum: only scalars travel.
-            for weight, gradient in zip(weights, summed, strict=True):
-                extended.update(weight, update, args=(gradient,), group=False)
+            for weight, gradient in zip(self._weights, gradients, strict=True):
+                extended.update(weight.value, update, args=(gradient,), group=False)
+            for statistic, move in zip(self._statistics, moves, strict=True):
+                extended.update(statistic.value, lambda v, x: v.assign_add(x), (move,), group=False)
             self._optimizer.count_step()
 
         if self._scale.active:
             tf.cond(tf.math.is_finite(norm), apply, lambda: None)
         else:
             apply()  # after a non-finite gradient, the loop rolls everything back
-        with tf.device("/CPU:0"):
-            table = [[tf.cast(x, tf.float64) for x in (*own, norm)] for own in local(figures)]
-            return tf.stack(table), list(local(states))
 
     def _score_graph(self, parts: list[Batch], states: States) -> tuple[Tensor, States]:
         losses, states, _ = self._run(self._passes.score, parts, states)

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gputui.engine.config.schema import Train
+from gputui.engine.config.schema import Config
 from gputui.engine.training.protocols import Batch, Objective, Tensor
 
 Outcome = tuple[Tensor, list[Tensor], list[Tensor]]
-"""The summed loss, the state to carry on, and the gradients, if any."""
+"""The summed loss and metrics, the state to carry on, and the gradients, if any."""
 
 
 class Passes:
-    def __init__(self, objective: Objective, train: Train) -> None:
+    def __init__(self, objective: Objective, config: Config) -> None:
+        train, self._training = config.train, config.model.training
         self._objective = objective
         self._count = train.accumulate
         model = objective.model
@@ -40,16 +41,19 @@ class Passes:
 
     def _learn_once(self, batch: Batch, state: Sequence[Tensor], scale: Tensor) -> Outcome:
         with tf.GradientTape() as tape:
-            losses, state = self._objective.loss(batch, state, True)
-            loss = tf.reduce_sum(losses)
-            scaled = loss * scale
+            losses, state = self._objective.loss(batch, state, self._training)
+            loss = self._summed(losses)
+            scaled = loss[0] * scale
         gradients = tape.gradient(scaled, self._weights, unconnected_gradients="zero")
         # An embedding's gradient is sparse, and the norm of that is wrong where rows repeat.
         return loss, list(state), [tf.convert_to_tensor(gradient) for gradient in gradients]
 
     def _score_once(self, batch: Batch, state: Sequence[Tensor]) -> Outcome:
         losses, state = self._objective.loss(batch, state, False)
-        return tf.reduce_sum(losses), list(state), []
+        return self._summed(losses), list(state), []
+
+    def _summed(self, by_row: Tensor) -> Tensor:
+        return tf.reduce_sum(tf.reshape(by_row, [-1, 1 + len(self._objective.metrics)]), axis=0)
 
     def _in_passes(
         self, once: Callable[..., Outcome], batch: Batch, state: Sequence[Tensor]

@@ -7,23 +7,39 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gputui.engine.config.schema import Config
 from gputui.engine.data.rows import ScoringRows, Window
 from gputui.engine.data.texts import Texts
 from gputui.engine.events import Sample
 from gputui.engine.jobs import WEIGHTS, Setup
 from gputui.engine.text import printable
-from gputui.engine.training import models
-from gputui.engine.training.protocols import Exam, Plan, Tensor
+from gputui.engine.training import measures, models
+from gputui.engine.training.models import plain
+from gputui.engine.training.protocols import Exam, Plan, Tensor, after_resets
 
 
 class LanguageModel:
     """An `Objective`, which can also write."""
 
     padded = False
+    free_axes = 0
 
-    def __init__(self, config: Config) -> None:
-        self.model = models.build(config)
+    def __init__(self, setup: Setup) -> None:
+        config = setup.config
+        self._window = config.train.seq_length
+        self._figures: dict[str, measures.Figure] = {"loss": measures.cross_entropy}
+        if config.model.own:
+            contract = plain.Contract(
+                {"shape": (None,), "inputs": models.BYTES, "outputs": models.BYTES},
+                [np.random.default_rng(0).integers(models.BYTES, size=(2, self._window))],
+                (2, self._window, models.BYTES),
+                "rows, time, and a number for each value of the next byte",
+            )
+            models.begin(config)
+            self.model = plain.own(config, setup.code, contract)
+            self._figures = self.model.figures(measures.cross_entropy)
+        else:
+            self.model = models.build(config)
+        self.metrics = tuple(self._figures)[1:]
         vector, scalar = tf.TensorSpec([None], tf.int64), tf.TensorSpec([], tf.float32)
         seed = tf.TensorSpec([2], tf.int64)
         self._write = tf.function(self._write_graph, [vector, scalar, seed], autograph=False)
@@ -34,10 +50,10 @@ class LanguageModel:
     def loss(
         self, batch: Window, state: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
-        state = [tf.where(_like(batch.reset, part), 0.0, part) for part in state]
-        logits, state = self._predict(batch.inputs, state, training)
-        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(batch.targets, logits)
-        return tf.reduce_sum(losses * batch.weights, axis=1), state
+        outputs, state = self._predict(batch.inputs, after_resets(batch.reset, state), training)
+        penalty = self.model.penalty(training) if isinstance(self.model, plain.Plain) else None
+        weights = tf.convert_to_tensor(batch.weights)
+        return measures.by_row(self._figures, batch.targets, outputs, weights, penalty), state
 
     def write(self, prompt: bytes, length: int, temperature: float, seed: tuple[int, int]) -> bytes:
         """`length` bytes that follow `prompt`, or that follow a line's end if there is none."""
@@ -61,18 +77,28 @@ class LanguageModel:
             # The Gumbel-max trick. At temperature 0 it takes the likeliest byte.
             drawn = tf.argmax(logits - temperature * tf.math.log(-tf.math.log(uniform)))
             byte = tf.where(script[place] < 0, drawn, script[place])
-            logits, state = self._predict(tf.reshape(byte, [1, 1]), state, False)
-            return place + 1, logits[0, 0], state, written.write(place, byte)
+            return (
+                place + 1,
+                *self._read(tf.reshape(byte, [1, 1]), state),
+                written.write(place, byte),
+            )
 
         blank = [tf.constant(part) for part in self.blank_state(1)]
+        blank = blank or [tf.constant(ord("\n"), tf.int64, [1, self._window])]
         start = (0, tf.zeros([models.BYTES]), blank, tf.TensorArray(tf.int64, tf.size(script)))
         return tf.while_loop(lambda place, *_: place < tf.size(script), next_byte, start)[
             -1
         ].stack()
 
-
-def _like(flags: Tensor, state: Tensor) -> Tensor:
-    return tf.reshape(flags, [-1] + [1] * (len(state.shape) - 1))
+    def _read(self, byte: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The logits after one more byte. For a model with no state, that is the last window."""
+        if self.model.state_shapes:
+            outputs, state = self._predict(byte, state, False)
+        else:
+            state = [tf.concat([state[0][:, 1:], byte], axis=1)]
+            outputs, _ = self._predict(state[0], [], False)
+        own = isinstance(self.model, plain.Plain)
+        return self.model.logits(outputs[0, -1]) if own else outputs[0, -1], state
 
 
 class LanguageTask:

@@ -9,14 +9,14 @@ import msgspec
 import numpy as np
 import tensorflow as tf
 
-from gputui.engine.config.schema import Config
-from gputui.engine.data.bitext import Bitext, Held, Pairs, Vocabulary
+from gputui.engine.data.bitext import START, UNK, Bitext, Held, Pairs, Vocabulary
 from gputui.engine.events import Example, Translations
 from gputui.engine.jobs import WEIGHTS, Phase, Record, Setup
-from gputui.engine.training import models
+from gputui.engine.training import measures, models
 from gputui.engine.training.decoding import quality
 from gputui.engine.training.decoding.sentences import Interpreter
 from gputui.engine.training.decoding.stepper import Ensemble
+from gputui.engine.training.models import plain
 from gputui.engine.training.protocols import Exam, Plan, Tensor
 
 _SHOWN_CHARACTERS = 500
@@ -26,10 +26,28 @@ class TranslationModel:
     """An `Objective`."""
 
     padded = True
+    free_axes = 2
 
-    def __init__(self, config: Config, sizes: tuple[int, int]) -> None:
-        self.model = models.build_translator(config, sizes)
+    def __init__(self, setup: Setup) -> None:
+        config, bitext = setup.config, setup.data_as(Bitext)
         self._smoothing = config.train.label_smoothing
+        self._figures: dict[str, measures.Figure] = {}
+        if config.model.own:
+            contract = plain.Contract(
+                {"shape": (None,), "inputs": bitext.source_size, "outputs": bitext.target_size},
+                [np.full((2, 5), UNK), np.full((2, 3), START)],
+                (2, 3, bitext.target_size),
+                "rows, places of the target, and a number for each token that may come next",
+                carries=False,
+            )
+            models.begin(config)
+            self.model = plain.own(config, setup.code, contract)
+            self.decoder: Any = plain.Replay(self.model)
+            self._figures = self.model.figures(self._smoothed)
+        else:
+            sizes = (bitext.source_size, bitext.target_size)
+            self.model = self.decoder = models.build_translator(config, sizes)
+        self.metrics = tuple(self._figures)[1:]
 
     def blank_state(self, rows: int) -> list[Any]:
         return []
@@ -37,26 +55,39 @@ class TranslationModel:
     def loss(
         self, batch: Pairs, state: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
+        if self._figures:
+            outputs, _ = self.model([batch.source, batch.inputs], training=training)
+            penalty = self.model.penalty(training)
+            return measures.by_row(
+                self._figures, batch.targets, outputs, batch.weights, penalty
+            ), []
         features = self.model(batch.source, batch.inputs, training=training)
         features = tf.reshape(features, [-1, features.shape[-1]])
         targets = tf.reshape(batch.targets, [-1])
-        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(
-            targets, self.model.logits(features)
-        )
-        if training and self._smoothing:
-            # This is all that smoothing adds to the cross-entropy. Only its gradient is kept,
-            # so that training and validation report the same measure.
-            extra = self._smoothing * self.model.lead(features, targets)
-            losses += extra - tf.stop_gradient(extra)
-        losses = tf.reshape(losses, tf.shape(batch.weights))
-        return tf.reduce_sum(losses * batch.weights, axis=1), []
+        lead = self.model.lead(features, targets) if training else 0.0
+        losses = self._smoothed(targets, self.model.logits(features), lead)
+        return tf.reduce_sum(
+            tf.reshape(losses, tf.shape(batch.weights)) * batch.weights, axis=1
+        ), []
+
+    def _smoothed(self, targets: Tensor, logits: Tensor, lead: Tensor | None = None) -> Tensor:
+        """Smoothing adds a share of how far the target's logit `lead`s the mean.
+
+        Only its gradient is kept, so that training and validation report the same measure.
+        """
+        losses = measures.cross_entropy(targets, logits)
+        if not self._smoothing:
+            return losses
+        if lead is None:
+            lead = tf.gather(logits, targets, batch_dims=1) - tf.reduce_mean(logits, axis=-1)
+        return losses + self._smoothing * (lead - tf.stop_gradient(lead))
 
 
 class TranslationTask:
     """A `Task`."""
 
     def __init__(self, objective: TranslationModel, setup: Setup, data: Path) -> None:
-        self._model = objective.model
+        self._model = objective.decoder
         self._data = data
         self._setup = setup
         self._vocabularies = setup.data_as(Bitext).vocabularies(data)
@@ -72,7 +103,7 @@ class TranslationTask:
         self.validation = self._exam(self._held) if self._held else None
         self.sets = {name: self._exam(held) for name, held in self._sets.items()}
         self.training_key = bitext.training_key(config)
-        self.validation_key = f"{bitext.validation_key} {config.gate.metric}"
+        self.validation_key = bitext.validation_key
         if config.gate.metric != "loss":
             search = msgspec.structs.replace(config.beam, width=config.valid.beam)
             self.validation_key += f" {config.valid.sentences} {search}"

@@ -58,7 +58,7 @@ class Rows(NamedTuple):
 class Linear(keras.Layer):
     """A token's loss is its value times `w`, which starts at 1 and has an entry for each row."""
 
-    padded = False
+    padded, free_axes, metrics = False, 0, ()
 
     def __init__(self, shape, dropout):
         super().__init__(name="model")

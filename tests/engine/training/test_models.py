@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from gputui.engine.config import keys
 from gputui.engine.data.rows import Window
+from gputui.engine.jobs import Setup
 from gputui.engine.training.models.mlstm import MLSTM
 from gputui.engine.training.tasks import features
 from gputui.engine.training.tasks.lm import LanguageModel
@@ -22,7 +23,7 @@ def shake(layer):
 @pytest.fixture(scope="module", params=["mlstm", "lstm", "gru", "transformer"])
 def language(request):
     sizes = {"model.width": 16, "model.layers": 2, "model.heads": 2, "model.context": 5}
-    language = LanguageModel(keys.build({"model.name": request.param} | sizes))
+    language = LanguageModel(Setup(keys.build({"model.name": request.param} | sizes), None))
     shake(language.model)
     return language
 

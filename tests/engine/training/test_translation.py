@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from gputui.engine.config import keys
 from gputui.engine.data.bitext import END, PAD, START, Pairs
 from gputui.engine.devices.device import cpus
 from gputui.engine.events import Step, Translations
@@ -119,10 +118,12 @@ BATCH = Pairs(
 )
 
 
-def stirred(settings):
-    """A model none of whose weights start at zero."""
+def stirred(settings, folder):
+    """A model for 8 tokens, none of whose weights start at zero."""
+    (folder / "pair.txt").write_text("a b c d ||| a b c d\n")
     shape = {"model.width": 16, "model.embedding": 8, "model.layers": 2, "model.heads": 2}
-    objective = TranslationModel(keys.build(shape | settings), (8, 8))
+    shape |= {"model.tie": "none", "data.bitext": folder / "pair.txt"}
+    objective = TranslationModel(translation_setup(shape | settings))
     random = np.random.default_rng(0)
     for weight in objective.model.weights:
         weight.assign(weight.numpy() + random.normal(0, 0.2, weight.shape))
@@ -130,8 +131,8 @@ def stirred(settings):
 
 
 @pytest.mark.parametrize("settings", VARIANTS, ids=lambda settings: settings["model.name"])
-def test_decoding_from_cached_state_gives_what_training_computes(settings):
-    model = stirred(settings).model
+def test_decoding_from_cached_state_gives_what_training_computes(settings, tmp_path):
+    model = stirred(settings, tmp_path).model
     close = {"atol": 0.1 if "train.precision" in settings else 1e-4}
     whole = tf.cast(model(BATCH.source, BATCH.inputs), tf.float32).numpy()
     memory, state = model.encode(tf.constant(BATCH.source))
@@ -150,8 +151,8 @@ def test_decoding_from_cached_state_gives_what_training_computes(settings):
     assert len(set(names)) == len(names) and sum(n.endswith("_tokens") for n in names) == tables
 
 
-def test_label_smoothing_has_the_smoothed_gradient_and_reports_the_plain_loss():
-    objective = stirred({"model.name": "transformer", "train.label_smoothing": 0.3})
+def test_label_smoothing_has_the_smoothed_gradient_and_reports_the_plain_loss(tmp_path):
+    objective = stirred({"model.name": "transformer", "train.label_smoothing": 0.3}, tmp_path)
     model, weights = objective.model, [w.value for w in objective.model.trainable_weights]
     batch = BATCH._make(map(tf.constant, BATCH))
     with tf.GradientTape(persistent=True) as tape:

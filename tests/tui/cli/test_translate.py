@@ -85,8 +85,8 @@ def test_evaluate_gives_the_runs_own_figures_and_sacrebleus_signatures(events, f
         (["set", "numbers", "vocab.size=9"], "fork it"),
         (["set", "numbers", "train.seq_length=9"], "no use for"),
         (["train", "--source", "test.es"], "target"),
-        (["train", "test.es", "--bitext", "test.es"], "not both"),
-        (["train", "test.es", "--set", "gate.metric=bleu"], "translation"),
+        (["train", "test.es", "--bitext", "test.es"], "one kind of data"),
+        (["train", "test.es", "--set", "gate.metric=bleu"], "does not suit"),
         (
             [
                 "train",

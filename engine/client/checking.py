@@ -1,0 +1,62 @@
+"""`check`: what a run would be like, without starting one."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gputui.engine.client import planning
+from gputui.engine.client.asking import ask
+from gputui.engine.client.placing import as_set, place
+from gputui.engine.client.preparing import prepare
+from gputui.engine.data.cache import OnProgress
+from gputui.engine.data.findings import Survey, survey
+from gputui.engine.devices import choice
+from gputui.engine.errors import InputError
+from gputui.engine.queries import Trial, Tried
+
+
+@dataclass(frozen=True)
+class Report:
+    task: str
+    data: Survey
+    model: Tried | None
+    """What one step showed, if one was taken."""
+
+
+async def check(
+    settings: Mapping[str, Any],
+    *,
+    config: str | Path | None = None,
+    devices: choice.Request | None = None,
+    step: bool | None = None,
+    on_progress: OnProgress | None = None,
+) -> Report:
+    """Report on the data that these keys name. With `kmeans.k` among them, it is points.
+
+    One `step` is taken too: by default, if any `model` key is set.
+    """
+    wish = await planning.wish({}, config, settings, clustering=None)
+    if step is None:
+        step = any(key.startswith("model.") for key in wish.chosen)
+    if step and wish.task == "kmeans":
+        raise InputError("k-means has no model to take a step with")
+    request = as_set(devices or choice.Request(), wish.chosen)
+    try:
+        towers = await asyncio.to_thread(place, request)
+    except InputError:
+        # Busy cards can still say what the defaults would be.
+        towers = choice.visible()[: request.towers or 1]
+        if step or request.gpus or request.cpu or len(towers) != (request.towers or 1):
+            raise
+    setup = await prepare(partial(planning.setup_for, wish, towers), on_progress)
+    found = await asyncio.to_thread(survey, setup.config, setup.data, len(towers))
+    found.warnings.extend(wish.notices)
+    tried = None
+    if step:
+        answer = await ask(Trial(setup, towers))
+        tried = answer.tried
+        found.warnings.extend(answer.notices)
+    return Report(wish.task, found, tried)

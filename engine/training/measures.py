@@ -1,0 +1,63 @@
+"""A loss and further metrics, from a model's outputs to sums for each row."""
+
+from collections.abc import Callable, Mapping
+
+import keras
+import tensorflow as tf
+
+from gputui.engine.errors import GputuiError
+from gputui.engine.training.protocols import Tensor
+
+Figure = Callable[[Tensor, Tensor], Tensor]
+"""From labels [n, ...] and outputs [n, outputs] to n values."""
+
+
+def cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+
+
+def squared_error(labels: Tensor, outputs: Tensor) -> Tensor:
+    return tf.reduce_mean(tf.square(outputs - labels), axis=-1)
+
+
+def accuracy(labels: Tensor, logits: Tensor) -> Tensor:
+    return tf.equal(tf.argmax(logits, axis=-1), labels)
+
+
+def absolute_error(labels: Tensor, outputs: Tensor) -> Tensor:
+    return tf.reduce_mean(tf.abs(outputs - labels), axis=-1)
+
+
+def by_row(
+    figures: Mapping[str, Figure],
+    labels: Tensor,
+    outputs: Tensor,
+    weights: Tensor,
+    penalty: Tensor | None = None,
+) -> Tensor:
+    """[rows, figures]: each summed over a row's real tokens. The loss comes first.
+
+    A `penalty` is added to the gradient of the mean loss, and not to its value.
+    """
+    axes = weights.shape.rank
+    labels, outputs = (tf.reshape(x, [-1, *x.shape[axes:]]) for x in (labels, outputs))
+    columns = [_each(name, figure, labels, outputs) for name, figure in figures.items()]
+    if penalty is not None:
+        columns[0] += penalty - tf.stop_gradient(penalty)
+    flat = tf.reshape(weights, [-1, 1])
+    # A metric of padding may well be NaN, which no weight of 0 would undo.
+    weighted = tf.where(flat > 0, tf.stack(columns, axis=1) * flat, 0.0)
+    return tf.reduce_sum(tf.reshape(weighted, [tf.shape(weights)[0], -1, len(columns)]), axis=1)
+
+
+def _each(name: str, figure: Figure, labels: Tensor, outputs: Tensor) -> Tensor:
+    unreduced = figure.call if isinstance(figure, keras.losses.Loss) else figure
+    values = tf.cast(unreduced(labels, outputs), tf.float32)
+    if values.shape.rank == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if not values.shape.is_compatible_with(outputs.shape[:1]):
+        raise GputuiError(
+            f"the model's {name} has shape {values.shape}, and one value for each of the n rows "
+            "of its outputs was expected. Leave the mean to gputui, which takes it over all towers"
+        )
+    return values

@@ -1,0 +1,71 @@
+"""One step of a model that has no run, and what that shows of it."""
+
+import resource
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from gputui.engine.data.code import Code
+from gputui.engine.devices.device import Device
+from gputui.engine.errors import GputuiError
+from gputui.engine.files import text_to_path
+from gputui.engine.jobs import Setup
+from gputui.engine.queries import Tried
+from gputui.engine.training import assembly, initial, runtime
+
+_DRAWING = ("Random", "Multinomial", "TruncatedNormal", "ParameterizedTruncatedNormal")
+"""How the names start of operations that draw from a stream of their own."""
+
+
+def take_a_step(
+    setup: Setup, devices: Sequence[Device], data: Path, tell: Callable[[str], None]
+) -> Tried:
+    names = runtime.open_devices(devices, setup.config.train)
+    make, make_task = assembly.TASKS[setup.task]
+    objective, mode = assembly.mirrored(make, names, setup, devices)
+    plan, model = make_task(objective, setup, data).plan(0), objective.model
+    for notice in initial.start_from(model, setup, data):
+        tell(notice.text)
+    first = mode.train(plan, 0, 0, 0.0, 0.0)
+    if first.fault and setup.config.train.precision != "float16":
+        raise GputuiError(f"the first step has a {first.fault}")
+    began = time.perf_counter()  # the first was mostly tracing
+    mode.train(plan, 0, 0, 0.0, 0.0)
+    seconds = time.perf_counter() - began
+
+    if devices[0].kind == "gpu":
+        memory = max(tf.config.experimental.get_memory_info(name[1:])["peak"] for name in names)
+    else:
+        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    operations = list(_operations(mode.traced))
+    layers = model._flatten_layers()
+    return Tried(
+        parameters=sum(int(tf.size(weight.value)) for weight in model.trainable_weights),
+        weight_bytes=sum(array.nbytes for array in mode.save().values()),
+        peak_memory=memory,
+        device=devices[0].label,
+        loss=first.loss,
+        step_seconds=seconds,
+        dropout=any(operation.type.startswith("StatelessRandom") for operation in operations),
+        batch_norm=any(isinstance(layer, keras.layers.BatchNormalization) for layer in layers),
+        unseeded=sorted({_place(o, setup.code) for o in operations if o.type.startswith(_DRAWING)}),
+    )
+
+
+def _operations(graph: tf.Graph) -> Iterator[tf.Operation]:
+    """Those inside loops and branches too."""
+    yield from graph.get_operations()
+    for function in graph._functions.values():
+        if inner := getattr(function, "graph", None):
+            yield from inner.get_operations()
+
+
+def _place(operation: Any, code: Code) -> str:
+    files = {str(text_to_path(file)) for file in code}
+    own = [frame for frame in operation.traceback or () if frame.filename in files]
+    where = f" at {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
+    return f"{operation.type}{where}"

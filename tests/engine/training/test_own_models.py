@@ -1,0 +1,265 @@
+"""Users' models and hooks, and the frames task, in this process."""
+
+import asyncio
+import textwrap
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from gputui.engine.client import planning
+from gputui.engine.data import code
+from gputui.engine.devices.device import cpus
+from gputui.engine.errors import GputuiError
+from gputui.engine.events import Logged, Notice, Sample, Step, Translations
+from gputui.engine.runs import export
+from gputui.engine.training.assembly import training_job_on
+from support.jobs import Driven
+from support.pairs import sources, write_pairs
+from support.setups import difference, identical, part
+
+SGD = {"optimizer.name": "sgd", "optimizer.lr": 0.1, "schedule.name": "constant"}
+
+
+@pytest.fixture
+def job_for(device_names, tmp_path):
+    def job_for(settings, towers=1, after=None, model=None, hooks=None):
+        for key, name, source in (("model.name", "net", model), ("train.hooks", "hooks", hooks)):
+            if source:
+                path = tmp_path / f"{name}.py"
+                path.write_text(
+                    "import keras\nfrom keras import layers\n" + textwrap.dedent(source)
+                )
+                settings = settings | {key: str(path)}
+        wish = asyncio.run(planning.wish({}, None, settings, clustering=False))
+        setup = planning.setup_for(wish, cpus(towers), None)
+        job = training_job_on(device_names[:towers], setup, cpus(towers), tmp_path)
+        return Driven(job, setup, after)
+
+    return job_for
+
+
+@pytest.fixture
+def blobs(tmp_path):
+    """60 frames of shape (3, 2), in three classes."""
+    labels = np.arange(60) % 3
+    features = np.random.default_rng(0).normal(labels[:, None, None], 0.3, (60, 3, 2))
+    np.savez(tmp_path / "blobs.npz", features=features, labels=labels)
+    return {"data.frames": tmp_path / "blobs.npz", "train.batch_size": 8, "valid.fraction": 0.2}
+
+
+NOISY = """
+def build(shape, outputs):
+    return keras.Sequential([
+        keras.Input(shape), layers.Flatten(), layers.Dense(8), layers.BatchNormalization(),
+        layers.Dropout(0.3), layers.Dense(outputs, "softmax"),
+    ])
+"""
+LINEAR = """
+def build(outputs):
+    return keras.Sequential([layers.Flatten(), layers.Dense(outputs, name="last")])
+"""
+
+
+def test_dropout_and_batch_normalisation_resume_exactly_on_towers(job_for, blobs):
+    settings = blobs | {"train.steps": 8, "gate.policy": "off"}
+    first = job_for(settings, 3, model=NOISY).advance(4)
+    resumed = job_for(settings, 3, after=first, model=NOISY).finish()
+    assert identical(first.finish().arrays, resumed.arrays)
+    (mean,) = (w for name, w in first.job._mode._named.items() if "moving_mean" in name)
+    copies = [copy.numpy() for copy in mean.value.values]
+    assert copies[0].any() and all((copy == copies[0]).all() for copy in copies)
+
+
+def test_a_model_may_end_in_a_softmax_or_not(job_for, blobs):
+    models = (LINEAR, LINEAR.replace("outputs, name", 'outputs, "softmax", name'))
+    losses = [job_for(blobs, model=model).decisions[0].valid_loss for model in models]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+
+
+def test_running_means_move_alike_on_any_number_of_towers(job_for, blobs):
+    jobs = [job_for(blobs | SGD, towers, model=NOISY).advance(1) for towers in (1, 3)]
+    means = [part(job.arrays, "weights/sequential/batch_normalization/moving_mean") for job in jobs]
+    assert difference(*means) < 1e-6
+
+
+def test_an_own_loss_metric_and_regulariser_are_used_on_any_towers(job_for, blobs):
+    model = """
+    def build(outputs):
+        half = keras.regularizers.L2(0.5)
+        dense = layers.Dense(outputs, kernel_initializer="ones", kernel_regularizer=half)
+        return {
+            "model": keras.Sequential([layers.Flatten(), dense]),
+            "loss": lambda labels, outputs: 0 * outputs[:, 0] + 7,
+            "metrics": {"label": lambda labels, outputs: labels},
+        }
+    """
+    settings = (
+        blobs | SGD | {"optimizer.clip_norm": 0.0, "valid.fraction": 0.0, "train.batch_size": 60}
+    )
+    job = job_for(settings, 2, model=model).advance(1)
+    (step,) = job.of(Step)
+    assert (step.loss, step.metrics["label"], list(step.metrics)) == (7, 1, ["accuracy", "label"])
+    np.testing.assert_allclose(job.arrays["weights/sequential/dense/kernel"], 0.9, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (
+            "def build(): return keras.Sequential([layers.Flatten(), layers.Dense(5)])",
+            r"net.py:build turns an input of shape \(2, 3, 2\) into \(2, 5\), and \(2, 3\) was",
+        ),
+        ("def build(classes): pass", "takes 'classes'.*shape, outputs, config"),
+        ("def build(): pass", "returned NoneType"),
+        (
+            LINEAR.replace("return ", "return {'loss': lambda a, b: keras.ops.mean(b), 'model': ")[
+                :-1
+            ]
+            + "}",
+            "one value for each",
+        ),
+    ],
+)
+def test_a_model_that_breaks_the_contract_is_told_what_was_expected(job_for, blobs, model, cause):
+    with pytest.raises(GputuiError, match=cause):
+        job_for(blobs, model=model)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [("x.nothing", "AttributeError"), ("keras.ops.take(x, [99], axis=1)", "InvalidArgumentError")],
+)
+def test_an_error_is_traced_to_the_users_line(job_for, blobs, tmp_path, call, cause):
+    model = f"""
+    class Odd(keras.Model):
+        def build(self, shape):
+            self.w = self.add_weight((3,))
+        def call(self, x, training=False):
+            extra = {call} if training else x
+            return self.w * keras.ops.sum(extra, axis=(1, 2))[:, None]
+    def build():
+        return Odd()
+    """
+    job = job_for(blobs, model=model)
+    with pytest.raises((AttributeError, tf.errors.OpError)) as raised:
+        job.advance(1)
+    assert code.blame(raised.value, job.setup.code).startswith(f"net.py, line 8, in call: {cause}")
+
+
+def test_a_stateless_language_model_trains_and_writes(job_for, corpus):
+    model = """
+    def build(outputs):
+        return keras.Sequential([
+            layers.Embedding(256, 16), layers.Conv1D(32, 3, padding="causal"), layers.Dense(outputs)
+        ])
+    """
+    settings = {"data.train": corpus, "train.steps": 60, "optimizer.lr": 0.03}
+    job = job_for(settings | {"sample.length": 40, "sample.temperature": 0.0}, model=model).finish()
+    assert job.decisions[-1].valid_loss < 1.5
+    text = job.of(Sample)[-1].text
+    assert len(text) == 40 and set(text) <= set(corpus.read_text()) and len(set(text)) > 3
+
+
+def test_an_own_translation_model_is_decoded_with_the_same_search(job_for, tmp_path):
+    model = """
+    def build(inputs, outputs):
+        source, target = keras.Input((None,), dtype="int32"), keras.Input((None,), dtype="int32")
+        state = layers.GRU(48)(layers.Embedding(inputs, 16)(source))
+        vectors = layers.Embedding(outputs, 16)(target)
+        x = layers.GRU(48, return_sequences=True)(vectors, initial_state=state)
+        return keras.Model([source, target], layers.Dense(outputs)(x))
+    """
+    pairs = write_pairs(tmp_path / "pairs.txt", sources(300))
+    settings = {"data.bitext": pairs, "train.steps": 200, "optimizer.lr": 0.02, "valid.beam": 2}
+    job = job_for(settings | {"valid.every": 200, "train.batch_size": 32}, model=model).finish()
+    assert job.decisions[-1].scores["chrf"] > 80
+    assert any(e.translation == e.reference for e in job.of(Translations)[-1].examples)
+
+
+def test_chunked_sequences_lose_what_whole_ones_do_on_any_towers(job_for, tmp_path):
+    random = np.random.default_rng(1)
+    lengths = random.integers(1, 12, 17)
+    features, targets = (random.normal(size=(lengths.sum(), n)) for n in (3, 2))
+    np.savez(tmp_path / "s.npz", features=features, labels=targets, lengths=lengths)
+    still = {"optimizer.lr": 0.0, "train.epochs": 1, "model.width": 8, "model.name": "lstm"}
+    still |= {"data.frames": tmp_path / "s.npz", "data.valid": tmp_path / "s.npz"}
+    losses = []
+    for chunk, slots, towers in ((11, 17, 1), (1, 5, 2), (4, 3, 3)):
+        job = job_for(
+            still | {"train.seq_length": chunk, "train.batch_size": slots}, towers
+        ).finish()
+        losses += [job.decisions[-1].train_loss, job.decisions[-1].valid_loss]
+        assert job.of(Step)[-1].tokens == lengths.sum()
+    assert losses == pytest.approx([losses[0]] * 6, rel=1e-5)
+
+
+def test_a_label_for_each_sequence_is_learnt_through_steps_that_hold_none(job_for, tmp_path):
+    labels = np.arange(40) % 2
+    features = np.random.default_rng(0).normal(labels[:, None, None], 0.5, (40, 6, 1))
+    np.savez(tmp_path / "s.npz", features=features, labels=labels, lengths=np.full(40, 6))
+    settings = {"data.frames": tmp_path / "s.npz", "train.seq_length": 3, "train.epochs": 4}
+    job = job_for(settings | {"model.width": 8, "optimizer.lr": 0.03}).finish()
+    assert job.of(Step)[0].loss is None and job.decisions[-1].scores["accuracy"] == 1
+
+
+RECORDING = """
+calls = []
+def _noting(name):
+    def hook(run):
+        rows = run.batch and len(run.batch.labels)
+        moved = float(abs(run.model.weights[1].numpy()).sum()) > 0
+        calls.append((name, run.set, run.step, rows, run.loss is not None, moved))
+        if name == "after_batch" and run.training:
+            run.log("rows", rows)
+            if run.step == 2:
+                run.stop("enough")
+    return hook
+before_training, after_training = _noting("before_training"), _noting("after_training")
+before_pass, after_pass = _noting("before_pass"), _noting("after_pass")
+before_batch, after_batch = _noting("before_batch"), _noting("after_batch")
+after_forward = _noting("after_forward")
+"""
+
+
+def test_the_seven_hooks_are_called_in_order_and_change_nothing(job_for, blobs):
+    settings = blobs | SGD | {"train.batch_size": 40, "train.steps": 9}
+    job = job_for(settings, 2, model=LINEAR, hooks=RECORDING).finish()
+    calls = job.job._hooks._functions["after_pass"][0].__globals__["calls"]
+    batch = ["before_batch", "after_forward", "after_batch"]
+    valid = [(name, "valid") for name in ("before_pass", *batch, "after_pass")]
+    train = [(name, "train") for name in ("before_pass", *batch, *batch, "after_pass")]
+    assert [call[:2] for call in calls[1:-1]] == [*valid, *train, *valid]
+    assert (calls[0][0], calls[-1][0]) == ("before_training", "after_training")
+    assert [call[2:] for call in calls[7:10]] == [
+        (0, 40, False, False),
+        (0, 40, True, False),
+        (1, 40, True, True),
+    ]
+    assert job.job.finished == "stopped by a hook: enough"
+    assert [(event.step, event.metrics) for event in job.of(Logged)] == [
+        (1, {"rows": 40}),
+        (2, {"rows": 8}),
+    ]
+    plain = job_for(settings, 2, model=LINEAR).advance(2)
+    assert identical(part(plain.arrays, "weights/"), part(job.arrays, "weights/"))
+
+
+def test_first_weights_come_from_a_file_and_mismatches_are_named(job_for, blobs, tmp_path):
+    trained = job_for(blobs | {"model.width": 8, "train.steps": 6}).finish()
+    export.weights(trained.snapshot(), tmp_path / "w.npz")
+    given = blobs | {"model.init_from": tmp_path / "w.npz", "model.width": 8}
+    assert job_for(given).decisions[0].valid_loss == trained.decisions[-1].valid_loss
+
+    with pytest.raises(GputuiError, match=r"mlp0/kernel \(6×8 given, 6×4 needed\).*init_partial"):
+        job_for(given | {"model.width": 4})
+    deeper = job_for(given | {"model.layers": 3, "model.init_partial": True})
+    assert "missing: mlp2/kernel, mlp2/bias" in deeper.of(Notice)[0].text
+    assert identical(part(deeper.arrays, "weights/mlp1"), part(trained.arrays, "weights/mlp1"))
+
+
+def test_first_weights_come_from_a_keras_file(job_for, blobs, tmp_path):
+    trained = job_for(blobs | {"train.steps": 6}, model=LINEAR).finish()
+    trained.job._hooks.moment.model.save_weights(tmp_path / "m.weights.h5")
+    job = job_for(blobs | {"model.init_from": tmp_path / "m.weights.h5"}, model=LINEAR)
+    assert job.decisions[0].valid_loss == trained.decisions[-1].valid_loss

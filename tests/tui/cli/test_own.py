@@ -1,0 +1,157 @@
+"""A user's own arrays, models and hooks, through the command."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+from gputui import sample_data
+from support.command import gputui, json_lines
+from support.pairs import SMALL, sources, write_pairs
+from support.runs import flags
+
+OUTSIDER = """
+import json, sys
+sys.modules["gputui"] = None
+import keras, numpy as np, tensorflow as tf
+
+data = np.load("test.npz")
+for folder in sys.argv[1:]:
+    classes = np.array(json.load(open(f"{folder}/about.json"))["classes"], int)
+    features = data["features"].astype("float32")
+    logits = keras.saving.load_model(f"{folder}/model.keras")(features).numpy()
+    loaded = tf.saved_model.load(f"{folder}/saved_model")
+    (served,) = loaded.serve(features).values()
+    np.testing.assert_allclose(served, logits, atol=1e-4)
+    loss = keras.losses.sparse_categorical_crossentropy(data["labels"], logits, from_logits=True)
+    print(json.dumps([np.mean(loss).item(), np.mean(classes[logits.argmax(1)] == data["labels"])]))
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder, digits = tmp_path_factory.mktemp("own"), load_digits()
+    order = np.random.default_rng(0).permutation(len(digits.target))
+    for name, rows in (("test", order[:450]), ("digits", order[450:])):
+        np.savez(folder / f"{name}.npz", features=digits.images[rows], labels=digits.target[rows])
+    return folder
+
+
+def of(done, kind):
+    return [event for event in json_lines(done.stdout) if event["event"] == kind]
+
+
+@pytest.fixture(scope="module")
+def scores(folder):
+    """Of the built-in model and of a user's, whose file is gone by then."""
+    own = shutil.copy(sample_data.path("digits_cnn.py"), folder)
+    for name, words in (("mlp", []), ("cnn", flags({"model.name": "digits_cnn.py:build"}))):
+        gputui("train", "--frames", "digits.npz", "--name", name, *words, cwd=folder)
+    (folder / own).unlink()
+    return {
+        name: json.loads(gputui("evaluate", name, "test.npz", "--json", cwd=folder).stdout)
+        for name in ("mlp", "cnn")
+    }
+
+
+def test_digits_are_told_apart_by_the_built_in_model_and_by_a_users(scores):
+    assert all(own["accuracy"] >= 0.97 and own["labels"] == 450 for own in scores.values())
+
+
+def test_exports_give_the_same_figures_where_gputui_cannot_be_imported(scores, folder):
+    for name in scores:
+        gputui("export", name, "--model", f"{name}-out", cwd=folder)
+    said = subprocess.check_output(
+        [sys.executable, "-c", OUTSIDER, "mlp-out", "cnn-out"], cwd=folder
+    )
+    for line, own in zip(said.splitlines(), scores.values(), strict=True):
+        assert json.loads(line) == pytest.approx([own["loss"], own["accuracy"]], abs=1e-5)
+    assert "Conv2D" in (folder / "cnn-out/source/digits_cnn.py").read_text()
+    assert "holds other things" in gputui("export", "mlp", "--model", folder, expect=2).stderr
+
+
+def test_verify_puts_a_difference_down_to_dropout_and_batch_normalisation(scores):
+    found = json.loads(gputui("verify", "cnn", "--json").stdout)
+    assert (found["resume"]["holds"], found["resume"]["difference"]) == (True, 0)
+    towers = found["towers"]
+    assert towers["cause"] == "dropout and batch normalisation"
+    assert towers["difference"] > 1e-5 > towers["difference_without"]
+
+
+def test_verify_fails_on_unseeded_randomness_and_names_its_line(folder):
+    (folder / "noisy.py").write_text(
+        "import keras, tensorflow as tf\n"
+        "class Noise(keras.Layer):\n"
+        "    def call(self, x):\n"
+        "        return x + tf.random.normal(tf.shape(x))\n"
+        "def build(outputs):\n"
+        "    from keras.layers import Dense, Flatten\n"
+        "    return keras.Sequential([Flatten(), Noise(), Dense(outputs)])"
+    )
+    words = flags({"model.name": "noisy.py:build", "train.steps": 2})
+    gputui("train", "--frames", "digits.npz", "--name", "noisy", *words, cwd=folder)
+    said = gputui("verify", "noisy", "--towers", "2", expect=1).stdout
+    assert "FAILED  a kill" in said and "unseeded randomness" in said and "noisy.py, line 4" in said
+
+
+def test_a_hook_that_raises_fails_the_run_and_its_cure_is_taken_up(folder, corpus):
+    (folder / "engine.py").write_text("open(__file__ + '.ran', 'w')\nLIMIT = 4\n")
+    (folder / "hooks.py").write_text(
+        "import engine\ndef after_batch(run):\n    run.log('n', 1 / (run.step - engine.LIMIT))\n"
+    )
+    settings = {"train.hooks": "hooks.py", "train.steps": 6, "checkpoint.every": 2}
+    failed = gputui("train", corpus, "--name", "hooked", *flags(settings), expect=1, cwd=folder)
+    assert "hooks.py, line 3, in after_batch: ZeroDivisionError" in of(failed, "ended")[0]["reason"]
+
+    (folder / "engine.py.ran").unlink()
+    for words in (["list"], ["status", "hooked"], ["export", "hooked", "--metrics", "m.csv"]):
+        gputui(*words, cwd=folder)
+    gputui("watch", "hooked", "--headless", expect=1)
+    assert not (folder / "engine.py.ran").exists()
+
+    (folder / "engine.py").write_text("LIMIT = 7\n")
+    resumed = gputui("resume", "hooked")
+    assert (of(resumed, "started")[0]["step"], of(resumed, "ended")[0]["step"]) == (2, 6)
+    assert of(resumed, "logged")[-1]["metrics"] == {"n": -1}
+    source = json.loads(gputui("status", "hooked", "--json").stdout)["folder"] + "/source/engine.py"
+    assert (folder / source).read_text() == "LIMIT = 7\n"
+
+
+def test_the_sample_config_runs_a_stateful_model_until_its_hook_is_content(corpus, tmp_path):
+    config = sample_data.path("own_model.toml")
+    done = gputui("train", corpus, "--name", "gru", "--config", config, "--towers", "2")
+    assert "stopped by a hook" in of(done, "ended")[0]["reason"]
+    assert of(done, "decision")[-1]["scores"]["top 5"] > 0.7
+    assert of(done, "logged")[0]["metrics"]["weight norm"] > 0
+    gputui("export", "gru", "--model", tmp_path / "out")
+    about = json.loads((tmp_path / "out/about.json").read_text())
+    assert [given["shape"] for given in about["inputs"].values()] == [[None, None], [None, 128]]
+
+
+def test_a_run_starts_from_anothers_weights_shape_and_vocabulary(folder):
+    lines = sources(120)
+    first, second = write_pairs(folder / "a.txt", lines), write_pairs(folder / "b.txt", lines[:3])
+    valid = ["--valid", write_pairs(folder / "v.txt", lines[:9])]
+    words = flags(SMALL | {"train.steps": 5, "model.width": 24})
+    before = gputui("train", "--bitext", first, *valid, "--name", "first", *words)
+    words = flags({"model.init_from": "first", "train.steps": 0})
+    after = gputui("train", "--bitext", second, *valid, *words)
+    best = of(before, "decision")[-1]["best_loss"]
+    assert of(after, "decision")[0]["valid_loss"] == pytest.approx(best, abs=1e-5)
+    refusal = gputui("train", "--frames", "digits.npz", *words, expect=2, cwd=folder)
+    assert "first is a translation run" in refusal.stderr
+
+
+def test_check_reports_on_data_and_a_model_and_starts_nothing(folder, home):
+    words = ["check", "--frames", "digits.npz", "--valid", "digits.npz", "--towers", "3"]
+    plain = gputui(*words, cwd=folder).stdout
+    assert "1,347" in plain and "parameters" not in plain
+    model = f"model.name={sample_data.path('digits_cnn.py')}:build"
+    report = json.loads(gputui(*words, "--set", model, "--json", cwd=folder).stdout)
+    assert (report["steps_per_epoch"], report["overlap"]) == (43, 1347)
+    assert report["model"]["parameters"] == 160 + 32 + 4640 + 5130
+    assert report["model"]["peak_memory"] > 10**8 and not (home / "runs").exists()

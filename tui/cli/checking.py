@@ -1,0 +1,132 @@
+"""Commands that find faults and change nothing: check and verify."""
+
+import asyncio
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from gputui.engine import client
+from gputui.engine.client.verifying import STEPS
+from gputui.engine.config import keys
+from gputui.engine.text import amount
+from gputui.tui import figures
+from gputui.tui.cli import options
+from gputui.tui.cli.output import preparation, say, say_json, say_table, tell
+
+commands = typer.Typer()
+
+
+@commands.command()
+def check(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE", help="A corpus, or with -k the points.")
+    ] = None,
+    valid: options.Valid = None,
+    source: options.Source = None,
+    target: options.Target = None,
+    valid_source: options.ValidSource = None,
+    valid_target: options.ValidTarget = None,
+    bitext: options.Bitext = None,
+    frames: options.Frames = None,
+    labels: options.Labels = None,
+    k: options.K = None,
+    columns: options.Columns = None,
+    standardise: options.Standardise = False,
+    step: Annotated[
+        bool | None,
+        typer.Option(help="Take one training step. The default is to, if a model key is set."),
+    ] = None,
+    towers: options.Towers = None,
+    gpus: options.Gpus = None,
+    cpu: options.Cpu = False,
+    config: options.ConfigFile = None,
+    settings: options.Settings = None,
+    json: options.Json = False,
+    name: Annotated[str | None, typer.Option("--name", hidden=True)] = None,
+    headless: Annotated[bool, typer.Option("--headless", hidden=True)] = False,
+    detach: Annotated[bool, typer.Option("--detach", hidden=True)] = False,
+) -> None:
+    """Report on data, and on a model, without starting a run.
+
+    It takes the arguments of `train` or of `cluster`.
+
+    \b
+    gputui check --source train.es --target train.en --towers 2
+    gputui check --frames digits.npz --set model.name=my_model.py:build
+    """
+    given = {
+        "data.train": files,
+        "data.valid": valid,
+        "data.source": source,
+        "data.target": target,
+        "data.valid_source": valid_source,
+        "data.valid_target": valid_target,
+        "data.bitext": bitext,
+        "data.frames": frames,
+        "data.labels": labels,
+        "points.columns": columns,
+        "points.standardise": standardise or None,
+        "kmeans.k": k,
+    }
+    values = keys.parse(settings or ()) | {key: v for key, v in given.items() if v is not None}
+    devices = options.devices(towers, gpus, cpu)
+    with preparation() as on_progress:
+        report = asyncio.run(
+            client.check(values, config=config, devices=devices, step=step, on_progress=on_progress)
+        )
+    data, model = report.data, report.model
+    if json:
+        tried = msgspec.to_builtins(model)
+        say_json({"task": report.task, **data.figures, "warnings": data.warnings, "model": tried})
+        return
+    lines = list(data.lines)
+    if model:
+        lines += [
+            ("parameters", f"{model.parameters:,}"),
+            ("checkpoint", amount(model.weight_bytes)),
+            ("peak memory", f"{amount(model.peak_memory)} on {model.device}"),
+            ("first loss", figures.loss(model.loss)),
+            ("one step", f"{1000 * model.step_seconds:,.1f} ms"),
+        ]
+    say_table(lines)
+    for warning in data.warnings:
+        say(f"warning: {warning}")
+    if model and model.unseeded:
+        say(f"warning: unseeded randomness makes a resume inexact: {', '.join(model.unseeded)}")
+
+
+@commands.command()
+def verify(
+    run: options.RunName,
+    towers: Annotated[int, typer.Option(metavar="N", help="How many to compare with one.")] = 3,
+    json: options.Json = False,
+) -> None:
+    """Test that towers and resumes leave a run's model the same.
+
+    It takes a few steps from the run's latest weights, on the CPU and in a scratch folder. The
+    exit code is 1 if either claim fails.
+    """
+
+    async def work() -> list[client.Finding]:
+        return await (await client.open_run(run)).verify(towers, tell)
+
+    findings = asyncio.run(work())
+    claims = {
+        "towers": f"1 tower equals {towers}",
+        "resume": "a kill and a resume equal no interruption",
+    }
+    if json:
+        say_json({finding.claim: dataclasses.asdict(finding) for finding in findings})
+    for finding in [] if json else findings:
+        where = f", in {finding.weight}" if finding.difference else ""
+        say(f"{'ok' if finding.holds else 'FAILED':6}  {claims[finding.claim]}")
+        say(f"        largest difference after {STEPS} steps: {finding.difference:.2g}{where}")
+        if finding.cause:
+            say(f"        cause: {finding.cause}")
+        if finding.difference_without is not None:
+            without = f"{finding.difference_without:.2g}"
+            say(f"        with dropout and batch normalisation as in validation: {without}")
+    raise typer.Exit(int(not all(finding.holds for finding in findings)))
