@@ -12,6 +12,8 @@ from gputui.engine.config.sizing.common import Card
 _STEPS = 3000
 """Small data gets epochs enough for about this many."""
 _FEWEST_EPOCHS, _MOST_EPOCHS = 5, 200
+_SHORTEST_ROUND = 300
+"""In steps. After fewer, a small validation set shows more noise than gain."""
 _CPU_FRAMES, _GPU_FRAMES = 2e7, 2e9
 """The most to train on."""
 
@@ -57,6 +59,8 @@ def sized_frames(chosen: Values, facts: Facts, card: Card | None) -> Config:
 
     updates = max(facts.updates(keys.build(values)), 1)
     each = max(facts.frames, 1) / updates
+    if updates < _SHORTEST_ROUND // 2:
+        default("valid.every", updates * math.ceil(_SHORTEST_ROUND / updates))
     common.pace(
         values,
         updates,

@@ -51,7 +51,7 @@ class _Tier(NamedTuple):
 
 _CPU_TIERS = (
     _Tier(3e5, 96, 96, 2, 600, 0.1, 12),
-    _Tier(math.inf, 192, 160, 2, 1200, 0.1, 7),
+    _Tier(math.inf, 256, 160, 2, 1200, 0.1, 4),
 )
 _GPU_TIERS = (
     _Tier(3e5, 256, 256, 3, 2048, 0.2, 60),
@@ -85,7 +85,7 @@ def sized_translation(chosen: Values, facts: Facts, card: Card | None) -> Config
     transformer = name == "transformer"
     width = default("model.width", tier.transformer_width if transformer else tier.recurrent_width)
     layers = default("model.layers", tier.transformer_layers if transformer else 1)
-    default("model.embedding", width)
+    default("model.embedding", width if card else min(width, 160))
     default("model.heads", common.heads(width, 64 if card else 32))
     default("model.tie", "all" if facts.joint else "output")
     default("model.dropout", tier.dropout)

@@ -45,7 +45,12 @@ def blobs(tmp_path):
     labels = np.arange(60) % 3
     features = np.random.default_rng(0).normal(labels[:, None, None], 0.3, (60, 3, 2))
     np.savez(tmp_path / "blobs.npz", features=features, labels=labels)
-    return {"data.frames": tmp_path / "blobs.npz", "train.batch_size": 8, "valid.fraction": 0.2}
+    return {
+        "data.frames": tmp_path / "blobs.npz",
+        "train.batch_size": 8,
+        "valid.fraction": 0.2,
+        "valid.every": 0,
+    }
 
 
 NOISY = """
