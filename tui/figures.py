@@ -7,6 +7,8 @@ import math
 from itertools import pairwise
 
 UNKNOWN = "n/a"
+RISING = ("bleu", "chrf", "accuracy")
+"""Metrics that start from 0, and are better the higher they are."""
 
 _METRICS = {"bleu": "BLEU", "chrf": "chrF", "ter": "TER"}
 _LOSS_UNITS = {"lm": "nats/byte", "translation": "nats/token"}
@@ -43,7 +45,7 @@ def loss(value: float | None) -> str:
 
 
 def loss_unit(task: str) -> str:
-    """Empty for k-means, whose loss is in the square of the points' own units."""
+    """Empty for k-means and frames, whose losses may be in the data's own units."""
     return _LOSS_UNITS.get(task, "")
 
 
@@ -55,6 +57,17 @@ def score(value: float | None) -> str:
 def metric(name: str) -> str:
     """As the field writes it: `BLEU`, `chrF`."""
     return _METRICS.get(name, name)
+
+
+def of_metric(name: str, value: float | None) -> str:
+    """`67.87` for BLEU and its like, `97.8%` for accuracy, and any other by its size."""
+    if value is None or not math.isfinite(value):
+        return UNKNOWN
+    if name == "accuracy":
+        return f"{value:.1%}"
+    if name in _METRICS:
+        return score(value)
+    return loss(value) if name == "loss" or 0.1 <= abs(value) < 1e4 else significant(value)
 
 
 def significant(value: float | None, digits: int = 6) -> str:

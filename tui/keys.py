@@ -15,6 +15,7 @@ PAUSE = _key("p", "pause", "pause", "pause, or resume a paused, stopped or crash
 RELOAD = _key("r", "reload", "reload", "apply the run's config.toml, and read its data again")
 RATE = _key("l", "rate", "learning rate", "set the learning rate")
 STOP = _key("s", "stop", "stop", "save a checkpoint and free the devices; asks first")
+METRIC = _key("m", "metric", "metric", "chart the next metric beside the loss", show=False)
 NEXT_PANEL = _key("tab", "app.focus_next", "panel", "choose the panel to scroll", show=False)
 RUNS = _key("escape", "app.pop_screen", "runs", "go to the list of runs")
 OPEN = _key("enter", "open", "open", "open the selected run")
@@ -39,7 +40,7 @@ MOVES = (
     _key("end", "jump(1)", "last", "the last line", show=False),
 )
 
-ON_RUN = (PAUSE, RELOAD, RATE, STOP, NEXT_PANEL, RUNS, HELP, LEAVE)
+ON_RUN = (PAUSE, RELOAD, RATE, STOP, METRIC, NEXT_PANEL, RUNS, HELP, LEAVE)
 ON_RUN_LIST = (OPEN, HELP, LEAVE)
 
 

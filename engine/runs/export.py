@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputui.engine.errors import InputError
-from gputui.engine.events import Decision, Started, Step
+from gputui.engine.events import Decision, Logged, Started, Step
 from gputui.engine.files import aside
 from gputui.engine.jobs import WEIGHTS, Snapshot
 from gputui.engine.runs import journal
@@ -96,16 +96,17 @@ def features(
 
 
 def metrics(source: Path, target: Path) -> None:
-    """One CSV row for each step event and decision.
+    """One CSV row for each step, logged and decision event.
 
-    Its only text from a user is the names of sets, behind a prefix, so it holds no formula.
+    Its only text from a user is names of sets and metrics, which start with a letter, so it holds
+    no formula.
     """
     starts: list[Started] = []
     score_columns = dict.fromkeys(_SCORE_COLUMNS)
     for event in journal.Reader(source):
         if isinstance(event, Started):
             starts.append(event)
-        elif isinstance(event, Decision):
+        elif isinstance(event, Step | Logged | Decision):
             score_columns |= dict.fromkeys(_scores(event))
     towers = max((len(start.devices) for start in starts), default=0)
     tower_columns = [(i, name) for i in range(towers) for name in ("loss", "rate", "busy")]
@@ -115,7 +116,7 @@ def metrics(source: Path, target: Path) -> None:
             [*_COLUMNS, *(f"tower{i}_{name}" for i, name in tower_columns), *score_columns]
         )
         for event in journal.Reader(source):
-            if not isinstance(event, Step | Decision):
+            if not isinstance(event, Step | Logged | Decision):
                 continue
             # A row is abandoned if any later start went back to before it.
             resumed_at = min((s.step for s in starts if s.seq > event.seq), default=math.inf)
@@ -125,22 +126,25 @@ def metrics(source: Path, target: Path) -> None:
             cells += [
                 getattr(shown[i], name) if i < len(shown) else None for i, name in tower_columns
             ]
-            scores = _scores(event) if isinstance(event, Decision) else {}
+            scores = _scores(event)
             cells += [scores.get(name) for name in score_columns]
             table.writerow(str(cell).lower() if isinstance(cell, bool) else cell for cell in cells)
 
 
-def _scores(decision: Decision) -> dict[str, object]:
-    """By column, what a round has beyond its losses."""
+def _scores(event: Step | Logged | Decision) -> dict[str, object]:
+    """By column, what an event has beyond its losses."""
+    if not isinstance(event, Decision):
+        prefix = "train" if isinstance(event, Step) else "logged"
+        return {f"{prefix}_{name}": value for name, value in event.metrics.items()}
     named = {
         f"set_{name}_{figure}": value
-        for name, figures in decision.sets.items()
+        for name, figures in event.sets.items()
         for figure, value in figures.items()
     }
     return {
-        "metric": decision.metric,
-        "best_score": decision.best_score,
-        **decision.scores,
+        "metric": event.metric,
+        "best_score": event.best_score,
+        **{f"valid_{n}" if n in _COLUMNS else n: x for n, x in event.scores.items()},
         **named,
     }
 

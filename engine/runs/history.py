@@ -26,6 +26,12 @@ _LOG_LINES = 500
 
 
 @dataclass
+class Series:
+    steps: "array[int]" = field(default_factory=lambda: array("q"))
+    values: "array[float]" = field(default_factory=lambda: array("d"))
+
+
+@dataclass
 class History:
     """The live line of a run: whatever a restart abandoned is dropped.
 
@@ -35,6 +41,8 @@ class History:
     steps: "array[int]" = field(default_factory=lambda: array("q"))
     losses: "array[float]" = field(default_factory=lambda: array("d"))
     worst_losses: "array[float]" = field(default_factory=lambda: array("d"))
+    metrics: dict[str, Series] = field(default_factory=dict)
+    """The model's other figures in training, and those that hooks logged."""
     recent: deque[Step] = field(default_factory=lambda: deque(maxlen=_RECENT_STEPS))
     """The last step events, whole, oldest first."""
     decisions: list[Decision] = field(default_factory=list)
@@ -55,8 +63,9 @@ class History:
             self.losses.append(math.nan if event.loss is None else event.loss)
             self.worst_losses.append(math.nan if event.worst_loss is None else event.worst_loss)
             self.recent.append(event)
+            self._measure(event)
         elif isinstance(event, Logged):
-            pass
+            self._measure(event)
         elif isinstance(event, Sample):
             self.sample = event
         elif isinstance(event, Translations):
@@ -72,6 +81,13 @@ class History:
             elif isinstance(event, Decision):
                 self._decide(event)
 
+    def _measure(self, event: Step | Logged) -> None:
+        for name, value in event.metrics.items():
+            if name not in self.metrics:
+                self.metrics[name] = Series()
+            self.metrics[name].steps.append(event.step)
+            self.metrics[name].values.append(math.nan if value is None else value)
+
     def _decide(self, decision: Decision) -> None:
         # A worker killed before its first checkpoint has step 0 judged again.
         if decision.step == 0:
@@ -81,6 +97,9 @@ class History:
     def _abandon_beyond(self, step: int) -> None:
         keep = bisect_right(self.steps, step)
         del self.steps[keep:], self.losses[keep:], self.worst_losses[keep:]
+        for series in self.metrics.values():
+            keep = bisect_right(series.steps, step)
+            del series.steps[keep:], series.values[keep:]
         while self.recent and self.recent[-1].step > step:
             self.recent.pop()
         self.decisions = [decision for decision in self.decisions if decision.step <= step]

@@ -11,7 +11,7 @@ from typing import Any
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from gputui.engine.events import Decision, Event, Sample, Step, Translations
+from gputui.engine.events import Decision, Event, Logged, Sample, Step, Translations
 from gputui.engine.jobs import CENTROIDS, WEIGHTS, Arrays, Portrait
 from gputui.engine.worker import summaries
 from gputui.engine.worker.projector import Projector
@@ -39,7 +39,7 @@ class Board:
         self._write(step + 1, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))
 
     def add(self, event: Event) -> None:
-        if isinstance(event, Step | Decision | Sample | Translations):
+        if isinstance(event, Step | Logged | Decision | Sample | Translations):
             self._summarise(event.step, summaries.of_event(event), event.time)
 
     def portray(self, portrait: Portrait) -> None:

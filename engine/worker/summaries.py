@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tensorboard.compat.proto import summary_pb2, tensor_pb2, types_pb2
 
-from gputui.engine.events import Decision, Sample, Step, Translations
+from gputui.engine.events import Decision, Logged, Sample, Step, Translations
 from gputui.engine.text import printable
 
 _BUCKETS = 30
@@ -20,7 +20,7 @@ _Value = summary_pb2.Summary.Value
 _Figures = Iterator[tuple[str, float | None]]
 
 
-def of_event(event: Step | Decision | Sample | Translations) -> list[Any]:
+def of_event(event: Step | Logged | Decision | Sample | Translations) -> list[Any]:
     if isinstance(event, Sample):
         return [_text("sample", printable(event.text, keep="\n"))]
     if isinstance(event, Translations):
@@ -31,7 +31,10 @@ def of_event(event: Step | Decision | Sample | Translations) -> list[Any]:
             for example in event.examples
         ]
         return [_text("translations", "\n\n".join(paragraphs))] if paragraphs else []
-    figures = _of_step(event) if isinstance(event, Step) else _of_decision(event)
+    if isinstance(event, Logged):
+        figures: _Figures = ((f"hooks/{name}", value) for name, value in event.metrics.items())
+    else:
+        figures = _of_step(event) if isinstance(event, Step) else _of_decision(event)
     return [
         _Value(tag=tag, simple_value=figure)
         for tag, figure in figures
@@ -70,6 +73,8 @@ def histogram(tag: str, array: NDArray[Any]) -> Any | None:
 def _of_step(step: Step) -> _Figures:
     for name in ("loss", "worst_loss", "lr", "rate", "epoch", "inertia"):
         yield f"train/{name}", getattr(step, name)
+    for name, value in step.metrics.items():
+        yield f"train/{name}", value
     for number, tower in enumerate(step.towers):
         for name in ("loss", "rate", "busy"):
             yield f"tower{number}/{name}", getattr(tower, name)

@@ -8,13 +8,13 @@ from textual.containers import Horizontal, Vertical
 from textual.widget import Widget
 
 from gputui.tui import keys
-from gputui.tui.widgets.chart import BleuChart, InertiaChart, LossChart
+from gputui.tui.widgets.chart import InertiaChart, LossChart, MetricChart
 from gputui.tui.widgets.clusters import ClusterScatter, ClusterSizes, Plane
 from gputui.tui.widgets.ledger import Ledger
 from gputui.tui.widgets.log import RunLog
 from gputui.tui.widgets.rounds import BreathLedger
 from gputui.tui.widgets.sample import LatestSample
-from gputui.tui.widgets.towers import PairTowers, PointTowers, Towers
+from gputui.tui.widgets.towers import FrameTowers, PairTowers, PointTowers, Towers
 from gputui.tui.widgets.translations import LatestTranslations
 
 
@@ -25,15 +25,21 @@ class Layout:
 
 
 def _language() -> Iterator[Widget]:
-    yield Horizontal(LossChart(), Ledger(), id="learning")
+    yield Horizontal(LossChart(), MetricChart(), Ledger(), id="learning")
     yield Towers()
     yield Horizontal(LatestSample(), RunLog(), id="words")
 
 
 def _translation() -> Iterator[Widget]:
-    yield Horizontal(LossChart(), BleuChart(), Ledger(), id="learning", classes="-translation")
+    yield Horizontal(LossChart(), MetricChart(), Ledger(), id="learning", classes="-translation")
     yield PairTowers()
     yield Horizontal(LatestTranslations(), RunLog(), id="words", classes="-translation")
+
+
+def _frames() -> Iterator[Widget]:
+    yield Horizontal(LossChart(), MetricChart(), Ledger(), id="learning", classes="-frames")
+    yield FrameTowers()
+    yield Horizontal(RunLog(), id="words", classes="-frames")
 
 
 def _kmeans() -> Iterator[Widget]:
@@ -46,8 +52,9 @@ def _kmeans() -> Iterator[Widget]:
 
 LANGUAGE = Layout(_language, keys.ON_RUN)
 TRANSLATION = Layout(_translation, keys.ON_RUN)
-KMEANS = Layout(_kmeans, tuple(key for key in keys.ON_RUN if key is not keys.RATE))
+FRAMES = Layout(_frames, keys.ON_RUN)
+KMEANS = Layout(_kmeans, tuple(key for key in keys.ON_RUN if key not in (keys.RATE, keys.METRIC)))
 
 
 def of(task: str) -> Layout:
-    return {"translation": TRANSLATION, "kmeans": KMEANS}.get(task, LANGUAGE)
+    return {"translation": TRANSLATION, "frames": FRAMES, "kmeans": KMEANS}.get(task, LANGUAGE)

@@ -19,6 +19,7 @@ from gputui.tui.screens import layouts
 from gputui.tui.screens.confirm import Confirm
 from gputui.tui.screens.help import Help
 from gputui.tui.screens.rate import RateDialog
+from gputui.tui.widgets.chart import MetricChart
 from gputui.tui.widgets.footer import KeyLine
 from gputui.tui.widgets.header import RunHeader
 from gputui.tui.widgets.ledger import Ledger
@@ -107,6 +108,10 @@ class RunScreen(Screen[None]):
 
     def action_rate(self) -> None:
         self.app.push_screen(RateDialog(self._run, self._status.lr if self._status else None))
+
+    def action_metric(self) -> None:
+        for chart in self.query(MetricChart):
+            chart.show_next()
 
     def action_help(self) -> None:
         self.app.push_screen(Help(self._keys))

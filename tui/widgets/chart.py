@@ -1,7 +1,7 @@
 """A run's curve against its steps, with a mark for each decision."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from textual.content import Content
@@ -22,7 +22,8 @@ class LossChart(Panel, can_focus=False):
 
     def depict(self, view: View, width: int, height: int) -> list[Content]:
         history = view.history
-        self.entitle(f"{self.BORDER_TITLE} ({figures.loss_unit(view.status.task)})")
+        if unit := figures.loss_unit(view.status.task):
+            self.entitle(f"{self.BORDER_TITLE} ({unit})")
         # Views of the history's own memory. They must not outlive this call, or it cannot grow.
         curve = figure.Curve(
             steps=np.asarray(history.steps, dtype=np.float64),
@@ -35,25 +36,54 @@ class LossChart(Panel, can_focus=False):
         return _chart(view, curve, marks, width, height)
 
 
-class BleuChart(Panel, can_focus=False):
-    BORDER_TITLE = "BLEU"
+class MetricChart(Panel, can_focus=False):
+    """One of the figures beside the loss. It takes no room while there is none to expect."""
+
     EMPTY = "no score yet"
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._turn = 0
+
+    def show_next(self) -> None:
+        self._turn += 1
+        self.redraw()
+
+    def show(self, view: View) -> None:
+        self.set_class(not _metrics(view), "-idle")
+        super().show(view)
+
     def depict(self, view: View, width: int, height: int) -> list[Content]:
-        scored = [one for one in view.history.decisions if one.scores.get("bleu") is not None]
-        if not scored:
+        names = _metrics(view) or [""]
+        name = names[self._turn % len(names)]
+        place = f" (m: {names.index(name) + 1}/{len(names)})" if len(names) > 1 else ""
+        self.entitle(figures.metric(name) + place)
+        scored = [one for one in view.history.decisions if one.scores.get(name) is not None]
+        scores = np.array([one.scores[name] for one in scored], dtype=np.float64)
+        steps: Sequence[int] = [one.step for one in scored]
+        values, style = scores, "$good 60%"
+        if series := view.history.metrics.get(name):
+            steps, values, style = series.steps, np.frombuffer(series.values), "$train"
+        known = np.concatenate([values[np.isfinite(values)], scores])
+        if not len(known):
             self.caption(Content())
             return []
-        scores = np.array([one.scores["bleu"] for one in scored], dtype=np.float64)
-        curve = figure.Curve(
-            steps=np.array([one.step for one in scored], dtype=np.float64),
-            means=scores,
-            peaks=scores,
-            style="$good 60%",
-            span=(0, max(float(scores.max()), 1)),
-        )
-        self.caption(Content(f"highest {figures.score(scores.max())}"))
-        return _chart(view, curve, _marks(scored, lambda one: one.scores["bleu"]), width, height)
+        span = float(known.min()), float(known.max())
+        if name in figures.RISING:
+            span = (0, max(span[1], 1))
+        if name in figures.RISING and scored:
+            self.caption(Content(f"highest {figures.of_metric(name, scores.max())}"))
+        else:
+            self.caption(Content(f"latest {figures.of_metric(name, known[-1])}"))
+        curve = figure.Curve(np.asarray(steps, dtype=np.float64), values, values, style, span=span)
+        return _chart(view, curve, _marks(scored, lambda one: one.scores[name]), width, height)
+
+
+def _metrics(view: View) -> list[str]:
+    history = view.history
+    scored = next((one.scores for one in reversed(history.decisions) if one.scores), {})
+    expected = ["bleu"] if view.status.task == "translation" else []
+    return list(dict.fromkeys([*expected, *scored, *history.metrics]))
 
 
 class InertiaChart(Panel, can_focus=False):

@@ -71,12 +71,14 @@ def _latest(view: View, room: int) -> Content:
         choices = [{"step": f"{status.step:,}"}]
     else:
         loss = figures.loss(history.recent[-1].loss) if history.recent else ""
-        scores = (one.scores.get("bleu") for one in reversed(history.decisions))
-        bleu = next((figures.score(score) for score in scores if score is not None), "")
+        name = "bleu" if status.task == "translation" else "accuracy"
+        scores = (one.scores.get(name) for one in reversed(history.decisions))
+        latest = next((figures.of_metric(name, x) for x in scores if x is not None), "")
+        score = {figures.metric(name): latest}
         rate = "" if status.lr is None else figures.learning_rate(status.lr)
-        facts = {"loss": loss, "BLEU": bleu, "lr": rate}
-        with_unit = facts | {"loss": loss and f"{loss} {figures.loss_unit(status.task)}"}
-        choices = [with_unit, facts, facts | {"lr": ""}, {"BLEU": bleu}]
+        facts = {"loss": loss, **score, "lr": rate}
+        with_unit = facts | {"loss": loss and f"{loss} {figures.loss_unit(status.task)}".strip()}
+        choices = [with_unit, facts, facts | {"lr": ""}, score]
     lines = map(gauges.labelled, choices)
     return next((line for line in lines if line.cell_length <= room), Content())
 

@@ -34,6 +34,7 @@ class Ledger(Panel):
         last, shown = decisions[-1], decisions[-MOST_ROUNDS:]
         judged = last.metric
         scores = ["bleu"] if view.status.task == "translation" else []
+        scores += ["accuracy"] * any("accuracy" in one.scores for one in shown[-8:])
         scores += [] if judged in ("loss", *scores) else [judged]
         sets = _sets(shown, scores[-1] if scores else "loss")
         self.set_class(bool(sets), "-sets")
@@ -75,11 +76,13 @@ def _columns(last: Decision, scores: list[str], sets: dict[str, str]) -> list[Co
     """`best` stands to the right of the figure that rounds are judged on."""
     validation = []
     for name in ("loss", *scores):
-        title = "valid" if name == "loss" else figures.metric(name)
+        title = {"loss": "valid", "accuracy": "acc"}.get(name, figures.metric(name))
         lesser = name not in ("loss", scores[-1] if scores else "")
-        validation.append(Column(name, 5, title, grows=2, optional=2 if lesser else 0))
+        validation.append(
+            Column(name, 5 + (name == "accuracy"), title, grows=2, optional=2 if lesser else 0)
+        )
         if name == last.metric:
-            validation.append(Column("best", 5, grows=2, optional=1))
+            validation.append(Column("best", 5 + (name == "accuracy"), grows=2, optional=1))
     named = [
         Column(f"set {name}", 5, _set_title(name, figure), grows=2, optional=4 + rank)
         for rank, (name, figure) in enumerate(sets.items())
@@ -109,16 +112,14 @@ def _cells(
         "step": f"{decision.step:,}",
         "train": figures.loss(decision.train_loss),
         # A best by another metric, from before that was changed, does not belong in the column.
-        "best": _figure(judged, best) if decision.metric == judged else "",
+        "best": figures.of_metric(judged, best) if decision.metric == judged else "",
         "lr": figures.learning_rate(decision.lr),
     }
     for name in ("loss", *scores):
-        text = _figure(name, decision.valid_loss if name == "loss" else decision.scores.get(name))
+        text = figures.of_metric(
+            name, decision.valid_loss if name == "loss" else decision.scores.get(name)
+        )
         cells[name] = Content.styled(text, color) if name == decision.metric else text
     for name, figure in sets.items():
-        cells[f"set {name}"] = _figure(figure, decision.sets.get(name, {}).get(figure))
+        cells[f"set {name}"] = figures.of_metric(figure, decision.sets.get(name, {}).get(figure))
     return cells
-
-
-def _figure(name: str, value: float | None) -> str:
-    return figures.loss(value) if name == "loss" else figures.score(value)

@@ -10,6 +10,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from gputui.tui import keys
+from gputui.tui.literal import literal
 
 _BLANK = Content()
 
@@ -58,8 +59,8 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
 
     def entitle(self, title: str) -> None:
         """The same, for the top border."""
-        if self.border_title != title:
-            self.border_title = title
+        if self.border_title != (text := literal(title)).markup:
+            self.border_title = text
 
     def on_resize(self) -> None:
         self.redraw()

@@ -50,6 +50,10 @@ class PairTowers(Towers):
     PADDED = True
 
 
+class FrameTowers(Towers):
+    UNIT = "frames/s"
+
+
 class PointTowers(Towers):
     """Those of a k-means run, whose loss is a mean squared distance in the points' own units."""
 

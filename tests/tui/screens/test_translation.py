@@ -19,8 +19,8 @@ async def test_every_panel_fits_80_by_24(record, dashboard):
         assert "loss 0.355 BLEU 88.20 ● running" in viewer.words("RunHeader")
         assert "round valid BLEU lr" in viewer.words("Ledger")
         assert "loss (nats/token)" in viewer.words("LossChart")
-        assert viewer.words("BleuChart").count("●") == 4
-        assert "highest 88.20" in viewer.words("BleuChart")
+        assert viewer.words("MetricChart").count("●") == 4
+        assert "highest 88.20" in viewer.words("MetricChart")
         assert "real/padded real" in viewer.words("Towers")
         assert re.search("CPU 1 8–15 8.20k ▇+ 0.365 1.78k/2.00k 89%", viewer.words("Towers"))
         await viewer.sees(
@@ -52,7 +52,7 @@ async def test_the_ledger_takes_up_the_metric_that_rounds_are_judged_on(record, 
         recording.judge(4, 0.3, 80.0, accepted=False, metric="chrf", best_score=94.1)
         await viewer.sees("valid BLEU chrF best lr", "Ledger")
         await viewer.sees("88.20 94.10 3.0e-3 ✗ 4 0.350 0.300 80.00 90.00 94.10 3.0e-3", "Ledger")
-        await viewer.sees("✗", "BleuChart")
+        await viewer.sees("✗", "MetricChart")
         await viewer.pilot.resize_terminal(80, 24)
         await viewer.sees("round valid chrF lr", "Ledger")
 
@@ -64,7 +64,7 @@ async def test_rounds_without_a_score_leave_the_bleu_chart_empty(record, dashboa
     recording.judge(1, 1.5, None)
     async with dashboard(recording.run) as viewer:
         await viewer.sees("✓ 1 1.500 n/a", "Ledger")
-        await viewer.sees("no score yet", "BleuChart")
+        await viewer.sees("no score yet", "MetricChart")
         await viewer.sees("no translations yet", PANEL)
         await viewer.sees("2.000 n/a n/a n/a", "Towers")
 
@@ -106,7 +106,7 @@ async def test_what_a_restart_abandoned_leaves_the_screen(record, dashboard):
         await viewer.sees("el gato", PANEL)
         recording.write(Started(format=1, step=200))
         await viewer.sees("no translations yet", PANEL)
-        await viewer.sees("highest 67.87", "BleuChart")
+        await viewer.sees("highest 67.87", "MetricChart")
 
 
 async def test_any_size_is_survived(record, dashboard):
