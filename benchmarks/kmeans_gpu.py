@@ -130,7 +130,7 @@ def against_matrix_rate(device: int, rate: float) -> None:
             f"{shard.totals(centroids).errors.sum():.8g}, {wrong:,} labels unlike float64's; "
             f"gputui is {theirs / seconds:.2f}× as fast"
         )
-    print("  (the target on an H100 is 1× in float32)")
+    print("  (the target on an H100 is 1× at float32's accuracy)")
 
 
 def flash_kmeans(

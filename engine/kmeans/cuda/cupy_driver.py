@@ -19,6 +19,7 @@ from gputui.engine.kmeans.cuda.kernels import OPTIONS, Program
 OUT_OF_MEMORY = 2  # in the runtime's numbering and in the driver's
 INSUFFICIENT_DRIVER = 35
 NO_DEVICE = 100
+PINNED_DOWNLOAD = 2**24
 INSTALL = 'install gputui with its gpu extra: pip install ".[gpu]"'
 
 
@@ -105,7 +106,9 @@ class CupyCard:
         return buffer.ravel()
 
     def download(self, buffer: Any) -> Any:
-        return buffer.get()
+        # CuPy keeps a pool of pinned memory, which copies faster and has no pages to fault in.
+        small = buffer.nbytes <= PINNED_DOWNLOAD
+        return buffer.get(out=self.pinned(buffer.size, buffer.dtype) if small else None)
 
     def adopt(self, array: Any) -> Any:
         array.device.synchronize()  # its owner may still be writing it, on any stream
@@ -160,7 +163,8 @@ class CupyCard:
         except (RuntimeError, OSError, ImportError) as error:
             raise GputuiError(f"CuPy cannot load NVRTC ({error}): {INSTALL}") from error
         if kernel == "fused_totals":  # the only one that needs more than 48 KiB
-            function.max_dynamic_shared_size_bytes = self.specs.shared_bytes
+            attributes = self._cupy.cuda.Device(self._ordinal).attributes
+            function.max_dynamic_shared_size_bytes = attributes["MaxSharedMemoryPerBlockOptin"]
         self._kernels[program, kernel] = function
         return function
 

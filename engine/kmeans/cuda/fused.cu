@@ -5,7 +5,7 @@
 // can be nearest anywhere in it. Each thread has its own totals in shared memory, so that adding
 // needs neither atomics nor barriers. What limits the kernel is then the traffic to shared memory.
 
-constexpr int SIDE = WIDTH == 1 ? 4096 : WIDTH == 2 ? 64 : WIDTH == 3 ? 16 : 8;
+constexpr int SIDE = WIDTH == 1 ? 4096 : WIDTH == 2 ? 81 : WIDTH == 3 ? 18 : 9;
 constexpr int LISTED = 4;                   // labels to a cell, a byte each, in rising order
 constexpr unsigned CROWDED = 0;             // a cell with more than that
 constexpr int EAGER = WIDTH <= 2 ? 2 : 4;   // how many of them nearly every cell makes do with
@@ -122,9 +122,10 @@ struct Tables {
   }
 };
 
-// A warp's totals, as [k + 1][COLUMNS][32]: its lanes lie side by side whatever their labels, so that
-// no banks conflict. Unweighted float32 points are counted in the last bits of their error, which
-// saves a column. A thread adds too few to a segment to overflow them, or to lose 5e-9 of the error.
+// A warp's totals, as [k + 1][COLUMNS][32]: its lanes lie side by side whatever their labels, so
+// that no banks conflict. Unweighted float32 points are counted in the last bits of their error,
+// which saves a column. A thread adds too few to a segment to overflow those bits, or to lose 5e-9
+// of the error.
 template <bool WEIGHTED> struct Bins {
   static constexpr bool COUNTS = SINGLE && !WEIGHTED;
   static constexpr int COLUMNS = WIDTH + (COUNTS ? 1 : 2);
@@ -191,7 +192,9 @@ __device__ inline void add_segments(const Point* points, const double* weights, 
                                     double* slot) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   const int columns = (k + 1) * Bins<WEIGHTED>::COLUMNS, stride = BATCH * blockDim.x;
-  const auto bins_of = [&](int w, int l) { return Bins<WEIGHTED>{all_bins + w * columns * 32 + l}; };
+  const auto bins_of = [&](int its_warp, int its_lane) {
+    return Bins<WEIGHTED>{all_bins + its_warp * columns * 32 + its_lane};
+  };
   const Bins<WEIGHTED> bins = bins_of(warp, lane);
   const auto add_row = [&](Index row) {
     const Point point = points[row];

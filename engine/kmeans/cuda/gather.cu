@@ -3,6 +3,7 @@
 
 constexpr int HELD = WIDTH ? WIDTH : STRIP / 32;  // columns that a lane sums
 constexpr int AHEAD = 16;                         // labels that a lane loads at once
+constexpr int FETCHED = 4;                        // wide rows that a warp loads at once
 
 // A warp has one slot, one centroid and one strip of columns, and picks its rows out of the
 // labels. A row of `partials` is Σ w·x over the first `d` columns (none, for utilities), Σ w and
@@ -21,15 +22,37 @@ gather(const Real* __restrict__ points, const double* __restrict__ weights, Inde
 
   for (Index first = segments.first_row(worker); first < rows; first += segments.stride()) {
     double sums[HELD] = {}, weight_sum = 0, value_sum = 0;
-    const auto weight = [&](Index row) { return weights ? weights[row] : 1.0; };
-    const auto add_point = [&](Index row) {
-      Real point[HELD];
+    const auto weigh = [&](Index row) {
+      const double weight = weights ? weights[row] : 1;
+      weight_sum += weight;
+      value_sum += weight * values[row];
+      return weight;
+    };
+    const auto load = [&](Index row, Real(&point)[HELD]) {
 #pragma unroll
       for (int i = 0; i < HELD; i++) point[i] = column(i) < d ? points[row * d + column(i)] : 0;
-      const double its_weight = weight(row);
-#pragma unroll
-      for (int i = 0; i < HELD; i++) sums[i] += its_weight * point[i];
     };
+    const auto add = [&](double weight, const Real(&point)[HELD]) {
+#pragma unroll
+      for (int i = 0; i < HELD; i++) sums[i] += weight * widened(point[i]);
+    };
+
+    // Wide rows wait in a queue, one to a lane, so that several can be fetched at once.
+    int queued = 0, own_row = 0;
+    const auto empty_queue = [&] {
+      const double weight = lane < queued ? weigh(first + own_row) : 0;
+      for (int place = 0; place < queued; place += FETCHED) {
+        Real fetched[FETCHED][HELD];
+#pragma unroll
+        for (int i = 0; i < FETCHED; i++)
+          load(first + __shfl_sync(ALL_LANES, own_row, place + i), fetched[i]);
+#pragma unroll
+        for (int i = 0; i < FETCHED; i++)
+          add(__shfl_sync(ALL_LANES, weight, place + i), fetched[i]);
+      }
+      queued = 0;
+    };
+
     const Index end = first + segments.rows_from(first);
     for (Index run = first; run < end; run += 32 * AHEAD) {
       const int* own = labels + run + lane;
@@ -41,16 +64,21 @@ gather(const Real* __restrict__ points, const double* __restrict__ weights, Inde
         for (int i = 0; run + 32 * i + lane < end; i++) mine |= own[32 * i] == label ? 1u << i : 0;
       }
       for (unsigned lanes; (lanes = __ballot_sync(ALL_LANES, mine)); mine &= mine - 1) {
-        const int found = 32 * (__ffs(mine) - 1) + lane;
-        const double its_weight = mine ? weight(run + found) : 0;
-        const double its_value = mine ? values[run + found] : 0;
-        if (WIDTH && mine) add_point(run + found);
-        for (; !WIDTH && d && lanes; lanes &= lanes - 1)
-          add_point(run + __shfl_sync(ALL_LANES, found, __ffs(lanes) - 1));
-        weight_sum += its_weight;
-        value_sum += its_weight * its_value;
+        const int found = (int)(run - first) + 32 * (__ffs(mine) - 1) + lane;
+        const bool queues = !WIDTH && d;
+        if (mine && !queues) {
+          Real point[HELD];
+          load(first + found, point);
+          add(weigh(first + found), point);
+        }
+        for (; queues && lanes; lanes &= lanes - 1) {
+          const int row = __shfl_sync(ALL_LANES, found, __ffs(lanes) - 1);
+          own_row = lane == queued ? row : own_row;
+          if (++queued == 32) empty_queue();
+        }
       }
     }
+    if (!WIDTH) empty_queue();
 
 #pragma unroll
     for (int i = 0; i < HELD; i++) {

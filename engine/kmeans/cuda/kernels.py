@@ -18,7 +18,8 @@ TENSOR_DEPTH = 16
 TENSOR_THREADS = 128
 GROUPS = 4
 """Of centroids, each with its own shortlist."""
-CELLS = 4096
+CELLS = 6656
+"""Room for 81², or 9⁴, in whole blocks."""
 FUSED_DIMENSIONS = 4
 FUSED_THREADS = 384
 """At most: shared memory may allow fewer."""

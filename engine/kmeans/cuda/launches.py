@@ -149,7 +149,7 @@ class FusedTally(Tally):
         self._replay: Callable[[], None] | None = None
 
     def sweep(self, centroids: Matrix, chunks: Iterable[Chunk], resident: bool) -> NDArray[Any]:
-        """[k, d + 2], until the next pass. Chunks that are `resident` are the same each time."""
+        """[k, d + 2]. Chunks that are `resident` are the same each time."""
         self._centroids[:] = centroids.ravel()
         self._passes += 1
         if resident and self._passes == RECORDED_PASS:
@@ -161,7 +161,7 @@ class FusedTally(Tally):
                 self._launch(chunks)
         finally:
             self._card.mark().synchronize()  # or pinned memory might be freed under a kernel
-        return self._totals.reshape(self.k, self._d + 2)
+        return self._totals.reshape(self.k, self._d + 2).copy()
 
     def _launch(self, chunks: Iterable[Chunk]) -> None:
         given, count = self._centroids, len(self._totals)

@@ -2,14 +2,9 @@
 //
 // The bound is (1 − slack)·(‖x‖² + ‖c‖²) − 2x·c.
 
-constexpr int PACKED = 16 / sizeof(Real);  // values to a 128-bit load
-constexpr int OWN = 2 * PACKED;            // a thread has OWN rows × OWN centroids of a tile
+constexpr int OWN = 2 * PACKED;  // a thread has OWN rows × OWN centroids of a tile
 static_assert(RUN == PACKED, "a thread's centroids are all in one group");
 static_assert(TILE == 16 * OWN && DEPTH * TILE == THREADS * PACKED, "one Pack to a thread");
-
-struct __align__(16) Pack {
-  Real at[PACKED];
-};
 
 // The product errs by at most d·u·(‖x‖² + ‖c‖²), with u half an epsilon. Twice that, and 64u
 // more, covers the move to the origin, the norms and the rounding of the direct distance too.

@@ -58,7 +58,7 @@ class CudaShard:
 
     def totals(self, centroids: Matrix) -> Totals:
         table = self._attempt(lambda feed: self._tally(feed, centroids, gap=False))
-        return Totals(table[:, :-2].copy(), table[:, -2].copy(), table[:, -1].copy())
+        return Totals(table[:, :-2], table[:, -2], table[:, -1])
 
     def utilities(self, centroids: Matrix) -> Vector:
         return self._attempt(lambda feed: self._tally(feed, centroids, gap=True))[:, -1].copy()

@@ -39,17 +39,13 @@ __device__ inline void await_earlier_copies() {
 }
 #endif
 
-struct __align__(16) Four {
-  float at[4];
-};
-
 // What a lane holds of a row or a centroid. Four neighbouring lanes hold 16 dimensions, in an order
 // that is not the instruction's own but is the same on both sides of the product.
 struct __align__(16) Split {
   unsigned high[2], low[2];
 };
 
-__device__ inline Split split(Four values) {
+__device__ inline Split split(Pack values) {
   Split parts;
 #pragma unroll
   for (int i = 0; i < 2; i++) {
@@ -62,10 +58,10 @@ __device__ inline Split split(Four values) {
 }
 
 // Values e to e + 3 of a row, with zeros past its end.
-__device__ inline Four load_four(const float* __restrict__ row, int e, int d) {
-  Four values = {};
+__device__ inline Pack load_pack(const float* __restrict__ row, int e, int d) {
+  Pack values = {};
   if (d % 4 == 0) {
-    if (e < d) values = *(const Four*)(row + e);
+    if (e < d) values = *(const Pack*)(row + e);
   } else {
 #pragma unroll
     for (int i = 0; i < 4; i++)
@@ -93,8 +89,8 @@ transpose(const Real* __restrict__ centroids, int k, int padded_k, int d,
     norms[2 * j + 1] = bounded ? (Real)sqrt(norm + lost_to_underflow(d)) : 0;
   }
   for (int e = 4 * lane; bounded && e < d; e += 4 * 32) {
-    Four values = load_four(centroids + j * d, e, d);
-    const Four from = load_four(origin, e, d);
+    Pack values = load_pack(centroids + j * d, e, d);
+    const Pack from = load_pack(origin, e, d);
     for (int i = 0; i < 4; i++) values.at[i] = -2 * (values.at[i] - from.at[i]);
     Split* slab = (Split*)columns + (j / TILE * steps + e / TENSOR_DEPTH) * SLAB;
     slab[j % TILE * 4 + lane % 4] = split(values);
@@ -113,14 +109,14 @@ shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restri
   const int first_row = threadIdx.x - lane + lane / 4, last_row = rows - 1 - blockIdx.x * TILE;
   const Index rows_before = (Index)blockIdx.x * TILE;
 
-  Four next[4], next_origin;
+  Pack next[4], next_origin;
   const auto fetch_rows = [&](int step) {
     const int e = step * TENSOR_DEPTH + 4 * group;
-    next_origin = load_four(origin, e, d);
+    next_origin = load_pack(origin, e, d);
 #pragma unroll
     for (int i = 0; i < 4; i++) {
       const int row = first_row + 8 * i < last_row ? first_row + 8 * i : last_row;
-      next[i] = load_four(points + rows_before * d + row * d, e, d);
+      next[i] = load_pack(points + rows_before * d + row * d, e, d);
     }
   };
   const auto fetch_slab = [&](int slab) {
@@ -175,7 +171,7 @@ shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restri
 #pragma unroll
     for (int band = 0; band < BANDS; band++) {
       const int label = tile + 8 * band + RUN * group;
-      const Four sizes = *(const Four*)(norms + 2 * label);
+      const Pack sizes = *(const Pack*)(norms + 2 * label);
 #pragma unroll
       for (int j = 0; j < RUN; j++)
 #pragma unroll

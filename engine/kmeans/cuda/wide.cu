@@ -5,10 +5,15 @@
 // that is in x alone. The centroids are dealt into groups, RUN at a time, and a row keeps the three
 // least scores of each. Only where a third is not ruled out is a whole group measured.
 
-constexpr int RUN = TENSOR ? 2 : 16 / sizeof(Real);
+constexpr int PACKED = 16 / sizeof(Real);  // values to a 128-bit load
+constexpr int RUN = TENSOR ? 2 : PACKED;
 constexpr double LARGEST_NORM = SINGLE ? 1e37 : 1e307;  // below this, no product overflows
 
-// The share of ‖x‖² + ‖c‖² that the product allows for rounding.
+struct __align__(16) Pack {
+  Real at[PACKED];
+};
+
+// What the product allows for its rounding, as a share of the norms.
 __device__ inline double slack(int d);
 __device__ inline double lost_to_underflow(int d) { return d * (SINGLE ? 0x1p-122 : 0x1p-1018); }
 
@@ -47,9 +52,20 @@ struct Podium {
 
 __device__ inline double warp_distance(const Real* point, const Real* centroid, int d) {
   double sum = 0;
-  for (int e = threadIdx.x % 32; e < d; e += 32) {
-    const double difference = (double)point[e] - centroid[e];
+  const auto add = [&](Real x, Real c) {
+    const double difference = widened(x) - widened(c);
     sum = fma(difference, difference, sum);
+  };
+  if (d % PACKED == 0 && d > 32) {
+#pragma unroll 1
+    for (int e = threadIdx.x % 32; e < d / PACKED; e += 32) {
+      const Pack x = ((const Pack*)point)[e], c = ((const Pack*)centroid)[e];
+#pragma unroll
+      for (int i = 0; i < PACKED; i++) add(x.at[i], c.at[i]);
+    }
+  } else {
+#pragma unroll 2
+    for (int e = threadIdx.x % 32; e < d; e += 32) add(point[e], centroid[e]);
   }
   return warp_sum(sum);
 }

@@ -148,7 +148,7 @@ def test_rounding_that_all_leans_one_way_rules_out_no_winner(d):
 
 @pytest.mark.parametrize("d", [1, 2, 3])
 def test_ties_and_strays_all_through_a_long_segment_are_each_added_once(card, monkeypatch, d):
-    specs = replace(card.specs, processors=1, shared_bytes=32 * 1024, memory=2**36)
+    specs = replace(card.specs, processors=1, shared_bytes=46 * 1024, memory=2**36)
     monkeypatch.setattr(card, "specs", specs)
     random = np.random.default_rng(d)
     points, centroids = (np.float32(random.integers(-9, 10, (rows, d))) for rows in (20_011, 6))
@@ -157,7 +157,7 @@ def test_ties_and_strays_all_through_a_long_segment_are_each_added_once(card, mo
 
 @pytest.mark.parametrize("value", [0, 0.1])
 def test_a_long_segment_of_one_cluster_keeps_its_count_and_its_error(card, monkeypatch, value):
-    specs = replace(card.specs, processors=1, shared_bytes=21 * 1024, memory=2**36)
+    specs = replace(card.specs, processors=1, shared_bytes=31 * 1024, memory=2**36)
     monkeypatch.setattr(card, "specs", specs)
     points, centroids = np.full((300_000, 1), value, np.float32), np.float32([[0], [5], [9]])
     totals = open_shard(points, None, 0, 3).totals(centroids)
