@@ -17,5 +17,5 @@ def after_batch(run: Any) -> None:
 
 
 def after_pass(run: Any) -> None:
-    if run.set == "valid" and run.loss < GOOD_ENOUGH:
+    if run.set == "valid" and run.step and run.loss < GOOD_ENOUGH:
         run.stop(f"the validation loss is under {GOOD_ENOUGH}")

@@ -17,6 +17,7 @@ from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
+from gputui.engine.jobs import ROLLED_BACK_TO
 from gputui.engine.runs import launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, Flow
@@ -50,8 +51,10 @@ def plan(
     # After a failure, an edit to the code is most likely its cure.
     mended = verb == "resume" and folder.status().state == "failed" and code.edited(setup.code)
     recorded = setup.code
-    if verb == "reload" or mended or revised.config.train.hooks != setup.config.train.hooks:
+    if verb == "reload" or mended:
         recorded = code.record(revised.config, setup.code)
+    elif revised.config.train.hooks != setup.config.train.hooks:
+        recorded = code.record(revised.config, setup.code, same_model=True)
     new_data = None if revised.data == setup.data else revised.data
     return Change(verb, values, new_data, devices, None if recorded == setup.code else recorded)
 
@@ -66,7 +69,7 @@ async def resume(
     patience, request = Patience(folder, timeout), as_set(request, values)
     while True:
         status, attended = folder.status(), folder.has_writer
-        if status.state == "done" and not (values or folder.inbox.changes()):
+        if status.state == "done" and not (values or folder.inbox.changes() or _rewound(folder)):
             advice = "; to go on, raise train.epochs or train.steps" * (status.task != "kmeans")
             return Reply(status.step, f"already done{advice}")
         if not attended:
@@ -83,6 +86,11 @@ async def resume(
             if reply := await orders.steer(folder, Flow("resume"), timeout):
                 return reply
         await patience.wait()
+
+
+def _rewound(folder: RunFolder) -> bool:
+    """It has been rolled back, and no worker has scored the weights yet."""
+    return any(ROLLED_BACK_TO in c.manifest.state for c in folder.checkpoints.resumable()[:1])
 
 
 def _new_devices(folder: RunFolder, request: Request) -> list[Device] | None:

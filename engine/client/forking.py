@@ -52,7 +52,7 @@ def plan(
         old = data.vocabularies(parent.data)
         data = data.rebuilt(config, on_progress)
         new = data.vocabularies(cache.folder())
-        rows = [carrying.origins(a.tokens, b.tokens) for a, b in zip(old, new, strict=True)]
+        rows = [carrying.origins(a, b) for a, b in zip(old, new, strict=True)]
         copies = [(c, Snapshot(carrying.carry_over(s.arrays, *rows), s.state)) for c, s in copies]
         source, target = (f"{(own >= 0).sum():,} of {len(own):,}" for own in rows)
         notices.append(
@@ -64,7 +64,7 @@ def plan(
     if data != before.data:
         notices += [text for part in data.stored for text in part.notices]
     new_hooks = config.train.hooks != before.config.train.hooks
-    recorded = code.record(config, before.code) if new_hooks else before.code
+    recorded = code.record(config, before.code, same_model=True) if new_hooks else before.code
     return Fork(parent, Setup(config, data, recorded), values, copies, notices)
 
 

@@ -9,11 +9,10 @@ import safetensors.numpy
 
 from gputui.engine.config import keys
 from gputui.engine.data import cache
-from gputui.engine.data.bitext import Bitext
 from gputui.engine.data.cache import Stored
 from gputui.engine.errors import InputError, explain
 from gputui.engine.files import text_to_path
-from gputui.engine.jobs import KERAS_FILES, WEIGHTS, Arrays
+from gputui.engine.jobs import KERAS_FILES, WEIGHTS, Arrays, Setup
 from gputui.engine.runs.folder import RunFolder
 
 _NOT_INHERITED = ("model.init_", "model.dropout", "model.training")
@@ -24,8 +23,8 @@ class Inheritance:
     weights: Stored | None = None
     values: keys.Values = field(default_factory=dict)
     """Defaults for the new run, so that its model has the same shape."""
-    bitext: Bitext | None = None
-    """Its vocabulary is the one that the weights know."""
+    setup: Setup | None = None
+    """Of the run that they come from, if they come from one."""
 
 
 def inherit(chosen: keys.Values, task: keys.Task) -> Inheritance:
@@ -58,15 +57,14 @@ def inherit(chosen: keys.Values, task: keys.Task) -> Inheritance:
         and not key.startswith(_NOT_INHERITED)
         and keys.find(key).concerns(task)
     }
-    bitext = setup.data if isinstance(setup.data, Bitext) else None
-    if bitext:
+    if task == "translation":
         if changed := [key for key in keys.differences(setup.config, chosen) if "vocab." in key]:
             raise InputError(
                 f"{', '.join(changed)}: the weights of {folder.name} go with its vocabulary. "
                 "`gputui fork` can rebuild that"
             )
-        folder.offer_data(bitext)
-    return Inheritance(store_weights(snapshot.arrays), values, bitext)
+        folder.offer_data(setup.data)
+    return Inheritance(store_weights(snapshot.arrays), values, setup)
 
 
 def store_weights(arrays: Arrays) -> Stored:

@@ -89,14 +89,23 @@ def setup_for(wanted: Wish, towers: Sequence[Device], on_progress: OnProgress) -
     def part(*starts: str) -> Any:
         return keys.build({key: value for key, value in chosen.items() if key.startswith(starts)})
 
-    recorded = code.record(part("model.name", "train.hooks"))  # quick to refuse, so it comes first
+    parent = inherited.setup
+    # This is quick to refuse, so it comes first.
+    recorded = code.record(part("model.name", "train.hooks"), parent.code if parent else None)
     data: Data
     if wanted.task == "translation":
-        data = Bitext.prepare(chosen, on_progress, like=inherited.bitext)
+        data = Bitext.prepare(chosen, on_progress, like=parent.data_as(Bitext) if parent else None)
         config = sizing.sized_translation(chosen, data, card)
     elif wanted.task == "frames":
         data = FrameSet.prepare(chosen, on_progress)
         config = sizing.sized_frames(chosen, data, card)
+        if parent and not config.model.init_partial:
+            for what in ("classes", "columns"):
+                if getattr(parent.data, what) != getattr(data, what):
+                    raise InputError(
+                        f"{config.model.init_from} has other {what} than this data, or in another "
+                        "order: model.init_partial=true takes whatever weights fit all the same"
+                    )
     else:
         data = Texts.prepare(part("data.").data, on_progress)
         config = sizing.sized(chosen, data.train.size, card)

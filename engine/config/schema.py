@@ -241,7 +241,8 @@ class Valid(Section, frozen=True):
         float,
         fixed("share of the data held out; 0 is none", ge=0, lt=1, sized=True),
     ] = 0.1
-    every: Annotated[int, live("steps in a round; 0 is an epoch", ge=0, sized=True)] = 0
+    every: Annotated[int, live("steps in a round; 0 counts in epochs", ge=0, sized=True)] = 0
+    epochs: Annotated[int, live("epochs in a round, where valid.every is 0", ge=1)] = 1
     start: Annotated[int, live("the first epoch in which rounds are judged", ge=1)] = 1
     batches: Annotated[int, live("most batches of a set scored each round; 0 is all", ge=0)] = 0
     sentences: Annotated[

@@ -1,19 +1,27 @@
 """Carrying a model's rows over to a new vocabulary, token by token."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gputui.engine.data.bitext import Vocabulary
+
 _SPECIAL = 4
 """Padding, unknown, start and end keep their places, whatever a user's words are."""
 
 
-def origins(old: Sequence[str], new: Sequence[str]) -> NDArray[np.int64]:
+def origins(old: Vocabulary, new: Vocabulary) -> NDArray[np.int64]:
     """The old row of each new token, or -1."""
-    rows = {token: row for row, token in enumerate(old) if row >= _SPECIAL}
-    return np.array([*range(_SPECIAL), *(rows.get(token, -1) for token in new[_SPECIAL:])])
+    rows = {token: row for row, token in enumerate(_as_pieces(old), _SPECIAL)}
+    return np.array([*range(_SPECIAL), *(rows.get(token, -1) for token in _as_pieces(new))])
+
+
+def _as_pieces(vocabulary: Vocabulary) -> list[str]:
+    """A whole word is the piece that starts with SentencePiece's mark for a space."""
+    mark = "▁" if vocabulary.kind == "words" else ""
+    return [mark + token for token in vocabulary.tokens[_SPECIAL:]]
 
 
 def carry_over(

@@ -4,6 +4,7 @@ Nothing is executed here: imports are found by parsing.
 """
 
 import ast
+import contextlib
 import difflib
 import importlib.util
 import os
@@ -28,20 +29,28 @@ HOOKS = (
 MAX_BYTES = 4 * 2**20
 
 
-def record(config: Config, before: Code | None = None) -> Code:
+def record(config: Config, before: Code | None = None, *, same_model: bool = False) -> Code:
     """The files as they are now, or as recorded `before` where they are gone.
 
-    Raises InputError for whatever shows without running them.
+    With `same_model`, the model's stay as recorded. Raises InputError for whatever shows
+    without running them.
     """
     code: Code = {}
     if own := config.model.own:
         file, function = own
-        source = _follow(text_to_path(file), code, before or {})
+        source = _follow(text_to_path(file), code, before or {}, keep=same_model)
         if not re.search(rf"\b{function}\b|import \*", source):
             raise InputError(f"{text_to_path(file)} has no function named {function}")
     for file in config.train.hooks:
         _check_hooks(text_to_path(file), _follow(text_to_path(file), code, before or {}))
     return code
+
+
+def go_beside(code: Code) -> None:
+    """Make relative paths start beside the model, or the hooks, in every process that runs them."""
+    for file in list(code)[:1]:
+        with contextlib.suppress(OSError):
+            os.chdir(text_to_path(file).parent)
 
 
 def edited(code: Code) -> list[str]:
@@ -96,7 +105,7 @@ def summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(lines)[:300]}".removesuffix(": ")
 
 
-def _follow(entry: Path, code: Code, before: Code) -> str:
+def _follow(entry: Path, code: Code, before: Code, *, keep: bool = False) -> str:
     """Add a file and all that it imports from its folder. Returns its own source."""
     waiting = [entry]
     while waiting:
@@ -104,7 +113,8 @@ def _follow(entry: Path, code: Code, before: Code) -> str:
         if path_to_text(path) in code:
             continue
         kept = before.get(path_to_text(path))
-        source = code[path_to_text(path)] = _read(path) if kept is None or path.exists() else kept
+        source = _read(path) if kept is None or (path.exists() and not keep) else kept
+        code[path_to_text(path)] = source
         if sum(map(len, code.values())) > MAX_BYTES:
             raise InputError(f"{entry} and its imports are over {amount(MAX_BYTES)}, the limit")
         try:

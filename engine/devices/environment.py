@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gputui.engine.devices.device import Device
+from gputui.engine.files import home
 
 
 def cuda_libraries() -> list[Path]:
@@ -21,6 +22,7 @@ def environment(devices: Sequence[Device]) -> dict[str, str]:
     uuids = [device.uuid for device in devices if device.kind == "gpu"]
     quiet = {"TF_CPP_MIN_LOG_LEVEL": "1"}
     required = {"CUDA_VISIBLE_DEVICES": ",".join(uuids), "KERAS_BACKEND": "tensorflow"}
+    required["GPUTUI_HOME"] = str(home())  # it may be relative, and the process moves
     if uuids:
         # TensorFlow's own search path leaves out NVRTC and nvJitLink.
         folders = [*map(str, cuda_libraries()), *os.environ.get("LD_LIBRARY_PATH", "").split(":")]

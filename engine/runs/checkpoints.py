@@ -18,6 +18,8 @@ from gputui.engine.jobs import Progress, Save, Setup, Snapshot
 
 FORMAT = 1
 """The version of a run folder and of all that is in it."""
+REWOUND = "weights-of-step"
+"""How the label starts of a checkpoint that `rollback` made."""
 
 _ARRAYS = "arrays.safetensors"
 _MANIFEST = "manifest.json"
@@ -210,6 +212,8 @@ def _pick(wanted: str, kept: list[Checkpoint]) -> Checkpoint:
 
 
 def _aliases(checkpoint: Checkpoint) -> list[str]:
+    if checkpoint.label.startswith(REWOUND):  # its step still names what was there before
+        return []
     epoch = checkpoint.manifest.epoch
     return [f"step:{checkpoint.step}", *([] if epoch is None else [f"epoch:{epoch}"])]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gputui.engine.errors import InputError
 from gputui.engine.jobs import CARRIED, ROLLED_BACK_TO, Progress, Save, Snapshot
-from gputui.engine.runs.checkpoints import Checkpoint, Store
+from gputui.engine.runs.checkpoints import REWOUND, Checkpoint, Store
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,6 @@ def rewind(store: Store, wanted: str, tell: Callable[[str], None]) -> Rewound:
     progress = msgspec.structs.replace(
         present.progress, best_loss=own.best_loss, best_scores=own.best_scores, inertia=own.inertia
     )
-    request = Save("accepted", f"weights-of-step{target.step}", best=True)
+    request = Save("accepted", f"{REWOUND}{target.step}", best=True)
     saved = store.save(request, snapshot, progress, present.setup, applied=present.applied)
     return Rewound(saved, snapshot, f"rolled back to the weights of step {target.step}")

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from gputui.engine.config.schema import Gate as Rules
 
-_RISING = ("bleu", "chrf", "accuracy")
+_CHANCE = {"bleu": 1.0, "chrf": 10.0, "ter": 95.0, "accuracy": 0.0}
+"""An untrained model may do this well, and better than a half-trained one."""
 
 
 @dataclass(frozen=True)
@@ -48,17 +49,19 @@ class Gate(Struct):
         """Judge a round. A last, `short` one changes neither the rate nor the patience."""
         assert self.best_loss is not None, "the untrained model is scored first"
         self.round += 1
-        # The loss settles a tie in another metric: BLEU is often 0 for the first rounds.
+        # The loss settles a tie in another metric, or the first rounds would all be undone.
         best, new, metric = self.best_loss, loss, rules.metric
-        if scores and metric != "loss" and scores[metric] != self.best_scores[metric]:
-            sign = -1 if metric in _RISING else 1
-            best, new = sign * self.best_scores[metric], sign * scores[metric]
+        tied = False
+        if scores and metric != "loss":
+            ranks = [_rank(metric, own[metric]) for own in (self.best_scores, scores)]
+            tied = ranks[0] == ranks[1]
+            best, new = (best, new) if tied else ranks
         gained = new < best
         gain = (best - new) / abs(best) if best else math.inf if gained else 0.0
         accepted = gained or rules.policy == "off"
         if gained:
             self.best_loss, self.best_round, self.faults = loss, self.round, 0
-            self.best_scores = dict(scores or {})
+            self.best_scores = _finite(scores or {})
             reason = "new best"
         elif accepted:
             reason = "no gain: kept, as the gate is off"
@@ -67,7 +70,7 @@ class Gate(Struct):
         if short:
             return Verdict(accepted, gained, reason)
 
-        self.strikes = 0 if gained else self.strikes + 1
+        self.strikes = 0 if gained and not tied else self.strikes + 1
         newbob = rules.policy == "newbob"
         if newbob:
             self.converged = self.halving and gain < rules.stop_below
@@ -87,7 +90,7 @@ class Gate(Struct):
 
     def rebase(self, loss: float | None, scores: Mapping[str, float]) -> None:
         """Start comparing afresh: `loss` is the best weights' on new validation data, if any."""
-        self.best_loss, self.best_scores = loss, dict(scores)
+        self.best_loss, self.best_scores = loss, _finite(scores)
         self.forgive()
 
     def forgive(self) -> None:
@@ -108,3 +111,13 @@ class Gate(Struct):
         if 0 < rules.patience <= self.strikes:
             return f"stopped early: no gain in {self.strikes} rounds"
         return None
+
+
+def _rank(metric: str, score: float) -> float:
+    """Lower is better."""
+    return min(score, _CHANCE[metric]) if metric == "ter" else -max(score, _CHANCE[metric])
+
+
+def _finite(scores: Mapping[str, float]) -> dict[str, float]:
+    """JSON could not hold the others."""
+    return {name: score for name, score in scores.items() if math.isfinite(score)}

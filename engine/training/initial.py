@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import keras
+import numpy as np
 import safetensors.numpy
 
 from gputui.engine.data import cache
@@ -21,14 +22,7 @@ def start_from(model: keras.Layer, setup: Setup, data: Path) -> Iterator[Notice]
     source, partly = setup.config.model.init_from, setup.config.model.init_partial
     path = cache.locate(setup.initial, data)
     if suffix := next((end for end in KERAS_FILES if source.lower().endswith(end)), None):
-        with tempfile.TemporaryDirectory() as folder:
-            named = Path(folder, f"given{suffix}")  # Keras goes by the name
-            named.symlink_to(path)
-            try:
-                model.network.load_weights(named, skip_mismatch=partly)
-            except (ValueError, OSError) as error:
-                raise GputuiError(f"{source} does not fit the model: {summary(error)}") from error
-        yield Notice(text=f"started from the weights of {source}")
+        yield Notice(text=_from_keras_file(model.network, path, suffix, source, partly=partly))
         return
 
     given, own = safetensors.numpy.load_file(path), weights.named(model)
@@ -36,10 +30,37 @@ def start_from(model: keras.Layer, setup: Setup, data: Path) -> Iterator[Notice]
     own = {name: w for name, w in own.items() if name in given or "/scaling/" not in name}
     fitting = [name for name, w in own.items() if name in given and given[name].shape == w.shape]
     problems = weights.mismatches(own, given)
-    if problems and not (partly and fitting):
-        advice = "; model.init_partial=true takes those that fit" if fitting else ""
+    some = any("/scaling/" not in name for name in fitting)
+    if problems and not (partly and some):
+        advice = "; model.init_partial=true takes those that fit" if some else ""
         raise GputuiError(f"the weights of {source} do not fit the model ({problems}){advice}")
     for name in fitting:
         own[name].assign(given[name])
     left = f", and left the rest ({problems})" if problems else ""
     yield Notice(text=f"started from {len(fitting)} weights of {source}{left}")
+
+
+def _from_keras_file(
+    network: keras.Model, path: Path, suffix: str, source: str, *, partly: bool
+) -> str:
+    """Keras does not say what it skipped. So the weights are marked, to see which stay so."""
+    own = {name: w for name, w in weights.named(network).items() if "float" in w.dtype}
+    fresh = {name: weight.numpy() for name, weight in own.items()}
+    for weight in own.values():
+        weight.assign(np.full(weight.shape, np.nan))
+    with tempfile.TemporaryDirectory() as folder:
+        named = Path(folder, f"given{suffix}")  # Keras goes by the name
+        named.symlink_to(path)
+        try:
+            network.load_weights(named, skip_mismatch=True)
+        except (ValueError, OSError) as error:
+            raise GputuiError(f"cannot read {source}: {summary(error)}") from error
+    left = [name for name, weight in own.items() if np.isnan(weight.numpy()).any()]
+    for name in left:
+        own[name].assign(fresh[name])
+    problems = f"missing or of another shape: {weights.listed(left)}"
+    if left and not (partly and len(left) < len(own)):
+        advice = "; model.init_partial=true takes those that fit" * (len(left) < len(own))
+        raise GputuiError(f"the weights of {source} do not fit the model ({problems}){advice}")
+    rest = f", and left the rest ({problems})" if left else ""
+    return f"started from {len(own) - len(left)} weights of {source}{rest}"

@@ -107,6 +107,8 @@ class Training:
             yield from self._rebase()
         if self._at_limit and state.step > state.round_began:  # the limit was lowered
             yield from self._end_round(short=True, epoch=None)
+        if self.finished:
+            self._hooks.call("after_training", state.gate.best_loss)
 
     def advance(self) -> Iterator[Record]:
         state, config, hooks = self._state, self._config, self._hooks
@@ -137,7 +139,9 @@ class Training:
         if self._meter.due:
             yield from self.drain()
 
-        round_over = _every(config.valid.every, state.step) if config.valid.every else bool(epoch)
+        round_over = _every(config.valid.every, state.step)
+        if epoch and not config.valid.every:
+            round_over = _every(config.valid.epochs, epoch)
         too_soon = self._epoch_of_last_step < config.valid.start
         if measured.fault:
             yield from self._recover(measured.fault, epoch)

@@ -48,13 +48,13 @@ def mismatches(weights: Mapping[str, Any], arrays: Arrays) -> str:
         "missing": [name for name in weights if name not in given],
         "not in the model": [name for name in given if name not in weights],
     }
-    return "; ".join(f"{kind}: {_listed(names)}" for kind, names in kinds.items() if names)
+    return "; ".join(f"{kind}: {listed(names)}" for kind, names in kinds.items() if names)
 
 
 def _shape(array: Any) -> str:
     return "×".join(map(str, array.shape)) or "1"
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
     more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
     return ", ".join(name.removeprefix(WEIGHTS) for name in names[:_LISTED]) + more

@@ -99,6 +99,7 @@ class Worker:
             self._scribe.tell(text for part in self._setup.data.stored for text in part.notices)
         self._scribe.tell(self._folder.unapplied_edits())
 
+        code.go_beside(self._setup.code)
         self._job = catalogue.build(
             self._setup, self._devices, self._folder.data, self._pulse.phase
         )
@@ -202,7 +203,7 @@ class Worker:
             return
         self._job.restore(rewound.snapshot, rewound.snapshot)
         self._take(self._job.adopt(self._setup, ()))
-        self._save(Save(label="rolled-back"))
+        self._save(Save(label=rewound.checkpoint.label))
         self._answer(order, rewound.summary)
 
     def _change(self, change: Change) -> None:

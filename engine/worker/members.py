@@ -7,7 +7,7 @@ import numpy as np
 
 from gputui.engine.errors import InputError
 from gputui.engine.jobs import WEIGHTS, Arrays
-from gputui.engine.runs.checkpoints import Checkpoint, Store
+from gputui.engine.runs.checkpoints import REWOUND, Checkpoint, Store
 
 
 def load(store: Store, wanted: str, tell: Callable[[str], None]) -> tuple[Checkpoint, Arrays]:
@@ -17,6 +17,10 @@ def load(store: Store, wanted: str, tell: Callable[[str], None]) -> tuple[Checkp
         names = _last(store, int(last[1]))
     loaded = [store.load(name, tell) for name in names]
     newest, snapshot = max(loaded, key=lambda pair: pair[0].name)
+    if wanted == "best" and not newest.step and (step := store.resumable()[0].step):
+        tell(
+            f"no round has beaten step 0, so its weights are used; --from latest takes step {step}"
+        )
     if len(loaded) == 1:
         return newest, snapshot.arrays
     if newest.manifest.setup.task == "kmeans":
@@ -33,10 +37,10 @@ def load(store: Store, wanted: str, tell: Callable[[str], None]) -> tuple[Checkp
 def _last(store: Store, count: int) -> list[str]:
     """The newest, one a step. Those made by rolling back only repeat older weights."""
     by_step: dict[int, str] = {}
-    kept = store.kept()
-    undone = {found.step for found in kept if found.label.startswith("rolled-back")}
+    kept = store.resumable()
+    skipped = {0} | {found.step for found in kept if found.label == "rolled-back"}
     for found in kept:
-        if found.manifest.kind != "rejected" and found.step not in undone:
+        if found.step not in skipped and not found.label.startswith(REWOUND):
             by_step.setdefault(found.step, found.name)
     if not 1 <= count <= len(by_step):
         raise InputError(

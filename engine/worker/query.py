@@ -42,7 +42,7 @@ def answer(query: Query) -> Answer:
     checkpoint, arrays = members.load(folder.checkpoints, query.checkpoint, result.notices.append)
     result.step, result.checkpoint = checkpoint.step, checkpoint.name
     setup, ask = checkpoint.manifest.setup, query.ask
-    with _blaming(setup):
+    with _as_the_users(setup):
         if isinstance(ask, Label):
             _label(query, ask, folder, setup, arrays)
         elif isinstance(ask, Translate):
@@ -64,7 +64,7 @@ def try_out(trial: Trial) -> Answer:
     from gputui.engine.training.trial import take_a_step
 
     result = Answer()
-    with _blaming(trial.setup):
+    with _as_the_users(trial.setup):
         result.tried = take_a_step(
             trial.setup, trial.devices, cache.folder(), result.notices.append
         )
@@ -72,7 +72,8 @@ def try_out(trial: Trial) -> Answer:
 
 
 @contextlib.contextmanager
-def _blaming(setup: Setup) -> Iterator[None]:
+def _as_the_users(setup: Setup) -> Iterator[None]:
+    code.go_beside(setup.code)
     try:
         yield
     except GputuiError:

@@ -53,6 +53,7 @@ def pace(
             default("schedule.warmup", 1 if values.get("schedule.unit") == "epoch" else warmup)
 
     rounds_an_epoch = math.ceil(updates / max(round_steps, usual / _MOST_ROUNDS))
-    default("valid.every", math.ceil(updates / rounds_an_epoch) if rounds_an_epoch > 1 else 0)
+    in_steps = rounds_an_epoch > 1 and "valid.epochs" not in values
+    default("valid.every", math.ceil(updates / rounds_an_epoch) if in_steps else 0)
     # Without a gate, a user expects the run to reach its limit.
     default("gate.patience", 0 if values.get("gate.policy") == "off" else 5)

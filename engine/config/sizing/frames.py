@@ -60,7 +60,9 @@ def sized_frames(chosen: Values, facts: Facts, card: Card | None) -> Config:
     updates = max(facts.updates(keys.build(values)), 1)
     each = max(facts.frames, 1) / updates
     if updates < _SHORTEST_ROUND // 2:
-        default("valid.every", updates * math.ceil(_SHORTEST_ROUND / updates))
+        default(
+            "valid.epochs", 1 if "valid.every" in values else math.ceil(_SHORTEST_ROUND / updates)
+        )
     common.pace(
         values,
         updates,

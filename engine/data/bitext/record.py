@@ -24,7 +24,7 @@ _READ_KEYS = ("seed", "data.", "vocab.", "train.subword_sampling")
 
 
 class Bitext(Prepared, frozen=True, tag="translation", tag_field="task"):
-    """A `folder` is the run's own, as for `cache.locate`. Without one, the cache must serve."""
+    """A `folder` is the run's own, as for `cache.locate`. Other methods read the cache."""
 
     @classmethod
     def prepare(
@@ -52,25 +52,22 @@ class Bitext(Prepared, frozen=True, tag="translation", tag_field="task"):
             made = preparing.prepare(Inputs(data, on_progress, {}, cache.folder()), order)
         return cls(*msgspec.structs.astuple(made))
 
-    def reread(
-        self, config: Config, on_progress: OnProgress | None = None, folder: Path | None = None
-    ) -> "Bitext":
+    def reread(self, config: Config, on_progress: OnProgress | None = None) -> "Bitext":
         """The files as they are now, under the same vocabulary."""
-        places = filter(None, (folder, cache.folder()))
-        if any(self.lexicon.is_at(place / self.lexicon.file_name) for place in places):
-            return self._again(self.lexicon, config, on_progress, folder)
-        again = self._again(_recipe(config, self.joint), config, on_progress, folder)
+        if self.lexicon.is_at(cache.folder() / self.lexicon.file_name):
+            return self._again(self.lexicon, config, on_progress)
+        again = self._again(_recipe(config, self.joint), config, on_progress)
         if again.lexicon != self.lexicon:
             raise InputError(
                 "the run's vocabulary is missing, and the files no longer give the same one"
             )
         return again
 
-    def rebuilt(
-        self, config: Config, on_progress: OnProgress | None = None, folder: Path | None = None
-    ) -> "Bitext":
-        """The files as they are now, under a new vocabulary."""
-        return self._again(_recipe(config, config.vocab.joint), config, on_progress, folder)
+    def rebuilt(self, config: Config, on_progress: OnProgress | None = None) -> "Bitext":
+        """The files as they are now, under a new vocabulary. `auto` keeps its kind."""
+        if config.vocab.kind == "auto":
+            config = keys.revise(config, {"vocab.kind": self.kind}, fork=True)
+        return self._again(_recipe(config, config.vocab.joint), config, on_progress)
 
     def check(self, config: Config, towers: int = 1) -> None:
         """Refuse settings that do not go with this data, and a batch too small to share."""
@@ -85,11 +82,11 @@ class Bitext(Prepared, frozen=True, tag="translation", tag_field="task"):
                 "is of whole words"
             )
 
-    def updates(self, config: Config, folder: Path | None = None) -> int:
+    def updates(self, config: Config) -> int:
         """Steps in the first epoch. With train.batch_tokens and pools, others differ by a few."""
         if not config.train.batch_tokens:
             return -(-self.pairs // config.train.batch_size)
-        sides = encoded.load(cache.locate(self.train, folder or cache.folder()))
+        sides = encoded.load(cache.locate(self.train, cache.folder()))
         return len(Training(*sides).plan(config, 0))
 
     def training_key(self, config: Config) -> str:
@@ -124,11 +121,10 @@ class Bitext(Prepared, frozen=True, tag="translation", tag_field="task"):
         vocabulary: Recipe | Stored,
         config: Config,
         on_progress: OnProgress | None,
-        folder: Path | None,
     ) -> "Bitext":
         order = Order(config.seed, config.data.max_length, self.fraction, self.cutoff, vocabulary)
         with _explained():
-            inputs = Inputs(config.data, on_progress, self.copies, folder or cache.folder())
+            inputs = Inputs(config.data, on_progress, self.copies, cache.folder())
             return Bitext(*msgspec.structs.astuple(preparing.prepare(inputs, order)))
 
 

@@ -26,7 +26,7 @@ _USUAL_MOST_HELD = 10_000
 
 
 class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
-    """A `folder` is the run's own, as for `cache.locate`. Without one, the cache must serve."""
+    """A `folder` is the run's own, as for `cache.locate`. Other methods read the cache."""
 
     form: Form
     train: Extra
@@ -50,14 +50,12 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         config = keys.build({k: v for k, v in chosen.items() if k.startswith(_READ_KEYS)})
         fraction = 0.0 if config.data.valid else chosen.get("valid.fraction")
         with _explained():
-            return _make(config, fraction, None, on_progress, cache.folder())
+            return _make(config, fraction, None, on_progress)
 
-    def reread(
-        self, config: Config, on_progress: OnProgress | None = None, folder: Path | None = None
-    ) -> "FrameSet":
+    def reread(self, config: Config, on_progress: OnProgress | None = None) -> "FrameSet":
         """The files as they are now, with the same classes and the same shape of a frame."""
         with _explained():
-            again = _make(config, self.fraction, self, on_progress, folder or cache.folder())
+            again = _make(config, self.fraction, self, on_progress)
         return self if again._content == self._content else again
 
     @property
@@ -100,14 +98,12 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
                 f"{towers} towers cannot share a batch of {config.train.batch_size} rows: "
                 "use fewer towers, or raise train.batch_size"
             )
-        if config.gate.metric in ("bleu", "chrf", "ter"):
-            raise InputError(f"gate.metric={config.gate.metric} is for translation runs")
 
-    def updates(self, config: Config, folder: Path | None = None) -> int:
+    def updates(self, config: Config) -> int:
         """Steps in the first epoch. With sequences, others differ by a few."""
         if self.buffer == "shuffled":
             return -(-self.frames // config.train.batch_size)
-        folder = folder or cache.folder()
+        folder = cache.folder()
         kept = Mapped(self.train, folder, self.held.open(folder) if self.held else None)
         return len(plans.make(kept, self.buffer, config, 0))
 
@@ -157,15 +153,12 @@ def _make(
     fraction: float | None,
     before: FrameSet | None,
     on_progress: OnProgress | None,
-    folder: Path,
 ) -> FrameSet:
     def read(
         texts: Sequence[str], labels: Sequence[str], key: str, form: Form | None, old: Extra | None
     ) -> Made:
         paths, label_paths = ([text_to_path(text) for text in each] for each in (texts, labels))
         if form and old and old.labels.file.piped and any(map(preparing.is_piped, paths)):
-            for file in old.stored:
-                cache.restore(file, folder)
             return Made(form, old)
         return preparing.prepare(paths, label_paths, config, form, on_progress, key)
 

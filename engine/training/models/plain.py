@@ -34,6 +34,8 @@ class Contract(NamedTuple):
     classifies: bool = True
     carries: bool = True
     """Rows continue from step to step, so a model may carry state."""
+    causal: bool = False
+    """The last input holds the answers to its earlier places."""
 
 
 class Plain(keras.Layer):
@@ -107,11 +109,17 @@ class Plain(keras.Layer):
                     f"{self._title}: the metric {name!r} must be a function of labels and outputs "
                     "that keeps no state, under a name other than loss"
                 )
-        if loss is None and getattr(network, "compiled", False):
-            loss = network.loss
-        if getattr(network, "stateful", False) or any(
-            getattr(layer, "stateful", False) for layer in getattr(network, "layers", ())
-        ):
+        compiled = network.loss if getattr(network, "compiled", False) else None
+        # The tasks' own cross-entropy stands in for any of Keras's, whatever labels those expect.
+        if loss is None and "crossentropy" not in str(compiled).lower():
+            loss = compiled
+        for method in ("train_step", "compute_loss"):
+            if getattr(type(network), method, None) not in (None, getattr(keras.Model, method)):
+                raise GputuiError(
+                    f"{self._title} has a {method} of its own, and gputui takes the steps. "
+                    'Return {"model": model, "loss": function}, or use add_loss'
+                )
+        if any(getattr(layer, "stateful", False) for layer in network._flatten_layers()):
             raise GputuiError(
                 f"{self._title} has a layer with stateful=True, whose state no other tower could "
                 "take over. Take the state as further inputs, and return it as further outputs"
@@ -155,8 +163,22 @@ class Plain(keras.Layer):
             )
         if not self.trainable_weights:
             raise GputuiError(f"{self._title} has no weights to train")
+        if contract.causal and self._looks_ahead(contract.example, state, outputs):
+            raise GputuiError(
+                f"{self._title} looks ahead: its outputs change with later inputs, which hold the "
+                "answers. Use causal padding or masks, and no backward layers over the target"
+            )
         sums = np.sum(outputs, axis=-1)
         return contract.classifies and bool(np.min(outputs) >= 0 and np.allclose(sums, 1, 0.02))
+
+    def _looks_ahead(self, example: list[Any], state: list[tf.Tensor], outputs: tf.Tensor) -> bool:
+        def earlier_outputs_differ(last: Any) -> bool:
+            again, _ = self(list(map(tf.constant, [*example[:-1], last])), state)
+            return not np.allclose(again[:, :-1], outputs[:, :-1], 1e-4, 1e-5, equal_nan=True)
+
+        changed = example[-1].copy()
+        changed[:, -1] ^= 1
+        return earlier_outputs_differ(changed) and not earlier_outputs_differ(example[-1])
 
 
 def own(config: Config, code: Code, contract: Contract) -> Plain:

@@ -143,7 +143,8 @@ class Mirrored:
                 f"the model has changed, and its checkpoint no longer fits ({problems})"
             )
         for name, variable in self._variables.items():
-            variable.assign(arrays[name])
+            # A layer that has been unfrozen since has no slots yet.
+            variable.assign(arrays[name] if name in arrays else tf.zeros_like(variable.value))
         self._scale.load(arrays)
         if carried:
             count = len(self._states[0])
@@ -194,13 +195,16 @@ class Mirrored:
         (gradients, moves, norm), (rate, clip_norm, _, unscale) = sums, tf.unstack(controls)
         factor, extended = unscale / tf.maximum(norm / clip_norm, 1.0), self._strategy.extended
 
-        def update(weight: tf.Variable, gradient: Tensor) -> None:
+        def update(weight: tf.Variable, gradient: Tensor, constraint: Any) -> None:
             self._optimizer.update(weight, gradient * factor, rate)
+            if constraint:
+                weight.assign(constraint(weight))
 
         def apply() -> None:
             # Each tower updates its own copy from its own copy of the sum: only scalars travel.
             for weight, gradient in zip(self._weights, gradients, strict=True):
-                extended.update(weight.value, update, args=(gradient,), group=False)
+                own = partial(update, constraint=weight.constraint)
+                extended.update(weight.value, own, args=(gradient,), group=False)
             for statistic, move in zip(self._statistics, moves, strict=True):
                 extended.update(statistic.value, lambda v, x: v.assign_add(x), (move,), group=False)
             self._optimizer.count_step()

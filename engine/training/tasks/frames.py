@@ -66,8 +66,16 @@ class FramesModel:
         if data.kind == "classes":
             self._figures = inner.figures(measures.cross_entropy, accuracy=measures.accuracy)
         else:
-            self._figures = inner.figures(measures.squared_error, mae=measures.absolute_error)
+            self._figures = inner.figures(self._squared_error, mae=measures.absolute_error)
         self.metrics = tuple(self._figures)[1:]
+
+    def _squared_error(self, labels: Tensor, outputs: Tensor) -> Tensor:
+        """Its value is in the targets' units. Its gradient is that of standardised targets."""
+        scale = self.model.moments[-1]
+        standard = measures.squared_error(labels / scale, outputs / scale)
+        return tf.stop_gradient(measures.squared_error(labels, outputs)) + (
+            standard - tf.stop_gradient(standard)
+        )
 
     def blank_state(self, rows: int) -> list[Any]:
         return [np.zeros((rows, *shape), np.float32) for shape in self.model.inner.state_shapes]

@@ -33,6 +33,7 @@ class LanguageModel:
                 [np.random.default_rng(0).integers(models.BYTES, size=(2, self._window))],
                 (2, self._window, models.BYTES),
                 "rows, time, and a number for each value of the next byte",
+                causal=True,
             )
             models.begin(config)
             self.model = plain.own(config, setup.code, contract)

@@ -39,6 +39,7 @@ class TranslationModel:
                 (2, 3, bitext.target_size),
                 "rows, places of the target, and a number for each token that may come next",
                 carries=False,
+                causal=True,
             )
             models.begin(config)
             self.model = plain.own(config, setup.code, contract)
@@ -64,7 +65,7 @@ class TranslationModel:
         features = self.model(batch.source, batch.inputs, training=training)
         features = tf.reshape(features, [-1, features.shape[-1]])
         targets = tf.reshape(batch.targets, [-1])
-        lead = self.model.lead(features, targets) if training else 0.0
+        lead = self.model.lead(features, targets) if self._smoothing else None
         losses = self._smoothed(targets, self.model.logits(features), lead)
         return tf.reduce_sum(
             tf.reshape(losses, tf.shape(batch.weights)) * batch.weights, axis=1

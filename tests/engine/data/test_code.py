@@ -28,6 +28,8 @@ def test_a_model_is_recorded_with_what_it_imports_from_its_folder_and_nothing_ru
     again = recorded(tmp_path, {"engine.py": "x = 1"}, {"model.name": "net.py"}, found)
     assert again == found | {str(tmp_path / "engine.py"): "x = 1"}
     assert code.edited(found) == ["engine.py"]
+    config = keys.build(keys.check({"model.name": "net.py"}, tmp_path))
+    assert code.record(config, found, same_model=True) == found
 
 
 def test_a_byte_order_mark_and_crlf_make_no_difference(tmp_path):

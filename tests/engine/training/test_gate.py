@@ -110,3 +110,11 @@ def test_a_metric_is_judged_in_its_own_direction_and_the_loss_settles_ties(metri
     rounds = [(1.0, worse), (2.5, better), (2.5, better), (2.4, better)]
     verdicts = [gate.judge(rules, loss, {metric: score}).accepted for loss, score in rounds]
     assert (verdicts, gate.best_loss) == ([False, True, False, True], 2.4)
+    assert gate.strikes == 2
+
+
+@pytest.mark.parametrize(("metric", "untrained", "first"), [("bleu", 0.2, 0.0), ("ter", 99, 130)])
+def test_an_untrained_models_lucky_score_does_not_undo_the_first_round(metric, untrained, first):
+    gate = Gate(best_loss=6.0, best_scores={metric: untrained})
+    assert gate.judge(Rules(metric=metric), 3.0, {metric: first, "odd": math.nan}).accepted
+    assert gate.best_scores == {metric: first}

@@ -268,3 +268,35 @@ def test_first_weights_come_from_a_keras_file(job_for, blobs, tmp_path):
     trained.job._hooks.moment.model.save_weights(tmp_path / "m.weights.h5")
     job = job_for(blobs | {"model.init_from": tmp_path / "m.weights.h5"}, model=LINEAR)
     assert job.decisions[0].valid_loss == trained.decisions[-1].valid_loss
+    wider = LINEAR.replace("Flatten(),", "Flatten(), layers.Dense(3),")
+    with pytest.raises(GputuiError, match="another shape: sequential/last/kernel"):
+        job_for(blobs | {"model.init_from": tmp_path / "m.weights.h5"}, model=wider)
+
+
+def test_a_language_model_that_looks_ahead_is_refused(job_for, corpus):
+    model = """
+    def build(outputs):
+        around = layers.Conv1D(outputs, 3, padding="same")
+        return keras.Sequential([layers.Embedding(256, 4), around])
+    """
+    with pytest.raises(GputuiError, match="looks ahead"):
+        job_for({"data.train": corpus}, model=model)
+
+
+def test_constraints_hold_and_a_layer_can_be_unfrozen_later(job_for, blobs):
+    model = LINEAR.replace("Flatten(),", "Flatten(), layers.Dense(4, trainable=False),")
+    model = model.replace('name="last"', 'name="last", kernel_constraint="non_neg"')
+    frozen = job_for(blobs, 2, model=model).advance(2)
+    assert frozen.arrays["weights/sequential/last/kernel"].min() == 0
+    thawed = job_for(blobs, after=frozen, model=model.replace("False", "True")).advance(1)
+    assert difference(*(part(job.arrays, "weights/sequential/dense") for job in (frozen, thawed)))
+
+
+def test_targets_of_any_size_are_learnt_alike(job_for, tmp_path):
+    features = np.random.default_rng(0).normal(size=(200, 2))
+    np.savez(tmp_path / "r.npz", features=features, labels=features * [1e-6, 1e6])
+    settings = {"data.frames": tmp_path / "r.npz", "train.epochs": 12, "valid.epochs": 6}
+    job = job_for(settings | {"model.width": 32, "optimizer.lr": 0.02}).finish()
+    assert [decision.step for decision in job.decisions] == [0, 36, 72]
+    outputs, _ = job.job._mode._objective.model(features.astype(np.float32), [])
+    assert (np.abs(outputs / [1e-6, 1e6] - features).mean(axis=0) < 0.1).all()

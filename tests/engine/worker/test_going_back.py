@@ -64,6 +64,9 @@ async def test_rollback_restores_weights_and_slots_with_a_worker_or_without(pare
             part(arrays(fork, name), *LEARNED), part(arrays(parent, "epoch:4"), *LEARNED)
         )
     await fork.stop()
+    await fork.rollback(f"step:{step}")
+    assert not identical(part(arrays(fork), *LEARNED), part(arrays(parent, "epoch:4"), *LEARNED))
+    assert identical(*(part(arrays(fork, n), *LEARNED) for n in ("best", f"step:{step}")))
 
     first = part(arrays(parent, "epoch:1"), *LEARNED)
     assert (await parent.rollback("epoch:1")).step == 7 * EPOCH

@@ -193,7 +193,9 @@ def test_a_run_stands_on_its_record_and_folder(prepare, write, folder, trained_o
     assert loaded.reread(config) == bitext
     shutil.rmtree(cache.folder())
     path.write_text(counting(90))
-    assert loaded.reread(config, folder=folder).lexicon == bitext.lexicon
+    for part in bitext.stored:
+        cache.restore(part, folder)
+    assert loaded.reread(config).lexicon == bitext.lexicon
 
 
 def test_rereading_a_file_saved_anew_changes_nothing(prepare, write):
