@@ -9,7 +9,7 @@ BIN := $(VENV)/bin
 GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo install test lint check clean
+.PHONY: demo install test soak lint check clean
 
 demo: install
 	@$(BIN)/gputui demo $(ARGS)
@@ -18,6 +18,9 @@ install: $(VENV)/.installed$(GPU)
 
 test: $(VENV)/.dev
 	$(BIN)/python -P -m pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/python -P -m pytest -m soak $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -84,6 +84,8 @@ class Setup(msgspec.Struct, frozen=True):
         validated = self.config.valid.fraction or data.valid or data.valid_source
         if data.sets and not validated:
             raise InputError("data.sets are scored along with validation, and this run has none")
+        if self.config.gate.metric != "loss" and not validated:
+            raise InputError("gate.metric is measured in validation, and this run has none")
         backend = self.config.kmeans.backend
         if any(backend == {"cpu": "cuda", "gpu": "cpu"}[device.kind] for device in devices):
             advice = "no GPU is visible, or --cpu was given" if backend == "cuda" else "add --cpu"

@@ -1,6 +1,6 @@
 """A small convolutional classifier for square grey images, such as scikit-learn's digits.
 
-gputui train --frames digits.npz --set model.name=sample_data/digits_cnn.py:build
+gputui train --frames digits.npz --config sample_data/digits.toml
 """
 
 import math

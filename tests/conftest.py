@@ -27,6 +27,8 @@ def no_cards(tmp_path_factory, users_cards):
     """Tests stay off a shared box's GPUs, and out of the user's own runs."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        # Tiny models gain nothing from threads, and two test processes already fill two cores.
+        patch.setenv("TF_NUM_INTRAOP_THREADS", "1")
         patch.setenv("GPUTUI_HOME", str(tmp_path_factory.mktemp("shared-home")))
         yield
 

@@ -38,6 +38,8 @@ def loss(value: float | None) -> str:
     """About four digits, so that a blow-up keeps to its column: `1.684`, `12.35`, `3.1e4`."""
     if value is None or not math.isfinite(value):
         return UNKNOWN
+    if 0 < abs(value) < 1e-3:
+        return _scientific(value, 0)
     for decimals in (3, 2, 1, 0):
         if round(abs(value), decimals) < 10 ** (4 - decimals):
             return f"{value:.{decimals}f}"

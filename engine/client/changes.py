@@ -90,7 +90,8 @@ async def resume(
 
 def _rewound(folder: RunFolder) -> bool:
     """It has been rolled back, and no worker has scored the weights yet."""
-    return any(ROLLED_BACK_TO in c.manifest.state for c in folder.checkpoints.resumable()[:1])
+    latest = folder.checkpoints.resumable()[:1]
+    return any(found.manifest.state.get(ROLLED_BACK_TO) is not None for found in latest)
 
 
 def _new_devices(folder: RunFolder, request: Request) -> list[Device] | None:

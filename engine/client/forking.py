@@ -73,7 +73,10 @@ def start(fork: Fork, name: str, request: Request) -> RunFolder:
         with turn():
             towers = place(request, like=fork.parent)
             fork.setup.check(towers)
-            with RunFolder.create(name, fork.setup, exact=True) as (folder, lock):
+            with RunFolder.create(name, fork.setup, exact=True, notices=fork.notices) as (
+                folder,
+                lock,
+            ):
                 _fill(folder, fork)
                 launch.spawn(folder, lock, towers)
     except OSError as error:
@@ -93,6 +96,5 @@ def _fill(folder: RunFolder, fork: Fork) -> None:
     status.write(
         folder.heartbeat, msgspec.structs.replace(status.read(folder.heartbeat), **progress)
     )
-    folder.tell(fork.notices)
     if fork.values:  # the setup has them, but the job must hear that they were set
         folder.inbox.put(Change("set", fork.values, written=True))

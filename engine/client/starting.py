@@ -91,8 +91,8 @@ async def _start(
     try:
         with turn():
             towers = place(request)
-            with RunFolder.create(wanted, setup, exact=name is not None) as (folder, lock):
-                folder.tell(wish.notices)
+            made = RunFolder.create(wanted, setup, exact=name is not None, notices=wish.notices)
+            with made as (folder, lock):
                 launch.spawn(folder, lock, towers)
     except OSError as error:
         raise InputError(f"cannot make the run: {explain(error)}") from None

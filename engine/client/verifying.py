@@ -123,6 +123,8 @@ class _Trials:
         resume = Finding("resume", not gap, gap, weight, unseeded)
 
         gap, weight = _largest(one, several)
+        if answer.tried.unseeded:
+            unseeded = _unseeded(answer.tried)
         if gap <= TOLERANCE or unseeded:
             return [
                 Finding("towers", gap <= TOLERANCE, gap, weight, unseeded * (gap > TOLERANCE)),

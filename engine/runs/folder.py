@@ -39,6 +39,7 @@ class _Version(msgspec.Struct, frozen=True):
 
 class _Origin(_Version, frozen=True):
     setup: Setup
+    notices: list[str] = []
 
 
 def runs() -> Path:
@@ -117,7 +118,13 @@ class RunFolder:
     @classmethod
     @contextlib.contextmanager
     def create(
-        cls, name: str, setup: Setup, *, exact: bool, inside: Path | None = None
+        cls,
+        name: str,
+        setup: Setup,
+        *,
+        exact: bool,
+        inside: Path | None = None,
+        notices: Sequence[str] = (),
     ) -> Iterator[tuple[Self, lock.Lock]]:
         """Make a run and hold its lock. A name that need not be `exact` is numbered if taken."""
         parent = inside or runs()
@@ -141,7 +148,7 @@ class RunFolder:
                 document.write(folder.config, setup.config, setup.task)
                 folder.journal.touch()
                 status.write(folder.heartbeat, status.Heartbeat(moved=time.time()))
-                origin = msgspec.json.encode(_Origin(FORMAT, time.time(), setup))
+                origin = msgspec.json.encode(_Origin(FORMAT, time.time(), setup, list(notices)))
                 files.write_atomically(folder.path / _ORIGIN, origin)
                 yield folder, held
         except (OSError, InputError):
@@ -190,6 +197,10 @@ class RunFolder:
     def first_setup(self) -> Setup:
         return self._read(_ORIGIN, _Origin).setup
 
+    def first_notices(self) -> list[str]:
+        """What its maker had to say, for the first worker to journal."""
+        return self._read(_ORIGIN, _Origin).notices
+
     def setup(self) -> Setup:
         """What the run's next step will run under: the last saved setup, and waiting changes."""
         changes = self.inbox.changes()  # read first: a change is saved before it is removed
@@ -207,13 +218,12 @@ class RunFolder:
         self.write_settings(change.values)
         self.inbox.put(msgspec.structs.replace(change, written=True))
 
-    def tell(self, texts: Sequence[str], answer: Command | None = None) -> None:
-        """Journal notices, and a command's answer. For a holder of the lock that is no worker."""
+    def tell(self, texts: Sequence[str], answer: Command) -> None:
+        """Journal notices and a command's answer. For a holder of the lock that is no worker."""
         with contextlib.closing(journal.Writer(self.journal)) as writer:
             for text in texts:
                 writer.append(Notice(text=printable(text)))
-            if answer:
-                writer.append(answer, durable=True)
+            writer.append(answer, durable=True)
 
     def write_settings(self, values: Values) -> None:
         """Put changed keys into config.toml. For the holder of the lock."""

@@ -54,8 +54,8 @@ class Gate(Struct):
         tied = False
         if scores and metric != "loss":
             ranks = [_rank(metric, own[metric]) for own in (self.best_scores, scores)]
-            tied = ranks[0] == ranks[1]
-            best, new = (best, new) if tied else ranks
+            tied = ranks[0] == ranks[1] != _rank(metric, _CHANCE[metric])
+            best, new = (best, new) if ranks[0] == ranks[1] else ranks
         gained = new < best
         gain = (best - new) / abs(best) if best else math.inf if gained else 0.0
         accepted = gained or rules.policy == "off"

@@ -48,14 +48,22 @@ def _from_keras_file(
     fresh = {name: weight.numpy() for name, weight in own.items()}
     for weight in own.values():
         weight.assign(np.full(weight.shape, np.nan))
+
+    def unread() -> list[str]:
+        return [name for name, weight in own.items() if np.isnan(weight.numpy()).any()]
+
     with tempfile.TemporaryDirectory() as folder:
         named = Path(folder, f"given{suffix}")  # Keras goes by the name
         named.symlink_to(path)
         try:
             network.load_weights(named, skip_mismatch=True)
+            if len(unread()) == len(own) and (given := getattr(network, "inputs", None)):
+                # `export --model` writes the network inside another model.
+                wrapped = keras.Model(given, network(given if given[1:] else given[0]))
+                wrapped.load_weights(named, skip_mismatch=True)
         except (ValueError, OSError) as error:
             raise GputuiError(f"cannot read {source}: {summary(error)}") from error
-    left = [name for name, weight in own.items() if np.isnan(weight.numpy()).any()]
+    left = unread()
     for name in left:
         own[name].assign(fresh[name])
     problems = f"missing or of another shape: {weights.listed(left)}"

@@ -1,6 +1,6 @@
-"""A loss and further metrics, from a model's outputs to sums for each row."""
+"""What objectives share: from a model's outputs to each row's loss and metrics, and resets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import keras
 import tensorflow as tf
@@ -41,7 +41,11 @@ def by_row(
     """
     axes = weights.shape.rank
     labels, outputs = (tf.reshape(x, [-1, *x.shape[axes:]]) for x in (labels, outputs))
-    columns = [_each(name, figure, labels, outputs) for name, figure in figures.items()]
+    # Even a gradient of 0 would come back as NaN through a metric that is not finite.
+    columns = [
+        _each(name, figure, labels, outputs if name == "loss" else tf.stop_gradient(outputs))
+        for name, figure in figures.items()
+    ]
     if penalty is not None:
         columns[0] += penalty - tf.stop_gradient(penalty)
     flat = tf.reshape(weights, [-1, 1])
@@ -61,3 +65,8 @@ def _each(name: str, figure: Figure, labels: Tensor, outputs: Tensor) -> Tensor:
             "of its outputs was expected. Leave the mean to gputui, which takes it over all towers"
         )
     return values
+
+
+def after_resets(reset: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
+    """The carried state, zeroed in the rows that start afresh."""
+    return [tf.where(tf.reshape(reset, [-1] + [1] * (len(x.shape) - 1)), 0.0, x) for x in state]

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-import tensorflow as tf
-
 from gputui.engine.events import Event
 from gputui.engine.jobs import Arrays, Record, Setup
 from gputui.engine.meter import Measured
@@ -53,11 +51,6 @@ class Objective(Protocol):
 
         With metrics, the first is [rows, 1 + metrics], and has their sums too.
         """
-
-
-def after_resets(reset: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
-    """The carried state, zeroed in the rows that start afresh."""
-    return [tf.where(tf.reshape(reset, [-1] + [1] * (len(x.shape) - 1)), 0.0, x) for x in state]
 
 
 class Task(Protocol):

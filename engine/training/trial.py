@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from gputui.engine.data.code import Code
@@ -16,6 +17,7 @@ from gputui.engine.files import text_to_path
 from gputui.engine.jobs import Setup
 from gputui.engine.queries import Tried
 from gputui.engine.training import assembly, initial, runtime
+from gputui.engine.training.protocols import Batch, Objective
 
 _DRAWING = ("Random", "Multinomial", "TruncatedNormal", "ParameterizedTruncatedNormal")
 """How the names start of operations that draw from a stream of their own."""
@@ -43,6 +45,9 @@ def take_a_step(
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     operations = list(_operations(mode.traced))
     layers = model._flatten_layers()
+    unseeded = sorted({_place(o, setup.code) for o in operations if o.type.startswith(_DRAWING)})
+    if setup.config.model.own and not unseeded and not _repeats(objective, plan[0]):
+        unseeded = ["NumPy or Python, whose draws tracing freezes, or keras.random with no seed"]
     return Tried(
         parameters=sum(int(tf.size(weight.value)) for weight in model.trainable_weights),
         weight_bytes=sum(array.nbytes for array in mode.save().values()),
@@ -52,8 +57,22 @@ def take_a_step(
         step_seconds=seconds,
         dropout=any(operation.type.startswith("StatelessRandom") for operation in operations),
         batch_norm=any(isinstance(layer, keras.layers.BatchNormalization) for layer in layers),
-        unseeded=sorted({_place(o, setup.code) for o in operations if o.type.startswith(_DRAWING)}),
+        unseeded=unseeded,
     )
+
+
+def _repeats(objective: Objective, batch: Batch) -> bool:
+    """Whether two calls outside any graph agree, under the same seeds."""
+    batch = batch._make(tf.constant(array[:4]) for array in batch)
+    state = [tf.constant(part) for part in objective.blank_state(len(batch.weights))]
+    variables = objective.model.variables
+    before = [variable.numpy() for variable in variables]
+    losses = []
+    for _ in range(2):
+        for variable, value in zip(variables, before, strict=True):
+            variable.assign(value)
+        losses.append(objective.loss(batch, state, True)[0])
+    return bool(np.allclose(losses[0], losses[1], 1e-6, 0, equal_nan=True))
 
 
 def _operations(graph: tf.Graph) -> Iterator[tf.Operation]:

@@ -97,7 +97,6 @@ class Worker:
                 changes.append(msgspec.structs.replace(change, devices=moved))
         if not saved:
             self._scribe.tell(text for part in self._setup.data.stored for text in part.notices)
-        self._scribe.tell(self._folder.unapplied_edits())
 
         code.go_beside(self._setup.code)
         self._job = catalogue.build(
@@ -106,6 +105,7 @@ class Worker:
         if found.latest:
             self._job.restore(found.latest, found.best)
         self._adopt(changes)
+        self._scribe.tell(self._folder.unapplied_edits())
 
     def _announce(self, found: Recovered) -> set[str]:
         """Journal this start and what it lost. Returns the ids of commands lately answered."""
@@ -113,7 +113,7 @@ class Worker:
         labels = [device.label for device in self._devices]
         host = Heartbeat().host
         self._scribe.write(Started(format=FORMAT, step=self._step, host=host, devices=labels))
-        self._scribe.tell(found.notices)
+        self._scribe.tell(found.notices if recent else self._folder.first_notices() + found.notices)
         last = next((e.step for e in reversed(recent) if isinstance(e, Step | Started)), 0)
         if (reached := max(last, self._pulse.step_before)) > self._step:
             self._scribe.tell(
@@ -203,7 +203,7 @@ class Worker:
             return
         self._job.restore(rewound.snapshot, rewound.snapshot)
         self._take(self._job.adopt(self._setup, ()))
-        self._save(Save(label=rewound.checkpoint.label))
+        self._save(Save())
         self._answer(order, rewound.summary)
 
     def _change(self, change: Change) -> None:
@@ -243,9 +243,8 @@ class Worker:
         """Apply, save, answer, delete: a crash at any point applies each change exactly once."""
         self._applying = [change.id for change in changes]
         self._scribe.use_board(self._setup.config.tensorboard.enabled, self._step)
-        self._scribe.tell(
-            t for c in changes if c.data for part in c.data.stored for t in part.notices
-        )
+        if any(change.data for change in changes):
+            self._scribe.tell(text for part in self._setup.data.stored for text in part.notices)
         self._take(self._job.adopt(self._setup, {key for c in changes for key in c.values}))
         if changes:
             self._save(Save())

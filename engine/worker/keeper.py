@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.jobs import Job, Save, Setup, Snapshot
-from gputui.engine.runs.checkpoints import Checkpoint, Damaged
+from gputui.engine.runs.checkpoints import REWOUND, Checkpoint, Damaged
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.rewind import Rewound, rewind
 
@@ -25,6 +25,8 @@ class Keeper:
         self._store = folder.checkpoints
         self._best: str | None = None
         self._saved_at = time.monotonic()
+        self._label = ""
+        """Of the newest checkpoint."""
         self.saved_step: int | None = None
 
     def recover(self) -> Recovered:
@@ -38,6 +40,7 @@ class Keeper:
                 if found.checkpoint is None:
                     found.latest, found.checkpoint = checkpoint.load(), checkpoint
                     self._best, self.saved_step = checkpoint.manifest.best, checkpoint.step
+                    self._label = checkpoint.label
                 if checkpoint.name == self._best:
                     found.best = (
                         found.latest if checkpoint is found.checkpoint else checkpoint.load()
@@ -50,7 +53,7 @@ class Keeper:
 
     def rewind(self, wanted: str, tell: Callable[[str], None]) -> Rewound:
         rewound = rewind(self._store, wanted, tell)
-        self._best = rewound.checkpoint.name
+        self._best, self._label = rewound.checkpoint.name, rewound.checkpoint.label
         return rewound
 
     def overdue(self, minutes: float) -> bool:
@@ -58,6 +61,8 @@ class Keeper:
 
     def save(self, request: Save, job: Job, setup: Setup, applied: Sequence[str]) -> Snapshot:
         snapshot = job.snapshot()
+        if self._label.startswith(REWOUND) and job.progress.step == self.saved_step:
+            request = replace(request, label=request.label or self._label)  # still those weights
         try:
             saved = self._store.save(
                 request, snapshot, job.progress, setup, best=self._best, applied=applied
@@ -71,7 +76,7 @@ class Keeper:
             ) from error
         if request.kind == "rejected":
             return snapshot  # the state to go on from is saved next, and clears up
-        self._best, self.saved_step = saved.manifest.best, saved.step
+        self._best, self.saved_step, self._label = saved.manifest.best, saved.step, saved.label
         self._saved_at = time.monotonic()
         kept = self._store.prune(setup.config.checkpoint.keep)
         self._folder.drop_data([checkpoint.manifest.setup for checkpoint in kept])

@@ -42,9 +42,11 @@ def _last(store: Store, count: int) -> list[str]:
     for found in kept:
         if found.step not in skipped and not found.label.startswith(REWOUND):
             by_step.setdefault(found.step, found.name)
-    if not 1 <= count <= len(by_step):
+    # Beyond those lie only the far-off ends of epochs 1, 2, 4 and so on.
+    recent = min(len(by_step), kept[0].manifest.setup.config.checkpoint.keep) if kept else 0
+    if not 1 <= count <= recent:
         raise InputError(
-            f"cannot average the last {count} checkpoints: the run keeps {len(by_step)}, "
+            f"cannot average the last {count} checkpoints: the run keeps {recent}, "
             "and checkpoint.keep sets how many"
         )
     return list(by_step.values())[:count][::-1]

@@ -48,7 +48,7 @@ def answer(query: Query) -> Answer:
         elif isinstance(ask, Translate):
             _translate(query, ask, folder, (setup, arrays), result)
         elif isinstance(ask, Export):
-            _export(text_to_path(ask.target), folder, setup, arrays)
+            _export(text_to_path(ask.target), folder, setup, arrays, result)
         elif isinstance(ask, ScoreFrames):
             batches = setup.data_as(FrameSet).extra_plan(ask.frames, setup.config)
             from gputui.engine.training import runtime, saved
@@ -79,16 +79,20 @@ def _as_the_users(setup: Setup) -> Iterator[None]:
     except GputuiError:
         raise
     except (Exception, SystemExit) as error:
-        if blamed := code.blame(error, setup.code):
-            raise GputuiError(blamed) from error
-        raise
+        raise GputuiError(code.blame(error, setup.code) or code.summary(error)) from error
 
 
-def _export(target: Path, folder: RunFolder, setup: Setup, arrays: Arrays) -> None:
-    from gputui.engine.training import exporting
+def _export(target: Path, folder: RunFolder, setup: Setup, arrays: Arrays, result: Answer) -> None:
+    from gputui.engine.training import exporting, portable
 
     with export.new_folder(target) as part:
-        exporting.export(setup, arrays, folder.data, part)
+        try:
+            exporting.export(setup, arrays, folder.data, part)
+        except portable.Unsaveable:
+            result.notices.append(
+                "there is only a SavedModel: for model.keras, each class of yours needs a "
+                "get_config() of plain values, or else only such values as its arguments"
+            )
         if setup.config.model.own:  # its own layers, if it has any, are needed to load it in Keras
             code.write(setup.code, part / "source")
 

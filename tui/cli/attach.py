@@ -60,7 +60,7 @@ def dashboard(run: Run | None) -> int:
 
 def conclude(status: Status) -> int:
     """Say how a run ended, and return the exit code for that."""
-    best = "" if status.best_loss is None else f"; best validation loss {status.best_loss:.4f}"
+    best = "" if status.best_loss is None else f"; best validation loss {status.best_loss:.5g}"
     if (bleu := status.best_scores.get("bleu")) is not None:
         best += f", BLEU {bleu:.1f}"
     if (accuracy := status.best_scores.get("accuracy")) is not None:

@@ -18,6 +18,8 @@ from gputui.tui.cli.output import preparation, say, say_json, say_table, tell
 
 commands = typer.Typer()
 
+_IDLE = "Ignored, so that a `train` command can be checked as it stands."
+
 
 @commands.command()
 def check(
@@ -45,9 +47,9 @@ def check(
     config: options.ConfigFile = None,
     settings: options.Settings = None,
     json: options.Json = False,
-    name: Annotated[str | None, typer.Option("--name", hidden=True)] = None,
-    headless: Annotated[bool, typer.Option("--headless", hidden=True)] = False,
-    detach: Annotated[bool, typer.Option("--detach", hidden=True)] = False,
+    name: Annotated[str | None, typer.Option("--name", hidden=True, help=_IDLE)] = None,
+    headless: Annotated[bool, typer.Option("--headless", hidden=True, help=_IDLE)] = False,
+    detach: Annotated[bool, typer.Option("--detach", hidden=True, help=_IDLE)] = False,
 ) -> None:
     """Report on data, and on a model, without starting a run.
 

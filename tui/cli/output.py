@@ -75,7 +75,7 @@ def preparation() -> Iterator[OnProgress]:
 
     def show(done: int, total: int) -> None:
         nonlocal due
-        if time.monotonic() < due:
+        if time.monotonic() < due or (0 < total <= done and not bar.live.is_started):
             return
         if sys.stderr.isatty():
             bar.update(task, completed=done, total=total or None)

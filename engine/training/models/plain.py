@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.random.seed_generator import global_seed_generator
 from keras.src.utils.naming import reset_uids
 
 from gputui.engine.config.schema import Config
@@ -45,7 +47,9 @@ class Plain(keras.Layer):
         super().__init__(name="model", autocast=False)
         self._title = title
         reset_uids()  # so that unnamed layers, and their weights, are named alike in every build
-        self.network, self.own_loss, self.own_metrics = self._parts(self._make(build, contract))
+        self.network, self.own_loss, self.own_metrics = self._parts(
+            self._make(build, contract), contract
+        )
         self.state_shapes = self._state_shapes(contract)
         self.built = True
         self._probabilities = self._try(contract)
@@ -59,7 +63,7 @@ class Plain(keras.Layer):
         return outputs, carried
 
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:
-        """A model may end in a softmax, or not."""
+        """A model may end in a softmax or a sigmoid, or in neither."""
         return tf.math.log(outputs + _TINY) if self._probabilities else outputs
 
     def figures(self, loss: Figure, **metrics: Figure) -> dict[str, Figure]:
@@ -92,7 +96,9 @@ class Plain(keras.Layer):
                 )
         return build(**asked)
 
-    def _parts(self, made: Any) -> tuple[Any, Figure | None, Callable[[], dict[str, Figure]]]:
+    def _parts(
+        self, made: Any, contract: Contract
+    ) -> tuple[Any, Figure | None, Callable[[], dict[str, Figure]]]:
         parts = dict(made) if isinstance(made, Mapping) else {"model": made}
         network, loss = parts.pop("model", None), parts.pop("loss", None)
         metrics = parts.pop("metrics", {})
@@ -104,15 +110,20 @@ class Plain(keras.Layer):
         if len(metrics) > MAX_METRICS:
             raise GputuiError(f"{self._title} has over {MAX_METRICS} metrics, the limit")
         for name, metric in metrics.items():
-            if check_metric_name(name) == "loss" or isinstance(metric, keras.Metric):
+            if (
+                check_metric_name(name) == "loss"
+                or isinstance(metric, keras.Metric)
+                or not callable(metric)
+            ):
                 raise GputuiError(
                     f"{self._title}: the metric {name!r} must be a function of labels and outputs "
                     "that keeps no state, under a name other than loss"
                 )
-        compiled = network.loss if getattr(network, "compiled", False) else None
-        # The tasks' own cross-entropy stands in for any of Keras's, whatever labels those expect.
-        if loss is None and "crossentropy" not in str(compiled).lower():
-            loss = compiled
+        if loss is None and getattr(network, "compiled", False):
+            loss = network.loss
+        loss = loss and keras.losses.get(loss)
+        if loss and contract.classifies and _wants_one_hot(loss):
+            loss = partial(_one_hot, getattr(loss, "call", loss))
         for method in ("train_step", "compute_loss"):
             if getattr(type(network), method, None) not in (None, getattr(keras.Model, method)):
                 raise GputuiError(
@@ -125,7 +136,7 @@ class Plain(keras.Layer):
                 "take over. Take the state as further inputs, and return it as further outputs"
             )
         # Behind a function, so that Keras does not take them for parts of this layer.
-        return network, loss and keras.losses.get(loss), lambda: dict(metrics)
+        return network, loss, lambda: dict(metrics)
 
     def _state_shapes(self, contract: Contract) -> tuple[tuple[int, ...], ...]:
         shapes = getattr(self.network, "state_shapes", None)
@@ -168,8 +179,10 @@ class Plain(keras.Layer):
                 f"{self._title} looks ahead: its outputs change with later inputs, which hold the "
                 "answers. Use causal padding or masks, and no backward layers over the target"
             )
-        sums = np.sum(outputs, axis=-1)
-        return contract.classifies and bool(np.min(outputs) >= 0 and np.allclose(sums, 1, 0.02))
+        last = getattr(self.network, "layers", [None])[-1:]
+        squashed = any(getattr(x, "activation", None) is keras.activations.sigmoid for x in last)
+        shares = np.min(outputs) >= 0 and np.allclose(np.sum(outputs, axis=-1), 1, 0.02)
+        return contract.classifies and bool(shares or squashed)
 
     def _looks_ahead(self, example: list[Any], state: list[tf.Tensor], outputs: tf.Tensor) -> bool:
         def earlier_outputs_differ(last: Any) -> bool:
@@ -181,11 +194,21 @@ class Plain(keras.Layer):
         return earlier_outputs_differ(changed) and not earlier_outputs_differ(example[-1])
 
 
+def _wants_one_hot(loss: Any) -> bool:
+    name = getattr(loss, "__name__", type(loss).__name__).lower()
+    return loss.__module__.startswith("keras.") and name.startswith(("categorical", "binary"))
+
+
+def _one_hot(loss: Figure, labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+    return loss(tf.one_hot(labels, outputs.shape[-1]), outputs)
+
+
 def own(config: Config, code: Code, contract: Contract) -> Plain:
     """The model that `model.name` names as `file.py:function`."""
     assert config.model.own
     file, function = config.model.own
     title = f"{text_to_path(file).name}:{function}"
+    global_seed_generator()  # its variable cannot be made later, inside a traced step
     offers = {**contract.offers, "config": config}
     build: Any = getattr(importing.load(file, code), function, None)
     return Plain(build, title, contract._replace(offers=offers))

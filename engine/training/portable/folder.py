@@ -11,6 +11,10 @@ import tensorflow as tf
 from gputui.engine.data.bitext import END, PAD, START, UNK, Vocabulary
 
 
+class Unsaveable(Exception):
+    """Keras cannot describe the model. All of the folder but model.keras is written."""
+
+
 class Signature(NamedTuple):
     """One way to call a SavedModel. `function` takes the inputs in order."""
 
@@ -45,8 +49,6 @@ def write_folder(
     about: Mapping[str, Any],
 ) -> None:
     """The signatures use the weights of `served`. The first is also `serving_default`."""
-    model.save(target / "model.keras")
-
     archive, described = keras.export.ExportArchive(), {}
     archive.track(served)
     for name, (function, inputs) in signatures.items():
@@ -65,6 +67,11 @@ def write_folder(
         "versions": {"keras": keras.__version__, "tensorflow": tf.__version__},
     }
     (target / "about.json").write_text(json.dumps(record, indent=2) + "\n")
+    try:
+        model.save(target / "model.keras")
+    except (NotImplementedError, TypeError, ValueError) as error:
+        (target / "model.keras").unlink(missing_ok=True)
+        raise Unsaveable from error
 
 
 def write_vocabularies(vocabularies: tuple[Vocabulary, Vocabulary], target: Path) -> dict[str, Any]:

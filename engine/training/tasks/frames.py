@@ -14,7 +14,7 @@ from gputui.engine.jobs import Setup
 from gputui.engine.training import measures, models
 from gputui.engine.training.models import frames as built_in
 from gputui.engine.training.models import plain
-from gputui.engine.training.protocols import Exam, Plan, Tensor, after_resets
+from gputui.engine.training.protocols import Exam, Plan, Tensor
 
 
 class Scaled(keras.Layer):
@@ -47,7 +47,7 @@ class FramesModel:
         self.padded = data.buffer == "sequences"
         self.free_axes = 0 if self.padded else 1  # an epoch's last batch is short
         rows = (2, config.train.seq_length) if self.padded else (2,)
-        what = "class" if data.kind == "classes" else "target"
+        what = "class, even of two" if data.kind == "classes" else "target"
         contract = plain.Contract(
             {"shape": (None,) * self.padded + data.shape, "outputs": data.outputs},
             [np.random.default_rng(0).random((*rows, *data.shape), np.float32)],
@@ -84,7 +84,7 @@ class FramesModel:
         self, batch: Batch, state: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
         outputs, state = self.model(
-            batch.features, after_resets(batch.reset, state), training=training
+            batch.features, measures.after_resets(batch.reset, state), training=training
         )
         weights = tf.convert_to_tensor(batch.weights)
         penalty = self.model.inner.penalty(training)

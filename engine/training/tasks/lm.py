@@ -14,7 +14,7 @@ from gputui.engine.jobs import WEIGHTS, Setup
 from gputui.engine.text import printable
 from gputui.engine.training import measures, models
 from gputui.engine.training.models import plain
-from gputui.engine.training.protocols import Exam, Plan, Tensor, after_resets
+from gputui.engine.training.protocols import Exam, Plan, Tensor
 
 
 class LanguageModel:
@@ -51,7 +51,9 @@ class LanguageModel:
     def loss(
         self, batch: Window, state: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
-        outputs, state = self._predict(batch.inputs, after_resets(batch.reset, state), training)
+        outputs, state = self._predict(
+            batch.inputs, measures.after_resets(batch.reset, state), training
+        )
         penalty = self.model.penalty(training) if isinstance(self.model, plain.Plain) else None
         weights = tf.convert_to_tensor(batch.weights)
         return measures.by_row(self._figures, batch.targets, outputs, weights, penalty), state

@@ -117,4 +117,4 @@ def test_a_metric_is_judged_in_its_own_direction_and_the_loss_settles_ties(metri
 def test_an_untrained_models_lucky_score_does_not_undo_the_first_round(metric, untrained, first):
     gate = Gate(best_loss=6.0, best_scores={metric: untrained})
     assert gate.judge(Rules(metric=metric), 3.0, {metric: first, "odd": math.nan}).accepted
-    assert gate.best_scores == {metric: first}
+    assert (gate.best_scores, gate.strikes) == ({metric: first}, 0)

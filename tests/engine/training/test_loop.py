@@ -18,7 +18,7 @@ def scripted(*losses):
 
     def prepare(job):
         script = iter(losses)
-        job._mode.score = lambda batches: [(next(script), 1)]
+        job._mode.score = lambda batches: [(next(script), 1)] + [(0, 0)] * (len(batches) - 1)
 
     return prepare
 

@@ -6,14 +6,21 @@ import textwrap
 import numpy as np
 import pytest
 import tensorflow as tf
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
+from gputui import sample_data
 from gputui.engine.client import planning
+from gputui.engine.config import keys
 from gputui.engine.data import code
 from gputui.engine.devices.device import cpus
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Logged, Notice, Sample, Step, Translations
 from gputui.engine.runs import export
+from gputui.engine.training import exporting, runtime
 from gputui.engine.training.assembly import training_job_on
+from gputui.engine.training.tasks.frames import FramesModel
+from gputui.engine.training.trial import take_a_step
 from support.jobs import Driven
 from support.pairs import sources, write_pairs
 from support.setups import difference, identical, part
@@ -23,7 +30,7 @@ SGD = {"optimizer.name": "sgd", "optimizer.lr": 0.1, "schedule.name": "constant"
 
 @pytest.fixture
 def job_for(device_names, tmp_path):
-    def job_for(settings, towers=1, after=None, model=None, hooks=None):
+    def job_for(settings, towers=1, after=None, model=None, hooks=None, config=None):
         for key, name, source in (("model.name", "net", model), ("train.hooks", "hooks", hooks)):
             if source:
                 path = tmp_path / f"{name}.py"
@@ -31,7 +38,7 @@ def job_for(device_names, tmp_path):
                     "import keras\nfrom keras import layers\n" + textwrap.dedent(source)
                 )
                 settings = settings | {key: str(path)}
-        wish = asyncio.run(planning.wish({}, None, settings, clustering=False))
+        wish = asyncio.run(planning.wish({}, config, settings, clustering=False))
         setup = planning.setup_for(wish, cpus(towers), None)
         job = training_job_on(device_names[:towers], setup, cpus(towers), tmp_path)
         return Driven(job, setup, after)
@@ -199,6 +206,61 @@ def test_chunked_sequences_lose_what_whole_ones_do_on_any_towers(job_for, tmp_pa
     assert losses == pytest.approx([losses[0]] * 6, rel=1e-5)
 
 
+@settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.integers(1, 7), min_size=1, max_size=6), st.integers(1, 4), st.integers(1, 5))
+def test_any_chunks_and_slots_lose_what_whole_sequences_do(tmp_path, lengths, slots, chunk):
+    random = np.random.default_rng(0)
+    features, targets = (random.normal(size=(sum(lengths), 2)).astype("f4") for _ in range(2))
+    np.savez(tmp_path / "s.npz", features=features, labels=targets, lengths=lengths)
+    chosen = {"data.frames": tmp_path / "s.npz", "valid.fraction": 0.0, "model.width": 4}
+    chosen |= {"train.batch_size": slots, "train.seq_length": chunk}
+    setup = planning.setup_for(planning.Wish("frames", keys.check(chosen), []), cpus(1), None)
+    objective = FramesModel(setup)
+    total, state = 0.0, objective.blank_state(slots)
+    for batch in setup.data.open(tmp_path).plan(setup.config, 0):
+        sums, state = objective.loss(batch, state, False)
+        total += sums.numpy()[:, 0].sum()
+    wholes = np.split(features, np.cumsum(lengths)[:-1])
+    outputs = [objective.model(whole[None], objective.blank_state(1))[0][0] for whole in wholes]
+    assert total == pytest.approx(np.square(np.concatenate(outputs) - targets).sum() / 2, rel=1e-4)
+
+
+def test_the_sample_transformer_trains(job_for, corpus):
+    config = sample_data.path("transformer.toml")
+    job = job_for({"data.train": corpus, "train.steps": 3, "sample.length": 0}, config=config)
+    assert job.finish().decisions[-1].valid_loss < job.decisions[0].valid_loss
+
+
+def test_a_compiled_loss_is_kept_and_an_infinite_metric_does_no_harm(job_for, blobs):
+    model = """
+    def build(outputs):
+        last = layers.Dense(outputs, "sigmoid", kernel_initializer="zeros")
+        model = keras.Sequential([layers.Flatten(), last])
+        model.compile(loss="binary_crossentropy")
+        return {"model": model, "metrics": {"wild": lambda labels, outputs: outputs[:, 0] / 0}}
+    """
+    first, last = job_for(blobs | {"train.steps": 3}, model=model).finish().decisions
+    assert last.accepted and first.valid_loss == pytest.approx(np.log(2))
+
+
+@pytest.mark.parametrize("noise", ["np.random.normal()", "keras.random.normal(())", "0"])
+def test_a_trial_notices_randomness_that_leaves_no_mark_in_the_graph(
+    job_for, blobs, tmp_path, monkeypatch, device_names, noise
+):
+    model = f"""
+    import numpy as np
+    class Noise(keras.Layer):
+        def call(self, x, training=False):
+            return x + {noise} if training else x
+    def build(outputs):
+        parts = [layers.Flatten(), Noise(), layers.Dropout(0.5), layers.Dense(outputs)]
+        return keras.Sequential(parts)
+    """
+    monkeypatch.setattr(runtime, "open_devices", lambda *_: device_names[:1])  # they are open
+    tried = take_a_step(job_for(blobs, model=model).setup, cpus(1), tmp_path, print)
+    assert (bool(tried.unseeded), tried.dropout) == (noise != "0", True)
+
+
 def test_a_label_for_each_sequence_is_learnt_through_steps_that_hold_none(job_for, tmp_path):
     labels = np.arange(40) % 2
     features = np.random.default_rng(0).normal(labels[:, None, None], 0.5, (40, 6, 1))
@@ -267,6 +329,10 @@ def test_first_weights_come_from_a_keras_file(job_for, blobs, tmp_path):
     trained = job_for(blobs | {"train.steps": 6}, model=LINEAR).finish()
     trained.job._hooks.moment.model.save_weights(tmp_path / "m.weights.h5")
     job = job_for(blobs | {"model.init_from": tmp_path / "m.weights.h5"}, model=LINEAR)
+    assert job.decisions[0].valid_loss == trained.decisions[-1].valid_loss
+    exporting.export(trained.setup, trained.arrays, tmp_path, tmp_path)
+    shaped = LINEAR.replace("[layers", "[keras.Input((3, 2)), layers")
+    job = job_for(blobs | {"model.init_from": tmp_path / "model.keras"}, model=shaped)
     assert job.decisions[0].valid_loss == trained.decisions[-1].valid_loss
     wider = LINEAR.replace("Flatten(),", "Flatten(), layers.Dense(3),")
     with pytest.raises(GputuiError, match="another shape: sequential/last/kernel"):

@@ -63,6 +63,7 @@ async def test_rollback_restores_weights_and_slots_with_a_worker_or_without(pare
         assert identical(
             part(arrays(fork, name), *LEARNED), part(arrays(parent, "epoch:4"), *LEARNED)
         )
+    await fork.set({"gate.patience": 9})
     await fork.stop()
     await fork.rollback(f"step:{step}")
     assert not identical(part(arrays(fork), *LEARNED), part(arrays(parent, "epoch:4"), *LEARNED))

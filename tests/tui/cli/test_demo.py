@@ -1,7 +1,10 @@
+import pytest
+
 from support import boards
 from support.command import gputui, json_lines
 
 
+@pytest.mark.soak
 def test_the_translation_demo_climbs_from_nothing_to_good_german(home):
     events = json_lines(gputui("demo", "translation", "--name", "german", timeout=400).stdout)
     assert events[0]["devices"] == ["CPU 0", "CPU 1"]

@@ -69,6 +69,7 @@ def test_a_loss_that_stays_non_finite_exits_1_with_valid_json(corpus):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.soak
 def test_the_demo_recovers_from_a_real_rejection_and_writes_english(home):
     events = json_lines(gputui("demo", timeout=400).stdout)
     decisions = [event for event in events if event["event"] == "decision"]

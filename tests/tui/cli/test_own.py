@@ -49,7 +49,8 @@ def of(done, kind):
 def scores(folder):
     """Of the built-in model and of a user's, whose file is gone by then."""
     own = shutil.copy(sample_data.path("digits_cnn.py"), folder)
-    for name, words in (("mlp", []), ("cnn", flags({"model.name": "digits_cnn.py:build"}))):
+    shutil.copy(sample_data.path("digits.toml"), folder)
+    for name, words in (("mlp", []), ("cnn", ["--config", "digits.toml"])):
         gputui("train", "--frames", "digits.npz", "--name", name, *words, cwd=folder)
     (folder / own).unlink()
     return {
@@ -74,6 +75,7 @@ def test_exports_give_the_same_figures_where_gputui_cannot_be_imported(scores, f
     assert "holds other things" in gputui("export", "mlp", "--model", folder, expect=2).stderr
 
 
+@pytest.mark.soak
 def test_verify_puts_a_difference_down_to_dropout_and_batch_normalisation(scores):
     found = json.loads(gputui("verify", "cnn", "--json").stdout)
     assert (found["resume"]["holds"], found["resume"]["difference"]) == (True, 0)
