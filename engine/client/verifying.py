@@ -198,4 +198,4 @@ def _by_design(tried: Tried) -> str:
 
 def _unseeded(tried: Tried) -> str:
     where = ", ".join(tried.unseeded) or "perhaps NumPy's or Python's, or state kept in Python"
-    return f"unseeded randomness ({where}); draw from a keras.random.SeedGenerator of the layer"
+    return f"unseeded randomness ({where}); draw from keras.random instead"

@@ -47,7 +47,7 @@ def take_a_step(
     layers = model._flatten_layers()
     unseeded = sorted({_place(o, setup.code) for o in operations if o.type.startswith(_DRAWING)})
     if setup.config.model.own and not unseeded and not _repeats(objective, plan[0]):
-        unseeded = ["NumPy or Python, whose draws tracing freezes, or keras.random with no seed"]
+        unseeded = ["NumPy's or Python's, whose draws tracing turns into constants"]
     return Tried(
         parameters=sum(int(tf.size(weight.value)) for weight in model.trainable_weights),
         weight_bytes=sum(array.nbytes for array in mode.save().values()),

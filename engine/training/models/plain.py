@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 import tensorflow as tf
-from keras.src.random.seed_generator import global_seed_generator
+from keras.src.backend.common.global_state import set_global_attribute
+from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
 from keras.src.utils.naming import reset_uids
 
 from gputui.engine.config.schema import Config
@@ -46,6 +47,7 @@ class Plain(keras.Layer):
     def __init__(self, build: Callable[..., Any], title: str, contract: Contract) -> None:
         super().__init__(name="model", autocast=False)
         self._title = title
+        self._generator = keras.random.SeedGenerator(0)
         reset_uids()  # so that unnamed layers, and their weights, are named alike in every build
         self.network, self.own_loss, self.own_metrics = self._parts(
             self._make(build, contract), contract
@@ -57,6 +59,8 @@ class Plain(keras.Layer):
     def call(
         self, inputs: Any, state: Sequence[tf.Tensor] = (), training: bool = False
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        # Draws with no seed come from a generator that Keras keeps for each thread.
+        set_global_attribute(GLOBAL_SEED_GENERATOR, self._generator)
         given = [*tf.nest.flatten(inputs), *state]
         results = self.network(given if len(given) > 1 else given[0], training=training)
         outputs, *carried = (tf.cast(part, tf.float32) for part in tf.nest.flatten(results))
@@ -208,7 +212,6 @@ def own(config: Config, code: Code, contract: Contract) -> Plain:
     assert config.model.own
     file, function = config.model.own
     title = f"{text_to_path(file).name}:{function}"
-    global_seed_generator()  # its variable cannot be made later, inside a traced step
     offers = {**contract.offers, "config": config}
     build: Any = getattr(importing.load(file, code), function, None)
     return Plain(build, title, contract._replace(offers=offers))
