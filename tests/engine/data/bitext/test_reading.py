@@ -75,7 +75,7 @@ def test_one_legacy_line_leaves_the_others_in_utf8(write):
         ("こんにちは世界\n".encode("shift_jis"), "does not look like Windows-1252"),
         ("hello\nworld\n".encode("utf-16-le"), "UTF-16 without a byte order mark"),
         ("hello\n".encode("utf-16")[:-1], "starts as UTF-16"),
-        (gzip.compress(b"hello\n" * 100)[:-9], "damaged or cut short"),
+        (gzip.compress(b"hello\n" * 100, mtime=0)[:-9], "damaged or cut short"),
         (b"PK\x03\x04rest", "zip archive"),
     ],
 )
