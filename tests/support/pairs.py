@@ -10,6 +10,7 @@ from gputui.engine.jobs import Setup
 WORDS = {"uno": "one", "dos": "two", "tres": "three", "cuatro": "four", "cinco": "five"}
 
 SMALL = {
+    "model.name": "transformer",
     "model.width": 32,
     "model.layers": 1,
     "model.heads": 2,

@@ -36,7 +36,7 @@ def demo(
     headless: options.Headless = False,
     detach: options.Detach = False,
 ) -> None:
-    """Watch a language model, a translation model or k-means, on two towers.
+    """Watch a small run, on data that comes with gputui.
 
     The model learns English from the language reference that ships with Python. Its starting
     rate is too bold on purpose: watch the gate reject a round, go back and halve it.

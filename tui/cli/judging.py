@@ -124,9 +124,10 @@ def evaluate(
     ensemble: Ensemble = None,
     gpu: options.Gpu = None,
 ) -> None:
-    """Score a run's model: its loss, and accuracy, or BLEU, chrF and TER.
+    """Score a run's model on held-out data.
 
-    A language model scores several files as one text, and predicts every byte but the first once.
+    It gives the loss, with accuracy, or with BLEU, chrF and TER. A language model scores several
+    files as one text, and predicts every byte but the first once.
 
     \b
     gputui evaluate my-lm held-out.txt

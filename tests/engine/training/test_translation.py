@@ -43,7 +43,7 @@ def test_four_towers_count_all_five_validation_pairs_and_learn_what_one_does(job
 
 
 def test_towers_with_no_rows_and_several_passes_change_nothing(job_for):
-    settings = SGD | {"model.name": "gru", "train.batch_tokens": 5, "train.steps": 4}
+    settings = SGD | {"model.name": "transformer", "train.batch_tokens": 5, "train.steps": 4}
     plain = job_for(settings).finish()
     split = job_for(settings | {"train.accumulate": 2}, 2).finish()
     assert difference(part(plain.arrays, "weights/"), part(split.arrays, "weights/")) < 1e-5

@@ -21,6 +21,7 @@ def private_memory(pid):
     return memory.rss - memory.shared
 
 
+@pytest.mark.soak
 async def test_a_5_gb_corpus_takes_under_200_mb_more_private_memory(corpus, tmp_path):
     large = tmp_path / "large.txt"
     large.write_bytes(prose())
@@ -36,6 +37,7 @@ async def test_a_5_gb_corpus_takes_under_200_mb_more_private_memory(corpus, tmp_
         await runs[1].resume()
 
 
+@pytest.mark.soak
 async def test_running_out_of_memory_says_what_to_change_and_can_be_resumed(tmp_path, monkeypatch):
     # TensorFlow's CPU allocator is held to 128 MiB, and attention over the window needs 512.
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")

@@ -51,6 +51,7 @@ def scores(folder):
     own = shutil.copy(sample_data.path("digits_cnn.py"), folder)
     shutil.copy(sample_data.path("digits.toml"), folder)
     for name, words in (("mlp", []), ("cnn", ["--config", "digits.toml"])):
+        words += flags({"train.epochs": 2})
         gputui("train", "--frames", "digits.npz", "--name", name, *words, cwd=folder)
     (folder / own).unlink()
     return {
@@ -59,12 +60,18 @@ def scores(folder):
     }
 
 
-def test_digits_are_told_apart_by_the_built_in_model_and_by_a_users(scores):
-    assert all(own["accuracy"] >= 0.97 and own["labels"] == 450 for own in scores.values())
+@pytest.mark.soak
+@pytest.mark.parametrize("words", [[], ["--config", sample_data.path("digits.toml")]])
+def test_with_defaults_digits_are_told_apart_by_the_mlp_and_by_a_users_model(folder, home, words):
+    gputui("train", "--frames", "digits.npz", *words, cwd=folder)
+    scores = json.loads(gputui("evaluate", "digits", "test.npz", "--json", cwd=folder).stdout)
+    print(scores)
+    assert scores["accuracy"] >= 0.97 and scores["labels"] == 450
 
 
 def test_exports_give_the_same_figures_where_gputui_cannot_be_imported(scores, folder):
     for name in scores:
+        assert scores[name]["accuracy"] > 0.5
         gputui("export", name, "--model", f"{name}-out", cwd=folder)
     said = subprocess.check_output(
         [sys.executable, "-c", OUTSIDER, "mlp-out", "cnn-out"], cwd=folder
