@@ -63,7 +63,7 @@ async def test_inertias_of_any_magnitude_are_legible(record, dashboard, scale, t
     async with dashboard(record().three_breaths(scale=scale).run) as viewer:
         await viewer.sees(title, "InertiaChart")
         await viewer.sees(f"41.2M {loss} 96%", "Towers")
-        assert f" {label}┤" in viewer.words("InertiaChart")
+        await viewer.sees(f" {label}┤", "InertiaChart")  # once the towers have taken their rows
 
 
 async def test_plain_lloyd_stays_on_the_scale_however_much_the_rounds_gain(record, dashboard):
