@@ -1,5 +1,8 @@
 """Failures that a user can act on. Each is one message, and maps to an exit code."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class GputuiError(Exception):
     """Something failed, and the message says what."""
@@ -23,3 +26,12 @@ def explain(error: OSError) -> str:
     """An operating system error in plain words, with its file where it has one."""
     cause = error.strerror or str(error)
     return f"{error.filename}: {cause}" if error.filename else cause
+
+
+@contextmanager
+def explained(failure: str) -> Iterator[None]:
+    """Turn an operating system error into a refusal that starts with `failure`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{failure}: {explain(error)}") from None

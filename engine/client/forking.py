@@ -11,7 +11,7 @@ from gputui.engine.data import cache, carrying, code
 from gputui.engine.data.bitext import Bitext
 from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices.choice import Request
-from gputui.engine.errors import InputError, explain
+from gputui.engine.errors import InputError, explained
 from gputui.engine.jobs import Save, Setup, Snapshot
 from gputui.engine.runs import launch, status
 from gputui.engine.runs.checkpoints import Checkpoint
@@ -69,18 +69,15 @@ def plan(
 
 
 def start(fork: Fork, name: str, request: Request) -> RunFolder:
-    try:
-        with turn():
-            towers = place(request, like=fork.parent)
-            fork.setup.check(towers)
-            with RunFolder.create(name, fork.setup, exact=True, notices=fork.notices) as (
-                folder,
-                lock,
-            ):
-                _fill(folder, fork)
-                launch.spawn(folder, lock, towers)
-    except OSError as error:
-        raise InputError(f"cannot make the run: {explain(error)}") from None
+    with explained("cannot make the run"), turn():
+        towers = place(request, like=fork.parent)
+        fork.setup.check(towers)
+        with RunFolder.create(name, fork.setup, exact=True, notices=fork.notices) as (
+            folder,
+            lock,
+        ):
+            _fill(folder, fork)
+            launch.spawn(folder, lock, towers)
     return folder
 
 

@@ -14,7 +14,7 @@ from gputui.engine.client.run import Run
 from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.environment import cuda_libraries
-from gputui.engine.errors import InputError, explain
+from gputui.engine.errors import InputError, explained
 from gputui.engine.files import text_to_path
 from gputui.engine.runs import launch
 from gputui.engine.runs.folder import RunFolder, check_name
@@ -88,14 +88,11 @@ async def _start(
     first, *_ = data.train or data.bitext or data.source or data.frames
     wanted = name or _named_after(text_to_path(first))
     # Nothing is awaited from here on, so a caller that is cancelled never leaves a run behind.
-    try:
-        with turn():
-            towers = place(request)
-            made = RunFolder.create(wanted, setup, exact=name is not None, notices=wish.notices)
-            with made as (folder, lock):
-                launch.spawn(folder, lock, towers)
-    except OSError as error:
-        raise InputError(f"cannot make the run: {explain(error)}") from None
+    with explained("cannot make the run"), turn():
+        towers = place(request)
+        made = RunFolder.create(wanted, setup, exact=name is not None, notices=wish.notices)
+        with made as (folder, lock):
+            launch.spawn(folder, lock, towers)
     return Run(folder)
 
 

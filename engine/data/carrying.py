@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.data.bitext import Vocabulary
+from gputui.engine.data.bitext.vocabulary import MARKS, Vocabulary
 
-_SPECIAL = 4
+_SPECIAL = len(MARKS)
 """Padding, unknown, start and end keep their places, whatever a user's words are."""
 
 

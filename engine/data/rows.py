@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gputui.engine.errors import InputError
+
 # Each row of a scored text starts with no context. Short rows would overstate the loss.
 _SHORTEST_SCORED_ROW = 512
 
@@ -32,6 +34,14 @@ def share(rows: int, parts: int) -> list[range]:
     size, extra = divmod(rows, parts)
     edges = [part * size + min(part, extra) for part in range(parts + 1)]
     return [range(edges[part], edges[part + 1]) for part in range(parts)]
+
+
+def check_share(batch: int, towers: int) -> None:
+    if towers > batch:
+        raise InputError(
+            f"{towers} towers cannot share a batch of {batch} rows: "
+            "use fewer towers, or raise train.batch_size"
+        )
 
 
 def updates_in(size: int, batch: int, window: int) -> int:

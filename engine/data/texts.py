@@ -11,7 +11,7 @@ from gputui.engine.config.schema import Config, Data
 from gputui.engine.data import corpus as corpora
 from gputui.engine.data.cache import OnProgress
 from gputui.engine.data.corpus import Corpus
-from gputui.engine.data.rows import TrainingRows, updates_in
+from gputui.engine.data.rows import TrainingRows, check_share, updates_in
 from gputui.engine.errors import InputError
 from gputui.engine.files import text_to_path
 
@@ -61,11 +61,7 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
 
     def check(self, config: Config, towers: int = 1) -> None:
         """Refuse data too small for one step or for validation, and a batch too small to share."""
-        if towers > config.train.batch_size:
-            raise InputError(
-                f"{towers} towers cannot share a batch of {config.train.batch_size} rows: "
-                "use fewer towers, or raise train.batch_size"
-            )
+        check_share(config.train.batch_size, towers)
         batch, window, fraction = (
             config.train.batch_size,
             config.train.seq_length,

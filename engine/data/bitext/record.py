@@ -1,7 +1,5 @@
 """The data of a translation run: its vocabularies, its pairs, and the sets it is scored on."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -18,7 +16,8 @@ from gputui.engine.data.bitext.preparing import Order, Prepared
 from gputui.engine.data.bitext.sieve import Scored
 from gputui.engine.data.bitext.vocabulary import Kind, Vocabulary
 from gputui.engine.data.cache import OnProgress, Stored
-from gputui.engine.errors import InputError, explain
+from gputui.engine.data.rows import check_share
+from gputui.engine.errors import InputError, explained
 
 _READ_KEYS = ("seed", "data.", "vocab.", "train.subword_sampling")
 
@@ -48,7 +47,7 @@ class Bitext(Prepared, frozen=True, tag="translation", tag_field="task"):
             0,
             like.lexicon if like else _recipe(config, joint),
         )
-        with _explained():
+        with explained("cannot prepare the pairs"):
             made = preparing.prepare(Inputs(data, on_progress, {}, cache.folder()), order)
         return cls(*msgspec.structs.astuple(made))
 
@@ -71,11 +70,7 @@ class Bitext(Prepared, frozen=True, tag="translation", tag_field="task"):
 
     def check(self, config: Config, towers: int = 1) -> None:
         """Refuse settings that do not go with this data, and a batch too small to share."""
-        if towers > config.train.batch_size:
-            raise InputError(
-                f"{towers} towers cannot share a batch of {config.train.batch_size} rows: "
-                "use fewer towers, or raise train.batch_size"
-            )
+        check_share(config.train.batch_size, towers)
         if config.train.subword_sampling and self.kind == "words":
             raise InputError(
                 "train.subword_sampling needs vocab.kind=sentencepiece, and this vocabulary "
@@ -123,7 +118,7 @@ class Bitext(Prepared, frozen=True, tag="translation", tag_field="task"):
         on_progress: OnProgress | None,
     ) -> "Bitext":
         order = Order(config.seed, config.data.max_length, self.fraction, self.cutoff, vocabulary)
-        with _explained():
+        with explained("cannot prepare the pairs"):
             inputs = Inputs(config.data, on_progress, self.copies, cache.folder())
             return Bitext(*msgspec.structs.astuple(preparing.prepare(inputs, order)))
 
@@ -134,11 +129,3 @@ def _recipe(config: Config, joint: bool | None) -> Recipe:
     return Recipe(
         implied if vocab.kind == "auto" else vocab.kind, vocab.size, vocab.min_count, joint
     )
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot prepare the pairs: {explain(error)}") from None

@@ -1,7 +1,6 @@
 """The data of a frames run: what it trains on, what it holds out, and the sets it is scored on."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -17,7 +16,8 @@ from gputui.engine.data.frames.opened import Opened
 from gputui.engine.data.frames.plan import Plan
 from gputui.engine.data.frames.preparing import Made
 from gputui.engine.data.frames.stored import Array, Buffer, Extra, Form, Kind
-from gputui.engine.errors import InputError, explain
+from gputui.engine.data.rows import check_share
+from gputui.engine.errors import InputError, explained
 from gputui.engine.files import text_to_path
 
 _READ_KEYS = ("seed", "data.", "frames.", "points.")
@@ -49,12 +49,12 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         """Read the files that a user's keys name, and decide what those keys leave open."""
         config = keys.build({k: v for k, v in chosen.items() if k.startswith(_READ_KEYS)})
         fraction = 0.0 if config.data.valid else chosen.get("valid.fraction")
-        with _explained():
+        with explained("cannot prepare the frames"):
             return _make(config, fraction, None, on_progress)
 
     def reread(self, config: Config, on_progress: OnProgress | None = None) -> "FrameSet":
         """The files as they are now, with the same classes and the same shape of a frame."""
-        with _explained():
+        with explained("cannot prepare the frames"):
             again = _make(config, self.fraction, self, on_progress)
         return self if again._content == self._content else again
 
@@ -93,11 +93,7 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
 
     def check(self, config: Config, towers: int = 1) -> None:
         """Refuse settings that do not go with this data, and a batch too small to share."""
-        if towers > config.train.batch_size:
-            raise InputError(
-                f"{towers} towers cannot share a batch of {config.train.batch_size} rows: "
-                "use fewer towers, or raise train.batch_size"
-            )
+        check_share(config.train.batch_size, towers)
 
     def updates(self, config: Config) -> int:
         """Steps in the first epoch. With sequences, others differ by a few."""
@@ -132,7 +128,7 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         files = [text_to_path(path) if isinstance(path, str) else path for path in paths]
         if not files:
             raise InputError("no frames given: name an .npz, a folder or a table")
-        with _explained():
+        with explained("cannot prepare the frames"):
             return preparing.prepare(files, (), config, self.form, on_progress).frames
 
     def extra_plan(self, extra: Extra, config: Config) -> Plan:
@@ -204,11 +200,3 @@ def _split(
     wanted = min(max(round(fraction * count), 1), count - 1, most)
     held, cutoff = order.hold_out(count, wanted, seed, cutoff)
     return fraction, cutoff, Array.store("the held-out rows", [held], "<i8")
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot prepare the frames: {explain(error)}") from None
