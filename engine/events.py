@@ -44,6 +44,25 @@ class Tower(msgspec.Struct, kw_only=True):
     """The real tokens that it was given."""
     padded: int | None = None
     """The places that those filled, padding included."""
+    updates: int | None = None
+    """Downpour: those of its updates that have been applied since this worker started."""
+    staleness: float | None = None
+    """Downpour: how many others' updates came between its weights and its own, on average."""
+    trouble: Literal["failed", "timed out"] | None = None
+    """Downpour: why it has been given no more work."""
+
+
+class Spot(msgspec.Struct, frozen=True, kw_only=True):
+    """Where to find one tower's part of a batch again."""
+
+    tower: int
+    rows: tuple[int, int]
+    epoch: int
+    """From 1."""
+    position: int
+    """Among the epoch's batches, from 0."""
+    plan: int
+    """A checksum of the data and of the settings that the batches follow from."""
 
 
 class Step(Stamped, kw_only=True):
@@ -56,6 +75,9 @@ class Step(Stamped, kw_only=True):
     towers: list[Tower]
     worst_loss: float | None = None
     worst_step: int | None = None
+    worst_rows: Spot | None = None
+    """The part of that step's batch with the highest loss."""
+    worst_staleness: int | None = None
     epoch: int | None = None
     tokens: int | None = None
     """Trained on since the run began."""
@@ -139,6 +161,23 @@ class Clusters(Stamped, kw_only=True):
     """The cluster of each point of the scatter."""
 
 
+class Neighbour(msgspec.Struct, frozen=True):
+    """Another process on a card. Its owner chose its name: show it through `printable`."""
+
+    pid: int
+    user: str | None = None
+    name: str | None = None
+    memory: int | None = None
+
+
+class Neighbours(Stamped, kw_only=True):
+    """The other processes on one of the run's cards, whenever one has come or gone."""
+
+    step: int
+    device: str
+    processes: list[Neighbour]
+
+
 class Command(Stamped, kw_only=True):
     """The worker's answer to a command."""
 
@@ -167,6 +206,7 @@ Event = (
     | Translations
     | Scatter
     | Clusters
+    | Neighbours
     | Command
     | Notice
     | Ended

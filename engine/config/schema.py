@@ -123,13 +123,38 @@ class Train(Section, frozen=True):
         restart("passes a tower splits its rows into, to save memory", ge=1, le=256, sized=True),
     ] = 1
     hooks: Annotated[tuple[str, ...], restart("Python files of functions to call in training")] = ()
-    mode: Annotated[Literal["mirrored"], fixed("how the towers work together")] = "mirrored"
+    mode: Annotated[
+        Literal["mirrored", "downpour"],
+        fixed("towers step together, or each at its own pace", forkable=True),
+    ] = "mirrored"
     precision: Annotated[
         Literal["float32", "bfloat16", "float16"],
         restart("what towers compute in; weights stay float32", sized=True),
     ] = "float32"
     compile: Annotated[bool, restart("compile each tower's pass with XLA", sized=True)] = False
     deterministic: Annotated[bool, restart("repeatable GPU kernels and no TF32; slower")] = False
+
+
+class Downpour(Section, frozen=True):
+    max_staleness: Annotated[
+        int, live("most updates between a learner's weights and its own update", ge=0, le=4096)
+    ] = 32
+    damping: Annotated[
+        float, live("an update's rate is divided by (1 + staleness) to this power", ge=0, le=2)
+    ] = 0.5
+    timeout: Annotated[
+        float, live("seconds before a silent learner's work goes to the others", ge=0.1)
+    ] = 120.0
+    average_from: Annotated[
+        int, restart("judge and export the mean of the weights from this step on; 0 is off", ge=0)
+    ] = 0
+
+
+class Cluster(Section, frozen=True):
+    timeout: Annotated[
+        float, restart("seconds of silence after which a host is lost", ge=2, le=3600)
+    ] = 30.0
+    wait: Annotated[float, restart("seconds for all hosts to turn up", ge=1, le=86_400)] = 300.0
 
 
 class Model(Section, frozen=True):
@@ -330,6 +355,8 @@ class Config(Section, frozen=True):
     vocab: Vocab = field(default_factory=Vocab)
     frames: Frames = field(default_factory=Frames)
     train: Train = field(default_factory=Train)
+    downpour: Downpour = field(default_factory=Downpour)
+    cluster: Cluster = field(default_factory=Cluster)
     model: Model = field(default_factory=Model)
     optimizer: Optimizer = field(default_factory=Optimizer)
     schedule: Schedule = field(default_factory=Schedule)

@@ -13,6 +13,7 @@ from gputui.engine.events import (
     Ended,
     Event,
     Logged,
+    Neighbours,
     Notice,
     Sample,
     Scatter,
@@ -74,7 +75,7 @@ class History:
             self.scatter = event
         elif isinstance(event, Clusters):
             self.clusters = event
-        else:
+        elif not isinstance(event, Neighbours):
             self.log.append(event)
             if isinstance(event, Started):
                 self._abandon_beyond(event.step)

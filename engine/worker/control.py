@@ -147,7 +147,7 @@ class Worker:
             self._take(self._job.advance())
             self._pulse.state("running")
             if self._keeper.overdue(self._setup.config.checkpoint.minutes):
-                self._save(Save())
+                self._settle()
 
     def _take(self, records: Iterable[Record]) -> None:
         for record in records:
