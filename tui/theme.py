@@ -13,6 +13,9 @@ from gputui.engine.text import decode
 
 DEFAULT = "dark"
 
+SERIES = tuple(f"series-{index}" for index in range(8))
+"""The variables that tell lines apart."""
+
 _CLUSTER = "cluster-"
 
 Color = Annotated[str, msgspec.Meta(pattern=r"^#[0-9a-fA-F]{6}\Z")]
@@ -29,6 +32,7 @@ class Colors(msgspec.Struct, forbid_unknown_fields=True):
     good: Color
     warning: Color
     bad: Color
+    series: Annotated[list[Color], msgspec.Meta(min_length=8, max_length=8)] | None = None
     clusters: Annotated[list[Color], msgspec.Meta(min_length=2, max_length=64)] | None = None
 
 
@@ -60,6 +64,11 @@ def load(choice: str) -> Theme:
     borrowed = [colors.accent, colors.warning, colors.good, colors.bad, colors.train, colors.muted]
     clusters = variables.pop("clusters") or borrowed
     variables |= {f"{_CLUSTER}{index}": color for index, color in enumerate(clusters)}
+    if series := variables.pop("series"):
+        variables |= dict(zip(SERIES, series, strict=True))
+    else:
+        stock = load("dark" if file.dark else "light").variables
+        variables |= {name: stock[name] for name in SERIES}
     return Theme(
         name="gputui",
         dark=file.dark,

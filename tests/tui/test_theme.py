@@ -6,9 +6,11 @@ from gputui.tui import theme
 DARK = theme.shipped()["dark"].read_text()
 
 
-def test_a_dark_and_a_light_theme_are_shipped():
+def test_four_themes_are_shipped():
     assert {name: theme.load(name).dark for name in theme.shipped()} == {
+        "colour-blind": True,
         "dark": True,
+        "high-contrast": True,
         "light": False,
     }
 
@@ -34,7 +36,7 @@ def test_a_bad_theme_is_refused_with_its_file_and_its_fault(tmp_path, old, new, 
 async def test_every_colour_on_the_screen_comes_from_the_users_theme(
     record, dashboard, tmp_path, monkeypatch, rounds
 ):
-    colors = [name for name in theme.Colors.__struct_fields__ if name != "clusters"]
+    colors = [name for name in theme.Colors.__struct_fields__ if name not in ("clusters", "series")]
     reds = "".join(f'{name} = "#{20 * i + 30:02x}0000"\n' for i, name in enumerate(colors))
     (tmp_path / "red.toml").write_text(f"dark = true\n[colors]\n{reds}")
     monkeypatch.setenv("GPUTUI_THEME", str(tmp_path / "red.toml"))
@@ -52,5 +54,5 @@ async def test_every_colour_on_the_screen_comes_from_the_users_theme(
 async def test_a_missing_theme_is_named_and_skipped(home, dashboard, monkeypatch):
     monkeypatch.setenv("GPUTUI_THEME", "[/b]")
     async with dashboard() as viewer:
-        await viewer.sees("no theme '[/b]': give dark, light")
+        await viewer.sees("no theme '[/b]': give colour-blind, dark")
         assert viewer.app.current_theme.dark
