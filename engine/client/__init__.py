@@ -7,8 +7,9 @@ async for event in run.follow():
 
 from gputui.engine.client.checking import Report, check
 from gputui.engine.client.orders import Reply
+from gputui.engine.client.placing import Offer
 from gputui.engine.client.run import Run, View, list_runs, open_run
-from gputui.engine.client.starting import cluster, gpus_ready, train
+from gputui.engine.client.starting import cards, cluster, gpus_ready, train
 from gputui.engine.client.verifying import Finding
 from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices.choice import Request
@@ -25,6 +26,7 @@ __all__ = [
     "History",
     "InputError",
     "NoAnswer",
+    "Offer",
     "OnProgress",
     "Reply",
     "Report",
@@ -32,6 +34,7 @@ __all__ = [
     "Run",
     "Status",
     "View",
+    "cards",
     "check",
     "cluster",
     "gpus_ready",

@@ -1,31 +1,33 @@
-"""Turning `set`, `reload` and `resume` into checked changes.
+"""Turning `set`, `reload`, `resume` and `move` into checked changes.
 
 Data is prepared here, in the caller's process, so that training never waits for it.
 """
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 from gputui.engine.client import orders
 from gputui.engine.client.orders import Patience, Reply
-from gputui.engine.client.placing import as_set, place, turn
+from gputui.engine.client.placing import as_set, offers, place
 from gputui.engine.client.preparing import prepare
 from gputui.engine.config import document, keys
 from gputui.engine.data import code
 from gputui.engine.data.cache import OnProgress
+from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
-from gputui.engine.errors import InputError
-from gputui.engine.jobs import ROLLED_BACK_TO
+from gputui.engine.errors import InputError, explained
 from gputui.engine.runs import launch
+from gputui.engine.runs.checkpoints import REWOUND
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, Flow
 
 
 def plan(
     folder: RunFolder,
-    verb: Literal["set", "reload", "resume"],
+    verb: Literal["set", "reload", "resume", "move"],
     values: keys.Values,
     devices: list[Device] | None,
     on_progress: OnProgress,
@@ -67,38 +69,70 @@ async def resume(
     on_progress: OnProgress | None,
 ) -> Reply:
     patience, request = Patience(folder, timeout), as_set(request, values)
+    names_devices = replace(request, queue=False) != Request()
     while True:
         status, attended = folder.status(), folder.has_writer
         if status.state == "done" and not (values or folder.inbox.changes() or _rewound(folder)):
             advice = "; to go on, raise train.epochs or train.steps" * (status.task != "kmeans")
             return Reply(status.step, f"already done{advice}")
-        if not attended:
-            devices = await asyncio.to_thread(place, request, folder)
+        if not attended or (status.state == "queued" and names_devices):
+            devices = await asyncio.to_thread(place, request, folder.devices())
             order = await prepare(partial(plan, folder, "resume", values, devices), on_progress)
-            if reply := _start_worker(folder, order, request):
+            if attended:  # it leaves the queue, now that the new request is known to be sound
+                await orders.steer(folder, Flow("stop"), timeout)
+            elif reply := _start_worker(folder, order, request):
                 return reply
         elif status.live:
-            moved = await asyncio.to_thread(_new_devices, folder, request)
-            if values or moved:
-                order = await prepare(partial(plan, folder, "resume", values, moved), on_progress)
+            moved = None
+            if names_devices:
+                moved = await _move(folder, "resume", values, request, timeout, on_progress)
+            if values and not moved:
+                order = await prepare(partial(plan, folder, "resume", values, None), on_progress)
                 await orders.change(folder, order, timeout)
-                values = {}
+            values = {}
+            if moved:
+                return moved
             if reply := await orders.steer(folder, Flow("resume"), timeout):
                 return reply
         await patience.wait()
 
 
+async def move(folder: RunFolder, request: Request, timeout: float | None) -> Reply:
+    status = folder.status()
+    if status.state == "queued":
+        return await resume(folder, {}, request, timeout, None)
+    if not status.live:
+        raise InputError(f"{folder.name} is {status.state}: resume it on those devices")
+    reply = await _move(folder, "move", {}, request, timeout, None)
+    return reply or Reply(status.step, f"already on {', '.join(status.devices)}")
+
+
+async def _move(
+    folder: RunFolder,
+    verb: Literal["resume", "move"],
+    values: keys.Values,
+    request: Request,
+    timeout: float | None,
+    on_progress: OnProgress | None,
+) -> Reply | None:
+    """None if the run is on those devices already."""
+    current = folder.devices()
+    if request.queue and request.gpus:  # named cards are wanted only if they are free
+        named = set(place(request)) - set(current)
+        if busy := [o.device.label for o in offers() if o.device in named and not o.free]:
+            raise InputError(f"{', '.join(busy)} in use: stop the run to queue for that")
+    with explained("cannot claim the devices"):
+        devices, claim = claims.book(replace(request, queue=False), current, held=True)
+    with claim:  # until the worker has its own
+        if devices == current:
+            return None
+        order = await prepare(partial(plan, folder, verb, values, devices), on_progress)
+        return await orders.change(folder, order, timeout)
+
+
 def _rewound(folder: RunFolder) -> bool:
-    """It has been rolled back, and no worker has scored the weights yet."""
-    latest = folder.checkpoints.resumable()[:1]
-    return any(found.manifest.state.get(ROLLED_BACK_TO) is not None for found in latest)
-
-
-def _new_devices(folder: RunFolder, request: Request) -> list[Device] | None:
-    if request == Request():
-        return None
-    devices = place(request, folder, held=True)
-    return None if devices == folder.devices() else devices
+    """It has been given other weights, and no worker has taken them up yet."""
+    return any(found.label.startswith(REWOUND) for found in folder.checkpoints.resumable()[:1])
 
 
 def _start_worker(folder: RunFolder, order: Change, request: Request) -> Reply | None:
@@ -106,11 +140,14 @@ def _start_worker(folder: RunFolder, order: Change, request: Request) -> Reply |
     lock = folder.take_lock()
     if lock is None:
         return None
-    with lock, turn():
-        devices = place(request, folder)
-        if order.values or order.code is not None:
-            folder.record(Change("resume", order.values, order.data, code=order.code))
-        saved = folder.checkpoints.resumable()
-        launch.spawn(folder, lock, devices)
-    labels = ", ".join(device.label for device in devices)
-    return Reply(saved[0].step if saved else 0, f"resuming on {labels}")
+    with lock:
+        devices, claim = claims.book(request, folder.devices())
+        with claim:
+            if order.values or order.code is not None:
+                folder.record(Change("resume", order.values, order.data, code=order.code))
+            saved = folder.checkpoints.resumable()
+            launch.spawn(folder, lock, devices, claim)
+            text = "resuming on " + ", ".join(device.label for device in devices)
+            if claim.ticket:
+                text = f"queued, and waiting for {claims.wanted(claim)}"
+    return Reply(saved[0].step if saved else 0, text)

@@ -9,7 +9,7 @@ from typing import Any
 
 from gputui.engine.client import planning
 from gputui.engine.client.asking import ask
-from gputui.engine.client.placing import as_set, place
+from gputui.engine.client.placing import as_set, at_once, place
 from gputui.engine.client.preparing import prepare
 from gputui.engine.data.cache import OnProgress
 from gputui.engine.data.findings import Survey, survey
@@ -44,16 +44,19 @@ async def check(
     if step and wish.task == "kmeans":
         raise InputError("k-means has no model to take a step with")
     request = as_set(devices or choice.Request(), wish.chosen)
+    notices = wish.notices
+    towers = await asyncio.to_thread(at_once, request) if request.queue else []
+    if step and request.queue and not towers:
+        step, notices = False, [*notices, "no step was taken, as the devices are not free yet"]
     try:
-        towers = await asyncio.to_thread(place, request)
-    except InputError:
-        # Busy cards can still say what the defaults would be.
-        towers = choice.visible()[: request.towers or 1]
-        if step or request.gpus or request.cpu or len(towers) != (request.towers or 1):
+        towers = towers or await asyncio.to_thread(place, request)
+    except choice.Busy:
+        if step:
             raise
+        towers = choice.want(request).stand_ins  # busy cards can still say what defaults would be
     setup = await prepare(partial(planning.setup_for, wish, towers), on_progress)
     found = await asyncio.to_thread(survey, setup.config, setup.data, len(towers))
-    found.warnings.extend(wish.notices)
+    found.warnings.extend(notices)
     tried = None
     if step:
         answer = await ask(Trial(setup, towers))

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from gputui.engine.client.placing import place, turn
 from gputui.engine.config import keys
 from gputui.engine.data import cache, carrying, code
 from gputui.engine.data.bitext import Bitext
 from gputui.engine.data.cache import OnProgress
+from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import InputError, explained
 from gputui.engine.jobs import Save, Setup, Snapshot
@@ -69,15 +69,14 @@ def plan(
 
 
 def start(fork: Fork, name: str, request: Request) -> RunFolder:
-    with explained("cannot make the run"), turn():
-        towers = place(request, like=fork.parent)
-        fork.setup.check(towers)
-        with RunFolder.create(name, fork.setup, exact=True, notices=fork.notices) as (
-            folder,
-            lock,
-        ):
-            _fill(folder, fork)
-            launch.spawn(folder, lock, towers)
+    with explained("cannot make the run"):
+        towers, claim = claims.book(request, fork.parent.devices())
+        with claim:
+            fork.setup.check(towers)
+            made = RunFolder.create(name, fork.setup, exact=True, notices=fork.notices)
+            with made as (folder, lock):
+                _fill(folder, fork)
+                launch.spawn(folder, lock, towers, claim)
     return folder
 
 

@@ -5,14 +5,11 @@ import asyncio
 import time
 from dataclasses import dataclass
 
-import msgspec
-
 from gputui.engine.errors import GputuiError, InputError, NoAnswer
 from gputui.engine.events import Command
-from gputui.engine.runs import journal, status
+from gputui.engine.runs import journal, rewind
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, Flow, Order, Rollback
-from gputui.engine.runs.rewind import rewind
 
 POLL_SECONDS = 0.02
 
@@ -83,18 +80,9 @@ async def roll_back(folder: RunFolder, order: Rollback, timeout: float | None) -
             return reply
         if lock := folder.take_lock():
             with lock:
-                return await asyncio.to_thread(_roll_back_here, folder, order)
+                answer = await asyncio.to_thread(rewind.at_rest, folder, order)
+            return Reply(answer.step, answer.reason)
         await patience.wait()
-
-
-def _roll_back_here(folder: RunFolder, order: Rollback) -> Reply:
-    notices: list[str] = []
-    rewound = rewind(folder.checkpoints, order.checkpoint, notices.append)
-    progress = rewound.checkpoint.manifest.progress
-    folder.tell(notices, Command(id=order.id, ok=True, step=progress.step, reason=rewound.summary))
-    best = {name: getattr(progress, name) for name in ("best_loss", "best_scores", "inertia")}
-    status.write(folder.heartbeat, msgspec.structs.replace(status.read(folder.heartbeat), **best))
-    return Reply(progress.step, rewound.summary)
 
 
 async def _deliver(folder: RunFolder, order: Order, timeout: float | None) -> Reply | None:

@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import shlex
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gputui.engine.client import changes, forking, orders
+from gputui.engine.client import changes, decisions, forking, orders
 from gputui.engine.client.orders import Patience, Reply
 from gputui.engine.client.placing import as_set
 from gputui.engine.client.preparing import prepare
@@ -18,8 +18,9 @@ from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
 from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices.choice import Request
+from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, NoAnswer
-from gputui.engine.events import Event
+from gputui.engine.events import Decision, Event
 from gputui.engine.runs import journal
 from gputui.engine.runs.folder import RunFolder, check_name
 from gputui.engine.runs.history import History
@@ -136,6 +137,15 @@ class Run(Results):
             self._folder, values, devices or Request(), timeout, on_progress
         )
 
+    async def devices(self) -> list[Device]:
+        """One for each tower: where the run is, or last was."""
+        return await asyncio.to_thread(self._folder.devices)
+
+    async def move(self, devices: Request, timeout: float | None = None) -> Reply:
+        """Put a live run on other devices, running or paused as it is. If it cannot take a step
+        there, it goes back, and this raises InputError."""
+        return await changes.move(self._folder, devices, timeout)
+
     async def set(
         self,
         settings: Mapping[str, Any],
@@ -157,6 +167,16 @@ class Run(Results):
     async def rollback(self, checkpoint: str = "best", timeout: float | None = None) -> Reply:
         """Put a checkpoint's weights and optimiser state in place, and make them the best."""
         return await orders.roll_back(self._folder, Rollback(checkpoint), timeout)
+
+    async def accept(self, round: int | None = None, timeout: float | None = None) -> Reply:
+        """Overrule the gate on a round, by default the last that it rejected. That round's weights
+        are put in place and become the best, and its halving of the rate is undone."""
+        order = await asyncio.to_thread(decisions.overrule, self._folder, round)
+        return await orders.roll_back(self._folder, order, timeout)
+
+    async def kept(self, ledger: Sequence[Decision]) -> list[str | None]:
+        """For each decision, the checkpoint with the weights that it judged, if that is kept."""
+        return await asyncio.to_thread(decisions.kept, self._folder, ledger)
 
     async def fork(
         self,

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from gputui.engine.client import planning
-from gputui.engine.client.placing import as_set, place, turn
+from gputui.engine.client.placing import Offer, as_set, offers, place
 from gputui.engine.client.planning import Paths
 from gputui.engine.client.preparing import prepare
 from gputui.engine.client.run import Run
 from gputui.engine.data.cache import OnProgress
+from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.environment import cuda_libraries
 from gputui.engine.errors import InputError, explained
@@ -88,12 +89,17 @@ async def _start(
     first, *_ = data.train or data.bitext or data.source or data.frames
     wanted = name or _named_after(text_to_path(first))
     # Nothing is awaited from here on, so a caller that is cancelled never leaves a run behind.
-    with explained("cannot make the run"), turn():
-        towers = place(request)
+    with explained("cannot make the run"):
+        towers, claim = claims.book(request)
         made = RunFolder.create(wanted, setup, exact=name is not None, notices=wish.notices)
-        with made as (folder, lock):
-            launch.spawn(folder, lock, towers)
+        with claim, made as (folder, lock):
+            launch.spawn(folder, lock, towers, claim)
     return Run(folder)
+
+
+async def cards() -> list[Offer]:
+    """The GPUs that a run could be given, and which of them are free."""
+    return await asyncio.to_thread(offers)
 
 
 async def gpus_ready(count: int) -> bool:

@@ -19,6 +19,7 @@ from gputui.engine.client.inheriting import store_weights
 from gputui.engine.config import keys
 from gputui.engine.data import cache
 from gputui.engine.devices.choice import Request, choose
+from gputui.engine.devices.claims import Claim
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.jobs import WEIGHTS, Arrays, Setup
 from gputui.engine.queries import Trial, Tried
@@ -54,6 +55,7 @@ _SETTINGS = {
     "sample.sentences": 0,
     "checkpoint.every": 3,
     "tensorboard.enabled": False,
+    "end.command": "",
 }
 _KILLER = """\
 import os, signal
@@ -162,13 +164,13 @@ class _Trials:
             setup = self._with({"train.hooks": (killer,)}, {killer: _KILLER})
         with RunFolder.create("trial", setup, exact=False, inside=self._scratch) as (folder, lock):
             self._folders.append(folder)
-            launch.spawn(folder, lock, devices)
+            launch.spawn(folder, lock, devices, Claim())
         if killed:
             await _ends(folder, "crashed")
             while not (again := folder.take_lock()):
                 await asyncio.sleep(0.05)
             with again:
-                launch.spawn(folder, again, devices)
+                launch.spawn(folder, again, devices, Claim())
         await _ends(folder, "done")
         return folder.checkpoints.load("latest", self._tell)[1].arrays
 

@@ -34,7 +34,7 @@ TASK_NAMES: dict[Task, str] = {
     "kmeans": "k-means",
 }
 
-_SHARED = ("seed", "checkpoint.", "tensorboard.")
+_SHARED = ("seed", "checkpoint.", "tensorboard.", "end.")
 _OWN: dict[Task, tuple[str, ...]] = {
     "lm": ("data.train", "train.seq_length", "model.context", "sample.length", "sample.temp"),
     "translation": (

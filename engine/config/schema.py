@@ -312,6 +312,11 @@ class TensorBoard(Section, frozen=True):
     enabled: Annotated[bool, live("write event files into the run's tensorboard folder")] = True
 
 
+class End(Section, frozen=True):
+    command: Annotated[str, live("a shell command for when the run is done, stops or fails")] = ""
+    timeout: Annotated[float, live("seconds after which it is killed", ge=0.1, le=10**6)] = 300.0
+
+
 class Points(Section, frozen=True):
     columns: Annotated[
         tuple[str, ...], fixed("the columns to cluster on, by name or number from 1; none is all")
@@ -366,5 +371,6 @@ class Config(Section, frozen=True):
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     sample: Sample = field(default_factory=Sample)
     tensorboard: TensorBoard = field(default_factory=TensorBoard)
+    end: End = field(default_factory=End)
     points: Points = field(default_factory=Points)
     kmeans: KMeans = field(default_factory=KMeans)

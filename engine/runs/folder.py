@@ -19,7 +19,7 @@ from gputui.engine.config.keys import Values, differences
 from gputui.engine.data import cache, code
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, explain
-from gputui.engine.events import Command, Notice
+from gputui.engine.events import Event, Notice
 from gputui.engine.jobs import Data, Setup
 from gputui.engine.runs import journal, lock, status
 from gputui.engine.runs.checkpoints import FORMAT, Store
@@ -218,12 +218,13 @@ class RunFolder:
         self.write_settings(change.values)
         self.inbox.put(msgspec.structs.replace(change, written=True))
 
-    def tell(self, texts: Sequence[str], answer: Command) -> None:
-        """Journal notices and a command's answer. For a holder of the lock that is no worker."""
+    def tell(self, texts: Sequence[str], *events: Event) -> None:
+        """Journal notices, then events. For a holder of the lock that has no job."""
         with contextlib.closing(journal.Writer(self.journal)) as writer:
             for text in texts:
                 writer.append(Notice(text=printable(text)))
-            writer.append(answer, durable=True)
+            for event in events:
+                writer.append(event, durable=True)
 
     def write_settings(self, values: Values) -> None:
         """Put changed keys into config.toml. For the holder of the lock."""

@@ -10,6 +10,7 @@ import msgspec
 
 from gputui.engine.data.code import Code
 from gputui.engine.devices.device import Device
+from gputui.engine.events import Decision
 from gputui.engine.files import sync, write_atomically
 from gputui.engine.jobs import Data
 
@@ -26,17 +27,32 @@ class Flow(msgspec.Struct, tag="flow", frozen=True):
     id: str = msgspec.field(default_factory=_new_id)
 
 
+class Overruling(msgspec.Struct, frozen=True):
+    decision: Decision
+    """The rejection."""
+    halved: bool
+    """It halved the rate, and nothing has undone that since."""
+
+
 class Rollback(msgspec.Struct, tag="rollback", frozen=True):
     """Like a `Flow`, it is dropped if the worker dies. Its sender then does the work."""
 
     checkpoint: str
+    overruling: Overruling | None = None
+    id: str = msgspec.field(default_factory=_new_id)
+
+
+class Note(msgspec.Struct, tag="note", frozen=True):
+    """A notice for the journal, from someone who does not hold the lock."""
+
+    text: str
     id: str = msgspec.field(default_factory=_new_id)
 
 
 class Change(msgspec.Struct, tag="change", frozen=True):
     """New settings, data or devices. It waits for a worker, however long that takes."""
 
-    verb: Literal["set", "reload", "resume"]
+    verb: Literal["set", "reload", "resume", "move"]
     values: dict[str, Any] = {}
     data: Data | None = None
     devices: list[Device] | None = None
@@ -59,7 +75,7 @@ class Change(msgspec.Struct, tag="change", frozen=True):
         return f"{self.verb}: {', '.join(parts) or 'nothing has changed'}"
 
 
-Order = Flow | Rollback | Change
+Order = Flow | Rollback | Note | Change
 _decoder: msgspec.json.Decoder[Order] = msgspec.json.Decoder(Order)
 
 

@@ -12,15 +12,38 @@ from typing import NoReturn
 
 import msgspec
 
+from gputui.engine.devices.claims import Claim, wanted
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.environment import environment
 from gputui.engine.runs import status
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Change
+from gputui.engine.runs.inbox import Flow, Rollback
 from gputui.engine.runs.lock import Lock
 from gputui.engine.text import printable
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Retreat(msgspec.Struct, frozen=True):
+    """Where a run that has been moved goes back to, if it cannot take a step where it is."""
+
+    devices: list[Device]
+    paused: bool
+
+
+class Handover(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a worker is started with, beside its folder."""
+
+    lock: int
+    claim: Claim
+    visible: str | None
+    """The user's own CUDA_VISIBLE_DEVICES."""
+    paused: bool = False
+    retreat: Retreat | None = None
+
+    @property
+    def descriptors(self) -> list[int]:
+        return [self.lock, *self.claim.descriptors.values()]
 
 
 @contextlib.contextmanager
@@ -38,47 +61,50 @@ def python(module: str) -> list[str]:
     return [sys.executable, "-P", "-m", module]
 
 
-def spawn(folder: RunFolder, lock: Lock, devices: Sequence[Device]) -> None:
-    """Start a detached worker. It inherits the lock, so the run is never without an owner."""
+def spawn(folder: RunFolder, lock: Lock, devices: Sequence[Device], claim: Claim) -> None:
+    """Start a detached worker. It inherits the lock and the claim, so neither the run nor its
+    devices are ever without an owner. With a ticket for a claim, it waits in the queue."""
     for order in folder.inbox.pending():
-        if not isinstance(order, Change):
+        if isinstance(order, Flow | Rollback):
             folder.inbox.remove(order)
     folder.assign(devices)
-    _announce(folder, devices, None)
+    handover = Handover(lock.descriptor, claim, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    _announce(folder, devices, claim, None)
     with folder.log.open("ab") as log, _signals_held():
         process = subprocess.Popen(
-            _command(folder, lock),
+            _command(folder, handover),
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             cwd=folder.path,
-            env=environment(devices),
-            pass_fds=[lock.descriptor],
+            env=environment([] if claim.ticket else devices),
+            pass_fds=handover.descriptors,
             start_new_session=True,
         )
     # The worker waits for its stdin to close, so the heartbeat never has two writers.
     assert process.stdin
     with process.stdin:
-        _announce(folder, devices, process.pid)
+        _announce(folder, devices, claim, process.pid)
     # A starter that lives on must collect the worker's exit, or it stays as a zombie.
     threading.Thread(target=process.wait, daemon=True).start()
 
 
-def replace_worker(folder: RunFolder, lock: Lock, *, paused: bool) -> NoReturn:
+def replace_worker(folder: RunFolder, devices: Sequence[Device], handover: Handover) -> NoReturn:
     """Become a fresh worker in the same process: TensorFlow frees devices no other way."""
-    devices = folder.devices()
-    _announce(folder, devices, os.getpid())
-    os.set_inheritable(lock.descriptor, True)
-    command = _command(folder, lock) + (["--paused"] if paused else [])
     with _signals_held():
-        os.execve(sys.executable, command, environment(devices))
+        folder.assign(devices)
+        _announce(folder, devices, handover.claim, os.getpid())
+        for descriptor in handover.descriptors:
+            os.set_inheritable(descriptor, True)
+        os.execve(sys.executable, _command(folder, handover), environment(devices))
 
 
-def _command(folder: RunFolder, lock: Lock) -> list[str]:
-    return [*python("gputui.engine.worker"), str(folder.path), str(lock.descriptor)]
+def _command(folder: RunFolder, handover: Handover) -> list[str]:
+    terms = msgspec.json.encode(handover).decode()
+    return [*python("gputui.engine.worker"), str(folder.path), terms]
 
 
-def _announce(folder: RunFolder, devices: Sequence[Device], pid: int | None) -> None:
+def _announce(folder: RunFolder, devices: Sequence[Device], claim: Claim, pid: int | None) -> None:
     setup, now = folder.setup(), time.time()
     model, mode = (
         printable(setup.config.model.name.rpartition("/")[2]),
@@ -88,15 +114,15 @@ def _announce(folder: RunFolder, devices: Sequence[Device], pid: int | None) -> 
         model, mode = "k-means", "cpu" if devices[0].kind == "cpu" else "cuda"
     beat = msgspec.structs.replace(
         status.read(folder.heartbeat),
-        state="starting",
+        state="queued" if claim.ticket else "starting",
         reason="",
         host=status.Heartbeat().host,
         pid=pid,
         task=setup.task,
         model=model,
         mode=mode,
-        devices=tuple(device.label for device in devices),
-        phase="starting the worker",
+        devices=() if claim.ticket else tuple(device.label for device in devices),
+        phase=f"waiting for {wanted(claim)}" if claim.ticket else "starting the worker",
         phase_since=now,
         phase_done=None,
         eta=None,

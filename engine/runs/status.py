@@ -81,7 +81,7 @@ def observe(beat: Heartbeat, *, locked: bool, now: float, host: str) -> Heartbea
     if now - beat.time > SILENT_SECONDS:
         reason = f"no heartbeat from {beat.host} for {now - beat.time:.0f} s"
         return replace(beat, state="stalled", reason=reason, eta=None)
-    if beat.state != "paused" and now - beat.moved > STUCK_SECONDS:
+    if beat.state not in ("paused", "queued") and now - beat.moved > STUCK_SECONDS:
         reason = f"no progress in {beat.phase} for {now - beat.moved:.0f} s"
         return replace(beat, state="stalled", reason=reason, eta=None)
     return beat

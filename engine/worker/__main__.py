@@ -1,31 +1,48 @@
-"""`python -m gputui.engine.worker FOLDER LOCK [--paused]`, as `runs.launch` starts it."""
+"""`python -m gputui.engine.worker FOLDER HANDOVER`, as `runs.launch` starts it."""
 
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
+import msgspec
+
+from gputui.engine.runs import launch
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.launch import STOP_SIGNALS
-from gputui.engine.runs.lock import Lock
+from gputui.engine.worker import ending
 from gputui.engine.worker.control import Worker
+from gputui.engine.worker.waiting import Waiter
 
 
 def main() -> None:
-    path, descriptor, *flags = sys.argv[1:]
-    lock = Lock(int(descriptor))
-    os.set_inheritable(lock.descriptor, False)  # a child of ours must not keep the run alive
+    folder = RunFolder(Path(sys.argv[1]))
+    handover = msgspec.json.decode(sys.argv[2], type=launch.Handover)
+    for descriptor in handover.descriptors:
+        os.set_inheritable(descriptor, False)  # a child of ours must not keep the run alive
     sys.stdin.read()  # the starter's go-ahead
-    worker = Worker(RunFolder(Path(path)), lock, paused="--paused" in flags)
 
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda number, _: worker.stop_soon(signal.Signals(number).name))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    if handover.claim.ticket:
+        waiter = Waiter(folder, handover.claim)
+        _on_signals(waiter.stop_soon)
+        if devices := waiter.wait():
+            launch.replace_worker(folder, devices, handover)
+        return
 
+    worker = Worker(folder, handover)
+    _on_signals(worker.stop_soon)
     code = worker.run()
     sys.stderr.flush()
+    if worker.end.command:
+        ending.become(folder, worker.end, handover.visible)
     os._exit(code)  # all is saved, and TensorFlow's own teardown is slow and can hang
+
+
+def _on_signals(stop: Callable[[str], None]) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    for number in launch.STOP_SIGNALS:
+        signal.signal(number, lambda number, _: stop(signal.Signals(number).name))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, launch.STOP_SIGNALS)
 
 
 if __name__ == "__main__":

@@ -1,21 +1,25 @@
 """The control loop: advance the job, act on its records, and obey commands between steps."""
 
+import contextlib
 import time
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
 
 import msgspec
 
 from gputui.engine.config import keys
+from gputui.engine.config.schema import End
 from gputui.engine.data import code
+from gputui.engine.devices import claims
+from gputui.engine.devices.device import Device
 from gputui.engine.errors import GputuiError, InputError, explain
 from gputui.engine.events import Command, Decision, Ended, Ending, Started, Step
 from gputui.engine.jobs import Job, Phase, Portrait, Record, Save, Setup
 from gputui.engine.runs import journal, launch
 from gputui.engine.runs.checkpoints import FORMAT
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Change, Flow, Order, Rollback
-from gputui.engine.runs.lock import Lock
+from gputui.engine.runs.inbox import Change, Flow, Note, Order, Rollback
 from gputui.engine.runs.status import Heartbeat
 from gputui.engine.text import printable
 from gputui.engine.worker import catalogue
@@ -30,10 +34,12 @@ class Worker:
     _job: Job
     _setup: Setup
 
-    def __init__(self, folder: RunFolder, lock: Lock, *, paused: bool) -> None:
+    def __init__(self, folder: RunFolder, handover: launch.Handover) -> None:
         self._folder = folder
-        self._lock = lock
-        self._paused = paused
+        self._handover = handover
+        self._claim = handover.claim
+        self._paused = handover.paused
+        self._retreat = handover.retreat
         self._stop_reason: str | None = None
         self._scribe = Scribe(folder)
         self._pulse = Pulse(folder.heartbeat)
@@ -42,6 +48,10 @@ class Worker:
         self._step = 0
         self._applying: list[str] = []
         """Ids of the changes that the job's state includes, and that are not answered yet."""
+
+    @property
+    def end(self) -> End:
+        return self._setup.config.end if hasattr(self, "_setup") else End()
 
     def stop_soon(self, signal_name: str) -> None:
         self._stop_reason = f"stopped by {signal_name}"
@@ -57,12 +67,45 @@ class Worker:
             # No checkpoint here: the step that failed may have updated only some weights.
             traceback.print_exc()
             reason = printable(self._describe(error))
+            if self._retreat:
+                with contextlib.suppress(OSError, GputuiError):
+                    reason = self._go_back(self._retreat, reason)
         try:
             self._scribe.use_board(False, self._step)
             self._scribe.write(Ended(state=state, reason=reason, step=self._step), durable=True)
         finally:
+            self._claim.keep([])
             self._pulse.state(state, reason)
         return int(state == "failed")
+
+    def _go_back(self, retreat: launch.Retreat, fault: str) -> str:
+        """After a move that did not fit. Returns, with the reason to fail, if there is no way."""
+        left = [device for device in retreat.devices if device not in self._devices]
+        free = not self._stop_reason and claims.regain(self._claim, left)
+        old, new = (", ".join(d.label for d in ds) for ds in (retreat.devices, self._devices))
+        then = f"going back to {old}" if free else f"cannot go back to {old} now; resume it later"
+        text = f"the run does not work on {new}, and nothing is lost ({then}): {fault}"
+        saved = self._folder.checkpoints.resumable()[:1]
+        moves = [change for change in self._folder.inbox.changes() if change.devices]
+        for change in moves:
+            applied = change.values and saved and change.id in saved[0].manifest.applied
+            if applied:
+                self._folder.write_settings(change.values)
+            self._answer(change, text + ". The new settings stay" * bool(applied), ok=False)
+        if not free:
+            self._folder.assign(retreat.devices)
+            return text
+        self._scribe.tell([] if moves else [text])
+        self._claim.keep(retreat.devices)
+        self._restart(retreat.devices, paused=retreat.paused, retreat=None)
+
+    def _restart(
+        self, devices: Sequence[Device], *, paused: bool, retreat: launch.Retreat | None
+    ) -> NoReturn:
+        self._scribe.use_board(False, self._step)
+        self._pulse.stop()
+        handover = msgspec.structs.replace(self._handover, paused=paused, retreat=retreat)
+        launch.replace_worker(self._folder, devices, handover)
 
     def _describe(self, error: BaseException) -> str:
         if isinstance(error, GputuiError):
@@ -104,7 +147,7 @@ class Worker:
         )
         if found.latest:
             self._job.restore(found.latest, found.best)
-        self._adopt(changes)
+        self._adopt(changes, on_trial=bool(self._retreat))
         self._scribe.tell(self._folder.unapplied_edits())
 
     def _announce(self, found: Recovered) -> set[str]:
@@ -113,9 +156,9 @@ class Worker:
         labels = [device.label for device in self._devices]
         host = Heartbeat().host
         self._scribe.write(Started(format=FORMAT, step=self._step, host=host, devices=labels))
-        self._scribe.tell(found.notices if recent else self._folder.first_notices() + found.notices)
-        last = next((e.step for e in reversed(recent) if isinstance(e, Step | Started)), 0)
-        if (reached := max(last, self._pulse.step_before)) > self._step:
+        last = next((e.step for e in reversed(recent) if isinstance(e, Step | Started)), None)
+        self._scribe.tell((self._folder.first_notices() if last is None else []) + found.notices)
+        if (reached := max(last or 0, self._pulse.step_before)) > self._step:
             self._scribe.tell(
                 [
                     f"going on from step {self._step}: steps {self._step + 1} to {reached} "
@@ -131,6 +174,9 @@ class Worker:
                     self._steer(order)
                 elif isinstance(order, Rollback):
                     self._roll_back(order)
+                elif isinstance(order, Note):
+                    self._scribe.tell([order.text])
+                    self._folder.inbox.remove(order)
                 else:
                     self._change(order)
             if (reason := self._job.finished) and not self._paused:
@@ -144,10 +190,14 @@ class Worker:
                 self._pulse.phase(Phase("paused"))
                 time.sleep(_PAUSED_POLL_SECONDS)
                 continue
-            self._take(self._job.advance())
-            self._pulse.state("running")
+            self._advance()
             if self._keeper.overdue(self._setup.config.checkpoint.minutes):
                 self._settle()
+
+    def _advance(self) -> None:
+        self._take(self._job.advance())
+        self._retreat = None
+        self._pulse.state("running")
 
     def _take(self, records: Iterable[Record]) -> None:
         for record in records:
@@ -197,11 +247,13 @@ class Worker:
     def _roll_back(self, order: Rollback) -> None:
         self._settle()
         try:
-            rewound = self._keeper.rewind(order.checkpoint, lambda text: self._scribe.tell([text]))
+            rewound = self._keeper.rewind(order, lambda text: self._scribe.tell([text]))
         except InputError as error:
             self._answer(order, str(error), ok=False)
             return
         self._job.restore(rewound.snapshot, rewound.snapshot)
+        if rewound.decision:
+            self._take([msgspec.structs.replace(rewound.decision, lr=self._job.progress.lr)])
         self._take(self._job.adopt(self._setup, ()))
         self._save(Save())
         self._answer(order, rewound.summary)
@@ -219,10 +271,12 @@ class Worker:
             # The change stays in the inbox, and the new worker applies it as it starts.
             self._settle()
             self._scribe.tell([f"restarting the worker for {change.summary}"])
-            self._folder.assign(change.devices or self._devices)
-            self._scribe.use_board(False, self._step)
-            self._pulse.stop()
-            launch.replace_worker(self._folder, self._lock, paused=self._paused)
+            devices, retreat, paused = change.devices or self._devices, self._retreat, self._paused
+            if moved:  # the old devices stay claimed until the new ones have been tried
+                self._claim.add(devices)
+                retreat = launch.Retreat(retreat.devices if retreat else self._devices, paused)
+                paused = paused and change.verb != "resume"
+            self._restart(devices, paused=paused, retreat=retreat)
         self._take(self._job.drain())
         self._setup = revised
         self._adopt([change])
@@ -239,8 +293,11 @@ class Worker:
             return None
         return revised
 
-    def _adopt(self, changes: list[Change]) -> None:
-        """Apply, save, answer, delete: a crash at any point applies each change exactly once."""
+    def _adopt(self, changes: list[Change], *, on_trial: bool = False) -> None:
+        """Apply, save, answer, delete: a crash at any point applies each change exactly once.
+
+        On devices that are `on_trial`, the answer waits for a step, unless the run is paused.
+        """
         self._applying = [change.id for change in changes]
         self._scribe.use_board(self._setup.config.tensorboard.enabled, self._step)
         if any(change.data for change in changes):
@@ -248,6 +305,12 @@ class Worker:
         self._take(self._job.adopt(self._setup, {key for c in changes for key in c.values}))
         if changes:
             self._save(Save())
+        if on_trial and self._retreat:
+            if self._paused or self._job.finished:
+                self._retreat = launch.Retreat(self._retreat.devices, paused=False)
+            else:
+                self._advance()
+            self._claim.keep(self._devices)
         for change in changes:
             self._confirm(change)
         self._applying = []

@@ -8,6 +8,7 @@ from gputui.engine.errors import GputuiError
 from gputui.engine.jobs import Job, Save, Setup, Snapshot
 from gputui.engine.runs.checkpoints import REWOUND, Checkpoint, Damaged
 from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.inbox import Rollback
 from gputui.engine.runs.rewind import Rewound, rewind
 
 
@@ -51,8 +52,8 @@ class Keeper:
                 found.notices.append(f"{error}, and is set aside")
         return found
 
-    def rewind(self, wanted: str, tell: Callable[[str], None]) -> Rewound:
-        rewound = rewind(self._store, wanted, tell)
+    def rewind(self, order: Rollback, tell: Callable[[str], None]) -> Rewound:
+        rewound = rewind(self._store, order, tell)
         self._best, self._label = rewound.checkpoint.name, rewound.checkpoint.label
         return rewound
 

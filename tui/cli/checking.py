@@ -44,6 +44,7 @@ def check(
     towers: options.Towers = None,
     gpus: options.Gpus = None,
     cpu: options.Cpu = False,
+    queue: options.Queue = False,
     config: options.ConfigFile = None,
     settings: options.Settings = None,
     json: options.Json = False,
@@ -74,7 +75,7 @@ def check(
         "kmeans.k": k,
     }
     values = keys.parse(settings or ()) | {key: v for key, v in given.items() if v is not None}
-    devices = options.devices(towers, gpus, cpu)
+    devices = options.devices(towers, gpus, cpu, queue)
     with preparation() as on_progress:
         report = asyncio.run(
             client.check(values, config=config, devices=devices, step=step, on_progress=on_progress)

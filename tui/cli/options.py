@@ -50,6 +50,9 @@ Gpus = Annotated[
     ),
 ]
 Cpu = Annotated[bool, Option("--cpu", help="Use the CPU even where there are GPUs.")]
+Queue = Annotated[
+    bool, Option("--queue", help="Wait in line until the devices are free. The CPU counts as one.")
+]
 ConfigFile = Annotated[
     Path | None, Option("--config", metavar="F.toml", help="Settings that replace the defaults.")
 ]
@@ -85,5 +88,5 @@ Timeout = Annotated[
 ]
 
 
-def devices(towers: int | None, gpus: str | None, cpu: bool) -> Request:
-    return Request(towers, () if gpus is None else tuple(gpus.split(",")), cpu)
+def devices(towers: int | None, gpus: str | None, cpu: bool, queue: bool = False) -> Request:
+    return Request(towers, () if gpus is None else tuple(gpus.split(",")), cpu, queue)

@@ -38,6 +38,7 @@ def resume(
     towers: options.Towers = None,
     gpus: options.Gpus = None,
     cpu: options.Cpu = False,
+    queue: options.Queue = False,
     settings: options.Settings = None,
     headless: options.Headless = False,
     detach: options.Detach = False,
@@ -56,10 +57,10 @@ def resume(
     async def go_on(on_progress: client.OnProgress) -> Attachment:
         found = await client.open_run(run)
         since, before = found.mark(), await found.status()
-        devices = options.devices(towers, gpus, cpu)
+        devices = options.devices(towers, gpus, cpu, queue)
         reply = await found.resume(keys.parse(settings or ()), devices, timeout, on_progress)
         tell(f"{found.name} at {reply}")
-        return Attachment(found, since, owned=before.state not in ("starting", "running"))
+        return Attachment(found, since, owned=before.state not in ("queued", "starting", "running"))
 
     attach(go_on, headless=headless, detach=detach)
 
@@ -110,6 +111,22 @@ def rollback(
     they are; `gputui fork` takes those back too.
     """
     _send(run, lambda found, _: found.rollback(checkpoint, timeout))
+
+
+@commands.command()
+def accept(
+    run: options.RunName,
+    number: Annotated[
+        int | None, typer.Option("--round", metavar="N", help="The default is the last rejected.")
+    ] = None,
+    timeout: options.Timeout = None,
+) -> None:
+    """Accept a rejected round anyway.
+
+    Its weights are put in place and become the best, and its halving of the rate is undone. The
+    step and the place in the data stay as they are.
+    """
+    _send(run, lambda found, _: found.accept(number, timeout))
 
 
 @commands.command()

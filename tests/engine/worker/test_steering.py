@@ -1,4 +1,4 @@
-"""One live worker, steered through the client. Each test leaves it paused."""
+"""One live worker, steered through the client. Each test but the last leaves it paused."""
 
 import asyncio
 import os
@@ -11,8 +11,11 @@ from gputui.engine import client
 from gputui.engine.events import Command, Decision, Notice, Started, Step
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change
-from support.runs import ENDLESS, events, prose, reaches
+from support.runs import ENDLESS, arrays, events, prose, reaches
+from support.setups import identical, part
 from support.waiting import until
+
+LEARNED = ("weights/", "optimizer/")
 
 
 @pytest.fixture(scope="module")
@@ -147,8 +150,40 @@ async def test_a_live_run_cannot_be_removed(run):
         await run.remove()
 
 
-async def test_a_live_run_moves_to_more_towers(run):
-    step = (await run.resume(devices=client.Request(towers=3))).step
-    await reaches(run, "running", step=step + 1)
+async def test_a_rejected_round_is_accepted_anyway_with_a_worker_or_without(run):
+    step = (await run.status()).step
+    gate = {"gate.policy": "halving", "valid.every": 2, "checkpoint.keep": 999}
+    await run.set(gate | {"optimizer.lr": 8.0})
+    await run.resume()
+
+    def rejections():
+        return [
+            d for d in events(run, Decision) if d.step > step and d.valid_loss and not d.accepted
+        ]
+
+    await until(lambda: len(rejections()) >= 2)
     await run.pause()
-    assert [tower.device for tower in events(run, Step)[-1].towers] == ["CPU 0", "CPU 1", "CPU 2"]
+    first, second, *_ = rejections()
+    names, before = await run.kept([first, second]), await run.status()
+    assert all(name.endswith(".rejected") for name in names)
+
+    async def is_best(name, decision, rate):
+        for wanted in ("best", "latest"):
+            assert identical(*(part(arrays(run, n), *LEARNED) for n in (name, wanted)))
+        status, line = await run.status(), events(run, Decision)[-1]
+        assert (status.step, status.best_loss, status.lr) == (
+            before.step,
+            decision.valid_loss,
+            rate,
+        )
+        assert (line.accepted, line.round, line.lr) == (True, decision.round, rate)
+        assert identical(arrays(run, *await run.kept([line])), arrays(run, "best"))
+
+    assert "halving undone" in (await run.accept(first.round)).text
+    await is_best(names[0], first, 2 * before.lr)
+    assert "halving undone" not in (await run.accept(first.round)).text
+    with pytest.raises(client.InputError, match=f"round 0 was not rejected.*kept: {first.round}"):
+        await run.accept(0)
+    await run.stop()
+    await run.accept(second.round)
+    await is_best(names[1], second, 4 * before.lr)
