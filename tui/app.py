@@ -1,38 +1,31 @@
 """The dashboard, wired together."""
 
-import os
 from typing import ClassVar
 
-from textual.app import App
 from textual.binding import BindingType
+from textual.command import CommandPalette
 
-from gputui.engine.client import InputError, Run
-from gputui.tui import keys, theme
-from gputui.tui.literal import toast
+from gputui.engine.client import Run
+from gputui.tui import keys
+from gputui.tui.appearance import Appearance
+from gputui.tui.palette import Commands
+from gputui.tui.screens.help import Help
 from gputui.tui.screens.run import RunScreen
 from gputui.tui.screens.run_list import RunList
 from gputui.tui.terminal import TerminalDriver
 
 
-class Dashboard(App[None], inherit_bindings=False):
+class Dashboard(Appearance):
     """The list of runs, with `run`'s screen on top of it if one is given."""
 
     TITLE = "gputui"
     CSS_PATH = "dashboard.tcss"
-    BINDINGS: ClassVar[list[BindingType]] = [keys.INTERRUPT]
-    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.EVERYWHERE]
 
     def __init__(self, run: Run | None = None) -> None:
-        super().__init__(driver_class=TerminalDriver)
+        super().__init__(TerminalDriver)
         self.animation_level = "none"
         self._first_run = run
-        self._theme_fault = ""
-        try:
-            chosen = theme.load(os.environ.get("GPUTUI_THEME") or theme.DEFAULT)
-        except InputError as error:
-            chosen, self._theme_fault = theme.load(theme.DEFAULT), str(error)
-        self.register_theme(chosen)
-        self.theme = chosen.name
 
     def get_default_screen(self) -> RunList:
         return RunList()
@@ -40,8 +33,12 @@ class Dashboard(App[None], inherit_bindings=False):
     def on_mount(self) -> None:
         if self._first_run:
             self.push_screen(RunScreen(self._first_run))
-        if self._theme_fault:
-            toast(self, self._theme_fault, "warning")
+
+    def action_help(self) -> None:
+        self.push_screen(Help(keys.at_hand(self.screen)))
+
+    def action_command_palette(self) -> None:
+        self.push_screen(CommandPalette([Commands], placeholder="a command or a theme"))
 
 
 def run_dashboard(run: Run | None) -> int:

@@ -1,5 +1,6 @@
 """Theme files. Each colour becomes a variable of the same name, for style sheets and widgets."""
 
+import os
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import Annotated
 import msgspec
 from textual.theme import Theme
 
-from gputui.engine.errors import InputError, explain
-from gputui.engine.text import decode
+from gputui.engine.errors import InputError
+from gputui.tui import preferences
 
 DEFAULT = "dark"
 
@@ -47,18 +48,35 @@ def shipped() -> dict[str, Traversable]:
     return {file.name.removesuffix(".toml"): file for file in files if file.name.endswith(".toml")}
 
 
+def available() -> tuple[dict[str, Theme], list[str]]:
+    """The themes by name, and the faults of the files that were skipped.
+
+    A user's theme takes the place of a shipped one of its name.
+    """
+    themes = {name: _read(file) for name, file in shipped().items()}
+    faults = []
+    for file in preferences.theme_files():
+        try:
+            themes[file.stem] = _read(file)
+        except InputError as error:
+            faults.append(str(error))
+    return themes, faults
+
+
+def path(choice: str) -> Path:
+    return Path(os.path.expanduser(choice))
+
+
 def load(choice: str) -> Theme:
-    """A shipped theme by its name, or any other by its path. Raises InputError for a bad one."""
-    names = shipped()
-    source = names.get(choice) or Path(choice)
-    try:
-        file = msgspec.toml.decode(decode(source.read_bytes()), type=ThemeFile)
-    except FileNotFoundError:
-        raise InputError(f"no theme {choice!r}: give {', '.join(names)} or a file's path") from None
-    except OSError as error:
-        raise InputError(f"cannot read the theme: {explain(error)}") from None
-    except msgspec.DecodeError as error:
-        raise InputError(f"{choice} is not a theme: {error}") from None
+    """A theme by its name, or any other by its path. Raises InputError for a bad one."""
+    names = shipped() | {file.stem: file for file in preferences.theme_files()}
+    if choice not in names and not preferences.stamps([path(choice)]):
+        raise InputError(f"no theme {choice!r}: give {', '.join(names)} or a file's path")
+    return _read(names.get(choice) or path(choice))
+
+
+def _read(source: Traversable) -> Theme:
+    file = preferences.read(source, ThemeFile, "is not a theme")
     colors = file.colors
     variables = msgspec.structs.asdict(colors)
     borrowed = [colors.accent, colors.warning, colors.good, colors.bad, colors.train, colors.muted]
@@ -67,7 +85,7 @@ def load(choice: str) -> Theme:
     if series := variables.pop("series"):
         variables |= dict(zip(SERIES, series, strict=True))
     else:
-        stock = load("dark" if file.dark else "light").variables
+        stock = _read(shipped()["dark" if file.dark else "light"]).variables
         variables |= {name: stock[name] for name in SERIES}
     return Theme(
         name="gputui",

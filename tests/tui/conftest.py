@@ -157,6 +157,22 @@ class Recording:
         return self
 
 
+@pytest.fixture(autouse=True)
+def config_home(tmp_path, monkeypatch):
+    """The user's config directory, not yet made; and a terminal that can show anything."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    for name in ("NO_COLOR", "GPUTUI_THEME", "GPUTUI_ASCII", "LC_ALL", "LC_CTYPE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("LANG", "C.UTF-8")
+    monkeypatch.setenv("TERM", "xterm-256color")
+    return tmp_path / "config" / "gputui"
+
+
+@pytest.fixture
+def quick_polls(monkeypatch):
+    monkeypatch.setattr("gputui.tui.appearance._POLL_SECONDS", 0.02)
+
+
 @pytest.fixture
 def record(home, corpus):
     """Makes a `Recording`."""
@@ -197,6 +213,17 @@ class Viewer:
 
     async def sees(self, words, part=None):
         await until(lambda: words in self.words(part), f"{words!r} on the screen")
+
+    async def run_command(self, query, line):
+        """From the palette, where `line` is to be the first that `query` finds."""
+        await self.press("colon")
+        await self.sees("a command or a theme")
+        self.app.screen.query_one("CommandInput").value = query
+        await until(lambda: self._first_command().startswith(line), f"{line!r} to come first")
+        await self.press("enter")
+
+    def _first_command(self):
+        return self.words("CommandList").partition("╮")[2].strip()
 
     async def loses(self, words, part=None):
         await until(lambda: words not in self.words(part), f"{words!r} to leave the screen")

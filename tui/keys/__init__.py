@@ -1,10 +1,15 @@
-"""Every key, declared once. The screens bind these, and the footer and help describe them.
+"""Every key, declared once. Screens bind these; the footer, help, palette and docs describe them.
 
-A binding's description is its word in the footer, and its tooltip is its line in the help.
+A binding's description is its word in the footer, its tooltip is its line in the help, and its id
+is its name in a user's keys.toml. `places.py` says which keys are bound side by side.
 """
 
+from dataclasses import replace
+from typing import Any
+
 from textual.binding import Binding
-from textual.keys import format_key
+from textual.keys import format_key, key_to_character
+from textual.screen import Screen
 
 from gputui.tui.keys.declaring import key
 
@@ -13,19 +18,30 @@ RELOAD = key("r", "reload", "reload", "apply the run's config.toml, and read its
 RATE = key("l", "rate", "learning rate", "set the learning rate")
 STOP = key("s", "stop", "stop", "save a checkpoint and free the devices; asks first")
 METRIC = key("m", "metric", "metric", "chart the next metric beside the loss", show=False)
-NEXT_PANEL = key("tab", "app.focus_next", "panel", "choose the panel to scroll", show=False)
-RUNS = key("escape", "app.pop_screen", "runs", "go to the list of runs")
+NEXT_PANEL = key(
+    "tab", "app.focus_next", "panel", "choose the panel to scroll", show=False, name="panel"
+)
+RUNS = key("escape", "app.pop_screen", "runs", "go to the list of runs", name="runs")
 OPEN = key("enter", "open", "open", "open the selected run")
-HELP = key("question_mark", "help", "help", "show this help")
-LEAVE = key("q", "app.quit", "leave", "leave the dashboard; runs go on")
-# With priority, so that it also works in a dialog and while typing.
+
+PALETTE = key(
+    "colon,ctrl+p",
+    "app.command_palette",
+    "commands",
+    "find a command or a theme by its name",
+    show=False,
+    name="palette",
+)
+HELP = key("question_mark", "app.help", "help", "show this help")
+LEAVE = key("q", "app.quit", "leave", "leave the dashboard; runs go on", name="leave")
+# With priority, so that it also works in a dialog and while typing. No user can remap it.
 INTERRUPT = Binding("ctrl+c", "quit", tooltip="leave, from anywhere", show=False, priority=True)
 
-CONFIRM = key("y,enter", "dismiss(True)", "yes")
-DECLINE = key("n,escape", "dismiss(False)", "no")
+CONFIRM = key("y,enter", "dismiss(True)", "yes", "answer a question with yes")
+DECLINE = key("n,escape", "dismiss(False)", "no", "answer it with no")
 SUBMIT = key("enter", "submit", "set")
-CANCEL = key("escape", "dismiss", "cancel")
-CLOSE = key("escape,q,question_mark", "dismiss", "close")
+CANCEL = key("escape", "dismiss", "cancel", "close a form, and change nothing", name="cancel")
+CLOSE = key("escape,q,question_mark", "dismiss", "close", "close what was shown", name="close")
 
 # In a panel these scroll, and in the list of runs they move the selection.
 MOVES = (
@@ -37,10 +53,35 @@ MOVES = (
     key("end", "jump(1)", "last", "the last line", show=False),
 )
 
+EVERYWHERE = (PALETTE, HELP, LEAVE, INTERRUPT)
+"""The app binds these, so they work on every screen. Of them, a dialog has only the last."""
 ON_RUN = (PAUSE, RELOAD, RATE, STOP, METRIC, NEXT_PANEL, RUNS, HELP, LEAVE)
 ON_RUN_LIST = (OPEN, HELP, LEAVE)
 
+remapped: dict[str, str] = {}
+"""The user's own keys, by the name of their binding."""
+
+
+def label(name: str) -> str:
+    """One key, as a keyboard labels it."""
+    shown = name if name in ("enter", "backspace") else format_key(name)
+    return (key_to_character(name) or name) if "_" in shown else shown
+
 
 def names(binding: Binding) -> list[str]:
-    """A binding's keys, as a keyboard labels them."""
-    return [format_key(name) if name != "enter" else name for name in binding.key.split(",")]
+    """The labels of a binding's keys, which may be the user's own."""
+    return [label(name) for name in remapped.get(binding.id or "", binding.key).split(",")]
+
+
+def at_hand(screen: Screen[Any]) -> list[Binding]:
+    """The keys that work on a screen now: its own, then those of every screen, then the moves."""
+    # Until its panels are up, nothing on a screen has the focus or the moves.
+    found = {} if screen.focused else {move.id or "": move for move in MOVES}
+    for name, active in screen.active_bindings.items():
+        if active.binding.tooltip:
+            identity = active.binding.id or name
+            pressed = [*found[identity].key.split(","), name] if identity in found else [name]
+            found[identity] = replace(active.binding, key=",".join(pressed))
+    last = [binding.id or binding.key for binding in (*EVERYWHERE, *MOVES)]
+    own = [binding for identity, binding in found.items() if identity not in last]
+    return own + [found[identity] for identity in last if identity in found]

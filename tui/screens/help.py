@@ -8,8 +8,12 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 
 from gputui.tui import keys
+from gputui.tui.literal import literal
 from gputui.tui.screens.dialog import Dialog
+from gputui.tui.widgets.footer import KeyLine
 from gputui.tui.widgets.lines import Lines, hanging
+
+_FRAME_LINES = 4
 
 
 class KeyTable(Lines, can_focus=True):
@@ -23,9 +27,17 @@ class KeyTable(Lines, can_focus=True):
             line
             for name, meaning in self._described
             for line in hanging(
-                Content.styled(name.ljust(margin), "bold $accent"), Content(meaning), width
+                literal(name.ljust(margin), "bold $accent"), Content(meaning), width
             )
         ]
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._offer_more)
+
+    def _offer_more(self) -> None:
+        up, down = (keys.names(move)[0] for move in keys.MOVES[:2])
+        more = f" {up} {down} for more" if self.max_scroll_y else ""
+        self.screen.query_one(KeyLine).show((keys.CLOSE,), more)
 
 
 class Help(Dialog[None]):
@@ -33,7 +45,10 @@ class Help(Dialog[None]):
 
     def __init__(self, bindings: Sequence[Binding]) -> None:
         super().__init__()
-        self._described = (*bindings, keys.INTERRUPT, *keys.MOVES)
+        self._described = bindings
 
     def compose(self) -> ComposeResult:
         yield self.frame("Keys", KeyTable(self._described), offered=(keys.CLOSE,))
+
+    def on_resize(self) -> None:
+        self.query_one(KeyTable).styles.max_height = max(self.size.height - _FRAME_LINES, 1)

@@ -25,11 +25,11 @@ class Plane:
         self.points = self.centroids = scatter.Layer(np.empty((0, 2)), np.empty(0, dtype=np.intp))
         self.labelled = False
         """The points have their clusters' colours."""
-        self._version: tuple[int | None, int | None] = (None, None)
+        self._version: tuple[int | None, int | None, int] = (None, None, 0)
 
     def update(self, history: History, colors: int) -> None:
         sample, clusters = history.scatter, history.clusters
-        version = (sample.seq if sample else None, clusters.seq if clusters else None)
+        version = (sample.seq if sample else None, clusters.seq if clusters else None, colors)
         if version == self._version:
             return
         self._version = version
@@ -38,7 +38,7 @@ class Plane:
         self.frame = scatter.Frame.around(points) if len(points) else None
         if self.frame:
             points, centroids = self.frame.place(points), self.frame.place(centroids)
-        before = (self.centroids.places, self.centroids.colors)
+        before = (self.centroids.places, self.centroids.colors % colors)  # themes differ in that
         self.centroids = scatter.Layer(centroids, coloring.color(centroids, colors, before))
         labels = np.array(clusters.labels if clusters else [], dtype=np.intp)
         self.labelled = len(labels) == len(points)

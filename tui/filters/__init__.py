@@ -1,0 +1,1 @@
+"""Line filters for terminals with a poor font or few colours. No widget knows of them."""
