@@ -1,21 +1,48 @@
 """Simulated NVIDIA cards, behind nvidia-ml-py's own functions and structures."""
 
-from dataclasses import dataclass
+import inspect
+from dataclasses import dataclass, field
 
 import pynvml
 
 GIB = 2**30
+NO_PID = 2**22 + 1
+"""Linux gives no process this pid, or a higher one."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Card:
     uuid: str
     used: int = 0
     total: int = 80 * GIB
     processes: int = 0
+    """So many processes of no known pid, besides those that are `running`."""
     capability: tuple = (9, 0)
     unsupported: tuple = ()
     """Names of the NVML functions that this card refuses."""
+    name: str = "Simulated"
+    utilisation: int = 0
+    temperature: int = 50
+    watts: float = 70.0
+    running: dict = field(default_factory=dict)
+    """Bytes by pid, or None where the driver does not tell."""
+    drawing: dict = field(default_factory=dict)
+    slices: dict = field(default_factory=dict)
+    """Its MIG slices, by their place."""
+    lost: bool = False
+
+    def divide(self, *places):
+        """Turn MIG on, which takes away what NVML tells only of a whole card, or only to root."""
+        self.unsupported = ("nvmlDeviceGetUtilizationRates", "nvmlDeviceGetComputeRunningProcesses")
+        whole = ("UtilizationRates", "Temperature", "PowerUsage", "EnforcedPowerLimit", "MigMode")
+        for place in places:
+            self.slices[place] = Card(
+                f"MIG-{self.uuid[4:]}-{place}",
+                total=20 * GIB,
+                name=f"{self.name} MIG 2g.20gb",
+                unsupported=tuple(f"nvmlDeviceGet{name}" for name in whole),
+            )
+        return list(self.slices.values())
 
 
 def reveal(monkeypatch, users_cards):
@@ -25,35 +52,79 @@ def reveal(monkeypatch, users_cards):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", users_cards)
 
 
+def absent(monkeypatch, error=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND):
+    """A machine with no driver, or with a broken one."""
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: _fail(error))
+
+
+def contain(monkeypatch, contained=True):
+    """Whether this process has pids of its own, as in a container, or the host's."""
+    monkeypatch.setattr("gputui.engine.devices.processes.contained", lambda: contained)
+
+
+def _fail(error):
+    raise pynvml.NVMLError(error)
+
+
+def _listed(memory_by_pid):
+    return [
+        pynvml.nvmlFriendlyObject({"pid": pid, "usedGpuMemory": memory})
+        for pid, memory in memory_by_pid.items()
+    ]
+
+
+def _memory(card, version=None):
+    kind = pynvml.c_nvmlMemory_v2_t if version else pynvml.c_nvmlMemory_t
+    return kind(total=card.total, used=card.used, free=card.total - card.used)
+
+
 def install(monkeypatch, count):
     """Returns the cards, which a test may then change."""
-    cards = [Card(f"GPU-{index}{index}aa-{index}") for index in range(count)]
+    cards = [Card(f"GPU-{i}{i}aa-{i}", temperature=50 + i) for i in range(count)]
     answers = {
         "nvmlDeviceGetUUID": lambda card: card.uuid,
-        "nvmlDeviceGetName": lambda card: "Simulated",
+        "nvmlDeviceGetName": lambda card: card.name,
         "nvmlDeviceGetCudaComputeCapability": lambda card: card.capability,
-        "nvmlDeviceGetMemoryInfo": lambda card: pynvml.c_nvmlMemory_t(
-            total=card.total, used=card.used, free=card.total - card.used
+        "nvmlDeviceGetMemoryInfo": _memory,
+        "nvmlDeviceGetUtilizationRates": lambda card: pynvml.c_nvmlUtilization_t(card.utilisation),
+        "nvmlDeviceGetComputeRunningProcesses": lambda card: _listed(
+            dict.fromkeys(range(NO_PID, NO_PID + card.processes)) | card.running
         ),
-        "nvmlDeviceGetUtilizationRates": lambda card: pynvml.c_nvmlUtilization_t(gpu=0, memory=0),
-        "nvmlDeviceGetComputeRunningProcesses": lambda card: [object()] * card.processes,
-        "nvmlDeviceGetTemperature": lambda card, sensor: 50 + cards.index(card),
+        "nvmlDeviceGetGraphicsRunningProcesses": lambda card: _listed(card.drawing),
+        "nvmlDeviceGetMPSComputeRunningProcesses": lambda card: [],
+        "nvmlDeviceGetTemperature": lambda card, sensor: card.temperature,
+        "nvmlDeviceGetPowerUsage": lambda card: round(card.watts * 1000),
+        "nvmlDeviceGetEnforcedPowerLimit": lambda card: 700_000,
+        "nvmlDeviceGetMigMode": lambda card: [int(bool(card.slices))] * 2,
+        "nvmlDeviceGetMaxMigDeviceCount": lambda card: 7,
+        "nvmlDeviceGetMigDeviceHandleByIndex": lambda card, place: (
+            card.slices.get(place) or _fail(pynvml.NVML_ERROR_NOT_FOUND)
+        ),
     }
 
     def guarded(name):
+        signature = inspect.signature(getattr(pynvml, name))
+
         def query(card, *arguments):
+            signature.bind(card, *arguments)
             if name in card.unsupported:
-                raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+                _fail(pynvml.NVML_ERROR_NOT_SUPPORTED)
             return answers[name](card, *arguments)
 
         return query
+
+    def handle(card):
+        return _fail(pynvml.NVML_ERROR_GPU_IS_LOST) if card.lost else card
+
+    def by_uuid(uuid):
+        parts = {part.uuid: part for card in cards for part in (card, *card.slices.values())}
+        return handle(parts.get(uuid) or _fail(pynvml.NVML_ERROR_NOT_FOUND))
 
     for name in answers:
         monkeypatch.setattr(pynvml, name, guarded(name))
     monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: len(cards))
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", cards.__getitem__)
-    by_uuid = {card.uuid: card for card in cards}
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", by_uuid.__getitem__)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", lambda index: handle(cards[index]))
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", by_uuid)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return cards
