@@ -8,7 +8,9 @@ from textual.command import CommandPalette
 from gputui.engine.client import Run
 from gputui.tui import keys
 from gputui.tui.appearance import Appearance
+from gputui.tui.monitor import Monitor
 from gputui.tui.palette import Commands
+from gputui.tui.screens.gpus import GpuScreen
 from gputui.tui.screens.help import Help
 from gputui.tui.screens.run import RunScreen
 from gputui.tui.screens.run_list import RunList
@@ -26,6 +28,7 @@ class Dashboard(Appearance):
         super().__init__(TerminalDriver)
         self.animation_level = "none"
         self._first_run = run
+        self._monitor = Monitor()
 
     def get_default_screen(self) -> RunList:
         return RunList()
@@ -33,6 +36,17 @@ class Dashboard(Appearance):
     def on_mount(self) -> None:
         if self._first_run:
             self.push_screen(RunScreen(self._first_run))
+
+    def on_unmount(self) -> None:
+        self._monitor.stop()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """No screen opens over itself."""
+        opens = {"gpus": GpuScreen}.get(action)
+        return not (opens and any(isinstance(screen, opens) for screen in self.screen_stack))
+
+    def action_gpus(self) -> None:
+        self.push_screen(GpuScreen(self._monitor))
 
     def action_help(self) -> None:
         self.push_screen(Help(keys.at_hand(self.screen)))

@@ -147,5 +147,6 @@ def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
     """One NVML call. Each can fail alone: under MIG, for one, there is no utilisation."""
     try:
         return query(*arguments)
-    except pynvml.NVMLError:
+    # An older driver lacks some functions, and the error for that is of another family.
+    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, UnicodeDecodeError):
         return None

@@ -30,6 +30,8 @@ class Card:
     slices: dict = field(default_factory=dict)
     """Its MIG slices, by their place."""
     lost: bool = False
+    too_new: tuple = ()
+    """Names of the NVML functions that its driver lacks."""
 
     def divide(self, *places):
         """Turn MIG on, which takes away what NVML tells only of a whole card, or only to root."""
@@ -109,6 +111,8 @@ def install(monkeypatch, count):
             signature.bind(card, *arguments)
             if name in card.unsupported:
                 _fail(pynvml.NVML_ERROR_NOT_SUPPORTED)
+            if name in card.too_new:
+                raise pynvml.NVMLLibraryMismatchError(name)
             return answers[name](card, *arguments)
 
         return query

@@ -170,7 +170,8 @@ def config_home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def quick_polls(monkeypatch):
-    monkeypatch.setattr("gputui.tui.appearance._POLL_SECONDS", 0.02)
+    monkeypatch.setattr("gputui.tui.appearance._POLL_SECONDS", 0.1)
+    monkeypatch.setattr("gputui.tui.monitor.SECONDS", 0.2)
 
 
 @pytest.fixture

@@ -23,7 +23,9 @@ NEXT_PANEL = key(
 )
 RUNS = key("escape", "app.pop_screen", "runs", "go to the list of runs", name="runs")
 OPEN = key("enter", "open", "open", "open the selected run")
+BACK = key("escape", "app.pop_screen", "back", "go back", name="back")
 
+GPUS = key("g", "app.gpus", "GPUs", "show every GPU, and who is using it")
 PALETTE = key(
     "colon,ctrl+p",
     "app.command_palette",
@@ -53,10 +55,11 @@ MOVES = (
     key("end", "jump(1)", "last", "the last line", show=False),
 )
 
-EVERYWHERE = (PALETTE, HELP, LEAVE, INTERRUPT)
+EVERYWHERE = (GPUS, PALETTE, HELP, LEAVE, INTERRUPT)
 """The app binds these, so they work on every screen. Of them, a dialog has only the last."""
 ON_RUN = (PAUSE, RELOAD, RATE, STOP, METRIC, NEXT_PANEL, RUNS, HELP, LEAVE)
-ON_RUN_LIST = (OPEN, HELP, LEAVE)
+ON_RUN_LIST = (OPEN, GPUS, HELP, LEAVE)
+ON_GPUS = (NEXT_PANEL, BACK, HELP, LEAVE)
 
 remapped: dict[str, str] = {}
 """The user's own keys, by the name of their binding."""

@@ -20,6 +20,7 @@ PLACES = (
     Place("Lists and panels", keys.MOVES),
     Place("The list of runs", keys.ON_RUN_LIST),
     Place("A run", keys.ON_RUN),
+    Place("The GPUs", keys.ON_GPUS),
     Place("Questions", (keys.CONFIRM, keys.DECLINE), (keys.INTERRUPT,)),
     Place("Forms", (keys.CANCEL,), (keys.INTERRUPT, keys.SUBMIT)),
     Place("Help and other dialogs", (keys.CLOSE,), (keys.INTERRUPT, *keys.MOVES)),

@@ -7,6 +7,7 @@ from textual.content import Content
 from gputui.engine.client import Status
 
 ACCEPTED, REJECTED, VALID, CENTROID = "✓", "✗", "●", "◆"
+OURS = "●"
 
 # Without the full block, which would run into the row above.
 _LEVELS = "▁▂▃▄▅▆▇"
@@ -52,10 +53,28 @@ def bar(share: float | None, width: int, style: str = "$accent") -> Content:
     return Content.assemble(("━" * full, style), ("─" * (width - full), "$border"))
 
 
-def sparkline(values: Sequence[float | None], width: int, style: str) -> Content:
+def selectable(row: Content, width: int, *, selected: bool) -> Content:
+    """A row of a list, with room for the mark of the selected one."""
+    if not selected:
+        return row.pad_left(2)
+    marked = Content.styled("▸ ", "$accent") + row
+    return marked.truncate(width, pad=True).stylize_before("on $surface")
+
+
+def area(shares: Sequence[float | None], width: int, height: int, style: str) -> list[Content]:
+    """A column for each part of 1, with the last at the right. Even 0 has a base line."""
+    eighths = [0 if s is None else max(round(s * height * 8), 1) for s in shares[-width:]]
+    rows = (
+        "".join(f" {_LEVELS}█"[min(max(count - 8 * row, 0), 8)] for count in eighths)
+        for row in reversed(range(height))
+    )
+    return [Content.styled(row.rjust(width), style) for row in rows]
+
+
+def sparkline(values: Sequence[float | None], width: int, style: str, top: float = 0) -> Content:
     """The last `width` values. The scale starts at 0, so that jitter does not look like news."""
     shown = values[-width:]
-    top = max((value for value in shown if value), default=1)
+    top = max([top, *filter(None, shown)]) or 1
     levels = (
         " " if value is None else _LEVELS[round(max(value, 0) / top * (len(_LEVELS) - 1))]
         for value in shown

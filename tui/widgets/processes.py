@@ -1,0 +1,84 @@
+"""The processes on the machine's cards, owner by owner. The user's own runs come first."""
+
+import os
+import time
+from collections.abc import Sequence
+from itertools import groupby
+
+import psutil
+from textual.content import Content
+
+from gputui.engine.devices.usage import Process, Usage
+from gputui.engine.text import amount
+from gputui.tui import figures
+from gputui.tui.literal import literal
+from gputui.tui.widgets import gauges
+from gputui.tui.widgets.lines import Lines
+from gputui.tui.widgets.table import Cell, Column, Table
+
+_UNKNOWN_OWNER = "unknown"
+
+
+class ProcessTable(Lines, can_focus=True):
+    BORDER_TITLE = "processes"
+    PINNED = 1
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._devices: Sequence[Usage] = ()
+        self._me = psutil.Process().username()
+
+    def show(self, devices: Sequence[Usage]) -> None:
+        self._devices = devices
+        self.redraw()
+
+    def draw(self, width: int, height: int) -> list[Content]:
+        listed = [(d, process) for d in self._devices for process in d.processes or ()]
+        listed.sort(key=lambda pair: self._rank(pair[1]))
+        owners = [list(group) for _, group in groupby(listed, lambda pair: self._owner(pair[1]))]
+        self.caption(Content(" · ").join(self._total([p for _, p in group]) for group in owners))
+        if not listed:
+            told = any(device.processes is not None for device in self._devices)
+            words = "none in sight" if told else "the driver does not list them"
+            return [Content.styled(words, "$muted")] if self._devices else []
+        columns = [
+            Column("owner", min(max(len(self._owner(p)) for _, p in listed), 12), left=True),
+            Column("device", max(len(device.label) for device, _ in listed), left=True),
+            Column("pid", max(len(str(process.pid)) for _, process in listed), optional=1),
+            *[Column("cores", 5)] * (listed[0][0].label == "CPU"),
+            Column("memory", 10),
+            Column("age", 3, optional=2),
+            Column("command", 10, left=True, grows=width),
+        ]
+        table = Table.fitted(columns, width)
+        return [table.heading(), *(table.row(self._cells(*pair)) for pair in listed)]
+
+    def _owner(self, process: Process) -> str:
+        return process.user or (self._me if process.run else _UNKNOWN_OWNER)
+
+    def _rank(self, process: Process) -> tuple[bool, bool, str, bool]:
+        owner = self._owner(process)
+        return owner != self._me, owner == _UNKNOWN_OWNER, owner, not process.run
+
+    def _total(self, processes: Sequence[Process]) -> Content:
+        held = [process.memory for process in processes if process.memory is not None]
+        total = amount(sum(held)) if held else figures.UNKNOWN
+        return literal(f"{self._owner(processes[0])} {total}")
+
+    def _cells(self, device: Usage, process: Process) -> dict[str, Cell]:
+        owner = self._owner(process)
+        if process.run:
+            command = literal(f"{gauges.OURS} {process.run}", "bold $good")
+        elif process.pid == os.getpid() and device.label == "CPU":
+            command = Content.styled("this dashboard", "$muted")
+        else:
+            command = literal(process.command or "not visible from here", "$muted")
+        return {
+            "owner": literal(owner, "bold" if owner == self._me else ""),
+            "device": device.label,
+            "pid": str(process.pid or figures.UNKNOWN),
+            "cores": f"{process.cores or 0:.1f}",
+            "memory": figures.UNKNOWN if process.memory is None else amount(process.memory),
+            "age": figures.age(time.time() - process.started) if process.started else "",
+            "command": command,
+        }
