@@ -6,6 +6,8 @@ async for event in run.follow():
 """
 
 from gputui.engine.client.checking import Report, check
+from gputui.engine.client.conversation import Conversation
+from gputui.engine.client.editing import Edits
 from gputui.engine.client.orders import Reply
 from gputui.engine.client.placing import Offer
 from gputui.engine.client.run import Run, View, list_runs, open_run
@@ -21,6 +23,8 @@ from gputui.engine.runs.status import Status
 __all__ = [
     "Answer",
     "Candidate",
+    "Conversation",
+    "Edits",
     "Finding",
     "GputuiError",
     "History",

@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gputui.engine.client import changes, decisions, forking, orders
+from gputui.engine.client import changes, decisions, editing, forking, orders
+from gputui.engine.client.conversation import Conversation
 from gputui.engine.client.orders import Patience, Reply
 from gputui.engine.client.placing import as_set
 from gputui.engine.client.preparing import prepare
@@ -163,6 +164,21 @@ class Run(Results):
         """Apply what differs in the run's config.toml, all or none, and read its data again."""
         order = await prepare(partial(changes.plan, self._folder, "reload", {}, None), on_progress)
         return await orders.change(self._folder, order, timeout)
+
+    async def config_text(self) -> bytes:
+        """The run's config.toml as it is now, for `discard_edits`."""
+        return await asyncio.to_thread(editing.text, self._folder)
+
+    async def edits(self) -> editing.Edits:
+        """What `reload` would find changed in config.toml."""
+        return await asyncio.to_thread(editing.edits, self._folder)
+
+    async def discard_edits(self, before: bytes) -> None:
+        """Put config.toml back as it was `before`, with the settings that the run has now."""
+        await asyncio.to_thread(editing.discard, self._folder, before)
+
+    def conversation(self) -> Conversation:
+        return Conversation(self._folder)
 
     async def rollback(self, checkpoint: str = "best", timeout: float | None = None) -> Reply:
         """Put a checkpoint's weights and optimiser state in place, and make them the best."""

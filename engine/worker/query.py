@@ -1,10 +1,10 @@
-"""Answers one query about a saved model: JSON on stdin, and a line of JSON on stdout."""
+"""Answers queries about saved models: a line of JSON on stdin, and one on stdout, for each."""
 
 import contextlib
 import os
-import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -33,6 +33,9 @@ from gputui.engine.queries import (
 from gputui.engine.runs import export
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.worker import members
+
+_Model = TypeVar("_Model")
+_last_built: dict[Hashable, Any] = {}
 
 
 def answer(query: Query) -> Answer:
@@ -71,6 +74,15 @@ def try_out(trial: Trial) -> Answer:
     return result
 
 
+def _built(key: Hashable, build: Callable[[], _Model]) -> _Model:
+    """The last model is kept, since the next question is likely to be for the same weights."""
+    if key not in _last_built:
+        _last_built.clear()
+        _last_built[key] = build()
+    model: _Model = _last_built[key]
+    return model
+
+
 @contextlib.contextmanager
 def _as_the_users(setup: Setup) -> Iterator[None]:
     code.go_beside(setup.code)
@@ -106,7 +118,8 @@ def _use_language_model(
     from gputui.engine.training import runtime, saved
 
     names = runtime.open_devices(query.devices, setup.config.train)
-    model = saved.SavedModel(setup, arrays, names, query.devices)
+    key = (query.folder, query.checkpoint, result.checkpoint)
+    model = _built(key, lambda: saved.SavedModel(setup, arrays, names, query.devices))
     if isinstance(ask, Write):
         result.text = model.write(ask.prompt, ask.length, ask.temperature, ask.seed)
     elif isinstance(ask, Score):
@@ -143,7 +156,8 @@ def _translate(
     from gputui.engine.training import runtime, saved
 
     names = runtime.open_devices(query.devices, config.train)
-    model = saved.SavedTranslator(ensemble, folder.data, names, query.devices)
+    key = (query.folder, query.checkpoint, result.checkpoint, *ask.others)
+    model = _built(key, lambda: saved.SavedTranslator(ensemble, folder.data, names, query.devices))
     if ask.references is None:
         result.translations = model.translate(ask.lines, ask.beam, ask.n_best)
     else:
@@ -166,14 +180,18 @@ def _label(query: Query, ask: Label, folder: RunFolder, setup: Setup, arrays: Ar
 
 
 def main() -> None:
-    try:
-        asked = msgspec.json.decode(sys.stdin.buffer.read(), type=Query | Trial)
-        result = answer(asked) if isinstance(asked, Query) else try_out(asked)
-    except GputuiError as error:
-        result = Answer(error=str(error), refused=isinstance(error, InputError))
-    sys.stdout.flush()
-    sys.stdout.buffer.write(b"\n" + msgspec.json.encode(result) + b"\n")
-    sys.stdout.flush()
+    # Whatever a user's model prints or reads stays clear of the questions and the answers.
+    questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    for line in questions:
+        try:
+            asked = msgspec.json.decode(line, type=Query | Trial)
+            result = answer(asked) if isinstance(asked, Query) else try_out(asked)
+        except GputuiError as error:
+            result = Answer(error=str(error), refused=isinstance(error, InputError))
+        answers.write(msgspec.json.encode(result) + b"\n")
+        answers.flush()
     os._exit(0)
 
 

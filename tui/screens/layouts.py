@@ -8,6 +8,7 @@ from textual.containers import Horizontal, Vertical
 from textual.widget import Widget
 
 from gputui.tui import keys
+from gputui.tui.keys import actions
 from gputui.tui.widgets.chart import InertiaChart, LossChart, MetricChart
 from gputui.tui.widgets.clusters import ClusterScatter, ClusterSizes, Plane
 from gputui.tui.widgets.ledger import Ledger
@@ -50,10 +51,17 @@ def _kmeans() -> Iterator[Widget]:
     )
 
 
-LANGUAGE = Layout(_language, keys.ON_RUN)
-TRANSLATION = Layout(_translation, keys.ON_RUN)
-FRAMES = Layout(_frames, keys.ON_RUN)
-KMEANS = Layout(_kmeans, tuple(key for key in keys.ON_RUN if key not in (keys.RATE, keys.METRIC)))
+KEYS = (*actions.ON_RUN, *keys.ON_RUN)
+
+
+def _without(*unused: Binding) -> tuple[Binding, ...]:
+    return tuple(key for key in KEYS if key not in unused)
+
+
+LANGUAGE = Layout(_language, KEYS)
+TRANSLATION = Layout(_translation, KEYS)
+FRAMES = Layout(_frames, _without(actions.ASK))
+KMEANS = Layout(_kmeans, _without(keys.RATE, keys.METRIC, actions.ASK))
 
 
 def of(task: str) -> Layout:

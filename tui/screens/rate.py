@@ -1,34 +1,25 @@
 """Setting a run's learning rate."""
 
-from typing import ClassVar
-
 from textual.app import ComposeResult
-from textual.binding import BindingType
 from textual.content import Content
-from textual.widgets import Input, Static
+from textual.widgets import Static
 
-from gputui.engine.client import GputuiError, Run
+from gputui.engine.client import Run
 from gputui.engine.config.keys import parse
-from gputui.engine.errors import explain
-from gputui.engine.text import printable
 from gputui.tui import figures, keys
 from gputui.tui.literal import literal, toast
-from gputui.tui.screens.dialog import Dialog
+from gputui.tui.screens.form import Form
+from gputui.tui.widgets.fields import Field
 
 _KEY = "optimizer.lr"
 
 
-class RateDialog(Dialog[None]):
-    """It stays open until a value is taken, so that a refused one can be corrected."""
-
-    BINDINGS: ClassVar[list[BindingType]] = [keys.CANCEL]
-
+class RateDialog(Form[None]):
     def __init__(self, run: Run, current: float | None) -> None:
         super().__init__()
         self._run = run
         self._current = current
-        self._answer = Static(id="answer")
-        self._sending = False
+        self._rate = Field("such as 1e-3")
 
     def compose(self) -> ComposeResult:
         now = Content.assemble(
@@ -39,32 +30,17 @@ class RateDialog(Dialog[None]):
             "Learning rate",
             Static(now),
             Static(literal(about, "$muted")),
-            Input(placeholder="such as 1e-3", compact=True),
-            self._answer,
+            self._rate,
+            self.answer,
             offered=(keys.SUBMIT, keys.CANCEL),
         )
 
-    def on_input_changed(self, event: Input.Changed) -> None:
-        event.input.value = printable(event.value)  # a paste may hold anything
+    def action_go(self) -> None:
+        app, text = self.app, self._rate.value
 
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        if not self._sending:
-            self._sending = True
-            self._answer.update(literal("waiting for the run…", "$muted"))
-            self.app.run_worker(self._set(event.value))  # the app's: it outlives the dialog
-
-    async def _set(self, text: str) -> None:
-        app = self.app
-        try:
-            reply = await self._run.set(parse([f"{_KEY}={text}"]))
-        except (GputuiError, OSError) as error:
-            refusal = explain(error) if isinstance(error, OSError) else str(error)
-            if self.is_active:
-                self._answer.update(literal(refusal, "$bad"))
-            else:
-                toast(app, refusal, "error")
-        else:
-            toast(app, str(reply))
+        async def send() -> None:
+            toast(app, str(await self._run.set(parse([f"{_KEY}={text}"]))))
             if self.is_active:
                 self.dismiss()
-        self._sending = False
+
+        self.attempt("waiting for the run", send, lasting=True)

@@ -3,21 +3,28 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 from textual import work
-from textual.app import ComposeResult
+from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.screen import Screen
 
 from gputui.engine.client import GputuiError, Reply, Run, Status, View
-from gputui.engine.errors import explain
+from gputui.engine.events import Decision
 from gputui.tui import keys
+from gputui.tui.keys import actions
 from gputui.tui.literal import toast
 from gputui.tui.screens import layouts
+from gputui.tui.screens.asking import AskDialog, Talk
 from gputui.tui.screens.confirm import Confirm
+from gputui.tui.screens.decision import DecisionDialog, ForkForm
+from gputui.tui.screens.editing import edit_config
+from gputui.tui.screens.form import in_words
 from gputui.tui.screens.help import Help
+from gputui.tui.screens.moving import MoveDialog
 from gputui.tui.screens.rate import RateDialog
 from gputui.tui.widgets.chart import MetricChart
 from gputui.tui.widgets.footer import KeyLine
@@ -30,7 +37,7 @@ _ALWAYS = (keys.RUNS, keys.HELP, keys.LEAVE)
 
 
 class RunScreen(Screen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [*keys.ON_RUN]
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.ON_RUN, *actions.ON_RUN]
     # The style sheet gives each stage its layout.
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (64, "-medium"), (120, "-wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "-tiny"), (13, "-low"), (20, "-full")]  # noqa: RUF012
@@ -45,6 +52,8 @@ class RunScreen(Screen[None]):
         self._footer = KeyLine(_ALWAYS)
         self._awaited: list[str] = []
         self._toggling = asyncio.Lock()
+        self._talk: Talk | None = None
+        self._in_dialog = False
 
     def compose(self) -> ComposeResult:
         yield self._header
@@ -54,6 +63,10 @@ class RunScreen(Screen[None]):
     def on_mount(self) -> None:
         self._follow()
 
+    async def on_unmount(self) -> None:
+        if self._talk:
+            await self._talk.aclose()
+
     @work
     async def _follow(self) -> None:
         try:
@@ -62,7 +75,7 @@ class RunScreen(Screen[None]):
                 self._show(view)
         except (GputuiError, OSError) as error:
             there = await asyncio.to_thread(self._run.folder.exists)
-            self._header.show_lost(_words(error) if there else "the run has been removed")
+            self._header.show_lost(in_words(error) if there else "the run has been removed")
             self._footer.show(_ALWAYS)
 
     async def _arrange(self, layout: layouts.Layout) -> None:
@@ -75,10 +88,10 @@ class RunScreen(Screen[None]):
 
     @property
     def _keys(self) -> tuple[Binding, ...]:
-        return self._task_layout.keys if self._task_layout else keys.ON_RUN
+        return self._task_layout.keys if self._task_layout else layouts.KEYS
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != keys.RATE.action or keys.RATE in self._keys
+        return all(key in self._keys for key in layouts.KEYS if key.action == action)
 
     def _show(self, view: View) -> None:
         status = self._status = view.status
@@ -116,6 +129,58 @@ class RunScreen(Screen[None]):
     def action_help(self) -> None:
         self.app.push_screen(Help(self._keys))
 
+    def action_towers(self) -> None:
+        async def choose() -> None:
+            status = await self._run.status()
+            dialog = MoveDialog(status, await self._run.devices())
+            if request := await self.app.push_screen_wait(dialog):
+                if (await self._run.status()).live:
+                    self._send("moving", partial(self._run.move, request))
+                else:
+                    self._send("resuming", partial(self._run.resume, devices=request))
+
+        self._converse(choose)
+
+    def action_edit(self) -> None:
+        self._converse(partial(edit_config, self.app, self._run))
+
+    def action_ask(self) -> None:
+        if self._status:
+            translating = self._status.task == "translation"
+            talk = self._talk = self._talk or Talk(self._run, translating=translating)
+            self.app.push_screen(AskDialog(talk, lambda *asked: self.run_worker(talk.ask(*asked))))
+
+    def on_ledger_chosen(self, message: Ledger.Chosen) -> None:
+        self._converse(partial(self._act_on, message.decision))
+
+    async def _act_on(self, decision: Decision) -> None:
+        run, show = self._run, self.app.push_screen_wait
+        (checkpoint,) = await run.kept([decision])
+        chosen = await show(DecisionDialog(decision, kept=bool(checkpoint)))
+        if not (chosen and checkpoint):
+            return
+        if chosen is actions.ROLL_BACK:
+            self._send("rolling back", partial(run.rollback, checkpoint))
+        elif chosen is actions.ACCEPT:
+            self._send("accepting", partial(run.accept, decision.round))
+        elif fork := await show(ForkForm(run, decision.round, checkpoint, await run.devices())):
+            open_run_screen(self.app, fork)
+
+    def _converse(self, dialogs: Callable[[], Awaitable[None]]) -> None:
+        """Go through dialogs that first read from the run. A second press meanwhile is dropped."""
+
+        async def converse() -> None:
+            try:
+                await dialogs()
+            except (GputuiError, OSError) as error:
+                toast(self.app, in_words(error), "error")
+            finally:
+                self._in_dialog = False
+
+        if not self._in_dialog:
+            self._in_dialog = True
+            self.run_worker(converse())
+
     async def _toggle(self) -> Reply:
         # In turn and on a fresh status, so that two quick presses pause and then resume.
         async with self._toggling:
@@ -132,7 +197,7 @@ class RunScreen(Screen[None]):
             try:
                 toast(app, str(await command()))
             except (GputuiError, OSError) as error:
-                toast(app, _words(error), "error")
+                toast(app, in_words(error), "error")
             self._awaited.remove(doing)
             self._show_awaited()
 
@@ -147,5 +212,8 @@ def _held(status: Status) -> bool:
     return status.state == "paused" or not status.live
 
 
-def _words(error: GputuiError | OSError) -> str:
-    return explain(error) if isinstance(error, OSError) else str(error)
+def open_run_screen(app: App[None], run: Run) -> None:
+    """In place of all that is over the list of runs."""
+    while len(app.screen_stack) > 1:
+        app.pop_screen()
+    app.push_screen(RunScreen(run))

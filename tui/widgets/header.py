@@ -49,7 +49,8 @@ class RunHeader(Lines):
         if self._view is None:
             return [title, Content()]
         status = self._view.status
-        for part in (status.model, status.mode and f"{status.mode} × {len(status.devices)}"):
+        towers = f" × {len(status.devices)}" * bool(status.devices)
+        for part in (status.model, status.mode and status.mode + towers):
             if part:
                 title += Content.styled(" · ", "$muted") + literal(part)
         state = gauges.state(status).stylize("bold")

@@ -1,10 +1,18 @@
 """The ledger: what the gate made of each round."""
 
+from collections.abc import Callable, Hashable
+from typing import ClassVar
+
+from textual import events
+from textual.binding import BindingType
 from textual.content import Content
+from textual.message import Message
 
 from gputui.engine.client import View
 from gputui.engine.events import Decision
-from gputui.tui import figures
+from gputui.engine.runs.rewind import OVERRULED
+from gputui.tui import figures, keys
+from gputui.tui.keys import actions
 from gputui.tui.literal import literal
 from gputui.tui.widgets.gauges import ACCEPTED, REJECTED
 from gputui.tui.widgets.lines import hanging
@@ -21,14 +29,90 @@ class Ledger(Panel):
     EMPTY = "no round judged yet"
     PINNED = 1
     FOLLOWS = True
+    BINDINGS: ClassVar[list[BindingType]] = [actions.DECISION]
+
+    class Chosen(Message):
+        def __init__(self, decision: Decision) -> None:
+            super().__init__()
+            self.decision = decision
 
     def __init__(self) -> None:
         super().__init__()
         self._typeset = Typeset[Decision]()
+        self._heights: dict[int, int] = {}
+        self._rows: list[tuple[Decision, range]] = []
+        """Each decision that is shown, and which lines are its own."""
+        self._selected: int | None = None
+        """By `seq`. While none is, the ledger follows its last line."""
+
+    def set_out(
+        self,
+        table: Table,
+        shown: list[Decision],
+        layout: Hashable,
+        entry: Callable[[Decision], list[Content]],
+    ) -> list[Content]:
+        def measured(decision: Decision) -> list[Content]:
+            own = entry(decision)
+            self._heights[decision.seq] = len(own)
+            return own
+
+        lines = [table.heading(), *self._typeset.lines(shown, layout, measured)]
+        self._rows, start = [], self.PINNED
+        for decision in shown:
+            own = range(start, start := start + self._heights[decision.seq])
+            self._rows.append((decision, own))
+            if decision.seq == self._selected:
+                lines[own.start] = Content.styled(lines[own.start].plain, "reverse $accent")
+        if self._cursor is None:
+            self._selected = None
+        return lines
+
+    def tell_of(self, rounds: list[Decision]) -> None:
+        hint = Content(f"{keys.names(actions.DECISION)[0]} acts on it")
+        self.caption(tally(rounds) if self._selected is None else hint)
+
+    @property
+    def _cursor(self) -> int | None:
+        return next((i for i, (d, _) in enumerate(self._rows) if d.seq == self._selected), None)
+
+    def action_move(self, lines: int) -> None:
+        """Moving down from the last line lets go of the selection."""
+        cursor = self._cursor
+        index = max((len(self._rows) if cursor is None else cursor) + lines, 0)
+        self._select(index if index < len(self._rows) else None)
+
+    def action_decision(self) -> None:
+        if self._rows:
+            cursor = self._cursor
+            self.post_message(self.Chosen(self._rows[-1 if cursor is None else cursor][0]))
+
+    def on_click(self, event: events.Click) -> None:
+        if (spot := event.get_content_offset(self)) is not None:
+            line = self.index_at(spot.y)
+            index = next((i for i, (_, own) in enumerate(self._rows) if line in own), None)
+            if index is not None and index == self._cursor:
+                self.action_decision()
+            else:
+                self._select(index)
+
+    def _select(self, index: int | None) -> None:
+        self._selected = None if index is None else self._rows[index][0].seq
+        self._following = index is None
+        self.redraw()
+        if index is not None:
+            own = self._rows[index][1]
+            self.go_to(
+                min(max(self.scroll_y, own.stop - self.size.height), own.start - self.PINNED)
+            )
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        self._following = self._following and self._selected is None
 
     def depict(self, view: View, width: int, height: int) -> list[Content]:
         decisions = view.history.decisions
-        self.caption(tally([decision for decision in decisions if not _baseline(decision)]))
+        self.tell_of([decision for decision in decisions if not _baseline(decision)])
         if not decisions:
             return []
         last, shown = decisions[-1], decisions[-MOST_ROUNDS:]
@@ -46,12 +130,13 @@ class Ledger(Panel):
                 return [row]
             return [row, *hanging(Content("  "), literal(decision.reason, "$muted"), width)]
 
-        return [table.heading(), *self._typeset.lines(shown, (table, width, judged), entry)]
+        return self.set_out(table, shown, (table, width, judged), entry)
 
 
 def _baseline(decision: Decision) -> bool:
-    """It scores weights for later rounds to beat: at step 0, or on new validation data."""
-    return decision.accepted and decision.train_loss is None
+    """It scores weights for later rounds to beat: at step 0, on new data, or on request."""
+    overruled = decision.reason.startswith(OVERRULED)
+    return decision.accepted and (decision.train_loss is None or overruled)
 
 
 def verdict(decision: Decision) -> tuple[str, str]:

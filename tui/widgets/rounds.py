@@ -8,14 +8,14 @@ from gputui.engine.client import View
 from gputui.engine.events import Decision
 from gputui.tui import figures
 from gputui.tui.literal import literal
-from gputui.tui.widgets.ledger import MOST_ROUNDS, Ledger, tally, verdict
+from gputui.tui.widgets.ledger import MOST_ROUNDS, Ledger, verdict
 from gputui.tui.widgets.table import Column, Table
 
 
 class BreathLedger(Ledger):
     def depict(self, view: View, width: int, height: int) -> list[Content]:
         decisions = view.history.decisions
-        self.caption(tally([decision for decision in decisions if decision.breath]))
+        self.tell_of([decision for decision in decisions if decision.breath])
         if not decisions:
             return []
         last, shown = decisions[-1], decisions[-MOST_ROUNDS:]
@@ -29,10 +29,7 @@ class BreathLedger(Ledger):
         )
         table = Table.fitted(columns, width - 1)  # clear of the scroll bar
         to_beat = {this.seq: before.best_loss for before, this in pairwise(decisions)}
-        entries = self._typeset.lines(
-            shown, table, lambda one: [_row(one, to_beat.get(one.seq), table)]
-        )
-        return [table.heading(), *entries]
+        return self.set_out(table, shown, table, lambda d: [_row(d, to_beat.get(d.seq), table)])
 
 
 def _row(decision: Decision, to_beat: float | None, table: Table) -> Content:

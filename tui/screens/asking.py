@@ -1,0 +1,110 @@
+"""Giving the model a prompt or a sentence, while its run goes on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from textual.app import ComposeResult
+from textual.content import Content
+
+from gputui.engine.client import GputuiError, Run
+from gputui.tui import keys
+from gputui.tui.keys import actions
+from gputui.tui.literal import literal
+from gputui.tui.screens.form import Form, in_words
+from gputui.tui.widgets.fields import Choice, Field, Row
+from gputui.tui.widgets.sheet import Sheet
+
+_CHECKPOINTS = ("latest", "best")
+_SAMPLE_BYTES = 300
+_REMEMBERED = 50
+
+
+@dataclass
+class _Exchange:
+    question: str
+    note: Content
+    answer: str = ""
+
+
+class Talk:
+    """What has been asked of a run, and the process that answers. It outlives the dialog."""
+
+    def __init__(self, run: Run, *, translating: bool) -> None:
+        self.translating = translating
+        self.on_change: Callable[[], None] = lambda: None
+        self._run = run
+        self._conversation = run.conversation()
+        self._exchanges: list[_Exchange] = []
+        self._warm = False
+
+    async def ask(self, question: str, checkpoint: str) -> None:
+        wait = "thinking…" if self._warm else "loading the model, which only the first waits for…"
+        exchange = _Exchange(question, literal(wait, "$muted"))
+        self._exchanges = [*self._exchanges[-_REMEMBERED:], exchange]
+        self.on_change()
+        try:
+            if self.translating:
+                answer = await self._conversation.translate([question], checkpoint=checkpoint)
+                exchange.answer = "\n" + answer.translations[0][0].text
+            else:
+                temperature = (await self._run.config()).sample.temperature
+                answer = await self._conversation.sample(
+                    question.encode(), _SAMPLE_BYTES, temperature=temperature, checkpoint=checkpoint
+                )
+                exchange.answer = answer.text.decode(errors="backslashreplace")
+        except (GputuiError, OSError) as error:
+            exchange.note = literal(in_words(error), "$bad")
+        else:
+            self._warm = True
+            source = f"answered by step {answer.step:,}, the {checkpoint} checkpoint"
+            exchange.note = literal("; ".join([source, *answer.notices]), "$muted")
+        self.on_change()
+
+    async def aclose(self) -> None:
+        await self._conversation.aclose()
+
+    def lines(self, width: int) -> Sequence[Content]:
+        lines: list[Content] = []
+        for one in self._exchanges:
+            text = literal(one.question, "bold $accent") + literal(one.answer, multiline=True)
+            lines += [*text.wrap(width), *one.note.wrap(width), Content()]
+        return lines or [literal("A CPU process answers from a checkpoint.", "$muted"), Content()]
+
+
+class _Transcript(Sheet):
+    FOLLOWS = True
+
+
+class AskDialog(Form[None]):
+    AUTO_FOCUS = "Field"
+    DEFAULT_CLASSES = "-broad"
+
+    def __init__(self, talk: Talk, start: Callable[[str, str], object]) -> None:
+        """`start` sets a question going, with its checkpoint."""
+        super().__init__()
+        self._talk = talk
+        self._start = start
+        self._transcript = _Transcript(talk.lines)
+        self._question = Field("to translate" if talk.translating else "text to go on from")
+        self._checkpoint = Choice(_CHECKPOINTS)
+
+    def compose(self) -> ComposeResult:
+        yield self.frame(
+            "Ask the model",
+            self._transcript,
+            Row("sentence" if self._talk.translating else "prompt", self._question),
+            Row("checkpoint", self._checkpoint),
+            offered=(actions.SEND, *actions.ARROWS, replace(keys.CANCEL, description="close")),
+        )
+
+    def on_mount(self) -> None:
+        self._talk.on_change = self._transcript.redraw
+
+    def on_unmount(self) -> None:
+        if self._talk.on_change == self._transcript.redraw:
+            self._talk.on_change = lambda: None
+
+    def action_go(self) -> None:
+        if self._question.value.strip() or not self._talk.translating:
+            self._start(self._question.value, _CHECKPOINTS[self._checkpoint.index])
+            self._question.select_all()  # typing replaces it, and enter asks it again

@@ -1,0 +1,130 @@
+"""Editing a run's config.toml in the user's editor, and going over the difference."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import msgspec
+from textual.app import App, ComposeResult
+from textual.binding import BindingType
+from textual.content import Content
+
+from gputui.engine.client import Edits, InputError, Run
+from gputui.tui import keys
+from gputui.tui.keys import actions
+from gputui.tui.literal import literal, toast
+from gputui.tui.screens.form import Errand
+from gputui.tui.widgets.footer import KeyLine
+from gputui.tui.widgets.lines import hanging
+from gputui.tui.widgets.sheet import Sheet
+
+_COLORS = {"live": "$good", "restart": "$warning", "fixed": "$bad"}
+_LATER = replace(keys.CANCEL, description="keep for later")
+_NOT_RUN = (126, 127)
+"""What a shell exits with if it cannot run a command."""
+
+
+async def edit_config(app: App[None], run: Run) -> None:
+    before = await run.config_text()
+    _open_editor(app, run)
+    edits = await run.edits()
+    if edits.changed or edits.fault:
+        app.push_screen(EditsDialog(run, before, edits))
+    else:
+        toast(app, "no setting has changed")
+
+
+def _open_editor(app: App[None], run: Run) -> None:
+    """As with git, the variable is a shell command, and may hold arguments."""
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or shutil.which("nano") or "vi"
+    command = ["sh", "-c", f'{editor} "$1"', "sh", str(Path(run.folder, "config.toml"))]
+    before = signal.signal(signal.SIGINT, lambda *_: None)  # ctrl+c is for the editor
+    try:
+        with contextlib.nullcontext() if app.is_headless else app.suspend():
+            code = subprocess.call(command)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    if code in _NOT_RUN:
+        raise InputError(f"cannot run the editor {editor!r}: set VISUAL or EDITOR")
+
+
+class EditsDialog(Errand[None]):
+    """The edits are in the file until they are discarded, so closing this loses nothing."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [*actions.ON_EDITS, keys.CANCEL]
+    DEFAULT_CLASSES = "-broad"
+
+    def __init__(self, run: Run, before: bytes, edits: Edits) -> None:
+        super().__init__()
+        self._run = run
+        self._before = before
+        self._edits = edits
+        self._sheet = Sheet(self._lines)
+
+    def compose(self) -> ComposeResult:
+        yield self.frame("Edits to config.toml", self._sheet, self.answer, offered=())
+
+    def on_mount(self) -> None:
+        self._show()
+
+    def _show(self) -> None:
+        self._sheet.redraw()
+        restart = any(edit.when == "restart" for edit in self._edits.changed)
+        self.say("Reloading restarts the worker, from a checkpoint." * restart)
+        if self._edits.fault:
+            self.say(self._edits.fault, "$bad")
+        offered = [key for key in actions.ON_EDITS if self.check_action(key.action, ())]
+        self.query_one(KeyLine).show((*offered, _LATER))
+
+    def _lines(self, width: int) -> Sequence[Content]:
+        if not (changed := self._edits.changed):
+            return [literal("The run keeps the settings that it has.", "$muted")]
+        margin = max(len(edit.key) for edit in changed) + 2
+        return [
+            line
+            for edit in changed
+            for line in hanging(
+                literal(f"{edit.when:9}", _COLORS[edit.when]) + literal(edit.key.ljust(margin)),
+                literal(f"{_shown(edit.old)} → ", "$muted") + literal(_shown(edit.new), "bold"),
+                width,
+            )
+        ]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != actions.APPLY.action or not self._edits.fault
+
+    def action_apply(self) -> None:
+        app = self.app
+
+        async def reload() -> None:
+            toast(app, str(await self._run.reload(on_progress=self.show_progress)))
+            if self.is_active:
+                self.dismiss()
+
+        self.attempt("waiting for the run", reload, lasting=True)
+
+    def action_edit_again(self) -> None:
+        async def again() -> None:
+            _open_editor(self.app, self._run)
+            self._edits = await self._run.edits()
+            self._show()
+
+        self.attempt("editing", again)
+
+    def action_discard(self) -> None:
+        async def discard() -> None:
+            await self._run.discard_edits(self._before)
+            toast(self.app, "the edits are discarded")
+            self.dismiss()
+
+        self.attempt("discarding", discard)
+
+
+def _shown(value: Any) -> str:
+    return "none" if value is None else msgspec.json.encode(value).decode()

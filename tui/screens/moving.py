@@ -1,0 +1,50 @@
+"""Choosing the devices that a run moves to."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from textual.app import ComposeResult
+from textual.widgets import Static
+
+from gputui.engine.client import InputError, Request, Status
+from gputui.engine.devices.device import Device
+from gputui.tui import keys
+from gputui.tui.keys import actions
+from gputui.tui.literal import literal
+from gputui.tui.screens.form import Form
+from gputui.tui.widgets.picker import DevicePicker
+
+
+class MoveDialog(Form[Request]):
+    DEFAULT_CLASSES = "-broad"
+    DEFAULT_CSS = "MoveDialog DevicePicker { margin-top: 1; padding: 0; }"
+
+    def __init__(self, status: Status, current: Sequence[Device]) -> None:
+        super().__init__()
+        self._status = status
+        self._picker = DevicePicker(current, held=status.live and status.state != "queued")
+
+    def compose(self) -> ComposeResult:
+        about = (
+            "The run saves a checkpoint and goes on from it, with the same batches. "
+            "If it does not fit there, it comes back."
+        )
+        if self._status.state == "queued":
+            about = "The run leaves its place, and queues for these devices."
+        elif not self._status.live:
+            about = "The run resumes there, or queues if the cards are in use."
+        yield self.frame(
+            f"Towers of {self._status.name}",
+            Static(literal(about, "$muted")),
+            self._picker,
+            self.answer,
+            offered=(actions.MOVE, actions.TICK, *actions.ARROWS, keys.CANCEL),
+        )
+
+    def action_go(self) -> None:
+        try:
+            request = self._picker.request
+        except InputError as error:
+            self.say(str(error), "$bad")
+        else:  # a card in use is waited for or refused, and never shared
+            self.dismiss(replace(request, queue=not request.cpu or self._status.state == "queued"))

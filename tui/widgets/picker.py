@@ -1,0 +1,121 @@
+"""Choosing devices: so many GPUs, these very cards, or so many towers on the CPU."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+from textual import events
+from textual.actions import SkipAction
+from textual.binding import BindingType
+from textual.content import Content
+
+from gputui.engine import client
+from gputui.engine.devices.choice import MAX_TOWERS
+from gputui.engine.devices.device import Device
+from gputui.engine.text import amount
+from gputui.tui.keys import actions
+from gputui.tui.literal import literal
+from gputui.tui.widgets.lines import Lines
+
+_Line = Literal["any", "cpu"] | Device
+
+
+class DevicePicker(Lines, can_focus=True, inherit_bindings=False):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *(actions.TICK, actions.MORE, actions.FEWER, actions.NEXT_FIELD, actions.LAST_FIELD)
+    ]
+    DEFAULT_CSS = """
+    DevicePicker { padding-left: 1; max-height: 40vh; overflow-y: auto !important; }
+    """
+
+    def __init__(self, current: Sequence[Device] = (), *, held: bool = False) -> None:
+        """It starts as the `current` devices: those very cards, if a run has `held` them."""
+        super().__init__()
+        self._own = [device for device in current if held and device.kind == "gpu"]
+        self._on_cpu = bool(current) and current[0].kind == "cpu"
+        self._counts = dict.fromkeys(("any", "cpu"), max(len(current), 1))
+        self._free: dict[Device, bool] = {}
+        self._choices: list[_Line] = []
+        self._ticked: list[_Line] = []
+        self._cursor = 0
+        self._fault = ""
+
+    async def on_mount(self) -> None:
+        try:
+            self._free = {offer.device: offer.free for offer in await client.cards()}
+        except client.GputuiError as error:
+            self._fault = str(error)
+        self._choices = ["any", *self._free, "cpu"] if self._free else ["cpu"]
+        self._ticked = [card for own in self._own for card in self._free if card.uuid == own.uuid]
+        self._own = [card for card in self._free if card in self._ticked]
+        self._ticked = self._ticked or ["cpu" if self._on_cpu else self._choices[0]]
+        self._cursor = self._choices.index(self._ticked[0])
+        self.redraw()
+
+    @property
+    def request(self) -> client.Request:
+        """Raises InputError if nothing is ticked."""
+        match self._ticked:
+            case []:
+                raise client.InputError("tick at least one device")
+            case [str(kind)]:
+                return client.Request(self._counts[kind], cpu=kind == "cpu")
+        return client.Request(gpus=[card.uuid for card in self._ticked if isinstance(card, Device)])
+
+    def draw(self, width: int, height: int) -> list[Content]:
+        lines = []
+        for index, line in enumerate(self._choices):
+            box = "[x]" if line in self._ticked else "[ ]"
+            here = self.has_focus and index == self._cursor
+            lines.append(literal(box, "reverse $accent" if here else "") + " " + self._about(line))
+        return lines + (literal(self._fault, "$bad").wrap(width) if self._fault else [])
+
+    def _about(self, line: _Line) -> Content:
+        if isinstance(line, str):
+            name = "CPU" if line == "cpu" else "any idle GPUs"
+            count = self._counts[line]
+            return literal(f"{name}  < {count} > ") + literal("tower" + "s" * (count > 1), "$muted")
+        use = ("free", "$good") if self._free[line] else ("in use", "$warning")
+        word, color = ("this run", "$accent") if line in self._own else use
+        card = f"{line.name}, {amount(line.memory)}" if line.memory else line.name
+        return literal(f"{line.label:7}") + literal(f"{word:10}", color) + literal(card, "$muted")
+
+    def action_tick(self) -> None:
+        line = self._choices[self._cursor]
+        cards: list[_Line] = [card for card in self._ticked if isinstance(card, Device)]
+        if isinstance(line, str):
+            self._ticked = [line]
+        else:
+            self._ticked = [c for c in cards if c != line] if line in cards else [*cards, line]
+        self.redraw()
+
+    def action_more(self, by: int = 1) -> None:
+        if isinstance(line := self._choices[self._cursor], str):
+            most = MAX_TOWERS if line == "cpu" else len(self._free)
+            self._counts[line] = min(max(self._counts[line] + by, 1), most)
+            self.action_tick()
+
+    def action_fewer(self) -> None:
+        self.action_more(-1)
+
+    def action_next_field(self, by: int = 1) -> None:
+        if not 0 <= self._cursor + by < len(self._choices):
+            raise SkipAction  # on to the form's next field
+        self._cursor += by
+        self._reveal()
+
+    def action_previous_field(self) -> None:
+        self.action_next_field(-1)
+
+    def on_click(self, event: events.Click) -> None:
+        spot = event.get_content_offset(self)
+        if spot and self.index_at(spot.y) < len(self._choices):
+            self._cursor = self.index_at(spot.y)
+            self.action_tick()
+
+    def watch_has_focus(self, has_focus: bool) -> None:
+        super().watch_has_focus(has_focus)
+        self._reveal()
+
+    def _reveal(self) -> None:
+        self.redraw()
+        self.go_to(min(max(self.scroll_y, self._cursor - self.size.height + 1), self._cursor))
