@@ -13,6 +13,7 @@ from gputui.engine.config.schema import End
 from gputui.engine.data import code
 from gputui.engine.devices import claims
 from gputui.engine.devices.device import Device
+from gputui.engine.devices.neighbours import Neighbours
 from gputui.engine.errors import GputuiError, InputError, explain
 from gputui.engine.events import Command, Decision, Ended, Ending, Started, Step
 from gputui.engine.jobs import Job, Phase, Portrait, Record, Save, Setup
@@ -45,6 +46,7 @@ class Worker:
         self._pulse = Pulse(folder.heartbeat)
         self._keeper = Keeper(folder)
         self._devices = folder.devices()
+        self._neighbours = Neighbours(self._devices)
         self._step = 0
         self._applying: list[str] = []
         """Ids of the changes that the job's state includes, and that are not answered yet."""
@@ -196,6 +198,7 @@ class Worker:
 
     def _advance(self) -> None:
         self._take(self._job.advance())
+        self._take(self._neighbours.changes(self._step))
         self._retreat = None
         self._pulse.state("running")
 

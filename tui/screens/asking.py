@@ -77,14 +77,13 @@ class _Transcript(Sheet):
 
 class AskDialog(Form[None]):
     AUTO_FOCUS = "Field"
-    DEFAULT_CLASSES = "-broad"
 
     def __init__(self, talk: Talk, start: Callable[[str, str], object]) -> None:
         """`start` sets a question going, with its checkpoint."""
         super().__init__()
         self._talk = talk
         self._start = start
-        self._transcript = _Transcript(talk.lines)
+        self._transcript = _Transcript(talk.lines, 8)
         self._question = Field("to translate" if talk.translating else "text to go on from")
         self._checkpoint = Choice(_CHECKPOINTS)
 

@@ -58,14 +58,13 @@ class EditsDialog(Errand[None]):
     """The edits are in the file until they are discarded, so closing this loses nothing."""
 
     BINDINGS: ClassVar[list[BindingType]] = [*actions.ON_EDITS, keys.CANCEL]
-    DEFAULT_CLASSES = "-broad"
 
     def __init__(self, run: Run, before: bytes, edits: Edits) -> None:
         super().__init__()
         self._run = run
         self._before = before
         self._edits = edits
-        self._sheet = Sheet(self._lines)
+        self._sheet = Sheet(self._lines, 10)
 
     def compose(self) -> ComposeResult:
         yield self.frame("Edits to config.toml", self._sheet, self.answer, offered=())

@@ -36,15 +36,16 @@ def settings(text: str) -> Values:
 class Errand(Dialog[_Result]):
     """A subclass puts `answer` in its frame."""
 
-    DEFAULT_CSS = """
-    Errand.-broad > #frame { width: 78 !important; }
-    Errand #answer { max-height: 4; overflow-y: auto; }
-    """
+    WIDTH: ClassVar[int | None] = 78
+    DEFAULT_CSS = "Errand #answer { max-height: 4; }"
 
     def __init__(self) -> None:
         super().__init__()
         self.answer = Static(id="answer")
         self._busy = False
+
+    def on_mount(self) -> None:
+        self.query_one("#frame").styles.width = self.WIDTH
 
     def say(self, text: str, style: str = "$muted") -> None:
         self.answer.update(literal(text, style))

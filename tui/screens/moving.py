@@ -16,13 +16,13 @@ from gputui.tui.widgets.picker import DevicePicker
 
 
 class MoveDialog(Form[Request]):
-    DEFAULT_CLASSES = "-broad"
     DEFAULT_CSS = "MoveDialog DevicePicker { margin-top: 1; padding: 0; }"
 
     def __init__(self, status: Status, current: Sequence[Device]) -> None:
         super().__init__()
         self._status = status
-        self._picker = DevicePicker(current, held=status.live and status.state != "queued")
+        held = status.live and status.state != "queued"
+        self._picker = DevicePicker(current, held=held, beside=10)
 
     def compose(self) -> ComposeResult:
         about = (

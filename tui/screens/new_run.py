@@ -17,8 +17,7 @@ from gputui.engine.runs.folder import check_name
 from gputui.tui import keys
 from gputui.tui.keys import actions
 from gputui.tui.literal import literal
-from gputui.tui.screens.dialog import Dialog
-from gputui.tui.screens.form import Form, settings
+from gputui.tui.screens.form import Errand, Form, settings
 from gputui.tui.screens.run import open_run_screen
 from gputui.tui.widgets.fields import Choice, Field, Row, key_endings, path_endings
 from gputui.tui.widgets.lines import hanging
@@ -64,11 +63,7 @@ _PAIRS = {
 class NewRun(Form[None]):
     """It opens the run that it starts."""
 
-    DEFAULT_CLASSES = "-broad"
-    DEFAULT_CSS = """
-    NewRun Vertical.data { height: auto; }
-    NewRun DevicePicker { max-height: 22vh; }
-    """
+    DEFAULT_CSS = "NewRun Vertical.data { height: auto; }"
 
     def __init__(self) -> None:
         super().__init__()
@@ -80,7 +75,7 @@ class NewRun(Form[None]):
         self._run_name = Field("none names it after its data")
         self._config = Field("a TOML file of settings, if you have one", path_endings)
         self._settings = Field("KEY=VALUE KEY=VALUE", key_endings)
-        self._picker = DevicePicker()
+        self._picker = DevicePicker(beside=18)
         self._when = Choice(["now", "in the queue, once the devices are free"])
 
     def compose(self) -> ComposeResult:
@@ -148,9 +143,8 @@ class NewRun(Form[None]):
             open_run_screen(self.app, await start(settings=values, name=name, **given))
 
 
-class Checked(Dialog[bool]):
+class Checked(Errand[bool]):
     BINDINGS: ClassVar[list[BindingType]] = [actions.GO, keys.CANCEL]
-    DEFAULT_CSS = "Checked > #frame { width: 78 !important; }"
 
     def __init__(self, report: client.Report) -> None:
         super().__init__()
@@ -158,11 +152,14 @@ class Checked(Dialog[bool]):
 
     def compose(self) -> ComposeResult:
         back = replace(keys.CANCEL, description="back to the form")
-        yield self.frame("Data check", Sheet(self._lines), offered=(actions.START, back))
+        count = len(self._survey.warnings)
+        title = "Data check" + f": {count} {'warning' if count == 1 else 'warnings'}" * bool(count)
+        scroll = replace(keys.MOVES[1], description="scroll", show=True)
+        yield self.frame(title, Sheet(self._lines, 6), offered=(actions.START, scroll, back))
 
     def _lines(self, width: int) -> Sequence[Content]:
-        entries = [("warning", text, "$warning") for text in self._survey.warnings]
-        entries += [(label, text, "$muted") for label, text in self._survey.lines]
+        entries = [(label, text, "$muted") for label, text in self._survey.lines]
+        entries += [("warning", text, "$warning") for text in self._survey.warnings]
         margin = max(len(label) for label, *_ in entries) + 2
         return [
             line

@@ -15,6 +15,8 @@ _KEY = "optimizer.lr"
 
 
 class RateDialog(Form[None]):
+    WIDTH = None
+
     def __init__(self, run: Run, current: float | None) -> None:
         super().__init__()
         self._run = run

@@ -23,7 +23,6 @@ from gputui.tui.screens.confirm import Confirm
 from gputui.tui.screens.decision import DecisionDialog, ForkForm
 from gputui.tui.screens.editing import edit_config
 from gputui.tui.screens.form import in_words
-from gputui.tui.screens.help import Help
 from gputui.tui.screens.moving import MoveDialog
 from gputui.tui.screens.rate import RateDialog
 from gputui.tui.widgets.chart import MetricChart
@@ -125,9 +124,6 @@ class RunScreen(Screen[None]):
     def action_metric(self) -> None:
         for chart in self.query(MetricChart):
             chart.show_next()
-
-    def action_help(self) -> None:
-        self.app.push_screen(Help(self._keys))
 
     def action_towers(self) -> None:
         async def choose() -> None:

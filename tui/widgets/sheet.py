@@ -8,14 +8,16 @@ from gputui.tui.widgets.lines import Lines
 
 
 class Sheet(Lines, can_focus=True):
-    DEFAULT_CSS = """
-    Sheet { max-height: 55vh; overflow-y: auto !important; scrollbar-gutter: stable; }
-    """
-
-    def __init__(self, write: Callable[[int], Sequence[Content]]) -> None:
-        """`write` gives the lines for a width."""
+    def __init__(self, write: Callable[[int], Sequence[Content]], beside: int) -> None:
+        """`write` gives the lines for a width. The rest of the dialog takes `beside` lines."""
         super().__init__()
         self._write = write
+        self._beside = beside
+        self.styles.overflow_y = "auto"
+        self.styles.scrollbar_gutter = "stable"
 
     def draw(self, width: int, height: int) -> Sequence[Content]:
         return self._write(width)
+
+    def on_resize(self) -> None:
+        self.styles.max_height = max(self.app.size.height - self._beside, 2)

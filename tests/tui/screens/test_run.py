@@ -89,7 +89,7 @@ async def test_an_ended_run_says_why_and_marks_its_figures_as_old(record, dashbo
         await viewer.sees(f"nothing to stop: prose is {state}", "Toast")
 
 
-async def test_the_ledger_follows_its_newest_line_unless_scrolled_away(record, dashboard):
+async def test_the_ledger_follows_its_newest_line_unless_one_is_selected(record, dashboard):
     recording = record()
     for round in range(30):
         recording.decide(round, 5 - round / 10)
@@ -100,10 +100,13 @@ async def test_the_ledger_follows_its_newest_line_unless_scrolled_away(record, d
         recording.decide(30, 1.5)
         await viewer.sees("round 30", "RunLog")
         assert "✓ 0 n/a" in viewer.words("Ledger")
-        await viewer.press("down", "j")
+        await viewer.press("down", "j", "enter")
+        await viewer.sees("Round 2 ")
+        await viewer.sees("no longer kept")
+        await viewer.press("b", "f", "a")
+        assert "no longer kept" in viewer.words()
+        await viewer.press("escape", "pagedown")
         await viewer.loses("✓ 1 ", "Ledger")
-        await viewer.press("pagedown")
-        await viewer.loses("✓ 2 ", "Ledger")
         await viewer.press("end")
         recording.decide(31, 1.4)
         await viewer.sees("✓ 31", "Ledger")

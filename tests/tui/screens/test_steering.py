@@ -2,11 +2,12 @@
 
 import asyncio
 
+import psutil
 import pytest
 
 from gputui.engine import client
 from gputui.engine.config import document
-from gputui.engine.events import Command
+from gputui.engine.events import Command, Decision
 from support.runs import ENDLESS, events, reaches
 from support.waiting import until
 
@@ -82,6 +83,94 @@ async def test_r_applies_the_edited_config(run, dashboard):
         await viewer.press("r")
         await viewer.sees("optimizer.clip_norm", "Toast")
     assert (await run.config()).optimizer.clip_norm == 0.5
+
+
+@pytest.fixture
+def editor(tmp_path, monkeypatch):
+    """Sets what the editor does to the file, as a sed script."""
+    script = tmp_path / "the edit.sed"
+    monkeypatch.setenv("VISUAL", f"sed -i -f '{script}'")
+    return script.write_text
+
+
+async def test_e_explains_a_bad_edit_and_reloads_once_it_is_mended(run, dashboard, editor):
+    async with dashboard(run) as viewer:
+        editor("s/^min_rounds = 0/min_rounds = -3/")
+        await viewer.press("e")
+        await viewer.sees("config.toml: gate.min_rounds must be a whole number from 0 up")
+        editor("s/= -3/= 3/; s/^seed = 0/seed = 1/; s/^beta1 = 0.9/beta1 = 0.8/")
+        await viewer.press("r", "e")
+        await viewer.sees("fixed seed 0 → 1")
+        await viewer.sees("seed cannot change")
+        await viewer.sees("restart optimizer.beta1 0.9 → 0.8")
+        editor("s/^seed = 1/seed = 0/; s/^beta1 = 0.8/beta1 = 0.9/")
+        await viewer.press("e")
+        await viewer.loses("seed")
+        await viewer.sees("live gate.min_rounds 0 → 3")
+        await viewer.press("r")
+        await viewer.sees("reload: gate.min_rounds = 3", "Toast")
+    assert (await run.config()).gate.min_rounds == 3
+
+
+async def test_edits_are_kept_for_later_or_discarded(run, dashboard, editor, monkeypatch):
+    path = run.folder / "config.toml"
+    before = path.read_text()
+    async with dashboard(run) as viewer:
+        editor("s/^max_rounds = 0/max_rounds = 70/")
+        await viewer.press("e")
+        await viewer.sees("gate.max_rounds 0 → 70")
+        await viewer.press("escape")
+        assert "max_rounds = 70" in path.read_text()
+        editor("$a [half")
+        await viewer.press("e")
+        await viewer.sees("not valid TOML")
+        await viewer.press("d")
+        await viewer.sees("discarded", "Toast")
+        assert path.read_text() == before
+        monkeypatch.setenv("VISUAL", "no-such-editor")
+        await viewer.press("e")
+        await viewer.sees("cannot run the editor 'no-such-editor'")
+
+
+async def test_a_is_answered_by_one_modest_process_that_ends_with_the_dashboard(run, dashboard):
+    def answerers():
+        children = psutil.Process().children()
+        return [
+            c for c in children if c.status() != "zombie" and c.cmdline()[-1].endswith(".query")
+        ]
+
+    first = (await run.pause()).step
+    async with dashboard(run) as viewer:
+        await viewer.press("a", *"[/b] q", "enter")
+        await viewer.sees(f"answered by step {first:,}, the latest")
+        (process,) = answerers()
+        assert process.nice() > psutil.Process().nice()
+        await run.resume()
+        await reaches(run, step=first + 1)
+        second = (await run.pause()).step
+        await viewer.press("escape", "a", "down", "right", "left", "enter")
+        await viewer.sees(f"answered by step {second:,}, the latest")
+        assert answerers() == [process]
+    assert not answerers()
+
+
+async def test_a_round_of_the_ledger_is_accepted_anyway_or_rolled_back_to(run, dashboard):
+    await run.set({"optimizer.lr": 8.0, "valid.every": 5})
+    await until(lambda: not events(run, Decision)[-1].accepted)
+    await run.pause()
+    await run.set({"optimizer.lr": 1e-3, "valid.every": 0})
+    rejected = events(run, Decision)[-1]
+    async with dashboard(run) as viewer:
+        await viewer.sees(f"✗ {rejected.round} ", "Ledger")
+        await viewer.press("up", "enter")
+        await viewer.sees("a accept anyway f fork")
+        await viewer.press("a")
+        await viewer.sees("accepted anyway", "Ledger")
+        assert (await run.status()).best_loss == rejected.valid_loss
+        await viewer.press("end", "enter")
+        await viewer.sees("b roll back f fork")
+        await viewer.press("b")
+        await viewer.sees("rolled back on request", "Ledger")
 
 
 async def test_s_stops_only_once_confirmed_and_p_starts_the_run_again(run, dashboard):
