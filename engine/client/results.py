@@ -2,13 +2,15 @@
 
 import asyncio
 import secrets
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gputui.engine.client import verifying
+from gputui.engine.client import batches, verifying
 from gputui.engine.client.asking import ask
+from gputui.engine.client.batches import WorstBatch
 from gputui.engine.client.placing import place
 from gputui.engine.client.preparing import prepare
 from gputui.engine.client.verifying import Finding
@@ -37,18 +39,39 @@ from gputui.engine.queries import (
 from gputui.engine.runs import export
 from gputui.engine.runs.checkpoints import Checkpoint
 from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.folding import Fold
+from gputui.engine.runs.history import History
+from gputui.engine.runs.tower_history import TowerHistory
 
 MAX_SAMPLE = 10**7
 TABLE_FORMATS = (".npy", ".csv")
 
 
 class Results:
-    """The part of a `Run` that reads its checkpoints."""
+    """The part of a `Run` that reads its checkpoints and its journal."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self.name = folder.name
         self.folder = folder.path
+        self._fold = Fold(folder.journal, History())
+
+    async def history(self) -> History:
+        """All that has happened so far. It is one object, brought up to date in place."""
+        await self._fold.catch_up()
+        return self._fold.history
+
+    def fold_towers(self) -> Fold[TowerHistory]:
+        """Each tower's figures, which `history` leaves out. They are read as the fold advances."""
+        return Fold(self._folder.journal, TowerHistory())
+
+    async def worst_batch(self, step: int) -> WorstBatch:
+        """What the tower with the highest loss was given, in the worst of the steps that were
+        reported together with `step`. Raises InputError, with the reason, if that is not known."""
+        history = await self.history()
+        if (index := bisect_left(history.steps, step)) == len(history.steps) or step < 1:
+            raise InputError(f"{self.name} has reported no step {step:,}")
+        return await asyncio.to_thread(batches.find, self._folder, history.seqs[index])
 
     async def sample(
         self,

@@ -60,10 +60,14 @@ class TrainingRows:
     def __len__(self) -> int:
         return updates_in(len(self.text), self.batch, self.window)
 
-    def __getitem__(self, position: int) -> Window:
+    def starts(self, position: int) -> NDArray[np.int64]:
+        """Where in the text each row's window begins."""
         if not 0 <= position < len(self):
             raise IndexError(position)
-        starts = (np.arange(self.batch) * len(self) + position) * self.window
+        return (np.arange(self.batch) * len(self) + position) * self.window
+
+    def __getitem__(self, position: int) -> Window:
+        starts = self.starts(position)
         block = self.text[starts[:, None] + np.arange(self.window + 1)].astype(np.int64)
         # A row is reset in its first window that starts inside a new shard.
         before, now = np.searchsorted(self.shard_starts, [starts - self.window, starts], "right")

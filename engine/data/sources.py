@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from gputui.engine.errors import InputError, explain
+from gputui.engine.text import printable
 
 MAX_FILES = 1_000_000
 
@@ -74,6 +75,14 @@ def _below(folder: Path) -> Iterator[Path]:
 
 def _natural(path: Path) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(path)))]
+
+
+def short_names(files: Sequence[Path]) -> list[str]:
+    """Each from the nearest folder that they share."""
+    if not files:
+        return []
+    shared = os.path.commonpath([file.absolute().parent for file in files])
+    return [printable(str(file.absolute().relative_to(shared))) for file in files]
 
 
 def unpacker(head: bytes) -> Any:

@@ -59,6 +59,10 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
         train = config.train
         return updates_in(self.training_size(config), train.batch_size, train.seq_length)
 
+    def training_key(self, config: Config) -> str:
+        """Changes when a position in an epoch would mean other bytes."""
+        return f"{self.train.digest} {config.train.batch_size}x{config.train.seq_length}"
+
     def check(self, config: Config, towers: int = 1) -> None:
         """Refuse data too small for one step or for validation, and a batch too small to share."""
         check_share(config.train.batch_size, towers)

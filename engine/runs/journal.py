@@ -1,9 +1,11 @@
 """The journal: one JSON event a line. It only grows."""
 
+import contextlib
 import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -13,34 +15,58 @@ _BLOCK = 2**20
 _decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 
 
+_Read = TypeVar("_Read")
+
+
+class Block(NamedTuple):
+    """Whole lines of a journal."""
+
+    lines: memoryview
+    end: int
+    """The offset to read on from."""
+    last: bool
+    """Nothing had been written beyond it, but for an unfinished line."""
+
+    @classmethod
+    def at(cls, path: Path, offset: int, length: int = _BLOCK) -> "Block":
+        try:
+            with path.open("rb", buffering=0) as file:
+                content = os.pread(file.fileno(), length, offset)
+        except FileNotFoundError:
+            content = b""
+        whole, last = content.rfind(b"\n") + 1, len(content) < length
+        taken = whole if whole or last else length  # no event is that long
+        return cls(memoryview(content)[:whole], offset + taken, last)
+
+    def decode(self, decoder: msgspec.json.Decoder[_Read]) -> list[_Read]:
+        """Skips what it cannot read."""
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            return decoder.decode_lines(self.lines)
+        events = []
+        for line in bytes(self.lines).split(b"\n"):
+            try:
+                events.append(decoder.decode(line))
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                continue
+        return events
+
+    def events(self) -> list[Event]:
+        return self.decode(_decoder)
+
+
 class Reader:
     """Reads on from a byte offset. Waits on an unfinished line, and skips what it cannot read."""
 
     def __init__(self, path: Path, offset: int = 0) -> None:
         self._path = path
         self._offset = offset
-        self._unfinished = b""
         self.caught_up = False
 
     def read(self) -> list[Event]:
         """The next events: at most a block of them, so that a long history never blocks."""
-        try:
-            with self._path.open("rb") as file:
-                file.seek(self._offset)
-                block = file.read(_BLOCK)
-        except FileNotFoundError:
-            block = b""
-        self._offset += len(block)
-        self.caught_up = len(block) < _BLOCK
-        *lines, unfinished = (self._unfinished + block).split(b"\n")
-        self._unfinished = unfinished[-_BLOCK:]  # no event is that long
-        events = []
-        for line in lines:
-            try:
-                events.append(_decoder.decode(line))
-            except (msgspec.DecodeError, UnicodeDecodeError):
-                continue
-        return events
+        block = Block.at(self._path, self._offset)
+        self._offset, self.caught_up = block.end, block.last
+        return block.events()
 
     def __iter__(self) -> Iterator[Event]:
         """Every event written so far."""
@@ -60,6 +86,19 @@ def size(path: Path) -> int:
 def tail(path: Path) -> list[Event]:
     """The last events, without reading the whole journal."""
     return list(Reader(path, max(size(path) - _BLOCK, 0)))
+
+
+def find(path: Path, seq: int) -> Event | None:
+    """The event with this `seq`, by bisection."""
+    low, high = 0, size(path)
+    while high - low > _BLOCK:
+        middle = (low + high) // 2
+        sample = Block.at(path, middle, _BLOCK // 16).events() or Block.at(path, middle).events()
+        low, high = (middle, high) if sample and sample[0].seq <= seq else (low, middle)
+    for event in Reader(path, low):
+        if event.seq >= seq:
+            return event if event.seq == seq else None
+    return None
 
 
 class Writer:

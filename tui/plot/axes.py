@@ -9,6 +9,7 @@ import numpy as np
 
 from gputui.tui.plot.braille import Floats
 
+_ROUND = (1, 2, 5)
 _REACH = 3.0
 """How many times the height of a series' lower three quarters the range may extend."""
 _LEAST_REACH = 0.1
@@ -35,7 +36,7 @@ def interesting_range(series: Sequence[Floats], start: float | None) -> tuple[fl
     return low, high
 
 
-def _round_numbers(least: float, mantissas: Sequence[float]) -> Iterator[float]:
+def round_numbers(least: float, mantissas: Sequence[float]) -> Iterator[float]:
     """Ascending, from the first that is at least `least`."""
     for exponent in itertools.count(math.floor(math.log10(least))):
         yield from (n for m in mantissas if (n := float(f"{m}e{exponent}")) >= least)
@@ -52,12 +53,12 @@ class ValueAxis:
     """Rows from one label to the next."""
 
     @classmethod
-    def covering(cls, low: float, high: float, rows: int) -> "ValueAxis":
-        """The tightest axis with round labels."""
-        span = max(high - low, abs(high) * 0.01, 1e-6 if high else 1)
+    def covering(cls, low: float, high: float, rows: int, finest: float = 0.01) -> "ValueAxis":
+        """The tightest axis with round labels. It spans at least `finest` of its values' size."""
+        span = max(high - low, abs(high) * finest, 1e-30 if high else 1)
 
         def tightest(gap: int) -> ValueAxis:
-            ticks = _round_numbers(span / rows * gap, (1, 2, 5))
+            ticks = round_numbers(span / rows * gap, _ROUND)
             axes = (cls(rows, math.floor(low / tick * gap + 0.5), tick, gap) for tick in ticks)
             return next(axis for axis in axes if axis.height_of(high) < rows)
 
@@ -73,31 +74,71 @@ class ValueAxis:
 
     def labels(self) -> list[str]:
         """One for each row from the top down, empty between ticks."""
-        decimals = max(-math.floor(math.log10(self.tick)), 0)
-        huge = abs(self.first + self.rows) * self.tick / self.gap >= 1e6
-        form = ".3g" if huge else f".{decimals}f"
+        largest = max(abs(self.first), abs(self.first + self.rows)) * self.tick / self.gap
         return [
-            "" if row % self.gap else format(row // self.gap * self.tick, form)
+            "" if row % self.gap else _label(row // self.gap * self.tick, self.tick, largest)
             for row in reversed(range(self.first, self.first + self.rows))
         ]
 
 
+@dataclass(frozen=True)
+class LogAxis:
+    """`low` and `high`, both positive, are in the middle of the bottom and the top row."""
+
+    rows: int
+    low: float
+    high: float
+
+    @classmethod
+    def covering(cls, low: float, high: float, rows: int) -> "LogAxis":
+        return cls(rows, low, high) if high > low * 1.00001 else cls(rows, low / 1.1, high * 1.1)
+
+    def height_of(self, value: float) -> float:
+        return float(self.heights_of(np.array([value]))[0])
+
+    def heights_of(self, values: Floats) -> Floats:
+        """What is not positive has no height: NaN."""
+        above = np.log(np.where(values > 0, values, np.nan)) - math.log(self.low)
+        return above / (math.log(self.high) - math.log(self.low)) * (self.rows - 1) + 0.5
+
+    def labels(self) -> list[str]:
+        labels = [""] * self.rows
+        for value in log_ticks(self.low, self.high, max(self.rows // 2, 2)):
+            plain = 1e-2 <= value < 1e4
+            labels[-1 - int(self.height_of(value))] = f"{value:.8g}" if plain else _short(value)
+        return labels
+
+
+def log_ticks(low: float, high: float, most: int) -> list[float]:
+    """Up to `most` round numbers in a range, about evenly spaced in their logarithms."""
+    if high < 4 * low:
+        stride = next(
+            round_numbers((high - low) / max(most - 1, 1) * math.sqrt(high / low), _ROUND)
+        )
+        return [n * stride for n in range(math.ceil(low / stride), math.floor(high / stride) + 1)]
+    for mantissas in ((1, 1.5, 2, 3, 5, 7), _ROUND, (1, 3), (1,)):
+        ticks = list(itertools.takewhile(lambda n: n <= high, round_numbers(low, mantissas)))
+        if len(ticks) <= most:
+            break
+    return ticks[:: max(-(-len(ticks) // most), 1)]
+
+
+def _label(value: float, tick: float, largest: float) -> str:
+    if value and not 1e-3 <= largest < 1e5:
+        return _short(value)
+    return f"{value:.{max(-math.floor(math.log10(tick)), 0) if largest >= 1e-3 else 0}f}"
+
+
+def _short(value: float) -> str:
+    """`412k`, `1.25M`, `2.5e-4`."""
+    for prefix, size in (("k", 1e3), ("M", 1e6), ("G", 1e9)):
+        if size <= abs(value) < size * 1000:
+            return f"{value / size:.8g}{prefix}"
+    mantissa, _, exponent = f"{value:.7e}".partition("e")
+    return f"{float(mantissa):.8g}e{int(exponent)}"
+
+
 def step_limit(step: int, total: int | None) -> int:
     """Where the step axis ends: a round number past `step`, or the run's end if that is nearer."""
-    ahead = int(next(_round_numbers(max(step, 10), (1, 1.5, 2, 3, 4, 5, 6, 8))))
+    ahead = int(next(round_numbers(max(step, 10), (1, 1.5, 2, 3, 4, 5, 6, 8))))
     return max(min(ahead, total or ahead), step, 1)
-
-
-def step_ticks(limit: int, width: int) -> list[tuple[int, str]]:
-    """Round steps from 0 to `limit` with their labels, no more than `width` cells have room for."""
-    room = max(len(_step_label(limit)) + 3, 8 if width < 60 else 12)
-    stride = int(next(_round_numbers(max(limit * room / width, 1), (1, 2, 5))))
-    if room < width:
-        stride = min(stride, limit)  # 0 alone would say nothing
-    return [(step, _step_label(step)) for step in range(0, limit + 1, stride)]
-
-
-def _step_label(step: int) -> str:
-    if step >= 10**6:
-        return f"{step / 10**6:g}M"
-    return f"{step / 1000:g}k" if step >= 10**4 else f"{step:,}"

@@ -1,137 +1,207 @@
-"""A whole chart: a curve, marks on it, and labelled axes."""
+"""A whole chart: curves, marks on them, and labelled axes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from textual.content import Content
+from textual.content import Content, Span
 
 from gputui.tui.plot import braille
-from gputui.tui.plot.axes import ValueAxis, interesting_range, step_ticks
+from gputui.tui.plot.axes import LogAxis, ValueAxis, interesting_range
 from gputui.tui.plot.braille import Floats
+from gputui.tui.plot.canvas import Canvas
+from gputui.tui.plot.curves import Curve, Outline
+from gputui.tui.plot.window import Window
 
 OFF_SCALE = "↑"
+CURSOR = "│"
 
 _LABEL_WIDTH = 4
 _RULED_FROM = 12
 """A lower chart has no row to spare for the step axis's line."""
-_SPIKE = 6.0
-"""How many median deviations above the usual a peak must stand, to be drawn."""
-
-
-@dataclass(frozen=True)
-class Curve:
-    """Three of (points,). Each point sums up a window of steps, by its mean and its peak."""
-
-    steps: Floats
-    means: Floats
-    peaks: Floats
-    style: str
-    start: float | None = None
-    """The value that it falls from, where no mark at step 0 gives that."""
-    landmark: float | None = None
-    """A value that stays on the scale, however far below it the curve settles."""
-    span: tuple[float, float] | None = None
-    """The least and greatest values to show, for a curve that does not fall and settle."""
+_RAW = " 35%"
+"""How faint a line is beside its smoothed self."""
 
 
 @dataclass(frozen=True)
 class Mark:
-    step: int
+    place: float
+    """In the window's unit."""
     value: float | None
-    """None where it was not finite, which counts as off the scale."""
+    """None where it was not finite, which counts as off the scale. A flag has none."""
     symbol: str
     style: str
 
 
-def draw(curve: Curve, marks: Sequence[Mark], limit: int, width: int, height: int) -> list[Content]:
-    """Steps 0 to `limit`, as `height` lines. No lines if there is no room, or nothing to draw."""
-    ruled = height >= _RULED_FROM
-    rows = height - 1 - ruled
-    if rows < 1 or width < _LABEL_WIDTH + 4:
-        return []
-    columns = width - _LABEL_WIDTH - 1
-    low, high = _outline(curve, limit, columns)
-    if (span := curve.span or _span(low, marks, curve.start)) is None:
-        return []
-    axis = ValueAxis.covering(span[0], max(span[1], curve.landmark or 0), rows)
-    labels = axis.labels()
-    margin = max(_LABEL_WIDTH, *map(len, labels))
-    if margin > _LABEL_WIDTH:
-        if (columns := width - margin - 1) < 3:
-            return []
-        low, high = _outline(curve, limit, columns)
+@dataclass(frozen=True)
+class Scale:
+    """What the value axis spans. Left alone, it fits all that is in the window."""
 
-    dots = braille.trace(
-        axis.heights_of(low) * braille.DOWN, axis.heights_of(high) * braille.DOWN, rows
-    )
-    placed = _place(marks, axis, limit, columns)
+    settles: bool = False
+    """Fit where a loss settles, and let a steep start or a blow-up run off the top."""
+    start: float | None = None
+    """The value that it falls from, where no mark at step 0 gives that."""
+    landmarks: tuple[float, ...] = ()
+    """Values that stay on the scale."""
+    log: bool = False
+    finest: float = 0.01
+    """The least that it spans, as a share of its values."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    curves: Sequence[Curve]
+    window: Window
+    scale: Scale
+    marks: Sequence[Mark] = ()
+    """Later ones cover earlier ones."""
+    flags: Sequence[Mark] = ()
+    """Marks on the bottom axis, the weightiest first."""
+    smoothing: float = 0.0
+    """Its reach, as a share of the width."""
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """It holds none of the curves' own memory."""
+
+    lines: list[Content]
+    margin: int
+    """Cells to the left of the first column."""
+    rows: int
+    columns: int
+    outlines: list[Outline]
+    smoothed: list[Floats]
+
+    def with_cursor(self, column: int) -> list[Content]:
+        at = self.margin + column
+        ruled = [
+            Content(
+                line.plain[:at] + CURSOR + line.plain[at + 1 :],
+                [*line.spans, Span(at, at + 1, "not bold $accent")],
+                line.cell_length,
+                strip_control_codes=False,
+            )
+            if line.plain[at] == " "
+            else line.stylize("on $border", at, at + 1)
+            for line in self.lines[: self.rows]
+        ]
+        return ruled + self.lines[self.rows :]
+
+
+def draw(figure: Figure, width: int, height: int) -> Drawing | None:
+    """None if there is no room, or nothing to draw."""
+    ruled = height >= _RULED_FROM or (bool(figure.flags) and height > 4)
+    rows, margin, axis = height - 1 - ruled, _LABEL_WIDTH, None
+    while True:  # once more if the labels turn out to need more room
+        if rows < 1 or (columns := width - margin - 1) < 3:
+            return None
+        outlines = [Outline.of(curve, figure.window, columns) for curve in figure.curves]
+        marks = _inside(figure.marks, figure.window, columns)
+        if not (axis := axis or _axis(figure.scale, outlines, [m for _, m in marks], rows)):
+            return None
+        labels = axis.labels()
+        if (needed := max(map(len, labels))) <= margin:
+            break
+        margin = needed
+
+    canvas = Canvas(rows, columns)
+    reach = figure.smoothing * columns * braille.ACROSS
+    smoothed = [braille.smooth(one.means, reach) for one in outlines] if reach else []
+
+    def trace(low: Floats, high: Floats, style: str) -> None:
+        low, high = (axis.heights_of(ends) * braille.DOWN for ends in (low, high))
+        canvas.lay(braille.trace(np.where(np.isnan(low), high, low), high, rows), style)
+
+    for curve, outline in zip(figure.curves, outlines, strict=True):
+        trace(outline.low, outline.high, curve.style + (_RAW if reach else ""))
+    for curve, values in zip(figure.curves, smoothed, strict=False):
+        trace(values, values, curve.style)
+    _place(canvas, marks, axis, columns)
+    _badge(canvas, figure.curves, smoothed or [one.means for one in outlines], axis)
     lines = [
-        Content.assemble(
-            (label.rjust(margin), "$muted"),
-            ("┤" if label else "│", "$border"),
-            _overlay(line, curve.style, marked),
-        )
-        for label, line, marked in zip(labels, dots, placed, strict=True)
+        Content.assemble((label.rjust(margin), "$muted"), ("┤" if label else "│", "$border"), line)
+        for label, line in zip(labels, canvas.lines(), strict=True)
     ]
-    return lines + _step_axis(limit, margin, columns, ruled)
+    lines += _bottom_axis(figure, margin, columns, ruled)
+    return Drawing(lines, margin + 1, rows, columns, outlines, smoothed)
 
 
-def _outline(curve: Curve, limit: int, columns: int) -> tuple[Floats, Floats]:
-    """The bottom and top of the line in each column of dots: the mean, up to any spike."""
-    edges = np.linspace(0, limit, columns * braille.ACROSS + 1, dtype=np.float64)
-    means, tops = braille.downsample(curve.steps, curve.means, curve.peaks, edges)
-    # Every column peaks somewhat above its mean. Drawing them all would blur the line to a band.
-    excess = tops - means
-    if not len(known := excess[np.isfinite(excess)]):
-        return means, means
-    usual = np.median(known)
-    spread = max(np.median(abs(known - usual)), usual / 10)
-    return means, np.where(excess > usual + _SPIKE * spread, tops, means)
+def _inside(marks: Sequence[Mark], window: Window, columns: int) -> list[tuple[int, Mark]]:
+    found = window.columns(np.array([mark.place for mark in marks]), columns)
+    return [(at, mark) for at, mark in zip(found, marks, strict=True) if 0 <= at < columns]
 
 
-def _span(low: Floats, marks: Sequence[Mark], start: float | None) -> tuple[float, float] | None:
-    start = next((mark.value for mark in marks if mark.step == 0), start)
-    later = np.array([mark.value for mark in marks if mark.step], dtype=np.float64)
-    return interesting_range([low, later], start) or (None if start is None else (start, start))
-
-
-def _column(step: int, limit: int, columns: int) -> int:
-    return min(step * columns // limit, columns - 1)
+def _axis(
+    scale: Scale, outlines: Sequence[Outline], marks: Sequence[Mark], rows: int
+) -> ValueAxis | LogAxis | None:
+    if scale.settles and not scale.log:
+        start = next((mark.value for mark in marks if mark.place == 0), scale.start)
+        later = np.array([mark.value for mark in marks if mark.place], dtype=np.float64)
+        span = interesting_range([*(one.means for one in outlines), later], start)
+        values = np.array(span or [start], dtype=np.float64)
+    else:
+        ends = [end for one in outlines for end in (one.low, one.high)]
+        values = np.concatenate([*ends, np.array([m.value for m in marks], dtype=np.float64)])
+    values = values[np.isfinite(values) & (values > (0 if scale.log else -math.inf))]
+    if not len(values):
+        return None
+    if scale.log:
+        return LogAxis.covering(float(values.min()), float(values.max()), rows)
+    values = np.append(values, scale.landmarks)
+    return ValueAxis.covering(float(values.min()), float(values.max()), rows, scale.finest)
 
 
 def _place(
-    marks: Sequence[Mark], axis: ValueAxis, limit: int, columns: int
-) -> list[dict[int, tuple[str, str]]]:
-    """For each row from the top, the symbols and their styles by column. Later marks win."""
-    rows: list[dict[int, tuple[str, str]]] = [{} for _ in range(axis.rows)]
-    for mark in marks:
-        column = _column(mark.step, limit, columns)
-        height = axis.rows if mark.value is None else axis.height_of(mark.value)
+    canvas: Canvas, marks: Sequence[tuple[int, Mark]], axis: ValueAxis | LogAxis, columns: int
+) -> None:
+    values = np.array([mark.value for _, mark in marks], dtype=np.float64)
+    heights = np.where(np.isnan(values), axis.rows, np.fmax(axis.heights_of(values), 0)).tolist()
+    cells: dict[tuple[int, int], tuple[str, str]] = {}
+    for (column, mark), height in zip(marks, heights, strict=True):
         if height < axis.rows:
-            rows[-1 - max(int(height), 0)][column] = (mark.symbol, mark.style)
+            cells[axis.rows - 1 - int(height), column] = (mark.symbol, mark.style)
         else:
-            rows[0][column] = (mark.symbol, mark.style)
+            cells[0, column] = (mark.symbol, mark.style)
             beside = column + 1 if column + 1 < columns else column - 1
-            rows[0].setdefault(beside, (OFF_SCALE, mark.style))
-    return rows
+            cells.setdefault((0, beside), (OFF_SCALE, mark.style))
+    for (row, column), (symbol, style) in cells.items():
+        canvas.put(row, column, symbol, style)
 
 
-def _overlay(line: str, style: str, marked: dict[int, tuple[str, str]]) -> Content:
-    parts, done = [], 0
-    for column, mark in sorted(marked.items()):
-        parts += [(line[done:column], style), mark]
-        done = column + 1
-    return Content.assemble(*parts, (line[done:], style))
+def _badge(
+    canvas: Canvas, curves: Sequence[Curve], lines: Sequence[Floats], axis: ValueAxis | LogAxis
+) -> None:
+    """Each at its own share of the way along its line, so that lines that agree show them all."""
+    for number, (curve, values) in enumerate(zip(curves, lines, strict=True), 1):
+        heights = axis.heights_of(values)
+        if curve.badge and len(shown := np.flatnonzero((heights >= 0) & (heights < axis.rows))):
+            for half in (0, 1):
+                at = shown[int(len(shown) * (half + number / (len(curves) + 1)) / 2)]
+                row = axis.rows - 1 - int(heights[at])
+                canvas.put(row, at // braille.ACROSS, curve.badge, f"bold {curve.style}")
 
 
-def _step_axis(limit: int, margin: int, columns: int, ruled: bool) -> list[Content]:
-    rule, labels = ["─"] * columns, "step".rjust(margin) if ruled else ""
-    for step, label in step_ticks(limit, columns):
-        column = _column(step, limit, columns)
-        rule[column] = "┬"
+def _bottom_axis(figure: Figure, margin: int, columns: int, ruled: bool) -> list[Content]:
+    window, rule = figure.window, Canvas(1, columns)
+    rule.lay(np.full((1, columns), ord("─"), "<u4"), "$border")
+    labels = window.unit.rjust(margin) if ruled else ""
+    ticks = window.ticks(columns)
+    places = window.columns(np.array([place for place, _ in ticks]), columns)
+    for found, (_, label) in zip(places, ticks, strict=True):
+        column = min(max(found, 0), columns - 1)
+        rule.put(0, column, "┬", "$border")
         start = margin + 1 + min(column - len(label) // 2, columns - len(label))
         if start > len(labels):
             labels = labels.ljust(start) + label
-    lines = [Content.styled(" " * margin + "└" + "".join(rule), "$border")] if ruled else []
-    return [*lines, Content.styled(labels, "$muted")]
+    # A flag whose cell is taken by one of another kind stands beside it.
+    flags = {
+        (at, flag.symbol, flag.style): 0 for at, flag in _inside(figure.flags, window, columns)
+    }
+    for column, symbol, style in flags:
+        near = [at for at in (column, column + 1, column - 1) if 0 <= at < columns]
+        if free := [at for at in near if rule.holds(0, at) in "─┬"]:
+            rule.put(0, free[0], symbol, style)
+    line = Content.styled(" " * margin + "└", "$border") + rule.lines()[0]
+    return [*([line] if ruled else []), Content.styled(labels, "$muted")]

@@ -12,6 +12,9 @@ from gputui.tui import figures
 from gputui.tui.plot import figure
 from gputui.tui.plot.axes import step_limit
 from gputui.tui.plot.braille import Floats
+from gputui.tui.plot.curves import Curve
+from gputui.tui.plot.figure import Figure, Scale
+from gputui.tui.plot.window import Window
 from gputui.tui.widgets.gauges import REJECTED, VALID
 from gputui.tui.widgets.panel import Panel
 
@@ -25,15 +28,12 @@ class LossChart(Panel, can_focus=False):
         if unit := figures.loss_unit(view.status.task):
             self.entitle(f"{self.BORDER_TITLE} ({unit})")
         # Views of the history's own memory. They must not outlive this call, or it cannot grow.
-        curve = figure.Curve(
-            steps=np.asarray(history.steps, dtype=np.float64),
-            means=np.frombuffer(history.losses),
-            peaks=np.frombuffer(history.worst_losses),
-            style="$train",
-        )
+        columns = (history.steps, history.losses, history.worst_losses)
+        steps, means, peaks = map(np.asarray, columns)
         self.caption(_legend(view, "train", "valid", width))
         marks = _marks(history.decisions, lambda decision: decision.valid_loss)
-        return _chart(view, curve, marks, width, height)
+        curve = Curve(steps, means, peaks, "$train")
+        return _chart(view, curve, Scale(settles=True), marks, width, height)
 
 
 class MetricChart(Panel, can_focus=False):
@@ -68,15 +68,14 @@ class MetricChart(Panel, can_focus=False):
         if not len(known):
             self.caption(Content())
             return []
-        span = float(known.min()), float(known.max())
-        if name in figures.RISING:
-            span = (0, max(span[1], 1))
+        scale = Scale(landmarks=(0, 1) if name in figures.RISING else ())
         if name in figures.RISING and scored:
             self.caption(Content(f"highest {figures.of_metric(name, scores.max())}"))
         else:
             self.caption(Content(f"latest {figures.of_metric(name, known[-1])}"))
-        curve = figure.Curve(np.asarray(steps, dtype=np.float64), values, values, style, span=span)
-        return _chart(view, curve, _marks(scored, lambda one: one.scores[name]), width, height)
+        curve = Curve(np.asarray(steps), values, values, style)
+        marks = _marks(scored, lambda one: one.scores[name])
+        return _chart(view, curve, scale, marks, width, height)
 
 
 def _metrics(view: View) -> list[str]:
@@ -100,17 +99,15 @@ class InertiaChart(Panel, can_focus=False):
         known = values[np.isfinite(values)]
         # Where plain Lloyd ended is what the rounds are measured against.
         plain = [one.inertia for one in history.decisions if one.inertia and not one.breath]
-        curve = figure.Curve(
-            steps=np.asarray(history.steps, dtype=np.float64),
-            means=values,
-            peaks=values,
-            style="$train",
+        curve = Curve(np.asarray(history.steps), values, values, "$train")
+        scale = Scale(
+            settles=True,
             start=float(known.max()) if len(known) else None,
-            landmark=plain[-1] / unit if plain else None,
+            landmarks=(plain[-1] / unit,) if plain else (),
         )
         self.caption(_legend(view, "Lloyd", "accepted", width))
         marks = _marks(history.decisions, lambda one: one.inertia and one.inertia / unit)
-        return _chart(view, curve, marks, width, height)
+        return _chart(view, curve, scale, marks, width, height)
 
 
 def _points(view: View) -> float:
@@ -128,13 +125,14 @@ def _exponent(inertias: Floats) -> int:
 
 
 def _chart(
-    view: View, curve: figure.Curve, marks: list[figure.Mark], width: int, height: int
+    view: View, curve: Curve, scale: Scale, marks: list[figure.Mark], width: int, height: int
 ) -> list[Content]:
     history, status = view.history, view.status
     last = max([*history.steps[-1:], *(d.step for d in history.decisions[-1:])], default=0)
     limit = step_limit(last, status.total_steps if status.live else last)
-    lines = figure.draw(curve, marks, limit, width, height)
-    return lines or ([Content()] if history.steps else [])  # no room is not "no steps"
+    if drawing := figure.draw(Figure([curve], Window(0, limit), scale, marks), width, height):
+        return drawing.lines
+    return [Content()] if history.steps else []  # no room is not "no steps"
 
 
 def _marks(

@@ -107,6 +107,10 @@ class Training:
     def __len__(self) -> int:
         return len(self._source)
 
+    @property
+    def sides(self) -> tuple[Encoded, Encoded]:
+        return self._source, self._target
+
     def plan(self, config: Config, epoch: int) -> Plan:
         layout, batching = self._layout, Batching.of(config.train)
         if layout is None or layout.batching != batching:

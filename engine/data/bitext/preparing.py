@@ -8,17 +8,17 @@ import msgspec
 import numpy as np
 
 from gputui.engine.data import cache
-from gputui.engine.data.bitext import encoded, split
+from gputui.engine.data.bitext import encoded, origins, split
 from gputui.engine.data.bitext.encoded import Encoded
 from gputui.engine.data.bitext.inputs import Files, Inputs, store
 from gputui.engine.data.bitext.lengths import Lengths
 from gputui.engine.data.bitext.lexicon import Lexicon, Recipe
-from gputui.engine.data.bitext.sieve import Scored, Sieve, pick
+from gputui.engine.data.bitext.sieve import Indices, Scored, Sieve, pick
 from gputui.engine.data.bitext.vocabulary import UNK, Kind
 from gputui.engine.data.cache import Stored
 from gputui.engine.errors import InputError
 
-_FORMAT = 2
+_FORMAT = 3
 """Raise it when the same files would be prepared differently."""
 _SPLITS = 4
 _MANY_UNKNOWN = 0.02
@@ -57,11 +57,13 @@ class Prepared(msgspec.Struct, frozen=True):
     """In those pairs, without END."""
     target_tokens: int
     lengths: Lengths
+    origins: Stored | None = None
+    """The file and line of each training pair. Older runs lack it."""
 
     @property
     def stored(self) -> list[Stored]:
-        valid = [self.valid] if self.valid else []
-        return [self.lexicon, self.train, *valid, *self.sets.values(), *self.copies.values()]
+        optional = [part for part in (self.valid, self.origins) if part]
+        return [self.lexicon, self.train, *optional, *self.sets.values(), *self.copies.values()]
 
 
 class _Split(NamedTuple):
@@ -70,6 +72,7 @@ class _Split(NamedTuple):
     source: Encoded
     target: Encoded
     held: Scored
+    kept: Indices
 
 
 def prepare(inputs: Inputs, order: Order) -> Prepared:
@@ -110,7 +113,7 @@ def _make(inputs: Inputs, order: Order) -> Prepared:
     fraction = order.fraction
     if fraction is None:
         fraction = split.usual_fraction(len(train.candidates))
-    cutoff, lexicon, source, target, held = _split(train, fraction, inputs, order)
+    cutoff, lexicon, source, target, held, kept = _split(train, fraction, inputs, order)
     valid = _store_set(given, lexicon, train) if given else None
     if held.sources:
         valid = valid or store("the pairs", [msgspec.json.encode(_merged(held, order.seed))])
@@ -142,6 +145,7 @@ def _make(inputs: Inputs, order: Order) -> Prepared:
         source_tokens=len(source.ids),
         target_tokens=len(target.ids),
         lengths=Lengths.of(source.lengths, target.lengths),
+        origins=store("the pairs' lines", origins.dump(train.text, kept)),
     )
     inputs.report(1)
     return made
@@ -166,7 +170,8 @@ def _split(sieve: Sieve, fraction: float, inputs: Inputs, order: Order) -> _Spli
             sources, targets = pick(sieve.text.sources, kept), pick(sieve.text.targets, kept)
             lexicon = Lexicon.learn(sources, targets, order.vocabulary)
         source, target = sieve.encode(kept, lexicon, lambda share: inputs.report(0.5 + share / 2))
-        found = _Split(cutoff, lexicon, source, target, sieve.scored(held, lexicon))
+        scored = sieve.scored(held, lexicon)
+        found = _Split(cutoff, lexicon, source, target, scored, sieve.passed(kept))
         if not cutoff or (len(source) and found.held.sources) or not len(sieve.candidates):
             break
     if not len(source):

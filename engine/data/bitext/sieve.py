@@ -70,10 +70,14 @@ class Sieve:
             targets.append(target.only(passed))
         return Encoded.joined(sources), Encoded.joined(targets)
 
+    def passed(self, indices: Indices) -> Indices:
+        """Those of these pairs that pass, once they have been encoded."""
+        return indices[~(self._empty[indices] | self._long[indices])]
+
     def scored(self, indices: Indices, lexicon: Lexicon) -> Scored:
         """Those of the pairs that pass, as text."""
         self.encode(indices, lexicon)
-        passed = indices[~(self._empty[indices] | self._long[indices])]
+        passed = self.passed(indices)
         references = [self.text.references(index) for index in passed.tolist()]
         return Scored(pick(self.text.sources, passed), references)
 

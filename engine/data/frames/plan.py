@@ -39,6 +39,10 @@ class Plan(ABC):
     @abstractmethod
     def _batch(self, position: int) -> Batch: ...
 
+    @abstractmethod
+    def members(self, position: int) -> list[Indices]:
+        """The frames in each row of a batch."""
+
     def __getitem__(self, position: int) -> Batch:
         return self._batch(range(len(self))[position])
 
@@ -68,6 +72,9 @@ class _Shuffled(Plan):
         ones = np.ones(len(members), np.float32)
         return Batch(frames.features(members), frames.labels(members), ones, ones.astype(bool))
 
+    def members(self, position: int) -> list[Indices]:
+        return list(self._members(position)[:, None])
+
     def _members(self, position: int) -> Indices:
         span = max(_AHEAD // self._rows, 1) * self._rows
         block, start = divmod(position * self._rows, span)
@@ -95,11 +102,22 @@ class _Slots(Plan):
     def __len__(self) -> int:
         return self._steps
 
-    def _batch(self, position: int) -> Batch:
-        frames, now = self._frames, np.arange(self._slots) * self._steps + position
+    def members(self, position: int) -> list[Indices]:
+        frames, (sequences, times) = self._frames, self._at(position)
+        real = times < frames.lengths[sequences, None]
+        return [
+            row[own] for row, own in zip(frames.starts[sequences, None] + times, real, strict=True)
+        ]
+
+    def _at(self, position: int) -> tuple[Indices, Indices]:
+        """Each slot's sequence, and [slots, time] of the times within that."""
+        now = np.arange(self._slots) * self._steps + position
         found = np.searchsorted(self._marks, now, "right") - 1
-        sequences, chunk = self._sequences[found], now - self._marks[found]
-        times = chunk[:, None] * self._time + np.arange(self._time)
+        chunk = now - self._marks[found]
+        return self._sequences[found], chunk[:, None] * self._time + np.arange(self._time)
+
+    def _batch(self, position: int) -> Batch:
+        frames, (sequences, times) = self._frames, self._at(position)
         lengths = frames.lengths[sequences, None]
         real = times < lengths  # a slot that never had a sequence finds another's, long over
         members = (frames.starts[sequences, None] + times)[real]
@@ -108,7 +126,7 @@ class _Slots(Plan):
             _spread(frames.features(members), real),
             _spread(frames.labels(members), real),
             weights.astype(np.float32),
-            (chunk == 0) | ~real[:, 0],
+            (times[:, 0] == 0) | ~real[:, 0],
         )
 
 

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputui.tui.plot.axes import ValueAxis, interesting_range, step_limit, step_ticks
+from gputui.tui.plot.axes import ValueAxis, interesting_range, step_limit
+from gputui.tui.plot.window import Window
 
 STEPS = np.arange(200.0)
 LOSSES = 1.5 + 0.6 * np.exp(-STEPS / 80) + 3.4 * np.exp(-STEPS / 5)
@@ -62,9 +63,9 @@ def test_the_step_axis_grows_in_round_jumps_up_to_the_end_of_the_run(step, total
 
 
 def test_step_labels_are_round_and_short():
-    assert step_ticks(1500, 34) == [(0, "0"), (500, "500"), (1000, "1,000"), (1500, "1,500")]
-    assert [label for _, label in step_ticks(10**6, 30)] == ["0", "500k", "1M"]
+    assert Window(0, 1500).ticks(34) == [(0, "0"), (500, "500"), (1000, "1,000"), (1500, "1,500")]
+    assert [label for _, label in Window(0, 10**6).ticks(30)] == ["0", "500k", "1M"]
 
 
 def test_a_narrow_step_axis_still_says_where_it_ends():
-    assert step_ticks(400, 15) == [(0, "0"), (400, "400")]
+    assert Window(0, 400).ticks(15) == [(0, "0"), (400, "400")]

@@ -2,7 +2,12 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputui.tui.plot.braille import downsample, trace
+from gputui.tui.plot import braille
+from gputui.tui.plot.braille import downsample, line, smooth
+
+
+def trace(low, high, rows):
+    return list(map(line, braille.trace(low, high, rows)))
 
 
 def floats(*values):
@@ -47,3 +52,12 @@ def test_downsampling_keeps_the_highest_peak(values, columns):
     ys, count = floats(*values), len(values)
     _, tops = downsample(np.arange(1.0, count + 1), ys, ys, np.linspace(0, count, columns + 1))
     assert np.nanmax(tops) == ys.max()
+
+
+def test_smoothing_flattens_noise_without_lag_and_leaves_gaps():
+    ramp = np.arange(100.0)
+    noisy = ramp + np.tile([5, -5], 50)
+    noisy[90] = np.nan
+    smoothed = smooth(noisy, 3)
+    assert np.allclose(smoothed[10:80], ramp[10:80], atol=0.01)
+    assert np.flatnonzero(np.isnan(smoothed)).tolist() == [90]

@@ -2,14 +2,22 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputui.tui.plot.figure import Curve, Mark, draw
+from gputui.tui.plot.curves import Curve
+from gputui.tui.plot.figure import Figure, Mark, Scale, draw
+from gputui.tui.plot.window import Window
 
 STEPS = np.arange(1.0, 101)
 FALLING = np.linspace(3, 1, 100)
 
 
 def drawn(means=FALLING, peaks=FALLING, marks=(), width=25, height=6):
-    return [line.plain for line in draw(Curve(STEPS, means, peaks, ""), marks, 100, width, height)]
+    figure = Figure([Curve(STEPS, means, peaks, "")], Window(0, 100), Scale(settles=True), marks)
+    return plain(figure, width, height)
+
+
+def plain(figure, width, height):
+    drawing = draw(figure, width, height)
+    return [line.plain for line in drawing.lines] if drawing else []
 
 
 def test_a_mark_sits_at_its_step_and_value():
@@ -37,8 +45,9 @@ def test_a_million_noisy_points_make_a_thin_line_that_keeps_its_one_spike():
     count = 10**6
     losses = np.linspace(3, 1, count) + np.random.default_rng(0).normal(0, 0.1, count)
     losses[905_000] = 9
-    lines = draw(Curve(np.arange(float(count)), losses, losses, ""), [], count, 105, 11)
-    columns = zip(*(line.plain[5:] for line in lines[:-1]), strict=True)
+    curve = Curve(np.arange(count), losses, losses, "")
+    lines = plain(Figure([curve], Window(0, count), Scale(settles=True)), 105, 11)
+    columns = zip(*(line[5:] for line in lines[:-1]), strict=True)
     inked = [len(column) - column.count(" ") for column in columns]
     assert inked.pop(90) >= 9
     assert set(inked) <= {1, 2}

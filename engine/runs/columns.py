@@ -1,0 +1,56 @@
+"""Figures by step, in arrays: a long run has millions. NaN marks a gap."""
+
+import math
+from array import array
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+def ints() -> "array[int]":
+    return array("q")
+
+
+def doubles() -> "array[float]":
+    return array("d")
+
+
+def singles() -> "array[float]":
+    return array("f")
+
+
+def extend(column: "array[float]", values: list[Any]) -> None:
+    """None becomes NaN."""
+    try:
+        column.fromlist(values)
+    except TypeError:
+        column.fromlist([math.nan if value is None else value for value in values])
+
+
+def extend_total(column: "array[float]", values: list[Any]) -> None:
+    """For a running total, which stays where it was through a None."""
+    start = len(column)
+    extend(column, values)
+    tail = np.frombuffer(column)[max(start - 1, 0) :]
+    np.fmax.accumulate(tail, out=tail)
+    if len(tail) and math.isnan(tail[0]):
+        tail[np.isnan(tail)] = 0
+
+
+def cut(steps: "array[int]", step: int, *columns: "array[Any]") -> None:
+    """Drop what lies beyond `step`."""
+    keep = bisect_right(steps, step)
+    for column in (steps, *columns):
+        del column[keep:]
+
+
+@dataclass
+class Series:
+    steps: "array[int]" = field(default_factory=ints)
+    values: "array[float]" = field(default_factory=doubles)
+
+    def add(self, step: int, value: float | None) -> None:
+        self.steps.append(step)
+        self.values.append(math.nan if value is None else value)

@@ -1,0 +1,98 @@
+"""What befell a run between its steps: rejections, new rates, restarts, and others on its cards."""
+
+import re
+from collections import deque
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from gputui.engine.events import Command, Decision, Event, Neighbour, Neighbours, Notice, Started
+
+Kind = Literal["resize", "restart", "rejection", "rate"]
+
+_HALVED = "rate halved"
+"""How the gate's reason ends when it has lowered the rate. The figures could not tell that from
+a schedule's own change."""
+_RATE_KEY = re.compile(r"\b(?:optimizer\.(?:min_)?lr|schedule\.\w+) = [^,]+")
+_VISITS = 1000
+
+
+@dataclass(frozen=True)
+class Milestone:
+    kind: Kind
+    step: int
+    text: str
+    seq: int
+    time: float
+
+
+@dataclass
+class Visit:
+    """Another's process, from when it was first seen on one of the run's cards."""
+
+    device: str
+    process: Neighbour
+    step: int
+    seq: int
+    time: float
+    left: int | None = None
+    """The step at which it was gone."""
+
+
+@dataclass
+class Milestones:
+    passed: list[Milestone] = field(default_factory=list)
+    visits: deque[Visit] = field(default_factory=lambda: deque(maxlen=_VISITS))
+    _devices: list[str] | None = None
+    _present: dict[str, dict[int, Visit]] = field(default_factory=dict)
+
+    def add(self, event: Event, step: int) -> None:
+        """`step` is the last that was reported, for an event that names none."""
+
+        def passed(kind: Kind, step: int, text: str) -> None:
+            self.passed.append(Milestone(kind, step, text, event.seq, event.time))
+
+        match event:
+            case Started():
+                self._abandon_beyond(event.step)
+                before, self._devices = self._devices, event.devices
+                if before and event.devices and before != event.devices:
+                    passed("resize", event.step, _move(before, event.devices))
+                elif before is not None:
+                    passed("restart", event.step, "restarted")
+            case Decision():
+                if not event.accepted:
+                    why = event.reason.removesuffix(f", {_HALVED}")
+                    passed("rejection", event.step, f"round {event.round} rejected, {why}")
+                if event.reason.endswith(_HALVED):
+                    passed("rate", event.step, _HALVED + (f" to {event.lr:g}" if event.lr else ""))
+            case Notice() if event.text.endswith(_HALVED):
+                passed("rate", step, event.text)
+            case Command(ok=True) if changed := _RATE_KEY.findall(event.reason):
+                passed("rate", event.step, ", ".join(changed))
+            case Neighbours():
+                self._meet(event)
+
+    def _meet(self, event: Neighbours) -> None:
+        before, now = self._present.get(event.device, {}), {}
+        for process in event.processes:
+            if (visit := before.pop(process.pid, None)) is None:
+                visit = Visit(event.device, process, event.step, event.seq, event.time)
+                self.visits.append(visit)
+            now[process.pid] = visit
+        for visit in before.values():
+            visit.left = event.step
+        self._present[event.device] = now
+
+    def _abandon_beyond(self, step: int) -> None:
+        """What the gate did there is undone. A restart has happened all the same."""
+        self.passed = [
+            one if one.step <= step else replace(one, step=step)
+            for one in self.passed
+            if one.step <= step or one.kind in ("restart", "resize")
+        ]
+
+
+def _move(before: list[str], after: list[str]) -> str:
+    if len(before) == len(after):
+        return f"moved to {', '.join(after)}"
+    return f"moved from {len(before)} to {len(after)} tower{'s' * (len(after) > 1)}"

@@ -1,0 +1,1 @@
+"""What the full-screen charts show, and where the user is looking. `plot/` draws it."""

@@ -1,0 +1,87 @@
+"""What the worst tower was reading at a step."""
+
+from typing import ClassVar
+
+from textual import work
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.content import Content
+
+from gputui.engine.client import GputuiError, Run
+from gputui.engine.client.batches import WorstBatch
+from gputui.engine.data.excerpts import Excerpt
+from gputui.tui import figures, keys
+from gputui.tui.literal import literal
+from gputui.tui.screens.dialog import Dialog
+from gputui.tui.widgets.gauges import labelled
+from gputui.tui.widgets.prose import Paragraph, Prose
+
+_MOST_CHARACTERS = 100_000
+
+
+class BatchDialog(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [keys.CLOSE]
+
+    def __init__(self, run: Run, step: int) -> None:
+        super().__init__()
+        self._run, self._step = run, step
+        self._prose = Prose([Paragraph(Content.styled("looking…", "$muted"))])
+
+    def compose(self) -> ComposeResult:
+        frame = self.frame("The worst tower's batch", self._prose, offered=(keys.CLOSE,))
+        frame.styles.width = 120
+        yield frame
+
+    def on_mount(self) -> None:
+        self._look()
+
+    @work
+    async def _look(self) -> None:
+        try:
+            self._prose.show(_describe(await self._run.worst_batch(self._step)))
+        except GputuiError as error:
+            self._prose.show([Paragraph(literal(str(error), "$warning"))])
+
+
+def _describe(batch: WorstBatch) -> list[Paragraph]:
+    facts = {
+        "step": f"{batch.step:,}",
+        "loss": "not finite" if batch.loss is None else figures.loss(batch.loss),
+        "epoch": f"{batch.epoch:,}",
+        "tower": f"{batch.tower} ({literal(batch.device).plain})",
+        "rows": _range((batch.rows[0], batch.rows[1] - 1)),
+    }
+    told = [Paragraph(labelled(facts)), *(Paragraph(literal(n, "$warning")) for n in batch.notices)]
+    told.append(Paragraph(Content()))
+    room, margin = _MOST_CHARACTERS, len(f"{batch.rows[1]:,}")
+    for count, excerpt in enumerate(batch.excerpts):
+        if room < 0:
+            more = (
+                f"and {len(batch.excerpts) - count:,} more, which Run.worst_batch gives in Python"
+            )
+            return [*told, Paragraph(Content.styled(more, "$muted"))]
+        room -= len(excerpt.text) + len(excerpt.target) + 50
+        row, indent = Content.styled(f"{excerpt.row:>{margin},}  ", "$muted"), " " * (margin + 2)
+        where = literal(excerpt.file, "$accent") + Content.styled(_where(excerpt), "$muted")
+        if excerpt.rows:
+            told.append(Paragraph(where + "  " + literal(excerpt.text), row))
+            continue
+        told.append(Paragraph(where, row))
+        told.append(Paragraph(literal(excerpt.text.replace("\n", "\\n")), Content(indent)))
+        if excerpt.target:
+            told.append(Paragraph(literal(excerpt.target), Content.styled(f"{indent}→ ", "$muted")))
+    return told
+
+
+def _where(excerpt: Excerpt) -> str:
+    stretch = excerpt.bytes and (excerpt.bytes[0], excerpt.bytes[1] - 1)
+    spans = {"line": excerpt.lines, "byte": stretch, "row": excerpt.rows}
+    return "".join(
+        f"  {name}{'s' * (span[0] != span[1])} {_range(span)}"
+        for name, span in spans.items()
+        if span
+    )
+
+
+def _range(span: tuple[int, int]) -> str:
+    return f"{span[0]:,}" if span[0] == span[1] else f"{span[0]:,}–{span[1]:,}"
