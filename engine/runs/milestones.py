@@ -63,8 +63,10 @@ class Milestones:
                 if not event.accepted:
                     why = event.reason.removesuffix(f", {_HALVED}")
                     passed("rejection", event.step, f"round {event.round} rejected, {why}")
-                if event.reason.endswith(_HALVED):
-                    passed("rate", event.step, _HALVED + (f" to {event.lr:g}" if event.lr else ""))
+                if (change := event.reason.rpartition(", ")[2]) in (_HALVED, "halving undone"):
+                    passed(
+                        "rate", event.step, change + (f": lr {event.lr:.3g}" if event.lr else "")
+                    )
             case Notice() if event.text.endswith(_HALVED):
                 passed("rate", step, event.text)
             case Command(ok=True) if changed := _RATE_KEY.findall(event.reason):

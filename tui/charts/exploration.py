@@ -20,6 +20,8 @@ from gputui.tui.plot.window import Unit, Window
 SMOOTHINGS = (0.0, 0.01, 0.03, 0.08)
 """Shares of the chart's width."""
 
+_UNDRAWN_COLUMNS = 80
+
 
 class Exploration:
     def __init__(self, subjects: Sequence[Subject]) -> None:
@@ -50,7 +52,7 @@ class Exploration:
 
     @property
     def columns(self) -> int:
-        return self.drawing.columns if self.drawing else 1
+        return self.drawing.columns if self.drawing else _UNDRAWN_COLUMNS
 
     def named_curves(self) -> dict[str, Curve]:
         if not (metric := self.metric):

@@ -43,7 +43,7 @@ def beyond(curves: Iterable[Curve], edge: float, direction: int) -> float | None
 
 
 def oddest(curves: Iterable[Curve], low: float, high: float) -> float | None:
-    """The place of the point in a stretch that stands out most, which a spike there is drawn for."""
+    """The place of the point in a stretch that stands out most: a spike's own."""
     found = []
     for curve in curves:
         if span := _between(curve, low, high):

@@ -1,4 +1,4 @@
-"""The words under a chart: where the cursor is, each line's value there, and what the marks mean."""
+"""The words under a chart: the cursor's place, each line's value there, and what marks mean."""
 
 import math
 
@@ -92,10 +92,10 @@ def _alone(
     rounds = subject.rounds(metric)
     places = subject.ruler(seen.unit).place(np.array([step for step, *_ in rounds]))
     if passed := int(np.searchsorted(places, math.inf if cursor is None else cell[1], "right")):
-        _, value, decision = rounds[passed - 1]
+        _, judged, decision = rounds[passed - 1]
         symbol = (VALID, "$good") if decision.accepted else (REJECTED, "bold $bad")
         label = (f" round {decision.round} ", "$muted")
-        entries.append(Content.assemble(symbol, label, metric.write(value)))
+        entries.append(Content.assemble(symbol, label, metric.write(judged)))
     return _GAP.join(entries)
 
 

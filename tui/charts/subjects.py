@@ -125,7 +125,7 @@ class Subject:
         if not self.counts(unit):
             return []
         places = self.ruler(unit).place(np.array([one.step for one in passed])).tolist()
-        whose = f"{self.tag.letter} " if self.tag else ""
+        whose = f"{self.run.name}: " if self.tag else ""
         return [
             (Mark(place, None, symbol, self.tag.style if self.tag else style), whose + one.text)
             for place, one in zip(places, passed, strict=True)

@@ -20,7 +20,7 @@ _BITS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]], dtype
 
 def interpolate(at: Floats, xs: Numbers, ys: Numbers) -> Floats:
     """`np.interp`, with NaN beyond the ends. It converts only the points that it needs."""
-    if not len(xs):
+    if not (len(xs) and len(at)):
         return np.full_like(at, np.nan)
     after = search(xs, at)
     near = np.unique(np.clip(np.concatenate([after - 1, after]), 0, len(xs) - 1))
@@ -62,7 +62,7 @@ def smooth(values: Floats, reach: float) -> Floats:
     sums, weights = (
         np.convolve(part, kernel)[half:-half] for part in (np.where(known, values, 0), known)
     )
-    return np.divide(sums, weights, out=np.full_like(values, np.nan), where=known)
+    return np.where(known, sums / np.where(known, weights, 1), np.nan)
 
 
 def trace(low: Floats, high: Floats, rows: int) -> Codes:

@@ -50,7 +50,7 @@ class Outline:
 
     @property
     def striking(self) -> NDArray[np.bool_]:
-        """The columns that stand out from their neighbours: spikes, dips, and the start of a gap."""
+        """The columns that stand out from their neighbours: spikes, dips, and where gaps start."""
         known = np.isfinite(self.means)
         gaps = ~known & np.roll(known, 1)
         gaps[0] = False

@@ -2,38 +2,60 @@
 
 import asyncio
 from collections import Counter
+from dataclasses import replace
 from typing import ClassVar
 
 from textual import work
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.screen import Screen
-from textual.widgets import Static
+from textual.widgets import Input, Static
 
 from gputui.engine import client
+from gputui.engine.client.roster import Roster
+from gputui.engine.files import text_to_path
+from gputui.engine.text import printable
 from gputui.tui import keys
+from gputui.tui.charts.choosing import MOST_MARKS, Choice
+from gputui.tui.keys import charts
 from gputui.tui.literal import literal, toast
-from gputui.tui.screens.help import Help
+from gputui.tui.screens.chart import ChartScreen
+from gputui.tui.screens.compare import CompareScreen
 from gputui.tui.screens.run import RunScreen
 from gputui.tui.widgets.footer import KeyLine
 from gputui.tui.widgets.header import BRAND
 from gputui.tui.widgets.run_table import RunTable
 
 _POLL_SECONDS = 1.0
+_OFFERED = (keys.OPEN, *charts.ARRANGING, *(k for k in keys.ON_RUN_LIST if k is not keys.OPEN))
+_WHILE_TYPING = (replace(keys.SUBMIT, description="keep"), replace(charts.CLEAR, show=True))
 
 
 class RunList(Screen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [*keys.ON_RUN_LIST]
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.ON_RUN_LIST, *charts.ARRANGING]
+    AUTO_FOCUS = "RunTable"
+    DEFAULT_CSS = """
+    RunList #filter {
+        margin: 0 1;
+        padding: 0 1;
+        background: $surface;
+        background-tint: $surface 0%;
+    }
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self._summary = Static(BRAND, id="summary")
-        self._table = RunTable()
+        self._roster = Roster()
+        self._runs: list[client.Status] | None = None
+        self._choice = Choice()
+        self._table = RunTable(self._choice.marks)
+        self._footer = KeyLine(_OFFERED)
 
     def compose(self) -> ComposeResult:
         yield self._summary
         yield self._table
-        yield KeyLine(keys.ON_RUN_LIST)
+        yield self._footer
 
     def on_screen_resume(self) -> None:
         self._poll()
@@ -44,26 +66,93 @@ class RunList(Screen[None]):
     @work(exclusive=True)
     async def _poll(self) -> None:
         while True:
-            runs = await client.list_runs()
-            self._table.show(runs)
+            self._runs = runs = await self._roster.read()
+            for gone in self._choice.marks.keys() - {run.folder for run in runs}:
+                del self._choice.marks[gone]
+            self._show()
             counts = Counter(run.state for run in runs)
             tally = " · ".join(f"{count} {state}" for state, count in sorted(counts.items()))
             if (summary := BRAND + literal(tally, "$muted")) != self._summary.content:
                 self._summary.update(summary)
             await asyncio.sleep(_POLL_SECONDS)
 
+    def _show(self) -> None:
+        if (runs := self._runs) is None:
+            return
+        choice = self._choice
+        listed = choice.arrange(runs)
+        self._table.show(listed, filtered=bool(runs))
+        notes = {
+            f"{len(listed)} of {len(runs)} match “{choice.words}”": choice.words,
+            f"{len(choice.marks)} marked": choice.marks,
+            f"by {choice.order}" + ", reversed" * choice.reverse: choice.order != "age"
+            or choice.reverse,
+        }
+        self._table.caption(literal(" · ".join(note for note, holds in notes.items() if holds)))
+
+    async def _open(self, *folders: str) -> list[client.Run]:
+        """None if any cannot be opened, or if a second press was on its way."""
+        try:
+            runs = [await client.open_run(text_to_path(folder)) for folder in folders]
+        except client.GputuiError as error:
+            toast(self.app, str(error), "error")
+            return []
+        return runs if self.is_active else []
+
     async def action_open(self) -> None:
-        if selected := self._table.selected:
-            try:
-                run = await client.open_run(selected.name)
-            except client.GputuiError as error:
-                toast(self.app, str(error), "error")
-            else:
-                if self.is_active:  # a second press may have been on its way
-                    self.app.push_screen(RunScreen(run))
+        if (selected := self._table.selected) and (runs := await self._open(selected.folder)):
+            self.app.push_screen(RunScreen(*runs))
 
     async def on_run_table_chosen(self) -> None:
         await self.action_open()
 
-    def action_help(self) -> None:
-        self.app.push_screen(Help(keys.ON_RUN_LIST))
+    def action_mark(self) -> None:
+        if selected := self._table.selected:
+            if self._choice.toggle(selected):
+                self._show()
+            else:
+                toast(self.app, f"up to {MOST_MARKS} runs can be compared: unmark one first")
+
+    async def action_compare(self) -> None:
+        """One mark is compared with the selected run."""
+        marks, selected = self._choice.marks, self._table.selected
+        if len(marks) == 1 and selected and selected.folder not in marks:
+            self.action_mark()
+        tags = dict(marks)
+        if len(tags) > 1:
+            if runs := await self._open(*tags):
+                self.app.push_screen(CompareScreen(dict(zip(tags.values(), runs, strict=True))))
+        elif selected and (runs := await self._open(selected.folder)):
+            self.app.push_screen(ChartScreen(*runs))
+
+    def action_order(self) -> None:
+        self._choice.next_order()
+        self._show()
+
+    def action_reverse_order(self) -> None:
+        self._choice.reverse = not self._choice.reverse
+        self._show()
+
+    async def action_filter(self) -> None:
+        if not self.query(Input):
+            hint = "words of a name, state, task, model or device"
+            field = Input(self._choice.words, hint, compact=True, id="filter")
+            await self.mount(field, before=self._footer)
+            self.set_focus(field)
+            self._footer.show(_WHILE_TYPING)
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self._choice.words = event.input.value = printable(event.value)  # a paste may hold anything
+        self._show()
+
+    async def on_input_submitted(self) -> None:
+        self.set_focus(self._table)
+        self._footer.show(_OFFERED)
+        await self.query(Input).remove()
+
+    async def action_clear_filter(self) -> None:
+        if not (self._choice.words or self.query(Input)):
+            self._choice.marks.clear()
+        await self.on_input_submitted()
+        self._choice.words = ""
+        self._show()

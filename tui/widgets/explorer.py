@@ -47,8 +47,7 @@ class ChartHeader(Part):
 
 class Plot(Part):
     DEFAULT_CSS = """
-    Screen Plot {
-        height: 1fr;
+    Plot {
         padding: 0 0 0 1;
         border: round $border;
         border-title-color: $text;
@@ -56,15 +55,17 @@ class Plot(Part):
         border-subtitle-color: $muted;
     }
     """
-    SCOPED_CSS = False
 
     class Pointed(Message):
         def __init__(self, place: float) -> None:
             super().__init__()
             self.place = place
 
-    reading: float | None = None
-    """The share that has been read of the towers' figures, until that is all."""
+    def __init__(self, seen: Exploration) -> None:
+        super().__init__(seen)
+        self.styles.height = "1fr"
+        self.reading: float | None = None
+        """The share that has been read of the towers' figures, until that is all."""
 
     def draw(self, width: int, height: int) -> list[Content]:
         seen = self._seen

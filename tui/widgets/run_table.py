@@ -1,7 +1,10 @@
 """The table of all runs, with one of them selected."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
 
 from textual import events
 from textual.content import Content
@@ -9,6 +12,7 @@ from textual.message import Message
 
 from gputui.engine.client import Status
 from gputui.tui import figures
+from gputui.tui.charts.subjects import Tag
 from gputui.tui.literal import literal
 from gputui.tui.widgets import gauges
 from gputui.tui.widgets.lines import Lines, centred
@@ -37,39 +41,57 @@ class RunTable(Lines, can_focus=True):
     class Chosen(Message):
         """The selected run was clicked."""
 
-    def __init__(self) -> None:
+    def __init__(self, marks: Mapping[str, Tag]) -> None:
         super().__init__()
+        self._marks = marks
         self._runs: Sequence[Status] | None = None
+        self._filtered = False
         self._cursor = 0
+        self._fitted: tuple[int, Table] | None = None
 
     @property
     def selected(self) -> Status | None:
         return self._runs[self._cursor] if self._runs else None
 
-    def show(self, runs: Sequence[Status]) -> None:
+    def show(self, runs: Sequence[Status], *, filtered: bool) -> None:
         """The selection stays with its run as others come and go."""
         names, before = [run.name for run in runs], self._cursor
         if self.selected and self.selected.name in names:
             self._cursor = names.index(self.selected.name)
         self._cursor = max(min(self._cursor, len(runs) - 1), 0)
-        self._runs = runs
+        if runs != self._runs:
+            self._fitted = None
+        self._runs, self._filtered = runs, filtered
         self.redraw()
         if self._cursor != before:
             self._reveal()
 
-    def draw(self, width: int, height: int) -> list[Content]:
-        if not self._runs:
-            return [] if self._runs is None else centred(_WELCOME, width, height)
-        table, now = _table(self._runs, width - 2), time.time()
-        lines = [table.heading().pad_left(2)]
-        for index, run in enumerate(self._runs):
-            row = table.row(_cells(run, now))
-            if index == self._cursor:
-                row = (Content.styled("▸ ", "$accent") + row).truncate(width, pad=True)
-                lines.append(row.stylize_before("on $surface"))
-            else:
-                lines.append(row.pad_left(2))
-        return lines
+    def draw(self, width: int, height: int) -> Sequence[Content]:
+        if not (runs := self._runs):
+            said = [Content.styled("No run matches.", "$muted")] if self._filtered else _WELCOME
+            return [] if runs is None else centred(said, width, height)
+        marks, cursor, now = dict(self._marks), self._cursor, time.time()
+        margin = 4 if marks else 2
+        if not self._fitted or self._fitted[0] != width - margin:
+            self._fitted = (width - margin, _table(runs, width - margin))
+        table = self._fitted[1]
+
+        def line(index: int) -> Content:
+            if not index:
+                return table.heading().pad_left(margin)
+            run = runs[index - 1]
+            row = _row(table, _Shown(run), figures.age(now - run.created))
+            if marks:
+                tag = marks.get(run.folder)
+                row = Content.assemble(
+                    (f"{tag.letter} ", f"bold {tag.style}") if tag else "  ", row
+                )
+            if index - 1 != cursor:
+                return row.pad_left(2)
+            row = (Content.styled("▸ ", "$accent") + row).truncate(width, pad=True)
+            return row.stylize_before("on $surface")
+
+        return _Lazy(len(runs) + 1, cache(line))
 
     def action_move(self, lines: int) -> None:
         if self._runs:
@@ -89,6 +111,35 @@ class RunTable(Lines, can_focus=True):
         """Scroll just far enough to show the selected run."""
         least = self._cursor - (self.size.height - self.PINNED - 1)
         self.go_to(min(max(self.scroll_y, least), self._cursor))
+
+
+class _Lazy(Sequence[Content]):
+    """Lines that are made when they come into view."""
+
+    def __init__(self, count: int, line: Callable[[int], Content]) -> None:
+        self._indices, self._line = range(count), line
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self._indices[index]
+        return list(map(self._line, found)) if isinstance(found, range) else self._line(found)
+
+
+@dataclass(frozen=True)
+class _Shown:
+    """A status as the key of a cache. It holds a dict, so it has no hash of its own."""
+
+    run: Status
+
+    def __hash__(self) -> int:
+        return hash((self.run.name, self.run.time))
+
+
+@lru_cache(maxsize=256)
+def _row(table: Table, shown: _Shown, age: str) -> Content:
+    return table.row(_cells(shown.run, age))
 
 
 def _table(runs: Sequence[Status], width: int) -> Table:
@@ -118,7 +169,7 @@ def _columns(runs: Sequence[Status]) -> list[Column]:
     ]
 
 
-def _cells(run: Status, now: float) -> dict[str, Cell]:
+def _cells(run: Status, age: str) -> dict[str, Cell]:
     done = gauges.progress(run)
     unit = "" if run.best_loss is None else figures.loss_unit(run.task)
     cells: dict[str, Cell] = {
@@ -133,7 +184,7 @@ def _cells(run: Status, now: float) -> dict[str, Cell]:
         "best loss": _best(run),
         "unit": Content.styled(unit, "$muted"),
         "BLEU": _bleu(run),
-        "age": Content.styled(figures.age(now - run.created), "$muted"),
+        "age": Content.styled(age, "$muted"),
     }
     if run.task == "kmeans":  # it has no known end to measure against
         cells |= {"bar": lambda width: _doing(run, width), "done": "", "ETA": ""}

@@ -4,7 +4,7 @@ import msgspec
 
 
 class Excerpt(msgspec.Struct, frozen=True, kw_only=True):
-    """What one row of a batch took from one file. It is users' text: show it through `printable`."""
+    """What one row took from one file. It is users' text: show it through `printable`."""
 
     row: int
     """Of the global batch."""

@@ -1,0 +1,50 @@
+"""All runs, for a viewer that asks again and again."""
+
+import asyncio
+import contextlib
+import os
+
+from gputui.engine.errors import InputError
+from gputui.engine.runs.folder import RunFolder, runs
+from gputui.engine.runs.status import Status
+
+
+class Roster:
+    """What `list_runs` gives. An ended run is read again only once its heartbeat changes."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[object, Status]] = {}
+
+    async def read(self) -> list[Status]:
+        return await asyncio.to_thread(self._gather)
+
+    def _gather(self) -> list[Status]:
+        home, found = runs(), {}
+        with contextlib.suppress(OSError):
+            for name in os.listdir(home):
+                with contextlib.suppress(InputError, OSError):
+                    if not name.startswith("."):
+                        stamp, known = (
+                            _stamp(f"{home}/{name}/heartbeat.json"),
+                            self._known.get(name),
+                        )
+                        stale = not known or known[0] != stamp or _may_change(known[1])
+                        status = (
+                            known[1] if known and not stale else RunFolder(home / name).status()
+                        )
+                        found[name] = (stamp, status)
+        self._known = found
+        statuses = (status for _, status in found.values())
+        return sorted(statuses, key=lambda status: (-status.created, status.name))
+
+
+def _may_change(status: Status) -> bool:
+    """These states are observed, and not only read from the heartbeat."""
+    return status.live or status.state == "crashed"
+
+
+def _stamp(path: str) -> object:
+    with contextlib.suppress(FileNotFoundError):
+        stat = os.stat(path)
+        return stat.st_ino, stat.st_mtime_ns
+    return None

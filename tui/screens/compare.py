@@ -1,0 +1,49 @@
+"""Several runs on one chart, above the settings in which they differ."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from textual import work
+from textual.binding import BindingType
+from textual.widget import Widget
+
+from gputui.engine.client import GputuiError, Run
+from gputui.engine.config.keys import Values, flatten
+from gputui.tui import keys
+from gputui.tui.charts.subjects import Subject, Tag
+from gputui.tui.keys import charts
+from gputui.tui.screens.chart import Exploring
+from gputui.tui.widgets.differences import Differences
+
+
+class CompareScreen(Exploring):
+    BINDINGS: ClassVar[list[BindingType]] = [*charts.ON_COMPARISON, *keys.MOVES[:2]]
+
+    def __init__(self, runs: Mapping[Tag, Run]) -> None:
+        super().__init__([Subject(run, tag) for tag, run in runs.items()], charts.ON_COMPARISON)
+        self._differences = Differences()
+        self._logged: list[int] = []
+
+    def beneath(self) -> list[Widget]:
+        return [self._differences]
+
+    def redraw(self) -> None:
+        super().redraw()
+        subjects = self._seen.subjects
+        # Settings change only by a command, whose answer is in the log.
+        logged = [one.history.log[-1].seq if one.history.log else 0 for one in subjects]
+        if logged != self._logged and all(one.view or one.lost for one in subjects):
+            self._logged = logged
+            self._read_settings(subjects)
+
+    @work(exclusive=True, group="settings")
+    async def _read_settings(self, subjects: Sequence[Subject]) -> None:
+        found: list[tuple[Subject, Values]] = []
+        for subject in subjects:
+            with contextlib.suppress(GputuiError, OSError):  # the header says so
+                found.append((subject, flatten(await subject.run.config())))
+        self._differences.show(found)
+
+    def action_move(self, lines: int) -> None:
+        self._differences.action_move(lines)
