@@ -30,7 +30,7 @@ def lines(seen: Exploration, width: int) -> list[Content]:
     curves, cell = seen.named_curves(), seen.viewport.cell(place, seen.columns)
     position, news = _position(seen, place), _news(seen, cell)
     if len(seen.subjects) > 1 or seen.by_tower:
-        return [position, *_grid(seen, metric, curves, width), news]
+        return [position + _GAP + news, *_grid(seen, metric, curves, width)]
     alone = _alone(seen, metric, curves, cell)
     return [position + _GAP + alone, news] if width >= _ONE_LINE else [position, alone, news]
 

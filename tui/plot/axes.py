@@ -103,24 +103,24 @@ class LogAxis:
 
     def labels(self) -> list[str]:
         labels = [""] * self.rows
-        for value in log_ticks(self.low, self.high, max(self.rows // 2, 2)):
+        for value in log_ticks(self.low, self.high, max((self.rows - 1) // 2, 3)):
             plain = 1e-2 <= value < 1e4
             labels[-1 - int(self.height_of(value))] = f"{value:.8g}" if plain else _short(value)
         return labels
 
 
 def log_ticks(low: float, high: float, most: int) -> list[float]:
-    """Up to `most` round numbers in a range, about evenly spaced in their logarithms."""
-    if high < 4 * low:
-        stride = next(
-            round_numbers((high - low) / max(most - 1, 1) * math.sqrt(high / low), _ROUND)
-        )
+    """Round numbers in a range, at least `1 / most` of it apart. The roundest are taken first."""
+    gap = math.log(high / low) / most
+    if high < 3 * low:
+        stride = next(round_numbers(high * gap, _ROUND))
         return [n * stride for n in range(math.ceil(low / stride), math.floor(high / stride) + 1)]
-    for mantissas in ((1, 1.5, 2, 3, 5, 7), _ROUND, (1, 3), (1,)):
-        ticks = list(itertools.takewhile(lambda n: n <= high, round_numbers(low, mantissas)))
-        if len(ticks) <= most:
-            break
-    return ticks[:: max(-(-len(ticks) // most), 1)]
+    ticks: list[float] = []
+    for mantissa in (1, 2, 5, 3, 1.5, 7, 4) if gap < math.log(2) else (1, 3):
+        for tick in itertools.takewhile(lambda n: n <= high, round_numbers(low, [mantissa])):
+            if all(abs(math.log(tick / other)) >= gap for other in ticks):
+                ticks.append(tick)
+    return sorted(ticks)
 
 
 def _label(value: float, tick: float, largest: float) -> str:

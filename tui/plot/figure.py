@@ -94,10 +94,11 @@ def draw(figure: Figure, width: int, height: int) -> Drawing | None:
     """None if there is no room, or nothing to draw."""
     ruled = height >= _RULED_FROM or (bool(figure.flags) and height > 4)
     rows, margin, axis = height - 1 - ruled, _LABEL_WIDTH, None
+    band = figure.smoothing > 0
     while True:  # once more if the labels turn out to need more room
         if rows < 1 or (columns := width - margin - 1) < 3:
             return None
-        outlines = [Outline.of(curve, figure.window, columns) for curve in figure.curves]
+        outlines = [Outline.of(curve, figure.window, columns, band=band) for curve in figure.curves]
         marks = _inside(figure.marks, figure.window, columns)
         if not (axis := axis or _axis(figure.scale, outlines, [m for _, m in marks], rows)):
             return None
@@ -139,7 +140,7 @@ def _axis(
     if scale.settles and not scale.log:
         start = next((mark.value for mark in marks if mark.place == 0), scale.start)
         later = np.array([mark.value for mark in marks if mark.place], dtype=np.float64)
-        span = interesting_range([*(one.means for one in outlines), later], start)
+        span = interesting_range([*(one.low for one in outlines), later], start)
         values = np.array(span or [start], dtype=np.float64)
     else:
         ends = [end for one in outlines for end in (one.low, one.high)]

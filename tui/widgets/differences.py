@@ -22,7 +22,7 @@ class Differences(Lines):
     PINNED = 1
     DEFAULT_CSS = """
     Differences {
-        max-height: 30vh;
+        max-height: 28vh;
         padding: 0 0 0 1;
         border: round $border;
         border-title-color: $text;
