@@ -67,7 +67,7 @@ class Outline:
         excess = np.fmax(_prominence(high), _prominence(-low))
         noise = np.median(abs(np.diff(means))) + np.median(high - low) / 4
         gaps[known] = excess > max(_STRIKING * noise, np.ptp(means) / 20)
-        return gaps
+        return np.asarray(gaps)
 
 
 def _prominence(values: Floats) -> Floats:
