@@ -212,6 +212,11 @@ class Viewer:
         """The same without borders and spacing, so that columns and wrapping do not matter."""
         return " ".join(self.text(part).replace("│", " ").split())
 
+    def inks(self):
+        """The style of everything that is written on the screen."""
+        strips = self.app.screen._compositor.render_strips()
+        return {part.style for strip in strips for part in strip if part.text.strip()}
+
     async def sees(self, words, part=None):
         await until(lambda: words in self.words(part), f"{words!r} on the screen")
 

@@ -1,4 +1,8 @@
+import itertools
+
+import numpy as np
 import pytest
+from textual.color import Color, rgb_to_lab
 
 from gputui.engine.errors import InputError
 from gputui.tui import theme
@@ -22,6 +26,7 @@ def test_four_themes_are_shipped():
         ("accent =", "acent =", "acent"),
         ("dark = true", "", "dark"),
         ("[colors]", "[colors", "line"),
+        ('series = ["#5fc9e8", ', "series = [", "length >= 8.*colors.series"),
         ('"#6c9bf5"', '"blue"', "colors.clusters"),
     ],
 )
@@ -56,3 +61,55 @@ async def test_a_missing_theme_is_named_and_skipped(home, dashboard, monkeypatch
     async with dashboard() as viewer:
         await viewer.sees("no theme '[/b]': give colour-blind, dark")
         assert viewer.app.current_theme.dark
+
+
+def light(color):
+    """Linear red, green and blue."""
+    rgb = np.array(Color.parse(color).normalized)
+    return np.where(rgb <= 0.04045, rgb / 12.92, ((rgb + 0.055) / 1.055) ** 2.4)
+
+
+def contrast(one, other):
+    low, high = sorted(light(color) @ [0.2126, 0.7152, 0.0722] + 0.05 for color in (one, other))
+    return high / low
+
+
+def least_distance(colors, sight):
+    """Between any two of them in CIELAB, to an eye that mixes light by the matrix `sight`."""
+    seen = [np.clip(np.dot(sight, light(color)), 0, 1) ** (1 / 2.2) for color in colors]
+    labs = [np.array(rgb_to_lab(Color(*(255 * rgb).round()))) for rgb in seen]
+    return min(np.linalg.norm(a - b) for a, b in itertools.combinations(labs, 2))
+
+
+@pytest.mark.parametrize("name", theme.shipped())
+def test_text_is_legible_and_the_eight_lines_differ(name):
+    colors = theme.load(name).variables
+    series = [colors[variable] for variable in theme.SERIES]
+    text, lines = (7, 7) if name == "high-contrast" else (4.5, 3)
+    for role in ("text", "muted", "accent", "train", "good", "warning", "bad"):
+        assert contrast(colors[role], colors["background"]) >= text, role
+    assert min(contrast(color, colors["background"]) for color in series) >= lines
+    assert least_distance(series, np.eye(3)) > 25
+
+
+@pytest.mark.parametrize(
+    "sight",
+    [
+        pytest.param([[0.112, 0.888, 0], [0.112, 0.888, 0], [0.004, -0.004, 1]], id="no red"),
+        pytest.param([[0.293, 0.707, 0], [0.293, 0.707, 0], [-0.022, 0.022, 1]], id="no green"),
+    ],
+)
+def test_the_colour_blind_theme_holds_up_where_the_dark_one_does_not(sight):
+    def distances(name):
+        colors = theme.load(name).variables
+        groups = (theme.SERIES, ("good", "warning", "bad"))
+        return min(least_distance([colors[role] for role in group], sight) for group in groups)
+
+    assert distances("colour-blind") > 15 > distances("dark")
+
+
+def test_a_theme_with_no_line_colours_borrows_those_that_suit_its_background(tmp_path):
+    lines = theme.shipped()["light"].read_text().splitlines()
+    kept = "\r\n".join(line for line in lines if not line.startswith("series"))
+    (tmp_path / "mine.toml").write_text(kept, encoding="utf-16")
+    assert theme.load(str(tmp_path / "mine.toml")).variables == theme.load("light").variables

@@ -1,58 +1,23 @@
-"""The `gputui` command. Each module here holds one group of subcommands."""
+"""The `gputui` command. Each module here holds one group of subcommands, and `root` joins them.
 
-import os
-import sys
-from typing import Annotated
+This one imports little, since the shell runs it at each press of tab.
+"""
 
-import typer
+from typing import Any
 
-from gputui import __version__
-from gputui.engine.errors import GputuiError, explain
-from gputui.tui.cli import attach, checking, demo, judging, models, starting, steering, viewing
-from gputui.tui.cli.output import tell
-
-app = typer.Typer(
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,  # users' text turns up in usage errors, and must stay text
-    context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Exit codes: 0 done; 1 failed or crashed; 2 bad input or a refused command; "
-    "3 stopped before the end; 4 no answer in time.",
-)
-for group in (demo, starting, viewing, steering, judging, models, checking):
-    app.add_typer(group.commands)
-
-
-@app.callback(invoke_without_command=True)
-def dashboard(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
-) -> None:
-    """Train models on per-GPU towers, and watch and steer them live.
-
-    With no command, opens the dashboard of all runs. Try `gputui demo` first. Runs are kept
-    under $GPUTUI_HOME, and go on after their terminal closes.
-    """
-    if version:
-        print(f"gputui {__version__}")
-        raise typer.Exit
-    if context.invoked_subcommand is None:
-        if attach.has_terminal():
-            raise typer.Exit(attach.dashboard(None))
-        viewing.list_runs()
+from gputui.tui.cli import completion
 
 
 def main() -> None:
-    try:
-        try:
-            app(prog_name="gputui")
-        finally:
-            sys.stdout.flush()
-    except GputuiError as error:
-        tell(f"error: {error}")
-        sys.exit(error.exit_code)
-    except BrokenPipeError:
-        os._exit(0)  # the reader has had enough
-    except OSError as error:
-        tell(f"error: {explain(error)}")
-        sys.exit(1)
+    completion.answer_if_for_a_run()
+    from gputui.tui.cli import root
+
+    root.run()
+
+
+def __getattr__(name: str) -> Any:
+    if name != "app":
+        raise AttributeError(name)
+    from gputui.tui.cli.root import app
+
+    return app
