@@ -1,20 +1,19 @@
 """The dashboard, wired together."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual.binding import BindingType
-from textual.command import CommandPalette
 
 from gputui.engine.client import Run
 from gputui.tui import keys
 from gputui.tui.appearance import Appearance
-from gputui.tui.monitor import Monitor
-from gputui.tui.palette import Commands
-from gputui.tui.screens.gpus import GpuScreen
 from gputui.tui.screens.help import Help
 from gputui.tui.screens.run import RunScreen
 from gputui.tui.screens.run_list import RunList
 from gputui.tui.terminal import TerminalDriver
+
+if TYPE_CHECKING:
+    from gputui.tui.monitor import Monitor
 
 
 class Dashboard(Appearance):
@@ -28,7 +27,7 @@ class Dashboard(Appearance):
         super().__init__(TerminalDriver)
         self.animation_level = "none"
         self._first_run = run
-        self._monitor = Monitor()
+        self._monitor: Monitor | None = None
 
     def get_default_screen(self) -> RunList:
         return RunList()
@@ -38,21 +37,33 @@ class Dashboard(Appearance):
             self.push_screen(RunScreen(self._first_run))
 
     def on_unmount(self) -> None:
-        self._monitor.stop()
+        if self._monitor:
+            self._monitor.stop()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """No screen opens over itself."""
-        opens = {"gpus": GpuScreen}.get(action)
-        return not (opens and any(isinstance(screen, opens) for screen in self.screen_stack))
-
-    def action_gpus(self) -> None:
-        self.push_screen(GpuScreen(self._monitor))
+        return action != "gpus" or not any(screen.id == "gpus" for screen in self.screen_stack)
 
     def action_help(self) -> None:
         self.push_screen(Help(keys.at_hand(self.screen)))
 
+    # These import what they need when they are asked for, so that the first frame does not wait.
+
+    def action_new_run(self) -> None:
+        from gputui.tui.screens.new_run import NewRun
+
+        self.push_screen(NewRun())
+
+    def action_gpus(self) -> None:
+        from gputui.tui.monitor import Monitor
+        from gputui.tui.screens.gpus import GpuScreen
+
+        self._monitor = self._monitor or Monitor()
+        self.push_screen(GpuScreen(self._monitor))
+
     def action_command_palette(self) -> None:
-        self.push_screen(CommandPalette([Commands], placeholder="a command or a theme"))
+        from gputui.tui.palette import palette
+
+        self.push_screen(palette())
 
 
 def run_dashboard(run: Run | None) -> int:

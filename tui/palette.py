@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from textual.command import DiscoveryHit, Hit, Hits, Provider
+from textual.command import CommandPalette, DiscoveryHit, Hit, Hits, Provider
 from textual.content import Content
 
 from gputui.tui import keys
@@ -23,6 +23,10 @@ class _Command:
     meaning: str
     key: str
     run: Callable[[], object]
+
+
+def palette() -> CommandPalette:
+    return CommandPalette([Commands], placeholder="a command or a theme")
 
 
 class Commands(Provider):
@@ -45,8 +49,10 @@ class Commands(Provider):
     def _keys(self) -> Iterator[_Command]:
         active = self.screen.active_bindings
         for binding in keys.at_hand(self.screen):
+            if binding.id in _UNLISTED:
+                continue
             node, _, enabled, _ = active[binding.key.split(",")[0]]
-            if enabled and binding.id not in _UNLISTED:
+            if enabled:
                 run = partial(self.app.run_action, binding.action, node)
                 yield _Command(binding.description, binding.tooltip, keys.names(binding)[0], run)
 

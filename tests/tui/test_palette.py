@@ -28,6 +28,14 @@ async def test_what_a_run_lacks_is_not_offered(record, dashboard):
         assert "set the learning rate" not in viewer.words()
 
 
+async def test_n_opens_the_form_for_a_new_run_from_any_screen(record, dashboard):
+    async with dashboard(record().three_rounds().run) as viewer:
+        await viewer.press("n")
+        await viewer.sees("New run")
+        await viewer.press("escape", "escape", "n")
+        await viewer.sees("New run")
+
+
 async def test_help_scrolls_where_it_does_not_fit(record, dashboard):
     async with dashboard(record().three_rounds().run, size=(80, 14)) as viewer:
         await viewer.sees("no gain")

@@ -14,7 +14,7 @@ from textual.theme import Theme
 from gputui.tui.theme import SERIES
 
 _DEFAULT = RichColor.default()
-_GREY, _BRIGHT = 8, 8
+_BRIGHT = 8
 # Where each of the terminal's colours ends, in degrees of hue. Orange counts as yellow.
 _HUES = ((20, 1), (70, 3), (160, 2), (205, 6), (250, 4), (330, 5), (361, 1))
 
@@ -58,10 +58,9 @@ class FewColors(LineFilter):
         ink = Color(*color.triplet)
         number = self._series[ink] if ink in self._series else self._by_hue(ink)
         faint = number is None and self._strength(ink) < _FAINT
-        if not self._colored:
+        if number is None or not self._colored:  # some palettes' grey is their background
             return Style(color=_DEFAULT, dim=faint or None)
-        number = _GREY if faint else number
-        return Style(color=_DEFAULT if number is None else RichColor.from_ansi(number))
+        return Style(color=RichColor.from_ansi(number))
 
     def _ground(self, color: RichColor | None) -> Style:
         if not (color and color.triplet):

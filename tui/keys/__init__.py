@@ -25,6 +25,7 @@ RUNS = key("escape", "app.pop_screen", "runs", "go to the list of runs", name="r
 OPEN = key("enter", "open", "open", "open the selected run")
 BACK = key("escape", "app.pop_screen", "back", "go back", name="back")
 
+NEW = key("n", "app.new_run", "new", "start a new run, from a form")
 GPUS = key("g", "app.gpus", "GPUs", "show every GPU, and who is using it")
 PALETTE = key(
     "colon,ctrl+p",
@@ -39,8 +40,8 @@ LEAVE = key("q", "app.quit", "leave", "leave the dashboard; runs go on", name="l
 # With priority, so that it also works in a dialog and while typing. No user can remap it.
 INTERRUPT = Binding("ctrl+c", "quit", tooltip="leave, from anywhere", show=False, priority=True)
 
-CONFIRM = key("y,enter", "dismiss(True)", "yes", "answer a question with yes")
-DECLINE = key("n,escape", "dismiss(False)", "no", "answer it with no")
+CONFIRM = key("y,enter", "dismiss(True)", "yes", "answer yes")
+DECLINE = key("n,escape", "dismiss(False)", "no", "answer no")
 SUBMIT = key("enter", "submit", "set")
 CANCEL = key("escape", "dismiss", "cancel", "close a form, and change nothing", name="cancel")
 CLOSE = key("escape,q,question_mark", "dismiss", "close", "close what was shown", name="close")
@@ -55,10 +56,10 @@ MOVES = (
     key("end", "jump(1)", "last", "the last line", show=False),
 )
 
-EVERYWHERE = (GPUS, PALETTE, HELP, LEAVE, INTERRUPT)
+EVERYWHERE = (NEW, GPUS, PALETTE, HELP, LEAVE, INTERRUPT)
 """The app binds these, so they work on every screen. Of them, a dialog has only the last."""
 ON_RUN = (PAUSE, RELOAD, RATE, STOP, METRIC, NEXT_PANEL, RUNS, HELP, LEAVE)
-ON_RUN_LIST = (OPEN, GPUS, HELP, LEAVE)
+ON_RUN_LIST = (OPEN, NEW, GPUS, HELP, LEAVE)
 ON_GPUS = (NEXT_PANEL, BACK, HELP, LEAVE)
 
 remapped: dict[str, str] = {}
@@ -77,14 +78,17 @@ def names(binding: Binding) -> list[str]:
 
 
 def at_hand(screen: Screen[Any]) -> list[Binding]:
-    """The keys that work on a screen now: its own, then those of every screen, then the moves."""
-    # Until its panels are up, nothing on a screen has the focus or the moves.
-    found = {} if screen.focused else {move.id or "": move for move in MOVES}
-    for name, active in screen.active_bindings.items():
-        if active.binding.tooltip:
-            identity = active.binding.id or name
-            pressed = [*found[identity].key.split(","), name] if identity in found else [name]
-            found[identity] = replace(active.binding, key=",".join(pressed))
+    """The keys that work on a screen now: its own, its widgets', every screen's, and the moves."""
+    active, found = screen.active_bindings, dict[str, Binding]()
+    own = list(Binding.make_bindings(screen.BINDINGS))
+    for name in dict.fromkeys([*(binding.key for binding in own), *active]):
+        if name in active and (binding := active[name].binding).tooltip:
+            identity = binding.id or name
+            pressed = f"{found[identity].key},{name}" if identity in found else name
+            found[identity] = replace(binding, key=pressed)
+    if not screen.focused and not any(move.key in active for move in MOVES):
+        found |= {move.id or "": move for move in MOVES}  # its panels are not up yet
     last = [binding.id or binding.key for binding in (*EVERYWHERE, *MOVES)]
-    own = [binding for identity, binding in found.items() if identity not in last]
-    return own + [found[identity] for identity in last if identity in found]
+    first = [binding.id for binding in own]
+    order = [*(name for name in (*first, *found) if name not in last), *last]
+    return [found[name] for name in dict.fromkeys(order) if name and name in found]

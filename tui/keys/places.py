@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from textual.binding import Binding
 
 from gputui.tui import keys
+from gputui.tui.keys import actions, charts
 
 
 @dataclass(frozen=True)
@@ -15,14 +16,20 @@ class Place:
     """The other keys that work there."""
 
 
+_IN_DIALOG = (keys.INTERRUPT, keys.CANCEL, *keys.MOVES)
+
 PLACES = (
     Place("Every screen", keys.EVERYWHERE),
     Place("Lists and panels", keys.MOVES),
-    Place("The list of runs", keys.ON_RUN_LIST),
-    Place("A run", keys.ON_RUN),
+    Place("The list of runs", (*keys.ON_RUN_LIST, *charts.ARRANGING)),
+    Place("A run", (*keys.ON_RUN, *actions.ON_RUN, actions.DECISION)),
+    Place("A chart", charts.ON_CHART, keys.EVERYWHERE),
+    Place("A comparison", (), (*charts.ON_COMPARISON, *keys.EVERYWHERE, *keys.MOVES[:2])),
     Place("The GPUs", keys.ON_GPUS),
+    Place("A decision", actions.ON_DECISION, _IN_DIALOG),
+    Place("An edited config", actions.ON_EDITS, _IN_DIALOG),
+    Place("Forms", (*actions.ON_FORM, keys.CANCEL), _IN_DIALOG),
     Place("Questions", (keys.CONFIRM, keys.DECLINE), (keys.INTERRUPT,)),
-    Place("Forms", (keys.CANCEL,), (keys.INTERRUPT, keys.SUBMIT)),
     Place("Help and other dialogs", (keys.CLOSE,), (keys.INTERRUPT, *keys.MOVES)),
 )
 

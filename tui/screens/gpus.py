@@ -12,7 +12,7 @@ from textual.content import Content
 from textual.message import Message
 from textual.screen import Screen
 
-from gputui.engine import client
+from gputui.engine.client.roster import Roster
 from gputui.engine.text import amount
 from gputui.tui import figures, keys, monitor
 from gputui.tui.literal import literal
@@ -53,7 +53,7 @@ class GpuScreen(Screen[None]):
         """The monitor has new readings."""
 
     def __init__(self, source: monitor.Monitor) -> None:
-        super().__init__()
+        super().__init__(id="gpus")
         self._source = source
         self._header = MachineHeader(source)
         self._cards, self._history, self._processes = CardTable(), CardHistory(), ProcessTable()
@@ -82,8 +82,9 @@ class GpuScreen(Screen[None]):
 
     @work
     async def _follow_runs(self) -> None:
+        roster = Roster()
         while True:
-            self._source.runs = await client.list_runs()
+            self._source.runs = await roster.read()
             self._source.listen(lambda: self.post_message(self.Surveyed()))
             self._header.redraw()
             await asyncio.sleep(monitor.SECONDS)

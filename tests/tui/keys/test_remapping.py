@@ -62,7 +62,7 @@ def test_keys_of_different_screens_do_not_clash(write):
 
 
 async def test_swapped_keys_work_and_the_footer_help_and_palette_follow(write, record, dashboard):
-    write('stop = "l"\nrate = "s"\nhelp = ["f1", "["]\nno = "x"')
+    write('stop = "l"\nrate = "s"\nhelp = ["f1", "{"]\nno = "x"')
     async with dashboard(record().three_rounds().run) as viewer:
         await viewer.sees("s learning rate l stop", "KeyLine")
         await viewer.press("question_mark", "l")
@@ -70,7 +70,7 @@ async def test_swapped_keys_work_and_the_footer_help_and_palette_follow(write, r
         await viewer.sees("y yes x no")
         await viewer.press("x", "f1")
         await viewer.sees("s set the learning rate")
-        await viewer.sees("f1 [ show this help")
+        await viewer.sees("f1 { show this help")
         await viewer.press("escape", "colon")
         await viewer.sees("set the learning rate s")
 

@@ -1,0 +1,56 @@
+import importlib
+import pkgutil
+import re
+import runpy
+from pathlib import Path
+
+from textual.binding import Binding
+
+import gputui.tui
+from gputui.tui import keys
+from gputui.tui.keys import remapping
+from gputui.tui.keys.places import NAMED, PLACES
+
+DOCS = Path(__file__).parents[3] / "docs"
+
+
+def declared():
+    """Every binding that a module of the dashboard holds, or that one of its classes binds."""
+    for found in pkgutil.walk_packages(gputui.tui.__path__, "gputui.tui."):
+        for value in vars(importlib.import_module(found.name)).values():
+            ours = isinstance(value, type) and value.__module__ == found.name
+            held = vars(value).get("BINDINGS", []) if ours else value
+            for item in held if isinstance(held, list | tuple) else [held]:
+                # SUBMIT binds nothing: it describes a text field's own key, for a footer.
+                if isinstance(item, Binding) and item.id != keys.SUBMIT.id:
+                    yield item
+
+
+def test_every_declared_key_is_documented_under_a_name_of_its_own():
+    page, bindings = (DOCS / "keys.md").read_text(), set(declared())
+    assert len(bindings) > 50
+    for binding in bindings - {keys.INTERRUPT}:
+        assert binding.id in NAMED, f"give {binding.id} a place in tui/keys/places.py"
+        assert (binding.key, binding.action) == (NAMED[binding.id].key, NAMED[binding.id].action)
+        assert binding.tooltip
+        assert f"| {binding.tooltip} | `{binding.id}` |" in page, "run docs/keys_page.py"
+
+
+def test_the_page_of_keys_is_the_declarations():
+    generator = runpy.run_path(str(DOCS / "keys_page.py"))
+    assert generator["PAGE"].read_text() == generator["page"](), "run docs/keys_page.py"
+
+
+def test_no_screens_key_hides_one_of_every_screen():
+    everywhere = {name for binding in keys.EVERYWHERE for name in binding.key.split(",")}
+    for place in PLACES:
+        if keys.HELP in place.beside:
+            for binding in set(place.own) - set(keys.EVERYWHERE):
+                assert not everywhere & set(binding.key.split(",")), binding.id
+
+
+def test_the_pages_example_works(config_home):
+    config_home.mkdir(parents=True)
+    example = re.search(r"```toml\n(.*?)```", (DOCS / "keys.md").read_text(), re.DOTALL)[1]
+    (config_home / "keys.toml").write_text(example)
+    assert remapping.load() == {"pause": "P", "stop": "ctrl+x,f8"}
