@@ -2,9 +2,9 @@
 
 import os
 import re
-import socket
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -23,7 +23,9 @@ SECONDS_AT_REST = 3 if UPDATING else 20
 @pytest.fixture
 def machine(monkeypatch):
     """Nothing on the screen depends on the real one."""
-    monkeypatch.setattr(socket, "gethostname", lambda: "box")
+    monkeypatch.setattr(
+        "gputui.tui.screens.gpus.socket", SimpleNamespace(gethostname=lambda: "box")
+    )
     monkeypatch.setattr(psutil.Process, "username", lambda _: "ada")
     cpu = Usage("CPU", "64 cores", 0.12, 40 * GIB, 512 * GIB)
     monkeypatch.setattr("gputui.engine.devices.machine.cpu", lambda: cpu)
@@ -70,7 +72,7 @@ async def test_the_main_screens_look_as_they_did(machine, record, dashboard, mon
         record("prose", ["GPU 0", "GPU 1"]).three_rounds(temperature=61, **figures),
     ]
     for pid, recording in enumerate(recordings, 4100):
-        recording.say(host="box", pid=pid)
+        recording.say(pid=pid)
     tour = [
         ("list", []),
         ("language", ["enter"]),
