@@ -1,4 +1,4 @@
-"""A handle on one run. It holds no state of its own, so any number of them can share a run."""
+"""A handle on one run. It only remembers what it has read, so any number can share a run."""
 
 import asyncio
 import contextlib
@@ -37,6 +37,8 @@ class View:
 
     status: Status
     history: History
+    whole: bool = True
+    """False in the first view of a long journal, which has only its start."""
 
 
 async def open_run(run: str | Path) -> "Run":
@@ -85,17 +87,14 @@ class Run(Results):
 
     async def watch(self, interval: float = 0.25) -> AsyncIterator[View]:
         """A view at once, and then whenever anything has changed. It goes on across restarts."""
-        reader, history, shown = journal.Reader(self._folder.journal), History(), None
+        history, shown = self._fold.history, None
         while True:
             status = await self.status()
-            events = await asyncio.to_thread(reader.read)
-            for event in events:
-                history.add(event)
-            if shown is None or (reader.caught_up and (status, history.seq) != shown):
-                shown = (status, history.seq)
-                yield View(status, history)
-            if reader.caught_up:
-                await asyncio.sleep(interval)
+            whole = await self._fold.catch_up(None if shown else 0)
+            if (news := (status, history.seq, whole)) != shown:
+                shown = news
+                yield View(status, history, whole)
+            await asyncio.sleep(interval if whole else 0)
 
     async def wait(self, timeout: float | None = None) -> Status:
         """The run's status once its worker has gone. A paused run is waited for."""

@@ -7,7 +7,9 @@ from gputui.tui.keys.declaring import key
 TOWERS = key("t", "towers", "towers", "move the run to other devices, or give one back", show=False)
 EDIT = key("e", "edit", "edit", "edit the run's config, then reload or discard it", show=False)
 ASK = key("a", "ask", "ask", "give the model a prompt or a sentence", show=False)
-ON_RUN = (TOWERS, EDIT, ASK)
+CHART = key("c", "chart", "chart", "chart any metric on a screen of its own", show=False)
+AWAY = key("w", "away", "away", "show what happened while you were away", show=False)
+ON_RUN = (CHART, TOWERS, EDIT, ASK, AWAY)
 DECISION = key(
     "enter", "decision", "decision", "roll back to, fork or accept the selected round", show=False
 )

@@ -1,6 +1,6 @@
 """Giving the model a prompt or a sentence, while its run goes on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from textual.app import ComposeResult
@@ -12,11 +12,12 @@ from gputui.tui.keys import actions
 from gputui.tui.literal import literal
 from gputui.tui.screens.form import Form, in_words
 from gputui.tui.widgets.fields import Choice, Field, Row
-from gputui.tui.widgets.sheet import Sheet
+from gputui.tui.widgets.prose import Paragraph, Prose
 
 _CHECKPOINTS = ("latest", "best")
 _SAMPLE_BYTES = 300
 _REMEMBERED = 50
+_ABOUT = "A process on the CPU answers from a checkpoint, and training goes on."
 
 
 @dataclass
@@ -63,19 +64,20 @@ class Talk:
     async def aclose(self) -> None:
         await self._conversation.aclose()
 
-    def lines(self, width: int) -> Sequence[Content]:
-        lines: list[Content] = []
+    def transcript(self) -> list[Paragraph]:
+        texts = [] if self._exchanges else [literal(_ABOUT, "$muted"), Content()]
         for one in self._exchanges:
-            text = literal(one.question, "bold $accent") + literal(one.answer, multiline=True)
-            lines += [*text.wrap(width), *one.note.wrap(width), Content()]
-        return lines or [literal("A CPU process answers from a checkpoint.", "$muted"), Content()]
+            said = literal(one.question, "bold $accent") + literal(one.answer, multiline=True)
+            texts += [said, one.note, Content()]
+        return list(map(Paragraph, texts))
 
 
-class _Transcript(Sheet):
+class _Transcript(Prose):
     FOLLOWS = True
 
 
 class AskDialog(Form[None]):
+    BESIDE = 8
     AUTO_FOCUS = "Field"
 
     def __init__(self, talk: Talk, start: Callable[[str, str], object]) -> None:
@@ -83,7 +85,7 @@ class AskDialog(Form[None]):
         super().__init__()
         self._talk = talk
         self._start = start
-        self._transcript = _Transcript(talk.lines, 8)
+        self._transcript = _Transcript(talk.transcript())
         self._question = Field("to translate" if talk.translating else "text to go on from")
         self._checkpoint = Choice(_CHECKPOINTS)
 
@@ -97,10 +99,13 @@ class AskDialog(Form[None]):
         )
 
     def on_mount(self) -> None:
-        self._talk.on_change = self._transcript.redraw
+        self._talk.on_change = self._show
+
+    def _show(self) -> None:
+        self._transcript.show(self._talk.transcript())
 
     def on_unmount(self) -> None:
-        if self._talk.on_change == self._transcript.redraw:
+        if self._talk.on_change == self._show:
             self._talk.on_change = lambda: None
 
     def action_go(self) -> None:

@@ -75,6 +75,8 @@ class DecisionDialog(Dialog[Binding]):
 
 
 class ForkForm(Form[Run]):
+    BESIDE = 13
+
     def __init__(self, run: Run, round: int, checkpoint: str, devices: Sequence[Device]) -> None:
         super().__init__()
         self._run = run
@@ -83,7 +85,7 @@ class ForkForm(Form[Run]):
         self._run_name = Field("the new run's name", value=f"{run.name}-round{round}")
         self._run_name.select_on_focus = True
         self._settings = Field("KEY=VALUE KEY=VALUE, if any are to differ", key_endings)
-        self._picker = DevicePicker(devices, beside=13)
+        self._picker = DevicePicker(devices)
         self._when = Choice(["now", "in the queue, once the devices are free"])
 
     def compose(self) -> ComposeResult:

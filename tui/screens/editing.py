@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,7 +12,6 @@ from typing import Any, ClassVar
 import msgspec
 from textual.app import App, ComposeResult
 from textual.binding import BindingType
-from textual.content import Content
 
 from gputui.engine.client import Edits, InputError, Run
 from gputui.tui import keys
@@ -21,8 +19,7 @@ from gputui.tui.keys import actions
 from gputui.tui.literal import literal, toast
 from gputui.tui.screens.form import Errand
 from gputui.tui.widgets.footer import KeyLine
-from gputui.tui.widgets.lines import hanging
-from gputui.tui.widgets.sheet import Sheet
+from gputui.tui.widgets.prose import Paragraph, Prose
 
 _COLORS = {"live": "$good", "restart": "$warning", "fixed": "$bad"}
 _LATER = replace(keys.CANCEL, description="keep for later")
@@ -64,16 +61,16 @@ class EditsDialog(Errand[None]):
         self._run = run
         self._before = before
         self._edits = edits
-        self._sheet = Sheet(self._lines, 10)
+        self._prose = Prose([])
 
     def compose(self) -> ComposeResult:
-        yield self.frame("Edits to config.toml", self._sheet, self.answer, offered=())
+        yield self.frame("Edits to config.toml", self._prose, self.answer, offered=())
 
     def on_mount(self) -> None:
         self._show()
 
     def _show(self) -> None:
-        self._sheet.redraw()
+        self._prose.show(self._differences())
         restart = any(edit.when == "restart" for edit in self._edits.changed)
         self.say("Reloading restarts the worker, from a checkpoint." * restart)
         if self._edits.fault:
@@ -81,18 +78,16 @@ class EditsDialog(Errand[None]):
         offered = [key for key in actions.ON_EDITS if self.check_action(key.action, ())]
         self.query_one(KeyLine).show((*offered, _LATER))
 
-    def _lines(self, width: int) -> Sequence[Content]:
+    def _differences(self) -> list[Paragraph]:
         if not (changed := self._edits.changed):
-            return [literal("The run keeps the settings that it has.", "$muted")]
+            return [Paragraph(literal("The run keeps the settings that it has.", "$muted"))]
         margin = max(len(edit.key) for edit in changed) + 2
         return [
-            line
-            for edit in changed
-            for line in hanging(
-                literal(f"{edit.when:9}", _COLORS[edit.when]) + literal(edit.key.ljust(margin)),
+            Paragraph(
                 literal(f"{_shown(edit.old)} → ", "$muted") + literal(_shown(edit.new), "bold"),
-                width,
+                literal(f"{edit.when:9}", _COLORS[edit.when]) + literal(edit.key.ljust(margin)),
             )
+            for edit in changed
         ]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:

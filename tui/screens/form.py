@@ -37,6 +37,8 @@ class Errand(Dialog[_Result]):
     """A subclass puts `answer` in its frame."""
 
     WIDTH: ClassVar[int | None] = 78
+    BESIDE: ClassVar[int] = 10
+    """The lines that it needs beside its prose or its picker, which scrolls in what is left."""
     DEFAULT_CSS = "Errand #answer { max-height: 4; }"
 
     def __init__(self) -> None:
@@ -46,6 +48,10 @@ class Errand(Dialog[_Result]):
 
     def on_mount(self) -> None:
         self.query_one("#frame").styles.width = self.WIDTH
+
+    def on_resize(self) -> None:
+        for part in self.query("Prose, DevicePicker"):
+            part.styles.max_height = max(self.size.height - self.BESIDE, 2)
 
     def say(self, text: str, style: str = "$muted") -> None:
         self.answer.update(literal(text, style))

@@ -51,7 +51,7 @@ def _kmeans() -> Iterator[Widget]:
     )
 
 
-KEYS = (*actions.ON_RUN, *keys.ON_RUN)
+KEYS = (*keys.ON_RUN, *actions.ON_RUN)
 
 
 def _without(*unused: Binding) -> tuple[Binding, ...]:

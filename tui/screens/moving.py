@@ -22,7 +22,7 @@ class MoveDialog(Form[Request]):
         super().__init__()
         self._status = status
         held = status.live and status.state != "queued"
-        self._picker = DevicePicker(current, held=held, beside=10)
+        self._picker = DevicePicker(current, held=held)
 
     def compose(self) -> ComposeResult:
         about = (

@@ -2,14 +2,12 @@
 
 import glob
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Vertical
-from textual.content import Content
 
 from gputui.engine import client
 from gputui.engine.config.keys import TASK_NAMES, Task, parse
@@ -20,9 +18,8 @@ from gputui.tui.literal import literal
 from gputui.tui.screens.form import Errand, Form, settings
 from gputui.tui.screens.run import open_run_screen
 from gputui.tui.widgets.fields import Choice, Field, Row, key_endings, path_endings
-from gputui.tui.widgets.lines import hanging
 from gputui.tui.widgets.picker import DevicePicker
-from gputui.tui.widgets.sheet import Sheet
+from gputui.tui.widgets.prose import Paragraph, Prose
 
 
 @dataclass(frozen=True)
@@ -63,6 +60,7 @@ _PAIRS = {
 class NewRun(Form[None]):
     """It opens the run that it starts."""
 
+    BESIDE = 18
     DEFAULT_CSS = "NewRun Vertical.data { height: auto; }"
 
     def __init__(self) -> None:
@@ -75,7 +73,7 @@ class NewRun(Form[None]):
         self._run_name = Field("none names it after its data")
         self._config = Field("a TOML file of settings, if you have one", path_endings)
         self._settings = Field("KEY=VALUE KEY=VALUE", key_endings)
-        self._picker = DevicePicker(beside=18)
+        self._picker = DevicePicker()
         self._when = Choice(["now", "in the queue, once the devices are free"])
 
     def compose(self) -> ComposeResult:
@@ -144,6 +142,7 @@ class NewRun(Form[None]):
 
 
 class Checked(Errand[bool]):
+    BESIDE = 6
     BINDINGS: ClassVar[list[BindingType]] = [actions.GO, keys.CANCEL]
 
     def __init__(self, report: client.Report) -> None:
@@ -155,16 +154,15 @@ class Checked(Errand[bool]):
         count = len(self._survey.warnings)
         title = "Data check" + f": {count} {'warning' if count == 1 else 'warnings'}" * bool(count)
         scroll = replace(keys.MOVES[1], description="scroll", show=True)
-        yield self.frame(title, Sheet(self._lines, 6), offered=(actions.START, scroll, back))
+        yield self.frame(title, Prose(self._findings()), offered=(actions.START, scroll, back))
 
-    def _lines(self, width: int) -> Sequence[Content]:
+    def _findings(self) -> list[Paragraph]:
         entries = [(label, text, "$muted") for label, text in self._survey.lines]
         entries += [("warning", text, "$warning") for text in self._survey.warnings]
         margin = max(len(label) for label, *_ in entries) + 2
         return [
-            line
+            Paragraph(literal(text), literal(label.ljust(margin), color))
             for label, text, color in entries
-            for line in hanging(literal(label.ljust(margin), color), literal(text), width)
         ]
 
     def action_go(self) -> None:

@@ -17,8 +17,9 @@ from gputui.engine.events import Decision
 from gputui.tui import keys
 from gputui.tui.keys import actions
 from gputui.tui.literal import toast
-from gputui.tui.screens import layouts
+from gputui.tui.screens import away, layouts
 from gputui.tui.screens.asking import AskDialog, Talk
+from gputui.tui.screens.chart import ChartScreen
 from gputui.tui.screens.confirm import Confirm
 from gputui.tui.screens.decision import DecisionDialog, ForkForm
 from gputui.tui.screens.editing import edit_config
@@ -36,7 +37,7 @@ _ALWAYS = (keys.RUNS, keys.HELP, keys.LEAVE)
 
 
 class RunScreen(Screen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [*keys.ON_RUN, *actions.ON_RUN]
+    BINDINGS: ClassVar[list[BindingType]] = [*layouts.KEYS]
     # The style sheet gives each stage its layout.
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (64, "-medium"), (120, "-wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "-tiny"), (13, "-low"), (20, "-full")]  # noqa: RUF012
@@ -51,6 +52,8 @@ class RunScreen(Screen[None]):
         self._footer = KeyLine(_ALWAYS)
         self._awaited: list[str] = []
         self._toggling = asyncio.Lock()
+        self._view: View | None = None
+        """The last that had the whole history."""
         self._talk: Talk | None = None
         self._in_dialog = False
 
@@ -63,6 +66,8 @@ class RunScreen(Screen[None]):
         self._follow()
 
     async def on_unmount(self) -> None:
+        if self._view:
+            away.farewell(self._run, self._view)
         if self._talk:
             await self._talk.aclose()
 
@@ -72,6 +77,10 @@ class RunScreen(Screen[None]):
             async for view in self._run.watch():
                 await self._arrange(layouts.of(view.status.task))
                 self._show(view)
+                if view.whole:
+                    first, self._view = self._view is None, view
+                    if first:
+                        await away.greet(self, self._run, view)
         except (GputuiError, OSError) as error:
             there = await asyncio.to_thread(self._run.folder.exists)
             self._header.show_lost(in_words(error) if there else "the run has been removed")
@@ -124,6 +133,13 @@ class RunScreen(Screen[None]):
     def action_metric(self) -> None:
         for chart in self.query(MetricChart):
             chart.show_next()
+
+    def action_chart(self) -> None:
+        self.app.push_screen(ChartScreen(self._run))
+
+    def action_away(self) -> None:
+        if self._view:
+            self.app.push_screen(away.AwayDialog(self._run, self._view))
 
     def action_towers(self) -> None:
         async def choose() -> None:

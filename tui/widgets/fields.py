@@ -121,6 +121,7 @@ class Row(Horizontal):
     Row { height: auto; }
     Row > Label { width: 14; color: $muted; }
     Row:focus-within > Label { color: $accent; text-style: bold reverse; }
+    Row > Choice { padding-left: 1; }
     Row > Field { width: 1fr; }
     Row > Field > .input--suggestion { color: $muted; }
     """

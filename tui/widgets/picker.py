@@ -14,20 +14,21 @@ from gputui.engine.devices.device import Device
 from gputui.engine.text import amount
 from gputui.tui.keys import actions
 from gputui.tui.literal import literal
-from gputui.tui.widgets.sheet import Sheet
+from gputui.tui.widgets.lines import Lines
 
 _Line = Literal["any", "cpu"] | Device
 
 
-class DevicePicker(Sheet, can_focus=True, inherit_bindings=False):
+class DevicePicker(Lines, can_focus=True, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [
         *(actions.TICK, actions.MORE, actions.FEWER, actions.NEXT_FIELD, actions.LAST_FIELD)
     ]
     DEFAULT_CSS = "DevicePicker { padding-left: 1; }"
 
-    def __init__(self, current: Sequence[Device] = (), *, held: bool = False, beside: int) -> None:
+    def __init__(self, current: Sequence[Device] = (), *, held: bool = False) -> None:
         """It starts as the `current` devices: those very cards, if a run has `held` them."""
-        super().__init__(self._rows, beside)
+        super().__init__()
+        self.styles.overflow_y = "auto"
         self._own = [device for device in current if held and device.kind == "gpu"]
         self._on_cpu = bool(current) and current[0].kind == "cpu"
         self._counts = dict.fromkeys(("any", "cpu"), max(len(current), 1))
@@ -59,7 +60,7 @@ class DevicePicker(Sheet, can_focus=True, inherit_bindings=False):
                 return client.Request(self._counts[kind], cpu=kind == "cpu")
         return client.Request(gpus=[card.uuid for card in self._ticked if isinstance(card, Device)])
 
-    def _rows(self, width: int) -> list[Content]:
+    def draw(self, width: int, height: int) -> list[Content]:
         lines = []
         for index, line in enumerate(self._choices):
             box = "[x]" if line in self._ticked else "[ ]"

@@ -80,7 +80,7 @@ async def test_pairs_and_frames_are_checked(here, dashboard, kind, file, shown):
         await fill(viewer, file)
         await viewer.press("enter")
         await viewer.sees("Data check")
-        assert shown in viewer.words("Sheet")
+        assert shown in viewer.words("Prose")
 
 
 async def test_k_means_is_started_forked_from_a_round_and_moved(here, dashboard):

@@ -112,6 +112,19 @@ async def test_the_ledger_follows_its_newest_line_unless_one_is_selected(record,
         await viewer.sees("✓ 31", "Ledger")
 
 
+async def test_c_charts_and_w_tells_what_happened_since_the_last_visit(record, dashboard):
+    recording = record().three_rounds()
+    async with dashboard(recording.run) as viewer:
+        await viewer.sees("✗ 3", "Ledger")
+        await viewer.press("c")
+        await viewer.sees("s smooth")
+    recording.decide(4, 1.7)
+    async with dashboard(recording.run) as viewer:
+        await viewer.sees("1 round accepted, none rejected; best loss 1.700 w shows more", "Toast")
+        await viewer.press("w")
+        await viewer.sees("round 4 accepted, valid 1.700", "Prose")
+
+
 async def test_scoring_on_new_data_is_explained_and_not_counted_as_a_round(record, dashboard):
     recording = record().three_rounds()
     figures = {"valid_loss": 2.5, "best_loss": 2.5, "lr": 1e-3}
