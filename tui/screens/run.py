@@ -171,6 +171,7 @@ class RunScreen(Screen[None]):
         chosen = await show(DecisionDialog(decision, kept=bool(checkpoint)))
         if not (chosen and checkpoint):
             return
+        self.query_one(Ledger).action_jump(1)  # where the outcome will show
         if chosen is actions.ROLL_BACK:
             self._send("rolling back", partial(run.rollback, checkpoint))
         elif chosen is actions.ACCEPT:

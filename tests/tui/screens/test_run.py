@@ -241,7 +241,7 @@ async def test_a_run_removed_while_watched_is_reported(record, dashboard):
 
 
 async def test_help_describes_every_key_of_the_screen(record, dashboard):
-    async with dashboard(record().run) as viewer:
+    async with dashboard(record().run, size=(80, 40)) as viewer:
         await viewer.press("question_mark")
         await viewer.sees("l set the learning rate")
         for key in (*keys.ON_RUN, *keys.MOVES, keys.INTERRUPT):

@@ -141,6 +141,7 @@ async def test_a_is_answered_by_one_modest_process_that_ends_with_the_dashboard(
 
     first = (await run.pause()).step
     async with dashboard(run) as viewer:
+        await viewer.sees("paused", "RunHeader")
         await viewer.press("a", *"[/b] q", "enter")
         await viewer.sees(f"answered by step {first:,}, the latest")
         (process,) = answerers()
@@ -167,7 +168,7 @@ async def test_a_round_of_the_ledger_is_accepted_anyway_or_rolled_back_to(run, d
         await viewer.press("a")
         await viewer.sees("accepted anyway", "Ledger")
         assert (await run.status()).best_loss == rejected.valid_loss
-        await viewer.press("end", "enter")
+        await viewer.press("enter")
         await viewer.sees("b roll back f fork")
         await viewer.press("b")
         await viewer.sees("rolled back on request", "Ledger")
