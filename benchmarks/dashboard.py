@@ -1,0 +1,363 @@
+"""How quick and how light the dashboard is, as the installed command in a pseudo-terminal.
+
+    python benchmarks/dashboard.py [start] [history] [live]
+
+Run it with nothing else running. It takes about four minutes, and needs two cores and 1.3 GB in
+a temporary folder. The peer is a bare Textual app with one line of text, or plain msgspec.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import itertools
+import math
+import os
+import random
+import re
+import select
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import termios
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from gputui.engine import client, events
+from gputui.engine.config import keys
+from gputui.engine.data.texts import Texts
+from gputui.engine.jobs import Setup
+from gputui.engine.runs import journal, status
+from gputui.engine.runs.folder import RunFolder
+from gputui.sample_data import made
+
+GPUTUI = str(Path(sys.executable).with_name("gputui"))
+BARE = """
+from textual.app import App
+from textual.widgets import Static
+
+class Bare(App):
+    presses = 0
+
+    def compose(self):
+        yield Static("pressed 0 times")
+
+    def on_key(self):
+        self.presses += 1
+        self.query_one(Static).update(f"pressed {self.presses} times")
+
+Bare().run()
+"""
+COLUMNS, ROWS = 160, 48
+RUNS, STEPS, TOWERS = 200, 1_000_000, 4
+LEFT, UP, DOWN, ESCAPE = "\x1b[D", "\x1b[A", "\x1b[B", "\x1b"
+ESCAPES = re.compile(rb"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a]*\a)")
+
+Press = tuple[str, str]
+"""A key, and a pattern that only its answer writes."""
+ON_CHART = [
+    *[(LEFT, "cursor  step")] * 4,
+    *[("+", "zoom 4×"), ("+", "zoom 8×"), ("-", "zoom 4×"), ("-", "zoom 2×")],
+    *[("m", "╭─ valid loss"), ("M", "╭─ loss"), ("y", "log y"), ("y", "─ zoom 2×")],
+]
+
+
+class Terminal:
+    """A program, and the far end of its terminal."""
+
+    def __init__(self, *command: str, core: int | None = None) -> None:
+        self._master, slave = os.openpty()
+        termios.tcsetwinsize(slave, (ROWS, COLUMNS))
+        inherited = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES")}
+        self.began = time.perf_counter()
+        self.process = psutil.Popen(
+            command,
+            stdin=slave,
+            stdout=slave,
+            stderr=slave,
+            env=inherited | {"TERM": "xterm-256color", "COLORTERM": "truecolor", "LANG": "C.UTF-8"},
+            preexec_fn=None if core is None else lambda: os.sched_setaffinity(0, {core}),
+        )
+        os.close(slave)
+
+    def __enter__(self) -> "Terminal":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
+        os.close(self._master)
+
+    def until(self, pattern: str) -> float:
+        """When the last byte came of the frame that has `pattern`."""
+        received, found, arrived = b"", False, 0.0
+        while select.select([self._master], [], [], 0.002 if found else 60)[0]:
+            received += os.read(self._master, 2**16)
+            arrived = time.perf_counter()
+            text = ESCAPES.sub(b"", received[-(2**17) :]).decode(errors="ignore")
+            found = found or bool(re.search(pattern, text))
+        assert found, f"never saw {pattern!r}"
+        return arrived
+
+    def listen(self, seconds: float) -> int:
+        """The bytes that come meanwhile."""
+        count, end = 0, time.perf_counter() + seconds
+        while (left := end - time.perf_counter()) > 0:
+            if select.select([self._master], [], [], left)[0]:
+                count += len(os.read(self._master, 2**16))
+        return count
+
+    def press(self, key: str, answer: str) -> float:
+        self.listen(random.uniform(0.08, 0.14))  # at any moment between two live frames
+        sent = time.perf_counter()
+        os.write(self._master, key.encode())
+        return self.until(answer) - sent
+
+    def p95(self, presses: Sequence[Press], count: int) -> float:
+        delays = [self.press(*press) for press in itertools.islice(itertools.cycle(presses), count)]
+        return percentile(delays)
+
+    def load(self, seconds: float) -> tuple[float, float]:
+        """Its share of a core, and its bytes a second."""
+        self.listen(1)
+        before = self.cpu_seconds
+        count = self.listen(seconds)
+        return (self.cpu_seconds - before) / seconds, count / seconds
+
+    @property
+    def cpu_seconds(self) -> float:
+        return sum(self.process.cpu_times()[:2])
+
+    @property
+    def peak_bytes(self) -> int:
+        said = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(said.partition("VmHWM:")[2].split()[0])
+
+
+def percentile(delays: Sequence[float]) -> float:
+    return sorted(delays)[math.ceil(0.95 * len(delays)) - 1]
+
+
+def row(what: str, figure: str, target: str, met: bool | None, peer: str = "") -> None:
+    verdict = {True: "met", False: "**missed**", None: ""}[met]
+    print(f"| {what} | {figure} | {target} | {verdict} | {peer} |", flush=True)
+
+
+def key_row(what: str, delay: float, bare: float | None = None) -> None:
+    peer = f"{delay / bare:.1f} × a bare app's {bare * 1e3:.0f} ms" if bare else ""
+    row(f"{what}, 95th percentile", f"{delay * 1e3:.0f} ms", "50 ms", delay < 0.05, peer)
+
+
+def happenings(count: int) -> Iterator[events.Event]:
+    """As a language model on four cards writes them: four steps a second, and a sample in 16."""
+    noise, rate, best = random.Random(0), 3e-3, 5.545
+    labels = [f"GPU {number}" for number in range(TOWERS)]
+    yield events.Started(format=1, step=0, devices=labels)
+    for step in range(1, count + 1):
+        trend = 1.2 + 4.3 / (1 + step / count * 300) ** 0.7
+        losses = [round(trend + noise.random() / 10, 7) for _ in labels]
+        loss, pace = round(sum(losses) / TOWERS, 7), float(noise.randrange(100_000, 104_000))
+        card = {"memory": 12_025_908_428, "memory_total": 85_520_809_984, "temperature": 61.0}
+        yield events.Step(
+            step=step,
+            loss=loss,
+            lr=rate * (1 - step / count / 2),
+            rate=TOWERS * pace,
+            towers=[
+                events.Tower(
+                    device=label,
+                    loss=own,
+                    rate=pace,
+                    rows=(16 * i, 16 * i + 16),
+                    busy=0.963,
+                    **card,
+                )
+                for i, (label, own) in enumerate(zip(labels, losses, strict=True))
+            ],
+            worst_loss=loss + 2 * (step % 77_777 == 0),
+            worst_step=step,
+            worst_rows=events.Spot(tower=1, rows=(16, 32), epoch=1, position=step, plan=2**31),
+            epoch=1,
+            tokens=step * 102_400,
+            seconds=step / 4,
+        )
+        if step % 16 == 0:
+            yield events.Sample(step=step, text="the tower reads a row of bytes, " * 8)
+        if step % 1000 == 0:
+            accepted, best = step % 100_000 > 0, min(best, loss)
+            reason = "new best" if accepted else "no gain: rolled back, rate halved"
+            losses = {"train_loss": loss, "valid_loss": loss, "best_loss": best}
+            yield events.Decision(
+                step=step, round=step // 1000, accepted=accepted, lr=rate, reason=reason, **losses
+            )
+    yield events.Ended(state="done", reason=f"reached step {count}", step=count)
+
+
+def record(name: str, steps: int, setup: Setup) -> RunFolder:
+    """A run that has ended."""
+    with RunFolder.create(name, setup, exact=True) as (folder, _):
+        with folder.journal.open("wb") as file:
+            for seq, event in enumerate(happenings(steps), 1):
+                event.seq, event.time = seq, 1.8e9 + seq / 4 + 0.001
+                file.write(msgspec.json.encode(event) + b"\n")
+        devices = tuple(f"GPU {number}" for number in range(TOWERS))
+        facts = {"step": steps, "total_steps": steps, "best_loss": 1.2, "devices": devices}
+        status.write(folder.heartbeat, status.Heartbeat(state="done", model="mlstm", **facts))
+    return folder
+
+
+def first_frames(what: str, command: Sequence[str], pattern: str) -> None:
+    ours, bare = [], []
+    for _ in range(5):
+        with Terminal(sys.executable, "-c", BARE) as terminal:
+            bare.append(terminal.until("pressed 0") - terminal.began)
+        with Terminal(*command) as terminal:
+            ours.append(terminal.until(pattern) - terminal.began)
+    own, peer = statistics.median(ours), statistics.median(bare)
+    row(what, f"{own:.2f} s", "1 s", own < 1, f"{own / peer:.1f} × a bare app's {peer:.2f} s")
+
+
+def start() -> None:
+    with Terminal(GPUTUI) as terminal:  # first, while no run's age is about to change
+        terminal.until(f"run-{RUNS - 1}")
+        _, sent = terminal.load(4)
+    first_frames(f"first frame, with {RUNS} runs listed", [GPUTUI], f"run-{RUNS - 1}")
+    row("output while idle: the list", f"{sent:.0f} B/s", "0", not sent)
+
+
+def history(setup: Setup) -> None:
+    folder = record("long", STEPS, setup)
+    os.sync()
+    command, size = [GPUTUI, "watch", "long"], folder.journal.stat().st_size
+    about = f"{STEPS:,} steps of {TOWERS} towers ({size / 1e9:.1f} GB)"
+    first_frames(f"first frame, on {about}", command, r"╭─ loss")
+    began, decoder = time.perf_counter(), msgspec.json.Decoder(events.Event)
+    with folder.journal.open("rb") as file:
+        for line in file:
+            decoder.decode(line)
+    plain, times = time.perf_counter() - began, []
+    for last in (False, False, True):
+        with Terminal(*command) as terminal:
+            times.append(terminal.until(r"\d00k +1M") - terminal.began)  # the chart's axis
+            if last:
+                terminal.press("c", r"latest  step 1,000,000")
+                terminal.press("+", "zoom 2×")
+                delay, peak = terminal.p95(ON_CHART, 60), terminal.peak_bytes
+    drawn = statistics.median(times)
+    peer = f"{drawn / plain:.2f} × the {plain:.1f} s of only decoding it"
+    row("that whole history drawn, from the command", f"{drawn:.1f} s", "5 s", drawn < 5, peer)
+    row("peak memory, its full-screen chart included", f"{peak / 1e6:.0f} MB", "200 MB", peak < 2e8)
+    key_row("a key on that chart", delay)
+
+
+@contextlib.contextmanager
+def training(cores: set[int]) -> Iterator[client.Run]:
+    """The demo, without an end."""
+    subprocess.run(
+        [GPUTUI, "demo", "--name", "live", "--cpu", "--detach", "--set", "train.steps=10000000"],
+        check=True,
+        capture_output=True,
+        preexec_fn=lambda: os.sched_setaffinity(0, cores),
+    )
+    run = asyncio.run(client.open_run("live"))
+    try:
+        while (now := asyncio.run(run.status())).step < 120:
+            assert now.live, now.reason
+            time.sleep(0.5)
+        yield run
+    finally:
+        asyncio.run(run.stop())
+
+
+def slowdown(run: client.Run, terminal: Terminal, pairs: int, seconds: float) -> None:
+    """The viewer is frozen and thawed in turns, and training's pace is read from its journal."""
+    steady = {"valid.every": 10**7, "checkpoint.every": 10**7, "sample.length": 0}
+    asyncio.run(run.set(steady))
+    losses = []
+    for pair in range(pairs):
+        pace = {}
+        for watched in (True, False) if pair % 2 else (False, True):
+            terminal.process.send_signal(signal.SIGCONT if watched else signal.SIGSTOP)
+            reader = journal.Reader(RunFolder(run.folder).journal, run.mark())
+            terminal.listen(seconds)
+            first, *_, last = (event for event in reader if isinstance(event, events.Step))
+            pace[watched] = (last.step - first.step) / (last.time - first.time)
+        losses.append(1 - pace[True] / pace[False])
+    terminal.process.send_signal(signal.SIGCONT)
+    mean, error = statistics.mean(losses), statistics.stdev(losses) / math.sqrt(pairs)
+    figure = f"{mean:.1%} ± {error:.1%}"
+    row("training slowed by watching (± standard error)", figure, "2%", mean < 0.02, "unwatched")
+
+
+def live() -> None:
+    free, *others = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {free})  # this process stands in for the terminal
+    with training(set(others) or {free}) as run:
+        with Terminal(sys.executable, "-c", BARE, core=free) as terminal:
+            terminal.until("pressed 0")
+            bare = percentile([terminal.press("a", f"pressed {n} ") for n in range(1, 41)])
+        with Terminal(GPUTUI, core=free) as terminal:
+
+            def costs(what: str) -> None:
+                share, sent = terminal.load(8)
+                row(f"CPU while live: {what}", f"{share:.1%} of a core", "5%", share < 0.05)
+                row(f"output while live: {what}", f"{sent / 1e3:.1f} kB/s", "20 kB/s", sent < 2e4)
+
+            terminal.until("live")
+            costs("the list")
+            moves = [(DOWN, "▸ (long|run)"), (DOWN, "▸ run"), (UP, "▸ (long|run)"), (UP, "▸ live")]
+            key_row("a key in the list", terminal.p95(moves, 40), bare)
+            terminal.press("\r", "╭─ towers")
+            costs("the run's screen")
+            ledger = [(UP, "acts on it"), (DOWN, r"\d accepted")]
+            key_row("a key on the run's screen", terminal.p95(ledger, 40), bare)
+            opens = [
+                ("?", "╭─ Keys"),
+                (ESCAPE, "╭─ loss"),
+                ("c", "latest  step"),
+                (ESCAPE, "╭─ log"),
+            ]
+            key_row("a key that opens or closes a screen", terminal.p95(opens, 20), bare)
+            terminal.press("c", "latest  step")
+            costs("the chart")
+            terminal.press("+", "zoom 2×")
+            key_row("a key on the chart", terminal.p95(ON_CHART, 60), bare)
+            asyncio.run(run.pause())
+            _, on_chart = terminal.load(3)
+            terminal.press(ESCAPE, "╭─ log")
+            _, on_run = terminal.load(3)
+            sent = max(on_chart, on_run)
+            row("output while idle: a paused run, and its chart", f"{sent:.0f} B/s", "0", not sent)
+            asyncio.run(run.resume())
+            slowdown(run, terminal, pairs=14, seconds=2)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="start|history|live")
+    parts = parser.parse_args().parts or ["start", "history", "live"]
+    with tempfile.TemporaryDirectory() as work:
+        os.environ["GPUTUI_HOME"] = os.environ["XDG_CONFIG_HOME"] = work
+        corpus = Path(work, "corpus.txt")
+        corpus.write_bytes(made.language_reference())
+        config = keys.build({"data.train": (str(corpus),)})
+        setup = Setup(config, Texts.prepare(config.data))
+        for number in range(RUNS):
+            record(f"run-{number}", 100, setup)
+        print(f"| at {COLUMNS} × {ROWS} | measured | target | | against a peer |")
+        print("|---|---|---|---|---|")
+        if "start" in parts:
+            start()
+        if "history" in parts:
+            history(setup)
+        if "live" in parts:
+            live()
+
+
+if __name__ == "__main__":
+    main()
