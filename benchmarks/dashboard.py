@@ -54,6 +54,8 @@ class Bare(App):
 Bare().run()
 """
 COLUMNS, ROWS = 160, 48
+# An installed package has its bytecode. A checkout gets it at its first start, if it may.
+UNSET = ("COLUMNS", "LINES", "NO_COLOR", "PYTHONDONTWRITEBYTECODE")
 RUNS, STEPS, TOWERS = 200, 1_000_000, 4
 LEFT, UP, DOWN, ESCAPE = "\x1b[D", "\x1b[A", "\x1b[B", "\x1b"
 ESCAPES = re.compile(rb"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a]*\a)")
@@ -73,7 +75,7 @@ class Terminal:
     def __init__(self, *command: str, core: int | None = None) -> None:
         self._master, slave = os.openpty()
         termios.tcsetwinsize(slave, (ROWS, COLUMNS))
-        inherited = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES")}
+        inherited = {name: value for name, value in os.environ.items() if name not in UNSET}
         self.began = time.perf_counter()
         self.process = psutil.Popen(
             command,

@@ -1,6 +1,7 @@
 """Figures by step, in arrays: a long run has millions. NaN marks a gap."""
 
 import math
+import struct
 from array import array
 from bisect import bisect_right
 from dataclasses import dataclass, field
@@ -21,11 +22,12 @@ def singles() -> "array[float]":
     return array("f")
 
 
-def extend(column: "array[float]", values: list[Any]) -> None:
+def extend(column: "array[Any]", values: list[Any]) -> None:
     """None becomes NaN."""
     try:
-        column.fromlist(values)
-    except TypeError:
+        # Several times as fast as `fromlist`.
+        column.frombytes(struct.pack(f"{len(values)}{column.typecode}", *values))
+    except (struct.error, OverflowError):
         column.fromlist([math.nan if value is None else value for value in values])
 
 

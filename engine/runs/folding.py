@@ -7,10 +7,12 @@ from typing import Generic, Protocol, TypeVar
 from gputui.engine.runs import journal
 from gputui.engine.runs.journal import Block
 
-_STRIDE = 2**21
+_STRIDE = 2**22
 """Bytes at a time: a few milliseconds of work, so that keys are answered meanwhile."""
+_PIECE = 2**19
+"""Bytes decoded at a time, so that their events are still in the CPU's cache when folded in."""
 _NEW = 2**20
-"""A block is old if this many bytes follow it."""
+"""A piece is old if this many bytes follow it."""
 
 
 class Foldable(Protocol):
@@ -40,7 +42,8 @@ class Fold(Generic[_Into]):
         async with self._turn:
             block, self._size = await asyncio.to_thread(self._fetch)
             self._offset, self.caught_up = block.end, block.last
-            self.history.take(block, old=self._size - block.end > _NEW)
+            for piece in block.pieces(_PIECE):
+                self.history.take(piece, old=self._size - piece.end > _NEW)
 
     async def catch_up(self, seconds: float | None = None) -> bool:
         """Advance to the journal's end, or for `seconds`. True if it got there."""

@@ -106,6 +106,8 @@ class History:
                 steps.append(event)
                 if event.metrics:
                     self._measure(event.step, event.metrics)
+            elif type(event) is Sample:
+                self.sample = event
             elif type(event) is Logged:
                 self._measure(event.step, event.metrics)
             else:
@@ -120,8 +122,8 @@ class History:
     def _advance(self, steps: Sequence[Step | _Brief]) -> None:
         if not steps:
             return
-        self.steps.fromlist([one.step for one in steps])
-        self.seqs.fromlist([one.seq for one in steps])
+        columns.extend(self.steps, [one.step for one in steps])
+        columns.extend(self.seqs, [one.seq for one in steps])
         columns.extend(self.losses, [one.loss for one in steps])
         columns.extend(self.worst_losses, [one.worst_loss for one in steps])
         columns.extend(self.lrs, [one.lr for one in steps])
@@ -138,15 +140,13 @@ class History:
 
     def _note(self, event: Event) -> None:
         self.milestones.add(event, self.steps[-1] if self.steps else 0)
-        if isinstance(event, Sample):
-            self.sample = event
-        elif isinstance(event, Translations):
+        if isinstance(event, Translations):
             self.translations = event
         elif isinstance(event, Scatter):
             self.scatter = event
         elif isinstance(event, Clusters):
             self.clusters = event
-        elif not isinstance(event, Neighbours | Step | Logged):
+        elif not isinstance(event, Neighbours | Step | Logged | Sample):
             self.log.append(event)
             if isinstance(event, Started):
                 self._abandon_beyond(event.step)

@@ -21,7 +21,10 @@ _Read = TypeVar("_Read")
 class Block(NamedTuple):
     """Whole lines of a journal."""
 
-    lines: memoryview
+    content: bytes
+    start: int
+    stop: int
+    """The lines are `content[start:stop]`."""
     end: int
     """The offset to read on from."""
     last: bool
@@ -31,19 +34,29 @@ class Block(NamedTuple):
     def at(cls, path: Path, offset: int, length: int = _BLOCK) -> "Block":
         try:
             with path.open("rb", buffering=0) as file:
-                content = os.pread(file.fileno(), length, offset)
+                # Asking for more than there is would allocate it, several times a second.
+                there = max(os.fstat(file.fileno()).st_size - offset, 0)
+                content = os.pread(file.fileno(), min(length, there), offset)
         except FileNotFoundError:
             content = b""
         whole, last = content.rfind(b"\n") + 1, len(content) < length
         taken = whole if whole or last else length  # no event is that long
-        return cls(memoryview(content)[:whole], offset + taken, last)
+        return cls(content, 0, whole, offset + taken, last)
+
+    def pieces(self, length: int) -> Iterator["Block"]:
+        """The same lines, about `length` bytes at a time."""
+        start = self.start
+        while stop := self.content.find(b"\n", start + length, self.stop - 1) + 1:
+            yield Block(self.content, start, stop, self.end - self.stop + stop, False)
+            start = stop
+        yield self._replace(start=start)
 
     def decode(self, decoder: msgspec.json.Decoder[_Read]) -> list[_Read]:
         """Skips what it cannot read."""
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-            return decoder.decode_lines(self.lines)
+            return decoder.decode_lines(memoryview(self.content)[self.start : self.stop])
         events = []
-        for line in bytes(self.lines).split(b"\n"):
+        for line in self.content[self.start : self.stop].split(b"\n"):
             try:
                 events.append(decoder.decode(line))
             except (msgspec.DecodeError, UnicodeDecodeError):
