@@ -82,7 +82,8 @@ def _holder(setup: Setup, folder: RunFolder) -> Path | None:
 
 
 def _excerpts(setup: Setup, held: Path, spot: Spot) -> Found:
-    data, config, rows = setup.data, setup.config, range(*spot.rows)
+    data, config = setup.data, setup.config
+    rows = range(config.train.batch_size)[slice(*spot.rows)]
     try:
         if isinstance(data, Bitext):
             return pairs.excerpts(data, config, held, spot.epoch - 1, spot.position, rows)

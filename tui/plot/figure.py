@@ -194,7 +194,9 @@ def _bottom_axis(figure: Figure, margin: int, columns: int, ruled: bool) -> list
         column = min(max(found, 0), columns - 1)
         rule.put(0, column, "┬", "$border")
         start = margin + 1 + min(column - len(label) // 2, columns - len(label))
-        if start > len(labels):
+        if labels.lstrip() == window.unit:  # the first label makes way for the axis's name
+            start = max(start, len(labels) + 1)
+        if start > len(labels) and start + len(label) <= margin + 1 + columns:
             labels = labels.ljust(start) + label
     # A flag whose cell is taken by one of another kind stands beside it.
     flags = {

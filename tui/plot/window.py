@@ -94,6 +94,8 @@ class Window:
         span = self.high - self.low
         room = max(len(self._label(round(self.high), span)) + 3, least)
         stride = self._stride(span * room / width)
+        if (exact := len(self._label(round(self.high), stride)) + 3) > room:
+            stride = self._stride(span * exact / width)
         if room < width and not self.low:
             stride = min(stride, self.high)  # 0 alone would say nothing
         first, last = math.ceil(self.low / stride), math.floor(self.high / stride + _HAIR)
@@ -110,7 +112,7 @@ class Window:
             return _clock(place)
         for prefix, size, start in (("T", 1e12, 1), ("G", 1e9, 1), ("M", 1e6, 1), ("k", 1e3, 10)):
             if place >= size * start:
-                return f"{place / size:g}{prefix}" if stride >= size / 100 else f"{place:,.0f}"
+                return f"{place / size:g}{prefix}" if stride >= size / 10 else f"{place:,.0f}"
         return f"{place:,.0f}"
 
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputui.tui.plot.axes import ValueAxis, interesting_range, step_limit
+from gputui.tui.plot.axes import LogAxis, ValueAxis, interesting_range, step_limit
 from gputui.tui.plot.window import Window
 
 STEPS = np.arange(200.0)
@@ -69,3 +69,33 @@ def test_step_labels_are_round_and_short():
 
 def test_a_narrow_step_axis_still_says_where_it_ends():
     assert Window(0, 400).ticks(15) == [(0, "0"), (400, "400")]
+
+
+@pytest.mark.parametrize(
+    ("window", "labels"),
+    [
+        (Window(512_300, 512_340), ["512,300", "512,320", "512,340"]),
+        (Window(0, 3e9, "tokens"), ["0", "1G", "2G", "3G"]),
+        (Window(0, 5400, "time"), ["0", "30m", "1h", "1h30m"]),
+        (Window(1, 10**4, log=True), ["1", "10", "100", "1,000", "10k"]),
+    ],
+)
+def test_ticks_suit_their_unit_and_tell_near_places_apart(window, labels):
+    assert [label for _, label in window.ticks(41)] == labels
+
+
+def test_tiny_and_huge_values_get_short_labels():
+    assert [*filter(None, ValueAxis.covering(0, 2e-7, 5).labels())] == ["2e-7", "1e-7", "0"]
+    assert [*filter(None, ValueAxis.covering(0, 4e6, 5).labels())] == ["4M", "2M", "0"]
+
+
+def test_a_log_axis_spaces_powers_of_ten_evenly():
+    assert LogAxis.covering(0.1, 100, 7).labels() == ["100", "", "10", "", "1", "", "0.1"]
+
+
+@given(st.floats(1e-30, 1e30), st.floats(1e-30, 1e30), st.integers(1, 60))
+def test_a_log_axis_holds_its_range(one, other, rows):
+    low, high = sorted([one, other])
+    axis = LogAxis.covering(low, high, rows)
+    assert 0 <= axis.height_of(low) <= axis.height_of(high) < rows
+    assert any(axis.labels())

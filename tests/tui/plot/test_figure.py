@@ -62,3 +62,30 @@ def test_any_losses_fit_any_window(losses, width, height):
     lines = drawn(np.array(losses), np.array(losses), [Mark(100, 2.0, "●", "")], width, height)
     assert len(lines) in (0, height)
     assert all(len(line) <= width for line in lines)
+
+
+def test_a_dip_among_many_points_is_drawn_where_dips_are_news():
+    rates = np.full(10_000, 100.0)
+    rates[5000] = 10
+
+    def inked_rows(dips):
+        curve = Curve(np.arange(10_000), rates, rates, "", dips)
+        lines = plain(Figure([curve], Window(0, 10_000), Scale(landmarks=(0,))), 25, 7)
+        return sum(bool(line[5:].strip()) for line in lines[:-1])
+
+    assert (inked_rows(False), inked_rows(True)) == (1, 5)
+
+
+def test_a_smoothed_line_is_drawn_over_the_faint_band_of_its_raw_points():
+    noisy = 2 + np.tile([1.0, -1.0], 500)
+    figure = Figure(
+        [Curve(np.arange(1000), noisy, noisy, "red")], Window(0, 999), Scale(), (), (), 0.03
+    )
+    inks = [{span.style for span in line.spans[2:]} for line in draw(figure, 25, 6).lines[:-1]]
+    assert inks == [{"red 35%"}] * 2 + [{"red"}] + [{"red 35%"}] * 2
+
+
+def test_flags_that_share_a_step_stand_side_by_side():
+    flags = [Mark(50, None, "✗", ""), Mark(50, None, "✗", ""), Mark(50, None, "L", "")]
+    figure = Figure([Curve(STEPS, FALLING, FALLING, "")], Window(0, 100), Scale(), (), flags)
+    assert plain(figure, 25, 8)[-2] == "    └┬─────────✗L───────┬"

@@ -1,0 +1,65 @@
+from gputui.engine import client
+from gputui.engine.events import Neighbour, Neighbours, Started, Step
+from gputui.tui.screens import away
+
+
+async def attach(viewer, recording):
+    """What a run's screen does once it has the whole history."""
+    run = await client.open_run(recording.folder.path)
+    view = client.View(await run.status(), await run.history())
+    await away.greet(viewer.app.screen, run, view)
+    return run, view
+
+
+def busy_night(recording):
+    for step in range(301, 421):
+        if step == 360:
+            visitor = Neighbour(4242, "alice", "[/b]train.py", 11 * 2**30)
+            recording.write(Neighbours(step=step, device="CPU 1", processes=[visitor]))
+        rate = 400.0 if step < 360 else 240.0
+        recording.write(Step(step=step, loss=1.5, lr=1e-3, rate=rate, towers=[], seconds=step))
+    recording.decide(4, 1.6)
+    recording.write(Started(format=1, step=420, devices=list(recording.devices)))
+
+
+async def test_only_what_came_since_the_last_look_is_told(record, dashboard):
+    recording = record().three_rounds()
+    async with dashboard(size=(160, 48)) as viewer:
+        await attach(viewer, recording)
+        assert not viewer.app._notifications, "whoever has just started a run has not been away"
+        busy_night(recording)
+        before = sorted(recording.folder.path.rglob("*"))
+        run, view = await attach(viewer, recording)
+        await viewer.sees("steps 300 to 420", "Toast")
+        for words in (
+            "1 round accepted, none rejected; best loss 1.600 1 restart",
+            "throughput fell 40% at step 360, and is still down",
+            "alice's [/b]train.py (pid 4242, 11.0 GiB) appeared on CPU 1",
+        ):
+            assert words in viewer.words("Toast")
+        await viewer.press("o")
+        await viewer.sees("by name")  # the first key was not swallowed
+
+        await viewer.app.push_screen(away.AwayDialog(run, view))
+        await viewer.sees("360 ↓ throughput fell 40%, from 400 to 240 a second")
+        await viewer.sees("400 ✓ round 4 accepted, valid 1.600 420 R restarted")
+        await viewer.press("escape")
+
+        recording.decide(5, 1.5)
+        await run.history()
+        away.farewell(run, view)
+        viewer.app.clear_notifications()
+        await viewer.app.push_screen(away.AwayDialog(*await attach(viewer, recording)))
+        await viewer.sees("Nothing of note happened.")
+        assert not viewer.app._notifications
+        assert sorted(recording.folder.path.rglob("*")) == before
+
+
+async def test_a_run_left_to_itself_is_told_from_its_start(record, dashboard, home, monkeypatch):
+    monkeypatch.setattr(away, "_FRESH_SECONDS", 0)
+    recording = record().three_rounds()
+    (home / "seen").write_text("in the way of the record")
+    async with dashboard() as viewer:
+        await attach(viewer, recording)
+        await viewer.sees("2 rounds accepted, 1 rejected; best loss 1.733", "Toast")
+        assert "1 rate change" in viewer.words("Toast")

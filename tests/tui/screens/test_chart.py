@@ -1,0 +1,180 @@
+import contextlib
+import math
+import re
+import shutil
+import zlib
+
+import pytest
+
+from gputui.engine.events import Command, Logged, Spot, Started, Step, Tower
+from gputui.tui.screens.chart import ChartScreen
+
+SPIKE = 1310
+
+
+def course(recording):
+    """2,000 steps in 200 events, with one spike, a rejection, a new rate and a tower fewer."""
+    setup, devices = recording.folder.first_setup(), ["CPU 0", "CPU 1"]
+    plan = zlib.crc32(setup.data.training_key(setup.config).encode())
+    recording.write(Started(format=1, step=0, devices=devices))
+    for step in range(10, 2001, 10):
+        loss = round(1 + 2 * math.exp(-step / 500), 3)
+        towers = [
+            Tower(device=device, loss=loss + i, rate=500.0 + i, busy=0.9 - i / 2, staleness=1.5)
+            for i, device in enumerate(devices)
+        ]
+        worst = {"worst_loss": 9.0 if step == SPIKE else loss, "worst_step": step - 3}
+        worst["worst_rows"] = Spot(tower=1, rows=(4, 8), epoch=1, position=0, plan=plan)
+        counts = {"tokens": 64 * step, "seconds": step / 10, "worst_staleness": 3}
+        recording.write(
+            Step(step=step, loss=loss, lr=3e-3, rate=1e3, towers=towers, **worst, **counts)
+        )
+        if step == 500:
+            recording.decide(5, 1.9, best=1.8, reason="no gain")
+        if step == 900:
+            recording.write(Command(id="a", ok=True, step=step, reason="set: optimizer.lr = 0.01"))
+        if step == 1800:
+            devices = devices[:1]
+            recording.write(Started(format=1, step=step, devices=devices))
+    recording.write(Logged(step=2000, metrics={"norm[/b]": 0.25}))
+    recording.say(step=2000, total_steps=2000)
+    return recording
+
+
+@pytest.fixture
+def chart(dashboard):
+    @contextlib.asynccontextmanager
+    async def show(recording, words="latest step 2,000", size=(80, 24)):
+        async with dashboard(size=size) as viewer:
+            await viewer.app.push_screen(ChartScreen(recording.run))
+            await viewer.sees(words)
+            yield viewer
+
+    return show
+
+
+async def tour(viewer, *stops):
+    for key, words in stops:
+        await viewer.press(key)
+        await viewer.sees(words)
+
+
+async def test_every_metric_has_its_turn(record, chart):
+    async with chart(course(record())) as viewer:
+        await tour(
+            viewer,
+            ("m", "─ valid 1.900"),
+            ("tab", "─ train 0.250"),
+            ("m", "─ lr 3.00e-3"),
+            ("m", "─ all towers 1.00k"),
+            ("m", "0 CPU 0 90% 1 CPU 1 n/a"),
+            ("m", "─ worst 3"),
+            ("m", "─ train 1.037"),
+            ("M", "staleness (updates)"),
+            ("shift+tab", "busy (share of the time)"),
+            ("t", "busy is only known tower by tower"),
+            ("escape", "▸ prose"),
+        )
+
+
+async def test_the_cursor_goes_by_columns_and_jumps_to_spikes_and_marks(record, chart):
+    async with chart(course(record())) as viewer:
+        assert re.search("─✗─.*─L─.*─T─", viewer.text().replace("┬", "─"))
+        await tour(
+            viewer,
+            ("left", "cursor step 2,000 tokens 128k time 3m 20s"),
+            ("h", "cursor step 1,950"),
+            ("home", "cursor step 10 "),
+            ("right", "cursor step 30 "),
+            ("l", "cursor step 60 "),
+            ("right_square_bracket", "✗ round 5 rejected, no gain"),
+            ("right_square_bracket", "L optimizer.lr = 0.01"),
+            ("right_square_bracket", "train 1.146 worst step 9.000"),
+            ("end", "cursor step 2,000"),
+            ("left_square_bracket", "T moved from 2 to 1 tower"),
+            ("0", "latest step 2,000"),
+        )
+        await viewer.pilot.click("Plot", offset=(7 + SPIKE * 72 // 2000, 5))
+        await viewer.sees("cursor step 1,310")
+
+
+async def test_enter_on_a_spike_shows_the_text_that_caused_it(record, chart, corpus):
+    async with chart(course(record())) as viewer:
+        await tour(
+            viewer, ("left_square_bracket", "T moved"), ("left_square_bracket", "step 1,310")
+        )
+        await tour(viewer, ("enter", "step 1,307 loss 9.000 epoch 1 tower 1 (CPU 1) rows 4–7"))
+        text, start = corpus.read_text(), 4 * 84 * 8
+        line = text[:start].count("\n") + 1
+        await viewer.sees(
+            f"4 prose.txt line {line} bytes 2,688–2,696 {text[start : start + 9].strip()}"
+        )
+        await viewer.press("escape")
+        await viewer.loses("prose.txt")
+
+
+async def test_zoom_keeps_the_cursor_and_pans_within_the_run(record, chart):
+    async with chart(course(record())) as viewer:
+        await tour(
+            viewer,
+            ("plus", "step 1,000 1,200"),
+            ("equals_sign", "zoom 4×"),
+            ("pageup", "1,300 1,400 1,500 1,600 1,700"),
+            ("shift+left", "step 1,000 1,100"),
+            ("pagedown", "1,300 1,400 1,500 1,600 1,700"),
+            ("shift+right", "1,900 2,000"),
+            ("home", "step 0 100 200"),
+            ("minus", "zoom 2×"),
+            ("minus", "step 0 500 1,000 1,500 2,000"),
+        )
+        assert "zoom" not in viewer.words("Plot")
+
+
+async def test_the_axes_and_the_smoothing_change_and_the_cursor_keeps_its_step(record, chart):
+    async with chart(course(record())) as viewer:
+        await tour(
+            viewer,
+            ("home", "cursor step 10 "),
+            ("x", "50k 100k"),
+            ("x", "1m 2m 3m"),
+            ("x", "500 1,000"),
+            ("X", "step 10 "),
+            ("y", "log x and y"),
+            ("s", "smoothed over 1%"),
+        )
+        assert "cursor step 10 tokens 640 time 1s ─ train 2.960 (2.9" in viewer.words()
+        assert re.search(r"step 10 .*100 .*1,000", viewer.words("Plot"))
+        await viewer.press("s", "s", "s")
+        await viewer.loses("smoothed")
+
+
+async def test_each_tower_gets_a_numbered_line_that_keeps_up_with_the_run(record, chart):
+    recording = course(record())
+    async with chart(recording) as viewer:
+        await tour(viewer, ("t", "0 CPU 0 1.037 1 CPU 1 n/a"))
+        inside = "".join(line[7:] for line in viewer.text("Plot").splitlines()[1:-3])
+        assert {"0", "1"} <= set(inside)
+        recording.step(2010, 0.5)
+        await viewer.sees("0 CPU 0 0.500 1 CPU 1 0.510")
+        await tour(viewer, ("t", "─ train 0.500"))
+
+
+async def test_kmeans_charts_its_inertia_and_has_no_batch_or_tokens(record, chart):
+    async with chart(record().three_breaths(), "─ Lloyd 2.01000e6", (160, 48)) as viewer:
+        await tour(viewer, ("x", "only steps"), ("t", "inertia is not known tower by tower"))
+
+
+async def test_no_key_minds_a_run_without_steps_a_tiny_window_or_a_removed_run(record, chart):
+    recording = record()
+    every = ["left", "right_square_bracket", "end", "plus", "pageup", "s", "X", "y", "enter"]
+    async with chart(recording, "no steps yet") as viewer:
+        await viewer.press(*every)
+        recording.step(1, None)
+        await viewer.pilot.resize_terminal(12, 8)
+        await viewer.press(*every[:-1])
+        await viewer.pilot.resize_terminal(80, 24)
+        await tour(
+            viewer, ("enter", "the journal does not say which rows"), ("escape", "train n/a")
+        )
+        shutil.rmtree(recording.folder.path)
+        await viewer.sees("prose can no longer be read")

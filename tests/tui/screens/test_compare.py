@@ -1,0 +1,87 @@
+import re
+
+from gputui.engine.runs.inbox import Change
+from gputui.tui.charts.choosing import MOST_MARKS, Choice
+
+
+def names(viewer):
+    return re.findall(r"(\S+) [●‖✓] ", viewer.words("RunTable"))
+
+
+async def test_marked_runs_are_overlaid_above_the_settings_that_differ(record, dashboard):
+    base, _, wide = record("base").three_rounds(), record("other"), record("wide")
+    wide.step(100, 2.5), wide.step(200, 2.25)
+    changed = {"optimizer.lr": 0.5, "valid.every": 7, "checkpoint.every": 9, "gate.patience": 2}
+    wide.folder.record(Change("set", changed))
+    async with dashboard() as viewer:
+        await viewer.sees("▸ wide")
+        await viewer.press("space", "end", "space")
+        await viewer.sees("2 marked")
+        first, second = re.findall(r"([A-H]) (?:wide|base)", viewer.words())
+        await viewer.press("c")
+        await viewer.sees(f"{first} wide 2.250 {second} base 1.657")
+        await viewer.sees(f"{first} wide {second} base optimizer.lr 0.5", "Differences")
+        assert "model.width" not in viewer.words()
+        inside = "".join(line[7:] for line in viewer.text("Plot").splitlines()[1:-3])
+        assert {first, second} <= set(inside)
+        await viewer.press("down", "home")
+        await viewer.sees("checkpoint.every 9", "Differences")
+        await viewer.sees(f"{first} wide n/a {second} base 4.249")
+        base.step(305, 1.5)
+        await viewer.press("up", "0")
+        await viewer.sees("base 1.500")
+        await viewer.press("escape")
+        await viewer.sees("2 marked")
+        await viewer.press("escape")
+        await viewer.loses("marked")
+
+
+async def test_c_charts_the_selected_run_or_compares_it_with_the_one_marked(record, dashboard):
+    record("older").three_rounds(), record("newer").three_rounds()
+    async with dashboard() as viewer:
+        await viewer.sees("▸ newer")
+        await viewer.press("c")
+        await viewer.sees("─ train 1.657")
+        await viewer.press("escape", "space", "down", "c")
+        await viewer.sees("none", "Differences")
+
+
+async def test_a_run_keeps_its_tag_and_no_two_share_one(record):
+    runs = [record(f"run-{number}").folder.status() for number in range(MOST_MARKS + 1)]
+    alone, crowd = Choice(), Choice()
+    alone.toggle(runs[0])
+    assert [crowd.toggle(run) for run in runs] == [True] * MOST_MARKS + [False]
+    assert len(set(crowd.marks.values())) == MOST_MARKS
+    before = dict(crowd.marks)
+    crowd.toggle(runs[1])
+    assert crowd.marks.items() < before.items()
+    assert alone.marks.items() < crowd.marks.items()
+
+
+async def test_the_list_is_sorted_and_filtered(record, dashboard):
+    record("run-10").say(state="paused", best_loss=1.0)
+    record("run-9", ["GPU 3"]).say(best_loss=2.0)
+    done = record("quick")
+    done.say(state="done")
+    async with dashboard() as viewer:
+        await viewer.sees("▸ quick")
+        for key, caption, expected in [
+            ("o", "by name", ["quick", "run-9", "run-10"]),
+            ("o", "by state", ["run-9", "run-10", "quick"]),
+            ("o", "by best loss", ["run-10", "run-9", "quick"]),
+            ("O", "by best loss, reversed", ["run-9", "run-10", "quick"]),
+        ]:
+            await viewer.press(key)
+            await viewer.sees(caption)
+            assert names(viewer) == expected
+        await viewer.press("slash", *"U g")
+        await viewer.sees("1 of 3 match")
+        assert names(viewer) == ["run-9"]
+        await viewer.press("q")
+        await viewer.sees("No run matches.")
+        await viewer.press("backspace", "enter", "enter")
+        await viewer.sees("gputui run-9 · mlstm")
+        await viewer.press("escape", "escape")
+        await viewer.sees("quick ✓ done")
+        done.say(state="running")
+        await viewer.sees("quick ● running")
