@@ -74,7 +74,7 @@ def test_a_narrow_step_axis_still_says_where_it_ends():
 @pytest.mark.parametrize(
     ("window", "labels"),
     [
-        (Window(512_300, 512_340), ["512,300", "512,320", "512,340"]),
+        (Window(512_300, 512_340), [f"512,{n}" for n in range(300, 341, 10)]),
         (Window(0, 3e9, "tokens"), ["0", "1G", "2G", "3G"]),
         (Window(0, 5400, "time"), ["0", "30m", "1h", "1h30m"]),
         (Window(1, 10**4, log=True), ["1", "10", "100", "1,000", "10k"]),
