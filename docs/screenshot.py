@@ -1,4 +1,6 @@
-"""Regenerate the screenshots in docs/ from real runs of the demos. It takes a few minutes.
+"""Regenerate the screenshots in docs/ from real runs of the demos, and keys.md with them.
+
+It takes a few minutes. The pictures of keys.md come from the `lm` demo.
 
     .venv/bin/python docs/screenshot.py [lm] [translation] [kmeans]
 
@@ -10,14 +12,17 @@ import asyncio
 import itertools
 import os
 import re
+import runpy
 import subprocess
 import sys
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from html import escape
 from pathlib import Path
 
+import pytest
 from rich.cells import cell_len
 from rich.color import Color
 from textual.app import App
@@ -25,7 +30,20 @@ from textual.app import App
 from gputui.engine import client
 from gputui.tui.app import Dashboard
 
+DOCS = Path(__file__).parent
 SIZE = (120, 34)
+
+# Each picture of keys.md, and the keys that lead to it from the one before.
+TOUR = (
+    ("run", []),
+    ("help", ["question_mark"]),
+    ("palette", ["escape", "colon"]),
+    ("decision", ["escape", "enter"]),
+    ("list", ["escape", "escape"]),
+    ("chart", ["c", "s", "left_square_bracket"]),
+    ("new-run", ["escape", "n"]),
+    ("gpus", ["escape", "g"]),
+)
 
 WIDTH, HEIGHT, MARGIN = 9, 18, 10
 FONT = "'DejaVu Sans Mono',Menlo,Consolas,monospace"
@@ -121,6 +139,40 @@ async def training(share_done: float, run: client.Run) -> str:
         return picture(app)
 
 
+async def language(run: client.Run) -> str:
+    svg = await training(0.85, run)
+    await run.pause()  # or it would end during the tour
+    await tour(run)
+    return svg
+
+
+async def tour(run: client.Run) -> None:
+    (DOCS / "screens").mkdir(exist_ok=True)
+    app = Dashboard(run)
+    async with app.run_test(size=(80, 24)) as pilot:
+        await pilot.pause(2)
+        for name, presses in TOUR:
+            with simulated_cards((await run.status()).pid) if name == "gpus" else nullcontext():
+                await pilot.press(*presses)
+                await pilot.pause(12 if name == "gpus" else 2)
+                (DOCS / "screens" / f"{name}.svg").write_text(picture(app), encoding="utf-8")
+
+
+@contextmanager
+def simulated_cards(worker: int | None) -> Iterator[None]:
+    """The tests' cards, so that the picture shows none of this machine's processes."""
+    cards = runpy.run_path(str(DOCS.parent / "tests/support/cards.py"))
+    with pytest.MonkeyPatch.context() as patch:
+        for index, card in enumerate(cards["install"](patch, 8)):
+            card.name = "Simulated"
+            if index < 6:
+                card.utilisation, card.watts = 99 - 11 * index, 640 - 70 * index
+                card.used = (11 + 13 * index) * 2**30
+                card.running = {cards["NO_PID"] + index if index > 1 else worker: card.used}
+        cards["contain"](patch, False)
+        yield
+
+
 async def kmeans(run: client.Run) -> str:
     """The last screen of the run's breathing. Which one that is, only its end tells."""
     app, last = Dashboard(run), ""
@@ -138,14 +190,14 @@ async def kmeans(run: client.Run) -> str:
 Capture = Callable[[client.Run], Awaitable[str]]
 
 DEMOS: dict[str, tuple[list[str], Capture, str]] = {
-    "lm": (["demo"], partial(training, 0.85), "screenshot.svg"),
+    "lm": (["demo"], language, "screenshot.svg"),
     "translation": (["demo", "translation"], partial(training, 0.5), "screenshot-translation.svg"),
     "kmeans": (["demo", "kmeans"], kmeans, "screenshot-kmeans.svg"),
 }
 
 
-async def of_the_only_run(capture: Capture) -> str:
-    (status,) = await client.list_runs()
+async def of_the_newest_run(capture: Capture) -> str:
+    status, *_ = await client.list_runs()
     run = await client.open_run(status.name)
     try:
         return await capture(run)
@@ -158,13 +210,15 @@ def main(names: list[str]) -> None:
         sys.exit(f"no demo {unknown.pop()!r}: give {' or '.join(DEMOS)}")
     for preference in ("GPUTUI_THEME", "NO_COLOR"):
         os.environ.pop(preference, None)
-    for name in names or DEMOS:
-        command, capture, target = DEMOS[name]
-        with tempfile.TemporaryDirectory() as home:
-            os.environ["GPUTUI_HOME"] = home
+    runpy.run_path(str(DOCS / "keys_page.py"), run_name="__main__")
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.update(GPUTUI_HOME=home, XDG_CONFIG_HOME=home)
+        os.environ.update(GPUTUI_ASCII="0", COLORTERM="truecolor")
+        # The language model goes last, so that its list of runs has the others.
+        for name in (name for name in reversed(DEMOS) if name in (names or DEMOS)):
+            command, capture, target = DEMOS[name]
             subprocess.run([sys.executable, "-m", "gputui", *command, "--detach"], check=True)
-            svg = asyncio.run(of_the_only_run(capture))
-        Path(__file__).with_name(target).write_text(svg, encoding="utf-8")
+            (DOCS / target).write_text(asyncio.run(of_the_newest_run(capture)), encoding="utf-8")
 
 
 if __name__ == "__main__":
