@@ -10,6 +10,7 @@ import msgspec
 from textual.theme import Theme
 
 from gputui.engine.errors import InputError
+from gputui.engine.text import printable
 from gputui.tui import preferences
 
 DEFAULT = "dark"
@@ -57,6 +58,8 @@ def available() -> tuple[dict[str, Theme], list[str]]:
     faults = []
     for file in preferences.theme_files():
         try:
+            if printable(file.stem) != file.stem:
+                raise InputError(f"{file} is not a theme: its name is not plain text")
             themes[file.stem] = _read(file)
         except InputError as error:
             faults.append(str(error))
