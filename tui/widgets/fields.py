@@ -101,8 +101,8 @@ class Choice(Lines, can_focus=True, inherit_bindings=False):
 
     def draw(self, width: int, height: int) -> Sequence[Content]:
         return [
-            Content("  ").join(
-                literal(f"(*) {text}", "bold") if i == self.index else literal(f"( ) {text}")
+            Content(" ").join(
+                literal(f"[{text}]", "bold") if i == self.index else literal(f" {text} ", "$muted")
                 for i, text in enumerate(self._options)
             )
         ]
@@ -120,7 +120,7 @@ class Row(Horizontal):
     DEFAULT_CSS = """
     Row { height: auto; }
     Row > Label { width: 14; color: $muted; }
-    Row:focus-within > Label { color: $accent; text-style: bold reverse; }
+    Row.-current > Label { color: $accent; text-style: bold reverse; }
     Row > Choice { padding-left: 1; }
     Row > Field { width: 1fr; }
     Row > Field > .input--suggestion { color: $muted; }
@@ -129,3 +129,9 @@ class Row(Horizontal):
     def __init__(self, label: str, field: Widget) -> None:
         super().__init__(Label(literal(label)), field)
         field.styles.margin = (0, 0, 0, 1)
+
+    def on_descendant_focus(self) -> None:
+        self.add_class("-current")
+
+    def on_descendant_blur(self) -> None:
+        self.remove_class("-current")
