@@ -30,6 +30,7 @@ def before_batch(run):
 """
 
 
+@pytest.mark.soak
 async def test_a_run_moved_from_4_towers_to_3_in_mid_epoch_ends_as_one_left_alone(corpus, tmp_path):
     (tmp_path / "pauser.py").write_text(PAUSER)
     settings = TINY | {"train.steps": 100, "optimizer.name": "sgd", "optimizer.lr": 0.1}
@@ -55,15 +56,16 @@ async def test_a_run_moved_from_4_towers_to_3_in_mid_epoch_ends_as_one_left_alon
     assert difference(ours, theirs) < 1e-5 < 1e-2 < difference(ours, then)
 
 
-async def test_a_run_that_cannot_start_on_its_new_card_goes_back(tmp_path, monkeypatch):
+async def test_a_paused_run_moves_and_comes_back_from_a_card_that_fails(tmp_path, monkeypatch):
     np.save(tmp_path / "p.npy", np.random.default_rng(0).random((200, 2)))
     run = await client.cluster(tmp_path / "p.npy", 3)
     await run.pause()
+    assert (await run.move(client.Request(towers=2))).text == "move: towers on CPU 0, CPU 1"
     cards.install(monkeypatch, 1)  # which the worker will not find
     with pytest.raises(client.InputError, match="not work on GPU 0.*going back to CPU 0"):
         await run.resume(devices=client.Request(gpus=[0]))
-    await until(lambda: len(events(run, Started)) == 3)
-    assert (await reaches(run, "paused")).devices == ("CPU 0",)
+    await until(lambda: len(events(run, Started)) == 4)
+    assert (await reaches(run, "paused")).devices == ("CPU 0",)  # where it last worked
     assert claims.unavailable() == {"cpu"}
     await run.resume()
     assert (await run.wait(timeout=120)).state == "done"

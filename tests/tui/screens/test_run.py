@@ -125,6 +125,13 @@ async def test_c_charts_and_w_tells_what_happened_since_the_last_visit(record, d
         await viewer.sees("round 4 accepted, valid 1.700", "Prose")
 
 
+async def test_a_keeps_the_question_and_says_why_there_is_no_answer(record, dashboard):
+    async with dashboard(record().run) as viewer:
+        await viewer.sees("running", "RunHeader")
+        await viewer.press("a", *"[/b]", "enter", "escape", "a")
+        await viewer.sees("[/b] the run has no checkpoint yet", "Prose")
+
+
 async def test_scoring_on_new_data_is_explained_and_not_counted_as_a_round(record, dashboard):
     recording = record().three_rounds()
     figures = {"valid_loss": 2.5, "best_loss": 2.5, "lr": 1e-3}

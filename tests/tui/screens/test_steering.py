@@ -132,6 +132,7 @@ async def test_edits_are_kept_for_later_or_discarded(run, dashboard, editor, mon
         await viewer.sees("cannot run the editor 'no-such-editor'")
 
 
+@pytest.mark.soak
 async def test_a_is_answered_by_one_modest_process_that_ends_with_the_dashboard(run, dashboard):
     def answerers():
         children = psutil.Process().children()
