@@ -199,6 +199,6 @@ class Job(Protocol):
         """Take one step, and whatever falls due after it. Raises GputuiError to fail the run."""
 
     def drain(self) -> Iterator[Record]:
-        """Yield whatever has not been reported yet."""
+        """Finish whatever is under way, and yield what has not been reported yet."""
 
     def snapshot(self) -> Snapshot: ...

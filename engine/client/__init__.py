@@ -8,6 +8,7 @@ async for event in run.follow():
 from gputui.engine.client.checking import Report, check
 from gputui.engine.client.conversation import Conversation
 from gputui.engine.client.editing import Edits
+from gputui.engine.client.joining import Part, is_chief, join
 from gputui.engine.client.orders import Reply
 from gputui.engine.client.placing import Offer
 from gputui.engine.client.run import Run, View, list_runs, open_run
@@ -32,6 +33,7 @@ __all__ = [
     "NoAnswer",
     "Offer",
     "OnProgress",
+    "Part",
     "Reply",
     "Report",
     "Request",
@@ -42,6 +44,8 @@ __all__ = [
     "check",
     "cluster",
     "gpus_ready",
+    "is_chief",
+    "join",
     "list_runs",
     "open_run",
     "train",

@@ -10,7 +10,7 @@ from typing import Literal
 
 from gputui.engine.client import orders
 from gputui.engine.client.orders import Patience, Reply
-from gputui.engine.client.placing import as_set, offers, place
+from gputui.engine.client.placing import as_set, offers, place, seat
 from gputui.engine.client.preparing import prepare
 from gputui.engine.config import document, keys
 from gputui.engine.data import code
@@ -69,7 +69,7 @@ async def resume(
     on_progress: OnProgress | None,
 ) -> Reply:
     patience, request = Patience(folder, timeout), as_set(request, values)
-    names_devices = replace(request, queue=False) != Request()
+    names_devices = replace(request, queue=False, cluster=False) != Request()
     while True:
         status, attended = folder.status(), folder.has_writer
         if status.state == "done" and not (values or folder.inbox.changes() or _rewound(folder)):
@@ -82,6 +82,11 @@ async def resume(
                 await orders.steer(folder, Flow("stop"), timeout)
             elif reply := _start_worker(folder, order, request):
                 return reply
+        elif status.live and request.cluster:
+            raise InputError(
+                f"{folder.name} is {status.state} on {status.host}: leave out --cluster to let it "
+                "go on, or stop it before it takes other hosts"
+            )
         elif status.live:
             moved = None
             if names_devices:
@@ -143,11 +148,13 @@ def _start_worker(folder: RunFolder, order: Change, request: Request) -> Reply |
     with lock:
         devices, claim = claims.book(request, folder.devices())
         with claim:
+            member = seat(request, devices, folder.setup())
             if order.values or order.code is not None:
                 folder.record(Change("resume", order.values, order.data, code=order.code))
             saved = folder.checkpoints.resumable()
-            launch.spawn(folder, lock, devices, claim)
+            launch.spawn(folder, lock, devices, claim, member)
             text = "resuming on " + ", ".join(device.label for device in devices)
+            text += f", and on {member.size - 1} more of the cluster's hosts" if member else ""
             if claim.ticket:
                 text = f"queued, and waiting for {claims.wanted(claim)}"
     return Reply(saved[0].step if saved else 0, text)

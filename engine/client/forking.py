@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from gputui.engine.client.placing import seat
 from gputui.engine.config import keys
 from gputui.engine.data import cache, carrying, code
 from gputui.engine.data.bitext import Bitext
@@ -73,10 +74,11 @@ def start(fork: Fork, name: str, request: Request) -> RunFolder:
         towers, claim = claims.book(request, fork.parent.devices())
         with claim:
             fork.setup.check(towers)
+            member = seat(request, towers, fork.setup)
             made = RunFolder.create(name, fork.setup, exact=True, notices=fork.notices)
             with made as (folder, lock):
                 _fill(folder, fork)
-                launch.spawn(folder, lock, towers, claim)
+                launch.spawn(folder, lock, towers, claim, member)
     return folder
 
 

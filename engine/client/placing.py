@@ -1,14 +1,18 @@
 """Choosing devices with the user's other runs in mind."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gputui.engine.cluster import meeting, spec
+from gputui.engine.cluster.spec import Member
 from gputui.engine.config.keys import Values
 from gputui.engine.devices import choice, claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
-from gputui.engine.errors import explained
+from gputui.engine.errors import InputError, explained
+from gputui.engine.jobs import Setup
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,24 @@ def place(request: Request, current: Sequence[Device] = ()) -> list[Device]:
     if request.queue:
         return choice.want(request, current).stand_ins
     return choice.choose(request, current=current, taken=_unavailable())
+
+
+def seat(
+    request: Request, towers: Sequence[Device] = (), setup: Setup | None = None
+) -> Member | None:
+    """This host's place as a chief, checked for what is known so far. One host is no cluster."""
+    if not request.cluster:
+        return None
+    member = spec.find(os.environ)
+    if member.rank or request.queue:
+        raise InputError(
+            spec.NO_QUEUE if request.queue else "only the chief starts a run: use join"
+        )
+    if member.size == 1:
+        return None
+    if setup:
+        meeting.check_alone(member, towers, setup)
+    return member
 
 
 def at_once(request: Request) -> list[Device]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gputui.engine.client import planning
-from gputui.engine.client.placing import Offer, as_set, offers, place
+from gputui.engine.client.placing import Offer, as_set, offers, place, seat
 from gputui.engine.client.planning import Paths
 from gputui.engine.client.preparing import prepare
 from gputui.engine.client.run import Run
@@ -83,9 +83,10 @@ async def _start(
     if name is not None:
         check_name(name)
     request = as_set(devices or Request(), wish.chosen)
-    towers = await asyncio.to_thread(place, request)  # refuse now, not after a long preparation
+    seat(request)  # refuse now, not after a long preparation
+    towers = await asyncio.to_thread(place, request)
     setup = await prepare(partial(planning.setup_for, wish, towers), on_progress)
-    data = setup.config.data
+    data, member = setup.config.data, seat(request, towers, setup)
     first, *_ = data.train or data.bitext or data.source or data.frames
     wanted = name or _named_after(text_to_path(first))
     # Nothing is awaited from here on, so a caller that is cancelled never leaves a run behind.
@@ -93,7 +94,7 @@ async def _start(
         towers, claim = claims.book(request)
         made = RunFolder.create(wanted, setup, exact=name is not None, notices=wish.notices)
         with claim, made as (folder, lock):
-            launch.spawn(folder, lock, towers, claim)
+            launch.spawn(folder, lock, towers, claim, member)
     return Run(folder)
 
 

@@ -33,6 +33,7 @@ TOLERANCE = 1e-5
 _SETTINGS = {
     "train.steps": STEPS,
     "train.hooks": (),
+    "train.mode": "mirrored",
     "train.precision": "float32",
     "train.compile": False,
     "model.init_from": "its checkpoint",

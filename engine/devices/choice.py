@@ -27,6 +27,8 @@ class Request:
     cpu: bool = False
     queue: bool = False
     """Wait in line until the devices are free. The CPU counts as one device."""
+    cluster: bool = False
+    """Be the chief of the hosts that `TF_CONFIG` or Slurm names. The rest is about this host."""
 
 
 class Busy(InputError):

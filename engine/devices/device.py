@@ -13,10 +13,12 @@ class Device(Struct, frozen=True, omit_defaults=True):
     name: str = ""
     memory: int | None = None
     capability: tuple[int, int] | None = None
+    host: str = ""
+    """Given only in a cluster."""
 
     @property
     def label(self) -> str:
-        return f"{self.kind.upper()} {self.index}"
+        return f"{self.host} {self.kind.upper()} {self.index}".lstrip()
 
 
 class Reading(Struct, frozen=True):

@@ -8,10 +8,13 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NoReturn
 
 import msgspec
 
+from gputui.engine.cluster.spec import Member
+from gputui.engine.cluster.ticket import Ticket
 from gputui.engine.devices.claims import Claim, wanted
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.environment import environment
@@ -40,6 +43,8 @@ class Handover(msgspec.Struct, frozen=True, omit_defaults=True):
     """The user's own CUDA_VISIBLE_DEVICES."""
     paused: bool = False
     retreat: Retreat | None = None
+    member: Member | None = None
+    """Its place, if it is a cluster's chief."""
 
     @property
     def descriptors(self) -> list[int]:
@@ -61,14 +66,21 @@ def python(module: str) -> list[str]:
     return [sys.executable, "-P", "-m", module]
 
 
-def spawn(folder: RunFolder, lock: Lock, devices: Sequence[Device], claim: Claim) -> None:
+def spawn(
+    folder: RunFolder,
+    lock: Lock,
+    devices: Sequence[Device],
+    claim: Claim,
+    member: Member | None = None,
+) -> None:
     """Start a detached worker. It inherits the lock and the claim, so neither the run nor its
     devices are ever without an owner. With a ticket for a claim, it waits in the queue."""
     for order in folder.inbox.pending():
         if isinstance(order, Flow | Rollback):
             folder.inbox.remove(order)
     folder.assign(devices)
-    handover = Handover(lock.descriptor, claim, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    handover = Handover(lock.descriptor, claim, visible, member=member)
     _announce(folder, devices, claim, None)
     with folder.log.open("ab") as log, _signals_held():
         process = subprocess.Popen(
@@ -97,6 +109,25 @@ def replace_worker(folder: RunFolder, devices: Sequence[Device], handover: Hando
         for descriptor in handover.descriptors:
             os.set_inheritable(descriptor, True)
         os.execve(sys.executable, _command(folder, handover), environment(devices))
+
+
+def spawn_follower(ticket: Ticket, claim: Claim, log: Path) -> "subprocess.Popen[bytes]":
+    """Start, detached, the process of a cluster's host other than the chief."""
+    with log.open("wb") as output, _signals_held():
+        return subprocess.Popen(
+            follower(ticket),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=log.parent,
+            env=environment(ticket.hello.devices),
+            pass_fds=list(claim.descriptors.values()),
+            start_new_session=True,
+        )
+
+
+def follower(ticket: Ticket) -> list[str]:
+    return [*python("gputui.engine.worker.follower"), msgspec.json.encode(ticket).decode()]
 
 
 def _command(folder: RunFolder, handover: Handover) -> list[str]:

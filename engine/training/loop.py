@@ -11,7 +11,8 @@ import msgspec
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Decision, Notice
 from gputui.engine.jobs import Arrays, Phase, Portrait, Progress, Record, Save, Setup, Snapshot
-from gputui.engine.meter import Meter
+from gputui.engine.meter import Meter, Place
+from gputui.engine.text import printable
 from gputui.engine.training import schedules
 from gputui.engine.training.hooks import Hooks
 from gputui.engine.training.protocols import Mode, Task
@@ -47,7 +48,7 @@ class Training:
         self._best: Arrays | None = None
         self._last_rate = 0.0
         self._next_sample = 0.0
-        self._warm = False
+        self._sampled = self._warm = False
 
     @property
     def progress(self) -> Progress:
@@ -67,6 +68,8 @@ class Training:
     @property
     def finished(self) -> str | None:
         train = self._config.train
+        if self._mode.ahead:
+            return None
         if self._at_limit:
             limit = f"epoch {train.epochs}" if train.steps is None else f"step {train.steps}"
             return f"reached {limit}"
@@ -83,6 +86,7 @@ class Training:
     def adopt(self, setup: Setup, touched: Collection[str]) -> Iterator[Record]:
         self._config, state, task = setup.config, self._state, self._task
         task.adopt(setup)
+        self._mode.adopt(setup.config)
         moment = self._hooks.moment
         moment.config, moment.step, moment.epoch = setup.config, state.step, state.epoch + 1
         if not self._begun:
@@ -111,6 +115,14 @@ class Training:
             self._hooks.call("after_training", state.gate.best_loss)
 
     def advance(self) -> Iterator[Record]:
+        return self._step(run_ahead=not self._hooks.stop_reason)
+
+    def drain(self) -> Iterator[Record]:
+        while self._mode.ahead:
+            yield from self._step(run_ahead=False)
+        yield from self._report()
+
+    def _step(self, *, run_ahead: bool) -> Iterator[Record]:
         state, config, hooks = self._state, self._config, self._hooks
         yield Phase("training" if self._warm else "compiling the first step")
         plan = self._task.plan(state.epoch)
@@ -124,20 +136,25 @@ class Training:
         )
         self._last_rate = self._rate
         measured = self._mode.train(
-            plan, state.position, state.step, self._last_rate, config.optimizer.clip_norm, midway
+            *(plan, state.position, state.step, self._last_rate, config.optimizer.clip_norm),
+            *(midway, self._reach(len(plan)) if run_ahead else 0),
         )
+        for text in measured.pace.notices if measured.pace else ():
+            yield Notice(text=printable(text))
         if not self._warm:
             self._warm = True
             yield Portrait(self._mode.graph, self._task.tokens())
 
+        place = Place(state.epoch + 1, state.position, zlib.crc32(self._task.training_key.encode()))
         epoch = state.count(measured, len(plan))
         hooks.moment.step = state.step
         hooks.call("after_batch", measured.loss, plan)
-        if epoch or self._at_limit or hooks.stop_reason:
+        last = self._at_limit or (hooks.stop_reason and not self._mode.ahead)
+        if epoch or last:
             hooks.call("after_pass")
-        self._meter.add(state.step, measured)
+        self._meter.add(state.step, measured, place)
         if self._meter.due:
-            yield from self.drain()
+            yield from self._report()
 
         round_over = _every(config.valid.every, state.step)
         if epoch and not config.valid.every:
@@ -145,7 +162,7 @@ class Training:
         too_soon = self._epoch_of_last_step < config.valid.start
         if measured.fault:
             yield from self._recover(measured.fault, epoch)
-        elif (round_over and not too_soon) or self._at_limit or hooks.stop_reason:
+        elif (round_over and not too_soon) or last:
             yield from self._end_round(short=not round_over, epoch=epoch)
         elif epoch or _every(config.checkpoint.every, state.step):
             yield Save(epoch=epoch)
@@ -154,7 +171,14 @@ class Training:
         if self.finished:
             hooks.call("after_training", state.gate.best_loss)
 
-    def drain(self) -> Iterator[Record]:
+    def _reach(self, epoch_steps: int) -> int:
+        """How many steps may follow this one before all towers must be at one position."""
+        state, config = self._state, self._config
+        periods = filter(None, (config.valid.every, config.checkpoint.every))
+        ends = [epoch_steps - state.position, self._total_steps - state.step]
+        return min(ends + [period - state.step % period for period in periods]) - 1
+
+    def _report(self) -> Iterator[Record]:
         if report := self._meter.report():
             state = self._state
             report.lr, report.tokens = self._last_rate, state.tokens
@@ -166,7 +190,7 @@ class Training:
     def _end_round(self, *, short: bool, epoch: int | None) -> Iterator[Record]:
         state, validated = self._state, self._task.validation is not None
         if validated:
-            yield from self.drain()
+            yield from self._report()
         marks = yield from self._validate()
         if not math.isfinite(loss := marks.loss):
             yield from self._recover("non-finite loss in validation", epoch)
@@ -192,7 +216,7 @@ class Training:
             yield Save(label="rolled-back", epoch=epoch)
 
     def _recover(self, fault: str, epoch: int | None) -> Iterator[Record]:
-        yield from self.drain()
+        yield from self._report()
         gate, fault = self._state.gate, f"{fault} at step {self._state.step}"
         if not gate.recover(self._config.gate):
             raise GputuiError(
@@ -269,10 +293,13 @@ class Training:
 
     def _sample(self) -> Iterator[Record]:
         began = time.monotonic()
-        if sample := self._task.sample(self._state.step):
-            # The first call also traces, which says nothing of what later ones will cost.
-            cost = time.monotonic() - began if self._next_sample else 0.0
-            self._next_sample = time.monotonic() + max(_SAMPLE_SECONDS, cost / _SAMPLE_SHARE)
+        self._mode.show()
+        sample = self._task.sample(self._state.step)
+        # The first sample also traces, which says nothing of what later ones will cost.
+        cost = time.monotonic() - began if self._sampled else 0.0
+        self._next_sample = time.monotonic() + max(_SAMPLE_SECONDS, cost / _SAMPLE_SHARE)
+        if sample:
+            self._sampled = True
             yield sample
 
     def _warn_of_a_spent_schedule(self) -> Iterator[Record]:

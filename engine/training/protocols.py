@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from gputui.engine.config.schema import Config
 from gputui.engine.events import Event
 from gputui.engine.jobs import Arrays, Record, Setup
 from gputui.engine.meter import Measured
@@ -94,6 +95,13 @@ class Mode(Protocol):
     @property
     def metrics(self) -> tuple[str, ...]: ...
 
+    @property
+    def ahead(self) -> bool:
+        """Later batches have been begun. Until they are finished, it can only train and show."""
+
+    def adopt(self, config: Config) -> None:
+        """Take up live settings."""
+
     def train(
         self,
         plan: Plan,
@@ -102,8 +110,15 @@ class Mode(Protocol):
         rate: float,
         clip_norm: float,
         midway: Callable[[float | None], None] | None = None,
+        reach: int = 0,
     ) -> Measured:
-        """Update the weights from `plan[position]`. `midway` is told the loss before they move."""
+        """Update the weights from `plan[position]`, and perhaps begin up to `reach` more batches.
+
+        `midway` is told the loss, before the weights move if they wait for it.
+        """
+
+    def show(self) -> None:
+        """Bring the objective's model up to date. It is so already unless the mode is `ahead`."""
 
     def score(self, batches: Plan) -> Iterator[tuple[float, ...]]:
         """Each batch's summed loss, real tokens and summed metrics. Training is not touched."""

@@ -1,6 +1,7 @@
 """Setting TensorFlow up on a run's devices. This can be done only once in a process."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
@@ -15,6 +16,10 @@ def open_devices(devices: Sequence[Device], train: Train) -> list[str]:
     if train.deterministic:
         tf.config.experimental.enable_op_determinism()
         tf.config.experimental.enable_tensor_float_32_execution(False)
+    if train.mode == "downpour" and "TF_NUM_INTEROP_THREADS" not in os.environ:
+        # A learner that hangs keeps a thread, and the others and the master each need one.
+        threads = max(len(os.sched_getaffinity(0)), len(devices) + 1)
+        tf.config.threading.set_inter_op_parallelism_threads(threads)
     if devices[0].kind == "cpu":
         logical = [tf.config.LogicalDeviceConfiguration() for _ in devices]
         tf.config.set_logical_device_configuration(
@@ -35,13 +40,15 @@ def open_devices(devices: Sequence[Device], train: Train) -> list[str]:
     return [f"/GPU:{tower}" for tower in range(len(devices))]
 
 
-def mirror(names: Sequence[str]) -> tf.distribute.MirroredStrategy:
-    """A strategy over these devices, once a known sum has come out right on each of them."""
-    on_gpus = "GPU" in names[0]
+def mirror(names: Sequence[str]) -> tf.distribute.Strategy:
+    """A strategy over these devices of this process."""
     # GPUs get the default, NCCL. CPU towers share memory, so a plain sum beats a ring.
-    strategy = tf.distribute.MirroredStrategy(
-        names, cross_device_ops=None if on_gpus else tf.distribute.ReductionToOneDevice()
-    )
+    plain = None if "GPU" in names[0] else tf.distribute.ReductionToOneDevice()
+    return checked(tf.distribute.MirroredStrategy(names, cross_device_ops=plain))
+
+
+def checked(strategy: tf.distribute.Strategy) -> tf.distribute.Strategy:
+    """The strategy, once a known sum has come out right on each of its devices."""
 
     @tf.function(autograph=False)
     def known_sum(ones: tf.Tensor) -> Sequence[tf.Tensor]:
@@ -50,7 +57,8 @@ def mirror(names: Sequence[str]) -> tf.distribute.MirroredStrategy:
         totals: Sequence[tf.Tensor] = strategy.experimental_local_results(total)
         return totals
 
-    if any((total.numpy() != 8 * len(names)).any() for total in known_sum(tf.ones((8, 8)))):
+    expected = 8 * strategy.num_replicas_in_sync
+    if any((total.numpy() != expected).any() for total in known_sum(tf.ones((8, 8)))):
         raise GputuiError(
             "a known sum over the towers came out wrong. IOMMU or ACS often breaks traffic "
             "between GPUs: try NCCL_P2P_DISABLE=1, and NCCL_DEBUG=INFO to see more"

@@ -3,12 +3,17 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from gputui.engine.cluster.hosts import Hosts
 from gputui.engine.devices.device import Device
 from gputui.engine.jobs import Job, Phase, Setup
 
 
 def build(
-    setup: Setup, devices: Sequence[Device], data: Path, on_phase: Callable[[Phase], None]
+    setup: Setup,
+    devices: Sequence[Device],
+    data: Path,
+    on_phase: Callable[[Phase], None],
+    hosts: Hosts | None = None,
 ) -> Job:
     if setup.task == "kmeans":
         on_phase(Phase("loading the kernels"))
@@ -20,4 +25,4 @@ def build(
     from gputui.engine.training.assembly import training_job
 
     on_phase(Phase("building the model"))
-    return training_job(setup, devices, data)
+    return training_job(setup, devices, data, hosts)

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import msgspec
 
+from gputui.engine.cluster.messages import Farewell
 from gputui.engine.config import keys
 from gputui.engine.config.schema import End
 from gputui.engine.data import code
@@ -24,6 +25,7 @@ from gputui.engine.runs.inbox import Change, Flow, Note, Order, Rollback
 from gputui.engine.runs.status import Heartbeat
 from gputui.engine.text import printable
 from gputui.engine.worker import catalogue
+from gputui.engine.worker.chief import Chief
 from gputui.engine.worker.keeper import Keeper, Recovered
 from gputui.engine.worker.pulse import Pulse
 from gputui.engine.worker.scribe import Scribe
@@ -45,6 +47,7 @@ class Worker:
         self._scribe = Scribe(folder)
         self._pulse = Pulse(folder.heartbeat)
         self._keeper = Keeper(folder)
+        self._chief = Chief(handover.member)
         self._devices = folder.devices()
         self._neighbours = Neighbours(self._devices)
         self._step = 0
@@ -63,8 +66,7 @@ class Worker:
         self._pulse.start()
         state: Ending = "failed"
         try:
-            self._start()
-            state, reason = self._loop()
+            state, reason = self._chief.guard(self._work)
         except (Exception, SystemExit) as error:
             # No checkpoint here: the step that failed may have updated only some weights.
             traceback.print_exc()
@@ -76,6 +78,7 @@ class Worker:
             self._scribe.use_board(False, self._step)
             self._scribe.write(Ended(state=state, reason=reason, step=self._step), durable=True)
         finally:
+            self._chief.part(Farewell(state, reason))
             self._claim.keep([])
             self._pulse.state(state, reason)
         return int(state == "failed")
@@ -106,6 +109,7 @@ class Worker:
     ) -> NoReturn:
         self._scribe.use_board(False, self._step)
         self._pulse.stop()
+        self._chief.part(Farewell("restarting", "the chief was restarting"))
         handover = msgspec.structs.replace(self._handover, paused=paused, retreat=retreat)
         launch.replace_worker(self._folder, devices, handover)
 
@@ -118,6 +122,25 @@ class Worker:
             return f"{explain(error)}; put that right, then resume"
         what = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0][:300]
         return f"{what} (the traceback is in {self._folder.log})"
+
+    @property
+    def _towers(self) -> list[Device]:
+        """The devices of all hosts."""
+        return self._chief.hosts.devices if self._chief.hosts else self._devices
+
+    def _work(self) -> tuple[Ending, str]:
+        def stopping() -> bool:
+            for order in self._folder.inbox.pending():
+                if isinstance(order, Flow) and order.verb == "stop":
+                    self._stop_reason = "stopped on request, before all hosts had come"
+                    self._answer(order, "stopped")
+            return bool(self._stop_reason)
+
+        self._step = self._pulse.step_before
+        if not self._chief.gather(self._devices, self._folder.setup, self._pulse.phase, stopping):
+            return "stopped", str(self._stop_reason)
+        self._start()
+        return self._loop()
 
     def _start(self) -> None:
         self._pulse.phase(Phase("reading the checkpoint"))
@@ -144,8 +167,9 @@ class Worker:
             self._scribe.tell(text for part in self._setup.data.stored for text in part.notices)
 
         code.go_beside(self._setup.code)
+        self._chief.begin(self._setup, self.stop_soon)
         self._job = catalogue.build(
-            self._setup, self._devices, self._folder.data, self._pulse.phase
+            self._setup, self._devices, self._folder.data, self._pulse.phase, self._chief.hosts
         )
         if found.latest:
             self._job.restore(found.latest, found.best)
@@ -155,7 +179,8 @@ class Worker:
     def _announce(self, found: Recovered) -> set[str]:
         """Journal this start and what it lost. Returns the ids of commands lately answered."""
         recent = journal.tail(self._folder.journal)
-        labels = [device.label for device in self._devices]
+        labels = [device.label for device in self._towers]
+        self._pulse.devices(labels)
         host = Heartbeat().host
         self._scribe.write(Started(format=FORMAT, step=self._step, host=host, devices=labels))
         last = next((e.step for e in reversed(recent) if isinstance(e, Step | Started)), None)
@@ -171,6 +196,7 @@ class Worker:
 
     def _loop(self) -> tuple[Ending, str]:
         while True:
+            self._chief.check()
             for order in self._folder.inbox.pending():
                 if isinstance(order, Flow):
                     self._steer(order)
@@ -204,6 +230,7 @@ class Worker:
 
     def _take(self, records: Iterable[Record]) -> None:
         for record in records:
+            self._chief.check()
             self._note_progress()
             if isinstance(record, Phase):
                 self._pulse.phase(record)
@@ -288,7 +315,9 @@ class Worker:
         """The setup after a change, or None once the change has been refused."""
         try:
             revised = self._setup.revise(change.values, change.data, change.code)
-            revised.check(change.devices or self._devices)
+            if change.devices and self._chief.hosts:
+                raise InputError("a cluster's towers cannot change as it runs: stop it, and resume")
+            revised.check(change.devices or self._towers)
             if change.data:
                 self._folder.link_data(change.data)
         except InputError as error:

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -46,6 +47,10 @@ class Pulse:
             self._beat = msgspec.structs.replace(
                 self._beat, phase=phase.name, phase_since=since, phase_done=phase.done
             )
+
+    def devices(self, labels: Sequence[str]) -> None:
+        with self._guard:
+            self._beat = msgspec.structs.replace(self._beat, devices=tuple(labels))
 
     def state(self, state: status.State, reason: str = "") -> None:
         with self._guard:

@@ -13,7 +13,7 @@ import typer
 from gputui.engine.client import InputError, OnProgress, Run, Status
 from gputui.tui.cli.output import command, preparation, say, say_json, tell
 
-_EXIT_CODES = {"done": 0, "failed": 1, "crashed": 1, "stopped": 3}
+EXIT_CODES = {"done": 0, "failed": 1, "crashed": 1, "stopped": 3}
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def conclude(status: Status) -> int:
     if status.inertia is not None:
         best = f"; inertia {status.inertia:.8g}"
     tell(f"{status.name} {status.state} at step {status.step:,}: {status.reason}{best}")
-    return _EXIT_CODES.get(status.state, 0)
+    return EXIT_CODES.get(status.state, 0)
 
 
 async def _open(opener: Opener) -> Attachment:

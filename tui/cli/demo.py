@@ -15,10 +15,12 @@ from gputui.tui.cli.attach import Attachment, attach
 
 commands = typer.Typer()
 
-_TOWERS = 2
+_TOWERS = {"downpour": 4}
+_USUAL_TOWERS = 2
 _DEMOS = {
     "lm": ("demo.txt", made.language_reference, "demo.toml"),
     "translation": ("demo-translation.txt", grammar.bitext, "demo-translation.toml"),
+    "downpour": ("demo.txt", made.language_reference, "demo-downpour.toml"),
     "kmeans": ("demo-kmeans.npy", made.blobs, "demo-kmeans.toml"),
 }
 
@@ -26,7 +28,8 @@ _DEMOS = {
 @commands.command()
 def demo(
     kind: Annotated[
-        Literal["lm", "translation", "kmeans"], typer.Argument(metavar="KIND", help="Which demo.")
+        Literal["lm", "translation", "downpour", "kmeans"],
+        typer.Argument(metavar="KIND", help="Which demo."),
     ] = "lm",
     name: options.Name = None,
     towers: options.Towers = None,
@@ -44,16 +47,20 @@ def demo(
     `gputui demo translation` learns to put made-up English sentences into German, where words
     agree and verbs move. Watch BLEU climb, and the translations come right.
 
+    `gputui demo downpour` learns the same English with four learners that never wait for each
+    other. Watch each one's own rate, updates and staleness.
+
     `gputui demo kmeans` starts from random rows of made-up points, and leaves it to the rounds
     of refinement to find the clusters that Lloyd missed.
 
-    Nothing is downloaded. A demo uses GPUs where two are idle, and otherwise the CPU.
+    Nothing is downloaded. A demo uses GPUs where enough are idle, and otherwise the CPU.
     """
     file_name, content, config = _DEMOS[kind]
 
     async def start(on_progress: client.OnProgress) -> Attachment:
-        count = _TOWERS if towers is None and gpus is None else towers
-        on_cpu = cpu or (gpus is None and not await client.gpus_ready(count or _TOWERS))
+        usual = _TOWERS.get(kind, _USUAL_TOWERS)
+        count = usual if towers is None and gpus is None else towers
+        on_cpu = cpu or (gpus is None and not await client.gpus_ready(count or usual))
         path = files.home() / file_name
         path.parent.mkdir(parents=True, exist_ok=True)
         files.write_atomically(path, content(), durable=False)

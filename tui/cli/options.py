@@ -53,6 +53,14 @@ Cpu = Annotated[bool, Option("--cpu", help="Use the CPU even where there are GPU
 Queue = Annotated[
     bool, Option("--queue", help="Wait in line until the devices are free. The CPU counts as one.")
 ]
+Cluster = Annotated[
+    bool,
+    Option(
+        "--cluster",
+        help="Train with the hosts that TF_CONFIG or Slurm names, each running this command. "
+        "It opens unauthenticated ports: use it on a trusted network.",
+    ),
+]
 ConfigFile = Annotated[
     Path | None, Option("--config", metavar="F.toml", help="Settings that replace the defaults.")
 ]
@@ -88,5 +96,7 @@ Timeout = Annotated[
 ]
 
 
-def devices(towers: int | None, gpus: str | None, cpu: bool, queue: bool = False) -> Request:
-    return Request(towers, () if gpus is None else tuple(gpus.split(",")), cpu, queue)
+def devices(
+    towers: int | None, gpus: str | None, cpu: bool, queue: bool = False, cluster: bool = False
+) -> Request:
+    return Request(towers, () if gpus is None else tuple(gpus.split(",")), cpu, queue, cluster)

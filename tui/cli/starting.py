@@ -1,7 +1,8 @@
 """Commands that make a run: train, cluster and fork."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,6 +10,7 @@ from gputui.engine import client
 from gputui.engine.config import keys
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach
+from gputui.tui.cli.joining import take_part
 
 commands = typer.Typer()
 
@@ -36,6 +38,7 @@ def train(
     gpus: options.Gpus = None,
     cpu: options.Cpu = False,
     queue: options.Queue = False,
+    cluster: options.Cluster = False,
     config: options.ConfigFile = None,
     settings: options.Settings = None,
     headless: options.Headless = False,
@@ -53,24 +56,24 @@ def train(
     gputui train --bitext pairs.tsv
     gputui train --frames digits.npz --set model.name=my_model.py:build
     """
+    given: dict[str, Any] = {
+        "valid": valid or (),
+        "source": source or (),
+        "target": target or (),
+        "valid_source": valid_source or (),
+        "valid_target": valid_target or (),
+        "bitext": bitext or (),
+        "frames": frames or (),
+        "labels": labels or (),
+        "devices": options.devices(towers, gpus, cpu, queue, cluster),
+        "config": config,
+        "settings": keys.parse(settings or ()),
+    }
+    if cluster and not client.is_chief():
+        take_part(partial(client.join, corpus or (), **given), detach=detach)
 
     async def start(on_progress: client.OnProgress) -> Attachment:
-        run = await client.train(
-            corpus or (),
-            valid=valid or (),
-            source=source or (),
-            target=target or (),
-            valid_source=valid_source or (),
-            valid_target=valid_target or (),
-            bitext=bitext or (),
-            frames=frames or (),
-            labels=labels or (),
-            name=name,
-            devices=options.devices(towers, gpus, cpu, queue),
-            config=config,
-            settings=keys.parse(settings or ()),
-            on_progress=on_progress,
-        )
+        run = await client.train(corpus or (), name=name, on_progress=on_progress, **given)
         return Attachment(run, owned=True)
 
     attach(start, headless=headless, detach=detach)
@@ -143,6 +146,7 @@ def fork(
     gpus: options.Gpus = None,
     cpu: options.Cpu = False,
     queue: options.Queue = False,
+    cluster: options.Cluster = False,
     settings: options.Settings = None,
     headless: options.Headless = False,
     detach: options.Detach = False,
@@ -155,13 +159,16 @@ def fork(
     \b
     gputui fork my-run slower --from epoch:2 --set optimizer.lr=3e-4
     """
+    devices, values = options.devices(towers, gpus, cpu, queue, cluster), keys.parse(settings or ())
+    if cluster and not client.is_chief():
+        take_part(partial(client.join, devices=devices, settings=values), detach=detach)
 
     async def start(on_progress: client.OnProgress) -> Attachment:
         forked = await (await client.open_run(run)).fork(
             new,
             checkpoint,
-            settings=keys.parse(settings or ()),
-            devices=options.devices(towers, gpus, cpu, queue),
+            settings=values,
+            devices=devices,
             rebuild_vocabulary=rebuild_vocabulary,
             on_progress=on_progress,
         )

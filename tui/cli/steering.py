@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ from gputui.engine import client
 from gputui.engine.config import keys
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach, has_terminal
+from gputui.tui.cli.joining import take_part
 from gputui.tui.cli.output import preparation, say, tell
 
 commands = typer.Typer()
@@ -39,6 +41,7 @@ def resume(
     gpus: options.Gpus = None,
     cpu: options.Cpu = False,
     queue: options.Queue = False,
+    cluster: options.Cluster = False,
     settings: options.Settings = None,
     headless: options.Headless = False,
     detach: options.Detach = False,
@@ -53,12 +56,14 @@ def resume(
     gputui resume my-run --detach
     gputui resume my-run --towers 3 --set train.epochs=8
     """
+    devices, values = options.devices(towers, gpus, cpu, queue, cluster), keys.parse(settings or ())
+    if cluster and not client.is_chief():
+        take_part(partial(client.join, devices=devices, settings=values), detach=detach)
 
     async def go_on(on_progress: client.OnProgress) -> Attachment:
         found = await client.open_run(run)
         since, before = found.mark(), await found.status()
-        devices = options.devices(towers, gpus, cpu, queue)
-        reply = await found.resume(keys.parse(settings or ()), devices, timeout, on_progress)
+        reply = await found.resume(values, devices, timeout, on_progress)
         tell(f"{found.name} at {reply}")
         return Attachment(found, since, owned=before.state not in ("queued", "starting", "running"))
 

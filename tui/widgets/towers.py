@@ -35,7 +35,10 @@ class Towers(Panel):
         fresh = view.status.state == "running"
         self.caption(Content(f"as of step {steps[-1].step:,}" if steps and not fresh else ""))
         losses = [self.loss(tower) for tower in towers]
-        columns = _columns(towers, self.UNIT, max(5, *map(len, losses)), padded=self.PADDED)
+        learners = view.status.mode == "downpour"
+        self.border_title = "learners" if learners else self.BORDER_TITLE
+        widest = max(5, *map(len, losses))
+        columns = _columns(towers, self.UNIT, widest, padded=self.PADDED, learners=learners)
         table = Table.fitted(columns, width)
         rows = [
             table.row(_cells(index, tower, steps) | {"loss": losses[index]})
@@ -63,7 +66,9 @@ class PointTowers(Towers):
         return figures.significant(tower.loss, 3)
 
 
-def _columns(towers: Sequence[Tower], unit: str, loss_width: int, *, padded: bool) -> list[Column]:
+def _columns(
+    towers: Sequence[Tower], unit: str, loss_width: int, *, padded: bool, learners: bool
+) -> list[Column]:
     on_cpu = all(map(_on_cpu, towers))
     rows = max(len(_rows(tower)) for tower in towers)
     rows_yield = padded or rows >= 10  # to the history
@@ -72,10 +77,12 @@ def _columns(towers: Sequence[Tower], unit: str, loss_width: int, *, padded: boo
         Column("real", 4),
         Column("real bar", 8, "", grows=24, optional=6),
     ]
+    troubled = any(tower.trouble for tower in towers)
+    pace = [Column("updates", 7), Column("stale", 11 if troubled else 5)]
     columns = [
         Column("tower", len(str(len(towers) - 1)), "#", optional=5),
         Column("device", max(len(tower.device) for tower in towers), left=True),
-        Column("rows", rows, optional=5 if rows_yield else 2),
+        *(pace if learners else [Column("rows", rows, optional=5 if rows_yield else 2)]),
         Column("rate", 5, unit),
         Column("history", 7, "", left=True, grows=73, optional=4),
         Column("loss", loss_width),
@@ -100,6 +107,8 @@ def _cells(index: int, tower: Tower, steps: Sequence[Step]) -> dict[str, Cell]:
         "tower": str(index),
         "device": literal(tower.device, "bold"),
         "rows": _rows(tower),
+        "updates": figures.UNKNOWN if tower.updates is None else _count(tower.updates),
+        "stale": _staleness(tower),
         "rate": figures.throughput(tower.rate),
         "history": lambda width: gauges.sparkline(rates, width, "$train 40%"),
         "padding": figures.UNKNOWN if real is None else counts,
@@ -120,7 +129,17 @@ def _faded(row: Content) -> Content:
 
 
 def _on_cpu(tower: Tower) -> bool:
-    return tower.device.startswith("CPU")
+    return tower.device.split()[-2:-1] == ["CPU"]  # in a cluster, a host's name comes first
+
+
+def _count(updates: int) -> str:
+    return f"{updates:,}" if updates < 10**6 else figures.throughput(updates)
+
+
+def _staleness(tower: Tower) -> Cell:
+    if tower.trouble:
+        return Content.styled(f"✗ {tower.trouble}", "$bad")
+    return figures.UNKNOWN if tower.staleness is None else f"{tower.staleness:.1f}"
 
 
 def _rows(tower: Tower) -> str:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
+from gputui.engine.config.schema import Config
 from gputui.engine.data.rows import share
-from gputui.engine.training.protocols import Batch, Plan
+from gputui.engine.training.protocols import Batch, Objective, Plan
 
 _AHEAD = 2
 
@@ -26,10 +27,11 @@ class Placed:
 class Feed:
     """Makes and places the next batches in a thread, while the towers work on this one."""
 
-    def __init__(self, devices: Sequence[str], least_rows: int) -> None:
-        """A tower whose share is under `least_rows` is topped up with rows of no weight."""
+    def __init__(self, devices: Sequence[str | None], objective: Objective, config: Config) -> None:
+        """Rows for a device of None, which is another host's, stay as NumPy arrays."""
         self._devices = devices
-        self._least_rows = least_rows
+        self._least_rows = config.train.accumulate if objective.free_axes else 1
+        """A tower whose share is under this is topped up with rows of no weight."""
         self._thread = ThreadPoolExecutor(1, "feed")
         self._plan: Plan = ()
         self._coming: dict[int, Future[Placed]] = {}
@@ -53,7 +55,7 @@ class Feed:
             own = batch._make(array[chosen] for array in batch)
             own.weights[len(rows) :] = 0
             with tf.device(device):
-                placed.parts.append(own._make(map(tf.constant, own)))
+                placed.parts.append(own._make(map(tf.constant, own)) if device else own)
             placed.tokens.append(float(own.weights.sum()))
             placed.places.append(own.weights.size)
         return placed

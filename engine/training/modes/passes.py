@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from gputui.engine.config.schema import Config
 from gputui.engine.training.protocols import Batch, Objective, Tensor
@@ -25,26 +27,45 @@ class Passes:
         held = {id(weight) for weight in model.weights}
         self.seeds = [variable for variable in model.variables if id(variable) not in held]
         """The states of the model's random generators."""
+        self._seed = config.seed
+        self._compile = train.compile
+        self._learn = self.compiled(partial(self.gradients, self._weights))
 
-        # XLA can compile one tower's pass, but not a step that spans devices.
-        compiled = tf.function(jit_compile=True, autograph=False)
-        self._learn = compiled(self._learn_once) if train.compile else self._learn_once
+    def compiled(self, one_pass: Callable[..., Any]) -> Callable[..., Any]:
+        """XLA can compile one tower's pass, but not a step that spans devices."""
+        if not self._compile:
+            return one_pass
+        compiled: Callable[..., Any] = tf.function(
+            lambda *given: one_pass(*given), jit_compile=True, autograph=False
+        )
+        return compiled
+
+    def seeds_at(self, step: int, towers: int) -> NDArray[np.int64]:
+        """[tower, generator, 2], from the run's seed and the step: there is no state to save."""
+        shape = (towers, len(self.seeds), 2)
+        if not self.seeds:
+            return np.zeros(shape, np.int64)
+        return np.random.default_rng((self._seed, step)).integers(2**30, size=shape)
 
     def learn(self, batch: Batch, state: Sequence[Tensor], scale: Tensor, seeds: Tensor) -> Outcome:
         """Gradients of `scale` times the summed loss, with randomness that `seeds` alone fixes."""
         for row, variable in enumerate(self.seeds):
             variable.assign(seeds[row])
-        return self._in_passes(lambda rows, own: self._learn(rows, own, scale), batch, state)
+        return self.in_passes(lambda rows, own: self._learn(rows, own, scale), batch, state)
 
     def score(self, batch: Batch, state: Sequence[Tensor]) -> Outcome:
-        return self._in_passes(self._score_once, batch, state)
+        return self.in_passes(self._score_once, batch, state)
 
-    def _learn_once(self, batch: Batch, state: Sequence[Tensor], scale: Tensor) -> Outcome:
+    def gradients(
+        self, weights: Sequence[Any], batch: Batch, state: Sequence[Tensor], scale: Tensor
+    ) -> Outcome:
+        """One pass. `weights` are the variables, or the tensors that stand in for them."""
         with tf.GradientTape() as tape:
+            tape.watch([weight for weight in weights if isinstance(weight, tf.Tensor)])
             losses, state = self._objective.loss(batch, state, self._training)
             loss = self._summed(losses)
             scaled = loss[0] * scale
-        gradients = tape.gradient(scaled, self._weights, unconnected_gradients="zero")
+        gradients = tape.gradient(scaled, weights, unconnected_gradients="zero")
         # An embedding's gradient is sparse, and the norm of that is wrong where rows repeat.
         return loss, list(state), [tf.convert_to_tensor(gradient) for gradient in gradients]
 
@@ -55,7 +76,7 @@ class Passes:
     def _summed(self, by_row: Tensor) -> Tensor:
         return tf.reduce_sum(tf.reshape(by_row, [-1, 1 + len(self._objective.metrics)]), axis=0)
 
-    def _in_passes(
+    def in_passes(
         self, once: Callable[..., Outcome], batch: Batch, state: Sequence[Tensor]
     ) -> Outcome:
         """Work through the rows in `train.accumulate` parts, and add up the results."""

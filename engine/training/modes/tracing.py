@@ -1,6 +1,6 @@
 """Tracing a step once, however its batches differ in shape."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -17,11 +17,17 @@ class Traced:
 
     def __call__(self, *given: Any) -> Any:
         if self.function is None:
-            parts, *rest = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), given)
-            parts = tf.nest.map_structure(self._freed, parts)
-            self.function = tf.function(self._graph, [parts, *rest], autograph=False)
+            specs = specs_of(given, self._free_axes)
+            self.function = tf.function(self._graph, specs, autograph=False)
         return self.function(*given)
 
-    def _freed(self, spec: tf.TensorSpec) -> tf.TensorSpec:
-        shape = [None if axis < self._free_axes else size for axis, size in enumerate(spec.shape)]
+
+def specs_of(given: Sequence[Any], free_axes: int) -> list[Any]:
+    """The signature of a call whose first argument holds rows."""
+
+    def freed(spec: tf.TensorSpec) -> tf.TensorSpec:
+        shape = [None if axis < free_axes else size for axis, size in enumerate(spec.shape)]
         return tf.TensorSpec(shape, spec.dtype)
+
+    rows, *rest = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), tuple(given))
+    return [tf.nest.map_structure(freed, rows), *rest]

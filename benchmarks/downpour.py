@@ -1,0 +1,145 @@
+"""Downpour against mirrored towers: how well it learns, and what one slow tower costs each.
+
+    python benchmarks/downpour.py --text tinyshakespeare/input.txt --eutrans DIR
+
+DIR holds training and dev, each as .es and .en. Run it with nothing else running.
+"""
+
+import argparse
+import asyncio
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from gputui.engine import client
+from gputui.engine.client import planning
+from gputui.engine.config import keys
+from gputui.engine.data.bitext import read_lines
+from gputui.engine.devices.device import cpus
+from gputui.engine.events import Step
+
+TOWERS = 4
+SLOWDOWN = 5
+MODES = ("mirrored", "downpour")
+
+
+async def learn(name: str, settings: keys.Values, **files: Path) -> None:
+    """Both modes with every default, so on the same batches to the same limit."""
+    losses = []
+    for mode in MODES:
+        devices = client.Request(towers=TOWERS)
+        run = await client.train(**files, devices=devices, settings=settings | {"train.mode": mode})
+        steps = [event async for event in run.follow() if isinstance(event, Step)]
+        status = await run.status()
+        losses.append(status.best_loss)
+        print(
+            f"{name}, {mode}: {status.reason}; validation loss {status.best_loss:.4f} after "
+            f"{steps[-1].tokens:,} tokens and {steps[-1].seconds:.0f} s"
+        )
+    print(f"{name}: downpour's loss is {losses[1] / losses[0] - 1:+.1%} of mirrored's")
+
+
+def as_bitext(folder: Path, name: str, work: Path) -> Path:
+    sides = (read_lines(folder / f"{name}.{side}") for side in ("es", "en"))
+    path = work / f"{name}.txt"
+    path.write_text("".join(f"{a} ||| {b}\n" for a, b in zip(*sides, strict=True)))
+    return path
+
+
+class Brake:
+    """Makes the last tower take SLOWDOWN times as long over its rows as it has just taken."""
+
+    on = False
+
+    def wait(self, began: float) -> float:
+        if self.on:
+            time.sleep((SLOWDOWN - 1) * (time.perf_counter() - began))
+        return began
+
+    def fit(self, mode) -> None:
+        import tensorflow as tf
+
+        from gputui.engine.training.modes.passes import clock_after
+
+        def on_a_learner(learner, function, given):
+            began, result = time.perf_counter(), run(learner, function, given)
+            if learner == TOWERS - 1:
+                self.wait(began)
+            return result
+
+        def on_a_replica(batch, state, scale, seeds):
+            sums, state, gradients = learn(batch, state, scale, seeds)
+            if not gradients[0].device.endswith(f":{TOWERS - 1}"):
+                return sums, state, gradients
+            began = clock_after(batch.reset)
+            with tf.control_dependencies(gradients):
+                waited = tf.numpy_function(lambda at: np.float64(self.wait(at)), [began], "float64")
+            with tf.control_dependencies([waited]):
+                return sums, state, [tf.identity(gradient) for gradient in gradients]
+
+        if hasattr(mode, "_site"):
+            run, mode._site.run = mode._site.run, on_a_learner
+        else:
+            passes = mode._replicas._passes
+            learn, passes.learn = passes.learn, on_a_replica
+
+
+def tokens_a_second(job, seconds: float) -> float:
+    began, before = time.perf_counter(), job.snapshot().state["tokens"]
+    while time.perf_counter() - began < seconds:
+        list(job.advance())
+    list(job.drain())
+    return (job.snapshot().state["tokens"] - before) / (time.perf_counter() - began)
+
+
+async def straggle(text: Path, settings: keys.Values, work: Path) -> None:
+    """In this process, since nothing in a worker can slow a tower."""
+    # A sleeping tower keeps a thread, in either mode.
+    os.environ |= {"TF_NUM_INTEROP_THREADS": str(TOWERS + 1), "CUDA_VISIBLE_DEVICES": ""}
+    from gputui.engine.training import assembly, runtime
+
+    brake, jobs, names = Brake(), {}, None
+    quiet = {"valid.fraction": 0.0, "valid.every": 0, "sample.length": 0, "train.epochs": 1000}
+    for mode in MODES:
+        chosen = quiet | settings | {"train.mode": mode}
+        wish = await planning.wish({"data.train": text}, None, chosen, clustering=False)
+        setup = planning.setup_for(wish, cpus(TOWERS), lambda *_: None)
+        names = names or runtime.open_devices(cpus(TOWERS), setup.config.train)
+        jobs[mode] = assembly.training_job_on(names, setup, cpus(TOWERS), work)
+        brake.fit(jobs[mode]._mode)
+        list(jobs[mode].adopt(setup, ()))
+        tokens_a_second(jobs[mode], 5)
+    for brake.on in (False, True):
+        turns = [[tokens_a_second(jobs[mode], 4) for mode in MODES] for _ in range(3)]
+        mirrored, downpour = map(statistics.median, zip(*turns, strict=True))
+        print(
+            f"{f'one tower {SLOWDOWN} times slower' if brake.on else 'equal towers'}: mirrored "
+            f"{mirrored:,.0f} tokens/s, downpour {downpour:,.0f}, {downpour / mirrored:.2f} times"
+        )
+
+
+async def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--text", type=Path)
+    parser.add_argument("--eutrans", type=Path)
+    parser.add_argument("--only", choices=["learning", "straggler"])
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    arguments = parser.parse_args()
+    settings = keys.parse(arguments.set)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["GPUTUI_HOME"], work = folder, Path(folder)
+        if arguments.text and arguments.only != "straggler":
+            await learn("text", settings, corpus=arguments.text)
+        if arguments.eutrans and arguments.only != "straggler":
+            pairs, dev = (as_bitext(arguments.eutrans, name, work) for name in ("training", "dev"))
+            await learn("EuTrans", settings, bitext=pairs, valid=dev)
+        if arguments.text and arguments.only != "learning":
+            await straggle(arguments.text, settings, work)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,105 @@
+"""This process's place in a cluster, from `TF_CONFIG` or from Slurm."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+
+from gputui.engine.errors import InputError
+
+MAX_TASKS = 256
+NO_QUEUE = "--queue waits for this host's devices alone, and cannot go with --cluster"
+
+_SLURM_PORTS = range(20_000, 30_000, 50)
+"""A job takes one of these, and the ones after it for a node's further tasks."""
+_EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
+
+Role = Literal["tower", "ps"]
+
+
+class Member(msgspec.Struct, frozen=True):
+    rank: int
+    """The chief is 0."""
+    size: int
+    address: str
+    """`host:port`, where this task's TensorFlow listens."""
+    chief: str
+    role: Role = "tower"
+    """A `ps` task only holds weights."""
+
+
+class _Task(msgspec.Struct):
+    type: str
+    index: int = 0
+
+
+class _Layout(msgspec.Struct):
+    cluster: dict[str, list[str]]
+    task: _Task
+
+
+def find(environ: Mapping[str, str]) -> Member:
+    if text := environ.get("TF_CONFIG", "").strip():
+        member = _from_tf_config(text)
+    elif "SLURM_STEP_NODELIST" in environ:
+        member = _from_slurm(environ)
+    elif "SLURM_JOB_ID" in environ:
+        raise InputError("--cluster needs a task on every host: put `srun` before the command")
+    else:
+        raise InputError(f"--cluster needs Slurm's srun, or TF_CONFIG, such as {_EXAMPLE}")
+    if member.size > MAX_TASKS:
+        raise InputError(f"the cluster has {member.size:,} tasks, and the limit is {MAX_TASKS}")
+    return member
+
+
+def split(address: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", address, re.ASCII)
+    if not (found and 0 < int(found[3]) < 2**16):
+        raise InputError(f"{address!r} is not an address such as node1:2222")
+    return found[1] or found[2], int(found[3])
+
+
+def with_port(address: str, port: int) -> str:
+    return f"{address.rpartition(':')[0]}:{port}"
+
+
+def _from_tf_config(text: str) -> Member:
+    try:
+        layout = msgspec.convert(json.loads(text), _Layout, strict=False)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise InputError(f"cannot read TF_CONFIG ({error}): it looks like {_EXAMPLE}") from None
+    jobs, task = layout.cluster, layout.task
+    if others := sorted({*jobs, task.type} - {"chief", "worker", "ps"}):
+        raise InputError(f"TF_CONFIG may name chief, worker and ps tasks, and not {others[0]!r}")
+    if len(jobs.get("chief", ())) > 1 or not (jobs.get("chief") or jobs.get("worker")):
+        raise InputError("TF_CONFIG must name one chief, or else workers, whose first is the chief")
+    if not 0 <= task.index < len(jobs.get(task.type, ())):
+        raise InputError(f"TF_CONFIG's cluster has no {task.type} {task.index}")
+    addresses = [address for job in ("chief", "worker", "ps") for address in jobs.get(job, ())]
+    if len(set(map(split, addresses))) < len(addresses):
+        raise InputError("TF_CONFIG gives two tasks the same address")
+    own = jobs[task.type][task.index]
+    role: Role = "ps" if task.type == "ps" else "tower"
+    return Member(addresses.index(own), len(addresses), own, addresses[0], role)
+
+
+def _from_slurm(environ: Mapping[str, str]) -> Member:
+    def number(name: str) -> int:
+        if not (value := environ.get(name, "")).isdecimal():
+            raise InputError(f"Slurm's {name} should be a number, and is {value!r}")
+        return int(value)
+
+    port = _SLURM_PORTS[number("SLURM_JOB_ID") % len(_SLURM_PORTS)]
+    rank, first = number("SLURM_PROCID"), _first_node(environ["SLURM_STEP_NODELIST"])
+    own = f"{environ.get('SLURMD_NODENAME', '')}:{port + number('SLURM_LOCALID')}"
+    chief = f"{first}:{port}"
+    if split(own) != split(chief) and rank == 0:
+        raise InputError(f"Slurm's task 0 must be on the first node, {first}: use -m block")
+    return Member(rank, number("SLURM_STEP_NUM_TASKS"), own, chief)
+
+
+def _first_node(nodes: str) -> str:
+    """`gpu[03-05,09],fat1` starts with gpu03."""
+    return re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).partition(",")[0]

@@ -1,0 +1,122 @@
+"""Downpour's master: it holds the weights and the optimiser, and applies one update at a time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from gputui.engine.config.schema import Config
+from gputui.engine.jobs import WEIGHTS, Arrays
+from gputui.engine.training import weights
+from gputui.engine.training.modes.learned import Learned
+from gputui.engine.training.protocols import Tensor
+
+_UNAVERAGED = "unaveraged/"
+"""Where a checkpoint's weights are the running average, the prefix of the ones that learn."""
+_COUNT = "averaged_updates"
+
+
+class Master:
+    def __init__(
+        self, strategy: tf.distribute.Strategy, model: keras.Layer, config: Config, *, remote: bool
+    ) -> None:
+        """The model's own weights learn, unless they are to be `remote` or shown as an average."""
+        self._strategy = strategy
+        self._shown = weights.named(model)
+        self._average_from = config.downpour.average_from
+        self._apart = remote or bool(self._average_from)
+        self._held = self._copies() if self._apart else self._shown
+        self._average = self._copies() if self._average_from else {}
+        self._count = 0
+        self._in_charge = not self._apart
+
+        twin = {id(self._shown[name]): held for name, held in self._held.items()}
+        self.weights = [twin[id(weight)] for weight in model.weights]
+        """What learners read, in the order of the model's own."""
+        moved = (model.trainable_weights, weights.statistics(model))
+        trained, statistics = ([twin[id(weight)] for weight in some] for some in moved)
+        self._learned = Learned(strategy, self._held, trained, statistics, config)
+        flat, controls = tf.TensorSpec([None]), tf.TensorSpec([3])
+        update = tf.function(self._update_graph, autograph=False)
+        self._update = update.get_concrete_function(flat, controls)
+
+    def apply(self, changes: Tensor, factor: float, rate: float, step: int) -> None:
+        """`changes` has the gradients, and then the moves of running statistics, in one vector."""
+        averaging = 0 < self._average_from <= step + 1
+        self._count = self._count + 1 if averaging else 0
+        with np.errstate(over="ignore"):
+            controls = np.array([factor, rate, 1 / max(self._count, 1)], np.float32)
+        self._update(changes, tf.constant(controls))
+
+    def take_charge(self) -> None:
+        """Until this is first called, others may put first weights into the model."""
+        if not self._in_charge:
+            self._in_charge = True
+            for name, weight in self._shown.items():
+                self._held[name].assign(weight.value)
+
+    def show(self) -> None:
+        """Put the weights that are judged and exported into the model."""
+        if self._apart and self._in_charge:
+            for name, weight in (self._average if self._count else self._held).items():
+                self._shown[name].assign(weight.value)
+
+    def save(self) -> Arrays:
+        self.take_charge()
+        arrays = self._learned.save()
+        if self._count:
+            for name, weight in self._average.items():
+                arrays[_UNAVERAGED + name.removeprefix(WEIGHTS)] = arrays[name]
+                arrays[name] = np.asarray(weight.numpy())
+            arrays[_COUNT] = np.array([self._count])
+        return arrays
+
+    def load(self, arrays: Arrays) -> None:
+        learning = {
+            WEIGHTS + name.removeprefix(_UNAVERAGED): array
+            for name, array in arrays.items()
+            if name.startswith(_UNAVERAGED)
+        }
+        self._learned.load(arrays | learning)
+        self._count = int(arrays[_COUNT][0]) if learning and self._average else 0
+        for name, weight in self._average.items():
+            weight.assign(arrays[name])
+        self._in_charge = True
+        self.show()
+
+    def _update_graph(self, changes: Tensor, controls: Tensor) -> None:
+        trained = self._learned.trained
+        with tf.device(trained[0].value.device):  # which may be another host's
+            factor, rate, share = tf.unstack(controls)
+            pieces = _unflatten(changes, [*trained, *self._learned.statistics])
+            self._learned.update(pieces[: len(trained)], pieces[len(trained) :], factor, rate)
+        for name, mean in self._average.items():
+            now = self._held[name].value
+            with tf.device(mean.value.device):
+                fractional = "float" in mean.dtype
+                mean.assign(mean + (now - mean) * tf.cast(share, now.dtype) if fractional else now)
+
+    def _copies(self) -> dict[str, keras.Variable]:
+        values = {name: weight.numpy() for name, weight in self._shown.items()}
+        copies = {}
+        with self._strategy.scope():
+            for name, weight in self._shown.items():
+                copy = copies[name] = keras.Variable(values[name], dtype=weight.dtype)
+                # The optimiser names its slots after the path.
+                copy._path, copy.constraint = weight.path, weight.constraint
+        return copies
+
+
+def flatten(changes: Sequence[Tensor]) -> Tensor:
+    """One tensor crosses between devices, or hosts, far quicker than many."""
+    return tf.concat([tf.reshape(tf.cast(change, tf.float32), [-1]) for change in changes], 0)
+
+
+def _unflatten(flat: Tensor, like: Sequence[Any]) -> list[Tensor]:
+    pieces = tf.split(flat, [int(np.prod(weight.shape)) for weight in like])
+    return [
+        tf.cast(tf.reshape(piece, weight.shape), weight.dtype)
+        for piece, weight in zip(pieces, like, strict=True)
+    ]

@@ -1,0 +1,86 @@
+"""What the worker of a cluster's chief does beyond any other: it keeps the hosts together."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
+
+from gputui.engine.cluster import meeting
+from gputui.engine.cluster.hosts import Hosts
+from gputui.engine.cluster.messages import Farewell
+from gputui.engine.cluster.spec import Member
+from gputui.engine.devices.device import Device
+from gputui.engine.errors import GputuiError
+from gputui.engine.jobs import Phase, Setup
+
+_GRACE_SECONDS = 3.0
+"""For work that is not stuck to notice a loss by itself."""
+
+_Result = TypeVar("_Result")
+
+
+class Chief:
+    """With no `member` the run is no cluster, and none of this does anything."""
+
+    def __init__(self, member: Member | None) -> None:
+        self._member = member
+        self._news = threading.Event()
+        self._loss: str | None = None
+        self.hosts: Hosts | None = None
+
+    def guard(self, work: Callable[[], _Result]) -> _Result:
+        """Do the work, or raise once a host is lost: TensorFlow would wait for it for ever."""
+        if not self._member:
+            return work()
+        outcome: Future[_Result] = Future()
+
+        def attempt() -> None:
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+            self._news.set()
+
+        worker = threading.Thread(target=attempt, name="work", daemon=True)
+        worker.start()
+        self._news.wait()
+        worker.join(_GRACE_SECONDS)
+        if outcome.done() and not outcome.exception():
+            return outcome.result()
+        if self.hosts and (loss := self.hosts.loss()):
+            raise GputuiError(loss)
+        return outcome.result()
+
+    def gather(
+        self,
+        devices: Sequence[Device],
+        setup: Callable[[], Setup],
+        on_phase: Callable[[Phase], None],
+        stopping: Callable[[], bool],
+    ) -> bool:
+        """Wait for all hosts. False if the run is `stopping` before they have come."""
+        if not (member := self._member):
+            return True
+
+        def go_on(count: int) -> bool:
+            on_phase(Phase(f"waiting for hosts: {count} of {member.size} are here"))
+            return not stopping()
+
+        self.hosts = meeting.gather(member, devices, setup(), go_on)
+        return bool(self.hosts)
+
+    def begin(self, setup: Setup, on_stop: Callable[[str], None]) -> None:
+        if self.hosts:
+            self.hosts.begin(setup, on_stop, self._lose)
+
+    def check(self) -> None:
+        if self._loss:
+            raise GputuiError(self._loss)
+
+    def part(self, farewell: Farewell) -> None:
+        if self.hosts:
+            self.hosts.part(farewell)
+
+    def _lose(self, reason: str) -> None:
+        self._loss = reason
+        self._news.set()

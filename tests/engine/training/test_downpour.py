@@ -1,0 +1,165 @@
+import math
+import threading
+
+import numpy as np
+import pytest
+
+from gputui.engine.errors import GputuiError
+from gputui.engine.events import Notice, Step
+from gputui.engine.jobs import Snapshot
+from support.setups import difference, identical, part
+
+DOWNPOUR = {"train.mode": "downpour"}
+SGD = {"optimizer.name": "sgd", "optimizer.lr": 0.5, "optimizer.clip_norm": 0.2, "train.steps": 5}
+
+
+def meddling(act):
+    """Calls `act(learner)` before each item, in the learner's own thread."""
+
+    def prepare(job):
+        site = job._mode._site
+        run = site.run
+
+        def meddled(learner, function, given):
+            act(learner)
+            return run(learner, function, given)
+
+        site.run = meddled
+
+    return prepare
+
+
+def run_on(driven, steps=None):
+    """Unlike `advance`, this does not drain after each step."""
+    while not driven.job.finished and driven.job.progress.step != steps:
+        driven.take(driven.job.advance())
+    return driven
+
+
+def last_towers(driven):
+    driven.take(driven.job.drain())
+    return driven.of(Step)[-1].towers
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        {"model.dropout": 0.3, "optimizer.name": "adamw", "optimizer.lr": 0.01},
+        {"model.name": "transformer", "train.accumulate": 2, "train.compile": True},
+    ],
+)
+def test_one_learner_equals_one_mirrored_tower(job_for, variant):
+    mirrored = job_for(SGD | variant)
+    start = part(mirrored.arrays, "weights/")
+    learner = run_on(job_for(SGD | variant | DOWNPOUR))
+    assert difference(start, part(learner.arrays, "weights/")) > 1e-2
+    assert difference(mirrored.finish().arrays, learner.arrays) < 1e-6
+
+
+def test_rows_carry_their_state_whichever_learner_takes_them(job_for):
+    still = {"optimizer.lr": 0.0, "train.steps": 12, "gate.policy": "off"}
+    mirrored, learners = job_for(still).finish(), run_on(job_for(still | DOWNPOUR, towers=3))
+    assert learners.decisions[-1].train_loss == pytest.approx(mirrored.decisions[-1].train_loss)
+    assert difference(part(mirrored.arrays, "carried/"), part(learners.arrays, "carried/")) < 1e-6
+    assert learners.arrays["optimizer/iteration"] == 3 * 12
+
+
+def test_four_learners_learn_and_are_drained_for_every_round_and_checkpoint(job_for):
+    settings = {"train.epochs": 1, "valid.every": 30, "checkpoint.every": 7, "optimizer.lr": 0.02}
+    job = run_on(job_for(DOWNPOUR | settings | {"downpour.max_staleness": 2}, towers=4))
+    assert job.decisions[-1].best_loss < job.decisions[0].valid_loss / 2
+    assert len(job.saves) > 12
+    for _, saved in job.saves:
+        assert saved.arrays["optimizer/iteration"] == 4 * saved.state["step"]
+    towers = last_towers(job)
+    assert sum(tower.updates for tower in towers) == 4 * job.job.progress.step
+    assert min(tower.updates for tower in towers) > 0
+    assert max(step.worst_staleness for step in job.of(Step)) == 2
+
+
+def test_a_drain_finishes_what_was_begun_and_a_resume_goes_on_from_there(job_for):
+    settings = DOWNPOUR | {"train.steps": 40}
+    first = job_for(settings, towers=2)
+    run_on(first, steps=3)
+    assert first.job._mode.ahead and first.job.finished is None
+    first.take(first.job.drain())
+    step = first.job.progress.step
+    assert step > 3 and first.arrays["optimizer/iteration"] == 2 * step
+    second = run_on(job_for(settings, towers=3, after=first))
+    assert second.arrays["optimizer/iteration"] == 2 * step + 3 * (40 - step)
+    assert second.snapshot().state["tokens"] == 40 * 64
+
+
+def test_a_learner_that_fails_or_hangs_is_reported_and_its_work_redone(job_for):
+    released, calls = threading.Event(), [0] * 3
+
+    def trouble(learner):
+        calls[learner] += 1
+        if learner == 1 and calls[1] == 3:
+            raise RuntimeError("fell off the bus")
+        if learner == 2 and calls[2] == 3:
+            released.wait()
+
+    job = job_for(DOWNPOUR | {"train.steps": 20}, towers=3, prepare=meddling(trouble))
+    learners = job.job._mode._learners
+    give = learners.give
+
+    def impatient(learner, function, given, timeout):
+        """Only the item that hangs is short of time, however slow this machine is."""
+        give(learner, function, given, 0.01 if learner == 2 and calls[2] == 2 else timeout)
+
+    learners.give = impatient
+    run_on(job, steps=15)
+    released.set()  # its result comes too late to count
+    run_on(job)
+    assert job.arrays["optimizer/iteration"] == 3 * 20
+    assert [(t.trouble, t.updates) for t in last_towers(job)][1:] == [
+        ("failed", 2),
+        ("timed out", 2),
+    ]
+    failed, hung = sorted(notice.text for notice in job.of(Notice))
+    assert failed.startswith("learner 1 (CPU 1) failed (RuntimeError: fell off the bus): its work")
+    assert hung.startswith("learner 2 (CPU 2) gave no update in 120 s: its work goes to the other")
+
+
+def test_the_last_learners_error_fails_the_run(job_for):
+    def trouble(learner):
+        raise MemoryError
+
+    job = job_for(DOWNPOUR, towers=2, prepare=meddling(trouble))
+    with pytest.raises(GputuiError, match="out of memory"):
+        job.advance(1)
+
+
+def test_a_non_finite_loss_names_its_learner_and_rolls_back(job_for):
+    job = job_for(DOWNPOUR | {"train.steps": 30}, towers=2).advance(1)
+    snapshot = job.snapshot()
+    poisoned = snapshot.arrays | {"carried/0": np.full_like(snapshot.arrays["carried/0"], math.nan)}
+    job.job.restore(Snapshot(poisoned, snapshot.state), job.best)
+    job.take(job.job.advance())
+    assert "non-finite loss on learner" in job.decisions[-1].reason
+    assert identical(part(job.arrays, "weights/"), part(job.best.arrays, "weights/"))
+    assert run_on(job).decisions[-1].accepted
+
+
+def test_staleness_damps_the_rate(job_for):
+    both, rates = threading.Barrier(2), []
+    settings = DOWNPOUR | {"train.steps": 1, "optimizer.lr": 0.1, "downpour.damping": 1.0}
+    job = job_for(settings, towers=2, prepare=meddling(lambda _: both.wait()))
+    job.job._mode._master.apply = lambda changes, factor, rate, step: rates.append(rate)
+    run_on(job)
+    assert rates == [0.1, 0.05]
+
+
+def test_the_average_of_the_weights_is_what_is_judged_and_saved(job_for):
+    settings = DOWNPOUR | SGD | {"train.steps": 6, "gate.policy": "off", "checkpoint.every": 1}
+    plain = job_for(settings)
+    path = [part(plain.advance(1).arrays, "weights/") for _ in range(6)]
+    mean = {name: np.mean([weights[name] for weights in path[2:]], axis=0) for name in path[0]}
+
+    averaging = settings | {"downpour.average_from": 3}
+    averaged = run_on(job_for(averaging, after=job_for(averaging).advance(4)))
+    assert difference(part(averaged.arrays, "weights/"), mean) < 1e-6
+    learning = {n.replace("unaveraged/", "weights/"): a for n, a in averaged.arrays.items()}
+    assert difference(part(learning, "weights/"), path[-1]) < 1e-6
+    assert averaged.decisions[-1].valid_loss > plain.decisions[-1].valid_loss + 1e-3
