@@ -6,6 +6,7 @@ from pathlib import Path
 from gputui.engine.cluster.hosts import Hosts
 from gputui.engine.devices.device import Device
 from gputui.engine.jobs import Job, Phase, Setup
+from gputui.engine.training.loading import load_tensorflow
 
 
 def build(
@@ -22,6 +23,7 @@ def build(
         return Clustering(setup, devices, data)
 
     on_phase(Phase("loading TensorFlow"))
+    load_tensorflow()
     from gputui.engine.training.assembly import training_job
 
     on_phase(Phase("building the model"))

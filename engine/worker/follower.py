@@ -23,6 +23,7 @@ from gputui.engine.devices import readings
 from gputui.engine.errors import GputuiError
 from gputui.engine.jobs import Arrays
 from gputui.engine.runs import launch
+from gputui.engine.training.loading import load_tensorflow
 
 _NEWS_SECONDS = 2.0
 
@@ -57,6 +58,7 @@ class Follower:
 
     def _serve(self, line: Line, welcome: Welcome) -> NoReturn:
         code.go_beside(welcome.setup.code)
+        load_tensorflow()
         from gputui.engine.training.assembly import follow
 
         obey = follow(welcome, self._ticket.hello.member.rank)

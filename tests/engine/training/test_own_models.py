@@ -78,9 +78,22 @@ def test_dropout_and_batch_normalisation_resume_exactly_on_towers(job_for, blobs
     first = job_for(settings, 3, model=NOISY).advance(4)
     resumed = job_for(settings, 3, after=first, model=NOISY).finish()
     assert identical(first.finish().arrays, resumed.arrays)
-    (mean,) = (w for name, w in first.job._mode._named.items() if "moving_mean" in name)
+    (mean,) = (w for name, w in first.job._mode._replicas.learned._named.items() if "moving_mean" in name)
     copies = [copy.numpy() for copy in mean.value.values]
     assert copies[0].any() and all((copy == copies[0]).all() for copy in copies)
+
+
+def test_in_downpour_a_noisy_constrained_model_learns_as_it_does_mirrored(job_for, blobs):
+    options = "kernel_constraint='unit_norm', kernel_regularizer='l2', activity_regularizer='l1'"
+    model = NOISY.replace("Dense(8)", f"Dense(8, {options})")
+    settings = blobs | SGD | {"train.steps": 7, "train.batch_size": 23, "gate.policy": "off"}
+    downpour = settings | {"train.mode": "downpour"}
+    mirrored, learner = (job_for(s, model=model).finish() for s in (settings, downpour))
+    assert difference(mirrored.arrays, learner.arrays) < 1e-6
+    # An epoch's last batch has two rows, so one of three learners has no slice of it.
+    several = job_for(downpour | {"downpour.average_from": 2}, 3, model=model).finish()
+    assert several.arrays["optimizer/iteration"] == 3 * 7 - 2
+    assert several.decisions[-1].scores["accuracy"] > several.decisions[0].scores["accuracy"]
 
 
 def test_a_model_may_end_in_a_softmax_or_not(job_for, blobs):

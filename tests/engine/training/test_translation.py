@@ -39,7 +39,13 @@ def test_four_towers_count_all_five_validation_pairs_and_learn_what_one_does(job
     assert difference(part(one.arrays, "weights/"), part(four.arrays, "weights/")) < 1e-5
     counted = sum(tokens for _, tokens in four.job._mode.score(four.job._task.validation.batches))
     assert counted == sum(len(line.split()) + 1 for line in sources(205)[200:])
-    assert four.job._mode._step.function.experimental_get_tracing_count() == 1
+    assert four.job._mode._replicas._step.function.experimental_get_tracing_count() == 1
+
+
+def test_one_downpour_learner_equals_one_mirrored_tower(job_for):
+    settings = SGD | {"model.dropout": 0.2, "train.steps": 4}
+    mirrored, learner = job_for(settings), job_for(settings | {"train.mode": "downpour"})
+    assert difference(mirrored.finish().arrays, learner.finish().arrays) < 1e-6
 
 
 def test_towers_with_no_rows_and_several_passes_change_nothing(job_for):
