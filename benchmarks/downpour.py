@@ -28,7 +28,7 @@ MODES = ("mirrored", "downpour")
 
 
 async def learn(name: str, settings: keys.Values, **files: Path) -> None:
-    """Both modes with every default, so on the same batches to the same limit."""
+    """Both modes on the same batches, to the same limit."""
     losses = []
     for mode in MODES:
         devices = client.Request(towers=TOWERS)
@@ -133,10 +133,10 @@ async def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["GPUTUI_HOME"], work = folder, Path(folder)
         if arguments.text and arguments.only != "straggler":
-            await learn("text", settings, corpus=arguments.text)
+            await learn("text", {"train.epochs": 2} | settings, corpus=arguments.text)
         if arguments.eutrans and arguments.only != "straggler":
             pairs, dev = (as_bitext(arguments.eutrans, name, work) for name in ("training", "dev"))
-            await learn("EuTrans", settings, bitext=pairs, valid=dev)
+            await learn("EuTrans", {"train.epochs": 4} | settings, bitext=pairs, valid=dev)
         if arguments.text and arguments.only != "learning":
             await straggle(arguments.text, settings, work)
 

@@ -78,7 +78,9 @@ def test_dropout_and_batch_normalisation_resume_exactly_on_towers(job_for, blobs
     first = job_for(settings, 3, model=NOISY).advance(4)
     resumed = job_for(settings, 3, after=first, model=NOISY).finish()
     assert identical(first.finish().arrays, resumed.arrays)
-    (mean,) = (w for name, w in first.job._mode._replicas.learned._named.items() if "moving_mean" in name)
+    (mean,) = (
+        w for name, w in first.job._mode._replicas.learned._named.items() if "moving_mean" in name
+    )
     copies = [copy.numpy() for copy in mean.value.values]
     assert copies[0].any() and all((copy == copies[0]).all() for copy in copies)
 
