@@ -65,7 +65,7 @@ Press = tuple[str, str]
 ON_CHART = [
     *[(LEFT, "cursor  step")] * 4,
     *[("+", "zoom 4×"), ("+", "zoom 8×"), ("-", "zoom 4×"), ("-", "zoom 2×")],
-    *[("m", "╭─ valid loss"), ("M", "╭─ loss"), ("y", "log y"), ("y", "─ zoom 2×")],
+    *[("m", "╭─ valid loss"), ("M", "╭─ loss"), ("y", "log y"), ("y", "─ +zoom 2×")],
 ]
 
 
@@ -97,8 +97,8 @@ class Terminal:
 
     def until(self, pattern: str) -> float:
         """When the last byte came of the frame that has `pattern`."""
-        received, found, arrived = b"", False, 0.0
-        while select.select([self._master], [], [], 0.002 if found else 60)[0]:
+        received, found, arrived, end = b"", False, 0.0, time.perf_counter() + 30
+        while arrived < end and select.select([self._master], [], [], 0.002 if found else 30)[0]:
             received += os.read(self._master, 2**16)
             arrived = time.perf_counter()
             text = ESCAPES.sub(b"", received[-(2**17) :]).decode(errors="ignore")
@@ -342,6 +342,7 @@ def live() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="start|history|live")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its run is stopped
     parts = parser.parse_args().parts or ["start", "history", "live"]
     with tempfile.TemporaryDirectory() as work:
         os.environ["GPUTUI_HOME"] = os.environ["XDG_CONFIG_HOME"] = work

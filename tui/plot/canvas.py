@@ -28,17 +28,19 @@ class Canvas:
 
     def lines(self) -> list[Content]:
         """Blank cells take the style to their left: each change of style costs the terminal."""
-        styles, width, lines = list(self._styles), self._codes.shape[1], []
-        for codes, inks in zip(self._codes, self._inks, strict=True):
-            inked = np.flatnonzero(codes != _SPACE)
-            changes = inked[np.flatnonzero(np.diff(inks[inked], prepend=-1))].tolist()
-            spans = [
-                Span(start, end, styles[inks[start]])
-                for start, end in zip(changes, [*changes[1:], width], strict=False)
-                if inks[start]
-            ]
-            lines.append(Content(braille.line(codes), spans, width, strip_control_codes=False))
-        return lines
+        styles, (height, width) = list(self._styles), self._codes.shape
+        rows, columns = np.nonzero(self._codes != _SPACE)
+        inks = self._inks[rows, columns]
+        changes = np.flatnonzero(np.diff(inks + rows * len(styles), prepend=-1))
+        spans: list[list[Span]] = [[] for _ in range(height)]
+        for row, start, ink in np.stack([rows, columns, inks], axis=1)[changes].tolist():
+            if own := spans[row]:
+                own[-1] = Span(own[-1].start, start, own[-1].style)
+            own.append(Span(start, width, styles[ink]))
+        return [
+            Content(braille.line(codes), own, width, strip_control_codes=False)
+            for codes, own in zip(self._codes, spans, strict=True)
+        ]
 
     def _ink(self, style: str) -> int:
         return self._styles.setdefault(style, len(self._styles))

@@ -25,7 +25,7 @@ from gputui.tui.widgets.explorer import ChartHeader, Plot, Readout
 from gputui.tui.widgets.footer import KeyLine
 
 _ZOOM = 2.0
-_FRAME_SECONDS = 0.2
+_FRAME_SECONDS = 0.45
 _TOWER_SECONDS = 0.5
 
 
@@ -64,7 +64,7 @@ class Exploring(Screen[None]):
 
     @work
     async def _keep_up(self) -> None:
-        """However many runs have news, it is drawn a few times a second at most."""
+        """However many runs have news, it is drawn about twice a second at most."""
         while await self._news.wait():
             self._news.clear()
             self._seen.update()

@@ -1,18 +1,22 @@
 """The base of the dashboard's widgets: lines of text, of which only the changed are repainted."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import ClassVar
 
+from rich.segment import Segment
 from textual.binding import BindingType
+from textual.cache import LRUCache
 from textual.content import Content
 from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
+from textual.style import Style
 
 from gputui.tui import keys
 from gputui.tui.literal import literal
 
 _BLANK = Content()
+_KEPT_STRIPS = 200
 
 
 class Lines(ScrollView, can_focus=False, inherit_bindings=False):
@@ -30,6 +34,23 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
         super().__init__()
         self.lines: Sequence[Content] = ()
         self._following = self.FOLLOWS
+        self._behind = False
+        self._look: Hashable = None
+        self._styles: dict[str, Style] = {}
+        self._strips: LRUCache[Hashable, Strip] = LRUCache(_KEPT_STRIPS)
+
+    def on_mount(self) -> None:
+        self.app.screen_change_signal.subscribe(self, self._catch_up, immediate=True)
+
+    @property
+    def _covered(self) -> bool:
+        """By another screen. Textual would repaint that one for each change beneath it."""
+        top = next((one for one in reversed(self.app.screen_stack) if not one.is_modal), None)
+        return self.is_attached and not self.screen.is_modal and self.screen is not top
+
+    def _catch_up(self, _: object) -> None:
+        if self._behind:
+            self.redraw()
 
     def draw(self, width: int, height: int) -> Sequence[Content]:
         """Every line, for a window of this size. More lines than fit will scroll."""
@@ -37,16 +58,17 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
 
     def redraw(self) -> None:
         width, height = self.size.width - self.scrollbar_size_vertical, self.size.height
-        if width <= 0:
+        self._behind = self._covered
+        if width <= 0 or self._behind:
             return
-        before = [self._line_at(y) for y in range(height)]
+        before = self._in_view(height)
         self.lines = self.draw(width, height)
         self.virtual_size = Size(width, len(self.lines))
         if self._following:
             self.go_to(self.max_scroll_y)
-        for y, old in enumerate(before):
-            if not old.is_same(self._line_at(y)):
-                self.refresh(Region(0, y, width, 1))
+        rows = enumerate(zip(before, self._in_view(height), strict=True))
+        if changed := [Region(0, y, width, 1) for y, (old, new) in rows if not old.is_same(new)]:
+            self.refresh(*changed)
 
     def go_to(self, y: float) -> None:
         """Forced, since Textual would not scroll new lines until it has laid out a scroll bar."""
@@ -66,9 +88,25 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
         self.redraw()
 
     def render_line(self, y: int) -> Strip:
-        line = self._line_at(y).truncate(self.virtual_size.width, ellipsis=True)
-        strip = Strip(line.render_segments(self.visual_style), line.cell_length)
-        return strip.adjust_cell_length(self.size.width, self.visual_style.rich_style)
+        base, widths = self.visual_style, (self.virtual_size.width, self.size.width)
+        if (look := (self.app.theme, base, widths)) != self._look:
+            self._look, self._styles = look, {}
+            self._strips.clear()
+        line = self._line(self.index_at(y))
+        if (strip := self._strips.get(key := (line.plain, *line.spans))) is None:
+            line = line.truncate(widths[0], ellipsis=True)
+            parts = line.render(base, "", self._style)
+            strip = Strip([Segment(text, own.rich_style) for text, own in parts], line.cell_length)
+            strip = self._strips[key] = strip.adjust_cell_length(widths[1], base.rich_style)
+        return strip
+
+    def _style(self, written: str | Style) -> Style:
+        """Parsing a style takes longer than all else in drawing a line."""
+        if isinstance(written, Style):
+            return written
+        if written not in self._styles:
+            self._styles[written] = Style.parse(written)
+        return self._styles[written]
 
     def index_at(self, y: int) -> int:
         """Which of the lines is in row `y` of the window."""
@@ -87,8 +125,11 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
     def action_jump(self, direction: int) -> None:
         self.action_move(direction * len(self.lines))
 
-    def _line_at(self, y: int) -> Content:
-        index = self.index_at(y)
+    def _in_view(self, height: int) -> list[Content]:
+        scrolled = self.scroll_offset.y
+        return [self._line(y if y < self.PINNED else y + scrolled) for y in range(height)]
+
+    def _line(self, index: int) -> Content:
         return self.lines[index] if index < len(self.lines) else _BLANK
 
 

@@ -178,3 +178,15 @@ async def test_no_key_minds_a_run_without_steps_a_tiny_window_or_a_removed_run(r
         )
         shutil.rmtree(recording.folder.path)
         await viewer.sees("prose can no longer be read")
+
+
+async def test_the_runs_screen_rests_under_its_chart_and_is_up_to_date_on_return(record, dashboard):
+    recording = record().three_rounds()
+    async with dashboard(recording.run) as viewer:
+        await viewer.sees("loss 1.657")
+        header = viewer.app.screen.query_one("RunHeader")
+        await tour(viewer, ("c", "train 1.657"))
+        recording.step(305, 1.234)
+        await viewer.sees("train 1.234")
+        assert "1.657" in header.lines[0].plain
+        await tour(viewer, ("escape", "loss 1.234"))
