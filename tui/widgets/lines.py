@@ -4,9 +4,11 @@ from collections.abc import Hashable, Sequence
 from typing import ClassVar
 
 from rich.segment import Segment
+from textual import on
 from textual.binding import BindingType
 from textual.cache import LRUCache
 from textual.content import Content
+from textual.events import Mount
 from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
@@ -39,7 +41,8 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
         self._styles: dict[str, Style] = {}
         self._strips: LRUCache[Hashable, Strip] = LRUCache(_KEPT_STRIPS)
 
-    def on_mount(self) -> None:
+    @on(Mount)
+    def _mind_screens(self) -> None:
         self.app.screen_change_signal.subscribe(self, self._catch_up, immediate=True)
 
     @property
