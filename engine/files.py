@@ -3,11 +3,16 @@
 import fcntl
 import os
 import secrets
+import time
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
 import platformdirs
 
+ASIDE = ".????????????.part"
+"""A pattern for the names that `aside` gives."""
+
+_ABANDONED_SECONDS = 600
 _URI = "file://"
 
 
@@ -20,6 +25,11 @@ def home() -> Path:
 def aside(path: Path) -> Path:
     """A fresh hidden name beside `path`, for something not yet whole."""
     return path.with_name(f".{secrets.token_hex(6)}.part")
+
+
+def abandoned(part: Path) -> bool:
+    """Whether something set `aside` has lain untouched for too long to have a writer."""
+    return time.time() - part.lstat().st_ctime >= _ABANDONED_SECONDS
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:

@@ -35,7 +35,10 @@ def plan(
     """A change that the worker will accept. Raises InputError if it would not."""
     setup = folder.setup()
     if verb == "reload":
-        values = keys.differences(setup.config, document.read(folder.config))
+        # What someone has just set is not in the file yet, and its old value there is no edit.
+        coming = {key for c in folder.inbox.changes() if not c.written for key in c.values}
+        edits = keys.differences(setup.config, document.read(folder.config))
+        values = {key: value for key, value in edits.items() if key not in coming}
     elif values:
         document.check_syntax(folder.config)
     revised = setup.revise(values)

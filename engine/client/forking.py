@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 
@@ -75,14 +76,14 @@ def start(fork: Fork, name: str, request: Request) -> RunFolder:
         with claim:
             fork.setup.check(towers)
             member = seat(request, towers, fork.setup)
-            made = RunFolder.create(name, fork.setup, exact=True, notices=fork.notices)
+            fill = partial(_fill, fork)
+            made = RunFolder.create(name, fork.setup, exact=True, notices=fork.notices, fill=fill)
             with made as (folder, lock):
-                _fill(folder, fork)
                 launch.spawn(folder, lock, towers, claim, member)
     return folder
 
 
-def _fill(folder: RunFolder, fork: Fork) -> None:
+def _fill(fork: Fork, folder: RunFolder) -> None:
     best = None
     for checkpoint, snapshot in fork.copies:
         was = checkpoint.manifest

@@ -13,6 +13,8 @@ from gputui.engine.runs.inbox import Change, Flow, Order, Rollback
 
 POLL_SECONDS = 0.02
 
+_FORCE = ". If it hangs, `gputui stop --force` ends it, and a resume goes on from its checkpoint"
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -37,20 +39,22 @@ class Patience:
     async def wait(self) -> None:
         found = self._folder.status()
         if found.state == "stalled":
-            raise NoAnswer(f"{found.name} is stalled ({found.reason}){self._then}")
+            raise NoAnswer(f"{found.name} is stalled ({found.reason}){self._then}{_FORCE}")
         if self._timeout is not None and time.monotonic() - self._began > self._timeout:
-            raise NoAnswer(f"no answer from {found.name} in {self._timeout:g} s{self._then}")
+            raise NoAnswer(
+                f"no answer from {found.name} in {self._timeout:g} s{self._then}{_FORCE}"
+            )
         await asyncio.sleep(POLL_SECONDS)
 
 
 async def steer(folder: RunFolder, order: Flow | Rollback, timeout: float | None) -> Reply | None:
     """The worker's answer, or None if there is no worker, or it ends without one."""
-    if not folder.status().live:
-        return None
-    reply = await _deliver(folder, order, timeout)
-    if reply is None:
+    # A new worker drops what was meant for the last one, so it is sent again.
+    while folder.status().live and folder.has_writer:
+        if reply := await _deliver(folder, order, timeout):
+            return reply
         folder.inbox.remove(order)
-    return reply
+    return None
 
 
 async def change(folder: RunFolder, order: Change, timeout: float | None) -> Reply:
@@ -90,7 +94,8 @@ async def _deliver(folder: RunFolder, order: Order, timeout: float | None) -> Re
     folder.inbox.put(order)
     patience = Patience(folder, timeout, "; the command waits in its inbox")
     while True:
-        attended = folder.has_writer  # asked first, so that a last-moment answer is not missed
+        # Asked first, so that a last-moment answer is not missed.
+        attended = folder.has_writer and folder.inbox.holds(order)
         for event in reader:
             if isinstance(event, Command) and event.id == order.id:
                 if not event.ok:

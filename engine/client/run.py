@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gputui.engine.client import changes, decisions, editing, forking, orders
+from gputui.engine.client import changes, decisions, editing, forking, killing, orders
 from gputui.engine.client.conversation import Conversation
 from gputui.engine.client.orders import Patience, Reply
 from gputui.engine.client.placing import as_set
@@ -113,8 +113,11 @@ class Run(Results):
             return reply
         raise InputError(f"nothing to pause: {self.name} is {(await self.status()).state}")
 
-    async def stop(self, timeout: float | None = None) -> Reply:
-        """Save a checkpoint and end the worker. The devices are free on return."""
+    async def stop(self, timeout: float | None = None, *, force: bool = False) -> Reply:
+        """Save a checkpoint and end the worker, or by `force` kill it without one. The devices
+        are free on return."""
+        if force:
+            return await killing.kill(self._folder, timeout)
         reply = await orders.steer(self._folder, Flow("stop"), timeout)
         patience = Patience(self._folder, timeout)
         worker = (await self.status()).pid

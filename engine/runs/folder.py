@@ -2,12 +2,14 @@
 
 import contextlib
 import difflib
+import errno
 import itertools
+import os
 import re
 import shutil
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -70,6 +72,29 @@ def _names_like(text: str) -> Iterator[str]:
     yield from (f"{stem}-{number}" for number in itertools.count(2))
 
 
+def _claim(made: Path, names: Iterable[str]) -> Path:
+    """Give a folder the first of these names that is free. A rename never replaces a run."""
+    for name in names:
+        if not os.path.lexists(path := made.with_name(name)):
+            try:
+                made.rename(path)
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+            else:
+                files.sync(path.parent)
+                return path
+    raise _taken(name)
+
+
+def _clear_abandoned(parent: Path) -> None:
+    """Runs whose making or deleting was cut short."""
+    for part in parent.glob(files.ASIDE):
+        with contextlib.suppress(OSError):
+            if files.abandoned(part) and not files.is_locked(part / "lock"):
+                shutil.rmtree(part)
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -125,18 +150,18 @@ class RunFolder:
         exact: bool,
         inside: Path | None = None,
         notices: Sequence[str] = (),
+        fill: Callable[["RunFolder"], None] | None = None,
     ) -> Iterator[tuple[Self, lock.Lock]]:
-        """Make a run and hold its lock. A name that need not be `exact` is numbered if taken."""
+        """Make a run and hold its lock. A name that need not be `exact` is numbered if taken.
+
+        It is put together under a hidden name, and by `fill` last, so it appears whole.
+        """
         parent = inside or runs()
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for candidate in [name] if exact else _names_like(name):
-            with contextlib.suppress(FileExistsError):
-                (parent / candidate).mkdir(mode=0o700)
-                break
-        else:
-            raise _taken(name)
-        folder = cls(parent / candidate)
+        _clear_abandoned(parent)
+        folder = cls(files.aside(parent / "run"))
         try:
+            folder.path.mkdir(mode=0o700)
             held = folder.take_lock()
             assert held, "nobody else knows of this folder yet"
             with held:
@@ -150,6 +175,9 @@ class RunFolder:
                 status.write(folder.heartbeat, status.Heartbeat(moved=time.time()))
                 origin = msgspec.json.encode(_Origin(FORMAT, time.time(), setup, list(notices)))
                 files.write_atomically(folder.path / _ORIGIN, origin)
+                if fill:
+                    fill(folder)
+                folder = cls(_claim(folder.path, [name] if exact else _names_like(name)))
                 yield folder, held
         except (OSError, InputError):
             shutil.rmtree(folder.path, ignore_errors=True)
@@ -160,6 +188,16 @@ class RunFolder:
         released = [path.name for path in self.data.glob("*")]
         shutil.rmtree(self.path.rename(files.aside(self.path)))
         cache.sweep(released)
+
+    def clear_up(self) -> None:
+        """Delete what a writer that died left half-written. For the holder of the lock."""
+        for part in [*self.path.glob(files.ASIDE), *self.path.glob(f"*/{files.ASIDE}")]:
+            with contextlib.suppress(OSError):
+                if part.is_dir():
+                    shutil.rmtree(part)
+                # Anyone may be writing a command, or linking data, at this moment.
+                elif part.parent == self.path or files.abandoned(part):
+                    part.unlink()
 
     def take_lock(self) -> lock.Lock | None:
         """None while the run has a writer."""

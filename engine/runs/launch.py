@@ -26,6 +26,8 @@ from gputui.engine.text import printable
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
+_WORKER = "gputui.engine.worker"
+
 
 class Retreat(msgspec.Struct, frozen=True):
     """Where a run that has been moved goes back to, if it cannot take a step where it is."""
@@ -132,7 +134,15 @@ def follower(ticket: Ticket) -> list[str]:
 
 def _command(folder: RunFolder, handover: Handover) -> list[str]:
     terms = msgspec.json.encode(handover).decode()
-    return [*python("gputui.engine.worker"), str(folder.path), terms]
+    return [*python(_WORKER), str(folder.path), terms]
+
+
+def works_on(command: Sequence[str], folder: RunFolder) -> bool:
+    """Whether a process with this command line is the run's worker."""
+    words = list(command[len(python(_WORKER)) - 1 :][:2])
+    with contextlib.suppress(OSError):
+        return len(words) == 2 and words[0] == _WORKER and folder.path.samefile(words[1])
+    return False
 
 
 def _announce(folder: RunFolder, devices: Sequence[Device], claim: Claim, pid: int | None) -> None:

@@ -32,6 +32,8 @@ class Rewound:
 def rewind(store: Store, order: Rollback, tell: Callable[[str], None]) -> Rewound:
     """For the holder of the run's lock, once all that has been done is saved."""
     latest, now = store.load("latest", tell)
+    if order.id in latest.manifest.applied:  # by a worker that died before it could answer
+        return Rewound(latest, now, "rolled back", None)
     target, then = store.load(order.checkpoint, tell)
     present, past = latest.manifest, target.manifest
     if present.setup.task == "kmeans" and past.setup.data != present.setup.data:
@@ -50,7 +52,8 @@ def rewind(store: Store, order: Rollback, tell: Callable[[str], None]) -> Rewoun
         summary = f"rolled back to the weights of step {target.step}"
     snapshot = Snapshot(learned | blank, state)
     request = Save("accepted", f"{REWOUND}{target.step}", best=True)
-    saved = store.save(request, snapshot, progress, present.setup, applied=present.applied)
+    applied = [*present.applied, order.id]
+    saved = store.save(request, snapshot, progress, present.setup, applied=applied)
     return Rewound(saved, snapshot, summary, decision)
 
 

@@ -63,6 +63,7 @@ class Worker:
 
     def run(self) -> int:
         """Work until the run ends, say how it ended, and return the exit code."""
+        self._folder.clear_up()  # before the heartbeat has a part of its own there
         self._pulse.start()
         state: Ending = "failed"
         try:
@@ -281,12 +282,14 @@ class Worker:
         except InputError as error:
             self._answer(order, str(error), ok=False)
             return
+        self._applying = [order.id]
         self._job.restore(rewound.snapshot, rewound.snapshot)
         if rewound.decision:
             self._take([msgspec.structs.replace(rewound.decision, lr=self._job.progress.lr)])
         self._take(self._job.adopt(self._setup, ()))
         self._save(Save())
         self._answer(order, rewound.summary)
+        self._applying = []
 
     def _change(self, change: Change) -> None:
         revised = self._revised(change)

@@ -71,9 +71,15 @@ def resume(
 
 
 @commands.command()
-def stop(run: options.RunName, timeout: options.Timeout = None) -> None:
+def stop(
+    run: options.RunName,
+    force: Annotated[
+        bool, typer.Option("--force", help="Kill a worker that hangs. It saves no checkpoint.")
+    ] = False,
+    timeout: options.Timeout = None,
+) -> None:
     """Save a checkpoint, end the worker and free its devices."""
-    _send(run, lambda found, _: found.stop(timeout))
+    _send(run, lambda found, _: found.stop(timeout, force=force))
 
 
 @commands.command()

@@ -1,0 +1,188 @@
+"""`python crashing.py FOLDER`: real workers that die at each of their writes in turn.
+
+Each worker is a fork of this process, which has the k-means kernels loaded, so hundreds take
+seconds. It prints what it finds after each death and recovery, as one JSON object a line.
+"""
+
+import asyncio
+import hashlib
+import itertools
+import json
+import os
+import shutil
+import signal
+import sys
+import threading
+import traceback
+from pathlib import Path
+
+import numpy as np
+
+from gputui.engine import client, files
+from gputui.engine.devices.device import cpus
+from gputui.engine.events import Command
+from gputui.engine.kmeans import KMeans
+from gputui.engine.runs import journal, launch
+from gputui.engine.runs.checkpoints import REWOUND
+from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.inbox import Change, Flow, Rollback
+from gputui.engine.worker.control import Worker
+
+SETTINGS = {"kmeans.refine": False, "checkpoint.keep": 2, "tensorboard.enabled": False}
+_WRITES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.link"}
+
+
+def in_a_fork(work, fatal=None):
+    """Whether the work got to its end. It is killed just before its write number `fatal`."""
+    if pid := os.fork():
+        status = os.waitpid(pid, 0)[1]
+        assert status in (0, signal.SIGKILL), f"a fork ended with status {status}"
+        return status == 0
+    writes = itertools.count()
+
+    def audit(event, given):
+        writing = event in _WRITES or (event == "open" and given[2] & (os.O_WRONLY | os.O_RDWR))
+        # The heartbeat's own thread would make the count depend on the clock.
+        if writing and threading.current_thread().name != "pulse" and next(writes) == fatal:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    os.fsync = lambda _: None  # only a power cut would tell
+    sys.addaudithook(audit)
+    try:
+        work()
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def work(name, *orders):
+    """One worker's life. The orders come once it has started."""
+    folder = RunFolder.find(name)
+    with folder.take_lock() as lock:
+        folder.assign(cpus(1))
+        for order in folder.inbox.pending():
+            if not isinstance(order, Change):
+                folder.inbox.remove(order)
+        worker = Worker(folder, launch.Handover(lock.descriptor, launch.Claim(), None))
+        loop = worker._loop
+
+        def commanded():
+            for order in orders:
+                folder.inbox.put(order)
+            return loop()
+
+        worker._loop = commanded
+        assert worker.run() == 0
+
+
+def facts(name):
+    folder = RunFolder.find(name)
+    digests = {}
+    for wanted in ("latest", "best"):
+        checkpoint, snapshot = folder.checkpoints.load(wanted, sys.exit)
+        content = b"".join(array.tobytes() for _, array in sorted(snapshot.arrays.items()))
+        digests[wanted] = [checkpoint.step, hashlib.sha256(content).hexdigest()]
+    return digests | {
+        "state": folder.status().state,
+        "answers": [e.id for e in journal.Reader(folder.journal) if isinstance(e, Command)],
+        "minutes": folder.setup().config.checkpoint.minutes,
+        "edits": folder.unapplied_edits(),
+        "inbox": len(folder.inbox.pending()),
+        "rollbacks": sum(
+            found.label.startswith(REWOUND) and found.manifest.best == found.name
+            for found in folder.checkpoints.kept()
+        ),
+        "litter": [path.name for path in folder.path.parent.rglob("*.part")],
+    }
+
+
+def scenarios(points):
+    """For each: what comes first, what is killed, and what a user then does about it."""
+
+    def make(more=None):
+        asyncio.run(client.cluster(points, 3, name="run", settings=SETTINGS | (more or {})))
+
+    def make_to_prune():
+        make({"checkpoint.every": 1, "kmeans.max_iter": 3})
+
+    def finish():
+        make()
+        work("run")
+
+    def begin():
+        make()
+        work("run", Flow("stop", id="stop"))
+
+    def change():
+        return Change("set", {"checkpoint.minutes": 7.0}, id="change")
+
+    def send_again_unless_delivered():
+        folder = RunFolder.find("run")
+        answers = [e.id for e in journal.Reader(folder.journal) if isinstance(e, Command)]
+        delivered = folder.inbox.holds(change()) or "change" in answers
+        work("run", *[] if delivered else [change()])
+
+    def fork():
+        asyncio.run(client.Run(RunFolder.find("parent")).fork("run"))
+
+    def parent():
+        finish()
+        folder = RunFolder.find("run")
+        folder.path.rename(folder.path.with_name("parent"))
+
+    def unless_made(making):
+        def recover():
+            if "run" not in [folder.name for folder in RunFolder.all()]:
+                making()
+            work("run")
+
+        return recover
+
+    back = Rollback("step:0", id="back")
+
+    def roll_back_again():
+        folder = RunFolder.find("run")
+        folder.inbox.remove(back)
+        if "back" not in [e.id for e in journal.Reader(folder.journal) if isinstance(e, Command)]:
+            asyncio.run(client.orders.roll_back(folder, back, None))
+        work("run")
+
+    return {
+        "making": (lambda: None, make, unless_made(make)),
+        "forking": (parent, fork, unless_made(fork)),
+        "saving": (make_to_prune, lambda: work("run"), lambda: work("run")),
+        "changing": (begin, lambda: work("run", change()), send_again_unless_delivered),
+        "rolling back": (finish, lambda: work("run", back, Flow("stop")), roll_back_again),
+    }
+
+
+def main():
+    base, wanted = Path(sys.argv[1]), sys.argv[2:]
+    points = np.random.default_rng(0).random((60, 2))
+    np.save(base / "points.npy", points)
+    KMeans(3).fit(points)
+    launch.spawn = lambda *_: None  # `work` is what starts a worker here
+    files._ABANDONED_SECONDS = 0  # no two processes are alive at once here
+    home, start = base / "home", base / "start"
+    os.environ["GPUTUI_HOME"] = str(home)
+    for name, (before, killed, recover) in scenarios(base / "points.npy").items():
+        if wanted and name not in wanted:
+            continue
+        for path in (home, start):
+            shutil.rmtree(path, ignore_errors=True)
+        home.mkdir()
+        in_a_fork(before)
+        home.rename(start)
+        for fatal in itertools.count():
+            shutil.rmtree(home, ignore_errors=True)
+            shutil.copytree(start, home)
+            survived = in_a_fork(killed, fatal)
+            in_a_fork(recover)
+            print(json.dumps({"scenario": name, "survived": survived} | facts("run")), flush=True)
+            if survived:
+                break
+
+
+if __name__ == "__main__":
+    main()
