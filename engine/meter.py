@@ -13,7 +13,9 @@ from gputui.engine.devices import readings
 from gputui.engine.devices.device import Device, Reading
 from gputui.engine.events import Spot, Step, Tower
 
-_REPORT_SECONDS = 0.25
+_REPORT_SECONDS = (0.25, 2.0)
+_REPORT_SHARE = 1 / 3600
+"""Of a worker's age. Reports thin out within those bounds, or a week's would take gigabytes."""
 _READING_SECONDS = 1.0
 
 
@@ -95,7 +97,7 @@ class Meter:
         self._devices = devices
         self._clock = clock
         self._window: list[tuple[int, Measured, Place | None]] = []
-        self._opened = 0.0
+        self._born = self._opened = clock()
         self._readings: list[Reading] = []
         self._read_at = -math.inf
 
@@ -106,7 +108,11 @@ class Meter:
 
     @property
     def due(self) -> bool:
-        return bool(self._window) and self._clock() - self._opened >= _REPORT_SECONDS
+        now = self._clock()
+        period = min(
+            max((now - self._born) * _REPORT_SHARE, _REPORT_SECONDS[0]), _REPORT_SECONDS[1]
+        )
+        return bool(self._window) and now - self._opened >= period
 
     def report(self) -> Step | None:
         """The steps added since the last report, if any. The caller fills in what it knows."""

@@ -10,10 +10,9 @@ from gputui.engine.events import Command
 from gputui.engine.runs import journal, rewind
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, Flow, Order, Rollback
+from gputui.engine.runs.status import FORCE
 
 POLL_SECONDS = 0.02
-
-_FORCE = ". If it hangs, `gputui stop --force` ends it, and a resume goes on from its checkpoint"
 
 
 @dataclass(frozen=True)
@@ -38,12 +37,11 @@ class Patience:
 
     async def wait(self) -> None:
         found = self._folder.status()
+        advice = self._then + ("" if FORCE in found.reason else f"; {FORCE}")
         if found.state == "stalled":
-            raise NoAnswer(f"{found.name} is stalled ({found.reason}){self._then}{_FORCE}")
+            raise NoAnswer(f"{found.name} is stalled ({found.reason}){advice}")
         if self._timeout is not None and time.monotonic() - self._began > self._timeout:
-            raise NoAnswer(
-                f"no answer from {found.name} in {self._timeout:g} s{self._then}{_FORCE}"
-            )
+            raise NoAnswer(f"no answer from {found.name} in {self._timeout:g} s{advice}")
         await asyncio.sleep(POLL_SECONDS)
 
 

@@ -22,6 +22,9 @@ from gputui.engine.text import amount, printable
 
 IN_PLACE_BYTES = 2**30
 """A file of this size that needs no change is mapped where it is, rather than copied."""
+CHECKED_BYTES = 2**26
+"""A prepared file up to this size is checked against its digest at each use. A larger one is
+known by its size alone, so that it starts as quickly."""
 
 _SPARE_DISK = 64 * 2**20
 _SMALL_BYTES = 2**20
@@ -53,7 +56,7 @@ class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.size
 
     def is_at(self, path: Path) -> bool:
-        return _has_size(path, self.file_size)
+        return _has_size(path, self.file_size) and _is_sound(path, self.digest)
 
 
 class _Entry(msgspec.Struct):
@@ -89,6 +92,8 @@ def recall(stamp: str, kind: type[_Record]) -> _Record | None:
     if entry := _entry(stamp):
         with contextlib.suppress(OSError, msgspec.DecodeError):
             if Path(entry.path).name == entry.path:  # in the cache, where it now counts as used
+                if not _is_sound(folder() / entry.path, Path(entry.path).stem):
+                    return None
                 os.utime(folder() / entry.path)
             return msgspec.json.decode(entry.record, type=kind)
     return None
@@ -169,7 +174,7 @@ def locate(stored: Stored, into: Path) -> Path:
     path, cached = into / stored.file_name, folder() / stored.file_name
     if not stored.is_at(path):
         if not stored.is_at(cached):
-            raise InputError(f"the run's copy of its data is missing or cut short; {advice}")
+            raise InputError(f"the run's copy of its data is missing or damaged; {advice}")
         _link(cached, path)
     return path
 
@@ -217,6 +222,13 @@ def _made() -> Path:
 
 def _has_size(path: Path, size: int) -> bool:
     return path.is_file() and path.stat().st_size == size
+
+
+def _is_sound(path: Path, digest: str) -> bool:
+    if path.stat().st_size > CHECKED_BYTES:
+        return True
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32] == digest
 
 
 def _fingerprint(path: Path) -> str:

@@ -23,6 +23,8 @@ REWOUND = "weights-of-step"
 
 _ARRAYS = "arrays.safetensors"
 _MANIFEST = "manifest.json"
+_MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+"""Any other failure to read may pass, and must not get a good checkpoint set aside."""
 
 
 class Damaged(GputuiError):
@@ -70,7 +72,7 @@ class Checkpoint:
     def load(self) -> Snapshot:
         try:
             content = (self.path / _ARRAYS).read_bytes()
-        except OSError:
+        except _MISSING:
             content = b""
         if _sha256(content) != self.manifest.arrays_sha256:
             raise Damaged(f"checkpoint {self.name} is damaged")
@@ -93,7 +95,7 @@ class Store:
             sealed = msgspec.json.decode((path / _MANIFEST).read_bytes(), type=_Sealed)
             if _sha256(bytes(sealed.manifest)) == sealed.sha256:
                 return Checkpoint(path, msgspec.json.decode(sealed.manifest, type=Manifest))
-        except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+        except (*_MISSING, msgspec.DecodeError, UnicodeDecodeError):
             pass
         raise Damaged(f"checkpoint {path.name} is damaged")
 

@@ -29,7 +29,9 @@ from gputui.engine.runs.inbox import Change, Inbox
 from gputui.engine.text import printable
 
 MAX_NAME = 80
+MAX_LOG_BYTES = 16 * 2**20
 
+_FULL_BYTES = 2**16
 _ORIGIN = "run.json"
 _Kind = TypeVar("_Kind")
 
@@ -225,12 +227,38 @@ class RunFolder:
         beat = status.observe(
             said, locked=locked or self.locked, now=time.time(), host=socket.gethostname()
         )
+        if beat.state == "crashed" and (fault := self._unwritable()):
+            reason = f"the worker died, and {fault}: put that right, then `gputui resume`"
+            beat = msgspec.structs.replace(beat, reason=reason)
         return status.Status(
             name=printable(self.name),
             folder=files.path_to_text(self.path),
             created=created,
             **msgspec.structs.asdict(beat),
         )
+
+    def _unwritable(self) -> str | None:
+        """What would have kept a worker from saying why it failed."""
+        if not os.access(self.path, os.W_OK):
+            return "the run's folder is read-only"
+        return "the disk is full" if shutil.disk_usage(self.path).free < _FULL_BYTES else None
+
+    def is_held_by(self, descriptor: int) -> bool:
+        """False once the folder has been deleted or moved, even if another has its name."""
+        try:
+            return os.path.samestat(os.fstat(descriptor), self._lock.stat())
+        except FileNotFoundError:
+            return False
+
+    def trim_log(self) -> None:
+        """A user's code may print at every step."""
+        with contextlib.suppress(OSError), self.log.open("r+b") as log:
+            if log.seek(0, os.SEEK_END) > MAX_LOG_BYTES:
+                log.seek(-MAX_LOG_BYTES // 4, os.SEEK_END)
+                newest = log.read()
+                log.seek(0)
+                log.write(b"(older lines have been dropped)\n" + newest)
+                log.truncate()
 
     def first_setup(self) -> Setup:
         return self._read(_ORIGIN, _Origin).setup

@@ -118,6 +118,7 @@ class Writer:
     """For the holder of the run's lock."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._file = path.open("a+b", buffering=0)
         self._end_torn_line()
         self._seq = max((event.seq for event in tail(path)), default=0)
@@ -131,6 +132,12 @@ class Writer:
         self._seq += 1
         if durable:
             os.fsync(self._file.fileno())
+
+    def follow_name(self) -> None:
+        """Go on in the file that has the journal's name now, if ours was deleted or replaced."""
+        if not os.fstat(self._file.fileno()).st_nlink:
+            old, self._file = self._file, self._path.open("a+b", buffering=0)
+            old.close()
 
     def close(self) -> None:
         self._file.close()

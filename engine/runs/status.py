@@ -19,6 +19,7 @@ SILENT_SECONDS = 20.0
 """A worker beats every second. One silent for this long is stalled."""
 STUCK_SECONDS = 600.0
 """So is one that beats, but has spent this long on one step or one phase of starting."""
+FORCE = "if it hangs, `gputui stop --force` and then resume"
 
 
 class Heartbeat(Progress, frozen=True, kw_only=True):
@@ -82,6 +83,6 @@ def observe(beat: Heartbeat, *, locked: bool, now: float, host: str) -> Heartbea
         reason = f"no heartbeat from {beat.host} for {now - beat.time:.0f} s"
         return replace(beat, state="stalled", reason=reason, eta=None)
     if beat.state not in ("paused", "queued") and now - beat.moved > STUCK_SECONDS:
-        reason = f"no progress in {beat.phase} for {now - beat.moved:.0f} s"
+        reason = f"no progress in {beat.phase} for {now - beat.moved:.0f} s; {FORCE}"
         return replace(beat, state="stalled", reason=reason, eta=None)
     return beat

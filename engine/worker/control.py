@@ -4,6 +4,7 @@ import contextlib
 import time
 import traceback
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NoReturn
 
 import msgspec
@@ -45,7 +46,8 @@ class Worker:
         self._retreat = handover.retreat
         self._stop_reason: str | None = None
         self._scribe = Scribe(folder)
-        self._pulse = Pulse(folder.heartbeat)
+        self._ours = partial(folder.is_held_by, handover.lock)
+        self._pulse = Pulse(folder.heartbeat, self._ours)
         self._keeper = Keeper(folder)
         self._chief = Chief(handover.member)
         self._devices = folder.devices()
@@ -76,8 +78,9 @@ class Worker:
                 with contextlib.suppress(OSError, GputuiError):
                     reason = self._go_back(self._retreat, reason)
         try:
-            self._scribe.use_board(False, self._step)
-            self._scribe.write(Ended(state=state, reason=reason, step=self._step), durable=True)
+            if self._ours():
+                self._scribe.use_board(False, self._step)
+                self._scribe.write(Ended(state=state, reason=reason, step=self._step), durable=True)
         finally:
             self._chief.part(Farewell(state, reason))
             self._claim.keep([])
@@ -197,7 +200,7 @@ class Worker:
 
     def _loop(self) -> tuple[Ending, str]:
         while True:
-            self._chief.check()
+            self._check()
             for order in self._folder.inbox.pending():
                 if isinstance(order, Flow):
                     self._steer(order)
@@ -250,7 +253,13 @@ class Worker:
         self._step = progress.step
         self._pulse.progress(progress)
 
+    def _check(self) -> None:
+        self._chief.check()
+        if not self._ours():
+            raise GputuiError("the run's folder has been deleted or moved")
+
     def _save(self, request: Save) -> None:
+        self._check()
         snapshot = self._keeper.save(request, self._job, self._setup, self._applying)
         if request.kind != "rejected":
             self._scribe.show(lambda board: board.weights(self._step, snapshot.arrays))

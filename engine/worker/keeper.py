@@ -79,6 +79,7 @@ class Keeper:
             return snapshot  # the state to go on from is saved next, and clears up
         self._best, self.saved_step, self._label = saved.manifest.best, saved.step, saved.label
         self._saved_at = time.monotonic()
+        self._folder.trim_log()
         kept = self._store.prune(setup.config.checkpoint.keep)
         self._folder.drop_data([checkpoint.manifest.setup for checkpoint in kept])
         return snapshot

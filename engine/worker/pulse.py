@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -18,8 +18,10 @@ _PACE_BEATS = 240
 
 
 class Pulse:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, ours: Callable[[], bool]) -> None:
+        """Nothing is written once the folder is no longer `ours`."""
         self._path = path
+        self._ours = ours
         self._beat = msgspec.structs.replace(status.read(path), pid=os.getpid())
         self._progress: Progress | None = None
         self._moved = time.time()
@@ -62,7 +64,7 @@ class Pulse:
     def write(self) -> None:
         # On a full disk the run goes on, and looks stalled, until something that matters fails.
         with self._guard, contextlib.suppress(OSError):
-            if not self._over.is_set():
+            if not self._over.is_set() and self._ours():
                 figures = msgspec.structs.asdict(self._progress) if self._progress else {}
                 beat = msgspec.structs.replace(self._beat, moved=self._moved, **figures)
                 status.write(self._path, msgspec.structs.replace(beat, eta=self._eta(beat)))

@@ -32,6 +32,7 @@ from gputui.engine.queries import (
 )
 from gputui.engine.runs import export
 from gputui.engine.runs.folder import RunFolder
+from gputui.engine.training.loading import load_tensorflow
 from gputui.engine.worker import members
 
 _Model = TypeVar("_Model")
@@ -54,6 +55,7 @@ def answer(query: Query) -> Answer:
             _export(text_to_path(ask.target), folder, setup, arrays, result)
         elif isinstance(ask, ScoreFrames):
             batches = setup.data_as(FrameSet).extra_plan(ask.frames, setup.config)
+            load_tensorflow()
             from gputui.engine.training import runtime, saved
 
             names = runtime.open_devices(query.devices, setup.config.train)
@@ -64,6 +66,7 @@ def answer(query: Query) -> Answer:
 
 
 def try_out(trial: Trial) -> Answer:
+    load_tensorflow()
     from gputui.engine.training.trial import take_a_step
 
     result = Answer()
@@ -95,6 +98,7 @@ def _as_the_users(setup: Setup) -> Iterator[None]:
 
 
 def _export(target: Path, folder: RunFolder, setup: Setup, arrays: Arrays, result: Answer) -> None:
+    load_tensorflow()
     from gputui.engine.training import exporting, portable
 
     with export.new_folder(target) as part:
@@ -115,6 +119,7 @@ def _use_language_model(
     if isinstance(ask, Embed) and setup.config.model.own:
         raise InputError("embed needs a built-in model: gputui cannot tell your model's features")
     lines = split_lines(_text(ask)) if isinstance(ask, Embed) else []
+    load_tensorflow()
     from gputui.engine.training import runtime, saved
 
     names = runtime.open_devices(query.devices, setup.config.train)
@@ -153,6 +158,7 @@ def _translate(
         result.notices.append(
             f"line {long[0]:,}{more}: over data.max_length ({limit} tokens), translated in pieces"
         )
+    load_tensorflow()
     from gputui.engine.training import runtime, saved
 
     names = runtime.open_devices(query.devices, config.train)

@@ -20,6 +20,8 @@ class Scribe:
         self._portrait: Portrait | None = None
 
     def write(self, event: Event, *, durable: bool = False) -> None:
+        if durable:  # someone may be waiting to read it
+            self._journal.follow_name()
         self._journal.append(event, durable=durable)
         self.show(lambda board: board.add(event))
 

@@ -20,18 +20,16 @@ from gputui.engine.events import Command, Started
 from gputui.engine.runs import status
 from gputui.engine.runs.folder import RunFolder
 from support.command import gputui
-from support.runs import GPUTUI, events, prose, reaches
+from support.runs import ENDLESS_K_MEANS, GPUTUI, events, prose, reaches
 from support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("home")
-
-ENDLESS = {"kmeans.batch_size": 50, "kmeans.tol": 0.0, "kmeans.max_iter": 10**9}
 
 
 @pytest.fixture
 def start(tmp_path):
     np.save(tmp_path / "p.npy", np.random.default_rng(0).random((2000, 2)))
-    return lambda: client.cluster(tmp_path / "p.npy", 5, settings=ENDLESS)
+    return lambda: client.cluster(tmp_path / "p.npy", 5, settings=ENDLESS_K_MEANS)
 
 
 async def test_twenty_commands_and_five_viewers_at_once(start):

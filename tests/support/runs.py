@@ -23,6 +23,7 @@ TINY = {
     "sample.length": 0,
 }
 ENDLESS = TINY | {"train.steps": 10**9, "gate.patience": 0}
+ENDLESS_K_MEANS = {"kmeans.batch_size": 50, "kmeans.tol": 0.0, "kmeans.max_iter": 10**9}
 
 
 def prose(size=6000):

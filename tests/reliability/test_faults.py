@@ -1,0 +1,167 @@
+"""What a machine can do to a run. Most runs here are k-means, whose worker starts quickly."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import numpy as np
+import psutil
+import pytest
+
+from gputui.engine import client
+from gputui.engine.events import Notice, Started
+from gputui.engine.runs.folder import MAX_LOG_BYTES, RunFolder
+from support.command import gputui
+from support.runs import ENDLESS_K_MEANS, GPUTUI, events, reaches
+from support.waiting import until
+
+pytestmark = pytest.mark.usefixtures("home")
+
+
+@pytest.fixture
+def points(tmp_path):
+    np.save(tmp_path / "p.npy", np.random.default_rng(0).random((2000, 2)))
+    return tmp_path / "p.npy"
+
+
+@pytest.fixture
+def small_disk(tmp_path, monkeypatch):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=70m", "none", disk]).returncode:
+        pytest.skip("cannot mount a small disk, which takes root")
+    monkeypatch.setenv("GPUTUI_HOME", str(disk / "home"))
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+async def running(points, **more):
+    run = await client.cluster(points, 5, settings=ENDLESS_K_MEANS, **more)
+    return run, (await reaches(run, "running")).pid
+
+
+async def test_a_disk_with_no_byte_left_is_named_and_costs_no_checkpoint(small_disk, points):
+    run, pid = await running(points)
+    paused = await run.pause()
+    await run.resume()
+    with (small_disk / "filler").open("wb", buffering=0) as filler:
+
+        def fill():
+            """Again and again, since the worker frees a little as it goes."""
+            try:
+                os.posix_fallocate(filler.fileno(), filler.seek(0, os.SEEK_END), free() or 1)
+            except OSError:
+                return not psutil.pid_exists(pid)
+
+        def free():
+            return shutil.disk_usage(small_disk).free
+
+        await until(fill)
+    ended = await run.status()
+    assert ended.state in ("crashed", "failed") and "resume" in ended.reason
+    assert "disk is full" in ended.reason or "No space left" in ended.reason
+
+    (small_disk / "filler").unlink()
+    assert (await run.resume()).step == paused.step
+    await reaches(run, "running", step=ended.step + 1)
+    await run.stop()
+
+
+async def test_a_folder_made_read_only_is_named_and_can_still_be_read(points, home):
+    # Root writes anywhere, unless it gives that up.
+    bound = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+    program, *first = [*bound, GPUTUI] if os.geteuid() == 0 else [GPUTUI]
+    if not shutil.which(program):
+        pytest.skip("root needs setpriv for this")
+
+    def command(*words, **options):
+        return gputui(*first, *words, program=program, **options)
+
+    settings = [f"--set={key}={value}" for key, value in ENDLESS_K_MEANS.items()]
+    command("cluster", points, "-k", 5, "--detach", "--set=checkpoint.minutes=0.005", *settings)
+    run = await client.open_run("p")
+    await reaches(run, "running")
+    subprocess.run(["chmod", "-R", "a-w", run.folder], capture_output=True)
+    await run.wait()
+    assert "read-only" in json.loads(command("status", "p", "--json").stdout)["reason"]
+    command("export", "p", "--centroids", home / "c.npy")
+    assert "Permission denied" in command("resume", "p", expect=1).stderr
+
+    subprocess.run(["chmod", "-R", "u+w", run.folder], check=True)
+    await run.resume()
+    await reaches(run, "running")
+
+
+async def test_a_worker_whose_folder_is_deleted_ends_and_spares_a_new_run_of_that_name(points):
+    run, pid = await running(points, name="same")
+    os.kill(pid, signal.SIGSTOP)
+    shutil.rmtree(run.folder)
+    with pytest.raises(client.InputError, match="cannot read the run"):
+        await run.wait()
+    new, _ = await running(points, name="same")
+    await new.stop()
+
+    def files():
+        return {path: path.read_bytes() for path in new.folder.rglob("*") if path.is_file()}
+
+    before = files()
+    os.kill(pid, signal.SIGCONT)
+    await until(lambda: not psutil.pid_exists(pid))
+    assert files() == before
+
+
+async def test_a_run_outlives_damage_to_its_journal_config_data_and_source(points):
+    run, _ = await running(points)
+    folder, source = RunFolder(run.folder), points.read_bytes()
+    folder.journal.unlink()
+    folder.log.write_bytes(b"chatter\n" * (MAX_LOG_BYTES // 4) + b"last words\n")
+    async with asyncio.timeout(120):
+        stopped = await run.stop()
+    assert folder.log.stat().st_size < MAX_LOG_BYTES and b"last words" in folder.log.read_bytes()
+
+    with folder.journal.open("ab") as journal:
+        journal.write(bytes(range(256)) * 40)
+    folder.heartbeat.write_bytes(b"\0" * 99)
+    whole = folder.config.read_text()
+    folder.config.write_text(whole + "\n[kmeans\nmax_")
+    with pytest.raises(client.InputError, match="config.toml is not valid TOML"):
+        await run.set({"checkpoint.keep": 5})
+
+    (prepared,) = folder.data.iterdir()  # it and the cache's are one file
+    prepared.chmod(0o600)
+    with prepared.open("r+b") as file:
+        file.write(b"rot")
+    with pytest.raises(client.InputError, match="damaged; `gputui reload` reads"):
+        await run.resume()
+    folder.config.write_text(whole)
+    points.unlink()
+    with pytest.raises(client.InputError, match="p.npy"):
+        await run.reload()
+    points.write_bytes(source)
+    await run.reload()
+
+    folder.config.write_text(whole + "\n[kmeans\nmax_")
+    await run.resume()
+    await reaches(run, "running", step=stopped.step + 1)
+    assert events(run, Started)[-1].step == stopped.step
+    assert "the run keeps the settings that it had" in events(run, Notice)[-1].text
+    assert folder.config.read_text().endswith("max_")
+
+
+@pytest.mark.soak
+async def test_memory_and_disk_stay_flat_over_100000_steps(tmp_path):
+    features = np.random.default_rng(0).random((6400, 4))
+    np.savez(tmp_path / "f.npz", features=features, labels=features.argmax(axis=1))
+    settings = {"train.steps": 101_000, "train.batch_size": 16, "model.width": 16}
+    settings |= {"gate.patience": 0, "valid.every": 250}
+    run = await client.train(frames=tmp_path / "f.npz", settings=settings)
+    memory, kept = [], []
+    for step in range(10_000, 100_001, 5000):
+        worker = psutil.Process((await reaches(run, step=step)).pid)
+        memory.append(worker.memory_info().rss)
+        kept.append(len(RunFolder(run.folder).checkpoints.paths()))
+    print([round(each / 2**20, 1) for each in memory], kept)
+    assert memory[-1] - memory[0] < 10 * 2**20
+    assert max(kept) < 36  # three of four kinds, nine epochs' ends, and the best of each
