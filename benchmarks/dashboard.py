@@ -146,7 +146,7 @@ def percentile(delays: Sequence[float]) -> float:
 
 
 def row(what: str, figure: str, target: str, met: bool | None, peer: str = "") -> None:
-    verdict = {True: "met", False: "**missed**", None: ""}[met]
+    verdict = {True: "met", False: "**missed**", None: "within the noise"}[met]
     print(f"| {what} | {figure} | {target} | {verdict} | {peer} |", flush=True)
 
 
@@ -292,8 +292,8 @@ def slowdown(run: client.Run, terminal: Terminal, pairs: int, seconds: float) ->
         losses.append(1 - pace[True] / pace[False])
     terminal.process.send_signal(signal.SIGCONT)
     mean, error = statistics.mean(losses), statistics.stdev(losses) / math.sqrt(pairs)
-    figure = f"{mean:.1%} ± {error:.1%}"
-    row("training slowed by watching (± standard error)", figure, "2%", mean < 0.02, "unwatched")
+    figure, met = f"{mean:.1%} ± {error:.1%}", None if abs(mean - 0.02) < error else mean < 0.02
+    row("training slowed by watching (± standard error)", figure, "2%", met, "unwatched")
 
 
 def live() -> None:
