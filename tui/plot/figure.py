@@ -84,7 +84,7 @@ class Drawing:
                 strip_control_codes=False,
             )
             if line.plain[at] == " "
-            else line.stylize("on $border", at, at + 1)
+            else line.stylize("$text on $border", at, at + 1)
             for line in self.lines[: self.rows]
         ]
         return ruled + self.lines[self.rows :]
