@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 from rich.cells import cell_len
+from textual._context import visible_screen_stack
 
 from gputui.engine import client
 from gputui.engine.config import keys
@@ -198,9 +199,14 @@ class Viewer:
         self.app = pilot.app
         self.press = pilot.press
 
+    def _strips(self):
+        # Without this, a dialog that is read before it is painted loses what lies behind it.
+        visible_screen_stack.set(self.app._background_screens)
+        return self.app.screen._compositor.render_strips()
+
     def text(self, part=None):
         """What is on the screen, or on the part of it that a widget type or selector covers."""
-        strips = self.app.screen._compositor.render_strips()
+        strips = self._strips()
         assert all(cell_len(strip.text) <= self.app.size.width for strip in strips)
         if part is not None:
             found = self.app.screen.query(part)
@@ -214,7 +220,7 @@ class Viewer:
 
     def inks(self):
         """The style of everything that is written on the screen."""
-        strips = self.app.screen._compositor.render_strips()
+        strips = self._strips()
         return {part.style for strip in strips for part in strip if part.text.strip()}
 
     async def sees(self, words, part=None):

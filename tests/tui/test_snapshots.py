@@ -40,7 +40,7 @@ def machine(monkeypatch):
 
 
 async def matches(viewer, name):
-    """A screen's clocks and ages are masked."""
+    """A screen's clocks, ages and scroll bars are masked."""
     width, height = viewer.app.size
     path = FOLDER / f"{name}-{width}x{height}.txt"
     expected = path.read_text(encoding="utf-8") if path.exists() else None
@@ -50,7 +50,8 @@ async def matches(viewer, name):
         nonlocal shown, since
         viewer.app.clear_notifications()  # a slow machine is greeted as if it had been away
         text = re.sub(r"\d\d:\d\d:\d\d", "hh:mm:ss", viewer.text())
-        text = re.sub(r"[ <]\dm(?= +[│▁-█]?│)", "<1m", text)
+        text = re.sub(r"[▁-▇](?=│)", " ", text)
+        text = re.sub(r"[ <]\dm(?= +│)", "<1m", text)
         text = "".join(f"{line.rstrip()}\n" for line in text.split("\n"))
         if text != shown:
             shown, since = text, time.monotonic()
