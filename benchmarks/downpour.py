@@ -28,17 +28,17 @@ MODES = ("mirrored", "downpour")
 
 
 async def learn(name: str, settings: keys.Values, **files: Path) -> None:
-    """Both modes on the same batches, to the same limit."""
+    """The same batches, to the same limit. Any number of mirrored towers equal one."""
     losses = []
     for mode in MODES:
-        devices = client.Request(towers=TOWERS)
+        devices = client.Request(towers=TOWERS if mode == "downpour" else 1)
         run = await client.train(**files, devices=devices, settings=settings | {"train.mode": mode})
         steps = [event async for event in run.follow() if isinstance(event, Step)]
         status = await run.status()
         losses.append(status.best_loss)
         print(
             f"{name}, {mode}: {status.reason}; validation loss {status.best_loss:.4f} after "
-            f"{steps[-1].tokens:,} tokens and {steps[-1].seconds:.0f} s"
+            f"{steps[-1].tokens:,} tokens"
         )
     print(f"{name}: downpour's loss is {losses[1] / losses[0] - 1:+.1%} of mirrored's")
 

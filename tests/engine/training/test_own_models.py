@@ -93,9 +93,9 @@ def test_in_downpour_a_noisy_constrained_model_learns_as_it_does_mirrored(job_fo
     mirrored, learner = (job_for(s, model=model).finish() for s in (settings, downpour))
     assert difference(mirrored.arrays, learner.arrays) < 1e-6
     # An epoch's last batch has two rows, so one of three learners has no slice of it.
-    several = job_for(downpour | {"downpour.average_from": 2}, 3, model=model).finish()
-    assert several.arrays["optimizer/iteration"] == 3 * 7 - 2
-    assert several.decisions[-1].scores["accuracy"] > several.decisions[0].scores["accuracy"]
+    several = job_for(downpour | {"downpour.average_from": 2, "train.steps": 30}, 3, model=model)
+    assert several.finish().arrays["optimizer/iteration"] == 3 * 30 - 10
+    assert several.decisions[-1].valid_loss < several.decisions[0].valid_loss / 2
 
 
 def test_a_model_may_end_in_a_softmax_or_not(job_for, blobs):
