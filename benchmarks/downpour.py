@@ -44,7 +44,7 @@ async def learn(name: str, settings: keys.Values, **files: Path) -> None:
 
 
 def as_bitext(folder: Path, name: str, work: Path) -> Path:
-    sides = (read_lines(folder / f"{name}.{side}") for side in ("es", "en"))
+    sides = (read_lines(folder / f"{name}.{side}")[0] for side in ("es", "en"))
     path = work / f"{name}.txt"
     path.write_text("".join(f"{a} ||| {b}\n" for a, b in zip(*sides, strict=True)))
     return path

@@ -91,8 +91,8 @@ class RunScreen(Screen[None]):
             self._task_layout = layout
             await self._panels.remove_children()
             await self._panels.mount_all(layout.panels())
-            ledger = self.query_one(Ledger)
-            self.set_focus(ledger if ledger.display else next(iter(self.focus_chain), None))
+            for ledger in self.query(Ledger):  # none, if the screen has been left meanwhile
+                self.set_focus(ledger if ledger.display else next(iter(self.focus_chain), None))
 
     @property
     def _keys(self) -> tuple[Binding, ...]:

@@ -129,7 +129,7 @@ class LanguageTask:
             name: Exam(ScoringRows(own, train.batch_size, train.seq_length))
             for name, own in texts.open_sets(self._data).items()
         }
-        self.training_key = f"{texts.train.digest} {train.batch_size}x{train.seq_length}"
+        self.training_key = texts.training_key(setup.config)
         # Each scored row starts without context, so the number of rows shows in the loss.
         source = texts.valid or texts.train
         self.validation_key = f"{source.digest} {scored.row_length if scored else 'none'}"
