@@ -24,6 +24,8 @@ _COLUMNS = (
     *("worst_loss", "epoch", "round", "tokens", "seconds", "time", "abandoned", "inertia"),
 )
 _SCORE_COLUMNS = ("metric", "best_score", "bleu", "chrf", "ter")
+# A spreadsheet may split the line at semicolons or tabs, so a cell can begin inside one of ours.
+_FORMULA = re.compile(r'(?:\A|(?<=[;\t\r\n]))(?=[\s"\ufeff]*[=+\-@＝＋－＠])|\A(?=[\t\r])')
 _EXPORTED = {
     *("about.json", "model.keras", "saved_model", "source"),
     *(f"{side}.{kind}" for side in ("source", "target") for kind in ("txt", "model")),
@@ -60,10 +62,7 @@ def centroids(matrix: NDArray[Any], names: Sequence[str], target: Path) -> None:
             return
         with io.TextIOWrapper(file, "utf-8", newline="") as text:
             table = csv.writer(text, lineterminator="\n")
-            # A spreadsheet would take a name that starts so for a formula.
-            table.writerow(
-                f"'{name}" if re.match(r"\s*[=+\-@]|[\t\r]", name) else name for name in names
-            )
+            table.writerow(map(_cell, names))
             table.writerows(matrix)
 
 
@@ -96,11 +95,7 @@ def features(
 
 
 def metrics(source: Path, target: Path) -> None:
-    """One CSV row for each step, logged and decision event.
-
-    Its only text from a user is names of sets and metrics, which start with a letter, so it holds
-    no formula.
-    """
+    """One CSV row for each step, logged and decision event."""
     starts: list[Started] = []
     score_columns = dict.fromkeys(_SCORE_COLUMNS)
     for event in journal.Reader(source):
@@ -110,11 +105,10 @@ def metrics(source: Path, target: Path) -> None:
             score_columns |= dict.fromkeys(_scores(event))
     towers = max((len(start.devices) for start in starts), default=0)
     tower_columns = [(i, name) for i in range(towers) for name in ("loss", "rate", "busy")]
-    with _replacing(target) as part, part.open("w", newline="") as file:
+    with _replacing(target) as part, part.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
-        table.writerow(
-            [*_COLUMNS, *(f"tower{i}_{name}" for i, name in tower_columns), *score_columns]
-        )
+        heads = [*_COLUMNS, *(f"tower{i}_{name}" for i, name in tower_columns), *score_columns]
+        table.writerow(map(_cell, heads))
         for event in journal.Reader(source):
             if not isinstance(event, Step | Logged | Decision):
                 continue
@@ -128,7 +122,14 @@ def metrics(source: Path, target: Path) -> None:
             ]
             scores = _scores(event)
             cells += [scores.get(name) for name in score_columns]
-            table.writerow(str(cell).lower() if isinstance(cell, bool) else cell for cell in cells)
+            table.writerow(map(_cell, cells))
+
+
+def _cell(value: object) -> object:
+    """Text gets an apostrophe wherever a spreadsheet could see a formula begin."""
+    if isinstance(value, str):
+        return _FORMULA.sub("'", value.replace("\0", ""))
+    return str(value).lower() if isinstance(value, bool) else value
 
 
 def _scores(event: Step | Logged | Decision) -> dict[str, object]:

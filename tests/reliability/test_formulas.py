@@ -1,0 +1,58 @@
+"""No exported table carries a formula, whatever a file's columns or a journal's names are."""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from gputui.engine.events import Decision, Logged, Step
+from gputui.engine.runs import export, journal
+
+TEXT = st.text("=+-@＝ \t\r\n;,\"'\0\ufeffa1", max_size=6)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("formulas")
+
+
+def formulas(path):
+    """The cells that begin as one, however a spreadsheet splits the lines."""
+    text = path.read_bytes().decode()
+    return [
+        cell
+        for separator in ",;\t"
+        for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+        for cell in row
+        if cell.lstrip(" \t\r\n\0\ufeff").startswith(tuple("=+-@＝"))
+    ]
+
+
+@given(st.lists(TEXT, min_size=1, max_size=3))
+@example(["price;=cmd|'/c calc'!A1", '\t"=1'])
+def test_names_of_columns(folder, names):
+    export.centroids(np.ones((1, len(names))), names, folder / "c.csv")
+    assert formulas(folder / "c.csv") == []
+
+
+@given(TEXT)
+@example("=1+1")
+def test_names_of_metrics_and_sets_and_reasons(folder, text):
+    figures = {"accepted": True, "valid_loss": 1, "best_loss": 1, "lr": 0.1, "reason": text}
+    named = {text: 1.0}
+    (folder / "j").unlink(missing_ok=True)
+    writer = journal.Writer(folder / "j")
+    writer.append(Step(step=1, loss=1, lr=0.1, rate=1, towers=[], metrics=named))
+    writer.append(Logged(step=1, metrics=named))
+    writer.append(Decision(step=1, metric=text, scores=named, sets={text: named}, **figures))
+    writer.close()
+    export.metrics(folder / "j", folder / "m.csv")
+    assert formulas(folder / "m.csv") == []
+
+
+def test_plain_names_and_negative_numbers_stay_as_they_are(folder):
+    export.centroids(np.array([[-1.5, -2.0]]), ["a-b", "höhe (m)"], folder / "c.csv")
+    assert (folder / "c.csv").read_bytes().decode() == "a-b,höhe (m)\n-1.5,-2.0\n"
