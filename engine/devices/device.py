@@ -1,15 +1,16 @@
 """A tower's device, and one reading of it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 
 class Device(Struct, frozen=True, omit_defaults=True):
     kind: Literal["cpu", "gpu"]
     index: int
     """nvidia-smi's number for a GPU; the tower's number for a logical CPU device."""
-    uuid: str = ""
+    uuid: Annotated[str, Meta(pattern=r"\A[\w-]*\Z")] = ""
+    """It names a lock file, and may be read from a run folder."""
     name: str = ""
     memory: int | None = None
     capability: tuple[int, int] | None = None

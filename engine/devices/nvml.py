@@ -24,6 +24,13 @@ def cards() -> list[Device]:
     return [card for card in found if card]
 
 
+def versions() -> tuple[str | None, tuple[int, int] | None]:
+    """The driver's own, and the newest CUDA that it runs."""
+    _ask(pynvml.nvmlInit)
+    cuda = _ask(pynvml.nvmlSystemGetCudaDriverVersion)
+    return _ask(pynvml.nvmlSystemGetDriverVersion), cuda and (cuda // 1000, cuda % 1000 // 10)
+
+
 def mig_slice(uuid: str) -> Device | None:
     """A MIG slice, with the number and capability of the card that it is part of."""
     handle = _ask(pynvml.nvmlDeviceGetHandleByUUID, uuid)

@@ -6,9 +6,16 @@ from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
-from gputui.engine.config.schema import Config, Train
+from gputui.engine.config.schema import Cluster, Config, Train
+from gputui.engine.devices.checks import NO_NCCL
 from gputui.engine.devices.device import Device
+from gputui.engine.devices.watchdog import Hung, within
 from gputui.engine.errors import GputuiError
+
+SUM_SECONDS = 120.0
+"""For the known sum, which would wait for ever where traffic between cards does not flow."""
+
+_SIDE = 256
 
 
 def open_devices(devices: Sequence[Device], train: Train) -> list[str]:
@@ -20,20 +27,28 @@ def open_devices(devices: Sequence[Device], train: Train) -> list[str]:
         # A learner that hangs keeps a thread, and the others and the master each need one.
         threads = max(len(os.sched_getaffinity(0)), len(devices) + 1)
         tf.config.threading.set_inter_op_parallelism_threads(threads)
-    if devices[0].kind == "cpu":
-        logical = [tf.config.LogicalDeviceConfiguration() for _ in devices]
-        tf.config.set_logical_device_configuration(
-            tf.config.list_physical_devices("CPU")[0], logical
-        )
-        return [f"/CPU:{tower}" for tower in range(len(devices))]
+    names = _logical_cpus(len(devices)) if devices[0].kind == "cpu" else _cards(devices)
+    if train.mode == "downpour" and len(names) > 1:
+        # Learners use no NCCL, but they copy to and from the first device, as this sum does.
+        copying = tf.distribute.ReductionToOneDevice()
+        checked(tf.distribute.MirroredStrategy(names, cross_device_ops=copying), wait=0)
+    return names
 
-    # The environment shows TensorFlow these cards alone, in the towers' order.
+
+def _logical_cpus(count: int) -> list[str]:
+    logical = [tf.config.LogicalDeviceConfiguration() for _ in range(count)]
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
+    return [f"/CPU:{tower}" for tower in range(count)]
+
+
+def _cards(devices: Sequence[Device]) -> list[str]:
+    """The environment shows TensorFlow these cards alone, in the towers' order."""
     cards = tf.config.list_physical_devices("GPU")
     if len(cards) < len(devices):
         raise GputuiError(
             f"TensorFlow can use {len(cards)} of the {len(devices)} GPUs given to it "
             f"({_labels(devices)}). Most often the CUDA libraries are missing: install gputui "
-            "with its [gpu] extra. Or run on the CPU, with --cpu"
+            "with its [gpu] extra, and see `gputui doctor`. Or run on the CPU, with --cpu"
         )
     for card in cards:
         tf.config.experimental.set_memory_growth(card, True)
@@ -43,27 +58,55 @@ def open_devices(devices: Sequence[Device], train: Train) -> list[str]:
 def mirror(names: Sequence[str]) -> tf.distribute.Strategy:
     """A strategy over these devices of this process."""
     # GPUs get the default, NCCL. CPU towers share memory, so a plain sum beats a ring.
-    plain = None if "GPU" in names[0] else tf.distribute.ReductionToOneDevice()
-    return checked(tf.distribute.MirroredStrategy(names, cross_device_ops=plain))
+    nccl = "GPU" in names[0] and os.environ.get(NO_NCCL) != "1"
+    plain = None if nccl else tf.distribute.ReductionToOneDevice()
+    return checked(tf.distribute.MirroredStrategy(names, cross_device_ops=plain), wait=0)
 
 
-def checked(strategy: tf.distribute.Strategy) -> tf.distribute.Strategy:
-    """The strategy, once a known sum has come out right on each of its devices."""
+def checked(
+    strategy: tf.distribute.Strategy, wait: float = Cluster().wait
+) -> tf.distribute.Strategy:
+    """The strategy, once a known sum has come out right, and in time, on each of its devices.
+
+    `wait` is how much later than this host another may come to the sum.
+    """
+    own, towers = strategy.extended.worker_devices, strategy.num_replicas_in_sync
+
+    def part() -> tf.Tensor:
+        """Each tower's differs, so that none can stand in for another's."""
+        ones = tf.ones((_SIDE, _SIDE))
+        tower = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return tf.matmul(ones, ones) * tf.cast(tower + 1, tf.float32)
 
     @tf.function(autograph=False)
-    def known_sum(ones: tf.Tensor) -> Sequence[tf.Tensor]:
-        products = strategy.run(lambda: tf.matmul(ones, ones))
-        (total,) = strategy.extended.batch_reduce_to("SUM", [(products, products)])
+    def known_sum() -> Sequence[tf.Tensor]:
+        parts = strategy.run(part)
+        (total,) = strategy.extended.batch_reduce_to("SUM", [(parts, parts)])
         totals: Sequence[tf.Tensor] = strategy.experimental_local_results(total)
         return totals
 
-    expected = 8 * strategy.num_replicas_in_sync
-    if any((total.numpy() != expected).any() for total in known_sum(tf.ones((8, 8)))):
-        raise GputuiError(
-            "a known sum over the towers came out wrong. IOMMU or ACS often breaks traffic "
-            "between GPUs: try NCCL_P2P_DISABLE=1, and NCCL_DEBUG=INFO to see more"
+    def right() -> bool:
+        expected = _SIDE * towers * (towers + 1) // 2
+        return all((total.numpy() == expected).all() for total in known_sum())
+
+    # The driver may have a card's first kernels to compile, which is slow but no hang.
+    for name in own:
+        with tf.device(name):
+            tf.matmul(tf.ones((_SIDE, _SIDE)), tf.ones((_SIDE, _SIDE))).numpy()
+    try:
+        if within(SUM_SECONDS + wait, right) if towers > 1 else right():
+            return strategy
+        fault = "came out wrong"
+    except Hung as error:
+        fault = f"gave {error}"
+    advice = ["See that every host can reach every other's port"] * (towers > len(own))
+    if "GPU" in own[0]:
+        advice.append(
+            "IOMMU or ACS often breaks traffic between GPUs: try NCCL_P2P_DISABLE=1 or "
+            f"{NO_NCCL}=1, and NCCL_DEBUG=INFO to see more"
         )
-    return strategy
+    advice.append("`gputui doctor` tests the machine")
+    raise GputuiError(". ".join([f"a known sum over the towers {fault}", *advice]))
 
 
 @contextlib.contextmanager
@@ -74,7 +117,9 @@ def memory_advice(devices: Sequence[Device], config: Config) -> Iterator[None]:
     except (tf.errors.ResourceExhaustedError, tf.errors.InternalError, MemoryError) as error:
         if isinstance(error, tf.errors.InternalError) and "Dst tensor" not in str(error):
             raise
-        named = [d for i, d in enumerate(devices) if f"device:{d.kind.upper()}:{i} " in str(error)]
+        # Each host numbers its devices from 0, so in a cluster the number does not tell which.
+        local = enumerate(device for device in devices if not device.host)
+        named = [d for i, d in local if f"device:{d.kind.upper()}:{i} " in str(error)]
         train = config.train
         rows = -(-train.batch_size // (len(devices) * train.accumulate))
         shape, smaller = f"{train.batch_size} × {train.seq_length}", " or train.seq_length"

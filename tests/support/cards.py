@@ -80,7 +80,7 @@ def _memory(card, version=None):
     return kind(total=card.total, used=card.used, free=card.total - card.used)
 
 
-def install(monkeypatch, count):
+def install(monkeypatch, count, driver="570.86.15", cuda=12080):
     """Returns the cards, which a test may then change."""
     cards = [Card(f"GPU-{i}{i}aa-{i}", temperature=50 + i) for i in range(count)]
     answers = {
@@ -127,6 +127,8 @@ def install(monkeypatch, count):
     for name in answers:
         monkeypatch.setattr(pynvml, name, guarded(name))
     monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
+    monkeypatch.setattr(pynvml, "nvmlSystemGetDriverVersion", lambda: driver)
+    monkeypatch.setattr(pynvml, "nvmlSystemGetCudaDriverVersion", lambda: cuda)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: len(cards))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", lambda index: handle(cards[index]))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", by_uuid)

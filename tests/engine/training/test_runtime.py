@@ -1,0 +1,82 @@
+"""What guards a run on real cards, as far as the CPU can show it."""
+
+import threading
+from unittest import mock
+
+import pytest
+import tensorflow as tf
+
+from gputui.engine.config import keys
+from gputui.engine.config.schema import Config
+from gputui.engine.devices.checks import Passed
+from gputui.engine.devices.device import Device
+from gputui.engine.errors import GputuiError
+from gputui.engine.training import models, probe, runtime
+from gputui.engine.training.optimizers import Optimizer
+
+
+def summing(names, spoil):
+    """Two towers whose traffic goes through `spoil`."""
+    faulty = tf.distribute.ReductionToOneDevice(accumulation_fn=spoil)
+    return tf.distribute.MirroredStrategy(names[:2], cross_device_ops=faulty)
+
+
+def test_a_sum_that_counts_one_tower_twice_fails_the_run(device_names):
+    with pytest.raises(GputuiError, match="known sum over the towers came out wrong"):
+        runtime.checked(summing(device_names, lambda parts: parts[0] + parts[0]))
+
+
+def test_a_sum_that_hangs_fails_the_run_once_slower_hosts_have_had_their_time(
+    device_names, monkeypatch
+):
+    entered, over = threading.Event(), threading.Event()
+
+    def stuck(part):
+        entered.set()
+        over.wait()
+        return part
+
+    monkeypatch.setattr(runtime, "SUM_SECONDS", 0.02)
+    strategy = summing(device_names, lambda parts: tf.numpy_function(stuck, parts[:1], tf.float32))
+    try:
+        with pytest.raises(GputuiError, match="gave no answer in 0.05 s.*gputui doctor"):
+            runtime.checked(strategy, wait=0.03)
+        assert entered.wait(120)
+    finally:
+        over.set()
+
+
+def test_the_doctors_operations_pass_and_a_wrong_answer_does_not(device_names):
+    assert isinstance(list(probe.operations(device_names[1:2]))[-1], Passed)
+    convolve = tf.nn.conv2d
+    with (
+        mock.patch.object(tf.nn, "conv2d", lambda *given: convolve(*given) + 1),
+        pytest.raises(GputuiError, match="came out wrong"),
+    ):
+        list(probe.operations(device_names[1:2]))
+
+
+def test_in_a_cluster_no_card_of_the_chief_is_blamed_for_anothers_memory():
+    towers = [Device("gpu", 0, host=host) for host in ("first", "second")]
+    with (
+        pytest.raises(GputuiError, match="on first GPU 0, second GPU 0,"),
+        runtime.memory_advice(towers, Config()),
+    ):
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM on /task:1/device:GPU:0 by bfc")
+
+
+@pytest.mark.parametrize(("compiled", "fused"), [(False, True), (True, False)])
+def test_with_a_card_in_sight_cudnn_is_used_except_under_xla(compiled, fused):
+    model = models.build(keys.build({"model.name": "lstm", "train.compile": compiled}))
+    state = [tf.zeros((2, *shape)) for shape in model.state_shapes]
+    with mock.patch("keras.src.backend.tensorflow.rnn._is_gpu_available", return_value=True):
+        traced = tf.function(lambda x: model(x, state), autograph=False)
+        graph = traced.get_concrete_function(tf.TensorSpec((2, 4), tf.int32)).graph
+    assert (b"CudnnRNN" in graph.as_graph_def().SerializeToString()) == fused
+
+
+def test_no_variable_is_int32_which_would_stay_on_the_host():
+    config = keys.build({"model.name": "gru", "model.dropout": 0.1})
+    model = models.build(config)
+    slots = Optimizer(config.optimizer, model.trainable_weights).slots
+    assert {v.value.dtype.name for v in (*model.variables, *slots.values())} == {"float32", "int64"}
