@@ -4,14 +4,16 @@ A job computes, and yields plain records. The worker journals them, writes the c
 answers commands. So a job knows nothing of run folders, and the worker nothing of TensorFlow.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeVar
 
 import msgspec
+import psutil
 from numpy.typing import NDArray
 
-from gputui.engine.config import keys
+from gputui.engine.config import footprint, keys
 from gputui.engine.config.schema import Config
 from gputui.engine.data.bitext import Bitext
 from gputui.engine.data.cache import Stored
@@ -22,6 +24,7 @@ from gputui.engine.data.texts import Texts
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.events import Event
+from gputui.engine.text import amount
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -64,6 +67,18 @@ class Setup(msgspec.Struct, frozen=True):
     def stored(self) -> list[Stored]:
         return [*self.data.stored, *([self.initial] if self.initial else [])]
 
+    @property
+    def parameters(self) -> int | None:
+        """Of a built-in model. Only running a user's code would tell those of theirs."""
+        data, model = self.data, self.config.model
+        if model.own or isinstance(data, PointSet):
+            return None
+        if isinstance(data, Bitext):
+            return footprint.translator(model, data.source_size, data.target_size)
+        if isinstance(data, FrameSet):
+            return footprint.frames_model(model, math.prod(data.shape), data.outputs)
+        return footprint.language_model(model)
+
     def data_as(self, kind: type[_Kind]) -> _Kind:
         assert isinstance(self.data, kind), f"not the data of a {self.task} run"
         return self.data
@@ -80,6 +95,7 @@ class Setup(msgspec.Struct, frozen=True):
         """Refuse a setup that cannot run on these devices."""
         self.data.check(self.config, len(devices))
         self._check_choices()
+        self._check_room(devices)
         data = self.config.data
         validated = self.config.valid.fraction or data.valid or data.valid_source
         if data.sets and not validated:
@@ -92,6 +108,23 @@ class Setup(msgspec.Struct, frozen=True):
             raise InputError(
                 f"kmeans.backend is {backend}, but tower 0 is {devices[0].label}: {advice}"
             )
+
+    def _check_room(self, devices: Sequence[Device]) -> None:
+        """Refuse a model that no batch is small enough for."""
+        if not (parameters := self.parameters):
+            return
+        each = footprint.on_a_tower(self.config, parameters)
+        rooms = [(device.label, each, device.memory) for device in devices if device.kind == "gpu"]
+        if own := sum(device.kind == "cpu" and not device.host for device in devices):
+            memory = psutil.virtual_memory().total + psutil.swap_memory().total
+            rooms.append(("this machine", each * own, memory))
+        for where, needed, there in rooms:
+            if there and needed > there:
+                raise InputError(
+                    f"the model cannot fit: its {parameters:,} parameters need {amount(needed)} "
+                    f"to train, whatever the batch, and {where} has {amount(there)}. "
+                    "Lower model.width or model.layers"
+                )
 
     def _check_choices(self) -> None:
         """Not every model and metric suits every task."""

@@ -34,15 +34,29 @@ def printable(text: str | bytes, *, keep: str = "") -> str:
     return _UNSAFE.sub(spell, text)
 
 
+def excerpt(text: str, length: int = 40) -> str:
+    """Text from a file, short and safe enough for a message or a manifest."""
+    return printable(text if len(text) <= length else text[: length - 1] + "…")
+
+
 def marked_encoding(head: bytes) -> str | None:
     """The encoding that a byte order mark announces, if `head` starts with one."""
     return next((name for mark, name in _MARKS if head.startswith(mark)), None)
 
 
+def unmarked_utf16(head: bytes) -> str | None:
+    """In UTF-16, text that is mostly ASCII has a zero for every second byte."""
+    even, odd = head[0:512:2], head[1:512:2]
+    for zeros, others, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
+        if zeros.count(0) > len(zeros) / 2 and others.count(0) < len(others) / 16:
+            return encoding
+    return None
+
+
 def decode(raw: bytes) -> str:
     """Decode a small text file as an editor may have saved it, with newlines for line ends."""
     try:
-        text = raw.decode(marked_encoding(raw) or "utf-8")
+        text = raw.decode(marked_encoding(raw) or unmarked_utf16(raw) or "utf-8")
     except UnicodeDecodeError:
         text = raw.decode("cp1252", "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")

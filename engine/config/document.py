@@ -1,20 +1,27 @@
 """Config files: reading a user's TOML, and editing a run's without losing their comments."""
 
+import re
 from collections.abc import Iterator, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
 import tomlkit
-from tomlkit.exceptions import TOMLKitError
+from tomlkit.exceptions import ParseError, TOMLKitError
 
 from gputui.engine.config import keys
 from gputui.engine.config.keys import Values
 from gputui.engine.config.schema import Config, When
 from gputui.engine.errors import InputError, explain
 from gputui.engine.files import write_atomically
-from gputui.engine.text import amount, decode
+from gputui.engine.pipes import is_piped, opened
+from gputui.engine.text import amount, decode, excerpt
 
 MAX_BYTES = 4 * 2**20
+MAX_KEYS = 2000
+"""Keys, tables and lists. The time that tomlkit takes grows faster than their number."""
+
+_TEXT = re.compile(r""""(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'?|#.*""")
+"""A string or a comment."""
 
 _HEADING = """\
 # Edit this file, then apply it with `gputui reload` or the r key.
@@ -23,10 +30,10 @@ _HEADING = """\
 
 
 def read(path: Path) -> Values:
-    """The checked values of a file. Relative paths in it start from its folder."""
+    """The checked values of a file. Relative paths in it start from its folder, if it has one."""
     tables = _load(path).unwrap()
     try:
-        return keys.check(dict(_leaves(tables)), path.parent)
+        return keys.check(dict(_leaves(tables)), Path() if is_piped(path) else path.parent)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -50,15 +57,22 @@ def update(path: Path, values: Values) -> None:
 
 def _load(path: Path) -> tomlkit.TOMLDocument:
     try:
-        with path.open("rb") as file:
+        with opened(path) as file:
             raw = file.read(MAX_BYTES + 1)
-        if len(raw) > MAX_BYTES:
-            raise InputError(f"{path} is over {amount(MAX_BYTES)}, the limit for a config file")
-        return tomlkit.parse(decode(raw))
     except OSError as error:
         raise InputError(f"cannot read the config {explain(error)}") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path} is over {amount(MAX_BYTES)}, the limit for a config file")
+    text = decode(raw)
+    if sum(map(_TEXT.sub("", text).count, "=[")) > MAX_KEYS:
+        raise InputError(f"{path} has over {MAX_KEYS:,} keys, the limit for a config file")
+    try:
+        return tomlkit.parse(text)
     except (TOMLKitError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        number = error.line if isinstance(error, ParseError) else 0
+        line = "".join(text.splitlines()[number - 1 : number]).strip()
+        shown = f", which is `{excerpt(line, 60)}`" if line else ""
+        raise InputError(f"{path} is not valid TOML: {excerpt(str(error), 200)}{shown}") from None
 
 
 def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

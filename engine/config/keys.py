@@ -15,7 +15,7 @@ import msgspec
 from gputui.engine.config.schema import Config, KMeans, Model, Section, When
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
-from gputui.engine.text import printable
+from gputui.engine.text import excerpt, printable
 
 Values = dict[str, Any]
 """Checked values by flat key."""
@@ -97,8 +97,12 @@ class Key:
 
         def absolute(item: str | Path, *, tidy: bool = self.name == "train.hooks") -> str:
             path = base / text_to_path(str(item))
+            if "\0" in str(path):
+                raise ValueError
             return path_to_text(path.resolve() if tidy else path)
 
+        if any(map(_is_vast, value if isinstance(value, list | tuple) else [value])):
+            raise InputError(f"{self.name} is too large: a whole number has at most 18 digits")
         try:
             if self.type == _TEXTS:
                 if isinstance(value, str) and not self._holds_paths:
@@ -124,12 +128,27 @@ class Key:
                 value = printable(value) if isinstance(value, str) else value
                 whole = self.type is int and isinstance(value, float) and value.is_integer()
                 annotated: Any = Annotated[self.type, self.meta]
-                checked = msgspec.convert(int(value) if whole else value, annotated)
+                if whole:
+                    return self.check(int(value), base)
+                checked = msgspec.convert(value, annotated)
                 if not isinstance(checked, float) or math.isfinite(checked):
                     return checked
         except msgspec.ValidationError:
             pass
-        raise InputError(f"{self.name} must be {self.expects}, not {value!r}")
+        except (OSError, ValueError, RuntimeError):  # too long, a zero byte, or a loop of links
+            raise InputError(f"{self.name}: {_shown(value)} is not a usable path") from None
+        raise InputError(f"{self.name} must be {self.expects}, not {_shown(value)}")
+
+
+def _is_vast(value: Any) -> bool:
+    return isinstance(value, int) and abs(value) >= 10**18
+
+
+def _shown(value: Any) -> str:
+    try:
+        return excerpt(repr(value), 200)
+    except (ValueError, RecursionError):
+        return "something so large"
 
 
 def _walk(section: type[Section], prefix: str = "") -> Iterator[Key]:
@@ -153,6 +172,7 @@ KEYS = {key.name: key for key in _walk(Config)}
 def find(name: str) -> Key:
     if name in KEYS:
         return KEYS[name]
+    name = name[:200]  # finding the nearest is slow for a long one
     if name.startswith(_SETS):
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name.removeprefix(_SETS)):
             raise InputError(f"{name!r}: a set's name is a letter, then letters, digits, - or _")
@@ -185,7 +205,7 @@ def parse(assignments: Iterable[str]) -> Values:
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
         if not equals:
-            raise InputError(f"expected KEY=VALUE, not {assignment!r}")
+            raise InputError(f"expected KEY=VALUE, not {_shown(assignment)}")
         values[name.strip()] = _literal(text.strip())
     return check(values)
 
@@ -196,7 +216,7 @@ def _literal(text: str) -> Any:
     for read in (int, float, lambda text: tomllib.loads(f"value = {text}")["value"]):
         try:
             return read(text)
-        except ValueError:
+        except (ValueError, RecursionError):
             continue
     return text
 
@@ -226,7 +246,10 @@ def build(values: Values) -> Config:
         if value or not name.startswith(_SETS):  # a set of no files is no set
             *tables, leaf = name.split(".")
             reduce(lambda table, inner: table.setdefault(inner, {}), tables, nested)[leaf] = value
-    config = msgspec.convert(nested, Config)
+    try:
+        config = msgspec.convert(nested, Config)
+    except msgspec.ValidationError as error:  # each value was checked, unless it is a default
+        raise InputError(f"these settings lead to a default out of range: {error}") from None
     model = config.model
     if model.name == "transformer" and model.width % (2 * model.heads):
         raise InputError(

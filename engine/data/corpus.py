@@ -10,9 +10,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.data import cache, sources
+from gputui.engine.data import cache, sources, unpacking
 from gputui.engine.data.cache import OnProgress, Stored
 from gputui.engine.errors import InputError, explain
+from gputui.engine.pipes import is_piped
 from gputui.engine.text import amount, marked_encoding, printable
 
 
@@ -30,7 +31,7 @@ def prepare(
     """Join files, folders and compressed shards into a corpus, or find the one made before."""
     try:
         shards = sources.expand(paths, sources.expand(leave_out))
-        if not all(shard.is_file() for shard in shards):
+        if any(map(is_piped, shards)):
             return msgspec.structs.replace(_join(shards, on_progress), piped=True)
         if len(shards) == 1 and (large := _in_place(shards[0])):
             return large
@@ -91,7 +92,7 @@ def _in_place(path: Path) -> Corpus | None:
         return None
     with path.open("rb") as file:
         head = file.read(512)
-    if sources.unpacker(head):
+    if unpacking.is_packed(head):
         return None
     sources.refuse_archives(path, head)
     own = cache.in_place(path)

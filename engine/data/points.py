@@ -14,6 +14,7 @@ from gputui.engine.data import cache, scaling, tables
 from gputui.engine.data.cache import OnProgress, Stored
 from gputui.engine.data.tables.table import Matrix, Table, made_up_names, slices
 from gputui.engine.errors import InputError, explain
+from gputui.engine.pipes import is_piped
 
 MAX_MATRIX_CELLS = 2**27
 """For `read_matrix`, which holds its result in memory."""
@@ -44,7 +45,7 @@ class Points(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans", tag_
     ) -> "Points":
         """Read, check and cache a table. What came from a pipe `before` is kept as it was."""
         with _refusing_os_errors():
-            if not path.is_file():
+            if is_piped(path):
                 if before and before.file.piped:
                     return before
                 points = _read(path, options, unit_length, on_progress)

@@ -1,27 +1,22 @@
 """From the paths that a user names to streams of bytes."""
 
-import bz2
-import gzip
 import lzma
 import os
 import re
 import zlib
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
 
+from gputui.engine.data import unpacking
 from gputui.engine.errors import InputError, explain
+from gputui.engine.pipes import opened
 from gputui.engine.text import printable
 
 MAX_FILES = 1_000_000
 
 _CHUNK = 4 * 2**20
 _MAIN_FILES = ("input.txt", "input.txt.gz", "input.txt.bz2", "input.txt.xz")
-_OPENERS: dict[bytes, Any] = {
-    rb"\x1f\x8b\x08": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-}
 _ARCHIVES = {
     rb"PK\x03\x04": "a zip archive",
     rb"\x28\xb5\x2f\xfd": "compressed with zstd",
@@ -44,7 +39,8 @@ def expand(paths: Sequence[Path], leave_out: Collection[Path] = ()) -> list[Path
         if not path.is_dir():
             files.append(path)
             continue
-        main = [path / name for name in _MAIN_FILES if (path / name).is_file()]
+        found = {file.name.lower(): file for file in sorted(path.glob("[iI][nN][pP][uU][tT].*"))}
+        main = [found[name] for name in _MAIN_FILES if name in found and found[name].is_file()]
         shards = main[:1] or [file for file in _below(path) if file.resolve() not in skipped]
         if not shards:
             raise InputError(f"{path} is empty: it has no input.txt, and no other files to read")
@@ -85,11 +81,6 @@ def short_names(files: Sequence[Path]) -> list[str]:
     return [printable(str(file.absolute().relative_to(shared))) for file in files]
 
 
-def unpacker(head: bytes) -> Any:
-    """The opener for a compressed file, told by its first bytes and not by its name."""
-    return next((opener for magic, opener in _OPENERS.items() if re.match(magic, head)), None)
-
-
 def refuse_archives(path: Path, head: bytes) -> None:
     for magic, what in _ARCHIVES.items():
         if re.match(magic, head):
@@ -105,16 +96,14 @@ def chunks(path: Path, called: Path | None = None) -> Iterator[tuple[bytes, int]
     """
     called = called or path
     try:
-        # Some programs hand their children a socket as standard input, which no path can open.
-        inherited = path == Path("/dev/stdin") and path.is_socket()
-        with open(os.dup(0) if inherited else path, "rb") as file:
-            opener = unpacker(file.peek(16))
-            stream: IO[bytes] = opener(file) if opener else file
-            chunk = stream.read(_CHUNK)
-            refuse_archives(called, chunk)
-            while chunk:
+        with opened(path) as file:
+            pieces: Iterator[bytes] = iter(partial(file.read, _CHUNK), b"")
+            if unpacking.is_packed(head := file.peek(16)):
+                pieces = unpacking.chunks(file, head, _CHUNK, called)
+            for number, chunk in enumerate(pieces):
+                if number == 0:
+                    refuse_archives(called, chunk)
                 yield chunk, file.tell() if file.seekable() else 0
-                chunk = stream.read(_CHUNK)
     except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise InputError(f"cannot read {explain(error)}") from None

@@ -14,6 +14,7 @@ from gputui.engine.data.corpus import Corpus
 from gputui.engine.data.rows import TrainingRows, check_share, updates_in
 from gputui.engine.errors import InputError
 from gputui.engine.files import text_to_path
+from gputui.engine.pipes import is_piped
 
 
 class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
@@ -31,7 +32,7 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
 
         def read(texts: Sequence[str], old: Corpus | None, leave_out: Sequence[str] = ()) -> Corpus:
             paths = [text_to_path(text) for text in texts]
-            if old and old.piped and not all(path.is_file() or path.is_dir() for path in paths):
+            if old and old.piped and any(map(is_piped, paths)):
                 return old
             others = [path for path in map(text_to_path, leave_out) if path.exists()]
             return corpora.prepare(paths, others, on_progress)

@@ -19,7 +19,8 @@ class Card:
 
 def heads(width: int, head_size: int) -> int:
     """Rotary positions need heads of even size."""
-    return next((n for n in range(width // head_size, 0, -1) if width % (2 * n) == 0), 1)
+    most = min(width // head_size, 256)
+    return next((n for n in range(most, 0, -1) if width % (2 * n) == 0), 1)
 
 
 def fit(values: Values, card: Card, needed: float) -> None:

@@ -13,14 +13,13 @@ from gputui.engine.data.bitext.sentences import Sentences, gather
 from gputui.engine.data.cache import OnProgress, Stored
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
+from gputui.engine.pipes import is_piped
 from gputui.engine.text import amount
 
 MAX_TOTAL_BYTES = 8 * 2**30
 
 _READING = 0.25
 """Its share of the time that preparing takes."""
-_STREAMS = ("/dev/stdin", "/dev/fd/", "/proc/")
-"""These may lead to a plain file now, but will lead elsewhere in the next process."""
 
 
 class Files(NamedTuple):
@@ -58,18 +57,18 @@ class Inputs:
         self.sets = {name: self._set(data.sets[name]) for name in sorted(data.sets)}
         groups = (self.train, self.valid, *self.sets.values())
         self._paths = [path for files in groups for path in files.paths]
-        self._total = sum(path.stat().st_size for path in self._paths if not _is_piped(path))
+        self._total = sum(path.stat().st_size for path in self._paths if not is_piped(path))
         self._done = self._unpacked = 0
         self._reported = 0.0
         self._refuse_excess(self._total)
 
     def stamp(self, settings: object) -> str | None:
         """None if a pipe is yet to be read."""
-        piped = [path for path in self._paths if _is_piped(path)]
+        piped = [path for path in self._paths if is_piped(path)]
         if not all(path in self._old for path in piped):
             return None
         copies = [self._old[path].digest for path in piped]
-        plain = [path for path in self._paths if not _is_piped(path)]
+        plain = [path for path in self._paths if not is_piped(path)]
         return cache.stamp(plain, (settings, self.train, self.valid, self.sets, copies))
 
     def read(self, files: Files) -> Sentences:
@@ -88,7 +87,7 @@ class Inputs:
         def on_read(read: int) -> None:
             self._tell(_READING * min((self._done + read) / max(self._total, 1), 1))
 
-        if not _is_piped(path):
+        if not is_piped(path):
             content = reading.content_of(path, on_read)
             self._done += path.stat().st_size
         elif copy := self._old.get(path):
@@ -100,7 +99,7 @@ class Inputs:
             content = reading.content_of(path, lambda _: on_read(0))
             stored = store(f"a copy of {path}", [content])
             self._old[path] = msgspec.structs.replace(stored, piped=True)
-        if _is_piped(path):
+        if is_piped(path):
             self.copies[path_to_text(path)] = self._old[path]
         self._unpacked += len(content)
         self._refuse_excess(self._unpacked)
@@ -125,7 +124,7 @@ class Inputs:
     def _expand(self, texts: Sequence[str]) -> list[Path]:
         found = []
         for path in map(text_to_path, texts):
-            found += [path] if path in self._old and _is_piped(path) else sources.expand([path])
+            found += [path] if path in self._old and is_piped(path) else sources.expand([path])
         return found
 
     @staticmethod
@@ -139,7 +138,3 @@ def store(what: str, chunks: Iterable[bytes], notices: Sequence[str] = ()) -> St
         for chunk in chunks:
             draft.write(chunk)
         return Stored(draft.keep(), draft.size, notices=tuple(notices))
-
-
-def _is_piped(path: Path) -> bool:
-    return not path.is_file() or str(path).startswith(_STREAMS)

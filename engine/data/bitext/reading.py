@@ -12,8 +12,11 @@ from gputui.engine.text import amount, marked_encoding, printable
 MAX_BYTES = 2 * 2**30
 """In one file, once it is unpacked."""
 MAX_LINES = 20_000_000
+MAX_LINE = 16 * 2**20
+"""Bytes. A shorter line that is still no sentence is dropped, with a notice."""
 
 _NAMED_LINES = 5
+_LINE_END = re.compile(rb"[\r\n]")
 
 Reader = Callable[[Path], tuple[list[str], list[str]]]
 """Gives a file's lines, and notices."""
@@ -33,8 +36,18 @@ def content_of(path: Path, on_read: Callable[[int], None] | None = None) -> byte
     )
     if path.stat().st_size > MAX_BYTES:
         raise too_large
-    chunks, size = [], 0
+    chunks: list[bytes] = []
+    size = unended = 0
     for chunk, read in sources.chunks(path):
+        first = _LINE_END.search(chunk)
+        if unended + (first.start() if first else len(chunk)) > MAX_LINE:
+            line = 1 + sum(before.count(b"\n") for before in chunks)
+            raise InputError(
+                f"{path}, line {line} is longer than the limit of {amount(MAX_LINE)}: "
+                "each sentence needs a line of its own"
+            )
+        last = max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))
+        unended = len(chunk) - last - 1 if first else unended + len(chunk)
         chunks.append(chunk)
         size += len(chunk)
         if size > MAX_BYTES:

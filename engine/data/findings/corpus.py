@@ -12,11 +12,10 @@ from gputui.engine.data import cache, corpus, sources
 from gputui.engine.data.bitext.reading import counted
 from gputui.engine.data.findings.report import Place, Survey, where
 from gputui.engine.data.frames.mapped import sample
-from gputui.engine.data.tables.table import excerpt
 from gputui.engine.data.texts import Texts
 from gputui.engine.errors import InputError
 from gputui.engine.files import text_to_path
-from gputui.engine.text import amount, printable
+from gputui.engine.text import amount, excerpt, printable
 
 MOST_BYTES = 32 * 2**20
 MOST_LINES = 10**6

@@ -17,7 +17,8 @@ from gputui.engine.data.frames import FrameSet
 from gputui.engine.data.frames.mapped import Mapped, sample
 from gputui.engine.data.frames.order import mixed
 from gputui.engine.data.frames.raw import locate, starts_of
-from gputui.engine.data.tables.table import excerpt, listing, made_up_name
+from gputui.engine.data.tables.table import listing, made_up_name
+from gputui.engine.text import excerpt
 
 MOST_LABELS = 10**6
 

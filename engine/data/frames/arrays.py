@@ -1,7 +1,6 @@
 """Frames in NumPy's files: an .npz, a folder of .npy files, or two of those."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,9 @@ from numpy.typing import NDArray
 from gputui.engine.data import cache
 from gputui.engine.data.frames.raw import Field, Indices, Layout, Raw
 from gputui.engine.data.tables import arrays
-from gputui.engine.data.tables.table import Source, excerpt, listing
+from gputui.engine.data.tables.table import Source, listing
 from gputui.engine.errors import InputError
+from gputui.engine.text import excerpt
 
 _FEATURES = ("features", "x", "data", "inputs", "images")
 _LABELS = ("labels", "y", "target", "targets", "label")
@@ -22,16 +22,16 @@ Whole = Callable[[tuple[int, ...]], bool]
 """Says whether features of this shape, given no lengths, are a sequence in each row."""
 
 
-def read_npz(path: Path, whole: Whole, stack: ExitStack, on_copy: Callable[[], None]) -> Raw:
-    """The arrays are unpacked into files that last as long as `stack`."""
+def read_npz(path: Path, whole: Whole, on_copy: Callable[[], None]) -> Raw:
+    """The arrays are unpacked into files that last as long as they are mapped."""
     source = Source(path, path)
 
     def unpacked(name: str) -> Field:
-        draft = stack.enter_context(cache.draft(f"a copy of {path}"))
-        for chunk in arrays.npz_member(source, name):
-            draft.write(chunk)
-            on_copy()
-        return _mapped(f"{path}, array '{excerpt(name)}'", draft.flushed())
+        with cache.draft(f"a copy of {path}") as draft:
+            for chunk in arrays.npz_member(source, name):
+                draft.write(chunk)
+                on_copy()
+            return _mapped(f"{path}, array '{excerpt(name)}'", draft.flushed())
 
     features, labels, lengths = _names(path, arrays.npz_names(source), "")
     return _raw(
@@ -41,8 +41,8 @@ def read_npz(path: Path, whole: Whole, stack: ExitStack, on_copy: Callable[[], N
 
 def files_in(folder: Path) -> list[Path]:
     """The features, the labels, and the lengths if there are any."""
-    found = sorted(path.stem for path in folder.glob("*.npy"))
-    return [folder / f"{name}.npy" for name in _names(folder, found, ".npy") if name]
+    found = {path.stem: path for path in sorted(folder.glob("*.[nN][pP][yY]"))}
+    return [found[name] for name in _names(folder, list(found), ".npy") if name]
 
 
 def read_npy(path: Path, files: Sequence[Path], whole: Whole) -> Raw:
@@ -129,7 +129,8 @@ def _lengths(given: Field) -> Indices:
             f"{given.called} has the shape {given.values.shape}: give one length a sequence"
         )
     values: NDArray[Any] = np.asarray(given.values).ravel()
-    exact = values.astype(np.float64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        exact = values.astype(np.float64)
     if not (sound := (exact >= 1) & (exact < 2**40) & (exact == np.floor(exact))).all():
         row = int(sound.argmin())
         raise InputError(

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from gputui.engine.data.frames.raw import Field, Raw
 from gputui.engine.data.frames.stored import Form, Kind
 from gputui.engine.data.tables import numbers
-from gputui.engine.data.tables.table import excerpt, fault, label, listing
+from gputui.engine.data.tables.table import fault, label, listing
 from gputui.engine.errors import InputError
-from gputui.engine.text import decode, printable
+from gputui.engine.text import decode, excerpt, printable
 
 MAX_CLASSES = 100_000
 

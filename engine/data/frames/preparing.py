@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +21,7 @@ from gputui.engine.data.frames.stored import Array, Extra, Form
 from gputui.engine.data.tables.arrays import NPY
 from gputui.engine.data.tables.table import Source
 from gputui.engine.errors import InputError
+from gputui.engine.pipes import is_piped
 from gputui.engine.text import printable
 
 MAX_FRAME = 2**28
@@ -29,8 +29,6 @@ MAX_FRAME = 2**28
 
 _FORMAT = 1
 """Raise it when the same files would be prepared differently."""
-_STREAMS = ("/dev/stdin", "/dev/fd/", "/proc/")
-"""These may lead to a plain file now, but will lead elsewhere in the next process."""
 
 
 class Made(msgspec.Struct, frozen=True):
@@ -43,10 +41,6 @@ class _Input(NamedTuple):
     """What the user named."""
     npy: Sequence[Path] = ()
     """Its features, labels and lengths, where those are .npy files."""
-
-
-def is_piped(path: Path) -> bool:
-    return not (path.is_file() or path.is_dir()) or str(path).startswith(_STREAMS)
 
 
 def prepare(
@@ -125,29 +119,26 @@ def _make(
     def reading(number: int, done: float) -> None:
         report(0.6 * (number + done) / len(inputs))
 
-    with ExitStack() as stack:
-        raws: list[Raw] = []
-        for number, each in enumerate(inputs):
-            raws.append(_read(each, config, form, stack, partial(reading, number)))
-        notices = [notice for raw in raws for notice in raw.notices]
-        if form is None:
-            form, notice = _settle(raws, config)
-            notices += [f"{printable(raws[0].path.name)}: {notice}"] if notice else []
-        for raw in raws:
-            _check(raw, raws[0], form)
-        blocks = (block for raw in raws for block in labels.encoded(raw, form))
-        stored = Array.store("the labels", blocks, "<i4" if form.kind == "classes" else "<f4")
-        features, padded = _features(raws, form, lambda done: report(0.6 + 0.4 * done))
-        lengths = [raw.lengths for raw in raws if raw.lengths is not None]
-        frames = Extra(
-            features,
-            _noted(stored, notices=tuple(notices)),
-            Array.store("the lengths", lengths, "<i8") if lengths else None,
-            padded,
-            raws[0].labels.layout == "sequences",
-            tuple((printable(raw.path.name), len(raw)) for raw in raws),
-            any(raw.order is not None for raw in raws),
-        )
+    raws = [_read(each, config, form, partial(reading, n)) for n, each in enumerate(inputs)]
+    notices = [notice for raw in raws for notice in raw.notices]
+    if form is None:
+        form, notice = _settle(raws, config)
+        notices += [f"{printable(raws[0].path.name)}: {notice}"] if notice else []
+    for raw in raws:
+        _check(raw, raws[0], form)
+    blocks = (block for raw in raws for block in labels.encoded(raw, form))
+    stored = Array.store("the labels", blocks, "<i4" if form.kind == "classes" else "<f4")
+    features, padded = _features(raws, form, lambda done: report(0.6 + 0.4 * done))
+    lengths = [raw.lengths for raw in raws if raw.lengths is not None]
+    frames = Extra(
+        features,
+        _noted(stored, notices=tuple(notices)),
+        Array.store("the lengths", lengths, "<i8") if lengths else None,
+        padded,
+        raws[0].labels.layout == "sequences",
+        tuple((printable(raw.path.name), len(raw)) for raw in raws),
+        any(raw.order is not None for raw in raws),
+    )
     report(1)
     return Made(form, frames)
 
@@ -156,9 +147,7 @@ def _noted(array: Array, **facts: Any) -> Array:
     return replace(array, file=replace(array.file, **facts))
 
 
-def _read(
-    of: _Input, config: Config, form: Form | None, stack: ExitStack, report: Callable[[float], None]
-) -> Raw:
+def _read(of: _Input, config: Config, form: Form | None, report: Callable[[float], None]) -> Raw:
     def whole(shape: tuple[int, ...]) -> bool:
         if form:
             return (
@@ -169,8 +158,8 @@ def _read(
     if of.npy:
         return arrays.read_npy(of.path, of.npy, whole)
     if of.path.is_file() and Source(of.path, of.path).head().startswith((b"PK\3\4", b"PK\5\6")):
-        return arrays.read_npz(of.path, whole, stack, lambda: report(0))
-    return table.read(of.path, config, form, stack, report)
+        return arrays.read_npz(of.path, whole, lambda: report(0))
+    return table.read(of.path, config, form, report)
 
 
 def _settle(raws: Sequence[Raw], config: Config) -> tuple[Form, str]:

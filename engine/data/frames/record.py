@@ -19,6 +19,7 @@ from gputui.engine.data.frames.stored import Array, Buffer, Extra, Form, Kind
 from gputui.engine.data.rows import check_share
 from gputui.engine.errors import InputError, explained
 from gputui.engine.files import text_to_path
+from gputui.engine.pipes import is_piped
 
 _READ_KEYS = ("seed", "data.", "frames.", "points.")
 _USUAL_FRACTION = 0.1
@@ -154,7 +155,7 @@ def _make(
         texts: Sequence[str], labels: Sequence[str], key: str, form: Form | None, old: Extra | None
     ) -> Made:
         paths, label_paths = ([text_to_path(text) for text in each] for each in (texts, labels))
-        if form and old and old.labels.file.piped and any(map(preparing.is_piped, paths)):
+        if form and old and old.labels.file.piped and any(map(is_piped, paths)):
             return Made(form, old)
         return preparing.prepare(paths, label_paths, config, form, on_progress, key)
 

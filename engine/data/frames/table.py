@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -68,25 +67,26 @@ class _Roles:
         return [chosen]
 
 
-def read(
-    path: Path, config: Config, form: Form | None, stack: ExitStack, report: Callable[[float], None]
-) -> Raw:
-    """The numbers go into files that last as long as `stack`."""
+def read(path: Path, config: Config, form: Form | None, report: Callable[[float], None]) -> Raw:
+    """The numbers go into files that last as long as they are mapped."""
     roles, sequenced = _Roles(path, config, form), bool(config.frames.sequence)
-    table = stack.enter_context(tables.opened(path, config.points, lambda: report(0), roles))
-    end = len(table.names) - sequenced
-    width = end - roles.targets
-    chosen = _in_known_order(path, table.names[:width], form)
-    kept, rest = (stack.enter_context(cache.draft(f"a copy of {path}")) for _ in range(2))
-    for block, done in table.blocks:
-        with np.errstate(over="ignore"):  # what float32 cannot hold is refused later, by row
-            kept.write(block[:, chosen].astype(np.float32).tobytes())
-        rest.write(block[:, width:].astype(np.float64).tobytes())
-        report(done)
-    if not kept.size:
-        raise InputError(f"{path} has no rows")
-    features = np.memmap(kept.flushed(), np.float32, "r").reshape(-1, len(chosen))
-    others = np.memmap(rest.flushed(), np.float64, "r").reshape(len(features), -1)
+    with (
+        tables.opened(path, config.points, lambda: report(0), roles) as table,
+        cache.draft(f"a copy of {path}") as kept,
+        cache.draft(f"a copy of {path}") as rest,
+    ):
+        end = len(table.names) - sequenced
+        width = end - roles.targets
+        chosen = _in_known_order(path, table.names[:width], form)
+        for block, done in table.blocks:
+            with np.errstate(over="ignore"):  # what float32 cannot hold is refused later, by row
+                kept.write(block[:, chosen].astype(np.float32).tobytes())
+            rest.write(block[:, width:].astype(np.float64).tobytes())
+            report(done)
+        if not kept.size:
+            raise InputError(f"{path} has no rows")
+        features = np.memmap(kept.flushed(), np.float32, "r").reshape(-1, len(chosen))
+        others = np.memmap(rest.flushed(), np.float64, "r").reshape(len(features), -1)
     lengths = order = None
     if sequenced:
         if (missing := np.isnan(others[:, -1])).any():

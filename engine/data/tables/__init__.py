@@ -1,15 +1,16 @@
 """Tables of numbers in any of the formats that people keep them in, told by their content."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from pathlib import Path
 
+from gputui.engine import pipes
 from gputui.engine.config import schema
-from gputui.engine.data import cache, sources
-from gputui.engine.data.tables import arrays
+from gputui.engine.data import cache, unpacking
+from gputui.engine.data.tables import arrays, lines
 from gputui.engine.data.tables.aside import SetAside
-from gputui.engine.data.tables.table import BLOCK_BYTES, Source, Table
+from gputui.engine.data.tables.table import BLOCK_BYTES, HEAD_BYTES, Source, Table
 from gputui.engine.errors import InputError
 
 _FOREIGN = {
@@ -49,11 +50,10 @@ def opened(
             return Source(path, draft.flushed())
 
         source = Source(path, path)
-        if not path.is_file():
-            with path.open("rb") as pipe:
-                source = copy(iter(partial(pipe.read, BLOCK_BYTES), b""))
+        if pipes.is_piped(path):
+            source = copy(_piped(path))
         head = source.head()
-        if sources.unpacker(head):
+        if unpacking.is_packed(head):
             head = next(source.chunks(), (b"", 0))[0]
             if head.startswith((arrays.NPY, b"PAR1")) or arrays.vector_type(path, head):
                 source = copy(chunk for chunk, _ in source.chunks())
@@ -63,6 +63,22 @@ def opened(
             source = copy(arrays.npz_member(source, options.array))
             head = arrays.NPY
         yield _table(source, head, options, set_aside)
+
+
+def _piped(path: Path) -> Iterator[bytes]:
+    """A pipe's bytes. Text is checked on the way, since a line with no end would fill the disk."""
+    with pipes.opened(path) as pipe:
+        block = pipe.read(BLOCK_BYTES)
+        head = block[:HEAD_BYTES]
+        binary = head.startswith((arrays.NPY, b"PAR1", b"PK", *_FOREIGN))
+        binary = binary or unpacking.is_packed(head) or bool(arrays.vector_type(path, head))
+        line = 1
+        while block:
+            if not binary and len(block) == BLOCK_BYTES and not re.search(rb"[\r\n]", block):
+                raise lines.too_long(path, line)
+            yield block
+            line += block.count(b"\n")
+            block = pipe.read(BLOCK_BYTES)
 
 
 def _table(

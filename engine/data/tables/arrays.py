@@ -1,6 +1,5 @@
 """NumPy's .npy and .npz files, and the .fvecs and .bvecs of nearest-neighbour benchmarks."""
 
-import lzma
 import tokenize
 import warnings
 import zipfile
@@ -13,24 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputui.engine.config import schema
+from gputui.engine.data import unpacking
 from gputui.engine.data.tables import columns
-from gputui.engine.data.tables.table import (
-    BLOCK_BYTES,
-    Source,
-    Table,
-    excerpt,
-    float_type,
-    listing,
-    slices,
-)
+from gputui.engine.data.tables.table import BLOCK_BYTES, Source, Table, float_type, listing, slices
 from gputui.engine.errors import InputError
+from gputui.engine.text import excerpt
 
 NPY = b"\x93NUMPY"
 
 _VECTOR_TYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
 # NumPy reads an .npy header as a Python literal, and lets the parser's errors through.
-_BAD_NPY = (ValueError, TypeError, LookupError, OverflowError, SyntaxError, tokenize.TokenError)
-_BAD_ZIP = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
+_BAD_NPY = (
+    *(ValueError, TypeError, LookupError, OverflowError, MemoryError),
+    *(SyntaxError, RecursionError, tokenize.TokenError),
+)
+_BAD_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
 def map_npy(source: Source) -> "np.memmap[Any, Any]":
@@ -38,6 +34,7 @@ def map_npy(source: Source) -> "np.memmap[Any, Any]":
     path = source.path
     try:
         with warnings.catch_warnings(action="ignore"):
+            _check_header(source.file)
             array: np.memmap[Any, Any] = np.lib.format.open_memmap(source.file, "r")
     except _BAD_NPY as error:
         if "Python objects" in str(error):
@@ -47,6 +44,17 @@ def map_npy(source: Source) -> "np.memmap[Any, Any]":
             ) from None
         raise _damaged(path, error) from None
     return array
+
+
+def _check_header(path: Path) -> None:
+    """NumPy would divide by zero, in C, for a shape of -1 and cells of no size."""
+    formats = np.lib.format
+    with path.open("rb") as file:
+        first = formats.read_magic(file) == (1, 0)
+        read = formats.read_array_header_1_0 if first else formats.read_array_header_2_0
+        shape, _, cell = read(file)
+    if cell.itemsize == 0 or min(shape, default=0) < 0:
+        raise ValueError(f"it claims the shape {shape}, in cells of {cell.itemsize} bytes")
 
 
 def read_npy(source: Source, options: schema.Points) -> Table:
@@ -75,11 +83,20 @@ def npz_member(source: Source, wanted: str) -> Iterator[bytes]:
     try:
         with zipfile.ZipFile(source.file) as archive:
             name = _member(source.path, archive.namelist(), wanted)
+            check_member(source, archive.getinfo(name))
             with archive.open(name) as member:
                 while chunk := member.read(BLOCK_BYTES):
                     yield chunk
     except _BAD_ZIP as error:
         raise _damaged(source.path, error) from None
+
+
+def check_member(source: Source, member: zipfile.ZipInfo) -> None:
+    """`zipfile` holds a member to its declared size only under the methods that NumPy writes."""
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise InputError(f"{source.path} is not compressed as NumPy does it: unpack it first")
+    packed = min(member.compress_size, source.file.stat().st_size)
+    unpacking.check_swelling(source.path, packed, member.file_size, "save it with numpy.savez")
 
 
 def npz_names(source: Source) -> list[str]:

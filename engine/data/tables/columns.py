@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from gputui.engine.data.tables.table import excerpt, label, listing, made_up_name
+from gputui.engine.data.tables.table import label, listing, made_up_name
 from gputui.engine.errors import InputError
+from gputui.engine.text import excerpt
 
 MAX_COLUMNS = 4096
 MAX_WIDTH = 2**17

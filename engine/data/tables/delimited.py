@@ -19,8 +19,9 @@ from gputui.engine.data.tables import lines, numbers
 from gputui.engine.data.tables.aside import SetAside, Words
 from gputui.engine.data.tables.layout import Layout
 from gputui.engine.data.tables.lines import Block, OpenQuote, Record
-from gputui.engine.data.tables.table import LARGEST, Source, Table, excerpt, fault, label, usable
+from gputui.engine.data.tables.table import LARGEST, Source, Table, fault, label, usable
 from gputui.engine.errors import InputError
+from gputui.engine.text import excerpt
 
 _Rows = NDArray[np.float64]
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from gputui.engine.data.tables import numbers
 from gputui.engine.data.tables.lines import COMMENT_MARKS, Record
-from gputui.engine.data.tables.table import excerpt
 from gputui.engine.errors import InputError
+from gputui.engine.text import excerpt
 
 
 class Shape(NamedTuple):

@@ -12,8 +12,9 @@ from gputui.engine.data.tables.aside import SetAside
 from gputui.engine.data.tables.header import Shape, Top
 from gputui.engine.data.tables.lines import COMMENT_MARKS, Record
 from gputui.engine.data.tables.numbers import Mark
-from gputui.engine.data.tables.table import excerpt, listing
+from gputui.engine.data.tables.table import listing
 from gputui.engine.errors import InputError
+from gputui.engine.text import excerpt
 
 _MOST_LINES = 20_000
 _ENOUGH = ((1000, 0), (12, 2**16), (3, 2**19))

@@ -102,6 +102,13 @@ def unclosed(path: Path, line: int) -> InputError:
     )
 
 
+def too_long(path: Path, line: int) -> InputError:
+    return InputError(
+        f"{path}, line {line} is longer than the limit of {text.amount(MAX_LINE)}: "
+        "each point needs a line of its own"
+    )
+
+
 def _loosely(line: str, number: int, separator: str) -> list[str]:
     try:
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
@@ -113,7 +120,7 @@ def _narrow(source: Source) -> Iterator[tuple[bytes, int]]:
     """The file's chunks with no byte order mark, and with UTF-16 and UTF-32 turned into UTF-8."""
     decoder = None
     for number, (chunk, read) in enumerate(source.chunks()):
-        if number == 0 and (encoding := text.marked_encoding(chunk) or _unmarked_utf16(chunk)):
+        if number == 0 and (encoding := text.marked_encoding(chunk) or text.unmarked_utf16(chunk)):
             if encoding == "utf-8-sig":
                 chunk = chunk.removeprefix(codecs.BOM_UTF8)
             else:
@@ -121,15 +128,6 @@ def _narrow(source: Source) -> Iterator[tuple[bytes, int]]:
         yield decoder.decode(chunk).encode() if decoder else chunk, read
     if decoder:
         yield decoder.decode(b"", final=True).encode(), read
-
-
-def _unmarked_utf16(chunk: bytes) -> str | None:
-    """Digits and separators in UTF-16 have a zero for every second byte."""
-    even, odd = chunk[0:512:2], chunk[1:512:2]
-    for zeros, others, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if zeros.count(0) > len(zeros) / 2 and others.count(0) < len(others) / 16:
-            return encoding
-    return None
 
 
 def _check(source: Source, content: bytes, line: int) -> None:
@@ -143,9 +141,5 @@ def _check(source: Source, content: bytes, line: int) -> None:
     while len(content) - start > MAX_LINE:
         end = content.rfind(b"\n", start, start + MAX_LINE + 1)
         if end < 0:
-            line += content.count(b"\n", 0, start)
-            raise InputError(
-                f"{source.path}, line {line} is longer than the limit of "
-                f"{text.amount(MAX_LINE)}: each point needs a line of its own"
-            )
+            raise too_long(source.path, line + content.count(b"\n", 0, start))
         start = end + 1

@@ -13,18 +13,12 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from gputui.engine.config import schema
+from gputui.engine.data import unpacking
 from gputui.engine.data.tables import columns
 from gputui.engine.data.tables.aside import Aside, SetAside, Words
-from gputui.engine.data.tables.table import (
-    Source,
-    Table,
-    block_rows,
-    excerpt,
-    float_type,
-    label,
-    listing,
-)
+from gputui.engine.data.tables.table import Source, Table, block_rows, float_type, label, listing
 from gputui.engine.errors import InputError
+from gputui.engine.text import excerpt
 
 
 def read(source: Source, options: schema.Points, set_aside: SetAside | None = None) -> Table:
@@ -39,11 +33,13 @@ def read(source: Source, options: schema.Points, set_aside: SetAside | None = No
         chosen, notices = _choose(source, file.schema_arrow, names, options, aside)
         words = {each.column: Words() for each in aside if each.worded}
         keys = [fields[i].name for i in chosen]
+        _check_size(source, file.metadata, len(keys))
         first = next(file.iter_batches(1, columns=keys), None)
         if first is None:
             raise InputError(f"{path} has no rows")
         widths = [_width(path, names[i], first[fields[i].name]) for i in chosen]
     columns.check_count(path, sum(widths))
+    _check_size(source, file.metadata, sum(widths))
     spread = tuple(
         f"{names[i]}[{place + 1}]" if _is_list(fields[i].type) else names[i]
         for i, width in zip(chosen, widths, strict=True)
@@ -76,6 +72,17 @@ def _refusing_damage(path: Path) -> Iterator[None]:
         yield
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise InputError(f"{path} is damaged or cut short: {excerpt(str(error), 80)}") from None
+
+
+def _check_size(source: Source, metadata: Any, width: int) -> None:
+    """By what the footer declares. A value counts as a byte even where it is stored as less.
+
+    It says more of each column, but pyarrow aborts the process on finding that part damaged.
+    """
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    unpacked = sum(max(group.num_rows * width, group.total_byte_size) for group in groups)
+    packed = source.file.stat().st_size
+    unpacking.check_swelling(source.path, packed, unpacked, "save it as .npy or CSV")
 
 
 def _aside(path: Path, fields: Any, names: list[str], set_aside: SetAside) -> list[Aside]:

@@ -6,8 +6,8 @@ from pathlib import Path
 from gputui.engine.config import schema
 from gputui.engine.data.tables import lines, numbers
 from gputui.engine.data.tables.lines import OpenQuote, Record
-from gputui.engine.data.tables.table import excerpt
 from gputui.engine.errors import InputError
+from gputui.engine.text import excerpt
 
 # In order of preference, since a comma or a space may also be part of a number.
 _SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}

@@ -14,6 +14,8 @@ from gputui.engine.errors import InputError
 from gputui.engine.text import printable
 
 BLOCK_BYTES = 8 * 2**20
+HEAD_BYTES = 2**16
+"""Enough to tell a file's format by."""
 
 LARGEST = {"float32": 1e15, "float64": 1e140}
 """Squared distances between such numbers, over the most columns, leave room to be summed."""
@@ -29,7 +31,7 @@ class Source(NamedTuple):
 
     def head(self) -> bytes:
         with self.file.open("rb") as file:
-            return file.read(2**16)
+            return file.read(HEAD_BYTES)
 
     def chunks(self) -> Iterator[tuple[bytes, int]]:
         return sources.chunks(self.file, called=self.path)
@@ -117,11 +119,6 @@ def made_up_names(names: Sequence[str]) -> bool:
 def label(name: str) -> str:
     """A column as a message names it."""
     return name if made_up_names([name]) else f"column '{name}'"
-
-
-def excerpt(text: str, length: int = 40) -> str:
-    """Text from a file, short and safe enough for a message or a manifest."""
-    return printable(text if len(text) <= length else text[: length - 1] + "…")
 
 
 def listing(items: Sequence[str], most: int = 8) -> str:

@@ -23,6 +23,10 @@ def test_any_corpus_on_any_device_gets_a_run_that_can_start(size, card, model):
     assert size * config.valid.fraction < 5e6
 
 
+def test_the_widest_model_gets_heads_that_are_allowed():
+    assert sized({"model.width": 2**14}, 10**6, None).model.heads == 256
+
+
 def test_what_the_user_chose_is_kept():
     chosen = {"model.width": 50, "train.batch_size": 3, "train.steps": 0, "valid.fraction": 0.0}
     assert chosen.items() <= keys.flatten(sized(chosen, 10**6, None)).items()

@@ -1,0 +1,124 @@
+"""How the time and memory of reading a file grow when it is ten times as large.
+
+    python benchmarks/reading.py [--scale 1] [CASE...]
+
+Time is the processor's. Memory is the peak of what Python and NumPy allocate, in a second pass.
+"""
+
+import argparse
+import gzip
+import os
+import random
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gputui.engine.config import document, keys, schema
+from gputui.engine.data import corpus
+from gputui.engine.data.bitext import Bitext
+from gputui.engine.data.frames import FrameSet
+from gputui.engine.data.points import Points
+
+Read = Callable[[], object]
+
+
+def sentences(count: int, seed: int = 0) -> list[str]:
+    chance, words = random.Random(seed), [f"w{i}" for i in range(1000)]
+    return [" ".join(chance.choices(words, k=chance.randint(3, 20))) for _ in range(count)]
+
+
+def numbers(rows: int, columns: int) -> np.ndarray:
+    return np.random.default_rng(0).random((rows, columns))
+
+
+def packed_corpus(path: Path, lines: int) -> Read:
+    path.write_bytes(gzip.compress("\n".join(sentences(1000)).encode()) * (lines // 1000))
+    return lambda: corpus.prepare([path])
+
+
+def shards(path: Path, count: int) -> Read:
+    path.mkdir()
+    for number, line in enumerate(sentences(count)):
+        (path / f"{number}.txt").write_text(line)
+    return lambda: corpus.prepare([path])
+
+
+def pairs(path: Path, count: int) -> Read:
+    both = zip(sentences(count), sentences(count, 1), strict=True)
+    path.write_text("".join(f'"{source}"\t"{target}"\n' for source, target in both))
+    return lambda: Bitext.prepare(keys.check({"data.bitext": path, "vocab.kind": "words"}))
+
+
+def table(path: Path, rows: int, columns: int = 8, cell: str = "%.4f") -> Read:
+    np.savetxt(path, numbers(min(rows, 1000), columns), cell, ";")
+    path.write_bytes(path.read_bytes() * max(rows // 1000, 1))
+    return lambda: Points.prepare(path, schema.Points())
+
+
+def parquet(path: Path, columns: int) -> Read:
+    pq.write_table(pa.table({f"c{i}": row for i, row in enumerate(numbers(columns, 500))}), path)
+    return lambda: Points.prepare(path, schema.Points())
+
+
+def frame_files(path: Path, count: int) -> Read:
+    files = [f"{path}{number}.npz" for number in range(count)]
+    for file in files:
+        np.savez(file, x=numbers(100, 8), y=np.arange(100) % 5)
+    return lambda: FrameSet.prepare(keys.check({"data.frames": files}))
+
+
+def config(path: Path, count: int) -> Read:
+    path.write_text("data.train = [\n" + "".join(f'"{i}.txt",\n' for i in range(count)) + "]")
+    return lambda: document.read(path)
+
+
+CASES: dict[str, tuple[Callable[[Path, int], Read], int]] = {
+    "corpus-lines": (packed_corpus, 100_000),
+    "corpus-files": (shards, 300),
+    "pairs": (pairs, 3000),
+    "table-rows": (table, 100_000),
+    "table-columns": (lambda path, columns: table(path, 20, columns), 400),
+    "irregular-rows": (lambda path, rows: table(path, rows, cell='="%.4f"'), 2000),
+    "parquet-columns": (parquet, 400),
+    "frames-files": (frame_files, 30),
+    "config-paths": (config, 500),
+}
+
+
+def measure(make: Callable[[Path, int], Read], size: int) -> tuple[float, float]:
+    """Seconds and MiB, each with an empty cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        read = make(Path(folder, "data"), size)
+        os.environ["GPUTUI_HOME"] = f"{folder}/timed"
+        began = time.process_time()
+        read()
+        seconds = time.process_time() - began
+        os.environ["GPUTUI_HOME"] = f"{folder}/traced"
+        tracemalloc.start()
+        read()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    return seconds, peak / 2**20
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--scale", type=float, default=1)
+    given = parser.parse_args()
+    print("| case | size | seconds | at ten times | MiB | at ten times |\n" + "|---" * 6 + "|")
+    for name in given.cases:
+        make, size = CASES[name][0], int(CASES[name][1] * given.scale)
+        measure(make, size)  # loads what is imported on first use
+        (seconds, peak), (later, higher) = measure(make, size), measure(make, 10 * size)
+        print(f"| {name} | {size:,} | {seconds:.2f} | {later:.2f} | {peak:.1f} | {higher:.1f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""Paths that lead to a pipe, or to standard input."""
+
+import os
+from io import BufferedReader
+from pathlib import Path
+
+_STREAMS = ("/dev/stdin", "/dev/fd/", "/proc/")
+"""These may lead to a plain file now, but will lead elsewhere in the next process."""
+
+
+def is_piped(path: Path) -> bool:
+    """It can be read only once, or only by this process."""
+    return not (path.is_file() or path.is_dir()) or str(path).startswith(_STREAMS)
+
+
+def opened(path: Path) -> BufferedReader:
+    # Some programs hand their children a socket as standard input, which no path can open.
+    inherited = path == Path("/dev/stdin") and path.is_socket()
+    return open(os.dup(0) if inherited else path, "rb")
