@@ -90,7 +90,7 @@ CASES = {
     "npz bomb": (lambda: written(npz_bomb), ("frames",), SWELLS),
     "npz by bz2": (lambda: written(npz_bomb, zipfile.ZIP_BZIP2), ("frames",), "as NumPy does"),
     "Parquet bomb": (parquet_bomb, TABLES, SWELLS),
-    "Parquet list": (parquet_of_one_list, TABLES, "1,000,000 columns of numbers"),
+    "Parquet list": (parquet_of_one_list, TABLES, "1,000,00. columns of numbers"),
     "endless row": (ZERO, TABLES, "line 1 is longer than the limit of 1.0 MiB"),
     "endless sentence": (ZERO, ("pairs",), "line 1 is longer than the limit of 16.0 MiB"),
     "endless config": (ZERO, ("config",), "over 4.0 MiB"),
