@@ -18,7 +18,7 @@ def test_the_import_contracts_hold():
     ("module", "absent"),
     [
         ("gputui.tui.app", {"tensorflow", "keras", "cupy", "numba"}),
-        ("gputui.tui.cli", {"tensorflow", "keras", "cupy", "numba", "textual"}),
+        ("gputui.tui.cli.root", {"tensorflow", "keras", "cupy", "numba", "textual"}),
         ("gputui.engine.client", {"tensorflow", "keras", "cupy", "numba", "textual", "rich"}),
         ("gputui.engine.worker.control", {"tensorflow", "textual"}),
         ("gputui.engine.kmeans", {"tensorflow", "keras", "textual", "cupy", "sklearn"}),

@@ -25,6 +25,8 @@ _MOUSE_REPORT = re.compile(rb"\x1b\[M...", re.DOTALL)
 _UNFINISHED = re.compile(rb"\x1b(\[(M.{0,2})?)?\Z", re.DOTALL)
 
 _POLL_SECONDS = 0.1
+_ESCAPE_SECONDS = 0.025
+"""For the rest of a key's sequence to follow an escape. Terminals send each in one piece."""
 _TORN_SECONDS = 2.0
 
 
@@ -43,12 +45,16 @@ class Keyboard:
         self._held = rest[cut:]
         return self._decoder.decode(b"".join(whole) + rest[:cut])
 
+    @property
+    def holds_escape(self) -> bool:
+        return self._held == _ESCAPE
+
     def escape_pressed(self, silence: float) -> bool:
         """Settle what is held after `silence` seconds without input.
 
         A lone escape was the key. Anything longer is a report, worth a longer wait for its end.
         """
-        pressed = self._held == _ESCAPE
+        pressed = self.holds_escape
         if pressed or silence > _TORN_SECONDS:
             self._held = b""
         return pressed
@@ -76,7 +82,8 @@ class TerminalDriver(LinuxDriver):
     def run_input_thread(self) -> None:
         keyboard, parser, heard = Keyboard(), XTermParser(), time.monotonic()
         while not self.exit_event.is_set():
-            if select.select([self.fileno], [], [], _POLL_SECONDS)[0]:
+            patience = _ESCAPE_SECONDS if keyboard.holds_escape else _POLL_SECONDS
+            if select.select([self.fileno], [], [], patience)[0]:
                 if not (data := self._read()):
                     self._loop.call_soon_threadsafe(self._app.exit)
                     return

@@ -1,8 +1,9 @@
 """Importing TensorFlow and Keras, which is most of a worker's start."""
 
-import gc
 import importlib
 import sys
+
+from gputui.engine.startup import for_good
 
 _UNUSED = ("sklearn", "scipy", "pandas", "matplotlib")
 """Keras imports these wherever they are installed, for features that gputui does not use."""
@@ -14,12 +15,10 @@ def load_tensorflow() -> None:
         return
     hidden = [name for name in _UNUSED if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    gc.disable()  # it would search a million lasting objects, again and again
     try:
-        importlib.import_module("tensorflow")
-        importlib.import_module("keras")
+        with for_good():
+            importlib.import_module("tensorflow")
+            importlib.import_module("keras")
     finally:
         for name in hidden:
             del sys.modules[name]
-        gc.freeze()
-        gc.enable()

@@ -6,6 +6,7 @@ from pathlib import Path
 from gputui.engine.cluster.hosts import Hosts
 from gputui.engine.devices.device import Device
 from gputui.engine.jobs import Job, Phase, Setup
+from gputui.engine.startup import for_good
 from gputui.engine.training.loading import load_tensorflow
 
 
@@ -18,7 +19,8 @@ def build(
 ) -> Job:
     if setup.task == "kmeans":
         on_phase(Phase("loading the kernels"))
-        from gputui.engine.kmeans.job import Clustering
+        with for_good():
+            from gputui.engine.kmeans.job import Clustering
 
         return Clustering(setup, devices, data)
 

@@ -3,21 +3,13 @@
 This one imports little, since the shell runs it at each press of tab.
 """
 
-from typing import Any
-
+from gputui.engine.startup import for_good
 from gputui.tui.cli import completion
 
 
 def main() -> None:
     completion.answer_if_for_a_run()
-    from gputui.tui.cli import root
+    with for_good():
+        from gputui.tui.cli import root
 
     root.run()
-
-
-def __getattr__(name: str) -> Any:
-    if name != "app":
-        raise AttributeError(name)
-    from gputui.tui.cli.root import app
-
-    return app

@@ -66,7 +66,7 @@ def status(run: options.RunName, json: options.Json = False) -> None:
     rows = {
         "name": found.name,
         "state": f"{found.state} ({detail})" if detail else found.state,
-        "model": f"{found.model}, {found.mode} on {', '.join(found.devices)}",
+        "model": f"{found.model}, {found.mode} on {', '.join(found.devices) or 'no device yet'}",
         "step": figures.out_of(found.step, found.total_steps),
         "time left": found.eta and figures.duration(found.eta),
         "learning rate": found.lr is not None and figures.learning_rate(found.lr),

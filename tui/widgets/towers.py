@@ -36,7 +36,7 @@ class Towers(Panel):
         self.caption(Content(f"as of step {steps[-1].step:,}" if steps and not fresh else ""))
         losses = [self.loss(tower) for tower in towers]
         learners = view.status.mode == "downpour"
-        self.border_title = "learners" if learners else self.BORDER_TITLE
+        self.entitle("learners" if learners else self.BORDER_TITLE)
         widest = max(5, *map(len, losses))
         columns = _columns(towers, self.UNIT, widest, padded=self.PADDED, learners=learners)
         table = Table.fitted(columns, width)

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from gputui.engine.runs.folder import RunFolder
-from gputui.tui.cli import app
+from gputui.tui.cli.root import app
 from support.command import gputui
 from support.runs import prose
 from support.setups import make_setup
