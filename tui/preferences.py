@@ -15,6 +15,8 @@ from gputui.engine.text import decode
 
 _Kind = TypeVar("_Kind")
 _MAX_BYTES = 2**16
+_MAX_LINE = 2000
+"""Characters. tomllib takes quadratic time and memory over one dotted key."""
 
 
 class Choices(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -37,7 +39,7 @@ def choices_file() -> Path:
 def theme_files() -> list[Path]:
     """Less the hidden ones, which editors leave beside a file that is open."""
     try:
-        return sorted((folder() / "themes").glob("[!.]*.toml"))
+        return sorted((folder() / "themes").glob("[!.]*.[tT][oO][mM][lL]"))
     except OSError:
         return []
 
@@ -51,7 +53,14 @@ def read(file: Traversable, kind: type[_Kind], failure: str) -> _Kind:
             content = stream.read(_MAX_BYTES + 1)
         if len(content) > _MAX_BYTES:
             raise InputError(f"{file} {failure}: it is over {_MAX_BYTES // 1024} KiB")
-        return msgspec.toml.decode(decode(content), type=kind)
+        text = decode(content)
+        for number, line in enumerate(text.split("\n"), 1):
+            if len(line) > _MAX_LINE:
+                long = f"line {number} is over {_MAX_LINE:,} characters"
+                raise InputError(f"{file} {failure}: {long}")
+        return msgspec.toml.decode(text, type=kind)
+    except RecursionError:
+        raise InputError(f"{file} {failure}: its lists or tables are nested too deeply") from None
     except OSError as error:
         raise InputError(f"{file} {failure}: {error.strerror or explain(error)}") from None
     except msgspec.DecodeError as error:

@@ -108,6 +108,8 @@ CASES = {
         ("config",),
         "over 2,000 keys",
     ),
+    "deep theme": (lambda: b"a." * 30_000 + b"a=1", ("theme",), "line 1 is over 2,000"),
+    "nested theme": (lambda: b"a=" + b"[\n" * 30_000, ("theme",), "nested too deeply"),
     "deep key": (lambda: b"a." * MIB + b"a=1", ("config",), "not valid TOML|over 2,000 keys"),
 }
 

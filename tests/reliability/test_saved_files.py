@@ -14,6 +14,7 @@ import pytest
 from gputui.engine.data import cache
 from gputui.engine.data import corpus as corpora
 from gputui.engine.errors import InputError
+from gputui.tui import preferences, theme
 from support import readers
 
 TABLE = "größe,weight,label\n1.5,20.25,é\n-2.5,3,b\n0.125,4.5,é\n"
@@ -152,3 +153,9 @@ def test_the_names_that_a_folder_is_searched_for_may_be_in_capitals(home, tmp_pa
     (folder / "Labels.Npy").write_bytes(readers.written(np.save, np.array(["a", "b"])))
     assert readers.corpus(folder) == b"text"
     assert readers.frames(folder) == ((), ("a", "b"), [[1, 0], [0, 1]], [0, 1])
+
+
+def test_a_theme_is_found_with_its_extension_in_capitals(read):
+    preferences.folder().mkdir(parents=True)
+    expected = read("theme", THEME, preferences.folder() / "themes/Été 2.TOML")
+    assert theme.load("Été 2").variables == expected
