@@ -22,6 +22,14 @@ def home() -> Path:
     return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("gputui")
 
 
+def private(folder: Path) -> Path:
+    """Make a folder, and any that are missing above it, for this user alone, whatever the umask."""
+    if not folder.is_dir():
+        private(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
 def aside(path: Path) -> Path:
     """A fresh hidden name beside `path`, for something not yet whole."""
     return path.with_name(f".{secrets.token_hex(6)}.part")

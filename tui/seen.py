@@ -33,7 +33,7 @@ def remember(folder: Path, view: View) -> None:
         view.status.created, max(view.history.seq, before.seq if before else 0), time.time()
     )
     with contextlib.suppress(OSError):  # a home that is full or read-only must not stop a viewer
-        _path(folder).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files.private(_path(folder).parent)
         files.write_atomically(_path(folder), msgspec.json.encode(seen), durable=False)
 
 

@@ -91,6 +91,6 @@ async def join(
         wait = values.get("cluster.wait", Cluster().wait)
         ticket = Ticket(meeting.hello(member, towers, claim), wait)
         log = files.home() / "hosts" / f"{member.address}.log"
-        log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files.private(log.parent)
         with held:
             return Part(launch.spawn_follower(ticket, held, log), member.chief, log)

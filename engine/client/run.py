@@ -215,6 +215,7 @@ class Run(Results):
 
     async def remove(self) -> None:
         """Delete the run's folder. A run with a worker is refused."""
+        await asyncio.to_thread(self._folder.check_deletable)
         lock = await asyncio.to_thread(self._folder.take_lock)
         if lock is None:
             stop = shlex.join(["gputui", "stop", self.name])

@@ -12,7 +12,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Annotated, TypeVar
 
 import msgspec
 
@@ -33,13 +33,17 @@ _UNUSED_SECONDS = 24 * 3600
 OnProgress = Callable[[int, int], None]
 """Called with the bytes read so far, and the bytes to read."""
 
+Number = Annotated[str, msgspec.Meta(pattern=r"\A([<>|][biuf]|float)\d+\Z")]
+"""A dtype that a file may be mapped as. A record could name one that takes bytes for pointers."""
+
 _Record = TypeVar("_Record")
 
 
 class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a run records of a prepared file."""
 
-    digest: str
+    digest: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+    """It becomes a file's name, and may come from someone else's run."""
     size: int
     in_place: str | None = None
     """The user's own file, where that is what gets mapped."""
@@ -175,6 +179,7 @@ def locate(stored: Stored, into: Path) -> Path:
     if not stored.is_at(path):
         if not stored.is_at(cached):
             raise InputError(f"the run's copy of its data is missing or damaged; {advice}")
+        into.mkdir(exist_ok=True)
         _link(cached, path)
     return path
 
@@ -216,8 +221,7 @@ def sweep(released: Iterable[str] = ()) -> None:
 
 
 def _made() -> Path:
-    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder()
+    return files.private(folder())
 
 
 def _has_size(path: Path, size: int) -> bool:

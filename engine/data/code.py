@@ -68,7 +68,8 @@ def edited(code: Code) -> list[str]:
 
 def write(code: Code, target: Path) -> None:
     """Copies for people to read, laid out as the originals are."""
-    paths = {text_to_path(file): source for file, source in code.items()}
+    # A `..` left in a path would lead out of the target.
+    paths = {Path(os.path.abspath(text_to_path(file))): source for file, source in code.items()}
     shutil.rmtree(target, ignore_errors=True)
     for path, source in paths.items():
         copy = target / path.relative_to(os.path.commonpath([own.parent for own in paths]))

@@ -26,7 +26,7 @@ class Points(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans", tag_
     file: Stored
     rows: int
     names: tuple[str, ...]
-    dtype: str
+    dtype: cache.Number
     offset: int = 0
     """Where the numbers start in a file that is mapped in place."""
     means: tuple[float, ...] = ()

@@ -141,6 +141,4 @@ def _turn() -> Iterator[None]:
 
 def _folder() -> Path:
     """One for each host, since hosts may share a home."""
-    folder = files.home() / "devices" / socket.gethostname()
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder
+    return files.private(files.home() / "devices" / socket.gethostname())

@@ -157,6 +157,7 @@ class Store:
         body = msgspec.json.encode(manifest)
         part = aside(path)
         try:
+            self._path.mkdir(exist_ok=True)  # a copy of the run may lack its empty folders
             part.mkdir()
             write_atomically(part / _ARRAYS, content)
             sealed = _Sealed(_sha256(body), msgspec.Raw(body))

@@ -33,6 +33,10 @@ MAX_LOG_BYTES = 16 * 2**20
 
 _FULL_BYTES = 2**16
 _ORIGIN = "run.json"
+_PARTS = {
+    *(_ORIGIN, "config.toml", "events.jsonl", "heartbeat.json", "devices.json", "lock"),
+    *("worker.log", "inbox", "checkpoints", "data", "source", "tensorboard"),
+}
 _Kind = TypeVar("_Kind")
 
 
@@ -158,8 +162,7 @@ class RunFolder:
 
         It is put together under a hidden name, and by `fill` last, so it appears whole.
         """
-        parent = inside or runs()
-        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        parent = files.private(inside or runs())
         _clear_abandoned(parent)
         folder = cls(files.aside(parent / "run"))
         try:
@@ -185,10 +188,31 @@ class RunFolder:
             shutil.rmtree(folder.path, ignore_errors=True)
             raise
 
+    def check_deletable(self) -> None:
+        """Among the runs, a run may hold more, as from `end.command`. Elsewhere it may not."""
+        names = {path.name for path in self.path.iterdir() if not path.match(files.ASIDE)}
+        others = sorted(origin.parent.name for origin in self.path.glob(f"*/{_ORIGIN}"))
+        if self.path.resolve().parent != runs().resolve():
+            others = sorted(names - _PARTS)
+        if names.isdisjoint([self.journal.name, self.heartbeat.name]):
+            raise InputError(f"{self.path} is not a whole run: delete it yourself if you mean to")
+        if others:
+            raise InputError(
+                f"{self.path} holds {others[0]}, which is no part of the run: move that out first"
+            )
+
     def delete(self) -> None:
         """For the holder of the lock."""
         released = [path.name for path in self.data.glob("*")]
-        shutil.rmtree(self.path.rename(files.aside(self.path)))
+        real = self.path.resolve()
+        links = [
+            path
+            for path in runs().glob("*")
+            if path.is_symlink() and os.path.realpath(path) == str(real)
+        ]
+        shutil.rmtree(real.rename(files.aside(real)))
+        for link in links:  # which would keep its name taken
+            link.unlink(missing_ok=True)
         cache.sweep(released)
 
     def clear_up(self) -> None:
@@ -203,6 +227,8 @@ class RunFolder:
 
     def take_lock(self) -> lock.Lock | None:
         """None while the run has a writer."""
+        for path in filter(Path.is_symlink, (self._lock, self.journal, self.log)):
+            raise InputError(f"{path} is a link, and gputui writes through none: put a file there")
         return None if self._written_elsewhere() else lock.Lock.take(self._lock)
 
     @property

@@ -20,7 +20,7 @@ _FULL, _TIGHT = 256 * 2**20, 5 * 2**30
 def examine() -> list[Check]:
     home = files.home()
     try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files.private(home)
         # `runs` may be a link to a larger disk.
         place = home / "runs" if (home / "runs").is_dir() else home
         disk = _disk(place)

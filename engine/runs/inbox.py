@@ -84,12 +84,13 @@ class Inbox:
         self._path = path
 
     def put(self, order: Order) -> None:
+        self._path.mkdir(exist_ok=True)  # git, for one, drops an empty folder
         write_atomically(self._path / f"{order.id}.json", msgspec.json.encode(order))
 
     def pending(self) -> list[Order]:
         """Oldest first. Files that are not commands are left alone."""
         orders = []
-        for name in sorted(os.listdir(self._path)):
+        for name in sorted(os.listdir(self._path)) if self._path.exists() else []:
             try:
                 order = _decoder.decode((self._path / name).read_bytes())
             except (OSError, msgspec.DecodeError, UnicodeDecodeError):

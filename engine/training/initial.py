@@ -1,6 +1,7 @@
 """`model.init_from`: putting given weights into a new model."""
 
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -61,7 +62,7 @@ def _from_keras_file(
                 # `export --model` writes the network inside another model.
                 wrapped = keras.Model(given, network(given if given[1:] else given[0]))
                 wrapped.load_weights(named, skip_mismatch=True)
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, KeyError, zipfile.BadZipFile) as error:
             raise GputuiError(f"cannot read {source}: {summary(error)}") from error
     left = unread()
     for name in left:

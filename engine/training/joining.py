@@ -27,7 +27,7 @@ def mirror(welcome: Welcome, rank: int) -> tf.distribute.Strategy:
         heartbeat_timeout_in_ms=int(4000 * max(cluster.wait, cluster.timeout)),
     )
     resolver = _resolver(welcome, {"worker": addresses}, "worker", rank)
-    return runtime.checked(tf.distribute.MultiWorkerMirroredStrategy(resolver))
+    return runtime.checked(tf.distribute.MultiWorkerMirroredStrategy(resolver), cluster.wait)
 
 
 def serve(welcome: Welcome, rank: int) -> None:

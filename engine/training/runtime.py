@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
-from gputui.engine.config.schema import Cluster, Config, Train
+from gputui.engine.config.schema import Config, Train
 from gputui.engine.devices.checks import NO_NCCL
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.watchdog import Hung, within
@@ -31,7 +31,7 @@ def open_devices(devices: Sequence[Device], train: Train) -> list[str]:
     if train.mode == "downpour" and len(names) > 1:
         # Learners use no NCCL, but they copy to and from the first device, as this sum does.
         copying = tf.distribute.ReductionToOneDevice()
-        checked(tf.distribute.MirroredStrategy(names, cross_device_ops=copying), wait=0)
+        checked(tf.distribute.MirroredStrategy(names, cross_device_ops=copying))
     return names
 
 
@@ -60,12 +60,10 @@ def mirror(names: Sequence[str]) -> tf.distribute.Strategy:
     # GPUs get the default, NCCL. CPU towers share memory, so a plain sum beats a ring.
     nccl = "GPU" in names[0] and os.environ.get(NO_NCCL) != "1"
     plain = None if nccl else tf.distribute.ReductionToOneDevice()
-    return checked(tf.distribute.MirroredStrategy(names, cross_device_ops=plain), wait=0)
+    return checked(tf.distribute.MirroredStrategy(names, cross_device_ops=plain))
 
 
-def checked(
-    strategy: tf.distribute.Strategy, wait: float = Cluster().wait
-) -> tf.distribute.Strategy:
+def checked(strategy: tf.distribute.Strategy, wait: float = 0.0) -> tf.distribute.Strategy:
     """The strategy, once a known sum has come out right, and in time, on each of its devices.
 
     `wait` is how much later than this host another may come to the sum.

@@ -33,7 +33,6 @@ async def copied(fixture, home):
         own = target / path.relative_to(FIXTURES / fixture)
         own.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, own)
-    (target / "inbox").mkdir(exist_ok=True)
     return await client.open_run("copy")
 
 
@@ -84,6 +83,15 @@ async def test_an_old_clustering_resumes(fixture, home, tmp_path):
     await goes_on_as_under_its_own_release(run, EXPECTED[fixture], 1e-6)
     await run.export_centroids(tmp_path / "c.csv")
     assert (tmp_path / "c.csv").read_text().startswith("east,north\n")
+
+
+async def test_a_copy_from_before_the_first_checkpoint_takes_commands_and_starts(home):
+    run = await copied("format-1/kmeans", home)
+    shutil.rmtree(run.folder / "checkpoints")
+    await run.set({"kmeans.refine": False})
+    await run.resume()
+    status = await run.wait(DEADLINE)
+    assert status.state == "done" and status.reason.startswith("converged"), status.reason
 
 
 @pytest.mark.soak

@@ -30,7 +30,7 @@ class Form(msgspec.Struct, frozen=True):
 
 class Array(msgspec.Struct, frozen=True, omit_defaults=True):
     file: Stored
-    dtype: str
+    dtype: cache.Number
     shape: tuple[int, ...]
     offset: int = 0
 
