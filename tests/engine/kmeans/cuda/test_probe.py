@@ -1,0 +1,22 @@
+from dataclasses import replace
+
+import pytest
+
+from gputui.engine.devices.checks import Passed
+from gputui.engine.devices.device import Device
+from gputui.engine.errors import GputuiError
+from gputui.engine.kmeans import probe
+from gputui.engine.kmeans.cuda.shard import CudaShard
+
+
+def test_the_doctor_passes_a_sound_card_and_not_one_that_adds_wrongly(card, monkeypatch):
+    assert isinstance(list(probe.stages(Device("gpu", 0)))[-1], Passed)
+    sound = CudaShard.totals
+
+    def spoilt(shard, centroids):
+        totals = sound(shard, centroids)
+        return replace(totals, sums=totals.sums + 1)
+
+    monkeypatch.setattr(CudaShard, "totals", spoilt)
+    with pytest.raises(GputuiError, match="came out wrong"):
+        list(probe.stages(Device("gpu", 0)))
