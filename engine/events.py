@@ -3,17 +3,19 @@
 A number that does not apply or is not finite is stored as null, and read back as None.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
+Count = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+"""One that fits a history's arrays."""
 Ending = Literal["done", "stopped", "failed"]
 
 
 class Stamped(msgspec.Struct, tag_field="event", tag=str.lower, kw_only=True):
     """`seq` counts a run's events from 1, and `time` is in seconds since 1970."""
 
-    seq: int = 0
+    seq: Count = 0
     time: float = 0.0
 
 
@@ -21,7 +23,7 @@ class Started(Stamped, kw_only=True):
     """A worker took the run up at `step`. What was recorded beyond that step is abandoned."""
 
     format: int
-    step: int
+    step: Count
     host: str = ""
     devices: list[str] = []
 
@@ -40,7 +42,7 @@ class Tower(msgspec.Struct, kw_only=True):
     """Bytes in use on its card, or by the whole worker for a CPU tower."""
     memory_total: int | None = None
     temperature: float | None = None
-    tokens: int | None = None
+    tokens: Count | None = None
     """The real tokens that it was given."""
     padded: int | None = None
     """The places that those filled, padding included."""
@@ -68,7 +70,7 @@ class Spot(msgspec.Struct, frozen=True, kw_only=True):
 class Step(Stamped, kw_only=True):
     """The steps since the last such event, up to and including `step`."""
 
-    step: int
+    step: Count
     loss: float | None
     lr: float | None
     rate: float | None
@@ -77,9 +79,9 @@ class Step(Stamped, kw_only=True):
     worst_step: int | None = None
     worst_rows: Spot | None = None
     """The part of that step's batch with the highest loss."""
-    worst_staleness: int | None = None
+    worst_staleness: Count | None = None
     epoch: int | None = None
-    tokens: int | None = None
+    tokens: Count | None = None
     """Trained on since the run began."""
     seconds: float | None = None
     """Spent in steps since the run began: no start-up, validation or pauses."""
@@ -92,14 +94,14 @@ class Step(Stamped, kw_only=True):
 class Logged(Stamped, kw_only=True):
     """Figures that hooks logged: the mean of each since the last such event."""
 
-    step: int
+    step: Count
     metrics: dict[str, float | None]
 
 
 class Decision(Stamped, kw_only=True):
     """What the gate made of a round. `lr` is the rate from here on."""
 
-    step: int
+    step: Count
     accepted: bool
     valid_loss: float | None
     best_loss: float | None
@@ -124,7 +126,7 @@ class Decision(Stamped, kw_only=True):
 class Sample(Stamped, kw_only=True):
     """Text that the model wrote. It may hold any character: show it through `printable`."""
 
-    step: int
+    step: Count
     text: str
 
 
@@ -137,7 +139,7 @@ class Example(msgspec.Struct):
 class Translations(Stamped, kw_only=True):
     """The same few validation sentences, as the model translates them now. It is users' text."""
 
-    step: int
+    step: Count
     examples: list[Example]
 
 
@@ -152,7 +154,7 @@ class Scatter(Stamped, kw_only=True):
 class Clusters(Stamped, kw_only=True):
     """k-means: where the centroids are now, on the scatter's plane."""
 
-    step: int
+    step: Count
     centroids: list[tuple[float, float]]
     """The first 1,024 at most, as is `sizes`."""
     sizes: list[float]
@@ -173,7 +175,7 @@ class Neighbour(msgspec.Struct, frozen=True):
 class Neighbours(Stamped, kw_only=True):
     """The other processes on one of the run's cards, whenever one has come or gone."""
 
-    step: int
+    step: Count
     device: str
     processes: list[Neighbour]
 
@@ -183,7 +185,7 @@ class Command(Stamped, kw_only=True):
 
     id: str
     ok: bool
-    step: int
+    step: Count
     reason: str
 
 
@@ -194,7 +196,7 @@ class Notice(Stamped, kw_only=True):
 class Ended(Stamped, kw_only=True):
     state: Ending
     reason: str
-    step: int = 0
+    step: Count = 0
 
 
 Event = (

@@ -1,6 +1,7 @@
 """`model.init_from`: reading the weights that a new run starts from."""
 
 import zipfile
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import safetensors.numpy
 from gputui.engine.config import keys
 from gputui.engine.data import cache
 from gputui.engine.data.cache import Stored
+from gputui.engine.data.tables.arrays import check_member
+from gputui.engine.data.tables.table import Source
 from gputui.engine.errors import InputError, explain
 from gputui.engine.files import text_to_path
 from gputui.engine.jobs import KERAS_FILES, WEIGHTS, Arrays, Setup
@@ -86,12 +89,17 @@ def _read(path: Path) -> Arrays:
     try:
         if zipfile.is_zipfile(path):
             with np.load(path, allow_pickle=False) as archive:
+                for member in archive.zip.infolist():
+                    check_member(Source(path, path), member)
                 arrays = dict(archive)
         else:
             arrays = safetensors.numpy.load_file(path)
         if any(np.asarray(array).dtype.kind not in "fiub" for array in arrays.values()):
             raise ValueError
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, safetensors.SafetensorError):
+    except (
+        *(ValueError, TypeError, EOFError, MemoryError, zlib.error),
+        *(zipfile.BadZipFile, safetensors.SafetensorError),
+    ):
         raise InputError(
             f"{path} is not a file of named weights: give .npz, .safetensors, .keras or .weights.h5"
         ) from None

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import subprocess
 from collections.abc import Mapping
 from dataclasses import replace
@@ -45,11 +46,11 @@ class Part:
         """How the run ended, and why. Raises InputError if the chief refused the cluster."""
         while self._process.poll() is None:
             await asyncio.sleep(0.05)
-        last = self.log.read_bytes().rstrip().rpartition(b"\n")[2]
-        try:
-            farewell = msgspec.json.decode(last, type=Farewell)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            raise GputuiError(f"this host's process died without a word: see {self.log}") from None
+        # TensorFlow's threads may have had a word after it.
+        said = re.findall(rb'^\{"type":"Farewell".*\}$', self.log.read_bytes(), re.MULTILINE)
+        if not said:
+            raise GputuiError(f"this host's process died without a word: see {self.log}")
+        farewell = msgspec.json.decode(said[-1], type=Farewell)
         if farewell.state == "refused":
             raise InputError(farewell.reason)
         return "stopped" if farewell.state == "restarting" else farewell.state, farewell.reason

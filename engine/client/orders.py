@@ -57,7 +57,7 @@ async def steer(folder: RunFolder, order: Flow | Rollback, timeout: float | None
 
 async def change(folder: RunFolder, order: Change, timeout: float | None) -> Reply:
     """Have the worker apply a change, or leave it in the inbox for the next one."""
-    was_live = folder.status().live
+    was_live, reader = folder.status().live, _from_now(folder)
     if reply := await _deliver(folder, order, timeout):
         return reply
     # If another writer gets in first, it is a worker that will do this, or a client soon gone.
@@ -68,6 +68,8 @@ async def change(folder: RunFolder, order: Change, timeout: float | None) -> Rep
                     folder.record(order)
             break
         await asyncio.sleep(POLL_SECONDS)
+    if reply := _answer(reader, order):
+        return reply
     found = folder.status()
     if was_live and found.state in ("failed", "crashed"):
         raise GputuiError(f"the change is recorded, but the run {found.state}: {found.reason}")
@@ -88,17 +90,27 @@ async def roll_back(folder: RunFolder, order: Rollback, timeout: float | None) -
 
 
 async def _deliver(folder: RunFolder, order: Order, timeout: float | None) -> Reply | None:
-    reader = journal.Reader(folder.journal, journal.size(folder.journal))
+    reader = _from_now(folder)
     folder.inbox.put(order)
     patience = Patience(folder, timeout, "; the command waits in its inbox")
     while True:
         # Asked first, so that a last-moment answer is not missed.
         attended = folder.has_writer and folder.inbox.holds(order)
-        for event in reader:
-            if isinstance(event, Command) and event.id == order.id:
-                if not event.ok:
-                    raise InputError(event.reason)
-                return Reply(event.step, event.reason)
+        if reply := _answer(reader, order):
+            return reply
         if not attended:
             return None
         await patience.wait()
+
+
+def _from_now(folder: RunFolder) -> journal.Reader:
+    return journal.Reader(folder.journal, journal.size(folder.journal))
+
+
+def _answer(reader: journal.Reader, order: Order) -> Reply | None:
+    for event in reader:
+        if isinstance(event, Command) and event.id == order.id:
+            if not event.ok:
+                raise InputError(event.reason)
+            return Reply(event.step, event.reason)
+    return None

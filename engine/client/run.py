@@ -220,8 +220,7 @@ class Run(Results):
         if lock is None:
             stop = shlex.join(["gputui", "stop", self.name])
             raise InputError(f"{self.name} is {(await self.status()).state}: `{stop}` first")
-        with lock:
-            await asyncio.to_thread(self._folder.delete)
+        await asyncio.to_thread(self._folder.delete, lock)
 
     def _over(self) -> bool:
         return not self._folder.status().live and not self._folder.locked

@@ -12,7 +12,9 @@ from gputui.engine.devices.device import Device, Reading
 from gputui.engine.errors import GputuiError
 from gputui.engine.jobs import Arrays, Setup
 
-_NEWS_SECONDS = 1.0
+_NEWS_SECONDS = 4.0
+"""Longer than a follower that has failed waits before it says why."""
+_PARTING_SECONDS = 1.0
 
 
 class Hosts:
@@ -78,7 +80,7 @@ class Hosts:
     def part(self, farewell: Farewell) -> None:
         self._over = True
         for line in self._lines.values():
-            line.allow(_NEWS_SECONDS)
+            line.allow(_PARTING_SECONDS)
             line.send(farewell)
 
     def _listen(

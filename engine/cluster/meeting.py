@@ -142,7 +142,7 @@ def _check(theirs: Hello, ours: Hello, setup: Setup) -> None:
         labels = [", ".join(device.label for device in each.devices) for each in (theirs, ours)]
         raise InputError(
             f"{who} has {labels[0]}, and the chief {labels[1]}: hosts need the same number and "
-            "kind of towers"
+            "kind of towers. Give each the same --towers, or --cpu"
         )
 
 

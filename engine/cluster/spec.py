@@ -87,7 +87,7 @@ def _from_tf_config(text: str) -> Member:
 
 def _from_slurm(environ: Mapping[str, str]) -> Member:
     def number(name: str) -> int:
-        if not (value := environ.get(name, "")).isdecimal():
+        if not re.fullmatch("[0-9]{1,18}", value := environ.get(name, "")):
             raise InputError(f"Slurm's {name} should be a number, and is {value!r}")
         return int(value)
 
@@ -97,7 +97,9 @@ def _from_slurm(environ: Mapping[str, str]) -> Member:
     chief = f"{first}:{port}"
     if split(own) != split(chief) and rank == 0:
         raise InputError(f"Slurm's task 0 must be on the first node, {first}: use -m block")
-    return Member(rank, number("SLURM_STEP_NUM_TASKS"), own, chief)
+    if rank >= (size := number("SLURM_STEP_NUM_TASKS")):
+        raise InputError(f"Slurm's SLURM_PROCID is {rank}, and there are only {size} tasks")
+    return Member(rank, size, own, chief)
 
 
 def _first_node(nodes: str) -> str:

@@ -201,16 +201,17 @@ class RunFolder:
                 f"{self.path} holds {others[0]}, which is no part of the run: move that out first"
             )
 
-    def delete(self) -> None:
-        """For the holder of the lock."""
-        released = [path.name for path in self.data.glob("*")]
-        real = self.path.resolve()
-        links = [
-            path
-            for path in runs().glob("*")
-            if path.is_symlink() and os.path.realpath(path) == str(real)
-        ]
-        shutil.rmtree(real.rename(files.aside(real)))
+    def delete(self, held: lock.Lock) -> None:
+        """It lets go of the lock first, since NFS cannot delete a file that is open."""
+        with held:
+            released, real = [path.name for path in self.data.glob("*")], self.path.resolve()
+            links = [
+                path
+                for path in runs().glob("*")
+                if path.is_symlink() and os.path.realpath(path) == str(real)
+            ]
+            hidden = real.rename(files.aside(real))
+        shutil.rmtree(hidden)
         for link in links:  # which would keep its name taken
             link.unlink(missing_ok=True)
         cache.sweep(released)

@@ -11,6 +11,7 @@ import msgspec
 from gputui.engine.events import (
     Clusters,
     Command,
+    Count,
     Decision,
     Ended,
     Event,
@@ -35,14 +36,14 @@ _LOG_LINES = 500
 class _Brief(msgspec.Struct, tag_field="event", tag="step", kw_only=True, gc=False):
     """A `Step` without its towers, which take most of the time to decode."""
 
-    seq: int = 0
-    step: int
+    seq: Count = 0
+    step: Count
     loss: float | None
     lr: float | None
     rate: float | None
     worst_loss: float | None = None
-    worst_staleness: int | None = None
-    tokens: int | None = None
+    worst_staleness: Count | None = None
+    tokens: Count | None = None
     seconds: float | None = None
     inertia: float | None = None
     metrics: dict[str, float | None] | None = None
@@ -89,7 +90,7 @@ class History:
     log: deque[Started | Decision | Command | Notice | Ended] = field(
         default_factory=lambda: deque(maxlen=_LOG_LINES)
     )
-    seq: int = 0
+    seq: Count = 0
     """Of the last event folded in."""
 
     def add(self, event: Event) -> None:

@@ -53,13 +53,13 @@ class Block(NamedTuple):
 
     def decode(self, decoder: msgspec.json.Decoder[_Read]) -> list[_Read]:
         """Skips what it cannot read."""
-        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return decoder.decode_lines(memoryview(self.content)[self.start : self.stop])
         events = []
         for line in self.content[self.start : self.stop].split(b"\n"):
             try:
                 events.append(decoder.decode(line))
-            except (msgspec.DecodeError, UnicodeDecodeError):
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 continue
         return events
 

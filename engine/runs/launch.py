@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -61,6 +61,15 @@ def _signals_held() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def await_stop_signal(tell: Callable[[str], None]) -> None:
+    """Have a thread name the first to come, for a worker that leaves them blocked."""
+
+    def wait() -> None:
+        tell(signal.Signals(signal.sigwait(STOP_SIGNALS)).name)
+
+    threading.Thread(target=wait, name="signals", daemon=True).start()
 
 
 def python(module: str) -> list[str]:

@@ -27,7 +27,13 @@ def mirror(welcome: Welcome, rank: int) -> tf.distribute.Strategy:
         heartbeat_timeout_in_ms=int(4000 * max(cluster.wait, cluster.timeout)),
     )
     resolver = _resolver(welcome, {"worker": addresses}, "worker", rank)
-    return runtime.checked(tf.distribute.MultiWorkerMirroredStrategy(resolver), cluster.wait)
+    ways = tf.distribute.experimental.CommunicationImplementation
+    nccl = welcome.seats[0].devices[0].kind == "gpu" and os.environ.get(runtime.NO_NCCL) != "1"
+    options = tf.distribute.experimental.CommunicationOptions(
+        implementation=ways.NCCL if nccl else ways.RING
+    )
+    strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    return runtime.checked(strategy, cluster.wait)
 
 
 def serve(welcome: Welcome, rank: int) -> None:

@@ -318,10 +318,11 @@ class Training:
     @property
     def _validation_key(self) -> str:
         """Changes when rounds can no longer be compared. A model's code may hold its loss."""
-        config = self._config
-        return (
+        config, average = self._config, self._config.downpour.average_from
+        key = (
             f"{self._task.validation_key} {config.gate.metric} {config.valid.batches} {self._code}"
         )
+        return f"{key} averaged" if average and config.train.mode == "downpour" else key
 
     @property
     def _epoch_of_last_step(self) -> int:

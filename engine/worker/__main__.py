@@ -30,7 +30,7 @@ def main() -> None:
         return
 
     worker = Worker(folder, handover)
-    _on_signals(worker.stop_soon)
+    (_await_signals if handover.member else _on_signals)(worker.stop_soon)
     code = worker.run()
     sys.stderr.flush()
     if worker.end.command:
@@ -43,6 +43,12 @@ def _on_signals(stop: Callable[[str], None]) -> None:
     for number in launch.STOP_SIGNALS:
         signal.signal(number, lambda number, _: stop(signal.Signals(number).name))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, launch.STOP_SIGNALS)
+
+
+def _await_signals(stop: Callable[[str], None]) -> None:
+    """They stay blocked, since TensorFlow's cluster runtime puts in a SIGTERM handler of its own."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    launch.await_stop_signal(stop)
 
 
 if __name__ == "__main__":

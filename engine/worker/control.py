@@ -312,6 +312,8 @@ class Worker:
         ):
             # The change stays in the inbox, and the new worker applies it as it starts.
             self._settle()
+            if self._stop_reason:
+                return
             self._scribe.tell([f"restarting the worker for {change.summary}"])
             devices, retreat, paused = change.devices or self._devices, self._retreat, self._paused
             if moved:  # the old devices stay claimed until the new ones have been tried

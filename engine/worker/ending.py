@@ -53,6 +53,7 @@ def _fault(folder: RunFolder, command: str, timeout: float) -> str | None:
 
 
 def main() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, launch.STOP_SIGNALS)  # a chief had them blocked
     path, command, timeout = sys.argv[1:]
     folder = RunFolder(Path(path))
     if not (fault := _fault(folder, command, float(timeout))):

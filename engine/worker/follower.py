@@ -37,7 +37,7 @@ class Follower:
         self._work: queue.SimpleQueue[tuple[Work, Arrays]] = queue.SimpleQueue()
 
     def run(self) -> NoReturn:
-        threading.Thread(target=self._await_signal, name="signals", daemon=True).start()
+        launch.await_stop_signal(self._note_signal)
         met = meeting.call(self._ticket.hello, self._ticket.wait, lambda: not self._signal)
         if isinstance(met, Farewell):
             self._leave(met)
@@ -73,9 +73,8 @@ class Follower:
             line.send(PleaseStop(self._signal))
         return Beat(list(map(readings.read, self._ticket.hello.devices)), self._ready)
 
-    def _await_signal(self) -> None:
-        """They are blocked, since the main thread may be deep in TensorFlow."""
-        self._signal = signal.Signals(signal.sigwait(launch.STOP_SIGNALS)).name
+    def _note_signal(self, name: str) -> None:
+        self._signal = name
 
     def _listen(self, line: Line, welcome: Welcome) -> NoReturn:
         settings = welcome.setup.config.cluster

@@ -179,6 +179,9 @@ def test_a_damaged_line_of_a_journal_costs_no_other(fuzz, saved):
         history.take(Block.at(path, 0), old=old)
         assert history.log[-1] == last
 
+    read(b'{"event":"notice","x":' + b"[" * 3000, old=False)
+    for old in (False, True):
+        read(lines[1].replace(b'"step":1', b'"step":' + b"9" * 30), old)
     fuzz(read, mangled(lines), st.booleans())
 
 
@@ -191,3 +194,7 @@ def test_descriptions_of_a_cluster(fuzz):
     layout = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": 1}}).encode()
     texts = mangled([layout]).map(lambda raw: raw.decode(errors="surrogateescape"))
     fuzz(lambda text: find({"TF_CONFIG": text}), texts)
+    slurm = {"SLURM_STEP_NODELIST": "n[01-02]", "SLURMD_NODENAME": "n02", "SLURM_JOB_ID": "7"}
+    slurm |= {"SLURM_PROCID": "1", "SLURM_LOCALID": "0", "SLURM_STEP_NUM_TASKS": "2"}
+    find(slurm)
+    fuzz(lambda name, value: find(slurm | {name: value}), st.sampled_from(list(slurm)), words)

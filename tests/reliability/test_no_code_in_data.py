@@ -7,10 +7,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from gputui.engine.client.inheriting import inherit
 from gputui.engine.errors import InputError
 from support import readers
-from support.readers import written
+from support.readers import first_weights, written
 
 
 class Trap:
@@ -40,10 +39,6 @@ FILES = {
     "pickle.safetensors": lambda trap: pickle.dumps(trap, 5),
     "header.npy": lambda trap: readers.npy_with_header(f"open({str(trap.mark)!r}, 'w')"),
 }
-
-
-def first_weights(path):
-    return inherit({"model.init_from": str(path)}, "lm")
 
 
 def folder_of_arrays(path):

@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 
+from gputui.engine.client.inheriting import inherit
 from gputui.engine.config import document, keys, schema
 from gputui.engine.data import cache
 from gputui.engine.data import corpus as corpora
@@ -46,6 +47,10 @@ def frames(path):
 
 def config(path):
     return document.read(path)
+
+
+def first_weights(path):
+    return inherit({"model.init_from": str(path)}, "lm")
 
 
 def theme(path):

@@ -77,10 +77,10 @@ class Master:
         learning = {
             WEIGHTS + name.removeprefix(_UNAVERAGED): array
             for name, array in arrays.items()
-            if name.startswith(_UNAVERAGED)
+            if name.startswith(_UNAVERAGED) and self._average  # or it goes on from the average
         }
         self._learned.load(arrays | learning)
-        self._count = int(arrays[_COUNT][0]) if learning and self._average else 0
+        self._count = int(arrays[_COUNT][0]) if learning else 0
         for name, weight in self._average.items():
             weight.assign(arrays[name])
         self._in_charge = True

@@ -1,6 +1,8 @@
 """Real commands on two hosts that share nothing but a cable."""
 
+import os
 import shutil
+import signal
 
 import pytest
 
@@ -136,7 +138,13 @@ async def test_a_cluster_restarts_is_preempted_resumes_and_outlives_no_cut(hosts
     chief, follower = (host.start("resume", "shared", "--cluster") for host in hosts)
     await until(lambda: len(events(run, Started)) == 3)
     assert events(run, Started)[-1].step == stopped
-    await reaches(run, "running", step=stopped + 10)
+    os.kill((await reaches(run, "running", step=stopped + 10)).pid, signal.SIGTERM)
+    for command in (chief, follower):
+        assert "stopped by SIGTERM" in ends(command, 3)
+
+    chief, follower = (host.start("resume", "shared", "--cluster") for host in hosts)
+    await until(lambda: len(events(run, Started)) == 4)
+    await reaches(run, "running")
     hosts[1].unplug()
     assert "host beta has been silent for 10 s" in ends(chief, 1)
     assert "the chief, alpha, has been silent for 10 s" in ends(follower, 1)

@@ -163,3 +163,8 @@ def test_the_average_of_the_weights_is_what_is_judged_and_saved(job_for):
     learning = {n.replace("unaveraged/", "weights/"): a for n, a in averaged.arrays.items()}
     assert difference(part(learning, "weights/"), path[-1]) < 1e-6
     assert averaged.decisions[-1].valid_loss > plain.decisions[-1].valid_loss + 1e-3
+
+    # With averaging off, it goes on from the weights that have the best loss on record.
+    unaveraged = job_for(settings, after=averaged)
+    assert identical(part(unaveraged.arrays, "weights/"), part(averaged.arrays, "weights/"))
+    assert unaveraged.decisions[0].best_loss == pytest.approx(averaged.decisions[-1].best_loss)

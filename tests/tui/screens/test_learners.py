@@ -15,6 +15,6 @@ async def test_learners_show_their_host_rate_updates_staleness_and_trouble(recor
         text = viewer.text()
     assert "downpour × 3" in text and "learners" in text
     rows = [" ".join(line.split()) for line in text.split("\n") if "GPU" in line]
-    assert "node1 GPU 0 1,234 1.5 9.0k" in rows[0]
-    assert "node2 GPU 0 250 7.2 2.0k" in rows[1]
+    assert "node1 GPU 0 1,234 1.5 9.00k" in rows[0]
+    assert "node2 GPU 0 250 7.2 2.00k" in rows[1]
     assert "node2 GPU 1 9 ✗ timed out" in rows[2]
