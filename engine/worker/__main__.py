@@ -46,7 +46,7 @@ def _on_signals(stop: Callable[[str], None]) -> None:
 
 
 def _await_signals(stop: Callable[[str], None]) -> None:
-    """They stay blocked, since TensorFlow's cluster runtime puts in a SIGTERM handler of its own."""
+    """They stay blocked, since TensorFlow's cluster runtime takes SIGTERM for itself."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     launch.await_stop_signal(stop)
 
