@@ -63,7 +63,7 @@ def mirror(names: Sequence[str]) -> tf.distribute.Strategy:
     return checked(tf.distribute.MirroredStrategy(names, cross_device_ops=plain))
 
 
-def checked(strategy: tf.distribute.Strategy, wait: float) -> tf.distribute.Strategy:
+def checked(strategy: tf.distribute.Strategy, wait: float = 0.0) -> tf.distribute.Strategy:
     """The strategy, once a known sum has come out right, and in time, on each of its devices.
 
     `wait` is how much later than this host another may come to the sum.
