@@ -136,7 +136,7 @@ async def main() -> None:
             await learn("text", {"train.epochs": 2} | settings, corpus=arguments.text)
         if arguments.eutrans and arguments.only != "straggler":
             pairs, dev = (as_bitext(arguments.eutrans, name, work) for name in ("training", "dev"))
-            await learn("EuTrans", {"train.epochs": 4} | settings, bitext=pairs, valid=dev)
+            await learn("EuTrans", settings, bitext=pairs, valid=dev)
         if arguments.text and arguments.only != "learning":
             await straggle(arguments.text, settings, work)
 

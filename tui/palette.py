@@ -62,7 +62,9 @@ class Commands(Provider):
         for name in looks.themes:
             now = "in use" if name == looks.theme_name else ""
             yield _Command(f"theme {name}", now, "", partial(looks.choose, "theme", name))
-        name, meaning = ("unicode", "braille and lines") if looks.ascii else ("ascii", "plain text")
+        name, meaning = (
+            ("unicode", "braille and lines, not ascii") if looks.ascii else ("ascii", "plain text")
+        )
         switch = partial(looks.choose, "ascii", not looks.ascii)
         yield _Command(f"{name} mode", f"draw with {meaning}, to suit the font", "", switch)
 

@@ -141,7 +141,7 @@ class Downpour(Section, frozen=True):
     ] = 32
     damping: Annotated[
         float, live("an update's rate is divided by (1 + staleness) to this power", ge=0, le=2)
-    ] = 0.5
+    ] = 1.0
     timeout: Annotated[
         float, live("seconds before a silent learner's work goes to the others", ge=0.1)
     ] = 120.0

@@ -24,7 +24,9 @@ EDIT_AGAIN = key("e", "edit_again", "edit again", "go back to the editor")
 DISCARD = key("d", "discard", "discard", "put the run's own settings back in the file")
 ON_EDITS = (APPLY, EDIT_AGAIN, DISCARD)
 
-COMPLETE = key("tab", "complete", "complete", "complete a path or a key, or go to the next field")
+COMPLETE = key(
+    "tab", "complete", "complete", "complete a path or a key, or go to the next field", first=True
+)
 NEXT_FIELD = key("down", "next_field", "next", "go to the next field", show=False)
 LAST_FIELD = key("up", "previous_field", "previous", "go to the field before", show=False)
 MORE = key("right", "more", "more", "the next choice, or a tower more", show=False)

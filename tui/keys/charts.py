@@ -42,7 +42,7 @@ ON_COMPARISON = (*LOOKING, BACK)
 
 MARK = key("space", "mark", "mark", "mark the selected run for comparing, or unmark it")
 COMPARE = key("c", "compare", "compare", "chart the marked runs together, or else the selected run")
-FILTER = key("slash", "filter", "filter", "list only the runs that match some words")
+FILTER = key("slash", "filter", "filter", "list only the runs that match some words", first=True)
 ORDER = key("o", "order", "order", "sort by the next column")
 REVERSE = _quiet("O", "reverse_order", "reverse", "reverse the order")
 CLEAR = _quiet("escape", "clear_filter", "clear", "drop the filter, or else the marks")

@@ -46,7 +46,7 @@ class BatchDialog(Dialog[None]):
 def _describe(batch: WorstBatch) -> list[Paragraph]:
     facts = {
         "step": f"{batch.step:,}",
-        "loss": "not finite" if batch.loss is None else figures.loss(batch.loss),
+        "step's loss": "not finite" if batch.loss is None else figures.loss(batch.loss),
         "epoch": f"{batch.epoch:,}",
         "tower": f"{batch.tower} ({literal(batch.device).plain})",
         "rows": _range((batch.rows[0], batch.rows[1] - 1)),

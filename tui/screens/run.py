@@ -144,6 +144,9 @@ class RunScreen(Screen[None]):
     def action_towers(self) -> None:
         async def choose() -> None:
             status = await self._run.status()
+            if status.state == "done":
+                toast(self.app, f"{self._run.name} is done, and has no towers to move")
+                return
             dialog = MoveDialog(status, await self._run.devices())
             if request := await self.app.push_screen_wait(dialog):
                 if (await self._run.status()).live:

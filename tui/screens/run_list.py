@@ -35,6 +35,7 @@ class RunList(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [*keys.ON_RUN_LIST, *charts.ARRANGING]
     AUTO_FOCUS = "RunTable"
     DEFAULT_CSS = """
+    RunList { overflow: hidden; }
     RunList #filter {
         margin: 0 1;
         padding: 0 1;
@@ -134,12 +135,14 @@ class RunList(Screen[None]):
         self._show()
 
     async def action_filter(self) -> None:
-        if not self.query(Input):
-            hint = "words of a name, state, task, model or device"
-            field = Input(self._choice.words, hint, compact=True, id="filter")
-            await self.mount(field, before=self._footer)
-            self.set_focus(field)
-            self._footer.show(_WHILE_TYPING)
+        hint = "words of a name, state, task, model or device"
+        field = Input(self._choice.words, hint, compact=True, id="filter")
+        await self.mount(field, before=self._footer)
+        self.set_focus(field)
+        self._footer.show(_WHILE_TYPING)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != charts.FILTER.action or not self.query(Input)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         self._choice.words = event.input.value = printable(event.value)  # a paste may hold anything

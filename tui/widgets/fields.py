@@ -1,6 +1,7 @@
 """The parts of a form: a line of text that completes itself, a choice, and a label for either."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
@@ -24,6 +25,8 @@ _MOST_ENTRIES = 20_000
 
 Endings = Callable[[str], tuple[str, list[str]]]
 """From what is typed: its last part, and the names that this may be the start of."""
+
+_TYPING_SECONDS = 2.0
 
 
 def path_endings(typed: str) -> tuple[str, list[str]]:
@@ -77,6 +80,11 @@ class Field(Input):
         return printable(value)  # a paste may hold anything
 
     async def action_complete(self) -> None:
+        # The app's own task runs this, ahead of any keys that the field has yet to take in.
+        typed = asyncio.Event()
+        self.call_later(typed.set)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(typed.wait(), _TYPING_SECONDS)
         if self._completer and self.value:
             if longer := await self._completer.get_suggestion(self.value):
                 self.value, self.cursor_position = longer, len(longer)

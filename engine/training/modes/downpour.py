@@ -48,7 +48,7 @@ class Downpour:
         self._memory_advice = partial(runtime.memory_advice, devices, config)
         self.metrics = objective.metrics
         self.ahead = False
-        self._master = Master(site.strategy, objective.model, config, remote=site.remote)
+        self._master = Master(site, objective.model, config, count)
         self._lesson = Lesson(objective, self._master, config)
         self._functions: dict[Any, Any] = {}
         self._warm: set[Any] = set()
@@ -84,7 +84,7 @@ class Downpour:
     ) -> Measured:
         dispatcher = self._dispatcher
         if not self.ahead:
-            self._master.take_charge()
+            self._master.begin()
             self._batches.clear()
             dispatcher.begin(position)
             self._tally.restart()
@@ -212,7 +212,7 @@ class Downpour:
         elif sound:
             factor = 1 / scale / max(norm / (clip_norm or math.inf), 1)
             damped = rate / (1 + staleness) ** self._config.downpour.damping
-            self._master.apply(result.changes, factor, damped, step)
+            self._master.apply(result.changes, factor, damped, step, len(self._dispatcher.flying))
 
     def _name(self, tower: int) -> str:
         return f"learner {tower} ({self._devices[tower].label})"

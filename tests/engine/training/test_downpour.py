@@ -3,6 +3,7 @@ import threading
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Notice, Step
@@ -146,9 +147,20 @@ def test_staleness_damps_the_rate(job_for):
     both, rates = threading.Barrier(2), []
     settings = DOWNPOUR | {"train.steps": 1, "optimizer.lr": 0.1, "downpour.damping": 1.0}
     job = job_for(settings, towers=2, prepare=meddling(lambda _: both.wait()))
-    job.job._mode._master.apply = lambda changes, factor, rate, step: rates.append(rate)
+    job.job._mode._master.apply = lambda changes, factor, rate, *_: rates.append(rate)
     run_on(job)
     assert rates == [0.1, 0.05]
+
+
+def test_learners_read_weights_that_momentum_has_moved_on(job_for):
+    mode = job_for(DOWNPOUR | SGD, towers=3).job._mode
+    master, trained = mode._master, mode._objective.model.trainable_weights
+    before = trained[0].numpy()
+    master.begin()
+    master.apply(tf.ones(sum(weight.numpy().size for weight in trained)), 1.0, 0.1, 0, due=2)
+    np.testing.assert_allclose(trained[0].numpy(), before - 0.1, atol=1e-6)
+    coasted = before - 0.1 * (1 + 0.9 + 0.81)
+    np.testing.assert_allclose(master.weights[0].numpy(), coasted, atol=1e-6)
 
 
 def test_the_average_of_the_weights_is_what_is_judged_and_saved(job_for):

@@ -103,7 +103,9 @@ async def test_enter_on_a_spike_shows_the_text_that_caused_it(record, chart, cor
         await tour(
             viewer, ("left_square_bracket", "T moved"), ("left_square_bracket", "step 1,310")
         )
-        await tour(viewer, ("enter", "step 1,307 loss 9.000 epoch 1 tower 1 (CPU 1) rows 4–7"))
+        await tour(
+            viewer, ("enter", "step 1,307 step's loss 9.000 epoch 1 tower 1 (CPU 1) rows 4–7")
+        )
         text, start = corpus.read_text(), 4 * 84 * 8
         line = text[:start].count("\n") + 1
         await viewer.sees(

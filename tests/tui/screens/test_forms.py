@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from textual.events import Key
 
 from gputui.engine import client
 from gputui.engine.devices import claims
@@ -138,3 +139,23 @@ async def test_t_gives_a_card_back_and_refuses_one_in_use(record, dashboard, mon
         await viewer.sees("moving…", "RunHeader")
         (change,) = await until(recording.folder.inbox.changes)
         assert (change.verb, change.devices) == ("move", offered[1:2])
+
+
+async def test_keys_that_arrive_together_go_where_they_would_one_by_one(here, record, dashboard):
+    record("prose")
+    async with dashboard() as viewer:
+
+        def burst(*keys):
+            for key in keys:
+                character = {"slash": "/", "tab": "\t"}.get(key, key)
+                viewer.app.post_message(Key(key, character))
+
+        await viewer.sees("prose")
+        burst("slash", *"q1")
+        await viewer.sees("No run matches.")
+        await viewer.sees("q1")
+        await viewer.app.push_screen(NewRun())
+        await viewer.press("enter")
+        await viewer.sees("fill in corpus")
+        burst("m", "tab", "p", "r")
+        await viewer.sees("my data/pr")
