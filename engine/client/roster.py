@@ -5,7 +5,8 @@ import contextlib
 import os
 
 from gputui.engine.errors import InputError
-from gputui.engine.runs.folder import RunFolder, runs
+from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.names import runs
 from gputui.engine.runs.status import Status
 
 

@@ -23,9 +23,10 @@ from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, NoAnswer
 from gputui.engine.events import Decision, Event
 from gputui.engine.runs import journal
-from gputui.engine.runs.folder import RunFolder, check_name
+from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.history import History
 from gputui.engine.runs.inbox import Flow, Rollback
+from gputui.engine.runs.names import check_name
 from gputui.engine.runs.status import Status
 
 _FOLLOW_SECONDS = 0.05

@@ -18,7 +18,8 @@ from gputui.engine.devices.environment import cuda_libraries
 from gputui.engine.errors import InputError, explained
 from gputui.engine.files import text_to_path
 from gputui.engine.runs import launch
-from gputui.engine.runs.folder import RunFolder, check_name
+from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.names import check_name
 
 
 async def train(

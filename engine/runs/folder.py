@@ -1,15 +1,13 @@
-"""The run folder: its name, its parts, and making and deleting it."""
+"""The run folder: its parts, and making and deleting it."""
 
 import contextlib
 import difflib
-import errno
-import itertools
 import os
 import re
 import shutil
 import socket
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -26,9 +24,9 @@ from gputui.engine.jobs import Data, Setup
 from gputui.engine.runs import journal, lock, status
 from gputui.engine.runs.checkpoints import FORMAT, Store
 from gputui.engine.runs.inbox import Change, Inbox
+from gputui.engine.runs.names import claim, clear_abandoned, runs
 from gputui.engine.text import printable
 
-MAX_NAME = 80
 MAX_LOG_BYTES = 16 * 2**20
 
 _FULL_BYTES = 2**16
@@ -48,57 +46,6 @@ class _Version(msgspec.Struct, frozen=True):
 class _Origin(_Version, frozen=True):
     setup: Setup
     notices: list[str] = []
-
-
-def runs() -> Path:
-    return files.home() / "runs"
-
-
-def check_name(name: str) -> None:
-    """Refuse a name that is unsafe as a folder, or that is taken."""
-    plain = printable(name) == name == name.strip() and len(name.encode()) <= MAX_NAME
-    if not (plain and re.fullmatch(r"[^/.\-~][^/]*", name)):
-        raise InputError(
-            f"{name!r} cannot name a run: use up to {MAX_NAME} bytes of plain text "
-            "with no slash, not starting with a dot, dash or tilde"
-        )
-    if (runs() / name).exists():
-        raise _taken(name)
-
-
-def _taken(name: str) -> InputError:
-    return InputError(
-        f"a run named {name!r} already exists: resume it, remove it, or pick another --name"
-    )
-
-
-def _names_like(text: str) -> Iterator[str]:
-    stem = re.sub(r"[^\w.-]+", "-", text).strip(".-").encode()[:60].decode(errors="ignore") or "run"
-    yield stem
-    yield from (f"{stem}-{number}" for number in itertools.count(2))
-
-
-def _claim(made: Path, names: Iterable[str]) -> Path:
-    """Give a folder the first of these names that is free. A rename never replaces a run."""
-    for name in names:
-        if not os.path.lexists(path := made.with_name(name)):
-            try:
-                made.rename(path)
-            except OSError as error:
-                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-                    raise
-            else:
-                files.sync(path.parent)
-                return path
-    raise _taken(name)
-
-
-def _clear_abandoned(parent: Path) -> None:
-    """Runs whose making or deleting was cut short."""
-    for part in parent.glob(files.ASIDE):
-        with contextlib.suppress(OSError):
-            if files.abandoned(part) and not files.is_locked(part / "lock"):
-                shutil.rmtree(part)
 
 
 class RunFolder:
@@ -163,7 +110,7 @@ class RunFolder:
         It is put together under a hidden name, and by `fill` last, so it appears whole.
         """
         parent = files.private(inside or runs())
-        _clear_abandoned(parent)
+        clear_abandoned(parent)
         folder = cls(files.aside(parent / "run"))
         try:
             folder.path.mkdir(mode=0o700)
@@ -182,7 +129,7 @@ class RunFolder:
                 files.write_atomically(folder.path / _ORIGIN, origin)
                 if fill:
                     fill(folder)
-                folder = cls(_claim(folder.path, [name] if exact else _names_like(name)))
+                folder = cls(claim(folder.path, name, exact=exact))
                 yield folder, held
         except (OSError, InputError):
             shutil.rmtree(folder.path, ignore_errors=True)

@@ -16,8 +16,9 @@ from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import InputError
 from gputui.engine.runs import ground
-from gputui.engine.runs.folder import RunFolder, check_name
+from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Flow
+from gputui.engine.runs.names import check_name
 from gputui.tui import seen
 from support.setups import make_setup
 

@@ -11,7 +11,7 @@ from textual.containers import Vertical
 
 from gputui.engine import client
 from gputui.engine.config.keys import TASK_NAMES, Task, parse
-from gputui.engine.runs.folder import check_name
+from gputui.engine.runs.names import check_name
 from gputui.tui import keys
 from gputui.tui.keys import actions
 from gputui.tui.literal import literal

@@ -1,7 +1,8 @@
 import pytest
 
 from gputui.engine.errors import InputError
-from gputui.engine.runs.folder import RunFolder, check_name
+from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.names import check_name
 from gputui.engine.runs.status import Heartbeat, observe
 from support.setups import make_setup
 
