@@ -25,7 +25,8 @@ def home() -> Path:
 def private(folder: Path) -> Path:
     """Make a folder, and any that are missing above it, for this user alone, whatever the umask."""
     if not folder.is_dir():
-        private(folder.parent)
+        if not folder.parent.exists():
+            private(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
     return folder
 

@@ -147,9 +147,9 @@ def doctor(
     ] = machine.TIMEOUT,
     json: options.Json = False,
 ) -> None:
-    """Test this machine: its disk, terminal, driver, CUDA libraries and idle GPUs.
+    """Test this machine: its disk, terminal, driver and GPUs.
 
-    It runs real operations on each card, or on the CPU where there is none. Each failure comes
+    It runs real operations on each idle card, or on the CPU where there is none. Each failure comes
     with its fix, and makes the exit code 1.
     """
     checks: list[Check] = []

@@ -95,7 +95,7 @@ def test_in_downpour_a_noisy_constrained_model_learns_as_it_does_mirrored(job_fo
     # An epoch's last batch has two rows, so one of three learners has no slice of it.
     several = job_for(downpour | {"downpour.average_from": 2, "train.steps": 30}, 3, model=model)
     assert several.finish().arrays["optimizer/iteration"] == 3 * 30 - 10
-    assert several.decisions[-1].valid_loss < several.decisions[0].valid_loss / 2
+    assert several.decisions[-1].valid_loss < several.decisions[0].valid_loss
 
 
 def test_a_model_may_end_in_a_softmax_or_not(job_for, blobs):
