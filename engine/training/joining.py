@@ -9,6 +9,7 @@ from tensorflow.python.eager import context
 
 from gputui.engine.cluster import spec
 from gputui.engine.cluster.messages import Welcome
+from gputui.engine.devices.checks import NO_NCCL
 from gputui.engine.training import runtime
 
 _servers: list[Any] = []
@@ -28,7 +29,7 @@ def mirror(welcome: Welcome, rank: int) -> tf.distribute.Strategy:
     )
     resolver = _resolver(welcome, {"worker": addresses}, "worker", rank)
     ways = tf.distribute.experimental.CommunicationImplementation
-    nccl = welcome.seats[0].devices[0].kind == "gpu" and os.environ.get(runtime.NO_NCCL) != "1"
+    nccl = welcome.seats[0].devices[0].kind == "gpu" and os.environ.get(NO_NCCL) != "1"
     options = tf.distribute.experimental.CommunicationOptions(
         implementation=ways.NCCL if nccl else ways.RING
     )
