@@ -210,8 +210,13 @@ class Viewer:
         assert all(cell_len(strip.text) <= self.app.size.width for strip in strips)
         if part is not None:
             found = self.app.screen.query(part)
-            x, y, width, height = found.first().region if found else (0, 0, 0, 0)
-            strips = [strip.crop(x, x + width) for strip in strips[y : y + height]]
+            # A greeting may stand beside the toast that a test is waiting for.
+            regions = [widget.region for widget in (found if part == "Toast" else found[:1])]
+            strips = [
+                strip.crop(x, x + width)
+                for x, y, width, height in regions
+                for strip in strips[y : y + height]
+            ]
         return "\n".join(strip.text for strip in strips)
 
     def words(self, part=None):

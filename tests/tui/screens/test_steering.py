@@ -60,7 +60,7 @@ async def test_two_quick_presses_of_p_leave_the_run_going(run, dashboard):
 async def test_l_sets_the_rate_once_a_refused_value_is_corrected(run, dashboard):
     async with dashboard(run) as viewer:
         await viewer.press("l", *"-1e-4", "enter")
-        await viewer.sees("optimizer.lr must be a number from 0 up, not -0.0001")
+        await viewer.sees("optimizer.lr must be a number from 0 up, not -0.0001", "#answer")
         await viewer.press("home", "delete", "enter")
         await viewer.sees("optimizer.lr", "Toast")
         await viewer.loses("Learning rate")
