@@ -316,7 +316,8 @@ def live() -> None:
             key_row("a key in the list", terminal.p95(moves, 40), bare)
             terminal.press("\r", "╭─ towers")
             costs("the run's screen")
-            ledger = [(UP, "acts on it"), (DOWN, r"\d accepted")]
+            # Down twice, since a round may have arrived under the selection.
+            ledger = [(UP, "acts on it"), (DOWN * 2, r"\d accepted")]
             key_row("a key on the run's screen", terminal.p95(ledger, 40), bare)
             opens = [
                 ("?", "╭─ Keys"),

@@ -7,6 +7,7 @@ DIR holds training and dev, each as .es and .en. Run it with nothing else runnin
 
 import argparse
 import asyncio
+import itertools
 import os
 import statistics
 import tempfile
@@ -54,16 +55,16 @@ class Brake:
     """Makes the last tower take SLOWDOWN times as long over its rows as it has just taken."""
 
     on = False
+    step_began = 0.0
 
-    def wait(self, began: float) -> float:
+    def wait(self, began: float) -> None:
         if self.on:
             time.sleep((SLOWDOWN - 1) * (time.perf_counter() - began))
-        return began
 
     def fit(self, mode) -> None:
         import tensorflow as tf
 
-        from gputui.engine.training.modes.passes import clock_after
+        traced = itertools.count()
 
         def on_a_learner(learner, function, given):
             began, result = time.perf_counter(), run(learner, function, given)
@@ -73,19 +74,27 @@ class Brake:
 
         def on_a_replica(batch, state, scale, seeds):
             sums, state, gradients = learn(batch, state, scale, seeds)
-            if not gradients[0].device.endswith(f":{TOWERS - 1}"):
+            if next(traced) < TOWERS - 1:  # the towers are traced once each, in order
                 return sums, state, gradients
-            began = clock_after(batch.reset)
-            with tf.control_dependencies(gradients):
-                waited = tf.numpy_function(lambda at: np.float64(self.wait(at)), [began], "float64")
-            with tf.control_dependencies([waited]):
-                return sums, state, [tf.identity(gradient) for gradient in gradients]
+            # Not stateful, or it would also wait for the other towers.
+            norm = tf.linalg.global_norm(gradients)
+            one = tf.numpy_function(one_after_waiting, [norm], "float32", stateful=False)
+            return sums, state, [gradient * tf.ensure_shape(one, []) for gradient in gradients]
+
+        def one_after_waiting(_):
+            self.wait(self.step_began)
+            return np.float32(1)
+
+        def timed_step(*given):
+            self.step_began = time.perf_counter()
+            return step(*given)
 
         if hasattr(mode, "_site"):
             run, mode._site.run = mode._site.run, on_a_learner
         else:
-            passes = mode._replicas._passes
-            learn, passes.learn = passes.learn, on_a_replica
+            replicas = mode._replicas
+            learn, replicas._passes.learn = replicas._passes.learn, on_a_replica
+            step, replicas.learn = replicas.learn, timed_step
 
 
 def tokens_a_second(job, seconds: float) -> float:

@@ -86,7 +86,7 @@ class Run(Results):
                 return
             await asyncio.sleep(_FOLLOW_SECONDS if reader.caught_up else 0)
 
-    async def watch(self, interval: float = 0.25) -> AsyncIterator[View]:
+    async def watch(self, interval: float = 0.5) -> AsyncIterator[View]:
         """A view at once, and then whenever anything has changed. It goes on across restarts."""
         history, shown = self._fold.history, None
         while True:
