@@ -64,8 +64,9 @@ Press = tuple[str, str]
 """A key, and a pattern that only its answer writes."""
 ON_CHART = [
     *[(LEFT, "cursor  step")] * 4,
-    *[("+", "zoom 4×"), ("+", "zoom 8×"), ("-", "zoom 4×"), ("-", "zoom 2×")],
-    *[("m", "╭─ valid loss"), ("M", "╭─ loss"), ("y", "log y"), ("y", "─ +zoom 2×")],
+    # The caption is written only when it changes. Its factor drifts as a live run grows.
+    *[(key, r"zoom [\d.]+×") for key in "++--"],
+    *[("m", "╭─ valid loss"), ("M", "╭─ loss"), ("y", "log y"), ("y", r"─ +zoom [\d.]+×")],
 ]
 
 
