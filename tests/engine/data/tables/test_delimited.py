@@ -163,7 +163,7 @@ def test_a_bad_cell_is_refused_by_line_and_column(read, cell, rows_before):
         ("#\n" * 20_000 + "1\n", "no rows of numbers in its first 20,000 lines"),
         ("7," * 2**17 + "7", "131,073 columns.*transpose"),
         ("7 " * 4097, "4,097 columns of numbers, and at most 4,096"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged or cut short"),
     ],
     ids=lambda value: repr(value[:20]),
 )
