@@ -1,3 +1,5 @@
+import functools
+import os
 import re
 import runpy
 import subprocess
@@ -5,10 +7,77 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 
-from support.runs import prose
+from gputui.engine import client
+from gputui.engine.config import keys
+from gputui.tui.cli.root import app
+from support import manual
+from support.manual import PAGES, ROOT
+from support.runs import GPUTUI, prose
+from support.waiting import DEADLINE
 
-ROOT = Path(__file__).parents[1]
+SHORT = {
+    "demo kmeans": "--set kmeans.max_iter=2 --set kmeans.refine=false",
+    "demo": "--set train.steps=4 --set train.compile=false",
+    "train": "--set train.epochs=1 --set train.compile=false",
+}
+"""What is added to a command that sets no limit of its own. Small files keep the rest small."""
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@functools.cache
+def parser(whole):
+    """The real one, but that no option acts: --install-completion would as it is parsed."""
+    root = typer.main.get_command(app)
+    for command in (root, *root.commands.values()):
+        for parameter in command.params:
+            parameter.callback = None
+            parameter.required &= whole
+    return root
+
+
+def parse(words, *, whole):
+    """A command that is not `whole` may leave out its arguments, as `gputui reload` in prose."""
+    root, words = parser(whole), [word for word in words if word != "--help"]
+    context = root.make_context("gputui", list(words))
+    if words and not words[0].startswith("-"):
+        name, command, rest = root.resolve_command(context, words)
+        settings = command.make_context(name, rest, parent=context).params.get("settings")
+        keys.parse(setting for setting in settings or () if "KEY=" not in setting)
+
+
+def faults(text):
+    fenced = [(line, True) for block in manual.blocks(text) for line in block]
+    found = []
+    for shown, whole in fenced + [(span, False) for span in manual.mentions(text)]:
+        try:
+            for line in manual.spelled_out(shown, optional=True):
+                for words in manual.calls(line):
+                    parse(words, whole=whole)
+        except Exception as error:  # typer's usage errors have no public class
+            found.append(f"{shown}: {error}")
+    return found
+
+
+def script(page):
+    """The page's fenced lines in order, less those for other hosts, a GPU or a terminal."""
+    return [
+        line
+        for block in manual.blocks(page.read_text())
+        if not any("--cluster" in shown for shown in block)
+        for line in (manual.spelled_out(shown, optional=False)[0] for shown in block)
+        if list(manual.calls(line)) and not re.search(r"--gpus|gputui watch(?!.*--headless)", line)
+    ]
+
+
+def shortened(line):
+    if re.search(r"train\.(steps|epochs)=", line):
+        return line
+    return re.sub(rf"gputui ({'|'.join(SHORT)})", lambda call: f"{call[0]} {SHORT[call[1]]}", line)
 
 
 def test_the_table_of_keys_is_the_schemas():
@@ -17,9 +86,66 @@ def test_the_table_of_keys_is_the_schemas():
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in PAGES:
         for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+@each(PAGES)
+def test_a_page_shows_only_commands_flags_and_keys_that_exist(page):
+    assert faults(page.read_text()) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("`gputui trian my.txt`", "No such command"),
+        ("`gputui --colour`", "No such option"),
+        ("`srun gputui train my.txt --tower 2`", "No such option"),
+        ("`gputui verify RUN [--towers N] [--csv]`", "No such option"),
+        ("`gputui resume --towers two`", "integer"),
+        ("`gputui set RUN optimiser.lr=1`", "unknown key"),
+        ("`--set gate.policy=off|never`", "not 'never'"),
+        ("`valid.fraction = 2`", "must be a number"),
+        ("```\ngputui sample\n```", "Missing"),
+        ("```sh\ngputui wait a && gputui list all > runs.txt  # both\n```", "extra argument"),
+    ],
+)
+def test_a_mistake_in_a_page_is_found(text, cause):
+    (fault,) = faults(text)
+    assert cause in fault
+
+
+def test_few_fenced_commands_are_left_unrun():
+    shown = sum(len(block) for page in PAGES for block in manual.blocks(page.read_text()))
+    assert sum(len(script(page)) for page in PAGES) > 0.75 * shown
+
+
+@pytest.mark.soak
+@each([page for page in PAGES if script(page)])
+async def test_a_pages_commands_work_in_order(page, home, tmp_path):
+    """Each exits with 0, unless a comment says `exits with N`. RUN is a small finished run."""
+    manual.stock(tmp_path, page.read_text())
+    lines = script(page)
+    if any(re.search(r"\bRUN\b", line) for line in lines):
+        lines.insert(0, "gputui train my.txt --name RUN")
+    path = f"{Path(GPUTUI).parent}{os.pathsep}{os.environ['PATH']}"
+    for line in lines:
+        done = subprocess.run(
+            ["bash", "-o", "pipefail", "-c", shortened(line)],
+            cwd=tmp_path,
+            env=os.environ | {"PATH": path, "HOME": str(tmp_path)},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=5 * DEADLINE,
+        )
+        said = re.search(r"#.*exits with (\d)", line)
+        assert done.returncode == (int(said[1]) if said else 0), f"{line}\n{done.stderr}"
+
+    for listed in await client.list_runs():  # no exit code has spoken for a detached one
+        status = await (await client.open_run(listed.name)).wait(DEADLINE)
+        assert status.state in ("done", "stopped"), f"{status.name}: {status.reason}"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,97 @@
+"""The commands that the manual shows, and the files that they name."""
+
+import gzip
+import itertools
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+
+from support import pairs
+from support.blobs import blobs
+from support.runs import prose
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+_FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+_NAMES_IT = re.compile(r"(?<!\S)gputui(?!\S)")
+_OPTIONAL = re.compile(r"\[(-[^\]]*|[A-Z]+…?)\]")
+_CHOICES = re.compile(r"(?<==)\w+(?:\\?\|\w+)+")
+_NUMBER = re.compile(r"\b(N|K|SECONDS)\b")
+
+
+def blocks(text):
+    """The lines that name gputui, for each fenced block of shell."""
+    return [
+        [line.strip() for line in body.replace("\\\n", "").splitlines() if _NAMES_IT.search(line)]
+        for language, body in _FENCE.findall(text)
+        if language in ("", "sh", "bash")
+    ]
+
+
+def mentions(text):
+    """The commands in backticks. A setting on its own is given a command that takes it."""
+    for span in re.findall(r"`([^`]+)`", _FENCE.sub("", text)):
+        span = " ".join(span.split())
+        if _NAMES_IT.search(span):
+            yield span
+        elif span.startswith("--set "):
+            yield f"gputui train {span}"
+        elif re.match(r"[a-z]+\.[\w.]+ ?= ?\S", span):
+            yield "gputui set RUN " + span.replace(" = ", "=")
+
+
+def spelled_out(line, *, optional):
+    """A line as one would type it, once for each of `key=a|b`, with or without `[its options]`."""
+    line = _NUMBER.sub("60", _OPTIONAL.sub(r"\1" if optional else "", line))
+    if not (choices := _CHOICES.search(line)):
+        return [line]
+    before, after = line[: choices.start()], line[choices.end() :]
+    lines = [before + choice + after for choice in re.findall(r"\w+", choices[0])]
+    return [whole for line in lines for whole in spelled_out(line, optional=optional)]
+
+
+def calls(line):
+    """The arguments of each call of gputui in a line of shell."""
+    tokens = shlex.shlex(line, posix=True, punctuation_chars=True)
+    tokens.whitespace_split = True
+    for _, command in itertools.groupby(tokens, lambda token: set(token) <= set("();<>|&")):
+        words = list(itertools.dropwhile(_leads_up_to_a_command, command))
+        if words[:1] == ["gputui"]:
+            yield [word for word in words[1:] if word not in ("…", "...")]
+
+
+def _leads_up_to_a_command(word):
+    return word in ("$", "if", "!", "time", "srun") or word.startswith("-") or "=" in word
+
+
+def stock(folder, text):
+    """Small files under the names that the pages use, and those that this page's `text` lists."""
+    (folder / "sample_data").symlink_to(ROOT / "sample_data")
+    for _, body in _FENCE.findall(text):
+        if named := re.match(r"# (\w+\.py)\n", body):
+            (folder / named[1]).write_text(body)
+
+    (folder / "shards").mkdir()
+    corpora = ("my", "a", "b", "corpus", "shards/1", "shards/2")
+    for name in (*corpora, "held-out", "test", "other", "news", "code"):
+        (folder / f"{name}.txt").write_bytes(prose(6000 if name in corpora else 600))
+    (folder / "more.txt.gz").write_bytes(gzip.compress(prose(600)))
+
+    sentences = pairs.sources(120)
+    (folder / "lines.txt").write_text("\n".join(sentences))
+    parts = ("train", "pairs", sentences[10:]), ("test", "held-out", sentences[:10])
+    for aligned, table, sources in parts:
+        targets = list(map(pairs.translated, sources))
+        (folder / f"{aligned}.es").write_text("\n".join(sources))
+        (folder / f"{aligned}.en").write_text("\n".join(targets))
+        rows = map("\t".join, zip(sources, targets, strict=True))
+        (folder / f"{table}.tsv").write_text("\n".join(rows))
+
+    points, _ = blobs(20, 10, 3)
+    np.savetxt(folder / "points.csv", points, delimiter=",", header="width,height,depth")
+    images = np.random.default_rng(0).random((100, 8, 8))
+    for name in ("digits.npz", "test.npz"):
+        np.savez(folder / name, features=images, labels=np.arange(100) % 10)
