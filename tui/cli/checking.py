@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +16,7 @@ from gputui.engine.devices.checks import Check
 from gputui.engine.text import amount
 from gputui.tui import figures
 from gputui.tui.cli import fitness, options
-from gputui.tui.cli.output import preparation, say, say_json, say_table, tell
+from gputui.tui.cli.output import flush, preparation, say, say_json, say_table, tell
 
 commands = typer.Typer()
 
@@ -52,6 +51,7 @@ def check(
     settings: options.Settings = None,
     json: options.Json = False,
     name: Annotated[str | None, typer.Option("--name", hidden=True, help=_IDLE)] = None,
+    cluster: Annotated[bool, typer.Option("--cluster", hidden=True, help=_IDLE)] = False,
     headless: Annotated[bool, typer.Option("--headless", hidden=True, help=_IDLE)] = False,
     detach: Annotated[bool, typer.Option("--detach", hidden=True, help=_IDLE)] = False,
 ) -> None:
@@ -63,21 +63,12 @@ def check(
     gputui check --source train.es --target train.en --towers 2
     gputui check --frames digits.npz --set model.name=my_model.py:build
     """
-    given = {
-        "data.train": files,
-        "data.valid": valid,
-        "data.source": source,
-        "data.target": target,
-        "data.valid_source": valid_source,
-        "data.valid_target": valid_target,
-        "data.bitext": bitext,
-        "data.frames": frames,
-        "data.labels": labels,
-        "points.columns": columns,
-        "points.standardise": standardise or None,
-        "kmeans.k": k,
-    }
-    values = keys.parse(settings or ()) | {key: v for key, v in given.items() if v is not None}
+    flags = options.data_files(
+        valid, source, target, valid_source, valid_target, bitext, frames, labels
+    )
+    given = {"data.train": files, "kmeans.k": k} | {f"data.{flag}": v for flag, v in flags.items()}
+    values = keys.parse(settings or ()) | options.point_settings(columns, standardise)
+    values |= {key: value for key, value in given.items() if value is not None}
     devices = options.devices(towers, gpus, cpu, queue)
     with preparation() as on_progress:
         report = asyncio.run(
@@ -162,7 +153,7 @@ def doctor(
             say(f"{state:7}  {check.name:10}  {where}{check.text}")
             if check.fix:
                 say(f"{'':21}{'' if state == 'skipped' else 'fix: '}{check.fix}")
-            sys.stdout.flush()
+            flush()
 
     async def work() -> None:
         async for check in machine.examine(options.devices(None, gpus, False).gpus, timeout):

@@ -31,12 +31,16 @@ def with_run_names(app: typer.Typer) -> TyperGroup:
     return group
 
 
+def is_asked() -> bool:
+    return _ASKED in os.environ
+
+
 def answer_if_for_a_run() -> None:
     """Answer `gputui watch <tab>` and its like, and exit, before the engine is imported."""
     line = os.environ.get("_TYPER_COMPLETE_ARGS") or os.environ.get("COMP_WORDS", "")
     words = line.split()[1:]
     plain = words and not any(word.startswith("-") for word in words)
-    if _ASKED in os.environ and plain and words[0] in TAKE_A_RUN:
+    if is_asked() and plain and words[0] in TAKE_A_RUN:
         app = typer.Typer()
         app.callback()(lambda: None)
         app.command(words[0], context_settings={"allow_extra_args": True})(_takes_a_run)

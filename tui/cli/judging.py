@@ -12,7 +12,7 @@ from gputui.engine import client
 from gputui.engine.config import keys
 from gputui.tui import figures
 from gputui.tui.cli import options
-from gputui.tui.cli.output import preparation, say, say_json, tell, with_notices
+from gputui.tui.cli.output import preparation, say, say_bytes, say_json, tell, with_notices
 
 commands = typer.Typer()
 
@@ -103,7 +103,7 @@ def translate(
         if sys.stdout.isatty():
             say(line)
         else:
-            sys.stdout.buffer.write(line.encode() + b"\n")
+            say_bytes(line.encode() + b"\n")
 
 
 @commands.command()

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from gputui.engine import client
 from gputui.engine.client.results import TABLE_FORMATS
 from gputui.engine.text import printable
 from gputui.tui.cli import options
-from gputui.tui.cli.output import say, tell, with_notices
+from gputui.tui.cli.output import say, say_bytes, tell, with_notices
 
 commands = typer.Typer()
 
@@ -48,7 +47,7 @@ def sample(
 
     text = given + with_notices(asyncio.run(write())).text
     if raw:
-        sys.stdout.buffer.write(text)
+        say_bytes(text)
     else:
         say(printable(text.replace(b"\r\n", b"\n"), keep="\n\t"))
 

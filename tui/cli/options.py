@@ -7,6 +7,11 @@ from typer import Argument, Option
 
 from gputui.engine.client import Request
 
+_DATA_FLAGS = (
+    *("valid", "source", "target", "valid_source", "valid_target"),
+    *("bitext", "frames", "labels"),
+)
+
 
 def _file(text: str) -> Any:
     return Option(metavar="FILE", help=text)
@@ -94,6 +99,16 @@ Timeout = Annotated[
         "--timeout", metavar="SECONDS", min=0, help="Give up after this long, with exit code 4."
     ),
 ]
+
+
+def data_files(*given: list[Path] | None) -> dict[str, list[Path]]:
+    """By name, those that are given of the flags from `Valid` to `Labels`, in that order."""
+    return {name: paths for name, paths in zip(_DATA_FLAGS, given, strict=True) if paths}
+
+
+def point_settings(columns: str | None, standardise: bool) -> dict[str, Any]:
+    flags = {"points.columns": columns, "points.standardise": standardise}
+    return {key: value for key, value in flags.items() if value}
 
 
 def devices(

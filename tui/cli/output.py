@@ -19,8 +19,31 @@ _QUIET_SECONDS = 0.5
 _LINE_SECONDS = 5.0
 
 
+class ReaderLeft(OSError):
+    """Of stdout. It has no errno, since Typer would turn EPIPE into exit code 1."""
+
+
+@contextlib.contextmanager
+def _while_read() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise ReaderLeft from None
+
+
 def say(text: str) -> None:
-    print(_encodable(printable(text, keep="\n\t")))
+    with _while_read():
+        print(_encodable(printable(text, keep="\n\t")))
+
+
+def say_bytes(data: bytes) -> None:
+    with _while_read():
+        sys.stdout.buffer.write(data)
+
+
+def flush() -> None:
+    with _while_read():
+        sys.stdout.flush()
 
 
 def tell(text: str) -> None:
@@ -35,8 +58,8 @@ def with_notices(answer: Answer) -> Answer:
 
 
 def say_json(value: Any) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
-    sys.stdout.buffer.flush()
+    say_bytes(msgspec.json.encode(value) + b"\n")
+    flush()
 
 
 def say_table(rows: Sequence[Sequence[str]]) -> None:

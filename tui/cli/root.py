@@ -1,6 +1,7 @@
 """The `gputui` command as a whole: its subcommands, its own options, and its exit codes."""
 
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -9,8 +10,8 @@ import typer
 from gputui import __version__
 from gputui.engine.errors import GputuiError, explain
 from gputui.tui.cli import attach, checking, demo, judging, models, starting, steering, viewing
-from gputui.tui.cli.completion import with_run_names
-from gputui.tui.cli.output import tell
+from gputui.tui.cli.completion import is_asked, with_run_names
+from gputui.tui.cli.output import ReaderLeft, flush, tell
 
 app = typer.Typer(
     pretty_exceptions_enable=False,
@@ -42,17 +43,35 @@ def dashboard(
         viewing.list_runs()
 
 
+def _open_if_plain(words: list[str]) -> None:
+    """`gputui` and `gputui watch RUN` have no options, and need not wait for Typer to parse them.
+
+    It would build every command and import Pydantic, before the first frame.
+    """
+    if attach.has_terminal() and not is_asked():
+        match words:
+            case []:
+                raise typer.Exit(attach.dashboard(None))
+            case ["watch", name] if not name.startswith("-"):
+                viewing.watch(name)
+
+
 def run() -> None:
     try:
         try:
+            _open_if_plain(sys.argv[1:])
             with_run_names(app)(prog_name="gputui")
         finally:
-            sys.stdout.flush()
+            flush()
+    except typer.Exit as leaving:
+        sys.exit(leaving.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except GputuiError as error:
         tell(f"error: {error}")
         sys.exit(error.exit_code)
-    except BrokenPipeError:
-        os._exit(0)  # the reader has had enough
+    except ReaderLeft:
+        os._exit(0)  # with no last flush
     except OSError as error:
         tell(f"error: {explain(error)}")
         sys.exit(1)

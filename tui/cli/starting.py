@@ -57,14 +57,9 @@ def train(
     gputui train --frames digits.npz --set model.name=my_model.py:build
     """
     given: dict[str, Any] = {
-        "valid": valid or (),
-        "source": source or (),
-        "target": target or (),
-        "valid_source": valid_source or (),
-        "valid_target": valid_target or (),
-        "bitext": bitext or (),
-        "frames": frames or (),
-        "labels": labels or (),
+        **options.data_files(
+            valid, source, target, valid_source, valid_target, bitext, frames, labels
+        ),
         "devices": options.devices(towers, gpus, cpu, queue, cluster),
         "config": config,
         "settings": keys.parse(settings or ()),
@@ -111,7 +106,6 @@ def cluster(
     gputui cluster iris.csv -k 3 --standardise
     gputui export iris --centroids centroids.csv --labels labels.csv
     """
-    flags = {"points.columns": columns, "points.standardise": standardise}
 
     async def start(on_progress: client.OnProgress) -> Attachment:
         run = await client.cluster(
@@ -120,7 +114,7 @@ def cluster(
             name=name,
             devices=options.devices(towers, gpus, cpu, queue),
             config=config,
-            settings=keys.parse(settings or ()) | {key: v for key, v in flags.items() if v},
+            settings=keys.parse(settings or ()) | options.point_settings(columns, standardise),
             on_progress=on_progress,
         )
         return Attachment(run, owned=True)

@@ -157,7 +157,7 @@ def test_a_run_starts_from_anothers_weights_shape_and_vocabulary(folder):
 
 def test_check_reports_on_data_and_a_model_and_starts_nothing(folder, home):
     words = ["check", "--frames", "digits.npz", "--valid", "digits.npz", "--towers", "3"]
-    plain = gputui(*words, cwd=folder).stdout
+    plain = gputui(*words, "--cluster", "--detach", cwd=folder).stdout
     assert "1,347" in plain and "parameters" not in plain
     model = f"model.name={sample_data.path('digits_cnn.py')}:build"
     report = json.loads(gputui(*words, "--set", model, "--json", cwd=folder).stdout)

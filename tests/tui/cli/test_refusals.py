@@ -1,13 +1,14 @@
 """Bad input exits 2 with one message, before TensorFlow loads, and changes nothing."""
 
 import os
+import subprocess
 
 import pytest
 
 from gputui.engine.runs.folder import RunFolder
 from gputui.tui.cli.root import app
 from support.command import gputui
-from support.runs import prose
+from support.runs import GPUTUI, prose
 from support.setups import make_setup
 
 
@@ -65,6 +66,14 @@ def test_bad_input_is_refused(words, message, home, tmp_path, corpus):
     assert message in done.stderr
     assert (done.stdout, done.stderr.count("\n")) == ("", 1)
     assert contents(home / "runs") == before
+
+
+def test_a_reader_that_has_left_ends_a_command_quietly(home):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed:
+        done = subprocess.run([GPUTUI, "list", "--json"], stdout=closed, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_every_command_and_every_parameter_has_help():
