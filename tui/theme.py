@@ -3,6 +3,7 @@
 import os
 from importlib import resources
 from importlib.resources.abc import Traversable
+from itertools import cycle
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +19,7 @@ DEFAULT = "dark"
 SERIES = tuple(f"series-{index}" for index in range(8))
 """The variables that tell lines apart."""
 
-_CLUSTER = "cluster-"
+_CLUSTERS = tuple(f"cluster-{index}" for index in range(64))
 
 Color = Annotated[str, msgspec.Meta(pattern=r"^#[0-9a-fA-F]{6}\Z")]
 
@@ -35,7 +36,9 @@ class Colors(msgspec.Struct, forbid_unknown_fields=True):
     warning: Color
     bad: Color
     series: Annotated[list[Color], msgspec.Meta(min_length=8, max_length=8)] | None = None
-    clusters: Annotated[list[Color], msgspec.Meta(min_length=2, max_length=64)] | None = None
+    clusters: (
+        Annotated[list[Color], msgspec.Meta(min_length=2, max_length=len(_CLUSTERS))] | None
+    ) = None
 
 
 class ThemeFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -84,7 +87,8 @@ def _read(source: Traversable) -> Theme:
     variables = msgspec.structs.asdict(colors)
     borrowed = [colors.accent, colors.warning, colors.good, colors.bad, colors.train, colors.muted]
     clusters = variables.pop("clusters") or borrowed
-    variables |= {f"{_CLUSTER}{index}": color for index, color in enumerate(clusters)}
+    # Every theme has them all, since lines drawn in the last theme may be painted in this one.
+    variables |= dict(zip(_CLUSTERS, cycle(clusters)), clusters=str(len(clusters)))
     if series := variables.pop("series"):
         variables |= dict(zip(SERIES, series, strict=True))
     else:
@@ -108,4 +112,4 @@ def _read(source: Traversable) -> Theme:
 
 def palette(theme: Theme) -> list[str]:
     """The styles that tell clusters apart."""
-    return [f"${name}" for name in theme.variables if name.startswith(_CLUSTER)]
+    return [f"${name}" for name in _CLUSTERS[: int(theme.variables["clusters"])]]

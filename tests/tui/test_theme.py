@@ -120,3 +120,10 @@ def test_the_manuals_example_is_a_theme(tmp_path):
     page = (Path(__file__).parents[2] / "docs/themes.md").read_text()
     (tmp_path / "mine.toml").write_text(page.partition("```toml")[2].partition("```")[0])
     assert theme.load(str(tmp_path / "mine.toml")).variables["good"] == "#94d07a"
+
+
+def test_what_was_drawn_in_one_theme_can_be_painted_in_any_other():
+    themes = [theme.load(name) for name in theme.shipped()]
+    assert len({len(theme.palette(one)) for one in themes}) > 1
+    for last, worn in itertools.permutations(themes, 2):
+        assert {style.removeprefix("$") for style in theme.palette(last)} <= worn.variables.keys()
