@@ -228,6 +228,15 @@ class Viewer:
         strips = self._strips()
         return {part.style for strip in strips for part in strip if part.text.strip()}
 
+    def cells(self):
+        """Each character on the screen, with its colours and its weight."""
+        return [
+            (character, style.color, style.bgcolor, bool(style.bold))
+            for strip in self._strips()
+            for text, style, _ in strip
+            for character in text
+        ]
+
     async def sees(self, words, part=None):
         await until(lambda: words in self.words(part), f"{words!r} on the screen")
 

@@ -9,7 +9,6 @@ import numpy as np
 from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.screen import Screen
 from textual.widget import Widget
 
 from gputui.engine.client import GputuiError, Run
@@ -21,6 +20,7 @@ from gputui.tui.charts.subjects import Subject
 from gputui.tui.keys import charts
 from gputui.tui.literal import toast
 from gputui.tui.screens.batch import BatchDialog
+from gputui.tui.screens.opening import Opening
 from gputui.tui.widgets.explorer import ChartHeader, Plot, Readout
 from gputui.tui.widgets.footer import KeyLine
 
@@ -29,7 +29,7 @@ _FRAME_SECONDS = 0.45
 _TOWER_SECONDS = 0.5
 
 
-class Exploring(Screen[None]):
+class Exploring(Opening[None]):
     """What one run's chart and a comparison share."""
 
     def __init__(self, subjects: Sequence[Subject], offered: Sequence[Binding]) -> None:

@@ -10,12 +10,12 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.content import Content
 from textual.message import Message
-from textual.screen import Screen
 
 from gputui.engine.client.roster import Roster
 from gputui.engine.text import amount
 from gputui.tui import figures, keys, monitor
 from gputui.tui.literal import literal
+from gputui.tui.screens.opening import Opening
 from gputui.tui.widgets import gauges
 from gputui.tui.widgets.cards import CardHistory, CardTable
 from gputui.tui.widgets.footer import KeyLine
@@ -46,7 +46,7 @@ class MachineHeader(Lines):
         return [spread(BRAND + literal(socket.gethostname(), "bold"), right, width)]
 
 
-class GpuScreen(Screen[None]):
+class GpuScreen(Opening[None]):
     BINDINGS: ClassVar[list[BindingType]] = [*keys.ON_GPUS]
 
     class Surveyed(Message):
