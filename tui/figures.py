@@ -130,6 +130,15 @@ def share(value: float | None) -> str:
     return f"{value:.0%}"
 
 
+def memory_of(used: int, total: int) -> str:
+    """`11.2/80 GiB`."""
+    return f"{used / 2**30:.1f}/{total / 2**30:.0f} GiB"
+
+
+def temperature(celsius: float | None) -> str:
+    return UNKNOWN if celsius is None else f"{celsius:.0f} °C"
+
+
 def out_of(done: int, total: int | None) -> str:
     """`1,240/3,300`, or `1,240` where there is no limit."""
     return f"{done:,}" if total is None else f"{done:,}/{total:,}"

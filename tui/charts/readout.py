@@ -14,7 +14,7 @@ from gputui.tui.literal import literal
 from gputui.tui.plot import braille
 from gputui.tui.plot.curves import Curve
 from gputui.tui.plot.window import Unit
-from gputui.tui.widgets.gauges import REJECTED, VALID, labelled
+from gputui.tui.widgets.gauges import labelled, round_mark
 
 _GAP = Content("   ")
 _LONGEST_NAME = 24
@@ -93,9 +93,8 @@ def _alone(
     places = subject.ruler(seen.unit).place(np.array([step for step, *_ in rounds]))
     if passed := int(np.searchsorted(places, math.inf if cursor is None else cell[1], "right")):
         _, judged, decision = rounds[passed - 1]
-        symbol = (VALID, "$good") if decision.accepted else (REJECTED, "bold $bad")
         label = (f" round {decision.round} ", "$muted")
-        entries.append(Content.assemble(symbol, label, metric.write(judged)))
+        entries.append(Content.assemble(round_mark(decision.accepted), label, metric.write(judged)))
     return _GAP.join(entries)
 
 

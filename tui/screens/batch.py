@@ -13,6 +13,7 @@ from gputui.engine.data.excerpts import Excerpt
 from gputui.tui import figures, keys
 from gputui.tui.literal import literal
 from gputui.tui.screens.dialog import Dialog
+from gputui.tui.screens.form import in_words
 from gputui.tui.widgets.gauges import labelled
 from gputui.tui.widgets.prose import Paragraph, Prose
 
@@ -39,8 +40,8 @@ class BatchDialog(Dialog[None]):
     async def _look(self) -> None:
         try:
             self._prose.show(_describe(await self._run.worst_batch(self._step)))
-        except GputuiError as error:
-            self._prose.show([Paragraph(literal(str(error), "$warning"))])
+        except (GputuiError, OSError) as error:
+            self._prose.show([Paragraph(literal(in_words(error), "$warning"))])
 
 
 def _describe(batch: WorstBatch) -> list[Paragraph]:

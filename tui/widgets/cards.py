@@ -57,8 +57,7 @@ class CardTable(Lines, can_focus=True):
         if self._survey:
             self.cursor = min(max(self.cursor + lines, 0), len(self._survey.devices) - 1)
             self.redraw()
-            rows = self.size.height - self.PINNED
-            self.go_to(min(max(self.scroll_y, self.cursor + 1 - rows), self.cursor))
+            self.reveal(self.PINNED + self.cursor)
             self.post_message(self.Selected())
 
     def on_click(self, event: events.Click) -> None:
@@ -127,11 +126,11 @@ def _fullness(device: Usage) -> float | None:
 def _memory(device: Usage) -> str:
     if device.memory is None or device.memory_total is None:
         return figures.UNKNOWN
-    return f"{device.memory / _GIB:.1f}/{device.memory_total / _GIB:.0f} GiB"
+    return figures.memory_of(device.memory, device.memory_total)
 
 
 def _temperature(device: Usage) -> str:
-    return figures.UNKNOWN if device.temperature is None else f"{device.temperature:.0f} °C"
+    return figures.temperature(device.temperature)
 
 
 def _power(device: Usage) -> str:

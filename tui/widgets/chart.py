@@ -8,14 +8,14 @@ from textual.content import Content
 
 from gputui.engine.client import View
 from gputui.engine.events import Decision
-from gputui.tui import figures
+from gputui.tui import figures, keys
 from gputui.tui.plot import figure
 from gputui.tui.plot.axes import step_limit
 from gputui.tui.plot.braille import Floats
 from gputui.tui.plot.curves import Curve
 from gputui.tui.plot.figure import Figure, Scale
 from gputui.tui.plot.window import Window
-from gputui.tui.widgets.gauges import REJECTED, VALID
+from gputui.tui.widgets.gauges import REJECTED, VALID, round_mark
 from gputui.tui.widgets.panel import Panel
 
 
@@ -56,7 +56,8 @@ class MetricChart(Panel, can_focus=False):
     def depict(self, view: View, width: int, height: int) -> list[Content]:
         names = _metrics(view) or [""]
         name = names[self._turn % len(names)]
-        place = f" (m: {names.index(name) + 1}/{len(names)})" if len(names) > 1 else ""
+        key = keys.names(keys.METRIC)[0]
+        place = f" ({key}: {names.index(name) + 1}/{len(names)})" if len(names) > 1 else ""
         self.entitle(figures.metric(name) + place)
         scored = [one for one in view.history.decisions if one.scores.get(name) is not None]
         scores = np.array([one.scores[name] for one in scored], dtype=np.float64)
@@ -139,12 +140,8 @@ def _marks(
     decisions: list[Decision], value: Callable[[Decision], float | None]
 ) -> list[figure.Mark]:
     # Rejections go last, so that they show where marks share a cell.
-    return [_mark(d, value(d)) for d in sorted(decisions, key=lambda d: not d.accepted)]
-
-
-def _mark(decision: Decision, value: float | None) -> figure.Mark:
-    symbol, style = (VALID, "$good") if decision.accepted else (REJECTED, "bold $bad")
-    return figure.Mark(decision.step, value, symbol, style)
+    ordered = sorted(decisions, key=lambda d: not d.accepted)
+    return [figure.Mark(d.step, value(d), *round_mark(d.accepted)) for d in ordered]
 
 
 def _legend(view: View, curve: str, accepted: str, width: int) -> Content:

@@ -35,6 +35,11 @@ def state(status: Status) -> Content:
     return Content.styled(f"{symbol} {status.state}", color)
 
 
+def round_mark(accepted: bool) -> tuple[str, str]:
+    """A round's symbol on a chart, and its style."""
+    return (VALID, "$good") if accepted else (REJECTED, "bold $bad")
+
+
 def labelled(facts: dict[str, str], gap: str = "  ") -> Content:
     """`step 300  ETA 12s`: those that are not empty."""
     return Content(gap).join(

@@ -102,9 +102,7 @@ class Ledger(Panel):
         self.redraw()
         if index is not None:
             own = self._rows[index][1]
-            self.go_to(
-                min(max(self.scroll_y, own.stop - self.size.height), own.start - self.PINNED)
-            )
+            self.reveal(own.start, len(own))
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)

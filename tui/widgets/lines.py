@@ -77,6 +77,10 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
         """Forced, since Textual would not scroll new lines until it has laid out a scroll bar."""
         self.scroll_to(y=y, animate=False, force=True)
 
+    def reveal(self, index: int, count: int = 1) -> None:
+        """Scroll just far enough to show `count` lines from `index`, or else the first of them."""
+        self.go_to(min(max(self.scroll_y, index + count - self.size.height), index - self.PINNED))
+
     def caption(self, text: Content) -> None:
         """Write on the bottom border. Textual would repaint the widget even for the same text."""
         if (self.border_subtitle or "") != text.markup:

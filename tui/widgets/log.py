@@ -38,7 +38,7 @@ def _validation(decision: Decision) -> str:
     """The loss, and the score that the round was judged on, or else BLEU."""
     name = "bleu" if decision.metric == "loss" else decision.metric
     score = decision.scores.get(name)
-    more = "" if score is None else f", {figures.metric(name)} {figures.score(score)}"
+    more = "" if score is None else f", {figures.metric(name)} {figures.of_metric(name, score)}"
     return f"valid {figures.loss(decision.valid_loss)}{more}"
 
 

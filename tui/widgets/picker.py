@@ -117,4 +117,4 @@ class DevicePicker(Lines, can_focus=True, inherit_bindings=False):
 
     def _reveal(self) -> None:
         self.redraw()
-        self.go_to(min(max(self.scroll_y, self._cursor - self.size.height + 1), self._cursor))
+        self.reveal(self._cursor)

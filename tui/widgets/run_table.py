@@ -64,7 +64,7 @@ class RunTable(Lines, can_focus=True):
         self._runs, self._filtered = runs, filtered
         self.redraw()
         if self._cursor != before:
-            self._reveal()
+            self.reveal(self.PINNED + self._cursor)
 
     def draw(self, width: int, height: int) -> Sequence[Content]:
         if not (runs := self._runs):
@@ -86,10 +86,7 @@ class RunTable(Lines, can_focus=True):
                 row = Content.assemble(
                     (f"{tag.letter} ", f"bold {tag.style}") if tag else "  ", row
                 )
-            if index - 1 != cursor:
-                return row.pad_left(2)
-            row = (Content.styled("▸ ", "$accent") + row).truncate(width, pad=True)
-            return row.stylize_before("on $surface")
+            return gauges.selectable(row, width, selected=index - 1 == cursor)
 
         return _Lazy(len(runs) + 1, cache(line))
 
@@ -97,7 +94,7 @@ class RunTable(Lines, can_focus=True):
         if self._runs:
             self._cursor = min(max(self._cursor + lines, 0), len(self._runs) - 1)
             self.redraw()
-            self._reveal()
+            self.reveal(self.PINNED + self._cursor)
 
     def on_click(self, event: events.Click) -> None:
         if self._runs and (spot := event.get_content_offset(self)):
@@ -106,11 +103,6 @@ class RunTable(Lines, can_focus=True):
                 self.post_message(self.Chosen())
             elif 0 <= index < len(self._runs):
                 self.action_move(index - self._cursor)
-
-    def _reveal(self) -> None:
-        """Scroll just far enough to show the selected run."""
-        least = self._cursor - (self.size.height - self.PINNED - 1)
-        self.go_to(min(max(self.scroll_y, least), self._cursor))
 
 
 class _Lazy(Sequence[Content]):
@@ -221,10 +213,10 @@ def _steps(run: Status) -> str:
 
 
 def _devices(run: Status) -> str:
-    """`GPU 0,2`, or `8 × GPU` where the numbers would crowd the table."""
+    """`GPU 0,2`, or `8 × GPU` where numbers, or a cluster's hosts, would crowd the table."""
     if not run.devices:
         return figures.UNKNOWN
-    kind = run.devices[0].partition(" ")[0]
-    if len(run.devices) > 3:
+    host, _, kind = run.devices[0].rpartition(" ")[0].rpartition(" ")
+    if host or len(run.devices) > 3:
         return f"{len(run.devices)} × {kind}"
     return f"{kind} {','.join(device.partition(' ')[2] for device in run.devices)}"

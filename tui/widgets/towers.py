@@ -118,7 +118,7 @@ def _cells(index: int, tower: Tower, steps: Sequence[Step]) -> dict[str, Cell]:
         "busy bar": lambda width: gauges.bar(tower.busy, width, "$good"),
         "memory": _memory(tower),
         "memory bar": lambda width: gauges.bar(used, width),
-        "temp": figures.UNKNOWN if tower.temperature is None else f"{tower.temperature:.0f} °C",
+        "temp": figures.temperature(tower.temperature),
     }
 
 
@@ -151,4 +151,4 @@ def _memory(tower: Tower) -> str:
         return figures.UNKNOWN
     if tower.memory_total is None or _on_cpu(tower):
         return amount(tower.memory)
-    return f"{tower.memory / 2**30:.1f}/{tower.memory_total / 2**30:.0f} GiB"
+    return figures.memory_of(tower.memory, tower.memory_total)

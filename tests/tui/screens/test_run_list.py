@@ -18,6 +18,12 @@ async def test_a_row_tells_of_its_run_and_keeps_up_with_it(record, dashboard):
         await viewer.sees("prose ‖ paused")
 
 
+async def test_the_towers_of_a_cluster_are_counted(record, dashboard):
+    record("prose", ["north GPU 0", "south GPU 0"]).three_rounds()
+    async with dashboard() as viewer:
+        await viewer.sees("mlstm 2 × GPU")
+
+
 async def test_enter_opens_the_selected_run_and_escape_comes_back(record, dashboard):
     record("older"), record("newer")
     async with dashboard() as viewer:
