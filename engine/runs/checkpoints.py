@@ -121,7 +121,12 @@ class Store:
         """
         damaged = set()
         while True:
-            found = _pick(wanted, [c for c in self.kept() if c.name not in damaged])
+            try:
+                found = _pick(wanted, [c for c in self.kept() if c.name not in damaged])
+            except InputError as error:
+                if not damaged:
+                    raise
+                raise InputError(f"checkpoint {max(damaged)} is damaged: {error}") from None
             try:
                 return found, found.load()
             except Damaged as error:
