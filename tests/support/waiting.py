@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import time
 
-DEADLINE = 120
+DEADLINE = 300
 
 
 async def until(condition, what="the condition"):

@@ -176,8 +176,9 @@ def quick_polls(monkeypatch):
 
 
 @pytest.fixture
-def record(home, corpus):
+def record(home, corpus, monkeypatch):
     """Makes a `Recording`."""
+    monkeypatch.setattr(status, "SILENT_SECONDS", math.inf)  # it beats only when told to
     with contextlib.ExitStack() as stack:
 
         def make(name="prose", devices=("CPU 0", "CPU 1")):

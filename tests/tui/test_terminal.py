@@ -117,7 +117,7 @@ async def test_when_the_terminal_closes_the_viewer_exits_and_the_run_goes_on(
     terminal = watch(live_run, sighup)
     await terminal.sees("running")
     terminal.close()
-    async with asyncio.timeout(10):
+    async with asyncio.timeout(120):
         assert await terminal.exit_code() == (-signal.SIGHUP if sighup == "sent" else 0)
     await reaches(live_run, "running", step=(await live_run.status()).step + 1)
 

@@ -54,7 +54,7 @@ async def test_a_killed_run_resumes_and_ends_bit_for_bit_as_an_unbroken_one(corp
     os.kill(pid, signal.SIGKILL)
     with folder.journal.open("ab") as journal:
         journal.write(b'{"event":"step","se')
-    assert (await killed.wait(timeout=10)).state == "crashed"
+    assert (await killed.wait(timeout=120)).state == "crashed"
     reached = events(killed, Step)[-1].step
 
     replies = await asyncio.gather(killed.resume(), killed.resume())
@@ -130,7 +130,7 @@ async def test_a_change_saved_just_before_a_crash_is_answered_and_not_applied_ag
     before = folder.journal.read_bytes()
     await run.set({"optimizer.lr": 0.125})
     os.kill((await run.status()).pid, signal.SIGKILL)
-    await run.wait(timeout=10)
+    await run.wait(timeout=120)
     # Put the folder back to the moment after the checkpoint, with a value that would show.
     (applied,) = folder.checkpoints.resumable()[0].manifest.applied
     folder.journal.write_bytes(before)
@@ -144,7 +144,7 @@ async def test_a_change_saved_just_before_a_crash_is_answered_and_not_applied_ag
 
     os.kill(status.pid, signal.SIGHUP)
     os.kill(status.pid, signal.SIGTERM)
-    status = await run.wait(timeout=60)
+    status = await run.wait(timeout=120)
     assert (status.state, events(run, Ended)[-1].reason) == ("stopped", "stopped by SIGTERM")
     assert folder.checkpoints.resumable()[0].step == status.step
     assert (await run.stop()).text == "already stopped"

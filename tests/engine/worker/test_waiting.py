@@ -52,7 +52,7 @@ async def test_queued_runs_go_in_order_and_can_be_steered_while_they_wait(points
             await second.pause()
         reply = await second.set({"kmeans.refine": False, "end.command": "exit 7"})
         assert "when the run starts" in reply.text
-        await first.set({"end.command": report, "end.timeout": 0.5})
+        await first.set({"end.command": report, "end.timeout": 3})
         await second.stop()
         assert (await second.status()).state == "stopped"
         assert "queued" in (await second.resume(devices=QUEUE)).text
@@ -63,7 +63,7 @@ async def test_queued_runs_go_in_order_and_can_be_steered_while_they_wait(points
     assert "refined" in ends[0].reason and "converged" in ends[1].reason
 
     await until(lambda: "end.command failed with exit code 7" in said(second))
-    await until(lambda: "end.command was killed after 0.5 s" in said(first))
+    await until(lambda: "end.command was killed after 3 s" in said(first))
     assert (tmp_path / "told").read_text() == f"{hostile}|done|{ends[0].step}\n"
     assert not (first.folder / "pasted").exists() and not claims.unavailable()
 

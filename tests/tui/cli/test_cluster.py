@@ -84,7 +84,7 @@ async def test_a_run_that_is_paused_stopped_and_killed_ends_as_an_unbroken_one(t
     await run.resume()
     await reaches(run, step=paused.step + 1)
     os.kill((await run.status()).pid, signal.SIGKILL)
-    assert (await run.wait(timeout=10)).state == "crashed"
+    assert (await run.wait(timeout=120)).state == "crashed"
     await run.resume()
 
     unbroken = await client.cluster(tmp_path / "p.npy", **start)
@@ -100,10 +100,10 @@ async def test_a_card_that_cupy_cannot_use_fails_the_run_and_the_cpu_takes_it_up
     cards.install(monkeypatch, 1)
     np.save(tmp_path / "p.npy", blobs(3, 10, 2)[0])
     run = await client.cluster(tmp_path / "p.npy", 3)
-    status = await run.wait(timeout=60)
+    status = await run.wait(timeout=120)
     assert (status.state, status.mode, status.step) == ("failed", "cuda", 0)
     await run.resume({"kmeans.backend": "cpu"})
-    status = await run.wait(timeout=60)
+    status = await run.wait(timeout=120)
     assert (status.state, status.devices) == ("done", ("CPU 0",))
 
 

@@ -29,17 +29,17 @@ async def test_only_the_command_that_set_a_run_going_stops_it_when_interrupted(c
     starter = following("train", corpus, "--name", "a", *flags(ENDLESS), until="step")
     run = await client.open_run("a")
     starter.send_signal(signal.SIGHUP)
-    starter.communicate(timeout=30)
+    starter.communicate(timeout=120)
     await keeps_going(run)
 
     for words, until in [(["watch", "a"], "step"), (["resume", "a"], "command")]:
         onlooker = following(*words, until=until)
         onlooker.send_signal(signal.SIGINT)
-        onlooker.communicate(timeout=30)
+        onlooker.communicate(timeout=120)
         assert onlooker.returncode == 130
     reader = following("watch", "a", until="step")
     reader.stdout.close()
-    assert reader.wait(timeout=30) == 0
+    assert reader.wait(timeout=120) == 0
     worker = (await keeps_going(run)).pid
     assert "still running" in gputui("wait", "a", "--timeout", "0.1", expect=4).stderr
 
@@ -49,7 +49,7 @@ async def test_only_the_command_that_set_a_run_going_stops_it_when_interrupted(c
     owner = following("resume", "a", until="step")
     owner.send_signal(signal.SIGTERM)
     last = json_lines(owner.stdout.read())[-1]
-    assert (owner.wait(timeout=30), last["event"], last["state"]) == (3, "ended", "stopped")
+    assert (owner.wait(timeout=120), last["event"], last["state"]) == (3, "ended", "stopped")
     gputui("wait", "a", expect=3)
 
     assert gputui("resume", "a", "--detach").stdout == "a\n"

@@ -32,7 +32,7 @@ async def test_every_panel_fits_80_by_24(record, dashboard):
         assert re.search("0 GPU 0 0–7 412k ▇+ 1.657 96% 11.2/80 GiB 61 °C", towers)
         assert re.search("1 GPU 2 8–15 412k ▇+ 1.667 96% 11.2/80 GiB 61 °C", towers)
         assert "the tower reads a row of bytes" in viewer.words("LatestSample")
-        assert "✗ round 3, no gain" in viewer.words("RunLog")
+        await viewer.sees("✗ round 3, no gain", "RunLog")
         assert viewer.words("KeyLine") == (
             "p pause r reload l learning rate s stop esc runs ? help q leave"
         )

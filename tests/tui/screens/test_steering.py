@@ -39,10 +39,10 @@ async def test_a_live_run_fills_the_screen(run, dashboard):
 async def test_p_pauses_and_then_resumes(run, dashboard):
     async with dashboard(run) as viewer:
         await viewer.press("p")
-        await viewer.sees("‖ paused", "RunHeader")
-        await viewer.sees("p resume", "KeyLine")
         paused = await reaches(run, "paused")
         await viewer.sees(f"step {paused.step:,}: paused", "Toast")
+        await viewer.sees("‖ paused", "RunHeader")
+        await viewer.sees("p resume", "KeyLine")
         await viewer.press("p")
         await reaches(run, "running", step=paused.step + 1)
         await viewer.sees("p pause", "KeyLine")
@@ -158,8 +158,12 @@ async def test_a_is_answered_by_one_modest_process_that_ends_with_the_dashboard(
 
 async def test_a_round_of_the_ledger_is_accepted_anyway_or_rolled_back_to(run, dashboard):
     await run.set({"optimizer.lr": 8.0, "valid.every": 5})
-    await until(lambda: not events(run, Decision)[-1].accepted)
-    await run.pause()
+    while True:  # a later round may be accepted before the pause lands
+        await until(lambda: not events(run, Decision)[-1].accepted)
+        await run.pause()
+        if not events(run, Decision)[-1].accepted:
+            break
+        await run.resume()
     await run.set({"optimizer.lr": 1e-3, "valid.every": 0})
     rejected = events(run, Decision)[-1]
     async with dashboard(run) as viewer:

@@ -83,7 +83,8 @@ AS_SAVED = {
     "short rows": "x,y,note\n1.5,-2\n1234.25,4,odd\n5,0.5\n",
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
     "cp1252": CLEAN.encode("cp1252"),
-    **{codec.__name__: codec.compress(CLEAN.encode("utf-16")) for codec in (gzip, bz2, lzma)},
+    "gzip": gzip.compress(CLEAN.encode("utf-16"), mtime=0),
+    **{codec.__name__: codec.compress(CLEAN.encode("utf-16")) for codec in (bz2, lzma)},
 }
 
 

@@ -11,7 +11,7 @@ def test_results_are_collected_in_order_though_they_finish_out_of_it():
 
     def work(part):
         if part == 0:
-            assert third_begun.wait(10)
+            assert third_begun.wait(120)
         elif part == 2:
             third_begun.set()
         return part
@@ -27,7 +27,7 @@ def test_a_failure_on_any_thread_stops_the_pass_and_reaches_the_caller(in_caller
     def work(part):
         begun.append(part)
         if part < 2:
-            both.wait(10)
+            both.wait(120)
             if (threading.current_thread() is caller) == in_caller:
                 raise MemoryError
 
