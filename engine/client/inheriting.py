@@ -13,11 +13,12 @@ from gputui.engine.data import cache
 from gputui.engine.data.cache import Stored
 from gputui.engine.data.tables.arrays import check_member
 from gputui.engine.data.tables.table import Source
-from gputui.engine.errors import InputError, explain
+from gputui.engine.errors import InputError, explained
 from gputui.engine.files import text_to_path
 from gputui.engine.jobs import KERAS_FILES, WEIGHTS, Arrays, Setup
 from gputui.engine.runs.folder import RunFolder
 
+_WHAT = "the first weights"
 _NOT_INHERITED = ("model.init_", "model.dropout", "model.training")
 
 
@@ -35,15 +36,13 @@ def inherit(chosen: keys.Values, task: keys.Task) -> Inheritance:
     if not source:
         return Inheritance()
     path = text_to_path(source)
-    try:
+    with explained("cannot read model.init_from"):
         if source.lower().endswith(KERAS_FILES):
             if task != "frames" and ":" not in chosen.get("model.name", ""):
                 raise InputError(f"{path.name} holds a Keras model: name yours with model.name")
-            return Inheritance(_store(path.read_bytes()))
+            return Inheritance(cache.store(_WHAT, [path.read_bytes()]))
         if path.is_file() or path.suffix.lower() in (".npz", ".safetensors"):
             return Inheritance(store_weights(_read(path)))
-    except OSError as error:
-        raise InputError(f"cannot read model.init_from: {explain(error)}") from None
 
     folder, wanted = RunFolder.find_with_checkpoint(source)
     found, snapshot = folder.checkpoints.load(wanted, lambda _: None)
@@ -74,13 +73,7 @@ def store_weights(arrays: Arrays) -> Stored:
     weights = {
         name: np.asarray(a, order="C") for name, a in arrays.items() if name.startswith(WEIGHTS)
     }
-    return _store(safetensors.numpy.save(weights))
-
-
-def _store(content: bytes) -> Stored:
-    with cache.draft("the first weights") as draft:
-        draft.write(content)
-        return Stored(draft.keep(), draft.size)
+    return cache.store(_WHAT, [safetensors.numpy.save(weights)])
 
 
 def _read(path: Path) -> Arrays:

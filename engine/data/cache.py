@@ -10,7 +10,7 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Annotated, TypeVar
 
@@ -103,6 +103,16 @@ def recall(stamp: str, kind: type[_Record]) -> _Record | None:
     return None
 
 
+def renew(parts: Iterable[Stored]) -> bool:
+    """Whether the cache has all of a recalled record's files, which now count as used."""
+    for part in parts:
+        if not part.in_place:
+            if not part.is_at(folder() / part.file_name):
+                return False
+            os.utime(folder() / part.file_name)
+    return True
+
+
 def _entry(stamp: str) -> _Entry | None:
     with contextlib.suppress(OSError, msgspec.DecodeError):
         entry = msgspec.json.decode((folder() / f"{stamp}.json").read_bytes(), type=_Entry)
@@ -155,6 +165,13 @@ def draft(what: str) -> Iterator[Draft]:
             yield Draft(what, path, file)
     finally:
         path.unlink(missing_ok=True)
+
+
+def store(what: str, chunks: Iterable[bytes], notices: Sequence[str] = ()) -> Stored:
+    with draft(what) as made:
+        for chunk in chunks:
+            made.write(chunk)
+        return Stored(made.keep(), made.size, notices=tuple(notices))
 
 
 def in_place(path: Path) -> Stored:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gputui.engine.data import cache, sources, unpacking
 from gputui.engine.data.cache import OnProgress, Stored
-from gputui.engine.errors import InputError, explain
+from gputui.engine.errors import InputError, explained
 from gputui.engine.pipes import is_piped
 from gputui.engine.text import amount, marked_encoding, printable
 
@@ -29,7 +29,7 @@ def prepare(
     paths: Sequence[Path], leave_out: Sequence[Path] = (), on_progress: OnProgress | None = None
 ) -> Corpus:
     """Join files, folders and compressed shards into a corpus, or find the one made before."""
-    try:
+    with explained("cannot prepare the corpus"):
         shards = sources.expand(paths, sources.expand(leave_out))
         if any(map(is_piped, shards)):
             return msgspec.structs.replace(_join(shards, on_progress), piped=True)
@@ -41,8 +41,6 @@ def prepare(
         corpus = _join(shards, on_progress)
         cache.remember(stamp, corpus, corpus)
         return corpus
-    except OSError as error:
-        raise InputError(f"cannot prepare the corpus: {explain(error)}") from None
 
 
 def load(corpus: Corpus, folder: Path) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:

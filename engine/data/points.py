@@ -1,6 +1,5 @@
 """The data of a k-means run: a matrix with one point a row, which is mapped and never loaded."""
 
-import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -12,14 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from gputui.engine.config import schema
 from gputui.engine.data import cache, scaling, tables
 from gputui.engine.data.cache import OnProgress, Stored
-from gputui.engine.data.tables.table import Matrix, Table, made_up_names, slices
-from gputui.engine.errors import InputError, explain
+from gputui.engine.data.tables.table import Matrix, Table, slices
+from gputui.engine.errors import InputError, explained
 from gputui.engine.pipes import is_piped
-
-MAX_MATRIX_CELLS = 2**27
-"""For `read_matrix`, which holds its result in memory."""
-
-_AS_THEY_COME = schema.Points()
 
 
 class Points(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans", tag_field="task"):
@@ -44,7 +38,7 @@ class Points(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans", tag_
         before: "Points | None" = None,
     ) -> "Points":
         """Read, check and cache a table. What came from a pipe `before` is kept as it was."""
-        with _refusing_os_errors():
+        with explained("cannot prepare the points"):
             if is_piped(path):
                 if before and before.file.piped:
                     return before
@@ -75,28 +69,6 @@ class Points(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans", tag_
         """Standardise [k, columns] as the points were."""
         values = np.array(centroids, np.float64)
         return (values - self.means) / self.deviations if self.means else values
-
-
-def read_matrix(
-    path: Path, options: schema.Points = _AS_THEY_COME
-) -> tuple[Matrix, tuple[str, ...] | None]:
-    """A small table in its own units, and its columns' names if it has any."""
-    with _refusing_os_errors(), tables.opened(path, options) as table:
-        blocks, cells = [], 0
-        for block, _ in table.checked():
-            cells += block.size
-            if cells > MAX_MATRIX_CELLS:
-                raise InputError(f"{path} has over {MAX_MATRIX_CELLS:,} numbers: too many to load")
-            blocks.append(block)
-        return np.concatenate(blocks), None if made_up_names(table.names) else table.names
-
-
-@contextlib.contextmanager
-def _refusing_os_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot prepare the points: {explain(error)}") from None
 
 
 def _read(

@@ -30,17 +30,15 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
         if not data.train:
             raise InputError("no corpus given: name a text file or a folder")
 
-        def read(texts: Sequence[str], old: Corpus | None, leave_out: Sequence[str] = ()) -> Corpus:
+        def read(texts: Sequence[str], old: Corpus | None, scored: Sequence[Path] = ()) -> Corpus:
             paths = [text_to_path(text) for text in texts]
             if old and old.piped and any(map(is_piped, paths)):
                 return old
-            others = [path for path in map(text_to_path, leave_out) if path.exists()]
-            return corpora.prepare(paths, others, on_progress)
+            return corpora.prepare(paths, scored, on_progress)
 
-        held = [*data.valid, *(text for texts in data.sets.values() for text in texts)]
         old_sets = before.sets if before else {}
         return cls(
-            read(data.train, before.train if before else None, held),
+            read(data.train, before.train if before else None, scored_paths(data)),
             read(data.valid, before.valid if before else None) if data.valid else None,
             {name: read(texts, old_sets.get(name)) for name, texts in data.sets.items()},
         )
@@ -104,6 +102,12 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
         if self.valid:
             return rows, corpora.load(self.valid, folder)[0]
         return rows, text[cut:] if config.valid.fraction else None
+
+
+def scored_paths(data: Data) -> list[Path]:
+    """Those of validation and of the sets, which a folder of training text leaves out."""
+    texts = [*data.valid, *(text for texts in data.sets.values() for text in texts)]
+    return [path for path in map(text_to_path, texts) if path.exists()]
 
 
 def _kept(size: int, fraction: float) -> int:

@@ -1,6 +1,6 @@
 """The files that a run's keys name, and one pass of reading them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -97,7 +97,7 @@ class Inputs:
                 raise InputError(f"{path} was a pipe, and its copy is gone: name a file") from None
         else:
             content = reading.content_of(path, lambda _: on_read(0))
-            stored = store(f"a copy of {path}", [content])
+            stored = cache.store(f"a copy of {path}", [content])
             self._old[path] = msgspec.structs.replace(stored, piped=True)
         if is_piped(path):
             self.copies[path_to_text(path)] = self._old[path]
@@ -131,10 +131,3 @@ class Inputs:
     def _refuse_excess(size: int) -> None:
         if size > MAX_TOTAL_BYTES:
             raise InputError(f"the files hold over {amount(MAX_TOTAL_BYTES)}, which is the limit")
-
-
-def store(what: str, chunks: Iterable[bytes], notices: Sequence[str] = ()) -> Stored:
-    with cache.draft(what) as draft:
-        for chunk in chunks:
-            draft.write(chunk)
-        return Stored(draft.keep(), draft.size, notices=tuple(notices))

@@ -1,6 +1,5 @@
 """From a run's files to what it stores, or to what the cache remembers of them."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 from gputui.engine.data import cache
 from gputui.engine.data.bitext import encoded, origins, split
 from gputui.engine.data.bitext.encoded import Encoded
-from gputui.engine.data.bitext.inputs import Files, Inputs, store
+from gputui.engine.data.bitext.inputs import Files, Inputs
 from gputui.engine.data.bitext.lengths import Lengths
 from gputui.engine.data.bitext.lexicon import Lexicon, Recipe
 from gputui.engine.data.bitext.sieve import Indices, Scored, Sieve, pick
@@ -82,9 +81,7 @@ def prepare(inputs: Inputs, order: Order) -> Prepared:
 
     stamp = stamp_of(order)
     known = cache.recall(stamp, Prepared) if stamp else None
-    if known and all(part.is_at(cache.folder() / part.file_name) for part in known.stored):
-        for part in known.stored:
-            os.utime(cache.folder() / part.file_name)  # now it counts as used
+    if known and cache.renew(known.stored):
         return known
     made = _make(inputs, order)
     if stamp in (None, stamp_of(order)):  # or else a file was edited while it was read
@@ -116,7 +113,7 @@ def _make(inputs: Inputs, order: Order) -> Prepared:
     cutoff, lexicon, source, target, held, kept = _split(train, fraction, inputs, order)
     valid = _store_set(given, lexicon, train) if given else None
     if held.sources:
-        valid = valid or store("the pairs", [msgspec.json.encode(_merged(held, order.seed))])
+        valid = valid or cache.store("the pairs", [msgspec.json.encode(_merged(held, order.seed))])
     elif order.fraction is None:
         fraction, cutoff = 0.0, 0
     elif fraction and not valid:
@@ -129,9 +126,9 @@ def _make(inputs: Inputs, order: Order) -> Prepared:
         lexicon=(
             order.vocabulary
             if isinstance(order.vocabulary, Stored)
-            else store("the vocabulary", [lexicon.dump()])
+            else cache.store("the vocabulary", [lexicon.dump()])
         ),
-        train=store("the pairs", encoded.dump(source, target), notices),
+        train=cache.store("the pairs", encoded.dump(source, target), notices),
         valid=valid,
         sets={name: _store_set(sieve, lexicon, train) for name, sieve in sets.items()},
         copies=inputs.copies,
@@ -145,7 +142,7 @@ def _make(inputs: Inputs, order: Order) -> Prepared:
         source_tokens=len(source.ids),
         target_tokens=len(target.ids),
         lengths=Lengths.of(source.lengths, target.lengths),
-        origins=store("the pairs' lines", origins.dump(train.text, kept)),
+        origins=cache.store("the pairs' lines", origins.dump(train.text, kept)),
     )
     inputs.report(1)
     return made
@@ -203,7 +200,7 @@ def _store_set(sieve: Sieve, lexicon: Lexicon, train: Sieve) -> Stored:
             f"the training files also hold {shared:,} of the {len(found.sources):,} sources to "
             f"{sieve.purpose}, which flatters the scores"
         )
-    return store("the pairs", [msgspec.json.encode(found)], notices)
+    return cache.store("the pairs", [msgspec.json.encode(found)], notices)
 
 
 def _unknown(side: Encoded, name: str) -> list[str]:

@@ -99,10 +99,6 @@ def place(path: Path, lines: Sequence[int]) -> str:
     return f"{printable(path.name)}, lines {', '.join(named[:-1])} and {named[-1]}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _decode_leniently(raw: list[bytes], path: Path) -> tuple[list[str], list[str]]:
     """Line by line, so that one stray byte does not spoil a file that is otherwise UTF-8."""
     lines, legacy, sound = [], [], 0

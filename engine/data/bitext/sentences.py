@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputui.engine.data.bitext import columns
-from gputui.engine.data.bitext.reading import MAX_LINES, Reader, counted, place, read_lines
+from gputui.engine.data.bitext.reading import MAX_LINES, Reader, place, read_lines
 from gputui.engine.errors import InputError
+from gputui.engine.text import counted
 
 _NAMED_FILES = 5
 

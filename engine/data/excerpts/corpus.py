@@ -10,7 +10,7 @@ from gputui.engine.config.schema import Config
 from gputui.engine.data import cache, sources
 from gputui.engine.data.corpus import Corpus
 from gputui.engine.data.excerpts import Excerpt, Found
-from gputui.engine.data.texts import Texts
+from gputui.engine.data.texts import Texts, scored_paths
 from gputui.engine.errors import InputError
 from gputui.engine.files import text_to_path
 
@@ -52,9 +52,8 @@ def _names(corpus: Corpus, config: Config) -> tuple[list[str], list[str]]:
     """Of each shard. A run records only where they start, so the files are listed again."""
     data = config.data
     given = [text_to_path(text) for text in data.train]
-    held = map(text_to_path, [*data.valid, *(t for texts in data.sets.values() for t in texts)])
     with contextlib.suppress(InputError, OSError):
-        files = sources.expand(given, sources.expand([path for path in held if path.exists()]))
+        files = sources.expand(given, sources.expand(scored_paths(data)))
         known = None if corpus.piped else cache.recall(cache.stamp(files), Corpus)
         if corpus.in_place or (known and known.digest == corpus.digest):
             if len(files) > corpus.shards:  # an empty file is no shard

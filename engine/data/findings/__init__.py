@@ -7,7 +7,7 @@ from gputui.engine.data.findings.report import Survey
 from gputui.engine.data.frames import FrameSet
 from gputui.engine.data.pointset import PointSet
 from gputui.engine.data.texts import Texts
-from gputui.engine.errors import InputError, explain
+from gputui.engine.errors import explained
 
 __all__ = ["Survey", "survey"]
 
@@ -17,7 +17,7 @@ def survey(config: Config, data: Texts | Bitext | FrameSet | PointSet, towers: i
     found = Survey()
     for stored in data.stored:
         found.pass_on(stored.notices)
-    try:
+    with explained("cannot check the data"):
         if isinstance(data, Texts):
             corpus.examine(found, config, data, towers)
         elif isinstance(data, Bitext):
@@ -26,7 +26,5 @@ def survey(config: Config, data: Texts | Bitext | FrameSet | PointSet, towers: i
             frames.examine(found, config, data, towers)
         else:
             points.examine(found, config, data, towers)
-    except OSError as error:
-        raise InputError(f"cannot check the data: {explain(error)}") from None
     found.lines.sort(key=lambda line: line[0] == "note")
     return found

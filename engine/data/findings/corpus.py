@@ -3,19 +3,19 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gputui.engine.config.schema import Config
 from gputui.engine.data import cache, corpus, sources
-from gputui.engine.data.bitext.reading import counted
 from gputui.engine.data.findings.report import Place, Survey, where
 from gputui.engine.data.frames.mapped import sample
-from gputui.engine.data.texts import Texts
+from gputui.engine.data.texts import Texts, scored_paths
 from gputui.engine.errors import InputError
 from gputui.engine.files import text_to_path
-from gputui.engine.text import amount, excerpt, printable
+from gputui.engine.text import amount, counted, excerpt, printable
 
 MOST_BYTES = 32 * 2**20
 MOST_LINES = 10**6
@@ -61,8 +61,7 @@ class _Lines:
 def examine(found: Survey, config: Config, data: Texts, towers: int) -> None:
     text, offsets = corpus.load(data.train, cache.folder())
     starts, cut, train = offsets.tolist(), data.training_size(config), config.train
-    others = [*config.data.valid, *(each for texts in config.data.sets.values() for each in texts)]
-    names = _names(config.data.train, others, len(starts))
+    names = _names(config.data.train, scored_paths(config.data), len(starts))
     whole = _Lines(text, starts, names)
     used = np.zeros(256, bool)
     used[np.frombuffer(b"\n".join([*whole.lines, b""]), np.uint8)] = True
@@ -94,11 +93,10 @@ def examine(found: Survey, config: Config, data: Texts, towers: int) -> None:
     found.examined(examined, total, f"{amount(examined)} was searched, from the start of files")
 
 
-def _names(texts: Sequence[str], leave_out: Sequence[str], count: int) -> list[str]:
+def _names(texts: Sequence[str], leave_out: Sequence[Path], count: int) -> list[str]:
     """Of the files that were joined. Empty ones left no trace in the corpus."""
     try:
-        others = [path for path in map(text_to_path, leave_out) if path.exists()]
-        paths = sources.expand([text_to_path(text) for text in texts], sources.expand(others))
+        paths = sources.expand([text_to_path(text) for text in texts], sources.expand(leave_out))
     except InputError:  # a pipe that has closed
         paths = []
     paths = [path for path in paths if not path.is_file() or path.stat().st_size]

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from gputui.engine.config.schema import Config
 from gputui.engine.data import cache
-from gputui.engine.data.bitext.reading import counted
 from gputui.engine.data.findings import matrix
 from gputui.engine.data.findings.matrix import Hashes
 from gputui.engine.data.findings.report import Place, Survey, where
@@ -18,7 +17,7 @@ from gputui.engine.data.frames.mapped import Mapped, sample
 from gputui.engine.data.frames.order import mixed
 from gputui.engine.data.frames.raw import locate, starts_of
 from gputui.engine.data.tables.table import listing, made_up_name
-from gputui.engine.text import excerpt
+from gputui.engine.text import counted, excerpt
 
 MOST_LABELS = 10**6
 

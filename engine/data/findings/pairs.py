@@ -10,12 +10,11 @@ from gputui.engine.config.schema import Config
 from gputui.engine.data import cache, sources
 from gputui.engine.data.bitext import Bitext, reading
 from gputui.engine.data.bitext.inputs import Files, Inputs
-from gputui.engine.data.bitext.reading import counted
 from gputui.engine.data.bitext.sentences import Sentences, gather
 from gputui.engine.data.findings import alignment
 from gputui.engine.data.findings.report import Place, Survey, where
 from gputui.engine.files import path_to_text
-from gputui.engine.text import marked_encoding, printable
+from gputui.engine.text import counted, marked_encoding, printable
 
 MOST_PAIRS = 200_000
 MOST_FILES = 200

@@ -4,14 +4,13 @@ import numpy as np
 
 from gputui.engine.config.schema import Config
 from gputui.engine.data import cache
-from gputui.engine.data.bitext.reading import counted
 from gputui.engine.data.findings import matrix
 from gputui.engine.data.findings.report import Survey
 from gputui.engine.data.frames.mapped import sample
 from gputui.engine.data.pointset import PointSet
 from gputui.engine.data.tables.table import listing, made_up_names
 from gputui.engine.files import text_to_path
-from gputui.engine.text import amount, printable
+from gputui.engine.text import amount, counted, printable
 
 _DOMINANT = 0.99
 """A column's share of the variance at which the others no longer matter."""

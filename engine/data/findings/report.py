@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from gputui.engine.data.bitext.reading import counted
 from gputui.engine.data.rows import share
 from gputui.engine.data.tables.table import listing
+from gputui.engine.text import counted
 
 NAMED = 5
 """Places that a warning names before it only counts."""

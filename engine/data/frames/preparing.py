@@ -1,7 +1,6 @@
 """From the files of one set of frames to its record, or to what the cache remembers of them."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -71,22 +70,13 @@ def prepare(
         piped = _noted(made.frames.labels, piped=True)
         return replace(made, frames=replace(made.frames, labels=piped))
     stamp = stamp_of(form)
-    if (known := cache.recall(stamp, Made)) and _is_whole(known.frames):
+    if (known := cache.recall(stamp, Made)) and cache.renew(known.frames.stored):
         return known
     made = _make(inputs, config, form, report)
     if stamp == stamp_of(form):  # or else a file was edited while it was read
         for each in {stamp, stamp_of(made.form)}:
             cache.remember(each, made, made.frames.labels.file)
     return made
-
-
-def _is_whole(frames: Extra) -> bool:
-    for part in frames.stored:
-        if not part.in_place:
-            if not part.is_at(cache.folder() / part.file_name):
-                return False
-            os.utime(cache.folder() / part.file_name)  # now it counts as used
-    return True
 
 
 def _inputs(paths: Sequence[Path], label_paths: Sequence[Path], key: str) -> list[_Input]:

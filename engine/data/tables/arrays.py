@@ -1,5 +1,7 @@
 """NumPy's .npy and .npz files, and the .fvecs and .bvecs of nearest-neighbour benchmarks."""
 
+import contextlib
+import errno
 import tokenize
 import warnings
 import zipfile
@@ -80,15 +82,12 @@ def read_npy(source: Source, options: schema.Points) -> Table:
 
 def npz_member(source: Source, wanted: str) -> Iterator[bytes]:
     """The bytes of the .npy file in an .npz that `points.array` names, or of the only one."""
-    try:
-        with zipfile.ZipFile(source.file) as archive:
-            name = _member(source.path, archive.namelist(), wanted)
-            check_member(source, archive.getinfo(name))
-            with archive.open(name) as member:
-                while chunk := member.read(BLOCK_BYTES):
-                    yield chunk
-    except _BAD_ZIP as error:
-        raise _damaged(source.path, error) from None
+    with _archive(source) as archive:
+        name = _member(source.path, archive.namelist(), wanted)
+        check_member(source, archive.getinfo(name))
+        with archive.open(name) as member:
+            while chunk := member.read(BLOCK_BYTES):
+                yield chunk
 
 
 def check_member(source: Source, member: zipfile.ZipInfo) -> None:
@@ -100,11 +99,21 @@ def check_member(source: Source, member: zipfile.ZipInfo) -> None:
 
 
 def npz_names(source: Source) -> list[str]:
+    with _archive(source) as archive:
+        return list(_arrays(source.path, archive.namelist()))
+
+
+@contextlib.contextmanager
+def _archive(source: Source) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(source.file) as archive:
-            return list(_arrays(source.path, archive.namelist()))
+            yield archive
     except _BAD_ZIP as error:
         raise _damaged(source.path, error) from None
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        raise _damaged(source.path, ValueError("its directory points outside it")) from None
 
 
 def _damaged(path: Path, error: Exception) -> InputError:

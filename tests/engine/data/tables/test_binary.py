@@ -12,9 +12,10 @@ import pytest
 
 from gputui.engine.config import schema
 from gputui.engine.data import cache
-from gputui.engine.data.points import Points, read_matrix
+from gputui.engine.data.points import Points
 from gputui.engine.data.tables import table
 from gputui.engine.errors import InputError
+from support.tables import read_matrix
 
 MATRIX = np.arange(12).reshape(4, 3)
 
@@ -171,3 +172,9 @@ def test_a_mangled_file_is_read_or_refused(read, name):
             assert "\n" not in str(refusal)
             refusals += 1
     assert refusals
+
+
+def test_an_npz_whose_directory_points_before_its_start_is_called_damaged(read):
+    content = npz(points=MATRIX)
+    with pytest.raises(InputError, match="damaged or cut short: its directory"):
+        read(content[:-6] + (2**20).to_bytes(4, "little") + content[-2:])

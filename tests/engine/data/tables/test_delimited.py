@@ -13,9 +13,10 @@ from hypothesis.extra.numpy import arrays
 
 from gputui.engine.config import schema
 from gputui.engine.data import cache, sources
-from gputui.engine.data.points import Points, read_matrix
+from gputui.engine.data.points import Points
 from gputui.engine.data.tables import delimited
 from gputui.engine.errors import InputError
+from support.tables import read_matrix
 
 CLEAN = "x,y,town\n1.5,-2,Zürich\n1234.25,4,Le Mans\n5,0.5,Bern\n"
 VALUES = [[1.5, -2], [1234.25, 4], [5, 0.5]]
