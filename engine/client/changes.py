@@ -140,7 +140,8 @@ async def _move(
 
 def _rewound(folder: RunFolder) -> bool:
     """It has been given other weights, and no worker has taken them up yet."""
-    return any(found.label.startswith(REWOUND) for found in folder.checkpoints.resumable()[:1])
+    saved = folder.checkpoints.latest()
+    return saved is not None and saved.label.startswith(REWOUND)
 
 
 def _start_worker(folder: RunFolder, order: Change, request: Request) -> Reply | None:
@@ -154,10 +155,10 @@ def _start_worker(folder: RunFolder, order: Change, request: Request) -> Reply |
             member = seat(request, devices, folder.setup())
             if order.values or order.code is not None:
                 folder.record(Change("resume", order.values, order.data, code=order.code))
-            saved = folder.checkpoints.resumable()
+            saved = folder.checkpoints.latest()
             launch.spawn(folder, lock, devices, claim, member)
             text = "resuming on " + ", ".join(device.label for device in devices)
             text += f", and on {member.size - 1} more of the cluster's hosts" if member else ""
             if claim.ticket:
                 text = f"queued, and waiting for {claims.wanted(claim)}"
-    return Reply(saved[0].step if saved else 0, text)
+    return Reply(saved.step if saved else 0, text)

@@ -91,9 +91,6 @@ def _fill(fork: Fork, folder: RunFolder) -> None:
         request = Save("accepted" if is_best else "plain", checkpoint.label, is_best, was.epoch)
         saved = folder.checkpoints.save(request, snapshot, was.progress, fork.setup, best=best)
         best = saved.manifest.best
-    progress = msgspec.structs.asdict(saved.manifest.progress)
-    status.write(
-        folder.heartbeat, msgspec.structs.replace(status.read(folder.heartbeat), **progress)
-    )
+    status.amend(folder.heartbeat, **msgspec.structs.asdict(saved.manifest.progress))
     if fork.values:  # the setup has them, but the job must hear that they were set
         folder.inbox.put(Change("set", fork.values, written=True))

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import socket
 
-import msgspec
 import psutil
 
 from gputui.engine.client.orders import POLL_SECONDS, Reply
@@ -37,12 +36,9 @@ async def kill(folder: RunFolder, timeout: float | None) -> Reply:
             "look at `dmesg` for a fault of the GPU or of the file system"
         ) from None
     with lock:
-        saved = folder.checkpoints.resumable()[:1]
-        step = saved[0].step if saved else 0
+        saved = folder.checkpoints.latest()
+        step = saved.step if saved else 0
         reason = f"killed on request; a resume goes on from step {step}"
         folder.tell([], Ended(state="stopped", reason=reason, step=found.step))
-        beat = status.read(folder.heartbeat)
-        status.write(
-            folder.heartbeat, msgspec.structs.replace(beat, state="stopped", reason=reason)
-        )
+        status.amend(folder.heartbeat, state="stopped", reason=reason)
     return Reply(found.step, reason)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from pathlib import Path
 
 from gputui.engine.errors import InputError
 from gputui.engine.runs.folder import RunFolder
@@ -11,7 +12,7 @@ from gputui.engine.runs.status import Status
 
 
 class Roster:
-    """What `list_runs` gives. An ended run is read again only once its heartbeat changes."""
+    """Newest first. An ended run is read again only once its heartbeat changes."""
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[object, Status]] = {}
@@ -25,18 +26,16 @@ class Roster:
             for name in os.listdir(home):
                 with contextlib.suppress(InputError, OSError):
                     if not name.startswith("."):
-                        stamp, known = (
-                            _stamp(f"{home}/{name}/heartbeat.json"),
-                            self._known.get(name),
-                        )
-                        stale = not known or known[0] != stamp or _may_change(known[1])
-                        status = (
-                            known[1] if known and not stale else RunFolder(home / name).status()
-                        )
-                        found[name] = (stamp, status)
+                        found[name] = self._look(home / name)
         self._known = found
         statuses = (status for _, status in found.values())
         return sorted(statuses, key=lambda status: (-status.created, status.name))
+
+    def _look(self, path: Path) -> tuple[object, Status]:
+        stamp, known = _stamp(f"{path}/heartbeat.json"), self._known.get(path.name)
+        if known and known[0] == stamp and not _may_change(known[1]):
+            return known
+        return stamp, RunFolder(path).status()
 
 
 def _may_change(status: Status) -> bool:

@@ -1,7 +1,6 @@
 """A handle on one run. It only remembers what it has read, so any number can share a run."""
 
 import asyncio
-import contextlib
 import shlex
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from gputui.engine.client.orders import Patience, Reply
 from gputui.engine.client.placing import as_set
 from gputui.engine.client.preparing import prepare
 from gputui.engine.client.results import Results
+from gputui.engine.client.roster import Roster
 from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
 from gputui.engine.data.cache import OnProgress
@@ -22,7 +22,7 @@ from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, NoAnswer
 from gputui.engine.events import Decision, Event
-from gputui.engine.runs import journal
+from gputui.engine.runs import clearing, journal
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.history import History
 from gputui.engine.runs.inbox import Flow, Rollback
@@ -49,15 +49,7 @@ async def open_run(run: str | Path) -> "Run":
 
 async def list_runs() -> list[Status]:
     """Every run that can be read, newest first."""
-
-    def gather() -> list[Status]:
-        found = []
-        for folder in RunFolder.all():
-            with contextlib.suppress(InputError, OSError):
-                found.append(folder.status())
-        return sorted(found, key=lambda status: status.created, reverse=True)
-
-    return await asyncio.to_thread(gather)
+    return await Roster().read()
 
 
 class Run(Results):
@@ -216,12 +208,12 @@ class Run(Results):
 
     async def remove(self) -> None:
         """Delete the run's folder. A run with a worker is refused."""
-        await asyncio.to_thread(self._folder.check_deletable)
+        await asyncio.to_thread(clearing.check_deletable, self._folder)
         lock = await asyncio.to_thread(self._folder.take_lock)
         if lock is None:
             stop = shlex.join(["gputui", "stop", self.name])
             raise InputError(f"{self.name} is {(await self.status()).state}: `{stop}` first")
-        await asyncio.to_thread(self._folder.delete, lock)
+        await asyncio.to_thread(clearing.delete, self._folder, lock)
 
     def _over(self) -> bool:
         return not self._folder.status().live and not self._folder.locked

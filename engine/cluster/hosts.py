@@ -34,13 +34,10 @@ class Hosts:
         self._over = False
 
     def begin(
-        self, setup: Setup, on_stop: Callable[[str], None], on_loss: Callable[[str], None]
+        self, setup: Setup, on_stop: Callable[[str], None], on_loss: Callable[[], None]
     ) -> None:
         """Set the followers going. The two callbacks come from other threads."""
-        with socket.socket() as first, socket.socket() as second:
-            for probe in (first, second):
-                probe.bind(("", 0))
-            ports = (first.getsockname()[1], second.getsockname()[1])
+        ports = _two_free_ports() if setup.config.train.mode == "downpour" else ()
         self.welcome = Welcome(setup, self.seats, ports)
         for rank, line in self._lines.items():
             line.allow(setup.config.cluster.wait)
@@ -73,6 +70,11 @@ class Hosts:
             return readings.read(device)
         return self._readings.get(device, Reading())
 
+    def check(self) -> None:
+        """Raise if a host is known to be lost."""
+        if self._loss:
+            raise GputuiError(self._loss[0])
+
     def loss(self) -> str | None:
         """What became of a host, if one is lost. TensorFlow may notice a moment before we do."""
         return self._loss[0] if self._lost.wait(_NEWS_SECONDS) else None
@@ -84,7 +86,7 @@ class Hosts:
             line.send(farewell)
 
     def _listen(
-        self, rank: int, on_stop: Callable[[str], None], on_loss: Callable[[str], None]
+        self, rank: int, on_stop: Callable[[str], None], on_loss: Callable[[], None]
     ) -> None:
         seat, line = self.seats[rank], self._lines[rank]
         try:
@@ -111,4 +113,11 @@ class Hosts:
             self._lost.set()
             for waiting in self._answers.values():
                 waiting.put(None)
-            on_loss(self._loss[0])
+            on_loss()
+
+
+def _two_free_ports() -> tuple[int, ...]:
+    with socket.socket() as first, socket.socket() as second:
+        for probe in (first, second):
+            probe.bind(("", 0))
+        return first.getsockname()[1], second.getsockname()[1]

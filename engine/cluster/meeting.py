@@ -1,7 +1,7 @@
 """How hosts find each other, before any of them loads TensorFlow.
 
 Followers call the chief at its own address. It stops listening once all are there, and
-TensorFlow takes the port over, so a cluster needs no port that its description does not name.
+TensorFlow takes the port over, so a mirrored run needs no port that the cluster does not name.
 """
 
 import contextlib

@@ -33,7 +33,7 @@ class Welcome(_Message, frozen=True):
     setup: Setup
     seats: list[Seat]
     """By rank."""
-    extra_ports: tuple[int, int]
+    extra_ports: tuple[int, ...]
     """Downpour: where the chief's own learner and parameter server listen."""
 
 

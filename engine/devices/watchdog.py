@@ -14,7 +14,8 @@ class Hung(Exception):
     """The call has not returned, and its thread stays in it until the process ends."""
 
 
-def within(seconds: float, call: Callable[[], _Result]) -> _Result:
+def set_going(call: Callable[[], _Result], name: str) -> tuple[threading.Thread, Future[_Result]]:
+    """Make the call in a thread that cannot keep the process alive."""
     outcome: Future[_Result] = Future()
 
     def attempt() -> None:
@@ -23,8 +24,13 @@ def within(seconds: float, call: Callable[[], _Result]) -> _Result:
         except BaseException as error:
             outcome.set_exception(error)
 
-    thread = threading.Thread(target=attempt, name="watched", daemon=True)
+    thread = threading.Thread(target=attempt, name=name, daemon=True)
     thread.start()
+    return thread, outcome
+
+
+def within(seconds: float, call: Callable[[], _Result]) -> _Result:
+    thread, outcome = set_going(call, "watched")
     left = seconds
     while left > 0 and thread.is_alive():
         # Counting looks, and not the clock, leaves out any time that the process was suspended.

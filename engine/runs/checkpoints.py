@@ -114,6 +114,10 @@ class Store:
     def resumable(self) -> list[Checkpoint]:
         return [found for found in self.kept() if found.manifest.kind != "rejected"]
 
+    def latest(self) -> Checkpoint | None:
+        """The one that a resume goes on from, if its arrays are sound too."""
+        return next(iter(self.resumable()), None)
+
     def load(self, wanted: str, tell: Callable[[str], None]) -> tuple[Checkpoint, Snapshot]:
         """Read `latest`, `best`, `step:N`, `epoch:N`, or a checkpoint by name.
 

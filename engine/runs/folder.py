@@ -1,4 +1,4 @@
-"""The run folder: its parts, and making and deleting it."""
+"""The run folder: its parts, and finding and making it."""
 
 import contextlib
 import difflib
@@ -27,14 +27,10 @@ from gputui.engine.runs.inbox import Change, Inbox
 from gputui.engine.runs.names import claim, clear_abandoned, runs
 from gputui.engine.text import printable
 
+ORIGIN = "run.json"
 MAX_LOG_BYTES = 16 * 2**20
 
 _FULL_BYTES = 2**16
-_ORIGIN = "run.json"
-_PARTS = {
-    *(_ORIGIN, "config.toml", "events.jsonl", "heartbeat.json", "devices.json", "lock"),
-    *("worker.log", "inbox", "checkpoints", "data", "source", "tensorboard"),
-}
 _Kind = TypeVar("_Kind")
 
 
@@ -70,7 +66,7 @@ class RunFolder:
         named = [runs() / run] if isinstance(run, str) and re.fullmatch(r"[^/.][^/]*", run) else []
         for path in [*named, Path(run)]:
             with contextlib.suppress(OSError):
-                if (path / _ORIGIN).is_file():
+                if (path / ORIGIN).is_file():
                     folder = cls(path.resolve())
                     folder._version()
                     return folder
@@ -91,7 +87,7 @@ class RunFolder:
 
     @classmethod
     def all(cls) -> list[Self]:
-        return [cls(origin.parent) for origin in sorted(runs().glob(f"[!.]*/{_ORIGIN}"))]
+        return [cls(origin.parent) for origin in sorted(runs().glob(f"[!.]*/{ORIGIN}"))]
 
     @classmethod
     @contextlib.contextmanager
@@ -126,7 +122,7 @@ class RunFolder:
                 folder.journal.touch()
                 status.write(folder.heartbeat, status.Heartbeat(moved=time.time()))
                 origin = msgspec.json.encode(_Origin(FORMAT, time.time(), setup, list(notices)))
-                files.write_atomically(folder.path / _ORIGIN, origin)
+                files.write_atomically(folder.path / ORIGIN, origin)
                 if fill:
                     fill(folder)
                 folder = cls(claim(folder.path, name, exact=exact))
@@ -134,44 +130,6 @@ class RunFolder:
         except (OSError, InputError):
             shutil.rmtree(folder.path, ignore_errors=True)
             raise
-
-    def check_deletable(self) -> None:
-        """Among the runs, a run may hold more, as from `end.command`. Elsewhere it may not."""
-        names = {path.name for path in self.path.iterdir() if not path.match(files.ASIDE)}
-        others = sorted(origin.parent.name for origin in self.path.glob(f"*/{_ORIGIN}"))
-        if self.path.resolve().parent != runs().resolve():
-            others = sorted(names - _PARTS)
-        if names.isdisjoint([self.journal.name, self.heartbeat.name]):
-            raise InputError(f"{self.path} is not a whole run: delete it yourself if you mean to")
-        if others:
-            raise InputError(
-                f"{self.path} holds {others[0]}, which is no part of the run: move that out first"
-            )
-
-    def delete(self, held: lock.Lock) -> None:
-        """It lets go of the lock first, since NFS cannot delete a file that is open."""
-        with held:
-            released, real = [path.name for path in self.data.glob("*")], self.path.resolve()
-            links = [
-                path
-                for path in runs().glob("*")
-                if path.is_symlink() and os.path.realpath(path) == str(real)
-            ]
-            hidden = real.rename(files.aside(real))
-        shutil.rmtree(hidden)
-        for link in links:  # which would keep its name taken
-            link.unlink(missing_ok=True)
-        cache.sweep(released)
-
-    def clear_up(self) -> None:
-        """Delete what a writer that died left half-written. For the holder of the lock."""
-        for part in [*self.path.glob(files.ASIDE), *self.path.glob(f"*/{files.ASIDE}")]:
-            with contextlib.suppress(OSError):
-                if part.is_dir():
-                    shutil.rmtree(part)
-                # Anyone may be writing a command, or linking data, at this moment.
-                elif part.parent == self.path or files.abandoned(part):
-                    part.unlink()
 
     def take_lock(self) -> lock.Lock | None:
         """None while the run has a writer."""
@@ -235,17 +193,17 @@ class RunFolder:
                 log.truncate()
 
     def first_setup(self) -> Setup:
-        return self._read(_ORIGIN, _Origin).setup
+        return self._read(ORIGIN, _Origin).setup
 
     def first_notices(self) -> list[str]:
         """What its maker had to say, for the first worker to journal."""
-        return self._read(_ORIGIN, _Origin).notices
+        return self._read(ORIGIN, _Origin).notices
 
     def setup(self) -> Setup:
         """What the run's next step will run under: the last saved setup, and waiting changes."""
         changes = self.inbox.changes()  # read first: a change is saved before it is removed
-        saved = self.checkpoints.resumable()
-        setup = saved[0].manifest.setup if saved else self.first_setup()
+        saved = self.checkpoints.latest()
+        setup = saved.manifest.setup if saved else self.first_setup()
         for change in changes:
             with contextlib.suppress(InputError):
                 setup = setup.revise(change.values, change.data, change.code)
@@ -301,16 +259,6 @@ class RunFolder:
         for part in data.stored:
             cache.restore(part, self.data)
 
-    def drop_data(self, needed: Sequence[Setup]) -> None:
-        """Delete the data that none of these setups, and no waiting change, refers to."""
-        waiting = [part for c in self.inbox.changes() if c.data for part in c.data.stored]
-        names = {part.file_name for part in waiting + [p for setup in needed for p in setup.stored]}
-        unused = [path for path in self.data.glob("*.bytes") if path.name not in names]
-        for path in unused:
-            path.unlink()
-        if unused:
-            cache.sweep(path.name for path in unused)
-
     def devices(self) -> list[Device]:
         """The devices last given to a worker."""
         try:
@@ -322,7 +270,7 @@ class RunFolder:
         files.write_atomically(self._devices, msgspec.json.encode(devices))
 
     def _version(self) -> _Version:
-        version = self._read(_ORIGIN, _Version)
+        version = self._read(ORIGIN, _Version)
         if version.format > FORMAT:
             raise InputError(
                 f"{self.path} has format {version.format}, and this gputui reads up to {FORMAT}: "

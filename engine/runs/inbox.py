@@ -89,8 +89,12 @@ class Inbox:
 
     def pending(self) -> list[Order]:
         """Oldest first. Files that are not commands are left alone."""
+        try:
+            names = os.listdir(self._path)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
         orders = []
-        for name in sorted(os.listdir(self._path)) if self._path.exists() else []:
+        for name in sorted(names):
             try:
                 order = _decoder.decode((self._path / name).read_bytes())
             except (OSError, msgspec.DecodeError, UnicodeDecodeError):
@@ -98,6 +102,16 @@ class Inbox:
             if name == f"{order.id}.json":
                 orders.append(order)
         return orders
+
+    def stamp(self) -> int:
+        """Changes as commands come and go, but not twice in one tick of the file system's clock.
+
+        It costs a fraction of `pending`.
+        """
+        try:
+            return os.stat(self._path).st_mtime_ns
+        except OSError:
+            return 0
 
     def changes(self) -> list[Change]:
         return [order for order in self.pending() if isinstance(order, Change)]

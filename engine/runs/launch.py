@@ -162,8 +162,8 @@ def _announce(folder: RunFolder, devices: Sequence[Device], claim: Claim, pid: i
     )
     if setup.task == "kmeans":
         model, mode = "k-means", "cpu" if devices[0].kind == "cpu" else "cuda"
-    beat = msgspec.structs.replace(
-        status.read(folder.heartbeat),
+    status.amend(
+        folder.heartbeat,
         state="queued" if claim.ticket else "starting",
         reason="",
         host=status.Heartbeat().host,
@@ -178,4 +178,3 @@ def _announce(folder: RunFolder, devices: Sequence[Device], claim: Claim, pid: i
         eta=None,
         moved=now,
     )
-    status.write(folder.heartbeat, beat)

@@ -62,10 +62,7 @@ def at_rest(folder: RunFolder, order: Rollback) -> Command:
     notices: list[str] = []
     rewound = rewind(folder.checkpoints, order, notices.append)
     progress = rewound.checkpoint.manifest.progress
-    beat = msgspec.structs.replace(
-        status.read(folder.heartbeat), lr=progress.lr, **_figures(progress)
-    )
-    status.write(folder.heartbeat, beat)
+    status.amend(folder.heartbeat, lr=progress.lr, **_figures(progress))
     answer = Command(id=order.id, ok=True, step=progress.step, reason=rewound.summary)
     folder.tell(notices, *filter(None, [rewound.decision]), answer)
     return answer

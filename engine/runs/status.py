@@ -16,7 +16,7 @@ State = Literal[
 ENDED: tuple[State, ...] = ("stopped", "crashed", "failed", "done")
 
 SILENT_SECONDS = 20.0
-"""A worker beats every second. One silent for this long is stalled."""
+"""A worker beats twice a second. One silent for this long is stalled."""
 STUCK_SECONDS = 600.0
 """So is one that beats, but has spent this long on one step or one phase of starting."""
 FORCE = "if it hangs, `gputui stop --force` and then resume"
@@ -31,7 +31,7 @@ class Heartbeat(Progress, frozen=True, kw_only=True):
     host: str = msgspec.field(default_factory=socket.gethostname)
     pid: int | None = None
     task: str = "lm"
-    """`lm`, `translation` or `kmeans`."""
+    """`lm`, `translation`, `frames` or `kmeans`."""
     model: str = ""
     mode: str = ""
     devices: tuple[str, ...] = ()
@@ -68,6 +68,11 @@ def read(path: Path) -> Heartbeat:
         return msgspec.json.decode(path.read_bytes(), type=Heartbeat)
     except (OSError, msgspec.DecodeError, UnicodeDecodeError):
         return Heartbeat()
+
+
+def amend(path: Path, **news: object) -> None:
+    """For a holder of the lock that has no pulse of its own."""
+    write(path, msgspec.structs.replace(read(path), **news))
 
 
 def observe(beat: Heartbeat, *, locked: bool, now: float, host: str) -> Heartbeat:

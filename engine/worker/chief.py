@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import TypeVar
 
 from gputui.engine.cluster import meeting
@@ -10,6 +9,7 @@ from gputui.engine.cluster.hosts import Hosts
 from gputui.engine.cluster.messages import Farewell
 from gputui.engine.cluster.spec import Member
 from gputui.engine.devices.device import Device
+from gputui.engine.devices.watchdog import set_going
 from gputui.engine.errors import GputuiError
 from gputui.engine.jobs import Phase, Setup
 
@@ -25,24 +25,14 @@ class Chief:
     def __init__(self, member: Member | None) -> None:
         self._member = member
         self._news = threading.Event()
-        self._loss: str | None = None
         self.hosts: Hosts | None = None
 
     def guard(self, work: Callable[[], _Result]) -> _Result:
         """Do the work, or raise once a host is lost: TensorFlow would wait for it for ever."""
         if not self._member:
             return work()
-        outcome: Future[_Result] = Future()
-
-        def attempt() -> None:
-            try:
-                outcome.set_result(work())
-            except BaseException as error:
-                outcome.set_exception(error)
-            self._news.set()
-
-        worker = threading.Thread(target=attempt, name="work", daemon=True)
-        worker.start()
+        worker, outcome = set_going(work, "work")
+        outcome.add_done_callback(lambda _: self._news.set())
         self._news.wait()
         worker.join(_GRACE_SECONDS)
         if outcome.done() and not outcome.exception():
@@ -71,16 +61,12 @@ class Chief:
 
     def begin(self, setup: Setup, on_stop: Callable[[str], None]) -> None:
         if self.hosts:
-            self.hosts.begin(setup, on_stop, self._lose)
+            self.hosts.begin(setup, on_stop, self._news.set)
 
     def check(self) -> None:
-        if self._loss:
-            raise GputuiError(self._loss)
+        if self.hosts:
+            self.hosts.check()
 
     def part(self, farewell: Farewell) -> None:
         if self.hosts:
             self.hosts.part(farewell)
-
-    def _lose(self, reason: str) -> None:
-        self._loss = reason
-        self._news.set()

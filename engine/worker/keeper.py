@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.jobs import Job, Save, Setup, Snapshot
+from gputui.engine.runs import clearing
 from gputui.engine.runs.checkpoints import REWOUND, Checkpoint, Damaged
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Rollback
@@ -81,5 +82,5 @@ class Keeper:
         self._saved_at = time.monotonic()
         self._folder.trim_log()
         kept = self._store.prune(setup.config.checkpoint.keep)
-        self._folder.drop_data([checkpoint.manifest.setup for checkpoint in kept])
+        clearing.drop_data(self._folder, [checkpoint.manifest.setup for checkpoint in kept])
         return snapshot

@@ -42,9 +42,14 @@ class Pulse:
     def progress(self, progress: Progress) -> None:
         self._progress, self._moved = progress, time.time()
 
+    def is_in(self, phase: Phase) -> bool:
+        return phase.name == self._beat.phase and phase.done == self._beat.phase_done
+
     def phase(self, phase: Phase) -> None:
+        self._moved = time.time()
+        if self.is_in(phase):
+            return
         with self._guard:
-            self._moved = time.time()
             since = self._beat.phase_since if phase.name == self._beat.phase else self._moved
             self._beat = msgspec.structs.replace(
                 self._beat, phase=phase.name, phase_since=since, phase_done=phase.done
@@ -55,11 +60,12 @@ class Pulse:
             self._beat = msgspec.structs.replace(self._beat, devices=tuple(labels))
 
     def state(self, state: status.State, reason: str = "") -> None:
+        if state == self._beat.state:  # as after every step, which must not wait for a write
+            return
         with self._guard:
-            if state != self._beat.state:
-                self._beat = msgspec.structs.replace(self._beat, state=state, reason=reason)
-                self._pace.clear()
-                self.write()
+            self._beat = msgspec.structs.replace(self._beat, state=state, reason=reason)
+            self._pace.clear()
+            self.write()
 
     def write(self) -> None:
         # On a full disk the run goes on, and looks stalled, until something that matters fails.

@@ -26,11 +26,11 @@ class Waiter:
         self._claim = claim
         self._want = claims.wanted(claim)
         self._stop_reason: str | None = None
-        saved = folder.checkpoints.resumable()[:1]
-        self._step = saved[0].step if saved else 0
+        saved = folder.checkpoints.latest()
+        self._step = saved.step if saved else 0
         self._settled = {e.id for e in journal.tail(folder.journal) if isinstance(e, Command)}
         """Changes that an earlier worker dealt with, and died before it could delete."""
-        self._settled.update(*(checkpoint.manifest.applied for checkpoint in saved))
+        self._settled.update(saved.manifest.applied if saved else ())
 
     def stop_soon(self, signal_name: str) -> None:
         self._stop_reason = f"stopped by {signal_name}"
@@ -91,6 +91,5 @@ class Waiter:
         self._beat(state="stopped", reason=reason)
 
     def _beat(self, **news: object) -> None:
-        path = self._folder.heartbeat
         with contextlib.suppress(OSError):  # a full disk need not cost the run its place
-            status.write(path, msgspec.structs.replace(status.read(path), **news))
+            status.amend(self._folder.heartbeat, **news)

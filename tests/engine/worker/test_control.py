@@ -1,0 +1,89 @@
+"""The control loop, in this process, over a job that only counts."""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+
+from gputui.engine.devices.device import cpus
+from gputui.engine.events import Command
+from gputui.engine.jobs import Phase, Progress, Snapshot
+from gputui.engine.runs import journal, launch
+from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.inbox import Flow
+from gputui.engine.worker import catalogue, control
+from support.setups import make_setup
+
+STEPS = 10
+
+
+class Counting:
+    def __init__(self, in_step_3):
+        self._in_step_3, self._steps, self.progress = in_step_3, itertools.count(1), Progress()
+
+    @property
+    def finished(self):
+        return "counted" if self.progress.step == STEPS else None
+
+    def advance(self):
+        yield Phase("counting")
+        self.progress = Progress(step=next(self._steps))
+        if self.progress.step == 3:
+            self._in_step_3()
+
+    def adopt(self, setup, touched):
+        return []
+
+    def drain(self):
+        return []
+
+    def snapshot(self):
+        return Snapshot({"weights/none": np.zeros(1)}, {})
+
+
+@pytest.fixture
+def work(home, corpus, monkeypatch):
+    def work(in_step_3, look_seconds):
+        monkeypatch.setattr(control, "_LOOK_SECONDS", look_seconds)
+        with RunFolder.create("run", make_setup(corpus), exact=True) as (folder, lock):
+            monkeypatch.setattr(catalogue, "build", lambda *_: Counting(lambda: in_step_3(folder)))
+            os.utime(folder.path / "inbox", ns=(1, 1))
+            folder.assign(cpus(1))
+            worker = control.Worker(folder, launch.Handover(lock.descriptor, launch.Claim(), None))
+            try:
+                return worker.run(), folder
+            finally:
+                worker._pulse.stop()
+
+    return work
+
+
+def answered_at(folder):
+    return [event.step for event in journal.Reader(folder.journal) if isinstance(event, Command)]
+
+
+def test_a_command_is_obeyed_after_the_step_in_which_it_came(work):
+    _, folder = work(lambda folder: folder.inbox.put(Flow("stop")), look_seconds=3600)
+    assert answered_at(folder) == [3]
+
+
+@pytest.mark.parametrize(("look_seconds", "step"), [(0, 3), (3600, STEPS)])
+def test_one_that_leaves_no_mark_on_the_inbox_is_found_in_time_or_at_the_end(
+    work, look_seconds, step
+):
+    def within_one_tick(folder):
+        folder.inbox.put(Flow("stop"))
+        os.utime(folder.path / "inbox", ns=(1, 1))
+
+    assert answered_at(work(within_one_tick, look_seconds)[1]) == [step]
+
+
+def test_the_commands_of_a_run_that_took_the_folders_name_are_left_alone(work, corpus):
+    def replace(folder):
+        folder.path.rename(folder.path.with_name("moved"))
+        with RunFolder.create("run", make_setup(corpus), exact=True) as (other, _):
+            other.inbox.put(Flow("resume"))
+
+    code, folder = work(replace, look_seconds=3600)
+    assert code == 1 and len(folder.inbox.pending()) == 1
