@@ -123,7 +123,7 @@ class Store:
 
         A damaged one is passed over, as if it had never been written, and `tell` is told.
         """
-        damaged = set()
+        damaged: set[str] = set()
         while True:
             try:
                 found = _pick(wanted, [c for c in self.kept() if c.name not in damaged])
