@@ -27,6 +27,7 @@ from gputui.engine.jobs import Setup
 from gputui.engine.runs import journal, status
 from gputui.engine.runs.folder import RunFolder
 from gputui.tui.app import Dashboard
+from support.layout import settled
 from support.runs import ENDLESS
 from support.waiting import until
 
@@ -193,12 +194,31 @@ def record(home, corpus, monkeypatch):
 
 
 class Viewer:
-    """The dashboard as its user has it: keys go in, and a screen of text comes out."""
+    """The dashboard as its user has it: keys go in, and a screen of text comes out.
+
+    Each wait ends on a settled screen, so what is read before the next `await` is whole.
+    """
 
     def __init__(self, pilot):
         self.pilot = pilot
         self.app = pilot.app
-        self.press = pilot.press
+
+    async def until(self, condition, what="the condition"):
+        await until(lambda: settled(self.app) and condition(), what)
+
+    async def _settle(self):
+        await until(lambda: settled(self.app), "the screen to settle")
+
+    async def press(self, *keys):
+        """Each key meets the screen that the last one left, however busy the machine is."""
+        await self._settle()
+        for key in keys:
+            await self.pilot.press(key)
+            await self._settle()
+
+    async def resize(self, width, height):
+        await self.pilot.resize_terminal(width, height)
+        await self._settle()
 
     def _strips(self):
         # Without this, a dialog that is read before it is painted loses what lies behind it.
@@ -239,26 +259,36 @@ class Viewer:
         ]
 
     async def sees(self, words, part=None):
-        await until(lambda: words in self.words(part), f"{words!r} on the screen")
+        await self.until(lambda: words in self.words(part), f"{words!r} on the screen")
+
+    async def sees_badges(self, *badges):
+        """On the lines of a full-screen chart, and not on its axes."""
+
+        def inside():
+            return "".join(line[7:] for line in self.text("Plot").splitlines()[1:-3])
+
+        await self.until(lambda: set(badges) <= set(inside()), f"{badges} on the lines")
 
     async def run_command(self, query, line):
         """From the palette, where `line` is to be the first that `query` finds."""
         await self.press("colon")
         await self.sees("a command or a theme")
         self.app.screen.query_one("CommandInput").value = query
-        await until(lambda: self._first_command().startswith(line), f"{line!r} to come first")
+        await self.until(lambda: self._first_command().startswith(line), f"{line!r} to come first")
         await self.press("enter")
 
     def _first_command(self):
         return self.words("CommandList").partition("╮")[2].strip()
 
     async def loses(self, words, part=None):
-        await until(lambda: words not in self.words(part), f"{words!r} to leave the screen")
+        await self.until(lambda: words not in self.words(part), f"{words!r} to leave the screen")
 
 
 @pytest.fixture
-def dashboard():
+def dashboard(monkeypatch):
     """Opens a `Viewer` on a run, or on the list of runs."""
+    for name in ("_REPLY_SECONDS", "_REFUSAL_SECONDS"):  # a toast must outlast a busy machine
+        monkeypatch.setattr(f"gputui.tui.literal.{name}", 30)
 
     @contextlib.asynccontextmanager
     async def show(run=None, size=(80, 24)):

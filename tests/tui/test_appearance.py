@@ -12,7 +12,6 @@ from textual.color import BLACK
 from gputui.engine.events import Sample
 from gputui.tui import theme
 from gputui.tui.filters.glyphs import Ascii
-from support.waiting import until
 
 DARK = theme.shipped()["dark"].read_text()
 
@@ -21,7 +20,7 @@ async def wears(viewer, background):
     def papers():
         return {style.bgcolor.triplet.hex for style in viewer.inks()}
 
-    await until(lambda: papers() == {background}, f"a background of {background}")
+    await viewer.until(lambda: papers() == {background}, f"a background of {background}")
 
 
 @pytest.fixture
@@ -79,7 +78,7 @@ async def test_bad_files_are_named_and_skipped(home, dashboard, save, config_hom
         assert "theme broken" not in viewer.words()
         await viewer.press("escape")
         await viewer.run_command("theme light", "theme light")
-        await until(lambda: not viewer.app.current_theme.dark)
+        await viewer.until(lambda: not viewer.app.current_theme.dark)
     assert (config_home / "dashboard.toml").read_text() == "theme = light"
 
 
@@ -89,7 +88,7 @@ async def test_ascii_mode_covers_a_screen_and_its_dialogs_but_not_users_letters(
     async with dashboard(recording.run) as viewer:
         await viewer.sees("grün")
         await viewer.run_command("ascii", "ascii mode")
-        await until(lambda: viewer.text().replace("grün", "").isascii())
+        await viewer.until(lambda: viewer.text().replace("grün", "").isascii())
         assert "+- decisions -" in viewer.text()
         assert "x 3 " in viewer.words()
         await viewer.press("question_mark")

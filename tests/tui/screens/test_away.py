@@ -38,6 +38,7 @@ async def test_only_what_came_since_the_last_look_is_told(record, dashboard):
         ):
             assert words in viewer.words("Toast")
         await viewer.press("o")
+        viewer.app.clear_notifications()  # the greeting covers the caption
         await viewer.sees("by name")  # the first key was not swallowed
 
         await viewer.app.push_screen(away.AwayDialog(run, view))

@@ -154,8 +154,7 @@ async def test_each_tower_gets_a_numbered_line_that_keeps_up_with_the_run(record
     recording = course(record())
     async with chart(recording) as viewer:
         await tour(viewer, ("t", "0 CPU 0 1.037 1 CPU 1 n/a"))
-        inside = "".join(line[7:] for line in viewer.text("Plot").splitlines()[1:-3])
-        assert {"0", "1"} <= set(inside)
+        await viewer.sees_badges("0", "1")
         recording.step(2010, 0.5)
         await viewer.sees("0 CPU 0 0.500 1 CPU 1 0.510")
         await tour(viewer, ("t", "─ train 0.500"))
@@ -172,9 +171,9 @@ async def test_no_key_minds_a_run_without_steps_a_tiny_window_or_a_removed_run(r
     async with chart(recording, "no steps yet") as viewer:
         await viewer.press(*every)
         recording.step(1, None)
-        await viewer.pilot.resize_terminal(12, 8)
+        await viewer.resize(12, 8)
         await viewer.press(*every[:-1])
-        await viewer.pilot.resize_terminal(80, 24)
+        await viewer.resize(80, 24)
         await tour(
             viewer, ("enter", "the journal does not say which rows"), ("escape", "train n/a")
         )

@@ -8,7 +8,6 @@ import pytest
 from gputui.engine import client
 from gputui.engine.events import Clusters, Scatter
 from support.runs import reaches
-from support.waiting import until
 
 CORNERS = [(0, 0), (1, 0), (0, 1), (1, 1)]
 
@@ -129,19 +128,18 @@ async def test_panels_compact_in_stages_and_come_back(record, dashboard):
         await viewer.sees("+0.504% no gain", "Ledger")
         await viewer.sees("500,000–999,999", "Towers")
         await viewer.sees("largest 2,900 median 1,950 smallest 1,000")
-        await viewer.pilot.pause()
         roomy = viewer.text()
         for size, kept, dropped in [
             ((50, 24), "+0.504%", "sizes"),
             ((80, 14), "sizes", "decisions"),
             ((80, 9), "clusters", "towers"),
         ]:
-            await viewer.pilot.resize_terminal(*size)
+            await viewer.resize(*size)
             await viewer.loses(dropped)
             await viewer.sees(kept)
         for size in [(12, 6), (1, 1), (200, 4), (160, 48)]:
-            await viewer.pilot.resize_terminal(*size)
-        await until(lambda: viewer.text() == roomy, "the first picture")
+            await viewer.resize(*size)
+        await viewer.until(lambda: viewer.text() == roomy, "the first picture")
 
 
 async def test_the_list_shows_a_phase_in_place_of_a_bar_and_opens_each_task(record, dashboard):
@@ -173,6 +171,7 @@ async def test_a_real_run_fills_the_screen_and_p_pauses_and_resumes_it(home, tmp
     async with dashboard(run) as viewer:
         await viewer.sees("6 clusters", "ClusterSizes")
         await viewer.sees("k 6 points 20,000 inertia", "RunHeader")
+        await viewer.until(lambda: inks(viewer, "InertiaChart", "[⠁-⣿]"), "a curve")
         await viewer.press("p")
         paused = await reaches(run, "paused")
         await viewer.sees(f"step {paused.step:,} ‖ paused", "RunHeader")

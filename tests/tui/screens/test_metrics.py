@@ -1,7 +1,6 @@
 """Figures beside the loss: a classifier's, a user's model's and those that hooks log."""
 
 from gputui.engine.events import Logged, Started, Step
-from support.waiting import until
 
 
 def measure(recording, step, **metrics):
@@ -26,7 +25,7 @@ async def test_a_chart_appears_with_the_first_metric_and_a_key_goes_through_them
     recording = record().three_rounds()
     async with dashboard(recording.run) as viewer:
         await viewer.sees("✓ 1", "Ledger")
-        await until(lambda: not viewer.words("MetricChart"), "the idle chart to give up its room")
+        await viewer.until(lambda: not viewer.words("MetricChart"), "the idle chart to go")
         for step in (301, 302):
             measure(recording, step, **{"top 5": step / 1000})
             recording.write(Logged(step=step, metrics={"drift": -1234.5 * step, "void": None}))

@@ -200,7 +200,6 @@ async def test_panels_compact_in_stages_and_come_back(record, dashboard):
         await viewer.sees("round step train valid best lr", "Ledger")
         await viewer.sees("q leave (the run goes on)")
         await viewer.sees("CPU 1", "Towers")
-        await viewer.pilot.pause()
         roomy = viewer.text()
         for size, kept, dropped in [
             ((80, 24), "round train valid", "round step"),
@@ -208,12 +207,12 @@ async def test_panels_compact_in_stages_and_come_back(record, dashboard):
             ((80, 14), "CPU 1", "sample"),
             ((40, 9), "? help q leave", "towers"),
         ]:
-            await viewer.pilot.resize_terminal(*size)
+            await viewer.resize(*size)
             await viewer.loses(dropped)
             await viewer.sees(kept)
         for size in [(12, 6), (3, 3), (1, 1), (200, 2), (160, 48)]:
-            await viewer.pilot.resize_terminal(*size)
-        await until(lambda: viewer.text() == roomy, "the first picture")
+            await viewer.resize(*size)
+        await viewer.until(lambda: viewer.text() == roomy, "the first picture")
 
 
 async def test_only_what_changed_is_repainted(record, dashboard, monkeypatch):

@@ -166,13 +166,17 @@ async def test_a_round_of_the_ledger_is_accepted_anyway_or_rolled_back_to(run, d
         await run.resume()
     await run.set({"optimizer.lr": 1e-3, "valid.every": 0})
     rejected = events(run, Decision)[-1]
+
+    async def is_best():
+        return (await run.status()).best_loss == rejected.valid_loss
+
     async with dashboard(run) as viewer:
         await viewer.sees(f"✗ {rejected.round} ", "Ledger")
         await viewer.press("up", "enter")
         await viewer.sees("a accept anyway f fork")
         await viewer.press("a")
         await viewer.sees("accepted anyway", "Ledger")
-        assert (await run.status()).best_loss == rejected.valid_loss
+        await until(is_best, "the heartbeat to follow the journal")
         await viewer.press("enter")
         await viewer.sees("b roll back f fork")
         await viewer.press("b")

@@ -5,7 +5,6 @@ import re
 from rich.cells import cell_len
 
 from gputui.engine.events import Started
-from support.waiting import until
 
 PANEL = "LatestTranslations"
 SETS = {"news": {"loss": 2.25, "bleu": 31.5}, "talks": {"loss": 1.75, "bleu": 9.0}}
@@ -53,7 +52,7 @@ async def test_the_ledger_takes_up_the_metric_that_rounds_are_judged_on(record, 
         await viewer.sees("valid BLEU chrF best lr", "Ledger")
         await viewer.sees("88.20 94.10 3.0e-3 ✗ 4 0.350 0.300 80.00 90.00 94.10 3.0e-3", "Ledger")
         await viewer.sees("✗", "MetricChart")
-        await viewer.pilot.resize_terminal(80, 24)
+        await viewer.resize(80, 24)
         await viewer.sees("round valid chrF lr", "Ledger")
 
 
@@ -112,12 +111,12 @@ async def test_what_a_restart_abandoned_leaves_the_screen(record, dashboard):
 async def test_any_size_is_survived(record, dashboard):
     async with dashboard(record().three_translated_rounds(sets=SETS).run) as viewer:
         await viewer.sees("el gato", PANEL)
-        await viewer.pilot.resize_terminal(50, 24)
+        await viewer.resize(50, 24)
         await viewer.loses("translations")
         await viewer.sees("highest 88.20")
         for size in [(64, 20), (12, 6), (1, 1), (200, 2), (80, 24)]:
-            await viewer.pilot.resize_terminal(*size)
-        await until(lambda: "el gato" in viewer.words(PANEL), "the panel to come back")
+            await viewer.resize(*size)
+        await viewer.sees("el gato", PANEL)
 
 
 async def test_the_list_gives_each_loss_its_unit_and_translation_its_bleu(record, dashboard):
@@ -126,5 +125,5 @@ async def test_the_list_gives_each_loss_its_unit_and_translation_its_bleu(record
     async with dashboard(size=(160, 48)) as viewer:
         await viewer.sees("0.400 nats/token 88.20 <1m", "RunTable")
         await viewer.sees("1.733 nats/byte <1m", "RunTable")
-        await viewer.pilot.resize_terminal(80, 24)
+        await viewer.resize(80, 24)
         await viewer.sees("0.400 88.20", "RunTable")
