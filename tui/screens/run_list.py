@@ -145,7 +145,9 @@ class RunList(Screen[None]):
         return action != charts.FILTER.action or not self.query(Input)
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        self._choice.words = event.input.value = printable(event.value)  # a paste may hold anything
+        # Not the event's value: after a later key, writing that back would change it without end.
+        field = event.input
+        self._choice.words = field.value = printable(field.value)  # a paste may hold anything
         self._show()
 
     async def on_input_submitted(self) -> None:
