@@ -172,6 +172,7 @@ async def test_a_round_of_the_ledger_is_accepted_anyway_or_rolled_back_to(run, d
 
     async with dashboard(run) as viewer:
         await viewer.sees(f"✗ {rejected.round} ", "Ledger")
+        viewer.app.clear_notifications()  # a reply would push the greeting over the ledger
         await viewer.press("up", "enter")
         await viewer.sees("a accept anyway f fork")
         await viewer.press("a")
