@@ -202,16 +202,22 @@ class Model(Section, frozen=True):
 
 
 class Optimizer(Section, frozen=True):
-    name: Annotated[Literal["sgd", "adam", "adamw"], fixed("the update rule")] = "adamw"
+    name: Annotated[
+        Literal["sgd", "adam", "adamw", "muon"], fixed("the update rule", sized=True)
+    ] = "adamw"
     lr: Annotated[
         float, live("peak learning rate; setting it undoes the gate's halvings", ge=0, sized=True)
     ] = 3e-3
     min_lr: Annotated[float, live("the rate never falls below this", ge=0)] = 0.0
     clip_norm: Annotated[float, live("limit on the gradient's norm; 0 is none", ge=0)] = 1.0
     momentum: Annotated[float, fixed("sgd: momentum", ge=0, lt=1)] = 0.9
-    beta1: Annotated[float, restart("adam, adamw: decay of the mean", ge=0, lt=1)] = 0.9
-    beta2: Annotated[float, restart("adam, adamw: decay of the variance", ge=0, lt=1)] = 0.99
-    weight_decay: Annotated[float, restart("adamw: decay of the matrices", ge=0)] = 0.1
+    beta1: Annotated[
+        float, restart("all but sgd: decay of the mean", ge=0, lt=1, sized=True)
+    ] = 0.9
+    beta2: Annotated[float, restart("all but sgd: decay of the variance", ge=0, lt=1)] = 0.99
+    weight_decay: Annotated[
+        float, restart("adamw, muon: decay of the matrices", ge=0, sized=True)
+    ] = 0.1
 
 
 class Schedule(Section, frozen=True):
@@ -222,6 +228,10 @@ class Schedule(Section, frozen=True):
     warmup: Annotated[
         int, live("steps over which the rate rises; for noam, units", ge=0, sized=True)
     ] = 0
+    hold: Annotated[
+        float,
+        live("linear, cosine: share of the length before the fall begins", ge=0, lt=1, sized=True),
+    ] = 0.0
     floor: Annotated[
         float, live("where the fall ends, as a share of the peak", ge=0, le=1, sized=True)
     ] = 0.02

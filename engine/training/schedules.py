@@ -17,7 +17,8 @@ def shape(schedule: Schedule, step: int, epoch: int) -> float:
     if schedule.name == "constant":
         return 1.0
     if schedule.name in ENDING:
-        done = min((step - schedule.warmup) / max(schedule.length - schedule.warmup, 1), 1.0)
+        begins = max(schedule.warmup, schedule.hold * schedule.length)
+        done = min(max(step - begins, 0) / max(schedule.length - begins, 1), 1.0)
         left = 1 - done if schedule.name == "linear" else (1 + math.cos(math.pi * done)) / 2
         return schedule.floor + (1 - schedule.floor) * left
     units = _counted(schedule, step if schedule.unit == "update" else epoch)

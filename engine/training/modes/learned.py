@@ -39,20 +39,18 @@ class Learned:
         self, gradients: Sequence[Any], moves: Sequence[Any], factor: Tensor, rate: Tensor
     ) -> None:
         """One step, in a graph. `factor` unscales and clips the gradients."""
-        extended = self._strategy.extended
+        extended, step = self._strategy.extended, self._optimizer.begin_step(rate)
 
-        def update(weight: tf.Variable, gradient: Tensor, constraint: Any) -> None:
-            self._optimizer.update(weight, gradient * factor, rate)
-            if constraint:
+        def update(index: int, weight: tf.Variable, gradient: Tensor) -> None:
+            step(index, weight, gradient * factor)
+            if constraint := self.trained[index].constraint:
                 weight.assign(constraint(weight))
 
         # Each copy of a weight is updated where it lives.
-        for weight, gradient in zip(self.trained, gradients, strict=True):
-            own = partial(update, constraint=weight.constraint)
-            extended.update(weight.value, own, args=(gradient,), group=False)
+        for index, (weight, gradient) in enumerate(zip(self.trained, gradients, strict=True)):
+            extended.update(weight.value, partial(update, index), args=(gradient,), group=False)
         for statistic, move in zip(self.statistics, moves, strict=True):
             extended.update(statistic.value, lambda v, x: v.assign_add(x), (move,), group=False)
-        self._optimizer.count_step()
 
     def save(self) -> Arrays:
         return {name: np.asarray(variable.numpy()) for name, variable in self._variables.items()}
@@ -64,4 +62,4 @@ class Learned:
             )
         for name, variable in self._variables.items():
             # A layer that has been unfrozen since has no slots yet.
-            variable.assign(arrays[name] if name in arrays else tf.zeros_like(variable.value))
+            variable.assign(arrays[name] if name in arrays else tf.zeros_like(variable))
