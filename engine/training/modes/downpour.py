@@ -16,9 +16,10 @@ from gputui.engine.data.code import summary
 from gputui.engine.data.rows import share
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import GputuiError
-from gputui.engine.jobs import CARRIED, Arrays
+from gputui.engine.jobs import Arrays
 from gputui.engine.meter import Measured
 from gputui.engine.training import runtime
+from gputui.engine.training.modes.carried import States, gather, spread
 from gputui.engine.training.modes.dispatch import Dispatcher
 from gputui.engine.training.modes.feed import Feed
 from gputui.engine.training.modes.learners import Learners, Result, Site
@@ -54,7 +55,7 @@ class Downpour:
         self._warm: set[Any] = set()
         self._scale = LossScale(active=config.train.precision == "float16")
         self._rows = share(config.train.batch_size, count)
-        self._states = self._sliced(objective.blank_state(config.train.batch_size))
+        self._states = self._spread(None)
         self._dispatcher = Dispatcher(count, chained=bool(self._states[0]))
         self._learners = Learners(site, count)
         self._scales = [1.0] * count
@@ -125,19 +126,13 @@ class Downpour:
 
     def save(self) -> Arrays:
         assert not self.ahead, "the loop drains first"
-        carried = {
-            f"{CARRIED}{index}": np.concatenate(pieces)
-            for index, pieces in enumerate(zip(*self._states, strict=True))
-        }
-        return self._master.save() | carried | self._scale.save()
+        return self._master.save() | gather(self._states) | self._scale.save()
 
     def load(self, arrays: Arrays, *, carried: bool) -> None:
         assert not self.ahead, "the loop drains first"
         self._master.load(arrays)
         self._scale.load(arrays)
-        blank = self._objective.blank_state(self._config.train.batch_size)
-        given = [arrays[f"{CARRIED}{index}"] for index in range(len(blank))] if carried else blank
-        self._states = self._sliced(given)
+        self._states = self._spread(arrays if carried else None)
 
     def _hand_out(self, plan: Plan, last: int, first_step: int) -> None:
         """`first_step` is the step at the plan's position 0."""
@@ -217,5 +212,6 @@ class Downpour:
     def _name(self, tower: int) -> str:
         return f"learner {tower} ({self._devices[tower].label})"
 
-    def _sliced(self, arrays: list[Any]) -> list[list[Any]]:
-        return [[tf.constant(a[rows.start : rows.stop]) for a in arrays] for rows in self._rows]
+    def _spread(self, saved: Arrays | None) -> States:
+        blank = self._objective.blank_state(self._config.train.batch_size)
+        return spread(blank, saved, self._rows, [None] * len(self._rows))

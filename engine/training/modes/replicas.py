@@ -13,15 +13,14 @@ from numpy.typing import NDArray
 
 from gputui.engine.config.schema import Config
 from gputui.engine.data.rows import share
-from gputui.engine.jobs import CARRIED, Arrays
+from gputui.engine.jobs import Arrays
 from gputui.engine.training import weights
+from gputui.engine.training.modes.carried import States, gather, spread
 from gputui.engine.training.modes.learned import Learned
 from gputui.engine.training.modes.passes import Passes, clock_after
 from gputui.engine.training.modes.tracing import Traced
 from gputui.engine.training.protocols import Batch, Objective, Tensor
 
-States = list[list[Tensor]]
-"""Each tower's carried state, on its device."""
 Sums = tuple[list[Any], list[Any], Tensor]
 """Over all towers: the gradients, the moves of running statistics, and the gradients' norm."""
 Table = NDArray[np.float64]
@@ -45,7 +44,7 @@ class Replicas:
             strategy, weights.named(model), model.trainable_weights, statistics, config
         )
         self._passes = Passes(objective, config)
-        self._states = self._scoring_states = self._blank_states()
+        self._states = self._scoring_states = self._spread(None)
         self._step, self._first_half, self._score = (
             Traced(graph, objective.free_axes)
             for graph in (self._step_graph, self._gradients_graph, self._score_graph)
@@ -81,7 +80,7 @@ class Replicas:
 
     def score(self, parts: list[Batch], *, first: bool) -> Table:
         """Each tower's summed loss and metrics. A pass's `first` batch starts from blank state."""
-        states = self._blank_states() if first else self._scoring_states
+        states = self._spread(None) if first else self._scoring_states
         sums, self._scoring_states = self._score(parts, states)
         return np.asarray(sums.numpy(), np.float64)
 
@@ -91,19 +90,12 @@ class Replicas:
 
     def carried(self) -> Arrays:
         """The state of this host's rows."""
-        return {
-            f"{CARRIED}{index}": np.concatenate([piece.numpy() for piece in pieces])
-            for index, pieces in enumerate(zip(*self._states, strict=True))
-        }
+        return gather(self._states)
 
     def load(self, arrays: Arrays, *, carried: bool) -> None:
         """`arrays` has the state of all hosts' rows."""
         self.learned.load(arrays)
-        if carried:
-            count = len(self._states[0])
-            self._states = self._spread([arrays[f"{CARRIED}{index}"] for index in range(count)])
-        else:
-            self._states = self._blank_states()
+        self._states = self._spread(arrays if carried else None)
 
     def _step_graph(
         self, parts: list[Batch], states: States, controls: Tensor, seeds: Tensor
@@ -171,12 +163,6 @@ class Replicas:
         )
         return self._strategy.run(on_tower, args=own)
 
-    def _blank_states(self) -> States:
-        return self._spread(self._objective.blank_state(self._config.train.batch_size))
-
-    def _spread(self, arrays: list[Any]) -> States:
-        states = []
-        for name, rows in zip(self.names, self._rows, strict=True):
-            with tf.device(name):
-                states.append([tf.constant(array[rows.start : rows.stop]) for array in arrays])
-        return states
+    def _spread(self, saved: Arrays | None) -> States:
+        blank = self._objective.blank_state(self._config.train.batch_size)
+        return spread(blank, saved, self._rows, self.names)
