@@ -117,7 +117,7 @@ async def straggle(text: Path, settings: keys.Values, work: Path) -> None:
         chosen = quiet | settings | {"train.mode": mode}
         wish = await planning.wish({"data.train": text}, None, chosen, clustering=False)
         setup = planning.setup_for(wish, cpus(TOWERS), lambda *_: None)
-        names = names or runtime.open_devices(cpus(TOWERS), setup.config.train)
+        names = names or runtime.open_devices(cpus(TOWERS), setup.config)
         jobs[mode] = assembly.training_job_on(names, setup, cpus(TOWERS), work)
         brake.fit(jobs[mode]._mode)
         list(jobs[mode].adopt(setup, ()))

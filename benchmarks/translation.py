@@ -117,7 +117,7 @@ def decoding(run: client.Run, sources: list[str]) -> None:
     folder = RunFolder(run.folder)
     found, snapshot = folder.checkpoints.load("best", print)
     setup = found.manifest.setup
-    names = runtime.open_devices(cpus(1), setup.config.train)
+    names = runtime.open_devices(cpus(1), setup.config)
     model = saved.SavedTranslator([(setup, snapshot.arrays)], folder.data, names, cpus(1))
     model.translate(sources[:8], setup.config.beam)  # traces
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.command import gputui, json_lines
+from support.marks import slow
 
 ROOT = Path(__file__).parents[1]
 
@@ -45,7 +46,7 @@ def test_the_wheel_installs_one_top_level_name(wheel):
     assert {top for top in tops if not top.endswith(".dist-info")} == {"gputui"}
 
 
-@pytest.mark.parametrize("kind", ["wheel", "git"])
+@pytest.mark.parametrize("kind", ["wheel", *slow("git")])
 def test_an_installed_copy_runs_the_demo_from_any_folder(kind, wheel, source, tmp_path, home):
     # A new environment that borrows the dependencies, but not the editable gputui, from ours.
     prefix = tmp_path / "env"

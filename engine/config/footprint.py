@@ -39,7 +39,8 @@ def frames_model(model: Model, features: int, outputs: int) -> int:
 def on_a_tower(config: Config, parameters: int) -> int:
     """The fewest bytes that a tower needs, whatever the batch: all of them are float32."""
     optimizer = config.optimizer
-    slots = int(optimizer.momentum > 0) if optimizer.name == "sgd" else 2
+    # Muon has two for its tables and its output layer, but this is a floor.
+    slots = {"sgd": int(optimizer.momentum > 0), "muon": 1}.get(optimizer.name, 2)
     # A learner has weights and gradients, and only its master has the slots.
     return 4 * parameters * (2 + slots * (config.train.mode == "mirrored"))
 

@@ -36,7 +36,10 @@ TASK_NAMES: dict[Task, str] = {
 
 _SHARED = ("seed", "checkpoint.", "tensorboard.", "end.")
 _OWN: dict[Task, tuple[str, ...]] = {
-    "lm": ("data.train", "train.seq_length", "model.context", "sample.length", "sample.temp"),
+    "lm": (
+        *("data.train", "train.preset", "train.seq_length", "model.context"),
+        *("sample.length", "sample.temp"),
+    ),
     "translation": (
         *("data.bitext", "data.source", "data.target", "data.max_length"),
         *("data.valid_source", "data.valid_target"),

@@ -93,6 +93,10 @@ class Frames(Section, frozen=True):
 
 
 class Train(Section, frozen=True):
+    preset: Annotated[
+        Literal["quick", "standard", "thorough"],
+        fixed("how much time the sized defaults spend on a language model"),
+    ] = "standard"
     steps: Annotated[int, live("steps in all; clears epochs", ge=0, le=10**12)] | None = None
     epochs: (
         Annotated[int, live("epochs in all; clears steps", ge=0, le=10**6, sized=True)] | None
@@ -211,9 +215,7 @@ class Optimizer(Section, frozen=True):
     min_lr: Annotated[float, live("the rate never falls below this", ge=0)] = 0.0
     clip_norm: Annotated[float, live("limit on the gradient's norm; 0 is none", ge=0)] = 1.0
     momentum: Annotated[float, fixed("sgd: momentum", ge=0, lt=1)] = 0.9
-    beta1: Annotated[
-        float, restart("all but sgd: decay of the mean", ge=0, lt=1, sized=True)
-    ] = 0.9
+    beta1: Annotated[float, restart("all but sgd: decay of the mean", ge=0, lt=1, sized=True)] = 0.9
     beta2: Annotated[float, restart("all but sgd: decay of the variance", ge=0, lt=1)] = 0.99
     weight_decay: Annotated[
         float, restart("adamw, muon: decay of the matrices", ge=0, sized=True)

@@ -36,7 +36,7 @@ def training_job(
     setup: Setup, devices: Sequence[Device], data: Path, hosts: Hosts | None = None
 ) -> Job:
     """`devices` are this host's."""
-    names = runtime.open_devices(devices, setup.config.train)
+    names = runtime.open_devices(devices, setup.config)
     job = training_job_on(names, setup, hosts.devices if hosts else devices, data, hosts)
     if hosts:
         hosts.ready()
@@ -90,7 +90,7 @@ def _downpour(
 def follow(welcome: Welcome, rank: int) -> Callable[[Work, Arrays], Arrays] | None:
     """Take a follower's part. Returns what does the chief's work, unless TensorFlow does that."""
     setup, seats = welcome.setup, welcome.seats
-    runtime.open_devices(seats[rank].devices or cpus(1), setup.config.train)
+    runtime.open_devices(seats[rank].devices or cpus(1), setup.config)
     if setup.config.train.mode == "downpour":
         joining.serve(welcome, rank)
         return None

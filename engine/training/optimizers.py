@@ -101,7 +101,7 @@ def _hidden_matrices(weights: Sequence[keras.Variable]) -> set[int]:
     matrices = [
         (index, weight.path.endswith(("embeddings", "_tokens")))
         for index, weight in enumerate(weights)
-        if len(weight.shape) > 1
+        if len(weight.shape) > 1 and not weight.path.endswith("bias")
     ]
     return {index for index, is_table in matrices[:-1] if not is_table}
 

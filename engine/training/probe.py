@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from gputui.engine.config.schema import Train
+from gputui.engine.config.schema import Config
 from gputui.engine.devices.checks import INSTALL, Passed, Stage, Stages
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import GputuiError
@@ -32,7 +32,7 @@ def stages(devices: Sequence[Device]) -> Stages:
     on_gpu = devices[0].kind == "gpu"
     fix = f"{INSTALL}. If it is there, TF_CPP_MAX_VLOG_LEVEL=3 makes a run log what fails to load"
     yield Stage("tensorflow", "opening the devices", fix if on_gpu else _CPU)
-    names = runtime.open_devices(devices, Train())
+    names = runtime.open_devices(devices, Config())
     yield from operations(names)
     if len(names) > 1:
         fix = (

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
-from gputui.engine.config.schema import Config, Train
+from gputui.engine.config.schema import Config
 from gputui.engine.devices.checks import NO_NCCL
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.watchdog import Hung, within
@@ -18,21 +18,31 @@ SUM_SECONDS = 120.0
 _SIDE = 256
 
 
-def open_devices(devices: Sequence[Device], train: Train) -> list[str]:
+def open_devices(devices: Sequence[Device], config: Config) -> list[str]:
     """TensorFlow's name for each tower's device."""
+    train = config.train
     if train.deterministic:
         tf.config.experimental.enable_op_determinism()
         tf.config.experimental.enable_tensor_float_32_execution(False)
-    if train.mode == "downpour" and "TF_NUM_INTEROP_THREADS" not in os.environ:
-        # A learner that hangs keeps a thread, and the others and the master each need one.
-        threads = max(len(os.sched_getaffinity(0)), len(devices) + 1)
-        tf.config.threading.set_inter_op_parallelism_threads(threads)
+    _set_threads(devices, config)
     names = _logical_cpus(len(devices)) if devices[0].kind == "cpu" else _cards(devices)
     if train.mode == "downpour" and len(names) > 1:
         # Learners use no NCCL, but they copy to and from the first device, as this sum does.
         copying = tf.distribute.ReductionToOneDevice()
         checked(tf.distribute.MirroredStrategy(names, cross_device_ops=copying))
     return names
+
+
+def _set_threads(devices: Sequence[Device], config: Config) -> None:
+    """Unless the user has, in TensorFlow's own variables."""
+    cores, threading = len(os.sched_getaffinity(0)), tf.config.threading
+    if config.train.mode == "downpour" and "TF_NUM_INTEROP_THREADS" not in os.environ:
+        # A learner that hangs keeps a thread, and the others and the master each need one.
+        threading.set_inter_op_parallelism_threads(max(cores, len(devices) + 1))
+    small = config.model.name == "mlstm" and not config.train.compile
+    if small and devices[0].kind == "cpu" and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        # Its many small operations gain more from running side by side than from being split.
+        threading.set_intra_op_parallelism_threads(max(cores // 2, 1))
 
 
 def _logical_cpus(count: int) -> list[str]:

@@ -26,7 +26,7 @@ _DRAWING = ("Random", "Multinomial", "TruncatedNormal", "ParameterizedTruncatedN
 def take_a_step(
     setup: Setup, devices: Sequence[Device], data: Path, tell: Callable[[str], None]
 ) -> Tried:
-    names = runtime.open_devices(devices, setup.config.train)
+    names = runtime.open_devices(devices, setup.config)
     make, make_task = assembly.TASKS[setup.task]
     objective, mode = assembly.mirrored(make, names, setup, devices)
     plan, model = make_task(objective, setup, data).plan(0), objective.model

@@ -58,7 +58,7 @@ def answer(query: Query) -> Answer:
             load_tensorflow()
             from gputui.engine.training import runtime, saved
 
-            names = runtime.open_devices(query.devices, setup.config.train)
+            names = runtime.open_devices(query.devices, setup.config)
             result.scores = saved.score_frames(setup, arrays, batches, names, query.devices)
         else:
             _use_language_model(query, ask, setup, arrays, result)
@@ -122,7 +122,7 @@ def _use_language_model(
     load_tensorflow()
     from gputui.engine.training import runtime, saved
 
-    names = runtime.open_devices(query.devices, setup.config.train)
+    names = runtime.open_devices(query.devices, setup.config)
     key = (query.folder, query.checkpoint, result.checkpoint)
     model = _built(key, lambda: saved.SavedModel(setup, arrays, names, query.devices))
     if isinstance(ask, Write):
@@ -161,7 +161,7 @@ def _translate(
     load_tensorflow()
     from gputui.engine.training import runtime, saved
 
-    names = runtime.open_devices(query.devices, config.train)
+    names = runtime.open_devices(query.devices, config)
     key = (query.folder, query.checkpoint, result.checkpoint, *ask.others)
     model = _built(key, lambda: saved.SavedTranslator(ensemble, folder.data, names, query.devices))
     if ask.references is None:

@@ -58,8 +58,8 @@ def starter(task, folder):
         given["settings"] = pairs.SMALL | RESTLESS
     else:
         path.write_bytes(prose())
-        mode = "downpour" if task == "downpour" else "mirrored"
-        given = {"corpus": path, "settings": TINY | RESTLESS | {"train.mode": mode}}
+        own = {"train.mode": "downpour"} if task == "downpour" else {"optimizer.name": "muon"}
+        given = {"corpus": path, "settings": TINY | RESTLESS | own}
     return lambda: client.train(devices=TWO, **given)
 
 

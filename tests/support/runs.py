@@ -19,6 +19,7 @@ TINY = {
     "train.batch_size": 8,
     "train.seq_length": 8,
     "train.compile": False,
+    "optimizer.name": "adamw",
     "schedule.name": "constant",
     "sample.length": 0,
 }

@@ -12,7 +12,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from gputui.engine.training.models.parts import flatly
+
 Tensors = Sequence[tf.Tensor]
+Series = tf.Tensor | tuple[tf.Tensor, ...]
+"""A value for each time, in one tensor or apart."""
+
+_UNROLLED = 16
+"""The longest window that is written out. That saves copying, and costs time to trace."""
 
 
 class MLSTM(keras.layers.Layer):
@@ -49,72 +56,90 @@ class MLSTM(keras.layers.Layer):
 
     def call(self, x: tf.Tensor, initial_state: Tensors) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         wx, wh, wmx, wmh = self.matrices()
-        h, c = initial_state
         x = tf.transpose(x, [1, 0, 2])
-        outputs, c = _recur(tf.matmul(x, wx) + self.bias, tf.matmul(x, wmx), wh, wmh, h, c)
-        return tf.transpose(outputs, [1, 0, 2]), outputs[-1], tf.stop_gradient(c)
+        xz = flatly(lambda flat: tf.nn.bias_add(tf.matmul(flat, wx), self.bias), x)
+        xm = flatly(lambda flat: tf.matmul(flat, wmx), x)
+        outputs, h, c = _recur(xz, xm, wh, wmh, *initial_state)
+        return tf.transpose(outputs, [1, 0, 2]), h, c
 
 
 @tf.custom_gradient
 def _recur(
     xz: tf.Tensor, xm: tf.Tensor, wh: tf.Tensor, wmh: tf.Tensor, h0: tf.Tensor, c0: tf.Tensor
 ) -> tuple[Tensors, Callable[..., Tensors]]:
-    """Run the cell over time-major inputs. Returns every h, and the last c.
+    """Run the cell over time-major inputs. Returns every h, and the last h and c.
 
     The backward pass is written out so that each recurrent matrix gets its gradient from one
     large product a window. Automatic differentiation makes a small product and a sum a byte.
     """
 
-    def forward(before: Tensors, inputs: Tensors) -> Tensors:
-        h, c = before[:2]
+    def forward(state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
+        (h, c), (z, x) = state, inputs
         hm = tf.matmul(h, wmh)
-        gates = inputs[0] + tf.matmul(inputs[1] * hm, wh)
-        i, f, o, u = _activate(gates)
-        c = f * c + i * u
-        return o * tf.tanh(c), c, hm, gates
+        m = x * hm
+        *gates, u = tf.split(z + tf.matmul(m, wh), 4, axis=1)
+        (i, f, o), u = map(tf.sigmoid, gates), tf.tanh(u)
+        new_c = f * c + i * u
+        squashed = tf.tanh(new_c)
+        new_h = o * squashed
+        return (new_h, new_c), (new_h, h, m, hm, x, i, f, o, u, c, squashed)
 
-    hs, cs, hms, zs = tf.scan(forward, (xz, xm), (h0, c0, xm[0], xz[0]))
+    last, (hs, hs_before, ms, *kept) = _scan(forward, (h0, c0), (xz, xm))
 
-    def gradient(d_hs: tf.Tensor, d_c: tf.Tensor) -> Tensors:
+    def gradient(d_hs: tf.Tensor, d_h: tf.Tensor, d_c: tf.Tensor) -> Tensors:
         wh_t, wmh_t = tf.transpose(wh), tf.transpose(wmh)
 
-        def backward(after: Tensors, inputs: Tensors) -> Tensors:
-            d_out, gates, c, c_before, x = inputs
-            i, f, o, u = _activate(gates)
-            squashed = tf.tanh(c)
+        def backward(after: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
+            d_out, hm, x, i, f, o, u, c_before, squashed = inputs
             dh = after[0] + d_out
-            dc = after[1] + dh * o * (1 - squashed * squashed)
-            parts = [
-                dc * u * i * (1 - i),
-                dc * c_before * f * (1 - f),
-                dh * squashed * o * (1 - o),
-                dc * i * (1 - u * u),
-            ]
-            dz = tf.concat(parts, axis=1)
+            dc = after[1] + tf.raw_ops.TanhGrad(y=squashed, dy=dh * o)
+            pulls = ((i, dc * u), (f, dc * c_before), (o, dh * squashed))
+            gates = [tf.raw_ops.SigmoidGrad(y=gate, dy=pull) for gate, pull in pulls]
+            dz = tf.concat([*gates, tf.raw_ops.TanhGrad(y=u, dy=dc * i)], axis=1)
             dm = tf.matmul(dz, wh_t)
-            return tf.matmul(dm * x, wmh_t), dc * f, dz, dm
+            dhm = dm * x
+            return (tf.matmul(dhm, wmh_t), dc * f), (dz, dm * hm, dhm)
 
-        dhs, dcs, dzs, dms = tf.scan(
-            backward,
-            (d_hs, zs, cs, _shift(c0, cs), xm),
-            (tf.zeros_like(h0), d_c, xz[0], xm[0]),
-            reverse=True,
+        first, results = _scan(backward, (d_h, d_c), (d_hs, *kept), reverse=True)
+        dzs, dxs, dhms = map(_stacked, results)
+        d_wh = tf.matmul(_flat(ms), _flat(dzs), transpose_a=True)
+        d_wmh = tf.matmul(_flat(hs_before), _flat(dhms), transpose_a=True)
+        return dzs, dxs, d_wh, d_wmh, *first
+
+    return (_stacked(hs), *last), gradient
+
+
+def _scan(
+    step: Callable[[Tensors, Tensors], tuple[Tensors, Tensors]],
+    state: Tensors,
+    series: Sequence[Series],
+    *,
+    reverse: bool = False,
+) -> tuple[Tensors, Sequence[Series]]:
+    """The last state, and a series for each further result of `step`."""
+    length = series[0].shape[0]
+    if length is None or length > _UNROLLED:
+        _, blanks = step(state, [each[0] for each in series])
+        states, results = tf.scan(
+            lambda before, inputs: step(before[0], inputs),
+            tuple(series),
+            (state, tuple(tf.zeros_like(blank) for blank in blanks)),
+            reverse=reverse,
         )
-        d_wh = tf.matmul(_flat(xm * hms), _flat(dzs), transpose_a=True)
-        d_wmh = tf.matmul(_flat(_shift(h0, hs)), _flat(dms * xm), transpose_a=True)
-        return dzs, dms * hms, d_wh, d_wmh, dhs[0], dcs[0]
-
-    return (hs, cs[-1]), gradient
-
-
-def _activate(gates: tf.Tensor) -> Tensors:
-    i, f, o, u = tf.split(gates, 4, axis=1)
-    return tf.sigmoid(i), tf.sigmoid(f), tf.sigmoid(o), tf.tanh(u)
+        return [each[0 if reverse else -1] for each in states], results
+    order = slice(None, None, -1 if reverse else 1)
+    columns = [each if isinstance(each, tuple) else tf.unstack(each) for each in series]
+    rows = []
+    for inputs in list(zip(*columns, strict=True))[order]:
+        state, row = step(state, inputs)
+        rows.append(row)
+    return state, list(zip(*rows[order], strict=True))
 
 
-def _shift(first: tf.Tensor, sequence: tf.Tensor) -> tf.Tensor:
-    return tf.concat([first[None], sequence[:-1]], axis=0)
+def _stacked(series: Series) -> tf.Tensor:
+    return tf.stack(series) if isinstance(series, tuple) else series
 
 
-def _flat(sequence: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(sequence, [-1, sequence.shape[-1]])
+def _flat(series: Series) -> tf.Tensor:
+    stacked = _stacked(series)
+    return tf.reshape(stacked, [-1, stacked.shape[-1]])

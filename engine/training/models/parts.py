@@ -1,5 +1,7 @@
 """Pieces that several models share."""
 
+from collections.abc import Callable
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -16,13 +18,14 @@ def dense(units: int, name: str, initializer: str = "glorot_uniform") -> keras.L
     return keras.layers.Dense(units, use_bias=False, kernel_initializer=initializer, name=name)
 
 
-def flatly(layer: keras.Layer, x: tf.Tensor) -> tf.Tensor:
+def flatly(layer: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
     """Apply a layer to a matrix of all the vectors in `x`.
 
     Given more axes, a dense layer works out a gradient for each row and then adds them up.
     """
     flat = layer(tf.reshape(x, [-1, x.shape[-1]]))
-    return tf.reshape(flat, [*tf.unstack(tf.shape(x))[:-1], flat.shape[-1]])
+    sizes = list(x.shape) if x.shape.is_fully_defined() else tf.unstack(tf.shape(x))
+    return tf.reshape(flat, [*sizes[:-1], flat.shape[-1]])
 
 
 def normalise(x: tf.Tensor) -> tf.Tensor:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from gputui.engine.config.schema import Model
 from gputui.engine.training.models.mlstm import MLSTM
-from gputui.engine.training.models.parts import recurrence
+from gputui.engine.training.models.parts import flatly, recurrence
 
 
 class Recurrent(keras.Layer):
@@ -39,7 +39,7 @@ class Recurrent(keras.Layer):
             x, *own = layer(x, initial_state=state[i * self._parts : (i + 1) * self._parts])
             x = self.dropout(x, training=training)
             carried += own
-        return self.head(x), carried
+        return flatly(self.head, x), carried
 
     def features(
         self, inputs: tf.Tensor, state: Sequence[tf.Tensor]

@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 
 from gputui.engine.config.schema import Model
-from gputui.engine.training.models.parts import HIDDEN, dense, normalise, rotate, waves
+from gputui.engine.training.models.parts import HIDDEN, dense, flatly, normalise, rotate, waves
 
 
 class Transformer(keras.Layer):
@@ -38,7 +38,7 @@ class Transformer(keras.Layer):
         self, inputs: tf.Tensor, state: Sequence[tf.Tensor], training: bool = False
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         features, carried = self.features(inputs, state, training)
-        return self.head(features), carried
+        return flatly(self.head, features), carried
 
     def features(
         self, inputs: tf.Tensor, state: Sequence[tf.Tensor], training: bool = False
@@ -78,7 +78,8 @@ class Block(keras.Layer):
         self, x: tf.Tensor, memory: tf.Tensor, bias: tf.Tensor, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]:
         width, window, context = self._width, x.shape[1], memory.shape[1]
-        query, new = tf.split(self.query_key_value(normalise(x)), [width, 2 * width], axis=-1)
+        projected = flatly(self.query_key_value, normalise(x))
+        query, new = tf.split(projected, [width, 2 * width], axis=-1)
         memory = tf.concat([memory, new], axis=1)
         key, value = map(self._by_head, tf.split(memory, 2, axis=-1))
         # Keys are remembered unrotated, so positions can count from the start of the memory.
@@ -88,9 +89,11 @@ class Block(keras.Layer):
         scores = tf.matmul(query / math.sqrt(width // self._heads), key, transpose_b=True)
         mixed = tf.transpose(tf.matmul(tf.nn.softmax(scores + bias), value), [0, 2, 1, 3])
 
-        x += self.dropout(self.attention_out(tf.reshape(mixed, tf.shape(x))), training=training)
-        hidden = tf.square(tf.nn.relu(self.mlp_in(normalise(x))))
-        return x + self.dropout(self.mlp_out(hidden), training=training), memory[:, window:]
+        flat = tf.reshape(x, [-1, width])
+        flat += self.dropout(self.attention_out(tf.reshape(mixed, [-1, width])), training=training)
+        hidden = tf.square(tf.nn.relu(self.mlp_in(normalise(flat))))
+        flat += self.dropout(self.mlp_out(hidden), training=training)
+        return tf.reshape(flat, tf.shape(x)), memory[:, window:]
 
     def _by_head(self, x: tf.Tensor) -> tf.Tensor:
         """[rows, time, width] to [rows, heads, time, width / heads]."""

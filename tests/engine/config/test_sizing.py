@@ -8,6 +8,7 @@ from gputui.engine.data.corpus import Corpus
 from gputui.engine.data.texts import Texts
 
 GIB = 2**30
+PRESETS = ["quick", "standard", "thorough"]
 CARDS = [None, Card(80 * GIB, (9, 0)), Card(4 * GIB, (7, 5)), Card(None, None)]
 
 
@@ -15,9 +16,10 @@ CARDS = [None, Card(80 * GIB, (9, 0)), Card(4 * GIB, (7, 5)), Card(None, None)]
     st.floats(2.3, 12).map(lambda exponent: int(10**exponent)),
     st.sampled_from(CARDS),
     st.sampled_from(["mlstm", "lstm", "gru", "transformer"]),
+    st.sampled_from(PRESETS),
 )
-def test_any_corpus_on_any_device_gets_a_run_that_can_start(size, card, model):
-    config = sized({"model.name": model}, size, card)
+def test_any_corpus_on_any_device_gets_a_run_that_can_start(size, card, model, preset):
+    config = sized({"model.name": model, "train.preset": preset}, size, card)
     Texts(Corpus("", size)).check(config)
     assert config.schedule.warmup < config.schedule.length
     assert size * config.valid.fraction < 5e6
@@ -36,6 +38,20 @@ def test_the_limit_changes_only_the_schedule():
     short, long = (sized({"train.steps": steps}, 10**6, None) for steps in (3, 9000))
     changed = keys.differences(short, keys.flatten(long))
     assert set(changed) == {"train.steps", "schedule.length", "schedule.warmup"}
+
+
+@pytest.mark.parametrize("card", CARDS[:2])
+@pytest.mark.parametrize("size", [2 * 10**5, 10**6, 10**9])
+def test_each_preset_trains_on_more_text_than_the_last(size, card):
+    configs = [sized({"train.preset": preset}, size, card) for preset in PRESETS]
+    tokens = [c.schedule.length * c.train.batch_size * c.train.seq_length for c in configs]
+    assert tokens == sorted(set(tokens))
+
+
+def test_muon_is_the_default_only_for_built_in_models_on_mirrored_cpu_towers():
+    assert sized({}, 10**6, None).optimizer.name == "muon"
+    others = [({}, CARDS[1]), ({"train.mode": "downpour"}, None), ({"model.name": "/a.py:b"}, None)]
+    assert {sized(chosen, 10**6, card).optimizer.name for chosen, card in others} == {"adamw"}
 
 
 def test_a_larger_corpus_gets_a_larger_model():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gputui.engine.config.schema import Train
+from gputui.engine.config.schema import Config
 from gputui.engine.devices.device import cpus
 from support.setups import make_setup
 
@@ -11,7 +11,7 @@ from support.setups import make_setup
 def device_names(no_cards):
     from gputui.engine.training import runtime
 
-    return runtime.open_devices(cpus(4), Train())
+    return runtime.open_devices(cpus(4), Config())
 
 
 @pytest.fixture

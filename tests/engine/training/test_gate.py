@@ -66,6 +66,13 @@ def test_a_schedule_warms_up_to_the_peak_and_then_follows_its_formula(name, at_q
     assert shares == pytest.approx([0.25, 0.5, 1, 1, at_quarter, at_end, at_end])
 
 
+def test_a_schedule_holds_its_peak_before_it_falls():
+    schedule = {"schedule.warmup": 2, "schedule.hold": 0.6, "schedule.length": 100}
+    config = keys.build(schedule | {"optimizer.lr": 1.0, "schedule.floor": 0.0})
+    shares = [rate(config, step, 0, 1.0) for step in (0, 2, 60, 70, 100)]
+    assert shares == pytest.approx([0.5, 1, 1, 0.75, 0])
+
+
 def test_the_rate_is_scaled_by_the_gate_down_to_its_minimum():
     config = keys.build({"schedule.name": "constant", "optimizer.lr": 1.0, "optimizer.min_lr": 0.2})
     assert [rate(config, 0, 0, factor) for factor in (0.5, 0.125)] == [0.5, 0.2]

@@ -10,13 +10,14 @@ from gputui.engine.devices.device import cpus
 from gputui.engine.events import Step
 from gputui.engine.training import runtime
 from gputui.engine.training.modes.mirrored import Mirrored
+from support.marks import slow
 from support.setups import difference, identical, part
 
 # Adam would hide a gradient of the wrong scale.
 SGD = {"optimizer.name": "sgd", "optimizer.lr": 0.5, "optimizer.clip_norm": 0.2, "train.steps": 5}
 
 
-@pytest.mark.parametrize("model", ["mlstm", "lstm", "gru", "transformer"])
+@pytest.mark.parametrize("model", ["mlstm", *slow("lstm", "gru", "transformer")])
 def test_one_two_and_three_towers_end_with_the_same_weights(job_for, model):
     jobs = [job_for(SGD | {"model.name": model}, towers) for towers in (1, 2, 3)]
     start = part(jobs[0].arrays, "weights/")
@@ -25,6 +26,18 @@ def test_one_two_and_three_towers_end_with_the_same_weights(job_for, model):
     for several in (two, three):
         assert difference(one.arrays, several.arrays) < 1e-5
         assert several.decisions[-1].valid_loss == pytest.approx(one.decisions[-1].valid_loss)
+
+
+def test_muon_ends_alike_on_one_tower_and_on_three_and_resumes_bit_for_bit(job_for):
+    settings = {"optimizer.name": "muon", "optimizer.lr": 0.01, "train.steps": 5}
+    one, three = job_for(settings), job_for(settings, 3).advance(2)
+    start, midway = part(one.arrays, "weights/"), three.snapshot()
+    end = part(one.finish().arrays, "weights/")
+    unbroken = three.finish().arrays
+    assert difference(start, end) > 1e-2
+    assert difference(end, part(unbroken, "weights/")) < 1e-5
+    three.job.restore(midway, three.saves[0][1])
+    assert identical(three.finish().arrays, unbroken)
 
 
 @pytest.mark.parametrize("variant", [{"train.accumulate": 3}, {"train.compile": True}])
@@ -41,7 +54,7 @@ def test_a_run_moved_from_four_towers_to_three_is_the_same_experiment(job_for):
     assert difference(moved.arrays, job_for(settings, 4).finish().arrays) < 1e-5
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@pytest.mark.parametrize("precision", ["bfloat16", *slow("float16")])
 def test_mixed_precision_follows_float32_and_keeps_float32_weights(job_for, precision):
     full = job_for(SGD).finish()
     mixed = job_for(SGD | {"train.precision": precision}, towers=2).finish()

@@ -9,6 +9,7 @@ from gputui.engine.jobs import Setup
 from gputui.engine.training.models.mlstm import MLSTM
 from gputui.engine.training.tasks import features
 from gputui.engine.training.tasks.lm import LanguageModel
+from support.marks import slow
 
 TEXT = np.random.default_rng(0).integers(256, size=(2, 17))
 
@@ -20,7 +21,7 @@ def shake(layer):
         weight.assign(weight.numpy() + random.normal(0, 0.3, weight.shape))
 
 
-@pytest.fixture(scope="module", params=["mlstm", "lstm", "gru", "transformer"])
+@pytest.fixture(scope="module", params=["mlstm", "transformer", *slow("lstm", "gru")])
 def language(request):
     sizes = {"model.width": 16, "model.layers": 2, "model.heads": 2, "model.context": 5}
     language = LanguageModel(Setup(keys.build({"model.name": request.param} | sizes), None))
@@ -69,7 +70,8 @@ def test_sampling_at_zero_takes_the_likeliest_byte_and_otherwise_follows_its_see
     assert first == again != other
 
 
-def test_the_mlstm_and_its_written_out_gradient_match_the_formula():
+@pytest.mark.parametrize("window", [6, 17], ids=["unrolled", "in a loop"])
+def test_the_mlstm_and_its_written_out_gradient_match_the_formula(window):
     keras.config.set_dtype_policy("float32")
     layer = MLSTM(5)
     layer.build((None, None, 3))
@@ -77,7 +79,7 @@ def test_the_mlstm_and_its_written_out_gradient_match_the_formula():
     random = np.random.default_rng(2)
     x, h0, c0, aim = (
         tf.constant(random.normal(size=shape), tf.float32)
-        for shape in [(2, 6, 3), (2, 5), (2, 5), (2, 6, 5)]
+        for shape in [(2, window, 3), (2, 5), (2, 5), (2, window, 5)]
     )
 
     def by_formula():
@@ -90,17 +92,17 @@ def test_the_mlstm_and_its_written_out_gradient_match_the_formula():
             c = tf.sigmoid(f) * c + tf.sigmoid(i) * tf.tanh(u)
             h = tf.sigmoid(o) * tf.tanh(c)
             outputs.append(h)
-        return tf.stack(outputs, axis=1)
+        return tf.stack(outputs, axis=1), h, c
 
     def with_gradients(forward):
         sources = [x, h0, c0, *(weight.value for weight in layer.weights)]
         with tf.GradientTape() as tape:
             tape.watch(sources)
-            outputs = forward()
-            loss = tf.reduce_sum(outputs * aim)
-        return [outputs, *tape.gradient(loss, sources)]
+            outputs, h, c = forward()
+            loss = tf.reduce_sum(outputs * aim) + tf.reduce_sum(h * c)
+        return [outputs, h, c, *tape.gradient(loss, sources)]
 
-    ours = with_gradients(lambda: layer(x, initial_state=[h0, c0])[0])
+    ours = with_gradients(lambda: layer(x, initial_state=[h0, c0]))
     for got, expected in zip(ours, with_gradients(by_formula), strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-5)
 

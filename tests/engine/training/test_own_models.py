@@ -85,6 +85,7 @@ def test_dropout_and_batch_normalisation_resume_exactly_on_towers(job_for, blobs
     assert copies[0].any() and all((copy == copies[0]).all() for copy in copies)
 
 
+@pytest.mark.soak
 def test_in_downpour_a_noisy_constrained_model_learns_as_it_does_mirrored(job_for, blobs):
     options = "kernel_constraint='unit_norm', kernel_regularizer='l2', activity_regularizer='l1'"
     model = NOISY.replace("Dense(8)", f"Dense(8, {options})")
@@ -189,6 +190,7 @@ def test_a_stateless_language_model_trains_and_writes(job_for, corpus):
     assert np.mean(pairs) > 0.8 and len(set(text)) > 3
 
 
+@pytest.mark.soak
 def test_an_own_translation_model_is_decoded_with_the_same_search(job_for, tmp_path):
     model = """
     def build(inputs, outputs):
@@ -224,6 +226,7 @@ def test_chunked_sequences_lose_what_whole_ones_do_on_any_towers(job_for, tmp_pa
 
 @settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.integers(1, 7), min_size=1, max_size=6), st.integers(1, 4), st.integers(1, 5))
+@pytest.mark.soak
 def test_any_chunks_and_slots_lose_what_whole_sequences_do(tmp_path, lengths, slots, chunk):
     random = np.random.default_rng(0)
     features, targets = (random.normal(size=(sum(lengths), 2)).astype("f4") for _ in range(2))
@@ -241,6 +244,7 @@ def test_any_chunks_and_slots_lose_what_whole_sequences_do(tmp_path, lengths, sl
     assert total == pytest.approx(np.square(np.concatenate(outputs) - targets).sum() / 2, rel=1e-4)
 
 
+@pytest.mark.soak
 def test_the_sample_transformer_trains(job_for, corpus):
     config = sample_data.path("transformer.toml")
     job = job_for({"data.train": corpus, "train.steps": 3, "sample.length": 0}, config=config)
@@ -277,6 +281,7 @@ def test_a_trial_notices_randomness_that_leaves_no_mark_in_the_graph(
     assert (bool(tried.unseeded), tried.dropout) == (noise.startswith("np"), True)
 
 
+@pytest.mark.soak
 def test_a_label_for_each_sequence_is_learnt_through_steps_that_hold_none(job_for, tmp_path):
     labels = np.arange(40) % 2
     features = np.random.default_rng(0).normal(labels[:, None, None], 0.5, (40, 6, 1))
@@ -375,6 +380,7 @@ def test_constraints_hold_and_a_layer_can_be_unfrozen_later(job_for, blobs):
     assert difference(*(part(job.arrays, "weights/sequential/dense") for job in (frozen, thawed)))
 
 
+@pytest.mark.soak
 def test_targets_of_any_size_are_learnt_alike(job_for, tmp_path):
     features = np.random.default_rng(0).normal(size=(200, 2))
     np.savez(tmp_path / "r.npz", features=features, labels=features * [1e-6, 1e6])

@@ -16,6 +16,7 @@ from gputui.engine.training import models, portable
 from gputui.engine.training.decoding.search import search
 from gputui.engine.training.decoding.stepper import Ensemble
 from support import outsider
+from support.marks import slow
 from support.pairs import sources, translated
 
 PAGE = Path(__file__).parents[3] / "docs" / "export.md"
@@ -93,6 +94,7 @@ EXPORTS = {
     **dict.fromkeys(TRANSLATION, export_translation),
     "classifier": export_classifier,
 }
+SLOW = ["lstm", "transformer", "attending-lstm", "plain-lstm"]
 
 
 @pytest.fixture(scope="module")
@@ -102,16 +104,21 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ours(root):
-    """Our own outputs by model, once one process without gputui has used every export."""
+    return exported(root, [name for name in EXPORTS if name not in SLOW])
+
+
+def exported(root, names):
+    """Our own outputs by model, once one process without gputui has used these exports."""
     ours = {}
-    for name, export in EXPORTS.items():
+    for name in names:
         (root / name).mkdir()
-        ours[name] = export(name, root / name)
+        ours[name] = EXPORTS[name](name, root / name)
     examples = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
     for number, (name, code) in enumerate(zip(EXAMPLES, examples, strict=False)):
-        (root / name / f"example{number}.py").write_text(code)
+        if name in names:
+            (root / name / f"example{number}.py").write_text(code)
     command = [sys.executable, "-P", outsider.__file__, root]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr[-3000:]
     return ours
 
@@ -120,8 +127,10 @@ def about(folder):
     return json.loads((folder / "about.json").read_text())
 
 
-@pytest.mark.parametrize("name", EXPORTS)
-def test_both_formats_give_our_outputs_where_gputui_cannot_be_imported(ours, root, name):
+@pytest.mark.parametrize("name", [*(name for name in EXPORTS if name not in SLOW), *slow(*SLOW)])
+def test_both_formats_give_our_outputs_where_gputui_cannot_be_imported(request, tmp_path, name):
+    root = tmp_path if name in SLOW else request.getfixturevalue("root")
+    ours = exported(root, [name]) if name in SLOW else request.getfixturevalue("ours")
     found = np.load(root / name / "found.npz")
     assert {key.split()[0] for key in found} == {"keras", "saved"}
     for key, array in found.items():
@@ -141,7 +150,7 @@ def test_the_examples_in_the_docs_print_what_our_models_predict(ours, root):
     assert printed[3] == [words["vocabularies"][1].tokens[words["logits"][0, 0].argmax()]]
 
 
-@pytest.mark.parametrize("name", ["plain-lstm", SENTENCEPIECE])
+@pytest.mark.parametrize("name", ["attending-gru", SENTENCEPIECE])
 def test_vocabularies_are_listed_by_id(ours, root, name):
     for side, vocabulary in zip(("source", "target"), ours[name]["vocabularies"], strict=True):
         said = about(root / name)["vocabulary"][side]

@@ -79,4 +79,5 @@ def test_no_variable_is_int32_which_would_stay_on_the_host():
     config = keys.build({"model.name": "gru", "model.dropout": 0.1})
     model = models.build(config)
     slots = Optimizer(config.optimizer, model.trainable_weights).slots
-    assert {v.value.dtype.name for v in (*model.variables, *slots.values())} == {"float32", "int64"}
+    variables = [*(variable.value for variable in model.variables), *slots.values()]
+    assert {v.dtype.name for v in variables} == {"float32", "int64"}

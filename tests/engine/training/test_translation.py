@@ -48,6 +48,7 @@ def test_one_downpour_learner_equals_one_mirrored_tower(job_for):
     assert difference(mirrored.finish().arrays, learner.finish().arrays) < 1e-6
 
 
+@pytest.mark.soak
 def test_towers_with_no_rows_and_several_passes_change_nothing(job_for):
     settings = SGD | {"model.name": "transformer", "train.batch_tokens": 5, "train.steps": 4}
     plain = job_for(settings).finish()
@@ -57,6 +58,7 @@ def test_towers_with_no_rows_and_several_passes_change_nothing(job_for):
     assert idle and all(tower.loss is None for tower in idle)
 
 
+@pytest.mark.soak
 def test_stopped_after_each_step_in_turn_a_run_sees_the_same_batches(job_for, tmp_path):
     numbered = tmp_path / "eight.txt"
     numbered.write_text("".join(f"{n} {'a ' * n}||| {n} {'b ' * n}\n" for n in range(8)))
@@ -173,6 +175,7 @@ def test_label_smoothing_has_the_smoothed_gradient_and_reports_the_plain_loss(tm
 
 
 @pytest.mark.parametrize("name", ["transformer", "gru"])
+@pytest.mark.soak
 def test_xla_compiles_the_step_as_it_would_on_a_gpu(job_for, name):
     settings = SGD | {"model.name": name, "train.steps": 1, "valid.fraction": 0.0}
     job = job_for(settings | {"train.compile": True})

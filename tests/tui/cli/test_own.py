@@ -91,6 +91,7 @@ def test_verify_puts_a_difference_down_to_dropout_and_batch_normalisation(scores
     assert towers["difference"] > 1e-5 > towers["difference_without"]
 
 
+@pytest.mark.soak
 def test_verify_fails_on_unseeded_randomness_and_names_its_line(folder):
     (folder / "noisy.py").write_text(
         "import keras, tensorflow as tf\n"
@@ -130,6 +131,7 @@ def test_a_hook_that_raises_fails_the_run_and_its_cure_is_taken_up(folder, corpu
     assert (folder / source).read_text() == "LIMIT = 7\n"
 
 
+@pytest.mark.soak
 def test_the_sample_config_runs_a_stateful_model_until_its_hook_is_content(corpus, tmp_path):
     config = sample_data.path("own_model.toml")
     done = gputui("train", corpus, "--name", "gru", "--config", config, "--towers", "2")
@@ -141,6 +143,7 @@ def test_the_sample_config_runs_a_stateful_model_until_its_hook_is_content(corpu
     assert [given["shape"] for given in about["inputs"].values()] == [[None, None], [None, 128]]
 
 
+@pytest.mark.soak
 def test_a_run_starts_from_anothers_weights_shape_and_vocabulary(folder):
     lines = sources(120)
     first, second = write_pairs(folder / "a.txt", lines), write_pairs(folder / "b.txt", lines[:3])

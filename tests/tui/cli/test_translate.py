@@ -53,6 +53,7 @@ def test_translate_writes_a_line_for_each_line_of_stdin(events):
     assert "line 6: over data.max_length" in done.stderr
 
 
+@pytest.mark.soak
 def test_an_ensemble_of_averaged_checkpoints_gives_n_best_lists(events, folder):
     words = ["--n-best", "3", "--average", "2", "--ensemble", "numbers@epoch:16"]
     done = gputui("translate", "numbers", folder / "test.es", *words)

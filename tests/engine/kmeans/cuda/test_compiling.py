@@ -8,6 +8,7 @@ from gputui.engine.kmeans.cuda.kernels import FUSED_THREADS, OPTIONS, THREADS, P
 from gputui.engine.kmeans.shards import MAX_DIMENSIONS
 from support.cuda_host_kernels import KERNEL
 from support.cuda_nvrtc import compile_for
+from support.marks import slow
 
 PROGRAMS = {
     Program.choose(np.dtype(dtype), d, bfloat16)
@@ -19,7 +20,7 @@ REGISTERS_PER_BLOCK = 65_536
 SHARED_WITHOUT_OPTING_IN = 48 * 1024
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
+@pytest.mark.parametrize("architecture", [*slow("sm_75", "sm_80"), "sm_90"])
 def test_every_kernel_compiles_without_warnings_and_fits_a_processor(architecture):
     programs = [p for p in PROGRAMS if not (p.tensor and architecture == "sm_75")]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
