@@ -92,6 +92,11 @@ def sized(chosen: Values, corpus_size: int, card: Card | None) -> Config:
     # A recurrence is thousands of small kernels a step, which leaves a GPU mostly idle.
     name = default("model.name", "transformer" if card else "mlstm")
     transformer, batch, window = name == "transformer", tier.batch, tier.window
+    # Muon is the default where it was measured to win. Adam does better with more steps.
+    rule = default("optimizer.name", "muon" if name in _RATES["muon"] and not card else "adamw")
+    epochs = tier.epochs * recipe.repeats
+    if rule != "muon" and not card:
+        batch, epochs = batch // 2, epochs * 2
     if not card and (transformer or name not in Model.BUILT_IN):
         # Short windows suit only a model that is known to sum up what came before.
         batch, window = batch * window // 32, 32
@@ -115,7 +120,7 @@ def sized(chosen: Values, corpus_size: int, card: Card | None) -> Config:
     common.pace(
         values,
         max((size - 1) // tokens, 1),
-        epochs=tier.epochs * recipe.repeats,
+        epochs=epochs,
         most_steps=int(recipe.training) // tokens,
         round_steps=recipe.round / tokens,
         warmup=200 if transformer else 50,
@@ -124,10 +129,7 @@ def sized(chosen: Values, corpus_size: int, card: Card | None) -> Config:
 
 
 def _optimise(values: Values, width: int, card: Card | None) -> None:
-    """Muon is the default only where it was measured to win."""
-    default, name = values.setdefault, values["model.name"]
-    measured = not card and name in _RATES["muon"] and values.get("train.mode") != "downpour"
-    rule = default("optimizer.name", "muon" if measured else "adamw")
+    default, name, rule = values.setdefault, values["model.name"], values["optimizer.name"]
     at_192 = _RATES["muon" if rule == "muon" else "adam"].get(name)
     rate = 0.2 if rule == "sgd" else at_192 * min(192 / width, 1.3) if at_192 else 2e-3
     if rule == "muon" and values["train.preset"] == "quick" and not card:

@@ -90,9 +90,11 @@ def sized_translation(chosen: Values, facts: Facts, card: Card | None) -> Config
     default("model.tie", "all" if facts.joint else "output")
     default("model.dropout", tier.dropout)
     default("train.label_smoothing", 0.1)
-    sgd = values.get("optimizer.name") == "sgd"
-    rate = (1.3e-3 if transformer else 4e-3) * min(192 / width, 1.5)
-    default("optimizer.lr", 0.2 if sgd else float(f"{rate:.1e}"))
+    rule = values.get("optimizer.name")
+    rate = (
+        (1.3e-3 if transformer else 4e-3) * min(192 / width, 1.5) * (1.5 if rule == "muon" else 1)
+    )
+    default("optimizer.lr", 0.2 if rule == "sgd" else float(f"{rate:.1e}"))
 
     default("beam.shortest", min(facts.lengths.shortest, 1 / 3))
     default("beam.longest", min(max(facts.lengths.longest, 2.0), 100.0))

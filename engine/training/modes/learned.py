@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from gputui.engine.config.schema import Config
+from gputui.engine.config import schema
 from gputui.engine.errors import GputuiError
 from gputui.engine.jobs import Arrays
 from gputui.engine.training import weights
@@ -23,7 +23,7 @@ class Learned:
         named: Mapping[str, keras.Variable],
         trained: Sequence[keras.Variable],
         statistics: Sequence[keras.Variable],
-        config: Config,
+        rule: schema.Optimizer,
     ) -> None:
         """Of the `named` weights, gradients move the `trained`, and forward passes `statistics`."""
         self._strategy = strategy
@@ -31,7 +31,7 @@ class Learned:
         self.trained = trained
         self.statistics = statistics
         with strategy.scope():
-            self._optimizer = Optimizer(config.optimizer, trained)
+            self._optimizer = Optimizer(rule, trained)
         slots = {f"optimizer/{name}": slot for name, slot in self._optimizer.slots.items()}
         self._variables = {**named, **slots}
 

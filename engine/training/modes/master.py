@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import msgspec
 import numpy as np
 import tensorflow as tf
 
@@ -42,7 +43,9 @@ class Master:
         """What learners read, in the order of the model's own."""
         moved = (model.trainable_weights, weights.statistics(model))
         trained, statistics = ([twin[id(weight)] for weight in some] for some in moved)
-        self._learned = Learned(strategy, self._held, trained, statistics, config)
+        # Each slice is an update, so this keeps the variance's memory the same in tokens.
+        rule = msgspec.structs.replace(optimizer, beta2=optimizer.beta2 ** (1 / learners))
+        self._learned = Learned(strategy, self._held, trained, statistics, rule)
         flat, controls = tf.TensorSpec([None]), tf.TensorSpec([4])
         update = tf.function(self._update_graph, autograph=False)
         self._update = update.get_concrete_function(flat, controls)

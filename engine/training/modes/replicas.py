@@ -41,7 +41,7 @@ class Replicas:
         self._rows = share(config.train.batch_size, towers)[first : first + len(self.names)]
         statistics = weights.statistics(model) if towers > 1 else []
         self.learned = Learned(
-            strategy, weights.named(model), model.trainable_weights, statistics, config
+            strategy, weights.named(model), model.trainable_weights, statistics, config.optimizer
         )
         self._passes = Passes(objective, config)
         self._states = self._scoring_states = self._spread(None)

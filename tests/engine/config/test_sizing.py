@@ -48,10 +48,15 @@ def test_each_preset_trains_on_more_text_than_the_last(size, card):
     assert tokens == sorted(set(tokens))
 
 
-def test_muon_is_the_default_only_for_built_in_models_on_mirrored_cpu_towers():
+def test_muon_is_the_default_only_for_built_in_models_on_the_cpu():
     assert sized({}, 10**6, None).optimizer.name == "muon"
-    others = [({}, CARDS[1]), ({"train.mode": "downpour"}, None), ({"model.name": "/a.py:b"}, None)]
+    others = [({}, CARDS[1]), ({"model.name": "/a.py:b"}, None)]
     assert {sized(chosen, 10**6, card).optimizer.name for chosen, card in others} == {"adamw"}
+
+
+def test_downpour_has_the_defaults_of_mirrored_towers():
+    mirrored, downpour = sized({}, 10**6, None), sized({"train.mode": "downpour"}, 10**6, None)
+    assert set(keys.differences(mirrored, keys.flatten(downpour))) == {"train.mode"}
 
 
 def test_a_larger_corpus_gets_a_larger_model():
