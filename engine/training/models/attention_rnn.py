@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from gputui.engine.config.schema import Model
 from gputui.engine.data.bitext import PAD
-from gputui.engine.training.models.parts import HIDDEN, dense, flatly, recurrence
+from gputui.engine.training.models.parts import HIDDEN, cell, dense, flatly, recurrence
 from gputui.engine.training.models.translator import Tensors, Translator
 
 
@@ -24,7 +24,6 @@ class AttentionRNN(Translator):
         width, embedding, kind = settings.width, settings.embedding, settings.name
         self._width, self._conditional = width, settings.conditional
         self._parts = 2 if kind == "lstm" else 1  # h and c, or h alone
-        cell = keras.layers.LSTMCell if kind == "lstm" else keras.layers.GRUCell
 
         def built(layer: keras.Layer, inputs: int, rank: int = 2) -> keras.Layer:
             layer.build((*[None] * (rank - 1), inputs))
@@ -54,9 +53,9 @@ class AttentionRNN(Translator):
 
             self.token_cell = None
             if self._conditional:
-                self.token_cell = built(cell(width, name="token_cell"), embedding)
+                self.token_cell = built(cell(kind, width, "token_cell"), embedding)
             inputs = [2 * width + embedding * (not self._conditional)] + [width] * len(depths[1:])
-            self.cells = [built(cell(width, name=f"cell{i}"), n) for i, n in enumerate(inputs)]
+            self.cells = [built(cell(kind, width, f"cell{i}"), n) for i, n in enumerate(inputs)]
             readout = keras.layers.Dense(embedding, name="readout")
             self.readout = built(readout, 3 * width + embedding)
             self.readout_norm = norm("readout_norm", embedding)
@@ -117,8 +116,8 @@ class AttentionRNN(Translator):
             asking = states[-1][0]
         context, attention = self._attend(asking, memory)
         x = context if self._conditional else tf.concat([vectors, context], axis=-1)
-        for depth, cell in enumerate(self.cells):
-            x, states[depth] = cell(x, states[depth])
+        for depth, layer in enumerate(self.cells):
+            x, states[depth] = layer(x, states[depth])
         return tf.concat([x, context], axis=-1), attention, tf.nest.flatten(states)
 
     def _attend(

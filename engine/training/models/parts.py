@@ -1,6 +1,6 @@
 """Pieces that several models share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
@@ -51,11 +51,38 @@ def rotate(x: tf.Tensor, turns: Waves) -> tf.Tensor:
 
 def recurrence(kind: str, width: int, name: str, *, use_cudnn: bool) -> keras.Layer:
     """An `lstm` or `gru` layer that returns its outputs and then its state."""
-    layer = keras.layers.LSTM if kind == "lstm" else keras.layers.GRU
-    return layer(
+    layer = (keras.layers.LSTM if kind == "lstm" else keras.layers.GRU)(
         width,
         return_sequences=True,
         return_state=True,
         use_cudnn="auto" if use_cudnn else False,
         name=name,
     )
+    if kind == "gru":
+        _use_splits(layer.cell)
+    return layer
+
+
+def cell(kind: str, width: int, name: str) -> keras.Layer:
+    """One step of a `recurrence`."""
+    if kind == "lstm":
+        return keras.layers.LSTMCell(width, name=name)
+    return _use_splits(keras.layers.GRUCell(width, name=name))
+
+
+def _use_splits(gru: keras.Layer) -> keras.Layer:
+    """The same formula, but quicker: the gradient of each of Keras's slices is a whole array."""
+
+    def call(
+        inputs: tf.Tensor, states: Sequence[tf.Tensor], training: bool = False
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        (h,), biases = states, tf.unstack(tf.convert_to_tensor(gru.bias))
+        x_z, x_r, x_h = tf.split(tf.nn.bias_add(tf.matmul(inputs, gru.kernel), biases[0]), 3, 1)
+        recurrent = tf.nn.bias_add(tf.matmul(h, gru.recurrent_kernel), biases[1])
+        h_z, h_r, h_h = tf.split(recurrent, 3, 1)
+        new = tf.tanh(x_h + tf.sigmoid(x_r + h_r) * h_h)
+        h = new + tf.sigmoid(x_z + h_z) * (h - new)
+        return h, [h]
+
+    gru.call = call
+    return gru

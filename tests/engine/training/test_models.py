@@ -7,6 +7,7 @@ from gputui.engine.config import keys
 from gputui.engine.data.rows import Window
 from gputui.engine.jobs import Setup
 from gputui.engine.training.models.mlstm import MLSTM
+from gputui.engine.training.models.parts import recurrence
 from gputui.engine.training.tasks import features
 from gputui.engine.training.tasks.lm import LanguageModel
 from support.marks import slow
@@ -105,6 +106,18 @@ def test_the_mlstm_and_its_written_out_gradient_match_the_formula(window):
     ours = with_gradients(lambda: layer(x, initial_state=[h0, c0]))
     for got, expected in zip(ours, with_gradients(by_formula), strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
+def test_our_gru_gives_what_keras_gives():
+    keras.config.set_dtype_policy("float32")
+    ours = recurrence("gru", 5, "ours", use_cudnn=False)
+    theirs = keras.layers.GRU(5, return_sequences=True)
+    for layer in (ours, theirs):
+        layer.build((None, None, 3))
+    shake(ours)
+    theirs.set_weights(ours.get_weights())
+    x = tf.constant(np.random.default_rng(2).normal(size=(2, 6, 3)), tf.float32)
+    np.testing.assert_allclose(ours(x)[0], theirs(x), atol=1e-6)
 
 
 def test_a_lines_features_are_its_last_cell_state_or_its_mean_output(language):
