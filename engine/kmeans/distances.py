@@ -2,13 +2,13 @@
 
 import math
 
-import numba
 import numpy as np
 
+from gputui.engine.kmeans.jit import cached
 from gputui.engine.kmeans.shards import Matrix
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@cached(fastmath={"reassoc", "contract"})
 def distances(points: Matrix, centroids: Matrix) -> Matrix:
     """[points, centroids]. From differences, which stay accurate far from the origin."""
     table = np.empty((len(points), len(centroids)), points.dtype)

@@ -2,10 +2,10 @@
 
 import math
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from gputui.engine.kmeans.jit import cached
 from gputui.engine.kmeans.shards import Matrix, Vector
 from gputui.engine.kmeans.towers import Towers
 
@@ -80,7 +80,7 @@ def _choose(
     return points[chosen]
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@cached(fastmath={"reassoc", "contract"})
 def _try(
     columns: Matrix, candidates: Matrix, errors: Matrix, weights: Vector, tried: Matrix
 ) -> Vector:

@@ -10,6 +10,8 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
+from gputui.engine.kmeans.jit import cached
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -25,11 +27,7 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile a function that Python calls. It runs without the GIL."""
-    try:
-        compiled = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # there is no folder that the cache may be written to
-        compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    return cast(Callable[P, R], compiled)
+    return cached(**_OPTIONS)(function)
 
 
 def called(function: Callable[P, R]) -> Callable[P, R]:
