@@ -1,6 +1,6 @@
-"""How well the defaults learn a corpus, and how a large corpus affects the start.
+"""How a large corpus affects the start.
 
-    python benchmarks/language_model.py path/to/tinyshakespeare/input.txt
+    python benchmarks/large_corpus.py path/to/tinyshakespeare/input.txt
 
 Run it with nothing else running. It works in a temporary folder, with room for `--large-gb`.
 """
@@ -15,31 +15,7 @@ from pathlib import Path
 import psutil
 
 from gputui.engine import client
-from gputui.engine.config import keys
-from gputui.engine.events import Decision, Step
-
-TARGET_LOSS = 1.88  # nanoGPT's published CPU result on tinyshakespeare
-
-
-async def learn(corpus: Path, devices: client.Request, settings: keys.Values) -> None:
-    began, seconds, rates, reached = time.time(), 0.0, [], False
-    run = await client.train(corpus, devices=devices, settings=settings)
-    async for event in run.follow():
-        if isinstance(event, Step):
-            seconds = event.seconds or 0.0
-            rates.append(event.rate or 0.0)
-        elif isinstance(event, Decision) and not reached and (event.best_loss or 9) <= TARGET_LOSS:
-            reached = True
-            print(
-                f"validation loss {event.best_loss:.3f} after {seconds:.1f} s of training, "
-                f"{event.time - began:.1f} s after the command"
-            )
-    status, model = await run.status(), (await run.config()).model
-    print(
-        f"{status.state} ({status.reason}): {model.name} of width {model.width} on "
-        f"{', '.join(status.devices)}, best validation loss {status.best_loss:.3f} after "
-        f"{seconds:.0f} s of training, median {sorted(rates)[len(rates) // 2]:,.0f} tokens/s"
-    )
+from gputui.engine.events import Step
 
 
 async def start(corpus: Path, devices: client.Request, config: Path) -> tuple[float, int]:
@@ -92,15 +68,12 @@ async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--towers", type=int)
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--large-gb", type=float, default=5, help="0 skips the large corpus")
+    parser.add_argument("--large-gb", type=float, default=5)
     arguments = parser.parse_args()
     devices = client.Request(towers=arguments.towers)
     with tempfile.TemporaryDirectory() as work:
         os.environ["GPUTUI_HOME"] = work
-        await learn(arguments.corpus, devices, keys.parse(arguments.set))
-        if arguments.large_gb:
-            await compare_starts(arguments.corpus, devices, arguments.large_gb, Path(work))
+        await compare_starts(arguments.corpus, devices, arguments.large_gb, Path(work))
 
 
 if __name__ == "__main__":

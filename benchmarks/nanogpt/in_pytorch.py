@@ -1,0 +1,97 @@
+"""The baseline: the recipe in eager PyTorch. Prints one JSON object.
+
+python in_pytorch.py TEXT [STEPS]
+"""
+
+import json
+import sys
+import time
+
+import numpy as np
+import recipe
+import torch
+from recipe import BATCH, CONTEXT, HEADS, WIDTH
+from torch import nn
+from torch.nn import functional
+
+
+def linear(inputs: int, outputs: int, spread: float = recipe.SPREAD) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias=False)
+    nn.init.normal_(layer.weight, std=spread)
+    return layer
+
+
+class Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.project = nn.Sequential(nn.LayerNorm(WIDTH, bias=False), linear(WIDTH, 3 * WIDTH))
+        self.merge = linear(WIDTH, WIDTH, recipe.SPREAD_OUT)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(WIDTH, bias=False),
+            linear(WIDTH, 4 * WIDTH),
+            nn.GELU(),
+            linear(4 * WIDTH, WIDTH, recipe.SPREAD_OUT),
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        parts = self.project(x).split(WIDTH, dim=-1)
+        by_head = (part.unflatten(-1, (HEADS, -1)).transpose(1, 2) for part in parts)
+        mixed = functional.scaled_dot_product_attention(*by_head, is_causal=True)
+        x = x + self.merge(mixed.transpose(1, 2).flatten(2))
+        return x + self.mlp(x)
+
+
+class Model(nn.Module):
+    def __init__(self, symbols: int) -> None:
+        super().__init__()
+        self.symbols = nn.Parameter(torch.randn(symbols, WIDTH) * recipe.SPREAD)
+        self.places = nn.Parameter(torch.randn(CONTEXT, WIDTH) * recipe.SPREAD)
+        blocks = (Block() for _ in range(recipe.LAYERS))
+        self.body = nn.Sequential(*blocks, nn.LayerNorm(WIDTH, bias=False))
+
+    def forward(self, windows: torch.Tensor) -> torch.Tensor:
+        """The loss on every symbol of each window but its first."""
+        inputs, targets = windows[:, :-1], windows[:, 1:]
+        x = functional.embedding(inputs, self.symbols) + self.places[: inputs.shape[1]]
+        logits = functional.linear(self.body(x), self.symbols)
+        return functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
+
+
+def validate(model: Model, text: torch.Tensor) -> float:
+    """Every symbol but the first once, in windows that do not overlap."""
+    windows = text.unfold(0, CONTEXT + 1, CONTEXT)
+    rest = text[len(windows) * CONTEXT :]
+    batches = [*windows.split(64), *[rest[None]] * (len(rest) > 1)]
+    with torch.no_grad():
+        return torch.cat([model(batch) for batch in batches]).mean().item()
+
+
+def main(path: str, steps: int) -> None:
+    torch.manual_seed(0)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    symbols, ids = np.unique(np.fromfile(path, np.uint8), return_inverse=True)
+    train, valid = torch.from_numpy(ids).to(device).tensor_split([int(0.9 * len(ids))])
+    model = Model(len(symbols)).to(device)
+    groups = [
+        {"params": [p for p in model.parameters() if p.dim() == rank], "weight_decay": decay}
+        for rank, decay in ((2, recipe.DECAY), (1, 0.0))
+    ]
+    optimizer = torch.optim.AdamW(groups, betas=recipe.BETAS, fused=device == "cuda")
+    windows, clock = train.unfold(0, CONTEXT + 1, 1), [time.perf_counter()]
+    for step in range(steps):
+        for group in optimizer.param_groups:
+            group["lr"] = recipe.rate(step)
+        loss = model(windows[torch.randint(len(windows), (BATCH,))]).mean()
+        optimizer.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), recipe.CLIP)
+        optimizer.step()
+        loss.item()  # waits for a GPU
+        clock.append(time.perf_counter())
+    rate = (steps - recipe.UNTIMED) * BATCH * CONTEXT / (clock[-1] - clock[recipe.UNTIMED])
+    figures = {"seconds": clock[-1] - clock[0], "rate": rate, "loss": validate(model, valid)}
+    print(json.dumps(figures | {"device": device}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else recipe.STEPS)

@@ -1,0 +1,56 @@
+"""Hooks that time a worker from the inside, for training.py. They print to the worker's log."""
+
+import json
+import time
+from collections import Counter
+
+from nanogpt.recipe import UNTIMED
+
+from gputui.engine.training import rounds
+from gputui.engine.training.loop import Training
+from gputui.engine.training.modes.tracing import Traced
+
+spent: Counter[str] = Counter()
+began = {}
+
+
+def timed(name, steps):
+    """Time within a generator, and not that which its caller takes over what it yields."""
+
+    def wrapped(*given):
+        inner = steps(*given)
+        while True:
+            start, before = time.perf_counter(), spent["step"]
+            try:
+                record = next(inner)
+            except StopIteration as end:
+                return end.value
+            finally:
+                spent.update({name: time.perf_counter() - start, "step": before - spent["step"]})
+            yield record
+
+    return wrapped
+
+
+def before_training(run):
+    call = Traced.__call__
+
+    def timed_call(*given):
+        start = time.perf_counter()
+        result = call(*given)
+        spent["step"] += time.perf_counter() - start
+        return result
+
+    Traced.__call__ = timed_call
+    rounds.validate = timed("validation", rounds.validate)
+    Training._sample = timed("samples", Training._sample)
+
+
+def after_batch(run):
+    if run.training and run.step == UNTIMED:
+        spent.clear()
+        began["at"] = time.perf_counter()
+
+
+def after_training(run):
+    print("stopwatch", json.dumps({**spent, "all": time.perf_counter() - began["at"]}), flush=True)

@@ -1,0 +1,181 @@
+"""Training a language model, beside nanoGPT's CPU recipe in PyTorch and beside Keras's `fit`.
+
+    pip install ".[baseline]"
+    python benchmarks/training.py tinyshakespeare/input.txt --loss 1.88
+
+The first 90% of the text trains, and the rest validates. Everything runs on one GPU where there is
+one, and otherwise on the CPU. Run it with nothing else running. It takes up to 45 minutes.
+"""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from nanogpt import recipe
+
+HERE = Path(__file__).resolve().parent
+PARTS = ("quick", "standard", "thorough", "same", "towers")
+SHORT = 300
+"""Steps of a run that only measures a rate."""
+SAME_MODEL = {
+    "model.name": HERE / "nanogpt/in_keras.py",
+    "train.batch_size": recipe.BATCH,
+    "train.seq_length": recipe.CONTEXT,
+    "train.steps": SHORT,
+    "train.compile": True,
+    "optimizer.name": "adamw",
+    "optimizer.lr": recipe.PEAK,
+    "schedule.name": "cosine",
+    "schedule.warmup": recipe.WARMUP,
+    "schedule.length": recipe.STEPS,
+    "schedule.floor": recipe.FLOOR / recipe.PEAK,
+    "valid.batches": 1,
+}
+
+
+@dataclass
+class Round:
+    loss: float
+    training: float
+    """Seconds in steps so far, with the tracing and compiling of the first."""
+
+
+@dataclass
+class Trained:
+    events: list[dict]
+    seconds: float
+    """From the command to its exit."""
+    log: str
+
+    @property
+    def rounds(self) -> list[Round]:
+        rounds, training = [], 0.0
+        for event in self.events:
+            if event["event"] == "step":
+                training = event["seconds"]
+            elif event["event"] == "decision":
+                rounds.append(Round(event["best_loss"], training))
+        return rounds
+
+    @property
+    def rate(self) -> float:
+        """Tokens a second by the wall's clock, with all that the worker does between steps."""
+        steps = (event for event in self.events if event["event"] == "step")
+        first, *_, last = (event for event in steps if event["step"] >= recipe.UNTIMED)
+        return (last["tokens"] - first["tokens"]) / (last["time"] - first["time"])
+
+    @property
+    def outside(self) -> str:
+        spent = json.loads(re.search(r"^stopwatch (.*)", self.log, re.MULTILINE)[1])
+        whole = spent.pop("all")
+        shares = ", ".join(f"{name} {seconds / whole:.1%}" for name, seconds in spent.items())
+        return f"{shares}, all else {1 - sum(spent.values()) / whole:.1%}"
+
+
+def train(text: Path, settings: dict, towers: int = 1) -> Trained:
+    """By the installed command, in a home of its own, so that nothing is cached."""
+    command = [Path(sys.executable).with_name("gputui"), "train", text, "--name", "run"]
+    command += ["--headless", "--towers", str(towers)]
+    for key, value in ({"valid.fraction": 0.1} | settings).items():
+        command += ["--set", f"{key}={value}"]
+    with tempfile.TemporaryDirectory() as home:
+        began = time.perf_counter()
+        output = subprocess.check_output(command, env=os.environ | {"GPUTUI_HOME": home})
+        seconds = time.perf_counter() - began
+        log = Path(home, "runs/run/worker.log").read_text()
+    return Trained([json.loads(line) for line in output.splitlines()], seconds, log)
+
+
+def peer(script: str, text: Path, steps: int) -> dict:
+    began = time.perf_counter()
+    command = [sys.executable, HERE / "nanogpt" / script, text, str(steps)]
+    output = subprocess.check_output(command, env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"})
+    return json.loads(output) | {"command": time.perf_counter() - began}
+
+
+def quick(text: Path, baseline: dict, target: float, settings: dict, repeats: int) -> None:
+    for seed in range(repeats):
+        run = train(text, {"train.preset": "quick", "seed": seed} | settings)
+        last = run.rounds[-1]
+        ratios = baseline["seconds"] / last.training, baseline["command"] / run.seconds
+        print(
+            f"quick, seed {seed}: {last.loss:.4f}, {'under' if last.loss <= target else 'OVER'} "
+            f"{target:.4f}; training {last.training:.1f} s, {ratios[0]:.1f} times less; "
+            f"command {run.seconds:.1f} s, {ratios[1]:.1f} times less"
+        )
+
+
+def standard(text: Path, baseline: dict, settings: dict) -> None:
+    run = train(text, {"train.hooks": HERE / "stopwatch.py"} | settings)
+    in_time = [each for each in run.rounds if each.training <= baseline["seconds"]][-1]
+    print(
+        f"defaults: {in_time.loss:.4f} within the baseline's training time; "
+        f"{run.rounds[-1].loss:.4f} after {run.rounds[-1].training:.0f} s of training and "
+        f"{run.seconds:.0f} s in all; {run.outside}"
+    )
+
+
+def thorough(text: Path, settings: dict) -> None:
+    run = train(text, {"train.preset": "thorough"} | settings)
+    print(f"thorough: {run.rounds[-1].loss:.4f}, {run.seconds / 60:.1f} minutes after the command")
+
+
+def same_model(text: Path, repeats: int) -> None:
+    """In turns, since a machine's speed drifts."""
+    ours, pytorch, fit = [], [], []
+    for _ in range(repeats):
+        run = train(text, SAME_MODEL | {"train.hooks": HERE / "stopwatch.py"})
+        ours.append(run.rate)
+        pytorch.append(peer("in_pytorch.py", text, SHORT)["rate"])
+        fit.append(peer("in_keras.py", text, SHORT)["rate"])
+    own, *peers = map(statistics.median, (ours, pytorch, fit))
+    print(f"the baseline's model in gputui: {own:,.0f} tokens/s; {run.outside}")
+    for name, rate in zip(("PyTorch", "Keras's fit"), peers, strict=True):
+        print(f"  {own / rate:.2f} times the {rate:,.0f} of {name}")
+
+
+def towers(text: Path, settings: dict, repeats: int) -> None:
+    short = {"train.steps": SHORT, "valid.batches": 1} | settings
+    rates = [[train(text, short, count).rate for count in (1, 2)] for _ in range(repeats)]
+    one, two = map(statistics.median, zip(*rates, strict=True))
+    print(f"two towers: {two:,.0f} tokens/s, {two / one:.2f} times the {one:,.0f} of one")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("text", type=Path)
+    parser.add_argument("--loss", type=float, help="to reach; the default is the baseline's own")
+    parser.add_argument("--only", action="append", choices=PARTS)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    arguments = parser.parse_args()
+    text, parts, repeats = arguments.text, arguments.only or PARTS, arguments.repeats
+    settings = dict(assignment.split("=", 1) for assignment in arguments.set)
+    if {"quick", "standard"} & set(parts):
+        baseline = peer("in_pytorch.py", text, recipe.STEPS)
+        print(
+            "baseline on {device}: {loss:.4f} after {seconds:.1f} s of training, {command:.1f} s "
+            "as a command".format(**baseline)
+        )
+    if "quick" in parts:
+        quick(text, baseline, arguments.loss or baseline["loss"], settings, repeats)
+    if "standard" in parts:
+        standard(text, baseline, settings)
+    if "same" in parts:
+        same_model(text, repeats)
+    if "towers" in parts:
+        towers(text, settings, repeats)
+    if "thorough" in parts:
+        thorough(text, settings)
+
+
+if __name__ == "__main__":
+    main()
