@@ -93,12 +93,12 @@ class Run(Results):
         """The run's status once its worker has gone. A paused run is waited for."""
         try:
             async with asyncio.timeout(timeout):
-                while not self._over():
+                while not (ended := self._over()):
                     await asyncio.sleep(_FOLLOW_SECONDS)
         except TimeoutError:
             state = (await self.status()).state
             raise NoAnswer(f"{self.name} is still {state} after {timeout:g} s") from None
-        return await self.status()
+        return ended
 
     async def pause(self, timeout: float | None = None) -> Reply:
         """Hold the run between two steps. Its worker keeps its devices and memory."""
@@ -215,5 +215,7 @@ class Run(Results):
             raise InputError(f"{self.name} is {(await self.status()).state}: `{stop}` first")
         await asyncio.to_thread(clearing.delete, self._folder, lock)
 
-    def _over(self) -> bool:
-        return not self._folder.status().live and not self._folder.locked
+    def _over(self) -> Status | None:
+        """The run's status, if it has ended and nobody is writing it."""
+        status = self._folder.status()
+        return None if status.live or self._folder.locked else status

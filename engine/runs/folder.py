@@ -135,7 +135,10 @@ class RunFolder:
         """None while the run has a writer."""
         for path in filter(Path.is_symlink, (self._lock, self.journal, self.log)):
             raise InputError(f"{path} is a link, and gputui writes through none: put a file there")
-        return None if self._written_elsewhere() else lock.Lock.take(self._lock)
+        held = None if self._written_elsewhere() else lock.Lock.take(self._lock)
+        if held:
+            status.admit_crash(self.heartbeat)
+        return held
 
     @property
     def locked(self) -> bool:

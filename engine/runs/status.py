@@ -1,5 +1,6 @@
 """A run's state is observed, from its lock and its heartbeat. A dead worker cannot report it."""
 
+import contextlib
 import socket
 import time
 from pathlib import Path
@@ -73,6 +74,15 @@ def read(path: Path) -> Heartbeat:
 def amend(path: Path, **news: object) -> None:
     """For a holder of the lock that has no pulse of its own."""
     write(path, msgspec.structs.replace(read(path), **news))
+
+
+def admit_crash(path: Path) -> None:
+    """For a new holder of the lock, which would make a dead worker's last words look true."""
+    beat = read(path)
+    seen = observe(beat, locked=False, now=time.time(), host=socket.gethostname())
+    if beat.time and beat.state not in ENDED and seen.state == "crashed":
+        with contextlib.suppress(OSError):  # a run on a full disk must still be removable
+            write(path, seen)
 
 
 def observe(beat: Heartbeat, *, locked: bool, now: float, host: str) -> Heartbeat:

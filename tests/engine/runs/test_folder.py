@@ -1,6 +1,7 @@
 import pytest
 
 from gputui.engine.errors import InputError
+from gputui.engine.runs import status
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.names import check_name
 from gputui.engine.runs.status import Heartbeat, observe
@@ -63,3 +64,11 @@ def test_a_folder_of_a_later_format_asks_for_an_upgrade(make):
 def test_the_state_is_observed_and_not_taken_on_trust(said, host, locked, silent, idle, seen):
     beat = Heartbeat(state=said, host=host, time=-silent, moved=-idle)
     assert observe(beat, locked=locked, now=0, host="here").state == seen
+
+
+def test_a_crashed_run_does_not_look_alive_while_a_client_writes_it(make):
+    folder = make("dead")
+    status.write(folder.heartbeat, status.Heartbeat(state="running", step=7, pid=1))
+    with folder.take_lock():
+        found = folder.status()
+    assert (found.state, found.step, found.pid) == ("crashed", 7, None)
