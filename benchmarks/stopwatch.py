@@ -4,6 +4,7 @@ import json
 import time
 from collections import Counter
 
+import tensorflow as tf
 from nanogpt.recipe import UNTIMED
 
 from gputui.engine.training import rounds
@@ -33,11 +34,13 @@ def timed(name, steps):
 
 
 def before_training(run):
-    call = Traced.__call__
+    call, on_a_gpu = Traced.__call__, tf.config.list_logical_devices("GPU")
 
     def timed_call(*given):
         start = time.perf_counter()
         result = call(*given)
+        if on_a_gpu:
+            tf.test.experimental.sync_devices()
         spent["step"] += time.perf_counter() - start
         return result
 

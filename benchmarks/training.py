@@ -1,6 +1,6 @@
 """Training a language model, beside nanoGPT's CPU recipe in PyTorch and beside Keras's `fit`.
 
-    pip install ".[baseline]"
+    pip install ".[baseline]"    # and the gpu extra, for a GPU
     python benchmarks/training.py tinyshakespeare/input.txt --loss 1.88
 
 The first 90% of the text trains, and the rest validates. Everything runs on one GPU where there is
@@ -80,10 +80,10 @@ class Trained:
         return f"{shares}, all else {1 - sum(spent.values()) / whole:.1%}"
 
 
-def train(text: Path, settings: dict, towers: int = 1) -> Trained:
+def train(text: Path, settings: dict, *flags: str) -> Trained:
     """By the installed command, in a home of its own, so that nothing is cached."""
     command = [Path(sys.executable).with_name("gputui"), "train", text, "--name", "run"]
-    command += ["--headless", "--towers", str(towers)]
+    command += ["--headless", *flags]
     for key, value in ({"valid.fraction": 0.1} | settings).items():
         command += ["--set", f"{key}={value}"]
     with tempfile.TemporaryDirectory() as home:
@@ -144,9 +144,9 @@ def same_model(text: Path, repeats: int) -> None:
 
 def towers(text: Path, settings: dict, repeats: int) -> None:
     short = {"train.steps": SHORT, "valid.batches": 1} | settings
-    rates = [[train(text, short, count).rate for count in (1, 2)] for _ in range(repeats)]
-    one, two = map(statistics.median, zip(*rates, strict=True))
-    print(f"two towers: {two:,.0f} tokens/s, {two / one:.2f} times the {one:,.0f} of one")
+    rates = [train(text, short, "--cpu", "--towers", count).rate for count in "12" * repeats]
+    one, two = statistics.median(rates[::2]), statistics.median(rates[1::2])
+    print(f"two CPU towers: {two:,.0f} tokens/s, {two / one:.2f} times the {one:,.0f} of one")
 
 
 def main() -> None:

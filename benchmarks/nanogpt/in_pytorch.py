@@ -68,6 +68,7 @@ def validate(model: Model, text: torch.Tensor) -> float:
 
 def main(path: str, steps: int) -> None:
     torch.manual_seed(0)
+    torch.backends.cuda.matmul.allow_tf32 = True  # as TensorFlow does
     device = "cuda" if torch.cuda.is_available() else "cpu"
     symbols, ids = np.unique(np.fromfile(path, np.uint8), return_inverse=True)
     train, valid = torch.from_numpy(ids).to(device).tensor_split([int(0.9 * len(ids))])

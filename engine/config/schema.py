@@ -279,7 +279,7 @@ class Valid(Section, frozen=True):
         fixed("share of the data held out; 0 is none", ge=0, lt=1, sized=True),
     ] = 0.1
     every: Annotated[int, live("steps in a round; 0 counts in epochs", ge=0, sized=True)] = 0
-    epochs: Annotated[int, live("epochs in a round, where valid.every is 0", ge=1)] = 1
+    epochs: Annotated[int, live("epochs in a round, where valid.every is 0", ge=1, sized=True)] = 1
     start: Annotated[int, live("the first epoch in which rounds are judged", ge=1)] = 1
     batches: Annotated[int, live("most batches of a set scored each round; 0 is all", ge=0)] = 0
     sentences: Annotated[
@@ -304,7 +304,7 @@ class Beam(Section, frozen=True):
     )
     slack: Annotated[int, live("tokens allowed beyond that", ge=0, le=4096, sized=True)] = 0
     replace_unknown: Annotated[
-        bool, live("words: write the most attended source word for an unknown one")
+        bool, live("words: write the most attended source word for an unknown one", sized=True)
     ] = True
 
 

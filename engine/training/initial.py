@@ -32,13 +32,19 @@ def start_from(model: keras.Layer, setup: Setup, data: Path) -> Iterator[Notice]
     fitting = [name for name, w in own.items() if name in given and given[name].shape == w.shape]
     problems = weights.mismatches(own, given)
     some = any("/scaling/" not in name for name in fitting)
+    notice = _account(source, len(fitting), problems, partly=partly, some=some)
+    for name in fitting:
+        own[name].assign(given[name])
+    yield Notice(text=notice)
+
+
+def _account(source: str, taken: int, problems: str, *, partly: bool, some: bool) -> str:
+    """What to tell the user. Raises, unless all fit, or `some` do and that is allowed."""
     if problems and not (partly and some):
         advice = "; model.init_partial=true takes those that fit" if some else ""
         raise GputuiError(f"the weights of {source} do not fit the model ({problems}){advice}")
-    for name in fitting:
-        own[name].assign(given[name])
     left = f", and left the rest ({problems})" if problems else ""
-    yield Notice(text=f"started from {len(fitting)} weights of {source}{left}")
+    return f"started from {taken} weights of {source}{left}"
 
 
 def _from_keras_file(
@@ -67,9 +73,6 @@ def _from_keras_file(
     left = unread()
     for name in left:
         own[name].assign(fresh[name])
-    problems = f"missing or of another shape: {weights.listed(left)}"
-    if left and not (partly and len(left) < len(own)):
-        advice = "; model.init_partial=true takes those that fit" * (len(left) < len(own))
-        raise GputuiError(f"the weights of {source} do not fit the model ({problems}){advice}")
-    rest = f", and left the rest ({problems})" if left else ""
-    return f"started from {len(own) - len(left)} weights of {source}{rest}"
+    problems = f"missing or of another shape: {weights.listed(left)}" if left else ""
+    taken = len(own) - len(left)
+    return _account(source, taken, problems, partly=partly, some=taken > 0)

@@ -69,24 +69,23 @@ class Optimizer:
 
         def update(index: int, weight: tf.Variable, gradient: tf.Tensor) -> None:
             slots = self._own[index]
-            own = {name: tf.cast(number, weight.dtype) for name, number in numbers.items()}
             if self._decay and weight.shape.rank > 1:  # biases and gains do not decay
-                weight.assign_sub(weight * (self._decay * own["lr"]))
+                weight.assign_sub(weight * (self._decay * rate))
             if not slots:
-                weight.assign_sub(gradient * own["lr"])
+                weight.assign_sub(gradient * rate)
             elif settings.name == "sgd":
                 tf.raw_ops.ResourceApplyKerasMomentum(
                     var=weight.handle,
                     accum=slots["momentum"].handle,
-                    lr=own["lr"],
+                    lr=rate,
                     grad=gradient,
-                    momentum=tf.constant(settings.momentum, weight.dtype),
+                    momentum=settings.momentum,
                 )
             elif index in self._hidden:
-                _muon(weight, slots["momentum"], gradient, own["lr"], own["beta1"])
+                _muon(weight, slots["momentum"], gradient, rate, settings.beta1)
             else:
                 m, v = slots["momentum"].handle, slots["velocity"].handle
-                tf.raw_ops.ResourceApplyAdam(var=weight.handle, m=m, v=v, grad=gradient, **own)
+                tf.raw_ops.ResourceApplyAdam(var=weight.handle, m=m, v=v, grad=gradient, **numbers)
 
         return update
 
@@ -98,16 +97,18 @@ def _zeros_beside(weight: keras.Variable) -> tf.Variable:
 
 def _hidden_matrices(weights: Sequence[keras.Variable]) -> set[int]:
     """Not tables with a row for each token, nor the output layer: those do better under Adam."""
-    matrices = [
-        (index, weight.path.endswith(("embeddings", "_tokens")))
+    matrices = {
+        index: weight.path
         for index, weight in enumerate(weights)
         if len(weight.shape) > 1 and not weight.path.endswith("bias")
-    ]
-    return {index for index, is_table in matrices[:-1] if not is_table}
+    }
+    if matrices and not any(path.endswith("_tokens") for path in matrices.values()):
+        matrices.popitem()  # a translator's output layer is one of its tables
+    return {i for i, path in matrices.items() if not path.endswith(("embeddings", "_tokens"))}
 
 
 def _muon(
-    weight: tf.Variable, mean: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, beta: tf.Tensor
+    weight: tf.Variable, mean: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, beta: float
 ) -> None:
     """Nesterov momentum, with the update's singular values brought near 1."""
     momentum = mean * beta + gradient

@@ -39,7 +39,7 @@ def _set_threads(devices: Sequence[Device], config: Config) -> None:
     if config.train.mode == "downpour" and "TF_NUM_INTEROP_THREADS" not in os.environ:
         # A learner that hangs keeps a thread, and the others and the master each need one.
         threading.set_inter_op_parallelism_threads(max(cores, len(devices) + 1))
-    small = config.model.name == "mlstm" and not config.train.compile
+    small = config.model.name == "mlstm" and config.model.width <= 384 and not config.train.compile
     if small and devices[0].kind == "cpu" and "TF_NUM_INTRAOP_THREADS" not in os.environ:
         # Its many small operations gain more from running side by side than from being split.
         threading.set_intra_op_parallelism_threads(max(cores // 2, 1))

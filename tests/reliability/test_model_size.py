@@ -24,7 +24,7 @@ def test_a_vast_model_is_refused_and_no_run_is_made(home, corpus, monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     sets = ("--set", "model.name=transformer", "--set", "model.width=16384")
     done = gputui("train", corpus, *sets, "--set", "model.layers=128", expect=2, preexec_fn=capped)
-    assert "412,325,249,024 parameters need 6.0 TiB" in " ".join(done.stderr.split())
+    assert "412,325,249,024 parameters need 4.5 TiB" in " ".join(done.stderr.split())
     assert not list(home.glob("runs/*"))
 
 

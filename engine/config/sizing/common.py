@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from gputui.engine.config.keys import Values
 from gputui.engine.config.schema import Model
 
+FEWEST_UPDATES = 16
+"""In an epoch. Little data gets smaller batches, to have so many."""
 _MOST_ROUNDS = 40
 
 

@@ -73,8 +73,7 @@ _SPRINT = {
     "schedule.hold": 0.5,
     "schedule.floor": 0.1,
 }
-_SMALLEST_BATCH = 8
-_FEWEST_UPDATES = 16
+_FEWEST_TOKENS = 128
 
 
 def sized(chosen: Values, corpus_size: int, card: Card | None) -> Config:
@@ -100,9 +99,9 @@ def sized(chosen: Values, corpus_size: int, card: Card | None) -> Config:
     if not card and (transformer or name not in Model.BUILT_IN):
         # Short windows suit only a model that is known to sum up what came before.
         batch, window = batch * window // 32, 32
-    while size < _FEWEST_UPDATES * batch * window and window > 16:
+    while size < common.FEWEST_UPDATES * batch * window and window > 16:
         window //= 2
-    while size < _FEWEST_UPDATES * batch * window and batch > _SMALLEST_BATCH:
+    while size < common.FEWEST_UPDATES * batch * window and batch * window > _FEWEST_TOKENS:
         batch //= 2
 
     window = default("train.seq_length", window)

@@ -61,7 +61,6 @@ _GPU_TIERS = (
 _CPU_TOKENS, _GPU_TOKENS = 2e7, 3e9
 """The most to train on."""
 _CPU_ROUND, _GPU_ROUND = 1e6, 1e7
-_FEWEST_UPDATES = 16
 
 
 def sized_translation(chosen: Values, facts: Facts, card: Card | None) -> Config:
@@ -72,7 +71,7 @@ def sized_translation(chosen: Values, facts: Facts, card: Card | None) -> Config
     tier = next(tier for tier in (_GPU_TIERS if card else _CPU_TIERS) if tokens <= tier.up_to)
 
     # Whichever limit on a batch the user gives is the only one that binds.
-    by_tokens = max(min(tier.batch_tokens, tokens // _FEWEST_UPDATES), 128)
+    by_tokens = max(min(tier.batch_tokens, tokens // common.FEWEST_UPDATES), 128)
     batch_tokens = default("train.batch_tokens", 0 if "train.batch_size" in values else by_tokens)
     rows = default(
         "train.batch_size", min(max(batch_tokens // 2, 1), 2**16) if batch_tokens else 64

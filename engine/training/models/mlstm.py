@@ -7,7 +7,7 @@ h = σ(o)⊙tanh(c)
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -15,7 +15,7 @@ import tensorflow as tf
 from gputui.engine.training.models.parts import flatly
 
 Tensors = Sequence[tf.Tensor]
-Series = tf.Tensor | tuple[tf.Tensor, ...]
+Series: TypeAlias = tf.Tensor | tuple[tf.Tensor, ...]
 """A value for each time, in one tensor or apart."""
 
 _UNROLLED = 16
@@ -117,7 +117,7 @@ def _scan(
     reverse: bool = False,
 ) -> tuple[Tensors, Sequence[Series]]:
     """The last state, and a series for each further result of `step`."""
-    length = series[0].shape[0]
+    length = len(series[0]) if isinstance(series[0], tuple) else series[0].shape[0]
     if length is None or length > _UNROLLED:
         _, blanks = step(state, [each[0] for each in series])
         states, results = tf.scan(

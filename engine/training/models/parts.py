@@ -9,7 +9,8 @@ import tensorflow as tf
 HIDDEN = -1e4
 """Added to a score to hide it: low enough for a softmax, and finite in float16."""
 
-_WAVE_BASE = 10_000.0
+WAVE_BASE = 10_000.0
+EPSILON = 1e-6
 
 Waves = tuple[tf.Tensor, tf.Tensor]
 
@@ -32,13 +33,13 @@ def normalise(x: tf.Tensor) -> tf.Tensor:
     """RMS normalisation with no gain, in float32 so that the squares cannot overflow."""
     wide = tf.cast(x, tf.float32)
     mean_square = tf.reduce_mean(tf.square(wide), axis=-1, keepdims=True)
-    return tf.cast(wide * tf.math.rsqrt(mean_square + 1e-6), x.dtype)
+    return tf.cast(wide * tf.math.rsqrt(mean_square + EPSILON), x.dtype)
 
 
 def waves(places: tf.Tensor, width: int, dtype: str) -> Waves:
     """The cosines and the sines of these positions, [places, width / 2] each."""
     half = width // 2
-    angles = tf.cast(places, tf.float64)[:, None] * _WAVE_BASE ** (-np.arange(half) / half)
+    angles = tf.cast(places, tf.float64)[:, None] * WAVE_BASE ** (-np.arange(half) / half)
     return tf.cast(tf.cos(angles), dtype), tf.cast(tf.sin(angles), dtype)
 
 

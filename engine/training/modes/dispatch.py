@@ -76,11 +76,10 @@ class Dispatcher:
         self._updates += 1
         return item, self._updates - 1 - then
 
-    def retire(self, learner: int) -> Item:
+    def retire(self, learner: int) -> None:
         """A busy learner gets no more work, and its item goes to another."""
         item, _ = self._flying.pop(learner)
         insort(self._waiting, item)
-        return item
 
     def _undone(self) -> list[Item]:
         return self._waiting + [item for item, _ in self._flying.values()]

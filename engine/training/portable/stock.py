@@ -10,12 +10,10 @@ import numpy as np
 from keras import KerasTensor as Node
 from keras import ops
 
-from gputui.engine.training.models.parts import HIDDEN
+from gputui.engine.training.models.parts import EPSILON, HIDDEN, WAVE_BASE
 
 WINDOW = 64
 """Keras has no cell for some recurrences, and cannot save a loop. Those unroll this far."""
-
-_WAVE_BASE = 10_000.0
 
 Waves = tuple[Node, Node]
 
@@ -87,7 +85,7 @@ def hiding(hidden: Node) -> Node:
 
 
 def normalise(x: Node) -> Node:
-    return x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + 1e-6)
+    return x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + EPSILON)
 
 
 def positions(row: Node) -> Node:
@@ -98,7 +96,7 @@ def positions(row: Node) -> Node:
 def waves(places: Node, width: int) -> Waves:
     """The cosines and the sines of [rows, time], as [rows, time, width / 2]."""
     half = width // 2
-    rates = _WAVE_BASE ** (-np.arange(half) / half)
+    rates = WAVE_BASE ** (-np.arange(half) / half)
     angles = linear(ops.expand_dims(places, -1), rates[None])
     return ops.cos(angles), ops.sin(angles)
 

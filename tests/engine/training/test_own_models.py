@@ -141,6 +141,11 @@ def test_an_own_loss_metric_and_regulariser_are_used_on_any_towers(job_for, blob
         ("def build(classes): pass", "takes 'classes'.*shape, outputs, config"),
         ("def build(): pass", "returned NoneType"),
         (
+            "def build():\n"
+            " return keras.Sequential([layers.Flatten(), layers.Dense(3, dtype='float64')])",
+            "kernel is float64, and weights must be float32",
+        ),
+        (
             LINEAR.replace("return ", "return {'loss': lambda a, b: keras.ops.mean(b), 'model': ")[
                 :-1
             ]
