@@ -178,11 +178,12 @@ class Plain(keras.Layer):
             )
         if not self.trainable_weights:
             raise GputuiError(f"{self._title} has no weights to train")
-        if other := next((w for w in self.trainable_weights if w.dtype != "float32"), None):
-            raise GputuiError(
-                f"{self._title}: {other.path} is {other.dtype}, and weights must be float32. "
-                "Set train.precision to compute in less"
-            )
+        for weight in self.trainable_weights:
+            if weight.dtype != "float32":
+                raise GputuiError(
+                    f"{self._title}: {weight.path} is {weight.dtype}, and weights must be float32. "
+                    "Set train.precision to compute in less"
+                )
         if contract.causal and self._looks_ahead(contract.example, state, outputs):
             raise GputuiError(
                 f"{self._title} looks ahead: its outputs change with later inputs, which hold the "
