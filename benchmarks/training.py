@@ -22,9 +22,11 @@ from pathlib import Path
 from nanogpt import recipe
 
 HERE = Path(__file__).resolve().parent
-PARTS = ("quick", "standard", "thorough", "same", "towers")
+PARTS = ("quick", "in-time", "standard", "thorough", "same", "towers")
 SHORT = 300
 """Steps of a run that only measures a rate."""
+SPARE = 0.9
+"""The share of its time that a run is planned to fill, since a machine's pace drifts."""
 SAME_MODEL = {
     "model.name": HERE / "nanogpt/in_keras.py",
     "train.batch_size": recipe.BATCH,
@@ -113,13 +115,20 @@ def quick(text: Path, baseline: dict, target: float, settings: dict, repeats: in
         )
 
 
-def standard(text: Path, baseline: dict, settings: dict) -> None:
+def in_time(text: Path, baseline: dict, settings: dict) -> None:
+    """The defaults, with a schedule cut to end in the baseline's time, by a short run's pace."""
+    trial = train(text, {"train.steps": SHORT, "valid.batches": 1} | settings)
+    steps = int(SPARE * SHORT * baseline["seconds"] / trial.rounds[-1].training)
+    rounds = train(text, {"train.steps": steps} | settings).rounds
+    last = [each for each in rounds if each.training <= baseline["seconds"]][-1]
+    print(f"in the baseline's time: {last.loss:.4f} after {last.training:.0f} s, of {steps} steps")
+
+
+def standard(text: Path, settings: dict) -> None:
     run = train(text, {"train.hooks": HERE / "stopwatch.py"} | settings)
-    in_time = [each for each in run.rounds if each.training <= baseline["seconds"]][-1]
     print(
-        f"defaults: {in_time.loss:.4f} within the baseline's training time; "
-        f"{run.rounds[-1].loss:.4f} after {run.rounds[-1].training:.0f} s of training and "
-        f"{run.seconds:.0f} s in all; {run.outside}"
+        f"defaults: {run.rounds[-1].loss:.4f} after {run.rounds[-1].training:.0f} s of training "
+        f"and {run.seconds:.0f} s in all; {run.outside}"
     )
 
 
@@ -159,7 +168,7 @@ def main() -> None:
     arguments = parser.parse_args()
     text, parts, repeats = arguments.text, arguments.only or PARTS, arguments.repeats
     settings = dict(assignment.split("=", 1) for assignment in arguments.set)
-    if {"quick", "standard"} & set(parts):
+    if {"quick", "in-time"} & set(parts):
         baseline = peer("in_pytorch.py", text, recipe.STEPS)
         print(
             "baseline on {device}: {loss:.4f} after {seconds:.1f} s of training, {command:.1f} s "
@@ -167,8 +176,10 @@ def main() -> None:
         )
     if "quick" in parts:
         quick(text, baseline, arguments.loss or baseline["loss"], settings, repeats)
+    if "in-time" in parts:
+        in_time(text, baseline, settings)
     if "standard" in parts:
-        standard(text, baseline, settings)
+        standard(text, settings)
     if "same" in parts:
         same_model(text, repeats)
     if "towers" in parts:
