@@ -42,8 +42,9 @@ def points(given: Any, *, unit_length: bool, at_least: Any = np.float32, name: s
 
     fit = array.dtype == dtype and array.flags.c_contiguous and not unit_length
     result = array if fit else _room_for(array, dtype)
-    # Past this, the squared distance between two points could overflow.
-    limit = math.sqrt(float(np.finfo(dtype).max) / (16 * array.shape[1]))
+    # Past this, the squared distance between two points could overflow, or the sum of them all.
+    most = min(float(np.finfo(dtype).max), float(np.finfo(np.float64).max) / len(array))
+    limit = math.sqrt(most / (16 * array.shape[1]))
     for rows in _pieces(array):
         piece = array[rows]
         if not -limit <= float(piece.min()) <= float(piece.max()) <= limit:

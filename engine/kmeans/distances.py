@@ -16,6 +16,6 @@ def distances(points: Matrix, centroids: Matrix) -> Matrix:
         for cluster in range(len(centroids)):
             total = 0.0
             for axis in range(points.shape[1]):
-                total += (points[row, axis] - centroids[cluster, axis]) ** 2
+                total += (np.float64(points[row, axis]) - centroids[cluster, axis]) ** 2
             table[row, cluster] = math.sqrt(total)
     return table

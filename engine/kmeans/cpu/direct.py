@@ -8,7 +8,6 @@ from gputui.engine.kmeans.cpu import exact, lanes, simd, tiles
 from gputui.engine.kmeans.cpu.compiling import (
     Array,
     Labels,
-    aligned,
     inlined,
     keep_rolled,
     kernel,
@@ -21,8 +20,6 @@ NO_BOUNDS = np.empty(0, np.float32)
 
 # Four sums at a time hide the latency of a multiply-add, and still fit AVX2's registers.
 _ABREAST = 4
-_TILE_BYTES = 8 * 1024
-_MOST_GROUPS = 16
 # The rows of `ranks`. Labels ride in float lanes, which hold every whole number up to 2²⁴.
 LABEL, OTHERS, BARRED = range(3)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -46,14 +43,9 @@ class DirectSearch:
         Unless empty, `barred` [n] names a centroid that each point may not have, and `bounds` [n]
         receives a distance, not squared, that no centroid but the point's own is nearer than.
         """
-        d, width = points.shape[1], lanes.BYTES // points.itemsize
-        groups = min(max(_TILE_BYTES // (d * lanes.BYTES), 1), _MOST_GROUPS)
-        room = aligned((groups * (d + 3), width), points.dtype)
-        room.fill(0)
-        tile, ranks = room[: groups * d], room[groups * d :].reshape(3, -1)
         _search(
             points, rows, barred, labels, bounds,
-            self._blocks, self.doubles, self._rounding, tile, ranks,
+            self._blocks, self.doubles, self._rounding, *tiles.room(points),
         )  # fmt: skip
 
 

@@ -17,13 +17,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gputui.engine.kmeans.cpu import exact
+from gputui.engine.kmeans.cpu.blas import serial_blas
 from gputui.engine.kmeans.cpu.centring import Centroids
 from gputui.engine.kmeans.cpu.compiling import Array, Labels, aligned, kernel
 from gputui.engine.kmeans.cpu.products import FEWEST, ProductSearch
 from gputui.engine.kmeans.cpu.rivals import MOST_COLUMNS, ROOM_FOR_PAIRS, Memory, sift
 from gputui.engine.kmeans.cpu.searches import NONE_BARRED, Found, Sweep, bounds_budget, every_row
 from gputui.engine.kmeans.cpu.sketches import Sketch
-from gputui.engine.kmeans.cpu.threads import serial_blas
 from gputui.engine.kmeans.shards import Matrix
 
 _MOST_SETS = 32

@@ -1,7 +1,8 @@
 """Distances and sums in float64 and in a fixed order. Every figure a shard returns is made here.
 
-In these kernels `points` is [n, d] of either type, `centroids` is [k, d] of either, and `weights`
-is empty where every weight is 1. Unsigned indices spare Numba's check for negative ones.
+In these kernels `points` is [n, d] of either type. `centroids` is [k, d], and float64 except for
+`measure`. `weights` is empty where every weight is 1. Unsigned indices spare Numba's check for
+negative ones.
 """
 
 from typing import Any

@@ -7,7 +7,6 @@ from gputui.engine.kmeans.cpu.centring import Centroids, centre
 from gputui.engine.kmeans.cpu.compiling import (
     Array,
     Labels,
-    aligned,
     inlined,
     keep_rolled,
     kernel,
@@ -17,7 +16,6 @@ from gputui.engine.kmeans.cpu.direct import LABEL, OTHERS, DirectSearch, hand_ou
 from gputui.engine.kmeans.cpu.shorts import ABREAST, WIDTH, Shorts
 from gputui.engine.kmeans.shards import Matrix
 
-_TILE_BYTES = 8 * 1024
 # Where most of the first rows are left in doubt, as in tight clusters, the rest are not tried.
 _TRIAL = 256
 
@@ -31,14 +29,9 @@ class RoughSearch(DirectSearch):
         self, points: Matrix, rows: Labels, barred: Labels, labels: Labels, bounds: Array
     ) -> None:
         if self._shorts and not len(barred):
-            d = points.shape[1]
-            groups = max(_TILE_BYTES // (d * lanes.BYTES), 1)
-            room = aligned((groups * (d + 3), WIDTH), np.float32)
-            room.fill(0)
-            tile, ranks = room[: groups * d], room[groups * d :].reshape(3, -1)
             left = np.empty_like(rows)
             given = (points, rows, labels, bounds, self._centroids, self._shorts)
-            rows = left[: _search(*given, tile, ranks, left)]
+            rows = left[: _search(*given, *tiles.room(points), left)]
         if len(rows):
             super().__call__(points, rows, barred, labels, bounds)
 

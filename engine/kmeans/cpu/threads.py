@@ -3,12 +3,9 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
-from typing import Any, Generic, TypeVar
-
-from threadpoolctl import ThreadpoolController
+from typing import Generic, TypeVar
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
@@ -89,36 +86,3 @@ class _Queue(Generic[Part, Result]):
                 self._collect(self._waiting.pop(self._collected))
                 self._collected += 1
             self._changed.notify_all()
-
-
-class _SerialBlas:
-    """Keeps BLAS to one thread while any shard needs it, as its own would fight ours for cores.
-
-    The setting belongs to the process, so the first shard in makes it and the last out undoes it.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._limit = ExitStack()
-
-    @functools.cached_property
-    def _libraries(self) -> Any:
-        return ThreadpoolController().select(user_api="blas")
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._limit.enter_context(self._libraries.limit(limits=1))
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._limit.close()
-
-
-serial_blas = _SerialBlas()

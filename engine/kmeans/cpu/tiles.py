@@ -7,8 +7,20 @@ from numba import types
 from numba.extending import intrinsic
 
 from gputui.engine.kmeans.cpu import lanes
-from gputui.engine.kmeans.cpu.compiling import Labels, inlined, keep_rolled
+from gputui.engine.kmeans.cpu.compiling import Labels, aligned, inlined, keep_rolled
 from gputui.engine.kmeans.shards import Matrix
+
+_TILE_BYTES = 8 * 1024
+_MOST_GROUPS = 16
+
+
+def room(points: Matrix) -> tuple[Matrix, Matrix]:
+    """A blank tile for some groups of points, and three rows with a place for each of those."""
+    d, width = points.shape[1], lanes.BYTES // points.itemsize
+    groups = min(max(_TILE_BYTES // (d * lanes.BYTES), 1), _MOST_GROUPS)
+    both = aligned((groups * (d + 3), width), points.dtype)
+    both.fill(0)
+    return both[: groups * d], both[groups * d :].reshape(3, -1)
 
 
 @intrinsic

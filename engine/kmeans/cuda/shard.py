@@ -14,6 +14,7 @@ from gputui.engine.kmeans.cuda.kernels import Program
 from gputui.engine.kmeans.cuda.launches import FusedTally, Tally, labeller
 from gputui.engine.kmeans.cuda.order import Problem
 from gputui.engine.kmeans.shards import Matrix, Totals, Vector
+from gputui.engine.text import amount
 
 T = TypeVar("T")
 Feed = Resident | Streamed
@@ -50,7 +51,7 @@ class CudaShard:
     def notice(self) -> str | None:
         if not self._plans or not self.plan.streams:
             return None
-        size = _amount(self._problem.n * self._problem.row_bytes)
+        size = amount(self._problem.n * self._problem.row_bytes)
         return (
             f"{size} of points do not fit in the free memory of {self._card.specs.name}, so they "
             f"are streamed through it {self.plan.chunk_rows:,} rows at a time, which is slower"
@@ -137,12 +138,6 @@ class CudaShard:
     def _out_of_memory(self, needed: int) -> GputuiError:
         return GputuiError(
             f"out of memory on {self._card.specs.name}: this needs at least "
-            f"{_amount(needed / memory.USABLE)}, and {_amount(self._card.free_bytes())} is free. "
+            f"{amount(needed / memory.USABLE)}, and {amount(self._card.free_bytes())} is free. "
             "Free the card, choose another, ask for fewer clusters, or use the CPU"
         )
-
-
-def _amount(size: float) -> str:
-    if size < 2**20:
-        return f"{size / 2**10:,.1f} KiB"
-    return f"{size / 2**20:,.1f} MiB" if size < 2**30 else f"{size / 2**30:,.1f} GiB"

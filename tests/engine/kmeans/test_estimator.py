@@ -163,6 +163,7 @@ def test_predict_transform_and_score_agree_and_work_in_a_pipeline():
     [
         ({}, column(0, 1, np.nan, 10), "nan in row 2"),
         ({}, column(0, 1e30, dtype=np.float32), "row 1, column 0: too large"),
+        ({}, column(*[1e153, -1e153] * 100), "row 0, column 0: too large"),
         ({}, np.ma.masked_invalid(column(0, 1, np.nan)), "masked cells"),
         ({"random_state": 1.5}, column(0, 1), "random_state must be"),
         ({"metric": "cosine"}, np.arange(1, 50)[:, None] * [1, 3], "only 1 distinct"),
@@ -197,3 +198,9 @@ def test_mini_batches_that_run_out_still_leave_no_cluster_empty():
 def test_float64_points_are_not_rounded_to_a_float32_fit():
     fitted = KMeans(2).fit(column(1e8, 1e8 + 8, dtype=np.float32))
     assert sorted(fitted.transform(column(1e8 + 3))[0]) == [3, 5]
+
+
+def test_distances_too_small_to_square_in_float32_are_still_given():
+    fitted = KMeans(2, init=[[0], [4e-25]], refine=False).fit(column(0, 4e-25, dtype=np.float32))
+    distances = fitted.transform(column(1e-25, dtype=np.float32))
+    np.testing.assert_allclose(distances, [[1e-25, 3e-25]], rtol=1e-6)

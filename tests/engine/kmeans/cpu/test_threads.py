@@ -3,7 +3,8 @@ import threading
 import pytest
 from threadpoolctl import threadpool_limits
 
-from gputui.engine.kmeans.cpu.threads import run_in_order, serial_blas
+from gputui.engine.kmeans.cpu.blas import serial_blas
+from gputui.engine.kmeans.cpu.threads import run_in_order
 
 
 def test_results_are_collected_in_order_though_they_finish_out_of_it():
