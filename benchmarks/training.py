@@ -11,11 +11,13 @@ import argparse
 import json
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,12 +29,12 @@ SHORT = 300
 """Steps of a run that only measures a rate."""
 SPARE = 0.9
 """The share of its time that a run is planned to fill, since a machine's pace drifts."""
+STOPWATCH = {"train.hooks": HERE / "stopwatch.py"}
 SAME_MODEL = {
     "model.name": HERE / "nanogpt/in_keras.py",
     "train.batch_size": recipe.BATCH,
     "train.seq_length": recipe.CONTEXT,
     "train.steps": SHORT,
-    "train.compile": True,
     "optimizer.name": "adamw",
     "optimizer.lr": recipe.PEAK,
     "schedule.name": "cosine",
@@ -125,7 +127,7 @@ def in_time(text: Path, baseline: dict, settings: dict) -> None:
 
 
 def standard(text: Path, settings: dict) -> None:
-    run = train(text, {"train.hooks": HERE / "stopwatch.py"} | settings)
+    run = train(text, STOPWATCH | settings)
     print(
         f"defaults: {run.rounds[-1].loss:.4f} after {run.rounds[-1].training:.0f} s of training "
         f"and {run.seconds:.0f} s in all; {run.outside}"
@@ -139,16 +141,22 @@ def thorough(text: Path, settings: dict) -> None:
 
 def same_model(text: Path, repeats: int) -> None:
     """In turns, since a machine's speed drifts."""
-    ours, pytorch, fit = [], [], []
+    ways = {"one tower, with XLA": ({"train.compile": True}, ())}
+    if not shutil.which("nvidia-smi"):
+        ways["two CPU towers"] = ({}, ("--cpu", "--towers", "2"))
+    ours, peers = defaultdict(list), defaultdict(list)
     for _ in range(repeats):
-        run = train(text, SAME_MODEL | {"train.hooks": HERE / "stopwatch.py"})
-        ours.append(run.rate)
-        pytorch.append(peer("in_pytorch.py", text, SHORT)["rate"])
-        fit.append(peer("in_keras.py", text, SHORT)["rate"])
-    own, *peers = map(statistics.median, (ours, pytorch, fit))
-    print(f"the baseline's model in gputui: {own:,.0f} tokens/s; {run.outside}")
-    for name, rate in zip(("PyTorch", "Keras's fit"), peers, strict=True):
-        print(f"  {own / rate:.2f} times the {rate:,.0f} of {name}")
+        for way, (settings, flags) in ways.items():
+            ours[way].append(train(text, SAME_MODEL | STOPWATCH | settings, *flags))
+        for name, script in {"PyTorch": "in_pytorch.py", "Keras's fit": "in_keras.py"}.items():
+            peers[name].append(peer(script, text, SHORT)["rate"])
+    for way, runs in ours.items():
+        own = statistics.median(run.rate for run in runs)
+        print(f"the baseline's model on {way}: {own:,.0f} tokens/s; {runs[-1].outside}")
+        for name, rates in peers.items():
+            rate = statistics.median(rates)
+            spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
+            print(f"  {own / rate:.2f} times the {rate:,.0f} of {name} ({spread})")
 
 
 def towers(text: Path, settings: dict, repeats: int) -> None:

@@ -172,11 +172,12 @@ class Training:
         yield from self._rounds.recover(fault, epoch)
 
     def _sample(self) -> Iterator[Record]:
-        began = time.monotonic()
         self._mode.show()
+        if not self._sampled:
+            self._task.rehearse()
+        began = time.monotonic()
         sample = self._task.sample(self._course.state.step)
-        # The first sample also traces, which says nothing of what later ones will cost.
-        cost = time.monotonic() - began if self._sampled else 0.0
+        cost = time.monotonic() - began
         self._next_sample = time.monotonic() + max(_SAMPLE_SECONDS, cost / _SAMPLE_SHARE)
         if sample:
             self._sampled = True

@@ -85,6 +85,9 @@ class Task(Protocol):
     def sample(self, step: int) -> Event | None:
         """Something for a person to judge the model by. It must not disturb training."""
 
+    def rehearse(self) -> None:
+        """Trace what `sample` needs, so that the first one shows what later ones will cost."""
+
     def tokens(self) -> Mapping[str, Sequence[str]]:
         """For each embedding, by its name in a snapshot: the token of each row."""
 

@@ -39,10 +39,13 @@ def _set_threads(devices: Sequence[Device], config: Config) -> None:
     if config.train.mode == "downpour" and "TF_NUM_INTEROP_THREADS" not in os.environ:
         # A learner that hangs keeps a thread, and the others and the master each need one.
         threading.set_inter_op_parallelism_threads(max(cores, len(devices) + 1))
-    small = config.model.name == "mlstm" and config.model.width <= 384 and not config.train.compile
-    if small and devices[0].kind == "cpu" and "TF_NUM_INTRAOP_THREADS" not in os.environ:
-        # Its many small operations gain more from running side by side than from being split.
-        threading.set_intra_op_parallelism_threads(max(cores // 2, 1))
+    if devices[0].kind != "cpu" or config.train.compile or "TF_NUM_INTRAOP_THREADS" in os.environ:
+        return
+    # Operations gain more from running side by side than from being split, if there are enough.
+    if len(devices) >= cores:
+        threading.set_intra_op_parallelism_threads(1)
+    elif config.model.name == "mlstm" and config.model.width <= 384:
+        threading.set_intra_op_parallelism_threads(cores // 2)
 
 
 def _logical_cpus(count: int) -> list[str]:

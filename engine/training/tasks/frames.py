@@ -124,5 +124,8 @@ class FramesTask:
     def sample(self, step: int) -> None:
         return None
 
+    def rehearse(self) -> None:
+        """It has no samples."""
+
     def tokens(self) -> Mapping[str, Sequence[str]]:
         return {}

@@ -146,6 +146,10 @@ class LanguageTask:
         )
         return Sample(step=step, text=text.decode(errors="backslashreplace"))
 
+    def rehearse(self) -> None:
+        if self._setup.config.sample.length:
+            self._language.write(b"", 0, 0.0, (0, 0))
+
     def tokens(self) -> Mapping[str, Sequence[str]]:
         names = [printable(bytes([byte])) for byte in range(models.BYTES)]
         return {WEIGHTS + "embedding/embeddings": names}

@@ -134,6 +134,10 @@ class TranslationTask:
         ]
         return Translations(step=step, examples=examples)
 
+    def rehearse(self) -> None:
+        if self._held and self._setup.config.sample.sentences:
+            list(self._translate([min(self._held.sources, key=len)]))
+
     def tokens(self) -> Mapping[str, Sequence[str]]:
         source, target = self._vocabularies
         tables: dict[str, Vocabulary] = {"target_tokens": target}

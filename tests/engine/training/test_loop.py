@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -172,3 +173,23 @@ def test_if_the_best_checkpoint_is_lost_the_latest_takes_its_place(job_for):
     second = job_for(ROUNDS_OF_2, after=first)
     assert "best checkpoint is lost" in second.decisions[0].reason
     assert identical(second.best.arrays, first.arrays)
+
+
+def test_samples_are_spaced_by_their_own_cost_and_not_by_that_of_tracing(job_for, monkeypatch):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("gputui.engine.training.loop.time", clock)
+
+    def slow_samples(job):
+        write, costs = job._task._language.write, iter([100, 1, 1])
+
+        def slowly(*given):
+            clock.now += next(costs)
+            return write(*given)
+
+        job._task._language.write = slowly
+
+    job = job_for({"train.steps": 100, "sample.length": 4}, prepare=slow_samples).advance(1)
+    for waited in (49, 2):
+        clock.now += waited
+        job.advance(1)
+    assert [sample.step for sample in job.of(Sample)] == [1, 3]

@@ -9,7 +9,7 @@ import tensorflow as tf
 from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
 from gputui.engine.devices.checks import Passed
-from gputui.engine.devices.device import Device
+from gputui.engine.devices.device import Device, cpus
 from gputui.engine.errors import GputuiError
 from gputui.engine.training import models, probe, runtime
 from gputui.engine.training.optimizers import Optimizer
@@ -81,3 +81,24 @@ def test_no_variable_is_int32_which_would_stay_on_the_host():
     slots = Optimizer(config.optimizer, model.trainable_weights).slots
     variables = [*(variable.value for variable in model.variables), *slots.values()]
     assert {v.dtype.name for v in variables} == {"float32", "int64"}
+
+
+@pytest.mark.parametrize(
+    ("cores", "towers", "settings", "threads"),
+    [
+        (2, 2, {"model.name": "transformer"}, [1]),
+        (2, 1, {"model.name": "transformer"}, []),
+        (8, 2, {"model.name": "mlstm", "model.width": 192}, [4]),
+        (1, 1, {"model.name": "mlstm", "model.width": 192}, [1]),
+        (2, 2, {"train.compile": True}, []),
+    ],
+)
+def test_operations_are_not_split_over_cores_that_have_other_work(
+    monkeypatch, cores, towers, settings, threads
+):
+    monkeypatch.delenv("TF_NUM_INTRAOP_THREADS")
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores))
+    asked = []
+    monkeypatch.setattr(tf.config.threading, "set_intra_op_parallelism_threads", asked.append)
+    runtime._set_threads(cpus(towers), keys.build(settings))
+    assert asked == threads
