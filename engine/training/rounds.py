@@ -111,8 +111,8 @@ class Rounds:
         """Changes when rounds can no longer be compared. A model's code may hold its loss."""
         config, task = self._course.config, self._course.task
         key = f"{task.validation_key} {config.gate.metric} {config.valid.batches} {self._code}"
-        averaged = config.downpour.average_from and config.train.mode == "downpour"
-        return f"{key} averaged" if averaged else key
+        unaveraged = config.train.mode == "downpour" and not config.downpour.average_from
+        return f"{key} unaveraged" if unaveraged else key
 
     def _validate(self) -> Generator[Record, None, Marks]:
         course = self._course

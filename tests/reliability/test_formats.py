@@ -13,6 +13,7 @@ from gputui.engine import client
 from gputui.engine.events import Command, Decision, Ended, Notice, Started
 from gputui.engine.runs.checkpoints import FORMAT
 from gputui.engine.runs.folder import RunFolder
+from support.marks import slow
 from support.runs import events
 from support.waiting import DEADLINE
 
@@ -24,6 +25,8 @@ EXPECTED = {
 }
 TRAINED = [fixture for fixture, facts in EXPECTED.items() if facts["task"] != "kmeans"]
 CLUSTERED = [fixture for fixture in EXPECTED if fixture not in TRAINED]
+RACING = [fixture for fixture in TRAINED if fixture.endswith("downpour")]  # learners keep no order
+IN_ORDER = [fixture for fixture in TRAINED if fixture not in RACING]
 
 
 async def copied(fixture, home):
@@ -94,11 +97,10 @@ async def test_a_copy_from_before_the_first_checkpoint_takes_commands_and_starts
     assert status.state == "done" and status.reason.startswith("converged"), status.reason
 
 
-@pytest.mark.soak
-@pytest.mark.parametrize("fixture", TRAINED)
+@pytest.mark.parametrize("fixture", IN_ORDER + slow(*RACING))
 async def test_an_old_training_exports_its_model_and_resumes(fixture, home, tmp_path):
     run = await copied(fixture, home)
     await run.export_model(tmp_path / "model")
     assert (tmp_path / "model" / "model.keras").is_file()
-    racing = (await run.config()).train.mode == "downpour"  # its learners keep no order
-    await goes_on_as_under_its_own_release(run, EXPECTED[fixture], 0.02 if racing else 1e-4)
+    tolerance = 0.02 if fixture in RACING else 1e-4
+    await goes_on_as_under_its_own_release(run, EXPECTED[fixture], tolerance)
