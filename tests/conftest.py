@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # Hypothesis also draws constants from whichever of our modules are loaded, which varies by worker.
 providers._get_local_constants = lambda: providers._local_constants
+
+# Under nohup, or in a script's background, every command under test would inherit deafness to
+# these. A handler that does nothing protects this process alike, and is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session", autouse=True)
