@@ -126,12 +126,15 @@ def in_time(text: Path, baseline: dict, settings: dict) -> None:
     print(f"in the baseline's time: {last.loss:.4f} after {last.training:.0f} s, of {steps} steps")
 
 
-def standard(text: Path, settings: dict) -> None:
+def standard(text: Path, target: float | None, settings: dict) -> None:
     run = train(text, STOPWATCH | settings)
     print(
         f"defaults: {run.rounds[-1].loss:.4f} after {run.rounds[-1].training:.0f} s of training "
         f"and {run.seconds:.0f} s in all; {run.outside}"
     )
+    if target:
+        times = (f"after {each.training:.1f} s" for each in run.rounds if each.loss <= target)
+        print(f"  first under {target}: {next(times, 'never')}")
 
 
 def thorough(text: Path, settings: dict) -> None:
@@ -187,7 +190,7 @@ def main() -> None:
     if "in-time" in parts:
         in_time(text, baseline, settings)
     if "standard" in parts:
-        standard(text, settings)
+        standard(text, arguments.loss, settings)
     if "same" in parts:
         same_model(text, repeats)
     if "towers" in parts:
