@@ -11,6 +11,7 @@ from gputui.engine.devices.checks import NO_NCCL
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.watchdog import Hung, within
 from gputui.engine.errors import GputuiError
+from gputui.engine.training import summing
 
 SUM_SECONDS = 120.0
 """For the known sum, which would wait for ever where traffic between cards does not flow."""
@@ -24,6 +25,8 @@ def open_devices(devices: Sequence[Device], config: Config) -> list[str]:
     if train.deterministic:
         tf.config.experimental.enable_op_determinism()
         tf.config.experimental.enable_tensor_float_32_execution(False)
+    if train.deterministic or devices[0].kind == "cpu":
+        summing.keep_order()
     _set_threads(devices, config)
     names = _logical_cpus(len(devices)) if devices[0].kind == "cpu" else _cards(devices)
     if train.mode == "downpour" and len(names) > 1:
