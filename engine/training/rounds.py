@@ -110,9 +110,7 @@ class Rounds:
     def _terms(self) -> str:
         """Changes when rounds can no longer be compared. A model's code may hold its loss."""
         config, task = self._course.config, self._course.task
-        key = f"{task.validation_key} {config.gate.metric} {config.valid.batches} {self._code}"
-        unaveraged = config.train.mode == "downpour" and not config.downpour.average_from
-        return f"{key} unaveraged" if unaveraged else key
+        return f"{task.validation_key} {config.gate.metric} {config.valid.batches} {self._code}"
 
     def _validate(self) -> Generator[Record, None, Marks]:
         course = self._course

@@ -179,4 +179,14 @@ def test_the_average_of_the_weights_is_what_is_judged_and_saved(job_for):
     # With averaging off, it goes on from the weights that have the best loss on record.
     unaveraged = job_for(settings, after=averaged)
     assert identical(part(unaveraged.arrays, "weights/"), part(averaged.arrays, "weights/"))
-    assert unaveraged.decisions[0].best_loss == pytest.approx(averaged.decisions[-1].best_loss)
+    unaveraged.change({"valid.batches": 1000})  # all of them still, but the best is scored again
+    (rescored,) = unaveraged.decisions
+    assert rescored.best_loss == pytest.approx(averaged.decisions[-1].best_loss)
+
+
+def test_a_change_of_mode_keeps_the_gates_patience(job_for):
+    settings = SGD | {"optimizer.lr": 0.0, "valid.every": 1, "gate.patience": 9}
+    mirrored = job_for(settings).advance(2)
+    moved = job_for(settings | DOWNPOUR, after=mirrored)
+    assert moved.decisions == []
+    assert moved.snapshot().state["gate"] == mirrored.snapshot().state["gate"]
