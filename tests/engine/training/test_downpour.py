@@ -14,6 +14,13 @@ DOWNPOUR = {"train.mode": "downpour"}
 SGD = {"optimizer.name": "sgd", "optimizer.lr": 0.5, "optimizer.clip_norm": 0.2, "train.steps": 5}
 
 
+@pytest.fixture
+def job_for(job_for):
+    """Tracing takes most of these tests' time, and is in proportion to the window."""
+    short = {"train.seq_length": 2, "train.batch_size": 32}
+    return lambda settings, **options: job_for(short | settings, **options)
+
+
 def meddling(act):
     """Calls `act(learner)` before each item, in the learner's own thread."""
 

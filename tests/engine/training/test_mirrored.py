@@ -13,8 +13,10 @@ from gputui.engine.training.modes.mirrored import Mirrored
 from support.marks import slow
 from support.setups import difference, identical, part
 
+# Tracing takes most of these tests' time, and is in proportion to the window.
+SHORT = {"train.steps": 5, "train.seq_length": 3}
 # Adam would hide a gradient of the wrong scale.
-SGD = {"optimizer.name": "sgd", "optimizer.lr": 0.5, "optimizer.clip_norm": 0.2, "train.steps": 5}
+SGD = SHORT | {"optimizer.name": "sgd", "optimizer.lr": 0.5, "optimizer.clip_norm": 0.2}
 
 
 @pytest.mark.parametrize("model", ["mlstm", *slow("lstm", "gru", "transformer")])
@@ -29,7 +31,7 @@ def test_one_two_and_three_towers_end_with_the_same_weights(job_for, model):
 
 
 def test_muon_ends_alike_on_one_tower_and_on_three_and_resumes_bit_for_bit(job_for):
-    settings = {"optimizer.name": "muon", "optimizer.lr": 0.01, "train.steps": 5}
+    settings = SHORT | {"optimizer.name": "muon", "optimizer.lr": 0.01}
     one, three = job_for(settings), job_for(settings, 3).advance(2)
     start, midway = part(one.arrays, "weights/"), three.snapshot()
     end = part(one.finish().arrays, "weights/")
@@ -48,10 +50,11 @@ def test_passes_and_compiling_leave_the_step_the_same(job_for, variant):
 
 def test_a_run_moved_from_four_towers_to_three_is_the_same_experiment(job_for):
     settings = SGD | {"train.steps": 9}
-    moved = job_for(settings, 3, after=job_for(settings, 4).advance(4)).finish()
+    four = job_for(settings, 4).advance(4)
+    moved = job_for(settings, 3, after=four).finish()
     assert [tower.rows for tower in moved.of(Step)[0].towers] == [(0, 3), (3, 6), (6, 8)]
     assert moved.job.progress.step == 9
-    assert difference(moved.arrays, job_for(settings, 4).finish().arrays) < 1e-5
+    assert difference(moved.arrays, four.finish().arrays) < 1e-5
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", *slow("float16")])

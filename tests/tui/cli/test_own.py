@@ -11,6 +11,7 @@ from sklearn.datasets import load_digits
 
 from gputui import sample_data
 from support.command import gputui, json_lines
+from support.marks import slow
 from support.pairs import SMALL, sources, write_pairs
 from support.runs import flags
 
@@ -19,16 +20,15 @@ import json, sys
 sys.modules["gputui"] = None
 import keras, numpy as np, tensorflow as tf
 
-data = np.load("test.npz")
-for folder in sys.argv[1:]:
-    classes = np.array(json.load(open(f"{folder}/about.json"))["classes"], int)
-    features = data["features"].astype("float32")
-    logits = keras.saving.load_model(f"{folder}/model.keras")(features).numpy()
-    loaded = tf.saved_model.load(f"{folder}/saved_model")
-    (served,) = loaded.serve(features).values()
-    np.testing.assert_allclose(served, logits, atol=1e-4)
-    loss = keras.losses.sparse_categorical_crossentropy(data["labels"], logits, from_logits=True)
-    print(json.dumps([np.mean(loss).item(), np.mean(classes[logits.argmax(1)] == data["labels"])]))
+data, folder = np.load("test.npz"), sys.argv[1]
+classes = np.array(json.load(open(f"{folder}/about.json"))["classes"], int)
+features = data["features"].astype("float32")
+logits = keras.saving.load_model(f"{folder}/model.keras")(features).numpy()
+loaded = tf.saved_model.load(f"{folder}/saved_model")
+(served,) = loaded.serve(features).values()
+np.testing.assert_allclose(served, logits, atol=1e-4)
+loss = keras.losses.sparse_categorical_crossentropy(data["labels"], logits, from_logits=True)
+print(json.dumps([np.mean(loss).item(), np.mean(classes[logits.argmax(1)] == data["labels"])]))
 """
 
 
@@ -45,19 +45,23 @@ def of(done, kind):
     return [event for event in json_lines(done.stdout) if event["event"] == kind]
 
 
+def scored(folder, name, *words):
+    words = [*words, *flags({"train.epochs": 2})]
+    gputui("train", "--frames", "digits.npz", "--name", name, *words, cwd=folder)
+    (folder / "digits_cnn.py").unlink(missing_ok=True)  # the run has its own record of it
+    return json.loads(gputui("evaluate", name, "test.npz", "--json", cwd=folder).stdout)
+
+
 @pytest.fixture(scope="module")
-def scores(folder):
-    """Of the built-in model and of a user's, whose file is gone by then."""
-    own = shutil.copy(sample_data.path("digits_cnn.py"), folder)
-    shutil.copy(sample_data.path("digits.toml"), folder)
-    for name, words in (("mlp", []), ("cnn", ["--config", "digits.toml"])):
-        words += flags({"train.epochs": 2})
-        gputui("train", "--frames", "digits.npz", "--name", name, *words, cwd=folder)
-    (folder / own).unlink()
-    return {
-        name: json.loads(gputui("evaluate", name, "test.npz", "--json", cwd=folder).stdout)
-        for name in ("mlp", "cnn")
-    }
+def mlp(folder):
+    return scored(folder, "mlp")
+
+
+@pytest.fixture(scope="module")
+def cnn(folder):
+    for name in ("digits_cnn.py", "digits.toml"):
+        shutil.copy(sample_data.path(name), folder)
+    return scored(folder, "cnn", "--config", "digits.toml")
 
 
 @pytest.mark.soak
@@ -69,21 +73,20 @@ def test_with_defaults_digits_are_told_apart_by_the_mlp_and_by_a_users_model(fol
     assert scores["accuracy"] >= 0.97 and scores["labels"] == 450
 
 
-def test_exports_give_the_same_figures_where_gputui_cannot_be_imported(scores, folder):
-    for name in scores:
-        assert scores[name]["accuracy"] > 0.5
-        gputui("export", name, "--model", f"{name}-out", cwd=folder)
-    said = subprocess.check_output(
-        [sys.executable, "-c", OUTSIDER, "mlp-out", "cnn-out"], cwd=folder
-    )
-    for line, own in zip(said.splitlines(), scores.values(), strict=True):
-        assert json.loads(line) == pytest.approx([own["loss"], own["accuracy"]], abs=1e-5)
-    assert "Conv2D" in (folder / "cnn-out/source/digits_cnn.py").read_text()
-    assert "holds other things" in gputui("export", "mlp", "--model", folder, expect=2).stderr
+@pytest.mark.parametrize("name", ["cnn", *slow("mlp")])
+def test_exports_give_the_same_figures_where_gputui_cannot_be_imported(request, folder, name):
+    own, out = request.getfixturevalue(name), folder / f"{name}-out"
+    assert own["accuracy"] > 0.5
+    gputui("export", name, "--model", out)
+    said = subprocess.check_output([sys.executable, "-c", OUTSIDER, out], cwd=folder)
+    assert json.loads(said) == pytest.approx([own["loss"], own["accuracy"]], abs=1e-5)
+    if name == "cnn":
+        assert "Conv2D" in (out / "source/digits_cnn.py").read_text()
+    assert "holds other things" in gputui("export", name, "--model", folder, expect=2).stderr
 
 
 @pytest.mark.soak
-def test_verify_puts_a_difference_down_to_dropout_and_batch_normalisation(scores):
+def test_verify_puts_a_difference_down_to_dropout_and_batch_normalisation(cnn):
     found = json.loads(gputui("verify", "cnn", "--json").stdout)
     assert (found["resume"]["holds"], found["resume"]["difference"]) == (True, 0)
     towers = found["towers"]
