@@ -126,7 +126,8 @@ def decoding(run: client.Run, sources: list[str]) -> None:
         texts = [best[0].text for best in model.translate(sources, setup.config.beam, **how)]
         return len(sources) / (time.perf_counter() - began), texts
 
-    (together, first), (singly, second) = timed(), timed(batch=1)
+    rounds = [(timed(), timed(batch=1)) for _ in range(3)]
+    (together, first), (singly, second) = (sorted(way)[1] for way in zip(*rounds, strict=True))
     same = sum(a == b for a, b in zip(first, second, strict=True))
     print(
         f"  sentences/s at beam {setup.config.beam.width}: {together:.0f} batched, "

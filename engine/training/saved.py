@@ -67,7 +67,7 @@ class SavedTranslator:
         self._interpreter = Interpreter(stepper, *self._vocabularies)
 
     def translate(
-        self, lines: Sequence[str], beam: Beam, n_best: int = 1, batch: int = 128
+        self, lines: Sequence[str], beam: Beam, n_best: int = 1, batch: int = 256
     ) -> list[list[Candidate]]:
         longest = self._config.data.max_length
         found = dict(

@@ -15,6 +15,7 @@ from gputui.engine.training.models.translator import Tensors, Translator
 _INDICES = tf.TensorSpec([None], tf.int64)
 _TABLE = tf.TensorSpec([None, None], tf.int64)
 _NUMBER = tf.TensorSpec([], tf.int32)
+_BLOCK = 32
 
 
 class Ensemble:
@@ -76,15 +77,32 @@ class Ensemble:
         likelihoods = each[0]
         if len(each) > 1:
             likelihoods = tf.reduce_logsumexp(each, axis=0) - math.log(len(each))
-        best = tf.math.top_k(likelihoods, tf.minimum(count, likelihoods.shape[-1]))
+        values, indices = largest(likelihoods, count)
         shape = [*tf.unstack(tf.shape(tokens)), -1]
         outlook = [
-            tf.reshape(best.indices, shape),
-            tf.reshape(best.values, shape),
+            tf.reshape(indices, shape),
+            tf.reshape(values, shape),
             tf.reshape(likelihoods[:, END], shape[:2]),
             tf.add_n(attentions) / len(attentions),
         ]
         return outlook, memories, states
+
+
+def largest(rows: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The `count` largest values of each row, or all that it has, and their columns.
+
+    They lie in the `count` blocks with the largest maxima. A maximum is vectorised and `top_k`
+    is not, so finding those blocks first is about three times as quick on a CPU.
+    """
+    columns = rows.shape[-1]
+    number = -(-columns // _BLOCK)
+    padded = tf.pad(rows, [[0, 0], [0, -columns % _BLOCK]], constant_values=-math.inf)
+    blocks = tf.reshape(padded, [-1, number, _BLOCK])
+    chosen = tf.math.top_k(tf.reduce_max(blocks, axis=-1), tf.minimum(count, number)).indices
+    near = tf.reshape(tf.gather(blocks, chosen, batch_dims=1), [tf.shape(rows)[0], -1])
+    values, places = tf.math.top_k(near, tf.minimum(count, columns))
+    found = tf.gather(chosen, places // _BLOCK, batch_dims=1) * _BLOCK + places % _BLOCK
+    return values, tf.minimum(found, columns - 1)  # padding can tie with what is not finite
 
 
 def _of_any_length(tensor: tf.Tensor) -> tf.TensorSpec:

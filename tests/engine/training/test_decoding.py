@@ -13,7 +13,7 @@ from gputui.engine.training import models
 from gputui.engine.training.decoding import quality
 from gputui.engine.training.decoding.search import Outlook, search
 from gputui.engine.training.decoding.sentences import Interpreter
-from gputui.engine.training.decoding.stepper import Ensemble
+from gputui.engine.training.decoding.stepper import Ensemble, largest
 
 SOURCES = [[4, 5, 4], [5], [5, 4], [4, 4, 5]]
 TOKENS = (UNK, 4, 5)
@@ -71,6 +71,24 @@ def test_a_sentence_is_translated_alike_alone_in_a_batch_and_atop_an_n_best_list
         ((alone,),) = search(stepper, [source], beam)
         assert (alone.tokens, alone.attended) == (found[0].tokens, found[0].attended)
         assert alone.score == pytest.approx(found[0].score, abs=1e-5)
+
+
+@pytest.mark.parametrize("columns", [6, 32, 33, 1000, 4000])
+@pytest.mark.parametrize("count", [1, 9, 259])
+def test_the_largest_values_are_those_that_a_sort_finds(columns, count):
+    rows = np.random.default_rng(0).normal(-9, 1, (5, columns)).astype(np.float32)
+    rows[0].sort()  # all in the last blocks, beside the padding
+    rows[1] = rows[1].round()  # ties
+    values, found = (part.numpy() for part in largest(tf.constant(rows), tf.constant(count)))
+    assert (values == -np.sort(-rows)[:, :count]).all()
+    assert (values == np.take_along_axis(rows, found, axis=1)).all()
+    assert all(len(set(own)) == len(own) for own in found)
+
+
+@pytest.mark.parametrize("broken", [np.nan, -np.inf])
+def test_a_row_that_is_not_finite_still_yields_tokens_of_the_vocabulary(broken):
+    _, found = largest(tf.constant([[broken] * 33, [broken] * 32 + [0.0]]), tf.constant(9))
+    assert set(found.numpy().ravel()) <= set(range(33))
 
 
 class Scripted:
