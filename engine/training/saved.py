@@ -69,6 +69,7 @@ class SavedTranslator:
     def translate(
         self, lines: Sequence[str], beam: Beam, n_best: int = 1, batch: int = 256
     ) -> list[list[Candidate]]:
+        """The batch is larger than in training, which reports its progress between batches."""
         longest = self._config.data.max_length
         found = dict(
             self._interpreter.translate(lines, beam, longest=longest, n_best=n_best, batch=batch)
