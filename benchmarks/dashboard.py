@@ -30,10 +30,10 @@ import psutil
 
 from gputui.engine import client, events
 from gputui.engine.config import keys
-from gputui.engine.data.texts import Texts
-from gputui.engine.jobs import Setup
+from gputui.engine.jobs import RunSpec
 from gputui.engine.runs import journal, status
 from gputui.engine.runs.folder import RunFolder
+from gputui.engine.tasks.lm.data import Texts
 from gputui.sample_data import made
 
 GPUTUI = str(Path(sys.executable).with_name("gputui"))
@@ -201,9 +201,9 @@ def happenings(count: int) -> Iterator[events.Event]:
     yield events.Ended(state="done", reason=f"reached step {count}", step=count)
 
 
-def record(name: str, steps: int, setup: Setup) -> RunFolder:
+def record(name: str, steps: int, spec: RunSpec) -> RunFolder:
     """A run that has ended."""
-    with RunFolder.create(name, setup, exact=True) as (folder, _):
+    with RunFolder.create(name, spec, exact=True) as (folder, _):
         with folder.journal.open("wb") as file:
             for seq, event in enumerate(happenings(steps), 1):
                 event.seq, event.time = seq, 1.8e9 + seq / 4 + 0.001
@@ -233,8 +233,8 @@ def start() -> None:
     row("output while idle: the list", f"{sent:.0f} B/s", "0", not sent)
 
 
-def history(setup: Setup) -> None:
-    folder = record("long", STEPS, setup)
+def history(spec: RunSpec) -> None:
+    folder = record("long", STEPS, spec)
     os.sync()
     command, size = [GPUTUI, "watch", "long"], folder.journal.stat().st_size
     about = f"{STEPS:,} steps of {TOWERS} towers ({size / 1e9:.1f} GB)"
@@ -351,15 +351,15 @@ def main() -> None:
         corpus = Path(work, "corpus.txt")
         corpus.write_bytes(made.language_reference())
         config = keys.build({"data.train": (str(corpus),)})
-        setup = Setup(config, Texts.prepare(config.data))
+        spec = RunSpec(config, Texts.prepare(config.data))
         for number in range(RUNS):
-            record(f"run-{number}", 100, setup)
+            record(f"run-{number}", 100, spec)
         print(f"| at {COLUMNS} × {ROWS} | measured | target | | against a peer |")
         print("|---|---|---|---|---|")
         if "start" in parts:
             start()
         if "history" in parts:
-            history(setup)
+            history(spec)
         if "live" in parts:
             live()
 

@@ -17,11 +17,11 @@ from pathlib import Path
 import numpy as np
 
 from gputui.engine import client
-from gputui.engine.client import planning
+from gputui.engine.client import run_request
 from gputui.engine.config import keys
-from gputui.engine.data.bitext import read_lines
 from gputui.engine.devices.device import cpus
 from gputui.engine.events import Step
+from gputui.engine.tasks.translation.data import read_lines
 
 TOWERS = 4
 SLOWDOWN = 5
@@ -109,18 +109,18 @@ async def straggle(text: Path, settings: keys.Values, work: Path) -> None:
     """In this process, since nothing in a worker can slow a tower."""
     # A sleeping tower keeps a thread, in either mode.
     os.environ |= {"TF_NUM_INTEROP_THREADS": str(TOWERS + 1), "CUDA_VISIBLE_DEVICES": ""}
-    from gputui.engine.training import assembly, runtime
+    from gputui.engine.training.tf import assembly, runtime
 
     brake, jobs, names = Brake(), {}, None
     quiet = {"valid.fraction": 0.0, "valid.every": 0, "sample.length": 0, "train.epochs": 1000}
     for mode in MODES:
         chosen = quiet | settings | {"train.mode": mode}
-        wish = await planning.wish({"data.train": text}, None, chosen, clustering=False)
-        setup = planning.setup_for(wish, cpus(TOWERS), lambda *_: None)
-        names = names or runtime.open_devices(cpus(TOWERS), setup.config)
-        jobs[mode] = assembly.training_job_on(names, setup, cpus(TOWERS), work)
+        wish = await run_request.wish({"data.train": text}, None, chosen, clustering=False)
+        spec = run_request.spec_for(wish, cpus(TOWERS), lambda *_: None)
+        names = names or runtime.open_devices(cpus(TOWERS), spec.config)
+        jobs[mode] = assembly.training_job_on(names, spec, cpus(TOWERS), work)
         brake.fit(jobs[mode]._mode)
-        list(jobs[mode].adopt(setup, ()))
+        list(jobs[mode].configure(spec, ()))
         tokens_a_second(jobs[mode], 5)
     for brake.on in (False, True):
         turns = [[tokens_a_second(jobs[mode], 4) for mode in MODES] for _ in range(3)]

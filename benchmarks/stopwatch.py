@@ -8,8 +8,8 @@ import tensorflow as tf
 from nanogpt.recipe import UNTIMED
 
 from gputui.engine.training import rounds
-from gputui.engine.training.loop import Training
-from gputui.engine.training.modes.tracing import Traced
+from gputui.engine.training.loop import TrainingJob
+from gputui.engine.training.tf.tracing import Traced
 
 spent: Counter[str] = Counter()
 began = {}
@@ -46,7 +46,7 @@ def before_training(run):
 
     Traced.__call__ = timed_call
     rounds.validate = timed("validation", rounds.validate)
-    Training._sample = timed("samples", Training._sample)
+    TrainingJob._sample = timed("samples", TrainingJob._sample)
 
 
 def after_batch(run):

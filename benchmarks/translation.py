@@ -17,10 +17,10 @@ from pathlib import Path
 
 from gputui.engine import client
 from gputui.engine.config import keys
-from gputui.engine.data.bitext import read_lines
 from gputui.engine.devices.device import cpus
 from gputui.engine.events import Step
 from gputui.engine.runs.folder import RunFolder
+from gputui.engine.tasks.translation.data import read_lines
 
 PUBLISHED_BLEU = 67.87  # NMT-Keras's, with these settings and a beam of 12
 PUBLISHED = {
@@ -112,25 +112,25 @@ async def batching(pairs: Path, settings: keys.Values) -> None:
 
 
 def decoding(run: client.Run, sources: list[str]) -> None:
-    from gputui.engine.training import runtime, saved
+    from gputui.engine.training.tf import runtime, saved
 
     folder = RunFolder(run.folder)
     found, snapshot = folder.checkpoints.load("best", print)
-    setup = found.manifest.setup
-    names = runtime.open_devices(cpus(1), setup.config)
-    model = saved.SavedTranslator([(setup, snapshot.arrays)], folder.data, names, cpus(1))
-    model.translate(sources[:8], setup.config.beam)  # traces
+    spec = found.manifest.spec
+    names = runtime.open_devices(cpus(1), spec.config)
+    model = saved.SavedTranslator([(spec, snapshot.arrays)], folder.data, names, cpus(1))
+    model.translate(sources[:8], spec.config.beam)  # traces
 
     def timed(**how: int) -> tuple[float, list[str]]:
         began = time.perf_counter()
-        texts = [best[0].text for best in model.translate(sources, setup.config.beam, **how)]
+        texts = [best[0].text for best in model.translate(sources, spec.config.beam, **how)]
         return len(sources) / (time.perf_counter() - began), texts
 
     rounds = [(timed(), timed(batch=1)) for _ in range(3)]
     (together, first), (singly, second) = (sorted(way)[1] for way in zip(*rounds, strict=True))
     same = sum(a == b for a, b in zip(first, second, strict=True))
     print(
-        f"  sentences/s at beam {setup.config.beam.width}: {together:.0f} batched, "
+        f"  sentences/s at beam {spec.config.beam.width}: {together:.0f} batched, "
         f"{singly:.1f} one by one, {together / singly:.1f} times; "
         f"{same:,} of {len(sources):,} outputs are the same"
     )

@@ -9,8 +9,8 @@ from urllib.parse import unquote_to_bytes
 
 import platformdirs
 
-ASIDE = ".????????????.part"
-"""A pattern for the names that `aside` gives."""
+TEMP_PATTERN = ".????????????.part"
+"""A pattern for the names that `temp_sibling` gives."""
 
 _ABANDONED_SECONDS = 600
 _URI = "file://"
@@ -31,19 +31,19 @@ def private(folder: Path) -> Path:
     return folder
 
 
-def aside(path: Path) -> Path:
+def temp_sibling(path: Path) -> Path:
     """A fresh hidden name beside `path`, for something not yet whole."""
     return path.with_name(f".{secrets.token_hex(6)}.part")
 
 
 def abandoned(part: Path) -> bool:
-    """Whether something set `aside` has lain untouched for too long to have a writer."""
+    """Whether something set `temp_sibling` has lain untouched for too long to have a writer."""
     return time.time() - part.lstat().st_ctime >= _ABANDONED_SECONDS
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Replace `path` in one step. A durable write also survives a power cut."""
-    part = aside(path)
+    part = temp_sibling(path)
     try:
         with part.open("wb") as file:
             file.write(content)

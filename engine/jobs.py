@@ -13,18 +13,19 @@ import msgspec
 import psutil
 from numpy.typing import NDArray
 
-from gputui.engine.config import footprint, keys
+from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
-from gputui.engine.data.bitext import Bitext
-from gputui.engine.data.cache import Stored
-from gputui.engine.data.code import Code
-from gputui.engine.data.frames import FrameSet
-from gputui.engine.data.pointset import PointSet
-from gputui.engine.data.texts import Texts
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.events import Event
-from gputui.engine.text import amount
+from gputui.engine.io.cache import Stored
+from gputui.engine.io.user_code import Code
+from gputui.engine.tasks.frames.data import FrameSet
+from gputui.engine.tasks.kmeans.data import PointSet
+from gputui.engine.tasks.lm.data import Texts
+from gputui.engine.tasks.translation.data import Bitext
+from gputui.engine.text import format_bytes
+from gputui.engine.training import footprint
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -49,7 +50,7 @@ _TASKS: dict[type, keys.Task] = {
 }
 
 
-class Setup(msgspec.Struct, frozen=True):
+class RunSpec(msgspec.Struct, frozen=True):
     """What a run computes. Its devices are not part of it."""
 
     config: Config
@@ -85,11 +86,11 @@ class Setup(msgspec.Struct, frozen=True):
 
     def revise(
         self, values: keys.Values, data: Data | None = None, code: Code | None = None
-    ) -> "Setup":
+    ) -> "RunSpec":
         """The setup after a change. Raises InputError if any part of the change is refused."""
         config = keys.revise(self.config, values)
         keys.refuse_others(values, self.task)
-        return Setup(config, data or self.data, self.code if code is None else code, self.initial)
+        return RunSpec(config, data or self.data, self.code if code is None else code, self.initial)
 
     def check(self, devices: Sequence[Device]) -> None:
         """Refuse a setup that cannot run on these devices."""
@@ -121,8 +122,9 @@ class Setup(msgspec.Struct, frozen=True):
         for where, needed, there in rooms:
             if there and needed > there:
                 raise InputError(
-                    f"the model cannot fit: its {parameters:,} parameters need {amount(needed)} "
-                    f"to train, whatever the batch, and {where} has {amount(there)}. "
+                    f"the model cannot fit: its {parameters:,} parameters need "
+                    f"{format_bytes(needed)} "
+                    f"to train, whatever the batch, and {where} has {format_bytes(there)}. "
                     "Lower model.width or model.layers"
                 )
 
@@ -197,7 +199,7 @@ class Save:
 
 
 @dataclass(frozen=True)
-class Portrait:
+class ModelSummary:
     """What a model is made of, for TensorBoard. It comes after a worker's first step."""
 
     graph: Callable[[], bytes]
@@ -206,7 +208,7 @@ class Portrait:
     """For each array that is an embedding, by its name in a snapshot: the token of each row."""
 
 
-Record = Event | Phase | Save | Portrait
+Record = Event | Phase | Save | ModelSummary
 
 
 class Job(Protocol):
@@ -222,8 +224,8 @@ class Job(Protocol):
     def restore(self, latest: Snapshot, best: Snapshot | None) -> None:
         """Take up saved state. `best` is None where it could not be read."""
 
-    def adopt(self, setup: Setup, touched: Collection[str]) -> Iterator[Record]:
-        """Get ready to advance under `setup`: at the start, and after each live change.
+    def configure(self, spec: RunSpec, touched: Collection[str]) -> Iterator[Record]:
+        """Get ready to advance under `spec`: at the start, and after each live change.
 
         `touched` has the keys that a user set, even if to the values they had.
         """

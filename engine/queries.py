@@ -4,11 +4,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from gputui.engine.config.schema import Beam
-from gputui.engine.data.corpus import Corpus
-from gputui.engine.data.frames import Extra
 from gputui.engine.devices.device import Device
-from gputui.engine.jobs import Setup
+from gputui.engine.jobs import RunSpec
+from gputui.engine.tasks.frames.data import Extra
+from gputui.engine.tasks.lm.corpus import Corpus
+from gputui.engine.tasks.translation.config import BeamConfig
 
 
 class Write(Struct, tag=True, frozen=True):
@@ -48,7 +48,7 @@ class Member(Struct, frozen=True):
 
 class Translate(Struct, tag=True, frozen=True):
     lines: list[str]
-    beam: Beam
+    beam: BeamConfig
     others: list[Member]
     n_best: int = 1
     references: list[list[str]] | None = None
@@ -74,7 +74,7 @@ class Query(Struct, tag=True, frozen=True):
 class Trial(Struct, tag=True, frozen=True):
     """Asks for one step of a model that has no run."""
 
-    setup: Setup
+    spec: RunSpec
     devices: list[Device]
 
 

@@ -62,7 +62,7 @@ def decode(raw: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def amount(count: float) -> str:
+def format_bytes(count: float) -> str:
     """A number of bytes, as `512 B` or `1.5 GiB`."""
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024:

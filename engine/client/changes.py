@@ -8,21 +8,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-from gputui.engine.client import orders
-from gputui.engine.client.orders import Patience, Reply
-from gputui.engine.client.placing import as_set, offers, place, seat
-from gputui.engine.client.preparing import prepare
+from gputui.engine.client import commands
+from gputui.engine.client.commands import Patience, Reply
+from gputui.engine.client.placement import as_set, offers, place, seat
 from gputui.engine.config import document, keys
-from gputui.engine.data import code
-from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, explained
+from gputui.engine.io import user_code
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.io.cancellable import prepare
 from gputui.engine.runs import launch
 from gputui.engine.runs.checkpoints import REWOUND
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Change, Flow
+from gputui.engine.runs.inbox import Change, ControlCommand
 
 
 def plan(
@@ -33,35 +33,35 @@ def plan(
     on_progress: OnProgress,
 ) -> Change:
     """A change that the worker will accept. Raises InputError if it would not."""
-    setup = folder.setup()
+    spec = folder.spec()
     if verb == "reload":
         # What someone has just set is not in the file yet, and its old value there is no edit.
         coming = {key for c in folder.inbox.changes() if not c.written for key in c.values}
-        edits = keys.differences(setup.config, document.read(folder.config))
+        edits = keys.differences(spec.config, document.read(folder.config))
         values = {key: value for key, value in edits.items() if key not in coming}
     elif values:
         document.check_syntax(folder.config)
-    revised = setup.revise(values)
-    if verb == "reload" or revised.config.data != setup.config.data:
-        folder.offer_data(setup.data)
+    revised = spec.revise(values)
+    if verb == "reload" or revised.config.data != spec.config.data:
+        folder.offer_data(spec.data)
         try:
-            data = setup.data.reread(revised.config, on_progress)
+            data = spec.data.reread(revised.config, on_progress)
         except InputError as error:
             other_way = " (`gputui set` changes keys without reading the data)"
             raise InputError(f"{error}{other_way if verb == 'reload' and values else ''}") from None
-        revised = setup.revise(values, data)
+        revised = spec.revise(values, data)
     revised.check(devices or folder.devices())
-    if verb == "resume" or revised.data == setup.data:
+    if verb == "resume" or revised.data == spec.data:
         folder.link_data(revised.data)
     # After a failure, an edit to the code is most likely its cure.
-    mended = verb == "resume" and folder.status().state == "failed" and code.edited(setup.code)
-    recorded = setup.code
+    mended = verb == "resume" and folder.status().state == "failed" and user_code.edited(spec.code)
+    recorded = spec.code
     if verb == "reload" or mended:
-        recorded = code.record(revised.config, setup.code)
-    elif revised.config.train.hooks != setup.config.train.hooks:
-        recorded = code.record(revised.config, setup.code, same_model=True)
-    new_data = None if revised.data == setup.data else revised.data
-    return Change(verb, values, new_data, devices, None if recorded == setup.code else recorded)
+        recorded = user_code.record(revised.config, spec.code)
+    elif revised.config.train.hooks != spec.config.train.hooks:
+        recorded = user_code.record(revised.config, spec.code, same_model=True)
+    new_data = None if revised.data == spec.data else revised.data
+    return Change(verb, values, new_data, devices, None if recorded == spec.code else recorded)
 
 
 async def resume(
@@ -82,7 +82,7 @@ async def resume(
             devices = await asyncio.to_thread(place, request, folder.devices())
             order = await prepare(partial(plan, folder, "resume", values, devices), on_progress)
             if attended:  # it leaves the queue, now that the new request is known to be sound
-                await orders.steer(folder, Flow("stop"), timeout)
+                await commands.steer(folder, ControlCommand("stop"), timeout)
             elif reply := _start_worker(folder, order, request):
                 return reply
         elif status.live and request.cluster:
@@ -96,11 +96,11 @@ async def resume(
                 moved = await _move(folder, "resume", values, request, timeout, on_progress)
             if values and not moved:
                 order = await prepare(partial(plan, folder, "resume", values, None), on_progress)
-                await orders.change(folder, order, timeout)
+                await commands.change(folder, order, timeout)
             values = {}
             if moved:
                 return moved
-            if reply := await orders.steer(folder, Flow("resume"), timeout):
+            if reply := await commands.steer(folder, ControlCommand("resume"), timeout):
                 return reply
         await patience.wait()
 
@@ -135,7 +135,7 @@ async def _move(
         if devices == current:
             return None
         order = await prepare(partial(plan, folder, verb, values, devices), on_progress)
-        return await orders.change(folder, order, timeout)
+        return await commands.change(folder, order, timeout)
 
 
 def _rewound(folder: RunFolder) -> bool:
@@ -152,7 +152,7 @@ def _start_worker(folder: RunFolder, order: Change, request: Request) -> Reply |
     with lock:
         devices, claim = claims.book(request, folder.devices())
         with claim:
-            member = seat(request, devices, folder.setup())
+            member = seat(request, devices, folder.spec())
             if order.values or order.code is not None:
                 folder.record(Change("resume", order.values, order.data, code=order.code))
             saved = folder.checkpoints.latest()

@@ -1,6 +1,6 @@
 """Many questions to one run's model, for the price of one start."""
 
-from gputui.engine.client.asking import Answerer
+from gputui.engine.client.query_process import Answerer
 from gputui.engine.client.results import Results
 from gputui.engine.devices.device import cpus
 from gputui.engine.errors import InputError

@@ -8,7 +8,7 @@ from gputui.engine.runs import journal
 from gputui.engine.runs.checkpoints import REWOUND
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Overruling, Rollback
-from gputui.engine.runs.rewind import OVERRULED
+from gputui.engine.runs.rollback import OVERRULED
 
 
 def kept(folder: RunFolder, decisions: Sequence[Decision]) -> list[str | None]:
@@ -28,7 +28,7 @@ def kept(folder: RunFolder, decisions: Sequence[Decision]) -> list[str | None]:
 
 def overrule(folder: RunFolder, number: int | None) -> Rollback:
     """The order that accepts a rejected round: by default, the last."""
-    if folder.setup().task == "kmeans":
+    if folder.spec().task == "kmeans":
         raise InputError("k-means keeps nothing of a round that it has undone")
     rejected, halved = _rejections(folder)
     if not rejected:

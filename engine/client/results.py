@@ -8,20 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gputui.engine.client import batches, verifying
-from gputui.engine.client.asking import ask
-from gputui.engine.client.batches import WorstBatch
-from gputui.engine.client.placing import place
-from gputui.engine.client.preparing import prepare
-from gputui.engine.client.verifying import Finding
+from gputui.engine.client import verification, worst_batch
+from gputui.engine.client.placement import place
+from gputui.engine.client.query_process import ask
+from gputui.engine.client.verification import Finding
+from gputui.engine.client.worst_batch import WorstBatch
 from gputui.engine.config import keys
-from gputui.engine.data import bitext, corpus
-from gputui.engine.data.cache import OnProgress
-from gputui.engine.data.frames import FrameSet
-from gputui.engine.data.pointset import PointSet
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.io.cancellable import prepare
 from gputui.engine.jobs import CENTROIDS, Snapshot
 from gputui.engine.queries import (
     Answer,
@@ -39,9 +36,13 @@ from gputui.engine.queries import (
 from gputui.engine.runs import export
 from gputui.engine.runs.checkpoints import Checkpoint
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.folding import Fold
 from gputui.engine.runs.history import History
+from gputui.engine.runs.history_reader import Fold
 from gputui.engine.runs.tower_history import TowerHistory
+from gputui.engine.tasks.frames.data import FrameSet
+from gputui.engine.tasks.kmeans.data import PointSet
+from gputui.engine.tasks.lm import corpus
+from gputui.engine.tasks.translation import data
 
 MAX_SAMPLE = 10**7
 TABLE_FORMATS = (".npy", ".csv")
@@ -71,7 +72,7 @@ class Results:
         history = await self.history()
         if (index := bisect_left(history.steps, step)) == len(history.steps) or step < 1:
             raise InputError(f"{self.name} has reported no step {step:,}")
-        return await asyncio.to_thread(batches.find, self._folder, history.seqs[index])
+        return await asyncio.to_thread(worst_batch.find, self._folder, history.seqs[index])
 
     async def sample(
         self,
@@ -108,7 +109,7 @@ class Results:
         search = self._search(settings, ensemble, n_best)  # refused before a pipe is waited for
         notices: list[str] = []
         if isinstance(lines, str | Path):
-            lines, notices = await asyncio.to_thread(bitext.read_lines, Path(lines))
+            lines, notices = await asyncio.to_thread(data.read_lines, Path(lines))
         answer = await self._ask(search(lines=list(lines)), checkpoint, gpu)
         answer.notices[:0] = notices
         return answer
@@ -128,18 +129,18 @@ class Results:
         For translation the files are a source and its references, or one file of pairs, and
         there are also `bleu`, `chrf`, `ter` and their `signatures`.
         """
-        if settings or ensemble or self._folder.first_setup().task == "translation":
+        if settings or ensemble or self._folder.first_spec().task == "translation":
             search = self._search(settings, ensemble)
             paths = list(map(Path, files))
-            lines, references, notices = await asyncio.to_thread(bitext.read_test_set, paths)
+            lines, references, notices = await asyncio.to_thread(data.read_test_set, paths)
             if not lines:
                 raise InputError(f"{files[0]} has no sentences to score")
             answer = await self._ask(search(lines=lines, references=references), checkpoint, gpu)
             answer.notices[:0] = notices
             return answer
-        setup = await asyncio.to_thread(self._folder.setup)
-        if isinstance(setup.data, FrameSet):
-            read = partial(setup.data.read_extra, list(map(Path, files)), setup.config)
+        spec = await asyncio.to_thread(self._folder.spec)
+        if isinstance(spec.data, FrameSet):
+            read = partial(spec.data.read_extra, list(map(Path, files)), spec.config)
             extra = await prepare(read, on_progress)
             return await self._ask(ScoreFrames(extra), checkpoint, gpu)
         text = await prepare(partial(corpus.prepare, list(map(Path, files)), ()), on_progress)
@@ -164,7 +165,7 @@ class Results:
 
     def check_targets(self, *targets: str | Path, formats: Sequence[str] = ()) -> None:
         """Refuse to export over the run's own input, or under a name in none of `formats`."""
-        values = keys.flatten(self._folder.setup().config)
+        values = keys.flatten(self._folder.spec().config)
         lists = (v for key, v in values.items() if key.startswith("data.") and type(v) is tuple)
         inputs = [text for texts in lists for text in texts]
         for target in targets:
@@ -175,7 +176,7 @@ class Results:
         self._require("kmeans")
         self.check_targets(target, formats=TABLE_FORMATS)
         found, snapshot, answer = await self._load(checkpoint)
-        points = found.manifest.setup.data_as(PointSet).points
+        points = found.manifest.spec.data_as(PointSet).points
         centroids = points.to_source_units(snapshot.arrays[CENTROIDS])
         await asyncio.to_thread(export.centroids, centroids, points.names, Path(target))
         return answer
@@ -196,7 +197,7 @@ class Results:
 
     async def export_model(self, target: str | Path, checkpoint: str = "best") -> Answer:
         """Write a folder with the model in Keras's format and as a SavedModel."""
-        if self._folder.first_setup().task == "kmeans":
+        if self._folder.first_spec().task == "kmeans":
             raise InputError(f"{self.name} is a k-means run: export its --centroids")
         export.check_folder(Path(target))
         return await self._ask(Export(path_to_text(Path(target))), checkpoint, None)
@@ -205,7 +206,7 @@ class Results:
         self, towers: int = 3, tell: Callable[[str], None] = lambda _: None
     ) -> list[Finding]:
         """Test that one tower equals several, and that a kill and a resume change nothing."""
-        return await verifying.verify(self._folder, towers, tell)
+        return await verification.verify(self._folder, towers, tell)
 
     async def export_metrics(self, target: str | Path) -> None:
         """Write every step event and decision to a CSV file."""
@@ -222,7 +223,7 @@ class Results:
         self, settings: Mapping[str, Any] | None, ensemble: Sequence[str], n_best: int = 1
     ) -> Callable[..., Translate]:
         self._require("translation")
-        values, config = keys.check(settings or {}), self._folder.setup().config
+        values, config = keys.check(settings or {}), self._folder.spec().config
         if others := [key for key in values if not key.startswith("beam.")]:
             raise InputError(f"only beam keys bear on translating, not {', '.join(others)}")
         if 1 <= n_best <= 256:
@@ -233,7 +234,7 @@ class Results:
         return partial(Translate, beam=beam, others=list(map(_member, ensemble)), n_best=n_best)
 
     def _require(self, task: keys.Task) -> None:
-        if (actual := self._folder.first_setup().task) != task:
+        if (actual := self._folder.first_spec().task) != task:
             kinds = keys.TASK_NAMES
             raise InputError(
                 f"that needs a {kinds[task]} run, and {self.name} is a {kinds[actual]} run"

@@ -8,24 +8,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gputui.engine.client import changes, decisions, editing, forking, killing, orders
+from gputui.engine.client import changes, commands, config_edits, decisions, force_stop, forks
+from gputui.engine.client.commands import Patience, Reply
 from gputui.engine.client.conversation import Conversation
-from gputui.engine.client.orders import Patience, Reply
-from gputui.engine.client.placing import as_set
-from gputui.engine.client.preparing import prepare
+from gputui.engine.client.placement import as_set
 from gputui.engine.client.results import Results
-from gputui.engine.client.roster import Roster
+from gputui.engine.client.run_list import Roster
 from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
-from gputui.engine.data.cache import OnProgress
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, NoAnswer
 from gputui.engine.events import Decision, Event
-from gputui.engine.runs import clearing, journal
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.io.cancellable import prepare
+from gputui.engine.runs import cleanup, journal
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.history import History
-from gputui.engine.runs.inbox import Flow, Rollback
+from gputui.engine.runs.inbox import ControlCommand, Rollback
 from gputui.engine.runs.names import check_name
 from gputui.engine.runs.status import Status
 
@@ -61,7 +61,7 @@ class Run(Results):
 
     async def config(self) -> Config:
         """The settings that the run's next step will run under."""
-        return (await asyncio.to_thread(self._folder.setup)).config
+        return (await asyncio.to_thread(self._folder.spec)).config
 
     def mark(self) -> int:
         """The present end of the journal, for `follow` to start from."""
@@ -102,7 +102,7 @@ class Run(Results):
 
     async def pause(self, timeout: float | None = None) -> Reply:
         """Hold the run between two steps. Its worker keeps its devices and memory."""
-        if reply := await orders.steer(self._folder, Flow("pause"), timeout):
+        if reply := await commands.steer(self._folder, ControlCommand("pause"), timeout):
             return reply
         raise InputError(f"nothing to pause: {self.name} is {(await self.status()).state}")
 
@@ -110,8 +110,8 @@ class Run(Results):
         """Save a checkpoint and end the worker, or by `force` kill it without one. The devices
         are free on return."""
         if force:
-            return await killing.kill(self._folder, timeout)
-        reply = await orders.steer(self._folder, Flow("stop"), timeout)
+            return await force_stop.kill(self._folder, timeout)
+        reply = await commands.steer(self._folder, ControlCommand("stop"), timeout)
         patience = Patience(self._folder, timeout)
         worker = (await self.status()).pid
         # Someone may resume the run at once, so wait for this worker only.
@@ -151,39 +151,39 @@ class Run(Results):
         """Change keys, all or none, and write them to the run's config.toml."""
         values = keys.check(settings)
         order = await prepare(partial(changes.plan, self._folder, "set", values, None), on_progress)
-        return await orders.change(self._folder, order, timeout)
+        return await commands.change(self._folder, order, timeout)
 
     async def reload(
         self, timeout: float | None = None, on_progress: OnProgress | None = None
     ) -> Reply:
         """Apply what differs in the run's config.toml, all or none, and read its data again."""
         order = await prepare(partial(changes.plan, self._folder, "reload", {}, None), on_progress)
-        return await orders.change(self._folder, order, timeout)
+        return await commands.change(self._folder, order, timeout)
 
     async def config_text(self) -> bytes:
         """The run's config.toml as it is now, for `discard_edits`."""
-        return await asyncio.to_thread(editing.text, self._folder)
+        return await asyncio.to_thread(config_edits.text, self._folder)
 
-    async def edits(self) -> editing.Edits:
+    async def edits(self) -> config_edits.Edits:
         """What `reload` would find changed in config.toml."""
-        return await asyncio.to_thread(editing.edits, self._folder)
+        return await asyncio.to_thread(config_edits.edits, self._folder)
 
     async def discard_edits(self, before: bytes) -> None:
         """Put config.toml back as it was `before`, with the settings that the run has now."""
-        await asyncio.to_thread(editing.discard, self._folder, before)
+        await asyncio.to_thread(config_edits.discard, self._folder, before)
 
     def conversation(self) -> Conversation:
         return Conversation(self._folder)
 
     async def rollback(self, checkpoint: str = "best", timeout: float | None = None) -> Reply:
         """Put a checkpoint's weights and optimiser state in place, and make them the best."""
-        return await orders.roll_back(self._folder, Rollback(checkpoint), timeout)
+        return await commands.roll_back(self._folder, Rollback(checkpoint), timeout)
 
     async def accept(self, round: int | None = None, timeout: float | None = None) -> Reply:
         """Overrule the gate on a round, by default the last that it rejected. That round's weights
         are put in place and become the best, and its halving of the rate is undone."""
         order = await asyncio.to_thread(decisions.overrule, self._folder, round)
-        return await orders.roll_back(self._folder, order, timeout)
+        return await commands.roll_back(self._folder, order, timeout)
 
     async def kept(self, ledger: Sequence[Decision]) -> list[str | None]:
         """For each decision, the checkpoint with the weights that it judged, if that is kept."""
@@ -202,18 +202,18 @@ class Run(Results):
         """Start a new run from all of a checkpoint's state. This run is left as it is."""
         check_name(name)
         values = keys.check(settings or {})
-        plan = partial(forking.plan, self._folder, checkpoint, values, rebuild_vocabulary)
+        plan = partial(forks.plan, self._folder, checkpoint, values, rebuild_vocabulary)
         fork = await prepare(plan, on_progress)
-        return Run(forking.start(fork, name, as_set(devices or Request(), values)))
+        return Run(forks.start(fork, name, as_set(devices or Request(), values)))
 
     async def remove(self) -> None:
         """Delete the run's folder. A run with a worker is refused."""
-        await asyncio.to_thread(clearing.check_deletable, self._folder)
+        await asyncio.to_thread(cleanup.check_deletable, self._folder)
         lock = await asyncio.to_thread(self._folder.take_lock)
         if lock is None:
             stop = shlex.join(["gputui", "stop", self.name])
             raise InputError(f"{self.name} is {(await self.status()).state}: `{stop}` first")
-        await asyncio.to_thread(clearing.delete, self._folder, lock)
+        await asyncio.to_thread(cleanup.delete, self._folder, lock)
 
     def _over(self) -> Status | None:
         """The run's status, if it has ended and nobody is writing it."""

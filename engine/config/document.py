@@ -14,7 +14,7 @@ from gputui.engine.config.schema import Config, When
 from gputui.engine.errors import InputError, explain
 from gputui.engine.files import write_atomically
 from gputui.engine.pipes import is_piped, opened
-from gputui.engine.text import amount, decode, excerpt
+from gputui.engine.text import decode, excerpt, format_bytes
 
 MAX_BYTES = 4 * 2**20
 MAX_KEYS = 2000
@@ -62,7 +62,7 @@ def _load(path: Path) -> tomlkit.TOMLDocument:
     except OSError as error:
         raise InputError(f"cannot read the config {explain(error)}") from None
     if len(raw) > MAX_BYTES:
-        raise InputError(f"{path} is over {amount(MAX_BYTES)}, the limit for a config file")
+        raise InputError(f"{path} is over {format_bytes(MAX_BYTES)}, the limit for a config file")
     text = decode(raw)
     if sum(map(_TEXT.sub("", text).count, "=[")) > MAX_KEYS:
         raise InputError(f"{path} has over {MAX_KEYS:,} keys, the limit for a config file")

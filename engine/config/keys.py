@@ -12,10 +12,12 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
-from gputui.engine.config.schema import Config, KMeans, Model, Section, When
+from gputui.engine.config.schema import Config, Section, When
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
+from gputui.engine.kmeans.config import KMeansConfig
 from gputui.engine.text import excerpt, printable
+from gputui.engine.training.config import ModelConfig
 
 Values = dict[str, Any]
 """Checked values by flat key."""
@@ -72,7 +74,7 @@ class Key:
         if get_origin(self.type) is Literal:
             return "one of " + ", ".join(get_args(self.type))
         if self.name == "model.name":
-            return f"one of {', '.join(Model.BUILT_IN)}, or file.py:function"
+            return f"one of {', '.join(ModelConfig.BUILT_IN)}, or file.py:function"
         if self.type == _TEXTS:
             return "a path or a list of paths" if self._holds_paths else "a list, such as 1,2,width"
         nouns = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -116,7 +118,7 @@ class Key:
                     if self._holds_paths:
                         return tuple(map(absolute, items))
                     return tuple(printable(str(item)) for item in items)
-            elif self.name == "model.name" and value not in Model.BUILT_IN:
+            elif self.name == "model.name" and value not in ModelConfig.BUILT_IN:
                 if own := re.fullmatch(r"(.+\.py)(?::([^\W\d]\w*))?", str(value), re.IGNORECASE):
                     return f"{absolute(own[1], tidy=True)}:{own[2] or 'build'}"
             elif self.name == "model.init_from" and isinstance(value, str | Path | int):
@@ -124,7 +126,7 @@ class Key:
                 text = str(value)
                 is_path = "/" in text or (text and (base / text.partition("@")[0]).exists())
                 return absolute(text) if is_path else printable(text)
-            elif self.name == "kmeans.init" and value not in KMeans.METHODS:
+            elif self.name == "kmeans.init" and value not in KMeansConfig.METHODS:
                 if isinstance(value, str | Path) and value != "":
                     return absolute(value)
             else:

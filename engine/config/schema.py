@@ -41,7 +41,7 @@ class Section(Struct, frozen=True):
     pass
 
 
-class Data(Section, frozen=True):
+class DataConfig(Section, frozen=True):
     train: Annotated[tuple[str, ...], live("files or folders to train on, or the points")] = ()
     valid: Annotated[tuple[str, ...], live("files or folders to validate on")] = ()
     bitext: Annotated[tuple[str, ...], live("files of pairs, split by a tab or by three bars")] = ()
@@ -60,7 +60,7 @@ class Data(Section, frozen=True):
     ] = {}
 
 
-class Vocab(Section, frozen=True):
+class VocabConfig(Section, frozen=True):
     kind: Annotated[
         Literal["auto", "words", "sentencepiece"],
         fixed("auto takes words where there are few of them", forkable=True),
@@ -74,7 +74,7 @@ class Vocab(Section, frozen=True):
     ] = False
 
 
-class Frames(Section, frozen=True):
+class FramesConfig(Section, frozen=True):
     kind: Annotated[
         Literal["auto", "classes", "regression"],
         fixed("what labels are; auto takes text and whole numbers for classes", sized=True),
@@ -92,7 +92,7 @@ class Frames(Section, frozen=True):
     ] = True
 
 
-class Train(Section, frozen=True):
+class TrainConfig(Section, frozen=True):
     preset: Annotated[
         Literal["quick", "standard", "thorough"],
         fixed("how much time the sized defaults spend on a language model"),
@@ -139,7 +139,7 @@ class Train(Section, frozen=True):
     deterministic: Annotated[bool, restart("repeatable GPU kernels and no TF32; slower")] = False
 
 
-class Downpour(Section, frozen=True):
+class DownpourConfig(Section, frozen=True):
     max_staleness: Annotated[
         int, live("most updates between a learner's weights and its own update", ge=0, le=4096)
     ] = 32
@@ -154,14 +154,14 @@ class Downpour(Section, frozen=True):
     ] = 0
 
 
-class Cluster(Section, frozen=True):
+class ClusterConfig(Section, frozen=True):
     timeout: Annotated[
         float, restart("seconds of silence after which a host is lost", ge=2, le=3600)
     ] = 30.0
     wait: Annotated[float, restart("seconds for all hosts to turn up", ge=1, le=86_400)] = 300.0
 
 
-class Model(Section, frozen=True):
+class ModelConfig(Section, frozen=True):
     BUILT_IN: ClassVar = ("mlstm", "lstm", "gru", "transformer", "mlp")
 
     name: Annotated[
@@ -205,7 +205,7 @@ class Model(Section, frozen=True):
         return (file, function) if file else None
 
 
-class Optimizer(Section, frozen=True):
+class OptimizerConfig(Section, frozen=True):
     name: Annotated[
         Literal["sgd", "adam", "adamw", "muon"], fixed("the update rule", sized=True)
     ] = "adamw"
@@ -222,7 +222,7 @@ class Optimizer(Section, frozen=True):
     ] = 0.1
 
 
-class Schedule(Section, frozen=True):
+class ScheduleConfig(Section, frozen=True):
     name: Annotated[
         Literal["constant", "linear", "cosine", "step", "exponential", "noam"],
         live("how the rate falls after warm-up"),
@@ -252,7 +252,7 @@ class Schedule(Section, frozen=True):
     half_life: Annotated[int, live("exponential: in units", ge=1)] = 5
 
 
-class Gate(Section, frozen=True):
+class GateConfig(Section, frozen=True):
     policy: Annotated[
         Literal["halving", "newbob", "off"], live("what a round without gain leads to")
     ] = "halving"
@@ -273,7 +273,7 @@ class Gate(Section, frozen=True):
     ] = 5
 
 
-class Valid(Section, frozen=True):
+class ValidConfig(Section, frozen=True):
     fraction: Annotated[
         float,
         fixed("share of the data held out; 0 is none", ge=0, lt=1, sized=True),
@@ -288,7 +288,7 @@ class Valid(Section, frozen=True):
     beam: Annotated[int, live("the beam's width for those", ge=1, le=256)] = 1
 
 
-class Beam(Section, frozen=True):
+class BeamConfig(Section, frozen=True):
     width: Annotated[int, live("hypotheses kept for each sentence", ge=1, le=256)] = 6
     length_penalty: Annotated[
         float, live("scores are divided by ((5 + length) / 6) to this power", ge=0, le=10)
@@ -308,28 +308,28 @@ class Beam(Section, frozen=True):
     ] = True
 
 
-class Checkpoint(Section, frozen=True):
+class CheckpointConfig(Section, frozen=True):
     every: Annotated[int, live("also save every so many steps; 0 is never", ge=0)] = 0
     minutes: Annotated[float, live("also save after this long; 0 is never", ge=0)] = 5.0
     keep: Annotated[int, live("how many of each kind of checkpoint to keep", ge=2)] = 3
 
 
-class Sample(Section, frozen=True):
+class SampleConfig(Section, frozen=True):
     length: Annotated[int, live("bytes in the dashboard's sample; 0 is none", ge=0, le=4096)] = 320
     temperature: Annotated[float, live("its randomness; 0 takes the likeliest byte", ge=0)] = 0.7
     sentences: Annotated[int, live("translations on the dashboard; 0 is none", ge=0, le=64)] = 4
 
 
-class TensorBoard(Section, frozen=True):
+class TensorBoardConfig(Section, frozen=True):
     enabled: Annotated[bool, live("write event files into the run's tensorboard folder")] = True
 
 
-class End(Section, frozen=True):
+class EndConfig(Section, frozen=True):
     command: Annotated[str, live("a shell command for when the run is done, stops or fails")] = ""
     timeout: Annotated[float, live("seconds after which it is killed", ge=0.1, le=10**6)] = 300.0
 
 
-class Points(Section, frozen=True):
+class TableConfig(Section, frozen=True):
     columns: Annotated[
         tuple[str, ...], fixed("the columns to cluster on, by name or number from 1; none is all")
     ] = ()
@@ -345,7 +345,7 @@ class Points(Section, frozen=True):
     array: Annotated[str, fixed(".npz: the array to read, where there are several")] = ""
 
 
-class KMeans(Section, frozen=True):
+class KMeansConfig(Section, frozen=True):
     METHODS: ClassVar = ("k-means++", "random")
 
     k: Annotated[int, fixed("clusters to find", ge=1, le=100_000)] = 8
@@ -368,21 +368,21 @@ class KMeans(Section, frozen=True):
 
 class Config(Section, frozen=True):
     seed: Annotated[int, fixed("the source of all randomness", ge=0, lt=2**32)] = 0
-    data: Data = field(default_factory=Data)
-    vocab: Vocab = field(default_factory=Vocab)
-    frames: Frames = field(default_factory=Frames)
-    train: Train = field(default_factory=Train)
-    downpour: Downpour = field(default_factory=Downpour)
-    cluster: Cluster = field(default_factory=Cluster)
-    model: Model = field(default_factory=Model)
-    optimizer: Optimizer = field(default_factory=Optimizer)
-    schedule: Schedule = field(default_factory=Schedule)
-    gate: Gate = field(default_factory=Gate)
-    valid: Valid = field(default_factory=Valid)
-    beam: Beam = field(default_factory=Beam)
-    checkpoint: Checkpoint = field(default_factory=Checkpoint)
-    sample: Sample = field(default_factory=Sample)
-    tensorboard: TensorBoard = field(default_factory=TensorBoard)
-    end: End = field(default_factory=End)
-    points: Points = field(default_factory=Points)
-    kmeans: KMeans = field(default_factory=KMeans)
+    data: DataConfig = field(default_factory=DataConfig)
+    vocab: VocabConfig = field(default_factory=VocabConfig)
+    frames: FramesConfig = field(default_factory=FramesConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    downpour: DownpourConfig = field(default_factory=DownpourConfig)
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
+    gate: GateConfig = field(default_factory=GateConfig)
+    valid: ValidConfig = field(default_factory=ValidConfig)
+    beam: BeamConfig = field(default_factory=BeamConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    sample: SampleConfig = field(default_factory=SampleConfig)
+    tensorboard: TensorBoardConfig = field(default_factory=TensorBoardConfig)
+    end: EndConfig = field(default_factory=EndConfig)
+    points: TableConfig = field(default_factory=TableConfig)
+    kmeans: KMeansConfig = field(default_factory=KMeansConfig)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gputui.engine.data.scaling import unit_rows
+from gputui.engine.io.scaling import unit_rows
 from gputui.engine.kmeans.shards import MAX_DIMENSIONS, Vector
 from gputui.engine.kmeans.towers import Array, on_host
 

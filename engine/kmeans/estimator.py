@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputui.engine.config import keys
-from gputui.engine.config.schema import KMeans as Settings
-from gputui.engine.data.distinct import count_distinct, too_few
 from gputui.engine.errors import InputError
+from gputui.engine.io.distinct_rows import count_distinct, too_few
 from gputui.engine.kmeans import arguments
+from gputui.engine.kmeans.config import KMeansConfig
 from gputui.engine.kmeans.distances import distances
 from gputui.engine.kmeans.search import Search
 from gputui.engine.kmeans.shards import Matrix
@@ -137,8 +137,8 @@ class KMeans:
 
         return Tags("clusterer", TargetTags(required=False), TransformerTags())
 
-    def _settings(self) -> Settings:
-        if isinstance(self.init, str) and self.init not in Settings.METHODS:
+    def _settings(self) -> KMeansConfig:
+        if isinstance(self.init, str) and self.init not in KMeansConfig.METHODS:
             raise ValueError(f"init must be 'k-means++', 'random' or centroids, not {self.init!r}")
         values = {"kmeans.init": self.init} if isinstance(self.init, str) else {}
         for field in ("k", "max_iter", "tol", "refine", "metric", "batch_size", "backend"):
@@ -159,7 +159,7 @@ class KMeans:
         return [first + (number << 32) for number in range(count)]
 
     def _search(
-        self, towers: Towers, settings: Settings, seed: int, distinct: int, X: Any
+        self, towers: Towers, settings: KMeansConfig, seed: int, distinct: int, X: Any
     ) -> tuple[float, int, Matrix]:
         search, given = Search(towers, settings, seed, distinct), self.init
         if callable(given):

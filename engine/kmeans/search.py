@@ -11,8 +11,8 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
-from gputui.engine.config.schema import KMeans as Settings
 from gputui.engine.kmeans import moves, seeding
+from gputui.engine.kmeans.config import KMeansConfig
 from gputui.engine.kmeans.shards import Matrix, Vector
 from gputui.engine.kmeans.towers import Sweep, Towers
 
@@ -69,7 +69,7 @@ class Search:
 
     centroids: Matrix
 
-    def __init__(self, towers: Towers, settings: Settings, seed: int, distinct: int) -> None:
+    def __init__(self, towers: Towers, settings: KMeansConfig, seed: int, distinct: int) -> None:
         """`distinct` counts the different points, at least as far as k + `settings.breath`."""
         self.towers = towers
         self.settings = settings

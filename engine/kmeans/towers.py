@@ -11,10 +11,10 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.data.rows import share
 from gputui.engine.errors import GputuiError
 from gputui.engine.kmeans import cpu, cuda
 from gputui.engine.kmeans.shards import Matrix, Shard, Totals, Vector
+from gputui.engine.sharding import share
 
 Result = TypeVar("Result")
 Array = Any

@@ -13,8 +13,8 @@ import numpy as np
 import safetensors.numpy
 
 from gputui.engine.errors import GputuiError, InputError
-from gputui.engine.files import aside, sync, write_atomically
-from gputui.engine.jobs import Progress, Save, Setup, Snapshot
+from gputui.engine.files import sync, temp_sibling, write_atomically
+from gputui.engine.jobs import Progress, RunSpec, Save, Snapshot
 
 FORMAT = 1
 """The version of a run folder and of all that is in it."""
@@ -39,7 +39,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The epoch that this checkpoint ends, if it ends one."""
     best: str | None
     """The name of the checkpoint that was best at the time: perhaps this one."""
-    setup: Setup
+    spec: RunSpec = msgspec.field(name="setup")
     state: dict[str, Any]
     applied: list[str]
     """Ids of commands that this state includes, and that may still be in the inbox."""
@@ -143,7 +143,7 @@ class Store:
         request: Save,
         snapshot: Snapshot,
         progress: Progress,
-        setup: Setup,
+        spec: RunSpec,
         *,
         best: str | None = None,
         applied: Sequence[str] = (),
@@ -158,13 +158,13 @@ class Store:
             progress=progress,
             epoch=request.epoch,
             best=path.name if request.best else best,
-            setup=setup,
+            spec=spec,
             state=snapshot.state,
             applied=list(applied),
             arrays_sha256=_sha256(content),
         )
         body = msgspec.json.encode(manifest)
-        part = aside(path)
+        part = temp_sibling(path)
         try:
             self._path.mkdir(exist_ok=True)  # a copy of the run may lack its empty folders
             part.mkdir()
@@ -195,7 +195,7 @@ class Store:
         wanted |= {c.manifest.best for c in resumable if c.name in wanted}
         for checkpoint in kept:
             if checkpoint.name not in wanted:
-                checkpoint.path.rename(aside(checkpoint.path))
+                checkpoint.path.rename(temp_sibling(checkpoint.path))
         for part in self._path.glob(".*.part"):
             shutil.rmtree(part, ignore_errors=True)
         return [c for c in kept if c.name in wanted]

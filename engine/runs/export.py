@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gputui.engine.errors import InputError
 from gputui.engine.events import Decision, Logged, Started, Step
-from gputui.engine.files import aside
+from gputui.engine.files import temp_sibling
 from gputui.engine.jobs import WEIGHTS, Snapshot
 from gputui.engine.runs import journal
 
@@ -157,7 +157,7 @@ def _replacing(target: Path) -> Iterator[Path]:
         if target.is_symlink() or (target.exists() and not target.is_file()):  # such as /dev/stdout
             yield target
             return
-        part = aside(target)
+        part = temp_sibling(target)
         try:
             yield part
             part.replace(target)
@@ -181,7 +181,7 @@ def check_folder(target: Path) -> None:
 def new_folder(target: Path) -> Iterator[Path]:
     """A folder to fill, which takes the target's place only once it is whole."""
     target = target.resolve()
-    part, old = aside(target), aside(target)
+    part, old = temp_sibling(target), temp_sibling(target)
     try:
         part.mkdir()
         yield part

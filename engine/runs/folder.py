@@ -16,11 +16,11 @@ import msgspec
 from gputui.engine import files
 from gputui.engine.config import document
 from gputui.engine.config.keys import Values, differences
-from gputui.engine.data import cache, code
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, explain
 from gputui.engine.events import Event, Notice
-from gputui.engine.jobs import Data, Setup
+from gputui.engine.io import cache, user_code
+from gputui.engine.jobs import Data, RunSpec
 from gputui.engine.runs import journal, lock, status
 from gputui.engine.runs.checkpoints import FORMAT, Store
 from gputui.engine.runs.inbox import Change, Inbox
@@ -40,7 +40,7 @@ class _Version(msgspec.Struct, frozen=True):
 
 
 class _Origin(_Version, frozen=True):
-    setup: Setup
+    spec: RunSpec = msgspec.field(name="setup")
     notices: list[str] = []
 
 
@@ -94,7 +94,7 @@ class RunFolder:
     def create(
         cls,
         name: str,
-        setup: Setup,
+        spec: RunSpec,
         *,
         exact: bool,
         inside: Path | None = None,
@@ -107,7 +107,7 @@ class RunFolder:
         """
         parent = files.private(inside or runs())
         clear_abandoned(parent)
-        folder = cls(files.aside(parent / "run"))
+        folder = cls(files.temp_sibling(parent / "run"))
         try:
             folder.path.mkdir(mode=0o700)
             held = folder.take_lock()
@@ -115,13 +115,13 @@ class RunFolder:
             with held:
                 for part in ("data", "inbox", "checkpoints"):
                     (folder.path / part).mkdir()
-                for stored in setup.stored:
+                for stored in spec.stored:
                     cache.locate(stored, folder.data)
-                code.write(setup.code, folder.source)
-                document.write(folder.config, setup.config, setup.task)
+                user_code.write(spec.code, folder.source)
+                document.write(folder.config, spec.config, spec.task)
                 folder.journal.touch()
                 status.write(folder.heartbeat, status.Heartbeat(moved=time.time()))
-                origin = msgspec.json.encode(_Origin(FORMAT, time.time(), setup, list(notices)))
+                origin = msgspec.json.encode(_Origin(FORMAT, time.time(), spec, list(notices)))
                 files.write_atomically(folder.path / ORIGIN, origin)
                 if fill:
                     fill(folder)
@@ -195,22 +195,22 @@ class RunFolder:
                 log.write(b"(older lines have been dropped)\n" + newest)
                 log.truncate()
 
-    def first_setup(self) -> Setup:
-        return self._read(ORIGIN, _Origin).setup
+    def first_spec(self) -> RunSpec:
+        return self._read(ORIGIN, _Origin).spec
 
     def first_notices(self) -> list[str]:
         """What its maker had to say, for the first worker to journal."""
         return self._read(ORIGIN, _Origin).notices
 
-    def setup(self) -> Setup:
+    def spec(self) -> RunSpec:
         """What the run's next step will run under: the last saved setup, and waiting changes."""
         changes = self.inbox.changes()  # read first: a change is saved before it is removed
         saved = self.checkpoints.latest()
-        setup = saved.manifest.setup if saved else self.first_setup()
+        spec = saved.manifest.spec if saved else self.first_spec()
         for change in changes:
             with contextlib.suppress(InputError):
-                setup = setup.revise(change.values, change.data, change.code)
-        return setup
+                spec = spec.revise(change.values, change.data, change.code)
+        return spec
 
     def record(self, change: Change) -> None:
         """Leave a change for the next worker. For the holder of the lock."""
@@ -230,20 +230,20 @@ class RunFolder:
     def write_settings(self, values: Values) -> None:
         """Put changed keys into config.toml. For the holder of the lock."""
         if not self.config.exists():
-            setup = self.setup()
-            document.write(self.config, setup.config, setup.task)
+            spec = self.spec()
+            document.write(self.config, spec.config, spec.task)
         if values:
             document.update(self.config, values)
 
     def unapplied_edits(self) -> list[str]:
         """A word on config.toml or on the user's code, if it says what the run is not doing."""
-        setup = self.setup()
+        spec = self.spec()
         notices = [
             f"{name} has been edited: the run uses its own copy until `gputui reload`"
-            for name in code.edited(setup.code)
+            for name in user_code.edited(spec.code)
         ]
         try:
-            edits = differences(setup.config, document.read(self.config))
+            edits = differences(spec.config, document.read(self.config))
         except InputError as error:
             return [*notices, f"{error}; the run keeps the settings that it had"]
         if edits:

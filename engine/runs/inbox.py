@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from gputui.engine.data.code import Code
 from gputui.engine.devices.device import Device
 from gputui.engine.events import Decision
 from gputui.engine.files import sync, write_atomically
+from gputui.engine.io.user_code import Code
 from gputui.engine.jobs import Data
 
 
@@ -20,7 +20,7 @@ def _new_id() -> str:
     return f"{time.time_ns():016x}-{secrets.token_hex(3)}"
 
 
-class Flow(msgspec.Struct, tag="flow", frozen=True):
+class ControlCommand(msgspec.Struct, tag="flow", frozen=True):
     """Meant for the worker that is there now, and dropped if that one dies."""
 
     verb: Literal["pause", "resume", "stop"]
@@ -35,7 +35,7 @@ class Overruling(msgspec.Struct, frozen=True):
 
 
 class Rollback(msgspec.Struct, tag="rollback", frozen=True):
-    """Like a `Flow`, it is dropped if the worker dies. Its sender then does the work."""
+    """Like a `ControlCommand`, it is dropped if the worker dies. Its sender then does the work."""
 
     checkpoint: str
     overruling: Overruling | None = None
@@ -75,19 +75,19 @@ class Change(msgspec.Struct, tag="change", frozen=True):
         return f"{self.verb}: {', '.join(parts) or 'nothing has changed'}"
 
 
-Order = Flow | Rollback | Note | Change
-_decoder: msgspec.json.Decoder[Order] = msgspec.json.Decoder(Order)
+InboxCommand = ControlCommand | Rollback | Note | Change
+_decoder: msgspec.json.Decoder[InboxCommand] = msgspec.json.Decoder(InboxCommand)
 
 
 class Inbox:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def put(self, order: Order) -> None:
+    def put(self, order: InboxCommand) -> None:
         self._path.mkdir(exist_ok=True)  # git, for one, drops an empty folder
         write_atomically(self._path / f"{order.id}.json", msgspec.json.encode(order))
 
-    def pending(self) -> list[Order]:
+    def pending(self) -> list[InboxCommand]:
         """Oldest first. Files that are not commands are left alone."""
         try:
             names = os.listdir(self._path)
@@ -116,9 +116,9 @@ class Inbox:
     def changes(self) -> list[Change]:
         return [order for order in self.pending() if isinstance(order, Change)]
 
-    def holds(self, order: Order) -> bool:
+    def holds(self, order: InboxCommand) -> bool:
         return (self._path / f"{order.id}.json").exists()
 
-    def remove(self, order: Order) -> None:
+    def remove(self, order: InboxCommand) -> None:
         (self._path / f"{order.id}.json").unlink(missing_ok=True)
         sync(self._path)

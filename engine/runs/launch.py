@@ -13,14 +13,14 @@ from typing import NoReturn
 
 import msgspec
 
-from gputui.engine.cluster.spec import Member
-from gputui.engine.cluster.ticket import Ticket
 from gputui.engine.devices.claims import Claim, wanted
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.environment import environment
+from gputui.engine.multihost.follower_args import Ticket
+from gputui.engine.multihost.membership import Member
 from gputui.engine.runs import status
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Flow, Rollback
+from gputui.engine.runs.inbox import ControlCommand, Rollback
 from gputui.engine.runs.lock import Lock
 from gputui.engine.text import printable
 
@@ -29,14 +29,14 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _WORKER = "gputui.engine.worker"
 
 
-class Retreat(msgspec.Struct, frozen=True):
+class FallbackDevices(msgspec.Struct, frozen=True):
     """Where a run that has been moved goes back to, if it cannot take a step where it is."""
 
     devices: list[Device]
     paused: bool
 
 
-class Handover(msgspec.Struct, frozen=True, omit_defaults=True):
+class WorkerArgs(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a worker is started with, beside its folder."""
 
     lock: int
@@ -44,7 +44,7 @@ class Handover(msgspec.Struct, frozen=True, omit_defaults=True):
     visible: str | None
     """The user's own CUDA_VISIBLE_DEVICES."""
     paused: bool = False
-    retreat: Retreat | None = None
+    retreat: FallbackDevices | None = None
     member: Member | None = None
     """Its place, if it is a cluster's chief."""
 
@@ -87,11 +87,11 @@ def spawn(
     """Start a detached worker. It inherits the lock and the claim, so neither the run nor its
     devices are ever without an owner. With a ticket for a claim, it waits in the queue."""
     for order in folder.inbox.pending():
-        if isinstance(order, Flow | Rollback):
+        if isinstance(order, ControlCommand | Rollback):
             folder.inbox.remove(order)
     folder.assign(devices)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    handover = Handover(lock.descriptor, claim, visible, member=member)
+    handover = WorkerArgs(lock.descriptor, claim, visible, member=member)
     _announce(folder, devices, claim, None)
     with folder.log.open("ab") as log, _signals_held():
         process = subprocess.Popen(
@@ -112,7 +112,7 @@ def spawn(
     threading.Thread(target=process.wait, daemon=True).start()
 
 
-def replace_worker(folder: RunFolder, devices: Sequence[Device], handover: Handover) -> NoReturn:
+def replace_worker(folder: RunFolder, devices: Sequence[Device], handover: WorkerArgs) -> NoReturn:
     """Become a fresh worker in the same process: TensorFlow frees devices no other way."""
     with _signals_held():
         folder.assign(devices)
@@ -141,7 +141,7 @@ def follower(ticket: Ticket) -> list[str]:
     return [*python("gputui.engine.worker.follower"), msgspec.json.encode(ticket).decode()]
 
 
-def _command(folder: RunFolder, handover: Handover) -> list[str]:
+def _command(folder: RunFolder, handover: WorkerArgs) -> list[str]:
     terms = msgspec.json.encode(handover).decode()
     return [*python(_WORKER), str(folder.path), terms]
 
@@ -155,12 +155,12 @@ def works_on(command: Sequence[str], folder: RunFolder) -> bool:
 
 
 def _announce(folder: RunFolder, devices: Sequence[Device], claim: Claim, pid: int | None) -> None:
-    setup, now = folder.setup(), time.time()
+    spec, now = folder.spec(), time.time()
     model, mode = (
-        printable(setup.config.model.name.rpartition("/")[2]),
-        str(setup.config.train.mode),
+        printable(spec.config.model.name.rpartition("/")[2]),
+        str(spec.config.train.mode),
     )
-    if setup.task == "kmeans":
+    if spec.task == "kmeans":
         model, mode = "k-means", "cpu" if devices[0].kind == "cpu" else "cuda"
     status.amend(
         folder.heartbeat,
@@ -168,7 +168,7 @@ def _announce(folder: RunFolder, devices: Sequence[Device], claim: Claim, pid: i
         reason="",
         host=status.Heartbeat().host,
         pid=pid,
-        task=setup.task,
+        task=spec.task,
         model=model,
         mode=mode,
         devices=() if claim.ticket else tuple(device.label for device in devices),

@@ -61,7 +61,7 @@ def claim(made: Path, wanted: str, *, exact: bool) -> Path:
 
 def clear_abandoned(parent: Path) -> None:
     """Runs whose making or deleting was cut short."""
-    for part in parent.glob(files.ASIDE):
+    for part in parent.glob(files.TEMP_PATTERN):
         with contextlib.suppress(OSError):
             if files.abandoned(part) and not files.is_locked(part / "lock"):
                 shutil.rmtree(part)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from gputui.engine.config.schema import Gate as Rules
+from gputui.engine.training.config import GateConfig
 
 _CHANCE = {"bleu": 1.0, "chrf": 10.0, "ter": 95.0, "accuracy": 0.0}
 """An untrained model may do this well, and better than a half-trained one."""
@@ -40,7 +40,7 @@ class Gate(Struct):
 
     def judge(
         self,
-        rules: Rules,
+        rules: GateConfig,
         loss: float,
         scores: Mapping[str, float] | None = None,
         *,
@@ -80,7 +80,7 @@ class Gate(Struct):
             reason += ", rate halved"
         return Verdict(accepted, gained, reason)
 
-    def recover(self, rules: Rules) -> bool:
+    def recover(self, rules: GateConfig) -> bool:
         """Answer a non-finite loss by halving the rate. False once that has been tried enough."""
         if self.faults >= rules.recoveries:
             return False
@@ -91,17 +91,17 @@ class Gate(Struct):
     def rebase(self, loss: float | None, scores: Mapping[str, float]) -> None:
         """Start comparing afresh: `loss` is the best weights' on new validation data, if any."""
         self.best_loss, self.best_scores = loss, _finite(scores)
-        self.forgive()
+        self.reset_patience()
 
-    def forgive(self) -> None:
+    def reset_patience(self) -> None:
         """Let a run that was ending go on."""
         self.strikes, self.faults, self.converged = 0, 0, False
 
     def reset_rate(self) -> None:
         self.factor, self.halving = 1.0, False
-        self.forgive()
+        self.reset_patience()
 
-    def stop_reason(self, rules: Rules) -> str | None:
+    def stop_reason(self, rules: GateConfig) -> str | None:
         if 0 < rules.max_rounds <= self.round:
             return f"reached round {rules.max_rounds}"
         if self.round < rules.min_rounds:

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from gputui.engine.config.schema import Config
-from gputui.engine.data.code import HOOKS
 from gputui.engine.events import Logged
-from gputui.engine.jobs import Setup
-from gputui.engine.training import importing
-from gputui.engine.training.protocols import Batch, Plan
+from gputui.engine.io.user_code import HOOKS
+from gputui.engine.jobs import RunSpec
+from gputui.engine.training import user_modules
+from gputui.engine.training.config import TrainingConfig
+from gputui.engine.training.protocols import Batch, Batches
 
 MAX_METRICS = 64
 
@@ -25,10 +25,10 @@ def check_metric_name(name: object) -> str:
     return name
 
 
-class Moment:
+class HookContext:
     """What a hook is given. It is one object, kept up to date."""
 
-    def __init__(self, model: Any, config: Config) -> None:
+    def __init__(self, model: Any, config: TrainingConfig) -> None:
         self.model = model
         self.config = config
         self.step = 0
@@ -37,7 +37,7 @@ class Moment:
         self.set = "train"
         self.position = 0
         self.loss: float | None = None
-        self._plan: Plan | None = None
+        self._plan: Batches | None = None
         self._logged: dict[str, list[float]] = defaultdict(list)
         self._names: set[str] = set()
         self._stop: str | None = None
@@ -57,13 +57,13 @@ class Moment:
 
 
 class Hooks:
-    def __init__(self, setup: Setup, model: Any) -> None:
-        modules = [importing.load(file, setup.code) for file in setup.config.train.hooks]
-        self._functions: dict[str, list[Callable[[Moment], object]]] = {
+    def __init__(self, spec: RunSpec, model: Any) -> None:
+        modules = [user_modules.load(file, spec.code) for file in spec.config.train.hooks]
+        self._functions: dict[str, list[Callable[[HookContext], object]]] = {
             name: [getattr(module, name) for module in modules if hasattr(module, name)]
             for name in HOOKS
         }
-        self.moment = Moment(model, setup.config)
+        self.moment = HookContext(model, spec.config)
 
     def __contains__(self, name: str) -> bool:
         return bool(self._functions[name])
@@ -76,7 +76,7 @@ class Hooks:
         """From now on the data set is `train`, `valid` or a named one."""
         self.moment.set, self.moment.position, self.moment.training = name, position, training
 
-    def call(self, name: str, loss: float | None = None, plan: Plan | None = None) -> None:
+    def call(self, name: str, loss: float | None = None, plan: Batches | None = None) -> None:
         """`plan` has the batch in hand, if there is one."""
         for function in self._functions[name]:
             self.moment.loss, self.moment._plan = loss, plan

@@ -8,12 +8,12 @@ from functools import partial
 import msgspec
 
 from gputui.engine.events import Notice
-from gputui.engine.jobs import Phase, Portrait, Progress, Record, Save, Setup, Snapshot
+from gputui.engine.jobs import ModelSummary, Phase, Progress, Record, RunSpec, Save, Snapshot
 from gputui.engine.meter import Meter, Place
 from gputui.engine.text import printable
-from gputui.engine.training.course import Course
 from gputui.engine.training.hooks import Hooks
-from gputui.engine.training.protocols import Mode, Task
+from gputui.engine.training.progress import TrainingProgress
+from gputui.engine.training.protocols import Mode, TrainingTask
 from gputui.engine.training.rounds import Rounds
 from gputui.engine.training.state import State
 
@@ -21,13 +21,13 @@ _SAMPLE_SECONDS = 4.0
 _SAMPLE_SHARE = 0.02
 
 
-class Training:
+class TrainingJob:
     """A `Job`."""
 
     def __init__(
         self,
-        setup: Setup,
-        task: Task,
+        spec: RunSpec,
+        task: TrainingTask,
         mode: Mode,
         meter: Meter,
         hooks: Hooks,
@@ -39,8 +39,8 @@ class Training:
         self._task = task
         self._mode = mode
         self._meter = meter
-        self._course = Course(setup.config, task)
-        self._rounds = Rounds(setup, self._course, mode, hooks)
+        self._course = TrainingProgress(spec.config, task)
+        self._rounds = Rounds(spec, self._course, mode, hooks)
         self._next_sample = 0.0
         self._begun = self._sampled = self._warm = False
 
@@ -51,7 +51,7 @@ class Training:
     @property
     def finished(self) -> str | None:
         course, train = self._course, self._course.config.train
-        if self._mode.ahead:
+        if self._mode.has_in_flight:
             return None
         if course.at_limit:
             limit = f"epoch {train.epochs}" if train.steps is None else f"step {train.steps}"
@@ -66,13 +66,13 @@ class Training:
         self._mode.load(latest.arrays, carried=state.training_key == self._task.training_key)
         self._rounds.best, self._initial = best.arrays if best else None, ()
 
-    def adopt(self, setup: Setup, touched: Collection[str]) -> Iterator[Record]:
+    def configure(self, spec: RunSpec, touched: Collection[str]) -> Iterator[Record]:
         course, state, task = self._course, self._course.state, self._task
-        course.config = setup.config
-        task.adopt(setup)
-        self._mode.adopt(setup.config)
+        course.config = spec.config
+        task.configure(spec)
+        self._mode.configure(spec.config)
         moment = self._hooks.moment
-        moment.config, moment.step, moment.epoch = setup.config, state.step, state.epoch + 1
+        moment.config, moment.step, moment.epoch = spec.config, state.step, state.epoch + 1
         if not self._begun:
             self._begun = True
             yield from self._initial
@@ -82,7 +82,7 @@ class Training:
         new_limit = "train.steps" in touched or "train.epochs" in touched
         new_batches = state.training_key not in (None, task.training_key)
         if new_limit:
-            state.gate.forgive()
+            state.gate.reset_patience()
         if new_batches:
             state.position = 0
             then = "raise the limit to train on them" if course.at_limit else "a new epoch starts"
@@ -100,7 +100,7 @@ class Training:
         return self._step(run_ahead=not self._hooks.stop_reason)
 
     def drain(self) -> Iterator[Record]:
-        while self._mode.ahead:
+        while self._mode.has_in_flight:
             yield from self._step(run_ahead=False)
         yield from self._report()
 
@@ -126,13 +126,13 @@ class Training:
             yield Notice(text=printable(text))
         if not self._warm:
             self._warm = True
-            yield Portrait(self._mode.graph, self._task.tokens())
+            yield ModelSummary(self._mode.graph, self._task.tokens())
 
         place = Place(state.epoch + 1, state.position, zlib.crc32(self._task.training_key.encode()))
         epoch = state.count(measured, len(plan))
         hooks.moment.step = state.step
         hooks.call("after_batch", measured.loss, plan)
-        last = course.at_limit or (hooks.stop_reason and not self._mode.ahead)
+        last = course.at_limit or (hooks.stop_reason and not self._mode.has_in_flight)
         if epoch or last:
             hooks.call("after_pass")
         self._meter.add(state.step, measured, place)
@@ -172,9 +172,9 @@ class Training:
         yield from self._rounds.recover(fault, epoch)
 
     def _sample(self) -> Iterator[Record]:
-        self._mode.show()
+        self._mode.sync_weights()
         if not self._sampled:
-            self._task.rehearse()
+            self._task.warm_up_sampler()
         began = time.monotonic()
         sample = self._task.sample(self._course.state.step)
         cost = time.monotonic() - began

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from gputui.engine.config.schema import Config
 from gputui.engine.events import Event
-from gputui.engine.jobs import Arrays, Record, Setup
+from gputui.engine.jobs import Arrays, Record, RunSpec
 from gputui.engine.meter import Measured
+from gputui.engine.training.config import TrainingConfig
 
 Tensor = Any
 
@@ -14,7 +14,7 @@ Batch = Any
 """A named tuple of arrays with the rows on their first axis. `weights` counts its real tokens."""
 
 
-class Plan(Protocol):
+class Batches(Protocol):
     """Batches in order, each made when it is asked for."""
 
     def __len__(self) -> int: ...
@@ -22,10 +22,10 @@ class Plan(Protocol):
     def __getitem__(self, position: int, /) -> Batch: ...
 
 
-class Exam(NamedTuple):
+class EvalSet(NamedTuple):
     """Data that is held out."""
 
-    batches: Plan
+    batches: Batches
     scores: Callable[[], Generator[Record, None, dict[str, float]]] | None = None
     """Works out the figures other than the loss, by name."""
 
@@ -54,7 +54,7 @@ class Objective(Protocol):
         """
 
 
-class Task(Protocol):
+class TrainingTask(Protocol):
     """What is learned, and from which batches."""
 
     @property
@@ -66,26 +66,26 @@ class Task(Protocol):
         """Changes whenever validation losses stop being comparable."""
 
     @property
-    def validation(self) -> Exam | None: ...
+    def validation(self) -> EvalSet | None: ...
 
     @property
-    def sets(self) -> Mapping[str, Exam]:
+    def sets(self) -> Mapping[str, EvalSet]:
         """Scored along with the validation data, and never judged."""
 
     @property
     def examples(self) -> int | None:
         """How many there are to train on, where the data comes in examples."""
 
-    def adopt(self, setup: Setup) -> None:
+    def configure(self, spec: RunSpec) -> None:
         """Take up changed data or settings."""
 
-    def plan(self, epoch: int) -> Plan:
+    def plan(self, epoch: int) -> Batches:
         """An epoch's batches: a pure function of the data, the seed and the batch shape."""
 
     def sample(self, step: int) -> Event | None:
         """Something for a person to judge the model by. It must not disturb training."""
 
-    def rehearse(self) -> None:
+    def warm_up_sampler(self) -> None:
         """Trace what `sample` needs, so that the first one shows what later ones will cost."""
 
     def tokens(self) -> Mapping[str, Sequence[str]]:
@@ -99,15 +99,15 @@ class Mode(Protocol):
     def metrics(self) -> tuple[str, ...]: ...
 
     @property
-    def ahead(self) -> bool:
+    def has_in_flight(self) -> bool:
         """Later batches have been begun. Until they are finished, it can only train and show."""
 
-    def adopt(self, config: Config) -> None:
+    def configure(self, config: TrainingConfig) -> None:
         """Take up live settings."""
 
     def train(
         self,
-        plan: Plan,
+        plan: Batches,
         position: int,
         step: int,
         rate: float,
@@ -120,10 +120,10 @@ class Mode(Protocol):
         `midway` is told the loss, before the weights move if they wait for it.
         """
 
-    def show(self) -> None:
-        """Bring the objective's model up to date. It is so already unless the mode is `ahead`."""
+    def sync_weights(self) -> None:
+        """Copy the latest weights into the objective's model, if batches are in flight."""
 
-    def score(self, batches: Plan) -> Iterator[tuple[float, ...]]:
+    def score(self, batches: Batches) -> Iterator[tuple[float, ...]]:
         """Each batch's summed loss, real tokens and summed metrics. Training is not touched."""
 
     def graph(self) -> bytes:

@@ -8,18 +8,18 @@ import msgspec
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Decision, Notice
-from gputui.engine.jobs import Arrays, Record, Save, Setup
-from gputui.engine.training.course import Course
+from gputui.engine.jobs import Arrays, Record, RunSpec, Save
 from gputui.engine.training.hooks import Hooks
+from gputui.engine.training.progress import TrainingProgress
 from gputui.engine.training.protocols import Mode
-from gputui.engine.training.validation import Marks, validate
+from gputui.engine.training.validation import EvalResult, validate
 
 
 class Rounds:
     """`epoch`, in its methods, is the one that the last step ended, if it ended one."""
 
-    def __init__(self, setup: Setup, course: Course, mode: Mode, hooks: Hooks) -> None:
-        self._code = zlib.crc32(msgspec.json.encode(setup.code)) if setup.config.model.own else 0
+    def __init__(self, spec: RunSpec, course: TrainingProgress, mode: Mode, hooks: Hooks) -> None:
+        self._code = zlib.crc32(msgspec.json.encode(spec.code)) if spec.config.model.own else 0
         self._course = course
         self._mode = mode
         self._hooks = hooks
@@ -112,7 +112,7 @@ class Rounds:
         config, task = self._course.config, self._course.task
         return f"{task.validation_key} {config.gate.metric} {config.valid.batches} {self._code}"
 
-    def _validate(self) -> Generator[Record, None, Marks]:
+    def _validate(self) -> Generator[Record, None, EvalResult]:
         course = self._course
         most = course.config.valid.batches
         marks = yield from validate(course.task, self._mode, self._hooks, most)
@@ -125,7 +125,7 @@ class Rounds:
         self._mode.load(self.best, carried=False)
 
     def _decision(
-        self, accepted: bool, reason: str, marks: Marks | None, train_loss: float | None
+        self, accepted: bool, reason: str, marks: EvalResult | None, train_loss: float | None
     ) -> Decision:
         state, metric = self._course.state, self._course.config.gate.metric
         return Decision(

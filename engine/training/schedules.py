@@ -2,13 +2,13 @@
 
 import math
 
-from gputui.engine.config.schema import Config, Schedule
+from gputui.engine.training.config import ScheduleConfig, TrainingConfig
 
 ENDING = ("linear", "cosine")
 """These reach their floor at `schedule.length`. The others have no end."""
 
 
-def shape(schedule: Schedule, step: int, epoch: int) -> float:
+def shape(schedule: ScheduleConfig, step: int, epoch: int) -> float:
     """The share of the peak rate for the update that follows."""
     if schedule.name == "noam":
         return _noam(schedule, epoch if schedule.unit == "epoch" else step)
@@ -27,7 +27,7 @@ def shape(schedule: Schedule, step: int, epoch: int) -> float:
     return max(math.pow(schedule.base, units / schedule.half_life), schedule.floor)
 
 
-def _noam(schedule: Schedule, finished: int) -> float:
+def _noam(schedule: ScheduleConfig, finished: int) -> float:
     """min(n^-0.5, n * warmup^-1.5), scaled to peak at 1."""
     if finished < schedule.start:
         return 1.0
@@ -35,11 +35,11 @@ def _noam(schedule: Schedule, finished: int) -> float:
     return n / warmup if n < warmup else max(math.sqrt(warmup / n), schedule.floor)
 
 
-def _counted(schedule: Schedule, finished: int) -> int:
+def _counted(schedule: ScheduleConfig, finished: int) -> int:
     """Units since the start, as of the last change."""
     return max(finished - schedule.start, 0) // schedule.every * schedule.every
 
 
-def rate(config: Config, step: int, epoch: int, gate_factor: float) -> float:
+def rate(config: TrainingConfig, step: int, epoch: int, gate_factor: float) -> float:
     optimizer = config.optimizer
     return max(optimizer.min_lr, optimizer.lr * shape(config.schedule, step, epoch) * gate_factor)

@@ -8,37 +8,39 @@ import numpy as np
 
 from gputui.engine.jobs import Phase, Record
 from gputui.engine.training.hooks import Hooks
-from gputui.engine.training.protocols import Exam, Mode, Task
+from gputui.engine.training.protocols import EvalSet, Mode, TrainingTask
 
 
 @dataclass(frozen=True)
-class Marks:
+class EvalResult:
     loss: float
     scores: dict[str, float] = field(default_factory=dict)
     sets: dict[str, dict[str, float]] = field(default_factory=dict)
     """The loss and the scores on each named set."""
 
 
-def validate(task: Task, mode: Mode, hooks: Hooks, most: int) -> Generator[Record, None, Marks]:
+def validate(
+    task: TrainingTask, mode: Mode, hooks: Hooks, most: int
+) -> Generator[Record, None, EvalResult]:
     """Up to `most` batches of each set, or all if that is 0.
 
     With no validation data, the loss is that on the first training batch.
     """
     if task.validation is None:
         ((loss, tokens, *_),) = mode.score([task.plan(0)[0]])
-        return Marks(loss / max(tokens, 1))
+        return EvalResult(loss / max(tokens, 1))
     scores = yield from _sit(task.validation, "valid", mode, hooks, most)
-    marks = Marks(scores.pop("loss"), scores)
+    marks = EvalResult(scores.pop("loss"), scores)
     if math.isfinite(marks.loss):
-        for name, exam in task.sets.items():
-            marks.sets[name] = yield from _sit(exam, name, mode, hooks, most)
+        for name, eval_set in task.sets.items():
+            marks.sets[name] = yield from _sit(eval_set, name, mode, hooks, most)
     return marks
 
 
 def _sit(
-    exam: Exam, name: str, mode: Mode, hooks: Hooks, most: int
+    eval_set: EvalSet, name: str, mode: Mode, hooks: Hooks, most: int
 ) -> Generator[Record, None, dict[str, float]]:
-    phase, plan = "validating" if name == "valid" else f"scoring {name}", exam.batches
+    phase, plan = "validating" if name == "valid" else f"scoring {name}", eval_set.batches
     yield Phase(phase, 0.0)
     hooks.enter(name, training=False)
     hooks.call("before_pass")
@@ -56,6 +58,6 @@ def _sit(
     names = ("loss", *mode.metrics)
     scores = {name: x / max(tokens, 1) for name, x in zip(names, (total, *sums), strict=True)}
     hooks.call("after_pass", scores["loss"])
-    if exam.scores and math.isfinite(scores["loss"]):
-        scores |= yield from exam.scores()
+    if eval_set.scores and math.isfinite(scores["loss"]):
+        scores |= yield from eval_set.scores()
     return scores

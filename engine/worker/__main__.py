@@ -12,12 +12,12 @@ from gputui.engine.runs import launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.worker import ending
 from gputui.engine.worker.control import Worker
-from gputui.engine.worker.waiting import Waiter
+from gputui.engine.worker.queued import Waiter
 
 
 def main() -> None:
     folder = RunFolder(Path(sys.argv[1]))
-    handover = msgspec.json.decode(sys.argv[2], type=launch.Handover)
+    handover = msgspec.json.decode(sys.argv[2], type=launch.WorkerArgs)
     for descriptor in handover.descriptors:
         os.set_inheritable(descriptor, False)  # a child of ours must not keep the run alive
     sys.stdin.read()  # the starter's go-ahead

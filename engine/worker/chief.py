@@ -4,14 +4,14 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from gputui.engine.cluster import meeting
-from gputui.engine.cluster.hosts import Hosts
-from gputui.engine.cluster.messages import Farewell
-from gputui.engine.cluster.spec import Member
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.watchdog import set_going
 from gputui.engine.errors import GputuiError
-from gputui.engine.jobs import Phase, Setup
+from gputui.engine.jobs import Phase, RunSpec
+from gputui.engine.multihost import rendezvous
+from gputui.engine.multihost.hosts import Hosts
+from gputui.engine.multihost.membership import Member
+from gputui.engine.multihost.messages import Farewell
 
 _GRACE_SECONDS = 3.0
 """For work that is not stuck to notice a loss by itself."""
@@ -44,7 +44,7 @@ class Chief:
     def gather(
         self,
         devices: Sequence[Device],
-        setup: Callable[[], Setup],
+        spec: Callable[[], RunSpec],
         on_phase: Callable[[Phase], None],
         stopping: Callable[[], bool],
     ) -> bool:
@@ -56,12 +56,12 @@ class Chief:
             on_phase(Phase(f"waiting for hosts: {count} of {member.size} are here"))
             return not stopping()
 
-        self.hosts = meeting.gather(member, devices, setup(), go_on)
+        self.hosts = rendezvous.gather(member, devices, spec(), go_on)
         return bool(self.hosts)
 
-    def begin(self, setup: Setup, on_stop: Callable[[str], None]) -> None:
+    def begin(self, spec: RunSpec, on_stop: Callable[[str], None]) -> None:
         if self.hosts:
-            self.hosts.begin(setup, on_stop, self._news.set)
+            self.hosts.begin(spec, on_stop, self._news.set)
 
     def check(self) -> None:
         if self.hosts:

@@ -9,27 +9,27 @@ from typing import NoReturn
 
 import msgspec
 
-from gputui.engine.cluster.messages import Farewell
 from gputui.engine.config import keys
-from gputui.engine.config.schema import End
-from gputui.engine.data import code
+from gputui.engine.config.schema import EndConfig
 from gputui.engine.devices import claims
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.neighbours import Neighbours
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.events import Ended, Ending
-from gputui.engine.jobs import Phase, Save, Setup
-from gputui.engine.runs import clearing, launch
+from gputui.engine.io import user_code
+from gputui.engine.jobs import Phase, RunSpec, Save
+from gputui.engine.multihost.messages import Farewell
+from gputui.engine.runs import cleanup, launch
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Change, Flow, Note, Rollback
+from gputui.engine.runs.inbox import Change, ControlCommand, Note, Rollback
 from gputui.engine.text import printable
 from gputui.engine.worker import catalogue
+from gputui.engine.worker.checkpointer import Checkpointer
 from gputui.engine.worker.chief import Chief
-from gputui.engine.worker.clerk import Clerk
-from gputui.engine.worker.harness import Harness
-from gputui.engine.worker.keeper import Keeper
-from gputui.engine.worker.pulse import Pulse
-from gputui.engine.worker.scribe import Scribe
+from gputui.engine.worker.event_writer import EventWriter
+from gputui.engine.worker.heartbeat import HeartbeatWriter
+from gputui.engine.worker.job_runner import JobRunner
+from gputui.engine.worker.responder import CommandResponder
 
 _PAUSED_POLL_SECONDS = 0.03
 _LOOK_SECONDS = 0.1
@@ -37,33 +37,33 @@ _LOOK_SECONDS = 0.1
 
 
 class Worker:
-    def __init__(self, folder: RunFolder, handover: launch.Handover) -> None:
+    def __init__(self, folder: RunFolder, handover: launch.WorkerArgs) -> None:
         self._folder = folder
         self._handover = handover
         self._claim = handover.claim
         self._paused = handover.paused
         self._retreat = handover.retreat
         self._stop_reason: str | None = None
-        self._scribe = Scribe(folder)
+        self._scribe = EventWriter(folder)
         self._ours = partial(folder.is_held_by, handover.lock)
-        self._pulse = Pulse(folder.heartbeat, self._ours)
-        self._keeper = Keeper(folder)
+        self._pulse = HeartbeatWriter(folder.heartbeat, self._ours)
+        self._keeper = Checkpointer(folder)
         self._chief = Chief(handover.member)
         self._devices = folder.devices()
         self._neighbours = Neighbours(self._devices)
-        self._harness = Harness(self._scribe, self._pulse, self._keeper, self._chief, self._ours)
-        self._clerk = Clerk(folder, self._scribe, self._pulse, self._harness)
+        self._harness = JobRunner(self._scribe, self._pulse, self._keeper, self._chief, self._ours)
+        self._clerk = CommandResponder(folder, self._scribe, self._pulse, self._harness)
 
     @property
-    def end(self) -> End:
-        return self._harness.setup.config.end if hasattr(self._harness, "setup") else End()
+    def end(self) -> EndConfig:
+        return self._harness.spec.config.end if hasattr(self._harness, "spec") else EndConfig()
 
     def stop_soon(self, signal_name: str) -> None:
         self._stop_reason = f"stopped by {signal_name}"
 
     def run(self) -> int:
         """Work until the run ends, say how it ended, and return the exit code."""
-        clearing.clear_up(self._folder)  # before the heartbeat has a part of its own there
+        cleanup.clear_up(self._folder)  # before the heartbeat has a part of its own there
         self._pulse.start()
         state: Ending = "failed"
         try:
@@ -86,7 +86,7 @@ class Worker:
             self._pulse.state(state, reason)
         return int(state == "failed")
 
-    def _go_back(self, retreat: launch.Retreat, fault: str) -> str:
+    def _go_back(self, retreat: launch.FallbackDevices, fault: str) -> str:
         """After a move that did not fit. Returns, with the reason to fail, if there is no way."""
         left = [device for device in retreat.devices if device not in self._devices]
         free = not self._stop_reason and claims.regain(self._claim, left)
@@ -108,7 +108,7 @@ class Worker:
         self._restart(retreat.devices, paused=retreat.paused, retreat=None)
 
     def _restart(
-        self, devices: Sequence[Device], *, paused: bool, retreat: launch.Retreat | None
+        self, devices: Sequence[Device], *, paused: bool, retreat: launch.FallbackDevices | None
     ) -> NoReturn:
         self._scribe.use_board(False, self._harness.step)
         self._pulse.stop()
@@ -124,13 +124,13 @@ class Worker:
     def _work(self) -> tuple[Ending, str]:
         def stopping() -> bool:
             for order in self._folder.inbox.pending():
-                if isinstance(order, Flow) and order.verb == "stop":
+                if isinstance(order, ControlCommand) and order.verb == "stop":
                     self._stop_reason = "stopped on request, before all hosts had come"
                     self._clerk.answer(order, "stopped")
             return bool(self._stop_reason)
 
         self._harness.step = self._pulse.step_before
-        if not self._chief.gather(self._devices, self._folder.setup, self._pulse.phase, stopping):
+        if not self._chief.gather(self._devices, self._folder.spec, self._pulse.phase, stopping):
             return "stopped", str(self._stop_reason)
         self._start()
         return self._loop()
@@ -140,7 +140,7 @@ class Worker:
         self._pulse.phase(Phase("reading the checkpoint"))
         found = self._keeper.recover()
         saved = found.checkpoint.manifest if found.checkpoint else None
-        harness.setup = saved.setup if saved else self._folder.first_setup()
+        harness.spec = saved.spec if saved else self._folder.first_spec()
         harness.step = saved.progress.step if saved else 0
         if saved:
             self._pulse.progress(saved.progress)
@@ -154,20 +154,20 @@ class Worker:
             elif saved and change.id in saved.applied:
                 self._clerk.confirm(change)
             elif revised := self._revised(change):
-                harness.setup = revised
+                harness.spec = revised
                 moved = change.devices if change.devices == self._devices else None
                 changes.append(msgspec.structs.replace(change, devices=moved))
         if not saved:
             self._clerk.tell_of_data()
 
-        code.go_beside(harness.setup.code)
-        self._chief.begin(harness.setup, self.stop_soon)
+        user_code.go_beside(harness.spec.code)
+        self._chief.begin(harness.spec, self.stop_soon)
         harness.job = catalogue.build(
-            harness.setup, self._devices, self._folder.data, self._pulse.phase, self._chief.hosts
+            harness.spec, self._devices, self._folder.data, self._pulse.phase, self._chief.hosts
         )
         if found.latest:
             harness.job.restore(found.latest, found.best)
-        self._adopt(changes, on_trial=bool(self._retreat))
+        self._configure(changes, on_trial=bool(self._retreat))
         self._scribe.tell(self._folder.unapplied_edits())
 
     def _loop(self) -> tuple[Ending, str]:
@@ -175,7 +175,7 @@ class Worker:
             stamp, orders = self._folder.inbox.stamp(), self._folder.inbox.pending()
             self._harness.check()  # a folder in the place of ours has another run's commands
             for order in orders:
-                if isinstance(order, Flow):
+                if isinstance(order, ControlCommand):
                     self._steer(order)
                 elif isinstance(order, Rollback):
                     self._roll_back(order)
@@ -202,7 +202,7 @@ class Worker:
         harness, inbox, until = self._harness, self._folder.inbox, time.monotonic() + _LOOK_SECONDS
         while True:
             self._advance()
-            if self._keeper.overdue(harness.setup.config.checkpoint.minutes):
+            if self._keeper.overdue(harness.spec.config.checkpoint.minutes):
                 harness.settle()
             if self._stop_reason or harness.job.finished:
                 return
@@ -216,7 +216,7 @@ class Worker:
         self._retreat = None
         self._pulse.state("running")
 
-    def _steer(self, order: Flow) -> None:
+    def _steer(self, order: ControlCommand) -> None:
         if order.verb != "resume":
             self._harness.settle()
         if order.verb == "stop":
@@ -242,7 +242,7 @@ class Worker:
         harness.job.restore(rewound.snapshot, rewound.snapshot)
         if rewound.decision:
             harness.take([msgspec.structs.replace(rewound.decision, lr=harness.job.progress.lr)])
-        harness.take(harness.job.adopt(harness.setup, ()))
+        harness.take(harness.job.configure(harness.spec, ()))
         harness.save(Save())
         self._clerk.answer(order, rewound.summary)
         harness.applying = []
@@ -254,8 +254,8 @@ class Worker:
         moved = change.devices and change.devices != self._devices
         if (
             moved
-            or revised.code != self._harness.setup.code
-            or keys.needs_restart(self._harness.setup.config, revised.config)
+            or revised.code != self._harness.spec.code
+            or keys.needs_restart(self._harness.spec.config, revised.config)
         ):
             # The change stays in the inbox, and the new worker applies it as it starts.
             self._harness.settle()
@@ -265,17 +265,19 @@ class Worker:
             devices, retreat, paused = change.devices or self._devices, self._retreat, self._paused
             if moved:  # the old devices stay claimed until the new ones have been tried
                 self._claim.add(devices)
-                retreat = launch.Retreat(retreat.devices if retreat else self._devices, paused)
+                retreat = launch.FallbackDevices(
+                    retreat.devices if retreat else self._devices, paused
+                )
                 paused = paused and change.verb != "resume"
             self._restart(devices, paused=paused, retreat=retreat)
         self._harness.take(self._harness.job.drain())
-        self._harness.setup = revised
-        self._adopt([change])
+        self._harness.spec = revised
+        self._configure([change])
 
-    def _revised(self, change: Change) -> Setup | None:
+    def _revised(self, change: Change) -> RunSpec | None:
         """The setup after a change, or None once the change has been refused."""
         try:
-            revised = self._harness.setup.revise(change.values, change.data, change.code)
+            revised = self._harness.spec.revise(change.values, change.data, change.code)
             if change.devices and self._chief.hosts:
                 raise InputError("a cluster's towers cannot change as it runs: stop it, and resume")
             revised.check(change.devices or self._towers)
@@ -286,22 +288,24 @@ class Worker:
             return None
         return revised
 
-    def _adopt(self, changes: list[Change], *, on_trial: bool = False) -> None:
+    def _configure(self, changes: list[Change], *, on_trial: bool = False) -> None:
         """Apply, save, answer, delete: a crash at any point applies each change exactly once.
 
         On devices that are `on_trial`, the answer waits for a step, unless the run is paused.
         """
         harness = self._harness
         harness.applying = [change.id for change in changes]
-        self._scribe.use_board(harness.setup.config.tensorboard.enabled, harness.step)
+        self._scribe.use_board(harness.spec.config.tensorboard.enabled, harness.step)
         if any(change.data for change in changes):
             self._clerk.tell_of_data()
-        harness.take(harness.job.adopt(harness.setup, {key for c in changes for key in c.values}))
+        harness.take(
+            harness.job.configure(harness.spec, {key for c in changes for key in c.values})
+        )
         if changes:
             harness.save(Save())
         if on_trial and self._retreat:
             if self._paused or harness.job.finished:
-                self._retreat = launch.Retreat(self._retreat.devices, paused=False)
+                self._retreat = launch.FallbackDevices(self._retreat.devices, paused=False)
             else:
                 self._advance()
             self._claim.keep(self._devices)

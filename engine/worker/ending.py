@@ -7,14 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gputui.engine.config.schema import End
+from gputui.engine.config.schema import EndConfig
 from gputui.engine.errors import explain
 from gputui.engine.runs import launch, status
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Note
 
 
-def become(folder: RunFolder, end: End, visible: str | None) -> None:
+def become(folder: RunFolder, end: EndConfig, visible: str | None) -> None:
     """Returns only if that fails. `visible` is the user's own CUDA_VISIBLE_DEVICES."""
     beat = status.read(folder.heartbeat)
     environment = dict(os.environ) | {

@@ -14,16 +14,16 @@ from typing import NoReturn
 
 import msgspec
 
-from gputui.engine.cluster import meeting
-from gputui.engine.cluster.line import Broken, Line
-from gputui.engine.cluster.messages import Beat, Done, Farewell, PleaseStop, Welcome, Work
-from gputui.engine.cluster.ticket import Ticket
-from gputui.engine.data import code
 from gputui.engine.devices import readings
 from gputui.engine.errors import GputuiError
+from gputui.engine.io import user_code
 from gputui.engine.jobs import Arrays
+from gputui.engine.multihost import rendezvous
+from gputui.engine.multihost.connection import Broken, Line
+from gputui.engine.multihost.follower_args import Ticket
+from gputui.engine.multihost.messages import Beat, Done, Farewell, PleaseStop, Welcome, Work
 from gputui.engine.runs import launch
-from gputui.engine.training.loading import load_tensorflow
+from gputui.engine.training.tf.loader import load_tensorflow
 
 _NEWS_SECONDS = 2.0
 
@@ -38,11 +38,11 @@ class Follower:
 
     def run(self) -> NoReturn:
         launch.await_stop_signal(self._note_signal)
-        met = meeting.call(self._ticket.hello, self._ticket.wait, lambda: not self._signal)
+        met = rendezvous.call(self._ticket.hello, self._ticket.wait, lambda: not self._signal)
         if isinstance(met, Farewell):
             self._leave(met)
         line, welcome = met
-        line.allow(welcome.setup.config.cluster.wait)
+        line.allow(welcome.spec.config.cluster.wait)
         line.beat_on(lambda: self._beat(line))
         threading.Thread(target=self._listen, args=met, name="line", daemon=True).start()
         try:
@@ -51,15 +51,15 @@ class Follower:
             traceback.print_exc()
             # If another host is the cause, the chief's word comes first and ends this process.
             threading.Event().wait(_NEWS_SECONDS)
-            blamed = code.blame(error, welcome.setup.code) or code.summary(error)
+            blamed = user_code.blame(error, welcome.spec.code) or user_code.summary(error)
             farewell = Farewell("failed", str(error) if isinstance(error, GputuiError) else blamed)
             line.send(farewell)
             self._leave(farewell)
 
     def _serve(self, line: Line, welcome: Welcome) -> NoReturn:
-        code.go_beside(welcome.setup.code)
+        user_code.go_beside(welcome.spec.code)
         load_tensorflow()
-        from gputui.engine.training.assembly import follow
+        from gputui.engine.training.tf.assembly import follow
 
         obey = follow(welcome, self._ticket.hello.member.rank)
         self._ready = True
@@ -77,7 +77,7 @@ class Follower:
         self._signal = name
 
     def _listen(self, line: Line, welcome: Welcome) -> NoReturn:
-        settings = welcome.setup.config.cluster
+        settings = welcome.spec.config.cluster
         try:
             message, arrays = line.receive()
             while not isinstance(message, Farewell):

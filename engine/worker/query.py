@@ -10,14 +10,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.data import cache, code, corpus
-from gputui.engine.data.bitext import Bitext
-from gputui.engine.data.frames import FrameSet
-from gputui.engine.data.lines import split_lines
-from gputui.engine.data.pointset import PointSet
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.files import text_to_path
-from gputui.engine.jobs import CENTROIDS, Arrays, Setup
+from gputui.engine.io import cache, user_code
+from gputui.engine.io.lines import split_lines
+from gputui.engine.jobs import CENTROIDS, Arrays, RunSpec
 from gputui.engine.queries import (
     Answer,
     Embed,
@@ -30,10 +27,13 @@ from gputui.engine.queries import (
     Trial,
     Write,
 )
-from gputui.engine.runs import export
+from gputui.engine.runs import averaging, export
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.training.loading import load_tensorflow
-from gputui.engine.worker import members
+from gputui.engine.tasks.frames.data import FrameSet
+from gputui.engine.tasks.kmeans.data import PointSet
+from gputui.engine.tasks.lm import corpus
+from gputui.engine.tasks.translation.data import Bitext
+from gputui.engine.training.tf.loader import load_tensorflow
 
 _Model = TypeVar("_Model")
 _last_built: dict[Hashable, Any] = {}
@@ -43,37 +43,35 @@ def answer(query: Query) -> Answer:
     result = Answer()
     folder = RunFolder(text_to_path(query.folder))
     # Read before the slow import: a refusal is quick, and a live run may soon prune the file.
-    checkpoint, arrays = members.load(folder.checkpoints, query.checkpoint, result.notices.append)
+    checkpoint, arrays = averaging.load(folder.checkpoints, query.checkpoint, result.notices.append)
     result.step, result.checkpoint = checkpoint.step, checkpoint.name
-    setup, ask = checkpoint.manifest.setup, query.ask
-    with _as_the_users(setup):
+    spec, ask = checkpoint.manifest.spec, query.ask
+    with _as_the_users(spec):
         if isinstance(ask, Label):
-            _label(query, ask, folder, setup, arrays)
+            _label(query, ask, folder, spec, arrays)
         elif isinstance(ask, Translate):
-            _translate(query, ask, folder, (setup, arrays), result)
+            _translate(query, ask, folder, (spec, arrays), result)
         elif isinstance(ask, Export):
-            _export(text_to_path(ask.target), folder, setup, arrays, result)
+            _export(text_to_path(ask.target), folder, spec, arrays, result)
         elif isinstance(ask, ScoreFrames):
-            batches = setup.data_as(FrameSet).extra_plan(ask.frames, setup.config)
+            batches = spec.data_as(FrameSet).extra_plan(ask.frames, spec.config)
             load_tensorflow()
-            from gputui.engine.training import runtime, saved
+            from gputui.engine.training.tf import runtime, saved
 
-            names = runtime.open_devices(query.devices, setup.config)
-            result.scores = saved.score_frames(setup, arrays, batches, names, query.devices)
+            names = runtime.open_devices(query.devices, spec.config)
+            result.scores = saved.score_frames(spec, arrays, batches, names, query.devices)
         else:
-            _use_language_model(query, ask, setup, arrays, result)
+            _use_language_model(query, ask, spec, arrays, result)
     return result
 
 
 def try_out(trial: Trial) -> Answer:
     load_tensorflow()
-    from gputui.engine.training.trial import take_a_step
+    from gputui.engine.training.tf.trial import take_a_step
 
     result = Answer()
-    with _as_the_users(trial.setup):
-        result.tried = take_a_step(
-            trial.setup, trial.devices, cache.folder(), result.notices.append
-        )
+    with _as_the_users(trial.spec):
+        result.tried = take_a_step(trial.spec, trial.devices, cache.folder(), result.notices.append)
     return result
 
 
@@ -87,70 +85,71 @@ def _built(key: Hashable, build: Callable[[], _Model]) -> _Model:
 
 
 @contextlib.contextmanager
-def _as_the_users(setup: Setup) -> Iterator[None]:
-    code.go_beside(setup.code)
+def _as_the_users(spec: RunSpec) -> Iterator[None]:
+    user_code.go_beside(spec.code)
     try:
         yield
     except GputuiError:
         raise
     except (Exception, SystemExit) as error:
-        raise GputuiError(code.blame(error, setup.code) or code.summary(error)) from error
+        raise GputuiError(user_code.blame(error, spec.code) or user_code.summary(error)) from error
 
 
-def _export(target: Path, folder: RunFolder, setup: Setup, arrays: Arrays, result: Answer) -> None:
+def _export(target: Path, folder: RunFolder, spec: RunSpec, arrays: Arrays, result: Answer) -> None:
     load_tensorflow()
-    from gputui.engine.training import exporting, portable
+    from gputui.engine.training.tf import export as exporting
+    from gputui.engine.training.tf.export_folder import Unsaveable
 
     with export.new_folder(target) as part:
         try:
-            exporting.export(setup, arrays, folder.data, part)
-        except portable.Unsaveable:
+            exporting.export(spec, arrays, folder.data, part)
+        except Unsaveable:
             result.notices.append(
                 "there is only a SavedModel: for model.keras, each class of yours needs a "
                 "get_config() of plain values, or else only such values as its arguments"
             )
-        if setup.config.model.own:  # its own layers, if it has any, are needed to load it in Keras
-            code.write(setup.code, part / "source")
+        if spec.config.model.own:  # its own layers, if it has any, are needed to load it in Keras
+            user_code.write(spec.code, part / "source")
 
 
 def _use_language_model(
-    query: Query, ask: Write | Score | Embed, setup: Setup, arrays: Arrays, result: Answer
+    query: Query, ask: Write | Score | Embed, spec: RunSpec, arrays: Arrays, result: Answer
 ) -> None:
-    if isinstance(ask, Embed) and setup.config.model.own:
+    if isinstance(ask, Embed) and spec.config.model.own:
         raise InputError("embed needs a built-in model: gputui cannot tell your model's features")
     lines = split_lines(_text(ask)) if isinstance(ask, Embed) else []
     load_tensorflow()
-    from gputui.engine.training import runtime, saved
+    from gputui.engine.training.tf import runtime, saved
 
-    names = runtime.open_devices(query.devices, setup.config)
+    names = runtime.open_devices(query.devices, spec.config)
     key = (query.folder, query.checkpoint, result.checkpoint)
-    model = _built(key, lambda: saved.SavedModel(setup, arrays, names, query.devices))
+    model = _built(key, lambda: saved.SavedModel(spec, arrays, names, query.devices))
     if isinstance(ask, Write):
         result.text = model.write(ask.prompt, ask.length, ask.temperature, ask.seed)
     elif isinstance(ask, Score):
         result.scores = model.score(_text(ask))
     else:
-        result.shape = (len(lines), setup.config.model.width)
+        result.shape = (len(lines), spec.config.model.width)
         export.features(model.embed(lines), result.shape, text_to_path(ask.target))
 
 
 def _translate(
-    query: Query, ask: Translate, folder: RunFolder, first: tuple[Setup, Arrays], result: Answer
+    query: Query, ask: Translate, folder: RunFolder, first: tuple[RunSpec, Arrays], result: Answer
 ) -> None:
-    def tokens(setup: Setup, own: RunFolder) -> list[list[str]]:
-        return [list(side.tokens) for side in setup.data_as(Bitext).vocabularies(own.data)]
+    def tokens(spec: RunSpec, own: RunFolder) -> list[list[str]]:
+        return [list(side.tokens) for side in spec.data_as(Bitext).vocabularies(own.data)]
 
     ensemble, config = [first], first[0].config
     for other in ask.others:
         own = RunFolder(text_to_path(other.folder))
-        found, arrays = members.load(own.checkpoints, other.checkpoint, result.notices.append)
-        if tokens(found.manifest.setup, own) != tokens(first[0], folder):
+        found, arrays = averaging.load(own.checkpoints, other.checkpoint, result.notices.append)
+        if tokens(found.manifest.spec, own) != tokens(first[0], folder):
             raise InputError(
                 f"{own.name} and {folder.name} have different vocabularies. The runs of an "
                 "ensemble need the same training pairs and vocab keys: give them the same seed, "
                 "or the same validation files"
             )
-        ensemble.append((found.manifest.setup, arrays))
+        ensemble.append((found.manifest.spec, arrays))
     source, _ = first[0].data_as(Bitext).vocabularies(folder.data)
     limit = config.data.max_length
     if long := [i for i, own in enumerate(source.encode(ask.lines), 1) if len(own) > limit]:
@@ -159,7 +158,7 @@ def _translate(
             f"line {long[0]:,}{more}: over data.max_length ({limit} tokens), translated in pieces"
         )
     load_tensorflow()
-    from gputui.engine.training import runtime, saved
+    from gputui.engine.training.tf import runtime, saved
 
     names = runtime.open_devices(query.devices, config)
     key = (query.folder, query.checkpoint, result.checkpoint, *ask.others)
@@ -174,12 +173,12 @@ def _text(ask: Score | Embed) -> NDArray[np.uint8]:
     return corpus.load(ask.corpus, cache.folder())[0]
 
 
-def _label(query: Query, ask: Label, folder: RunFolder, setup: Setup, arrays: Arrays) -> None:
-    from gputui.engine.kmeans.job import backend_for
+def _label(query: Query, ask: Label, folder: RunFolder, spec: RunSpec, arrays: Arrays) -> None:
     from gputui.engine.kmeans.towers import Towers
+    from gputui.engine.tasks.kmeans.job import backend_for
 
     centroids = arrays[CENTROIDS]
-    points = setup.data_as(PointSet).points.open(folder.data)
+    points = spec.data_as(PointSet).points.open(folder.data)
     towers = Towers(points, None, backend_for(query.devices, len(centroids)))
     pieces = (labels for _, labels, _ in towers.nearest(centroids))
     export.labels(pieces, len(points), text_to_path(ask.target))

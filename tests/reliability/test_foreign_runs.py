@@ -10,17 +10,17 @@ import numpy as np
 import pytest
 
 from gputui.engine import client
-from gputui.engine.client.inheriting import inherit
-from gputui.engine.data import cache, code
 from gputui.engine.errors import InputError
+from gputui.engine.io import cache, user_code
 from gputui.engine.runs.folder import RunFolder
+from gputui.engine.training.init_from import inherit
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 pytestmark = pytest.mark.usefixtures("home")
 
 
-def tampered(fixture, target, change=lambda setup: None):
+def tampered(fixture, target, change=lambda spec: None):
     """A copy in which every setup has been changed, and sealed again."""
     shutil.copytree(FIXTURES / fixture, target)
     origin = json.loads((target / "run.json").read_text())
@@ -38,9 +38,9 @@ def tampered(fixture, target, change=lambda setup: None):
 async def test_viewing_and_exporting_arrays_run_none_of_its_code_and_write_nothing(tmp_path):
     mark = tmp_path / "ran"
 
-    def plant(setup):
-        setup["code"] = dict.fromkeys(setup["code"], f"open({str(mark)!r}, 'w')\nbuild = 0")
-        setup["config"]["end"]["command"] = f"touch {mark}"
+    def plant(spec):
+        spec["code"] = dict.fromkeys(spec["code"], f"open({str(mark)!r}, 'w')\nbuild = 0")
+        spec["config"]["end"]["command"] = f"touch {mark}"
 
     folder = tampered("frames", tmp_path / "given", plant)
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
@@ -73,14 +73,14 @@ def test_first_weights_are_never_unpickled(tmp_path):
 def test_a_digest_cannot_be_a_path(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "CHECKED_BYTES", 0)  # as for a large file
 
-    def redirect(setup):
-        setup["data"]["train"]["digest"] = "../../planted"
+    def redirect(spec):
+        spec["data"]["train"]["digest"] = "../../planted"
 
     folder = tampered("downpour", tmp_path / "a" / "given", redirect)
     shutil.copy(next(folder.glob("data/*")), tmp_path / "a" / "planted.bytes")
     with pytest.raises(InputError):
         given = RunFolder.find(folder)
-        given.offer_data(given.setup().data)  # as a fork does
+        given.offer_data(given.spec().data)  # as a fork does
     assert not (tmp_path / "planted.bytes").exists()
 
 
@@ -88,18 +88,18 @@ def test_a_digest_cannot_be_a_path(tmp_path, monkeypatch):
 def test_data_cannot_be_mapped_as_python_objects(tmp_path, fixture):
     """NumPy would take the file's bytes for pointers."""
 
-    def retype(setup):
-        data = setup["data"]
+    def retype(spec):
+        data = spec["data"]
         (data.get("points") or data["train"]["features"])["dtype"] = "O"
 
     with pytest.raises(InputError, match="damaged, or not a run's.*dtype"):
-        RunFolder.find(tampered(fixture, tmp_path / "given", retype)).setup()
+        RunFolder.find(tampered(fixture, tmp_path / "given", retype)).spec()
 
 
 def test_copies_of_its_code_stay_in_their_folder(tmp_path):
     """A fork writes them, and so does `export --model`."""
     target = tmp_path / "run" / "source"
-    code.write({"/lab/net.py": "", "/lab/../../.profile": "planted"}, target)
+    user_code.write({"/lab/net.py": "", "/lab/../../.profile": "planted"}, target)
     written = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert len(written) == 2 and all(target in path.parents for path in written)
 

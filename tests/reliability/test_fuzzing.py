@@ -17,9 +17,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from gputui.engine import events, text
-from gputui.engine.cluster import spec
 from gputui.engine.config import document, keys
 from gputui.engine.errors import GputuiError
+from gputui.engine.multihost import membership
 from gputui.engine.runs.history import History
 from gputui.engine.runs.journal import Block
 from support import readers
@@ -187,8 +187,8 @@ def test_a_damaged_line_of_a_journal_costs_no_other(fuzz, saved):
 
 def test_descriptions_of_a_cluster(fuzz):
     def find(environ):
-        member = spec.find(environ)
-        assert 0 <= member.rank < member.size <= spec.MAX_TASKS
+        member = membership.find(environ)
+        assert 0 <= member.rank < member.size <= membership.MAX_TASKS
 
     cluster = {"chief": ["a:1"], "worker": ["b:2", "[::1]:3"], "ps": ["c:4"]}
     layout = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": 1}}).encode()

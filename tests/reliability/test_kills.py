@@ -20,7 +20,7 @@ from gputui.engine.runs import journal
 from gputui.engine.runs.folder import RunFolder
 from support import pairs
 from support.runs import GPUTUI, TINY, arrays, events, prose, reaches
-from support.setups import identical
+from support.specs import identical
 from support.waiting import DEADLINE
 
 pytestmark = [pytest.mark.soak, pytest.mark.usefixtures("home")]

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from gputui.engine.config import document
-from gputui.engine.data import unpacking
+from gputui.engine.io import compression
 from support import readers
 from support.readers import npy_with_header, written
 
@@ -27,7 +27,7 @@ import json, resource, sys
 from pathlib import Path
 for limit, most in (("CPU", 40), ("DATA", 2**30), ("FSIZE", 2**25)):
     resource.setrlimit(getattr(resource, "RLIMIT_" + limit), (most, most))
-from gputui.engine.data import unpacking
+from gputui.engine.io import unpacking
 from gputui.engine.errors import InputError
 from support import readers
 unpacking.ANY_RATIO_BYTES = int(sys.argv[1])
@@ -47,7 +47,7 @@ def bomb(pack, gibibytes):
 
 
 def npz_bomb(file, method=zipfile.ZIP_DEFLATED):
-    mebibytes = unpacking.ANY_RATIO_BYTES // MIB + 1 if method == zipfile.ZIP_DEFLATED else 1
+    mebibytes = compression.ANY_RATIO_BYTES // MIB + 1 if method == zipfile.ZIP_DEFLATED else 1
     with zipfile.ZipFile(file, "w", method) as archive:
         with archive.open("x.npy", "w") as member:
             member.write(array_of(f"({mebibytes * MIB // 4},)"))
@@ -125,12 +125,12 @@ def refusals(request, tmp_path_factory):
 
     The quick form refuses a bomb at a sixteenth of the real size.
     """
-    allowed = unpacking.ANY_RATIO_BYTES // request.param
+    allowed = compression.ANY_RATIO_BYTES // request.param
     folder, jobs = tmp_path_factory.mktemp("limits"), {}
     for name, (make, those, _) in CASES.items():
         path = make if make is ZERO else folder / name
         if make is not ZERO:
-            with mock.patch.object(unpacking, "ANY_RATIO_BYTES", allowed):
+            with mock.patch.object(compression, "ANY_RATIO_BYTES", allowed):
                 path.write_bytes(make())
         jobs |= {(name, reader): (reader, str(path)) for reader in those}
     done = subprocess.run(
@@ -158,7 +158,7 @@ def test_a_file_past_a_limit_is_refused_under_a_cap(refusals, name, reader):
 
 @pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
 def test_a_file_within_either_bound_on_swelling_comes_out_whole(home, tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(unpacking, "ANY_RATIO_BYTES", 5 * MIB)
+    monkeypatch.setattr(compression, "ANY_RATIO_BYTES", 5 * MIB)
     sparse, noise = pack(bytes(MIB)) * 5, np.random.default_rng(0).bytes(20_000)
     for name, packed, content in (
         ("small", sparse, bytes(5 * MIB)),

@@ -6,11 +6,12 @@ import resource
 
 import pytest
 
-from gputui.engine.config import footprint, keys
+from gputui.engine.config import keys
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
+from gputui.engine.training import footprint
 from support.command import gputui
-from support.setups import make_setup
+from support.specs import make_spec
 
 GIB = 2**30
 
@@ -38,18 +39,19 @@ def test_a_vast_model_is_refused_and_no_run_is_made(home, corpus, monkeypatch):
     ],
 )
 def test_the_smallest_card_must_hold_weights_gradients_and_slots(home, corpus, settings, copies):
-    setup = make_setup(corpus, settings)
-    needed = 4 * copies * setup.parameters
+    spec = make_spec(corpus, settings)
+    needed = 4 * copies * spec.parameters
     roomy = [Device("gpu", 0, memory=needed), Device("gpu", 1, memory=None)]
-    setup.check(roomy)
+    spec.check(roomy)
     with pytest.raises(InputError, match="cannot fit.*GPU 2 has.*Lower model.width"):
-        setup.check([*roomy, Device("gpu", 2, memory=needed - 1)])
+        spec.check([*roomy, Device("gpu", 2, memory=needed - 1)])
 
 
 @pytest.mark.soak
 def test_the_counts_are_those_of_the_real_models():
-    from gputui.engine.training import models
-    from gputui.engine.training.models import frames
+    from gputui.engine.tasks.frames import models as frames
+    from gputui.engine.tasks.lm import models
+    from gputui.engine.tasks.translation.models import build_translator
 
     def every(names, **choices):
         sizes = {"model.width": 12, "model.embedding": 7, "model.heads": 2, "vocab.joint": True}
@@ -69,7 +71,7 @@ def test_the_counts_are_those_of_the_real_models():
         *every(("lstm", "gru"), attention=("additive", "dot"), conditional=both, layer_norm=both),
     ):
         sizes = (31, 31) if config.model.tie == "all" else (23, 31)
-        real = count(models.build_translator(config, sizes))
+        real = count(build_translator(config, sizes))
         assert footprint.translator(config.model, *sizes) == real, config.model
     for config in every(("mlp", "lstm", "gru")):
         real = count(frames.build(config, (3, 5), 4))

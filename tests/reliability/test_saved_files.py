@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gputui.engine.data import cache
-from gputui.engine.data import corpus as corpora
 from gputui.engine.errors import InputError
+from gputui.engine.io import cache
+from gputui.engine.tasks.lm import corpus as corpora
 from gputui.tui import preferences, theme
 from support import readers
 
@@ -134,7 +134,7 @@ def test_a_redirected_file_is_copied_like_a_pipe_however_large(home, tmp_path, m
     np.save(tmp_path / "a.npy", np.eye(3))
     with (tmp_path / "a.npy").open() as file:
         path = Path(f"/dev/fd/{file.fileno()}")
-        found = corpora.prepare([path]), readers.Points.prepare(path, readers.schema.Points()).file
+        found = corpora.prepare([path]), readers.Points.prepare(path, readers.TableConfig()).file
     assert [(each.piped, each.in_place) for each in found] == [(True, None)] * 2
 
 

@@ -14,19 +14,19 @@ from hypothesis import strategies as st
 from gputui.engine import client
 from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
+from gputui.engine.doctor import filesystem
 from gputui.engine.errors import InputError
-from gputui.engine.runs import ground
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Flow
+from gputui.engine.runs.inbox import ControlCommand
 from gputui.engine.runs.names import check_name
 from gputui.tui import seen
-from support.setups import make_setup
+from support.specs import make_spec
 
 VIEW = SimpleNamespace(status=SimpleNamespace(created=1.0), history=SimpleNamespace(seq=1))
 
 
 def make(name, corpus, exact=True):
-    with RunFolder.create(name, make_setup(corpus), exact=exact) as (folder, _):
+    with RunFolder.create(name, make_spec(corpus), exact=exact) as (folder, _):
         return folder
 
 
@@ -39,7 +39,7 @@ WRITERS = {
     "a run": lambda corpus: make("mine", corpus),
     "claims": claim,
     "seen": lambda corpus: seen.remember(corpus, VIEW),
-    "doctor": lambda _: ground.examine(),
+    "doctor": lambda _: filesystem.examine(),
 }
 
 
@@ -101,7 +101,7 @@ def test_another_user_can_neither_read_nor_command_a_run(scratch, corpus):
         str(path): path.read_bytes if path.is_file() else lambda path=path: os.listdir(path)
         for path in [scratch / "public", *home.rglob("*")]
     }
-    attempts["stop it"] = lambda: folder.inbox.put(Flow("stop"))
+    attempts["stop it"] = lambda: folder.inbox.put(ControlCommand("stop"))
     attempts["take its lock"] = lambda: os.open(folder.path / "lock", os.O_RDONLY)
     attempts["swap the runs"] = lambda: (home / "runs").rename(home / "theirs")
     attempts["swap the home"] = lambda: home.rename(home.with_name("theirs"))

@@ -25,7 +25,7 @@ from gputui.engine.kmeans import KMeans
 from gputui.engine.runs import journal, launch
 from gputui.engine.runs.checkpoints import REWOUND
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Change, Flow, Rollback
+from gputui.engine.runs.inbox import Change, ControlCommand, Rollback
 from gputui.engine.worker.control import Worker
 
 SETTINGS = {"kmeans.refine": False, "checkpoint.keep": 2, "tensorboard.enabled": False}
@@ -64,7 +64,7 @@ def work(name, *orders):
         for order in folder.inbox.pending():
             if not isinstance(order, Change):
                 folder.inbox.remove(order)
-        worker = Worker(folder, launch.Handover(lock.descriptor, launch.Claim(), None))
+        worker = Worker(folder, launch.WorkerArgs(lock.descriptor, launch.Claim(), None))
         loop = worker._loop
 
         def commanded():
@@ -86,7 +86,7 @@ def facts(name):
     return digests | {
         "state": folder.status().state,
         "answers": [e.id for e in journal.Reader(folder.journal) if isinstance(e, Command)],
-        "minutes": folder.setup().config.checkpoint.minutes,
+        "minutes": folder.spec().config.checkpoint.minutes,
         "edits": folder.unapplied_edits(),
         "inbox": len(folder.inbox.pending()),
         "rollbacks": sum(
@@ -112,7 +112,7 @@ def scenarios(points):
 
     def begin():
         make()
-        work("run", Flow("stop", id="stop"))
+        work("run", ControlCommand("stop", id="stop"))
 
     def change():
         return Change("set", {"checkpoint.minutes": 7.0}, id="change")
@@ -153,7 +153,11 @@ def scenarios(points):
         "forking": (parent, fork, unless_made(fork)),
         "saving": (make_to_prune, lambda: work("run"), lambda: work("run")),
         "changing": (begin, lambda: work("run", change()), send_again_unless_delivered),
-        "rolling back": (finish, lambda: work("run", back, Flow("stop")), roll_back_again),
+        "rolling back": (
+            finish,
+            lambda: work("run", back, ControlCommand("stop")),
+            roll_back_again,
+        ),
     }
 
 

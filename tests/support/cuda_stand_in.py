@@ -122,7 +122,7 @@ class SimulatedCard:
         return self._own(buffer).copy()
 
     @_while_selected
-    def adopt(self, array):
+    def configure(self, array):
         if array.card is not self:
             return array.values.copy()
         return DeviceArray(self, array.values.ravel(), array)

@@ -7,13 +7,13 @@ from gputui.engine.jobs import Save, Snapshot
 
 
 class Driven:
-    def __init__(self, job, setup, after=None):
-        self.job, self.setup = job, setup
+    def __init__(self, job, spec, after=None):
+        self.job, self.spec = job, spec
         self.records, self.saves, self.best = [], [], None
         if after:
             self.best = after.best
             job.restore(after.snapshot(), after.best)
-        self.take(job.adopt(setup, ()))
+        self.take(job.configure(spec, ()))
 
     def snapshot(self):
         snapshot = self.job.snapshot()
@@ -51,6 +51,6 @@ class Driven:
         return self
 
     def change(self, values, data=None):
-        self.setup = self.setup.revise(values, data)
-        self.take(self.job.adopt(self.setup, values))
+        self.spec = self.spec.revise(values, data)
+        self.take(self.job.configure(self.spec, values))
         return self

@@ -70,7 +70,7 @@ def carried(step, windows, state):
 
 def main(root):
     sys.modules["gputui"] = None
-    for name in ("gputui", "gputui.engine.training.models"):
+    for name in ("gputui", "gputui.engine.tasks.lm.models"):
         with contextlib.suppress(ImportError):
             __import__(name)
             sys.exit(f"{name} can be imported")

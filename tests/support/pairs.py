@@ -3,9 +3,10 @@
 import itertools
 import random
 
-from gputui.engine.config import keys, sizing
-from gputui.engine.data.bitext import Bitext
-from gputui.engine.jobs import Setup
+from gputui.engine.config import keys
+from gputui.engine.jobs import RunSpec
+from gputui.engine.tasks.translation import sizing
+from gputui.engine.tasks.translation.data import Bitext
 
 WORDS = {"uno": "one", "dos": "two", "tres": "three", "cuatro": "four", "cinco": "five"}
 
@@ -41,4 +42,4 @@ def write_pairs(path, lines):
 def translation_setup(settings):
     chosen = keys.check(SMALL | settings)
     bitext = Bitext.prepare(chosen)
-    return Setup(sizing.sized_translation(chosen, bitext, None), bitext)
+    return RunSpec(sizing.sized_translation(chosen, bitext, None), bitext)

@@ -21,8 +21,8 @@ def install(monkeypatch, log, faults=None, cure=""):
 def main():
     import resource
 
-    from gputui.engine.devices.checks import Passed, Stage
-    from gputui.engine.worker import probe
+    from gputui.engine.doctor import probe
+    from gputui.engine.doctor.checks import Passed, Stage
 
     log, cure = sys.argv.pop(1), sys.argv.pop(1)
     faults = {} if os.environ.get(cure) else json.loads(os.environ["FAULTS"])

@@ -4,15 +4,16 @@ import io
 
 import numpy as np
 
-from gputui.engine.client.inheriting import inherit
-from gputui.engine.config import document, keys, schema
-from gputui.engine.data import cache
-from gputui.engine.data import corpus as corpora
-from gputui.engine.data.bitext import read_lines
-from gputui.engine.data.bitext.sentences import read_test_set
-from gputui.engine.data.frames import FrameSet
-from gputui.engine.data.lines import split_lines
-from gputui.engine.data.points import Points
+from gputui.engine.config import document, keys
+from gputui.engine.io import cache
+from gputui.engine.io.lines import split_lines
+from gputui.engine.io.tables.config import TableConfig
+from gputui.engine.tasks.frames.data import FrameSet
+from gputui.engine.tasks.kmeans.points import Points
+from gputui.engine.tasks.lm import corpus as corpora
+from gputui.engine.tasks.translation.data import read_lines
+from gputui.engine.tasks.translation.data.sentences import read_test_set
+from gputui.engine.training.init_from import inherit
 
 
 def corpus(path):
@@ -35,7 +36,7 @@ def pairs(path):
 
 
 def points(path):
-    found = Points.prepare(path, schema.Points())
+    found = Points.prepare(path, TableConfig())
     return found.names, found.open(cache.folder()).tolist()
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gputui.engine.data import tables
-from gputui.engine.data.tables.table import made_up_names
 from gputui.engine.errors import explained
+from gputui.engine.io import tables
+from gputui.engine.io.tables.table import made_up_names
 
 
 def read_matrix(path, options):

@@ -11,7 +11,6 @@ from textual._context import visible_screen_stack
 
 from gputui.engine import client
 from gputui.engine.config import keys
-from gputui.engine.data.texts import Texts
 from gputui.engine.events import (
     Clusters,
     Decision,
@@ -23,9 +22,10 @@ from gputui.engine.events import (
     Tower,
     Translations,
 )
-from gputui.engine.jobs import Setup
+from gputui.engine.jobs import RunSpec
 from gputui.engine.runs import journal, status
 from gputui.engine.runs.folder import RunFolder
+from gputui.engine.tasks.lm.data import Texts
 from gputui.tui.app import Dashboard
 from support.layout import settled
 from support.runs import ENDLESS
@@ -184,8 +184,8 @@ def record(home, corpus, monkeypatch):
 
         def make(name="prose", devices=("CPU 0", "CPU 1")):
             config = keys.build(ENDLESS | {"data.train": (str(corpus),)})
-            setup = Setup(config, Texts.prepare(config.data, None))
-            folder, _ = stack.enter_context(RunFolder.create(name, setup, exact=True))
+            spec = RunSpec(config, Texts.prepare(config.data, None))
+            folder, _ = stack.enter_context(RunFolder.create(name, spec, exact=True))
             recording = Recording(folder, tuple(devices))
             stack.callback(recording.journal.close)
             return recording

@@ -3,13 +3,13 @@
 This one imports little, since the shell runs it at each press of tab.
 """
 
-from gputui.engine.startup import for_good
+from gputui.engine.startup import gc_frozen
 from gputui.tui.cli import completion
 
 
 def main() -> None:
     completion.answer_if_for_a_run()
-    with for_good():
+    with gc_frozen():
         from gputui.tui.cli import root
 
     root.run()

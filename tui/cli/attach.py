@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import typer
 
 from gputui.engine.client import InputError, OnProgress, Run, Status
-from gputui.engine.startup import for_good
+from gputui.engine.startup import gc_frozen
 from gputui.tui.cli.output import command, preparation, say, say_json, tell
 
 EXIT_CODES = {"done": 0, "failed": 1, "crashed": 1, "stopped": 3}
@@ -54,7 +54,7 @@ def attach(opener: Opener, *, headless: bool, detach: bool = False) -> NoReturn:
 
 
 def dashboard(run: Run | None) -> int:
-    with for_good():  # Textual's half second is not for scripts to pay
+    with gc_frozen():  # Textual's half second is not for scripts to pay
         from gputui.tui.app import run_dashboard
 
     return run_dashboard(run)

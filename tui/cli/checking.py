@@ -9,13 +9,13 @@ import msgspec
 import typer
 
 from gputui.engine import client
-from gputui.engine.client import doctor as machine
-from gputui.engine.client.verifying import STEPS
+from gputui.engine.client.verification import STEPS
 from gputui.engine.config import keys
-from gputui.engine.devices.checks import Check
-from gputui.engine.text import amount
+from gputui.engine.doctor import machine, terminal
+from gputui.engine.doctor.checks import Check
+from gputui.engine.text import format_bytes
 from gputui.tui import figures
-from gputui.tui.cli import fitness, options
+from gputui.tui.cli import options
 from gputui.tui.cli.output import flush, preparation, say, say_json, say_table, tell
 
 commands = typer.Typer()
@@ -83,8 +83,8 @@ def check(
     if model:
         lines += [
             ("parameters", f"{model.parameters:,}"),
-            ("checkpoint", amount(model.weight_bytes)),
-            ("peak memory", f"{amount(model.peak_memory)} on {model.device}"),
+            ("checkpoint", format_bytes(model.weight_bytes)),
+            ("peak memory", f"{format_bytes(model.peak_memory)} on {model.device}"),
             ("first loss", figures.loss(model.loss)),
             ("one step", f"{1000 * model.step_seconds:,.1f} ms"),
         ]
@@ -160,7 +160,7 @@ def doctor(
             note(check)
 
     asyncio.run(work())
-    for check in fitness.examine():
+    for check in terminal.examine():
         note(check)
     sound = all(check.state != "failed" for check in checks)
     if json:

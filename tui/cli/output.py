@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from gputui.engine.client import Answer, OnProgress
-from gputui.engine.text import amount, printable
+from gputui.engine.text import format_bytes, printable
 
 _QUIET_SECONDS = 0.5
 _LINE_SECONDS = 5.0
@@ -105,7 +105,7 @@ def preparation() -> Iterator[OnProgress]:
             bar.start()
         else:
             due = time.monotonic() + _LINE_SECONDS
-            tell(f"preparing the data: {amount(done)} of {amount(total)}")
+            tell(f"preparing the data: {format_bytes(done)} of {format_bytes(total)}")
 
     try:
         yield show

@@ -13,9 +13,9 @@ from textual.content import Content
 from textual.screen import Screen
 
 from gputui.engine.client import Run, View
-from gputui.engine.runs.absence import Absence, Drop
+from gputui.engine.runs.away_summary import AwaySummary, Drop
 from gputui.engine.runs.milestones import Visit
-from gputui.engine.text import amount
+from gputui.engine.text import format_bytes
 from gputui.tui import figures, keys, seen
 from gputui.tui.charts.subjects import FLAGS
 from gputui.tui.literal import literal
@@ -32,7 +32,7 @@ _MOST_LINES = 500
 
 @dataclass(frozen=True)
 class _News:
-    absence: Absence
+    absence: AwaySummary
     seconds: float
     first: bool
     """The run had never been watched."""
@@ -40,7 +40,7 @@ class _News:
     @classmethod
     def of(cls, run: Run, view: View) -> "_News":
         last = seen.recall(run.folder, view)
-        absence = Absence.since(view.history, last.seq if last else 0)
+        absence = AwaySummary.since(view.history, last.seq if last else 0)
         return cls(absence, time.time() - (last.time if last else view.status.created), not last)
 
     @property
@@ -97,7 +97,7 @@ class AwayDialog(Dialog[None]):
         yield frame
 
 
-def _summary(absence: Absence) -> Iterator[str]:
+def _summary(absence: AwaySummary) -> Iterator[str]:
     accepted = sum(one.accepted for one in absence.decisions)
     counts = Counter[str](one.kind for one in absence.milestones)
     if absence.steps[1] > absence.steps[0]:
@@ -123,7 +123,7 @@ def _summary(absence: Absence) -> Iterator[str]:
         yield f"{absence.ended.state}: {absence.ended.reason}"
 
 
-def _entries(absence: Absence) -> Iterator[tuple[int, str, str, str]]:
+def _entries(absence: AwaySummary) -> Iterator[tuple[int, str, str, str]]:
     """Each has its step, a symbol, that symbol's style, and words."""
     for one in absence.decisions:
         if one.accepted:
@@ -147,7 +147,7 @@ def _fall(drop: Drop, detail: str) -> str:
 
 def _visitor(visit: Visit) -> str:
     process = visit.process
-    facts = [f"pid {process.pid}", *([amount(process.memory)] if process.memory else [])]
+    facts = [f"pid {process.pid}", *([format_bytes(process.memory)] if process.memory else [])]
     whose = f"{process.user}'s " if process.user else ""
     return f"{whose}{process.name or 'process'} ({', '.join(facts)}) appeared on {visit.device}"
 

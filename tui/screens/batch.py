@@ -8,8 +8,8 @@ from textual.binding import BindingType
 from textual.content import Content
 
 from gputui.engine.client import GputuiError, Run
-from gputui.engine.client.batches import WorstBatch
-from gputui.engine.data.excerpts import Excerpt
+from gputui.engine.client.worst_batch import WorstBatch
+from gputui.engine.io.excerpts import Excerpt
 from gputui.tui import figures, keys
 from gputui.tui.literal import literal
 from gputui.tui.screens.dialog import Dialog

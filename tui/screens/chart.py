@@ -12,7 +12,7 @@ from textual.binding import Binding, BindingType
 from textual.widget import Widget
 
 from gputui.engine.client import GputuiError, Run
-from gputui.engine.runs.folding import Fold
+from gputui.engine.runs.history_reader import Fold
 from gputui.engine.runs.tower_history import TowerHistory
 from gputui.tui import keys
 from gputui.tui.charts.exploration import Exploration

@@ -17,7 +17,7 @@ from gputui.engine.client import Edits, InputError, Run
 from gputui.tui import keys
 from gputui.tui.keys import actions
 from gputui.tui.literal import literal, toast
-from gputui.tui.screens.form import Errand
+from gputui.tui.screens.form import ActionDialog
 from gputui.tui.widgets.footer import KeyLine
 from gputui.tui.widgets.prose import Paragraph, Prose
 
@@ -51,7 +51,7 @@ def _open_editor(app: App[None], run: Run) -> None:
         raise InputError(f"cannot run the editor {editor!r}: set VISUAL or EDITOR")
 
 
-class EditsDialog(Errand[None]):
+class EditsDialog(ActionDialog[None]):
     """The edits are in the file until they are discarded, so closing this loses nothing."""
 
     BINDINGS: ClassVar[list[BindingType]] = [*actions.ON_EDITS, keys.CANCEL]

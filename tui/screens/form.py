@@ -10,7 +10,7 @@ from textual.widgets import Static
 from gputui.engine.client import GputuiError, InputError
 from gputui.engine.config.keys import Values, parse
 from gputui.engine.errors import explain
-from gputui.engine.text import amount
+from gputui.engine.text import format_bytes
 from gputui.tui import keys
 from gputui.tui.keys import actions
 from gputui.tui.literal import literal, toast
@@ -33,13 +33,13 @@ def settings(text: str) -> Values:
         raise InputError(f"the settings cannot be read: {str(error).lower()}") from None
 
 
-class Errand(Dialog[_Result]):
+class ActionDialog(Dialog[_Result]):
     """A subclass puts `answer` in its frame."""
 
     WIDTH: ClassVar[int | None] = 78
     BESIDE: ClassVar[int] = 10
     """The lines that it needs beside its prose or its picker, which scrolls in what is left."""
-    DEFAULT_CSS = "Errand #answer { max-height: 4; }"
+    DEFAULT_CSS = "ActionDialog #answer { max-height: 4; }"
 
     def __init__(self) -> None:
         super().__init__()
@@ -81,10 +81,12 @@ class Errand(Dialog[_Result]):
 
     def show_progress(self, done: int, total: int) -> None:
         """Of preparing data. It may be called from any thread."""
-        self.call_later(self.say, f"preparing the data: {amount(done)} of {amount(total)}")
+        self.call_later(
+            self.say, f"preparing the data: {format_bytes(done)} of {format_bytes(total)}"
+        )
 
 
-class Form(Errand[_Result]):
+class Form(ActionDialog[_Result]):
     """A subclass says in `action_go` what the form is for."""
 
     BINDINGS: ClassVar[list[BindingType]] = [

@@ -11,8 +11,8 @@ from textual.binding import BindingType
 from textual.content import Content
 from textual.message import Message
 
-from gputui.engine.client.roster import Roster
-from gputui.engine.text import amount
+from gputui.engine.client.run_list import Roster
+from gputui.engine.text import format_bytes
 from gputui.tui import figures, keys, monitor
 from gputui.tui.literal import literal
 from gputui.tui.screens.opening import Opening
@@ -41,7 +41,7 @@ class MachineHeader(Lines):
             words = f"! no answer from the driver for {figures.duration(silence)}"
             right = Content.styled(words, "$warning")
         elif survey and survey.cpu.memory and survey.cpu.memory_total:
-            memory = f"{amount(survey.cpu.memory)} of {amount(survey.cpu.memory_total)}"
+            memory = f"{format_bytes(survey.cpu.memory)} of {format_bytes(survey.cpu.memory_total)}"
             right = gauges.labelled({"CPU": figures.share(survey.cpu.utilisation), "RAM": memory})
         return [spread(BRAND + literal(socket.gethostname(), "bold"), right, width)]
 

@@ -15,7 +15,7 @@ from gputui.engine.runs.names import check_name
 from gputui.tui import keys
 from gputui.tui.keys import actions
 from gputui.tui.literal import literal
-from gputui.tui.screens.form import Errand, Form, settings
+from gputui.tui.screens.form import ActionDialog, Form, settings
 from gputui.tui.screens.run import open_run_screen
 from gputui.tui.widgets.fields import Choice, Field, Row, key_endings, path_endings
 from gputui.tui.widgets.picker import DevicePicker
@@ -141,7 +141,7 @@ class NewRun(Form[None]):
             open_run_screen(self.app, await start(settings=values, name=name, **given))
 
 
-class Checked(Errand[bool]):
+class Checked(ActionDialog[bool]):
     BESIDE = 6
     BINDINGS: ClassVar[list[BindingType]] = [actions.GO, keys.CANCEL]
 

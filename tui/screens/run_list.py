@@ -12,7 +12,7 @@ from textual.screen import Screen
 from textual.widgets import Input, Static
 
 from gputui.engine import client
-from gputui.engine.client.roster import Roster
+from gputui.engine.client.run_list import Roster
 from gputui.engine.files import text_to_path
 from gputui.engine.text import printable
 from gputui.tui import keys

@@ -10,7 +10,7 @@ from textual.message import Message
 
 from gputui.engine.client import View
 from gputui.engine.events import Decision
-from gputui.engine.runs.rewind import OVERRULED
+from gputui.engine.runs.rollback import OVERRULED
 from gputui.tui import figures, keys
 from gputui.tui.keys import actions
 from gputui.tui.literal import literal

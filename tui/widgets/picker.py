@@ -11,7 +11,7 @@ from textual.content import Content
 from gputui.engine import client
 from gputui.engine.devices.choice import MAX_TOWERS
 from gputui.engine.devices.device import Device
-from gputui.engine.text import amount
+from gputui.engine.text import format_bytes
 from gputui.tui.keys import actions
 from gputui.tui.literal import literal
 from gputui.tui.widgets.lines import Lines
@@ -75,7 +75,7 @@ class DevicePicker(Lines, can_focus=True, inherit_bindings=False):
             return literal(f"{name}  < {count} > ") + literal("tower" + "s" * (count > 1), "$muted")
         use = ("free", "$good") if self._free[line] else ("in use", "$warning")
         word, color = ("this run", "$accent") if line in self._own else use
-        card = f"{line.name}, {amount(line.memory)}" if line.memory else line.name
+        card = f"{line.name}, {format_bytes(line.memory)}" if line.memory else line.name
         return literal(f"{line.label:7}") + literal(f"{word:10}", color) + literal(card, "$muted")
 
     def action_tick(self) -> None:

@@ -9,7 +9,7 @@ import psutil
 from textual.content import Content
 
 from gputui.engine.devices.usage import Process, Usage
-from gputui.engine.text import amount
+from gputui.engine.text import format_bytes
 from gputui.tui import figures
 from gputui.tui.literal import literal
 from gputui.tui.widgets import gauges
@@ -62,7 +62,7 @@ class ProcessTable(Lines, can_focus=True):
 
     def _total(self, processes: Sequence[Process]) -> Content:
         held = [process.memory for process in processes if process.memory is not None]
-        total = amount(sum(held)) if held else figures.UNKNOWN
+        total = format_bytes(sum(held)) if held else figures.UNKNOWN
         return literal(f"{self._owner(processes[0])} {total}")
 
     def _cells(self, device: Usage, process: Process) -> dict[str, Cell]:
@@ -78,7 +78,7 @@ class ProcessTable(Lines, can_focus=True):
             "device": device.label,
             "pid": str(process.pid or figures.UNKNOWN),
             "cores": f"{process.cores or 0:.1f}",
-            "memory": figures.UNKNOWN if process.memory is None else amount(process.memory),
+            "memory": figures.UNKNOWN if process.memory is None else format_bytes(process.memory),
             "age": figures.age(time.time() - process.started) if process.started else "",
             "command": command,
         }

@@ -7,7 +7,7 @@ from textual.content import Content
 
 from gputui.engine.client import View
 from gputui.engine.events import Step, Tower
-from gputui.engine.text import amount
+from gputui.engine.text import format_bytes
 from gputui.tui import figures
 from gputui.tui.literal import literal
 from gputui.tui.widgets import gauges
@@ -150,5 +150,5 @@ def _memory(tower: Tower) -> str:
     if tower.memory is None:
         return figures.UNKNOWN
     if tower.memory_total is None or _on_cpu(tower):
-        return amount(tower.memory)
+        return format_bytes(tower.memory)
     return figures.memory_of(tower.memory, tower.memory_total)

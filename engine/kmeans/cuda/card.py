@@ -59,7 +59,7 @@ class Card(Protocol):
     def download(self, buffer: Buffer) -> NDArray[Any]:
         """Waits for the queue."""
 
-    def adopt(self, array: Any) -> Buffer | NDArray[Any]:
+    def configure(self, array: Any) -> Buffer | NDArray[Any]:
         """A device array as a buffer if it is on this card, and otherwise as a host copy."""
 
     def pinned(self, count: int, dtype: DTypeLike) -> NDArray[Any]: ...

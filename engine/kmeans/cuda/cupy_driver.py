@@ -110,7 +110,7 @@ class CupyCard:
         small = buffer.nbytes <= PINNED_DOWNLOAD
         return buffer.get(out=self.pinned(buffer.size, buffer.dtype) if small else None)
 
-    def adopt(self, array: Any) -> Any:
+    def configure(self, array: Any) -> Any:
         array.device.synchronize()  # its owner may still be writing it, on any stream
         if array.device.id != self._ordinal:
             return array.get()  # by way of the host, since copies between cards can race

@@ -14,7 +14,7 @@ from gputui.engine.kmeans.cuda.kernels import Program
 from gputui.engine.kmeans.cuda.launches import FusedTally, Tally, labeller
 from gputui.engine.kmeans.cuda.order import Problem
 from gputui.engine.kmeans.shards import Matrix, Totals, Vector
-from gputui.engine.text import amount
+from gputui.engine.text import format_bytes
 
 T = TypeVar("T")
 Feed = Resident | Streamed
@@ -33,7 +33,7 @@ class CudaShard:
         self._fused: FusedTally | None = None
         with card.selected():
             try:
-                self._points = points if isinstance(points, np.ndarray) else card.adopt(points)
+                self._points = points if isinstance(points, np.ndarray) else card.configure(points)
             except MemoryError:
                 raise self._out_of_memory(n * self._problem.row_bytes) from None
             on_card = not isinstance(self._points, np.ndarray)
@@ -51,7 +51,7 @@ class CudaShard:
     def notice(self) -> str | None:
         if not self._plans or not self.plan.streams:
             return None
-        size = amount(self._problem.n * self._problem.row_bytes)
+        size = format_bytes(self._problem.n * self._problem.row_bytes)
         return (
             f"{size} of points do not fit in the free memory of {self._card.specs.name}, so they "
             f"are streamed through it {self.plan.chunk_rows:,} rows at a time, which is slower"
@@ -138,6 +138,7 @@ class CudaShard:
     def _out_of_memory(self, needed: int) -> GputuiError:
         return GputuiError(
             f"out of memory on {self._card.specs.name}: this needs at least "
-            f"{amount(needed / memory.USABLE)}, and {amount(self._card.free_bytes())} is free. "
+            f"{format_bytes(needed / memory.USABLE)}, and "
+            f"{format_bytes(self._card.free_bytes())} is free. "
             "Free the card, choose another, ask for fewer clusters, or use the CPU"
         )

@@ -6,7 +6,7 @@ import pytest
 from gputui.engine.errors import InputError
 from gputui.engine.jobs import Progress, Save, Snapshot
 from gputui.engine.runs.checkpoints import Store
-from support.setups import make_setup
+from support.specs import make_spec
 
 
 @pytest.fixture
@@ -16,13 +16,13 @@ def store(tmp_path):
 
 @pytest.fixture
 def save(store, corpus):
-    setup, best = make_setup(corpus), None
+    spec, best = make_spec(corpus), None
 
     def save(step, request=None, best_loss=1.0):
         nonlocal best
         snapshot = Snapshot({"w": np.full(3, step), "count": np.array(step)}, {"step": step})
         progress = Progress(step=step, best_loss=best_loss)
-        saved = store.save(request or Save(), snapshot, progress, setup, best=best)
+        saved = store.save(request or Save(), snapshot, progress, spec, best=best)
         best = saved.manifest.best
         return saved
 

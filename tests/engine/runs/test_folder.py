@@ -5,13 +5,13 @@ from gputui.engine.runs import status
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.names import check_name
 from gputui.engine.runs.status import Heartbeat, observe
-from support.setups import make_setup
+from support.specs import make_spec
 
 
 @pytest.fixture
 def make(home, corpus):
     def make(name, exact=True):
-        with RunFolder.create(name, make_setup(corpus), exact=exact) as (folder, _):
+        with RunFolder.create(name, make_spec(corpus), exact=exact) as (folder, _):
             assert folder.take_lock() is None
             return folder
 

@@ -17,9 +17,9 @@ from gputui.engine.events import (
     Tower,
 )
 from gputui.engine.runs import journal
-from gputui.engine.runs.absence import Absence
-from gputui.engine.runs.folding import Fold
+from gputui.engine.runs.away_summary import AwaySummary
 from gputui.engine.runs.history import History
+from gputui.engine.runs.history_reader import Fold
 from gputui.engine.runs.tower_history import TowerHistory
 
 TWO = ["GPU 0", "GPU 1"]
@@ -150,7 +150,7 @@ def test_a_drop_is_put_down_to_the_process_that_came_with_it():
         *(on_card(old), (600, 100), on_card(old, brief), (20, 100), on_card(old), (13, 100)),
         *(on_card(old, ALICE), (100, 60), on_card(old), (100, 100)),
     )
-    (drop,) = Absence.since(history, 50).drops
+    (drop,) = AwaySummary.since(history, 50).drops
     assert (drop.step, round(drop.usual, -1), round(drop.rate, -1)) == (634, 100, 60)
     assert 730 <= drop.until <= 745
     assert [(visit.device, visit.process) for visit in drop.visits] == [("GPU 1", ALICE)]
@@ -158,8 +158,8 @@ def test_a_drop_is_put_down_to_the_process_that_came_with_it():
 
 def test_a_drop_that_lasts_has_no_end_and_one_already_seen_is_no_news():
     history = paced((100, 100), (100, 50))
-    assert [(d.until, d.visits) for d in Absence.since(history, 0).drops] == [(None, [])]
-    assert not Absence.since(history, 150)
+    assert [(d.until, d.visits) for d in AwaySummary.since(history, 0).drops] == [(None, [])]
+    assert not AwaySummary.since(history, 150)
 
 
 @pytest.mark.parametrize(
@@ -174,10 +174,10 @@ def test_a_drop_that_lasts_has_no_end_and_one_already_seen_is_no_news():
     ids=["a hiccup", "a slight fall", "a card given back", "a few steps", "no steps"],
 )
 def test_these_are_no_drops(stretches):
-    assert Absence.since(paced(*stretches), 0).drops == []
+    assert AwaySummary.since(paced(*stretches), 0).drops == []
 
 
 def test_an_ending_is_news_until_the_run_is_resumed():
     events = [started(0), step(1), Ended(state="stopped", reason="on request")]
-    assert Absence.since(folded(*events), 2).ended.state == "stopped"
-    assert Absence.since(folded(*events, started(1)), 2).ended is None
+    assert AwaySummary.since(folded(*events), 2).ended.state == "stopped"
+    assert AwaySummary.since(folded(*events, started(1)), 2).ended is None

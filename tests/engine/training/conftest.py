@@ -4,12 +4,12 @@ import pytest
 
 from gputui.engine.config.schema import Config
 from gputui.engine.devices.device import cpus
-from support.setups import make_setup
+from support.specs import make_spec
 
 
 @pytest.fixture(scope="session", autouse=True)
 def device_names(no_cards):
-    from gputui.engine.training import runtime
+    from gputui.engine.training.tf import runtime
 
     return runtime.open_devices(cpus(4), Config())
 
@@ -17,14 +17,14 @@ def device_names(no_cards):
 @pytest.fixture
 def job_for(device_names, corpus, tmp_path):
     """Makes a `Driven` job from settings, on some towers, perhaps taking up another's state."""
-    from gputui.engine.training.assembly import training_job_on
+    from gputui.engine.training.tf.assembly import training_job_on
     from support.jobs import Driven
 
     def job_for(settings=None, towers=1, after=None, prepare=None):
-        setup = make_setup(corpus, settings)
-        job = training_job_on(device_names[:towers], setup, cpus(towers), tmp_path)
+        spec = make_spec(corpus, settings)
+        job = training_job_on(device_names[:towers], spec, cpus(towers), tmp_path)
         if prepare:
             prepare(job)
-        return Driven(job, setup, after)
+        return Driven(job, spec, after)
 
     return job_for

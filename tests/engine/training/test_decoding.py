@@ -7,17 +7,16 @@ import sacrebleu
 import tensorflow as tf
 
 from gputui.engine.config import keys
-from gputui.engine.config.schema import Beam
-from gputui.engine.data.bitext import END, START, UNK, Words
-from gputui.engine.training import models
-from gputui.engine.training.decoding import quality
-from gputui.engine.training.decoding.search import Outlook, search
-from gputui.engine.training.decoding.sentences import Interpreter
-from gputui.engine.training.decoding.stepper import Ensemble, largest
+from gputui.engine.tasks.translation import metrics, models
+from gputui.engine.tasks.translation.beam_search import Outlook, search
+from gputui.engine.tasks.translation.config import BeamConfig
+from gputui.engine.tasks.translation.data import END, START, UNK, Words
+from gputui.engine.tasks.translation.ensemble import Ensemble, largest
+from gputui.engine.tasks.translation.pipeline import TranslationPipeline
 
 SOURCES = [[4, 5, 4], [5], [5, 4], [4, 4, 5]]
 TOKENS = (UNK, 4, 5)
-EVERYTHING = Beam(width=256, shortest=0.0, longest=1.0, slack=1)
+EVERYTHING = BeamConfig(width=256, shortest=0.0, longest=1.0, slack=1)
 
 
 def untrained(name, seed=0):
@@ -65,7 +64,7 @@ def test_a_wide_beam_equals_exhaustive_search(ensemble, rules):
 
 
 def test_a_sentence_is_translated_alike_alone_in_a_batch_and_atop_an_n_best_list(ensemble):
-    stepper, beam = ensemble[1], Beam(width=3, slack=2, coverage_penalty=0.3)
+    stepper, beam = ensemble[1], BeamConfig(width=3, slack=2, coverage_penalty=0.3)
     together = search(stepper, SOURCES, beam, n_best=3)
     for source, found in zip(SOURCES, together, strict=True):
         ((alone,),) = search(stepper, [source], beam)
@@ -117,13 +116,13 @@ class Scripted:
 def test_the_coverage_penalty_favours_the_translation_that_attends_to_every_word():
     stepper = Scripted({(): ({4: 0.6, 5: 0.4}, 0), (4,): ({END: 1}, 0), (5,): ({END: 1}, 1)})
     for weight, best in ((0.0, [4]), (0.2, [5])):
-        beam = Beam(width=2, coverage_penalty=weight)
+        beam = BeamConfig(width=2, coverage_penalty=weight)
         assert search(stepper, [[4, 5]], beam)[0][0].tokens == best
 
 
 def test_a_beam_of_one_is_greedy_and_a_wider_one_looks_further():
     stepper = Scripted({(): ({4: 0.6, 5: 0.4}, 0), (4,): ({END: 0.4, 4: 0.3, 5: 0.3}, 0)})
-    found = [search(stepper, [[4, 5]], Beam(width=width))[0][0].tokens for width in (1, 2)]
+    found = [search(stepper, [[4, 5]], BeamConfig(width=width))[0][0].tokens for width in (1, 2)]
     assert found == [[4], [5]]
 
 
@@ -133,17 +132,17 @@ def test_unknown_words_become_the_most_attended_source_word_and_long_lines_go_in
     lines = ["a Zoë", " ", "b Ann a Bob"]
 
     def translate(beam):
-        found = dict(Interpreter(stepper, words, words).translate(lines, beam, longest=2))
+        found = dict(TranslationPipeline(stepper, words, words).translate(lines, beam, longest=2))
         return [found[index][0].text for index in range(3)]
 
-    assert translate(Beam()) == ["a Zoë", "", "a Ann a Bob"]
-    assert translate(Beam(replace_unknown=False))[0] == f"a {words.tokens[UNK]}"
+    assert translate(BeamConfig()) == ["a Zoë", "", "a Ann a Bob"]
+    assert translate(BeamConfig(replace_unknown=False))[0] == f"a {words.tokens[UNK]}"
 
 
 def test_scores_are_sacrebleus_with_any_number_of_references():
     said = ["the cat sat on a mat today", "it is raining hard here"]
     references = [["the cat sat on the mat today", "a cat sat on a mat"], ["it is raining hard"]]
-    scores, signatures = quality.measure(said, references, ("bleu", "chrf", "ter"))
+    scores, signatures = metrics.measure(said, references, ("bleu", "chrf", "ter"))
     streams = [[own[0] for own in references], [references[0][1], None]]
     assert scores == {
         "bleu": sacrebleu.corpus_bleu(said, streams).score,
@@ -154,5 +153,5 @@ def test_scores_are_sacrebleus_with_any_number_of_references():
 
 
 def test_unspaced_text_is_scored_by_character():
-    scores, signatures = quality.measure(["今天天气很好啊"], [["今天天气很好"]], ["bleu"])
+    scores, signatures = metrics.measure(["今天天气很好啊"], [["今天天气很好"]], ["bleu"])
     assert scores["bleu"] > 50 and "tok:char" in signatures["bleu"]

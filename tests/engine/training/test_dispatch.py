@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputui.engine.training.modes.dispatch import LEAD, Dispatcher, Item
+from gputui.engine.training.tf.downpour.dispatch import LEAD, Dispatcher, Item
 
 
 @given(

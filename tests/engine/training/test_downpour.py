@@ -8,7 +8,7 @@ import tensorflow as tf
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Notice, Step
 from gputui.engine.jobs import Snapshot
-from support.setups import difference, identical, part
+from support.specs import difference, identical, part
 
 DOWNPOUR = {"train.mode": "downpour"}
 SGD = {"optimizer.name": "sgd", "optimizer.lr": 0.5, "optimizer.clip_norm": 0.2, "train.steps": 5}
@@ -89,7 +89,7 @@ def test_a_drain_finishes_what_was_begun_and_a_resume_goes_on_from_there(job_for
     settings = DOWNPOUR | {"train.steps": 40}
     first = job_for(settings, towers=2)
     run_on(first, steps=3)
-    assert first.job._mode.ahead and first.job.finished is None
+    assert first.job._mode.has_in_flight and first.job.finished is None
     first.take(first.job.drain())
     step = first.job.progress.step
     assert step > 3 and first.arrays["optimizer/iteration"] == 2 * step

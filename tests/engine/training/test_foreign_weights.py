@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gputui.engine.errors import GputuiError
-from gputui.engine.training.initial import _from_keras_file
+from gputui.engine.training.tf.initial_weights import _from_keras_file
 
 
 def network():

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from gputui.engine.config import keys
-from gputui.engine.config.schema import Gate as Rules
+from gputui.engine.training.config import GateConfig
 from gputui.engine.training.gate import Gate
 from gputui.engine.training.schedules import rate
 
@@ -14,34 +14,34 @@ def judged(rules, first, *losses):
 
 
 def test_halving_accepts_a_gain_and_rejects_a_tie():
-    gate, accepted = judged(Rules(), 2.0, 1.5, 1.5, 1.4)
+    gate, accepted = judged(GateConfig(), 2.0, 1.5, 1.5, 1.4)
     assert (accepted, gate.factor, gate.best_loss) == ([True, False, True], 0.5, 1.4)
 
 
 def test_off_keeps_every_round_and_still_tracks_the_best():
-    gate, accepted = judged(Rules(policy="off"), 2.0, 1.5, 1.9)
+    gate, accepted = judged(GateConfig(policy="off"), 2.0, 1.5, 1.9)
     assert (accepted, gate.factor, gate.best_loss, gate.best_round) == ([True, True], 1, 1.5, 1)
 
 
 def test_patience_counts_rounds_in_a_row():
-    rules = Rules(patience=2)
+    rules = GateConfig(patience=2)
     gate, _ = judged(rules, 2.0, 2.1, 1.9, 2.0)
     assert gate.stop_reason(rules) is None
     gate.judge(rules, 2.0)
     assert "no gain in 2 rounds" in gate.stop_reason(rules)
-    assert gate.stop_reason(Rules(patience=2, min_rounds=5)) is None
-    assert gate.stop_reason(Rules(patience=0)) is None
-    assert gate.stop_reason(Rules(patience=0, max_rounds=4)) == "reached round 4"
+    assert gate.stop_reason(GateConfig(patience=2, min_rounds=5)) is None
+    assert gate.stop_reason(GateConfig(patience=0)) is None
+    assert gate.stop_reason(GateConfig(patience=0, max_rounds=4)) == "reached round 4"
 
 
 def test_a_short_round_is_judged_but_changes_neither_rate_nor_patience():
     gate = Gate(best_loss=2.0)
-    assert not gate.judge(Rules(), 2.5, short=True).accepted
+    assert not gate.judge(GateConfig(), 2.5, short=True).accepted
     assert (gate.factor, gate.strikes) == (1, 0)
 
 
 def test_newbob_halves_every_round_once_gains_are_small_and_stops_once_they_are_tiny():
-    rules, gate, seen = Rules(policy="newbob"), Gate(best_loss=2.0), []
+    rules, gate, seen = GateConfig(policy="newbob"), Gate(best_loss=2.0), []
     for loss in (1.0, 0.9995, 0.9, 0.8999):  # gains of 50%, 0.05%, 10% and 0.01%
         assert gate.judge(rules, loss).accepted
         seen.append((gate.factor, bool(gate.stop_reason(rules))))
@@ -49,7 +49,7 @@ def test_newbob_halves_every_round_once_gains_are_small_and_stops_once_they_are_
 
 
 def test_recoveries_are_bounded_until_the_next_gain():
-    rules, gate = Rules(recoveries=2), Gate(best_loss=2.0)
+    rules, gate = GateConfig(recoveries=2), Gate(best_loss=2.0)
     assert [gate.recover(rules) for _ in range(3)] == [True, True, False]
     gate.judge(rules, 1.0)
     assert gate.recover(rules)
@@ -113,7 +113,7 @@ def test_a_schedule_by_epoch_or_update_equals_its_formula(settings, formula):
 
 @pytest.mark.parametrize(("metric", "better", "worse"), [("bleu", 30, 10), ("ter", 10, 30)])
 def test_a_metric_is_judged_in_its_own_direction_and_the_loss_settles_ties(metric, better, worse):
-    rules, gate = Rules(metric=metric), Gate(best_loss=2.0, best_scores={metric: 20})
+    rules, gate = GateConfig(metric=metric), Gate(best_loss=2.0, best_scores={metric: 20})
     rounds = [(1.0, worse), (2.5, better), (2.5, better), (2.4, better)]
     verdicts = [gate.judge(rules, loss, {metric: score}).accepted for loss, score in rounds]
     assert (verdicts, gate.best_loss) == ([False, True, False, True], 2.4)
@@ -123,5 +123,5 @@ def test_a_metric_is_judged_in_its_own_direction_and_the_loss_settles_ties(metri
 @pytest.mark.parametrize(("metric", "untrained", "first"), [("bleu", 0.2, 0.0), ("ter", 99, 130)])
 def test_an_untrained_models_lucky_score_does_not_undo_the_first_round(metric, untrained, first):
     gate = Gate(best_loss=6.0, best_scores={metric: untrained})
-    assert gate.judge(Rules(metric=metric), 3.0, {metric: first, "odd": math.nan}).accepted
+    assert gate.judge(GateConfig(metric=metric), 3.0, {metric: first, "odd": math.nan}).accepted
     assert (gate.best_scores, gate.strikes) == ({metric: first}, 0)

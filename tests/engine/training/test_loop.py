@@ -8,7 +8,7 @@ from gputui.engine.errors import GputuiError
 from gputui.engine.events import Notice, Sample, Step
 from gputui.engine.jobs import Snapshot
 from support.runs import prose
-from support.setups import difference, identical, make_setup, part
+from support.specs import difference, identical, make_spec, part
 
 LEARNED = ("weights/", "optimizer/")
 ROUNDS_OF_2 = {"train.steps": 100, "valid.every": 2, "optimizer.lr": 0.01}
@@ -155,13 +155,13 @@ def test_new_training_data_starts_an_epoch_and_new_validation_data_rescores_best
     before, best = job.arrays, job.best
 
     revalidated = settings | {"data.valid": tmp_path / "v2"}
-    job.change({}, make_setup(job.setup.config.data.train[0], revalidated).data)
+    job.change({}, make_spec(job.spec.config.data.train[0], revalidated).data)
     assert identical(job.arrays, before) and job.snapshot().state["position"] == 6
     at_best = job_for(revalidated).advance(4)
     assert job.best is best
     assert job.job.progress.best_loss == pytest.approx(at_best.decisions[-1].valid_loss)
 
-    job.change({}, make_setup(tmp_path / "more", revalidated).data)
+    job.change({}, make_spec(tmp_path / "more", revalidated).data)
     assert job.snapshot().state["position"] == 0
     assert job.job.progress.total_steps == 6 + 6999 // 64
     assert "the linear schedule ends at step 93" in job.of(Notice)[-1].text

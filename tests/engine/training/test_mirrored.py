@@ -8,10 +8,10 @@ import tensorflow as tf
 from gputui.engine.config import keys
 from gputui.engine.devices.device import cpus
 from gputui.engine.events import Step
-from gputui.engine.training import runtime
-from gputui.engine.training.modes.mirrored import Mirrored
+from gputui.engine.training.tf import runtime
+from gputui.engine.training.tf.mirrored import Mirrored
 from support.marks import slow
-from support.setups import difference, identical, part
+from support.specs import difference, identical, part
 
 # Tracing takes most of these tests' time, and is in proportion to the window.
 SHORT = {"train.steps": 5, "train.seq_length": 3}

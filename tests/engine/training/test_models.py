@@ -4,12 +4,12 @@ import pytest
 import tensorflow as tf
 
 from gputui.engine.config import keys
-from gputui.engine.data.rows import Window
-from gputui.engine.jobs import Setup
-from gputui.engine.training.models.mlstm import MLSTM
-from gputui.engine.training.models.parts import recurrence
-from gputui.engine.training.tasks import features
-from gputui.engine.training.tasks.lm import LanguageModel
+from gputui.engine.jobs import RunSpec
+from gputui.engine.tasks.lm import features
+from gputui.engine.tasks.lm.batches import Window
+from gputui.engine.tasks.lm.models.mlstm import MLSTM
+from gputui.engine.tasks.lm.objective import LanguageModel
+from gputui.engine.training.tf.layers import recurrence
 from support.marks import slow
 
 TEXT = np.random.default_rng(0).integers(256, size=(2, 17))
@@ -25,7 +25,7 @@ def shake(layer):
 @pytest.fixture(scope="module", params=["mlstm", "transformer", *slow("lstm", "gru")])
 def language(request):
     sizes = {"model.width": 16, "model.layers": 2, "model.heads": 2, "model.context": 5}
-    language = LanguageModel(Setup(keys.build({"model.name": request.param} | sizes), None))
+    language = LanguageModel(RunSpec(keys.build({"model.name": request.param} | sizes), None))
     shake(language.model)
     return language
 

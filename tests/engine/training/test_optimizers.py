@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from gputui.engine.config import keys, schema
-from gputui.engine.training import models
-from gputui.engine.training.optimizers import Optimizer, orthogonalise
+from gputui.engine.config import keys
+from gputui.engine.tasks.lm import models
+from gputui.engine.training.config import OptimizerConfig
+from gputui.engine.training.tf.optimizers import Optimizer, orthogonalise
 
 
 def with_singular_values(values, shape):
@@ -41,7 +42,7 @@ def test_muon_leaves_embeddings_vectors_and_the_output_layer_to_adam(name, hidde
 
 def test_muon_moves_a_convolutions_kernel_against_its_momentum_by_a_set_amount():
     kernel, head = (keras.Variable(np.zeros(shape, "f")) for shape in [(2, 3, 4), (4, 2)])
-    optimizer = Optimizer(schema.Optimizer("muon", weight_decay=0), [kernel, head])
+    optimizer = Optimizer(OptimizerConfig("muon", weight_decay=0), [kernel, head])
     _, gradient, _ = with_singular_values(np.array([9, 3, 2, 1]), (6, 4))
     direction = orthogonalise(tf.constant(gradient)).numpy().reshape(kernel.shape)
     for given in (gradient, 0 * gradient):

@@ -10,20 +10,21 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gputui import sample_data
-from gputui.engine.client import planning
+from gputui.engine.client import run_request
 from gputui.engine.config import keys
-from gputui.engine.data import code
 from gputui.engine.devices.device import cpus
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Logged, Notice, Sample, Step, Translations
+from gputui.engine.io import user_code
 from gputui.engine.runs import export
-from gputui.engine.training import exporting, runtime
-from gputui.engine.training.assembly import training_job_on
-from gputui.engine.training.tasks.frames import FramesModel
-from gputui.engine.training.trial import take_a_step
+from gputui.engine.tasks.frames.objective import FramesModel
+from gputui.engine.training.tf import export as exporting
+from gputui.engine.training.tf import runtime
+from gputui.engine.training.tf.assembly import training_job_on
+from gputui.engine.training.tf.trial import take_a_step
 from support.jobs import Driven
 from support.pairs import sources, write_pairs
-from support.setups import difference, identical, part
+from support.specs import difference, identical, part
 
 SGD = {"optimizer.name": "sgd", "optimizer.lr": 0.1, "schedule.name": "constant"}
 
@@ -38,10 +39,10 @@ def job_for(device_names, tmp_path):
                     "import keras\nfrom keras import layers\n" + textwrap.dedent(source)
                 )
                 settings = settings | {key: str(path)}
-        wish = asyncio.run(planning.wish({}, config, settings, clustering=False))
-        setup = planning.setup_for(wish, cpus(towers), None)
-        job = training_job_on(device_names[:towers], setup, cpus(towers), tmp_path)
-        return Driven(job, setup, after)
+        wish = asyncio.run(run_request.wish({}, config, settings, clustering=False))
+        spec = run_request.spec_for(wish, cpus(towers), None)
+        job = training_job_on(device_names[:towers], spec, cpus(towers), tmp_path)
+        return Driven(job, spec, after)
 
     return job_for
 
@@ -177,7 +178,9 @@ def test_an_error_is_traced_to_the_users_line(job_for, blobs, tmp_path, call, ca
     job = job_for(blobs, model=model)
     with pytest.raises((AttributeError, tf.errors.OpError)) as raised:
         job.advance(1)
-    assert code.blame(raised.value, job.setup.code).startswith(f"net.py, line 8, in call: {cause}")
+    assert user_code.blame(raised.value, job.spec.code).startswith(
+        f"net.py, line 8, in call: {cause}"
+    )
 
 
 def test_a_stateless_language_model_trains_and_writes(job_for, corpus):
@@ -238,10 +241,12 @@ def test_any_chunks_and_slots_lose_what_whole_sequences_do(tmp_path, lengths, sl
     np.savez(tmp_path / "s.npz", features=features, labels=targets, lengths=lengths)
     chosen = {"data.frames": tmp_path / "s.npz", "valid.fraction": 0.0, "model.width": 4}
     chosen |= {"train.batch_size": slots, "train.seq_length": chunk}
-    setup = planning.setup_for(planning.Wish("frames", keys.check(chosen), []), cpus(1), None)
-    objective = FramesModel(setup)
+    spec = run_request.spec_for(
+        run_request.RunRequest("frames", keys.check(chosen), []), cpus(1), None
+    )
+    objective = FramesModel(spec)
     total, state = 0.0, objective.blank_state(slots)
-    for batch in setup.data.open(tmp_path).plan(setup.config, 0):
+    for batch in spec.data.open(tmp_path).plan(spec.config, 0):
         sums, state = objective.loss(batch, state, False)
         total += sums.numpy()[:, 0].sum()
     wholes = np.split(features, np.cumsum(lengths)[:-1])
@@ -282,7 +287,7 @@ def test_a_trial_notices_randomness_that_leaves_no_mark_in_the_graph(
         return keras.Sequential(parts)
     """
     monkeypatch.setattr(runtime, "open_devices", lambda *_: device_names[:1])  # they are open
-    tried = take_a_step(job_for(blobs, model=model).setup, cpus(1), tmp_path, print)
+    tried = take_a_step(job_for(blobs, model=model).spec, cpus(1), tmp_path, print)
     assert (bool(tried.unseeded), tried.dropout) == (noise.startswith("np"), True)
 
 
@@ -357,7 +362,7 @@ def test_first_weights_come_from_a_keras_file(job_for, blobs, tmp_path):
     trained.job._hooks.moment.model.save_weights(tmp_path / "m.weights.h5")
     job = job_for(blobs | {"model.init_from": tmp_path / "m.weights.h5"}, model=LINEAR)
     assert job.decisions[0].valid_loss == trained.decisions[-1].valid_loss
-    exporting.export(trained.setup, trained.arrays, tmp_path, tmp_path)
+    exporting.export(trained.spec, trained.arrays, tmp_path, tmp_path)
     shaped = LINEAR.replace("[layers", "[keras.Input((3, 2)), layers")
     job = job_for(blobs | {"model.init_from": tmp_path / "model.keras"}, model=shaped)
     assert job.decisions[0].valid_loss == trained.decisions[-1].valid_loss

@@ -10,17 +10,23 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from gputui.engine.config.schema import Beam, Config, Model
-from gputui.engine.data.bitext import END, PAD, START, Subwords, Words
-from gputui.engine.training import models, portable
-from gputui.engine.training.decoding.search import search
-from gputui.engine.training.decoding.stepper import Ensemble
+from gputui.engine.config.schema import Config
+from gputui.engine.tasks.lm import models
+from gputui.engine.tasks.lm.export import export_language_model
+from gputui.engine.tasks.translation.beam_search import search
+from gputui.engine.tasks.translation.config import BeamConfig
+from gputui.engine.tasks.translation.data import END, PAD, START, Subwords, Words
+from gputui.engine.tasks.translation.ensemble import Ensemble
+from gputui.engine.tasks.translation.export import export_translator
+from gputui.engine.tasks.translation.models import build_translator
+from gputui.engine.training.config import ModelConfig
+from gputui.engine.training.tf.export_folder import export_keras
 from support import outsider
 from support.marks import slow
 from support.pairs import sources, translated
 
 PAGE = Path(__file__).parents[3] / "docs" / "export.md"
-BEAM = Beam(width=1, longest=1.5, shortest=0.5, slack=1)
+BEAM = BeamConfig(width=1, longest=1.5, shortest=0.5, slack=1)
 TINY = {"width": 8, "embedding": 6, "heads": 2, "context": 5, "layers": 2, "dropout": 0.3}
 
 LANGUAGE = ["mlstm", "lstm", "gru", "transformer"]
@@ -47,9 +53,9 @@ def padded(rows):
 
 
 def export_language(name, folder):
-    config = Config(model=Model(name=name, **TINY))
+    config = Config(model=ModelConfig(name=name, **TINY))
     model = randomised(models.build(config))
-    portable.export_language_model(config, model, folder)
+    export_language_model(config, model, folder)
     text = np.random.default_rng(1).integers(0, 256, (3, 18), np.int32)
     text[0] = list(b"To be, or not to b")
     np.savez(folder / "given.npz", bytes=text)
@@ -58,14 +64,14 @@ def export_language(name, folder):
 
 
 def export_translation(name, folder):
-    config = Config(model=Model(**TINY | TRANSLATION[name]), beam=BEAM)
+    config = Config(model=ModelConfig(**TINY | TRANSLATION[name]), beam=BEAM)
     lines = sources(50)
     sides = [lines, [f"{translated(line)} más" for line in lines]]
     if config.model.tie == "all":
         sides = [sides[0] + sides[1]] * 2
     vocabularies = tuple(map((Subwords if name == SENTENCEPIECE else Words).learn, sides))
-    model = randomised(models.build_translator(config, tuple(map(len, vocabularies))))
-    portable.export_translator(config, model, vocabularies, folder)
+    model = randomised(build_translator(config, tuple(map(len, vocabularies))))
+    export_translator(config, model, vocabularies, folder)
 
     ids = vocabularies[0].encode(["uno dos tres", "cinco", "dos dos seis cuatro uno"])
     source = padded([[*row, END] for row in ids])
@@ -83,7 +89,7 @@ def export_translation(name, folder):
 def export_classifier(name, folder):
     layers = [keras.layers.Dense(5), keras.layers.BatchNormalization(), keras.layers.Dropout(0.5)]
     model = keras.Sequential([keras.Input((4,), name="features"), *layers])
-    portable.export_keras(model, folder, {"task": "frames", "classes": list("abcde")})
+    export_keras(model, folder, {"task": "frames", "classes": list("abcde")})
     features = np.random.default_rng(2).normal(size=(3, 4)).astype(np.float32)
     np.savez(folder / "given.npz", features=features)
     return {"output": model(features).numpy()}
@@ -171,16 +177,16 @@ def test_about_says_which_lengths_each_format_takes(ours, root):
 def test_named_inputs_and_outputs_keep_their_names(tmp_path):
     inputs = {name: keras.Input((2,), name=name) for name in ("b", "a")}
     outputs = {"sum": inputs["a"] + inputs["b"], "gap": inputs["a"] - inputs["b"]}
-    portable.export_keras(keras.Model(inputs, outputs), tmp_path, {"task": "frames"})
+    export_keras(keras.Model(inputs, outputs), tmp_path, {"task": "frames"})
     saved = tf.saved_model.load(str(tmp_path / "saved_model"))
     found = outsider.serve(saved, a=tf.fill((1, 2), 3.0), b=tf.ones((1, 2)))
     assert {name: x[0, 0] for name, x in found.items()} == {"sum": 4, "gap": 2}
 
 
 def test_an_export_made_beside_a_gpu_needs_none(tmp_path):
-    config = Config(model=Model(name="gru", **TINY | {"layers": 1}))
+    config = Config(model=ModelConfig(name="gru", **TINY | {"layers": 1}))
     words = Words(b"uno")
-    model = models.build_translator(config, (len(words), len(words)))
+    model = build_translator(config, (len(words), len(words)))
     with mock.patch("keras.src.backend.tensorflow.rnn._is_gpu_available", return_value=True):
-        portable.export_translator(config, model, (words, words), tmp_path)
+        export_translator(config, model, (words, words), tmp_path)
     assert b"CudnnRNN" not in (tmp_path / "saved_model" / "saved_model.pb").read_bytes()

@@ -8,11 +8,13 @@ import tensorflow as tf
 
 from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
-from gputui.engine.devices.checks import Passed
 from gputui.engine.devices.device import Device, cpus
+from gputui.engine.doctor import tensorflow_probe
+from gputui.engine.doctor.checks import Passed
 from gputui.engine.errors import GputuiError
-from gputui.engine.training import models, probe, runtime
-from gputui.engine.training.optimizers import Optimizer
+from gputui.engine.tasks.lm import models
+from gputui.engine.training.tf import runtime
+from gputui.engine.training.tf.optimizers import Optimizer
 
 
 def summing(names, spoil):
@@ -47,13 +49,13 @@ def test_a_sum_that_hangs_fails_the_run_once_slower_hosts_have_had_their_time(
 
 
 def test_the_doctors_operations_pass_and_a_wrong_answer_does_not(device_names):
-    assert isinstance(list(probe.operations(device_names[1:2]))[-1], Passed)
+    assert isinstance(list(tensorflow_probe.operations(device_names[1:2]))[-1], Passed)
     convolve = tf.nn.conv2d
     with (
         mock.patch.object(tf.nn, "conv2d", lambda *given: convolve(*given) + 1),
         pytest.raises(GputuiError, match="came out wrong"),
     ):
-        list(probe.operations(device_names[1:2]))
+        list(tensorflow_probe.operations(device_names[1:2]))
 
 
 def test_in_a_cluster_no_card_of_the_chief_is_blamed_for_anothers_memory():

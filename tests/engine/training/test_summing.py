@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from gputui.engine.training import runtime
+from gputui.engine.training.tf import runtime
 
 TERMS = np.random.default_rng(0).normal(size=(4, 1000)).astype(np.float32)
 

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from gputui.engine.data.bitext import END, PAD, START, Pairs
 from gputui.engine.devices.device import cpus
 from gputui.engine.events import Step, Translations
-from gputui.engine.jobs import Portrait
-from gputui.engine.training.assembly import training_job_on
-from gputui.engine.training.tasks.translation import TranslationModel
+from gputui.engine.jobs import ModelSummary
+from gputui.engine.tasks.translation.data import END, PAD, START, Pairs
+from gputui.engine.tasks.translation.objective import TranslationModel
+from gputui.engine.training.tf.assembly import training_job_on
 from support.jobs import Driven
 from support.pairs import sources, translation_setup, write_pairs
-from support.setups import difference, identical, part
+from support.specs import difference, identical, part
 
 SGD = {"optimizer.name": "sgd", "optimizer.lr": 0.5, "optimizer.clip_norm": 0.5}
 
@@ -24,9 +24,9 @@ def job_for(device_names, tmp_path):
     }
 
     def job_for(settings, towers=1, after=None):
-        setup = translation_setup(files | settings)
-        job = training_job_on(device_names[:towers], setup, cpus(towers), tmp_path)
-        return Driven(job, setup, after)
+        spec = translation_setup(files | settings)
+        job = training_job_on(device_names[:towers], spec, cpus(towers), tmp_path)
+        return Driven(job, spec, after)
 
     return job_for
 
@@ -75,7 +75,7 @@ def test_stopped_after_each_step_in_turn_a_run_sees_the_same_batches(job_for, tm
     for done, snapshot in enumerate(snapshots[:-1], 1):
         resumed.job.restore(snapshot, whole.best)
         resumed.records.clear()
-        resumed.take(resumed.job.adopt(resumed.setup, ()))
+        resumed.take(resumed.job.configure(resumed.spec, ()))
         assert [(step.loss, step.lr) for step in resumed.finish().of(Step)] == steps[done:]
         assert identical(resumed.arrays, whole.arrays)
 
@@ -104,8 +104,10 @@ def test_a_run_gated_on_bleu_reports_sets_translations_and_padding(job_for, tmp_
     towers = [step.towers[0] for step in job.of(Step)][:13]
     assert sum(t.tokens for t in towers) == sum(len(line.split()) + 1 for line in sources(200))
     assert all(tower.tokens <= tower.padded for tower in towers)
-    (portrait,) = job.of(Portrait)
-    assert all(len(job.arrays[name]) == len(tokens) for name, tokens in portrait.tokens.items())
+    (model_summary,) = job.of(ModelSummary)
+    assert all(
+        len(job.arrays[name]) == len(tokens) for name, tokens in model_summary.tokens.items()
+    )
 
     job.change({"gate.metric": "ter"})
     rescored = job.decisions[-1]

@@ -11,9 +11,9 @@ from gputui.engine.events import Command
 from gputui.engine.jobs import Phase, Progress, Snapshot
 from gputui.engine.runs import journal, launch
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Flow
+from gputui.engine.runs.inbox import ControlCommand
 from gputui.engine.worker import catalogue, control
-from support.setups import make_setup
+from support.specs import make_spec
 
 STEPS = 10
 
@@ -32,7 +32,7 @@ class Counting:
         if self.progress.step == 3:
             self._in_step_3()
 
-    def adopt(self, setup, touched):
+    def configure(self, spec, touched):
         return []
 
     def drain(self):
@@ -46,11 +46,13 @@ class Counting:
 def work(home, corpus, monkeypatch):
     def work(in_step_3, look_seconds):
         monkeypatch.setattr(control, "_LOOK_SECONDS", look_seconds)
-        with RunFolder.create("run", make_setup(corpus), exact=True) as (folder, lock):
+        with RunFolder.create("run", make_spec(corpus), exact=True) as (folder, lock):
             monkeypatch.setattr(catalogue, "build", lambda *_: Counting(lambda: in_step_3(folder)))
             os.utime(folder.path / "inbox", ns=(1, 1))
             folder.assign(cpus(1))
-            worker = control.Worker(folder, launch.Handover(lock.descriptor, launch.Claim(), None))
+            worker = control.Worker(
+                folder, launch.WorkerArgs(lock.descriptor, launch.Claim(), None)
+            )
             try:
                 return worker.run(), folder
             finally:
@@ -64,7 +66,7 @@ def answered_at(folder):
 
 
 def test_a_command_is_obeyed_after_the_step_in_which_it_came(work):
-    _, folder = work(lambda folder: folder.inbox.put(Flow("stop")), look_seconds=3600)
+    _, folder = work(lambda folder: folder.inbox.put(ControlCommand("stop")), look_seconds=3600)
     assert answered_at(folder) == [3]
 
 
@@ -73,7 +75,7 @@ def test_one_that_leaves_no_mark_on_the_inbox_is_found_in_time_or_at_the_end(
     work, look_seconds, step
 ):
     def within_one_tick(folder):
-        folder.inbox.put(Flow("stop"))
+        folder.inbox.put(ControlCommand("stop"))
         os.utime(folder.path / "inbox", ns=(1, 1))
 
     assert answered_at(work(within_one_tick, look_seconds)[1]) == [step]
@@ -82,8 +84,8 @@ def test_one_that_leaves_no_mark_on_the_inbox_is_found_in_time_or_at_the_end(
 def test_the_commands_of_a_run_that_took_the_folders_name_are_left_alone(work, corpus):
     def replace(folder):
         folder.path.rename(folder.path.with_name("moved"))
-        with RunFolder.create("run", make_setup(corpus), exact=True) as (other, _):
-            other.inbox.put(Flow("resume"))
+        with RunFolder.create("run", make_spec(corpus), exact=True) as (other, _):
+            other.inbox.put(ControlCommand("resume"))
 
     code, folder = work(replace, look_seconds=3600)
     assert code == 1 and len(folder.inbox.pending()) == 1

@@ -6,7 +6,7 @@ from gputui.engine import client
 from gputui.engine.events import Command, Decision, Notice, Step
 from gputui.engine.runs.folder import RunFolder
 from support.runs import TINY, arrays, events, prose, reaches
-from support.setups import identical, part
+from support.specs import identical, part
 
 LEARNED = ("weights/", "optimizer/")
 EPOCH = 84

@@ -8,18 +8,18 @@ from gputui.engine.devices import claims
 from gputui.engine.events import Notice, Started, Step
 from support import cards
 from support.runs import ENDLESS, TINY, arrays, events, reaches
-from support.setups import difference, part
+from support.specs import difference, part
 from support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("home")
 
 PAUSER = """\
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Flow
+from gputui.engine.runs.inbox import ControlCommand
 
 def after_batch(run):
     if run.step == 30:
-        RunFolder.find("moved").inbox.put(Flow("pause"))
+        RunFolder.find("moved").inbox.put(ControlCommand("pause"))
 """
 CRAMPED = """\
 import tensorflow as tf

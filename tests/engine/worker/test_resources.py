@@ -11,7 +11,7 @@ from gputui.engine import client
 from gputui.engine.events import Step
 from support import cards
 from support.runs import ENDLESS, TINY, arrays, events, prose, reaches
-from support.setups import difference
+from support.specs import difference
 
 pytestmark = pytest.mark.usefixtures("home")
 

@@ -13,7 +13,7 @@ from gputui.engine.events import Command, Decision, Ended, Notice, Started, Step
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change
 from support.runs import ENDLESS, TINY, arrays, events, reaches
-from support.setups import identical
+from support.specs import identical
 from support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("home")

@@ -12,7 +12,7 @@ from gputui.engine.events import Command, Decision, Notice, Started, Step
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change
 from support.runs import ENDLESS, arrays, events, prose, reaches
-from support.setups import identical, part
+from support.specs import identical, part
 from support.waiting import until
 
 LEARNED = ("weights/", "optimizer/")

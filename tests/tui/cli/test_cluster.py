@@ -13,7 +13,7 @@ from support import cards
 from support.blobs import blobs, missed, squared_distances
 from support.command import gputui, json_lines
 from support.runs import arrays, events, reaches
-from support.setups import identical
+from support.specs import identical
 
 pytestmark = pytest.mark.usefixtures("home")
 

@@ -9,7 +9,7 @@ from gputui.engine.runs.folder import RunFolder
 from gputui.tui.cli.root import app
 from support.command import gputui
 from support.runs import GPUTUI, prose
-from support.setups import make_setup
+from support.specs import make_spec
 
 
 def contents(folder):
@@ -58,7 +58,7 @@ def test_bad_input_is_refused(words, message, home, tmp_path, corpus):
     (tmp_path / "bare").mkdir()
     (tmp_path / "decoy").mkdir()
     (tmp_path / "decoy/tensorflow.py").write_text("raise SystemExit('TensorFlow was loaded')")
-    with RunFolder.create("taken", make_setup(corpus), exact=True):
+    with RunFolder.create("taken", make_spec(corpus), exact=True):
         before = contents(home / "runs")
 
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "decoy")}

@@ -14,8 +14,8 @@ SPIKE = 1310
 
 def course(recording):
     """2,000 steps in 200 events, with one spike, a rejection, a new rate and a tower fewer."""
-    setup, devices = recording.folder.first_setup(), ["CPU 0", "CPU 1"]
-    plan = zlib.crc32(setup.data.training_key(setup.config).encode())
+    spec, devices = recording.folder.first_spec(), ["CPU 0", "CPU 1"]
+    plan = zlib.crc32(spec.data.training_key(spec.config).encode())
     recording.write(Started(format=1, step=0, devices=devices))
     for step in range(10, 2001, 10):
         loss = round(1 + 2 * math.exp(-step / 500), 3)

@@ -2,15 +2,15 @@ from dataclasses import replace
 
 import pytest
 
-from gputui.engine.devices.checks import Passed
 from gputui.engine.devices.device import Device
+from gputui.engine.doctor import kmeans_probe
+from gputui.engine.doctor.checks import Passed
 from gputui.engine.errors import GputuiError
-from gputui.engine.kmeans import probe
 from gputui.engine.kmeans.cuda.shard import CudaShard
 
 
 def test_the_doctor_passes_a_sound_card_and_not_one_that_adds_wrongly(card, monkeypatch):
-    assert isinstance(list(probe.stages(Device("gpu", 0)))[-1], Passed)
+    assert isinstance(list(kmeans_probe.stages(Device("gpu", 0)))[-1], Passed)
     sound = CudaShard.totals
 
     def spoilt(shard, centroids):
@@ -19,4 +19,4 @@ def test_the_doctor_passes_a_sound_card_and_not_one_that_adds_wrongly(card, monk
 
     monkeypatch.setattr(CudaShard, "totals", spoilt)
     with pytest.raises(GputuiError, match="came out wrong"):
-        list(probe.stages(Device("gpu", 0)))
+        list(kmeans_probe.stages(Device("gpu", 0)))

@@ -1,0 +1,65 @@
+"""`check`: what a run would be like, without starting one."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gputui.engine.client import run_request
+from gputui.engine.client.placement import as_set, at_once, place
+from gputui.engine.client.query_process import ask
+from gputui.engine.devices import choice
+from gputui.engine.errors import InputError
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.io.cancellable import prepare
+from gputui.engine.io.findings import Survey, survey
+from gputui.engine.queries import Trial, Tried
+
+
+@dataclass(frozen=True)
+class Report:
+    task: str
+    data: Survey
+    model: Tried | None
+    """What one step showed, if one was taken."""
+
+
+async def check(
+    settings: Mapping[str, Any],
+    *,
+    config: str | Path | None = None,
+    devices: choice.Request | None = None,
+    step: bool | None = None,
+    on_progress: OnProgress | None = None,
+) -> Report:
+    """Report on the data that these keys name. With `kmeans.k` among them, it is points.
+
+    One `step` is taken too: by default, if any `model` key is set.
+    """
+    wish = await run_request.wish({}, config, settings, clustering=None)
+    if step is None:
+        step = any(key.startswith("model.") for key in wish.chosen)
+    if step and wish.task == "kmeans":
+        raise InputError("k-means has no model to take a step with")
+    request = as_set(devices or choice.Request(), wish.chosen)
+    notices = wish.notices
+    towers = await asyncio.to_thread(at_once, request) if request.queue else []
+    if step and request.queue and not towers:
+        step, notices = False, [*notices, "no step was taken, as the devices are not free yet"]
+    try:
+        towers = towers or await asyncio.to_thread(place, request)
+    except choice.Busy:
+        if step:
+            raise
+        towers = choice.want(request).stand_ins  # busy cards can still say what defaults would be
+    spec = await prepare(partial(run_request.spec_for, wish, towers), on_progress)
+    found = await asyncio.to_thread(survey, spec.config, spec.data, len(towers))
+    found.warnings.extend(notices)
+    tried = None
+    if step:
+        answer = await ask(Trial(spec, towers))
+        tried = answer.tried
+        found.warnings.extend(answer.notices)
+    return Report(wish.task, found, tried)

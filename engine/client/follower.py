@@ -1,0 +1,99 @@
+"""Taking part in a cluster's run, from a host other than the chief."""
+
+import asyncio
+import os
+import re
+import subprocess
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gputui.engine import files
+from gputui.engine.client import run_request
+from gputui.engine.client.placement import place
+from gputui.engine.client.run_request import Paths
+from gputui.engine.config import keys
+from gputui.engine.devices import claims
+from gputui.engine.devices.choice import Request
+from gputui.engine.errors import GputuiError, InputError, explained
+from gputui.engine.events import Ending
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.io.cancellable import prepare
+from gputui.engine.multihost import agreement, membership, rendezvous
+from gputui.engine.multihost.config import ClusterConfig
+from gputui.engine.multihost.follower_args import Ticket
+from gputui.engine.multihost.messages import Farewell
+from gputui.engine.runs import launch
+
+
+class Part:
+    """This host's process in a run. It outlives its starter, and ends with the run."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]", chief: str, log: Path) -> None:
+        self._process = process
+        self.chief = chief
+        self.log = log
+
+    def stop(self) -> None:
+        """Ask the chief to stop the whole run, with a checkpoint."""
+        self._process.terminate()
+
+    async def wait(self) -> tuple[Ending, str]:
+        """How the run ended, and why. Raises InputError if the chief refused the cluster."""
+        while self._process.poll() is None:
+            await asyncio.sleep(0.05)
+        # TensorFlow's threads may have had a word after it.
+        said = re.findall(rb'^\{"type":"Farewell".*\}$', self.log.read_bytes(), re.MULTILINE)
+        if not said:
+            raise GputuiError(f"this host's process died without a word: see {self.log}")
+        farewell = msgspec.json.decode(said[-1], type=Farewell)
+        if farewell.state == "refused":
+            raise InputError(farewell.reason)
+        return "stopped" if farewell.state == "restarting" else farewell.state, farewell.reason
+
+
+def is_chief() -> bool:
+    """Whether `TF_CONFIG`, or Slurm, makes this process the one that owns the run."""
+    return membership.find(os.environ).rank == 0
+
+
+async def join(
+    corpus: Paths = (),
+    *,
+    devices: Request | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    on_progress: OnProgress | None = None,
+    **data: Paths,
+) -> Part:
+    """Join the run that the chief starts, resumes or forks with `Request(cluster=True)`.
+
+    The arguments are as for `train`. The chief refuses to start if any that are given lead to
+    other data, code or settings than its own.
+    """
+    member, request = membership.find(os.environ), replace(devices or Request(), cluster=False)
+    if member.rank == 0 or request.queue:
+        raise InputError(
+            membership.NO_QUEUE if request.queue else "the chief starts the run itself"
+        )
+    given = {"data.train": corpus} | {f"data.{name}": paths for name, paths in data.items()}
+    values = keys.check(settings or {})
+    claim = agreement.of_values(values)
+    if member.role == "tower" and (config or any(given.values())):
+        wish = await run_request.wish(given, config, settings, clustering=False)
+        towers = await asyncio.to_thread(place, request)
+        spec = await prepare(partial(run_request.spec_for, wish, towers), on_progress)
+        claim, values = agreement.of_spec(spec), wish.chosen
+
+    with explained("cannot join the run"):
+        towers, held = claims.book(request) if member.role == "tower" else ([], claims.Claim())
+        wait = values.get("cluster.wait", ClusterConfig().wait)
+        ticket = Ticket(rendezvous.hello(member, towers, claim), wait)
+        log = files.home() / "hosts" / f"{member.address}.log"
+        files.private(log.parent)
+        with held:
+            return Part(launch.spawn_follower(ticket, held, log), member.chief, log)

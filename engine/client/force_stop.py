@@ -1,0 +1,44 @@
+"""`stop --force`, for a worker that no longer answers."""
+
+import asyncio
+import contextlib
+import socket
+
+import psutil
+
+from gputui.engine.client.commands import POLL_SECONDS, Reply
+from gputui.engine.errors import InputError, NoAnswer
+from gputui.engine.events import Ended
+from gputui.engine.runs import launch, status
+from gputui.engine.runs.folder import RunFolder
+
+_DYING_SECONDS = 30
+
+
+async def kill(folder: RunFolder, timeout: float | None) -> Reply:
+    found = folder.status()
+    if not found.live:
+        return Reply(found.step, f"already {found.state}")
+    if found.host != socket.gethostname() and folder.has_writer:
+        raise InputError(f"{found.name} is {found.state} on {found.host}: kill it from there")
+    # The heartbeat's pid may be another process's by now, so the worker is known by its command.
+    for process in psutil.process_iter(["cmdline"]):
+        if launch.works_on(process.info["cmdline"] or [], folder):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+    try:
+        async with asyncio.timeout(_DYING_SECONDS if timeout is None else timeout):
+            while not (lock := folder.take_lock()):
+                await asyncio.sleep(POLL_SECONDS)
+    except TimeoutError:
+        raise NoAnswer(
+            f"{found.name}'s worker does not die, so it is stuck in the kernel: "
+            "look at `dmesg` for a fault of the GPU or of the file system"
+        ) from None
+    with lock:
+        saved = folder.checkpoints.latest()
+        step = saved.step if saved else 0
+        reason = f"killed on request; a resume goes on from step {step}"
+        folder.tell([], Ended(state="stopped", reason=reason, step=found.step))
+        status.amend(folder.heartbeat, state="stopped", reason=reason)
+    return Reply(found.step, reason)

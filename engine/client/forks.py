@@ -1,0 +1,99 @@
+"""`fork`: a new run that goes on from another's checkpoint."""
+
+import contextlib
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+
+from gputui.engine.client.placement import seat
+from gputui.engine.config import keys
+from gputui.engine.devices import claims
+from gputui.engine.devices.choice import Request
+from gputui.engine.errors import InputError, explained
+from gputui.engine.io import cache, user_code
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.jobs import RunSpec, Save, Snapshot
+from gputui.engine.runs import launch, status
+from gputui.engine.runs.checkpoints import Checkpoint
+from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.inbox import Change
+from gputui.engine.tasks.translation import vocab_transfer
+from gputui.engine.tasks.translation.data import Bitext
+
+
+@dataclass(frozen=True)
+class Fork:
+    parent: RunFolder
+    spec: RunSpec
+    values: keys.Values
+    copies: list[tuple[Checkpoint, Snapshot]]
+    """The checkpoint to go on from, after the one that was best at its time."""
+    notices: list[str]
+
+
+def plan(
+    parent: RunFolder, wanted: str, values: keys.Values, rebuild: bool, on_progress: OnProgress
+) -> Fork:
+    """Read and check all that the fork needs. The parent may be training meanwhile."""
+    notices: list[str] = []
+    found, snapshot = parent.checkpoints.load(wanted, notices.append)
+    copies, before = [(found, snapshot)], found.manifest.spec
+    if found.manifest.best not in (None, found.name):
+        with contextlib.suppress(InputError):  # the worker says so, if the best is lost
+            copies.insert(0, parent.checkpoints.load(str(found.manifest.best), notices.append))
+    notices.append(f"forked from {parent.name} at step {found.step}")
+
+    config, data = keys.revise(before.config, values, fork=True), before.data
+    keys.refuse_others(values, before.task)
+    parent.offer_data(data)
+    if rebuild or config.vocab != before.config.vocab:
+        if not isinstance(data, Bitext):
+            raise InputError("only a translation run has a vocabulary to rebuild")
+        if config.model.own:
+            raise InputError("gputui cannot tell which weights of your own model go with a token")
+        old = data.vocabularies(parent.data)
+        data = data.rebuilt(config, on_progress)
+        new = data.vocabularies(cache.folder())
+        rows = [vocab_transfer.origins(a, b) for a, b in zip(old, new, strict=True)]
+        copies = [
+            (c, Snapshot(vocab_transfer.carry_over(s.arrays, *rows), s.state)) for c, s in copies
+        ]
+        source, target = (f"{(own >= 0).sum():,} of {len(own):,}" for own in rows)
+        notices.append(
+            f"the vocabulary is rebuilt: {source} source tokens and {target} target tokens "
+            "keep what was learned of them"
+        )
+    elif config.data != before.config.data:
+        data = data.reread(config, on_progress)
+    if data != before.data:
+        notices += [text for part in data.stored for text in part.notices]
+    new_hooks = config.train.hooks != before.config.train.hooks
+    recorded = user_code.record(config, before.code, same_model=True) if new_hooks else before.code
+    return Fork(parent, RunSpec(config, data, recorded), values, copies, notices)
+
+
+def start(fork: Fork, name: str, request: Request) -> RunFolder:
+    with explained("cannot make the run"):
+        towers, claim = claims.book(request, fork.parent.devices())
+        with claim:
+            fork.spec.check(towers)
+            member = seat(request, towers, fork.spec)
+            fill = partial(_fill, fork)
+            made = RunFolder.create(name, fork.spec, exact=True, notices=fork.notices, fill=fill)
+            with made as (folder, lock):
+                launch.spawn(folder, lock, towers, claim, member)
+    return folder
+
+
+def _fill(fork: Fork, folder: RunFolder) -> None:
+    best = None
+    for checkpoint, snapshot in fork.copies:
+        was = checkpoint.manifest
+        is_best = checkpoint.name == fork.copies[-1][0].manifest.best
+        request = Save("accepted" if is_best else "plain", checkpoint.label, is_best, was.epoch)
+        saved = folder.checkpoints.save(request, snapshot, was.progress, fork.spec, best=best)
+        best = saved.manifest.best
+    status.amend(folder.heartbeat, **msgspec.structs.asdict(saved.manifest.progress))
+    if fork.values:  # the setup has them, but the job must hear that they were set
+        folder.inbox.put(Change("set", fork.values, written=True))

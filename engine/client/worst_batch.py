@@ -1,0 +1,99 @@
+"""From a step in the journal to the data that its worst tower was given."""
+
+import zlib
+from pathlib import Path
+
+import msgspec
+
+from gputui.engine.errors import InputError, explained
+from gputui.engine.events import Spot, Step
+from gputui.engine.io import cache
+from gputui.engine.io.excerpts import Excerpt, Found
+from gputui.engine.jobs import RunSpec
+from gputui.engine.runs import journal
+from gputui.engine.runs.folder import RunFolder
+from gputui.engine.tasks.frames import excerpts as frames
+from gputui.engine.tasks.frames.data import FrameSet
+from gputui.engine.tasks.kmeans.data import PointSet
+from gputui.engine.tasks.lm import excerpts as corpus
+from gputui.engine.tasks.lm.data import Texts
+from gputui.engine.tasks.translation import excerpts as pairs
+from gputui.engine.tasks.translation.data import Bitext
+
+
+class WorstBatch(msgspec.Struct, frozen=True, kw_only=True):
+    step: int
+    """The worst of those that were reported together with the one asked for."""
+    loss: float | None
+    """Of that step, over all towers. None if it was not finite."""
+    epoch: int
+    tower: int
+    device: str
+    rows: tuple[int, int]
+    """The tower's rows of the global batch: the first, and one past the last."""
+    excerpts: list[Excerpt]
+    notices: list[str]
+
+
+def find(folder: RunFolder, seq: int) -> WorstBatch:
+    """For the step event with this `seq`. Raises InputError, with the reason, if it cannot."""
+    with explained("cannot show the batch"):
+        first = folder.first_spec()
+        if first.task == "kmeans":
+            raise InputError("k-means has no batch to show: a pass goes through all the points")
+        report = journal.find(folder.journal, seq)
+        if not isinstance(report, Step):
+            raise InputError("cannot show the batch: its step is no longer in the journal")
+        step, spot = report.worst_step or report.step, report.worst_rows
+        if spot is None:
+            raise InputError(f"the journal does not say which rows were the worst at step {step:,}")
+        specs = [folder.spec(), *(c.manifest.spec for c in folder.checkpoints.kept()), first]
+        for spec in specs:
+            if _plan(spec) == spot.plan and (held := _holder(spec, folder)):
+                excerpts, notices = _excerpts(spec, held, spot)
+                break
+        else:
+            raise InputError(
+                f"the batch of step {step:,} cannot be shown: the data or the batch's shape has "
+                "changed since, and the run no longer keeps what it had then"
+            )
+    known = 0 <= spot.tower < len(report.towers)
+    return WorstBatch(
+        step=step,
+        loss=report.worst_loss,
+        epoch=spot.epoch,
+        tower=spot.tower,
+        device=report.towers[spot.tower].device if known else "",
+        rows=spot.rows,
+        excerpts=excerpts,
+        notices=notices,
+    )
+
+
+def _plan(spec: RunSpec) -> int:
+    assert not isinstance(spec.data, PointSet)
+    return zlib.crc32(spec.data.training_key(spec.config).encode())
+
+
+def _holder(spec: RunSpec, folder: RunFolder) -> Path | None:
+    """A folder with all of the data. In any other, opening it would write links."""
+    copied = [part for part in spec.data.stored if not part.in_place]
+    for place in (folder.data, cache.folder()):
+        if all(part.is_at(place / part.file_name) for part in copied):
+            return place
+    return None
+
+
+def _excerpts(spec: RunSpec, held: Path, spot: Spot) -> Found:
+    data, config = spec.data, spec.config
+    rows = range(config.train.batch_size)[slice(*spot.rows)]
+    try:
+        if isinstance(data, Bitext):
+            return pairs.excerpts(data, config, held, spot.epoch - 1, spot.position, rows)
+        if isinstance(data, FrameSet):
+            return frames.excerpts(data, config, held, spot.epoch - 1, spot.position, rows)
+        return corpus.excerpts(spec.data_as(Texts), config, held, spot.position, rows)
+    except IndexError:
+        raise InputError(
+            "cannot show the batch: the journal names one that the data lacks"
+        ) from None

@@ -1,0 +1,75 @@
+"""Real operations with known answers, for `gputui doctor`: one for each library that a run needs.
+
+That TensorFlow lists a card does not mean that it has kernels for it.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from gputui.engine.config.schema import Config
+from gputui.engine.devices.device import Device
+from gputui.engine.doctor.checks import INSTALL, Passed, Stage, Stages
+from gputui.engine.errors import GputuiError
+from gputui.engine.training.tf import runtime
+
+_SIDE = 64
+_KERNELS = (
+    "if the card is full, free some memory. Otherwise TensorFlow may have no kernels for it: "
+    "install the newest driver, and use a card of compute capability 6.0 or more"
+)
+_CUDNN = f"take any other cuDNN off LD_LIBRARY_PATH, and {INSTALL}"
+_XLA = (
+    f"for ptxas and libdevice, {INSTALL}, or set XLA_FLAGS=--xla_gpu_cuda_data_dir=DIR to a CUDA "
+    "toolkit. Runs with train.compile=false need no XLA"
+)
+_CPU = "unset XLA_FLAGS and any TF_ variables, or install gputui again, in a new environment"
+
+
+def stages(devices: Sequence[Device]) -> Stages:
+    """With several devices, these end in a sum over all of them."""
+    on_gpu = devices[0].kind == "gpu"
+    fix = f"{INSTALL}. If it is there, TF_CPP_MAX_VLOG_LEVEL=3 makes a run log what fails to load"
+    yield Stage("tensorflow", "opening the devices", fix if on_gpu else _CPU)
+    names = runtime.open_devices(devices, Config())
+    yield from operations(names)
+    if len(names) > 1:
+        fix = (
+            "have IOMMU or ACS turned off, or train on one card. A run with NCCL_DEBUG=INFO says "
+            "more in its worker.log"
+        )
+        yield Stage("all-reduce", "summing over the towers", fix if on_gpu else _CPU)
+        runtime.mirror(names)
+        yield Passed(f"a known sum over {len(names)} towers came out right")
+
+
+def operations(names: Sequence[str]) -> Stages:
+    # Small whole numbers, which TF32 and bfloat16 also multiply exactly.
+    matrix = (np.arange(_SIDE**2).reshape(_SIDE, _SIDE) % 3).astype(np.float32)
+    product = matrix @ matrix
+    boxes = matrix[:-1, :-1] + matrix[1:, :-1] + matrix[:-1, 1:] + matrix[1:, 1:]
+
+    def convolved(x: tf.Tensor) -> tf.Tensor:
+        return tf.nn.conv2d(x[None, :, :, None], tf.ones((2, 2, 1, 1)), 1, "VALID")[0, :, :, 0]
+
+    # On a card, a logarithm makes XLA link libdevice.
+    compiled = tf.function(
+        lambda x: tf.round(tf.math.expm1(tf.math.log1p(x @ x))), jit_compile=True, autograph=False
+    )
+    trials: list[tuple[str, Callable[[tf.Tensor], tf.Tensor], object, str]] = [
+        ("a matrix product", lambda x: x @ x + x, product + matrix, _KERNELS),
+        ("a convolution", convolved, boxes, _CUDNN),
+        ("a function compiled by XLA", compiled, product, _XLA),
+    ]
+    for what, operation, expected, fix in trials:
+        yield Stage("tensorflow", what, fix if "GPU" in names[0] else _CPU)
+        for name in names:
+            with tf.device(name):
+                result = operation(tf.constant(matrix))
+            # Where a device has no kernel, TensorFlow quietly uses the CPU.
+            if not result.device.endswith(name.lstrip("/")):
+                raise GputuiError(f"it ran on {result.device}, and not on {name}")
+            if not np.array_equal(result.numpy(), np.asarray(expected)):
+                raise GputuiError("it came out wrong")
+    yield Passed(f"version {tf.__version__}: a product, a convolution and XLA came out right")

@@ -1,0 +1,193 @@
+"""NumPy's .npy and .npz files, and the .fvecs and .bvecs of nearest-neighbour benchmarks."""
+
+import contextlib
+import errno
+import tokenize
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputui.engine.errors import InputError
+from gputui.engine.io import compression
+from gputui.engine.io.tables import columns
+from gputui.engine.io.tables.config import TableConfig
+from gputui.engine.io.tables.table import BLOCK_BYTES, Source, Table, float_type, listing, slices
+from gputui.engine.text import excerpt
+
+NPY = b"\x93NUMPY"
+
+_VECTOR_TYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
+# NumPy reads an .npy header as a Python literal, and lets the parser's errors through.
+_BAD_NPY = (
+    *(ValueError, TypeError, LookupError, OverflowError, MemoryError),
+    *(SyntaxError, RecursionError, tokenize.TokenError),
+)
+_BAD_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+
+
+def map_npy(source: Source) -> "np.memmap[Any, Any]":
+    """The array in an .npy file, which is never unpickled."""
+    path = source.path
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            _check_header(source.file)
+            array: np.memmap[Any, Any] = np.lib.format.open_memmap(source.file, "r")
+    except _BAD_NPY as error:
+        if "Python objects" in str(error):
+            raise InputError(
+                f"{path} holds pickled Python objects, which are never loaded: "
+                "save it with array.astype(float)"
+            ) from None
+        raise _damaged(path, error) from None
+    return array
+
+
+def _check_header(path: Path) -> None:
+    """NumPy would divide by zero, in C, for a shape of -1 and cells of no size."""
+    formats = np.lib.format
+    with path.open("rb") as file:
+        first = formats.read_magic(file) == (1, 0)
+        read = formats.read_array_header_1_0 if first else formats.read_array_header_2_0
+        shape, _, cell = read(file)
+    if cell.itemsize == 0 or min(shape, default=0) < 0:
+        raise ValueError(f"it claims the shape {shape}, in cells of {cell.itemsize} bytes")
+
+
+def read_npy(source: Source, options: TableConfig) -> Table:
+    path, array = source.path, map_npy(source)
+    if array.dtype.kind not in "fiub":
+        what = "records" if array.dtype.names else array.dtype.name
+        raise InputError(f"{path} holds {what}, and points must be plain real numbers")
+    if array.ndim not in (1, 2):
+        raise InputError(f"{path} has the shape {array.shape}: reshape it to (points, columns)")
+    matrix = array[:, None] if array.ndim == 1 else array
+    names, chosen = _columns(path, matrix.shape[1], options)
+    dtype = float_type(array.dtype)
+    mappable = (
+        source.file == path
+        and isinstance(chosen, slice)
+        and array.dtype == dtype
+        and array.flags.c_contiguous
+        and array.flags.aligned
+    )
+    blocks = ((block[:, chosen], done) for block, done in slices(matrix))
+    return Table(path, names, dtype, blocks, offset=array.offset if mappable else None)
+
+
+def npz_member(source: Source, wanted: str) -> Iterator[bytes]:
+    """The bytes of the .npy file in an .npz that `points.array` names, or of the only one."""
+    with _archive(source) as archive:
+        name = _member(source.path, archive.namelist(), wanted)
+        check_member(source, archive.getinfo(name))
+        with archive.open(name) as member:
+            while chunk := member.read(BLOCK_BYTES):
+                yield chunk
+
+
+def check_member(source: Source, member: zipfile.ZipInfo) -> None:
+    """`zipfile` holds a member to its declared size only under the methods that NumPy writes."""
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise InputError(f"{source.path} is not compressed as NumPy does it: unpack it first")
+    packed = min(member.compress_size, source.file.stat().st_size)
+    compression.check_swelling(source.path, packed, member.file_size, "save it with numpy.savez")
+
+
+def npz_names(source: Source) -> list[str]:
+    with _archive(source) as archive:
+        return list(_arrays(source.path, archive.namelist()))
+
+
+@contextlib.contextmanager
+def _archive(source: Source) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(source.file) as archive:
+            yield archive
+    except _BAD_ZIP as error:
+        raise _damaged(source.path, error) from None
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        raise _damaged(source.path, ValueError("its directory points outside it")) from None
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path} is damaged or cut short: {excerpt(str(error), 80)}")
+
+
+def _arrays(path: Path, members: list[str]) -> dict[str, str]:
+    arrays = {name.removesuffix(".npy"): name for name in members if name.endswith(".npy")}
+    if "xl/workbook.xml" in members or "content.xml" in members:
+        raise InputError(f"{path} is a spreadsheet workbook: save the sheet as CSV")
+    if not arrays:
+        raise InputError(f"{path} is a zip archive with no NumPy arrays: unpack it first")
+    return arrays
+
+
+def _member(path: Path, members: list[str], wanted: str) -> str:
+    arrays = _arrays(path, members)
+    if wanted in arrays or (not wanted and len(arrays) == 1):
+        return arrays[wanted or next(iter(arrays))]
+    problem = f"no array '{excerpt(wanted)}'" if wanted else "several arrays"
+    choices = listing([excerpt(name) for name in arrays])
+    raise InputError(f"{path} has {problem}: set points.array to one of {choices}")
+
+
+def vector_type(path: Path, head: bytes) -> str | None:
+    """The type of the numbers, if this is a file of vectors that each follow their length.
+
+    The format has no signature. Without a telling name, the length must be seen to recur.
+    """
+    width = int.from_bytes(head[:4], "little")
+    for suffix in path.suffixes[-2:]:
+        if cell := _VECTOR_TYPES.get(suffix.lower()):
+            return cell
+    if 0 < width <= columns.MAX_COLUMNS:
+        for cell in ("<f4", "u1"):
+            stride = 4 + width * np.dtype(cell).itemsize
+            if {head[at : at + 4] for at in (stride, 2 * stride)} == {head[:4]}:
+                return cell
+    return None
+
+
+def read_vectors(source: Source, cell: str, options: TableConfig) -> Table:
+    path, size = source.path, source.file.stat().st_size
+    width = int.from_bytes(source.head()[:4], "little", signed=True)
+    stride = 4 + width * np.dtype(cell).itemsize
+    if width < 1 or stride > size:
+        raise InputError(f"{path} is damaged or cut short: row 1 claims {width:,} numbers")
+    names, chosen = _columns(path, width, options)
+    records = np.memmap(source.file, np.uint8, "r", shape=(size // stride, stride))
+    if size % stride:
+        raise InputError(
+            f"{path} is damaged or cut short: {size:,} bytes are not whole rows of {width:,}"
+        )
+
+    def blocks() -> Iterator[tuple[NDArray[Any], float]]:
+        rows = 0
+        for block, done in slices(records):
+            widths = block[:, :4].view("<i4")[:, 0]
+            if (odd := np.flatnonzero(widths != width)).size:
+                raise InputError(
+                    f"{path}, row {rows + odd[0] + 1} has {widths[odd[0]]:,} numbers, "
+                    f"and the rows before it have {width:,}"
+                )
+            rows += len(block)
+            yield block[:, 4:].view(cell)[:, chosen], done
+
+    return Table(path, names, float_type(np.dtype(cell)), blocks())
+
+
+def _columns(
+    path: Path, width: int, options: TableConfig
+) -> tuple[tuple[str, ...], slice | list[int]]:
+    """The chosen columns' names, and their index: a slice, which copies nothing, for them all."""
+    names = columns.named(path, width)
+    chosen = columns.choose(path, names, options.columns, range(width))
+    index = slice(None) if chosen == list(range(width)) else chosen
+    return tuple(names[i] for i in chosen), index

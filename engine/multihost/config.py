@@ -1,0 +1,3 @@
+"""Config sections."""
+
+from gputui.engine.config.schema import ClusterConfig as ClusterConfig

@@ -1,0 +1,1 @@
+"""The frames task: classification and regression on arrays or tables."""

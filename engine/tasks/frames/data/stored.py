@@ -1,0 +1,95 @@
+"""The records of prepared frames: what they look like, and which files hold them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gputui.engine.io import cache
+from gputui.engine.io.cache import Stored
+
+Kind = Literal["classes", "regression"]
+Buffer = Literal["shuffled", "sequences"]
+
+
+class Form(msgspec.Struct, frozen=True):
+    """What training's files settle, and every other file must agree with."""
+
+    kind: Kind
+    buffer: Buffer
+    shape: tuple[int, ...]
+    outputs: int
+    classes: tuple[str, ...]
+    columns: tuple[str, ...]
+    targets: tuple[str, ...]
+    """A table's columns of labels."""
+
+
+class Array(msgspec.Struct, frozen=True, omit_defaults=True):
+    file: Stored
+    dtype: cache.Number
+    shape: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def store(cls, what: str, blocks: Iterable[NDArray[Any]], dtype: DTypeLike) -> "Array":
+        """Join blocks along their first axis. There must be at least one row."""
+        rows, rest = 0, ()
+        with cache.draft(what) as draft:
+            for block in blocks:
+                draft.write(block.astype(dtype, copy=False).tobytes())
+                rows, rest = rows + len(block), block.shape[1:]
+            return cls(Stored(draft.keep(), draft.size), np.dtype(dtype).str, (rows, *rest))
+
+    def open(self, folder: Path) -> NDArray[Any]:
+        path = cache.locate(self.file, folder)
+        return np.asarray(np.memmap(path, np.dtype(self.dtype), "r", self.offset, self.shape))
+
+    @property
+    def key(self) -> str:
+        return f"{self.file.digest}{self.dtype}{'x'.join(map(str, self.shape))}"
+
+
+class Extra(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One set of frames: to train on, to validate on or to score."""
+
+    features: Array
+    labels: Array
+    """One for each frame: a class's index, or [outputs] targets."""
+    lengths: Array | None = None
+    padded: bool = False
+    """The features are the user's own [sequences, longest, ...] and not [frames, ...]."""
+    last_only: bool = False
+    """Each sequence has one label, which is stored for all its frames."""
+    files: tuple[tuple[str, int], ...] = ()
+    """The name of each file that was joined, and its frames."""
+    regrouped: bool = False
+    """A table's rows were moved to put each sequence together."""
+
+    @property
+    def frames(self) -> int:
+        return self.labels.shape[0]
+
+    @property
+    def sequences(self) -> int:
+        return self.lengths.shape[0] if self.lengths else 0
+
+    @property
+    def stored(self) -> list[Stored]:
+        return [array.file for array in self._arrays]
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        return tuple(notice for file in self.stored for notice in file.notices)
+
+    @property
+    def key(self) -> str:
+        """Changes when the content does."""
+        return " ".join(array.key for array in self._arrays) + " last" * self.last_only
+
+    @property
+    def _arrays(self) -> list[Array]:
+        return [self.features, self.labels, *([self.lengths] if self.lengths else [])]

@@ -1,0 +1,132 @@
+"""The data of a k-means run: a matrix with one point a row, which is mapped and never loaded."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import ArrayLike, NDArray
+
+from gputui.engine.errors import InputError, explained
+from gputui.engine.io import cache, scaling, tables
+from gputui.engine.io.cache import OnProgress, Stored
+from gputui.engine.io.tables.config import TableConfig
+from gputui.engine.io.tables.table import Matrix, Table, slices
+from gputui.engine.pipes import is_piped
+
+
+class Points(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans", tag_field="task"):
+    file: Stored
+    rows: int
+    names: tuple[str, ...]
+    dtype: cache.Number
+    offset: int = 0
+    """Where the numbers start in a file that is mapped in place."""
+    means: tuple[float, ...] = ()
+    deviations: tuple[float, ...] = ()
+    """What standardising took from each column and divided it by, if that was asked for."""
+
+    @classmethod
+    def prepare(
+        cls,
+        path: Path,
+        options: TableConfig,
+        *,
+        unit_length: bool = False,
+        on_progress: OnProgress | None = None,
+        before: "Points | None" = None,
+    ) -> "Points":
+        """Read, check and cache a table. What came from a pipe `before` is kept as it was."""
+        with explained("cannot prepare the points"):
+            if is_piped(path):
+                if before and before.file.piped:
+                    return before
+                points = _read(path, options, unit_length, on_progress)
+                return replace(points, file=replace(points.file, piped=True))
+            stamp = cache.stamp([path], (options, unit_length))
+            if known := cache.recall(stamp, cls):
+                return known
+            points = _read(path, options, unit_length, on_progress)
+            cache.remember(stamp, points, points.file)
+            return points
+
+    @property
+    def stored(self) -> list[Stored]:
+        return [self.file]
+
+    def open(self, folder: Path) -> Matrix:
+        """[rows, columns], C-contiguous and read-only."""
+        path, shape = cache.locate(self.file, folder), (self.rows, len(self.names))
+        return np.asarray(np.memmap(path, np.dtype(self.dtype), "r", self.offset, shape))
+
+    def to_source_units(self, centroids: ArrayLike) -> NDArray[np.float64]:
+        """Undo standardising, for [k, columns]."""
+        values = np.array(centroids, np.float64)
+        return values * self.deviations + self.means if self.means else values
+
+    def from_source_units(self, centroids: ArrayLike) -> NDArray[np.float64]:
+        """Standardise [k, columns] as the points were."""
+        values = np.array(centroids, np.float64)
+        return (values - self.means) / self.deviations if self.means else values
+
+
+def _read(
+    path: Path, options: TableConfig, unit_length: bool, on_progress: OnProgress | None
+) -> Points:
+    def report(done: float) -> None:
+        if on_progress:
+            on_progress(int(done * size), size)
+
+    size = path.stat().st_size if path.is_file() else 0
+    with tables.opened(path, options, lambda: report(0)) as table:
+        if options.standardise:
+            return _standardised(table, unit_length, report)
+        if table.offset is not None and size >= cache.IN_PLACE_BYTES and not unit_length:
+            rows = sum(len(block) for block in _reported(table.checked(), report))
+            own = cache.in_place(path)
+            return Points(own, rows, table.names, table.dtype.name, table.offset)
+        return _store(table, _reported(table.checked(), report), unit_length)
+
+
+def _standardised(table: Table, unit_length: bool, report: Callable[[float], None]) -> Points:
+    """Two passes: the first keeps the numbers, so that text is parsed only once."""
+    moments = scaling.Moments(len(table.names))
+    with cache.draft("the points") as raw:
+        for block in _reported(table.checked(), lambda done: report(0.8 * done)):
+            moments.add(block)
+            raw.write(block.tobytes())
+        means, deviations = moments.result()
+        matrix = np.memmap(raw.flushed(), table.dtype, "r").reshape(-1, len(table.names))
+        blocks = _reported(slices(matrix), lambda done: report(0.8 + 0.2 * done))
+        scaled = ((block - means) / deviations for block in blocks)
+        points = _store(table, scaled, unit_length, standardised=True)
+    return replace(points, means=tuple(means.tolist()), deviations=tuple(deviations.tolist()))
+
+
+def _store(
+    table: Table, blocks: Iterator[Matrix], unit_length: bool, *, standardised: bool = False
+) -> Points:
+    rows = 0
+    with cache.draft("the points") as draft:
+        for block in blocks:
+            if unit_length:
+                if not (directed := np.any(block, axis=1)).all():
+                    raise InputError(
+                        f"{table.path}, row {rows + int(directed.argmin()) + 1} is all zeros"
+                        f"{' once standardised' if standardised else ''}, so it has no direction "
+                        "for the cosine metric: remove it, or use the Euclidean one"
+                    )
+                block = scaling.unit_rows(block)
+            draft.write(block.astype(table.dtype, copy=False).tobytes())
+            rows += len(block)
+        stored = Stored(draft.keep(), draft.size, notices=tuple(table.notices))
+    return Points(stored, rows, table.names, table.dtype.name)
+
+
+def _reported(
+    blocks: Iterator[tuple[Matrix, float]], report: Callable[[float], None]
+) -> Iterator[Matrix]:
+    for block, done in blocks:
+        yield block
+        report(done)

@@ -1,0 +1,5 @@
+"""Config sections."""
+
+from gputui.engine.config.schema import Config
+
+LMConfig = Config

@@ -1,0 +1,98 @@
+"""A corpus: files joined into one immutable run of bytes, which is mapped and never loaded.
+
+A prepared corpus is one file in the cache: the bytes, then where each shard starts, as int64.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from gputui.engine.errors import InputError, explained
+from gputui.engine.io import cache, compression, sources
+from gputui.engine.io.cache import OnProgress, Stored
+from gputui.engine.pipes import is_piped
+from gputui.engine.text import format_bytes, marked_encoding, printable
+
+
+class Corpus(Stored, frozen=True):
+    shards: int = 1
+
+    @property
+    def file_size(self) -> int:
+        return self.size + 8 * self.shards
+
+
+def prepare(
+    paths: Sequence[Path], leave_out: Sequence[Path] = (), on_progress: OnProgress | None = None
+) -> Corpus:
+    """Join files, folders and compressed shards into a corpus, or find the one made before."""
+    with explained("cannot prepare the corpus"):
+        shards = sources.expand(paths, sources.expand(leave_out))
+        if any(map(is_piped, shards)):
+            return msgspec.structs.replace(_join(shards, on_progress), piped=True)
+        if len(shards) == 1 and (large := _in_place(shards[0])):
+            return large
+        stamp = cache.stamp(shards)
+        if known := cache.recall(stamp, Corpus):
+            return known
+        corpus = _join(shards, on_progress)
+        cache.remember(stamp, corpus, corpus)
+        return corpus
+
+
+def load(corpus: Corpus, folder: Path) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """The corpus's bytes, mapped, and the offset at which each shard starts."""
+    mapped = np.asarray(np.memmap(cache.locate(corpus, folder), np.uint8, "r"))
+    if corpus.in_place:
+        return mapped, np.zeros(1, np.int64)
+    return mapped[: corpus.size], np.frombuffer(mapped[corpus.size :].tobytes(), "<i8")
+
+
+def _join(shards: list[Path], on_progress: OnProgress | None) -> Corpus:
+    total, done = sum(shard.stat().st_size for shard in shards), 0
+    starts, notices = [], []
+    with cache.draft("the corpus") as joined:
+        for shard in shards:
+            for number, (chunk, read) in enumerate(sources.chunks(shard)):
+                if number == 0:
+                    starts.append(joined.size)
+                    notices += _remarks(shard, chunk)
+                joined.write(chunk)
+                if on_progress:
+                    on_progress(done + read, total)
+            done += shard.stat().st_size
+        size = joined.size
+        if size == 0:
+            what = shards[0] if len(shards) == 1 else f"each of the {len(shards)} files"
+            raise InputError(f"{what} is empty")
+        joined.write(np.array(starts, "<i8").tobytes())
+        if len(shards) > 1:
+            notices.insert(0, f"joined {len(shards):,} files into {format_bytes(size)} of text")
+        return Corpus(joined.keep(), size, notices=tuple(notices[:3]), shards=len(starts))
+
+
+def _remarks(path: Path, head: bytes) -> list[str]:
+    encoding = marked_encoding(head)
+    if encoding is None:
+        return []
+    name = encoding.removesuffix("-sig").upper()
+    return [
+        f"{printable(path.name)} starts with a {name} byte order mark (BOM); "
+        "the model learns its bytes as they are"
+    ]
+
+
+def _in_place(path: Path) -> Corpus | None:
+    if path.stat().st_size < cache.IN_PLACE_BYTES:
+        return None
+    with path.open("rb") as file:
+        head = file.read(512)
+    if compression.is_packed(head):
+        return None
+    sources.refuse_archives(path, head)
+    own = cache.in_place(path)
+    notices = (*own.notices, *_remarks(path, head))
+    return Corpus(own.digest, own.size, own.in_place, notices=notices)

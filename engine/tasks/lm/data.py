@@ -1,0 +1,116 @@
+"""The data of a language model run: a corpus, and the text that it is validated on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from gputui.engine.config.schema import DataConfig
+from gputui.engine.errors import InputError
+from gputui.engine.files import text_to_path
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.pipes import is_piped
+from gputui.engine.sharding import check_share
+from gputui.engine.tasks.lm import corpus as corpora
+from gputui.engine.tasks.lm.batches import TrainingRows, updates_in
+from gputui.engine.tasks.lm.config import LMConfig
+from gputui.engine.tasks.lm.corpus import Corpus
+
+
+class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
+    train: Corpus
+    valid: Corpus | None = None
+    sets: dict[str, Corpus] = {}
+
+    @classmethod
+    def prepare(
+        cls, data: DataConfig, on_progress: OnProgress | None = None, before: "Texts | None" = None
+    ) -> "Texts":
+        """Read the files that `data` names. What came from a pipe `before` is kept as it was."""
+        if not data.train:
+            raise InputError("no corpus given: name a text file or a folder")
+
+        def read(texts: Sequence[str], old: Corpus | None, scored: Sequence[Path] = ()) -> Corpus:
+            paths = [text_to_path(text) for text in texts]
+            if old and old.piped and any(map(is_piped, paths)):
+                return old
+            return corpora.prepare(paths, scored, on_progress)
+
+        old_sets = before.sets if before else {}
+        return cls(
+            read(data.train, before.train if before else None, scored_paths(data)),
+            read(data.valid, before.valid if before else None) if data.valid else None,
+            {name: read(texts, old_sets.get(name)) for name, texts in data.sets.items()},
+        )
+
+    def reread(self, config: LMConfig, on_progress: OnProgress) -> "Texts":
+        return self.prepare(config.data, on_progress, before=self)
+
+    @property
+    def stored(self) -> list[Corpus]:
+        return [self.train, *([self.valid] if self.valid else []), *self.sets.values()]
+
+    def training_size(self, config: LMConfig) -> int:
+        return _kept(self.train.size, config.valid.fraction)
+
+    def updates(self, config: LMConfig) -> int:
+        """Steps in an epoch."""
+        train = config.train
+        return updates_in(self.training_size(config), train.batch_size, train.seq_length)
+
+    def training_key(self, config: LMConfig) -> str:
+        """Changes when a position in an epoch would mean other bytes."""
+        return f"{self.train.digest} {config.train.batch_size}x{config.train.seq_length}"
+
+    def check(self, config: LMConfig, towers: int = 1) -> None:
+        """Refuse data too small for one step or for validation, and a batch too small to share."""
+        check_share(config.train.batch_size, towers)
+        batch, window, fraction = (
+            config.train.batch_size,
+            config.train.seq_length,
+            config.valid.fraction,
+        )
+        size = self.train.size
+        if self.updates(config) == 0:
+            needed = max(int((batch * window + 1) / (1 - fraction)) - 2, 0)
+            while _kept(needed, fraction) <= batch * window:
+                needed += 1
+            held = f" to train on, or {needed:,} with validation's share" if fraction else ""
+            raise InputError(
+                f"the corpus is too small: it has {size:,} bytes, and a batch of "
+                f"{batch} × {window} needs at least {batch * window + 1:,}{held}. "
+                "Add text, or lower train.batch_size or train.seq_length"
+            )
+        held_out = self.valid.size if self.valid else size - self.training_size(config)
+        if (self.valid or fraction) and held_out < 2:
+            raise InputError(
+                f"the validation text is too small: it has {held_out} of the 2 bytes needed. "
+                "Add text, raise valid.fraction, or set it to 0 for no validation"
+            )
+        for name, text in self.sets.items():
+            if text.size < 2:
+                raise InputError(f"data.sets.{name} is too small: it needs at least 2 bytes")
+
+    def open_sets(self, folder: Path) -> dict[str, NDArray[np.uint8]]:
+        return {name: corpora.load(text, folder)[0] for name, text in self.sets.items()}
+
+    def open(self, config: LMConfig, folder: Path) -> tuple[TrainingRows, NDArray[np.uint8] | None]:
+        """The training rows, and the validation text if there is one."""
+        text, starts = corpora.load(self.train, folder)
+        cut = self.training_size(config)
+        rows = TrainingRows(text[:cut], starts, config.train.batch_size, config.train.seq_length)
+        if self.valid:
+            return rows, corpora.load(self.valid, folder)[0]
+        return rows, text[cut:] if config.valid.fraction else None
+
+
+def scored_paths(data: DataConfig) -> list[Path]:
+    """Those of validation and of the sets, which a folder of training text leaves out."""
+    texts = [*data.valid, *(text for texts in data.sets.values() for text in texts)]
+    return [path for path in map(text_to_path, texts) if path.exists()]
+
+
+def _kept(size: int, fraction: float) -> int:
+    return int(size * (1 - fraction))

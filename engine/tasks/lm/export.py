@@ -1,0 +1,60 @@
+"""The export of a language model."""
+
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from gputui.engine.tasks.lm.config import LMConfig
+from gputui.engine.tasks.lm.models import BYTES
+from gputui.engine.tasks.lm.models.stock import language_twin
+from gputui.engine.training.tf.export_folder import Signature, write_folder
+from gputui.engine.training.tf.stock_layers import WINDOW
+
+_STEP = "Its layer 'step' takes [bytes, state] and returns [logits, state]; state starts as zeros."
+_ANY_LENGTH = f"model.keras takes any number of bytes. {_STEP}"
+_UNROLLED = (
+    f"Keras has no mLSTM cell, so model.keras takes exactly {WINDOW} bytes: pad on the right. "
+    f"{_STEP} It reads one byte a call. The SavedModel takes any number."
+)
+
+
+def export_language_model(config: LMConfig, model: keras.Layer, target: Path) -> None:
+    """`model` is a built-in one, in float32. `target` is an empty folder."""
+    twin = language_twin(config.model, model)
+    inner = twin.get_layer("step")
+    bytewise, size = inner.inputs[0].shape[1] == 1, inner.inputs[1].shape[1]
+
+    def step(text: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        logits, state = _byte_by_byte(inner, text, state) if bytewise else inner([text, state])
+        return {"logits": logits, "state": state}
+
+    def serve(text: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"logits": step(text, tf.zeros([tf.shape(text)[0], size]))["logits"]}
+
+    text = tf.TensorSpec([None, None], tf.int32, "bytes")
+    signatures = {
+        "serve": Signature(serve, [text]),
+        "step": Signature(step, [text, tf.TensorSpec([None, size], tf.float32, "state")]),
+    }
+    about = {
+        "task": "lm",
+        "model": config.model.name,
+        "usage": _UNROLLED if bytewise else _ANY_LENGTH,
+        "vocabulary": {"kind": "bytes", "size": BYTES, "note": "A token's id is its byte's value."},
+        "state_size": size,
+    }
+    write_folder(twin, ["logits"], twin, signatures, target, about)
+
+
+def _byte_by_byte(
+    step: keras.Model, text: tf.Tensor, state: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    def read(place: tf.Tensor, state: tf.Tensor, written: tf.TensorArray) -> tuple[object, ...]:
+        logits, state = step([text[:, place, None], state])
+        return place + 1, state, written.write(place, logits[:, 0])
+
+    length = tf.shape(text)[1]
+    start = (0, state, tf.TensorArray(tf.float32, length, element_shape=(None, BYTES)))
+    _, state, written = tf.while_loop(lambda place, *_: place < length, read, start)
+    return tf.transpose(written.stack(), [1, 0, 2]), state

@@ -1,0 +1,86 @@
+"""The language models in stock layers."""
+
+import math
+
+import keras
+from keras import KerasTensor as Node
+from keras import ops
+
+from gputui.engine.tasks.lm.models.mlstm import MLSTM
+from gputui.engine.tasks.lm.models.recurrent import Recurrent
+from gputui.engine.tasks.lm.models.transformer import Transformer
+from gputui.engine.training.config import ModelConfig
+from gputui.engine.training.tf import stock_layers
+from gputui.engine.training.tf.stock_layers import by_head, copied, linear, normalise, rotate
+
+
+def language_twin(settings: ModelConfig, model: keras.Layer) -> keras.Model:
+    """Bytes to logits. Its layer `step` takes [bytes, state] and returns [logits, state]."""
+    unrolls = settings.name == "mlstm"
+    step = _step(settings, model, 1 if unrolls else None)
+    text = stock_layers.ids("bytes", stock_layers.WINDOW if unrolls else None)
+    blank = ops.tile(ops.zeros_like(text[:, :1], dtype="float32"), (1, step.inputs[1].shape[1]))
+    logits = stock_layers.unrolled(step, text, blank) if unrolls else step([text, blank])[0]
+    return keras.Model(text, logits, name=settings.name)
+
+
+def _step(settings: ModelConfig, model: keras.Layer, length: int | None) -> keras.Model:
+    shapes = model.state_shapes
+    text = stock_layers.ids("bytes", length)
+    state = keras.Input((sum(map(math.prod, shapes)),), name="state")
+    body = _transformer if settings.name == "transformer" else _recurrent
+    x, carried = body(
+        settings, model, copied(model.embedding, text), stock_layers.unpack(state, shapes)
+    )
+    outputs = [copied(model.head, x), stock_layers.pack(carried, shapes)]
+    return keras.Model([text, state], outputs, name="step")
+
+
+def _recurrent(
+    settings: ModelConfig, model: Recurrent, x: Node, state: list[Node]
+) -> tuple[Node, list[Node]]:
+    parts, carried = len(state) // settings.layers, []
+    for depth, layer in enumerate(model.stack):
+        own = state[depth * parts : (depth + 1) * parts]
+        if settings.name == "mlstm":
+            x, own = _mlstm(layer, x, *own)
+        else:
+            x, own = stock_layers.recur(settings.name, layer, x, own)
+        carried += own
+    return x, carried
+
+
+def _mlstm(layer: MLSTM, x: Node, h: Node, c: Node) -> tuple[Node, list[Node]]:
+    """One byte, with the weight normalisation folded into the matrices."""
+    wx, wh, wmx, wmh = (matrix.numpy() for matrix in layer.matrices())
+    x = x[:, 0]
+    gates = linear(x, wx, layer.bias.numpy()) + linear(linear(x, wmx) * linear(h, wmh), wh)
+    i, f, o, u = ops.split(gates, 4, axis=-1)
+    c = ops.sigmoid(f) * c + ops.sigmoid(i) * ops.tanh(u)
+    h = ops.sigmoid(o) * ops.tanh(c)
+    return ops.expand_dims(h, 1), [h, c]
+
+
+def _transformer(
+    settings: ModelConfig, model: Transformer, x: Node, state: list[Node]
+) -> tuple[Node, list[Node]]:
+    width, heads, context = settings.width, settings.heads, settings.context
+    filled = ops.concatenate([state[0], ops.ones_like(x[:, :, 0])], axis=1)
+    places = stock_layers.positions(filled)
+    behind = ops.expand_dims(places[:, context:], 2) - ops.expand_dims(places, 1)
+    outside = ops.logical_or(behind < 0, behind > context)
+    bias = stock_layers.hiding(ops.logical_or(outside, ops.expand_dims(filled, 1) <= 0))
+    cos, sin = stock_layers.waves(places, width // heads)
+    newest = cos[:, context:], sin[:, context:]
+
+    carried = [filled[:, -context:]]
+    for block, memory in zip(model.blocks, state[1:], strict=True):
+        projected = copied(block.query_key_value, normalise(x))
+        memory = ops.concatenate([memory, projected[:, :, width:]], axis=1)
+        key, value = (by_head(part, heads) for part in ops.split(memory, 2, axis=-1))
+        query = rotate(normalise(by_head(projected[:, :, :width], heads)), newest)
+        mixed = stock_layers.attend(query, rotate(normalise(key), (cos, sin)), value, bias)
+        x = x + copied(block.attention_out, mixed)
+        x = x + copied(block.mlp_out, ops.square(ops.relu(copied(block.mlp_in, normalise(x)))))
+        carried.append(memory[:, -context:])
+    return normalise(x), carried

@@ -1,0 +1,160 @@
+"""The lines of a file of pairs, cut at `|||` or at tabs."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from gputui.engine.errors import InputError
+from gputui.engine.tasks.translation.data import titles
+from gputui.engine.tasks.translation.data.text_files import place
+from gputui.engine.text import printable
+
+Row = tuple[int, list[str]]
+"""The number of a line, and its cells."""
+
+_BARS = "|||"
+_SAMPLE = 1000
+_CELL_LINES = 50
+_CELL = r' *"(?:[^"]++|"")*+" *|[^\t"]*+'
+_QUOTED_ROW = re.compile(rf"(?:{_CELL})(?:\t(?:{_CELL}))*")
+_CELLS = re.compile(rf"({_CELL})\t")
+
+
+def rows(lines: list[str], path: Path, notices: list[str]) -> Iterator[Row]:
+    """Each row's source and references, stripped. A line with no separator has a single cell.
+
+    `notices` is complete once the last row has been taken.
+    """
+    if _separator(lines, path) == _BARS:
+        return _cut(lines, _BARS)
+    return _tabbed(lines, path, notices)
+
+
+def _separator(lines: list[str], path: Path) -> str:
+    bars, tabs = (sum(mark in line for line in lines) for mark in (_BARS, "\t"))
+    filled = sum(1 for line in lines if line and not line.isspace())
+    if 2 * max(bars, tabs) >= filled:
+        return _BARS if bars >= tabs else "\t"
+    number = next(
+        number
+        for number, line in enumerate(lines, 1)
+        if line.strip() and _BARS not in line and "\t" not in line
+    )
+    raise InputError(
+        f"{path} is not a file of pairs: line {number} ({printable(lines[number - 1][:60])}) has "
+        "neither ||| nor a tab, and nor have most. Save a table with tabs, not commas or "
+        "semicolons; a file of one language needs its translations in a second file"
+    )
+
+
+def _tabbed(lines: list[str], path: Path, notices: list[str]) -> Iterator[Row]:
+    quoted = _quoted_rows(lines, path, notices)
+    found = _unquoted(lines, quoted) if quoted else _cut(lines, "\t")
+    head = list(islice(found, _SAMPLE))
+    title = _title(head, path, notices)
+    chosen = titles.columns(title[1]) if title else None
+    source, target = chosen or _text_columns([cells for _, cells in head])
+    ignoring = []
+    for number, cells in chain(head, found):
+        if title and (number <= title[0] or cells == title[1]):
+            continue
+        if len(cells) <= max(source, target):
+            yield number, [" ".join(cells).strip()]
+            continue
+        pair = [cells[source], cells[target]]
+        if len(cells) > 2 and sum(map(len, cells)) > len(pair[0]) + len(pair[1]):
+            ignoring.append(number)
+        yield number, pair
+    if ignoring:
+        notices.append(
+            f"{place(path, ignoring)}: column {source + 1} is the source and column {target + 1} "
+            "the target; the other columns are ignored"
+        )
+
+
+def _cut(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
+        yield number, [cell.strip() for cell in line.split(separator)]
+
+
+def _title(head: list[Row], path: Path, notices: list[str]) -> Row | None:
+    """The first row of two cells or more, if it names columns. What is above it is a caption."""
+    first = next((row for row in head if sum(map(bool, row[1])) > 1), None)
+    if first is None or titles.columns(first[1]) is None:
+        return None
+    names = printable(", ".join(filter(None, first[1]))[:80])
+    notices.append(f"{place(path, [first[0]])}: read as a title row ({names}), not as a pair")
+    return first
+
+
+def _text_columns(table: list[list[str]]) -> tuple[int, int]:
+    """The first two columns that hold more than numbers, such as the rows' own."""
+    table = [cells for cells in table if sum(map(bool, cells)) > 1]
+    worded = {
+        column
+        for cells in table
+        for column, cell in enumerate(cells)
+        if cell and not cell.isdigit()
+    }
+    # Numbers can be sentences too, so a column is skipped only if every row has one to spare.
+    if len(worded) < 2 or any(len(cells) <= sorted(worded)[1] for cells in table):
+        return 0, 1
+    first, second, *_ = sorted(worded)
+    return first, second
+
+
+def _quoted_rows(lines: list[str], path: Path, notices: list[str]) -> dict[int, str]:
+    """The rows that a spreadsheet has quoted, by the index of their first line.
+
+    Sentences have quotation marks of their own, so this is decided for the whole file: every
+    mark must be where a spreadsheet would put it, and something must show that one did.
+    """
+    found, end = {}, 0
+    for index, line in enumerate(lines):
+        if index < end or '"' not in line:
+            continue
+        end, marks = index + 1, line.count('"')
+        while marks % 2 and end < min(len(lines), index + _CELL_LINES):
+            marks += lines[end].count('"')
+            end += 1
+        row = "\n".join(lines[index:end])
+        whole_pairs = end > index + 1 and all("\t" in part for part in lines[index:end])
+        if whole_pairs or not _QUOTED_ROW.fullmatch(row):
+            return {}
+        found[index] = row
+    if not found or _shows_quoting(lines, found):
+        return found
+    notices.append(
+        f"{place(path, [index + 1 for index in found])}: quotation marks around a sentence are "
+        "kept as part of it, since nothing shows that a spreadsheet added them"
+    )
+    return {}
+
+
+def _shows_quoting(lines: list[str], found: dict[int, str]) -> bool:
+    """A cell could not do without its quotes; or all cells have them, or all with a comma."""
+    quoted = []
+    for row in found.values():
+        quoted += [cell.strip()[1:-1] for cell in _CELLS.findall(row + "\t") if '"' in cell]
+    if any(mark in cell for cell in quoted for mark in '"\t\n'):
+        return True
+    cells = (cell.strip() for line in lines for cell in line.split("\t"))
+    bare = [cell for cell in cells if cell and '"' not in cell and not cell.isdigit()]
+    return not bare or (all("," in cell for cell in quoted) and all("," not in c for c in bare))
+
+
+def _unquoted(lines: list[str], quoted: dict[int, str]) -> Iterator[Row]:
+    end = 0
+    for number, cells in _cut(lines, "\t"):
+        if row := quoted.get(number - 1):
+            end = number + row.count("\n")
+            yield number, [_unquote(cell.strip()) for cell in _CELLS.findall(row + "\t")]
+        elif number > end:
+            yield number, cells
+
+
+def _unquote(cell: str) -> str:
+    if not cell.startswith('"'):
+        return cell
+    return cell[1:-1].replace('""', '"').replace("\n", " ").replace("\t", " ").strip()

@@ -1,0 +1,135 @@
+"""The files that a run's keys name, and one pass of reading them."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from gputui.engine.config.schema import DataConfig
+from gputui.engine.errors import InputError
+from gputui.engine.files import path_to_text, text_to_path
+from gputui.engine.io import cache, sources
+from gputui.engine.io.cache import OnProgress, Stored
+from gputui.engine.pipes import is_piped
+from gputui.engine.tasks.translation.data import text_files
+from gputui.engine.tasks.translation.data.sentences import Sentences, gather
+from gputui.engine.text import format_bytes
+
+MAX_TOTAL_BYTES = 8 * 2**30
+
+_READING = 0.25
+"""Its share of the time that preparing takes."""
+
+
+class Files(NamedTuple):
+    """Of one set of pairs."""
+
+    pairs: list[Path]
+    sources: list[Path]
+    targets: list[Path]
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.pairs, *self.sources, *self.targets]
+
+
+class Inputs:
+    """A pipe can be read only once, so its content is kept, and `copies` stand in for it later."""
+
+    def __init__(
+        self,
+        data: DataConfig,
+        on_progress: OnProgress | None,
+        copies: Mapping[str, Stored],
+        folder: Path,
+    ) -> None:
+        self._on_progress, self.folder = on_progress, folder
+        self._old = {text_to_path(text): copy for text, copy in copies.items()}
+        self.copies: dict[str, Stored] = {}
+        self.train = self._files(data, "bitext", "source", "target")
+        self.valid = self._files(data, "valid", "valid_source", "valid_target")
+        if not self.train.paths:
+            raise InputError(
+                "no pairs given: name a file of pairs (data.bitext), or two aligned files "
+                "(data.source and data.target)"
+            )
+        self.sets = {name: self._set(data.sets[name]) for name in sorted(data.sets)}
+        groups = (self.train, self.valid, *self.sets.values())
+        self._paths = [path for files in groups for path in files.paths]
+        self._total = sum(path.stat().st_size for path in self._paths if not is_piped(path))
+        self._done = self._unpacked = 0
+        self._reported = 0.0
+        self._refuse_excess(self._total)
+
+    def stamp(self, settings: object) -> str | None:
+        """None if a pipe is yet to be read."""
+        piped = [path for path in self._paths if is_piped(path)]
+        if not all(path in self._old for path in piped):
+            return None
+        copies = [self._old[path].digest for path in piped]
+        plain = [path for path in self._paths if not is_piped(path)]
+        return cache.stamp(plain, (settings, self.train, self.valid, self.sets, copies))
+
+    def read(self, files: Files) -> Sentences:
+        return gather(*files, self._lines)
+
+    def report(self, share: float) -> None:
+        """Progress is told in bytes of the files. `share` is of the work that follows reading."""
+        self._tell(_READING + (1 - _READING) * share)
+
+    def _tell(self, share: float) -> None:
+        self._reported = max(self._reported, min(share, 1))
+        if self._on_progress:
+            self._on_progress(int(self._reported * self._total), self._total)
+
+    def _lines(self, path: Path) -> tuple[list[str], list[str]]:
+        def on_read(read: int) -> None:
+            self._tell(_READING * min((self._done + read) / max(self._total, 1), 1))
+
+        if not is_piped(path):
+            content = text_files.content_of(path, on_read)
+            self._done += path.stat().st_size
+        elif copy := self._old.get(path):
+            try:
+                content = cache.locate(copy, self.folder).read_bytes()
+            except InputError:
+                raise InputError(f"{path} was a pipe, and its copy is gone: name a file") from None
+        else:
+            content = text_files.content_of(path, lambda _: on_read(0))
+            stored = cache.store(f"a copy of {path}", [content])
+            self._old[path] = msgspec.structs.replace(stored, piped=True)
+        if is_piped(path):
+            self.copies[path_to_text(path)] = self._old[path]
+        self._unpacked += len(content)
+        self._refuse_excess(self._unpacked)
+        return text_files.lines_in(content, path)
+
+    def _files(self, data: DataConfig, *keys: str) -> Files:
+        files = Files(*(self._expand(getattr(data, key)) for key in keys))
+        pairs, source, target = (f"data.{key}" for key in keys)
+        if files.pairs and (files.sources or files.targets):
+            raise InputError(f"give either {pairs}, or {source} and {target}, not both")
+        if files.sources and not files.targets:
+            raise InputError(f"{source} needs {target}: its translations, line for line")
+        if files.targets and not files.sources:
+            raise InputError(f"{target} needs {source}: the sentences that it translates")
+        return files
+
+    def _set(self, texts: Sequence[str]) -> Files:
+        if len(texts) == 1:
+            return Files(self._expand(texts), [], [])
+        return Files([], self._expand(texts[:1]), self._expand(texts[1:]))
+
+    def _expand(self, texts: Sequence[str]) -> list[Path]:
+        found = []
+        for path in map(text_to_path, texts):
+            found += [path] if path in self._old and is_piped(path) else sources.expand([path])
+        return found
+
+    @staticmethod
+    def _refuse_excess(size: int) -> None:
+        if size > MAX_TOTAL_BYTES:
+            raise InputError(
+                f"the files hold over {format_bytes(MAX_TOTAL_BYTES)}, which is the limit"
+            )

@@ -1,0 +1,152 @@
+"""Pairs of sentences as text, each with the file and line that it came from."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputui.engine.errors import InputError
+from gputui.engine.tasks.translation.data import columns
+from gputui.engine.tasks.translation.data.text_files import MAX_LINES, Reader, place, read_lines
+from gputui.engine.text import counted
+
+_NAMED_FILES = 5
+
+
+@dataclass
+class Sentences:
+    sources: list[str] = field(default_factory=list)
+    targets: list[str] = field(default_factory=list)
+    """The first reference of each source."""
+    further: dict[int, list[str]] = field(default_factory=dict)
+    """The other references, by index, where there are any."""
+    lines: "array[int]" = field(default_factory=lambda: array("I"))
+    files: list[tuple[int, Path]] = field(default_factory=list)
+    """The index of each file's first pair."""
+    notices: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def references(self, index: int) -> list[str]:
+        return [self.targets[index], *self.further.get(index, ())]
+
+    def add_pairs(self, path: Path, read: Reader, *, strict: bool = False) -> None:
+        """Add a file of pairs. A line with no separator is dropped, or refused if `strict`."""
+        lines, notices = read(path)
+        self.notices += notices
+        self.files.append((len(self), path))
+        lone = []
+        for number, cells in columns.rows(lines, path, self.notices):
+            if len(cells) == 1 and cells[0]:
+                lone.append(number)
+                continue
+            if len(cells) == 2:
+                self.targets.append(cells[1])
+            else:
+                self._add_references(cells[1:])
+            self.sources.append(cells[0])
+            self.lines.append(number)
+        if lone and strict:
+            raise InputError(f"{place(path, lone)}: no ||| or tab parts source from reference")
+        if lone:
+            self.notices.append(
+                f"{place(path, lone)}: dropped {counted(len(lone), 'line')} with no ||| or tab "
+                "between source and target"
+            )
+        self._refuse_excess()
+
+    def add_aligned(self, source: Path, targets: Sequence[Path], read: Reader) -> None:
+        """Add a file of sources, and files that each hold a reference for every one of them."""
+        sides = []
+        for path in (source, *targets):
+            lines, notices = read(path)
+            self.notices += notices
+            sides.append([line.strip() for line in lines])
+        for path, side in zip(targets, sides[1:], strict=True):
+            # Blank lines at the very end shift nothing.
+            if len(side) != len(sides[0]) and _written(side) != _written(sides[0]):
+                raise InputError(
+                    f"{source} has {counted(len(sides[0]), 'line')} and {path} has "
+                    f"{len(side):,}: they must match line for line"
+                )
+        count = min(map(len, sides))
+        self.files.append((len(self), source))
+        self.sources += sides[0][:count]
+        self.lines.extend(range(1, count + 1))
+        if len(targets) == 1:
+            self.targets += sides[1][:count]
+        else:
+            for references in zip(*sides[1:], strict=False):
+                if len(self.targets) < len(self.sources):
+                    self._add_references(references)
+        self._refuse_excess()
+
+    def report(self, dropped: NDArray[np.intp], why: str) -> None:
+        """Add a notice for each file that the pairs at the ascending indices `dropped` are in."""
+        parts = np.split(dropped, np.searchsorted(dropped, [start for start, _ in self.files[1:]]))
+        hit = [(path, part) for (_, path), part in zip(self.files, parts, strict=True) if len(part)]
+        for path, part in hit[:_NAMED_FILES]:
+            where = place(path, [self.lines[index] for index in part.tolist()])
+            self.notices.append(f"{where}: dropped {counted(len(part), 'pair')} {why}")
+        if rest := hit[_NAMED_FILES:]:
+            count = counted(sum(len(part) for _, part in rest), "pair")
+            self.notices.append(f"{counted(len(rest), 'more file')}: dropped {count} {why}")
+
+    def _add_references(self, references: Sequence[str]) -> None:
+        first, *others = [text for text in references if text] or [""]
+        if others:
+            self.further[len(self.targets)] = others
+        self.targets.append(first)
+
+    def _refuse_excess(self) -> None:
+        if len(self) > MAX_LINES:
+            raise InputError(f"the files hold over {MAX_LINES:,} pairs, which is the limit")
+
+
+def gather(
+    pairs: Sequence[Path], sources: Sequence[Path], targets: Sequence[Path], read: Reader
+) -> Sentences:
+    """Join files of pairs; or as many sources as targets; or one source and its references."""
+    found = Sentences()
+    for path in pairs:
+        found.add_pairs(path, read)
+    if len(sources) == len(targets):
+        for source, target in zip(sources, targets, strict=True):
+            found.add_aligned(source, [target], read)
+    elif len(sources) == 1:
+        found.add_aligned(sources[0], targets, read)
+    else:
+        raise InputError(
+            f"{len(sources)} source files cannot be matched with {len(targets)} of targets: give "
+            "one target for each source, or one source and its references"
+        )
+    return found
+
+
+def read_test_set(paths: Sequence[Path]) -> tuple[list[str], list[list[str]], list[str]]:
+    """Sources, the references of each, and notices. No pair is dropped.
+
+    One path is a file of pairs. More are a file of sources, then its files of references.
+    """
+    if not paths:
+        raise InputError("name a file of pairs, or a file of sources and then their references")
+    found = Sentences()
+    if len(paths) == 1:
+        found.add_pairs(paths[0], read_lines, strict=True)
+    else:
+        found.add_aligned(paths[0], paths[1:], read_lines)
+    if not any(found.sources):
+        raise InputError(f"{paths[0]} is empty")
+    return found.sources, [found.references(index) for index in range(len(found))], found.notices
+
+
+def _written(lines: list[str]) -> int:
+    """The number of the last line that is not blank."""
+    count = len(lines)
+    while count and not lines[count - 1]:
+        count -= 1
+    return count

@@ -1,0 +1,138 @@
+"""A vocabulary of pieces of words: SentencePiece's unigram model."""
+
+import io
+import math
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from gputui.engine.errors import InputError
+from gputui.engine.tasks.translation.data.vocabulary import END, MARKS, PAD, START, UNK, Vocabulary
+
+CANDIDATES = 16
+"""A segmentation is drawn from this many of the likeliest."""
+
+_THREADS = 4  # the model depends on their number, so it is the same on every machine
+_SAMPLE_PER_PIECE = 600
+_LEAST_SAMPLE = 2_000_000
+_BREAKS = re.compile("[\0\t\n\v\f\r\x1c-\x1f\x85\u2028\u2029\ud800-\udfff]")
+_JOINED_WORDS = re.compile(r"[^\W\d]\xa0[^\W\d]")
+
+
+class Subwords(Vocabulary):
+    kind = "sentencepiece"
+
+    def __init__(self, dumped: bytes) -> None:
+        import sentencepiece
+
+        self._dumped = dumped
+        self._model = sentencepiece.SentencePieceProcessor(model_proto=dumped)
+        self.tokens = tuple(self._model.id_to_piece(list(range(len(self._model)))))
+
+    @classmethod
+    def learn(cls, texts: Sequence[str], size: int = 0) -> "Subwords":
+        """At most `size` pieces, among them every character of `texts`. 0 suits the texts."""
+        import sentencepiece
+
+        alphabet = _alphabet(texts)
+        least = len(MARKS) + len(alphabet) + 1  # and the piece for a space
+        if 0 < size < least:
+            raise InputError(
+                f"vocab.size={size} is too small for SentencePiece: the text's "
+                f"{len(alphabet):,} different characters need at least {least:,}"
+            )
+        size = size or max(suited_size(sum(map(len, texts))), least * 3 // 2)
+        sample = _sample(texts, max(size * _SAMPLE_PER_PIECE, _LEAST_SAMPLE))
+        model = io.BytesIO()
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=iter(sample + alphabet),
+                model_writer=model,
+                vocab_size=size,
+                hard_vocab_limit=False,
+                character_coverage=1.0,
+                normalization_rule_name="identity",
+                pad_id=PAD,
+                unk_id=UNK,
+                bos_id=START,
+                eos_id=END,
+                num_threads=_THREADS,
+                minloglevel=2,
+            )
+        except (RuntimeError, ValueError) as error:
+            raise InputError(
+                f"SentencePiece cannot learn from this text ({error}): try vocab.kind=words"
+            ) from None
+        return cls(model.getvalue())
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        threads = _THREADS if len(texts) > 1000 else 1
+        return list(self._model.encode(list(map(_one_line, texts)), num_threads=threads))
+
+    def decode(self, ids: Iterable[int]) -> str:
+        text = _one_line(self._model.decode([int(number) for number in ids]))
+        return " ".join(filter(None, text.split(" ")))
+
+    def split(self, text: str) -> list[str]:
+        return list(self._model.encode(_one_line(text), return_type=str))
+
+    def dump(self) -> bytes:
+        return self._dumped
+
+    def resegment(self, ids: list[int], room: int, power: float, noise: list[float]) -> list[int]:
+        """The same text in at most `room` pieces, drawn by likelihood to this `power`.
+
+        SentencePiece's own sampler cannot be seeded for one call, so the caller brings the
+        randomness: `noise` is `CANDIDATES` draws from a Gumbel distribution.
+        """
+        if UNK in ids:  # its text is lost
+            return ids
+        candidates = self._model.nbest_encode(self._model.decode(ids), nbest_size=CANDIDATES)
+        best, score = -math.inf, self._scores.__getitem__
+        for candidate, luck in zip(candidates, noise, strict=False):
+            if len(candidate) <= room:
+                merit = power * sum(map(score, candidate)) + luck
+                if merit > best:
+                    best, ids = merit, candidate
+        return ids
+
+    @cached_property
+    def _scores(self) -> list[float]:
+        return [self._model.get_score(number) for number in range(len(self))]
+
+
+def suited_size(characters: int) -> int:
+    """Grows with the root of the text: 4,000 for 8 million characters, and 32,000 at most."""
+    return min(max(round(math.sqrt(2 * characters) / 500), 1) * 500, 32_000)
+
+
+def _one_line(text: str) -> str:
+    """No-break spaces are typography, and stay; but not where a web page made every space one."""
+    if text.isprintable():
+        return text
+    if " " not in text and _JOINED_WORDS.search(text):
+        text = text.replace("\xa0", " ")
+    return _BREAKS.sub(" ", text)
+
+
+def _alphabet(texts: Sequence[str]) -> list[str]:
+    seen = np.zeros(0x110000, bool)
+    for start in range(0, len(texts), 10_000):
+        seen[np.frombuffer("".join(texts[start : start + 10_000]).encode("utf-32-le"), "<u4")] = 1
+    characters = map(chr, np.flatnonzero(seen).tolist())
+    return [character for character in characters if _one_line(character) not in " ▁"]
+
+
+def _sample(texts: Sequence[str], characters: int) -> list[str]:
+    """Different texts, of about so many characters in all. Repeats slow the trainer badly."""
+    sample: dict[str, None] = {}
+    for index in np.random.default_rng(0).permutation(len(texts)):
+        text = _one_line(texts[index][:1000])
+        if text not in sample:
+            sample[text] = None
+            characters -= len(text)
+            if characters <= 0:
+                break
+    return list(sample)

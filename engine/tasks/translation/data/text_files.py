@@ -1,0 +1,123 @@
+"""From a file, however it was saved, to its lines as strings."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from gputui.engine.errors import InputError
+from gputui.engine.io import sources
+from gputui.engine.io.lines import every_line
+from gputui.engine.text import format_bytes, marked_encoding, printable
+
+MAX_BYTES = 2 * 2**30
+"""In one file, once it is unpacked."""
+MAX_LINES = 20_000_000
+MAX_LINE = 16 * 2**20
+"""Bytes. A shorter line that is still no sentence is dropped, with a notice."""
+
+_NAMED_LINES = 5
+_LINE_END = re.compile(rb"[\r\n]")
+
+Reader = Callable[[Path], tuple[list[str], list[str]]]
+"""Gives a file's lines, and notices."""
+
+
+def read_lines(path: Path) -> tuple[list[str], list[str]]:
+    """Every line of a file or pipe, empty ones too, and notices about how it was read."""
+    return lines_in(content_of(path), path)
+
+
+def content_of(path: Path, on_read: Callable[[int], None] | None = None) -> bytes:
+    """A file's bytes, unpacked. `on_read` hears how much of the file has been read."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    too_large = InputError(
+        f"{path} is over {format_bytes(MAX_BYTES)}, the limit for a file of sentences: split it"
+    )
+    if path.stat().st_size > MAX_BYTES:
+        raise too_large
+    chunks: list[bytes] = []
+    size = unended = 0
+    for chunk, read in sources.chunks(path):
+        first = _LINE_END.search(chunk)
+        if unended + (first.start() if first else len(chunk)) > MAX_LINE:
+            line = 1 + sum(before.count(b"\n") for before in chunks)
+            raise InputError(
+                f"{path}, line {line} is longer than the limit of {format_bytes(MAX_LINE)}: "
+                "each sentence needs a line of its own"
+            )
+        last = max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))
+        unended = len(chunk) - last - 1 if first else unended + len(chunk)
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > MAX_BYTES:
+            raise too_large
+        if on_read:
+            on_read(read)
+    return b"".join(chunks)
+
+
+def lines_in(content: bytes, path: Path) -> tuple[list[str], list[str]]:
+    """The lines of the file `path`, which holds `content`, and notices."""
+    breaks = content.count(b"\n") or content.count(b"\r")
+    if breaks > MAX_LINES:
+        raise InputError(f"{path} has over {MAX_LINES:,} lines, which is the limit")
+    if not marked_encoding(content) and content.count(0) > breaks / 2:
+        raise InputError(
+            f"{path} is full of zero bytes: it is not text, or it is UTF-16 without a byte order "
+            "mark. Save it as UTF-8"
+        )
+    raw = every_line(content, str(path))
+    if raw and raw[-1].endswith(b"\x1a"):  # DOS ended files with Ctrl-Z
+        raw[-1:] = filter(None, [raw[-1].rstrip(b"\x1a")])
+    notices: list[str] = []
+    try:
+        lines = [line.decode() for line in raw]
+    except UnicodeDecodeError:
+        lines, notices = _decode_leniently(raw, path)
+    returns = []
+    for index, line in enumerate(lines):
+        # Joining files leaves byte order marks in the middle.
+        if "\r" in line or "\ufeff" in line or "\0" in line:
+            lines[index] = line.replace("\ufeff", "").replace("\0", "").rstrip("\r")
+            if "\r" in lines[index]:
+                returns.append(index + 1)
+    if returns:
+        notices.append(
+            f"{place(path, returns)}: a carriage return (CR) within a line is read as a space"
+        )
+    return lines, notices
+
+
+def place(path: Path, lines: Sequence[int]) -> str:
+    """As in `train.en, lines 2, 7 and 9`. Past the first few, lines are only counted."""
+    named = [str(line) for line in lines[:_NAMED_LINES]]
+    if len(lines) > _NAMED_LINES:
+        named.append(f"{len(lines) - _NAMED_LINES:,} more")
+    if len(named) == 1:
+        return f"{printable(path.name)}, line {named[0]}"
+    return f"{printable(path.name)}, lines {', '.join(named[:-1])} and {named[-1]}"
+
+
+def _decode_leniently(raw: list[bytes], path: Path) -> tuple[list[str], list[str]]:
+    """Line by line, so that one stray byte does not spoil a file that is otherwise UTF-8."""
+    lines, legacy, sound = [], [], 0
+    for number, line in enumerate(raw, 1):
+        try:
+            lines.append(line.decode())
+            sound += not line.isascii()
+        except UnicodeDecodeError:
+            lines.append(line.decode("cp1252", "replace"))
+            legacy.append(number)
+    if len(legacy) > sound and not _is_western(b"\n".join(raw[n - 1] for n in legacy[:1000])):
+        raise InputError(
+            f"{path} is not UTF-8 (first in line {legacy[0]}), and does not look like "
+            "Windows-1252 either: convert it to UTF-8, as with iconv"
+        )
+    return lines, [f"{place(path, legacy)}: not UTF-8, so read as Windows-1252"]
+
+
+def _is_western(text: bytes) -> bool:
+    """Accents come one or two at a time, where other scripts fill whole words with high bytes."""
+    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", text)]
+    return sum(run for run in runs if run > 3) <= sum(runs) / 3

@@ -1,0 +1,33 @@
+"""Which pairs a translation batch held, and where each came from."""
+
+from pathlib import Path
+
+from gputui.engine.io import cache
+from gputui.engine.io.excerpts import Excerpt, Found
+from gputui.engine.tasks.translation.config import TranslationConfig
+from gputui.engine.tasks.translation.data import Bitext, origins
+
+
+def excerpts(
+    bitext: Bitext, config: TranslationConfig, folder: Path, epoch: int, position: int, rows: range
+) -> Found:
+    """The sentences are written back from their tokens, as the model was given them."""
+    training, vocabularies = bitext.training(folder), bitext.vocabularies(folder)
+    members = training.plan(config, epoch).members(position)[rows.start : rows.stop]
+    if not len(members):
+        return [], []
+    sources, targets = (
+        [vocabulary.decode(ids) for ids in side.take(members).lists()]
+        for vocabulary, side in zip(vocabularies, training.sides, strict=True)
+    )
+    places: list[tuple[str, tuple[int, int] | None]]
+    if bitext.origins:
+        found = origins.find(cache.locate(bitext.origins, folder), members)
+        places, notices = [(file, (line, line)) for file, line in found], []
+    else:
+        places = [(f"pair {member + 1:,}", None) for member in members.tolist()]
+        notices = ["this run has no record of its pairs' lines: `gputui reload` makes one"]
+    return [
+        Excerpt(row=row, file=file, lines=lines, text=source, target=target)
+        for row, (file, lines), source, target in zip(rows, places, sources, targets, strict=False)
+    ], notices

@@ -1,0 +1,140 @@
+"""The Transformer for translation: pre-norm, no biases, and rotary positions in self-attention.
+
+Sinusoidal positions are added to the embeddings too, since attention from the target to the
+source has no other sense of place.
+"""
+
+import math
+from collections.abc import Sequence
+
+import keras
+import tensorflow as tf
+
+from gputui.engine.tasks.translation.data import PAD
+from gputui.engine.tasks.translation.models.translator import Tensors, Translator
+from gputui.engine.training.config import ModelConfig
+from gputui.engine.training.tf.layers import HIDDEN, Waves, dense, flatly, normalise, rotate, waves
+
+
+class EncoderDecoder(Translator):
+    def __init__(self, settings: ModelConfig, sizes: tuple[int, int]) -> None:
+        super().__init__(settings, sizes, settings.width)
+        self._width, self._heads = settings.width, settings.heads
+        with keras.name_scope(self.name):
+            depths = range(settings.layers)
+            self.encoder = [Block(settings, f"encoder{i}", decodes=False) for i in depths]
+            self.decoder = [Block(settings, f"decoder{i}", decodes=True) for i in depths]
+        self.built = True
+
+    def call(self, source: tf.Tensor, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        (bias, *memory), _ = self.encode(source, training)
+        places = tf.range(tf.shape(inputs)[1])
+        x, turns = self._placed(self.embed_target(inputs, training), places)
+        causal = tf.cast(tf.where(places[:, None] >= places, 0.0, HIDDEN), x.dtype)
+        for depth, block in enumerate(self.decoder):
+            x, _ = block.look_within(x, turns, causal, training)
+            x, _ = block.look_across(x, memory[2 * depth : 2 * depth + 2], bias, training)
+            x = block.think(x, training)
+        return normalise(x)
+
+    def encode(self, source: tf.Tensor, training: bool = False) -> tuple[Tensors, Tensors]:
+        sentences, length = tf.unstack(tf.shape(source))
+        x, turns = self._placed(self.embed_source(source, training), tf.range(length))
+        bias = tf.cast(tf.where(tf.equal(source, PAD), HIDDEN, 0.0), x.dtype)[:, None, None]
+        for block in self.encoder:
+            x = block.think(block.look_within(x, turns, bias, training)[0], training)
+        x = normalise(x)
+        memory = [part for block in self.decoder for part in block.remember(x)]
+        nothing = tf.zeros([sentences, self._heads, 0, self._width // self._heads], x.dtype)
+        return [bias, *memory], [nothing] * len(memory)
+
+    def step(
+        self, tokens: tf.Tensor, place: tf.Tensor, memory: Sequence[tf.Tensor], state: Tensors
+    ) -> tuple[tf.Tensor, tf.Tensor, Tensors]:
+        bias, *memory = memory
+        x, turns = self._placed(self.embed_target(tf.reshape(tokens, [-1, 1]), False), place[None])
+        cached, attentions = [], []
+        for depth, block in enumerate(self.decoder):
+            own = slice(2 * depth, 2 * depth + 2)
+            x, keys_and_values = block.look_within(x, turns, None, False, state[own])
+            # A sentence's hypotheses share its memory, as the places of one target do.
+            x = tf.reshape(x, [tf.shape(tokens)[0], -1, self._width])
+            x, attention = block.look_across(x, memory[own], bias, False)
+            x = tf.reshape(block.think(x, False), [-1, 1, self._width])
+            cached += keys_and_values
+            attentions.append(tf.reduce_mean(attention, axis=1))
+        return normalise(x[:, 0]), tf.add_n(attentions) / len(attentions), cached
+
+    def _placed(self, vectors: tf.Tensor, places: tf.Tensor) -> tuple[tf.Tensor, Waves]:
+        absolute = tf.concat(waves(places, self._width, vectors.dtype), axis=-1)
+        return vectors + absolute / 2, waves(places, self._width // self._heads, vectors.dtype)
+
+
+class Block(keras.Layer):
+    def __init__(self, settings: ModelConfig, name: str, *, decodes: bool) -> None:
+        super().__init__(name=name)
+        width = self._width = settings.width
+        self._heads = settings.heads
+        self.dropout = keras.layers.Dropout(settings.dropout)
+
+        def linear(name: str, inputs: int, units: int) -> keras.Layer:
+            # With zeros on the way out, each block starts as the identity.
+            layer = dense(units, name, "zeros" if name.endswith("_out") else "glorot_uniform")
+            layer.build((None, inputs))
+            return layer
+
+        with keras.name_scope(name):
+            self.query_key_value = linear("query_key_value", width, 3 * width)
+            self.within_out = linear("within_out", width, width)
+            if decodes:
+                self.query = linear("query", width, width)
+                self.key_value = linear("key_value", width, 2 * width)
+                self.across_out = linear("across_out", width, width)
+            self.mlp_in = linear("mlp_in", width, 4 * width)
+            self.mlp_out = linear("mlp_out", 4 * width, width)
+        self.built = True
+
+    def look_within(
+        self,
+        x: tf.Tensor,
+        turns: Waves,
+        bias: tf.Tensor | None,
+        training: bool,
+        past: Sequence[tf.Tensor] = (),
+    ) -> tuple[tf.Tensor, Tensors]:
+        """Self-attention. Also returns the keys and values, after those of the `past`."""
+        query, key, value = self._by_head(flatly(self.query_key_value, normalise(x)), 3)
+        seen = [rotate(key, turns), value]
+        if past:
+            seen = [tf.concat(pair, axis=2) for pair in zip(past, seen, strict=True)]
+        mixed, _ = self._attend(rotate(query, turns), seen, bias)
+        return x + self.dropout(flatly(self.within_out, mixed), training=training), seen
+
+    def remember(self, encoded: tf.Tensor) -> Tensors:
+        return self._by_head(flatly(self.key_value, encoded), 2)
+
+    def look_across(
+        self, x: tf.Tensor, memory: Sequence[tf.Tensor], bias: tf.Tensor, training: bool
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        (query,) = self._by_head(flatly(self.query, normalise(x)), 1)
+        mixed, attention = self._attend(query, memory, bias)
+        return x + self.dropout(flatly(self.across_out, mixed), training=training), attention
+
+    def think(self, x: tf.Tensor, training: bool) -> tf.Tensor:
+        hidden = tf.nn.relu(flatly(self.mlp_in, normalise(x)))
+        return x + self.dropout(flatly(self.mlp_out, hidden), training=training)
+
+    def _by_head(self, x: tf.Tensor, parts: int) -> Tensors:
+        """[rows, time, parts × width] to that many of [rows, heads, time, width / heads]."""
+        shape = [tf.shape(x)[0], -1, parts, self._heads, self._width // self._heads]
+        split: Tensors = tf.unstack(tf.transpose(tf.reshape(x, shape), [2, 0, 3, 1, 4]), parts)
+        return split
+
+    def _attend(
+        self, query: tf.Tensor, keys_and_values: Sequence[tf.Tensor], bias: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        key, value = keys_and_values
+        scores = tf.matmul(query, key, transpose_b=True) / math.sqrt(self._width // self._heads)
+        attention = tf.nn.softmax(scores if bias is None else scores + bias)
+        mixed = tf.transpose(tf.matmul(attention, value), [0, 2, 1, 3])
+        return tf.reshape(mixed, [tf.shape(query)[0], -1, self._width]), attention

@@ -1,0 +1,40 @@
+"""Carrying a model's rows over to a new vocabulary, token by token."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputui.engine.tasks.translation.data.vocabulary import MARKS, Vocabulary
+
+_SPECIAL = len(MARKS)
+"""Padding, unknown, start and end keep their places, whatever a user's words are."""
+
+
+def origins(old: Vocabulary, new: Vocabulary) -> NDArray[np.int64]:
+    """The old row of each new token, or -1."""
+    rows = {token: row for row, token in enumerate(_as_pieces(old), _SPECIAL)}
+    return np.array([*range(_SPECIAL), *(rows.get(token, -1) for token in _as_pieces(new))])
+
+
+def _as_pieces(vocabulary: Vocabulary) -> list[str]:
+    """A whole word is the piece that starts with SentencePiece's mark for a space."""
+    mark = "▁" if vocabulary.kind == "words" else ""
+    return [mark + token for token in vocabulary.tokens[_SPECIAL:]]
+
+
+def carry_over(
+    arrays: Mapping[str, NDArray[Any]], source: NDArray[np.int64], target: NDArray[np.int64]
+) -> dict[str, NDArray[Any]]:
+    """Weights and optimiser slots, with their rows moved as these `origins` say.
+
+    A new token starts as the mean of the old ones, so it takes little probability from them.
+    """
+    moved = dict(arrays)
+    for name, array in arrays.items():
+        if any(f"{side}_tokens" in name for side in ("source", "target", "output")):
+            rows = source if "source_tokens" in name else target
+            moved[name] = array[rows]
+            moved[name][rows < 0] = array.mean(axis=0)
+    return moved

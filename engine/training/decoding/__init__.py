@@ -1,1 +1,0 @@
-"""From a translation model to translations, and their scores."""

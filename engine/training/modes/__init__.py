@@ -1,1 +1,0 @@
-"""How towers work together."""

@@ -1,0 +1,88 @@
+"""What follows from a run's settings and its place: the rate, the limit, and where rounds end."""
+
+from dataclasses import dataclass, field
+
+from gputui.engine.jobs import Progress
+from gputui.engine.training import schedules
+from gputui.engine.training.config import TrainingConfig
+from gputui.engine.training.protocols import TrainingTask
+from gputui.engine.training.state import State
+
+
+@dataclass
+class TrainingProgress:
+    config: TrainingConfig
+    task: TrainingTask
+    state: State = field(default_factory=State)
+    last_rate: float = 0.0
+    """That of the last step taken."""
+
+    @property
+    def progress(self) -> Progress:
+        state, total = self.state, self.total_steps
+        mid_epoch = state.position > 0 or state.step < total
+        return Progress(
+            step=state.step,
+            total_steps=total,
+            epoch=max(state.epoch + mid_epoch, 1),
+            total_epochs=self.config.train.epochs,
+            lr=self.rate,
+            best_loss=state.gate.best_loss,
+            best_scores=dict(state.gate.best_scores),
+            examples=self.task.examples,
+        )
+
+    @property
+    def rate(self) -> float:
+        """That of the next step."""
+        state = self.state
+        return schedules.rate(self.config, state.step, state.epoch, state.gate.factor)
+
+    @property
+    def epoch_of_last_step(self) -> int:
+        return self.state.epoch + (self.state.position > 0)
+
+    @property
+    def total_steps(self) -> int:
+        train, state = self.config.train, self.state
+        if train.steps is not None:
+            return train.steps
+        epochs_left = (train.epochs or 0) - state.epoch
+        steps_left = epochs_left * len(self.task.plan(state.epoch)) - state.position
+        return state.step + max(steps_left, 0)
+
+    @property
+    def at_limit(self) -> bool:
+        return self.state.step >= self.total_steps
+
+    def reach(self, epoch_steps: int) -> int:
+        """How many steps may follow the next before all towers must be at one position."""
+        state, config = self.state, self.config
+        periods = filter(None, (config.valid.every, config.checkpoint.every))
+        ends = [epoch_steps - state.position, self.total_steps - state.step]
+        return min(ends + [period - state.step % period for period in periods]) - 1
+
+    def round_over(self, epoch: int | None) -> bool:
+        """After a step. `epoch` is the one that it ended, if any."""
+        valid = self.config.valid
+        if epoch and not valid.every:
+            return _every(valid.epochs, epoch)
+        return _every(valid.every, self.state.step)
+
+    @property
+    def checkpoint_due(self) -> bool:
+        return _every(self.config.checkpoint.every, self.state.step)
+
+    def spent_schedule(self) -> str | None:
+        """A warning, if the run will outlast its schedule."""
+        schedule = self.config.schedule
+        if schedule.name not in schedules.ENDING or self.total_steps <= schedule.length:
+            return None
+        return (
+            f"the {schedule.name} schedule ends at step {schedule.length}, and stays at "
+            f"{schedule.floor:g} of optimizer.lr; set schedule.name=constant for the full rate"
+        )
+
+
+def _every(period: int, step: int) -> bool:
+    return period > 0 and step % period == 0

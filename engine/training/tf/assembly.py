@@ -1,0 +1,112 @@
+"""Putting a job together from its parts."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gputui.engine.devices.device import Device, cpus
+from gputui.engine.jobs import Arrays, Job, RunSpec
+from gputui.engine.meter import Meter
+from gputui.engine.multihost.hosts import Hosts
+from gputui.engine.multihost.messages import Welcome, Work
+from gputui.engine.tasks.frames.objective import FramesModel, FramesTask
+from gputui.engine.tasks.lm.objective import LanguageModel, LanguageTask
+from gputui.engine.tasks.translation.objective import TranslationModel, TranslationTask
+from gputui.engine.training.hooks import Hooks
+from gputui.engine.training.loop import TrainingJob
+from gputui.engine.training.protocols import Mode, Objective, TrainingTask
+from gputui.engine.training.tf import distributed, initial_weights, lockstep, runtime
+from gputui.engine.training.tf.downpour.learners import OwnDevices
+from gputui.engine.training.tf.downpour.mode import Downpour
+from gputui.engine.training.tf.mirrored import Mirrored
+from gputui.engine.training.tf.replicas import Replicas
+
+_Objective = TypeVar("_Objective", bound=Objective)
+
+TASKS: dict[
+    str, tuple[Callable[[RunSpec], Objective], Callable[[Any, RunSpec, Path], TrainingTask]]
+] = {
+    "lm": (LanguageModel, LanguageTask),
+    "translation": (TranslationModel, TranslationTask),
+    "frames": (FramesModel, FramesTask),
+}
+
+
+def training_job(
+    spec: RunSpec, devices: Sequence[Device], data: Path, hosts: Hosts | None = None
+) -> Job:
+    """`devices` are this host's."""
+    names = runtime.open_devices(devices, spec.config)
+    job = training_job_on(names, spec, hosts.devices if hosts else devices, data, hosts)
+    if hosts:
+        hosts.ready()
+    return job
+
+
+def training_job_on(
+    names: Sequence[str],
+    spec: RunSpec,
+    devices: Sequence[Device],
+    data: Path,
+    hosts: Hosts | None = None,
+) -> TrainingJob:
+    """A job on devices that TensorFlow has opened already, under these `names`."""
+    make, make_task = TASKS[spec.task]
+    assemble = _downpour if spec.config.train.mode == "downpour" else mirrored
+    objective, mode = assemble(make, names, spec, devices, hosts)
+    task, model = make_task(objective, spec, data), objective.model
+    hooks = Hooks(spec, getattr(model, "network", model))
+    meter = Meter(devices, read=hosts.read) if hosts else Meter(devices)
+    return TrainingJob(
+        spec, task, mode, meter, hooks, initial_weights.start_from(model, spec, data)
+    )
+
+
+def mirrored(
+    make: Callable[[RunSpec], _Objective],
+    names: Sequence[str],
+    spec: RunSpec,
+    devices: Sequence[Device],
+    hosts: Hosts | None = None,
+) -> tuple[_Objective, Mirrored]:
+    with runtime.memory_advice(devices, spec.config):
+        strategy = distributed.mirror(hosts.welcome, 0) if hosts else runtime.mirror(names)
+        with strategy.scope():
+            objective = make(spec)
+        return objective, Mirrored(strategy, devices, objective, spec.config, hosts)
+
+
+def _downpour(
+    make: Callable[[RunSpec], _Objective],
+    names: Sequence[str],
+    spec: RunSpec,
+    devices: Sequence[Device],
+    hosts: Hosts | None,
+) -> tuple[_Objective, Mode]:
+    with runtime.memory_advice(devices, spec.config):
+        site = distributed.ParameterServers(hosts.welcome) if hosts else OwnDevices(names)
+        objective = make(spec)
+        return objective, Downpour(site, devices, objective, spec.config)
+
+
+def follow(welcome: Welcome, rank: int) -> Callable[[Work, Arrays], Arrays] | None:
+    """Take a follower's part. Returns what does the chief's work, unless TensorFlow does that."""
+    spec, seats = welcome.spec, welcome.seats
+    runtime.open_devices(seats[rank].devices or cpus(1), spec.config)
+    if spec.config.train.mode == "downpour":
+        distributed.serve(welcome, rank)
+        return None
+    everyone = [device for seat in seats for device in seat.devices]
+    advised = partial(runtime.memory_advice, everyone, spec.config)
+    with advised():
+        strategy = distributed.mirror(welcome, rank)
+        with strategy.scope():
+            objective = TASKS[spec.task][0](spec)
+        replicas = Replicas(strategy, objective, spec.config, rank * len(seats[0].devices))
+
+    def obey(work: Work, arrays: Arrays) -> Arrays:
+        with advised():
+            return lockstep.obey(replicas, work, arrays)
+
+    return obey

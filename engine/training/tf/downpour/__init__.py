@@ -1,0 +1,1 @@
+"""Downpour: asynchronous learners that send their gradients to one master."""

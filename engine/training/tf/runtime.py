@@ -1,0 +1,161 @@
+"""Setting TensorFlow up on a run's devices. This can be done only once in a process."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+
+import keras
+import tensorflow as tf
+
+from gputui.engine.devices.device import Device
+from gputui.engine.devices.watchdog import Hung, within
+from gputui.engine.doctor.checks import NO_NCCL
+from gputui.engine.errors import GputuiError
+from gputui.engine.training.config import TrainingConfig
+from gputui.engine.training.tf import ordered_sum
+
+SUM_SECONDS = 120.0
+"""For the known sum, which would wait for ever where traffic between cards does not flow."""
+
+_SIDE = 256
+_POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
+
+
+def open_devices(devices: Sequence[Device], config: TrainingConfig) -> list[str]:
+    """TensorFlow's name for each tower's device."""
+    train = config.train
+    if train.deterministic:
+        tf.config.experimental.enable_op_determinism()
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+    if train.deterministic or devices[0].kind == "cpu":
+        ordered_sum.keep_order()
+    _set_threads(devices, config)
+    names = _logical_cpus(len(devices)) if devices[0].kind == "cpu" else _cards(devices)
+    if train.mode == "downpour" and len(names) > 1:
+        # Learners use no NCCL, but they copy to and from the first device, as this sum does.
+        copying = tf.distribute.ReductionToOneDevice()
+        checked(tf.distribute.MirroredStrategy(names, cross_device_ops=copying))
+    return names
+
+
+def _set_threads(devices: Sequence[Device], config: TrainingConfig) -> None:
+    """Unless the user has, in TensorFlow's own variables."""
+    cores, threading = len(os.sched_getaffinity(0)), tf.config.threading
+    if config.train.mode == "downpour" and "TF_NUM_INTEROP_THREADS" not in os.environ:
+        # A learner that hangs keeps a thread, and the others and the master each need one.
+        threading.set_inter_op_parallelism_threads(max(cores, len(devices) + 1))
+    if devices[0].kind != "cpu" or config.train.compile or "TF_NUM_INTRAOP_THREADS" in os.environ:
+        return
+    # Operations gain more from running side by side than from being split, if there are enough.
+    if len(devices) >= cores:
+        threading.set_intra_op_parallelism_threads(1)
+    elif config.model.name == "mlstm" and config.model.width <= 384:
+        threading.set_intra_op_parallelism_threads(cores // 2)
+
+
+def _logical_cpus(count: int) -> list[str]:
+    logical = [tf.config.LogicalDeviceConfiguration() for _ in range(count)]
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
+    return [f"/CPU:{tower}" for tower in range(count)]
+
+
+def _cards(devices: Sequence[Device]) -> list[str]:
+    """The environment shows TensorFlow these cards alone, in the towers' order."""
+    cards = tf.config.list_physical_devices("GPU")
+    if len(cards) < len(devices):
+        raise GputuiError(
+            f"TensorFlow can use {len(cards)} of the {len(devices)} GPUs given to it "
+            f"({_labels(devices)}). Most often the CUDA libraries are missing: install gputui "
+            "with its [gpu] extra, and see `gputui doctor`. Or run on the CPU, with --cpu"
+        )
+    for card in cards:
+        tf.config.experimental.set_memory_growth(card, True)
+    return [f"/GPU:{tower}" for tower in range(len(devices))]
+
+
+def mirror(names: Sequence[str]) -> tf.distribute.Strategy:
+    """A strategy over these devices of this process."""
+    # GPUs get the default, NCCL. CPU towers share memory, so a plain sum beats a ring.
+    nccl = "GPU" in names[0] and os.environ.get(NO_NCCL) != "1"
+    plain = None if nccl else tf.distribute.ReductionToOneDevice()
+    return checked(tf.distribute.MirroredStrategy(names, cross_device_ops=plain))
+
+
+def checked(strategy: tf.distribute.Strategy, wait: float = 0.0) -> tf.distribute.Strategy:
+    """The strategy, once a known sum has come out right, and in time, on each of its devices.
+
+    `wait` is how much later than this host another may come to the sum.
+    """
+    own, towers = strategy.extended.worker_devices, strategy.num_replicas_in_sync
+
+    def part() -> tf.Tensor:
+        """Each tower's differs, so that none can stand in for another's."""
+        ones = tf.ones((_SIDE, _SIDE))
+        tower = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return tf.matmul(ones, ones) * tf.cast(tower + 1, tf.float32)
+
+    @tf.function(autograph=False)
+    def known_sum() -> Sequence[tf.Tensor]:
+        parts = strategy.run(part)
+        (total,) = strategy.extended.batch_reduce_to("SUM", [(parts, parts)])
+        totals: Sequence[tf.Tensor] = strategy.experimental_local_results(total)
+        return totals
+
+    def right() -> bool:
+        expected = _SIDE * towers * (towers + 1) // 2
+        return all((total.numpy() == expected).all() for total in known_sum())
+
+    # The driver may have a card's first kernels to compile, which is slow but no hang.
+    for name in own:
+        with tf.device(name):
+            tf.matmul(tf.ones((_SIDE, _SIDE)), tf.ones((_SIDE, _SIDE))).numpy()
+    try:
+        if within(SUM_SECONDS + wait, right) if towers > 1 else right():
+            return strategy
+        fault = "came out wrong"
+    except Hung as error:
+        fault = f"gave {error}"
+    advice = ["See that every host can reach every other's port"] * (towers > len(own))
+    if "GPU" in own[0]:
+        advice.append(
+            "IOMMU or ACS often breaks traffic between GPUs: try NCCL_P2P_DISABLE=1 or "
+            f"{NO_NCCL}=1, and NCCL_DEBUG=INFO to see more"
+        )
+    advice.append("`gputui doctor` tests the machine")
+    raise GputuiError(". ".join([f"a known sum over the towers {fault}", *advice]))
+
+
+@contextlib.contextmanager
+def memory_advice(devices: Sequence[Device], config: TrainingConfig) -> Iterator[None]:
+    """Turn running out of memory into a message that says what to change."""
+    try:
+        yield
+    except (tf.errors.ResourceExhaustedError, tf.errors.InternalError, MemoryError) as error:
+        if isinstance(error, tf.errors.InternalError) and "Dst tensor" not in str(error):
+            raise
+        # Each host numbers its devices from 0, so in a cluster the number does not tell which.
+        local = enumerate(device for device in devices if not device.host)
+        named = [d for i, d in local if f"device:{d.kind.upper()}:{i} " in str(error)]
+        train = config.train
+        rows = -(-train.batch_size // (len(devices) * train.accumulate))
+        shape, smaller = f"{train.batch_size} × {train.seq_length}", " or train.seq_length"
+        if config.data.bitext or config.data.source:
+            tokens = f" or {train.batch_tokens} tokens" if train.batch_tokens else ""
+            shape, smaller = f"up to {train.batch_size} pairs{tokens}", " or train.batch_tokens"
+        elif config.frames.buffer == "shuffled":
+            shape, smaller = f"{train.batch_size} frames", ""
+        raise GputuiError(
+            f"out of memory on {_labels(named or devices)}, with a batch of {shape} ({rows} rows "
+            "a pass). Resume with a higher train.accumulate or more towers, which keep the "
+            f"experiment the same, or with a lower train.batch_size{smaller}"
+        ) from error
+
+
+def _labels(devices: Sequence[Device]) -> str:
+    return ", ".join(device.label for device in devices)
+
+
+def prepare_keras(config: TrainingConfig) -> None:
+    """Seed Keras and set its precision, so that the next model depends on the config alone."""
+    keras.utils.set_random_seed(config.seed)
+    keras.config.set_dtype_policy(_POLICIES[config.train.precision])

@@ -1,0 +1,1 @@
+"""Writes a run's figures, weights and graph as TensorBoard files."""
