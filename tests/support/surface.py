@@ -57,12 +57,12 @@ PUBLIC_MODULES = (
 
 def build_model(setup_json):
     """For the `setup` of a run.json: its weights and optimiser slots by name, and carried state."""
-    from gputui.engine.jobs import Setup
-    from gputui.engine.training.assembly import TASKS
-    from gputui.engine.training.optimizers import Optimizer
-    from gputui.engine.training.weights import named
+    from gputui.engine.jobs import RunSpec
+    from gputui.engine.training.tf.assembly import TASKS
+    from gputui.engine.training.tf.optimizers import Optimizer
+    from gputui.engine.training.tf.weights import named
 
-    setup = msgspec.json.decode(json.dumps(setup_json), type=Setup)
+    setup = msgspec.json.decode(json.dumps(setup_json), type=RunSpec)
     objective = TASKS[setup.task][0](setup)
     optimizer = Optimizer(setup.config.optimizer, objective.model.trainable_weights)
     return named(objective.model), optimizer.slots, objective.blank_state(1)
