@@ -8,6 +8,9 @@ from pathlib import Path
 from gputui.engine.devices.device import Device
 from gputui.engine.files import home
 
+NO_NCCL = "GPUTUI_NO_NCCL"
+"""Setting this variable to 1 makes a host's towers sum on their first card, without NCCL."""
+
 
 def cuda_libraries() -> list[Path]:
     """The library folders of the `gpu` extra. Empty where it is not installed."""

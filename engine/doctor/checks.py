@@ -6,11 +6,10 @@ from typing import Literal
 from msgspec import Struct
 
 from gputui.engine.devices.device import Device
+from gputui.engine.devices.environment import NO_NCCL
 
 INSTALL = 'install gputui with its gpu extra: pip install ".[gpu]"'
 
-NO_NCCL = "GPUTUI_NO_NCCL"
-"""With this variable at 1, a host's towers sum on their first card."""
 WAYS_ROUND = ("NCCL_P2P_DISABLE", NO_NCCL)
 """Variables that may mend a sum over cards, the least costly first."""
 

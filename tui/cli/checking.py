@@ -1,4 +1,4 @@
-"""Commands that find faults and change nothing: check, verify and doctor."""
+"""Commands that find faults and change nothing: check and verify."""
 
 import asyncio
 import dataclasses
@@ -11,12 +11,10 @@ import typer
 from gputui.engine import client
 from gputui.engine.client.verification import STEPS
 from gputui.engine.config import keys
-from gputui.engine.doctor import machine, terminal
-from gputui.engine.doctor.checks import Check
 from gputui.engine.text import format_bytes
 from gputui.tui import figures
 from gputui.tui.cli import options
-from gputui.tui.cli.output import flush, preparation, say, say_json, say_table, tell
+from gputui.tui.cli.output import preparation, say, say_json, say_table, tell
 
 commands = typer.Typer()
 
@@ -127,42 +125,3 @@ def verify(
             without = f"{finding.difference_without:.2g}"
             say(f"        with dropout and batch normalisation as in validation: {without}")
     raise typer.Exit(int(not all(finding.holds for finding in findings)))
-
-
-@commands.command()
-def doctor(
-    gpus: options.Gpus = None,
-    timeout: Annotated[
-        float,
-        typer.Option(metavar="SECONDS", min=1, help="A step that takes longer counts as hung."),
-    ] = machine.TIMEOUT,
-    json: options.Json = False,
-) -> None:
-    """Test this machine: its disk, terminal, driver and GPUs.
-
-    It runs real operations on each idle card, or on the CPU where there is none. Each failure comes
-    with its fix, and makes the exit code 1.
-    """
-    checks: list[Check] = []
-
-    def note(check: Check) -> None:
-        checks.append(check)
-        if not json:
-            state = "FAILED" if check.state == "failed" else check.state
-            where = f"{', '.join(check.devices)}: " if check.devices else ""
-            say(f"{state:7}  {check.name:10}  {where}{check.text}")
-            if check.fix:
-                say(f"{'':21}{'' if state == 'skipped' else 'fix: '}{check.fix}")
-            flush()
-
-    async def work() -> None:
-        async for check in machine.examine(options.devices(None, gpus, False).gpus, timeout):
-            note(check)
-
-    asyncio.run(work())
-    for check in terminal.examine():
-        note(check)
-    sound = all(check.state != "failed" for check in checks)
-    if json:
-        say_json({"ok": sound, "checks": checks})
-    raise typer.Exit(int(not sound))

@@ -9,7 +9,17 @@ import typer
 
 from gputui import __version__
 from gputui.engine.errors import GputuiError, explain
-from gputui.tui.cli import attach, checking, demo, judging, models, starting, steering, viewing
+from gputui.tui.cli import (
+    attach,
+    checking,
+    demo,
+    doctor,
+    judging,
+    models,
+    starting,
+    steering,
+    viewing,
+)
 from gputui.tui.cli.completion import is_asked, with_run_names
 from gputui.tui.cli.output import ReaderLeft, flush, tell
 
@@ -20,7 +30,7 @@ app = typer.Typer(
     epilog="Exit codes: 0 done; 1 failed or crashed; 2 bad input or a refused command; "
     "3 stopped before the end; 4 no answer in time.",
 )
-for group in (demo, starting, viewing, steering, judging, models, checking):
+for group in (demo, starting, viewing, steering, judging, models, checking, doctor):
     app.add_typer(group.commands)
 
 

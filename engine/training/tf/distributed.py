@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from gputui.engine.doctor.checks import NO_NCCL
+from gputui.engine.devices.environment import NO_NCCL
 from gputui.engine.multihost import membership
 from gputui.engine.multihost.messages import Welcome
 from gputui.engine.training.tf import runtime

@@ -8,8 +8,8 @@ import keras
 import tensorflow as tf
 
 from gputui.engine.devices.device import Device
+from gputui.engine.devices.environment import NO_NCCL
 from gputui.engine.devices.watchdog import Hung, within
-from gputui.engine.doctor.checks import NO_NCCL
 from gputui.engine.errors import GputuiError
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.tf import ordered_sum

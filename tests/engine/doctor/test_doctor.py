@@ -17,7 +17,7 @@ from gputui.engine.devices.choice import Request
 from gputui.engine.doctor import driver, filesystem, machine, probe_runner, terminal
 from gputui.engine.doctor.checks import Check, Probe
 from gputui.engine.errors import InputError
-from gputui.tui.cli import checking
+from gputui.tui.cli import doctor, root
 from support import cards, probes
 from support.command import gputui
 
@@ -136,11 +136,11 @@ async def test_a_sum_that_hangs_is_ended_and_the_way_round_is_found(monkeypatch,
 
 def test_the_exit_code_and_the_json_follow_the_findings(monkeypatch, tmp_path, asked):
     def run(*words):
-        return CliRunner().invoke(checking.commands, ["doctor", *words])
+        return CliRunner().invoke(root.app, ["doctor", *words])
 
     cards.absent(monkeypatch)
     monkeypatch.setattr(driver, "_PCI", tmp_path)
-    monkeypatch.setattr(terminal, "examine", list)
+    monkeypatch.setattr(terminal, "examine", lambda _: [])
     calm = run()
     assert calm.exit_code == 0 and "no NVIDIA GPU here" in calm.stdout
     assert asked == [("tensorflow", "CPU 0", "CPU 1"), ("k-means", "CPU 0")]
@@ -226,6 +226,6 @@ def test_the_terminal_is_judged(monkeypatch, variables, size, state, words):
     ours, theirs = pty.openpty()
     with open(ours), open(theirs), open(os.devnull) as other:
         termios.tcsetwinsize(theirs, size)
-        (found,) = terminal.examine((other.fileno(), theirs))
-        assert terminal.examine((other.fileno(),))[0].state == "skipped"
+        (found,) = terminal.examine(doctor.terminal_support, (other.fileno(), theirs))
+        assert terminal.examine(doctor.terminal_support, (other.fileno(),))[0].state == "skipped"
     assert found.state == state and words in found.text
