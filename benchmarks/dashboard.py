@@ -34,7 +34,7 @@ from gputui.engine.jobs import RunSpec
 from gputui.engine.runs import journal, status
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.tasks.lm.data import Texts
-from gputui.sample_data import made
+from gputui.sample_data import generated
 
 GPUTUI = str(Path(sys.executable).with_name("gputui"))
 BARE = """
@@ -349,7 +349,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         os.environ["GPUTUI_HOME"] = os.environ["XDG_CONFIG_HOME"] = work
         corpus = Path(work, "corpus.txt")
-        corpus.write_bytes(made.language_reference())
+        corpus.write_bytes(generated.language_reference())
         config = keys.build({"data.train": (str(corpus),)})
         spec = RunSpec(config, Texts.prepare(config.data))
         for number in range(RUNS):

@@ -22,7 +22,7 @@ import pyarrow.parquet as pq
 from gputui.engine.config import document, keys
 from gputui.engine.io.tables.config import TableConfig
 from gputui.engine.tasks.frames.data import FrameSet
-from gputui.engine.tasks.kmeans.points import Points
+from gputui.engine.tasks.kmeans.points import PointMatrix
 from gputui.engine.tasks.lm import corpus
 from gputui.engine.tasks.translation.data import Bitext
 
@@ -59,12 +59,12 @@ def pairs(path: Path, count: int) -> Read:
 def table(path: Path, rows: int, columns: int = 8, cell: str = "%.4f") -> Read:
     np.savetxt(path, numbers(min(rows, 1000), columns), cell, ";")
     path.write_bytes(path.read_bytes() * max(rows // 1000, 1))
-    return lambda: Points.prepare(path, TableConfig())
+    return lambda: PointMatrix.prepare(path, TableConfig())
 
 
 def parquet(path: Path, columns: int) -> Read:
     pq.write_table(pa.table({f"c{i}": row for i, row in enumerate(numbers(columns, 500))}), path)
-    return lambda: Points.prepare(path, TableConfig())
+    return lambda: PointMatrix.prepare(path, TableConfig())
 
 
 def frame_files(path: Path, count: int) -> Read:

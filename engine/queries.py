@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gputui.engine.devices.device import Device
 from gputui.engine.jobs import RunSpec
-from gputui.engine.tasks.frames.data import Extra
+from gputui.engine.tasks.frames.data import StoredFrames
 from gputui.engine.tasks.lm.corpus import Corpus
 from gputui.engine.tasks.translation.config import BeamConfig
 
@@ -23,7 +23,7 @@ class Score(Struct, tag=True, frozen=True):
 
 
 class ScoreFrames(Struct, tag=True, frozen=True):
-    frames: Extra
+    frames: StoredFrames
 
 
 class Export(Struct, tag=True, frozen=True):

@@ -55,9 +55,9 @@ def plan(
         old = data.vocabularies(parent.data)
         data = data.rebuilt(config, on_progress)
         new = data.vocabularies(cache.folder())
-        rows = [vocab_transfer.origins(a, b) for a, b in zip(old, new, strict=True)]
+        rows = [vocab_transfer.old_rows(a, b) for a, b in zip(old, new, strict=True)]
         copies = [
-            (c, Snapshot(vocab_transfer.carry_over(s.arrays, *rows), s.state)) for c, s in copies
+            (c, Snapshot(vocab_transfer.transfer_rows(s.arrays, *rows), s.state)) for c, s in copies
         ]
         source, target = (f"{(own >= 0).sum():,} of {len(own):,}" for own in rows)
         notices.append(

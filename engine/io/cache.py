@@ -74,6 +74,16 @@ def folder() -> Path:
     return files.home() / "cache"
 
 
+def stamped_as(name: str) -> Callable[[type[_Record]], type[_Record]]:
+    """Pins the name in a class's repr, which `stamp` hashes, so that cached data stays valid."""
+
+    def fix_name(record_type: type[_Record]) -> type[_Record]:
+        record_type.__name__ = name
+        return record_type
+
+    return fix_name
+
+
 def stamp(paths: Iterable[Path], settings: object = None) -> str:
     """Changes whenever a file or a setting does. ctime catches an edit that puts mtime back."""
     digest = hashlib.sha256(ascii(settings).encode())

@@ -22,12 +22,12 @@ def survey(config: Config, data: Texts | Bitext | FrameSet | PointSet, towers: i
         found.pass_on(stored.notices)
     with explained("cannot check the data"):
         if isinstance(data, Texts):
-            checks.examine(found, config, data, towers)
+            checks.check_data(found, config, data, towers)
         elif isinstance(data, Bitext):
-            pairs.examine(found, config, data, towers)
+            pairs.check_data(found, config, data, towers)
         elif isinstance(data, FrameSet):
-            frames.examine(found, config, data, towers)
+            frames.check_data(found, config, data, towers)
         else:
-            points.examine(found, config, data, towers)
+            points.check_data(found, config, data, towers)
     found.lines.sort(key=lambda line: line[0] == "note")
     return found

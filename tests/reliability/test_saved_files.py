@@ -134,7 +134,10 @@ def test_a_redirected_file_is_copied_like_a_pipe_however_large(home, tmp_path, m
     np.save(tmp_path / "a.npy", np.eye(3))
     with (tmp_path / "a.npy").open() as file:
         path = Path(f"/dev/fd/{file.fileno()}")
-        found = corpora.prepare([path]), readers.Points.prepare(path, readers.TableConfig()).file
+        found = (
+            corpora.prepare([path]),
+            readers.PointMatrix.prepare(path, readers.TableConfig()).file,
+        )
     assert [(each.piped, each.in_place) for each in found] == [(True, None)] * 2
 
 

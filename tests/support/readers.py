@@ -9,7 +9,7 @@ from gputui.engine.io import cache
 from gputui.engine.io.lines import split_lines
 from gputui.engine.io.tables.config import TableConfig
 from gputui.engine.tasks.frames.data import FrameSet
-from gputui.engine.tasks.kmeans.points import Points
+from gputui.engine.tasks.kmeans.points import PointMatrix
 from gputui.engine.tasks.lm import corpus as corpora
 from gputui.engine.tasks.translation.data import read_lines
 from gputui.engine.tasks.translation.data.sentences import read_test_set
@@ -36,7 +36,7 @@ def pairs(path):
 
 
 def points(path):
-    found = Points.prepare(path, TableConfig())
+    found = PointMatrix.prepare(path, TableConfig())
     return found.names, found.open(cache.folder()).tolist()
 
 

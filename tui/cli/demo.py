@@ -9,7 +9,7 @@ import typer
 from gputui import sample_data
 from gputui.engine import client, files
 from gputui.engine.config import keys
-from gputui.sample_data import grammar, made
+from gputui.sample_data import generated, grammar
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach
 
@@ -18,10 +18,10 @@ commands = typer.Typer()
 _TOWERS = {"downpour": 4}
 _USUAL_TOWERS = 2
 _DEMOS = {
-    "lm": ("demo.txt", made.language_reference, "demo.toml"),
+    "lm": ("demo.txt", generated.language_reference, "demo.toml"),
     "translation": ("demo-translation.txt", grammar.bitext, "demo-translation.toml"),
-    "downpour": ("demo.txt", made.language_reference, "demo-downpour.toml"),
-    "kmeans": ("demo-kmeans.npy", made.blobs, "demo-kmeans.toml"),
+    "downpour": ("demo.txt", generated.language_reference, "demo-downpour.toml"),
+    "kmeans": ("demo-kmeans.npy", generated.blobs, "demo-kmeans.toml"),
 }
 
 

@@ -14,7 +14,7 @@ from gputui.engine.io.sampling import mixed, sample
 from gputui.engine.io.tables.table import listing, made_up_name
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FrameSet
-from gputui.engine.tasks.frames.data.mapped import Mapped
+from gputui.engine.tasks.frames.data.mapped import MappedFrames
 from gputui.engine.tasks.frames.data.raw import locate, starts_of
 from gputui.engine.text import counted, excerpt
 
@@ -30,7 +30,7 @@ _MOST_COLUMNS = 2**16
 class _Sample:
     """Some of a set's examples, which are frames or else whole sequences."""
 
-    def __init__(self, frames: Mapped, data: FrameSet) -> None:
+    def __init__(self, frames: MappedFrames, data: FrameSet) -> None:
         self._record = record = frames.record
         most = matrix_checks.most_rows(
             math.prod(data.shape) + data.outputs * (data.kind != "classes")
@@ -68,7 +68,7 @@ class _Sample:
         return record.files[file][0], row - first + 1
 
 
-def examine(found: Survey, config: FramesRunConfig, data: FrameSet, towers: int) -> None:
+def check_data(found: Survey, config: FramesRunConfig, data: FrameSet, towers: int) -> None:
     opened, rows = data.open(cache.folder()), config.train.batch_size
     found.say("training", _size(opened.train), train_frames=data.frames)
     if data.sequences:
@@ -120,7 +120,7 @@ def examine(found: Survey, config: FramesRunConfig, data: FrameSet, towers: int)
     found.examined(done, total, f"{done:,} frames were searched, from all over the data")
 
 
-def _size(frames: Mapped) -> str:
+def _size(frames: MappedFrames) -> str:
     text, lengths = counted(len(frames), "frame"), frames.lengths
     if not len(lengths):
         return text
@@ -129,7 +129,7 @@ def _size(frames: Mapped) -> str:
     )
 
 
-def _classes(found: Survey, data: FrameSet, train: Mapped) -> None:
+def _classes(found: Survey, data: FrameSet, train: MappedFrames) -> None:
     total = data.sequences if train.record.last_only else data.frames
     chosen = sample(total, MOST_LABELS)
     labels = train.labels(train.starts[chosen] if train.record.last_only else chosen)

@@ -11,13 +11,13 @@ import tensorflow as tf
 
 from gputui.engine.jobs import RunSpec
 from gputui.engine.tasks.frames import models
-from gputui.engine.tasks.frames.data import Batch, FrameSet
+from gputui.engine.tasks.frames.data import FrameBatch, FrameSet
 from gputui.engine.training.protocols import Batches, EvalSet, Tensor
 from gputui.engine.training.tf import keras_adapter, objectives
 from gputui.engine.training.tf.runtime import prepare_keras
 
 
-class Scaled(keras.Layer):
+class Standardised(keras.Layer):
     """A model between two fixed scalings. As weights, they go wherever the model goes."""
 
     def __init__(
@@ -64,7 +64,7 @@ class FramesModel:
         else:
             build = partial(models.build, config, data.shape, data.outputs)
             inner = keras_adapter.KerasAdapter(build, config.model.name, contract)
-        self.model = Scaled(inner, data.shape, data.outputs)
+        self.model = Standardised(inner, data.shape, data.outputs)
         if data.kind == "classes":
             self._figures = inner.figures(objectives.cross_entropy, accuracy=objectives.accuracy)
         else:
@@ -83,7 +83,7 @@ class FramesModel:
         return [np.zeros((rows, *shape), np.float32) for shape in self.model.inner.state_shapes]
 
     def loss(
-        self, batch: Batch, state: Sequence[Tensor], training: bool
+        self, batch: FrameBatch, state: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
         outputs, state = self.model(
             batch.features, objectives.after_resets(batch.reset, state), training=training

@@ -15,7 +15,7 @@ _DOMINANT = 0.99
 """A column's share of the variance at which the others no longer matter."""
 
 
-def examine(found: Survey, config: KMeansRunConfig, data: PointSet, towers: int) -> None:
+def check_data(found: Survey, config: KMeansRunConfig, data: PointSet, towers: int) -> None:
     points = data.points
     count, names = points.rows, points.names
     size = f"{count:,} × {len(names):,} {points.dtype}, {format_bytes(points.file.size)}"

@@ -16,14 +16,14 @@ from gputui.engine.io.tables.config import TableConfig
 from gputui.engine.io.tables.table import made_up_names
 from gputui.engine.kmeans.config import KMeansConfig
 from gputui.engine.tasks.kmeans.config import KMeansRunConfig
-from gputui.engine.tasks.kmeans.points import Points
+from gputui.engine.tasks.kmeans.points import PointMatrix
 
 
 class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
-    points: Points
+    points: PointMatrix
     distinct: int
     """Different points, counted as far as the algorithm cares."""
-    start: Points | None = None
+    start: PointMatrix | None = None
     """In the units of the user's file, and not standardised."""
 
     @classmethod
@@ -37,7 +37,7 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
         if len(config.data.train) != 1:
             raise InputError("k-means takes one file of points")
         settings = config.kmeans
-        points = Points.prepare(
+        points = PointMatrix.prepare(
             text_to_path(config.data.train[0]),
             config.points,
             unit_length=settings.metric == "cosine",
@@ -88,7 +88,7 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
             )
 
 
-def _read_start(init: str, width: int) -> Points | None:
+def _read_start(init: str, width: int) -> PointMatrix | None:
     if init in KMeansConfig.METHODS:
         return None
     path = text_to_path(init)
@@ -97,10 +97,10 @@ def _read_start(init: str, width: int) -> Points | None:
             f"kmeans.init must be k-means++, random or a file, and {path} does not exist"
         )
     try:
-        return Points.prepare(path, TableConfig())
+        return PointMatrix.prepare(path, TableConfig())
     except InputError:
         # The points.* keys describe the other file. But its width tells what `1,5` means here.
         options = TableConfig(decimal="comma") if width == 1 else TableConfig(separator="comma")
         with contextlib.suppress(InputError):
-            return Points.prepare(path, options)
+            return PointMatrix.prepare(path, options)
         raise

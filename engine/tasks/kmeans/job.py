@@ -23,7 +23,7 @@ from gputui.engine.kmeans.search import Outcome, Place, Search, Verdict
 from gputui.engine.kmeans.towers import Backend, Towers
 from gputui.engine.meter import Measured, Meter
 from gputui.engine.tasks.kmeans.data import PointSet
-from gputui.engine.tasks.kmeans.points import Points
+from gputui.engine.tasks.kmeans.points import PointMatrix
 from gputui.engine.tasks.kmeans.projection import Picture
 
 _PICTURE_SECONDS = 0.4
@@ -31,7 +31,7 @@ _PICTURE_SECONDS = 0.4
 
 class _State(msgspec.Struct):
     place: Place
-    points: Points | None
+    points: PointMatrix | None
     """What the centroids and inertias are of."""
     inertia: float | None
     seconds: float

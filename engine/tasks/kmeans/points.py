@@ -16,7 +16,7 @@ from gputui.engine.io.tables.table import Matrix, Table, slices
 from gputui.engine.pipes import is_piped
 
 
-class Points(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans", tag_field="task"):
+class PointMatrix(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans", tag_field="task"):
     file: Stored
     rows: int
     names: tuple[str, ...]
@@ -35,8 +35,8 @@ class Points(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans", tag_
         *,
         unit_length: bool = False,
         on_progress: OnProgress | None = None,
-        before: "Points | None" = None,
-    ) -> "Points":
+        before: "PointMatrix | None" = None,
+    ) -> "PointMatrix":
         """Read, check and cache a table. What came from a pipe `before` is kept as it was."""
         with explained("cannot prepare the points"):
             if is_piped(path):
@@ -73,7 +73,7 @@ class Points(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans", tag_
 
 def _read(
     path: Path, options: TableConfig, unit_length: bool, on_progress: OnProgress | None
-) -> Points:
+) -> PointMatrix:
     def report(done: float) -> None:
         if on_progress:
             on_progress(int(done * size), size)
@@ -85,11 +85,11 @@ def _read(
         if table.offset is not None and size >= cache.IN_PLACE_BYTES and not unit_length:
             rows = sum(len(block) for block in _reported(table.checked(), report))
             own = cache.in_place(path)
-            return Points(own, rows, table.names, table.dtype.name, table.offset)
+            return PointMatrix(own, rows, table.names, table.dtype.name, table.offset)
         return _store(table, _reported(table.checked(), report), unit_length)
 
 
-def _standardised(table: Table, unit_length: bool, report: Callable[[float], None]) -> Points:
+def _standardised(table: Table, unit_length: bool, report: Callable[[float], None]) -> PointMatrix:
     """Two passes: the first keeps the numbers, so that text is parsed only once."""
     moments = scaling.Moments(len(table.names))
     with cache.draft("the points") as raw:
@@ -106,7 +106,7 @@ def _standardised(table: Table, unit_length: bool, report: Callable[[float], Non
 
 def _store(
     table: Table, blocks: Iterator[Matrix], unit_length: bool, *, standardised: bool = False
-) -> Points:
+) -> PointMatrix:
     rows = 0
     with cache.draft("the points") as draft:
         for block in blocks:
@@ -121,7 +121,7 @@ def _store(
             draft.write(block.astype(table.dtype, copy=False).tobytes())
             rows += len(block)
         stored = Stored(draft.keep(), draft.size, notices=tuple(table.notices))
-    return Points(stored, rows, table.names, table.dtype.name)
+    return PointMatrix(stored, rows, table.names, table.dtype.name)
 
 
 def _reported(

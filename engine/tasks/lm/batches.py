@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 _SHORTEST_SCORED_ROW = 512
 
 
-class Window(NamedTuple):
+class ByteBatch(NamedTuple):
     """Part of a batch. Every array has one entry a row on its first axis."""
 
     inputs: NDArray[np.int64]
@@ -49,13 +49,13 @@ class TrainingRows:
             raise IndexError(position)
         return (np.arange(self.batch) * len(self) + position) * self.window
 
-    def __getitem__(self, position: int) -> Window:
+    def __getitem__(self, position: int) -> ByteBatch:
         starts = self.starts(position)
         block = self.text[starts[:, None] + np.arange(self.window + 1)].astype(np.int64)
         # A row is reset in its first window that starts inside a new shard.
         before, now = np.searchsorted(self.shard_starts, [starts - self.window, starts], "right")
         weights = np.ones((self.batch, self.window), np.float32)
-        return Window(block[:, :-1], block[:, 1:], weights, (now != before) | (position == 0))
+        return ByteBatch(block[:, :-1], block[:, 1:], weights, (now != before) | (position == 0))
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class ScoringRows:
     def __len__(self) -> int:
         return -(-self.row_length // self.window)
 
-    def __getitem__(self, position: int) -> Window:
+    def __getitem__(self, position: int) -> ByteBatch:
         if not 0 <= position < len(self):
             raise IndexError(position)
         length, last = self.row_length, len(self.text) - 1
@@ -84,4 +84,4 @@ class ScoringRows:
         block = self.text[np.minimum(offsets, last)].astype(np.int64)
         real = (columns[1:] <= length) & (offsets[:, 1:] <= last)
         reset = np.full(self.batch, position == 0)
-        return Window(block[:, :-1], block[:, 1:], real.astype(np.float32), reset)
+        return ByteBatch(block[:, :-1], block[:, 1:], real.astype(np.float32), reset)

@@ -59,7 +59,7 @@ class _Lines:
         return self._names[file], index - self._firsts[file] + 1
 
 
-def examine(found: Survey, config: LMConfig, data: Texts, towers: int) -> None:
+def check_data(found: Survey, config: LMConfig, data: Texts, towers: int) -> None:
     text, offsets = corpus.load(data.train, cache.folder())
     starts, cut, train = offsets.tolist(), data.training_size(config), config.train
     names = _names(config.data.train, scored_paths(config.data), len(starts))

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.models import BYTES
-from gputui.engine.tasks.lm.models.stock import language_twin
+from gputui.engine.tasks.lm.models.stock import build_stock_language_model
 from gputui.engine.training.tf.export_folder import Signature, write_folder
 from gputui.engine.training.tf.stock_layers import WINDOW
 
@@ -21,7 +21,7 @@ _UNROLLED = (
 
 def export_language_model(config: LMConfig, model: keras.Layer, target: Path) -> None:
     """`model` is a built-in one, in float32. `target` is an empty folder."""
-    twin = language_twin(config.model, model)
+    twin = build_stock_language_model(config.model, model)
     inner = twin.get_layer("step")
     bytewise, size = inner.inputs[0].shape[1] == 1, inner.inputs[1].shape[1]
 

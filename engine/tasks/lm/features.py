@@ -41,7 +41,7 @@ def embed(
         for row, number in enumerate(numbers):
             text = np.frombuffer(b"\n" + lines[number], np.uint8)
             inputs[row, : len(text)] = text
-            counted = 1 if model.SUMS_UP_IN_ITS_STATE else len(text)
+            counted = 1 if model.POOLS_LAST_STATE else len(text)
             shares[row, len(text) - counted : len(text)] = 1 / counted
         total, state = 0, [tf.constant(part) for part in language.blank_state(_ROWS)]
         for column in range(0, columns, _WINDOW):

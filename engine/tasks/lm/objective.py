@@ -10,7 +10,7 @@ import tensorflow as tf
 from gputui.engine.events import Sample
 from gputui.engine.jobs import WEIGHTS, RunSpec
 from gputui.engine.tasks.lm import models
-from gputui.engine.tasks.lm.batches import ScoringRows, Window
+from gputui.engine.tasks.lm.batches import ByteBatch, ScoringRows
 from gputui.engine.tasks.lm.data import Texts
 from gputui.engine.text import printable
 from gputui.engine.training.protocols import Batches, EvalSet, Tensor
@@ -50,7 +50,7 @@ class LanguageModel:
         return [np.zeros((rows, *shape), np.float32) for shape in self.model.state_shapes]
 
     def loss(
-        self, batch: Window, state: Sequence[Tensor], training: bool
+        self, batch: ByteBatch, state: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
         outputs, state = self._predict(
             batch.inputs, objectives.after_resets(batch.reset, state), training

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.tasks.translation.data.sentences import Sentences
+from gputui.engine.tasks.translation.data.sentences import SentencePairs
 from gputui.engine.text import printable
 
 _WINDOW = 50
@@ -22,7 +22,7 @@ _LEAST_SPREAD = 0.15
 _Lengths = NDArray[np.float64]
 
 
-def faults(pairs: Sentences) -> Iterator[tuple[str, str]]:
+def faults(pairs: SentencePairs) -> Iterator[tuple[str, str]]:
     """The name of each file that seems misaligned, with a warning."""
     ends = [start for start, _ in pairs.files[1:]] + [len(pairs)]
     for (start, path), end in zip(pairs.files, ends, strict=True):

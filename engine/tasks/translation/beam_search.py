@@ -1,4 +1,4 @@
-"""Beam search over many sentences at once. This is the bookkeeping: a `Stepper` runs the model.
+"""Beam search over many sentences at once. This is the bookkeeping: a `StepDecoder` runs the model.
 
 Each step keeps the `width` likeliest extensions of a sentence's hypotheses, and sets aside those
 that end. A finished hypothesis of n tokens, its end included, scores
@@ -28,7 +28,7 @@ class Hypothesis(NamedTuple):
     """For each token, the place of the source token that got the most attention."""
 
 
-class Outlook(NamedTuple):
+class NextTokens(NamedTuple):
     """What may follow each hypothesis. The first two axes are sentences and hypotheses."""
 
     tokens: NDArray[Any]
@@ -40,19 +40,19 @@ class Outlook(NamedTuple):
     attention: NDArray[Any]
 
 
-class Stepper(Protocol):
+class StepDecoder(Protocol):
     def begin(self, source: NDArray[np.int64]) -> None:
         """Start on these sentences, with one empty hypothesis each."""
 
     def advance(
         self, kept: NDArray[Any], parents: NDArray[Any], tokens: NDArray[Any], count: int
-    ) -> Outlook:
+    ) -> NextTokens:
         """Keep some sentences. Hypothesis j of the i-th is now `parents[i, j]`, then
         `tokens[i, j]`. The outlook has `count` tokens for each, or all that there are."""
 
 
 def search(
-    stepper: Stepper, sources: Sequence[Sequence[int]], beam: BeamConfig, n_best: int = 1
+    stepper: StepDecoder, sources: Sequence[Sequence[int]], beam: BeamConfig, n_best: int = 1
 ) -> list[list[Hypothesis]]:
     """The best translations of each source, best first. No source is empty."""
     lengths = np.array([len(source) for source in sources])
@@ -111,7 +111,7 @@ def search(
 
 
 def _extend(
-    outlook: Outlook,
+    outlook: NextTokens,
     totals: NDArray[Any],
     may_end: NDArray[np.bool_],
     may_go_on: NDArray[np.bool_],

@@ -12,8 +12,8 @@ from gputui.engine.io.report import Place, Survey, where
 from gputui.engine.tasks.translation import alignment
 from gputui.engine.tasks.translation.config import TranslationConfig
 from gputui.engine.tasks.translation.data import Bitext, text_files
-from gputui.engine.tasks.translation.data.inputs import Files, Inputs
-from gputui.engine.tasks.translation.data.sentences import Sentences, gather
+from gputui.engine.tasks.translation.data.inputs import PairFiles, PairReader
+from gputui.engine.tasks.translation.data.sentences import SentencePairs, gather
 from gputui.engine.text import counted, marked_encoding, printable
 
 MOST_PAIRS = 200_000
@@ -31,7 +31,7 @@ class _Heads:
         self._copies = data.copies
         self.cut = False
 
-    def read(self, files: Files) -> Sentences:
+    def read(self, files: PairFiles) -> SentencePairs:
         pairs, source, target = (paths[:MOST_FILES] for paths in files)
         count = len(pairs) + len(source)
         self.cut |= count < len(files.pairs) + len(files.sources)
@@ -52,7 +52,7 @@ class _Heads:
         return lines[:most], []
 
 
-def examine(found: Survey, config: TranslationConfig, data: Bitext, towers: int) -> None:
+def check_data(found: Survey, config: TranslationConfig, data: Bitext, towers: int) -> None:
     folder = cache.folder()
     found.say(
         "training",
@@ -62,7 +62,7 @@ def examine(found: Survey, config: TranslationConfig, data: Bitext, towers: int)
         source_tokens=data.source_tokens,
         target_tokens=data.target_tokens,
     )
-    inputs, held = Inputs(config.data, None, data.copies, folder), data.validation(folder)
+    inputs, held = PairReader(config.data, None, data.copies, folder), data.validation(folder)
     text = counted(len(held), "sentence") + ", held out" * (not inputs.valid.paths) if held else ""
     found.say("validation", text or "none", valid_sentences=len(held) if held else 0)
     for name, named in data.named_sets(folder).items():
@@ -105,12 +105,12 @@ def _steps(found: Survey, config: TranslationConfig, data: Bitext, towers: int) 
     found.steps(len(plan), each, len(plan[0].source), towers, "in the first step")
 
 
-def _place(pairs: Sentences, index: int) -> Place:
+def _place(pairs: SentencePairs, index: int) -> Place:
     file = bisect_right([start for start, _ in pairs.files], index) - 1
     return printable(pairs.files[file][1].name), pairs.lines[index]
 
 
-def _suspects(found: Survey, pairs: Sentences) -> None:
+def _suspects(found: Survey, pairs: SentencePairs) -> None:
     place, sides = partial(_place, pairs), (pairs.sources, pairs.targets)
     filled = {i: pair for i, pair in enumerate(zip(*sides, strict=True)) if all(pair)}
     copied = [i for i, (source, target) in filled.items() if source == target]
@@ -132,7 +132,7 @@ def _suspects(found: Survey, pairs: Sentences) -> None:
     found.warnings += [warning for _, warning in faults[:5]]
 
 
-def _overlap(found: Survey, train: Sentences, valid: Sentences, *, whole: bool) -> None:
+def _overlap(found: Survey, train: SentencePairs, valid: SentencePairs, *, whole: bool) -> None:
     known = set(filter(None, train.sources))
     shared = [i for i, source in enumerate(valid.sources) if source in known]
     found.overlap(len(shared), sum(map(bool, valid.sources)), "source")

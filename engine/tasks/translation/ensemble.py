@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from gputui.engine.tasks.translation.beam_search import Outlook
+from gputui.engine.tasks.translation.beam_search import NextTokens
 from gputui.engine.tasks.translation.data import END
 from gputui.engine.tasks.translation.models.translator import Tensors, Translator
 
@@ -19,7 +19,7 @@ _BLOCK = 32
 
 
 class Ensemble:
-    """A `Stepper`. Its probabilities and its attention are the means over its models."""
+    """A `StepDecoder`. Its probabilities and its attention are the means over its models."""
 
     def __init__(self, models: Sequence[Translator]) -> None:
         self._models = models
@@ -42,13 +42,13 @@ class Ensemble:
 
     def advance(
         self, kept: NDArray[Any], parents: NDArray[Any], tokens: NDArray[Any], count: int
-    ) -> Outlook:
+    ) -> NextTokens:
         given = (kept, parents, tokens, np.int32(self._place), np.int32(count))
         outlook, self._memories, self._states = self._step(
             self._memories, self._states, *map(tf.constant, given)
         )
         self._place += 1
-        return Outlook(*(part.numpy() for part in outlook))
+        return NextTokens(*(part.numpy() for part in outlook))
 
     def _encode_graph(self, source: tf.Tensor) -> tuple[list[Tensors], list[Tensors]]:
         encoded = [model.encode(source) for model in self._models]

@@ -5,7 +5,8 @@ from pathlib import Path
 from gputui.engine.io import cache
 from gputui.engine.io.excerpts import Excerpt, Found
 from gputui.engine.tasks.translation.config import TranslationConfig
-from gputui.engine.tasks.translation.data import Bitext, origins
+from gputui.engine.tasks.translation.data import Bitext
+from gputui.engine.tasks.translation.data.sentences import read_origins
 
 
 def excerpts(
@@ -22,7 +23,7 @@ def excerpts(
     )
     places: list[tuple[str, tuple[int, int] | None]]
     if bitext.origins:
-        found = origins.find(cache.locate(bitext.origins, folder), members)
+        found = read_origins(cache.locate(bitext.origins, folder), members)
         places, notices = [(file, (line, line)) for file, line in found], []
     else:
         places = [(f"pair {member + 1:,}", None) for member in members.tolist()]

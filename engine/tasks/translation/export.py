@@ -9,7 +9,7 @@ import tensorflow as tf
 from gputui.engine.tasks.translation.config import BeamConfig, TranslationConfig
 from gputui.engine.tasks.translation.data import END, PAD, START, UNK, Vocabulary
 from gputui.engine.tasks.translation.models.attention_rnn import AttentionRNN
-from gputui.engine.tasks.translation.models.stock import translation_twin
+from gputui.engine.tasks.translation.models.stock import build_stock_translator
 from gputui.engine.tasks.translation.models.translator import Tensors, Translator
 from gputui.engine.training.tf.export_folder import Signature, write_folder
 from gputui.engine.training.tf.stock_layers import WINDOW
@@ -31,7 +31,7 @@ def export_translator(
     target: Path,
 ) -> None:
     """`model` is a built-in one, in float32. `target` is an empty folder."""
-    twin = translation_twin(config.model, model)
+    twin = build_stock_translator(config.model, model)
     sizes = len(vocabularies[0]), len(vocabularies[1])
     if isinstance(model, AttentionRNN):  # a trace with cuDNN in it would load only beside a GPU
         weights, model = model.get_weights(), AttentionRNN(config.model, sizes, use_cudnn=False)

@@ -17,7 +17,7 @@ from gputui.engine.tasks.translation.data import (
     UNK,
     Bitext,
     EvalSentences,
-    Pairs,
+    PairBatch,
     Vocabulary,
 )
 from gputui.engine.tasks.translation.ensemble import Ensemble
@@ -61,7 +61,7 @@ class TranslationModel:
         return []
 
     def loss(
-        self, batch: Pairs, state: Sequence[Tensor], training: bool
+        self, batch: PairBatch, state: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
         if self._figures:
             outputs, _ = self.model([batch.source, batch.inputs], training=training)

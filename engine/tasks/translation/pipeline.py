@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gputui.engine.queries import Candidate
-from gputui.engine.tasks.translation.beam_search import Hypothesis, Stepper, search
+from gputui.engine.tasks.translation.beam_search import Hypothesis, StepDecoder, search
 from gputui.engine.tasks.translation.config import BeamConfig
 from gputui.engine.tasks.translation.data import UNK, Vocabulary
 
@@ -12,7 +12,7 @@ _MOST_PLACES = 16_384
 
 
 class TranslationPipeline:
-    def __init__(self, stepper: Stepper, source: Vocabulary, target: Vocabulary) -> None:
+    def __init__(self, stepper: StepDecoder, source: Vocabulary, target: Vocabulary) -> None:
         self._stepper = stepper
         self._source = source
         self._target = target

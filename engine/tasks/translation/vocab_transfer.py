@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.tasks.translation.data.vocabulary import MARKS, Vocabulary
+from gputui.engine.tasks.translation.data.vocabulary import SPECIAL_TOKENS, Vocabulary
 
-_SPECIAL = len(MARKS)
+_SPECIAL = len(SPECIAL_TOKENS)
 """Padding, unknown, start and end keep their places, whatever a user's words are."""
 
 
-def origins(old: Vocabulary, new: Vocabulary) -> NDArray[np.int64]:
+def old_rows(old: Vocabulary, new: Vocabulary) -> NDArray[np.int64]:
     """The old row of each new token, or -1."""
     rows = {token: row for row, token in enumerate(_as_pieces(old), _SPECIAL)}
     return np.array([*range(_SPECIAL), *(rows.get(token, -1) for token in _as_pieces(new))])
@@ -24,7 +24,7 @@ def _as_pieces(vocabulary: Vocabulary) -> list[str]:
     return [mark + token for token in vocabulary.tokens[_SPECIAL:]]
 
 
-def carry_over(
+def transfer_rows(
     arrays: Mapping[str, NDArray[Any]], source: NDArray[np.int64], target: NDArray[np.int64]
 ) -> dict[str, NDArray[Any]]:
     """Weights and optimiser slots, with their rows moved as these `origins` say.

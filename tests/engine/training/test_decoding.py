@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from gputui.engine.config import keys
 from gputui.engine.tasks.translation import metrics, models
-from gputui.engine.tasks.translation.beam_search import Outlook, search
+from gputui.engine.tasks.translation.beam_search import NextTokens, search
 from gputui.engine.tasks.translation.config import BeamConfig
-from gputui.engine.tasks.translation.data import END, START, UNK, Words
+from gputui.engine.tasks.translation.data import END, START, UNK, WordVocabulary
 from gputui.engine.tasks.translation.ensemble import Ensemble, largest
 from gputui.engine.tasks.translation.pipeline import TranslationPipeline
 
@@ -110,7 +110,7 @@ class Scripted:
             likely, place = self.script.get(self.prefixes[i][j][1:], ({END: 1}, 0))
             chances[i, j, list(likely)], attention[i, j, place] = list(likely.values()), 1
         everything = np.broadcast_to(np.arange(6), chances.shape)
-        return Outlook(everything, np.log(chances), np.log(chances[..., END]), attention)
+        return NextTokens(everything, np.log(chances), np.log(chances[..., END]), attention)
 
 
 def test_the_coverage_penalty_favours_the_translation_that_attends_to_every_word():
@@ -127,7 +127,7 @@ def test_a_beam_of_one_is_greedy_and_a_wider_one_looks_further():
 
 
 def test_unknown_words_become_the_most_attended_source_word_and_long_lines_go_in_pieces():
-    words = Words(b"a b")
+    words = WordVocabulary(b"a b")
     stepper = Scripted({(): ({4: 1}, 0), (4,): ({UNK: 1}, 1)})
     lines = ["a Zoë", " ", "b Ann a Bob"]
 

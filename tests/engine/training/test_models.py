@@ -6,7 +6,7 @@ import tensorflow as tf
 from gputui.engine.config import keys
 from gputui.engine.jobs import RunSpec
 from gputui.engine.tasks.lm import features
-from gputui.engine.tasks.lm.batches import Window
+from gputui.engine.tasks.lm.batches import ByteBatch
 from gputui.engine.tasks.lm.models.mlstm import MLSTM
 from gputui.engine.tasks.lm.objective import LanguageModel
 from gputui.engine.training.tf.layers import recurrence
@@ -54,7 +54,7 @@ def test_no_prediction_looks_ahead_or_at_another_row(language):
 
 def test_a_reset_clears_its_own_row_alone(language):
     def losses(state, reset):
-        window = Window(TEXT[:, :-1], TEXT[:, 1:], np.ones((2, 16), "f"), np.array(reset))
+        window = ByteBatch(TEXT[:, :-1], TEXT[:, 1:], np.ones((2, 16), "f"), np.array(reset))
         return language.loss(window, state, False)[0].numpy()
 
     state = logits(language, TEXT)[1]
@@ -126,7 +126,7 @@ def test_a_lines_features_are_its_last_cell_state_or_its_mean_output(language):
     for number, row in zip(numbers, rows, strict=True):
         text = tf.constant([list(b"\n" + lines[number])])
         blank = [tf.constant(part) for part in language.blank_state(1)]
-        if language.model.SUMS_UP_IN_ITS_STATE:
+        if language.model.POOLS_LAST_STATE:
             expected = language.model(text, blank)[1][-1][0]
         else:
             expected = language.model.features(text, blank)[0][0].numpy().mean(axis=0)

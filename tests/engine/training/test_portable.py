@@ -15,7 +15,7 @@ from gputui.engine.tasks.lm import models
 from gputui.engine.tasks.lm.export import export_language_model
 from gputui.engine.tasks.translation.beam_search import search
 from gputui.engine.tasks.translation.config import BeamConfig
-from gputui.engine.tasks.translation.data import END, PAD, START, Subwords, Words
+from gputui.engine.tasks.translation.data import END, PAD, START, SubwordVocabulary, WordVocabulary
 from gputui.engine.tasks.translation.ensemble import Ensemble
 from gputui.engine.tasks.translation.export import export_translator
 from gputui.engine.tasks.translation.models import build_translator
@@ -69,7 +69,9 @@ def export_translation(name, folder):
     sides = [lines, [f"{translated(line)} más" for line in lines]]
     if config.model.tie == "all":
         sides = [sides[0] + sides[1]] * 2
-    vocabularies = tuple(map((Subwords if name == SENTENCEPIECE else Words).learn, sides))
+    vocabularies = tuple(
+        map((SubwordVocabulary if name == SENTENCEPIECE else WordVocabulary).learn, sides)
+    )
     model = randomised(build_translator(config, tuple(map(len, vocabularies))))
     export_translator(config, model, vocabularies, folder)
 
@@ -185,7 +187,7 @@ def test_named_inputs_and_outputs_keep_their_names(tmp_path):
 
 def test_an_export_made_beside_a_gpu_needs_none(tmp_path):
     config = Config(model=ModelConfig(name="gru", **TINY | {"layers": 1}))
-    words = Words(b"uno")
+    words = WordVocabulary(b"uno")
     model = build_translator(config, (len(words), len(words)))
     with mock.patch("keras.src.backend.tensorflow.rnn._is_gpu_available", return_value=True):
         export_translator(config, model, (words, words), tmp_path)

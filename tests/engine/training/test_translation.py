@@ -5,7 +5,7 @@ import tensorflow as tf
 from gputui.engine.devices.device import cpus
 from gputui.engine.events import Step, Translations
 from gputui.engine.jobs import ModelSummary
-from gputui.engine.tasks.translation.data import END, PAD, START, Pairs
+from gputui.engine.tasks.translation.data import END, PAD, START, PairBatch
 from gputui.engine.tasks.translation.objective import TranslationModel
 from gputui.engine.training.tf.assembly import training_job_on
 from support.jobs import Driven
@@ -120,7 +120,7 @@ VARIANTS = [
     {"model.name": "lstm", "model.conditional": False, "model.attention": "dot"},
     {"model.name": "lstm", "model.layer_norm": False, "train.precision": "bfloat16"},
 ]
-BATCH = Pairs(
+BATCH = PairBatch(
     np.array([[4, 5, 6, END], [7, END, PAD, PAD]]),
     np.array([[START, 4, 5], [START, 6, PAD]]),
     np.array([[4, 5, END], [6, END, PAD]]),

@@ -1,12 +1,13 @@
-"""Features and labels: from a user's arrays or tables to batches.
+"""Turns a user's arrays or tables of features and labels into batches.
 
-`arrays` and `table` read a file as `Raw`. `labels` and `preparing` check it and store it in the
-cache, and a `FrameSet` is the small record of that. `mapped`, `plan` and `opened` make batches.
+`arrays` and `table` read a file as `RawFrames`. `labels` and `preparation` check those and store
+them in the cache, and a `FrameSet` is the small record of the result. `mapped`, `batches` and
+`splits` read the cached files back as batches.
 """
 
-from gputui.engine.tasks.frames.data.batches import Batch, Plan
-from gputui.engine.tasks.frames.data.opened import Opened
+from gputui.engine.tasks.frames.data.batches import FrameBatch, FrameBatchPlan
 from gputui.engine.tasks.frames.data.record import FrameSet
-from gputui.engine.tasks.frames.data.stored import Extra
+from gputui.engine.tasks.frames.data.splits import FrameSplits
+from gputui.engine.tasks.frames.data.stored import StoredFrames
 
-__all__ = ["Batch", "Extra", "FrameSet", "Opened", "Plan"]
+__all__ = ["FrameBatch", "FrameBatchPlan", "FrameSet", "FrameSplits", "StoredFrames"]

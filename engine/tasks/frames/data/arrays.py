@@ -12,22 +12,22 @@ from gputui.engine.io import cache
 from gputui.engine.io.sampling import Indices
 from gputui.engine.io.tables import arrays
 from gputui.engine.io.tables.table import Source, listing
-from gputui.engine.tasks.frames.data.raw import Field, Layout, Raw
+from gputui.engine.tasks.frames.data.raw import ArrayLayout, RawArray, RawFrames
 from gputui.engine.text import excerpt
 
 _FEATURES = ("features", "x", "data", "inputs", "images")
 _LABELS = ("labels", "y", "target", "targets", "label")
 _LENGTHS = ("lengths", "length", "lens")
 
-Whole = Callable[[tuple[int, ...]], bool]
+IsPadded = Callable[[tuple[int, ...]], bool]
 """Says whether features of this shape, given no lengths, are a sequence in each row."""
 
 
-def read_npz(path: Path, whole: Whole, on_copy: Callable[[], None]) -> Raw:
+def read_npz(path: Path, whole: IsPadded, on_copy: Callable[[], None]) -> RawFrames:
     """The arrays are unpacked into files that last as long as they are mapped."""
     source = Source(path, path)
 
-    def unpacked(name: str) -> Field:
+    def unpacked(name: str) -> RawArray:
         with cache.draft(f"a copy of {path}") as draft:
             for chunk in arrays.npz_member(source, name):
                 draft.write(chunk)
@@ -46,7 +46,7 @@ def files_in(folder: Path) -> list[Path]:
     return [found[name] for name in _names(folder, list(found), ".npy") if name]
 
 
-def read_npy(path: Path, files: Sequence[Path], whole: Whole) -> Raw:
+def read_npy(path: Path, files: Sequence[Path], whole: IsPadded) -> RawFrames:
     """`files` are as from `files_in`, and `path` is what the user named."""
     features, labels, *lengths = (_mapped(str(file), file) for file in files)
     values, mappable = features.values, None
@@ -71,7 +71,7 @@ def _names(path: Path, found: Sequence[str], suffix: str) -> tuple[str, str, str
     return features, labels, lengths
 
 
-def _mapped(called: str, file: Path) -> Field:
+def _mapped(called: str, file: Path) -> RawArray:
     try:
         values = arrays.map_npy(Source(Path(called), file))
     except InputError as error:
@@ -79,21 +79,21 @@ def _mapped(called: str, file: Path) -> Field:
         raise InputError(advice) from None
     if values.ndim == 0 or values.size == 0:
         raise InputError(f"{called} has the shape {values.shape}, so it holds no rows of values")
-    return Field(called, values)
+    return RawArray(called, values)
 
 
 def _raw(
     path: Path,
-    features: Field,
-    labels: Field,
-    given: Field | None,
-    whole: Whole,
+    features: RawArray,
+    labels: RawArray,
+    given: RawArray | None,
+    whole: IsPadded,
     mappable: tuple[Path, int] | None = None,
-) -> Raw:
+) -> RawFrames:
     _check_type(features, "fiub", "features must be plain real numbers")
     _check_type(labels, "fiubUS", "labels must be real numbers or text")
     shape, rows = features.values.shape, len(labels.values)
-    layout: Layout
+    layout: ArrayLayout
     if given:
         lengths = _lengths(given)
         layout = _features_layout(features, given.called, lengths)
@@ -105,25 +105,25 @@ def _raw(
             f"row {min(rows, shape[0]) + 1:,} has no partner"
         )
     else:
-        return Raw(path, features, labels, mappable=mappable)
+        return RawFrames(path, features, labels, mappable=mappable)
     longest = shape[1] if layout == "padded" else None
-    return Raw(
+    return RawFrames(
         path,
-        Field(features.called, features.values, layout),
-        Field(labels.called, labels.values, _labels_layout(labels, lengths, longest)),
+        RawArray(features.called, features.values, layout),
+        RawArray(labels.called, labels.values, _labels_layout(labels, lengths, longest)),
         lengths,
         mappable=mappable,
     )
 
 
-def _check_type(of: Field, kinds: str, rule: str) -> None:
+def _check_type(of: RawArray, kinds: str, rule: str) -> None:
     cell = of.values.dtype
     if cell.kind not in kinds:
         what = "records" if cell.names else "text" if cell.kind in "US" else cell.name
         raise InputError(f"{of.called} holds {what}, and {rule}")
 
 
-def _lengths(given: Field) -> Indices:
+def _lengths(given: RawArray) -> Indices:
     _check_type(given, "fiu", "lengths must be whole numbers")
     if given.values.size != len(given.values):
         raise InputError(
@@ -141,7 +141,7 @@ def _lengths(given: Field) -> Indices:
     return values.astype(np.int64)
 
 
-def _features_layout(features: Field, called: str, lengths: Indices) -> Layout:
+def _features_layout(features: RawArray, called: str, lengths: Indices) -> ArrayLayout:
     shape, total = features.values.shape, int(lengths.sum())
     if shape[0] == total:
         return "frames"
@@ -160,7 +160,7 @@ def _features_layout(features: Field, called: str, lengths: Indices) -> Layout:
     return "padded"
 
 
-def _labels_layout(labels: Field, lengths: Indices, longest: int | None) -> Layout:
+def _labels_layout(labels: RawArray, lengths: Indices, longest: int | None) -> ArrayLayout:
     shape, total = labels.values.shape, int(lengths.sum())
     if shape[:2] == (len(lengths), longest):
         return "padded"

@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from gputui.engine.io.sampling import Indices
 from gputui.engine.tasks.frames.config import FramesRunConfig
-from gputui.engine.tasks.frames.data.mapped import Labels, Mapped
-from gputui.engine.tasks.frames.data.order import Shuffle
-from gputui.engine.tasks.frames.data.stored import Buffer
+from gputui.engine.tasks.frames.data.mapped import Labels, MappedFrames
+from gputui.engine.tasks.frames.data.shuffle import LazyPermutation
+from gputui.engine.tasks.frames.data.stored import BufferKind
 
 _AHEAD = 4096
 """Places shuffled at a time: computing a few costs nearly as much."""
 
 
-class Batch(NamedTuple):
+class FrameBatch(NamedTuple):
     """Shuffled frames are [rows, ...], and sequences [rows, time, ...]."""
 
     features: NDArray[np.float32]
@@ -30,47 +30,49 @@ class Batch(NamedTuple):
     """[rows]: the row continues nothing, so its carried state is zeroed first."""
 
 
-class Plan(ABC):
+class FrameBatchPlan(ABC):
     """Every frame once. A batch depends only on the data, seed, epoch, shape and position."""
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def _batch(self, position: int) -> Batch: ...
+    def _batch(self, position: int) -> FrameBatch: ...
 
     @abstractmethod
     def members(self, position: int) -> list[Indices]:
         """The frames in each row of a batch."""
 
-    def __getitem__(self, position: int) -> Batch:
+    def __getitem__(self, position: int) -> FrameBatch:
         return self._batch(range(len(self))[position])
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[FrameBatch]:
         return map(self._batch, range(len(self)))
 
 
-def make(frames: Mapped, buffer: Buffer, config: FramesRunConfig, epoch: int | None = None) -> Plan:
+def make(
+    frames: MappedFrames, buffer: BufferKind, config: FramesRunConfig, epoch: int | None = None
+) -> FrameBatchPlan:
     """With no epoch, the frames keep their order."""
     count = len(frames) if buffer == "shuffled" else len(frames.lengths)
-    shuffle = None if epoch is None else Shuffle(count, config.seed, epoch)
+    shuffle = None if epoch is None else LazyPermutation(count, config.seed, epoch)
     if buffer == "shuffled":
-        return _Shuffled(frames, config.train.batch_size, shuffle)
-    return _Slots(frames, config.train.batch_size, config.train.seq_length, shuffle)
+        return _ShuffledPlan(frames, config.train.batch_size, shuffle)
+    return _SequencePlan(frames, config.train.batch_size, config.train.seq_length, shuffle)
 
 
-class _Shuffled(Plan):
-    def __init__(self, frames: Mapped, rows: int, shuffle: Shuffle | None) -> None:
+class _ShuffledPlan(FrameBatchPlan):
+    def __init__(self, frames: MappedFrames, rows: int, shuffle: LazyPermutation | None) -> None:
         self._frames, self._rows, self._shuffle = frames, rows, shuffle
         self._recent = (-1, np.zeros(0, np.int64))
 
     def __len__(self) -> int:
         return -(-len(self._frames) // self._rows)
 
-    def _batch(self, position: int) -> Batch:
+    def _batch(self, position: int) -> FrameBatch:
         frames, members = self._frames, self._members(position)
         ones = np.ones(len(members), np.float32)
-        return Batch(frames.features(members), frames.labels(members), ones, ones.astype(bool))
+        return FrameBatch(frames.features(members), frames.labels(members), ones, ones.astype(bool))
 
     def members(self, position: int) -> list[Indices]:
         return list(self._members(position)[:, None])
@@ -86,8 +88,10 @@ class _Shuffled(Plan):
         return members[start : start + self._rows]
 
 
-class _Slots(Plan):
-    def __init__(self, frames: Mapped, slots: int, time: int, shuffle: Shuffle | None) -> None:
+class _SequencePlan(FrameBatchPlan):
+    def __init__(
+        self, frames: MappedFrames, slots: int, time: int, shuffle: LazyPermutation | None
+    ) -> None:
         self._frames, self._slots, self._time = frames, slots, time
         order = np.arange(len(frames.lengths))
         order = shuffle(order) if shuffle else order
@@ -116,13 +120,13 @@ class _Slots(Plan):
         chunk = now - self._marks[found]
         return self._sequences[found], chunk[:, None] * self._time + np.arange(self._time)
 
-    def _batch(self, position: int) -> Batch:
+    def _batch(self, position: int) -> FrameBatch:
         frames, (sequences, times) = self._frames, self._at(position)
         lengths = frames.lengths[sequences, None]
         real = times < lengths  # a slot that never had a sequence finds another's, long over
         members = (frames.starts[sequences, None] + times)[real]
         weights = times == lengths - 1 if frames.record.last_only else real
-        return Batch(
+        return FrameBatch(
             _spread(frames.features(members), real),
             _spread(frames.labels(members), real),
             weights.astype(np.float32),

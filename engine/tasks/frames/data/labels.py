@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from gputui.engine.errors import InputError
 from gputui.engine.io.tables import numbers
 from gputui.engine.io.tables.table import fault, label, listing
-from gputui.engine.tasks.frames.data.raw import Field, Raw
-from gputui.engine.tasks.frames.data.stored import Form, Kind
+from gputui.engine.tasks.frames.data.raw import RawArray, RawFrames
+from gputui.engine.tasks.frames.data.stored import FrameSchema, LabelKind
 from gputui.engine.text import decode, excerpt, printable
 
 MAX_CLASSES = 100_000
@@ -23,29 +23,31 @@ _FEW_CLASSES = 20
 _NUMBER = re.compile(r"[+-]?[0-9]{1,30}(?:[.,][0-9]{1,30})?(?:[eE][+-][0-9]{2})?")
 
 
-class Meaning(NamedTuple):
-    kind: Kind
+class LabelSchema(NamedTuple):
+    kind: LabelKind
     outputs: int
     classes: tuple[str, ...] = ()
     notice: str = ""
 
 
-def decide(raws: Sequence[Raw], asked: str) -> Meaning:
+def decide(raws: Sequence[RawFrames], asked: str) -> LabelSchema:
     """What training's labels are. `asked` is frames.kind."""
     first = raws[0]
     width = math.prod(first.labels.shape)
     if asked == "regression":
-        return Meaning("regression", width)
+        return LabelSchema("regression", width)
     if width > 1:
         if asked == "classes" or all(_one_hot(rows).all() for r in raws for _, rows in _rows(r)):
-            return Meaning("classes", width, first.labels.names or tuple(map(str, range(width))))
-        return Meaning("regression", width)
+            return LabelSchema(
+                "classes", width, first.labels.names or tuple(map(str, range(width)))
+            )
+        return LabelSchema("regression", width)
     sure = asked == "classes" or any(_is_text(r) or r.labels.values.dtype == bool for r in raws)
     found: set[str] = set()
     for raw in raws:
         for _, rows in _rows(raw):
             if not sure and (rows != np.floor(rows)).any():
-                return Meaning("regression", 1)
+                return LabelSchema("regression", 1)
             found.update(_names(raw, np.unique(rows)[: 2 * MAX_CLASSES]))
             if len(found) > MAX_CLASSES and sure:
                 raise InputError(
@@ -53,7 +55,7 @@ def decide(raws: Sequence[Raw], asked: str) -> Meaning:
                     "limit for classes: check that they are the labels, and frames.kind"
                 )
             if len(found) > MAX_CLASSES:
-                return Meaning("regression", 1)
+                return LabelSchema("regression", 1)
     if len(found) == 1:
         raise InputError(
             f"every label in {first.labels.called} is '{excerpt(found.pop())}', so there is "
@@ -62,10 +64,10 @@ def decide(raws: Sequence[Raw], asked: str) -> Meaning:
     classes = _sorted(found)
     if not sure:
         return _judge(classes, sum(_count(raw) for raw in raws))
-    return Meaning("classes", len(classes), classes, "; ".join(_doubts(classes)[:3]))
+    return LabelSchema("classes", len(classes), classes, "; ".join(_doubts(classes)[:3]))
 
 
-def encoded(raw: Raw, form: Form) -> Iterator[NDArray[Any]]:
+def encoded(raw: RawFrames, form: FrameSchema) -> Iterator[NDArray[Any]]:
     """Blocks of [frames] indices, or of [frames, outputs] targets."""
     called, width = raw.labels.called, math.prod(raw.labels.shape)
     if _is_text(raw) and (form.kind == "regression" or width > 1):
@@ -100,7 +102,7 @@ def encoded(raw: Raw, form: Form) -> Iterator[NDArray[Any]]:
             yield found
 
 
-def refuse_unusable(raw: Raw, of: Field, start: int, block: NDArray[Any]) -> None:
+def refuse_unusable(raw: RawFrames, of: RawArray, start: int, block: NDArray[Any]) -> None:
     """Every number must be finite as float32, which is what a model is given."""
     if block.dtype.kind != "f":
         return
@@ -116,7 +118,7 @@ def refuse_unusable(raw: Raw, of: Field, start: int, block: NDArray[Any]) -> Non
         raise InputError(f"{raw.place(of, start + row)}{name}: {why}")
 
 
-def _judge(classes: tuple[str, ...], count: int) -> Meaning:
+def _judge(classes: tuple[str, ...], count: int) -> LabelSchema:
     """Whole numbers are classes if they recur, and are few or else count up from 0 or 1."""
     low, high, different = int(classes[0]), int(classes[-1]), len(classes)
     counting = low in (0, 1) and different >= 0.9 * (high - low + 1)
@@ -125,9 +127,9 @@ def _judge(classes: tuple[str, ...], count: int) -> Meaning:
     if different == 2 or few + recurring + counting >= 2:
         plain = different == 2 or (low, high) == (0, different - 1)
         notice = f"{seen}, taken as classes; set frames.kind=regression if they are amounts"
-        return Meaning("classes", different, classes, "" if plain else notice)
+        return LabelSchema("classes", different, classes, "" if plain else notice)
     notice = f"{seen}, taken as amounts; set frames.kind=classes if they are classes"
-    return Meaning("regression", 1, notice=notice)
+    return LabelSchema("regression", 1, notice=notice)
 
 
 def _doubts(classes: Sequence[str]) -> list[str]:
@@ -143,7 +145,7 @@ def _doubts(classes: Sequence[str]) -> list[str]:
     return doubts
 
 
-def _rows(raw: Raw) -> Iterator[tuple[int, NDArray[Any]]]:
+def _rows(raw: RawFrames) -> Iterator[tuple[int, NDArray[Any]]]:
     for start, block in raw.blocks(raw.labels):
         refuse_unusable(raw, raw.labels, start, block)
         rows = block.reshape(len(block), -1)
@@ -153,11 +155,11 @@ def _rows(raw: Raw) -> Iterator[tuple[int, NDArray[Any]]]:
         yield start, rows
 
 
-def _count(raw: Raw) -> int:
+def _count(raw: RawFrames) -> int:
     return len(raw.labels.values) if raw.labels.layout == "sequences" else len(raw)
 
 
-def _is_text(raw: Raw) -> bool:
+def _is_text(raw: RawFrames) -> bool:
     return raw.words is not None or raw.labels.values.dtype.kind in "US"
 
 
@@ -167,7 +169,7 @@ def _one_hot(rows: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(((rows == 1).sum(axis=1) == 1) & (np.count_nonzero(rows, axis=1) == 1))
 
 
-def _names(raw: Raw, values: NDArray[Any]) -> list[str]:
+def _names(raw: RawFrames, values: NDArray[Any]) -> list[str]:
     if raw.words is not None:
         return [_spelt(raw.words[int(value)]) for value in values.tolist()]
     if values.dtype.kind == "f":  # NumPy writes a float32 0.1 as 0.1

@@ -7,16 +7,21 @@ from numpy.typing import NDArray
 
 from gputui.engine.io.sampling import Indices
 from gputui.engine.tasks.frames.data.raw import locate, starts_of
-from gputui.engine.tasks.frames.data.stored import Extra
+from gputui.engine.tasks.frames.data.stored import StoredFrames
 
 Labels = NDArray[np.int64] | NDArray[np.float32]
 
 
-class Mapped:
+class MappedFrames:
     """Frames numbered from 0, with those of a sequence next to one another."""
 
     def __init__(
-        self, record: Extra, folder: Path, held: Indices | None = None, *, inside: bool = False
+        self,
+        record: StoredFrames,
+        folder: Path,
+        held: Indices | None = None,
+        *,
+        inside: bool = False,
     ) -> None:
         """`held` lists sequences, or frames if there are none: those to leave out, or to take."""
         self.record = record

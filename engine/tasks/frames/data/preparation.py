@@ -19,8 +19,8 @@ from gputui.engine.io.tables.table import Source
 from gputui.engine.pipes import is_piped
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import arrays, labels, table
-from gputui.engine.tasks.frames.data.raw import Raw
-from gputui.engine.tasks.frames.data.stored import Array, Extra, Form
+from gputui.engine.tasks.frames.data.raw import RawFrames
+from gputui.engine.tasks.frames.data.stored import FrameSchema, StoredArray, StoredFrames
 from gputui.engine.text import printable
 
 MAX_FRAME = 2**28
@@ -30,9 +30,9 @@ _FORMAT = 1
 """Raise it when the same files would be prepared differently."""
 
 
-class Made(msgspec.Struct, frozen=True):
-    form: Form
-    frames: Extra
+class PreparedFrames(msgspec.Struct, frozen=True):
+    form: FrameSchema
+    frames: StoredFrames
 
 
 class _Input(NamedTuple):
@@ -46,10 +46,10 @@ def prepare(
     paths: Sequence[Path],
     label_paths: Sequence[Path],
     config: FramesRunConfig,
-    form: Form | None,
+    form: FrameSchema | None,
     on_progress: OnProgress | None,
     key: str = "",
-) -> Made:
+) -> PreparedFrames:
     """Without a `form`, these files settle it. `key` is the setting that gives `label_paths`."""
     inputs = _inputs(paths, label_paths, key)
     files = [file for each in inputs for file in each.npy or [each.path]]
@@ -59,7 +59,7 @@ def prepare(
         if on_progress:
             on_progress(int(share * total), total)
 
-    def stamp_of(form: Form | None) -> str:
+    def stamp_of(form: FrameSchema | None) -> str:
         keys = config.frames
         settled = form or (keys.kind, keys.buffer)
         settings = ("frames", _FORMAT, inputs, settled, keys.target, keys.sequence, config.points)
@@ -70,7 +70,7 @@ def prepare(
         piped = _noted(made.frames.labels, piped=True)
         return replace(made, frames=replace(made.frames, labels=piped))
     stamp = stamp_of(form)
-    if (known := cache.recall(stamp, Made)) and cache.renew(known.frames.stored):
+    if (known := cache.recall(stamp, PreparedFrames)) and cache.renew(known.frames.stored):
         return known
     made = _make(inputs, config, form, report)
     if stamp == stamp_of(form):  # or else a file was edited while it was read
@@ -106,9 +106,9 @@ def _is_npy(path: Path) -> bool:
 def _make(
     inputs: Sequence[_Input],
     config: FramesRunConfig,
-    form: Form | None,
+    form: FrameSchema | None,
     report: Callable[[float], None],
-) -> Made:
+) -> PreparedFrames:
     def reading(number: int, done: float) -> None:
         report(0.6 * (number + done) / len(inputs))
 
@@ -120,29 +120,29 @@ def _make(
     for raw in raws:
         _check(raw, raws[0], form)
     blocks = (block for raw in raws for block in labels.encoded(raw, form))
-    stored = Array.store("the labels", blocks, "<i4" if form.kind == "classes" else "<f4")
+    stored = StoredArray.store("the labels", blocks, "<i4" if form.kind == "classes" else "<f4")
     features, padded = _features(raws, form, lambda done: report(0.6 + 0.4 * done))
     lengths = [raw.lengths for raw in raws if raw.lengths is not None]
-    frames = Extra(
+    frames = StoredFrames(
         features,
         _noted(stored, notices=tuple(notices)),
-        Array.store("the lengths", lengths, "<i8") if lengths else None,
+        StoredArray.store("the lengths", lengths, "<i8") if lengths else None,
         padded,
         raws[0].labels.layout == "sequences",
         tuple((printable(raw.path.name), len(raw)) for raw in raws),
         any(raw.order is not None for raw in raws),
     )
     report(1)
-    return Made(form, frames)
+    return PreparedFrames(form, frames)
 
 
-def _noted(array: Array, **facts: Any) -> Array:
+def _noted(array: StoredArray, **facts: Any) -> StoredArray:
     return replace(array, file=replace(array.file, **facts))
 
 
 def _read(
-    of: _Input, config: FramesRunConfig, form: Form | None, report: Callable[[float], None]
-) -> Raw:
+    of: _Input, config: FramesRunConfig, form: FrameSchema | None, report: Callable[[float], None]
+) -> RawFrames:
     def whole(shape: tuple[int, ...]) -> bool:
         if form:
             return (
@@ -157,7 +157,7 @@ def _read(
     return table.read(of.path, config, form, report)
 
 
-def _settle(raws: Sequence[Raw], config: FramesRunConfig) -> tuple[Form, str]:
+def _settle(raws: Sequence[RawFrames], config: FramesRunConfig) -> tuple[FrameSchema, str]:
     first, keys = raws[0], config.frames
     for key, value in (("target", keys.target), ("sequence", keys.sequence)):
         if value and not first.features.names:
@@ -167,10 +167,10 @@ def _settle(raws: Sequence[Raw], config: FramesRunConfig) -> tuple[Form, str]:
     if buffer == "auto":
         buffer = "shuffled" if first.lengths is None else "sequences"
     shape, columns, targets = first.features.shape, first.features.names, first.labels.names
-    return Form(kind, buffer, shape, outputs, classes, columns, targets), notice
+    return FrameSchema(kind, buffer, shape, outputs, classes, columns, targets), notice
 
 
-def _check(raw: Raw, first: Raw, form: Form) -> None:
+def _check(raw: RawFrames, first: RawFrames, form: FrameSchema) -> None:
     shape = raw.features.shape
     if form.buffer == "sequences" and raw.lengths is None:
         raise InputError(
@@ -195,8 +195,8 @@ def _check(raw: Raw, first: Raw, form: Form) -> None:
 
 
 def _features(
-    raws: Sequence[Raw], form: Form, report: Callable[[float], None]
-) -> tuple[Array, bool]:
+    raws: Sequence[RawFrames], form: FrameSchema, report: Callable[[float], None]
+) -> tuple[StoredArray, bool]:
     """The array, and whether it is padded."""
 
     def checked() -> Iterator[NDArray[Any]]:
@@ -211,10 +211,10 @@ def _features(
     own, values = raws[0].mappable, raws[0].features.values
     if len(raws) > 1 or not own or is_piped(own[0]) or values.nbytes < cache.IN_PLACE_BYTES:
         dtype = np.result_type(*{raw.features.values.dtype for raw in raws})
-        return Array.store("the features", checked(), dtype), False
+        return StoredArray.store("the features", checked(), dtype), False
     if values.dtype.kind == "f":
         for _ in checked():
             pass
     padded = raws[0].features.layout == "padded"
     shape = (*values.shape[: 1 + padded], *form.shape)
-    return Array(cache.in_place(own[0]), values.dtype.str, shape, own[1]), padded
+    return StoredArray(cache.in_place(own[0]), values.dtype.str, shape, own[1]), padded

@@ -13,17 +13,17 @@ from numpy.typing import NDArray
 from gputui.engine.io.sampling import Indices
 from gputui.engine.io.tables.table import block_rows
 
-Layout = Literal["frames", "padded", "sequences"]
+ArrayLayout = Literal["frames", "padded", "sequences"]
 """An array has a row for each frame, [sequences, longest, ...], or a row for each sequence."""
 
 
 @dataclass(frozen=True)
-class Field:
+class RawArray:
     """The features or the labels."""
 
     called: str
     values: NDArray[Any]
-    layout: Layout = "frames"
+    layout: ArrayLayout = "frames"
     names: tuple[str, ...] = ()
     """A table's, for the columns."""
 
@@ -34,10 +34,10 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Raw:
+class RawFrames:
     path: Path
-    features: Field
-    labels: Field
+    features: RawArray
+    labels: RawArray
     lengths: Indices | None = None
     words: list[str] | None = None
     """The text that each label stands for, where a table's are numbered."""
@@ -54,7 +54,7 @@ class Raw:
     def __len__(self) -> int:
         return len(self.features.values) if self.lengths is None else int(self.starts[-1])
 
-    def blocks(self, of: Field) -> Iterator[tuple[int, NDArray[Any]]]:
+    def blocks(self, of: RawArray) -> Iterator[tuple[int, NDArray[Any]]]:
         """[frames, *shape], each with the index of its first frame."""
         step = block_rows(math.prod(of.shape) * -(-of.values.itemsize // 8))
         for start in range(0, len(self), step):
@@ -67,7 +67,7 @@ class Raw:
                 block = of.values[(sequences, times) if of.layout == "padded" else sequences]
             yield start, np.asarray(block).reshape(-1, *of.shape)
 
-    def place(self, of: Field, frame: int) -> str:
+    def place(self, of: RawArray, frame: int) -> str:
         """Where a frame is, for a message."""
         if of.layout == "frames":
             row = frame if self.order is None else self.order[frame]

@@ -14,12 +14,18 @@ from gputui.engine.pipes import is_piped
 from gputui.engine.sharding import check_share
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import batches as plans
-from gputui.engine.tasks.frames.data import order, preparation
-from gputui.engine.tasks.frames.data.batches import Plan
-from gputui.engine.tasks.frames.data.mapped import Mapped
-from gputui.engine.tasks.frames.data.opened import Opened
-from gputui.engine.tasks.frames.data.preparation import Made
-from gputui.engine.tasks.frames.data.stored import Array, Buffer, Extra, Form, Kind
+from gputui.engine.tasks.frames.data import preparation, shuffle
+from gputui.engine.tasks.frames.data.batches import FrameBatchPlan
+from gputui.engine.tasks.frames.data.mapped import MappedFrames
+from gputui.engine.tasks.frames.data.preparation import PreparedFrames
+from gputui.engine.tasks.frames.data.splits import FrameSplits
+from gputui.engine.tasks.frames.data.stored import (
+    BufferKind,
+    FrameSchema,
+    LabelKind,
+    StoredArray,
+    StoredFrames,
+)
 
 _READ_KEYS = ("seed", "data.", "frames.", "points.")
 _USUAL_FRACTION = 0.1
@@ -29,15 +35,15 @@ _USUAL_MOST_HELD = 10_000
 class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
     """A `folder` is the run's own, as for `cache.locate`. Other methods read the cache."""
 
-    form: Form
-    train: Extra
+    form: FrameSchema
+    train: StoredFrames
     """With the held-out share still in it."""
-    valid: Extra | None
-    sets: dict[str, Extra]
+    valid: StoredFrames | None
+    sets: dict[str, StoredFrames]
     fraction: float
     cutoff: int
     """Sequences, or frames where there are none, whose index has a lower hash are held out."""
-    held: Array | None
+    held: StoredArray | None
     """Their indices."""
     frames: int
     """Kept for training."""
@@ -60,11 +66,11 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         return self if again._content == self._content else again
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> LabelKind:
         return self.form.kind
 
     @property
-    def buffer(self) -> Buffer:
+    def buffer(self) -> BufferKind:
         return self.form.buffer
 
     @property
@@ -101,7 +107,7 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         if self.buffer == "shuffled":
             return -(-self.frames // config.train.batch_size)
         folder = cache.folder()
-        kept = Mapped(self.train, folder, self.held.open(folder) if self.held else None)
+        kept = MappedFrames(self.train, folder, self.held.open(folder) if self.held else None)
         return len(plans.make(kept, self.buffer, config, 0))
 
     def training_key(self, config: FramesRunConfig) -> str:
@@ -114,20 +120,20 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         """Changes when validation's scores can no longer be compared. Empty if there is none."""
         return self.valid.key if self.valid else self._split_key if self.held else ""
 
-    def open(self, folder: Path) -> Opened:
+    def open(self, folder: Path) -> FrameSplits:
         held = self.held.open(folder) if self.held else None
-        valid = Mapped(self.valid, folder) if self.valid else None
+        valid = MappedFrames(self.valid, folder) if self.valid else None
         if valid is None and held is not None:
-            valid = Mapped(self.train, folder, held, inside=True)
-        named = {name: Mapped(frames, folder) for name, frames in self.sets.items()}
-        return Opened(self.form, Mapped(self.train, folder, held), valid, named)
+            valid = MappedFrames(self.train, folder, held, inside=True)
+        named = {name: MappedFrames(frames, folder) for name, frames in self.sets.items()}
+        return FrameSplits(self.form, MappedFrames(self.train, folder, held), valid, named)
 
     def read_extra(
         self,
         paths: Sequence[Path | str],
         config: FramesRunConfig,
         on_progress: OnProgress | None = None,
-    ) -> Extra:
+    ) -> StoredFrames:
         """Prepare other frames to score. Two .npy files are the features and their labels."""
         files = [text_to_path(path) if isinstance(path, str) else path for path in paths]
         if not files:
@@ -135,8 +141,8 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         with explained("cannot prepare the frames"):
             return preparation.prepare(files, (), config, self.form, on_progress).frames
 
-    def extra_plan(self, extra: Extra, config: FramesRunConfig) -> Plan:
-        return plans.make(Mapped(extra, cache.folder()), self.buffer, config)
+    def extra_plan(self, extra: StoredFrames, config: FramesRunConfig) -> FrameBatchPlan:
+        return plans.make(MappedFrames(extra, cache.folder()), self.buffer, config)
 
     @property
     def _split_key(self) -> str:
@@ -155,11 +161,15 @@ def _make(
     on_progress: OnProgress | None,
 ) -> FrameSet:
     def read(
-        texts: Sequence[str], labels: Sequence[str], key: str, form: Form | None, old: Extra | None
-    ) -> Made:
+        texts: Sequence[str],
+        labels: Sequence[str],
+        key: str,
+        form: FrameSchema | None,
+        old: StoredFrames | None,
+    ) -> PreparedFrames:
         paths, label_paths = ([text_to_path(text) for text in each] for each in (texts, labels))
         if form and old and old.labels.file.piped and any(map(is_piped, paths)):
-            return Made(form, old)
+            return PreparedFrames(form, old)
         return preparation.prepare(paths, label_paths, config, form, on_progress, key)
 
     data = config.data
@@ -179,14 +189,14 @@ def _make(
     fraction, cutoff, held = _split(train, fraction, config.seed, before.cutoff if before else 0)
     frames, sequences, longest = train.frames - (held.shape[0] if held else 0), 0, 0
     if train.lengths:
-        kept = Mapped(train, cache.folder(), held.open(cache.folder()) if held else None)
+        kept = MappedFrames(train, cache.folder(), held.open(cache.folder()) if held else None)
         frames, sequences, longest = len(kept), len(kept.lengths), int(kept.lengths.max())
     return FrameSet(form, train, valid, sets, fraction, cutoff, held, frames, sequences, longest)
 
 
 def _split(
-    train: Extra, fraction: float | None, seed: int, cutoff: int
-) -> tuple[float, int, Array | None]:
+    train: StoredFrames, fraction: float | None, seed: int, cutoff: int
+) -> tuple[float, int, StoredArray | None]:
     count = train.sequences or train.frames
     if fraction is None:
         usual = float(f"{min(_USUAL_FRACTION, _USUAL_MOST_HELD / train.frames):.3g}")
@@ -202,5 +212,5 @@ def _split(
             "out: add more, name a file to validate on, or start with valid.fraction=0"
         )
     wanted = min(max(round(fraction * count), 1), count - 1, most)
-    held, cutoff = order.hold_out(count, wanted, seed, cutoff)
-    return fraction, cutoff, Array.store("the held-out rows", [held], "<i8")
+    held, cutoff = shuffle.hold_out(count, wanted, seed, cutoff)
+    return fraction, cutoff, StoredArray.store("the held-out rows", [held], "<i8")

@@ -11,15 +11,16 @@ from numpy.typing import DTypeLike, NDArray
 from gputui.engine.io import cache
 from gputui.engine.io.cache import Stored
 
-Kind = Literal["classes", "regression"]
-Buffer = Literal["shuffled", "sequences"]
+LabelKind = Literal["classes", "regression"]
+BufferKind = Literal["shuffled", "sequences"]
 
 
-class Form(msgspec.Struct, frozen=True):
+@cache.stamped_as("Form")
+class FrameSchema(msgspec.Struct, frozen=True):
     """What training's files settle, and every other file must agree with."""
 
-    kind: Kind
-    buffer: Buffer
+    kind: LabelKind
+    buffer: BufferKind
     shape: tuple[int, ...]
     outputs: int
     classes: tuple[str, ...]
@@ -28,14 +29,14 @@ class Form(msgspec.Struct, frozen=True):
     """A table's columns of labels."""
 
 
-class Array(msgspec.Struct, frozen=True, omit_defaults=True):
+class StoredArray(msgspec.Struct, frozen=True, omit_defaults=True):
     file: Stored
     dtype: cache.Number
     shape: tuple[int, ...]
     offset: int = 0
 
     @classmethod
-    def store(cls, what: str, blocks: Iterable[NDArray[Any]], dtype: DTypeLike) -> "Array":
+    def store(cls, what: str, blocks: Iterable[NDArray[Any]], dtype: DTypeLike) -> "StoredArray":
         """Join blocks along their first axis. There must be at least one row."""
         rows, rest = 0, ()
         with cache.draft(what) as draft:
@@ -53,13 +54,13 @@ class Array(msgspec.Struct, frozen=True, omit_defaults=True):
         return f"{self.file.digest}{self.dtype}{'x'.join(map(str, self.shape))}"
 
 
-class Extra(msgspec.Struct, frozen=True, omit_defaults=True):
+class StoredFrames(msgspec.Struct, frozen=True, omit_defaults=True):
     """One set of frames: to train on, to validate on or to score."""
 
-    features: Array
-    labels: Array
+    features: StoredArray
+    labels: StoredArray
     """One for each frame: a class's index, or [outputs] targets."""
-    lengths: Array | None = None
+    lengths: StoredArray | None = None
     padded: bool = False
     """The features are the user's own [sequences, longest, ...] and not [frames, ...]."""
     last_only: bool = False
@@ -91,5 +92,5 @@ class Extra(msgspec.Struct, frozen=True, omit_defaults=True):
         return " ".join(array.key for array in self._arrays) + " last" * self.last_only
 
     @property
-    def _arrays(self) -> list[Array]:
+    def _arrays(self) -> list[StoredArray]:
         return [self.features, self.labels, *([self.lengths] if self.lengths else [])]

@@ -13,17 +13,17 @@ from gputui.engine.io.tables import columns
 from gputui.engine.io.tables.aside import Aside
 from gputui.engine.io.tables.table import Source, label, listing, made_up_names
 from gputui.engine.tasks.frames.config import FramesRunConfig
-from gputui.engine.tasks.frames.data.raw import Field, Raw
-from gputui.engine.tasks.frames.data.stored import Form
+from gputui.engine.tasks.frames.data.raw import RawArray, RawFrames
+from gputui.engine.tasks.frames.data.stored import FrameSchema
 
 _USUAL = ("label", "target", "class", "y", "labels")
 _EXACT = re.compile(r"-?[0-9]{1,15}")
 
 
-class _Roles:
+class _ColumnPicker:
     """Picks the columns of labels, and then that of sequences."""
 
-    def __init__(self, path: Path, config: FramesRunConfig, form: Form | None) -> None:
+    def __init__(self, path: Path, config: FramesRunConfig, form: FrameSchema | None) -> None:
         self._path, self._keys, self._form = path, config.frames, form
         self.targets = 0
         self.notices: list[str] = []
@@ -69,10 +69,10 @@ class _Roles:
 
 
 def read(
-    path: Path, config: FramesRunConfig, form: Form | None, report: Callable[[float], None]
-) -> Raw:
+    path: Path, config: FramesRunConfig, form: FrameSchema | None, report: Callable[[float], None]
+) -> RawFrames:
     """The numbers go into files that last as long as they are mapped."""
-    roles, sequenced = _Roles(path, config, form), bool(config.frames.sequence)
+    roles, sequenced = _ColumnPicker(path, config, form), bool(config.frames.sequence)
     with (
         tables.opened(path, config.points, lambda: report(0), roles) as table,
         cache.draft(f"a copy of {path}") as kept,
@@ -100,10 +100,10 @@ def read(
         lengths, order = _sequences(others[:, -1].astype(np.int64))
     if order is not None:
         roles.notices.append("each sequence's rows are apart, and were put together in order")
-    return Raw(
+    return RawFrames(
         path,
-        Field(str(path), features, names=tuple(table.names[i] for i in chosen)),
-        Field(str(path), others[:, : roles.targets], names=table.names[width:end]),
+        RawArray(str(path), features, names=tuple(table.names[i] for i in chosen)),
+        RawArray(str(path), others[:, : roles.targets], names=table.names[width:end]),
         lengths,
         table.words.get(width),
         order,
@@ -111,7 +111,7 @@ def read(
     )
 
 
-def _in_known_order(path: Path, names: Sequence[str], form: Form | None) -> list[int]:
+def _in_known_order(path: Path, names: Sequence[str], form: FrameSchema | None) -> list[int]:
     """Training's features, found by name where both tables have names."""
     known = form.columns if form else ()
     if made_up_names(known) or made_up_names(names) or tuple(names) == known:

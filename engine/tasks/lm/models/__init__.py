@@ -3,7 +3,7 @@
 A model is called with bytes [rows, time] and a list of carried state. It returns logits
 [rows, time, 256] and the state for the next step. `state_shapes` gives the shapes of one row's
 state, which is all zeros at the start of a text. `features` gives a vector for each byte. The
-vector of a whole text is the last of those if the model `SUMS_UP_IN_ITS_STATE`, or else their mean.
+vector of a whole text is the last of those if the model `POOLS_LAST_STATE`, or else their mean.
 
 Every layer is named, because the names are the keys of the weights in a checkpoint.
 """

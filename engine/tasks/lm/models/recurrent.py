@@ -11,7 +11,7 @@ from gputui.engine.training.tf.layers import flatly, recurrence
 
 
 class Recurrent(keras.Layer):
-    SUMS_UP_IN_ITS_STATE = True
+    POOLS_LAST_STATE = True
 
     def __init__(self, settings: ModelConfig, symbols: int, *, use_cudnn: bool) -> None:
         super().__init__(name="model")

@@ -14,7 +14,7 @@ from gputui.engine.training.tf import stock_layers
 from gputui.engine.training.tf.stock_layers import by_head, copied, linear, normalise, rotate
 
 
-def language_twin(settings: ModelConfig, model: keras.Layer) -> keras.Model:
+def build_stock_language_model(settings: ModelConfig, model: keras.Layer) -> keras.Model:
     """Bytes to logits. Its layer `step` takes [bytes, state] and returns [logits, state]."""
     unrolls = settings.name == "mlstm"
     step = _step(settings, model, 1 if unrolls else None)

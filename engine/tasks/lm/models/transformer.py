@@ -16,7 +16,7 @@ from gputui.engine.training.tf.layers import HIDDEN, dense, flatly, normalise, r
 
 
 class Transformer(keras.Layer):
-    SUMS_UP_IN_ITS_STATE = False
+    POOLS_LAST_STATE = False
 
     def __init__(self, settings: ModelConfig, symbols: int) -> None:
         super().__init__(name="model")
@@ -25,7 +25,7 @@ class Transformer(keras.Layer):
         self.state_shapes = ((context,), *[(context, 2 * settings.width)] * settings.layers)
         unit = keras.initializers.RandomNormal(stddev=0.5)
         self.embedding = keras.layers.Embedding(symbols, settings.width, unit, name="embedding")
-        self.blocks = [Block(settings, name=f"block{i}") for i in range(settings.layers)]
+        self.blocks = [DecoderBlock(settings, name=f"block{i}") for i in range(settings.layers)]
         self.head = dense(symbols, "head", "zeros")
 
         with keras.name_scope(self.name):
@@ -57,7 +57,7 @@ class Transformer(keras.Layer):
         return normalise(x), carried
 
 
-class Block(keras.Layer):
+class DecoderBlock(keras.Layer):
     def __init__(self, settings: ModelConfig, name: str) -> None:
         super().__init__(name=name)
         width = self._width = settings.width

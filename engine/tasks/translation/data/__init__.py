@@ -1,18 +1,26 @@
-"""Sentence pairs: from a user's files to vocabularies and padded batches.
+"""Turns a user's files of sentence pairs into vocabularies and padded batches.
 
-Text goes `reading` → `columns` → `sentences` → `sieve` → `preparing`, and is then a `Bitext`:
-a small record of files in the cache. `shapes` and `plan` make batches of those.
+Text passes through `text_files`, `columns`, `sentences`, `pair_filter` and `preparation`. The
+result is a `Bitext`: a small record of files in the cache. `buckets` and `batches` read those
+files back as batches.
 """
 
-from gputui.engine.tasks.translation.data.batches import Pairs, Plan, Training
+from gputui.engine.tasks.translation.data.batches import PairBatch, PairBatchPlan, TrainingPairs
+from gputui.engine.tasks.translation.data.buckets import BucketShape
 from gputui.engine.tasks.translation.data.eval_sentences import EvalSentences
-from gputui.engine.tasks.translation.data.lengths import Lengths
+from gputui.engine.tasks.translation.data.lengths import LengthBounds
 from gputui.engine.tasks.translation.data.record import Bitext
 from gputui.engine.tasks.translation.data.sentences import read_test_set
-from gputui.engine.tasks.translation.data.shapes import Shape
-from gputui.engine.tasks.translation.data.subwords import Subwords
+from gputui.engine.tasks.translation.data.subwords import SubwordVocabulary
 from gputui.engine.tasks.translation.data.text_files import read_lines
-from gputui.engine.tasks.translation.data.vocabulary import END, PAD, START, UNK, Vocabulary, Words
+from gputui.engine.tasks.translation.data.vocabulary import (
+    END,
+    PAD,
+    START,
+    UNK,
+    Vocabulary,
+    WordVocabulary,
+)
 
 __all__ = [
     "END",
@@ -20,15 +28,15 @@ __all__ = [
     "START",
     "UNK",
     "Bitext",
+    "BucketShape",
     "EvalSentences",
-    "Lengths",
-    "Pairs",
-    "Plan",
-    "Shape",
-    "Subwords",
-    "Training",
+    "LengthBounds",
+    "PairBatch",
+    "PairBatchPlan",
+    "SubwordVocabulary",
+    "TrainingPairs",
     "Vocabulary",
-    "Words",
+    "WordVocabulary",
     "read_lines",
     "read_test_set",
 ]

@@ -8,22 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputui.engine.tasks.translation.config import TranslationConfig
-from gputui.engine.tasks.translation.data.encoded import Encoded
-from gputui.engine.tasks.translation.data.shapes import (
+from gputui.engine.tasks.translation.data.buckets import (
     MOST_SHAPES,
-    Batching,
-    Layout,
-    Shape,
-    lay_out,
+    BatchSettings,
+    Buckets,
+    BucketShape,
+    choose_buckets,
 )
-from gputui.engine.tasks.translation.data.subwords import CANDIDATES, Subwords
+from gputui.engine.tasks.translation.data.encoded import EncodedSentences
+from gputui.engine.tasks.translation.data.subwords import CANDIDATES, SubwordVocabulary
 from gputui.engine.tasks.translation.data.vocabulary import END, PAD, START, UNK, Vocabulary
 
 _ORDER, _SEGMENTS, _DROPOUT = range(3)
 """Random streams."""
 
 
-class Pairs(NamedTuple):
+class PairBatch(NamedTuple):
     """A batch. Filler rows come last: they weigh nothing, and are otherwise empty pairs."""
 
     source: NDArray[np.int64]
@@ -37,25 +37,25 @@ class Pairs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Noise:
+class Augmentation:
     dropout: float = 0.0
     sampling: float = 0.0
     vocabularies: tuple[Vocabulary, Vocabulary] | None = None
 
 
-class Plan:
+class PairBatchPlan:
     """Every pair once. A batch depends only on the arguments here, and on its position."""
 
     def __init__(
         self,
-        source: Encoded,
-        target: Encoded,
-        layout: Layout,
+        source: EncodedSentences,
+        target: EncodedSentences,
+        layout: Buckets,
         seed: int = 0,
         epoch: int = 0,
-        noise: Noise | None = None,
+        noise: Augmentation | None = None,
     ) -> None:
-        self._sides, self._layout, self._noise = (source, target), layout, noise or Noise()
+        self._sides, self._layout, self._noise = (source, target), layout, noise or Augmentation()
         self._key = (seed, epoch)
         random = self._random(_ORDER)
         self._order = _pooled(random.permutation(len(source)), layout)
@@ -63,14 +63,14 @@ class Plan:
         self._batches = random.permutation(len(self._edges) - 1)
 
     @property
-    def shapes(self) -> tuple[Shape, ...]:
+    def shapes(self) -> tuple[BucketShape, ...]:
         """All that a batch can have, in this epoch or another. The widest is last."""
         return self._layout.shapes
 
     def __len__(self) -> int:
         return len(self._batches)
 
-    def __iter__(self) -> Iterator[Pairs]:
+    def __iter__(self) -> Iterator[PairBatch]:
         return map(self.__getitem__, range(len(self)))
 
     def members(self, position: int) -> NDArray[np.intp]:
@@ -78,7 +78,7 @@ class Plan:
         batch = self._batches[position]
         return self._order[self._edges[batch] : self._edges[batch + 1]]
 
-    def __getitem__(self, position: int) -> Pairs:
+    def __getitem__(self, position: int) -> PairBatch:
         members, noise = self.members(position), self._noise
         position %= len(self)
         shape = self.shapes[self._layout.fits[members].max()]
@@ -98,35 +98,39 @@ class Plan:
         return np.random.default_rng([*self._key, stream, position])
 
 
-class Training:
+class TrainingPairs:
     """The pairs to train on."""
 
     def __init__(
         self,
-        source: Encoded,
-        target: Encoded,
+        source: EncodedSentences,
+        target: EncodedSentences,
         vocabularies: tuple[Vocabulary, Vocabulary] | None = None,
     ) -> None:
         self._source, self._target, self._vocabularies = source, target, vocabularies
-        self._layout: Layout | None = None
+        self._layout: Buckets | None = None
 
     def __len__(self) -> int:
         return len(self._source)
 
     @property
-    def sides(self) -> tuple[Encoded, Encoded]:
+    def sides(self) -> tuple[EncodedSentences, EncodedSentences]:
         return self._source, self._target
 
-    def plan(self, config: TranslationConfig, epoch: int) -> Plan:
-        layout, batching = self._layout, Batching.of(config.train)
+    def plan(self, config: TranslationConfig, epoch: int) -> PairBatchPlan:
+        layout, batching = self._layout, BatchSettings.of(config.train)
         if layout is None or layout.batching != batching:
-            layout = lay_out(self._source.lengths, self._target.lengths, batching, MOST_SHAPES)
+            layout = choose_buckets(
+                self._source.lengths, self._target.lengths, batching, MOST_SHAPES
+            )
             self._layout = layout
-        noise = Noise(config.train.token_dropout, config.train.subword_sampling, self._vocabularies)
-        return Plan(self._source, self._target, layout, config.seed, epoch, noise)
+        noise = Augmentation(
+            config.train.token_dropout, config.train.subword_sampling, self._vocabularies
+        )
+        return PairBatchPlan(self._source, self._target, layout, config.seed, epoch, noise)
 
 
-def _pooled(order: NDArray[np.int64], layout: Layout) -> NDArray[np.int64]:
+def _pooled(order: NDArray[np.int64], layout: Buckets) -> NDArray[np.int64]:
     """Sort each pool by shape. Any finer order would save no padding, and lose randomness."""
     pool = layout.batching.pool
     if pool == 1 or not len(order):
@@ -141,7 +145,7 @@ def _pooled(order: NDArray[np.int64], layout: Layout) -> NDArray[np.int64]:
     return order[np.lexsort((keys, pools))]
 
 
-def _edges(fits: NDArray[np.int8], layout: Layout) -> NDArray[np.int64]:
+def _edges(fits: NDArray[np.int8], layout: Buckets) -> NDArray[np.int64]:
     """Where each batch starts, then where the last ends. Each takes as many pairs as it can."""
     rows = np.array([shape.rows for shape in layout.shapes])
     if len(set(rows)) == 1:
@@ -154,15 +158,21 @@ def _edges(fits: NDArray[np.int8], layout: Layout) -> NDArray[np.int64]:
 
 
 def _resegment(
-    side: Encoded, vocabulary: Vocabulary, width: int, power: float, random: np.random.Generator
-) -> Encoded:
-    if not isinstance(vocabulary, Subwords):
+    side: EncodedSentences,
+    vocabulary: Vocabulary,
+    width: int,
+    power: float,
+    random: np.random.Generator,
+) -> EncodedSentences:
+    if not isinstance(vocabulary, SubwordVocabulary):
         return side
     drawn = zip(side.lists(), random.gumbel(size=(len(side), CANDIDATES)).tolist(), strict=True)
-    return Encoded.of([vocabulary.resegment(ids, width - 1, power, luck) for ids, luck in drawn])
+    return EncodedSentences.of(
+        [vocabulary.resegment(ids, width - 1, power, luck) for ids, luck in drawn]
+    )
 
 
-def _padded(source: Encoded, target: Encoded, shape: Shape) -> Pairs:
+def _padded(source: EncodedSentences, target: EncodedSentences, shape: BucketShape) -> PairBatch:
     real = np.arange(len(source))
     sources = source.padded(shape.rows, shape.source)
     sources[real, source.lengths] = END
@@ -171,4 +181,4 @@ def _padded(source: Encoded, target: Encoded, shape: Shape) -> Pairs:
     inputs = np.roll(targets, 1, axis=1)
     inputs[:, 0] = START
     targets[real, target.lengths] = END
-    return Pairs(sources, inputs, targets, (targets != PAD).astype(np.float32))
+    return PairBatch(sources, inputs, targets, (targets != PAD).astype(np.float32))

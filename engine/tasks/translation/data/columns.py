@@ -6,7 +6,6 @@ from itertools import chain, islice
 from pathlib import Path
 
 from gputui.engine.errors import InputError
-from gputui.engine.tasks.translation.data import titles
 from gputui.engine.tasks.translation.data.text_files import place
 from gputui.engine.text import printable
 
@@ -19,6 +18,29 @@ _CELL_LINES = 50
 _CELL = r' *"(?:[^"]++|"")*+" *|[^\t"]*+'
 _QUOTED_ROW = re.compile(rf"(?:{_CELL})(?:\t(?:{_CELL}))*")
 _CELLS = re.compile(rf"({_CELL})\t")
+
+# The words that a header row may use.
+_SOURCE = "source src input original question"
+_TARGET = "target tgt trg output translation translated reference ref answer"
+_FILLER = re.compile(r"\b(text|sentences?|segment|phrase|language|lang)\b")
+_LANGUAGES = (
+    "arabic ar ara, bengali bn ben, bulgarian bg bul, catalan ca cat català, "
+    "chinese zh zho cmn mandarin 中文, czech cs ces, danish da dan dansk, "
+    "dutch nl nld nederlands, english en eng inglés anglais englisch, finnish fi fin suomi, "
+    "french fr fra fre français francais francés, german de deu ger deutsch alemán allemand, "
+    "greek el ell, hebrew he heb, hindi hi hin, hungarian hu hun magyar, indonesian ind, "
+    "italian it ita italiano, japanese ja jpn 日本語, korean ko kor 한국어, "
+    "norwegian nb nob norsk, persian fa fas, polish pl pol polski, "
+    "portuguese pt por português, romanian ro ron, russian ru rus русский, "
+    "spanish es spa español espanol espagnol spanisch, swahili sw swa, swedish sv swe svenska, "
+    "tamil ta tam, thai th tha, turkish tr tur türkçe, ukrainian uk ukr, urdu ur urd, "
+    "vietnamese vi vie"
+)
+_MEANINGS = {
+    name: names.split()[0]
+    for names in (_SOURCE, _TARGET, *_LANGUAGES.split(","))
+    for name in names.split()
+}
 
 
 def rows(lines: list[str], path: Path, notices: list[str]) -> Iterator[Row]:
@@ -53,7 +75,7 @@ def _tabbed(lines: list[str], path: Path, notices: list[str]) -> Iterator[Row]:
     found = _unquoted(lines, quoted) if quoted else _cut(lines, "\t")
     head = list(islice(found, _SAMPLE))
     title = _title(head, path, notices)
-    chosen = titles.columns(title[1]) if title else None
+    chosen = _header_columns(title[1]) if title else None
     source, target = chosen or _text_columns([cells for _, cells in head])
     ignoring = []
     for number, cells in chain(head, found):
@@ -81,7 +103,7 @@ def _cut(lines: Iterable[str], separator: str) -> Iterator[Row]:
 def _title(head: list[Row], path: Path, notices: list[str]) -> Row | None:
     """The first row of two cells or more, if it names columns. What is above it is a caption."""
     first = next((row for row in head if sum(map(bool, row[1])) > 1), None)
-    if first is None or titles.columns(first[1]) is None:
+    if first is None or _header_columns(first[1]) is None:
         return None
     names = printable(", ".join(filter(None, first[1]))[:80])
     notices.append(f"{place(path, [first[0]])}: read as a title row ({names}), not as a pair")
@@ -158,3 +180,32 @@ def _unquote(cell: str) -> str:
     if not cell.startswith('"'):
         return cell
     return cell[1:-1].replace('""', '"').replace("\n", " ").replace("\t", " ").strip()
+
+
+def _header_columns(cells: list[str]) -> tuple[int, int] | None:
+    """The columns of the source and the target, if `cells` are titles.
+
+    Two titles must mean different things: `Spanish, Español` is a word and its translation.
+    """
+    meanings = [_meaning(cell) for cell in cells]
+    if "source" in meanings and "target" in meanings:
+        return meanings.index("source"), meanings.index("target")
+    named = [column for column, meaning in enumerate(meanings) if meaning]
+    if len(named) > 1 and meanings[named[0]] != meanings[named[1]]:
+        return named[0], named[1]
+    return None
+
+
+def _meaning(cell: str) -> str | None:
+    """Reads `EN`, `en-US`, `source_text`, `Target (es)` and `# English sentence` alike."""
+    if len(cell) > 40:
+        return None
+    name = re.sub(r"\(.*\)|(?<=^[a-z]{2})[-_][a-z]{2}$", "", cell.casefold().strip('"#: '))
+    name = name.replace("_", " ").replace("-", " ")
+    words = _FILLER.sub("", name).split()
+    if not words:
+        return "source" if name.strip() in ("text", "sentence", "phrase") else None
+    meanings = [_MEANINGS.get(word) for word in words]
+    if len(words) == 2 and all(meanings):
+        return next((role for role in meanings if role in ("source", "target")), None)
+    return meanings[0] if len(words) == 1 else None

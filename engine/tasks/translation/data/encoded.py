@@ -18,7 +18,7 @@ from gputui.engine.tasks.translation.data.vocabulary import PAD
 _HEADER = 32
 
 
-class Encoded:
+class EncodedSentences:
     """One side of some pairs."""
 
     def __init__(self, ids: NDArray[np.integer[Any]], lengths: NDArray[np.integer[Any]]) -> None:
@@ -26,12 +26,12 @@ class Encoded:
         self.lengths = lengths.astype(np.int32)
 
     @classmethod
-    def of(cls, sentences: Sequence[Sequence[int]]) -> "Encoded":
+    def of(cls, sentences: Sequence[Sequence[int]]) -> "EncodedSentences":
         lengths = np.fromiter(map(len, sentences), np.int32, len(sentences))
         return cls(np.fromiter(chain.from_iterable(sentences), np.uint32, lengths.sum()), lengths)
 
     @classmethod
-    def joined(cls, parts: Sequence["Encoded"]) -> "Encoded":
+    def joined(cls, parts: Sequence["EncodedSentences"]) -> "EncodedSentences":
         parts = parts or [cls.of([])]
         ids = np.concatenate([part.ids for part in parts])
         return cls(ids, np.concatenate([part.lengths for part in parts]))
@@ -39,13 +39,15 @@ class Encoded:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def only(self, kept: NDArray[np.bool_]) -> "Encoded":
-        return Encoded(self.ids[np.repeat(kept, self.lengths)], self.lengths[kept])
+    def only(self, kept: NDArray[np.bool_]) -> "EncodedSentences":
+        return EncodedSentences(self.ids[np.repeat(kept, self.lengths)], self.lengths[kept])
 
-    def take(self, indices: NDArray[np.intp]) -> "Encoded":
+    def take(self, indices: NDArray[np.intp]) -> "EncodedSentences":
         lengths = self.lengths[indices]
         shifts = self._starts[indices] - (np.cumsum(lengths) - lengths)
-        return Encoded(self.ids[np.arange(lengths.sum()) + np.repeat(shifts, lengths)], lengths)
+        return EncodedSentences(
+            self.ids[np.arange(lengths.sum()) + np.repeat(shifts, lengths)], lengths
+        )
 
     def lists(self) -> list[list[int]]:
         return [part.tolist() for part in np.split(self.ids, self._starts[1:])]
@@ -61,7 +63,7 @@ class Encoded:
         return np.cumsum(self.lengths, dtype=np.int64) - self.lengths
 
 
-def dump(source: Encoded, target: Encoded) -> Iterator[bytes]:
+def dump(source: EncodedSentences, target: EncodedSentences) -> Iterator[bytes]:
     width = 2 if max(source.ids.max(initial=0), target.ids.max(initial=0)) < 2**16 else 4
     yield np.array([len(source), len(source.ids), len(target.ids), width], "<i8").tobytes()
     for side in (source, target):
@@ -71,13 +73,13 @@ def dump(source: Encoded, target: Encoded) -> Iterator[bytes]:
             yield side.ids[start : start + 2**22].astype(f"<u{width}").tobytes()
 
 
-def load(path: Path) -> tuple[Encoded, Encoded]:
+def load(path: Path) -> tuple[EncodedSentences, EncodedSentences]:
     """The source and the target, with their ids mapped rather than read."""
     mapped = np.asarray(np.memmap(path, np.uint8, "r"))
     pairs, source_tokens, _, width = mapped[:_HEADER].view("<i8").tolist()
     lengths = mapped[_HEADER : _HEADER + 4 * pairs].view("<u2")
     ids = mapped[_HEADER + 4 * pairs :].view(f"<u{width}")
     return (
-        Encoded(ids[:source_tokens], lengths[:pairs]),
-        Encoded(ids[source_tokens:], lengths[pairs:]),
+        EncodedSentences(ids[:source_tokens], lengths[:pairs]),
+        EncodedSentences(ids[source_tokens:], lengths[pairs:]),
     )

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from gputui.engine.tasks.translation.config import TranslationConfig
-from gputui.engine.tasks.translation.data.batches import Plan
-from gputui.engine.tasks.translation.data.encoded import Encoded
-from gputui.engine.tasks.translation.data.shapes import Batching, lay_out
+from gputui.engine.tasks.translation.data.batches import PairBatchPlan
+from gputui.engine.tasks.translation.data.buckets import BatchSettings, choose_buckets
+from gputui.engine.tasks.translation.data.encoded import EncodedSentences
 from gputui.engine.tasks.translation.data.vocabulary import Vocabulary
 
 _MOST_SHAPES = 4
@@ -26,20 +26,20 @@ class EvalSentences:
         self.sources = list(sources)
         self.references = [list(texts) for texts in references]
         self._vocabularies = (source_vocabulary, target_vocabulary)
-        self._planned: tuple[tuple[Batching, int], Plan] | None = None
+        self._planned: tuple[tuple[BatchSettings, int], PairBatchPlan] | None = None
 
     def __len__(self) -> int:
         return len(self.sources)
 
-    def batches(self, config: TranslationConfig) -> Plan:
+    def batches(self, config: TranslationConfig) -> PairBatchPlan:
         """Every source once, with its first reference, both cut to data.max_length."""
-        batching, limit = Batching.of(config.train)._replace(pool=0), config.data.max_length
+        batching, limit = BatchSettings.of(config.train)._replace(pool=0), config.data.max_length
         if self._planned is None or self._planned[0] != (batching, limit):
             sides = (self.sources, [texts[0] for texts in self.references])
             source, target = (
-                Encoded.of([ids[:limit] for ids in vocabulary.encode(texts)])
+                EncodedSentences.of([ids[:limit] for ids in vocabulary.encode(texts)])
                 for vocabulary, texts in zip(self._vocabularies, sides, strict=True)
             )
-            layout = lay_out(source.lengths, target.lengths, batching, _MOST_SHAPES)
-            self._planned = (batching, limit), Plan(source, target, layout)
+            layout = choose_buckets(source.lengths, target.lengths, batching, _MOST_SHAPES)
+            self._planned = (batching, limit), PairBatchPlan(source, target, layout)
         return self._planned[1]

@@ -13,7 +13,7 @@ from gputui.engine.io import cache, sources
 from gputui.engine.io.cache import OnProgress, Stored
 from gputui.engine.pipes import is_piped
 from gputui.engine.tasks.translation.data import text_files
-from gputui.engine.tasks.translation.data.sentences import Sentences, gather
+from gputui.engine.tasks.translation.data.sentences import SentencePairs, gather
 from gputui.engine.text import format_bytes
 
 MAX_TOTAL_BYTES = 8 * 2**30
@@ -22,7 +22,8 @@ _READING = 0.25
 """Its share of the time that preparing takes."""
 
 
-class Files(NamedTuple):
+@cache.stamped_as("Files")
+class PairFiles(NamedTuple):
     """Of one set of pairs."""
 
     pairs: list[Path]
@@ -34,7 +35,7 @@ class Files(NamedTuple):
         return [*self.pairs, *self.sources, *self.targets]
 
 
-class Inputs:
+class PairReader:
     """A pipe can be read only once, so its content is kept, and `copies` stand in for it later."""
 
     def __init__(
@@ -71,7 +72,7 @@ class Inputs:
         plain = [path for path in self._paths if not is_piped(path)]
         return cache.stamp(plain, (settings, self.train, self.valid, self.sets, copies))
 
-    def read(self, files: Files) -> Sentences:
+    def read(self, files: PairFiles) -> SentencePairs:
         return gather(*files, self._lines)
 
     def report(self, share: float) -> None:
@@ -105,8 +106,8 @@ class Inputs:
         self._refuse_excess(self._unpacked)
         return text_files.lines_in(content, path)
 
-    def _files(self, data: DataConfig, *keys: str) -> Files:
-        files = Files(*(self._expand(getattr(data, key)) for key in keys))
+    def _files(self, data: DataConfig, *keys: str) -> PairFiles:
+        files = PairFiles(*(self._expand(getattr(data, key)) for key in keys))
         pairs, source, target = (f"data.{key}" for key in keys)
         if files.pairs and (files.sources or files.targets):
             raise InputError(f"give either {pairs}, or {source} and {target}, not both")
@@ -116,10 +117,10 @@ class Inputs:
             raise InputError(f"{target} needs {source}: the sentences that it translates")
         return files
 
-    def _set(self, texts: Sequence[str]) -> Files:
+    def _set(self, texts: Sequence[str]) -> PairFiles:
         if len(texts) == 1:
-            return Files(self._expand(texts), [], [])
-        return Files([], self._expand(texts[:1]), self._expand(texts[1:]))
+            return PairFiles(self._expand(texts), [], [])
+        return PairFiles([], self._expand(texts[:1]), self._expand(texts[1:]))
 
     def _expand(self, texts: Sequence[str]) -> list[Path]:
         found = []

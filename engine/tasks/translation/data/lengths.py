@@ -11,7 +11,7 @@ _STEP = 64  # ratios are multiples of its inverse, so that products with them ar
 _MOST = 100
 
 
-class Lengths(msgspec.Struct, frozen=True):
+class LengthBounds(msgspec.Struct, frozen=True):
     """shortest × s ≤ t ≤ longest × s + slack for 99.9% of pairs, in tokens without END."""
 
     shortest: float = 0.0
@@ -19,7 +19,7 @@ class Lengths(msgspec.Struct, frozen=True):
     slack: int = 0
 
     @classmethod
-    def of(cls, source: NDArray[np.int32], target: NDArray[np.int32]) -> "Lengths":
+    def of(cls, source: NDArray[np.int32], target: NDArray[np.int32]) -> "LengthBounds":
         if not len(source):
             return cls()
         spared = int(len(source) * _OUTLIERS)

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from gputui.engine.errors import InputError
 from gputui.engine.tasks.translation.data import split
-from gputui.engine.tasks.translation.data.encoded import Encoded
-from gputui.engine.tasks.translation.data.sentences import Sentences
-from gputui.engine.tasks.translation.data.vocab_pair import Lexicon
+from gputui.engine.tasks.translation.data.encoded import EncodedSentences
+from gputui.engine.tasks.translation.data.sentences import SentencePairs
+from gputui.engine.tasks.translation.data.vocab_pair import VocabPair
 
 Indices = NDArray[np.intp]
 Report = Callable[[float], None]
@@ -21,17 +21,17 @@ _LONGEST_TOKEN = 1000
 """Characters. It bounds the work on a line that is no sentence at all."""
 
 
-class Scored(msgspec.Struct):
+class EvalText(msgspec.Struct):
     """A set to score a model on, as its file holds it."""
 
     sources: list[str]
     references: list[list[str]]
 
 
-class Sieve:
+class PairFilter:
     """Lets through the pairs of `text` that have 1 to `limit` tokens on each side."""
 
-    def __init__(self, text: Sentences, limit: int, purpose: str) -> None:
+    def __init__(self, text: SentencePairs, limit: int, purpose: str) -> None:
         """`purpose` completes "pairs to", in messages."""
         self.text, self._limit, self.purpose = text, limit, purpose
         empty, self._long = np.zeros(len(text), bool), np.zeros(len(text), bool)
@@ -56,30 +56,30 @@ class Sieve:
         return np.concatenate([np.zeros(0, np.int64), *parts])
 
     def encode(
-        self, indices: Indices, lexicon: Lexicon, report: Report = lambda _: None
-    ) -> tuple[Encoded, Encoded]:
+        self, indices: Indices, lexicon: VocabPair, report: Report = lambda _: None
+    ) -> tuple[EncodedSentences, EncodedSentences]:
         """The sources and targets of those of the pairs that pass."""
         sources, targets = [], []
         for block in _blocks(indices, report):
-            source = Encoded.of(lexicon.source.encode(pick(self.text.sources, block)))
-            target = Encoded.of(lexicon.target.encode(pick(self.text.targets, block)))
+            source = EncodedSentences.of(lexicon.source.encode(pick(self.text.sources, block)))
+            target = EncodedSentences.of(lexicon.target.encode(pick(self.text.targets, block)))
             self._empty[block] = np.minimum(source.lengths, target.lengths) == 0
             self._long[block] = np.maximum(source.lengths, target.lengths) > self._limit
             passed = ~(self._empty[block] | self._long[block])
             sources.append(source.only(passed))
             targets.append(target.only(passed))
-        return Encoded.joined(sources), Encoded.joined(targets)
+        return EncodedSentences.joined(sources), EncodedSentences.joined(targets)
 
     def passed(self, indices: Indices) -> Indices:
         """Those of these pairs that pass, once they have been encoded."""
         return indices[~(self._empty[indices] | self._long[indices])]
 
-    def scored(self, indices: Indices, lexicon: Lexicon) -> Scored:
+    def scored(self, indices: Indices, lexicon: VocabPair) -> EvalText:
         """Those of the pairs that pass, as text."""
         self.encode(indices, lexicon)
         passed = self.passed(indices)
         references = [self.text.references(index) for index in passed.tolist()]
-        return Scored(pick(self.text.sources, passed), references)
+        return EvalText(pick(self.text.sources, passed), references)
 
     def notices(self) -> list[str]:
         """All that there is to say about the text. Ask once, when every pair has been tried."""

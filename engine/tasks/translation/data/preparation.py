@@ -9,13 +9,13 @@ import numpy as np
 from gputui.engine.errors import InputError
 from gputui.engine.io import cache
 from gputui.engine.io.cache import Stored
-from gputui.engine.tasks.translation.data import encoded, origins, split
-from gputui.engine.tasks.translation.data.encoded import Encoded
-from gputui.engine.tasks.translation.data.inputs import Files, Inputs
-from gputui.engine.tasks.translation.data.lengths import Lengths
-from gputui.engine.tasks.translation.data.pair_filter import Indices, Scored, Sieve, pick
-from gputui.engine.tasks.translation.data.vocab_pair import Lexicon, Recipe
-from gputui.engine.tasks.translation.data.vocabulary import UNK, Kind
+from gputui.engine.tasks.translation.data import encoded, split
+from gputui.engine.tasks.translation.data.encoded import EncodedSentences
+from gputui.engine.tasks.translation.data.inputs import PairFiles, PairReader
+from gputui.engine.tasks.translation.data.lengths import LengthBounds
+from gputui.engine.tasks.translation.data.pair_filter import EvalText, Indices, PairFilter, pick
+from gputui.engine.tasks.translation.data.vocab_pair import VocabPair, VocabSettings
+from gputui.engine.tasks.translation.data.vocabulary import UNK, VocabKind
 
 _FORMAT = 3
 """Raise it when the same files would be prepared differently."""
@@ -23,7 +23,8 @@ _SPLITS = 4
 _MANY_UNKNOWN = 0.02
 
 
-class Order(NamedTuple):
+@cache.stamped_as("Order")
+class PrepareSettings(NamedTuple):
     """All that a preparation depends on, beside the files."""
 
     seed: int
@@ -32,18 +33,18 @@ class Order(NamedTuple):
     """None leaves it to the number of pairs."""
     cutoff: int
     """That of an earlier split, or 0."""
-    vocabulary: Recipe | Stored
+    vocabulary: VocabSettings | Stored
     """How to learn one, or the one to keep."""
 
 
-class Prepared(msgspec.Struct, frozen=True):
+class PreparedPairs(msgspec.Struct, frozen=True):
     lexicon: Stored
     train: Stored
     valid: Stored | None
     sets: dict[str, Stored]
     copies: dict[str, Stored]
     """What came through each pipe."""
-    kind: Kind
+    kind: VocabKind
     joint: bool
     source_size: int
     target_size: int
@@ -55,7 +56,7 @@ class Prepared(msgspec.Struct, frozen=True):
     source_tokens: int
     """In those pairs, without END."""
     target_tokens: int
-    lengths: Lengths
+    lengths: LengthBounds
     origins: Stored | None = None
     """The file and line of each training pair. Older runs lack it."""
 
@@ -67,20 +68,20 @@ class Prepared(msgspec.Struct, frozen=True):
 
 class _Split(NamedTuple):
     cutoff: int
-    lexicon: Lexicon
-    source: Encoded
-    target: Encoded
-    held: Scored
+    lexicon: VocabPair
+    source: EncodedSentences
+    target: EncodedSentences
+    held: EvalText
     kept: Indices
 
 
-def prepare(inputs: Inputs, order: Order) -> Prepared:
-    def stamp_of(order: Order) -> str | None:
+def prepare(inputs: PairReader, order: PrepareSettings) -> PreparedPairs:
+    def stamp_of(order: PrepareSettings) -> str | None:
         ignored = order.fraction == 0  # only the split depends on the seed
         return inputs.stamp(("bitext", _FORMAT, order._replace(seed=0) if ignored else order))
 
     stamp = stamp_of(order)
-    known = cache.recall(stamp, Prepared) if stamp else None
+    known = cache.recall(stamp, PreparedPairs) if stamp else None
     if known and cache.renew(known.stored):
         return known
     made = _make(inputs, order)
@@ -91,13 +92,13 @@ def prepare(inputs: Inputs, order: Order) -> Prepared:
     return made
 
 
-def load_lexicon(stored: Stored, folder: Path) -> Lexicon:
-    return Lexicon.load(cache.locate(stored, folder).read_bytes())
+def load_vocab_pair(stored: Stored, folder: Path) -> VocabPair:
+    return VocabPair.load(cache.locate(stored, folder).read_bytes())
 
 
-def _make(inputs: Inputs, order: Order) -> Prepared:
-    def read(files: Files, purpose: str) -> Sieve:
-        sieve = Sieve(inputs.read(files), order.max_length, purpose)
+def _make(inputs: PairReader, order: PrepareSettings) -> PreparedPairs:
+    def read(files: PairFiles, purpose: str) -> PairFilter:
+        sieve = PairFilter(inputs.read(files), order.max_length, purpose)
         if not len(sieve.candidates):
             raise sieve.nothing_left()
         return sieve
@@ -122,7 +123,7 @@ def _make(inputs: Inputs, order: Order) -> Prepared:
             "pairs, name files to validate on, or start with valid.fraction=0"
         )
     notices = train.notices() + _unknown(source, "source") + _unknown(target, "target")
-    made = Prepared(
+    made = PreparedPairs(
         lexicon=(
             order.vocabulary
             if isinstance(order.vocabulary, Stored)
@@ -141,14 +142,16 @@ def _make(inputs: Inputs, order: Order) -> Prepared:
         pairs=len(source),
         source_tokens=len(source.ids),
         target_tokens=len(target.ids),
-        lengths=Lengths.of(source.lengths, target.lengths),
-        origins=cache.store("the pairs' lines", origins.dump(train.text, kept)),
+        lengths=LengthBounds.of(source.lengths, target.lengths),
+        origins=cache.store("the pairs' lines", train.text.dump_origins(kept)),
     )
     inputs.report(1)
     return made
 
 
-def _split(sieve: Sieve, fraction: float, inputs: Inputs, order: Order) -> _Split:
+def _split(
+    sieve: PairFilter, fraction: float, inputs: PairReader, order: PrepareSettings
+) -> _Split:
     """Hold pairs out, learn a vocabulary from the rest, and encode them.
 
     Only then is it known which pairs are too long. If a side has no others, split again.
@@ -161,11 +164,11 @@ def _split(sieve: Sieve, fraction: float, inputs: Inputs, order: Order) -> _Spli
             cutoff = split.cutoff(hashes, fraction, order.cutoff)
             held, kept = kept[hashes < cutoff], kept[hashes >= cutoff]
         if isinstance(order.vocabulary, Stored):
-            lexicon = load_lexicon(order.vocabulary, inputs.folder)
+            lexicon = load_vocab_pair(order.vocabulary, inputs.folder)
         else:
             inputs.report(0.15)
             sources, targets = pick(sieve.text.sources, kept), pick(sieve.text.targets, kept)
-            lexicon = Lexicon.learn(sources, targets, order.vocabulary)
+            lexicon = VocabPair.learn(sources, targets, order.vocabulary)
         source, target = sieve.encode(kept, lexicon, lambda share: inputs.report(0.5 + share / 2))
         scored = sieve.scored(held, lexicon)
         found = _Split(cutoff, lexicon, source, target, scored, sieve.passed(kept))
@@ -176,7 +179,7 @@ def _split(sieve: Sieve, fraction: float, inputs: Inputs, order: Order) -> _Spli
     return found
 
 
-def _merged(pairs: Scored, seed: int) -> Scored:
+def _merged(pairs: EvalText, seed: int) -> EvalText:
     """One sentence for each source, with all its translations as references.
 
     They are in the order of their hashes, so the first few are a fair sample of a sorted file.
@@ -186,10 +189,10 @@ def _merged(pairs: Scored, seed: int) -> Scored:
         references.setdefault(" ".join(source.split()), []).extend(texts)
     sources = list(references)
     sources = pick(sources, np.argsort(split.hashes(sources, seed), kind="stable"))
-    return Scored(sources, [list(dict.fromkeys(references[source])) for source in sources])
+    return EvalText(sources, [list(dict.fromkeys(references[source])) for source in sources])
 
 
-def _store_set(sieve: Sieve, lexicon: Lexicon, train: Sieve) -> Stored:
+def _store_set(sieve: PairFilter, lexicon: VocabPair, train: PairFilter) -> Stored:
     found = sieve.scored(sieve.candidates, lexicon)
     if not found.sources:
         raise sieve.nothing_left()
@@ -203,7 +206,7 @@ def _store_set(sieve: Sieve, lexicon: Lexicon, train: Sieve) -> Stored:
     return cache.store("the pairs", [msgspec.json.encode(found)], notices)
 
 
-def _unknown(side: Encoded, name: str) -> list[str]:
+def _unknown(side: EncodedSentences, name: str) -> list[str]:
     share = np.count_nonzero(side.ids == UNK) / len(side.ids)
     if share < _MANY_UNKNOWN:
         return []

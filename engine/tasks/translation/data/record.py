@@ -11,18 +11,18 @@ from gputui.engine.io.cache import OnProgress, Stored
 from gputui.engine.sharding import check_share
 from gputui.engine.tasks.translation.config import TranslationConfig
 from gputui.engine.tasks.translation.data import encoded, preparation
-from gputui.engine.tasks.translation.data.batches import Training
+from gputui.engine.tasks.translation.data.batches import TrainingPairs
 from gputui.engine.tasks.translation.data.eval_sentences import EvalSentences
-from gputui.engine.tasks.translation.data.inputs import Inputs
-from gputui.engine.tasks.translation.data.pair_filter import Scored
-from gputui.engine.tasks.translation.data.preparation import Order, Prepared
-from gputui.engine.tasks.translation.data.vocab_pair import Recipe
-from gputui.engine.tasks.translation.data.vocabulary import Kind, Vocabulary
+from gputui.engine.tasks.translation.data.inputs import PairReader
+from gputui.engine.tasks.translation.data.pair_filter import EvalText
+from gputui.engine.tasks.translation.data.preparation import PreparedPairs, PrepareSettings
+from gputui.engine.tasks.translation.data.vocab_pair import VocabSettings
+from gputui.engine.tasks.translation.data.vocabulary import VocabKind, Vocabulary
 
 _READ_KEYS = ("seed", "data.", "vocab.", "train.subword_sampling")
 
 
-class Bitext(Prepared, frozen=True, tag="translation", tag_field="task"):
+class Bitext(PreparedPairs, frozen=True, tag="translation", tag_field="task"):
     """A `folder` is the run's own, as for `cache.locate`. Other methods read the cache."""
 
     @classmethod
@@ -40,7 +40,7 @@ class Bitext(Prepared, frozen=True, tag="translation", tag_field="task"):
         data = config.data
         joint = chosen.get("vocab.joint", True if chosen.get("model.tie") == "all" else None)
         fraction = 0.0 if data.valid or data.valid_source else chosen.get("valid.fraction")
-        order = Order(
+        order = PrepareSettings(
             config.seed,
             data.max_length,
             fraction,
@@ -48,7 +48,7 @@ class Bitext(Prepared, frozen=True, tag="translation", tag_field="task"):
             like.lexicon if like else _recipe(config, joint),
         )
         with explained("cannot prepare the pairs"):
-            made = preparation.prepare(Inputs(data, on_progress, {}, cache.folder()), order)
+            made = preparation.prepare(PairReader(data, on_progress, {}, cache.folder()), order)
         return cls(*msgspec.structs.astuple(made))
 
     def reread(self, config: TranslationConfig, on_progress: OnProgress | None = None) -> "Bitext":
@@ -82,7 +82,7 @@ class Bitext(Prepared, frozen=True, tag="translation", tag_field="task"):
         if not config.train.batch_tokens:
             return -(-self.pairs // config.train.batch_size)
         sides = encoded.load(cache.locate(self.train, cache.folder()))
-        return len(Training(*sides).plan(config, 0))
+        return len(TrainingPairs(*sides).plan(config, 0))
 
     def training_key(self, config: TranslationConfig) -> str:
         """Changes when a position in an epoch would mean other pairs."""
@@ -96,10 +96,12 @@ class Bitext(Prepared, frozen=True, tag="translation", tag_field="task"):
 
     def vocabularies(self, folder: Path) -> tuple[Vocabulary, Vocabulary]:
         """The source's and the target's: one and the same if they are joint."""
-        return preparation.load_lexicon(self.lexicon, folder)
+        return preparation.load_vocab_pair(self.lexicon, folder)
 
-    def training(self, folder: Path) -> Training:
-        return Training(*encoded.load(cache.locate(self.train, folder)), self.vocabularies(folder))
+    def training(self, folder: Path) -> TrainingPairs:
+        return TrainingPairs(
+            *encoded.load(cache.locate(self.train, folder)), self.vocabularies(folder)
+        )
 
     def validation(self, folder: Path) -> EvalSentences | None:
         return self._held(self.valid, folder) if self.valid else None
@@ -108,24 +110,26 @@ class Bitext(Prepared, frozen=True, tag="translation", tag_field="task"):
         return {name: self._held(stored, folder) for name, stored in self.sets.items()}
 
     def _held(self, stored: Stored, folder: Path) -> EvalSentences:
-        found = msgspec.json.decode(cache.locate(stored, folder).read_bytes(), type=Scored)
+        found = msgspec.json.decode(cache.locate(stored, folder).read_bytes(), type=EvalText)
         return EvalSentences(found.sources, found.references, *self.vocabularies(folder))
 
     def _again(
         self,
-        vocabulary: Recipe | Stored,
+        vocabulary: VocabSettings | Stored,
         config: TranslationConfig,
         on_progress: OnProgress | None,
     ) -> "Bitext":
-        order = Order(config.seed, config.data.max_length, self.fraction, self.cutoff, vocabulary)
+        order = PrepareSettings(
+            config.seed, config.data.max_length, self.fraction, self.cutoff, vocabulary
+        )
         with explained("cannot prepare the pairs"):
-            inputs = Inputs(config.data, on_progress, self.copies, cache.folder())
+            inputs = PairReader(config.data, on_progress, self.copies, cache.folder())
             return Bitext(*msgspec.structs.astuple(preparation.prepare(inputs, order)))
 
 
-def _recipe(config: TranslationConfig, joint: bool | None) -> Recipe:
+def _recipe(config: TranslationConfig, joint: bool | None) -> VocabSettings:
     vocab = config.vocab
-    implied: Kind | None = "sentencepiece" if config.train.subword_sampling else None
-    return Recipe(
+    implied: VocabKind | None = "sentencepiece" if config.train.subword_sampling else None
+    return VocabSettings(
         implied if vocab.kind == "auto" else vocab.kind, vocab.size, vocab.min_count, joint
     )

@@ -1,14 +1,16 @@
 """Pairs of sentences as text, each with the file and line that it came from."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from gputui.engine.errors import InputError
+from gputui.engine.io.sources import short_names
 from gputui.engine.tasks.translation.data import columns
 from gputui.engine.tasks.translation.data.text_files import MAX_LINES, Reader, place, read_lines
 from gputui.engine.text import counted
@@ -17,7 +19,7 @@ _NAMED_FILES = 5
 
 
 @dataclass
-class Sentences:
+class SentencePairs:
     sources: list[str] = field(default_factory=list)
     targets: list[str] = field(default_factory=list)
     """The first reference of each source."""
@@ -96,6 +98,17 @@ class Sentences:
             count = counted(sum(len(part) for _, part in rest), "pair")
             self.notices.append(f"{counted(len(rest), 'more file')}: dropped {count} {why}")
 
+    def dump_origins(self, kept: NDArray[np.intp]) -> Iterator[bytes]:
+        """Serialises the file and line of the pairs at the ascending indices `kept`.
+
+        The format is a line of JSON, with each file's name and first pair, and then each pair's
+        line number as uint32.
+        """
+        names = short_names([path for _, path in self.files])
+        file_starts = np.searchsorted(kept, [start for start, _ in self.files]).tolist()
+        yield msgspec.json.encode((names, file_starts)) + b"\n"
+        yield np.asarray(self.lines)[kept].astype("<u4").tobytes()
+
     def _add_references(self, references: Sequence[str]) -> None:
         first, *others = [text for text in references if text] or [""]
         if others:
@@ -109,9 +122,9 @@ class Sentences:
 
 def gather(
     pairs: Sequence[Path], sources: Sequence[Path], targets: Sequence[Path], read: Reader
-) -> Sentences:
+) -> SentencePairs:
     """Join files of pairs; or as many sources as targets; or one source and its references."""
-    found = Sentences()
+    found = SentencePairs()
     for path in pairs:
         found.add_pairs(path, read)
     if len(sources) == len(targets):
@@ -134,7 +147,7 @@ def read_test_set(paths: Sequence[Path]) -> tuple[list[str], list[list[str]], li
     """
     if not paths:
         raise InputError("name a file of pairs, or a file of sources and then their references")
-    found = Sentences()
+    found = SentencePairs()
     if len(paths) == 1:
         found.add_pairs(paths[0], read_lines, strict=True)
     else:
@@ -142,6 +155,16 @@ def read_test_set(paths: Sequence[Path]) -> tuple[list[str], list[list[str]], li
     if not any(found.sources):
         raise InputError(f"{paths[0]} is empty")
     return found.sources, [found.references(index) for index in range(len(found))], found.notices
+
+
+def read_origins(path: Path, pairs: NDArray[np.intp]) -> list[tuple[str, int]]:
+    """Looks up the file name and line number of some pairs in what `dump_origins` wrote."""
+    with path.open("rb") as file:
+        head = file.readline()
+    names, file_starts = msgspec.json.decode(head, type=tuple[list[str], list[int]])
+    lines = np.memmap(path, "<u4", "r", len(head))[pairs].tolist()
+    files = (np.searchsorted(file_starts, pairs, "right") - 1).tolist()
+    return [(names[file], line) for file, line in zip(files, lines, strict=True)]
 
 
 def _written(lines: list[str]) -> int:

@@ -9,7 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from gputui.engine.errors import InputError
-from gputui.engine.tasks.translation.data.vocabulary import END, MARKS, PAD, START, UNK, Vocabulary
+from gputui.engine.tasks.translation.data.vocabulary import (
+    END,
+    PAD,
+    SPECIAL_TOKENS,
+    START,
+    UNK,
+    Vocabulary,
+)
 
 CANDIDATES = 16
 """A segmentation is drawn from this many of the likeliest."""
@@ -21,7 +28,7 @@ _BREAKS = re.compile("[\0\t\n\v\f\r\x1c-\x1f\x85\u2028\u2029\ud800-\udfff]")
 _JOINED_WORDS = re.compile(r"[^\W\d]\xa0[^\W\d]")
 
 
-class Subwords(Vocabulary):
+class SubwordVocabulary(Vocabulary):
     kind = "sentencepiece"
 
     def __init__(self, dumped: bytes) -> None:
@@ -32,18 +39,18 @@ class Subwords(Vocabulary):
         self.tokens = tuple(self._model.id_to_piece(list(range(len(self._model)))))
 
     @classmethod
-    def learn(cls, texts: Sequence[str], size: int = 0) -> "Subwords":
+    def learn(cls, texts: Sequence[str], size: int = 0) -> "SubwordVocabulary":
         """At most `size` pieces, among them every character of `texts`. 0 suits the texts."""
         import sentencepiece
 
         alphabet = _alphabet(texts)
-        least = len(MARKS) + len(alphabet) + 1  # and the piece for a space
+        least = len(SPECIAL_TOKENS) + len(alphabet) + 1  # and the piece for a space
         if 0 < size < least:
             raise InputError(
                 f"vocab.size={size} is too small for SentencePiece: the text's "
                 f"{len(alphabet):,} different characters need at least {least:,}"
             )
-        size = size or max(suited_size(sum(map(len, texts))), least * 3 // 2)
+        size = size or max(default_size(sum(map(len, texts))), least * 3 // 2)
         sample = _sample(texts, max(size * _SAMPLE_PER_PIECE, _LEAST_SAMPLE))
         model = io.BytesIO()
         try:
@@ -103,7 +110,7 @@ class Subwords(Vocabulary):
         return [self._model.get_score(number) for number in range(len(self))]
 
 
-def suited_size(characters: int) -> int:
+def default_size(characters: int) -> int:
     """Grows with the root of the text: 4,000 for 8 million characters, and 32,000 at most."""
     return min(max(round(math.sqrt(2 * characters) / 500), 1) * 500, 32_000)
 

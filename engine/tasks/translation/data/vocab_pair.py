@@ -6,39 +6,43 @@ from typing import NamedTuple
 import msgspec
 
 from gputui.engine.errors import InputError
-from gputui.engine.tasks.translation.data.subwords import Subwords
+from gputui.engine.io import cache
+from gputui.engine.tasks.translation.data.subwords import SubwordVocabulary
 from gputui.engine.tasks.translation.data.vocabulary import (
-    MARKS,
-    Kind,
+    SPECIAL_TOKENS,
+    VocabKind,
     Vocabulary,
-    Words,
+    WordVocabulary,
     suits_words,
 )
 
 
-class Recipe(NamedTuple):
+@cache.stamped_as("Recipe")
+class VocabSettings(NamedTuple):
     """The vocab.* keys. None leaves a choice to the text."""
 
-    kind: Kind | None
+    kind: VocabKind | None
     size: int
     min_count: int
     joint: bool | None
 
 
-class _File(msgspec.Struct):
-    kind: Kind
+class _VocabFile(msgspec.Struct):
+    kind: VocabKind
     vocabularies: list[bytes]
 
 
-class Lexicon(NamedTuple):
+class VocabPair(NamedTuple):
     source: Vocabulary
     target: Vocabulary
 
     @classmethod
-    def learn(cls, sources: Sequence[str], targets: Sequence[str], recipe: Recipe) -> "Lexicon":
-        if 0 < recipe.size <= len(MARKS):
+    def learn(
+        cls, sources: Sequence[str], targets: Sequence[str], recipe: VocabSettings
+    ) -> "VocabPair":
+        if 0 < recipe.size <= len(SPECIAL_TOKENS):
             raise InputError(
-                f"vocab.size={recipe.size} leaves no room beside the {len(MARKS)} special tokens"
+                f"vocab.size={recipe.size} leaves no room beside the {len(SPECIAL_TOKENS)} special tokens"
             )
         kind = recipe.kind
         if kind is None:
@@ -46,9 +50,9 @@ class Lexicon(NamedTuple):
 
         def learn(texts: Sequence[str]) -> Vocabulary:
             if kind == "sentencepiece":
-                return Subwords.learn(texts, recipe.size)
-            words = Words.learn(texts, recipe.size, recipe.min_count)
-            if len(words) == len(MARKS):
+                return SubwordVocabulary.learn(texts, recipe.size)
+            words = WordVocabulary.learn(texts, recipe.size, recipe.min_count)
+            if len(words) == len(SPECIAL_TOKENS):
                 raise InputError(f"no word occurs vocab.min_count={recipe.min_count} times")
             return words
 
@@ -58,9 +62,12 @@ class Lexicon(NamedTuple):
         return cls(learn(sources), learn(targets))
 
     @classmethod
-    def load(cls, dumped: bytes) -> "Lexicon":
-        file = msgspec.json.decode(dumped, type=_File)
-        found = [(Words if file.kind == "words" else Subwords)(part) for part in file.vocabularies]
+    def load(cls, dumped: bytes) -> "VocabPair":
+        file = msgspec.json.decode(dumped, type=_VocabFile)
+        found = [
+            (WordVocabulary if file.kind == "words" else SubwordVocabulary)(part)
+            for part in file.vocabularies
+        ]
         return cls(found[0], found[-1])
 
     @property
@@ -69,4 +76,4 @@ class Lexicon(NamedTuple):
 
     def dump(self) -> bytes:
         parts = [self.source] if self.joint else [self.source, self.target]
-        return msgspec.json.encode(_File(self.source.kind, [part.dump() for part in parts]))
+        return msgspec.json.encode(_VocabFile(self.source.kind, [part.dump() for part in parts]))

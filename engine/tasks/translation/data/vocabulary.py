@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar, Literal
 
 PAD, UNK, START, END = 0, 1, 2, 3
-MARKS = ("<pad>", "<unk>", "<s>", "</s>")
+SPECIAL_TOKENS = ("<pad>", "<unk>", "<s>", "</s>")
 
 FEW_WORDS = 2000
 MOST_WORDS = 32_000
 """The size of a word vocabulary, unless vocab.size gives another."""
 
-Kind = Literal["words", "sentencepiece"]
+VocabKind = Literal["words", "sentencepiece"]
 
 # Thai, Lao, Tibetan, Burmese, Khmer, kana and Han put no spaces between words.
 _UNSPACED = re.compile(
@@ -22,7 +22,7 @@ _UNSPACED = re.compile(
 
 
 class Vocabulary(ABC):
-    kind: ClassVar[Kind]
+    kind: ClassVar[VocabKind]
     tokens: Sequence[str]
     """By id, the four marks first. A word that is spelt like a mark appears a second time."""
 
@@ -46,23 +46,23 @@ class Vocabulary(ABC):
         """What the constructor takes."""
 
 
-class Words(Vocabulary):
+class WordVocabulary(Vocabulary):
     kind = "words"
 
     def __init__(self, dumped: bytes) -> None:
         words = dumped.decode().split()
-        self.tokens = (*MARKS, *words)
-        self._ids = {word: number for number, word in enumerate(words, len(MARKS))}
+        self.tokens = (*SPECIAL_TOKENS, *words)
+        self._ids = {word: number for number, word in enumerate(words, len(SPECIAL_TOKENS))}
 
     @classmethod
-    def learn(cls, texts: Sequence[str], size: int = 0, min_count: int = 1) -> "Words":
+    def learn(cls, texts: Sequence[str], size: int = 0, min_count: int = 1) -> "WordVocabulary":
         """The commonest words, within `size` tokens in all. Ties go by spelling."""
         counts: Counter[str] = Counter()
         for words in _words(texts):
             counts.update(words)
         kept = sorted(word for word, count in counts.items() if count >= min_count)
         kept.sort(key=counts.__getitem__, reverse=True)
-        return cls("\n".join(kept[: (size or MOST_WORDS) - len(MARKS)]).encode())
+        return cls("\n".join(kept[: (size or MOST_WORDS) - len(SPECIAL_TOKENS)]).encode())
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         find = self._ids.get
@@ -75,7 +75,7 @@ class Words(Vocabulary):
         return text.split()
 
     def dump(self) -> bytes:
-        return "\n".join(self.tokens[len(MARKS) :]).encode()
+        return "\n".join(self.tokens[len(SPECIAL_TOKENS) :]).encode()
 
 
 def suits_words(texts: Sequence[str]) -> bool:

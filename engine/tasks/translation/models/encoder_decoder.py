@@ -22,8 +22,12 @@ class EncoderDecoder(Translator):
         self._width, self._heads = settings.width, settings.heads
         with keras.name_scope(self.name):
             depths = range(settings.layers)
-            self.encoder = [Block(settings, f"encoder{i}", decodes=False) for i in depths]
-            self.decoder = [Block(settings, f"decoder{i}", decodes=True) for i in depths]
+            self.encoder = [
+                EncoderDecoderBlock(settings, f"encoder{i}", decodes=False) for i in depths
+            ]
+            self.decoder = [
+                EncoderDecoderBlock(settings, f"decoder{i}", decodes=True) for i in depths
+            ]
         self.built = True
 
     def call(self, source: tf.Tensor, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
@@ -70,7 +74,7 @@ class EncoderDecoder(Translator):
         return vectors + absolute / 2, waves(places, self._width // self._heads, vectors.dtype)
 
 
-class Block(keras.Layer):
+class EncoderDecoderBlock(keras.Layer):
     def __init__(self, settings: ModelConfig, name: str, *, decodes: bool) -> None:
         super().__init__(name=name)
         width = self._width = settings.width

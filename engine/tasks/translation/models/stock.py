@@ -8,14 +8,17 @@ from keras import ops
 
 from gputui.engine.tasks.translation.data import PAD
 from gputui.engine.tasks.translation.models.attention_rnn import AttentionRNN
-from gputui.engine.tasks.translation.models.encoder_decoder import Block, EncoderDecoder
+from gputui.engine.tasks.translation.models.encoder_decoder import (
+    EncoderDecoder,
+    EncoderDecoderBlock,
+)
 from gputui.engine.tasks.translation.models.translator import Translator
 from gputui.engine.training.config import ModelConfig
 from gputui.engine.training.tf import stock_layers
 from gputui.engine.training.tf.stock_layers import Waves, by_head, copied, normalise, rotate
 
 
-def translation_twin(settings: ModelConfig, model: Translator) -> keras.Model:
+def build_stock_translator(settings: ModelConfig, model: Translator) -> keras.Model:
     """[source, target so far] to the logits of the token after each of the target's."""
     source = stock_layers.ids("source")
     if isinstance(model, EncoderDecoder):
@@ -99,12 +102,12 @@ def _transformer(settings: ModelConfig, model: EncoderDecoder, source: Node, tar
     def projected(layer: keras.Layer, x: Node, parts: int) -> list[Node]:
         return [by_head(part, heads) for part in ops.split(copied(layer, x), parts, axis=-1)]
 
-    def look_within(block: Block, x: Node, turns: Waves, bias: Node) -> Node:
+    def look_within(block: EncoderDecoderBlock, x: Node, turns: Waves, bias: Node) -> Node:
         query, key, value = projected(block.query_key_value, normalise(x), 3)
         mixed = stock_layers.attend(rotate(query, turns), rotate(key, turns), value, bias)
         return x + copied(block.within_out, mixed)
 
-    def think(block: Block, x: Node) -> Node:
+    def think(block: EncoderDecoderBlock, x: Node) -> Node:
         return x + copied(block.mlp_out, ops.relu(copied(block.mlp_in, normalise(x))))
 
     padding = ops.expand_dims(stock_layers.hiding(ops.equal(source, PAD)), 1)

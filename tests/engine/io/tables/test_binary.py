@@ -14,7 +14,7 @@ from gputui.engine.errors import InputError
 from gputui.engine.io import cache
 from gputui.engine.io.tables import table
 from gputui.engine.io.tables.config import TableConfig
-from gputui.engine.tasks.kmeans.points import Points
+from gputui.engine.tasks.kmeans.points import PointMatrix
 from support.tables import read_matrix
 
 MATRIX = np.arange(12).reshape(4, 3)
@@ -148,7 +148,7 @@ def test_parquet_leaves_out_text_and_a_pandas_index(read, tmp_path):
     columns = {"key": [7, 8], "x": [1, 2], "t": ["a", "b"], "y": [Decimal("0.5"), Decimal(3)]}
     matrix, names = read(parquet(columns, {"pandas": json.dumps({"index_columns": ["key"]})}))
     assert (matrix.tolist(), names) == ([[1, 0.5], [2, 3]], ("x", "y"))
-    notices = Points.prepare(tmp_path / "points", TableConfig()).file.notices
+    notices = PointMatrix.prepare(tmp_path / "points", TableConfig()).file.notices
     assert notices == ("points: left out as not numbers: t",)
 
 

@@ -15,7 +15,7 @@ from gputui.engine.errors import InputError
 from gputui.engine.io import cache, sources
 from gputui.engine.io.tables import delimited
 from gputui.engine.io.tables.config import TableConfig
-from gputui.engine.tasks.kmeans.points import Points
+from gputui.engine.tasks.kmeans.points import PointMatrix
 from support.tables import read_matrix
 
 CLEAN = "x,y,town\n1.5,-2,Zürich\n1234.25,4,Le Mans\n5,0.5,Bern\n"
@@ -44,7 +44,7 @@ def read(save):
 
 @pytest.fixture
 def notices(save, home):
-    return lambda content: Points.prepare(save(content), TableConfig()).file.notices
+    return lambda content: PointMatrix.prepare(save(content), TableConfig()).file.notices
 
 
 AS_SAVED = {

@@ -13,7 +13,7 @@ from gputui.engine.errors import InputError
 from gputui.engine.io import cache
 from gputui.engine.io.tables import table
 from gputui.engine.io.tables.config import TableConfig
-from gputui.engine.tasks.kmeans.points import Points
+from gputui.engine.tasks.kmeans.points import PointMatrix
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -31,11 +31,11 @@ def save(tmp_path):
 
 def test_a_run_opens_its_points_from_a_manifest_after_source_and_cache_are_gone(tmp_path):
     (path := tmp_path / "caf\udce9.csv").write_bytes(b"\xe9\x81,y,t\n1,2,\xff\n3,4,b\n")
-    points = Points.prepare(path, PLAIN)
+    points = PointMatrix.prepare(path, PLAIN)
     points.open(tmp_path)
     path.unlink()
     (cache.folder() / points.stored[0].file_name).unlink()
-    matrix = msgspec.json.decode(msgspec.json.encode(points), type=Points).open(tmp_path)
+    matrix = msgspec.json.decode(msgspec.json.encode(points), type=PointMatrix).open(tmp_path)
     assert (matrix.tolist(), points.rows) == ([[1, 2], [3, 4]], 2)
     assert matrix.flags.c_contiguous and not matrix.flags.writeable
 
@@ -45,7 +45,9 @@ def test_a_table_is_read_again_only_when_it_or_an_option_changes(save):
 
     def prepare(options=PLAIN, **more):
         reports.clear()
-        points = Points.prepare(path, options, on_progress=lambda *r: reports.append(r), **more)
+        points = PointMatrix.prepare(
+            path, options, on_progress=lambda *r: reports.append(r), **more
+        )
         return points.open(cache.folder()).tolist(), reports[-1:]
 
     read = [(path.stat().st_size,) * 2]
@@ -60,7 +62,7 @@ def test_a_table_is_read_again_only_when_it_or_an_option_changes(save):
 def test_standardising_is_exact_far_from_zero_and_can_be_undone(save, tmp_path, monkeypatch):
     monkeypatch.setattr(table, "BLOCK_BYTES", 7 * 24)
     source = np.random.default_rng(0).normal([1e9, -3, 0.1], [1, 50, 0], (100, 3))
-    points = Points.prepare(save(source), STANDARD)
+    points = PointMatrix.prepare(save(source), STANDARD)
     matrix = points.open(tmp_path)
     np.testing.assert_allclose(matrix.mean(axis=0), 0, atol=1e-6)
     np.testing.assert_allclose(matrix.std(axis=0), [1, 1, 0], rtol=1e-9)
@@ -72,33 +74,35 @@ def test_standardising_is_exact_far_from_zero_and_can_be_undone(save, tmp_path, 
 
 def test_rows_of_any_size_are_scaled_to_unit_length(save, tmp_path):
     path = save([[3e-200, 4e-200], [-3e100, 4e100]])
-    matrix = Points.prepare(path, PLAIN, unit_length=True).open(tmp_path)
+    matrix = PointMatrix.prepare(path, PLAIN, unit_length=True).open(tmp_path)
     np.testing.assert_allclose(matrix, [[0.6, 0.8], [-0.6, 0.8]])
 
 
 def test_a_row_with_no_direction_is_refused_and_leaves_nothing_behind(save, monkeypatch):
     monkeypatch.setattr(table, "BLOCK_BYTES", 16)
     with pytest.raises(InputError, match="row 3 is all zeros, so"):
-        Points.prepare(save([1, 2, 0]), PLAIN, unit_length=True)
+        PointMatrix.prepare(save([1, 2, 0]), PLAIN, unit_length=True)
     with pytest.raises(InputError, match="row 1 is all zeros once standardised"):
-        Points.prepare(save([1, 2, 0]), STANDARD, unit_length=True)
+        PointMatrix.prepare(save([1, 2, 0]), STANDARD, unit_length=True)
     assert not list(cache.folder().iterdir())
 
 
 def test_a_large_array_that_needs_no_change_is_checked_once_and_mapped(save, tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "IN_PLACE_BYTES", 100)
     source = np.arange(12, dtype=np.float32).reshape(4, 3)
-    points = Points.prepare(path := save(source), PLAIN)
+    points = PointMatrix.prepare(path := save(source), PLAIN)
     assert points.open(tmp_path).tolist() == source.tolist()
     assert not list(cache.folder().glob("*.bytes"))
-    assert Points.prepare(path, PLAIN, on_progress=lambda *_: pytest.fail("read twice")) == points
+    assert (
+        PointMatrix.prepare(path, PLAIN, on_progress=lambda *_: pytest.fail("read twice")) == points
+    )
 
     for changed in (np.asfortranarray(source), source.astype(">f4"), source.astype(int)):
-        assert Points.prepare(save(changed), PLAIN).open(tmp_path).tolist() == source.tolist()
+        assert PointMatrix.prepare(save(changed), PLAIN).open(tmp_path).tolist() == source.tolist()
     with pytest.raises(InputError, match="has changed or gone"):
         points.open(tmp_path)
     with pytest.raises(InputError, match="row 2"):
-        Points.prepare(save([1, np.nan]), PLAIN)
+        PointMatrix.prepare(save([1, np.nan]), PLAIN)
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -106,16 +110,16 @@ def test_points_from_a_pipe_are_kept_when_it_cannot_be_read_again(save, tmp_path
     content = save([[1, 2]]).read_bytes() if binary else gzip.compress(b"1 2\n")
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=[content], daemon=True).start()
-    points = Points.prepare(pipe, PLAIN)
+    points = PointMatrix.prepare(pipe, PLAIN)
     assert points.open(tmp_path).tolist() == [[1, 2]]
-    assert Points.prepare(pipe, PLAIN, before=points) == points
+    assert PointMatrix.prepare(pipe, PLAIN, before=points) == points
 
 
 def test_a_missing_file_or_a_folder_is_refused(tmp_path):
     with pytest.raises(InputError, match="does not exist"):
-        Points.prepare(tmp_path / "none.csv", PLAIN)
+        PointMatrix.prepare(tmp_path / "none.csv", PLAIN)
     with pytest.raises(InputError, match="is a folder"):
-        Points.prepare(tmp_path, PLAIN)
+        PointMatrix.prepare(tmp_path, PLAIN)
 
 
 def test_preparing_holds_only_a_few_blocks_in_memory(save, monkeypatch):
@@ -123,7 +127,7 @@ def test_preparing_holds_only_a_few_blocks_in_memory(save, monkeypatch):
     path = save(np.random.default_rng(0).random((2**16, 16)))
     tracemalloc.start()
     try:
-        Points.prepare(path, STANDARD, unit_length=True)
+        PointMatrix.prepare(path, STANDARD, unit_length=True)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

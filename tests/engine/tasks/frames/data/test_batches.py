@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from gputui.engine.io import cache
 from gputui.engine.sharding import share
-from gputui.engine.tasks.frames.data import order
+from gputui.engine.tasks.frames.data import shuffle
 
 quick = settings(
     max_examples=30,
@@ -134,20 +134,20 @@ def test_validation_keeps_its_order(numbered):
 
 @pytest.mark.parametrize("count", [1, 2, 3, 16, 17, 1000])
 def test_a_computed_shuffle_is_a_permutation(count, monkeypatch):
-    monkeypatch.setattr(order, "_LISTED", 0)
-    assert sorted(order.Shuffle(count, 3, 1)(np.arange(count))) == list(range(count))
+    monkeypatch.setattr(shuffle, "_LISTED", 0)
+    assert sorted(shuffle.LazyPermutation(count, 3, 1)(np.arange(count))) == list(range(count))
 
 
 def test_a_shuffle_of_a_trillion_frames_needs_no_list_of_them():
-    first = order.Shuffle(10**12, 0, 0)(np.arange(1000))
+    first = shuffle.LazyPermutation(10**12, 0, 0)(np.arange(1000))
     assert len(set(first.tolist())) == 1000
     assert 0.45 < first.mean() / 10**12 < 0.55
 
 
 def test_holding_out_does_not_depend_on_the_size_of_blocks(monkeypatch):
-    held, cutoff = order.hold_out(1000, 30, 5)
-    monkeypatch.setattr(order, "_BLOCK", 16)
-    again, same = order.hold_out(1000, 30, 5)
+    held, cutoff = shuffle.hold_out(1000, 30, 5)
+    monkeypatch.setattr(shuffle, "_BLOCK", 16)
+    again, same = shuffle.hold_out(1000, 30, 5)
     assert (len(held), held.tolist(), cutoff) == (30, again.tolist(), same)
 
 
@@ -166,7 +166,7 @@ def test_a_large_array_is_mapped_where_it_is(load, write, monkeypatch, lengths):
 
 
 def test_a_long_epochs_batches_do_not_depend_on_the_order_of_asking(numbered, monkeypatch):
-    monkeypatch.setattr(order, "_LISTED", 0)
+    monkeypatch.setattr(shuffle, "_LISTED", 0)
     made = numbered([10_000], frames_buffer="shuffled", train_batch_size=300)
     plan, other = (made.opened.plan(made.config, 0) for _ in range(2))
     backwards = [other[position] for position in reversed(range(len(other)))]

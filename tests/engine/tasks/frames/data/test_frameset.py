@@ -10,7 +10,7 @@ import pytest
 from gputui.engine.config import keys
 from gputui.engine.errors import InputError
 from gputui.engine.io import cache
-from gputui.engine.tasks.frames.data import Extra, FrameSet
+from gputui.engine.tasks.frames.data import FrameSet, StoredFrames
 
 
 def counting(count):
@@ -94,7 +94,7 @@ def test_a_run_folder_serves_once_the_cache_is_gone(load, npz, tmp_path):
 def test_other_frames_are_scored_under_the_runs_classes(load, npz, write):
     data, config = load(npz(**counting(9)))
     extra = data.read_extra([write("x.npy", [5, 6]), write("y.npy", [3, 2])], config)
-    sent = msgspec.json.decode(msgspec.json.encode(extra), type=Extra)
+    sent = msgspec.json.decode(msgspec.json.encode(extra), type=StoredFrames)
     assert data.extra_plan(sent, config)[0].labels.tolist() == [2, 1]
 
 

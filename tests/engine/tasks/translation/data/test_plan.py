@@ -10,12 +10,12 @@ from gputui.engine.tasks.translation.data import (
     START,
     UNK,
     EvalSentences,
-    Lengths,
-    Subwords,
-    Training,
-    Words,
+    LengthBounds,
+    SubwordVocabulary,
+    TrainingPairs,
+    WordVocabulary,
 )
-from gputui.engine.tasks.translation.data.encoded import Encoded
+from gputui.engine.tasks.translation.data.encoded import EncodedSentences
 
 
 def config(seed=0, **train):
@@ -25,7 +25,9 @@ def config(seed=0, **train):
 def numbered(lengths):
     """Pair i consists of the token 4 + i."""
     sides = zip(*lengths, strict=True)
-    return Training(*(Encoded.of([[4 + i] * n for i, n in enumerate(side)]) for side in sides))
+    return TrainingPairs(
+        *(EncodedSentences.of([[4 + i] * n for i, n in enumerate(side)]) for side in sides)
+    )
 
 
 def same(plan, other):
@@ -53,7 +55,9 @@ def training(lengths):
 
 
 def test_a_batch_is_laid_out_for_teacher_forcing():
-    [batch] = Training(Encoded.of([[4, 5]]), Encoded.of([[6]])).plan(config(batch_size=2), 0)
+    [batch] = TrainingPairs(EncodedSentences.of([[4, 5]]), EncodedSentences.of([[6]])).plan(
+        config(batch_size=2), 0
+    )
     assert batch.source.tolist() == [[4, 5, END], [END, PAD, PAD]]
     assert batch.inputs.tolist() == [[START, 6], [START, PAD]]
     assert batch.targets.tolist() == [[6, END], [PAD, PAD]]
@@ -125,9 +129,9 @@ def test_token_dropout_hides_real_inputs_and_never_a_target(training):
 
 
 def test_subword_sampling_changes_the_pieces_but_not_the_text_or_shapes(sentences):
-    pieces = Subwords.learn(sentences, 120)
-    side = Encoded.of(pieces.encode(sentences[:200]))
-    training = Training(side, side, (pieces, pieces))
+    pieces = SubwordVocabulary.learn(sentences, 120)
+    side = EncodedSentences.of(pieces.encode(sentences[:200]))
+    training = TrainingPairs(side, side, (pieces, pieces))
     plain, drawn, again = (training.plan(config(subword_sampling=p), 0) for p in (0, 0.1, 0.1))
     assert same(drawn, again)
     assert not same(drawn, plain)
@@ -139,7 +143,7 @@ def test_subword_sampling_changes_the_pieces_but_not_the_text_or_shapes(sentence
 
 
 def test_held_sentences_are_scored_once_against_their_first_reference():
-    words = Words.learn(["a b c"])
+    words = WordVocabulary.learn(["a b c"])
     held = EvalSentences(
         ["a", "", "b " * 9, "c", "a"], [["b", "c"], ["a"], ["c " * 9], [""], ["a"]], words, words
     )
@@ -158,7 +162,7 @@ def test_held_sentences_are_scored_once_against_their_first_reference():
 
 def test_the_length_bounds_hold_for_nearly_all_pairs_and_ignore_outliers(lengths):
     source, target = np.append(lengths, [[1, 200], [200, 1]], axis=0).T
-    bounds = Lengths.of(source, target)
+    bounds = LengthBounds.of(source, target)
     within = (bounds.shortest * source <= target) & (
         target <= bounds.longest * source + bounds.slack
     )

@@ -2,8 +2,15 @@ import numpy as np
 import pytest
 
 from gputui.engine.errors import InputError
-from gputui.engine.tasks.translation.data import END, PAD, START, UNK, Subwords, Words
-from gputui.engine.tasks.translation.data.subwords import suited_size
+from gputui.engine.tasks.translation.data import (
+    END,
+    PAD,
+    START,
+    UNK,
+    SubwordVocabulary,
+    WordVocabulary,
+)
+from gputui.engine.tasks.translation.data.subwords import default_size
 from gputui.engine.tasks.translation.data.vocabulary import suits_words
 
 ODD = [
@@ -15,26 +22,26 @@ ODD = [
 
 
 def test_words_are_numbered_by_count_then_spelling():
-    assert Words.learn(["c b b a"]).tokens[4:] == ("b", "a", "c")
+    assert WordVocabulary.learn(["c b b a"]).tokens[4:] == ("b", "a", "c")
 
 
 @pytest.mark.parametrize("cap", [{"size": 5}, {"min_count": 2}])
 def test_words_past_the_cap_are_unknown(cap):
-    words = Words.learn(["c b b a"], **cap)
+    words = WordVocabulary.learn(["c b b a"], **cap)
     assert len(words) == 5
     assert words.encode(["a  b\tc", ""]) == [[UNK, 4, UNK], []]
     assert words.split("a  b\tc") == ["a", "b", "c"]
 
 
 def test_a_word_spelt_like_a_mark_is_an_ordinary_word():
-    words = Words(Words.learn(["<pad> </s>"]).dump())
+    words = WordVocabulary(WordVocabulary.learn(["<pad> </s>"]).dump())
     [ids] = words.encode(["<pad> </s>"])
     assert min(ids) > END
     assert words.decode([START, *ids, END, PAD]) == "<pad> </s>"
 
 
 def test_subwords_give_back_the_text_as_it_was_written(sentences, capfd):
-    pieces = Subwords.learn(sentences + ODD)
+    pieces = SubwordVocabulary.learn(sentences + ODD)
     texts = [*sentences[:50], *ODD, ""]
     encoded = pieces.encode(texts)
     assert [pieces.decode([START, *ids, END, PAD]) for ids in encoded] == texts
@@ -44,12 +51,15 @@ def test_subwords_give_back_the_text_as_it_was_written(sentences, capfd):
 
 
 def test_subwords_are_the_same_each_time(sentences):
-    assert Subwords.learn(sentences, 100).dump() == Subwords.learn(sentences, 100).dump()
+    assert (
+        SubwordVocabulary.learn(sentences, 100).dump()
+        == SubwordVocabulary.learn(sentences, 100).dump()
+    )
 
 
 def test_subwords_never_decode_to_a_line_break():
     texts = ["a\u2028b", "a\rb", "a\x85b", "a\x0cb", "a\tb", "a\xa0b"]
-    pieces = Subwords.learn(texts)
+    pieces = SubwordVocabulary.learn(texts)
     assert {pieces.decode(ids) for ids in pieces.encode(texts)} == {"a b"}
     assert len(pieces.decode(np.arange(len(pieces))).splitlines()) == 1
 
@@ -57,18 +67,18 @@ def test_subwords_never_decode_to_a_line_break():
 @pytest.mark.parametrize("texts", [["a"], ["a"] * 1000, ["你好"], ["x" * 5000], ["1", "."]])
 @pytest.mark.parametrize("size", [0, 7, 8000])
 def test_subwords_cope_with_a_tiny_corpus(texts, size):
-    pieces = Subwords.learn(texts, size)
+    pieces = SubwordVocabulary.learn(texts, size)
     assert len(pieces) <= (size or 500)
     assert pieces.decode(pieces.encode(texts)[0]) == texts[0]
 
 
 def test_a_size_too_small_for_the_alphabet_says_what_is_needed():
     with pytest.raises(InputError, match="6 different characters need at least 11"):
-        Subwords.learn(["abc def"], 10)
+        SubwordVocabulary.learn(["abc def"], 10)
 
 
 def test_the_automatic_size_grows_with_the_corpus():
-    assert [suited_size(size) for size in (10, 8 * 10**6, 10**9)] == [500, 4000, 32_000]
+    assert [default_size(size) for size in (10, 8 * 10**6, 10**9)] == [500, 4000, 32_000]
 
 
 @pytest.mark.parametrize(

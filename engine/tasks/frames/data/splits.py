@@ -13,9 +13,9 @@ from gputui.engine.io.scaling import Moments
 from gputui.engine.io.tables.table import block_rows
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import batches as plans
-from gputui.engine.tasks.frames.data.batches import Plan
-from gputui.engine.tasks.frames.data.mapped import Mapped
-from gputui.engine.tasks.frames.data.stored import Form
+from gputui.engine.tasks.frames.data.batches import FrameBatchPlan
+from gputui.engine.tasks.frames.data.mapped import MappedFrames
+from gputui.engine.tasks.frames.data.stored import FrameSchema
 
 _MOST_FRAMES = 100_000
 _MOST_NUMBERS = 2**25
@@ -24,19 +24,19 @@ Floats = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Opened:
-    form: Form
-    train: Mapped
-    valid: Mapped | None
-    named: dict[str, Mapped]
+class FrameSplits:
+    form: FrameSchema
+    train: MappedFrames
+    valid: MappedFrames | None
+    named: dict[str, MappedFrames]
 
-    def plan(self, config: FramesRunConfig, epoch: int) -> Plan:
+    def plan(self, config: FramesRunConfig, epoch: int) -> FrameBatchPlan:
         return plans.make(self.train, self.form.buffer, config, epoch)
 
-    def validation(self, config: FramesRunConfig) -> Plan | None:
+    def validation(self, config: FramesRunConfig) -> FrameBatchPlan | None:
         return None if self.valid is None else plans.make(self.valid, self.form.buffer, config)
 
-    def sets(self, config: FramesRunConfig) -> dict[str, Plan]:
+    def sets(self, config: FramesRunConfig) -> dict[str, FrameBatchPlan]:
         buffer = self.form.buffer
         return {name: plans.make(frames, buffer, config) for name, frames in self.named.items()}
 

@@ -20,13 +20,13 @@ _TRIAL_PAIRS = 2**18
 _MOST_CUTS = 256
 
 
-class Shape(NamedTuple):
+class BucketShape(NamedTuple):
     rows: int
     source: int
     target: int
 
 
-class Batching(NamedTuple):
+class BatchSettings(NamedTuple):
     """The keys that decide which pairs share a batch."""
 
     size: int
@@ -34,7 +34,7 @@ class Batching(NamedTuple):
     pool: int
 
     @classmethod
-    def of(cls, train: TrainConfig) -> "Batching":
+    def of(cls, train: TrainConfig) -> "BatchSettings":
         return cls(train.batch_size, train.batch_tokens, train.pool)
 
     def rows(self, places: float) -> int:
@@ -42,20 +42,20 @@ class Batching(NamedTuple):
         return max(min(int(self.tokens // places), self.size), 1) if self.tokens else self.size
 
 
-class Layout(NamedTuple):
-    batching: Batching
-    shapes: tuple[Shape, ...]
+class Buckets(NamedTuple):
+    batching: BatchSettings
+    shapes: tuple[BucketShape, ...]
     """From the narrowest to the widest."""
     fits: NDArray[np.int8]
     """For each pair, the first shape that holds it."""
 
 
-def lay_out(
-    source: NDArray[np.int32], target: NDArray[np.int32], batching: Batching, most: int
-) -> Layout:
+def choose_buckets(
+    source: NDArray[np.int32], target: NDArray[np.int32], batching: BatchSettings, most: int
+) -> Buckets:
     """At most `most` shapes for pairs of these lengths, which do not count END."""
     if not len(source):
-        return Layout(batching, (), np.zeros(0, np.int8))
+        return Buckets(batching, (), np.zeros(0, np.int8))
     source, target = source + 1, target + 1
     # In quarters of a token, so that a source much longer than its target is still told apart.
     scaled = np.ceil(source * (4 * target.mean() / source.mean())).astype(np.int32)
@@ -71,8 +71,10 @@ def lay_out(
     sources, targets = widths[:, cuts]
     fits = np.maximum(np.searchsorted(sources, source), np.searchsorted(targets, target))
     shapes = zip(sources.tolist(), targets.tolist(), strict=True)
-    return Layout(
-        batching, tuple(Shape(batching.rows(t), s, t) for s, t in shapes), fits.astype(np.int8)
+    return Buckets(
+        batching,
+        tuple(BucketShape(batching.rows(t), s, t) for s, t in shapes),
+        fits.astype(np.int8),
     )
 
 

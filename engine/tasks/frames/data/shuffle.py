@@ -11,7 +11,7 @@ _ROUNDS = 6
 _BLOCK = 2**20
 
 
-class Shuffle:
+class LazyPermutation:
     """A permutation of range(count), of which any part can be asked for."""
 
     def __init__(self, count: int, seed: int, epoch: int) -> None:
