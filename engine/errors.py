@@ -22,16 +22,16 @@ class NoAnswer(GputuiError):
     exit_code = 4
 
 
-def explain(error: OSError) -> str:
+def describe_os_error(error: OSError) -> str:
     """An operating system error in plain words, with its file where it has one."""
     cause = error.strerror or str(error)
     return f"{error.filename}: {cause}" if error.filename else cause
 
 
 @contextmanager
-def explained(failure: str) -> Iterator[None]:
+def wrap_os_errors(failure: str) -> Iterator[None]:
     """Turn an operating system error into a refusal that starts with `failure`."""
     try:
         yield
     except OSError as error:
-        raise InputError(f"{failure}: {explain(error)}") from None
+        raise InputError(f"{failure}: {describe_os_error(error)}") from None

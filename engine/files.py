@@ -22,11 +22,11 @@ def home() -> Path:
     return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("gputui")
 
 
-def private(folder: Path) -> Path:
+def make_private_folder(folder: Path) -> Path:
     """Make a folder, and any that are missing above it, for this user alone, whatever the umask."""
     if not folder.is_dir():
         if not folder.parent.exists():
-            private(folder.parent)
+            make_private_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
     return folder
 
@@ -36,7 +36,7 @@ def temp_sibling(path: Path) -> Path:
     return path.with_name(f".{secrets.token_hex(6)}.part")
 
 
-def abandoned(part: Path) -> bool:
+def is_abandoned(part: Path) -> bool:
     """Whether something set `temp_sibling` has lain untouched for too long to have a writer."""
     return time.time() - part.lstat().st_ctime >= _ABANDONED_SECONDS
 

@@ -18,7 +18,7 @@ from gputui.engine.config.schema import Config
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.events import Event
-from gputui.engine.io.cache import Stored
+from gputui.engine.io.cache import StoredFile
 from gputui.engine.io.user_code import Code
 from gputui.engine.tasks.frames.data import FrameSet
 from gputui.engine.tasks.kmeans.data import PointSet
@@ -57,7 +57,7 @@ class RunSpec(msgspec.Struct, frozen=True):
     data: Data
     code: Code = {}
     """The user's model and hooks."""
-    initial: Stored | None = None
+    initial: StoredFile | None = None
     """The weights of `model.init_from`."""
 
     @property
@@ -65,7 +65,7 @@ class RunSpec(msgspec.Struct, frozen=True):
         return _TASKS[type(self.data)]
 
     @property
-    def stored(self) -> list[Stored]:
+    def stored(self) -> list[StoredFile]:
         return [*self.data.stored, *([self.initial] if self.initial else [])]
 
     @property

@@ -13,7 +13,7 @@ def is_piped(path: Path) -> bool:
     return not (path.is_file() or path.is_dir()) or str(path).startswith(_STREAMS)
 
 
-def opened(path: Path) -> BufferedReader:
+def open_input(path: Path) -> BufferedReader:
     # Some programs hand their children a socket as standard input, which no path can open.
     inherited = path == Path("/dev/stdin") and path.is_socket()
     return open(os.dup(0) if inherited else path, "rb")

@@ -9,7 +9,7 @@ import msgspec
 import platformdirs
 import tomlkit
 
-from gputui.engine.errors import InputError, explain, explained
+from gputui.engine.errors import InputError, describe_os_error, wrap_os_errors
 from gputui.engine.files import write_atomically
 from gputui.engine.text import decode
 
@@ -62,7 +62,9 @@ def read(file: Traversable, kind: type[_Kind], failure: str) -> _Kind:
     except RecursionError:
         raise InputError(f"{file} {failure}: its lists or tables are nested too deeply") from None
     except OSError as error:
-        raise InputError(f"{file} {failure}: {error.strerror or explain(error)}") from None
+        raise InputError(
+            f"{file} {failure}: {error.strerror or describe_os_error(error)}"
+        ) from None
     except msgspec.DecodeError as error:
         raise InputError(f"{file} {failure}: {str(error).replace('`$.', '`')}") from None
 
@@ -75,7 +77,7 @@ def choices() -> Choices:
 def remember(name: str, value: str | bool) -> None:
     """Change one choice. The rest of the file stays as it is, and so does a file with a fault."""
     choices()
-    with explained("cannot remember that"):
+    with wrap_os_errors("cannot remember that"):
         path = choices_file().resolve()  # it may be a link into the user's dotfiles
         document = tomlkit.parse(decode(path.read_bytes()) if path.exists() else "")
         document[name] = value

@@ -33,7 +33,7 @@ def remember(folder: Path, view: View) -> None:
         view.status.created, max(view.history.seq, before.seq if before else 0), time.time()
     )
     with contextlib.suppress(OSError):  # a home that is full or read-only must not stop a viewer
-        files.private(_path(folder).parent)
+        files.make_private_folder(_path(folder).parent)
         files.write_atomically(_path(folder), msgspec.json.encode(seen), durable=False)
 
 

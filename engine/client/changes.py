@@ -15,7 +15,7 @@ from gputui.engine.config import document, keys
 from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
-from gputui.engine.errors import InputError, explained
+from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io import user_code
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.cancellable import prepare
@@ -129,7 +129,7 @@ async def _move(
         named = set(place(request)) - set(current)
         if busy := [o.device.label for o in offers() if o.device in named and not o.free]:
             raise InputError(f"{', '.join(busy)} in use: stop the run to queue for that")
-    with explained("cannot claim the devices"):
+    with wrap_os_errors("cannot claim the devices"):
         devices, claim = claims.book(replace(request, queue=False), current, held=True)
     with claim:  # until the worker has its own
         if devices == current:

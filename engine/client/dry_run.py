@@ -14,14 +14,14 @@ from gputui.engine.devices import choice
 from gputui.engine.errors import InputError
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.cancellable import prepare
-from gputui.engine.io.findings import Survey, survey
+from gputui.engine.io.findings import DataReport, survey
 from gputui.engine.queries import Trial, Tried
 
 
 @dataclass(frozen=True)
 class Report:
     task: str
-    data: Survey
+    data: DataReport
     model: Tried | None
     """What one step showed, if one was taken."""
 

@@ -19,7 +19,7 @@ from gputui.engine.client.run_request import Paths
 from gputui.engine.config import keys
 from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
-from gputui.engine.errors import GputuiError, InputError, explained
+from gputui.engine.errors import GputuiError, InputError, wrap_os_errors
 from gputui.engine.events import Ending
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.cancellable import prepare
@@ -89,11 +89,11 @@ async def join(
         spec = await prepare(partial(run_request.spec_for, wish, towers), on_progress)
         claim, values = agreement.of_spec(spec), wish.chosen
 
-    with explained("cannot join the run"):
+    with wrap_os_errors("cannot join the run"):
         towers, held = claims.book(request) if member.role == "tower" else ([], claims.Claim())
         wait = values.get("cluster.wait", ClusterConfig().wait)
         ticket = Ticket(rendezvous.hello(member, towers, claim), wait)
         log = files.home() / "hosts" / f"{member.address}.log"
-        files.private(log.parent)
+        files.make_private_folder(log.parent)
         with held:
             return Part(launch.spawn_follower(ticket, held, log), member.chief, log)

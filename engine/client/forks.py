@@ -10,7 +10,7 @@ from gputui.engine.client.placement import seat
 from gputui.engine.config import keys
 from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
-from gputui.engine.errors import InputError, explained
+from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io import cache, user_code
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.jobs import RunSpec, Save, Snapshot
@@ -74,7 +74,7 @@ def plan(
 
 
 def start(fork: Fork, name: str, request: Request) -> RunFolder:
-    with explained("cannot make the run"):
+    with wrap_os_errors("cannot make the run"):
         towers, claim = claims.book(request, fork.parent.devices())
         with claim:
             fork.spec.check(towers)

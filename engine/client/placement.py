@@ -9,7 +9,7 @@ from gputui.engine.config.keys import Values
 from gputui.engine.devices import choice, claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
-from gputui.engine.errors import InputError, explained
+from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.jobs import RunSpec
 from gputui.engine.multihost import membership, rendezvous
 from gputui.engine.multihost.membership import Member
@@ -65,5 +65,5 @@ def offers() -> list[Offer]:
 
 
 def _unavailable() -> set[str]:
-    with explained("cannot tell which devices are free"):
+    with wrap_os_errors("cannot tell which devices are free"):
         return claims.unavailable()

@@ -13,7 +13,7 @@ from gputui.engine.client.run_request import Paths
 from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.environment import cuda_libraries
-from gputui.engine.errors import InputError, explained
+from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.files import text_to_path
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.cancellable import prepare
@@ -94,7 +94,7 @@ async def _start(
     first, *_ = data.train or data.bitext or data.source or data.frames
     wanted = name or _named_after(text_to_path(first))
     # Nothing is awaited from here on, so a caller that is cancelled never leaves a run behind.
-    with explained("cannot make the run"):
+    with wrap_os_errors("cannot make the run"):
         towers, claim = claims.book(request)
         made = RunFolder.create(wanted, spec, exact=name is not None, notices=wish.notices)
         with claim, made as (folder, lock):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from gputui.engine.errors import InputError, explained
+from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.events import Spot, Step
 from gputui.engine.io import cache
-from gputui.engine.io.excerpts import Excerpt, Found
+from gputui.engine.io.excerpts import Excerpt, ExcerptsAndNotices
 from gputui.engine.jobs import RunSpec
 from gputui.engine.runs import journal
 from gputui.engine.runs.folder import RunFolder
@@ -37,7 +37,7 @@ class WorstBatch(msgspec.Struct, frozen=True, kw_only=True):
 
 def find(folder: RunFolder, seq: int) -> WorstBatch:
     """For the step event with this `seq`. Raises InputError, with the reason, if it cannot."""
-    with explained("cannot show the batch"):
+    with wrap_os_errors("cannot show the batch"):
         first = folder.first_spec()
         if first.task == "kmeans":
             raise InputError("k-means has no batch to show: a pass goes through all the points")
@@ -84,7 +84,7 @@ def _holder(spec: RunSpec, folder: RunFolder) -> Path | None:
     return None
 
 
-def _excerpts(spec: RunSpec, held: Path, spot: Spot) -> Found:
+def _excerpts(spec: RunSpec, held: Path, spot: Spot) -> ExcerptsAndNotices:
     data, config = spec.data, spec.config
     rows = range(config.train.batch_size)[slice(*spot.rows)]
     try:

@@ -11,9 +11,9 @@ from tomlkit.exceptions import ParseError, TOMLKitError
 from gputui.engine.config import keys
 from gputui.engine.config.keys import Values
 from gputui.engine.config.schema import Config, When
-from gputui.engine.errors import InputError, explain
+from gputui.engine.errors import InputError, describe_os_error
 from gputui.engine.files import write_atomically
-from gputui.engine.pipes import is_piped, opened
+from gputui.engine.pipes import is_piped, open_input
 from gputui.engine.text import decode, excerpt, format_bytes
 
 MAX_BYTES = 4 * 2**20
@@ -57,10 +57,10 @@ def update(path: Path, values: Values) -> None:
 
 def _load(path: Path) -> tomlkit.TOMLDocument:
     try:
-        with opened(path) as file:
+        with open_input(path) as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(f"cannot read the config {explain(error)}") from None
+        raise InputError(f"cannot read the config {describe_os_error(error)}") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path} is over {format_bytes(MAX_BYTES)}, the limit for a config file")
     text = decode(raw)

@@ -141,4 +141,4 @@ def _turn() -> Iterator[None]:
 
 def _folder() -> Path:
     """One for each host, since hosts may share a home."""
-    return files.private(files.home() / "devices" / socket.gethostname())
+    return files.make_private_folder(files.home() / "devices" / socket.gethostname())

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gputui.engine import files
 from gputui.engine.doctor.checks import Check
-from gputui.engine.errors import explain
+from gputui.engine.errors import describe_os_error
 from gputui.engine.text import format_bytes
 
 MOVE = "point GPUTUI_HOME at a folder of your own on a local disk"
@@ -20,12 +20,12 @@ _FULL, _TIGHT = 256 * 2**20, 5 * 2**30
 def examine() -> list[Check]:
     home = files.home()
     try:
-        files.private(home)
+        files.make_private_folder(home)
         # `runs` may be a link to a larger disk.
         place = home / "runs" if (home / "runs").is_dir() else home
         disk = _disk(place)
     except OSError as error:
-        return [Check("home", "failed", f"cannot make {explain(error)}", MOVE)]
+        return [Check("home", "failed", f"cannot make {describe_os_error(error)}", MOVE)]
     try:
         with tempfile.TemporaryDirectory(".doctor", ".", place) as scratch:
             trial = Path(scratch, "trial")

@@ -33,13 +33,13 @@ _UNUSED_SECONDS = 24 * 3600
 OnProgress = Callable[[int, int], None]
 """Called with the bytes read so far, and the bytes to read."""
 
-Number = Annotated[str, msgspec.Meta(pattern=r"\A([<>|][biuf]|float)\d+\Z")]
+NumericDtype = Annotated[str, msgspec.Meta(pattern=r"\A([<>|][biuf]|float)\d+\Z")]
 """A dtype that a file may be mapped as. A record could name one that takes bytes for pointers."""
 
 _Record = TypeVar("_Record")
 
 
-class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
+class StoredFile(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a run records of a prepared file."""
 
     digest: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
@@ -94,7 +94,7 @@ def stamp(paths: Iterable[Path], settings: object = None) -> str:
     return digest.hexdigest()[:32]
 
 
-def remember(stamp: str, record: msgspec.Struct, stored: Stored) -> None:
+def remember(stamp: str, record: msgspec.Struct, stored: StoredFile) -> None:
     """Keep `record` under `stamp` for as long as the file `stored` lasts."""
     _made()
     raw = msgspec.Raw(msgspec.json.encode(record))
@@ -113,7 +113,7 @@ def recall(stamp: str, kind: type[_Record]) -> _Record | None:
     return None
 
 
-def renew(parts: Iterable[Stored]) -> bool:
+def renew(parts: Iterable[StoredFile]) -> bool:
     """Whether the cache has all of a recalled record's files, which now count as used."""
     for part in parts:
         if not part.in_place:
@@ -156,7 +156,7 @@ class Draft:
 
     def keep(self) -> str:
         """Put the file in the cache, and return its digest."""
-        stored = Stored(self._digest.hexdigest()[:32], self.size)
+        stored = StoredFile(self._digest.hexdigest()[:32], self.size)
         if not stored.is_at(folder() / stored.file_name):
             files.sync(self.flushed())
             self._path.chmod(0o400)
@@ -177,24 +177,24 @@ def draft(what: str) -> Iterator[Draft]:
         path.unlink(missing_ok=True)
 
 
-def store(what: str, chunks: Iterable[bytes], notices: Sequence[str] = ()) -> Stored:
+def store(what: str, chunks: Iterable[bytes], notices: Sequence[str] = ()) -> StoredFile:
     with draft(what) as made:
         for chunk in chunks:
             made.write(chunk)
-        return Stored(made.keep(), made.size, notices=tuple(notices))
+        return StoredFile(made.keep(), made.size, notices=tuple(notices))
 
 
-def in_place(path: Path) -> Stored:
+def in_place(path: Path) -> StoredFile:
     """The record of a user's file that is to be mapped where it is."""
     size = path.stat().st_size
     notice = (
         f"{printable(path.name)} ({format_bytes(size)}) is read in place, not copied: "
         "leave it unchanged while the run needs it"
     )
-    return Stored(_fingerprint(path), size, files.path_to_text(path), notices=(notice,))
+    return StoredFile(_fingerprint(path), size, files.path_to_text(path), notices=(notice,))
 
 
-def locate(stored: Stored, into: Path) -> Path:
+def locate(stored: StoredFile, into: Path) -> Path:
     """The file to map, linked `into` a folder from the cache if it is not there yet."""
     advice = "`gputui reload` reads the data files again"
     if stored.in_place:
@@ -211,7 +211,7 @@ def locate(stored: Stored, into: Path) -> Path:
     return path
 
 
-def restore(stored: Stored, source: Path) -> None:
+def restore(stored: StoredFile, source: Path) -> None:
     """The reverse of `locate`, for a file that the cache has lost and a `source` folder has."""
     path, cached = source / stored.file_name, folder() / stored.file_name
     if stored.is_at(path) and not stored.is_at(cached):
@@ -248,7 +248,7 @@ def sweep(released: Iterable[str] = ()) -> None:
 
 
 def _made() -> Path:
-    return files.private(folder())
+    return files.make_private_folder(folder())
 
 
 def _has_size(path: Path, size: int) -> bool:

@@ -23,12 +23,12 @@ _OPENERS: dict[bytes, Any] = {
 }
 
 
-def is_packed(head: bytes) -> bool:
+def is_compressed(head: bytes) -> bool:
     """Told by a file's first bytes, and not by its name."""
     return _opener(head) is not None
 
 
-def check_swelling(path: Path, packed: int, unpacked: int, advice: str) -> None:
+def check_expansion(path: Path, packed: int, unpacked: int, advice: str) -> None:
     if unpacked > max(ANY_RATIO_BYTES, MAX_RATIO * packed):
         raise InputError(
             f"{path} unpacks to over {format_bytes(ANY_RATIO_BYTES)} and over {MAX_RATIO} "
@@ -43,7 +43,7 @@ def chunks(file: IO[bytes], head: bytes, size: int, called: Path) -> Iterator[by
     with _opener(head)(metered) as stream:
         while chunk := stream.read(size):
             unpacked += len(chunk)
-            check_swelling(called, metered.taken, unpacked, "unpack it first")
+            check_expansion(called, metered.taken, unpacked, "unpack it first")
             # What may yet be refused is held back, so that nobody parses or stores it in vain.
             held.append(chunk)
             while held and unpacked <= MAX_RATIO * metered.taken:

@@ -27,6 +27,6 @@ def count_distinct(
     return min(len(seen), enough)
 
 
-def too_few(distinct: int, k: int) -> str:
+def too_few_message(distinct: int, k: int) -> str:
     points = "point" if distinct == 1 else "points"
     return f"cannot make {k:,} clusters from only {distinct:,} distinct {points}"

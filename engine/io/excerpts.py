@@ -20,5 +20,5 @@ class Excerpt(msgspec.Struct, frozen=True, kw_only=True):
     target: str = ""
 
 
-Found = tuple[list[Excerpt], list[str]]
+ExcerptsAndNotices = tuple[list[Excerpt], list[str]]
 """With notices."""

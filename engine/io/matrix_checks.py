@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.io.report import Survey
-from gputui.engine.io.sampling import Indices, mixed
+from gputui.engine.io.report import DataReport
+from gputui.engine.io.sampling import Indices, splitmix64
 from gputui.engine.io.tables.table import listing, slices
 
 MOST_ROWS = 200_000
@@ -16,29 +16,31 @@ MOST_NUMBERS = 2**24
 Hashes = NDArray[np.uint64]
 
 
-def most_rows(width: int) -> int:
+def max_rows(width: int) -> int:
     return min(max(MOST_NUMBERS // width, 1), MOST_ROWS)
 
 
 def hashes(rows: NDArray[Any]) -> Hashes:
     """One for each row. Rows that differ have the same one only by a chance of 1 in 2^64."""
     matrix = rows.reshape(len(rows), -1)
-    salts = mixed(np.arange(1, matrix.shape[1] + 1, dtype=np.uint64))
+    salts = splitmix64(np.arange(1, matrix.shape[1] + 1, dtype=np.uint64))
     blocks = (block.astype(np.float64) + 0.0 for block, _ in slices(matrix))  # -0 becomes 0
-    return np.concatenate([mixed(block.view(np.uint64) + salts).sum(axis=1) for block in blocks])
+    return np.concatenate(
+        [splitmix64(block.view(np.uint64) + salts).sum(axis=1) for block in blocks]
+    )
 
 
-def firsts(keys: Hashes) -> Indices:
+def first_indices(keys: Hashes) -> Indices:
     """For each key, the index at which it first appears."""
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     return first[inverse]
 
 
 def repeats(keys: Hashes) -> NDArray[np.bool_]:
-    return np.asarray(firsts(keys) != np.arange(len(keys)))
+    return np.asarray(first_indices(keys) != np.arange(len(keys)))
 
 
-def constant_columns(found: Survey, matrix: NDArray[Any], names: Sequence[str]) -> None:
+def constant_columns(found: DataReport, matrix: NDArray[Any], names: Sequence[str]) -> None:
     same = (matrix.min(axis=0) == matrix.max(axis=0)) & (len(matrix) > 1)
     constant = [names[i] for i in np.flatnonzero(same).tolist()]
     found.figures["constant_columns"] = len(constant)

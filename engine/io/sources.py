@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from gputui.engine.errors import InputError, explain
+from gputui.engine.errors import InputError, describe_os_error
 from gputui.engine.io import compression
-from gputui.engine.pipes import opened
+from gputui.engine.pipes import open_input
 from gputui.engine.text import printable
 
 MAX_FILES = 1_000_000
@@ -96,9 +96,9 @@ def chunks(path: Path, called: Path | None = None) -> Iterator[tuple[bytes, int]
     """
     called = called or path
     try:
-        with opened(path) as file:
+        with open_input(path) as file:
             pieces: Iterator[bytes] = iter(partial(file.read, _CHUNK), b"")
-            if compression.is_packed(head := file.peek(16)):
+            if compression.is_compressed(head := file.peek(16)):
                 pieces = compression.chunks(file, head, _CHUNK, called)
             for number, chunk in enumerate(pieces):
                 if number == 0:
@@ -106,5 +106,5 @@ def chunks(path: Path, called: Path | None = None) -> Iterator[tuple[bytes, int]
                 yield chunk, file.tell() if file.seekable() else 0
     except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
         if isinstance(error, OSError) and error.errno:
-            raise InputError(f"cannot read {explain(error)}") from None
+            raise InputError(f"cannot read {describe_os_error(error)}") from None
         raise InputError(f"{called} is damaged or cut short: {error}") from None

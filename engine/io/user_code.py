@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gputui.engine.config.schema import Config
-from gputui.engine.errors import InputError, explain
+from gputui.engine.errors import InputError, describe_os_error
 from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.text import format_bytes
 
@@ -151,7 +151,7 @@ def _read(path: Path) -> str:
         with path.open("rb") as file:
             return importlib.util.decode_source(file.read(MAX_BYTES + 1))
     except OSError as error:
-        raise InputError(f"cannot read {explain(error)}") from None
+        raise InputError(f"cannot read {describe_os_error(error)}") from None
     except (SyntaxError, UnicodeError, LookupError):
         raise InputError(f"{path} is not Python source in UTF-8") from None
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gputui.engine.config import keys
 from gputui.engine.errors import InputError
-from gputui.engine.io.distinct_rows import count_distinct, too_few
+from gputui.engine.io.distinct_rows import count_distinct, too_few_message
 from gputui.engine.kmeans import arguments
 from gputui.engine.kmeans.config import KMeansConfig
 from gputui.engine.kmeans.distances import distances
@@ -90,7 +90,7 @@ class KMeans:
                 towers.take, towers.count, settings.k + settings.breath, towers.weights
             )
             if distinct < settings.k:
-                raise ValueError(too_few(distinct, settings.k))
+                raise ValueError(too_few_message(distinct, settings.k))
             tries = [self._search(towers, settings, seed, distinct, X) for seed in self._seeds()]
             self.inertia_, self.n_iter_, self.cluster_centers_ = min(tries, key=lambda t: t[0])
             self.n_features_in_ = towers.width

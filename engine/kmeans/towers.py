@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gputui.engine.errors import GputuiError
 from gputui.engine.kmeans import cpu, cuda
 from gputui.engine.kmeans.shards import Matrix, Shard, Totals, Vector
-from gputui.engine.sharding import share
+from gputui.engine.sharding import split_rows
 
 Result = TypeVar("Result")
 Array = Any
@@ -74,7 +74,7 @@ class Towers:
         self.weights = weights
         self._points = points
         self._backend = backend
-        self.rows = share(self.count, min(backend.towers, self.count))
+        self.rows = split_rows(self.count, min(backend.towers, self.count))
         self._threads = ThreadPoolExecutor(backend.towers, "tower")
 
     @cached_property

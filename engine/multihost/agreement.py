@@ -8,7 +8,7 @@ import numpy as np
 
 from gputui.engine.config import keys
 from gputui.engine.files import text_to_path
-from gputui.engine.io.cache import Stored
+from gputui.engine.io.cache import StoredFile
 from gputui.engine.jobs import RunSpec
 
 Claim = dict[str, str]
@@ -53,7 +53,7 @@ def differences(theirs: Mapping[str, str], ours: Claim) -> str:
     return ", ".join(words) + (f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else "")
 
 
-def _content(stored: Stored) -> str:
+def _content(stored: StoredFile) -> str:
     """The digest of a file that is mapped in place holds its date, which copies do not share."""
     if not stored.in_place:
         return stored.digest

@@ -59,7 +59,7 @@ def clear_up(folder: RunFolder) -> None:
             if part.is_dir():
                 shutil.rmtree(part)
             # Anyone may be writing a command, or linking data, at this moment.
-            elif part.parent == folder.path or files.abandoned(part):
+            elif part.parent == folder.path or files.is_abandoned(part):
                 part.unlink()
 
 

@@ -17,7 +17,7 @@ from gputui.engine import files
 from gputui.engine.config import document
 from gputui.engine.config.keys import Values, differences
 from gputui.engine.devices.device import Device
-from gputui.engine.errors import InputError, explain
+from gputui.engine.errors import InputError, describe_os_error
 from gputui.engine.events import Event, Notice
 from gputui.engine.io import cache, user_code
 from gputui.engine.jobs import Data, RunSpec
@@ -105,7 +105,7 @@ class RunFolder:
 
         It is put together under a hidden name, and by `fill` last, so it appears whole.
         """
-        parent = files.private(inside or runs())
+        parent = files.make_private_folder(inside or runs())
         clear_abandoned(parent)
         folder = cls(files.temp_sibling(parent / "run"))
         try:
@@ -285,6 +285,6 @@ class RunFolder:
         try:
             return msgspec.json.decode((self.path / name).read_bytes(), type=kind)
         except OSError as error:
-            raise InputError(f"cannot read the run: {explain(error)}") from None
+            raise InputError(f"cannot read the run: {describe_os_error(error)}") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise InputError(f"{self.path / name} is damaged, or not a run's: {error}") from None

@@ -63,5 +63,5 @@ def clear_abandoned(parent: Path) -> None:
     """Runs whose making or deleting was cut short."""
     for part in parent.glob(files.TEMP_PATTERN):
         with contextlib.suppress(OSError):
-            if files.abandoned(part) and not files.is_locked(part / "lock"):
+            if files.is_abandoned(part) and not files.is_locked(part / "lock"):
                 shutil.rmtree(part)

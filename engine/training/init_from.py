@@ -9,10 +9,10 @@ import numpy as np
 import safetensors.numpy
 
 from gputui.engine.config import keys
-from gputui.engine.errors import InputError, explained
+from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.files import text_to_path
 from gputui.engine.io import cache
-from gputui.engine.io.cache import Stored
+from gputui.engine.io.cache import StoredFile
 from gputui.engine.io.tables.arrays import check_member
 from gputui.engine.io.tables.table import Source
 from gputui.engine.jobs import KERAS_FILES, WEIGHTS, Arrays, RunSpec
@@ -24,7 +24,7 @@ _NOT_INHERITED = ("model.init_", "model.dropout", "model.training")
 
 @dataclass(frozen=True)
 class Inheritance:
-    weights: Stored | None = None
+    weights: StoredFile | None = None
     values: keys.Values = field(default_factory=dict)
     """Defaults for the new run, so that its model has the same shape."""
     spec: RunSpec | None = None
@@ -36,7 +36,7 @@ def inherit(chosen: keys.Values, task: keys.Task) -> Inheritance:
     if not source:
         return Inheritance()
     path = text_to_path(source)
-    with explained("cannot read model.init_from"):
+    with wrap_os_errors("cannot read model.init_from"):
         if source.lower().endswith(KERAS_FILES):
             if task != "frames" and ":" not in chosen.get("model.name", ""):
                 raise InputError(f"{path.name} holds a Keras model: name yours with model.name")
@@ -67,7 +67,7 @@ def inherit(chosen: keys.Values, task: keys.Task) -> Inheritance:
     return Inheritance(store_weights(snapshot.arrays), values, spec)
 
 
-def store_weights(arrays: Arrays) -> Stored:
+def store_weights(arrays: Arrays) -> StoredFile:
     weights = {
         name: np.asarray(a, order="C") for name, a in arrays.items() if name.startswith(WEIGHTS)
     }

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from gputui.engine.config.schema import EndConfig
-from gputui.engine.errors import explain
+from gputui.engine.errors import describe_os_error
 from gputui.engine.runs import launch, status
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Note
@@ -32,7 +32,7 @@ def become(folder: RunFolder, end: EndConfig, visible: str | None) -> None:
     try:
         os.execve(sys.executable, command, environment)
     except OSError as error:
-        folder.tell([f"end.command could not start: {explain(error)}"])
+        folder.tell([f"end.command could not start: {describe_os_error(error)}"])
 
 
 def _fault(folder: RunFolder, command: str, timeout: float) -> str | None:
@@ -41,7 +41,7 @@ def _fault(folder: RunFolder, command: str, timeout: float) -> str | None:
             command, shell=True, cwd=folder.path, stdin=subprocess.DEVNULL, start_new_session=True
         )
     except OSError as error:
-        return f"could not start: {explain(error)}"
+        return f"could not start: {describe_os_error(error)}"
     try:
         code = shell.wait(timeout)
     except subprocess.TimeoutExpired:

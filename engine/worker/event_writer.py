@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from gputui.engine.errors import explain
+from gputui.engine.errors import describe_os_error
 from gputui.engine.events import Event, Notice
 from gputui.engine.jobs import ModelSummary
 from gputui.engine.runs import journal
@@ -57,4 +57,5 @@ class EventWriter:
 
     def _give_up(self, error: OSError) -> None:
         self._board = None
-        self.tell([f"TensorBoard's files are left as they are until a restart: {explain(error)}"])
+        cause = describe_os_error(error)
+        self.tell([f"TensorBoard's files are left as they are until a restart: {cause}"])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gputui.engine.devices.device import Device
-from gputui.engine.errors import GputuiError, InputError, explain
+from gputui.engine.errors import GputuiError, InputError, describe_os_error
 from gputui.engine.events import Command, Started, Step
 from gputui.engine.io import user_code
 from gputui.engine.runs import journal
@@ -71,5 +71,5 @@ class CommandResponder:
         own = self._harness.spec.code if hasattr(self._harness, "spec") else {}
         blamed = user_code.blame(error, own)
         if isinstance(error, OSError) and not blamed:
-            return f"{explain(error)}; put that right, then resume"
+            return f"{describe_os_error(error)}; put that right, then resume"
         return f"{blamed or user_code.summary(error)} (the traceback is in {self._folder.log})"

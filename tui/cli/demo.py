@@ -61,7 +61,7 @@ def demo(
         usual = _TOWERS.get(kind, _USUAL_TOWERS)
         count = usual if towers is None and gpus is None else towers
         on_cpu = cpu or (gpus is None and not await client.gpus_ready(count or usual))
-        path = files.private(files.home()) / file_name
+        path = files.make_private_folder(files.home()) / file_name
         files.write_atomically(path, content(), durable=False)
         begin: Callable[..., Awaitable[client.Run]] = (
             partial(client.train, bitext=path)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gputui import __version__
-from gputui.engine.errors import GputuiError, explain
+from gputui.engine.errors import GputuiError, describe_os_error
 from gputui.tui.cli import (
     attach,
     checking,
@@ -83,5 +83,5 @@ def run() -> None:
     except ReaderLeft:
         os._exit(0)  # with no last flush
     except OSError as error:
-        tell(f"error: {explain(error)}")
+        tell(f"error: {describe_os_error(error)}")
         sys.exit(1)

@@ -9,7 +9,7 @@ from textual.widgets import Static
 
 from gputui.engine.client import GputuiError, InputError
 from gputui.engine.config.keys import Values, parse
-from gputui.engine.errors import explain
+from gputui.engine.errors import describe_os_error
 from gputui.engine.text import format_bytes
 from gputui.tui import keys
 from gputui.tui.keys import actions
@@ -22,7 +22,7 @@ _NAMES_SHOWN = 12
 
 
 def in_words(error: GputuiError | OSError) -> str:
-    return explain(error) if isinstance(error, OSError) else str(error)
+    return describe_os_error(error) if isinstance(error, OSError) else str(error)
 
 
 def settings(text: str) -> Values:

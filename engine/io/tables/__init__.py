@@ -9,9 +9,9 @@ from gputui.engine import pipes
 from gputui.engine.errors import InputError
 from gputui.engine.io import cache, compression
 from gputui.engine.io.tables import arrays, lines
-from gputui.engine.io.tables.aside import SetAside
 from gputui.engine.io.tables.config import TableConfig
-from gputui.engine.io.tables.table import BLOCK_BYTES, HEAD_BYTES, Source, Table
+from gputui.engine.io.tables.extra_columns import PickExtraColumns
+from gputui.engine.io.tables.table import BLOCK_BYTES, HEAD_BYTES, NumericTable, Source
 
 _FOREIGN = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -25,12 +25,12 @@ _FOREIGN = {
 
 
 @contextlib.contextmanager
-def opened(
+def open_table(
     path: Path,
     options: TableConfig,
     on_copy: Callable[[], None] = lambda: None,
-    set_aside: SetAside | None = None,
-) -> Iterator[Table]:
+    set_aside: PickExtraColumns | None = None,
+) -> Iterator[NumericTable]:
     """The table in a file or pipe. `on_copy` is called now and then while one is unpacked.
 
     The columns that `set_aside` picks come last. Only text and Parquet tables have any.
@@ -53,7 +53,7 @@ def opened(
         if pipes.is_piped(path):
             source = copy(_piped(path))
         head = source.head()
-        if compression.is_packed(head):
+        if compression.is_compressed(head):
             head = next(source.chunks(), (b"", 0))[0]
             if head.startswith((arrays.NPY, b"PAR1")) or arrays.vector_type(path, head):
                 source = copy(chunk for chunk, _ in source.chunks())
@@ -67,11 +67,11 @@ def opened(
 
 def _piped(path: Path) -> Iterator[bytes]:
     """A pipe's bytes. Text is checked on the way, since a line with no end would fill the disk."""
-    with pipes.opened(path) as pipe:
+    with pipes.open_input(path) as pipe:
         block = pipe.read(BLOCK_BYTES)
         head = block[:HEAD_BYTES]
         binary = head.startswith((arrays.NPY, b"PAR1", b"PK", *_FOREIGN))
-        binary = binary or compression.is_packed(head) or bool(arrays.vector_type(path, head))
+        binary = binary or compression.is_compressed(head) or bool(arrays.vector_type(path, head))
         line = 1
         while block:
             if not binary and len(block) == BLOCK_BYTES and not re.search(rb"[\r\n]", block):
@@ -81,7 +81,9 @@ def _piped(path: Path) -> Iterator[bytes]:
             block = pipe.read(BLOCK_BYTES)
 
 
-def _table(source: Source, head: bytes, options: TableConfig, set_aside: SetAside | None) -> Table:
+def _table(
+    source: Source, head: bytes, options: TableConfig, set_aside: PickExtraColumns | None
+) -> NumericTable:
     if not head:
         raise InputError(f"{source.path} is empty")
     if set_aside and (head.startswith(arrays.NPY) or arrays.vector_type(source.path, head)):

@@ -17,7 +17,14 @@ from gputui.engine.errors import InputError
 from gputui.engine.io import compression
 from gputui.engine.io.tables import columns
 from gputui.engine.io.tables.config import TableConfig
-from gputui.engine.io.tables.table import BLOCK_BYTES, Source, Table, float_type, listing, slices
+from gputui.engine.io.tables.table import (
+    BLOCK_BYTES,
+    NumericTable,
+    Source,
+    float_type,
+    listing,
+    slices,
+)
 from gputui.engine.text import excerpt
 
 NPY = b"\x93NUMPY"
@@ -59,7 +66,7 @@ def _check_header(path: Path) -> None:
         raise ValueError(f"it claims the shape {shape}, in cells of {cell.itemsize} bytes")
 
 
-def read_npy(source: Source, options: TableConfig) -> Table:
+def read_npy(source: Source, options: TableConfig) -> NumericTable:
     path, array = source.path, map_npy(source)
     if array.dtype.kind not in "fiub":
         what = "records" if array.dtype.names else array.dtype.name
@@ -77,7 +84,7 @@ def read_npy(source: Source, options: TableConfig) -> Table:
         and array.flags.aligned
     )
     blocks = ((block[:, chosen], done) for block, done in slices(matrix))
-    return Table(path, names, dtype, blocks, offset=array.offset if mappable else None)
+    return NumericTable(path, names, dtype, blocks, offset=array.offset if mappable else None)
 
 
 def npz_member(source: Source, wanted: str) -> Iterator[bytes]:
@@ -95,7 +102,7 @@ def check_member(source: Source, member: zipfile.ZipInfo) -> None:
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise InputError(f"{source.path} is not compressed as NumPy does it: unpack it first")
     packed = min(member.compress_size, source.file.stat().st_size)
-    compression.check_swelling(source.path, packed, member.file_size, "save it with numpy.savez")
+    compression.check_expansion(source.path, packed, member.file_size, "save it with numpy.savez")
 
 
 def npz_names(source: Source) -> list[str]:
@@ -155,7 +162,7 @@ def vector_type(path: Path, head: bytes) -> str | None:
     return None
 
 
-def read_vectors(source: Source, cell: str, options: TableConfig) -> Table:
+def read_vectors(source: Source, cell: str, options: TableConfig) -> NumericTable:
     path, size = source.path, source.file.stat().st_size
     width = int.from_bytes(source.head()[:4], "little", signed=True)
     stride = 4 + width * np.dtype(cell).itemsize
@@ -180,7 +187,7 @@ def read_vectors(source: Source, cell: str, options: TableConfig) -> Table:
             rows += len(block)
             yield block[:, 4:].view(cell)[:, chosen], done
 
-    return Table(path, names, float_type(np.dtype(cell)), blocks())
+    return NumericTable(path, names, float_type(np.dtype(cell)), blocks())
 
 
 def _columns(

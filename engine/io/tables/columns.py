@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gputui.engine.errors import InputError
-from gputui.engine.io.tables.table import label, listing, made_up_name
+from gputui.engine.io.tables.table import default_name, label, listing
 from gputui.engine.text import excerpt
 
 MAX_COLUMNS = 4096
@@ -21,7 +21,7 @@ def named(path: Path, width: int, header: Sequence[str] = ()) -> list[str]:
     """A name for each column: the header's, or one that is made up."""
     check_width(path, width)
     given = [*map(_tidy, header), *[""] * width]
-    return [given[index] or made_up_name(index) for index in range(width)]
+    return [given[index] or default_name(index) for index in range(width)]
 
 
 def choose(

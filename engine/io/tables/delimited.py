@@ -16,17 +16,26 @@ from numpy.typing import NDArray
 from gputui.engine.errors import InputError
 from gputui.engine.io.tables import layout as layouts
 from gputui.engine.io.tables import lines, numbers
-from gputui.engine.io.tables.aside import SetAside, Words
 from gputui.engine.io.tables.config import TableConfig
+from gputui.engine.io.tables.extra_columns import CategoryCodes, PickExtraColumns
 from gputui.engine.io.tables.layout import Layout
 from gputui.engine.io.tables.lines import Block, OpenQuote, Record
-from gputui.engine.io.tables.table import LARGEST, Source, Table, fault, label, usable
+from gputui.engine.io.tables.table import (
+    LARGEST,
+    NumericTable,
+    Source,
+    describe_bad_value,
+    label,
+    usable,
+)
 from gputui.engine.text import excerpt
 
 _Rows = NDArray[np.float64]
 
 
-def read(source: Source, options: TableConfig, set_aside: SetAside | None = None) -> Table:
+def read(
+    source: Source, options: TableConfig, set_aside: PickExtraColumns | None = None
+) -> NumericTable:
     blocks = lines.blocks(source)
     top = next(blocks, None)
     if top is None:
@@ -37,14 +46,14 @@ def read(source: Source, options: TableConfig, set_aside: SetAside | None = None
     rows = reader.rows(chain([Block(content, layout.first_line, top.done)], blocks))
     names = tuple(layout.names[i] for i in layout.chosen)
     words = {layout.chosen.index(i): known.cells for i, known in reader.words.items()}
-    return Table(source.path, names, np.dtype(np.float64), rows, reader.notices, words=words)
+    return NumericTable(source.path, names, np.dtype(np.float64), rows, reader.notices, words=words)
 
 
 class _Reader:
     def __init__(self, source: Source, layout: Layout) -> None:
         self._source, self._layout = source, layout
         self.notices = [source.notice(text) for text in layout.notices]
-        self.words = {i: Words() for i in layout.worded}
+        self.words = {i: CategoryCodes() for i in layout.worded}
         self._skipped = self._first_skipped = 0
         self._blank: list[int] = []
         """The count and the first line of the skipped records not yet counted."""
@@ -124,7 +133,7 @@ class _Reader:
 
     def _why(self, record: Record, cell: str, value: float | None) -> str:
         if value is not None:
-            return fault(value)
+            return describe_bad_value(value)
         if not cell:
             return "the cell is empty; fill it in, or remove the row"
         if numbers.is_number(cell):
@@ -139,7 +148,7 @@ class _Reader:
         return InputError(f"{self._source.path}, line {record.line}, {name}: {why}")
 
 
-def _regular(content: bytes, layout: Layout, words: dict[int, Words]) -> _Rows | None:
+def _regular(content: bytes, layout: Layout, words: dict[int, CategoryCodes]) -> _Rows | None:
     """The rows, if each line that is not empty is one and all their numbers are usable."""
     width = layout.shape.width
     if max(layout.chosen) >= width or not layout.separator.isascii():

@@ -8,8 +8,8 @@ from typing import Literal
 
 from gputui.engine.errors import InputError
 from gputui.engine.io.tables import columns, header, numbers, separators
-from gputui.engine.io.tables.aside import SetAside
 from gputui.engine.io.tables.config import TableConfig
+from gputui.engine.io.tables.extra_columns import PickExtraColumns
 from gputui.engine.io.tables.header import Shape, Top
 from gputui.engine.io.tables.lines import COMMENT_MARKS, Record
 from gputui.engine.io.tables.numbers import Mark
@@ -41,7 +41,7 @@ class Layout:
 
 
 def find(
-    path: Path, lines: list[str], options: TableConfig, set_aside: SetAside | None = None
+    path: Path, lines: list[str], options: TableConfig, set_aside: PickExtraColumns | None = None
 ) -> Layout:
     sample = _sample(lines[:_MOST_LINES])
     # Trying each separator on a vast line takes seconds, and counting them does not.

@@ -15,13 +15,22 @@ from numpy.typing import NDArray
 from gputui.engine.errors import InputError
 from gputui.engine.io import compression
 from gputui.engine.io.tables import columns
-from gputui.engine.io.tables.aside import Aside, SetAside, Words
 from gputui.engine.io.tables.config import TableConfig
-from gputui.engine.io.tables.table import Source, Table, block_rows, float_type, label, listing
+from gputui.engine.io.tables.extra_columns import CategoryCodes, ExtraColumn, PickExtraColumns
+from gputui.engine.io.tables.table import (
+    NumericTable,
+    Source,
+    block_rows,
+    float_type,
+    label,
+    listing,
+)
 from gputui.engine.text import excerpt
 
 
-def read(source: Source, options: TableConfig, set_aside: SetAside | None = None) -> Table:
+def read(
+    source: Source, options: TableConfig, set_aside: PickExtraColumns | None = None
+) -> NumericTable:
     path = source.path
     with _refusing_damage(path):
         stream = pa.OSFile(os.fsencode(source.file))
@@ -31,7 +40,7 @@ def read(source: Source, options: TableConfig, set_aside: SetAside | None = None
         names = columns.named(path, len(fields), [field.name for field in fields])
         aside = _aside(path, file.schema_arrow, names, set_aside) if set_aside else []
         chosen, notices = _choose(source, file.schema_arrow, names, options, aside)
-        words = {each.column: Words() for each in aside if each.worded}
+        words = {each.column: CategoryCodes() for each in aside if each.worded}
         keys = [fields[i].name for i in chosen]
         _check_size(source, file.metadata, len(keys))
         first = next(file.iter_batches(1, columns=keys), None)
@@ -63,7 +72,7 @@ def read(source: Source, options: TableConfig, set_aside: SetAside | None = None
         *{np.float64 if i in words else _float_type(_cell(fields[i].type)) for i in chosen}
     )
     cells = {sum(widths[: chosen.index(i)]): known.cells for i, known in words.items()}
-    return Table(path, spread, dtype, blocks(), notices, words=cells)
+    return NumericTable(path, spread, dtype, blocks(), notices, words=cells)
 
 
 @contextlib.contextmanager
@@ -82,10 +91,12 @@ def _check_size(source: Source, metadata: Any, width: int) -> None:
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     unpacked = sum(max(group.num_rows * width, group.total_byte_size) for group in groups)
     packed = source.file.stat().st_size
-    compression.check_swelling(source.path, packed, unpacked, "save it as .npy or CSV")
+    compression.check_expansion(source.path, packed, unpacked, "save it as .npy or CSV")
 
 
-def _aside(path: Path, fields: Any, names: list[str], set_aside: SetAside) -> list[Aside]:
+def _aside(
+    path: Path, fields: Any, names: list[str], set_aside: PickExtraColumns
+) -> list[ExtraColumn]:
     index = _pandas_index(fields)
     own = [i for i, field in enumerate(fields) if field.name not in index]
     single = [i for i in own if not pa.types.is_nested(fields[i].type)]
@@ -99,7 +110,7 @@ def _aside(path: Path, fields: Any, names: list[str], set_aside: SetAside) -> li
 
 
 def _choose(
-    source: Source, fields: Any, names: list[str], options: TableConfig, aside: list[Aside]
+    source: Source, fields: Any, names: list[str], options: TableConfig, aside: list[ExtraColumn]
 ) -> tuple[list[int], list[str]]:
     """Lists of floats are whole points, so the numbers beside them are taken for ids or labels."""
     index = _pandas_index(fields)
@@ -110,7 +121,7 @@ def _choose(
     usual = embeddings or numeric
     chosen = columns.choose(source.path, names, options.columns, usual, [i for i, _ in aside])
     for i in chosen:
-        if not _is_number(_cell(fields[i].type)) and Aside(i, worded=True) not in aside:
+        if not _is_number(_cell(fields[i].type)) and ExtraColumn(i, worded=True) not in aside:
             kind = excerpt(str(fields[i].type))
             raise InputError(f"{source.path}, {label(names[i])} holds {kind}, not numbers")
         if len(fields.get_all_field_indices(fields[i].name)) > 1:

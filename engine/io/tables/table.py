@@ -41,7 +41,7 @@ class Source(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class NumericTable:
     """The chosen columns of a file, to be read once."""
 
     path: Path
@@ -68,7 +68,7 @@ class Table:
                 row, column = np.argwhere(~(np.abs(block) <= LARGEST[self.dtype.name]))[0]
                 raise InputError(
                     f"{self.path}, row {rows + row + 1}, {label(self.names[column])}: "
-                    f"{fault(float(block[row, column]), self.dtype.name)}"
+                    f"{describe_bad_value(float(block[row, column]), self.dtype.name)}"
                 )
             rows += len(block)
             yield block, done
@@ -81,7 +81,7 @@ def usable(block: Matrix) -> bool:
     return bool(-largest <= block.min() and block.max() <= largest)  # NaN fails both
 
 
-def fault(value: float, dtype: str = "float64") -> str:
+def describe_bad_value(value: float, dtype: str = "float64") -> str:
     """Why a value is not usable."""
     if math.isnan(value):
         return "the value is missing (NaN); fill it in, or remove the row"
@@ -108,17 +108,17 @@ def slices(matrix: NDArray[Any]) -> Iterator[tuple[NDArray[Any], float]]:
         yield matrix[start : start + step], min((start + step) / len(matrix), 1)
 
 
-def made_up_name(index: int) -> str:
+def default_name(index: int) -> str:
     return f"column {index + 1}"
 
 
-def made_up_names(names: Sequence[str]) -> bool:
+def are_default_names(names: Sequence[str]) -> bool:
     return all(name.startswith("column ") and name[7:].isdigit() for name in names)
 
 
 def label(name: str) -> str:
     """A column as a message names it."""
-    return name if made_up_names([name]) else f"column '{name}'"
+    return name if are_default_names([name]) else f"column '{name}'"
 
 
 def listing(items: Sequence[str], most: int = 8) -> str:

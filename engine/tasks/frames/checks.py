@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from gputui.engine.io import cache, matrix_checks
 from gputui.engine.io.matrix_checks import Hashes
-from gputui.engine.io.report import Place, Survey, where
-from gputui.engine.io.sampling import mixed, sample
-from gputui.engine.io.tables.table import listing, made_up_name
+from gputui.engine.io.report import DataReport, Location, cite
+from gputui.engine.io.sampling import sample, splitmix64
+from gputui.engine.io.tables.table import default_name, listing
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FrameSet
 from gputui.engine.tasks.frames.data.mapped import MappedFrames
 from gputui.engine.tasks.frames.data.raw import locate, starts_of
-from gputui.engine.text import counted, excerpt
+from gputui.engine.text import excerpt, pluralize
 
 MOST_LABELS = 10**6
 
@@ -32,7 +32,7 @@ class _Sample:
 
     def __init__(self, frames: MappedFrames, data: FrameSet) -> None:
         self._record = record = frames.record
-        most = matrix_checks.most_rows(
+        most = matrix_checks.max_rows(
             math.prod(data.shape) + data.outputs * (data.kind != "classes")
         )
         self._whole = data.buffer == "sequences"
@@ -52,12 +52,12 @@ class _Sample:
         self.labels = frames.labels(members)
 
         def keys(values: NDArray[Any]) -> Hashes:
-            timed = mixed(matrix_checks.hashes(values) + times.astype(np.uint64))
+            timed = splitmix64(matrix_checks.hashes(values) + times.astype(np.uint64))
             return np.add.reduceat(timed, starts[:-1])
 
         self.keys, self.label_keys = keys(self.features), keys(self.labels)
 
-    def place(self, index: int) -> Place:
+    def place(self, index: int) -> Location:
         record, row = self._record, int(self._rows[index])
         firsts = starts_of(np.array([count for _, count in record.files]))
         file = int(np.searchsorted(firsts, row, "right")) - 1
@@ -68,40 +68,42 @@ class _Sample:
         return record.files[file][0], row - first + 1
 
 
-def check_data(found: Survey, config: FramesRunConfig, data: FrameSet, towers: int) -> None:
+def check_data(found: DataReport, config: FramesRunConfig, data: FrameSet, towers: int) -> None:
     opened, rows = data.open(cache.folder()), config.train.batch_size
-    found.say("training", _size(opened.train), train_frames=data.frames)
+    found.add_line("training", _size(opened.train), train_frames=data.frames)
     if data.sequences:
         found.figures |= {"train_sequences": data.sequences, "longest_sequence": data.longest}
     if opened.valid is None:
-        found.say("validation", "none", valid_frames=0)
+        found.add_line("validation", "none", valid_frames=0)
     else:
         text = _size(opened.valid) + ", held out" * (not data.valid)
-        found.say("validation", text, valid_frames=len(opened.valid))
+        found.add_line("validation", text, valid_frames=len(opened.valid))
     for name, frames in opened.named.items():
-        found.say(f"set {name}", _size(frames))
+        found.add_line(f"set {name}", _size(frames))
     shape = " × ".join(f"{size:,}" for size in data.shape)
     names = f": {listing(data.columns)}" if data.columns else ""
     cell = np.dtype(data.train.features.dtype).name
-    found.say("features", f"{shape} {cell}{names}", shape=list(data.shape), buffer=data.buffer)
+    found.add_line("features", f"{shape} {cell}{names}", shape=list(data.shape), buffer=data.buffer)
     if data.kind == "classes":
         _classes(found, data, opened.train)
     else:
         names = f": {listing(data.form.targets)}" if data.form.targets else ""
-        found.say("targets", f"{data.outputs:,}, by regression{names}", targets=data.outputs)
+        found.add_line("targets", f"{data.outputs:,}, by regression{names}", targets=data.outputs)
     found.figures["kind"] = data.kind
 
     steps, time = len(opened.plan(config, 0)), config.train.seq_length
-    each = counted(rows, "frame")
+    each = pluralize(rows, "frame")
     if data.buffer == "sequences":
         padding = found.figures["padding_share"] = 1 - data.frames / (steps * rows * time)
-        each = f"{counted(rows, 'slot')} × {counted(time, 'frame')}, {padding:.0%} of them padding"
+        each = (
+            f"{pluralize(rows, 'slot')} × {pluralize(time, 'frame')}, {padding:.0%} of them padding"
+        )
         if data.sequences < rows:
             found.warnings.append(
-                f"{counted(data.sequences, 'sequence')} cannot fill {rows:,} slots: "
+                f"{pluralize(data.sequences, 'sequence')} cannot fill {rows:,} slots: "
                 "lower train.batch_size"
             )
-    found.steps(steps, each, rows, towers)
+    found.add_steps(steps, each, rows, towers)
 
     train = _Sample(opened.train, data)
     _columns(found, data, train)
@@ -111,33 +113,33 @@ def check_data(found: Survey, config: FramesRunConfig, data: FrameSet, towers: i
         valid = _Sample(opened.valid, data)
         done, total = done + len(valid.features), total + len(opened.valid)
         shared = np.flatnonzero(np.isin(valid.keys, train.keys)).tolist()
-        found.overlap(len(shared), len(valid.keys), valid.noun)
+        found.add_overlap(len(shared), len(valid.keys), valid.noun)
         if shared:
             found.warnings.append(
-                f"{where(shared, valid.place, valid.noun)}: validated on, and training has the "
+                f"{cite(shared, valid.place, valid.noun)}: validated on, and training has the "
                 "same features, which flatters validation"
             )
-    found.examined(done, total, f"{done:,} frames were searched, from all over the data")
+    found.add_coverage(done, total, f"{done:,} frames were searched, from all over the data")
 
 
 def _size(frames: MappedFrames) -> str:
-    text, lengths = counted(len(frames), "frame"), frames.lengths
+    text, lengths = pluralize(len(frames), "frame"), frames.lengths
     if not len(lengths):
         return text
     return (
-        f"{text} in {counted(len(lengths), 'sequence')} of {lengths.min():,} to {lengths.max():,}"
+        f"{text} in {pluralize(len(lengths), 'sequence')} of {lengths.min():,} to {lengths.max():,}"
     )
 
 
-def _classes(found: Survey, data: FrameSet, train: MappedFrames) -> None:
+def _classes(found: DataReport, data: FrameSet, train: MappedFrames) -> None:
     total = data.sequences if train.record.last_only else data.frames
     chosen = sample(total, MOST_LABELS)
     labels = train.labels(train.starts[chosen] if train.record.last_only else chosen)
     counts = np.bincount(labels.astype(np.int64), minlength=data.outputs)
     names, top = [excerpt(name) for name in data.classes], int(counts.argmax())
     share = float(counts[top] / len(chosen))
-    found.say("classes", f"{data.outputs:,}: {listing(names, 10)}", classes=list(data.classes))
-    found.say("commonest", f"{names[top]}, with {share:.1%}", commonest_share=share)
+    found.add_line("classes", f"{data.outputs:,}: {listing(names, 10)}", classes=list(data.classes))
+    found.add_line("commonest", f"{names[top]}, with {share:.1%}", commonest_share=share)
     found.figures["class_counts"] = counts.tolist()
     least = max(_FEW_EXAMPLES, _RARE_SHARE * len(chosen) / data.outputs)
     rare = [i for i in np.argsort(counts, kind="stable").tolist() if counts[i] < least]
@@ -148,7 +150,7 @@ def _classes(found: Survey, data: FrameSet, train: MappedFrames) -> None:
         found.warnings.append(f"classes with very few examples in {among}: {listed}")
 
 
-def _columns(found: Survey, data: FrameSet, train: _Sample) -> None:
+def _columns(found: DataReport, data: FrameSet, train: _Sample) -> None:
     features, labels = train.features, train.labels
     if len(features) > 1 and data.kind == "regression" and (labels == labels[0]).all():
         found.warnings.append("the targets are the same in every row, so there is nothing to learn")
@@ -157,7 +159,7 @@ def _columns(found: Survey, data: FrameSet, train: _Sample) -> None:
         if len(features) > 1 and (features == features[0]).all():
             found.warnings.append("the features are the same in every frame")
         return
-    names = data.columns or [made_up_name(i) for i in range(data.shape[0])]
+    names = data.columns or [default_name(i) for i in range(data.shape[0])]
     matrix_checks.constant_columns(found, features, names)
     leaks = [names[i] for i in _leaks(features, labels)] if len(features) >= _ENOUGH_ROWS else []
     found.figures["leaking_columns"] = leaks
@@ -182,14 +184,14 @@ def _leaks(features: NDArray[np.float32], labels: NDArray[Any]) -> Sequence[int]
     return [i for i in fixed.tolist() if len(np.unique(by_class[:, i])) == len(first)]
 
 
-def _duplicates(found: Survey, train: _Sample) -> None:
+def _duplicates(found: DataReport, train: _Sample) -> None:
     noun, place = train.noun, train.place
-    again = matrix_checks.repeats(mixed(train.keys) + train.label_keys)
+    again = matrix_checks.repeats(splitmix64(train.keys) + train.label_keys)
     why = f"the same as an earlier {noun}"
     found.flag("duplicate_rows", np.flatnonzero(again).tolist(), place, noun, why)
-    firsts = matrix_checks.firsts(train.keys)
+    firsts = matrix_checks.first_indices(train.keys)
     torn = np.flatnonzero(train.label_keys != train.label_keys[firsts]).tolist()
     why = f"the same features as an earlier {noun}, with another label"
     if torn:
-        why += f" (the first is like {where([firsts[torn[0]]], place, noun)})"
+        why += f" (the first is like {cite([firsts[torn[0]]], place, noun)})"
     found.flag("conflicting_rows", torn, place, noun, why)

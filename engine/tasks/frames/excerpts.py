@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gputui.engine.io.excerpts import Excerpt, Found
+from gputui.engine.io.excerpts import Excerpt, ExcerptsAndNotices
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FrameSet
 from gputui.engine.tasks.frames.data.mapped import Labels
@@ -16,7 +16,7 @@ _SHOWN_LABELS = 8
 
 def excerpts(
     frames: FrameSet, config: FramesRunConfig, folder: Path, epoch: int, position: int, rows: range
-) -> Found:
+) -> ExcerptsAndNotices:
     opened, files, found = frames.open(folder), frames.train.files, []
     firsts = starts_of(np.array([count for _, count in files]))
     members = opened.plan(config, epoch).members(position)[rows.start : rows.stop]

@@ -4,28 +4,28 @@ import numpy as np
 
 from gputui.engine.files import text_to_path
 from gputui.engine.io import cache, matrix_checks
-from gputui.engine.io.report import Survey
+from gputui.engine.io.report import DataReport
 from gputui.engine.io.sampling import sample
-from gputui.engine.io.tables.table import listing, made_up_names
+from gputui.engine.io.tables.table import are_default_names, listing
 from gputui.engine.tasks.kmeans.config import KMeansRunConfig
 from gputui.engine.tasks.kmeans.data import PointSet
-from gputui.engine.text import counted, format_bytes, printable
+from gputui.engine.text import format_bytes, pluralize, printable
 
 _DOMINANT = 0.99
 """A column's share of the variance at which the others no longer matter."""
 
 
-def check_data(found: Survey, config: KMeansRunConfig, data: PointSet, towers: int) -> None:
+def check_data(found: DataReport, config: KMeansRunConfig, data: PointSet, towers: int) -> None:
     points = data.points
     count, names = points.rows, points.names
     size = f"{count:,} × {len(names):,} {points.dtype}, {format_bytes(points.file.size)}"
-    found.say("points", size, points=count, features=len(names))
-    if not made_up_names(names):
-        found.say("columns", listing(names), columns=list(names))
+    found.add_line("points", size, points=count, features=len(names))
+    if not are_default_names(names):
+        found.add_line("columns", listing(names), columns=list(names))
     batch = min(config.kmeans.batch_size or count, count)
-    found.steps(-(-count // batch), counted(batch, "point"), count, towers)
+    found.add_steps(-(-count // batch), pluralize(batch, "point"), count, towers)
 
-    rows = sample(count, matrix_checks.most_rows(len(names)))
+    rows = sample(count, matrix_checks.max_rows(len(names)))
     values = points.open(cache.folder())[rows]
     name = printable(text_to_path(config.data.train[0]).name)
     matrix_checks.constant_columns(found, values, names)
@@ -38,4 +38,6 @@ def check_data(found: Survey, config: KMeansRunConfig, data: PointSet, towers: i
             f"{names[variances.argmax()]} has over {_DOMINANT:.0%} of the variance, so it alone "
             "decides the clusters: leave it out if it is an id, or set points.standardise"
         )
-    found.examined(len(rows), count, f"{len(rows):,} rows were searched, from all over the file")
+    found.add_coverage(
+        len(rows), count, f"{len(rows):,} rows were searched, from all over the file"
+    )

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from gputui.engine.errors import InputError
 from gputui.engine.files import text_to_path
 from gputui.engine.io import cache
-from gputui.engine.io.cache import OnProgress, Stored
-from gputui.engine.io.distinct_rows import count_distinct, too_few
+from gputui.engine.io.cache import OnProgress, StoredFile
+from gputui.engine.io.distinct_rows import count_distinct, too_few_message
 from gputui.engine.io.tables.config import TableConfig
-from gputui.engine.io.tables.table import made_up_names
+from gputui.engine.io.tables.table import are_default_names
 from gputui.engine.kmeans.config import KMeansConfig
 from gputui.engine.tasks.kmeans.config import KMeansRunConfig
 from gputui.engine.tasks.kmeans.points import PointMatrix
@@ -63,7 +63,7 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
         return self.prepare(config, on_progress, before=self)
 
     @property
-    def stored(self) -> list[Stored]:
+    def stored(self) -> list[StoredFile]:
         return [*self.points.stored, *(self.start.stored if self.start else [])]
 
     def first_centroids(self, folder: Path) -> NDArray[np.float64] | None:
@@ -71,14 +71,14 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
         if self.start is None:
             return None
         given, names = self.start.open(folder), self.start.names
-        if not made_up_names(names) and sorted(set(names)) == sorted(self.points.names):
+        if not are_default_names(names) and sorted(set(names)) == sorted(self.points.names):
             given = given[:, [names.index(name) for name in self.points.names]]
         return self.points.from_source_units(given)
 
     def check(self, config: KMeansRunConfig, towers: int) -> None:
         k, rows, width = config.kmeans.k, self.points.rows, len(self.points.names)
         if self.distinct < k:
-            raise InputError(too_few(self.distinct, k))
+            raise InputError(too_few_message(self.distinct, k))
         if towers > rows:
             raise InputError(f"{towers} towers cannot share {rows} points: use fewer towers")
         if self.start and (self.start.rows, len(self.start.names)) != (k, width):

@@ -8,19 +8,19 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
-from gputui.engine.errors import InputError, explained
+from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io import cache, scaling, tables
-from gputui.engine.io.cache import OnProgress, Stored
+from gputui.engine.io.cache import OnProgress, StoredFile
 from gputui.engine.io.tables.config import TableConfig
-from gputui.engine.io.tables.table import Matrix, Table, slices
+from gputui.engine.io.tables.table import Matrix, NumericTable, slices
 from gputui.engine.pipes import is_piped
 
 
 class PointMatrix(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans", tag_field="task"):
-    file: Stored
+    file: StoredFile
     rows: int
     names: tuple[str, ...]
-    dtype: cache.Number
+    dtype: cache.NumericDtype
     offset: int = 0
     """Where the numbers start in a file that is mapped in place."""
     means: tuple[float, ...] = ()
@@ -38,7 +38,7 @@ class PointMatrix(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans",
         before: "PointMatrix | None" = None,
     ) -> "PointMatrix":
         """Read, check and cache a table. What came from a pipe `before` is kept as it was."""
-        with explained("cannot prepare the points"):
+        with wrap_os_errors("cannot prepare the points"):
             if is_piped(path):
                 if before and before.file.piped:
                     return before
@@ -52,7 +52,7 @@ class PointMatrix(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans",
             return points
 
     @property
-    def stored(self) -> list[Stored]:
+    def stored(self) -> list[StoredFile]:
         return [self.file]
 
     def open(self, folder: Path) -> Matrix:
@@ -79,7 +79,7 @@ def _read(
             on_progress(int(done * size), size)
 
     size = path.stat().st_size if path.is_file() else 0
-    with tables.opened(path, options, lambda: report(0)) as table:
+    with tables.open_table(path, options, lambda: report(0)) as table:
         if options.standardise:
             return _standardised(table, unit_length, report)
         if table.offset is not None and size >= cache.IN_PLACE_BYTES and not unit_length:
@@ -89,7 +89,9 @@ def _read(
         return _store(table, _reported(table.checked(), report), unit_length)
 
 
-def _standardised(table: Table, unit_length: bool, report: Callable[[float], None]) -> PointMatrix:
+def _standardised(
+    table: NumericTable, unit_length: bool, report: Callable[[float], None]
+) -> PointMatrix:
     """Two passes: the first keeps the numbers, so that text is parsed only once."""
     moments = scaling.Moments(len(table.names))
     with cache.draft("the points") as raw:
@@ -105,7 +107,7 @@ def _standardised(table: Table, unit_length: bool, report: Callable[[float], Non
 
 
 def _store(
-    table: Table, blocks: Iterator[Matrix], unit_length: bool, *, standardised: bool = False
+    table: NumericTable, blocks: Iterator[Matrix], unit_length: bool, *, standardised: bool = False
 ) -> PointMatrix:
     rows = 0
     with cache.draft("the points") as draft:
@@ -120,7 +122,7 @@ def _store(
                 block = scaling.unit_rows(block)
             draft.write(block.astype(table.dtype, copy=False).tobytes())
             rows += len(block)
-        stored = Stored(draft.keep(), draft.size, notices=tuple(table.notices))
+        stored = StoredFile(draft.keep(), draft.size, notices=tuple(table.notices))
     return PointMatrix(stored, rows, table.names, table.dtype.name)
 
 

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from gputui.engine.errors import InputError
 from gputui.engine.files import text_to_path
 from gputui.engine.io import cache, sources
-from gputui.engine.io.report import Place, Survey, where
+from gputui.engine.io.report import DataReport, Location, cite
 from gputui.engine.io.sampling import sample
 from gputui.engine.tasks.lm import corpus
 from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.data import Texts, scored_paths
-from gputui.engine.text import counted, excerpt, format_bytes, printable
+from gputui.engine.text import excerpt, format_bytes, pluralize, printable
 
 MOST_BYTES = 32 * 2**20
 MOST_LINES = 10**6
@@ -54,12 +54,12 @@ class _Lines:
             self.lines += lines
             self.size += len(content) - (0 if whole else len(rest))
 
-    def place(self, index: int) -> Place:
+    def place(self, index: int) -> Location:
         file = bisect_right(self._firsts, index) - 1
         return self._names[file], index - self._firsts[file] + 1
 
 
-def check_data(found: Survey, config: LMConfig, data: Texts, towers: int) -> None:
+def check_data(found: DataReport, config: LMConfig, data: Texts, towers: int) -> None:
     text, offsets = corpus.load(data.train, cache.folder())
     starts, cut, train = offsets.tolist(), data.training_size(config), config.train
     names = _names(config.data.train, scored_paths(config.data), len(starts))
@@ -67,16 +67,18 @@ def check_data(found: Survey, config: LMConfig, data: Texts, towers: int) -> Non
     used = np.zeros(256, bool)
     used[np.frombuffer(b"\n".join([*whole.lines, b""]), np.uint8)] = True
 
-    files = counted(len(starts), "file")
-    found.say("training", f"{format_bytes(cut)} from {files}", train_bytes=cut, files=len(starts))
+    files = pluralize(len(starts), "file")
+    found.add_line(
+        "training", f"{format_bytes(cut)} from {files}", train_bytes=cut, files=len(starts)
+    )
     held = data.valid.size if data.valid else len(text) - cut
     origin = "" if data.valid else ", held out from the end"
-    found.say("validation", format_bytes(held) + origin if held else "none", valid_bytes=held)
+    found.add_line("validation", format_bytes(held) + origin if held else "none", valid_bytes=held)
     for name, stored in data.sets.items():
-        found.say(f"set {name}", format_bytes(stored.size))
-    found.say("vocabulary", f"{used.sum()} of the 256 bytes", vocabulary=int(used.sum()))
+        found.add_line(f"set {name}", format_bytes(stored.size))
+    found.add_line("vocabulary", f"{used.sum()} of the 256 bytes", vocabulary=int(used.sum()))
     each = f"{train.batch_size:,} rows × {train.seq_length:,} bytes"
-    found.steps(data.updates(config), each, train.batch_size, towers)
+    found.add_steps(data.updates(config), each, train.batch_size, towers)
 
     searched, examined, total = [whole], whole.size, len(text)
     if held:
@@ -91,7 +93,7 @@ def check_data(found: Survey, config: LMConfig, data: Texts, towers: int) -> Non
             given = _Lines(text[cut:], [0], ["the held-out end"])
         _overlap(found, known, given)
     _suspects(found, searched)
-    found.examined(
+    found.add_coverage(
         examined, total, f"{format_bytes(examined)} was searched, from the start of files"
     )
 
@@ -109,10 +111,10 @@ def _names(texts: Sequence[str], leave_out: Sequence[Path], count: int) -> list[
     return [printable(str(path) if alike else path.name) for path in paths]
 
 
-def _suspects(found: Survey, texts: Sequence[_Lines]) -> None:
+def _suspects(found: DataReport, texts: Sequence[_Lines]) -> None:
     lines, first = [line for text in texts for line in text.lines], texts[0]
 
-    def place(index: int) -> Place:
+    def place(index: int) -> Location:
         beyond = index - len(first.lines)
         return first.place(index) if beyond < 0 else texts[1].place(beyond)
 
@@ -130,22 +132,22 @@ def _suspects(found: Survey, texts: Sequence[_Lines]) -> None:
     for line, times in heavy[:3]:
         places = [i for i, other in enumerate(first.lines) if other.strip() == line]
         found.warnings.append(
-            f"{where(places, place, 'line')}: the same line {times:,} times ('{_quote(line)}')"
+            f"{cite(places, place, 'line')}: the same line {times:,} times ('{_quote(line)}')"
         )
     if rest := heavy[3:]:
         found.warnings.append(
-            f"{counted(len(rest), 'more line')} seen {rest[-1][1]:,} times or more"
+            f"{pluralize(len(rest), 'more line')} seen {rest[-1][1]:,} times or more"
         )
 
 
-def _overlap(found: Survey, train: _Lines, valid: _Lines) -> None:
+def _overlap(found: DataReport, train: _Lines, valid: _Lines) -> None:
     known = set(map(bytes.strip, train.lines))
     telling = [i for i, line in enumerate(valid.lines) if len(line.strip()) >= _TELLING]
     shared = [i for i in telling if valid.lines[i].strip() in known]
-    found.overlap(len(shared), len(telling), "line")
+    found.add_overlap(len(shared), len(telling), "line")
     if shared and len(shared) >= _NOTABLE_OVERLAP * len(telling):
         found.warnings.append(
-            f"{where(shared, valid.place, 'line')}: also in training, which flatters validation "
+            f"{cite(shared, valid.place, 'line')}: also in training, which flatters validation "
             f"('{_quote(valid.lines[shared[0]].strip())}')"
         )
 

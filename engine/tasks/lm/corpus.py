@@ -10,14 +10,14 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.errors import InputError, explained
+from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io import cache, compression, sources
-from gputui.engine.io.cache import OnProgress, Stored
+from gputui.engine.io.cache import OnProgress, StoredFile
 from gputui.engine.pipes import is_piped
 from gputui.engine.text import format_bytes, marked_encoding, printable
 
 
-class Corpus(Stored, frozen=True):
+class Corpus(StoredFile, frozen=True):
     shards: int = 1
 
     @property
@@ -29,7 +29,7 @@ def prepare(
     paths: Sequence[Path], leave_out: Sequence[Path] = (), on_progress: OnProgress | None = None
 ) -> Corpus:
     """Join files, folders and compressed shards into a corpus, or find the one made before."""
-    with explained("cannot prepare the corpus"):
+    with wrap_os_errors("cannot prepare the corpus"):
         shards = sources.expand(paths, sources.expand(leave_out))
         if any(map(is_piped, shards)):
             return msgspec.structs.replace(_join(shards, on_progress), piped=True)
@@ -90,7 +90,7 @@ def _in_place(path: Path) -> Corpus | None:
         return None
     with path.open("rb") as file:
         head = file.read(512)
-    if compression.is_packed(head):
+    if compression.is_compressed(head):
         return None
     sources.refuse_archives(path, head)
     own = cache.in_place(path)

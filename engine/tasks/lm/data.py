@@ -12,7 +12,7 @@ from gputui.engine.errors import InputError
 from gputui.engine.files import text_to_path
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.pipes import is_piped
-from gputui.engine.sharding import check_share
+from gputui.engine.sharding import check_split
 from gputui.engine.tasks.lm import corpus as corpora
 from gputui.engine.tasks.lm.batches import TrainingRows, updates_in
 from gputui.engine.tasks.lm.config import LMConfig
@@ -66,7 +66,7 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
 
     def check(self, config: LMConfig, towers: int = 1) -> None:
         """Refuse data too small for one step or for validation, and a batch too small to share."""
-        check_share(config.train.batch_size, towers)
+        check_split(config.train.batch_size, towers)
         batch, window, fraction = (
             config.train.batch_size,
             config.train.seq_length,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gputui.engine.errors import InputError
 from gputui.engine.files import text_to_path
 from gputui.engine.io import cache, sources
-from gputui.engine.io.excerpts import Excerpt, Found
+from gputui.engine.io.excerpts import Excerpt, ExcerptsAndNotices
 from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.corpus import Corpus
 from gputui.engine.tasks.lm.data import Texts, scored_paths
@@ -17,7 +17,9 @@ from gputui.engine.tasks.lm.data import Texts, scored_paths
 _CHUNK = 2**22
 
 
-def excerpts(texts: Texts, config: LMConfig, folder: Path, position: int, rows: range) -> Found:
+def excerpts(
+    texts: Texts, config: LMConfig, folder: Path, position: int, rows: range
+) -> ExcerptsAndNotices:
     """A row's inputs, and the one byte more that it has to predict."""
     plan, _ = texts.open(config, folder)
     text, starts = plan.text, plan.shard_starts.tolist()

@@ -8,13 +8,13 @@ import numpy as np
 
 from gputui.engine.files import path_to_text
 from gputui.engine.io import cache, sources
-from gputui.engine.io.report import Place, Survey, where
+from gputui.engine.io.report import DataReport, Location, cite
 from gputui.engine.tasks.translation import alignment
 from gputui.engine.tasks.translation.config import TranslationConfig
 from gputui.engine.tasks.translation.data import Bitext, text_files
 from gputui.engine.tasks.translation.data.inputs import PairFiles, PairReader
 from gputui.engine.tasks.translation.data.sentences import SentencePairs, gather
-from gputui.engine.text import counted, marked_encoding, printable
+from gputui.engine.text import marked_encoding, pluralize, printable
 
 MOST_PAIRS = 200_000
 MOST_FILES = 200
@@ -52,23 +52,25 @@ class _Heads:
         return lines[:most], []
 
 
-def check_data(found: Survey, config: TranslationConfig, data: Bitext, towers: int) -> None:
+def check_data(found: DataReport, config: TranslationConfig, data: Bitext, towers: int) -> None:
     folder = cache.folder()
-    found.say(
+    found.add_line(
         "training",
-        f"{counted(data.pairs, 'pair')}: {data.source_tokens:,} source tokens and "
+        f"{pluralize(data.pairs, 'pair')}: {data.source_tokens:,} source tokens and "
         f"{data.target_tokens:,} target tokens",
         train_pairs=data.pairs,
         source_tokens=data.source_tokens,
         target_tokens=data.target_tokens,
     )
     inputs, held = PairReader(config.data, None, data.copies, folder), data.validation(folder)
-    text = counted(len(held), "sentence") + ", held out" * (not inputs.valid.paths) if held else ""
-    found.say("validation", text or "none", valid_sentences=len(held) if held else 0)
+    text = (
+        pluralize(len(held), "sentence") + ", held out" * (not inputs.valid.paths) if held else ""
+    )
+    found.add_line("validation", text or "none", valid_sentences=len(held) if held else 0)
     for name, named in data.named_sets(folder).items():
-        found.say(f"set {name}", counted(len(named), "sentence"))
+        found.add_line(f"set {name}", pluralize(len(named), "sentence"))
     sizes = f"{data.source_size:,} source and {data.target_size:,} target tokens"
-    found.say(
+    found.add_line(
         "vocabulary",
         f"{data.source_size:,} joint tokens ({data.kind})"
         if data.joint
@@ -85,32 +87,32 @@ def check_data(found: Survey, config: TranslationConfig, data: Bitext, towers: i
     if valid and held:
         _overlap(found, train, valid, whole=not heads.cut)
     elif held:  # all the pairs of a source go to one side
-        found.overlap(0, len(held), "source")
+        found.add_overlap(0, len(held), "source")
     _suspects(found, train)
     for _, warning in alignment.faults(valid) if valid else ():
         found.warnings.append(warning)
     total = max(data.pairs, len(train) + 1) if heads.cut else len(train)
-    found.examined(
+    found.add_coverage(
         len(train), total, f"{len(train):,} pairs were searched, from the start of files"
     )
 
 
-def _steps(found: Survey, config: TranslationConfig, data: Bitext, towers: int) -> None:
+def _steps(found: DataReport, config: TranslationConfig, data: Bitext, towers: int) -> None:
     rows, tokens = config.train.batch_size, config.train.batch_tokens
     if not tokens:
-        found.steps(data.updates(config), counted(rows, "pair"), rows, towers)
+        found.add_steps(data.updates(config), pluralize(rows, "pair"), rows, towers)
         return
     plan = data.training(cache.folder()).plan(config, 0)
-    each = f"up to {counted(rows, 'pair')} and {tokens:,} target tokens"
-    found.steps(len(plan), each, len(plan[0].source), towers, "in the first step")
+    each = f"up to {pluralize(rows, 'pair')} and {tokens:,} target tokens"
+    found.add_steps(len(plan), each, len(plan[0].source), towers, "in the first step")
 
 
-def _place(pairs: SentencePairs, index: int) -> Place:
+def _place(pairs: SentencePairs, index: int) -> Location:
     file = bisect_right([start for start, _ in pairs.files], index) - 1
     return printable(pairs.files[file][1].name), pairs.lines[index]
 
 
-def _suspects(found: Survey, pairs: SentencePairs) -> None:
+def _suspects(found: DataReport, pairs: SentencePairs) -> None:
     place, sides = partial(_place, pairs), (pairs.sources, pairs.targets)
     filled = {i: pair for i, pair in enumerate(zip(*sides, strict=True)) if all(pair)}
     copied = [i for i, (source, target) in filled.items() if source == target]
@@ -132,14 +134,14 @@ def _suspects(found: Survey, pairs: SentencePairs) -> None:
     found.warnings += [warning for _, warning in faults[:5]]
 
 
-def _overlap(found: Survey, train: SentencePairs, valid: SentencePairs, *, whole: bool) -> None:
+def _overlap(found: DataReport, train: SentencePairs, valid: SentencePairs, *, whole: bool) -> None:
     known = set(filter(None, train.sources))
     shared = [i for i, source in enumerate(valid.sources) if source in known]
-    found.overlap(len(shared), sum(map(bool, valid.sources)), "source")
+    found.add_overlap(len(shared), sum(map(bool, valid.sources)), "source")
     if whole:  # preparation has only counted them
         found.warnings = [text for text in found.warnings if "sources to validate on," not in text]
     if shared:
         found.warnings.append(
-            f"{where(shared, partial(_place, valid), 'line')}: the source is also in training, "
+            f"{cite(shared, partial(_place, valid), 'line')}: the source is also in training, "
             "which flatters validation"
         )

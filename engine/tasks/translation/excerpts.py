@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gputui.engine.io import cache
-from gputui.engine.io.excerpts import Excerpt, Found
+from gputui.engine.io.excerpts import Excerpt, ExcerptsAndNotices
 from gputui.engine.tasks.translation.config import TranslationConfig
 from gputui.engine.tasks.translation.data import Bitext
 from gputui.engine.tasks.translation.data.sentences import read_origins
@@ -11,7 +11,7 @@ from gputui.engine.tasks.translation.data.sentences import read_origins
 
 def excerpts(
     bitext: Bitext, config: TranslationConfig, folder: Path, epoch: int, position: int, rows: range
-) -> Found:
+) -> ExcerptsAndNotices:
     """The sentences are written back from their tokens, as the model was given them."""
     training, vocabularies = bitext.training(folder), bitext.vocabularies(folder)
     members = training.plan(config, epoch).members(position)[rows.start : rows.stop]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from gputui.engine.sharding import share
+from gputui.engine.sharding import split_rows
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.protocols import Batch, Batches, Objective
 
@@ -49,7 +49,7 @@ class Feed:
 
     def _place(self, plan: Batches, position: int) -> Placed:
         batch = plan[position]
-        placed = Placed([], share(len(batch.weights), len(self._devices)), [], [])
+        placed = Placed([], split_rows(len(batch.weights), len(self._devices)), [], [])
         for device, rows in zip(self._devices, placed.rows, strict=True):
             chosen = np.pad(
                 np.arange(rows.start, rows.stop), (0, max(self._least_rows - len(rows), 0))

@@ -12,7 +12,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from gputui.engine.jobs import Arrays
-from gputui.engine.sharding import share
+from gputui.engine.sharding import split_rows
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.protocols import Batch, Objective, Tensor
 from gputui.engine.training.tf import weights
@@ -42,7 +42,7 @@ class Replicas:
         self._first = first
         self.names = strategy.extended.worker_devices
         towers, model = strategy.num_replicas_in_sync, objective.model
-        self._rows = share(config.train.batch_size, towers)[first : first + len(self.names)]
+        self._rows = split_rows(config.train.batch_size, towers)[first : first + len(self.names)]
         statistics = weights.statistics(model) if towers > 1 else []
         self.learned = TrainState(
             strategy, weights.named(model), model.trainable_weights, statistics, config.optimizer

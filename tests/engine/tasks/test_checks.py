@@ -7,7 +7,7 @@ import pytest
 
 from gputui.engine.config import keys
 from gputui.engine.io import matrix_checks
-from gputui.engine.io.findings import Survey, survey
+from gputui.engine.io.findings import DataReport, survey
 from gputui.engine.tasks.frames.data import FrameSet
 from gputui.engine.tasks.kmeans.data import PointSet
 from gputui.engine.tasks.lm import checks
@@ -36,7 +36,7 @@ def check(home, tmp_path):
         config = keys.build(chosen)
         data = kind.prepare({Texts: config.data, PointSet: config}.get(kind, chosen))
         found = survey(config, data, 3)
-        assert msgspec.json.decode(msgspec.json.encode(found), type=Survey) == found
+        assert msgspec.json.decode(msgspec.json.encode(found), type=DataReport) == found
         return found
 
     return check

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gputui.engine.errors import InputError
 from gputui.engine.io.tables import numbers
-from gputui.engine.io.tables.table import fault, label, listing
+from gputui.engine.io.tables.table import describe_bad_value, label, listing
 from gputui.engine.tasks.frames.data.raw import RawArray, RawFrames
 from gputui.engine.tasks.frames.data.stored import FrameSchema, LabelKind
 from gputui.engine.text import decode, excerpt, printable
@@ -111,7 +111,11 @@ def refuse_unusable(raw: RawFrames, of: RawArray, start: int, block: NDArray[Any
     if not sound.all():
         row, column = divmod(int(sound.argmin()), sound.shape[1])
         value = float(block[row].flat[column])
-        why = f"{value:.3g} is too large for float32" if math.isfinite(value) else fault(value)
+        why = (
+            f"{value:.3g} is too large for float32"
+            if math.isfinite(value)
+            else describe_bad_value(value)
+        )
         if math.isinf(value) and of.names:
             why = "the value is infinite, or too large for float32"
         name = f", {label(of.names[column])}" if of.names else ""

@@ -6,12 +6,12 @@ from pathlib import Path
 import msgspec
 
 from gputui.engine.config import keys
-from gputui.engine.errors import InputError, explained
+from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.files import text_to_path
 from gputui.engine.io import cache
-from gputui.engine.io.cache import OnProgress, Stored
+from gputui.engine.io.cache import OnProgress, StoredFile
 from gputui.engine.pipes import is_piped
-from gputui.engine.sharding import check_share
+from gputui.engine.sharding import check_split
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import batches as plans
 from gputui.engine.tasks.frames.data import preparation, shuffle
@@ -56,12 +56,12 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         """Read the files that a user's keys name, and decide what those keys leave open."""
         config = keys.build({k: v for k, v in chosen.items() if k.startswith(_READ_KEYS)})
         fraction = 0.0 if config.data.valid else chosen.get("valid.fraction")
-        with explained("cannot prepare the frames"):
+        with wrap_os_errors("cannot prepare the frames"):
             return _make(config, fraction, None, on_progress)
 
     def reread(self, config: FramesRunConfig, on_progress: OnProgress | None = None) -> "FrameSet":
         """The files as they are now, with the same classes and the same shape of a frame."""
-        with explained("cannot prepare the frames"):
+        with wrap_os_errors("cannot prepare the frames"):
             again = _make(config, self.fraction, self, on_progress)
         return self if again._content == self._content else again
 
@@ -93,14 +93,14 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         return self.form.columns
 
     @property
-    def stored(self) -> list[Stored]:
+    def stored(self) -> list[StoredFile]:
         parts = [self.train, *([self.valid] if self.valid else []), *self.sets.values()]
         held = [self.held.file] if self.held else []
         return [*(file for part in parts for file in part.stored), *held]
 
     def check(self, config: FramesRunConfig, towers: int = 1) -> None:
         """Refuse settings that do not go with this data, and a batch too small to share."""
-        check_share(config.train.batch_size, towers)
+        check_split(config.train.batch_size, towers)
 
     def updates(self, config: FramesRunConfig) -> int:
         """Steps in the first epoch. With sequences, others differ by a few."""
@@ -138,7 +138,7 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         files = [text_to_path(path) if isinstance(path, str) else path for path in paths]
         if not files:
             raise InputError("no frames given: name an .npz, a folder or a table")
-        with explained("cannot prepare the frames"):
+        with wrap_os_errors("cannot prepare the frames"):
             return preparation.prepare(files, (), config, self.form, on_progress).frames
 
     def extra_plan(self, extra: StoredFrames, config: FramesRunConfig) -> FrameBatchPlan:

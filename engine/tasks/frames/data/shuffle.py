@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.io.sampling import Indices, mixed
+from gputui.engine.io.sampling import Indices, splitmix64
 
 _LISTED = 2**20
 """Up to this many, listing a permutation once is quicker than computing it for each batch."""
@@ -33,7 +33,7 @@ class LazyPermutation:
         mask = np.uint64(2 ** int(self._half) - 1)
         left, right = values >> self._half, values & mask
         for key in self._keys:
-            left, right = right, left ^ (mixed(right + key) & mask)
+            left, right = right, left ^ (splitmix64(right + key) & mask)
         return np.asarray((left << self._half) | right)
 
 
@@ -46,7 +46,7 @@ def hold_out(count: int, wanted: int, seed: int, cutoff: int = 0) -> tuple[Indic
     held, hashes, limit = np.zeros(0, np.int64), np.zeros(0, np.int64), cutoff or 2**62
     for start in range(0, count, _BLOCK):
         indices = np.arange(start, min(start + _BLOCK, count))
-        block = (mixed(indices.astype(np.uint64) + key) >> np.uint64(2)).astype(np.int64)
+        block = (splitmix64(indices.astype(np.uint64) + key) >> np.uint64(2)).astype(np.int64)
         low = block < limit
         held, hashes = np.append(held, indices[low]), np.append(hashes, block[low])
         if not cutoff and len(held) > (wanted if start + _BLOCK >= count else 2 * wanted):

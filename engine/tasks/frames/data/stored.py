@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gputui.engine.io import cache
-from gputui.engine.io.cache import Stored
+from gputui.engine.io.cache import StoredFile
 
 LabelKind = Literal["classes", "regression"]
 BufferKind = Literal["shuffled", "sequences"]
@@ -30,8 +30,8 @@ class FrameSchema(msgspec.Struct, frozen=True):
 
 
 class StoredArray(msgspec.Struct, frozen=True, omit_defaults=True):
-    file: Stored
-    dtype: cache.Number
+    file: StoredFile
+    dtype: cache.NumericDtype
     shape: tuple[int, ...]
     offset: int = 0
 
@@ -43,7 +43,7 @@ class StoredArray(msgspec.Struct, frozen=True, omit_defaults=True):
             for block in blocks:
                 draft.write(block.astype(dtype, copy=False).tobytes())
                 rows, rest = rows + len(block), block.shape[1:]
-            return cls(Stored(draft.keep(), draft.size), np.dtype(dtype).str, (rows, *rest))
+            return cls(StoredFile(draft.keep(), draft.size), np.dtype(dtype).str, (rows, *rest))
 
     def open(self, folder: Path) -> NDArray[Any]:
         path = cache.locate(self.file, folder)
@@ -79,7 +79,7 @@ class StoredFrames(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.lengths.shape[0] if self.lengths else 0
 
     @property
-    def stored(self) -> list[Stored]:
+    def stored(self) -> list[StoredFile]:
         return [array.file for array in self._arrays]
 
     @property

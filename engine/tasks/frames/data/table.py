@@ -10,8 +10,8 @@ from gputui.engine.errors import InputError
 from gputui.engine.io import cache, tables
 from gputui.engine.io.sampling import Indices
 from gputui.engine.io.tables import columns
-from gputui.engine.io.tables.aside import Aside
-from gputui.engine.io.tables.table import Source, label, listing, made_up_names
+from gputui.engine.io.tables.extra_columns import ExtraColumn
+from gputui.engine.io.tables.table import Source, are_default_names, label, listing
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data.raw import RawArray, RawFrames
 from gputui.engine.tasks.frames.data.stored import FrameSchema
@@ -30,7 +30,7 @@ class _ColumnPicker:
 
     def __call__(
         self, names: Sequence[str], filled: Sequence[int], text: Sequence[int]
-    ) -> list[Aside]:
+    ) -> list[ExtraColumn]:
         path, keys = self._path, self._keys
         wanted = [keys.sequence] if keys.sequence else []
         sequence = columns.find(path, names, wanted, "frames.sequence")
@@ -50,11 +50,14 @@ class _ColumnPicker:
         numbered = self._form and all(map(_EXACT.fullmatch, self._form.classes))
         as_text = len(targets) == 1 and (bool(worded) or (kind == "classes" and not numbered))
         self.targets = len(targets)
-        return [*(Aside(i, as_text) for i in targets), *(Aside(i, True) for i in sequence)]
+        return [
+            *(ExtraColumn(i, as_text) for i in targets),
+            *(ExtraColumn(i, True) for i in sequence),
+        ]
 
     def _usual(self, names: Sequence[str], free: Sequence[int]) -> list[int]:
         known = self._form.targets if self._form else ()
-        if known and not made_up_names(known) and not made_up_names(names):
+        if known and not are_default_names(known) and not are_default_names(names):
             return columns.find(self._path, names, known, "frames.target")
         if not free:
             raise InputError(f"{self._path} has no column of labels: name it in frames.target")
@@ -74,7 +77,7 @@ def read(
     """The numbers go into files that last as long as they are mapped."""
     roles, sequenced = _ColumnPicker(path, config, form), bool(config.frames.sequence)
     with (
-        tables.opened(path, config.points, lambda: report(0), roles) as table,
+        tables.open_table(path, config.points, lambda: report(0), roles) as table,
         cache.draft(f"a copy of {path}") as kept,
         cache.draft(f"a copy of {path}") as rest,
     ):
@@ -114,7 +117,7 @@ def read(
 def _in_known_order(path: Path, names: Sequence[str], form: FrameSchema | None) -> list[int]:
     """Training's features, found by name where both tables have names."""
     known = form.columns if form else ()
-    if made_up_names(known) or made_up_names(names) or tuple(names) == known:
+    if are_default_names(known) or are_default_names(names) or tuple(names) == known:
         return list(range(len(names)))
     places = {name.casefold(): i for i, name in enumerate(names)}
     places |= {name: i for i, name in enumerate(names)}

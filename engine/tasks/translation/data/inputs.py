@@ -10,7 +10,7 @@ from gputui.engine.config.schema import DataConfig
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.io import cache, sources
-from gputui.engine.io.cache import OnProgress, Stored
+from gputui.engine.io.cache import OnProgress, StoredFile
 from gputui.engine.pipes import is_piped
 from gputui.engine.tasks.translation.data import text_files
 from gputui.engine.tasks.translation.data.sentences import SentencePairs, gather
@@ -42,12 +42,12 @@ class PairReader:
         self,
         data: DataConfig,
         on_progress: OnProgress | None,
-        copies: Mapping[str, Stored],
+        copies: Mapping[str, StoredFile],
         folder: Path,
     ) -> None:
         self._on_progress, self.folder = on_progress, folder
         self._old = {text_to_path(text): copy for text, copy in copies.items()}
-        self.copies: dict[str, Stored] = {}
+        self.copies: dict[str, StoredFile] = {}
         self.train = self._files(data, "bitext", "source", "target")
         self.valid = self._files(data, "valid", "valid_source", "valid_target")
         if not self.train.paths:

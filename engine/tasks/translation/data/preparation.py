@@ -8,7 +8,7 @@ import numpy as np
 
 from gputui.engine.errors import InputError
 from gputui.engine.io import cache
-from gputui.engine.io.cache import Stored
+from gputui.engine.io.cache import StoredFile
 from gputui.engine.tasks.translation.data import encoded, split
 from gputui.engine.tasks.translation.data.encoded import EncodedSentences
 from gputui.engine.tasks.translation.data.inputs import PairFiles, PairReader
@@ -33,16 +33,16 @@ class PrepareSettings(NamedTuple):
     """None leaves it to the number of pairs."""
     cutoff: int
     """That of an earlier split, or 0."""
-    vocabulary: VocabSettings | Stored
+    vocabulary: VocabSettings | StoredFile
     """How to learn one, or the one to keep."""
 
 
 class PreparedPairs(msgspec.Struct, frozen=True):
-    lexicon: Stored
-    train: Stored
-    valid: Stored | None
-    sets: dict[str, Stored]
-    copies: dict[str, Stored]
+    lexicon: StoredFile
+    train: StoredFile
+    valid: StoredFile | None
+    sets: dict[str, StoredFile]
+    copies: dict[str, StoredFile]
     """What came through each pipe."""
     kind: VocabKind
     joint: bool
@@ -57,11 +57,11 @@ class PreparedPairs(msgspec.Struct, frozen=True):
     """In those pairs, without END."""
     target_tokens: int
     lengths: LengthBounds
-    origins: Stored | None = None
+    origins: StoredFile | None = None
     """The file and line of each training pair. Older runs lack it."""
 
     @property
-    def stored(self) -> list[Stored]:
+    def stored(self) -> list[StoredFile]:
         optional = [part for part in (self.valid, self.origins) if part]
         return [self.lexicon, self.train, *optional, *self.sets.values(), *self.copies.values()]
 
@@ -92,7 +92,7 @@ def prepare(inputs: PairReader, order: PrepareSettings) -> PreparedPairs:
     return made
 
 
-def load_vocab_pair(stored: Stored, folder: Path) -> VocabPair:
+def load_vocab_pair(stored: StoredFile, folder: Path) -> VocabPair:
     return VocabPair.load(cache.locate(stored, folder).read_bytes())
 
 
@@ -126,7 +126,7 @@ def _make(inputs: PairReader, order: PrepareSettings) -> PreparedPairs:
     made = PreparedPairs(
         lexicon=(
             order.vocabulary
-            if isinstance(order.vocabulary, Stored)
+            if isinstance(order.vocabulary, StoredFile)
             else cache.store("the vocabulary", [lexicon.dump()])
         ),
         train=cache.store("the pairs", encoded.dump(source, target), notices),
@@ -163,7 +163,7 @@ def _split(
             hashes = sieve.hashes(kept, order.seed, lambda share: inputs.report(0.15 * share))
             cutoff = split.cutoff(hashes, fraction, order.cutoff)
             held, kept = kept[hashes < cutoff], kept[hashes >= cutoff]
-        if isinstance(order.vocabulary, Stored):
+        if isinstance(order.vocabulary, StoredFile):
             lexicon = load_vocab_pair(order.vocabulary, inputs.folder)
         else:
             inputs.report(0.15)
@@ -192,7 +192,7 @@ def _merged(pairs: EvalText, seed: int) -> EvalText:
     return EvalText(sources, [list(dict.fromkeys(references[source])) for source in sources])
 
 
-def _store_set(sieve: PairFilter, lexicon: VocabPair, train: PairFilter) -> Stored:
+def _store_set(sieve: PairFilter, lexicon: VocabPair, train: PairFilter) -> StoredFile:
     found = sieve.scored(sieve.candidates, lexicon)
     if not found.sources:
         raise sieve.nothing_left()

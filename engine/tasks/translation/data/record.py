@@ -5,10 +5,10 @@ from pathlib import Path
 import msgspec
 
 from gputui.engine.config import keys
-from gputui.engine.errors import InputError, explained
+from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io import cache
-from gputui.engine.io.cache import OnProgress, Stored
-from gputui.engine.sharding import check_share
+from gputui.engine.io.cache import OnProgress, StoredFile
+from gputui.engine.sharding import check_split
 from gputui.engine.tasks.translation.config import TranslationConfig
 from gputui.engine.tasks.translation.data import encoded, preparation
 from gputui.engine.tasks.translation.data.batches import TrainingPairs
@@ -47,7 +47,7 @@ class Bitext(PreparedPairs, frozen=True, tag="translation", tag_field="task"):
             0,
             like.lexicon if like else _recipe(config, joint),
         )
-        with explained("cannot prepare the pairs"):
+        with wrap_os_errors("cannot prepare the pairs"):
             made = preparation.prepare(PairReader(data, on_progress, {}, cache.folder()), order)
         return cls(*msgspec.structs.astuple(made))
 
@@ -70,7 +70,7 @@ class Bitext(PreparedPairs, frozen=True, tag="translation", tag_field="task"):
 
     def check(self, config: TranslationConfig, towers: int = 1) -> None:
         """Refuse settings that do not go with this data, and a batch too small to share."""
-        check_share(config.train.batch_size, towers)
+        check_split(config.train.batch_size, towers)
         if config.train.subword_sampling and self.kind == "words":
             raise InputError(
                 "train.subword_sampling needs vocab.kind=sentencepiece, and this vocabulary "
@@ -109,20 +109,20 @@ class Bitext(PreparedPairs, frozen=True, tag="translation", tag_field="task"):
     def named_sets(self, folder: Path) -> dict[str, EvalSentences]:
         return {name: self._held(stored, folder) for name, stored in self.sets.items()}
 
-    def _held(self, stored: Stored, folder: Path) -> EvalSentences:
+    def _held(self, stored: StoredFile, folder: Path) -> EvalSentences:
         found = msgspec.json.decode(cache.locate(stored, folder).read_bytes(), type=EvalText)
         return EvalSentences(found.sources, found.references, *self.vocabularies(folder))
 
     def _again(
         self,
-        vocabulary: VocabSettings | Stored,
+        vocabulary: VocabSettings | StoredFile,
         config: TranslationConfig,
         on_progress: OnProgress | None,
     ) -> "Bitext":
         order = PrepareSettings(
             config.seed, config.data.max_length, self.fraction, self.cutoff, vocabulary
         )
-        with explained("cannot prepare the pairs"):
+        with wrap_os_errors("cannot prepare the pairs"):
             inputs = PairReader(config.data, on_progress, self.copies, cache.folder())
             return Bitext(*msgspec.structs.astuple(preparation.prepare(inputs, order)))
 

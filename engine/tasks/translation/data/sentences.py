@@ -13,7 +13,7 @@ from gputui.engine.errors import InputError
 from gputui.engine.io.sources import short_names
 from gputui.engine.tasks.translation.data import columns
 from gputui.engine.tasks.translation.data.text_files import MAX_LINES, Reader, place, read_lines
-from gputui.engine.text import counted
+from gputui.engine.text import pluralize
 
 _NAMED_FILES = 5
 
@@ -56,7 +56,7 @@ class SentencePairs:
             raise InputError(f"{place(path, lone)}: no ||| or tab parts source from reference")
         if lone:
             self.notices.append(
-                f"{place(path, lone)}: dropped {counted(len(lone), 'line')} with no ||| or tab "
+                f"{place(path, lone)}: dropped {pluralize(len(lone), 'line')} with no ||| or tab "
                 "between source and target"
             )
         self._refuse_excess()
@@ -72,7 +72,7 @@ class SentencePairs:
             # Blank lines at the very end shift nothing.
             if len(side) != len(sides[0]) and _written(side) != _written(sides[0]):
                 raise InputError(
-                    f"{source} has {counted(len(sides[0]), 'line')} and {path} has "
+                    f"{source} has {pluralize(len(sides[0]), 'line')} and {path} has "
                     f"{len(side):,}: they must match line for line"
                 )
         count = min(map(len, sides))
@@ -93,10 +93,10 @@ class SentencePairs:
         hit = [(path, part) for (_, path), part in zip(self.files, parts, strict=True) if len(part)]
         for path, part in hit[:_NAMED_FILES]:
             where = place(path, [self.lines[index] for index in part.tolist()])
-            self.notices.append(f"{where}: dropped {counted(len(part), 'pair')} {why}")
+            self.notices.append(f"{where}: dropped {pluralize(len(part), 'pair')} {why}")
         if rest := hit[_NAMED_FILES:]:
-            count = counted(sum(len(part) for _, part in rest), "pair")
-            self.notices.append(f"{counted(len(rest), 'more file')}: dropped {count} {why}")
+            count = pluralize(sum(len(part) for _, part in rest), "pair")
+            self.notices.append(f"{pluralize(len(rest), 'more file')}: dropped {count} {why}")
 
     def dump_origins(self, kept: NDArray[np.intp]) -> Iterator[bytes]:
         """Serialises the file and line of the pairs at the ascending indices `kept`.

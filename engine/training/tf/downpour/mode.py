@@ -16,7 +16,7 @@ from gputui.engine.errors import GputuiError
 from gputui.engine.io.user_code import summary
 from gputui.engine.jobs import Arrays
 from gputui.engine.meter import Measured
-from gputui.engine.sharding import share
+from gputui.engine.sharding import split_rows
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.protocols import Batches, Objective
 from gputui.engine.training.tf import runtime
@@ -54,7 +54,7 @@ class Downpour:
         self._functions: dict[Any, Any] = {}
         self._warm: set[Any] = set()
         self._scale = LossScale(active=config.train.precision == "float16")
-        self._rows = share(config.train.batch_size, count)
+        self._rows = split_rows(config.train.batch_size, count)
         self._states = self._spread(None)
         self._dispatcher = Dispatcher(count, chained=bool(self._states[0]))
         self._learners = Learners(site, count)

@@ -2,15 +2,15 @@ import numpy as np
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from gputui.engine.sharding import share
+from gputui.engine.sharding import split_rows
 from gputui.engine.tasks.lm.batches import ScoringRows, TrainingRows
 
 ONE_SHARD = np.array([0])
 
 
 def test_uneven_shares_are_contiguous_with_the_larger_first():
-    assert share(64, 3) == [range(22), range(22, 43), range(43, 64)]
-    assert [len(rows) for rows in share(8, 3)] == [3, 3, 2]
+    assert split_rows(64, 3) == [range(22), range(22, 43), range(43, 64)]
+    assert [len(rows) for rows in split_rows(8, 3)] == [3, 3, 2]
 
 
 @given(st.integers(2, 3000), st.integers(1, 9), st.integers(1, 9))

@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gputui.engine.io import cache
-from gputui.engine.sharding import share
+from gputui.engine.sharding import split_rows
 from gputui.engine.tasks.frames.data import shuffle
 
 quick = settings(
@@ -31,7 +31,7 @@ def numbered(load, npz):
 def seen(plan, towers=1):
     found = []
     for batch in plan:
-        for rows in share(len(batch.weights), towers):
+        for rows in split_rows(len(batch.weights), towers):
             features, labels, weights, _ = (part[rows.start : rows.stop] for part in batch)
             assert (labels == -features).all()
             assert not features[weights == 0].any()

@@ -9,17 +9,17 @@ from numpy.typing import NDArray
 from gputui.engine.io.tables import numbers
 
 
-class Aside(NamedTuple):
+class ExtraColumn(NamedTuple):
     column: int
     worded: bool
     """Its cells are read as text, and stand in the blocks as their numbers in `Words`."""
 
 
-SetAside = Callable[[Sequence[str], Sequence[int], Sequence[int]], list[Aside]]
+PickExtraColumns = Callable[[Sequence[str], Sequence[int], Sequence[int]], list[ExtraColumn]]
 """Picks them, given every name, the columns that hold data, and those of them that hold text."""
 
 
-class Words:
+class CategoryCodes:
     """The different cells of a column, numbered as they come."""
 
     def __init__(self) -> None:
