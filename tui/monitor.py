@@ -65,7 +65,7 @@ class Monitor:
         cpu, host = machine.cpu(), socket.gethostname()
         runs = [run for run in self.runs if run.live and run.host == host]
         if not devices:
-            listed = machine.on_cpu({run.pid for run in runs}) if self._listener else ()
+            listed = machine.cpu_processes({run.pid for run in runs}) if self._listener else ()
             devices = [replace(cpu, processes=listed)]
         for device in devices:
             past = self._history.setdefault(device.label, deque(maxlen=_KEPT))
@@ -96,7 +96,7 @@ def claim(devices: Sequence[Usage], runs: Sequence[Status]) -> tuple[Usage, ...]
             and (device.card, run.pid) not in listed
         ]
         nameless = [process for process in found if not process.local]
-        if len(unlisted) == len(nameless) == 1 and processes.contained():
+        if len(unlisted) == len(nameless) == 1 and processes.in_container():
             found.remove(nameless[0])
             unlisted = [replace(unlisted[0], memory=nameless[0].memory)]
         claimed.append(replace(device, processes=(*found, *unlisted) or device.processes))

@@ -130,7 +130,7 @@ async def _move(
         if busy := [o.device.label for o in offers() if o.device in named and not o.free]:
             raise InputError(f"{', '.join(busy)} in use: stop the run to queue for that")
     with wrap_os_errors("cannot claim the devices"):
-        devices, claim = claims.book(replace(request, queue=False), current, held=True)
+        devices, claim = claims.reserve(replace(request, queue=False), current, holds_current=True)
     with claim:  # until the worker has its own
         if devices == current:
             return None
@@ -150,7 +150,7 @@ def _start_worker(folder: RunFolder, order: Change, request: Request) -> Reply |
     if lock is None:
         return None
     with lock:
-        devices, claim = claims.book(request, folder.devices())
+        devices, claim = claims.reserve(request, folder.devices())
         with claim:
             member = seat(request, devices, folder.spec())
             if order.values or order.code is not None:
@@ -160,5 +160,5 @@ def _start_worker(folder: RunFolder, order: Change, request: Request) -> Reply |
             text = "resuming on " + ", ".join(device.label for device in devices)
             text += f", and on {member.size - 1} more of the cluster's hosts" if member else ""
             if claim.ticket:
-                text = f"queued, and waiting for {claims.wanted(claim)}"
+                text = f"queued, and waiting for {claims.queued_for(claim)}"
     return Reply(saved.step if saved else 0, text)

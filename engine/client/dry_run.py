@@ -50,10 +50,11 @@ async def check(
         step, notices = False, [*notices, "no step was taken, as the devices are not free yet"]
     try:
         towers = towers or await asyncio.to_thread(place, request)
-    except choice.Busy:
+    except choice.DevicesBusy:
         if step:
             raise
-        towers = choice.want(request).stand_ins  # busy cards can still say what defaults would be
+        # Busy cards can still say what the defaults would be.
+        towers = choice.resolve(request).weakest_devices
     spec = await prepare(partial(run_request.spec_for, wish, towers), on_progress)
     found = await asyncio.to_thread(survey, spec.config, spec.data, len(towers))
     found.warnings.extend(notices)

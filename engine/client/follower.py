@@ -90,7 +90,9 @@ async def join(
         claim, values = agreement.of_spec(spec), wish.chosen
 
     with wrap_os_errors("cannot join the run"):
-        towers, held = claims.book(request) if member.role == "tower" else ([], claims.Claim())
+        towers, held = (
+            claims.reserve(request) if member.role == "tower" else ([], claims.DeviceClaim())
+        )
         wait = values.get("cluster.wait", ClusterConfig().wait)
         ticket = Ticket(rendezvous.hello(member, towers, claim), wait)
         log = files.home() / "hosts" / f"{member.address}.log"

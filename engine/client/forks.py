@@ -75,7 +75,7 @@ def plan(
 
 def start(fork: Fork, name: str, request: Request) -> RunFolder:
     with wrap_os_errors("cannot make the run"):
-        towers, claim = claims.book(request, fork.parent.devices())
+        towers, claim = claims.reserve(request, fork.parent.devices())
         with claim:
             fork.spec.check(towers)
             member = seat(request, towers, fork.spec)

@@ -32,7 +32,7 @@ def as_set(request: Request, values: Values) -> Request:
 def place(request: Request, current: Sequence[Device] = ()) -> list[Device]:
     """The devices to size and check a run for, which claims none. `current` is as for `choose`."""
     if request.queue:
-        return choice.want(request, current).stand_ins
+        return choice.resolve(request, current).weakest_devices
     return choice.choose(request, current=current, taken=_unavailable())
 
 
@@ -56,12 +56,12 @@ def seat(
 
 def at_once(request: Request) -> list[Device]:
     """What a queued request would get now. Empty if it would have to wait."""
-    return choice.want(request).met(_unavailable())
+    return choice.resolve(request).allocate(_unavailable())
 
 
 def offers() -> list[Offer]:
     taken = _unavailable()
-    return [Offer(card, choice.idle(card, taken)) for card in choice.visible()]
+    return [Offer(card, choice.is_idle(card, taken)) for card in choice.visible()]
 
 
 def _unavailable() -> set[str]:

@@ -95,7 +95,7 @@ async def _start(
     wanted = name or _named_after(text_to_path(first))
     # Nothing is awaited from here on, so a caller that is cancelled never leaves a run behind.
     with wrap_os_errors("cannot make the run"):
-        towers, claim = claims.book(request)
+        towers, claim = claims.reserve(request)
         made = RunFolder.create(wanted, spec, exact=name is not None, notices=wish.notices)
         with claim, made as (folder, lock):
             launch.spawn(folder, lock, towers, claim, member)

@@ -17,7 +17,7 @@ from gputui.engine import files
 from gputui.engine.client.query_process import ask
 from gputui.engine.config import keys
 from gputui.engine.devices.choice import Request, choose
-from gputui.engine.devices.claims import Claim
+from gputui.engine.devices.claims import DeviceClaim
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.io import cache
 from gputui.engine.jobs import WEIGHTS, Arrays, RunSpec
@@ -165,13 +165,13 @@ class _Trials:
             spec = self._with({"train.hooks": (killer,)}, {killer: _KILLER})
         with RunFolder.create("trial", spec, exact=False, inside=self._scratch) as (folder, lock):
             self._folders.append(folder)
-            launch.spawn(folder, lock, devices, Claim())
+            launch.spawn(folder, lock, devices, DeviceClaim())
         if killed:
             await _ends(folder, "crashed")
             while not (again := folder.take_lock()):
                 await asyncio.sleep(0.05)
             with again:
-                launch.spawn(folder, again, devices, Claim())
+                launch.spawn(folder, again, devices, DeviceClaim())
         await _ends(folder, "done")
         return folder.checkpoints.load("latest", self._tell)[1].arrays
 

@@ -1,1 +1,5 @@
-"""Which devices there are, which a run gets, and how they are doing."""
+"""Finds this host's GPUs, assigns them to runs, and measures their use.
+
+`choice` turns a user's request into devices, and `claims` locks them or queues for them. `nvml` is
+the only module that talks to the driver. Nothing here creates a CUDA context.
+"""

@@ -1,4 +1,4 @@
-"""Choosing a run's devices. A card in use is only ever taken when asked for by name."""
+"""Chooses a run's devices. A card that is in use is chosen only if the user names it."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -19,7 +19,10 @@ _IDLE_UTILISATION = 0.3
 
 @dataclass(frozen=True)
 class Request:
-    """What a user asked for. The default is one idle GPU, or the CPU where none is visible."""
+    """The devices that a user asks for. The default is one idle GPU, or else the CPU.
+
+    The CPU is the default only where no GPU is visible.
+    """
 
     towers: int | None = None
     gpus: Sequence[str | int] = ()
@@ -28,71 +31,78 @@ class Request:
     queue: bool = False
     """Wait in line until the devices are free. The CPU counts as one device."""
     cluster: bool = False
-    """Be the chief of the hosts that `TF_CONFIG` or Slurm names. The rest is about this host."""
+    """Be the chief of the hosts that `TF_CONFIG` or Slurm names. Other fields are per host."""
 
 
-class Busy(InputError):
-    """The request could be met, were more cards idle."""
+class DevicesBusy(InputError):
+    """Too few cards are idle to meet an otherwise valid request."""
 
 
-class Want(msgspec.Struct, frozen=True):
-    """A request, in terms of this host's devices."""
+class Requirement(msgspec.Struct, frozen=True):
+    """A request resolved against this host: `count` devices out of `candidates`."""
 
     count: int
-    among: list[Device]
-    """Any of these will do, the first ones best."""
+    candidates: list[Device] = msgspec.field(name="among")
+    """The acceptable devices, in order of preference."""
 
-    def free(self, taken: Collection[str]) -> list[Device]:
-        """As many as are idle, up to the count."""
-        return [device for device in self.among if idle(device, taken)][: self.count]
+    def idle_devices(self, taken: Collection[str]) -> list[Device]:
+        """Returns the idle candidates, at most `count` of them."""
+        return [device for device in self.candidates if is_idle(device, taken)][: self.count]
 
-    def met(self, taken: Collection[str]) -> list[Device]:
-        """All the devices, or none."""
-        free = self.free(taken)
+    def allocate(self, taken: Collection[str]) -> list[Device]:
+        """Returns `count` idle devices, or an empty list if there are too few."""
+        free = self.idle_devices(taken)
         return free if len(free) == self.count else []
 
-    def overlaps(self, other: "Want") -> bool:
-        return not set(map(identity, self.among)).isdisjoint(map(identity, other.among))
+    def overlaps(self, other: "Requirement") -> bool:
+        return not set(map(device_key, self.candidates)).isdisjoint(
+            map(device_key, other.candidates)
+        )
 
     @property
-    def stand_ins(self) -> list[Device]:
-        """The weakest that it may get. A run that is sized for these fits the others."""
-        weakest = sorted(self.among, key=lambda card: (card.memory or 0, card.capability or (0, 0)))
-        return [device for device in self.among if device in weakest[: self.count]]
+    def weakest_devices(self) -> list[Device]:
+        """The `count` weakest candidates. A run that is sized for these fits on any others."""
+        weakest = sorted(
+            self.candidates, key=lambda card: (card.memory or 0, card.capability or (0, 0))
+        )
+        return [device for device in self.candidates if device in weakest[: self.count]]
 
     def __str__(self) -> str:
-        if self.among[0].kind == "cpu":
+        if self.candidates[0].kind == "cpu":
             return "the CPU"
-        if len(self.among) == self.count:
-            return _labels(self.among)
+        if len(self.candidates) == self.count:
+            return _labels(self.candidates)
         return "a GPU" if self.count == 1 else f"{self.count} GPUs"
 
 
-def identity(device: Device) -> str:
-    """Logical CPU devices are all the same one."""
+def device_key(device: Device) -> str:
+    """Identifies the physical device. All logical CPU devices have the same key."""
     return device.uuid or "cpu"
 
 
-def want(request: Request, current: Sequence[Device] = ()) -> Want:
-    """`current` is what a run has used so far. It keeps their kind and number unless asked
-    otherwise, and prefers the same cards."""
+def resolve(request: Request, current: Sequence[Device] = ()) -> Requirement:
+    """Validates a request and lists the devices that could meet it, whether idle or not.
+
+    `current` is the devices that the run has used so far. Their kind and number are kept unless
+    the request says otherwise, and the same cards are preferred.
+    """
     if request.gpus and (request.cpu or request.towers is not None):
         raise InputError("--gpus names the towers' devices: leave out --towers and --cpu")
     count = max(len(current), 1) if request.towers is None else request.towers
     if not 1 <= count <= MAX_TOWERS:
         raise InputError(f"--towers must be from 1 to {MAX_TOWERS}, not {count}")
     if request.cpu or (current and current[0].kind == "cpu" and not request.gpus):
-        return Want(count, cpus(count))
+        return Requirement(count, cpus(count))
 
     cards = visible()
     if request.gpus:
-        among = [_named(str(name), cards) for name in request.gpus]
-        count = len(among)
-        if len(set(among)) < count:
+        candidates = [_find_card(str(name), cards) for name in request.gpus]
+        count = len(candidates)
+        if len(set(candidates)) < count:
             raise InputError("--gpus names a card twice")
     elif cards:
-        ours = [card for was in current for card in cards if card.uuid == was.uuid]
-        among = ours + [card for card in cards if card not in ours]
+        preferred = [card for used in current for card in cards if card.uuid == used.uuid]
+        candidates = preferred + [card for card in cards if card not in preferred]
         if count > len(cards):
             raise InputError(
                 f"{count} towers need {count} GPUs, and only {_labels(cards)} can be seen here"
@@ -102,41 +112,46 @@ def want(request: Request, current: Sequence[Device] = ()) -> Want:
             "this run was on a GPU, and none is visible here; --cpu moves it to the CPU"
         )
     else:
-        return Want(count, cpus(count))
-    among = [card for card in among if count == 1 or not card.uuid.startswith("MIG-")]
-    if len(among) < count:
+        return Requirement(count, cpus(count))
+    candidates = [card for card in candidates if count == 1 or not card.uuid.startswith("MIG-")]
+    if len(candidates) < count:
         raise InputError("a run can use only one MIG slice: NCCL cannot join them")
-    return Want(count, among)
+    return Requirement(count, candidates)
 
 
 def choose(
     request: Request,
     *,
     current: Sequence[Device] = (),
-    held: bool = False,
+    holds_current: bool = False,
     taken: Collection[str] = (),
 ) -> list[Device]:
-    """One device for each tower, now. The `current` cards may be `held` by the run's own worker.
+    """Returns one device for each tower, or raises `DevicesBusy`.
 
-    `taken` has the identities of those given to other runs, which may not show as busy yet.
+    `holds_current` says that the run's own worker is on the `current` cards, so they count as idle.
+    `taken` has the keys of devices claimed by other runs, which may not show as busy yet.
     """
-    wanted = want(request, current)
-    if request.gpus or wanted.among[0].kind == "cpu":
-        return wanted.among
-    own = {device.uuid for device in current if held}
-    free = [card for card in wanted.among if card.uuid in own or idle(card, taken)]
-    if len(free) < wanted.count:
-        busy = _labels([card for card in wanted.among if card not in free])
-        wait = "Stop the run and resume it with --queue" if held else "Wait in line with --queue"
-        raise Busy(
-            f"too few idle GPUs: {wanted.count} wanted, {len(free)} idle ({busy} in use). "
+    requirement = resolve(request, current)
+    if request.gpus or requirement.candidates[0].kind == "cpu":
+        return requirement.candidates
+    held = {device.uuid for device in current if holds_current}
+    free = [card for card in requirement.candidates if card.uuid in held or is_idle(card, taken)]
+    if len(free) < requirement.count:
+        busy = _labels([card for card in requirement.candidates if card not in free])
+        wait = (
+            "Stop the run and resume it with --queue"
+            if holds_current
+            else "Wait in line with --queue"
+        )
+        raise DevicesBusy(
+            f"too few idle GPUs: {requirement.count} wanted, {len(free)} idle ({busy} in use). "
             f"{wait}, share a card by naming it with --gpus, or use --cpu"
         )
-    return free[: wanted.count]
+    return free[: requirement.count]
 
 
 def visible() -> list[Device]:
-    """The cards that `CUDA_VISIBLE_DEVICES` allows, in its order."""
+    """Returns the cards that `CUDA_VISIBLE_DEVICES` allows, in its order."""
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     cards = [] if setting == "" else nvml.cards()
     if setting is None:
@@ -158,16 +173,17 @@ def _match(name: str, cards: list[Device]) -> Device | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def _named(name: str, cards: list[Device]) -> Device:
+def _find_card(name: str, cards: list[Device]) -> Device:
     if card := _match(name.strip(), cards):
         return card
-    offer = f"the visible ones are {_labels(cards)}" if cards else "no GPU is visible here"
-    raise InputError(f"cannot use GPU {name!r}: {offer}")
+    hint = f"the visible ones are {_labels(cards)}" if cards else "no GPU is visible here"
+    raise InputError(f"cannot use GPU {name!r}: {hint}")
 
 
-def idle(device: Device, taken: Collection[str]) -> bool:
-    if identity(device) in taken or device.kind == "cpu":
-        return identity(device) not in taken
+def is_idle(device: Device, taken: Collection[str]) -> bool:
+    """Whether no run has claimed the device and, for a card, nothing else is using it."""
+    if device_key(device) in taken or device.kind == "cpu":
+        return device_key(device) not in taken
     # Containers often cannot see other processes, so memory and load count too.
     reading = nvml.read(device)
     return not (

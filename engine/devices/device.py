@@ -1,4 +1,4 @@
-"""A tower's device, and one reading of it."""
+"""Describes a tower's device, and one measurement of its load."""
 
 from typing import Annotated, Literal
 
@@ -6,16 +6,18 @@ from msgspec import Meta, Struct
 
 
 class Device(Struct, frozen=True, omit_defaults=True):
+    """A GPU, a MIG slice or a logical CPU device, on which one tower runs."""
+
     kind: Literal["cpu", "gpu"]
     index: int
     """nvidia-smi's number for a GPU; the tower's number for a logical CPU device."""
     uuid: Annotated[str, Meta(pattern=r"\A[\w-]*\Z")] = ""
-    """It names a lock file, and may be read from a run folder."""
+    """The pattern is a safeguard: this is read from run folders, and used as a file name."""
     name: str = ""
     memory: int | None = None
     capability: tuple[int, int] | None = None
     host: str = ""
-    """Given only in a cluster."""
+    """The host's name, which is set only when a run spans several hosts."""
 
     @property
     def label(self) -> str:
@@ -23,7 +25,10 @@ class Device(Struct, frozen=True, omit_defaults=True):
 
 
 class Reading(Struct, frozen=True):
-    """Any figure may be missing: cards, drivers and containers differ in what they tell."""
+    """One measurement of a device's load.
+
+    Any field may be None, because cards, drivers and containers differ in what they report.
+    """
 
     memory: int | None = None
     memory_total: int | None = None

@@ -1,4 +1,4 @@
-"""The environment of a process that will load TensorFlow."""
+"""Builds the environment of a child process that will load TensorFlow or CuPy."""
 
 import importlib.util
 import os
@@ -13,19 +13,19 @@ NO_NCCL = "GPUTUI_NO_NCCL"
 
 
 def cuda_libraries() -> list[Path]:
-    """The library folders of the `gpu` extra. Empty where it is not installed."""
+    """Returns the library folders of the `gpu` extra, or none if it is not installed."""
     spec = importlib.util.find_spec("nvidia")
     roots = (spec and spec.submodule_search_locations) or []
     return sorted(folder for root in roots for folder in Path(root).glob("*/lib"))
 
 
 def environment(devices: Sequence[Device]) -> dict[str, str]:
-    """This process's environment, changed so that only `devices` can be touched."""
-    # UUIDs, because CUDA's numbering need not match nvidia-smi's.
+    """Returns this process's environment, changed so that CUDA sees only `devices`."""
+    # Cards are named by UUID, because CUDA's numbering need not match nvidia-smi's.
     uuids = [device.uuid for device in devices if device.kind == "gpu"]
     quiet = {"TF_CPP_MIN_LOG_LEVEL": "1"}
     required = {"CUDA_VISIBLE_DEVICES": ",".join(uuids), "KERAS_BACKEND": "tensorflow"}
-    required["GPUTUI_HOME"] = str(home())  # it may be relative, and the process moves
+    required["GPUTUI_HOME"] = str(home())  # it may be relative, and the child changes directory
     if uuids:
         # TensorFlow's own search path leaves out NVRTC and nvJitLink.
         folders = [*map(str, cuda_libraries()), *os.environ.get("LD_LIBRARY_PATH", "").split(":")]

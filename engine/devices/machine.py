@@ -1,4 +1,4 @@
-"""The whole machine at a glance: its cards or else its CPU, and the processes on them."""
+"""Measures the use of this host's cards and CPU, with the processes on them, for the dashboard."""
 
 import contextlib
 import os
@@ -15,15 +15,15 @@ _BUSY_CORES = 0.05
 
 
 def cards() -> list[Usage]:
-    """Raises GputuiError if there is a driver that does not answer."""
+    """Returns each card's usage. Raises `GputuiError` if there is a driver that does not answer."""
     return [
         replace(card, processes=card.processes and tuple(map(identify, card.processes)))
-        for card in nvml.survey()
+        for card in nvml.usage()
     ]
 
 
 def cpu() -> Usage:
-    """The load is that since this thread last asked."""
+    """Returns the CPU's usage. Utilisation is the average since this thread's last call."""
     memory = psutil.virtual_memory()
     return Usage(
         "CPU",
@@ -34,13 +34,13 @@ def cpu() -> Usage:
     )
 
 
-def on_cpu(wanted: Collection[int | None]) -> tuple[Process, ...]:
-    """The processes that have been busy since the last call, and those with a `wanted` pid."""
-    found = []
+def cpu_processes(include: Collection[int | None]) -> tuple[Process, ...]:
+    """Returns the processes that were busy since the last call, and those in `include`."""
+    listed = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             cores = process.cpu_percent() / 100
-            if cores >= _BUSY_CORES or process.pid in wanted:
-                use = Process(process.pid, memory=process.memory_info().rss, cores=cores)
-                found.append(describe(process, use))
-    return tuple(found)
+            if cores >= _BUSY_CORES or process.pid in include:
+                usage = Process(process.pid, memory=process.memory_info().rss, cores=cores)
+                listed.append(describe(process, usage))
+    return tuple(listed)

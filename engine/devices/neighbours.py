@@ -1,4 +1,4 @@
-"""The other processes on a run's cards, as its worker sees them come and go."""
+"""Detects other processes that start or stop using a run's cards."""
 
 import os
 import time
@@ -9,64 +9,72 @@ from gputui.engine.devices import nvml, processes
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.usage import Process
 
-_SECONDS = 3.0
+_POLL_SECONDS = 3.0
 
 _Listing = dict[Device, tuple[Process, ...]]
 
 
-class Neighbours:
-    """Best made before the worker first uses CUDA: whatever is on a card then is another's."""
+class NeighbourMonitor:
+    """Polls NVML for the other processes on a worker's cards.
+
+    Create it before the worker first uses CUDA, when any process on a card must be another one.
+    """
 
     def __init__(
         self, devices: Sequence[Device], clock: Callable[[], float] = time.monotonic
     ) -> None:
         self._cards = [device for device in devices if device.kind == "gpu"]
         self._clock = clock
-        self._due = clock()
-        self._told: dict[Device, set[int | None]] = {}
-        self._maybe_own: set[int | None] | None = None
-        self._earlier: set[int | None] = set()
-        if self._cards and processes.contained() and not processes.uses_cuda(os.getpid()):
-            self._earlier = {p.pid for listed in self._list().values() for p in listed}
+        self._next_poll = clock()
+        self._reported: dict[Device, set[int | None]] = {}
+        self._own_candidates: set[int | None] | None = None
+        self._preexisting: set[int | None] = set()
+        if self._cards and processes.in_container() and not processes.uses_cuda(os.getpid()):
+            self._preexisting = {
+                p.pid for listed in self._list_processes().values() for p in listed
+            }
 
-    def changes(self, step: int) -> list[events.Neighbours]:
-        """An event for each card whose other processes are not those last told.
+    def poll(self, step: int) -> list[events.Neighbours]:
+        """Returns an event for each card whose other processes have changed since the last one.
 
         Call it after a step, when the worker is on its cards. Most calls only read the clock.
         """
-        if not self._cards or self._clock() < self._due:
+        if not self._cards or self._clock() < self._next_poll:
             return []
-        self._due = self._clock() + _SECONDS
-        listing = self._list()
-        own, found = self._own(listing), []
+        self._next_poll = self._clock() + _POLL_SECONDS
+        listing = self._list_processes()
+        own_pids, changes = self._own_pids(listing), []
         for card, listed in listing.items():
-            others = [process for process in listed if process.pid not in own]
-            if (pids := {process.pid for process in others}) != self._told.get(card, set()):
-                self._told[card] = pids
-                named = [
+            others = [process for process in listed if process.pid not in own_pids]
+            if (pids := {process.pid for process in others}) != self._reported.get(card, set()):
+                self._reported[card] = pids
+                neighbours = [
                     events.Neighbour(process.pid or 0, process.user, process.name, process.memory)
                     for process in map(processes.identify, others)
                 ]
-                found.append(events.Neighbours(step=step, device=card.label, processes=named))
-        return found
+                changes.append(
+                    events.Neighbours(step=step, device=card.label, processes=neighbours)
+                )
+        return changes
 
-    def _list(self) -> _Listing:
-        asked = {card: nvml.processes(card) for card in self._cards}
-        return {card: listed for card, listed in asked.items() if listed is not None}
+    def _list_processes(self) -> _Listing:
+        listing = {card: nvml.processes(card) for card in self._cards}
+        return {card: listed for card, listed in listing.items() if listed is not None}
 
-    def _own(self, listing: _Listing) -> set[int | None]:
-        """The pids that may be this process's.
+    def _own_pids(self, listing: _Listing) -> set[int | None]:
+        """Returns the pids in NVML's listing that may belong to this process.
 
-        A container may not tell it its pid on the host. But that one is on all of its cards from
-        the first step on. Another's that looks the same goes unreported, which is the lesser fault.
+        In a container, the worker may not know its pid on the host. But that pid is on all of its
+        cards from the first step on. Another process that fits this pattern goes unreported, which
+        is better than reporting the worker as its own neighbour.
         """
         by_card = [{process.pid for process in listed} for listed in listing.values()]
         present: set[int | None] = set().union(*by_card)
-        if os.getpid() in present or not processes.contained():
+        if os.getpid() in present or not processes.in_container():
             return {os.getpid()}
-        if self._maybe_own is None and present:
-            new = present - self._earlier or present
-            self._maybe_own = new.intersection(*by_card) or new
-        elif self._maybe_own and len(listing) == len(self._cards):
-            self._maybe_own = self._maybe_own & present or self._maybe_own
-        return self._maybe_own or set()
+        if self._own_candidates is None and present:
+            new = present - self._preexisting or present
+            self._own_candidates = new.intersection(*by_card) or new
+        elif self._own_candidates and len(listing) == len(self._cards):
+            self._own_candidates = self._own_candidates & present or self._own_candidates
+        return self._own_candidates or set()

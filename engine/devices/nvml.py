@@ -1,4 +1,4 @@
-"""NVIDIA cards as NVML sees them. Reading them makes no CUDA context and takes no memory."""
+"""Reads NVIDIA cards through NVML, which creates no CUDA context and takes no GPU memory."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,73 +12,80 @@ from gputui.engine.errors import GputuiError, InputError
 
 
 def cards() -> list[Device]:
-    """Every card that answers, in nvidia-smi's order. With no driver there are none."""
+    """Returns every card that answers, in nvidia-smi's order, or none if there is no driver."""
     try:
         count = _count()
     except pynvml.NVMLError as error:
-        # Taking this for a box with no GPU would quietly start a run that is sized for the CPU.
+        # Treating this as "no GPU" would quietly start a run that is sized for the CPU.
         raise InputError(
             f"the NVIDIA driver does not answer ({error}): mend that, or use --cpu"
         ) from None
-    found = (_describe(_ask(pynvml.nvmlDeviceGetHandleByIndex, i), i) for i in range(count))
-    return [card for card in found if card]
+    described = (
+        _describe(_try_call(pynvml.nvmlDeviceGetHandleByIndex, i), i) for i in range(count)
+    )
+    return [card for card in described if card]
 
 
 def versions() -> tuple[str | None, tuple[int, int] | None]:
-    """The driver's own, and the newest CUDA that it runs."""
-    _ask(pynvml.nvmlInit)
-    cuda = _ask(pynvml.nvmlSystemGetCudaDriverVersion)
-    return _ask(pynvml.nvmlSystemGetDriverVersion), cuda and (cuda // 1000, cuda % 1000 // 10)
+    """Returns the driver's version, and the newest CUDA version that it supports."""
+    _try_call(pynvml.nvmlInit)
+    cuda = _try_call(pynvml.nvmlSystemGetCudaDriverVersion)
+    return _try_call(pynvml.nvmlSystemGetDriverVersion), cuda and (cuda // 1000, cuda % 1000 // 10)
 
 
 def mig_slice(uuid: str) -> Device | None:
-    """A MIG slice, with the number and capability of the card that it is part of."""
-    handle = _ask(pynvml.nvmlDeviceGetHandleByUUID, uuid)
-    card = handle and _ask(pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle, handle)
-    return _describe(handle, _ask(pynvml.nvmlDeviceGetIndex, card) or 0, card) if card else None
+    """Returns a MIG slice, with the index and compute capability of its parent card."""
+    handle = _try_call(pynvml.nvmlDeviceGetHandleByUUID, uuid)
+    card = handle and _try_call(pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle, handle)
+    return (
+        _describe(handle, _try_call(pynvml.nvmlDeviceGetIndex, card) or 0, card) if card else None
+    )
 
 
 def read(device: Device) -> Reading:
-    _ask(pynvml.nvmlInit)
-    handle = _ask(pynvml.nvmlDeviceGetHandleByUUID, device.uuid)
+    _try_call(pynvml.nvmlInit)
+    handle = _try_call(pynvml.nvmlDeviceGetHandleByUUID, device.uuid)
     if handle is None:
         return Reading()
-    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
-    processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    memory = _try_call(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    utilisation = _try_call(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    processes = _try_call(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
     return Reading(
         memory=None if memory is None else memory.used,
         memory_total=None if memory is None else memory.total,
-        temperature=_ask(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
-        utilisation=None if rates is None else rates.gpu / 100,
+        temperature=_try_call(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
+        utilisation=None if utilisation is None else utilisation.gpu / 100,
         processes=None if processes is None else len(processes),
     )
 
 
-def survey() -> list[Usage]:
-    """Every card, visible to CUDA or not, each followed by its MIG slices."""
+def usage() -> list[Usage]:
+    """Returns the usage of every card, visible to CUDA or not, each followed by its MIG slices."""
     try:
         count = _count()
     except pynvml.NVMLError as error:
         raise GputuiError(f"the NVIDIA driver does not answer ({error})") from None
-    found = []
+    usages = []
     for index in range(count):
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         except pynvml.NVMLError as error:
-            found.append(Usage(f"GPU {index}", trouble=str(error)))
+            usages.append(Usage(f"GPU {index}", error=str(error)))
             continue
-        slices = [_usage(f"GPU {index}.{number}", part) for number, part in _slices(handle)]
+        slices = [
+            _usage(f"GPU {index}.{number}", slice_handle)
+            for number, slice_handle in _slices(handle)
+        ]
         card = _usage(f"GPU {index}", handle)
-        # A divided card lists its slices' processes too, though only to root.
-        found += [replace(card, processes=(), divided=True) if slices else card, *slices]
-    return found
+        # A partitioned card lists its slices' processes too, though only to root.
+        usages += [replace(card, processes=(), partitioned=True) if slices else card, *slices]
+    return usages
 
 
 def processes(device: Device) -> tuple[Process, ...] | None:
-    """What computes on a card, by NVML's pids. None if it will not say."""
-    _ask(pynvml.nvmlInit)
-    handle = _ask(pynvml.nvmlDeviceGetHandleByUUID, device.uuid)
+    """Returns a card's compute processes, with NVML's pids, or None if NVML cannot list them."""
+    _try_call(pynvml.nvmlInit)
+    handle = _try_call(pynvml.nvmlDeviceGetHandleByUUID, device.uuid)
     if handle is None:
         return None
     return _processes(handle, pynvml.nvmlDeviceGetComputeRunningProcesses)
@@ -89,32 +96,34 @@ def _count() -> int:
         pynvml.nvmlInit()
     except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
         return 0
-    return _ask(pynvml.nvmlDeviceGetCount) or 0
+    return _try_call(pynvml.nvmlDeviceGetCount) or 0
 
 
 def _slices(handle: Any) -> list[tuple[int, Any]]:
-    mode = _ask(pynvml.nvmlDeviceGetMigMode, handle)
+    mode = _try_call(pynvml.nvmlDeviceGetMigMode, handle)
     if not mode or mode[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
         return []
-    places = range(_ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0)
-    found = [(i, _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, i)) for i in places]
-    return [(number, part) for number, part in found if part is not None]
+    indices = range(_try_call(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0)
+    handles = [
+        (i, _try_call(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, i)) for i in indices
+    ]
+    return [(number, slice_handle) for number, slice_handle in handles if slice_handle is not None]
 
 
 def _usage(label: str, handle: Any) -> Usage:
     # The second version leaves out what the driver reserves, as nvidia-smi does.
-    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-    memory = memory or _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
-    milliwatts = _ask(pynvml.nvmlDeviceGetPowerUsage, handle)
-    limit = _ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
+    memory = _try_call(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    memory = memory or _try_call(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    utilisation = _try_call(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    milliwatts = _try_call(pynvml.nvmlDeviceGetPowerUsage, handle)
+    limit = _try_call(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
     return Usage(
         label,
-        name=_ask(pynvml.nvmlDeviceGetName, handle) or "",
-        utilisation=None if rates is None else rates.gpu / 100,
+        name=_try_call(pynvml.nvmlDeviceGetName, handle) or "",
+        utilisation=None if utilisation is None else utilisation.gpu / 100,
         memory=None if memory is None else memory.used,
         memory_total=None if memory is None else memory.total,
-        temperature=_ask(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
+        temperature=_try_call(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
         power=None if milliwatts is None else milliwatts / 1000,
         power_limit=None if limit is None else limit / 1000,
         processes=_processes(
@@ -127,33 +136,33 @@ def _usage(label: str, handle: Any) -> Usage:
 
 
 def _processes(handle: Any, *queries: Callable[..., Any]) -> tuple[Process, ...] | None:
-    """The first query must answer. A process that both computes and draws counts once."""
-    answers = [_ask(query, handle) for query in queries]
+    """Merges the queries' process lists by pid. Returns None if the first query fails."""
+    answers = [_try_call(query, handle) for query in queries]
     if answers[0] is None:
         return None
-    memory = {found.pid: found.usedGpuMemory for answer in answers for found in answer or ()}
-    return tuple(Process(pid, memory=held) for pid, held in memory.items())
+    memory = {entry.pid: entry.usedGpuMemory for answer in answers for entry in answer or ()}
+    return tuple(Process(pid, memory=used) for pid, used in memory.items())
 
 
 def _describe(handle: Any, index: int, card: Any = None) -> Device | None:
-    uuid = None if handle is None else _ask(pynvml.nvmlDeviceGetUUID, handle)
+    uuid = None if handle is None else _try_call(pynvml.nvmlDeviceGetUUID, handle)
     if uuid is None:
         return None
-    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    memory = _try_call(pynvml.nvmlDeviceGetMemoryInfo, handle)
     return Device(
         "gpu",
         index,
         uuid,
-        name=_ask(pynvml.nvmlDeviceGetName, handle) or "",
+        name=_try_call(pynvml.nvmlDeviceGetName, handle) or "",
         memory=None if memory is None else memory.total,
-        capability=_ask(pynvml.nvmlDeviceGetCudaComputeCapability, card or handle),
+        capability=_try_call(pynvml.nvmlDeviceGetCudaComputeCapability, card or handle),
     )
 
 
-def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
-    """One NVML call. Each can fail alone: under MIG, for one, there is no utilisation."""
+def _try_call(query: Callable[..., Any], *arguments: Any) -> Any:
+    """Makes an NVML call, or returns None. Each can fail alone: MIG has no utilisation, say."""
     try:
         return query(*arguments)
-    # An older driver lacks some functions, and the error for that is of another family.
+    # An older driver lacks some functions, and the error for that is not an NVMLError.
     except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, UnicodeDecodeError):
         return None

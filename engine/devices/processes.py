@@ -1,6 +1,6 @@
-"""Who is behind a pid that NVML reports.
+"""Looks up the owner and command of a pid that NVML reports.
 
-In a container NVML may give the host's pids, which name nothing here or, worse, something else.
+In a container NVML may give the host's pids, which here mean no process or, worse, another one.
 """
 
 import contextlib
@@ -12,20 +12,20 @@ from msgspec.structs import replace
 
 from gputui.engine.devices.usage import Process
 
-_HOSTS_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
+_HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
 _CUDA_FILE = "/dev/nvidia-uvm"
 
 
-def contained() -> bool:
-    """This process's pids may not be the host's."""
+def in_container() -> bool:
+    """Whether this process may be in a pid namespace other than the host's."""
     try:
-        return Path("/proc/self/ns/pid").stat().st_ino != _HOSTS_NAMESPACE
+        return Path("/proc/self/ns/pid").stat().st_ino != _HOST_PID_NAMESPACE
     except OSError:
         return True
 
 
 def uses_cuda(pid: int) -> bool:
-    """As far as its open files can be seen."""
+    """Whether the process has CUDA's device file open. False if its files cannot be seen."""
     with contextlib.suppress(OSError):
         for link in Path(f"/proc/{pid}/fd").iterdir():
             with contextlib.suppress(OSError):
@@ -35,8 +35,8 @@ def uses_cuda(pid: int) -> bool:
 
 
 def identify(process: Process) -> Process:
-    """A process on a card, with its owner and command where its pid can be trusted."""
-    if not process.pid or (contained() and not uses_cuda(process.pid)):
+    """Adds the owner and command to a card's process, if its pid can be trusted."""
+    if not process.pid or (in_container() and not uses_cuda(process.pid)):
         return process
     try:
         return describe(psutil.Process(process.pid), process)
@@ -44,13 +44,14 @@ def identify(process: Process) -> Process:
         return process
 
 
-def describe(found: psutil.Process, process: Process) -> Process:
-    facts = found.as_dict(["username", "name", "cmdline", "create_time"])
+def describe(local: psutil.Process, process: Process) -> Process:
+    """Copies the owner, command and start time of a local process into `process`."""
+    details = local.as_dict(["username", "name", "cmdline", "create_time"])
     return replace(
         process,
         local=True,
-        user=facts["username"],
-        name=facts["name"],
-        command=" ".join(facts["cmdline"] or ()) or facts["name"],
-        started=facts["create_time"],
+        user=details["username"],
+        name=details["name"],
+        command=" ".join(details["cmdline"] or ()) or details["name"],
+        started=details["create_time"],
     )

@@ -1,4 +1,4 @@
-"""Readings of a run's devices, taken inside its worker."""
+"""Measures a run's devices from inside its worker."""
 
 import psutil
 
@@ -7,7 +7,7 @@ from gputui.engine.devices.device import Device, Reading
 
 
 def read(device: Device) -> Reading:
-    """A card's own figures. CPU towers share a process, so each shows the whole worker's."""
+    """Measures a device. CPU towers share a process, so each reports the whole worker's memory."""
     if device.kind == "gpu":
         return nvml.read(device)
     return Reading(psutil.Process().memory_info().rss, psutil.virtual_memory().total)

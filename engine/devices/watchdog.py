@@ -1,21 +1,23 @@
-"""A time limit on calls that nothing can interrupt, as into a driver, NCCL or a file server."""
+"""Puts a time limit on uninterruptible calls, such as into a driver, NCCL or a file server."""
 
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-_LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 
 _Result = TypeVar("_Result")
 
 
-class Hung(Exception):
-    """The call has not returned, and its thread stays in it until the process ends."""
+class CallTimeout(Exception):
+    """A call did not return in time. Its thread stays blocked until the process ends."""
 
 
-def set_going(call: Callable[[], _Result], name: str) -> tuple[threading.Thread, Future[_Result]]:
-    """Make the call in a thread that cannot keep the process alive."""
+def start_in_thread(
+    call: Callable[[], _Result], name: str
+) -> tuple[threading.Thread, Future[_Result]]:
+    """Starts the call in a daemon thread. Returns the thread and a future of the result."""
     outcome: Future[_Result] = Future()
 
     def attempt() -> None:
@@ -29,13 +31,14 @@ def set_going(call: Callable[[], _Result], name: str) -> tuple[threading.Thread,
     return thread, outcome
 
 
-def within(seconds: float, call: Callable[[], _Result]) -> _Result:
-    thread, outcome = set_going(call, "watched")
-    left = seconds
-    while left > 0 and thread.is_alive():
-        # Counting looks, and not the clock, leaves out any time that the process was suspended.
-        thread.join(min(left, _LOOK_SECONDS))
-        left -= _LOOK_SECONDS
+def call_with_timeout(seconds: float, call: Callable[[], _Result]) -> _Result:
+    """Returns the call's result, or raises `CallTimeout` after `seconds`."""
+    thread, outcome = start_in_thread(call, "watched")
+    remaining = seconds
+    while remaining > 0 and thread.is_alive():
+        # Counting polls instead of reading the clock leaves out time spent suspended.
+        thread.join(min(remaining, _POLL_SECONDS))
+        remaining -= _POLL_SECONDS
     if not outcome.done():
-        raise Hung(f"no answer in {seconds:g} s")
+        raise CallTimeout(f"no answer in {seconds:g} s")
     return outcome.result()

@@ -1,4 +1,4 @@
-"""What `gputui doctor` finds, and what it says to the processes that try devices for it."""
+"""Defines the doctor's results, and its messages to and from probe processes."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal
@@ -8,13 +8,16 @@ from msgspec import Struct
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.environment import NO_NCCL
 
-INSTALL = 'install gputui with its gpu extra: pip install ".[gpu]"'
+INSTALL_FIX = 'install gputui with its gpu extra: pip install ".[gpu]"'
+REINSTALL_FIX = "install gputui again, in a new environment"
 
-WAYS_ROUND = ("NCCL_P2P_DISABLE", NO_NCCL)
-"""Variables that may mend a sum over cards, the least costly first."""
+NCCL_WORKAROUNDS = ("NCCL_P2P_DISABLE", NO_NCCL)
+"""Environment variables that may fix a failing all-reduce, the least costly first."""
 
 
 class Check(Struct, frozen=True):
+    """The result of one check, with advice on what to do about it."""
+
     name: str
     state: Literal["ok", "skipped", "warning", "failed"]
     text: str
@@ -23,14 +26,14 @@ class Check(Struct, frozen=True):
 
 
 class Probe(Struct, frozen=True):
-    """The work of one child process."""
+    """Tells a probe process what to test, and on which devices."""
 
     kind: Literal["libraries", "tensorflow", "k-means"]
     devices: list[Device]
 
 
 class Stage(Struct, frozen=True, tag=True):
-    """Said before each thing that a probe tries, since it may not live to say more."""
+    """Announces what a probe will try next. It is sent first, since the attempt may crash."""
 
     check: str
     what: str
@@ -38,18 +41,18 @@ class Stage(Struct, frozen=True, tag=True):
 
 
 class Passed(Struct, frozen=True, tag=True):
-    """Of the last stage's check."""
+    """Reports that the check named by the last stage has passed."""
 
     text: str
 
 
 class Failed(Struct, frozen=True, tag=True):
-    """Of the last stage."""
+    """Reports that the last stage has failed."""
 
     cause: str
 
 
-Word = Stage | Passed | Failed
+ProbeMessage = Stage | Passed | Failed
 Stages = Iterator[Stage | Passed]
 """A probe yields each stage and then tries it. It fails by raising."""
 

@@ -1,4 +1,4 @@
-"""`gputui doctor`'s checks of the file system that runs are kept on."""
+"""Checks the file system that holds the runs: its privacy, free space and locking."""
 
 import fcntl
 import os
@@ -13,8 +13,8 @@ from gputui.engine.doctor.checks import Check
 from gputui.engine.errors import describe_os_error
 from gputui.engine.text import format_bytes
 
-MOVE = "point GPUTUI_HOME at a folder of your own on a local disk"
-_FULL, _TIGHT = 256 * 2**20, 5 * 2**30
+MOVE_HOME_FIX = "point GPUTUI_HOME at a folder of your own on a local disk"
+_MIN_FREE_BYTES, _LOW_FREE_BYTES = 256 * 2**20, 5 * 2**30
 
 
 def examine() -> list[Check]:
@@ -22,26 +22,29 @@ def examine() -> list[Check]:
     try:
         files.make_private_folder(home)
         # `runs` may be a link to a larger disk.
-        place = home / "runs" if (home / "runs").is_dir() else home
-        disk = _disk(place)
+        folder = home / "runs" if (home / "runs").is_dir() else home
+        disk = _disk(folder)
     except OSError as error:
-        return [Check("home", "failed", f"cannot make {describe_os_error(error)}", MOVE)]
+        return [Check("home", "failed", f"cannot make {describe_os_error(error)}", MOVE_HOME_FIX)]
     try:
-        with tempfile.TemporaryDirectory(".doctor", ".", place) as scratch:
+        with tempfile.TemporaryDirectory(".doctor", ".", folder) as scratch:
             trial = Path(scratch, "trial")
             files.write_atomically(trial, bytes(4096))
             return [_privacy(home, trial.parent), disk, _locking(trial)]
     except OSError as error:
-        return [Check("home", "failed", f"cannot write in {place}: {error.strerror}", MOVE), disk]
+        return [
+            Check("home", "failed", f"cannot write in {folder}: {error.strerror}", MOVE_HOME_FIX),
+            disk,
+        ]
 
 
-def _privacy(home: Path, made: Path) -> Check:
-    """`made` is a new folder that was asked to have mode 0700."""
-    if made.stat().st_mode & 0o077:
+def _privacy(home: Path, new_folder: Path) -> Check:
+    """Checks that other users are kept out. `new_folder` was just created with mode 0700."""
+    if new_folder.stat().st_mode & 0o077:
         text = f"{home} is on a file system that ignores modes, so others may reach your runs"
-        return Check("home", "warning", text, MOVE)
-    held = [home / name for name in ("runs", "cache", "devices", "hosts", "seen")]
-    exposed = [path for path in held if path.is_dir() and path.stat().st_mode & 0o077]
+        return Check("home", "warning", text, MOVE_HOME_FIX)
+    private = [home / name for name in ("runs", "cache", "devices", "hosts", "seen")]
+    exposed = [path for path in private if path.is_dir() and path.stat().st_mode & 0o077]
     mode = home.stat().st_mode
     if mode & 0o022 and not mode & stat.S_ISVTX:  # others could put their own `runs` there
         exposed.insert(0, home)
@@ -52,31 +55,31 @@ def _privacy(home: Path, made: Path) -> Check:
     return Check("home", "ok", f"{home} can be written, and its runs are private")
 
 
-def _disk(place: Path) -> Check:
-    free = shutil.disk_usage(place).free
-    text = f"{format_bytes(free)} free in {place}"
-    if free >= _TIGHT:
+def _disk(folder: Path) -> Check:
+    free = shutil.disk_usage(folder).free
+    text = f"{format_bytes(free)} free in {folder}"
+    if free >= _LOW_FREE_BYTES:
         return Check("disk", "ok", text)
     fix = "`gputui remove` old runs, or point GPUTUI_HOME at a larger disk"
-    return Check("disk", "failed" if free < _FULL else "warning", text, fix)
+    return Check("disk", "failed" if free < _MIN_FREE_BYTES else "warning", text, fix)
 
 
 def _locking(path: Path) -> Check:
-    """As a run uses it: a copy of the descriptor keeps the lock, and closing the last frees it."""
-    fix = f"{MOVE}, or mount it with locks (NFS without nolock, Lustre with flock)"
+    """Checks that a duplicated descriptor keeps a lock, and that closing the last one frees it."""
+    fix = f"{MOVE_HOME_FIX}, or mount it with locks (NFS without nolock, Lustre with flock)"
     try:
         with path.open("r+b") as first:
             files.try_lock(first.fileno(), fcntl.LOCK_EX)
-            heir = os.fdopen(os.dup(first.fileno()), "r+b")
-        with heir:
+            duplicate = os.fdopen(os.dup(first.fileno()), "r+b")
+        with duplicate:
             excludes = files.is_locked(path)
-        stays = files.is_locked(path)
+        outlasts_holder = files.is_locked(path)
     except OSError as error:
         return Check("locking", "failed", f"files cannot be locked: {error.strerror}", fix)
     if not excludes:
         text = "a lock keeps nobody out, so two workers could write one run"
         return Check("locking", "failed", text, fix)
-    if stays:
+    if outlasts_holder:
         text = "a lock outlasts its holder, so a run that has crashed could not be resumed"
         return Check("locking", "failed", text, fix)
     return Check("locking", "ok", "a lock keeps others out, and goes with its holder")

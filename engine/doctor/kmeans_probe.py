@@ -1,34 +1,37 @@
-"""One pass of k-means with a known answer, for `gputui doctor`."""
+"""Probes a device with one pass of k-means whose answer is known."""
 
 import numpy as np
 
 from gputui.engine.devices.device import Device
-from gputui.engine.doctor.checks import INSTALL, Passed, Stage, Stages
+from gputui.engine.doctor.checks import INSTALL_FIX, REINSTALL_FIX, Passed, Stage, Stages
 from gputui.engine.errors import GputuiError
-from gputui.engine.kmeans.towers import Towers
-from gputui.engine.tasks.kmeans.job import backend_for
+from gputui.engine.kmeans.towers import Backend, ShardedPoints
 
-_EACH = 64
+_POINTS_PER_CLUSTER = 64
 
 
 def stages(device: Device) -> Stages:
     on_gpu = device.kind == "gpu"
     library = "CuPy" if on_gpu else "Numba"
-    fix = "set NUMBA_CACHE_DIR to an empty folder, or install gputui again, in a new environment"
+    fix = f"set NUMBA_CACHE_DIR to an empty folder, or {REINSTALL_FIX}"
     if on_gpu:
-        fix = f"{INSTALL}, with no other CuPy beside it; and see that nvidia-smi works"
+        fix = f"{INSTALL_FIX}, with no other CuPy beside it; and see that nvidia-smi works"
     yield Stage("k-means", f"opening {library}", fix)
     centroids = np.array([[0, 0], [10, 0], [0, 10]], np.float32)
-    backend = backend_for([device], len(centroids))
+    backend = Backend.for_devices([device], len(centroids))
 
     if on_gpu:
-        fix = f"if the card is full, free some memory. Otherwise update the driver, and {INSTALL}"
+        fix = (
+            f"if the card is full, free some memory. Otherwise update the driver, and {INSTALL_FIX}"
+        )
     yield Stage("k-means", f"compiling and running a pass with {library}", fix)
-    # Each point is at a distance of 1 from its centroid, and each has an opposite.
-    offsets = np.tile(np.array([[1, 0], [-1, 0], [0, 1], [0, -1]], np.float32), (_EACH // 4, 1))
+    # Each point is at a distance of 1 from its centroid, and the offsets sum to zero.
+    offsets = np.tile(
+        np.array([[1, 0], [-1, 0], [0, 1], [0, -1]], np.float32), (_POINTS_PER_CLUSTER // 4, 1)
+    )
     points = (centroids[:, None] + offsets).reshape(-1, 2)
-    sweep = Towers(points, None, backend).sweep(centroids)
-    right = np.allclose(sweep.totals.sums, _EACH * centroids, atol=1e-3)
-    if not (right and np.isclose(sweep.inertia, len(points))):
+    sweep = ShardedPoints(points, None, backend).sweep(centroids)
+    sums_match = np.allclose(sweep.totals.sums, _POINTS_PER_CLUSTER * centroids, atol=1e-3)
+    if not (sums_match and np.isclose(sweep.inertia, len(points))):
         raise GputuiError("it came out wrong")
     yield Passed(f"a pass with {library}'s kernels came out right")

@@ -1,4 +1,4 @@
-"""`gputui doctor`: whether this machine can do what a run will ask of it."""
+"""Runs the doctor's checks of the file system, the driver and the devices, in that order."""
 
 import asyncio
 import contextlib
@@ -10,50 +10,53 @@ from gputui.engine import files
 from gputui.engine.devices import choice, claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device, cpus
-from gputui.engine.devices.watchdog import Hung, within
+from gputui.engine.devices.watchdog import CallTimeout, call_with_timeout
 from gputui.engine.doctor import driver, filesystem, probe_runner
-from gputui.engine.doctor.checks import WAYS_ROUND, Check, Probe, labels
+from gputui.engine.doctor.checks import NCCL_WORKAROUNDS, Check, Probe, labels
 
 TIMEOUT = 180.0
-"""For each stage. A driver that has TensorFlow's kernels to compile takes its time."""
+"""Seconds allowed for each stage. It is long since the driver may compile TensorFlow's kernels."""
 
 
 async def examine(gpus: Sequence[str | int] = (), timeout: float = TIMEOUT) -> AsyncIterator[Check]:
-    """Each finding as it is made. It tries the idle cards, or the named `gpus`, busy or not."""
+    """Yields each result when it is known. Probes the idle cards, or `gpus` even if busy."""
     try:
-        at_home = await asyncio.to_thread(within, timeout, filesystem.examine)
-    except Hung as error:
-        at_home = [Check("home", "failed", f"{files.home()}: {error}", filesystem.MOVE)]
+        home_checks = await asyncio.to_thread(call_with_timeout, timeout, filesystem.examine)
+    except CallTimeout as error:
+        home_checks = [
+            Check("home", "failed", f"{files.home()}: {error}", filesystem.MOVE_HOME_FIX)
+        ]
     try:
-        of_driver, cards = await asyncio.to_thread(within, timeout, driver.examine)
-    except Hung as error:
-        of_driver, cards = [Check("driver", "failed", f"NVML: {error}", driver.MEND)], []
-    if gpus and (cards or not _failed(of_driver)):  # one by one, since MIG slices may be named
-        named = (choice.want(Request(gpus=[name])).among[0] for name in gpus)
+        driver_checks, cards = await asyncio.to_thread(call_with_timeout, timeout, driver.examine)
+    except CallTimeout as error:
+        driver_checks, cards = [Check("driver", "failed", f"NVML: {error}", driver.DRIVER_FIX)], []
+    if gpus and (cards or not _failed(driver_checks)):  # one by one, since MIG slices may be named
+        named = (choice.resolve(Request(gpus=[name])).candidates[0] for name in gpus)
         cards = list(dict.fromkeys(named))
-    for check in at_home + of_driver:
+    for check in home_checks + driver_checks:
         yield check
 
-    with claims.Claim() as claim:  # so that the user's own queue starts nothing on them meanwhile
-        usable = not any(c.state == "failed" and c.name != "disk" for c in at_home)
-        tried = cards if gpus else await asyncio.to_thread(_idle, cards, usable)
-        if busy := [card for card in cards if card not in tried]:
+    # The claim stops the user's queued runs from starting on the cards meanwhile.
+    with claims.DeviceClaim() as claim:
+        home_usable = not any(c.state == "failed" and c.name != "disk" for c in home_checks)
+        to_probe = cards if gpus else await asyncio.to_thread(_idle_cards, cards, home_usable)
+        if busy := [card for card in cards if card not in to_probe]:
             fix = f"to try them all the same, add --gpus {','.join(str(c.index) for c in busy)}"
             yield Check("cards", "skipped", "in use, and left alone", fix, labels(busy))
-        if usable:
+        if home_usable:
             with contextlib.suppress(OSError):
-                claim.add(tried)
-        async for check in _on_cards(tried, timeout) if tried else _on_cpu(timeout):
+                claim.add(to_probe)
+        async for check in _on_cards(to_probe, timeout) if to_probe else _on_cpu(timeout):
             yield check
 
 
-def _idle(cards: list[Device], claimed: bool) -> list[Device]:
-    """`claimed` is false where the home is in no state to hold the user's own runs' claims."""
+def _idle_cards(cards: list[Device], home_usable: bool) -> list[Device]:
+    """Returns the idle cards. Other runs' claims count only if the home folder is usable."""
     taken: set[str] = set()
-    if cards and claimed:
+    if cards and home_usable:
         with contextlib.suppress(OSError):
             taken = claims.unavailable()
-    return [card for card in cards if choice.idle(card, taken)]
+    return [card for card in cards if choice.is_idle(card, taken)]
 
 
 async def _on_cpu(timeout: float) -> AsyncIterator[Check]:
@@ -63,33 +66,35 @@ async def _on_cpu(timeout: float) -> AsyncIterator[Check]:
 
 
 async def _on_cards(cards: list[Device], timeout: float) -> AsyncIterator[Check]:
-    """A process for each card, so that a bad one hides nothing of the others."""
+    """Probes each card in its own process, so that a bad card cannot hide the others' results."""
     for check in await probe_runner.run(Probe("libraries", cards), timeout):
         yield replace(check, devices=())
-    sound = []
+    working = []
     for kind in ("tensorflow", "k-means"):
-        each = await asyncio.gather(*(probe_runner.run(Probe(kind, [c]), timeout) for c in cards))
-        for card, checks in zip(cards, each, strict=True):
+        results = await asyncio.gather(
+            *(probe_runner.run(Probe(kind, [c]), timeout) for c in cards)
+        )
+        for card, checks in zip(cards, results, strict=True):
             if kind == "tensorflow" and not _failed(checks) and not card.uuid.startswith("MIG-"):
-                sound.append(card)
+                working.append(card)
             for check in checks:
                 yield check
-    if len(sound) > 1:
-        yield await _all_reduce(sound, timeout)
+    if len(working) > 1:
+        yield await _all_reduce(working, timeout)
     else:
         yield Check("all-reduce", "skipped", "it needs two whole cards that TensorFlow can use")
 
 
 async def _all_reduce(cards: list[Device], timeout: float) -> Check:
-    """After a failure, each known way round is tried, so that the fix is one that works."""
+    """Checks a sum over the cards. If it fails, tries each workaround to find one that works."""
     probe = Probe("tensorflow", cards)
     *_, check = await probe_runner.run(probe, timeout)
     if check.state == "ok" or check.name != "all-reduce":
         return check
-    for name in WAYS_ROUND:
+    for name in NCCL_WORKAROUNDS:
         if not _failed(await probe_runner.run(probe, timeout, {name: "1"})):
             return replace(check, fix=f"export {name}=1: with that, the sum came out right")
-    return replace(check, fix=f"neither {' nor '.join(WAYS_ROUND)} helps: {check.fix}")
+    return replace(check, fix=f"neither {' nor '.join(NCCL_WORKAROUNDS)} helps: {check.fix}")
 
 
 def _failed(checks: list[Check]) -> bool:

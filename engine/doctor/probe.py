@@ -1,4 +1,7 @@
-"""`python -m gputui.engine.doctor.probe PROBE`: tries devices for `gputui doctor`."""
+"""The doctor's child process: `python -m gputui.engine.doctor.probe PROBE`.
+
+It runs the stages of one `Probe`, and writes each message to stdout as a line of JSON.
+"""
 
 import ctypes
 import os
@@ -7,38 +10,53 @@ from typing import NoReturn
 
 import msgspec
 
-from gputui.engine.doctor.checks import INSTALL, Failed, Passed, Probe, Stage, Stages, Word
+from gputui.engine.doctor.checks import (
+    INSTALL_FIX,
+    REINSTALL_FIX,
+    Failed,
+    Passed,
+    Probe,
+    ProbeMessage,
+    Stage,
+    Stages,
+)
 from gputui.engine.errors import GputuiError
 from gputui.engine.io.user_code import summary
 
 LIBRARIES = (
-    *("libcudart.so.12", "libcublas.so.12", "libcudnn.so.9", "libcufft.so.11", "libcusolver.so.11"),
-    *("libcusparse.so.12", "libnccl.so.2", "libnvrtc.so.12", "libnvJitLink.so.12"),
+    "libcudart.so.12",
+    "libcublas.so.12",
+    "libcudnn.so.9",
+    "libcufft.so.11",
+    "libcusolver.so.11",
+    "libcusparse.so.12",
+    "libnccl.so.2",
+    "libnvrtc.so.12",
+    "libnvJitLink.so.12",
 )
-_REINSTALL = "install gputui again, in a new environment"
 
 
 def stages(probe: Probe) -> Stages:
     if probe.kind == "libraries":
         yield from _libraries()
     elif probe.kind == "k-means":
-        yield Stage(probe.kind, "loading the kernels", _REINSTALL)
-        from gputui.engine.doctor import kmeans_probe as kmeans
+        yield Stage(probe.kind, "loading the kernels", REINSTALL_FIX)
+        from gputui.engine.doctor import kmeans_probe
 
-        yield from kmeans.stages(probe.devices[0])
+        yield from kmeans_probe.stages(probe.devices[0])
     else:
-        yield Stage(probe.kind, "loading TensorFlow", f"{_REINSTALL}; on x86 it needs AVX")
+        yield Stage(probe.kind, "loading TensorFlow", f"{REINSTALL_FIX}; on x86 it needs AVX")
         from gputui.engine.training.tf.loader import load_tensorflow
 
         load_tensorflow()
-        from gputui.engine.doctor import tensorflow_probe as training
+        from gputui.engine.doctor import tensorflow_probe
 
-        yield from training.stages(probe.devices)
+        yield from tensorflow_probe.stages(probe.devices)
 
 
 def _libraries() -> Stages:
-    """By the names and the search path that a worker has."""
-    yield Stage("libraries", "loading CUDA's libraries", INSTALL)
+    """Loads CUDA's libraries by the same names and search path as a worker does."""
+    yield Stage("libraries", "loading CUDA's libraries", INSTALL_FIX)
     _load(*LIBRARIES)
     fix = "install all of NVIDIA's driver; a container needs the compute capability of its runtime"
     yield Stage("libraries", "loading the driver's own library", fix)
@@ -47,7 +65,7 @@ def _libraries() -> Stages:
 
 
 def _load(*names: str) -> None:
-    missing, faults = [], []
+    missing, errors = [], []
     for name in names:
         try:
             ctypes.CDLL(name)
@@ -55,25 +73,27 @@ def _load(*names: str) -> None:
             if str(error).startswith(f"{name}: cannot open"):
                 missing.append(name)
             else:
-                faults.append(str(error))
-    if missing or faults:
-        raise GputuiError("; ".join([f"cannot find {', '.join(missing)}"] * bool(missing) + faults))
+                errors.append(str(error))
+    if missing:
+        errors.insert(0, f"cannot find {', '.join(missing)}")
+    if errors:
+        raise GputuiError("; ".join(errors))
 
 
 def main() -> NoReturn:
-    words = os.dup(1)
-    os.dup2(2, 1)  # NCCL, for one, talks on stdout
+    pipe = os.dup(1)
+    os.dup2(2, 1)  # NCCL and other libraries print on stdout
 
-    def say(word: Word) -> None:
-        os.write(words, msgspec.json.encode(word) + b"\n")
+    def send(message: ProbeMessage) -> None:
+        os.write(pipe, msgspec.json.encode(message) + b"\n")
 
     try:
-        for word in stages(msgspec.json.decode(sys.argv[1], type=Probe)):
-            say(word)
+        for message in stages(msgspec.json.decode(sys.argv[1], type=Probe)):
+            send(message)
     except GputuiError as error:
-        say(Failed(str(error).partition(". ")[0]))  # advice may follow, but the stage has its own
+        send(Failed(str(error).partition(". ")[0]))  # the stage has its own advice
     except Exception as error:
-        say(Failed(summary(error)))
+        send(Failed(summary(error)))
     os._exit(0)  # TensorFlow's own teardown is slow and can hang
 
 

@@ -1,4 +1,4 @@
-"""Running one of `gputui doctor`'s probes, in a process that may hang or die at any stage."""
+"""Runs a probe in a child process, which may hang or crash at any stage."""
 
 import asyncio
 import contextlib
@@ -11,44 +11,55 @@ from typing import IO
 import msgspec
 
 from gputui.engine.devices.environment import environment
-from gputui.engine.doctor.checks import Check, Failed, Passed, Probe, Stage, Word, labels
+from gputui.engine.doctor.checks import (
+    REINSTALL_FIX,
+    Check,
+    Failed,
+    Passed,
+    Probe,
+    ProbeMessage,
+    Stage,
+    labels,
+)
 from gputui.engine.runs import launch
 
-_DYING_SECONDS = 5.0
-_decoder: msgspec.json.Decoder[Word] = msgspec.json.Decoder(Word)
+_EXIT_SECONDS = 5.0
+_decoder: msgspec.json.Decoder[ProbeMessage] = msgspec.json.Decoder(ProbeMessage)
 
 
 async def run(
     probe: Probe, timeout: float, variables: Mapping[str, str] | None = None
 ) -> list[Check]:
-    """What passed, and then the first thing that did not. Each stage has `timeout` seconds."""
-    stage = Stage(probe.kind, "starting Python", "install gputui again, in a new environment")
-    found, devices = [], labels(probe.devices)
-    with tempfile.TemporaryFile() as errors:
+    """Returns the checks that passed, then the first failure. Each stage has `timeout` seconds."""
+    stage = Stage(probe.kind, "starting Python", REINSTALL_FIX)
+    checks, devices = [], labels(probe.devices)
+    with tempfile.TemporaryFile() as stderr:
         process = await asyncio.create_subprocess_exec(
             *launch.python("gputui.engine.doctor.probe"),
             msgspec.json.encode(probe),
             stdin=DEVNULL,
             stdout=PIPE,
-            stderr=errors,
+            stderr=stderr,
             env=environment(probe.devices) | dict(variables or {}),
         )
         try:
-            while isinstance(word := await _hear(process, errors, timeout), Stage | Passed):
-                if isinstance(word, Stage):
-                    stage = word
+            while isinstance(
+                message := await _read_message(process, stderr, timeout), Stage | Passed
+            ):
+                if isinstance(message, Stage):
+                    stage = message
                 else:
-                    found.append(Check(stage.check, "ok", word.text, devices=devices))
+                    checks.append(Check(stage.check, "ok", message.text, devices=devices))
         finally:
-            await _end(process)
-    if word:
-        text = f"{stage.what}: {word.cause}"
-        found.append(Check(stage.check, "failed", text, stage.fix, devices))
-    return found
+            await _kill(process)
+    if message:
+        text = f"{stage.what}: {message.cause}"
+        checks.append(Check(stage.check, "failed", text, stage.fix, devices))
+    return checks
 
 
-async def _hear(process: Process, errors: IO[bytes], timeout: float) -> Word | None:
-    """None once it has ended well."""
+async def _read_message(process: Process, stderr: IO[bytes], timeout: float) -> ProbeMessage | None:
+    """Returns the next message, `Failed` on a hang or crash, or None after a clean exit."""
     assert process.stdout
     try:
         async with asyncio.timeout(timeout):
@@ -59,15 +70,15 @@ async def _hear(process: Process, errors: IO[bytes], timeout: float) -> Word | N
         return Failed(f"no answer in {timeout:g} s (if the machine is only slow, raise --timeout)")
     if code == 0:
         return None
-    errors.seek(0)
-    last_words = errors.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
+    stderr.seek(0)
+    last_line = stderr.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
     how = f"exit code {code}" if code > 0 else signal.strsignal(-code)
-    return Failed(f"the process died ({how}): {last_words}".removesuffix(": "))
+    return Failed(f"the process died ({how}): {last_line}".removesuffix(": "))
 
 
-async def _end(process: Process) -> None:
-    """One that is stuck inside the driver may not die, and must not take the doctor with it."""
+async def _kill(process: Process) -> None:
+    """Kills the process, but waits only briefly: one that is stuck in the driver may never exit."""
     with contextlib.suppress(ProcessLookupError):
         process.kill()
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(process.wait(), _DYING_SECONDS)
+        await asyncio.wait_for(process.wait(), _EXIT_SECONDS)

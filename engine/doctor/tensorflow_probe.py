@@ -1,6 +1,6 @@
-"""Real operations with known answers, for `gputui doctor`: one for each library that a run needs.
+"""Probes devices with TensorFlow operations whose answers are known, one for each library.
 
-That TensorFlow lists a card does not mean that it has kernels for it.
+Listing the devices would not be enough: TensorFlow also lists cards that it has no kernels for.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,28 +10,30 @@ import tensorflow as tf
 
 from gputui.engine.config.schema import Config
 from gputui.engine.devices.device import Device
-from gputui.engine.doctor.checks import INSTALL, Passed, Stage, Stages
+from gputui.engine.doctor.checks import INSTALL_FIX, REINSTALL_FIX, Passed, Stage, Stages
 from gputui.engine.errors import GputuiError
 from gputui.engine.training.tf import runtime
 
 _SIDE = 64
-_KERNELS = (
+_KERNELS_FIX = (
     "if the card is full, free some memory. Otherwise TensorFlow may have no kernels for it: "
     "install the newest driver, and use a card of compute capability 6.0 or more"
 )
-_CUDNN = f"take any other cuDNN off LD_LIBRARY_PATH, and {INSTALL}"
-_XLA = (
-    f"for ptxas and libdevice, {INSTALL}, or set XLA_FLAGS=--xla_gpu_cuda_data_dir=DIR to a CUDA "
-    "toolkit. Runs with train.compile=false need no XLA"
+_CUDNN_FIX = f"take any other cuDNN off LD_LIBRARY_PATH, and {INSTALL_FIX}"
+_XLA_FIX = (
+    f"for ptxas and libdevice, {INSTALL_FIX}, or set XLA_FLAGS=--xla_gpu_cuda_data_dir=DIR to a "
+    "CUDA toolkit. Runs with train.compile=false need no XLA"
 )
-_CPU = "unset XLA_FLAGS and any TF_ variables, or install gputui again, in a new environment"
+_CPU_FIX = f"unset XLA_FLAGS and any TF_ variables, or {REINSTALL_FIX}"
 
 
 def stages(devices: Sequence[Device]) -> Stages:
-    """With several devices, these end in a sum over all of them."""
+    """Tries the operations on each device and then, if there are several, an all-reduce."""
     on_gpu = devices[0].kind == "gpu"
-    fix = f"{INSTALL}. If it is there, TF_CPP_MAX_VLOG_LEVEL=3 makes a run log what fails to load"
-    yield Stage("tensorflow", "opening the devices", fix if on_gpu else _CPU)
+    fix = (
+        f"{INSTALL_FIX}. If it is there, TF_CPP_MAX_VLOG_LEVEL=3 makes a run log what fails to load"
+    )
+    yield Stage("tensorflow", "opening the devices", fix if on_gpu else _CPU_FIX)
     names = runtime.open_devices(devices, Config())
     yield from operations(names)
     if len(names) > 1:
@@ -39,16 +41,16 @@ def stages(devices: Sequence[Device]) -> Stages:
             "have IOMMU or ACS turned off, or train on one card. A run with NCCL_DEBUG=INFO says "
             "more in its worker.log"
         )
-        yield Stage("all-reduce", "summing over the towers", fix if on_gpu else _CPU)
+        yield Stage("all-reduce", "summing over the towers", fix if on_gpu else _CPU_FIX)
         runtime.mirror(names)
         yield Passed(f"a known sum over {len(names)} towers came out right")
 
 
 def operations(names: Sequence[str]) -> Stages:
-    # Small whole numbers, which TF32 and bfloat16 also multiply exactly.
+    # The entries are small integers, which TF32 and bfloat16 also multiply exactly.
     matrix = (np.arange(_SIDE**2).reshape(_SIDE, _SIDE) % 3).astype(np.float32)
     product = matrix @ matrix
-    boxes = matrix[:-1, :-1] + matrix[1:, :-1] + matrix[:-1, 1:] + matrix[1:, 1:]
+    window_sums = matrix[:-1, :-1] + matrix[1:, :-1] + matrix[:-1, 1:] + matrix[1:, 1:]
 
     def convolved(x: tf.Tensor) -> tf.Tensor:
         return tf.nn.conv2d(x[None, :, :, None], tf.ones((2, 2, 1, 1)), 1, "VALID")[0, :, :, 0]
@@ -58,12 +60,12 @@ def operations(names: Sequence[str]) -> Stages:
         lambda x: tf.round(tf.math.expm1(tf.math.log1p(x @ x))), jit_compile=True, autograph=False
     )
     trials: list[tuple[str, Callable[[tf.Tensor], tf.Tensor], object, str]] = [
-        ("a matrix product", lambda x: x @ x + x, product + matrix, _KERNELS),
-        ("a convolution", convolved, boxes, _CUDNN),
-        ("a function compiled by XLA", compiled, product, _XLA),
+        ("a matrix product", lambda x: x @ x + x, product + matrix, _KERNELS_FIX),
+        ("a convolution", convolved, window_sums, _CUDNN_FIX),
+        ("a function compiled by XLA", compiled, product, _XLA_FIX),
     ]
     for what, operation, expected, fix in trials:
-        yield Stage("tensorflow", what, fix if "GPU" in names[0] else _CPU)
+        yield Stage("tensorflow", what, fix if "GPU" in names[0] else _CPU_FIX)
         for name in names:
             with tf.device(name):
                 result = operation(tf.constant(matrix))

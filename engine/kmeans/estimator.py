@@ -16,7 +16,7 @@ from gputui.engine.kmeans.config import KMeansConfig
 from gputui.engine.kmeans.distances import distances
 from gputui.engine.kmeans.search import Search
 from gputui.engine.kmeans.shards import Matrix
-from gputui.engine.kmeans.towers import Array, Backend, Towers, on_host
+from gputui.engine.kmeans.towers import Array, Backend, ShardedPoints, on_host
 
 _ARGUMENT_FOR = {"k": "n_clusters"}
 
@@ -159,7 +159,7 @@ class KMeans:
         return [first + (number << 32) for number in range(count)]
 
     def _search(
-        self, towers: Towers, settings: KMeansConfig, seed: int, distinct: int, X: Any
+        self, towers: ShardedPoints, settings: KMeansConfig, seed: int, distinct: int, X: Any
     ) -> tuple[float, int, Matrix]:
         search, given = Search(towers, settings, seed, distinct), self.init
         if callable(given):
@@ -182,7 +182,7 @@ class KMeans:
         assert search.place.best_inertia is not None
         return search.place.best_inertia, iterations, search.result
 
-    def _towers(self, points: Array, sample_weight: Any, most_clusters: int) -> Towers:
+    def _towers(self, points: Array, sample_weight: Any, most_clusters: int) -> ShardedPoints:
         resident = arguments.on_gpu(points)
         devices = [] if self.devices is None else np.ravel(self.devices).tolist()
         if self.backend == "cuda" or (self.backend == "auto" and (resident or devices)):
@@ -191,7 +191,7 @@ class KMeans:
             )
         else:
             backend = Backend.on_cpu()
-        return Towers(points, arguments.weights(sample_weight, len(points)), backend)
+        return ShardedPoints(points, arguments.weights(sample_weight, len(points)), backend)
 
     def _like_fitted(self, X: Any) -> Array:
         if not hasattr(self, "cluster_centers_"):
@@ -205,7 +205,7 @@ class KMeans:
             raise ValueError(f"X has the columns {names}, and the centroids have {self._columns}")
         return points
 
-    def _labels(self, towers: Towers) -> NDArray[np.int32]:
+    def _labels(self, towers: ShardedPoints) -> NDArray[np.int32]:
         labels = np.empty(towers.count, np.int32)
         for rows, own, _ in towers.nearest(self.cluster_centers_.astype(towers.dtype)):
             labels[rows] = own

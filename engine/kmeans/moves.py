@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputui.engine.kmeans.shards import Matrix, Totals, Vector
-from gputui.engine.kmeans.towers import Towers
+from gputui.engine.kmeans.towers import ShardedPoints
 
 _SPLIT_OFFSET = 0.01
 
 
-def means(towers: Towers, centroids: Matrix, totals: Totals) -> Matrix:
+def means(towers: ShardedPoints, centroids: Matrix, totals: Totals) -> Matrix:
     """Lloyd's update. A centroid with no points takes over one of those served worst."""
     sums, weights = totals.sums.copy(), totals.weights.copy()
     empty = np.flatnonzero(weights == 0)
@@ -28,7 +28,7 @@ def means(towers: Towers, centroids: Matrix, totals: Totals) -> Matrix:
 
 
 def _worst_served(
-    towers: Towers, centroids: Matrix, count: int
+    towers: ShardedPoints, centroids: Matrix, count: int
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Up to `count` rows that are furthest from their centroids, and their labels."""
     found = []

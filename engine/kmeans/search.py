@@ -14,7 +14,7 @@ from msgspec import Struct
 from gputui.engine.kmeans import moves, seeding
 from gputui.engine.kmeans.config import KMeansConfig
 from gputui.engine.kmeans.shards import Matrix, Vector
-from gputui.engine.kmeans.towers import Sweep, Towers
+from gputui.engine.kmeans.towers import ShardedPoints, Sweep
 
 # On points with no clusters, rounds can go on gaining a hair for ever. Those lower m too.
 _WORTHWHILE_GAIN = 1e-4
@@ -69,7 +69,9 @@ class Search:
 
     centroids: Matrix
 
-    def __init__(self, towers: Towers, settings: KMeansConfig, seed: int, distinct: int) -> None:
+    def __init__(
+        self, towers: ShardedPoints, settings: KMeansConfig, seed: int, distinct: int
+    ) -> None:
         """`distinct` counts the different points, at least as far as k + `settings.breath`."""
         self.towers = towers
         self.settings = settings

@@ -7,21 +7,21 @@ from numpy.typing import NDArray
 
 from gputui.engine.kmeans.jit import cached
 from gputui.engine.kmeans.shards import Matrix, Vector
-from gputui.engine.kmeans.towers import Towers
+from gputui.engine.kmeans.towers import ShardedPoints
 
 _MOST_ROWS = 2**17
 _MOST_CELLS = 2**23
 _FEWEST_ROWS_A_CLUSTER = 16
 
 
-def random_rows(towers: Towers, k: int, random: np.random.Generator) -> Matrix:
+def random_rows(towers: ShardedPoints, k: int, random: np.random.Generator) -> Matrix:
     """k rows, none drawn twice."""
     weights = towers.weights
     chances = None if weights is None else weights / weights.sum()
     return towers.take(random.choice(towers.count, k, replace=False, p=chances))
 
 
-def plus_plus(towers: Towers, k: int, random: np.random.Generator) -> Matrix:
+def plus_plus(towers: ShardedPoints, k: int, random: np.random.Generator) -> Matrix:
     """Greedy k-means++: on all the points where they are few, and else on a weighted sample."""
     trials = 2 + int(math.log(k))
     size = max(min(_MOST_ROWS, _MOST_CELLS // towers.width), _FEWEST_ROWS_A_CLUSTER * k)
@@ -38,7 +38,7 @@ def plus_plus(towers: Towers, k: int, random: np.random.Generator) -> Matrix:
 
 
 def _by_importance(
-    towers: Towers, rough: Matrix, size: int, random: np.random.Generator
+    towers: ShardedPoints, rough: Matrix, size: int, random: np.random.Generator
 ) -> tuple[NDArray[np.intp], Vector]:
     """About `size` rows, weighted to stand for all.
 

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from gputui.engine.devices.device import Device
 from gputui.engine.errors import GputuiError
 from gputui.engine.kmeans import cpu, cuda
 from gputui.engine.kmeans.shards import Matrix, Shard, Totals, Vector
@@ -47,6 +48,14 @@ class Backend:
 
         return cls(len(devices), open_shard)
 
+    @classmethod
+    def for_devices(cls, devices: Sequence[Device], most_clusters: int) -> Self:
+        """Returns the backend for a run's towers."""
+        if devices[0].kind == "cpu":
+            return cls.on_cpu(len(devices))
+        # The worker's environment shows CUDA only these cards, in the towers' order.
+        return cls.on_gpus(range(len(devices)), most_clusters)
+
 
 def on_host(array: Array) -> NDArray[Any]:
     return np.asarray(array.get() if hasattr(array, "__cuda_array_interface__") else array)
@@ -67,7 +76,7 @@ class Sweep:
         return float(self.errors.sum())
 
 
-class Towers:
+class ShardedPoints:
     def __init__(self, points: Array, weights: Vector | None, backend: Backend) -> None:
         self.count, self.width = points.shape
         self.dtype = points.dtype
@@ -99,9 +108,9 @@ class Towers:
     def weights_of(self, indices: NDArray[np.intp] | slice, count: int) -> Vector:
         return np.ones(count) if self.weights is None else self.weights[indices]
 
-    def subset(self, indices: NDArray[np.intp]) -> "Towers":
+    def subset(self, indices: NDArray[np.intp]) -> "ShardedPoints":
         weights = None if self.weights is None else self.weights[indices]
-        part = Towers(self.take(indices), weights, self._backend)
+        part = ShardedPoints(self.take(indices), weights, self._backend)
         part._threads = self._threads
         return part
 

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import msgspec
 
-from gputui.engine.devices.claims import Claim, wanted
+from gputui.engine.devices.claims import DeviceClaim, queued_for
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.environment import environment
 from gputui.engine.multihost.follower_args import Ticket
@@ -40,7 +40,7 @@ class WorkerArgs(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a worker is started with, beside its folder."""
 
     lock: int
-    claim: Claim
+    claim: DeviceClaim
     visible: str | None
     """The user's own CUDA_VISIBLE_DEVICES."""
     paused: bool = False
@@ -81,7 +81,7 @@ def spawn(
     folder: RunFolder,
     lock: Lock,
     devices: Sequence[Device],
-    claim: Claim,
+    claim: DeviceClaim,
     member: Member | None = None,
 ) -> None:
     """Start a detached worker. It inherits the lock and the claim, so neither the run nor its
@@ -122,7 +122,7 @@ def replace_worker(folder: RunFolder, devices: Sequence[Device], handover: Worke
         os.execve(sys.executable, _command(folder, handover), environment(devices))
 
 
-def spawn_follower(ticket: Ticket, claim: Claim, log: Path) -> "subprocess.Popen[bytes]":
+def spawn_follower(ticket: Ticket, claim: DeviceClaim, log: Path) -> "subprocess.Popen[bytes]":
     """Start, detached, the process of a cluster's host other than the chief."""
     with log.open("wb") as output, _signals_held():
         return subprocess.Popen(
@@ -154,7 +154,9 @@ def works_on(command: Sequence[str], folder: RunFolder) -> bool:
     return False
 
 
-def _announce(folder: RunFolder, devices: Sequence[Device], claim: Claim, pid: int | None) -> None:
+def _announce(
+    folder: RunFolder, devices: Sequence[Device], claim: DeviceClaim, pid: int | None
+) -> None:
     spec, now = folder.spec(), time.time()
     model, mode = (
         printable(spec.config.model.name.rpartition("/")[2]),
@@ -172,7 +174,7 @@ def _announce(folder: RunFolder, devices: Sequence[Device], claim: Claim, pid: i
         model=model,
         mode=mode,
         devices=() if claim.ticket else tuple(device.label for device in devices),
-        phase=f"waiting for {wanted(claim)}" if claim.ticket else "starting the worker",
+        phase=f"waiting for {queued_for(claim)}" if claim.ticket else "starting the worker",
         phase_since=now,
         phase_done=None,
         eta=None,

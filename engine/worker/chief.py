@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from gputui.engine.devices.device import Device
-from gputui.engine.devices.watchdog import set_going
+from gputui.engine.devices.watchdog import start_in_thread
 from gputui.engine.errors import GputuiError
 from gputui.engine.jobs import Phase, RunSpec
 from gputui.engine.multihost import rendezvous
@@ -31,7 +31,7 @@ class Chief:
         """Do the work, or raise once a host is lost: TensorFlow would wait for it for ever."""
         if not self._member:
             return work()
-        worker, outcome = set_going(work, "work")
+        worker, outcome = start_in_thread(work, "work")
         outcome.add_done_callback(lambda _: self._news.set())
         self._news.wait()
         worker.join(_GRACE_SECONDS)

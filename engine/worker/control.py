@@ -13,7 +13,7 @@ from gputui.engine.config import keys
 from gputui.engine.config.schema import EndConfig
 from gputui.engine.devices import claims
 from gputui.engine.devices.device import Device
-from gputui.engine.devices.neighbours import Neighbours
+from gputui.engine.devices.neighbours import NeighbourMonitor
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.events import Ended, Ending
 from gputui.engine.io import user_code
@@ -50,7 +50,7 @@ class Worker:
         self._keeper = Checkpointer(folder)
         self._chief = Chief(handover.member)
         self._devices = folder.devices()
-        self._neighbours = Neighbours(self._devices)
+        self._neighbours = NeighbourMonitor(self._devices)
         self._harness = JobRunner(self._scribe, self._pulse, self._keeper, self._chief, self._ours)
         self._clerk = CommandResponder(folder, self._scribe, self._pulse, self._harness)
 
@@ -82,14 +82,14 @@ class Worker:
                 self._scribe.write(ended, durable=True)
         finally:
             self._chief.part(Farewell(state, reason))
-            self._claim.keep([])
+            self._claim.release_except([])
             self._pulse.state(state, reason)
         return int(state == "failed")
 
     def _go_back(self, retreat: launch.FallbackDevices, fault: str) -> str:
         """After a move that did not fit. Returns, with the reason to fail, if there is no way."""
         left = [device for device in retreat.devices if device not in self._devices]
-        free = not self._stop_reason and claims.regain(self._claim, left)
+        free = not self._stop_reason and claims.reacquire(self._claim, left)
         old, new = (", ".join(d.label for d in ds) for ds in (retreat.devices, self._devices))
         then = f"going back to {old}" if free else f"cannot go back to {old} now; resume it later"
         text = f"the run does not work on {new}, and nothing is lost ({then}): {fault}"
@@ -104,7 +104,7 @@ class Worker:
             self._folder.assign(retreat.devices)
             return text
         self._scribe.tell([] if moves else [text])
-        self._claim.keep(retreat.devices)
+        self._claim.release_except(retreat.devices)
         self._restart(retreat.devices, paused=retreat.paused, retreat=None)
 
     def _restart(
@@ -211,7 +211,7 @@ class Worker:
 
     def _advance(self) -> None:
         self._harness.take(self._harness.job.advance())
-        if changes := self._neighbours.changes(self._harness.step):
+        if changes := self._neighbours.poll(self._harness.step):
             self._harness.take(changes)
         self._retreat = None
         self._pulse.state("running")
@@ -308,7 +308,7 @@ class Worker:
                 self._retreat = launch.FallbackDevices(self._retreat.devices, paused=False)
             else:
                 self._advance()
-            self._claim.keep(self._devices)
+            self._claim.release_except(self._devices)
         for change in changes:
             self._clerk.confirm(change)
         harness.applying = []

@@ -174,12 +174,11 @@ def _text(ask: Score | Embed) -> NDArray[np.uint8]:
 
 
 def _label(query: Query, ask: Label, folder: RunFolder, spec: RunSpec, arrays: Arrays) -> None:
-    from gputui.engine.kmeans.towers import Towers
-    from gputui.engine.tasks.kmeans.job import backend_for
+    from gputui.engine.kmeans.towers import Backend, ShardedPoints
 
     centroids = arrays[CENTROIDS]
     points = spec.data_as(PointSet).points.open(folder.data)
-    towers = Towers(points, None, backend_for(query.devices, len(centroids)))
+    towers = ShardedPoints(points, None, Backend.for_devices(query.devices, len(centroids)))
     pieces = (labels for _, labels, _ in towers.nearest(centroids))
     export.labels(pieces, len(points), text_to_path(ask.target))
 

@@ -21,10 +21,10 @@ _LOOK_SECONDS = 0.5
 
 
 class Waiter:
-    def __init__(self, folder: RunFolder, claim: claims.Claim) -> None:
+    def __init__(self, folder: RunFolder, claim: claims.DeviceClaim) -> None:
         self._folder = folder
         self._claim = claim
-        self._want = claims.wanted(claim)
+        self._want = claims.queued_for(claim)
         self._stop_reason: str | None = None
         saved = folder.checkpoints.latest()
         self._step = saved.step if saved else 0
@@ -47,7 +47,7 @@ class Waiter:
                 return []
             if time.monotonic() - looked >= _LOOK_SECONDS:
                 looked = time.monotonic()
-                devices, place = claims.redeem(self._claim, self._want)
+                devices, place = claims.try_dequeue(self._claim, self._want)
                 if devices:
                     # A signal from here on is for the worker that this process becomes.
                     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
@@ -86,7 +86,7 @@ class Waiter:
         self._folder.inbox.remove(order)
 
     def _end(self, reason: str) -> None:
-        self._claim.keep([])
+        self._claim.release_except([])
         self._folder.tell([], Ended(state="stopped", reason=reason, step=self._step))
         self._beat(state="stopped", reason=reason)
 

@@ -31,7 +31,7 @@ def make(name, corpus, exact=True):
 
 
 def claim(_):
-    with claims.book(Request())[1], claims.book(Request(queue=True))[1]:
+    with claims.reserve(Request())[1], claims.reserve(Request(queue=True))[1]:
         pass
 
 

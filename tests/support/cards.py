@@ -16,7 +16,7 @@ class Card:
     used: int = 0
     total: int = 80 * GIB
     processes: int = 0
-    """So many processes of no known pid, besides those that are `running`."""
+    """How many anonymous processes it has, besides those in `running`."""
     capability: tuple = (9, 0)
     unsupported: tuple = ()
     """Names of the NVML functions that this card refuses."""
@@ -25,21 +25,21 @@ class Card:
     temperature: int = 50
     watts: float = 70.0
     running: dict = field(default_factory=dict)
-    """Bytes by pid, or None where the driver does not tell."""
+    """Bytes by pid, or None where the driver does not report them."""
     drawing: dict = field(default_factory=dict)
     slices: dict = field(default_factory=dict)
-    """Its MIG slices, by their place."""
+    """Its MIG slices, by index."""
     lost: bool = False
     too_new: tuple = ()
     """Names of the NVML functions that its driver lacks."""
 
-    def divide(self, *places):
-        """Turn MIG on, which takes away what NVML tells only of a whole card, or only to root."""
+    def divide(self, *indices):
+        """Turn MIG on, which takes away what NVML reports only of a whole card, or only to root."""
         self.unsupported = ("nvmlDeviceGetUtilizationRates", "nvmlDeviceGetComputeRunningProcesses")
         whole = ("UtilizationRates", "Temperature", "PowerUsage", "EnforcedPowerLimit", "MigMode")
-        for place in places:
-            self.slices[place] = Card(
-                f"MIG-{self.uuid[4:]}-{place}",
+        for index in indices:
+            self.slices[index] = Card(
+                f"MIG-{self.uuid[4:]}-{index}",
                 total=20 * GIB,
                 name=f"{self.name} MIG 2g.20gb",
                 unsupported=tuple(f"nvmlDeviceGet{name}" for name in whole),
@@ -55,13 +55,13 @@ def reveal(monkeypatch, users_cards):
 
 
 def absent(monkeypatch, error=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND):
-    """A machine with no driver, or with a broken one."""
+    """Simulates a machine with no driver, or with a broken one."""
     monkeypatch.setattr(pynvml, "nvmlInit", lambda: _fail(error))
 
 
 def contain(monkeypatch, contained=True):
-    """Whether this process has pids of its own, as in a container, or the host's."""
-    monkeypatch.setattr("gputui.engine.devices.processes.contained", lambda: contained)
+    """Simulates being in a container's pid namespace, or in the host's."""
+    monkeypatch.setattr("gputui.engine.devices.processes.in_container", lambda: contained)
 
 
 def _fail(error):
@@ -99,8 +99,8 @@ def install(monkeypatch, count, driver="570.86.15", cuda=12080):
         "nvmlDeviceGetEnforcedPowerLimit": lambda card: 700_000,
         "nvmlDeviceGetMigMode": lambda card: [int(bool(card.slices))] * 2,
         "nvmlDeviceGetMaxMigDeviceCount": lambda card: 7,
-        "nvmlDeviceGetMigDeviceHandleByIndex": lambda card, place: (
-            card.slices.get(place) or _fail(pynvml.NVML_ERROR_NOT_FOUND)
+        "nvmlDeviceGetMigDeviceHandleByIndex": lambda card, index: (
+            card.slices.get(index) or _fail(pynvml.NVML_ERROR_NOT_FOUND)
         ),
     }
 

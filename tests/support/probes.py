@@ -1,6 +1,6 @@
-"""A stand-in for the doctor's probes on cards: the real process and protocol, with no library.
+"""A fake probe for the doctor: the real process and protocol, but no GPU library.
 
-`FAULTS` has, by "kind/uuid" or "all-reduce", what goes wrong: hang, abort or raise.
+`FAULTS` maps "kind/uuid" or "all-reduce" to what goes wrong: hang, abort or raise.
 """
 
 import json
@@ -9,10 +9,13 @@ import signal
 import sys
 
 
-def install(monkeypatch, log, faults=None, cure=""):
-    """Returns what gives each probe's kind and visible cards. The variable `cure` ends a fault."""
+def install(monkeypatch, log, faults=None, workaround=""):
+    """Returns a function that lists each probe's kind and visible cards.
+
+    A probe has no faults if the environment variable named by `workaround` is set.
+    """
     monkeypatch.setenv("FAULTS", json.dumps(faults or {}))
-    command = [sys.executable, "-P", __file__, str(log), cure]
+    command = [sys.executable, "-P", __file__, str(log), workaround]
     monkeypatch.setattr("gputui.engine.runs.launch.python", lambda _: command)
     log.touch()
     return lambda: [json.loads(line) for line in log.read_text().splitlines()]
@@ -24,17 +27,17 @@ def main():
     from gputui.engine.doctor import probe
     from gputui.engine.doctor.checks import Passed, Stage
 
-    log, cure = sys.argv.pop(1), sys.argv.pop(1)
-    faults = {} if os.environ.get(cure) else json.loads(os.environ["FAULTS"])
+    log, workaround = sys.argv.pop(1), sys.argv.pop(1)
+    faults = {} if os.environ.get(workaround) else json.loads(os.environ["FAULTS"])
 
-    def stages(asked):
+    def stages(request):
         with open(log, "a") as file:
-            print(json.dumps([asked.kind, os.environ["CUDA_VISIBLE_DEVICES"]]), file=file)
-        checks = {asked.kind: f"{asked.kind}/{asked.devices[0].uuid}"}
-        if asked.kind == "tensorflow" and asked.devices[1:]:
+            print(json.dumps([request.kind, os.environ["CUDA_VISIBLE_DEVICES"]]), file=file)
+        checks = {request.kind: f"{request.kind}/{request.devices[0].uuid}"}
+        if request.kind == "tensorflow" and request.devices[1:]:
             checks["all-reduce"] = "all-reduce"
         for check, key in checks.items():
-            yield Stage(check, "trying", "mend it")
+            yield Stage(check, "trying", "fix it")
             print("a library's chatter", flush=True)
             if faults.get(key) == "hang":
                 signal.pause()

@@ -48,8 +48,8 @@ class CardTable(Lines, can_focus=True):
         lines = [table.heading().pad_left(2)]
         for index, (device, cells) in enumerate(zip(self._survey.devices, rows, strict=True)):
             row = table.row(cells)
-            if device.trouble:
-                row = literal(f"{device.label}  {gauges.REJECTED} {device.trouble}", "$bad")
+            if device.error:
+                row = literal(f"{device.label}  {gauges.REJECTED} {device.error}", "$bad")
             lines.append(gauges.selectable(row, width, selected=index == self.cursor))
         return lines
 
@@ -107,8 +107,8 @@ def _model(name: str, roomy: bool) -> str:
 
 
 def _users(device: Usage) -> Content:
-    if device.divided or device.processes is None:
-        return Content.styled("MIG" if device.divided else figures.UNKNOWN, "$muted")
+    if device.partitioned or device.processes is None:
+        return Content.styled("MIG" if device.partitioned else figures.UNKNOWN, "$muted")
     runs = sorted({process.run for process in device.processes if process.run})
     others = sorted({p.user or "unknown" for p in device.processes if not p.run})
     names = [*(literal(f"{gauges.OURS} {run}", "$good") for run in runs), *map(literal, others)]

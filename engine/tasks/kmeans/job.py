@@ -20,7 +20,7 @@ from gputui.engine.jobs import (
     Snapshot,
 )
 from gputui.engine.kmeans.search import Outcome, Place, Search, Verdict
-from gputui.engine.kmeans.towers import Backend, Towers
+from gputui.engine.kmeans.towers import Backend, ShardedPoints
 from gputui.engine.meter import Measured, Meter
 from gputui.engine.tasks.kmeans.data import PointSet
 from gputui.engine.tasks.kmeans.points import PointMatrix
@@ -37,20 +37,13 @@ class _State(msgspec.Struct):
     seconds: float
 
 
-def backend_for(devices: Sequence[Device], most_clusters: int) -> Backend:
-    if devices[0].kind == "cpu":
-        return Backend.on_cpu(len(devices))
-    # The environment shows CUDA these cards alone, in the towers' order.
-    return Backend.on_gpus(range(len(devices)), most_clusters)
-
-
 class Clustering:
     """A `Job`."""
 
     def __init__(self, spec: RunSpec, devices: Sequence[Device], folder: Path) -> None:
         self._config = config = spec.config
         self._folder = folder
-        self._backend = backend_for(devices, config.kmeans.k + config.kmeans.breath)
+        self._backend = Backend.for_devices(devices, config.kmeans.k + config.kmeans.breath)
         self._meter = Meter(devices, mean=False)
         self._data = spec.data_as(PointSet)
         self._search = Search(self._towers(), config.kmeans, config.seed, self._data.distinct)
@@ -210,5 +203,5 @@ class Clustering:
         """From a mini-batch to all the points."""
         return self._data.points.rows / float(outcome.sweep.weights.sum())
 
-    def _towers(self) -> Towers:
-        return Towers(self._data.points.open(self._folder), None, self._backend)
+    def _towers(self) -> ShardedPoints:
+        return ShardedPoints(self._data.points.open(self._folder), None, self._backend)

@@ -8,7 +8,7 @@ import numpy as np
 from gputui.engine.events import Clusters, Scatter
 from gputui.engine.kmeans import cpu
 from gputui.engine.kmeans.shards import Matrix, Vector
-from gputui.engine.kmeans.towers import Towers
+from gputui.engine.kmeans.towers import ShardedPoints
 
 _SAMPLE = 1000
 _MOST_CENTROIDS = 1024
@@ -17,7 +17,7 @@ _MOST_CENTROIDS = 1024
 class Picture:
     """Points of up to two columns are shown as they are, and others on their principal plane."""
 
-    def __init__(self, towers: Towers, names: Sequence[str], seed: int) -> None:
+    def __init__(self, towers: ShardedPoints, names: Sequence[str], seed: int) -> None:
         rows = np.random.default_rng(seed).choice(towers.count, min(_SAMPLE, towers.count), False)
         self._sample = towers.take(np.sort(rows))
         self._shard = cpu.open_shard(self._sample, None, 1)

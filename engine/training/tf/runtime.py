@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.environment import NO_NCCL
-from gputui.engine.devices.watchdog import Hung, within
+from gputui.engine.devices.watchdog import CallTimeout, call_with_timeout
 from gputui.engine.errors import GputuiError
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.tf import ordered_sum
@@ -110,10 +110,10 @@ def checked(strategy: tf.distribute.Strategy, wait: float = 0.0) -> tf.distribut
         with tf.device(name):
             tf.matmul(tf.ones((_SIDE, _SIDE)), tf.ones((_SIDE, _SIDE))).numpy()
     try:
-        if within(SUM_SECONDS + wait, right) if towers > 1 else right():
+        if call_with_timeout(SUM_SECONDS + wait, right) if towers > 1 else right():
             return strategy
         fault = "came out wrong"
-    except Hung as error:
+    except CallTimeout as error:
         fault = f"gave {error}"
     advice = ["See that every host can reach every other's port"] * (towers > len(own))
     if "GPU" in own[0]:

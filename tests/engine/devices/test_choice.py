@@ -71,7 +71,7 @@ def test_a_resumed_run_keeps_its_kind_its_count_and_its_cards_where_it_can(cards
     assert choose(Request(), current=before) == before
     cards[3].processes = 1
     assert labels(choose(Request(), current=before)) == ["GPU 2", "GPU 0"]
-    assert labels(choose(Request(towers=1), current=before, held=True)) == ["GPU 3"]
+    assert labels(choose(Request(towers=1), current=before, holds_current=True)) == ["GPU 3"]
     assert choose(Request(), current=cpus(2)) == cpus(2)
 
 

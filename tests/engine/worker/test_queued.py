@@ -36,7 +36,7 @@ def said(run):
 async def test_queued_runs_go_in_order_and_can_be_steered_while_they_wait(points, tmp_path):
     hostile = "$(touch pasted) `x`"
     report = f'echo "$GPUTUI_RUN|$GPUTUI_STATE|$GPUTUI_STEP" > {tmp_path}/told; exec sleep 600'
-    with claims.book(client.Request())[1]:
+    with claims.reserve(client.Request())[1]:
         killed, first, second = [
             await client.cluster(points, 3, name=name, devices=QUEUE)
             for name in ("killed", hostile, "second")

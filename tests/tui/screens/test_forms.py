@@ -42,7 +42,7 @@ def test_completion_skips_hidden_files_and_survives_any_text(here, tmp_path):
 
 async def test_a_new_run_is_completed_checked_and_queued_for_a_card(here, dashboard, monkeypatch):
     cards = simulated.install(monkeypatch, 8)
-    with claims.book(client.Request(gpus=[1]))[1]:
+    with claims.reserve(client.Request(gpus=[1]))[1]:
         async with dashboard() as viewer:
             await viewer.app.push_screen(NewRun())
             await viewer.press("enter")
@@ -96,7 +96,7 @@ async def test_k_means_is_started_forked_from_a_round_and_moved(here, dashboard)
         parent = await client.open_run("points")
         lloyd = events(parent, Decision)[0]
 
-        with claims.book(client.Request())[1]:
+        with claims.reserve(client.Request())[1]:
             await viewer.press("home", "enter")
             await viewer.sees("b roll back f fork")
             await viewer.press("f")
