@@ -1,4 +1,4 @@
-"""Measured steps, gathered into a few step events a second."""
+"""Aggregates the results of single steps into a few `step` events a second."""
 
 import math
 import time
@@ -13,76 +13,88 @@ from gputui.engine.devices import readings
 from gputui.engine.devices.device import Device, Reading
 from gputui.engine.events import Spot, Step, Tower
 
-_REPORT_SECONDS = (0.25, 2.0)
+_MIN_REPORT_SECONDS = 0.25
+_MAX_REPORT_SECONDS = 2.0
 _REPORT_SHARE = 1 / 3600
-"""Of a worker's age. Reports thin out within those bounds, or a week's would take gigabytes."""
+"""The time between reports, as a share of the worker's age. At a fixed 0.25 s, a week's reports
+would take gigabytes."""
 _READING_SECONDS = 1.0
 
 
-class Place(NamedTuple):
-    """Where a step's batch is, as in a `Spot`."""
+class BatchLocation(NamedTuple):
+    """Says where to find a step's batch again. The fields are those of a `Spot`."""
 
     epoch: int
     position: int
     plan: int
+    """A checksum of the task's training key."""
 
 
-@dataclass(frozen=True)
-class Pace:
-    """Downpour: what each learner did during a step, on its batch or on later ones."""
+@dataclass(frozen=True, kw_only=True)
+class LearnerActivity:
+    """Records what each downpour learner did during a step, on its batch or on later ones."""
 
     tokens: NDArray[np.float64]
     updates: NDArray[np.float64]
     staleness: NDArray[np.float64]
-    """Summed over those updates."""
+    """The staleness of those updates, summed."""
     worst_staleness: int
-    totals: Sequence[int]
-    """Updates since the worker started."""
+    total_updates: Sequence[int]
+    """The number of updates since the worker started."""
     trouble: Sequence[Literal["failed", "timed out"] | None]
     worst_slice: tuple[int, range]
-    """Of the step's own batch: the learner that met the highest loss, and in which rows."""
+    """The learner that had the highest loss on the step's own batch, and its rows."""
     notices: Sequence[str]
 
 
 @dataclass(frozen=True)
-class Measured:
-    """One step. Each array has an entry for every tower."""
+class StepResult:
+    """Holds the losses and timings of one step. Each array has an entry for every tower."""
 
     rows: Sequence[range]
-    """Empty where towers have no rows of their own."""
+    """Each tower's rows of the batch. It is empty in downpour, where they are not fixed."""
     losses: NDArray[np.float64]
-    """Summed over the tower's real tokens, or its points."""
+    """The loss, summed over the tower's real tokens or points."""
     tokens: NDArray[np.float64]
-    compute: NDArray[np.float64]
-    """Seconds until the tower had its gradient."""
+    compute_seconds: NDArray[np.float64]
+    """The time until the tower had its gradient."""
     seconds: float
-    """For the whole step."""
+    """The time of the whole step."""
     warm_up: bool = False
-    """The time includes tracing and compiling."""
-    fault: str | None = None
-    """What was not finite, and where. The weights can no longer be trusted."""
-    padded: NDArray[np.float64] | None = None
-    """Tokens and padding, where batches hold any."""
+    """Whether the time includes tracing and compiling."""
+    error: str | None = None
+    """Says what was not finite, and where. The weights must then be rolled back."""
+    padded_tokens: NDArray[np.float64] | None = None
+    """Real tokens plus padding, for tasks that pad their batches."""
     metrics: Mapping[str, float] = field(default_factory=dict)
-    """Summed over the real tokens of all towers."""
-    pace: Pace | None = None
+    """Each metric, summed over the real tokens of all towers."""
+    learners: LearnerActivity | None = None
 
     @property
     def loss(self) -> float:
+        """The mean loss per token, over all towers."""
         return float(self.losses.sum() / (self.tokens.sum() or 1))
 
-    def spot(self, place: Place) -> Spot:
-        """Of the rows with the highest loss."""
-        if self.pace:
-            tower, rows = self.pace.worst_slice
+    def worst_rows(self, location: BatchLocation) -> Spot:
+        """Finds the tower, and its rows, with the highest mean loss."""
+        if self.learners:
+            tower, rows = self.learners.worst_slice
         else:
             means = np.nan_to_num(self.losses / np.maximum(self.tokens, 1), nan=math.inf)
             tower = int(np.argmax(np.where(self.tokens > 0, means, -math.inf)))
             rows = self.rows[tower]
-        return Spot(tower=tower, rows=(rows.start, rows.stop), **place._asdict())
+        return Spot(tower=tower, rows=(rows.start, rows.stop), **location._asdict())
+
+
+class _Entry(NamedTuple):
+    step: int
+    result: StepResult
+    location: BatchLocation | None
 
 
 class Meter:
+    """Collects step results, and summarises them as a `Step` event when a report is due."""
+
     def __init__(
         self,
         devices: Sequence[Device],
@@ -91,88 +103,97 @@ class Meter:
         mean: bool = True,
         read: Callable[[Device], Reading] = readings.read,
     ) -> None:
-        """A report's losses are the `mean` over its steps, or else its last step's."""
+        """A report has the mean loss of its steps, or its last step's if `mean` is False."""
         self._mean = mean
-        self._read_one = read
+        self._read_device = read
         self._devices = devices
         self._clock = clock
-        self._window: list[tuple[int, Measured, Place | None]] = []
-        self._born = self._opened = clock()
+        self._window: list[_Entry] = []
+        self._created_at = self._window_opened_at = clock()
         self._readings: list[Reading] = []
         self._read_at = -math.inf
 
-    def add(self, step: int, measured: Measured, place: Place | None = None) -> None:
+    def add(self, step: int, result: StepResult, location: BatchLocation | None = None) -> None:
         if not self._window:
-            self._opened = self._clock()
-        self._window.append((step, measured, place))
+            self._window_opened_at = self._clock()
+        self._window.append(_Entry(step, result, location))
 
     @property
     def due(self) -> bool:
+        """Whether it is time to call `report`."""
         now = self._clock()
-        period = min(
-            max((now - self._born) * _REPORT_SHARE, _REPORT_SECONDS[0]), _REPORT_SECONDS[1]
-        )
-        return bool(self._window) and now - self._opened >= period
+        period = (now - self._created_at) * _REPORT_SHARE
+        period = min(max(period, _MIN_REPORT_SECONDS), _MAX_REPORT_SECONDS)
+        return bool(self._window) and now - self._window_opened_at >= period
 
     def report(self) -> Step | None:
-        """The steps added since the last report, if any. The caller fills in what it knows."""
+        """Summarises the steps added since the last report, if there are any.
+
+        The caller fills in the fields that only it knows, such as the learning rate.
+        """
         window, self._window = self._window, []
         if not window:
             return None
-        steps = [measured for _, measured, _ in window]
-        timed = [measured for measured in steps if not measured.warm_up] or steps
-        seconds = sum(measured.seconds for measured in timed)
-        counted = steps if self._mean else steps[-1:]
-        losses = np.sum([measured.losses for measured in counted], axis=0)
-        tokens = np.sum([measured.tokens for measured in counted], axis=0)
-        rates = np.sum([(measured.pace or measured).tokens for measured in timed], axis=0) / seconds
-        busy = np.sum([measured.compute for measured in timed], axis=0) / seconds
-        padded = [measured.padded for measured in counted if measured.padded is not None]
-        count = tokens.sum() or math.nan  # a chunk of sequences may hold no label
-        sums = {name: sum(m.metrics[name] for m in counted) for name in steps[-1].metrics}
-        worst_step, worst, place = max(
-            window, key=lambda item: np.nan_to_num(item[1].loss, nan=math.inf)
-        )
-        rows = steps[-1].rows
+        results = [entry.result for entry in window]
+        timed = [result for result in results if not result.warm_up] or results
+        seconds = sum(result.seconds for result in timed)
+        throughput = np.sum([(r.learners or r).tokens for r in timed], axis=0) / seconds
+        busy = np.sum([result.compute_seconds for result in timed], axis=0) / seconds
+
+        counted = results if self._mean else results[-1:]
+        losses = np.sum([result.losses for result in counted], axis=0)
+        tokens = np.sum([result.tokens for result in counted], axis=0)
+        padded = [result.padded_tokens for result in counted if result.padded_tokens is not None]
+        total_tokens = tokens.sum() or math.nan  # a chunk of sequences may hold no label
+        metrics = {name: sum(r.metrics[name] for r in counted) for name in results[-1].metrics}
+
+        rows, device_readings = results[-1].rows, self._recent_readings()
         towers = [
             Tower(
                 device=device.label,
-                loss=_tidy(losses[i] / tokens[i], 8) if tokens[i] else None,
-                rate=_tidy(rates[i], 6),
+                loss=_rounded(losses[i] / tokens[i], 8) if tokens[i] else None,
+                rate=_rounded(throughput[i], 6),
                 rows=(rows[i].start, rows[i].stop) if rows else None,
-                busy=_tidy(min(busy[i], 1), 3),
+                busy=_rounded(min(busy[i], 1), 3),
                 memory=reading.memory,
                 memory_total=reading.memory_total,
                 temperature=reading.temperature,
                 tokens=int(tokens[i]) if padded else None,
-                padded=int(sum(places[i] for places in padded)) if padded else None,
+                padded=int(sum(counts[i] for counts in padded)) if padded else None,
             )
-            for i, (device, reading) in enumerate(zip(self._devices, self._read(), strict=True))
+            for i, (device, reading) in enumerate(zip(self._devices, device_readings, strict=True))
         ]
-        paces = [measured.pace for measured in steps if measured.pace]
-        for i, tower in enumerate(towers if paces else ()):
-            updates = sum(pace.updates[i] for pace in paces) or math.nan
-            tower.staleness = _tidy(sum(pace.staleness[i] for pace in paces) / updates, 3)
-            tower.updates, tower.trouble = paces[-1].totals[i], paces[-1].trouble[i]
+        activity = [result.learners for result in results if result.learners]
+        if activity:
+            _add_learner_activity(towers, activity)
+        worst = max(window, key=lambda entry: np.nan_to_num(entry.result.loss, nan=math.inf))
         return Step(
-            step=window[-1][0],
-            loss=_tidy(losses.sum() / count, 8),
+            step=window[-1].step,
+            loss=_rounded(losses.sum() / total_tokens, 8),
             lr=None,
-            rate=_tidy(rates.sum(), 6),
+            rate=_rounded(throughput.sum(), 6),
             towers=towers,
-            worst_loss=_tidy(worst.loss, 8),
-            worst_step=worst_step,
-            worst_rows=worst.spot(place) if place else None,
-            worst_staleness=max((pace.worst_staleness for pace in paces), default=None),
-            metrics={name: _tidy(total / count, 6) for name, total in sums.items()},
+            worst_loss=_rounded(worst.result.loss, 8),
+            worst_step=worst.step,
+            worst_rows=worst.result.worst_rows(worst.location) if worst.location else None,
+            worst_staleness=max((step.worst_staleness for step in activity), default=None),
+            metrics={name: _rounded(total / total_tokens, 6) for name, total in metrics.items()},
         )
 
-    def _read(self) -> list[Reading]:
+    def _recent_readings(self) -> list[Reading]:
         if self._clock() - self._read_at >= _READING_SECONDS:
-            self._readings = [self._read_one(device) for device in self._devices]
+            self._readings = [self._read_device(device) for device in self._devices]
             self._read_at = self._clock()
         return self._readings
 
 
-def _tidy(value: float, digits: int) -> float | None:
+def _add_learner_activity(towers: Sequence[Tower], activity: Sequence[LearnerActivity]) -> None:
+    for i, tower in enumerate(towers):
+        updates = sum(step.updates[i] for step in activity) or math.nan
+        tower.staleness = _rounded(sum(step.staleness[i] for step in activity) / updates, 3)
+        tower.updates, tower.trouble = activity[-1].total_updates[i], activity[-1].trouble[i]
+
+
+def _rounded(value: float, digits: int) -> float | None:
+    """Rounds to significant digits. A value that is not finite becomes None, to fit in JSON."""
     return float(f"{value:.{digits}g}") if math.isfinite(value) else None

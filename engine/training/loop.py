@@ -9,11 +9,11 @@ import msgspec
 
 from gputui.engine.events import Notice
 from gputui.engine.jobs import ModelSummary, Phase, Progress, Record, RunSpec, Save, Snapshot
-from gputui.engine.meter import Meter, Place
+from gputui.engine.meter import BatchLocation, Meter
 from gputui.engine.text import printable
 from gputui.engine.training.hooks import Hooks
 from gputui.engine.training.progress import TrainingProgress
-from gputui.engine.training.protocols import Mode, TrainingTask
+from gputui.engine.training.protocols import Mode, StepRequest, TrainingTask
 from gputui.engine.training.rounds import Rounds
 from gputui.engine.training.state import State
 
@@ -119,16 +119,25 @@ class TrainingJob:
         )
         course.last_rate = course.rate
         measured = self._mode.train(
-            *(plan, state.position, state.step, course.last_rate, config.optimizer.clip_norm),
-            *(midway, course.reach(len(plan)) if run_ahead else 0),
+            StepRequest(
+                plan=plan,
+                position=state.position,
+                step=state.step,
+                learning_rate=course.last_rate,
+                clip_norm=config.optimizer.clip_norm,
+                after_forward=midway,
+                lookahead=course.reach(len(plan)) if run_ahead else 0,
+            )
         )
-        for text in measured.pace.notices if measured.pace else ():
+        for text in measured.learners.notices if measured.learners else ():
             yield Notice(text=printable(text))
         if not self._warm:
             self._warm = True
-            yield ModelSummary(self._mode.graph, self._task.tokens())
+            yield ModelSummary(self._mode.graph, self._task.embedding_tokens())
 
-        place = Place(state.epoch + 1, state.position, zlib.crc32(self._task.training_key.encode()))
+        place = BatchLocation(
+            state.epoch + 1, state.position, zlib.crc32(self._task.training_key.encode())
+        )
         epoch = state.count(measured, len(plan))
         hooks.moment.step = state.step
         hooks.call("after_batch", measured.loss, plan)
@@ -140,8 +149,8 @@ class TrainingJob:
             yield from self._report()
 
         round_over = course.round_over(epoch)
-        if measured.fault:
-            yield from self._recover(measured.fault, epoch)
+        if measured.error:
+            yield from self._recover(measured.error, epoch)
         elif (round_over and course.epoch_of_last_step >= config.valid.start) or last:
             yield from self._end_round(short=not round_over, epoch=epoch)
         elif epoch or course.checkpoint_due:

@@ -1,21 +1,29 @@
-"""Two of training's three axes. A new task or mode is a file that fits one of these."""
+"""The interfaces that the training loop works through. None of them needs TensorFlow.
+
+`TrainingJob` is built from a `TrainingTask`, which supplies the batches, and a `Mode`, which turns
+them into weight updates. The TensorFlow modes also take an `Objective`: the model and its loss.
+"""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from gputui.engine.events import Event
 from gputui.engine.jobs import Arrays, Record, RunSpec
-from gputui.engine.meter import Measured
+from gputui.engine.meter import StepResult
 from gputui.engine.training.config import TrainingConfig
 
 Tensor = Any
 
 Batch = Any
-"""A named tuple of arrays with the rows on their first axis. `weights` counts its real tokens."""
+"""A named tuple of arrays, with the rows on the first axis of each.
+
+Its `weights` field is 1 for each real token and 0 for padding.
+"""
 
 
 class Batches(Protocol):
-    """Batches in order, each made when it is asked for."""
+    """A sequence of batches, each built when it is indexed. A list will do."""
 
     def __len__(self) -> int: ...
 
@@ -23,114 +31,124 @@ class Batches(Protocol):
 
 
 class EvalSet(NamedTuple):
-    """Data that is held out."""
+    """A held-out data set."""
 
     batches: Batches
     scores: Callable[[], Generator[Record, None, dict[str, float]]] | None = None
-    """Works out the figures other than the loss, by name."""
+    """Computes further metrics, such as BLEU, and returns them by name. It may yield progress."""
+
+
+class TrainingTask(Protocol):
+    """Supplies a run's training batches, held-out sets and samples."""
+
+    @property
+    def training_key(self) -> str:
+        """A string that changes whenever the batches of `plan` change."""
+
+    @property
+    def validation_key(self) -> str:
+        """A string that changes whenever validation losses stop being comparable."""
+
+    @property
+    def validation(self) -> EvalSet | None:
+        """The set that the gate judges by. Without one, there is no gate."""
+
+    @property
+    def sets(self) -> Mapping[str, EvalSet]:
+        """Named sets that are scored at each validation, but that the gate ignores."""
+
+    @property
+    def examples(self) -> int | None:
+        """The number of training examples, or None if the data is one continuous stream."""
+
+    def configure(self, spec: RunSpec) -> None:
+        """Applies the data and settings of `spec`, at the start and after each live change."""
+
+    def plan(self, epoch: int) -> Batches:
+        """Returns an epoch's batches, as a pure function of the data, seed and batch shape."""
+
+    def sample(self, step: int) -> Event | None:
+        """Generates output for a person to judge the model by. It must not affect training."""
+
+    def warm_up_sampler(self) -> None:
+        """Traces what `sample` needs, so that the first sample costs as much as later ones."""
+
+    def embedding_tokens(self) -> Mapping[str, Sequence[str]]:
+        """Maps each embedding's name in a checkpoint to the token of each of its rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepRequest:
+    """Asks a `Mode` for one training step, on the batch `plan[position]`."""
+
+    plan: Batches
+    position: int
+    step: int
+    """The number of steps taken before this one. It seeds dropout."""
+    learning_rate: float
+    clip_norm: float
+    """The largest gradient norm, or 0 for no clipping."""
+    lookahead: int = 0
+    """How many later batches an asynchronous mode may start. Other modes ignore this."""
+    after_forward: Callable[[float | None], None] | None = None
+    """The mode calls this with the mean loss, before the update if it is synchronous."""
+
+
+class Mode(Protocol):
+    """Owns the weights and the optimiser, and turns batches into weight updates."""
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """The names of the metrics that `train` and `score` report beside the loss."""
+
+    @property
+    def has_in_flight(self) -> bool:
+        """Whether later batches have been started. A synchronous mode always says False.
+
+        While this is True, the loop does not call `score`, `save` or `load`.
+        """
+
+    def configure(self, config: TrainingConfig) -> None:
+        """Applies the settings that may change during a run."""
+
+    def train(self, request: StepRequest) -> StepResult:
+        """Takes one step. A non-finite loss or gradient goes in the result's `error`."""
+
+    def score(self, batches: Batches) -> Iterator[tuple[float, ...]]:
+        """Yields (summed loss, real tokens, *summed metrics) for each batch, without training."""
+
+    def sync_weights(self) -> None:
+        """Copies the latest weights into the task's model, if the mode trains a separate copy."""
+
+    def graph(self) -> bytes:
+        """Returns the step as a serialised GraphDef, for TensorBoard, once one has been taken."""
+
+    def save(self) -> Arrays:
+        """Copies the weights, optimiser slots and carried state, for any number of towers."""
+
+    def load(self, arrays: Arrays, *, carried: bool) -> None:
+        """Restores what `save` returned. If `carried` is False, rows start from a blank state."""
 
 
 class Objective(Protocol):
-    """A model and its loss: all that a mode needs to know."""
+    """A Keras model and its loss: all that the TensorFlow modes know about a task."""
 
     model: Any
     """A built Keras layer."""
     padded: bool
-    """Its batches hold padding."""
-    free_axes: int
-    """How many of a batch's first axes differ in size from one batch to the next."""
+    """Whether batches contain padding."""
+    dynamic_axes: int
+    """How many of a batch's leading axes may differ in size from one batch to the next."""
     metrics: tuple[str, ...]
-    """The names of the figures that it gives beside the loss."""
+    """The names of the metrics that `loss` returns beside the loss."""
 
     def blank_state(self, rows: int) -> list[Any]:
-        """What each row carries before its first batch: float32 arrays, perhaps none."""
+        """Returns the recurrent state of rows before their first batch: float32 arrays, or none."""
 
     def loss(
         self, batch: Batch, state: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
-        """Each row's loss, summed over its real tokens, and the state to carry on.
+        """Returns each row's loss, summed over its real tokens, and the next batch's state.
 
-        With metrics, the first is [rows, 1 + metrics], and has their sums too.
+        With metrics, the first tensor is [rows, 1 + metrics] and holds their sums too.
         """
-
-
-class TrainingTask(Protocol):
-    """What is learned, and from which batches."""
-
-    @property
-    def training_key(self) -> str:
-        """Changes whenever the plans do."""
-
-    @property
-    def validation_key(self) -> str:
-        """Changes whenever validation losses stop being comparable."""
-
-    @property
-    def validation(self) -> EvalSet | None: ...
-
-    @property
-    def sets(self) -> Mapping[str, EvalSet]:
-        """Scored along with the validation data, and never judged."""
-
-    @property
-    def examples(self) -> int | None:
-        """How many there are to train on, where the data comes in examples."""
-
-    def configure(self, spec: RunSpec) -> None:
-        """Take up changed data or settings."""
-
-    def plan(self, epoch: int) -> Batches:
-        """An epoch's batches: a pure function of the data, the seed and the batch shape."""
-
-    def sample(self, step: int) -> Event | None:
-        """Something for a person to judge the model by. It must not disturb training."""
-
-    def warm_up_sampler(self) -> None:
-        """Trace what `sample` needs, so that the first one shows what later ones will cost."""
-
-    def tokens(self) -> Mapping[str, Sequence[str]]:
-        """For each embedding, by its name in a snapshot: the token of each row."""
-
-
-class Mode(Protocol):
-    """How towers turn batches into weight updates."""
-
-    @property
-    def metrics(self) -> tuple[str, ...]: ...
-
-    @property
-    def has_in_flight(self) -> bool:
-        """Later batches have been begun. Until they are finished, it can only train and show."""
-
-    def configure(self, config: TrainingConfig) -> None:
-        """Take up live settings."""
-
-    def train(
-        self,
-        plan: Batches,
-        position: int,
-        step: int,
-        rate: float,
-        clip_norm: float,
-        midway: Callable[[float | None], None] | None = None,
-        reach: int = 0,
-    ) -> Measured:
-        """Update the weights from `plan[position]`, and perhaps begin up to `reach` more batches.
-
-        `midway` is told the loss, before the weights move if they wait for it.
-        """
-
-    def sync_weights(self) -> None:
-        """Copy the latest weights into the objective's model, if batches are in flight."""
-
-    def score(self, batches: Batches) -> Iterator[tuple[float, ...]]:
-        """Each batch's summed loss, real tokens and summed metrics. Training is not touched."""
-
-    def graph(self) -> bytes:
-        """The step, once one has been taken, as a serialised GraphDef."""
-
-    def save(self) -> Arrays:
-        """Weights, optimiser slots and carried state, in a form for any number of towers."""
-
-    def load(self, arrays: Arrays, *, carried: bool) -> None:
-        """Take up what `save` gave. Without `carried`, every row starts from a blank state."""

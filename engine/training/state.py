@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gputui.engine.meter import Measured
+from gputui.engine.meter import StepResult
 from gputui.engine.training.gate import Gate
 
 
@@ -27,14 +27,14 @@ class State(msgspec.Struct):
     rolled_back_to: int | None = None
     """The step whose weights a user has made the best, until they are scored."""
 
-    def count(self, measured: Measured, epoch_steps: int) -> int | None:
+    def count(self, result: StepResult, epoch_steps: int) -> int | None:
         """Move on by a step. Returns the epoch that it ends, if it ends one."""
         self.step += 1
         self.position += 1
-        self.tokens += int(measured.tokens.sum())
-        self.seconds += measured.seconds
-        self.round_loss += float(measured.losses.sum())
-        self.round_tokens += float(measured.tokens.sum())
+        self.tokens += int(result.tokens.sum())
+        self.seconds += result.seconds
+        self.round_loss += float(result.losses.sum())
+        self.round_tokens += float(result.tokens.sum())
         if self.position < epoch_steps:
             return None
         self.epoch, self.position = self.epoch + 1, 0

@@ -1,13 +1,13 @@
 import numpy as np
 
 from gputui.engine.devices.device import cpus
-from gputui.engine.meter import Measured, Meter
+from gputui.engine.meter import Meter, StepResult
 
 
 def measured(loss, seconds=1.0, **flags):
     tokens = np.array([30.0, 10.0])
     compute = np.array([0.9, 0.5]) * seconds
-    return Measured([range(3), range(3, 4)], tokens * loss, tokens, compute, seconds, **flags)
+    return StepResult([range(3), range(3, 4)], tokens * loss, tokens, compute, seconds, **flags)
 
 
 def test_a_report_has_the_mean_the_worst_step_and_each_towers_own_figures():

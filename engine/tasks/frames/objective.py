@@ -47,7 +47,7 @@ class FramesModel:
     def __init__(self, spec: RunSpec) -> None:
         config, data = spec.config, spec.data_as(FrameSet)
         self.padded = data.buffer == "sequences"
-        self.free_axes = 0 if self.padded else 1  # an epoch's last batch is short
+        self.dynamic_axes = 0 if self.padded else 1  # an epoch's last batch is short
         rows = (2, config.train.seq_length) if self.padded else (2,)
         what = "class, even of two" if data.kind == "classes" else "target"
         contract = keras_adapter.Contract(
@@ -129,5 +129,5 @@ class FramesTask:
     def warm_up_sampler(self) -> None:
         """It has no samples."""
 
-    def tokens(self) -> Mapping[str, Sequence[str]]:
+    def embedding_tokens(self) -> Mapping[str, Sequence[str]]:
         return {}

@@ -21,7 +21,7 @@ from gputui.engine.jobs import (
 )
 from gputui.engine.kmeans.search import Outcome, Place, Search, Verdict
 from gputui.engine.kmeans.towers import Backend, ShardedPoints
-from gputui.engine.meter import Measured, Meter
+from gputui.engine.meter import Meter, StepResult
 from gputui.engine.tasks.kmeans.data import PointSet
 from gputui.engine.tasks.kmeans.points import PointMatrix
 from gputui.engine.tasks.kmeans.projection import Picture
@@ -133,7 +133,7 @@ class Clustering:
         errors, weights, compute = (
             np.pad(x, (0, len(rows) - len(x))) for x in (sweep.errors, sweep.weights, sweep.seconds)
         )
-        self._meter.add(step, Measured(rows, errors, weights, compute, seconds, warm_up=first))
+        self._meter.add(step, StepResult(rows, errors, weights, compute, seconds, warm_up=first))
         state.inertia = sweep.inertia * self._scale(outcome)
         state.seconds += seconds
 

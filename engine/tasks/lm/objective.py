@@ -22,7 +22,7 @@ class LanguageModel:
     """An `Objective`, which can also write."""
 
     padded = False
-    free_axes = 0
+    dynamic_axes = 0
 
     def __init__(self, spec: RunSpec) -> None:
         config = spec.config
@@ -155,6 +155,6 @@ class LanguageTask:
         if self._spec.config.sample.length:
             self._language.write(b"", 0, 0.0, (0, 0))
 
-    def tokens(self) -> Mapping[str, Sequence[str]]:
+    def embedding_tokens(self) -> Mapping[str, Sequence[str]]:
         names = [printable(bytes([byte])) for byte in range(models.BYTES)]
         return {WEIGHTS + "embedding/embeddings": names}

@@ -33,7 +33,7 @@ class TranslationModel:
     """An `Objective`."""
 
     padded = True
-    free_axes = 2
+    dynamic_axes = 2
 
     def __init__(self, spec: RunSpec) -> None:
         config, bitext = spec.config, spec.data_as(Bitext)
@@ -145,7 +145,7 @@ class TranslationTask:
         if self._held and self._spec.config.sample.sentences:
             list(self._translate([min(self._held.sources, key=len)]))
 
-    def tokens(self) -> Mapping[str, Sequence[str]]:
+    def embedding_tokens(self) -> Mapping[str, Sequence[str]]:
         source, target = self._vocabularies
         tables: dict[str, Vocabulary] = {"target_tokens": target}
         if self._spec.config.model.tie != "all":

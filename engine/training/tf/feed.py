@@ -32,7 +32,7 @@ class Feed:
     ) -> None:
         """Rows for a device of None, which is another host's, stay as NumPy arrays."""
         self._devices = devices
-        self._least_rows = config.train.accumulate if objective.free_axes else 1
+        self._least_rows = config.train.accumulate if objective.dynamic_axes else 1
         """A tower whose share is under this is topped up with rows of no weight."""
         self._thread = ThreadPoolExecutor(1, "feed")
         self._plan: Batches = ()

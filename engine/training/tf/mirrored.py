@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,10 +11,10 @@ import tensorflow as tf
 
 from gputui.engine.devices.device import Device
 from gputui.engine.jobs import Arrays
-from gputui.engine.meter import Measured
+from gputui.engine.meter import StepResult
 from gputui.engine.multihost.hosts import Hosts
 from gputui.engine.training.config import TrainingConfig
-from gputui.engine.training.protocols import Batches, Objective
+from gputui.engine.training.protocols import Batches, Objective, StepRequest
 from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.feed import Feed
 from gputui.engine.training.tf.lockstep import Followers
@@ -52,16 +52,9 @@ class Mirrored:
     def configure(self, config: TrainingConfig) -> None:
         """None of its settings is live."""
 
-    def train(
-        self,
-        plan: Batches,
-        position: int,
-        step: int,
-        rate: float,
-        clip_norm: float,
-        midway: Callable[[float | None], None] | None = None,
-        reach: int = 0,
-    ) -> Measured:
+    def train(self, request: StepRequest) -> StepResult:
+        plan, position, step = request.plan, request.position, request.step
+        rate, clip_norm, midway = request.learning_rate, request.clip_norm, request.after_forward
         began = time.perf_counter()
         with self._memory_advice():
             batch = self._feed.get(plan, position)
@@ -92,7 +85,7 @@ class Mirrored:
         self._shapes_seen.add(shapes)
         tokens, places = np.array(batch.tokens), np.array(batch.places)
         padded = places if self._objective.padded else None
-        return Measured(
+        return StepResult(
             *(batch.rows, losses, tokens, compute, seconds, warm_up, fault, padded),
             {name: float(sums.sum()) for name, sums in zip(self.metrics, metrics, strict=True)},
         )

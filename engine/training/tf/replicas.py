@@ -50,7 +50,7 @@ class Replicas:
         self._passes = GradientAccumulator(objective, config)
         self._states = self._scoring_states = self._spread(None)
         self._step, self._first_half, self._score = (
-            Traced(graph, objective.free_axes)
+            Traced(graph, objective.dynamic_axes)
             for graph in (self._step_graph, self._gradients_graph, self._score_graph)
         )
         self._second_half = tf.function(self._update_graph, autograph=False)

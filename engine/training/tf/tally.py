@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from gputui.engine.meter import Measured, Pace
+from gputui.engine.meter import LearnerActivity, StepResult
 from gputui.engine.training.tf.downpour.learners import Result
 from gputui.engine.training.tf.feed import Placed
 
@@ -59,12 +59,18 @@ class LearnerTally:
         self._stale[tower] += staleness
         self._worst = max(self._worst, staleness)
 
-    def close(self, batch: BatchTally, notices: Sequence[str]) -> Measured:
-        pace = Pace(
-            *(self._tokens, self._updates, self._stale, self._worst),
-            *(self._totals.tolist(), list(self.trouble), batch.worst[1:], notices),
+    def close(self, batch: BatchTally, notices: Sequence[str]) -> StepResult:
+        pace = LearnerActivity(
+            tokens=self._tokens,
+            updates=self._updates,
+            staleness=self._stale,
+            worst_staleness=self._worst,
+            total_updates=self._totals.tolist(),
+            trouble=list(self.trouble),
+            worst_slice=batch.worst[1:],
+            notices=notices,
         )
-        measured = Measured(
+        measured = StepResult(
             *((), batch.losses, batch.tokens, self._compute, time.perf_counter() - self._since),
             *(self.warm_up, batch.fault, batch.places if self._padded else None),
             dict(zip(self._metrics, batch.metrics.tolist(), strict=True)),

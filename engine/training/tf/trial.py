@@ -16,7 +16,7 @@ from gputui.engine.files import text_to_path
 from gputui.engine.io.user_code import Code
 from gputui.engine.jobs import RunSpec
 from gputui.engine.queries import Tried
-from gputui.engine.training.protocols import Batch, Objective
+from gputui.engine.training.protocols import Batch, Objective, StepRequest
 from gputui.engine.training.tf import assembly, initial_weights, runtime
 
 _DRAWING = ("Random", "Multinomial", "TruncatedNormal", "ParameterizedTruncatedNormal")
@@ -32,11 +32,12 @@ def take_a_step(
     plan, model = make_task(objective, spec, data).plan(0), objective.model
     for notice in initial_weights.start_from(model, spec, data):
         tell(notice.text)
-    first = mode.train(plan, 0, 0, 0.0, 0.0)
-    if first.fault and spec.config.train.precision != "float16":
-        raise GputuiError(f"the first step has a {first.fault}")
+    request = StepRequest(plan=plan, position=0, step=0, learning_rate=0.0, clip_norm=0.0)
+    first = mode.train(request)
+    if first.error and spec.config.train.precision != "float16":
+        raise GputuiError(f"the first step has a {first.error}")
     began = time.perf_counter()  # the first was mostly tracing
-    mode.train(plan, 0, 0, 0.0, 0.0)
+    mode.train(request)
     seconds = time.perf_counter() - began
 
     if devices[0].kind == "gpu":

@@ -8,6 +8,7 @@ import tensorflow as tf
 from gputui.engine.config import keys
 from gputui.engine.devices.device import cpus
 from gputui.engine.events import Step
+from gputui.engine.training.protocols import StepRequest
 from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.mirrored import Mirrored
 from support.marks import slow
@@ -74,7 +75,7 @@ class Rows(NamedTuple):
 class Linear(keras.Layer):
     """A token's loss is its value times `w`, which starts at 1 and has an entry for each row."""
 
-    padded, free_axes, metrics = False, 0, ()
+    padded, dynamic_axes, metrics = False, 0, ()
 
     def __init__(self, shape, dropout):
         super().__init__(name="model")
@@ -110,18 +111,25 @@ def rows_of(values, weights=None):
     return [Rows(values, np.ones_like(values) if weights is None else np.array(weights, "f"))]
 
 
+def train(mode, plan, step=0, learning_rate=0.1, clip_norm=0):
+    request = StepRequest(
+        plan=plan, position=0, step=step, learning_rate=learning_rate, clip_norm=clip_norm
+    )
+    return mode.train(request)
+
+
 def test_every_token_weighs_the_same_whichever_tower_has_it(linear):
     mode = linear(towers=2, rows=2)
-    measured = mode.train(rows_of([[4] * 9, [1] * 9], [[1] + [0] * 8, [1] * 9]), 0, 0, 0.1, 0)
+    measured = train(mode, rows_of([[4] * 9, [1] * 9], [[1] + [0] * 8, [1] * 9]))
     assert measured.loss == pytest.approx(1.3)
     assert list(measured.losses / measured.tokens) == [4, 1]
     assert mode.save()["weights/w"] == pytest.approx(1 - 0.1 * 1.3)
-    assert ((measured.compute > 0) & (measured.compute < measured.seconds)).all()
+    assert ((measured.compute_seconds > 0) & (measured.compute_seconds < measured.seconds)).all()
 
 
 def test_the_summed_gradient_is_what_gets_clipped(linear):
     mode = linear(towers=2, rows=2)
-    mode.train(rows_of([[10], [-2]]), 0, 0, 0.1, 2.0)  # clipping each tower's would leave 2 − 1
+    train(mode, rows_of([[10], [-2]]), clip_norm=2.0)  # clipping each tower's would leave 2 − 1
     assert mode.save()["weights/w"] == pytest.approx(1 - 0.1 * 2)
 
 
@@ -135,7 +143,7 @@ def test_five_validation_rows_in_batches_of_four_on_four_towers_are_all_counted(
 def test_dropout_differs_by_tower_and_step_and_depends_on_nothing_else(linear, compiled):
     def sums(mode, step):
         batch = rows_of([2.0 ** np.arange(20)] * 2)  # so a tower's sum spells out its mask
-        return list(mode.train(batch, 0, step, 0.0, 0).losses)
+        return list(train(mode, batch, step=step, learning_rate=0.0).losses)
 
     unbroken, resumed = (linear(2, 2, {"train.compile": compiled}, dropout=0.5) for _ in range(2))
     masks = [sums(unbroken, step) for step in range(3)]
@@ -156,7 +164,7 @@ def test_updates_on_towers_equal_keras_on_one_device(linear, settings, rule):
     peer = keras.optimizers.get({"class_name": settings["optimizer.name"], "config": rule})
     peer.learning_rate = 0.1
     for step, values in enumerate(np.random.default_rng(0).normal(size=(4, 2, 3))):
-        mode.train(rows_of(values), 0, step, 0.1, 0)
+        train(mode, rows_of(values), step=step)
         peer.apply([tf.constant(values.sum(axis=0, keepdims=True) / 6, tf.float32)], [weight])
     np.testing.assert_allclose(mode.save()["weights/w"], weight.numpy(), atol=1e-6)
 
@@ -164,10 +172,10 @@ def test_updates_on_towers_equal_keras_on_one_device(linear, settings, rule):
 def test_an_overflow_under_loss_scaling_skips_the_update_and_halves_the_scale(linear):
     mode = linear(2, 2, {"train.precision": "float16"})
     before = mode.save()
-    assert mode.train(rows_of([[1], [1e35]]), 0, 0, 0.1, 0).fault is None
+    assert train(mode, rows_of([[1], [1e35]])).error is None
     assert mode.save()["loss_scale"][0] == before["loss_scale"][0] / 2
     assert identical(
         part(before, "weights/", "optimizer/"), part(mode.save(), "weights/", "optimizer/")
     )
-    mode.train(rows_of([[1], [3]]), 0, 1, 0.1, 0)
+    train(mode, rows_of([[1], [3]]), step=1)
     assert mode.save()["weights/w"] == pytest.approx(1 - 0.1 * 2)

@@ -4,7 +4,7 @@ The thread that calls `train` is the master, so the weights move only inside tha
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,10 +15,10 @@ from gputui.engine.devices.device import Device
 from gputui.engine.errors import GputuiError
 from gputui.engine.io.user_code import summary
 from gputui.engine.jobs import Arrays
-from gputui.engine.meter import Measured
+from gputui.engine.meter import StepResult
 from gputui.engine.sharding import split_rows
 from gputui.engine.training.config import TrainingConfig
-from gputui.engine.training.protocols import Batches, Objective
+from gputui.engine.training.protocols import Batches, Objective, StepRequest
 from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.accumulator import GradientAccumulator
 from gputui.engine.training.tf.carried import States, gather, spread
@@ -67,22 +67,16 @@ class Downpour:
         self._scoring_feed = Feed(["/CPU:0"], objective, config)
         scoring = GradientAccumulator(objective, config)
         self._score = Traced(
-            lambda parts, state: scoring.score(parts[0], state), objective.free_axes
+            lambda parts, state: scoring.score(parts[0], state), objective.dynamic_axes
         )
 
     def configure(self, config: TrainingConfig) -> None:
         self._config = config
 
-    def train(
-        self,
-        plan: Batches,
-        position: int,
-        step: int,
-        rate: float,
-        clip_norm: float,
-        midway: Callable[[float | None], None] | None = None,
-        reach: int = 0,
-    ) -> Measured:
+    def train(self, request: StepRequest) -> StepResult:
+        plan, position, step = request.plan, request.position, request.step
+        rate, clip_norm, midway = request.learning_rate, request.clip_norm, request.after_forward
+        reach = request.lookahead
         dispatcher = self._dispatcher
         if not self.has_in_flight:
             self._master.begin()
@@ -156,7 +150,7 @@ class Downpour:
                 numbers = map(tf.constant, (np.float32(scale / (tokens or 1)), seeds))
                 given = (rows, state, *numbers)
 
-            free, shapes = self._objective.free_axes, tuple(tuple(x.shape) for x in rows)
+            free, shapes = self._objective.dynamic_axes, tuple(tuple(x.shape) for x in rows)
             traced_for = tuple(shape[free:] for shape in shapes)
             if traced_for not in self._functions:
                 specs = specs_of(given, free)
