@@ -98,12 +98,12 @@ def _as_the_users(spec: RunSpec) -> Iterator[None]:
 def _export(target: Path, folder: RunFolder, spec: RunSpec, arrays: Arrays, result: Answer) -> None:
     load_tensorflow()
     from gputui.engine.training.tf import export as exporting
-    from gputui.engine.training.tf.export_folder import Unsaveable
+    from gputui.engine.training.tf.export_folder import KerasSaveError
 
     with export.new_folder(target) as part:
         try:
             exporting.export(spec, arrays, folder.data, part)
-        except Unsaveable:
+        except KerasSaveError:
             result.notices.append(
                 "there is only a SavedModel: for model.keras, each class of yours needs a "
                 "get_config() of plain values, or else only such values as its arguments"

@@ -5,7 +5,7 @@ import math
 import keras
 
 from gputui.engine.tasks.frames.config import FramesRunConfig
-from gputui.engine.training.tf.layers import recurrence
+from gputui.engine.training.tf.layers import rnn_layer
 
 
 def build(config: FramesRunConfig, frame: tuple[int, ...], outputs: int) -> keras.Model:
@@ -22,7 +22,7 @@ def build(config: FramesRunConfig, frame: tuple[int, ...], outputs: int) -> kera
         else:
             parts = "hc" if settings.name == "lstm" else "h"
             state = [keras.Input((settings.width,), name=f"{name}_{part}") for part in parts]
-            layer = recurrence(
+            layer = rnn_layer(
                 settings.name, settings.width, name, use_cudnn=not config.train.compile
             )
             x, *own = layer(x, initial_state=state)

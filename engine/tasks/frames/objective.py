@@ -50,25 +50,29 @@ class FramesModel:
         self.dynamic_axes = 0 if self.padded else 1  # an epoch's last batch is short
         rows = (2, config.train.seq_length) if self.padded else (2,)
         what = "class, even of two" if data.kind == "classes" else "target"
-        contract = keras_adapter.Contract(
+        contract = keras_adapter.ModelContract(
             {"shape": (None,) * self.padded + data.shape, "outputs": data.outputs},
             [np.random.default_rng(0).random((*rows, *data.shape), np.float32)],
             (*rows, data.outputs),
             f"rows, {'time, ' * self.padded}and a number for each {what}",
             classifies=data.kind == "classes",
-            carries=self.padded,
+            allows_state=self.padded,
         )
         prepare_keras(config)
         if config.model.own:
-            inner = keras_adapter.own(config, spec.code, contract)
+            inner = keras_adapter.load_user_model(config, spec.code, contract)
         else:
             build = partial(models.build, config, data.shape, data.outputs)
             inner = keras_adapter.KerasAdapter(build, config.model.name, contract)
         self.model = Standardised(inner, data.shape, data.outputs)
         if data.kind == "classes":
-            self._figures = inner.figures(objectives.cross_entropy, accuracy=objectives.accuracy)
+            self._figures = inner.loss_and_metrics(
+                objectives.cross_entropy, accuracy=objectives.accuracy
+            )
         else:
-            self._figures = inner.figures(self._squared_error, mae=objectives.absolute_error)
+            self._figures = inner.loss_and_metrics(
+                self._squared_error, mae=objectives.absolute_error
+            )
         self.metrics = tuple(self._figures)[1:]
 
     def _squared_error(self, labels: Tensor, outputs: Tensor) -> Tensor:
@@ -86,11 +90,11 @@ class FramesModel:
         self, batch: FrameBatch, state: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
         outputs, state = self.model(
-            batch.features, objectives.after_resets(batch.reset, state), training=training
+            batch.features, objectives.reset_rows(batch.reset, state), training=training
         )
         weights = tf.convert_to_tensor(batch.weights)
         penalty = self.model.inner.penalty(training)
-        return objectives.by_row(self._figures, batch.labels, outputs, weights, penalty), state
+        return objectives.sum_by_row(self._figures, batch.labels, outputs, weights, penalty), state
 
 
 class FramesTask:

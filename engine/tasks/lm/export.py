@@ -9,12 +9,12 @@ from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.models import BYTES
 from gputui.engine.tasks.lm.models.stock import build_stock_language_model
 from gputui.engine.training.tf.export_folder import Signature, write_folder
-from gputui.engine.training.tf.stock_layers import WINDOW
+from gputui.engine.training.tf.stock_layers import UNROLLED_STEPS
 
 _STEP = "Its layer 'step' takes [bytes, state] and returns [logits, state]; state starts as zeros."
 _ANY_LENGTH = f"model.keras takes any number of bytes. {_STEP}"
 _UNROLLED = (
-    f"Keras has no mLSTM cell, so model.keras takes exactly {WINDOW} bytes: pad on the right. "
+    f"Keras has no mLSTM cell, so model.keras takes exactly {UNROLLED_STEPS} bytes: pad on the right. "
     f"{_STEP} It reads one byte a call. The SavedModel takes any number."
 )
 

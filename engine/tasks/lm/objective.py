@@ -27,9 +27,9 @@ class LanguageModel:
     def __init__(self, spec: RunSpec) -> None:
         config = spec.config
         self._window = config.train.seq_length
-        self._figures: dict[str, objectives.Figure] = {"loss": objectives.cross_entropy}
+        self._figures: dict[str, objectives.MetricFunction] = {"loss": objectives.cross_entropy}
         if config.model.own:
-            contract = keras_adapter.Contract(
+            contract = keras_adapter.ModelContract(
                 {"shape": (None,), "inputs": models.BYTES, "outputs": models.BYTES},
                 [np.random.default_rng(0).integers(models.BYTES, size=(2, self._window))],
                 (2, self._window, models.BYTES),
@@ -37,8 +37,8 @@ class LanguageModel:
                 causal=True,
             )
             prepare_keras(config)
-            self.model = keras_adapter.own(config, spec.code, contract)
-            self._figures = self.model.figures(objectives.cross_entropy)
+            self.model = keras_adapter.load_user_model(config, spec.code, contract)
+            self._figures = self.model.loss_and_metrics(objectives.cross_entropy)
         else:
             self.model = models.build(config)
         self.metrics = tuple(self._figures)[1:]
@@ -53,7 +53,7 @@ class LanguageModel:
         self, batch: ByteBatch, state: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
         outputs, state = self._predict(
-            batch.inputs, objectives.after_resets(batch.reset, state), training
+            batch.inputs, objectives.reset_rows(batch.reset, state), training
         )
         penalty = (
             self.model.penalty(training)
@@ -61,7 +61,7 @@ class LanguageModel:
             else None
         )
         weights = tf.convert_to_tensor(batch.weights)
-        return objectives.by_row(self._figures, batch.targets, outputs, weights, penalty), state
+        return objectives.sum_by_row(self._figures, batch.targets, outputs, weights, penalty), state
 
     def write(self, prompt: bytes, length: int, temperature: float, seed: tuple[int, int]) -> bytes:
         """`length` bytes that follow `prompt`, or that follow a line's end if there is none."""

@@ -12,13 +12,13 @@ from gputui.engine.tasks.translation.models.attention_rnn import AttentionRNN
 from gputui.engine.tasks.translation.models.stock import build_stock_translator
 from gputui.engine.tasks.translation.models.translator import Tensors, Translator
 from gputui.engine.training.tf.export_folder import Signature, write_folder
-from gputui.engine.training.tf.stock_layers import WINDOW
+from gputui.engine.training.tf.stock_layers import UNROLLED_STEPS
 
 _LAYOUT = "A source ends with the end mark, a target begins with the start mark; pad on the right."
 _ANY_LENGTH = f"{_LAYOUT} model.keras takes both at any length."
 _UNROLLED = (
-    f"{_LAYOUT} Keras has no attention decoder, so model.keras takes a target of exactly {WINDOW} "
-    "tokens. Its layer 'encoder' takes the source and returns [state, *memory]; its layer 'step' "
+    f"{_LAYOUT} Keras has no attention decoder, so model.keras takes a target of exactly "
+    f"{UNROLLED_STEPS} tokens. Its layer 'encoder' takes the source and returns [state, *memory]; its layer 'step' "
     "takes [one token, state, *memory] and returns [logits, state]. "
     "The SavedModel takes any length."
 )

@@ -21,6 +21,7 @@ from gputui.engine.tasks.translation.data import (
     Vocabulary,
 )
 from gputui.engine.tasks.translation.ensemble import Ensemble
+from gputui.engine.tasks.translation.models.uncached import UncachedDecoder
 from gputui.engine.tasks.translation.pipeline import TranslationPipeline
 from gputui.engine.training.protocols import Batches, EvalSet, Tensor
 from gputui.engine.training.tf import keras_adapter, objectives
@@ -38,20 +39,20 @@ class TranslationModel:
     def __init__(self, spec: RunSpec) -> None:
         config, bitext = spec.config, spec.data_as(Bitext)
         self._smoothing = config.train.label_smoothing
-        self._figures: dict[str, objectives.Figure] = {}
+        self._figures: dict[str, objectives.MetricFunction] = {}
         if config.model.own:
-            contract = keras_adapter.Contract(
+            contract = keras_adapter.ModelContract(
                 {"shape": (None,), "inputs": bitext.source_size, "outputs": bitext.target_size},
                 [np.full((2, 5), UNK), np.full((2, 3), START)],
                 (2, 3, bitext.target_size),
                 "rows, places of the target, and a number for each token that may come next",
-                carries=False,
+                allows_state=False,
                 causal=True,
             )
             prepare_keras(config)
-            self.model = keras_adapter.own(config, spec.code, contract)
-            self.decoder: Any = keras_adapter.Replay(self.model)
-            self._figures = self.model.figures(self._smoothed)
+            self.model = keras_adapter.load_user_model(config, spec.code, contract)
+            self.decoder: Any = UncachedDecoder(self.model)
+            self._figures = self.model.loss_and_metrics(self._smoothed)
         else:
             sizes = (bitext.source_size, bitext.target_size)
             self.model = self.decoder = models.build_translator(config, sizes)
@@ -66,7 +67,7 @@ class TranslationModel:
         if self._figures:
             outputs, _ = self.model([batch.source, batch.inputs], training=training)
             penalty = self.model.penalty(training)
-            return objectives.by_row(
+            return objectives.sum_by_row(
                 self._figures, batch.targets, outputs, batch.weights, penalty
             ), []
         features = self.model(batch.source, batch.inputs, training=training)

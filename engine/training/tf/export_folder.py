@@ -1,4 +1,4 @@
-"""The files of an export: model.keras, saved_model/, about.json and the vocabularies."""
+"""Writes the files of an export: model.keras, saved_model/, about.json and the vocabularies."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -9,12 +9,12 @@ import keras
 import tensorflow as tf
 
 
-class Unsaveable(Exception):
-    """Keras cannot describe the model. All of the folder but model.keras is written."""
+class KerasSaveError(Exception):
+    """Keras could not serialise the model. Everything except model.keras has been written."""
 
 
 class Signature(NamedTuple):
-    """One way to call a SavedModel. `function` takes the inputs in order."""
+    """Defines one entry point of a SavedModel. `function` takes the inputs in order."""
 
     function: Callable[..., dict[str, tf.Tensor]]
     inputs: Sequence[tf.TensorSpec]
@@ -23,9 +23,9 @@ class Signature(NamedTuple):
 def export_keras(
     model: keras.Model, target: Path, about: Mapping[str, Any], outputs: Sequence[str] = ()
 ) -> None:
-    """Write a functional model in both formats. `about` holds its `task`, and whatever else.
+    """Writes a functional model in both formats. `about` has its `task` and more for about.json.
 
-    Unless `outputs` names them, they are called by their keys, or `output`, or `output_0` on.
+    Unless `outputs` names them, outputs are named by their keys, or `output`, or `output_0` and up.
     """
     names = outputs or _output_names(model)
 
@@ -46,7 +46,10 @@ def write_folder(
     target: Path,
     about: Mapping[str, Any],
 ) -> None:
-    """The signatures use the weights of `served`. The first is also `serving_default`."""
+    """Writes `model` as model.keras, and `signatures` as a SavedModel.
+
+    The signatures use the weights of `served`. The first is also `serving_default`.
+    """
     archive, described = keras.export.ExportArchive(), {}
     archive.track(served)
     for name, (function, inputs) in signatures.items():
@@ -69,7 +72,7 @@ def write_folder(
         model.save(target / "model.keras")
     except (NotImplementedError, TypeError, ValueError) as error:
         (target / "model.keras").unlink(missing_ok=True)
-        raise Unsaveable from error
+        raise KerasSaveError from error
 
 
 def _output_names(model: keras.Model) -> list[str]:

@@ -1,4 +1,4 @@
-"""A plain Keras model, a user's or a built-in one, behind the calls that the tasks make."""
+"""Builds and checks a plain Keras model, such as a user's, and adapts it to the tasks' calls."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -18,98 +18,105 @@ from gputui.engine.io.user_code import Code, summary
 from gputui.engine.training import user_modules
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.hooks import MAX_METRICS, check_metric_name
-from gputui.engine.training.tf.objectives import Figure
+from gputui.engine.training.tf.objectives import MetricFunction
 
-_TINY = 1e-12
+_EPSILON = 1e-12
 
 
-class Contract(NamedTuple):
-    """What a task needs of a model."""
+class ModelContract(NamedTuple):
+    """Describes the inputs and outputs that a task requires of a model."""
 
-    offers: Mapping[str, Any]
-    """The arguments that a building function may ask for, by name."""
-    example: list[Any]
+    arguments: Mapping[str, Any]
+    """The arguments that the model's builder function may ask for, by name."""
+    example_inputs: list[Any]
     """Inputs for a trial call."""
-    output: tuple[int, ...]
-    """The shape that the trial must give."""
-    axes: str
-    """That shape, in words."""
+    output_shape: tuple[int, ...]
+    """The shape that the trial call must return."""
+    output_axes: str
+    """That shape in words, for error messages."""
     classifies: bool = True
-    carries: bool = True
-    """Rows continue from step to step, so a model may carry state."""
+    allows_state: bool = True
+    """Whether rows continue from step to step, so that a model may carry state."""
     causal: bool = False
-    """The last input holds the answers to its earlier places."""
+    """Whether the last input holds the labels of earlier positions, which must not see it."""
 
 
 class KerasAdapter(keras.Layer):
-    """Called as a built-in language model is, but for any inputs."""
+    """Wraps a Keras model so that `adapter(inputs, state)` returns `(outputs, new_state)`."""
 
-    def __init__(self, build: Callable[..., Any], title: str, contract: Contract) -> None:
+    def __init__(self, build: Callable[..., Any], title: str, contract: ModelContract) -> None:
+        """Calls `build` and checks its model. `title` names the model in error messages."""
         super().__init__(name="model", autocast=False)
         self._title = title
         self._generator = keras.random.SeedGenerator(0)
         reset_uids()  # so that unnamed layers, and their weights, are named alike in every build
-        self.network, self.own_loss, self.own_metrics = self._parts(
-            self._make(build, contract), contract
+        self.network, self.user_loss, self.user_metrics = self._unpack(
+            self._call_builder(build, contract), contract
         )
         self.state_shapes = self._state_shapes(contract)
         self.built = True
-        self._probabilities = self._try(contract)
+        self._gives_probabilities = self._check(contract)
 
     def call(
         self, inputs: Any, state: Sequence[tf.Tensor] = (), training: bool = False
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         # Draws with no seed come from a generator that Keras keeps for each thread.
         set_global_attribute(GLOBAL_SEED_GENERATOR, self._generator)
-        given = [*tf.nest.flatten(inputs), *state]
-        results = self.network(given if len(given) > 1 else given[0], training=training)
+        flat = [*tf.nest.flatten(inputs), *state]
+        results = self.network(flat if len(flat) > 1 else flat[0], training=training)
         outputs, *carried = (tf.cast(part, tf.float32) for part in tf.nest.flatten(results))
         return outputs, carried
 
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:
-        """A model may end in a softmax or a sigmoid, or in neither."""
-        return tf.math.log(outputs + _TINY) if self._probabilities else outputs
+        """Converts outputs to logits, if the model ends in a softmax or a sigmoid."""
+        return tf.math.log(outputs + _EPSILON) if self._gives_probabilities else outputs
 
-    def figures(self, loss: Figure, **metrics: Figure) -> dict[str, Figure]:
-        """The task's loss and metrics, which take logits, and the model's own in their place."""
+    def loss_and_metrics(
+        self, loss: MetricFunction, **metrics: MetricFunction
+    ) -> dict[str, MetricFunction]:
+        """Returns the task's loss and metrics, which take logits, overridden by the model's own."""
 
-        def on_logits(figure: Figure) -> Figure:
-            return lambda labels, outputs: figure(labels, self.logits(outputs))
+        def on_logits(function: MetricFunction) -> MetricFunction:
+            return lambda labels, outputs: function(labels, self.logits(outputs))
 
-        usual = {name: on_logits(figure) for name, figure in {"loss": loss, **metrics}.items()}
-        return usual | ({"loss": self.own_loss} if self.own_loss else {}) | self.own_metrics()
+        defaults = {
+            name: on_logits(function) for name, function in {"loss": loss, **metrics}.items()
+        }
+        return defaults | ({"loss": self.user_loss} if self.user_loss else {}) | self.user_metrics()
 
     def penalty(self, training: bool) -> tf.Tensor | None:
-        """What its regularisers add, after a call."""
+        """Returns the sum of the model's regularisation losses from its last call, if any."""
         terms = self.network.losses if training else []
         return tf.add_n([tf.cast(term, tf.float32) for term in terms]) if terms else None
 
-    def _make(self, build: Callable[..., Any], contract: Contract) -> Any:
+    def _call_builder(self, build: Callable[..., Any], contract: ModelContract) -> Any:
         if not callable(build):
             raise GputuiError(f"{self._title} is not a function")
-        asked: dict[str, Any] = {}
+        requested: dict[str, Any] = {}
         for name, parameter in inspect.signature(build).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
-                asked |= dict(contract.offers)
-            elif name in contract.offers:
-                asked[name] = contract.offers[name]
+                requested |= dict(contract.arguments)
+            elif name in contract.arguments:
+                requested[name] = contract.arguments[name]
             elif parameter.default is parameter.empty and parameter.kind < parameter.VAR_POSITIONAL:
                 raise GputuiError(
                     f"{self._title} takes {name!r}, but its arguments are given by name, "
-                    f"from these: {', '.join(contract.offers)}"
+                    f"from these: {', '.join(contract.arguments)}"
                 )
-        return build(**asked)
+        return build(**requested)
 
-    def _parts(
-        self, made: Any, contract: Contract
-    ) -> tuple[Any, Figure | None, Callable[[], dict[str, Figure]]]:
-        parts = dict(made) if isinstance(made, Mapping) else {"model": made}
+    def _unpack(
+        self, returned: Any, contract: ModelContract
+    ) -> tuple[Any, MetricFunction | None, Callable[[], dict[str, MetricFunction]]]:
+        """Checks what the builder returned, and splits it into network, loss and metrics."""
+        parts = dict(returned) if isinstance(returned, Mapping) else {"model": returned}
         network, loss = parts.pop("model", None), parts.pop("loss", None)
         metrics = parts.pop("metrics", {})
         if parts or not isinstance(network, keras.Layer) or not isinstance(metrics, Mapping):
             raise GputuiError(
-                f"{self._title} returned {type(made).__name__}, and must return a Keras model, or "
-                'a dict of "model" and perhaps "loss" and "metrics" (a dict of functions by name)'
+                f"{self._title} returned {type(returned).__name__}, and must return a Keras "
+                'model, or a dict of "model" and perhaps "loss" and "metrics" (a dict of functions '
+                "by name)"
             )
         if len(metrics) > MAX_METRICS:
             raise GputuiError(f"{self._title} has over {MAX_METRICS} metrics, the limit")
@@ -139,37 +146,37 @@ class KerasAdapter(keras.Layer):
                 f"{self._title} has a layer with stateful=True, whose state no other tower could "
                 "take over. Take the state as further inputs, and return it as further outputs"
             )
-        # Behind a function, so that Keras does not take them for parts of this layer.
+        # The metrics are behind a function, so that Keras does not track them as sublayers.
         return network, loss, lambda: dict(metrics)
 
-    def _state_shapes(self, contract: Contract) -> tuple[tuple[int, ...], ...]:
+    def _state_shapes(self, contract: ModelContract) -> tuple[tuple[int, ...], ...]:
         shapes = getattr(self.network, "state_shapes", None)
         if shapes is None:
             inputs = getattr(self.network, "inputs", None) or ()
-            shapes = [given.shape[1:] for given in inputs[len(contract.example) :]]
-        if shapes and not contract.carries:
+            shapes = [tensor.shape[1:] for tensor in inputs[len(contract.example_inputs) :]]
+        if shapes and not contract.allows_state:
             raise GputuiError(
-                f"{self._title} has {len(contract.example) + len(shapes)} inputs, and "
-                f"{len(contract.example)} are expected: only a language model or the sequence "
-                "buffer carries state"
+                f"{self._title} has {len(contract.example_inputs) + len(shapes)} inputs, and "
+                f"{len(contract.example_inputs)} are expected: only a language model or the "
+                "sequence buffer carries state"
             )
         if any(None in shape for shape in shapes):
             raise GputuiError(f"{self._title}: each state needs a fixed shape, not {shapes}")
         return tuple(map(tuple, shapes))
 
-    def _try(self, contract: Contract) -> bool:
-        """Call the model, which also builds it. Returns whether it gives probabilities."""
-        state = [tf.zeros((contract.output[0], *shape)) for shape in self.state_shapes]
-        given = " and ".join(str(example.shape) for example in contract.example)
+    def _check(self, contract: ModelContract) -> bool:
+        """Builds and checks the model with a trial call. Returns whether it gives probabilities."""
+        state = [tf.zeros((contract.output_shape[0], *shape)) for shape in self.state_shapes]
+        shapes = " and ".join(str(array.shape) for array in contract.example_inputs)
         try:
-            outputs, carried = self(list(map(tf.constant, contract.example)), state)
+            outputs, carried = self(list(map(tf.constant, contract.example_inputs)), state)
         except (ValueError, TypeError, tf.errors.OpError) as error:
-            error.add_note(f"{self._title} fails on an input of shape {given}: {summary(error)}")
+            error.add_note(f"{self._title} fails on an input of shape {shapes}: {summary(error)}")
             raise
-        if outputs.shape != contract.output:
+        if outputs.shape != contract.output_shape:
             raise GputuiError(
-                f"{self._title} turns an input of shape {given} into {outputs.shape}, and "
-                f"{contract.output} was expected: {contract.axes}"
+                f"{self._title} turns an input of shape {shapes} into {outputs.shape}, and "
+                f"{contract.output_shape} was expected: {contract.output_axes}"
             )
         if [part.shape for part in carried] != [part.shape for part in state]:
             raise GputuiError(
@@ -184,24 +191,30 @@ class KerasAdapter(keras.Layer):
                     f"{self._title}: {weight.path} is {weight.dtype}, and weights must be float32. "
                     "Set train.precision to compute in less"
                 )
-        if contract.causal and self._looks_ahead(contract.example, state, outputs):
+        if contract.causal and self._sees_future(contract.example_inputs, state, outputs):
             raise GputuiError(
                 f"{self._title} looks ahead: its outputs change with later inputs, which hold the "
                 "answers. Use causal padding or masks, and no backward layers over the target"
             )
         last = getattr(self.network, "layers", [None])[-1:]
-        squashed = any(getattr(x, "activation", None) is keras.activations.sigmoid for x in last)
-        shares = np.min(outputs) >= 0 and np.allclose(np.sum(outputs, axis=-1), 1, 0.02)
-        return contract.classifies and bool(shares or squashed)
+        ends_in_sigmoid = any(
+            getattr(x, "activation", None) is keras.activations.sigmoid for x in last
+        )
+        sums_to_one = np.min(outputs) >= 0 and np.allclose(np.sum(outputs, axis=-1), 1, 0.02)
+        return contract.classifies and bool(sums_to_one or ends_in_sigmoid)
 
-    def _looks_ahead(self, example: list[Any], state: list[tf.Tensor], outputs: tf.Tensor) -> bool:
+    def _sees_future(
+        self, example_inputs: list[Any], state: list[tf.Tensor], outputs: tf.Tensor
+    ) -> bool:
+        """Tests whether changing the last token changes the outputs at earlier positions."""
+
         def earlier_outputs_differ(last: Any) -> bool:
-            again, _ = self(list(map(tf.constant, [*example[:-1], last])), state)
-            return not np.allclose(again[:, :-1], outputs[:, :-1], 1e-4, 1e-5, equal_nan=True)
+            new_outputs, _ = self(list(map(tf.constant, [*example_inputs[:-1], last])), state)
+            return not np.allclose(new_outputs[:, :-1], outputs[:, :-1], 1e-4, 1e-5, equal_nan=True)
 
-        changed = example[-1].copy()
+        changed = example_inputs[-1].copy()
         changed[:, -1] ^= 1
-        return earlier_outputs_differ(changed) and not earlier_outputs_differ(example[-1])
+        return earlier_outputs_differ(changed) and not earlier_outputs_differ(example_inputs[-1])
 
 
 def _wants_one_hot(loss: Any) -> bool:
@@ -209,37 +222,15 @@ def _wants_one_hot(loss: Any) -> bool:
     return loss.__module__.startswith("keras.") and name.startswith(("categorical", "binary"))
 
 
-def _one_hot(loss: Figure, labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+def _one_hot(loss: MetricFunction, labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
     return loss(tf.one_hot(labels, outputs.shape[-1]), outputs)
 
 
-def own(config: TrainingConfig, code: Code, contract: Contract) -> KerasAdapter:
-    """The model that `model.name` names as `file.py:function`."""
+def load_user_model(config: TrainingConfig, code: Code, contract: ModelContract) -> KerasAdapter:
+    """Builds the user's model, which `model.name` gives as `file.py:function`."""
     assert config.model.own
     file, function = config.model.own
     title = f"{text_to_path(file).name}:{function}"
-    offers = {**contract.offers, "config": config}
+    arguments = {**contract.arguments, "config": config}
     build: Any = getattr(user_modules.load(file, code), function, None)
-    return KerasAdapter(build, title, contract._replace(offers=offers))
-
-
-class Replay:
-    """Decodes with a plain translation model, which reads each hypothesis afresh for each token.
-
-    Nothing is known of its attention, so every source token counts as attended.
-    """
-
-    def __init__(self, model: KerasAdapter) -> None:
-        self._model = model
-        self.logits = model.logits
-
-    def encode(self, source: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
-        return [source], [tf.zeros([tf.shape(source)[0], 0], source.dtype)]
-
-    def step(
-        self, tokens: tf.Tensor, place: tf.Tensor, memory: Sequence[tf.Tensor], state: Any
-    ) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
-        so_far = tf.concat([state[0], tf.reshape(tokens, [-1, 1])], axis=1)
-        outputs, _ = self._model([tf.repeat(memory[0], tf.shape(tokens)[1], axis=0), so_far])
-        attention = tf.ones(tf.concat([tf.shape(tokens), tf.shape(memory[0])[1:]], axis=0))
-        return outputs[:, -1], attention, [so_far]
+    return KerasAdapter(build, title, contract._replace(arguments=arguments))

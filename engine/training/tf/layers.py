@@ -1,4 +1,4 @@
-"""Pieces that several models share."""
+"""Keras layers and tensor functions that the built-in models of several tasks share."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,52 +6,52 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-HIDDEN = -1e4
-"""Added to a score to hide it: low enough for a softmax, and finite in float16."""
+MASKED_SCORE = -1e4
+"""Added to an attention score to mask it. It is low enough for a softmax, and finite in float16."""
 
-WAVE_BASE = 10_000.0
+SINUSOID_BASE = 10_000.0
 EPSILON = 1e-6
 
-Waves = tuple[tf.Tensor, tf.Tensor]
+Sinusoids = tuple[tf.Tensor, tf.Tensor]
 
 
 def dense(units: int, name: str, initializer: str = "glorot_uniform") -> keras.Layer:
     return keras.layers.Dense(units, use_bias=False, kernel_initializer=initializer, name=name)
 
 
-def flatly(layer: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
-    """Apply a layer to a matrix of all the vectors in `x`.
+def apply_flat(layer: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
+    """Applies a layer to `x` flattened to a matrix, and restores the leading axes.
 
-    Given more axes, a dense layer works out a gradient for each row and then adds them up.
+    On more than two axes a dense layer is slower: it computes a gradient for each row, then sums.
     """
     flat = layer(tf.reshape(x, [-1, x.shape[-1]]))
     sizes = list(x.shape) if x.shape.is_fully_defined() else tf.unstack(tf.shape(x))
     return tf.reshape(flat, [*sizes[:-1], flat.shape[-1]])
 
 
-def normalise(x: tf.Tensor) -> tf.Tensor:
-    """RMS normalisation with no gain, in float32 so that the squares cannot overflow."""
-    wide = tf.cast(x, tf.float32)
-    mean_square = tf.reduce_mean(tf.square(wide), axis=-1, keepdims=True)
-    return tf.cast(wide * tf.math.rsqrt(mean_square + EPSILON), x.dtype)
+def rms_norm(x: tf.Tensor) -> tf.Tensor:
+    """Applies RMS normalisation with no gain, in float32 so that the squares cannot overflow."""
+    x32 = tf.cast(x, tf.float32)
+    mean_square = tf.reduce_mean(tf.square(x32), axis=-1, keepdims=True)
+    return tf.cast(x32 * tf.math.rsqrt(mean_square + EPSILON), x.dtype)
 
 
-def waves(places: tf.Tensor, width: int, dtype: str) -> Waves:
-    """The cosines and the sines of these positions, [places, width / 2] each."""
+def sinusoids(positions: tf.Tensor, width: int, dtype: str) -> Sinusoids:
+    """Returns the cosine and sine position encodings, each [positions, width / 2]."""
     half = width // 2
-    angles = tf.cast(places, tf.float64)[:, None] * WAVE_BASE ** (-np.arange(half) / half)
+    angles = tf.cast(positions, tf.float64)[:, None] * SINUSOID_BASE ** (-np.arange(half) / half)
     return tf.cast(tf.cos(angles), dtype), tf.cast(tf.sin(angles), dtype)
 
 
-def rotate(x: tf.Tensor, turns: Waves) -> tf.Tensor:
-    """Rotary positions, for [..., places, width]."""
-    cos, sin = turns
+def apply_rotary(x: tf.Tensor, cos_sin: Sinusoids) -> tf.Tensor:
+    """Applies rotary position embeddings to `x`, which is [..., positions, width]."""
+    cos, sin = cos_sin
     left, right = tf.split(x, 2, axis=-1)
     return tf.concat([left * cos - right * sin, left * sin + right * cos], axis=-1)
 
 
-def recurrence(kind: str, width: int, name: str, *, use_cudnn: bool) -> keras.Layer:
-    """An `lstm` or `gru` layer that returns its outputs and then its state."""
+def rnn_layer(kind: str, width: int, name: str, *, use_cudnn: bool) -> keras.Layer:
+    """Builds an `lstm` or `gru` layer that returns its outputs and then its state."""
     layer = (keras.layers.LSTM if kind == "lstm" else keras.layers.GRU)(
         width,
         return_sequences=True,
@@ -64,15 +64,18 @@ def recurrence(kind: str, width: int, name: str, *, use_cudnn: bool) -> keras.La
     return layer
 
 
-def cell(kind: str, width: int, name: str) -> keras.Layer:
-    """One step of a `recurrence`."""
+def rnn_cell(kind: str, width: int, name: str) -> keras.Layer:
+    """Builds an `lstm` or `gru` cell, which takes one step of an `rnn_layer`."""
     if kind == "lstm":
         return keras.layers.LSTMCell(width, name=name)
     return _use_splits(keras.layers.GRUCell(width, name=name))
 
 
 def _use_splits(gru: keras.Layer) -> keras.Layer:
-    """The same formula, but quicker: the gradient of each of Keras's slices is a whole array."""
+    """Speeds up a GRU cell by using `tf.split` where Keras slices.
+
+    The formula is the same, but the gradient of each slice would be a whole array.
+    """
 
     def call(
         inputs: tf.Tensor, states: Sequence[tf.Tensor], training: bool = False

@@ -1,4 +1,4 @@
-"""What objectives share: from a model's outputs to each row's loss and metrics, and resets."""
+"""Losses and metrics that several tasks share, and the reduction of them to one sum per row."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -8,8 +8,8 @@ import tensorflow as tf
 from gputui.engine.errors import GputuiError
 from gputui.engine.training.protocols import Tensor
 
-Figure = Callable[[Tensor, Tensor], Tensor]
-"""From labels [n, ...] and outputs [n, outputs] to n values."""
+MetricFunction = Callable[[Tensor, Tensor], Tensor]
+"""A loss or metric. It maps labels [n, ...] and outputs [n, outputs] to n values."""
 
 
 def cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
@@ -28,23 +28,23 @@ def absolute_error(labels: Tensor, outputs: Tensor) -> Tensor:
     return tf.reduce_mean(tf.abs(outputs - labels), axis=-1)
 
 
-def by_row(
-    figures: Mapping[str, Figure],
+def sum_by_row(
+    functions: Mapping[str, MetricFunction],
     labels: Tensor,
     outputs: Tensor,
     weights: Tensor,
     penalty: Tensor | None = None,
 ) -> Tensor:
-    """[rows, figures]: each summed over a row's real tokens. The loss comes first.
+    """Sums each function over each row's real tokens, as [rows, functions] with the loss first.
 
-    A `penalty` is added to the gradient of the mean loss, and not to its value.
+    A `penalty` adds to the gradient of the mean loss, but not to its reported value.
     """
     axes = weights.shape.rank
     labels, outputs = (tf.reshape(x, [-1, *x.shape[axes:]]) for x in (labels, outputs))
     # Even a gradient of 0 would come back as NaN through a metric that is not finite.
     columns = [
-        _each(name, figure, labels, outputs if name == "loss" else tf.stop_gradient(outputs))
-        for name, figure in figures.items()
+        _per_token(name, function, labels, outputs if name == "loss" else tf.stop_gradient(outputs))
+        for name, function in functions.items()
     ]
     if penalty is not None:
         columns[0] += penalty - tf.stop_gradient(penalty)
@@ -54,8 +54,8 @@ def by_row(
     return tf.reduce_sum(tf.reshape(weighted, [tf.shape(weights)[0], -1, len(columns)]), axis=1)
 
 
-def _each(name: str, figure: Figure, labels: Tensor, outputs: Tensor) -> Tensor:
-    unreduced = figure.call if isinstance(figure, keras.losses.Loss) else figure
+def _per_token(name: str, function: MetricFunction, labels: Tensor, outputs: Tensor) -> Tensor:
+    unreduced = function.call if isinstance(function, keras.losses.Loss) else function
     values = tf.cast(unreduced(labels, outputs), tf.float32)
     if values.shape.rank == 2 and values.shape[1] == 1:
         values = values[:, 0]
@@ -67,6 +67,6 @@ def _each(name: str, figure: Figure, labels: Tensor, outputs: Tensor) -> Tensor:
     return values
 
 
-def after_resets(reset: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
-    """The carried state, zeroed in the rows that start afresh."""
+def reset_rows(reset: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
+    """Zeroes the carried state of the rows that start a new sequence."""
     return [tf.where(tf.reshape(reset, [-1] + [1] * (len(x.shape) - 1)), 0.0, x) for x in state]

@@ -9,7 +9,7 @@ from gputui.engine.tasks.lm import features
 from gputui.engine.tasks.lm.batches import ByteBatch
 from gputui.engine.tasks.lm.models.mlstm import MLSTM
 from gputui.engine.tasks.lm.objective import LanguageModel
-from gputui.engine.training.tf.layers import recurrence
+from gputui.engine.training.tf.layers import rnn_layer
 from support.marks import slow
 
 TEXT = np.random.default_rng(0).integers(256, size=(2, 17))
@@ -110,7 +110,7 @@ def test_the_mlstm_and_its_written_out_gradient_match_the_formula(window):
 
 def test_our_gru_gives_what_keras_gives():
     keras.config.set_dtype_policy("float32")
-    ours = recurrence("gru", 5, "ours", use_cudnn=False)
+    ours = rnn_layer("gru", 5, "ours", use_cudnn=False)
     theirs = keras.layers.GRU(5, return_sequences=True)
     for layer in (ours, theirs):
         layer.build((None, None, 3))

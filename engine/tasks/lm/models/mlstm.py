@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
-from gputui.engine.training.tf.layers import flatly
+from gputui.engine.training.tf.layers import apply_flat
 
 Tensors = Sequence[tf.Tensor]
 Series: TypeAlias = tf.Tensor | tuple[tf.Tensor, ...]
@@ -57,8 +57,8 @@ class MLSTM(keras.layers.Layer):
     def call(self, x: tf.Tensor, initial_state: Tensors) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         wx, wh, wmx, wmh = self.matrices()
         x = tf.transpose(x, [1, 0, 2])
-        xz = flatly(lambda flat: tf.nn.bias_add(tf.matmul(flat, wx), self.bias), x)
-        xm = flatly(lambda flat: tf.matmul(flat, wmx), x)
+        xz = apply_flat(lambda flat: tf.nn.bias_add(tf.matmul(flat, wx), self.bias), x)
+        xm = apply_flat(lambda flat: tf.matmul(flat, wmx), x)
         outputs, h, c = _recur(xz, xm, wh, wmh, *initial_state)
         return tf.transpose(outputs, [1, 0, 2]), h, c
 

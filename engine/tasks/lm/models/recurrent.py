@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from gputui.engine.tasks.lm.models.mlstm import MLSTM
 from gputui.engine.training.config import ModelConfig
-from gputui.engine.training.tf.layers import flatly, recurrence
+from gputui.engine.training.tf.layers import apply_flat, rnn_layer
 
 
 class Recurrent(keras.Layer):
@@ -39,7 +39,7 @@ class Recurrent(keras.Layer):
             x, *own = layer(x, initial_state=state[i * self._parts : (i + 1) * self._parts])
             x = self.dropout(x, training=training)
             carried += own
-        return flatly(self.head, x), carried
+        return apply_flat(self.head, x), carried
 
     def features(
         self, inputs: tf.Tensor, state: Sequence[tf.Tensor]
@@ -56,4 +56,4 @@ def _layer(settings: ModelConfig, index: int, use_cudnn: bool) -> keras.Layer:
     name = f"{settings.name}{index}"
     if settings.name == "mlstm":
         return MLSTM(settings.width, name=name)
-    return recurrence(settings.name, settings.width, name, use_cudnn=use_cudnn)
+    return rnn_layer(settings.name, settings.width, name, use_cudnn=use_cudnn)

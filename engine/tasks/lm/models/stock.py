@@ -11,14 +11,20 @@ from gputui.engine.tasks.lm.models.recurrent import Recurrent
 from gputui.engine.tasks.lm.models.transformer import Transformer
 from gputui.engine.training.config import ModelConfig
 from gputui.engine.training.tf import stock_layers
-from gputui.engine.training.tf.stock_layers import by_head, copied, linear, normalise, rotate
+from gputui.engine.training.tf.stock_layers import (
+    apply_copy,
+    apply_rotary,
+    linear,
+    rms_norm,
+    split_heads,
+)
 
 
 def build_stock_language_model(settings: ModelConfig, model: keras.Layer) -> keras.Model:
     """Bytes to logits. Its layer `step` takes [bytes, state] and returns [logits, state]."""
     unrolls = settings.name == "mlstm"
     step = _step(settings, model, 1 if unrolls else None)
-    text = stock_layers.ids("bytes", stock_layers.WINDOW if unrolls else None)
+    text = stock_layers.token_input("bytes", stock_layers.UNROLLED_STEPS if unrolls else None)
     blank = ops.tile(ops.zeros_like(text[:, :1], dtype="float32"), (1, step.inputs[1].shape[1]))
     logits = stock_layers.unrolled(step, text, blank) if unrolls else step([text, blank])[0]
     return keras.Model(text, logits, name=settings.name)
@@ -26,13 +32,13 @@ def build_stock_language_model(settings: ModelConfig, model: keras.Layer) -> ker
 
 def _step(settings: ModelConfig, model: keras.Layer, length: int | None) -> keras.Model:
     shapes = model.state_shapes
-    text = stock_layers.ids("bytes", length)
+    text = stock_layers.token_input("bytes", length)
     state = keras.Input((sum(map(math.prod, shapes)),), name="state")
     body = _transformer if settings.name == "transformer" else _recurrent
     x, carried = body(
-        settings, model, copied(model.embedding, text), stock_layers.unpack(state, shapes)
+        settings, model, apply_copy(model.embedding, text), stock_layers.unpack_state(state, shapes)
     )
-    outputs = [copied(model.head, x), stock_layers.pack(carried, shapes)]
+    outputs = [apply_copy(model.head, x), stock_layers.pack_state(carried, shapes)]
     return keras.Model([text, state], outputs, name="step")
 
 
@@ -45,7 +51,7 @@ def _recurrent(
         if settings.name == "mlstm":
             x, own = _mlstm(layer, x, *own)
         else:
-            x, own = stock_layers.recur(settings.name, layer, x, own)
+            x, own = stock_layers.apply_rnn(settings.name, layer, x, own)
         carried += own
     return x, carried
 
@@ -69,18 +75,20 @@ def _transformer(
     places = stock_layers.positions(filled)
     behind = ops.expand_dims(places[:, context:], 2) - ops.expand_dims(places, 1)
     outside = ops.logical_or(behind < 0, behind > context)
-    bias = stock_layers.hiding(ops.logical_or(outside, ops.expand_dims(filled, 1) <= 0))
-    cos, sin = stock_layers.waves(places, width // heads)
+    bias = stock_layers.mask_bias(ops.logical_or(outside, ops.expand_dims(filled, 1) <= 0))
+    cos, sin = stock_layers.sinusoids(places, width // heads)
     newest = cos[:, context:], sin[:, context:]
 
     carried = [filled[:, -context:]]
     for block, memory in zip(model.blocks, state[1:], strict=True):
-        projected = copied(block.query_key_value, normalise(x))
+        projected = apply_copy(block.query_key_value, rms_norm(x))
         memory = ops.concatenate([memory, projected[:, :, width:]], axis=1)
-        key, value = (by_head(part, heads) for part in ops.split(memory, 2, axis=-1))
-        query = rotate(normalise(by_head(projected[:, :, :width], heads)), newest)
-        mixed = stock_layers.attend(query, rotate(normalise(key), (cos, sin)), value, bias)
-        x = x + copied(block.attention_out, mixed)
-        x = x + copied(block.mlp_out, ops.square(ops.relu(copied(block.mlp_in, normalise(x)))))
+        key, value = (split_heads(part, heads) for part in ops.split(memory, 2, axis=-1))
+        query = apply_rotary(rms_norm(split_heads(projected[:, :, :width], heads)), newest)
+        mixed = stock_layers.attention(query, apply_rotary(rms_norm(key), (cos, sin)), value, bias)
+        x = x + apply_copy(block.attention_out, mixed)
+        x = x + apply_copy(
+            block.mlp_out, ops.square(ops.relu(apply_copy(block.mlp_in, rms_norm(x))))
+        )
         carried.append(memory[:, -context:])
-    return normalise(x), carried
+    return rms_norm(x), carried

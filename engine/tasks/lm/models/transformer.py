@@ -12,7 +12,14 @@ import keras
 import tensorflow as tf
 
 from gputui.engine.training.config import ModelConfig
-from gputui.engine.training.tf.layers import HIDDEN, dense, flatly, normalise, rotate, waves
+from gputui.engine.training.tf.layers import (
+    MASKED_SCORE,
+    apply_flat,
+    apply_rotary,
+    dense,
+    rms_norm,
+    sinusoids,
+)
 
 
 class Transformer(keras.Layer):
@@ -38,7 +45,7 @@ class Transformer(keras.Layer):
         self, inputs: tf.Tensor, state: Sequence[tf.Tensor], training: bool = False
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         features, carried = self.features(inputs, state, training)
-        return flatly(self.head, features), carried
+        return apply_flat(self.head, features), carried
 
     def features(
         self, inputs: tf.Tensor, state: Sequence[tf.Tensor], training: bool = False
@@ -48,13 +55,13 @@ class Transformer(keras.Layer):
         filled = tf.pad(state[0], [(0, 0), (0, window)], constant_values=1)
         behind = context + tf.range(window)[:, None] - tf.range(context + window)
         seen = (behind >= 0) & (behind <= context) & (filled[:, None, None, :] > 0)
-        bias = tf.cast(tf.where(seen, 0.0, HIDDEN), self.compute_dtype)
+        bias = tf.cast(tf.where(seen, 0.0, MASKED_SCORE), self.compute_dtype)
 
         x, carried = self.embedding(inputs), [filled[:, window:]]
         for block, memory in zip(self.blocks, state[1:], strict=True):
             x, memory = block(x, memory, bias, training=training)
             carried.append(memory)
-        return normalise(x), carried
+        return rms_norm(x), carried
 
 
 class DecoderBlock(keras.Layer):
@@ -78,20 +85,20 @@ class DecoderBlock(keras.Layer):
         self, x: tf.Tensor, memory: tf.Tensor, bias: tf.Tensor, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]:
         width, window, context = self._width, x.shape[1], memory.shape[1]
-        projected = flatly(self.query_key_value, normalise(x))
+        projected = apply_flat(self.query_key_value, rms_norm(x))
         query, new = tf.split(projected, [width, 2 * width], axis=-1)
         memory = tf.concat([memory, new], axis=1)
         key, value = map(self._by_head, tf.split(memory, 2, axis=-1))
         # Keys are remembered unrotated, so positions can count from the start of the memory.
-        cos, sin = waves(tf.range(context + window), width // self._heads, x.dtype)
-        query = rotate(normalise(self._by_head(query)), (cos[context:], sin[context:]))
-        key = rotate(normalise(key), (cos, sin))
+        cos, sin = sinusoids(tf.range(context + window), width // self._heads, x.dtype)
+        query = apply_rotary(rms_norm(self._by_head(query)), (cos[context:], sin[context:]))
+        key = apply_rotary(rms_norm(key), (cos, sin))
         scores = tf.matmul(query / math.sqrt(width // self._heads), key, transpose_b=True)
         mixed = tf.transpose(tf.matmul(tf.nn.softmax(scores + bias), value), [0, 2, 1, 3])
 
         flat = tf.reshape(x, [-1, width])
         flat += self.dropout(self.attention_out(tf.reshape(mixed, [-1, width])), training=training)
-        hidden = tf.square(tf.nn.relu(self.mlp_in(normalise(flat))))
+        hidden = tf.square(tf.nn.relu(self.mlp_in(rms_norm(flat))))
         flat += self.dropout(self.mlp_out(hidden), training=training)
         return tf.reshape(flat, tf.shape(x)), memory[:, window:]
 

@@ -15,7 +15,7 @@ import tensorflow as tf
 from gputui.engine.tasks.translation.data import PAD
 from gputui.engine.tasks.translation.models.translator import Tensors, Translator
 from gputui.engine.training.config import ModelConfig
-from gputui.engine.training.tf.layers import HIDDEN, cell, dense, flatly, recurrence
+from gputui.engine.training.tf.layers import MASKED_SCORE, apply_flat, dense, rnn_cell, rnn_layer
 
 
 class AttentionRNN(Translator):
@@ -30,7 +30,7 @@ class AttentionRNN(Translator):
             return layer
 
         def one_way(name: str, depth: int) -> keras.Layer:
-            layer = recurrence(kind, width, f"{name}{depth}", use_cudnn=use_cudnn)
+            layer = rnn_layer(kind, width, f"{name}{depth}", use_cudnn=use_cudnn)
             return built(layer, 2 * width if depth else embedding, rank=3)
 
         def norm(name: str, units: int) -> keras.Layer:
@@ -53,9 +53,9 @@ class AttentionRNN(Translator):
 
             self.token_cell = None
             if self._conditional:
-                self.token_cell = built(cell(kind, width, "token_cell"), embedding)
+                self.token_cell = built(rnn_cell(kind, width, "token_cell"), embedding)
             inputs = [2 * width + embedding * (not self._conditional)] + [width] * len(depths[1:])
-            self.cells = [built(cell(kind, width, f"cell{i}"), n) for i, n in enumerate(inputs)]
+            self.cells = [built(rnn_cell(kind, width, f"cell{i}"), n) for i, n in enumerate(inputs)]
             readout = keras.layers.Dense(embedding, name="readout")
             self.readout = built(readout, 3 * width + embedding)
             self.readout_norm = norm("readout_norm", embedding)
@@ -90,11 +90,11 @@ class AttentionRNN(Translator):
         for forward, backward, norm in layers:
             back = backward(tf.reverse_sequence(x, lengths, 1))[0]
             x = tf.concat([forward(x)[0], tf.reverse_sequence(back, lengths, 1)], axis=-1)
-            x = self.dropout(flatly(norm, x), training=training)
+            x = self.dropout(apply_flat(norm, x), training=training)
         shares = tf.cast(real, x.dtype) / tf.cast(lengths, x.dtype)[:, None]
         first = tf.tanh(self.first_state(tf.reduce_sum(x * shares[..., None], axis=1)))
-        bias = tf.cast(tf.where(real, 0.0, HIDDEN), x.dtype)[:, None]
-        return [x, flatly(self.keys, x), bias], tf.split(
+        bias = tf.cast(tf.where(real, 0.0, MASKED_SCORE), x.dtype)[:, None]
+        return [x, apply_flat(self.keys, x), bias], tf.split(
             first, self._parts * len(self.cells), axis=-1
         )
 
@@ -126,7 +126,7 @@ class AttentionRNN(Translator):
         annotations, keys, bias = memory
         query = tf.reshape(self.query(asking), [tf.shape(keys)[0], -1, self._width])
         if self.energy:
-            scores = flatly(self.energy, tf.tanh(query[:, :, None] + keys[:, None]))[..., 0]
+            scores = apply_flat(self.energy, tf.tanh(query[:, :, None] + keys[:, None]))[..., 0]
         else:
             scores = tf.matmul(query / math.sqrt(self._width), keys, transpose_b=True)
         attention = tf.nn.softmax(scores + bias)
@@ -134,4 +134,4 @@ class AttentionRNN(Translator):
 
     def _features(self, outputs: tf.Tensor, vectors: tf.Tensor, training: bool) -> tf.Tensor:
         joined = tf.concat([self.dropout(outputs, training=training), vectors], axis=-1)
-        return flatly(self.readout_norm, tf.tanh(flatly(self.readout, joined)))
+        return apply_flat(self.readout_norm, tf.tanh(apply_flat(self.readout, joined)))

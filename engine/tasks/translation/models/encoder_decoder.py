@@ -13,7 +13,15 @@ import tensorflow as tf
 from gputui.engine.tasks.translation.data import PAD
 from gputui.engine.tasks.translation.models.translator import Tensors, Translator
 from gputui.engine.training.config import ModelConfig
-from gputui.engine.training.tf.layers import HIDDEN, Waves, dense, flatly, normalise, rotate, waves
+from gputui.engine.training.tf.layers import (
+    MASKED_SCORE,
+    Sinusoids,
+    apply_flat,
+    apply_rotary,
+    dense,
+    rms_norm,
+    sinusoids,
+)
 
 
 class EncoderDecoder(Translator):
@@ -34,20 +42,20 @@ class EncoderDecoder(Translator):
         (bias, *memory), _ = self.encode(source, training)
         places = tf.range(tf.shape(inputs)[1])
         x, turns = self._placed(self.embed_target(inputs, training), places)
-        causal = tf.cast(tf.where(places[:, None] >= places, 0.0, HIDDEN), x.dtype)
+        causal = tf.cast(tf.where(places[:, None] >= places, 0.0, MASKED_SCORE), x.dtype)
         for depth, block in enumerate(self.decoder):
             x, _ = block.look_within(x, turns, causal, training)
             x, _ = block.look_across(x, memory[2 * depth : 2 * depth + 2], bias, training)
             x = block.think(x, training)
-        return normalise(x)
+        return rms_norm(x)
 
     def encode(self, source: tf.Tensor, training: bool = False) -> tuple[Tensors, Tensors]:
         sentences, length = tf.unstack(tf.shape(source))
         x, turns = self._placed(self.embed_source(source, training), tf.range(length))
-        bias = tf.cast(tf.where(tf.equal(source, PAD), HIDDEN, 0.0), x.dtype)[:, None, None]
+        bias = tf.cast(tf.where(tf.equal(source, PAD), MASKED_SCORE, 0.0), x.dtype)[:, None, None]
         for block in self.encoder:
             x = block.think(block.look_within(x, turns, bias, training)[0], training)
-        x = normalise(x)
+        x = rms_norm(x)
         memory = [part for block in self.decoder for part in block.remember(x)]
         nothing = tf.zeros([sentences, self._heads, 0, self._width // self._heads], x.dtype)
         return [bias, *memory], [nothing] * len(memory)
@@ -67,11 +75,11 @@ class EncoderDecoder(Translator):
             x = tf.reshape(block.think(x, False), [-1, 1, self._width])
             cached += keys_and_values
             attentions.append(tf.reduce_mean(attention, axis=1))
-        return normalise(x[:, 0]), tf.add_n(attentions) / len(attentions), cached
+        return rms_norm(x[:, 0]), tf.add_n(attentions) / len(attentions), cached
 
-    def _placed(self, vectors: tf.Tensor, places: tf.Tensor) -> tuple[tf.Tensor, Waves]:
-        absolute = tf.concat(waves(places, self._width, vectors.dtype), axis=-1)
-        return vectors + absolute / 2, waves(places, self._width // self._heads, vectors.dtype)
+    def _placed(self, vectors: tf.Tensor, places: tf.Tensor) -> tuple[tf.Tensor, Sinusoids]:
+        absolute = tf.concat(sinusoids(places, self._width, vectors.dtype), axis=-1)
+        return vectors + absolute / 2, sinusoids(places, self._width // self._heads, vectors.dtype)
 
 
 class EncoderDecoderBlock(keras.Layer):
@@ -101,32 +109,32 @@ class EncoderDecoderBlock(keras.Layer):
     def look_within(
         self,
         x: tf.Tensor,
-        turns: Waves,
+        turns: Sinusoids,
         bias: tf.Tensor | None,
         training: bool,
         past: Sequence[tf.Tensor] = (),
     ) -> tuple[tf.Tensor, Tensors]:
         """Self-attention. Also returns the keys and values, after those of the `past`."""
-        query, key, value = self._by_head(flatly(self.query_key_value, normalise(x)), 3)
-        seen = [rotate(key, turns), value]
+        query, key, value = self._by_head(apply_flat(self.query_key_value, rms_norm(x)), 3)
+        seen = [apply_rotary(key, turns), value]
         if past:
             seen = [tf.concat(pair, axis=2) for pair in zip(past, seen, strict=True)]
-        mixed, _ = self._attend(rotate(query, turns), seen, bias)
-        return x + self.dropout(flatly(self.within_out, mixed), training=training), seen
+        mixed, _ = self._attend(apply_rotary(query, turns), seen, bias)
+        return x + self.dropout(apply_flat(self.within_out, mixed), training=training), seen
 
     def remember(self, encoded: tf.Tensor) -> Tensors:
-        return self._by_head(flatly(self.key_value, encoded), 2)
+        return self._by_head(apply_flat(self.key_value, encoded), 2)
 
     def look_across(
         self, x: tf.Tensor, memory: Sequence[tf.Tensor], bias: tf.Tensor, training: bool
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        (query,) = self._by_head(flatly(self.query, normalise(x)), 1)
+        (query,) = self._by_head(apply_flat(self.query, rms_norm(x)), 1)
         mixed, attention = self._attend(query, memory, bias)
-        return x + self.dropout(flatly(self.across_out, mixed), training=training), attention
+        return x + self.dropout(apply_flat(self.across_out, mixed), training=training), attention
 
     def think(self, x: tf.Tensor, training: bool) -> tf.Tensor:
-        hidden = tf.nn.relu(flatly(self.mlp_in, normalise(x)))
-        return x + self.dropout(flatly(self.mlp_out, hidden), training=training)
+        hidden = tf.nn.relu(apply_flat(self.mlp_in, rms_norm(x)))
+        return x + self.dropout(apply_flat(self.mlp_out, hidden), training=training)
 
     def _by_head(self, x: tf.Tensor, parts: int) -> Tensors:
         """[rows, time, parts × width] to that many of [rows, heads, time, width / heads]."""

@@ -15,17 +15,23 @@ from gputui.engine.tasks.translation.models.encoder_decoder import (
 from gputui.engine.tasks.translation.models.translator import Translator
 from gputui.engine.training.config import ModelConfig
 from gputui.engine.training.tf import stock_layers
-from gputui.engine.training.tf.stock_layers import Waves, by_head, copied, normalise, rotate
+from gputui.engine.training.tf.stock_layers import (
+    Sinusoids,
+    apply_copy,
+    apply_rotary,
+    rms_norm,
+    split_heads,
+)
 
 
 def build_stock_translator(settings: ModelConfig, model: Translator) -> keras.Model:
     """[source, target so far] to the logits of the token after each of the target's."""
-    source = stock_layers.ids("source")
+    source = stock_layers.token_input("source")
     if isinstance(model, EncoderDecoder):
-        target = stock_layers.ids("target")
+        target = stock_layers.token_input("target")
         logits = _transformer(settings, model, source, target)
     else:
-        target = stock_layers.ids("target", stock_layers.WINDOW)
+        target = stock_layers.token_input("target", stock_layers.UNROLLED_STEPS)
         encoder = _encoder(settings, model)
         logits = stock_layers.unrolled(_step(settings, model, encoder), target, *encoder(source))
     return keras.Model([source, target], logits, name=settings.name)
@@ -34,7 +40,7 @@ def build_stock_translator(settings: ModelConfig, model: Translator) -> keras.Mo
 def _embedded(settings: ModelConfig, model: Translator, tokens: Node, *, source: bool) -> Node:
     table = model.source_tokens if source and settings.tie != "all" else model.target_tokens
     scaled = table.numpy() * math.sqrt(table.shape[1])
-    return stock_layers.weighted(keras.layers.Embedding(*scaled.shape), [scaled], tokens)
+    return stock_layers.apply_with_weights(keras.layers.Embedding(*scaled.shape), [scaled], tokens)
 
 
 def _logits(settings: ModelConfig, model: Translator, features: Node) -> Node:
@@ -44,7 +50,7 @@ def _logits(settings: ModelConfig, model: Translator, features: Node) -> Node:
 
 def _encoder(settings: ModelConfig, model: AttentionRNN) -> keras.Model:
     """The source to the decoder's first state, and then the memory that `step` attends to."""
-    source = stock_layers.ids("source")
+    source = stock_layers.token_input("source")
     real = ops.cast(ops.expand_dims(ops.not_equal(source, PAD), -1), "float32")
     lengths, places = ops.sum(real, axis=1), stock_layers.positions(source)
     # A product with this reverses each sentence within its length, so padding is read last.
@@ -53,79 +59,86 @@ def _encoder(settings: ModelConfig, model: AttentionRNN) -> keras.Model:
     x = _embedded(settings, model, source, source=True)
     layers = zip(model.forward, model.backward, model.annotation_norms, strict=True)
     for forward, backward, norm in layers:
-        ahead, _ = stock_layers.recur(settings.name, forward, x)
-        back, _ = stock_layers.recur(settings.name, backward, ops.matmul(mirror, x))
-        x = copied(norm, ops.concatenate([ahead, ops.matmul(mirror, back)], axis=-1))
-    first = ops.tanh(copied(model.first_state, ops.sum(x * real, axis=1) / lengths))
-    outputs = [first, x, copied(model.keys, x), stock_layers.hiding(ops.equal(source, PAD))]
+        ahead, _ = stock_layers.apply_rnn(settings.name, forward, x)
+        back, _ = stock_layers.apply_rnn(settings.name, backward, ops.matmul(mirror, x))
+        x = apply_copy(norm, ops.concatenate([ahead, ops.matmul(mirror, back)], axis=-1))
+    first = ops.tanh(apply_copy(model.first_state, ops.sum(x * real, axis=1) / lengths))
+    outputs = [first, x, apply_copy(model.keys, x), stock_layers.mask_bias(ops.equal(source, PAD))]
     return keras.Model(source, outputs, name="encoder")
 
 
 def _step(settings: ModelConfig, model: AttentionRNN, encoder: keras.Model) -> keras.Model:
     """[one token, state, *memory] to [logits, state]."""
-    token = stock_layers.ids("target", 1)
+    token = stock_layers.token_input("target", 1)
     names = ("state", "annotations", "keys", "bias")
     given = [keras.Input(x.shape[1:], name=n) for n, x in zip(names, encoder.outputs, strict=True)]
     state, annotations, keys, bias = given
     shapes = [(settings.width,)] * (state.shape[1] // settings.width)
-    flat, parts = stock_layers.unpack(state, shapes), len(shapes) // settings.layers
+    flat, parts = stock_layers.unpack_state(state, shapes), len(shapes) // settings.layers
     states = [flat[i : i + parts] for i in range(0, len(flat), parts)]
 
     vectors = _embedded(settings, model, token, source=False)
     if model.token_cell:
-        asking, states[0] = stock_layers.recur(settings.name, model.token_cell, vectors, states[0])
+        asking, states[0] = stock_layers.apply_rnn(
+            settings.name, model.token_cell, vectors, states[0]
+        )
     else:
         asking = ops.expand_dims(states[-1][0], 1)
-    query = copied(model.query, asking)
+    query = apply_copy(model.query, asking)
     if model.energy:
-        scores = copied(model.energy, ops.tanh(query + keys))[:, :, 0]
+        scores = apply_copy(model.energy, ops.tanh(query + keys))[:, :, 0]
     else:
         scores = ops.sum(query * keys, axis=-1) / math.sqrt(settings.width)
     context = ops.matmul(ops.expand_dims(ops.softmax(scores + bias), 1), annotations)
 
     x = context if settings.conditional else ops.concatenate([vectors, context], axis=-1)
     for depth, cell in enumerate(model.cells):
-        x, states[depth] = stock_layers.recur(settings.name, cell, x, states[depth])
-    readout = copied(model.readout, ops.concatenate([x, context, vectors], axis=-1))
-    logits = _logits(settings, model, copied(model.readout_norm, ops.tanh(readout)))
-    after = stock_layers.pack(keras.tree.flatten(states), shapes)
+        x, states[depth] = stock_layers.apply_rnn(settings.name, cell, x, states[depth])
+    readout = apply_copy(model.readout, ops.concatenate([x, context, vectors], axis=-1))
+    logits = _logits(settings, model, apply_copy(model.readout_norm, ops.tanh(readout)))
+    after = stock_layers.pack_state(keras.tree.flatten(states), shapes)
     return keras.Model([token, *given], [logits, after], name="step")
 
 
 def _transformer(settings: ModelConfig, model: EncoderDecoder, source: Node, target: Node) -> Node:
     width, heads = settings.width, settings.heads
 
-    def placed(vectors: Node, places: Node) -> tuple[Node, Waves]:
-        absolute = ops.concatenate(list(stock_layers.waves(places, width)), axis=-1)
-        return vectors + absolute / 2, stock_layers.waves(places, width // heads)
+    def placed(vectors: Node, places: Node) -> tuple[Node, Sinusoids]:
+        absolute = ops.concatenate(list(stock_layers.sinusoids(places, width)), axis=-1)
+        return vectors + absolute / 2, stock_layers.sinusoids(places, width // heads)
 
     def projected(layer: keras.Layer, x: Node, parts: int) -> list[Node]:
-        return [by_head(part, heads) for part in ops.split(copied(layer, x), parts, axis=-1)]
+        return [
+            split_heads(part, heads) for part in ops.split(apply_copy(layer, x), parts, axis=-1)
+        ]
 
-    def look_within(block: EncoderDecoderBlock, x: Node, turns: Waves, bias: Node) -> Node:
-        query, key, value = projected(block.query_key_value, normalise(x), 3)
-        mixed = stock_layers.attend(rotate(query, turns), rotate(key, turns), value, bias)
-        return x + copied(block.within_out, mixed)
+    def look_within(block: EncoderDecoderBlock, x: Node, turns: Sinusoids, bias: Node) -> Node:
+        query, key, value = projected(block.query_key_value, rms_norm(x), 3)
+        mixed = stock_layers.attention(
+            apply_rotary(query, turns), apply_rotary(key, turns), value, bias
+        )
+        return x + apply_copy(block.within_out, mixed)
 
     def think(block: EncoderDecoderBlock, x: Node) -> Node:
-        return x + copied(block.mlp_out, ops.relu(copied(block.mlp_in, normalise(x))))
+        return x + apply_copy(block.mlp_out, ops.relu(apply_copy(block.mlp_in, rms_norm(x))))
 
-    padding = ops.expand_dims(stock_layers.hiding(ops.equal(source, PAD)), 1)
+    padding = ops.expand_dims(stock_layers.mask_bias(ops.equal(source, PAD)), 1)
     x, turns = placed(
         _embedded(settings, model, source, source=True), stock_layers.positions(source)
     )
     for block in model.encoder:
         x = think(block, look_within(block, x, turns, padding))
-    encoded = normalise(x)
+    encoded = rms_norm(x)
 
     places = stock_layers.positions(target)
-    causal = stock_layers.hiding(ops.expand_dims(places, 2) < ops.expand_dims(places, 1))
+    causal = stock_layers.mask_bias(ops.expand_dims(places, 2) < ops.expand_dims(places, 1))
     x, turns = placed(_embedded(settings, model, target, source=False), places)
     for block in model.decoder:
         x = look_within(block, x, turns, causal)
-        query = by_head(copied(block.query, normalise(x)), heads)
+        query = split_heads(apply_copy(block.query, rms_norm(x)), heads)
         key, value = projected(block.key_value, encoded, 2)
         x = think(
-            block, x + copied(block.across_out, stock_layers.attend(query, key, value, padding))
+            block,
+            x + apply_copy(block.across_out, stock_layers.attention(query, key, value, padding)),
         )
-    return _logits(settings, model, normalise(x))
+    return _logits(settings, model, rms_norm(x))
