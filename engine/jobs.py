@@ -202,8 +202,8 @@ class Save:
 class ModelSummary:
     """What a model is made of, for TensorBoard. It comes after a worker's first step."""
 
-    graph: Callable[[], bytes]
-    """Gives the training step as a serialised GraphDef."""
+    graph: Callable[[], bytes] | None
+    """Gives the training step as a serialised GraphDef, if the job has one."""
     tokens: Mapping[str, Sequence[str]]
     """For each array that is an embedding, by its name in a snapshot: the token of each row."""
 

@@ -25,8 +25,8 @@ from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.cancellable import prepare
 from gputui.engine.multihost import agreement, membership, rendezvous
 from gputui.engine.multihost.config import ClusterConfig
-from gputui.engine.multihost.follower_args import Ticket
-from gputui.engine.multihost.messages import Farewell
+from gputui.engine.multihost.follower_args import FollowerArgs
+from gputui.engine.multihost.messages import Shutdown
 from gputui.engine.runs import launch
 
 
@@ -50,7 +50,7 @@ class Part:
         said = re.findall(rb'^\{"type":"Farewell".*\}$', self.log.read_bytes(), re.MULTILINE)
         if not said:
             raise GputuiError(f"this host's process died without a word: see {self.log}")
-        farewell = msgspec.json.decode(said[-1], type=Farewell)
+        farewell = msgspec.json.decode(said[-1], type=Shutdown)
         if farewell.state == "refused":
             raise InputError(farewell.reason)
         return "stopped" if farewell.state == "restarting" else farewell.state, farewell.reason
@@ -94,7 +94,7 @@ async def join(
             claims.reserve(request) if member.role == "tower" else ([], claims.DeviceClaim())
         )
         wait = values.get("cluster.wait", ClusterConfig().wait)
-        ticket = Ticket(rendezvous.hello(member, towers, claim), wait)
+        ticket = FollowerArgs(rendezvous.hello(member, towers, claim), wait)
         log = files.home() / "hosts" / f"{member.address}.log"
         files.make_private_folder(log.parent)
         with held:

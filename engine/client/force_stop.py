@@ -23,7 +23,7 @@ async def kill(folder: RunFolder, timeout: float | None) -> Reply:
         raise InputError(f"{found.name} is {found.state} on {found.host}: kill it from there")
     # The heartbeat's pid may be another process's by now, so the worker is known by its command.
     for process in psutil.process_iter(["cmdline"]):
-        if launch.works_on(process.info["cmdline"] or [], folder):
+        if launch.is_worker_of(process.info["cmdline"] or [], folder):
             with contextlib.suppress(psutil.Error):
                 process.kill()
     try:

@@ -12,7 +12,7 @@ from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.jobs import RunSpec
 from gputui.engine.multihost import membership, rendezvous
-from gputui.engine.multihost.membership import Member
+from gputui.engine.multihost.membership import Membership
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def place(request: Request, current: Sequence[Device] = ()) -> list[Device]:
 
 def seat(
     request: Request, towers: Sequence[Device] = (), spec: RunSpec | None = None
-) -> Member | None:
+) -> Membership | None:
     """This host's place as a chief, checked for what is known so far. One host is no cluster."""
     if not request.cluster:
         return None

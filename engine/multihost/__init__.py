@@ -1,5 +1,6 @@
-"""Several hosts in one run: who they are, how they meet, and the chief's line to each.
+"""Lets several hosts train one run: who they are, how they meet, and how they talk.
 
-TensorFlow carries the gradients. All else goes over these lines, and so does the news that a
-host has gone, on which TensorFlow would only hang or abort.
+The chief owns the run folder, and keeps one connection to each other host, or follower.
+TensorFlow carries the gradients. Everything else goes over these connections, which also reveal
+that a host is lost, where TensorFlow would only hang or abort.
 """

@@ -1,4 +1,4 @@
-"""One connection between the chief and a follower, with a pulse in both directions."""
+"""Sends and receives messages over one TCP connection between the chief and a follower."""
 
 import contextlib
 import socket
@@ -12,67 +12,74 @@ import safetensors
 import safetensors.numpy
 
 from gputui.engine.jobs import Arrays
-from gputui.engine.multihost.messages import Beat, Message
+from gputui.engine.multihost.messages import KeepAlive, Message
 
-_MARK = b"gtui"
-_HEAD = struct.Struct("!4sIQ")
-"""The mark, the message's bytes, and the arrays' bytes."""
-_MOST_BYTES = 2**26
-"""Of a message: above a setup with all its code."""
-_BEAT_SECONDS = 0.5
+_MAGIC = b"gtui"
+_HEADER = struct.Struct("!4sIQ")
+"""The magic bytes, then the sizes in bytes of the message and of its arrays."""
+_MAX_MESSAGE_BYTES = 2**26
+"""This leaves room for a `RunSpec` with all of the user's code."""
+_KEEPALIVE_SECONDS = 0.5
 _decoder: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 
-class Broken(Exception):
-    """Nothing more will come. It reads on from the other side's name."""
+class ConnectionLost(Exception):
+    """No more messages will arrive. The text is written to follow the peer's name: "has gone"."""
 
 
-class Line:
-    def __init__(self, connection: socket.socket, patience: float) -> None:
-        """The other side is lost after `patience` seconds without a byte."""
-        self._socket = connection
-        self._sending = threading.Lock()
+class Connection:
+    """Carries messages to and from one peer, which is lost after `timeout` seconds of silence."""
+
+    def __init__(self, peer: socket.socket, timeout: float) -> None:
+        self._socket = peer
+        self._send_lock = threading.Lock()
         self._closed = threading.Event()
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection.settimeout(patience)
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        peer.settimeout(timeout)
 
-    def allow(self, patience: float) -> None:
-        with contextlib.suppress(OSError):  # it may be closed
-            self._socket.settimeout(patience)
+    def set_timeout(self, timeout: float) -> None:
+        with contextlib.suppress(OSError):  # the socket may be closed
+            self._socket.settimeout(timeout)
 
-    def beat_on(self, beat: Callable[[], Beat]) -> None:
-        def pulse() -> None:
-            while not self._closed.wait(_BEAT_SECONDS):
-                self.send(beat())
+    def start_keepalive(self, make_message: Callable[[], KeepAlive]) -> None:
+        """Send a `KeepAlive` at regular intervals from a thread, until the connection is closed."""
 
-        threading.Thread(target=pulse, name="beat", daemon=True).start()
+        def send_until_closed() -> None:
+            while not self._closed.wait(_KEEPALIVE_SECONDS):
+                self.send(make_message())
+
+        threading.Thread(target=send_until_closed, name="keepalive", daemon=True).start()
 
     def send(self, message: Message, arrays: Arrays | None = None) -> None:
-        """A failure is left for `receive` to find."""
+        """Send a message. A broken connection raises nothing here: `receive` reports it."""
         body = msgspec.json.encode(message)
-        whole = {name: np.asarray(array, order="C") for name, array in (arrays or {}).items()}
-        load = safetensors.numpy.save(whole) if whole else b""
-        with self._sending:
+        contiguous = {name: np.asarray(array, order="C") for name, array in (arrays or {}).items()}
+        payload = safetensors.numpy.save(contiguous) if contiguous else b""
+        with self._send_lock:
             try:
-                for part in (_HEAD.pack(_MARK, len(body), len(load)) + body, load):
-                    # The time-out of sendall would be for the whole, however large.
-                    left = memoryview(part)
-                    while left:
-                        left = left[self._socket.send(left) :]
+                for chunk in (_HEADER.pack(_MAGIC, len(body), len(payload)) + body, payload):
+                    # sendall would apply the timeout to the whole chunk, however large.
+                    unsent = memoryview(chunk)
+                    while unsent:
+                        unsent = unsent[self._socket.send(unsent) :]
             except OSError:
                 with contextlib.suppress(OSError):
-                    self._socket.shutdown(socket.SHUT_WR)  # half a message spoils all after it
+                    self._socket.shutdown(socket.SHUT_WR)  # half a message corrupts all after it
 
-    def receive(self, *, bare: bool = False) -> tuple[Message, Arrays]:
-        """A `bare` message has no arrays, so a stranger cannot claim much memory with one."""
-        mark, size, load = _HEAD.unpack(self._read(_HEAD.size))
-        if mark != _MARK or size > _MOST_BYTES or (bare and load):
-            raise Broken("is not gputui")
+    def receive(self, *, allow_arrays: bool = True) -> tuple[Message, Arrays]:
+        """Wait for the next message, or raise ConnectionLost.
+
+        Do not allow arrays from an unknown peer, which could use them to take much memory.
+        """
+        magic, body_size, payload_size = _HEADER.unpack(self._read(_HEADER.size))
+        if magic != _MAGIC or body_size > _MAX_MESSAGE_BYTES or (payload_size and not allow_arrays):
+            raise ConnectionLost("is not gputui")
         try:
-            message = _decoder.decode(self._read(size))
-            return message, safetensors.numpy.load(bytes(self._read(load))) if load else {}
+            message = _decoder.decode(self._read(body_size))
+            arrays = safetensors.numpy.load(bytes(self._read(payload_size))) if payload_size else {}
         except (msgspec.DecodeError, UnicodeDecodeError, safetensors.SafetensorError):
-            raise Broken("sent what this gputui cannot read") from None
+            raise ConnectionLost("sent what this gputui cannot read") from None
+        return message, arrays
 
     def close(self) -> None:
         self._closed.set()
@@ -82,15 +89,16 @@ class Line:
 
     def _read(self, size: int) -> bytearray:
         content = bytearray(size)
-        left = memoryview(content)
-        while left:
+        unfilled = memoryview(content)
+        while unfilled:
             try:
-                count = self._socket.recv_into(left)
+                count = self._socket.recv_into(unfilled)
             except TimeoutError:
-                raise Broken(f"has been silent for {self._socket.gettimeout():g} s") from None
+                timeout = self._socket.gettimeout()
+                raise ConnectionLost(f"has been silent for {timeout:g} s") from None
             except OSError:
                 count = 0
             if not count:
-                raise Broken("has gone")
-            left = left[count:]
+                raise ConnectionLost("has gone")
+            unfilled = unfilled[count:]
         return content

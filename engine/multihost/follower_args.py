@@ -1,11 +1,13 @@
-"""What a follower's process is told as it starts."""
+"""The command-line argument of a follower's process."""
 
 import msgspec
 
 from gputui.engine.multihost.messages import Hello
 
 
-class Ticket(msgspec.Struct, frozen=True):
+class FollowerArgs(msgspec.Struct, frozen=True):
+    """Holds what a follower starts with. A live follower passes it to newer code on a restart."""
+
     hello: Hello
     wait: float
-    """Seconds to try calling the chief."""
+    """How many seconds to keep trying to connect to the chief."""

@@ -1,14 +1,16 @@
-"""How hosts find each other, before any of them loads TensorFlow.
+"""Connects the hosts of a run to each other, before any of them loads TensorFlow.
 
-Followers call the chief at its own address. It stops listening once all are there, and
-TensorFlow takes the port over, so a mirrored run needs no port that the cluster does not name.
+Followers connect to the chief at its own address. The chief stops listening once all have
+arrived, and TensorFlow takes the port over. So a mirrored run needs no port beyond those that
+`TF_CONFIG` or Slurm gives.
 """
 
 import contextlib
 import socket
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,24 +19,30 @@ from gputui.engine.devices.device import Device
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.jobs import RunSpec
 from gputui.engine.multihost import agreement, membership
-from gputui.engine.multihost.connection import Broken, Line
-from gputui.engine.multihost.hosts import Hosts
-from gputui.engine.multihost.membership import Member
-from gputui.engine.multihost.messages import Beat, Farewell, Hello, Seat, Welcome
+from gputui.engine.multihost.connection import Connection, ConnectionLost
+from gputui.engine.multihost.hosts import HostGroup
+from gputui.engine.multihost.membership import Membership
+from gputui.engine.multihost.messages import Hello, HostInfo, KeepAlive, Shutdown, Welcome
 
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _HELLO_SECONDS = 5.0
 
-Waiting = Callable[[int], bool]
-"""Is told, every so often, how many hosts are there. It says whether to go on waiting."""
+
+class _Arrival(NamedTuple):
+    hello: Hello
+    connection: Connection
 
 
-def hello(member: Member, devices: Sequence[Device], claim: agreement.Claim) -> Hello:
-    return Hello(member, __version__, socket.gethostname().partition(".")[0], list(devices), claim)
+def hello(
+    member: Membership, devices: Sequence[Device], fingerprint: agreement.Fingerprint
+) -> Hello:
+    """Build the message that introduces this host."""
+    host = socket.gethostname().partition(".")[0]
+    return Hello(member, __version__, host, list(devices), fingerprint)
 
 
-def check_alone(member: Member, devices: Sequence[Device], spec: RunSpec) -> None:
-    """Refuse what is wrong with a host whatever the others bring."""
+def check_alone(member: Membership, devices: Sequence[Device], spec: RunSpec) -> None:
+    """Raise InputError if this host cannot take part in the run, whatever the other hosts have."""
     downpour = spec.config.train.mode == "downpour"
     if spec.task == "kmeans":
         raise InputError("k-means runs on one host")
@@ -46,126 +54,145 @@ def check_alone(member: Member, devices: Sequence[Device], spec: RunSpec) -> Non
 
 
 def gather(
-    member: Member, devices: Sequence[Device], spec: RunSpec, go_on: Waiting
-) -> Hosts | None:
-    """The chief's side. None if it was told not to go on."""
-    own = hello(member, devices, agreement.of_spec(spec))
-    come: dict[int, tuple[Hello, Line]] = {}
+    member: Membership,
+    devices: Sequence[Device],
+    spec: RunSpec,
+    keep_waiting: Callable[[int], bool],
+) -> HostGroup | None:
+    """As the chief, wait until every follower has connected, and check each of them.
+
+    `keep_waiting` is called regularly with the number of hosts so far, the chief included. If it
+    returns False, so that the wait is given up, the result is None.
+    """
+    chief = hello(member, devices, agreement.of_spec(spec))
+    arrived: dict[int, _Arrival] = {}
     try:
         with _listener(member) as listener:
             deadline = time.monotonic() + spec.config.cluster.wait
-            while len(come) < member.size - 1:
-                if not go_on(len(come) + 1):
-                    _turn_away(come, Farewell("stopped", "stopped before all hosts had come"))
+            while len(arrived) < member.size - 1:
+                if not keep_waiting(len(arrived) + 1):
+                    stopped = Shutdown("stopped", "stopped before all hosts had come")
+                    _send_to_all(arrived.values(), stopped)
                     return None
                 if time.monotonic() > deadline:
-                    raise GputuiError(_absent(member, come, spec.config.cluster.wait))
-                if caller := _accept(listener):
-                    rank = caller[0].member.rank
-                    if rank in come:  # it has been started again
-                        come[rank][1].close()
-                    come[rank] = caller
-                    _check(caller[0], own, spec)
-        hosts = Hosts(
-            _seats([own, *(come[rank][0] for rank in sorted(come))]),
-            [come[rank][1] for rank in sorted(come)],
+                    raise GputuiError(_describe_missing(member, arrived, spec.config.cluster.wait))
+                if arrival := _accept(listener):
+                    rank = arrival.hello.member.rank
+                    if rank in arrived:  # that follower has been restarted
+                        arrived[rank].connection.close()
+                    arrived[rank] = arrival
+                    _check_follower(arrival.hello, chief, spec)
+        followers = [arrived[rank] for rank in sorted(arrived)]
+        group = HostGroup(
+            _host_infos([chief, *(follower.hello for follower in followers)]),
+            [follower.connection for follower in followers],
         )
-        spec.check(hosts.devices)
+        spec.check(group.devices)
     except GputuiError as error:
         refused = isinstance(error, InputError)
-        _turn_away(come, Farewell("refused" if refused else "failed", str(error)))
+        _send_to_all(arrived.values(), Shutdown("refused" if refused else "failed", str(error)))
         raise
-    return hosts
+    return group
 
 
-def call(own: Hello, wait: float, go_on: Callable[[], bool]) -> tuple[Line, Welcome] | Farewell:
-    """A follower's side. Until the chief listens, its port is closed or is TensorFlow's."""
-    deadline, chief = time.monotonic() + wait, own.member.chief
-    why = "nothing listens there"
-    while go_on():
+def connect(
+    follower: Hello, wait: float, keep_waiting: Callable[[], bool]
+) -> tuple[Connection, Welcome] | Shutdown:
+    """As a follower, connect to the chief and wait for its `Welcome`, or learn why none comes.
+
+    It retries for `wait` seconds: until the chief listens, its port is closed or is TensorFlow's.
+    """
+    deadline, chief = time.monotonic() + wait, follower.member.chief
+    problem = "nothing listens there"
+    while keep_waiting():
         if time.monotonic() > deadline:
-            return Farewell("failed", f"no chief at {chief} after {wait:g} s: {why}")
+            return Shutdown("failed", f"no chief at {chief} after {wait:g} s: {problem}")
         try:
-            connection = socket.create_connection(membership.split(chief), _HELLO_SECONDS)
+            peer = socket.create_connection(membership.split_address(chief), _HELLO_SECONDS)
         except OSError as error:
-            why = (error.strerror or str(error)).lower()
+            problem = (error.strerror or str(error)).lower()
         else:
-            line = Line(connection, wait)
-            line.send(own)
+            connection = Connection(peer, wait)
+            connection.send(follower)
             try:
-                while isinstance(message := line.receive(bare=True)[0], Beat):
-                    if not go_on():
-                        break
+                message, _ = connection.receive(allow_arrays=False)
+                while isinstance(message, KeepAlive) and keep_waiting():
                     deadline = time.monotonic() + wait
-                if isinstance(message, Welcome | Farewell):
-                    return (line, message) if isinstance(message, Welcome) else message
-            except Broken as error:
-                why = f"what listened there {error}"
-            line.close()
-        time.sleep(_LOOK_SECONDS)
-    return Farewell("stopped", "stopped before the run began")
+                    message, _ = connection.receive(allow_arrays=False)
+                if isinstance(message, Welcome):
+                    return connection, message
+                if isinstance(message, Shutdown):
+                    return message
+            except ConnectionLost as error:
+                problem = f"what listened there {error}"
+            connection.close()
+        time.sleep(_POLL_SECONDS)
+    return Shutdown("stopped", "stopped before the run began")
 
 
-def _listener(member: Member) -> socket.socket:
-    port, both = membership.split(member.address)[1], socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both else socket.AF_INET
+def _listener(member: Membership) -> socket.socket:
+    _, port = membership.split_address(member.address)
+    dual_stack = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if dual_stack else socket.AF_INET
     try:
-        listener = socket.create_server(("", port), family=family, dualstack_ipv6=both)
+        listener = socket.create_server(("", port), family=family, dualstack_ipv6=dual_stack)
     except OSError as error:
         raise GputuiError(f"cannot listen on port {port}: {error.strerror}") from None
-    listener.settimeout(_LOOK_SECONDS)
+    listener.settimeout(_POLL_SECONDS)
     return listener
 
 
-def _accept(listener: socket.socket) -> tuple[Hello, Line] | None:
+def _accept(listener: socket.socket) -> _Arrival | None:
+    """Return the next follower, or None if nothing connects in time, or it is not a follower."""
     with contextlib.suppress(OSError):
-        line = Line(listener.accept()[0], _HELLO_SECONDS)
-        with contextlib.suppress(Broken):
-            if isinstance(message := line.receive(bare=True)[0], Hello):
-                line.beat_on(Beat)
-                return message, line
-        line.close()
+        connection = Connection(listener.accept()[0], _HELLO_SECONDS)
+        with contextlib.suppress(ConnectionLost):
+            message, _ = connection.receive(allow_arrays=False)
+            if isinstance(message, Hello):
+                connection.start_keepalive(KeepAlive)
+                return _Arrival(message, connection)
+        connection.close()
     return None
 
 
-def _check(theirs: Hello, ours: Hello, spec: RunSpec) -> None:
-    who, member, size = f"host {theirs.host}", theirs.member, ours.member.size
-    if theirs.version != ours.version:
-        raise InputError(f"{who} has gputui {theirs.version}, and the chief {ours.version}")
+def _check_follower(follower: Hello, chief: Hello, spec: RunSpec) -> None:
+    who, member, size = f"host {follower.host}", follower.member, chief.member.size
+    if follower.version != chief.version:
+        raise InputError(f"{who} has gputui {follower.version}, and the chief {chief.version}")
     if member.size != size or not 0 < member.rank < size:
         raise InputError(
             f"{who} is task {member.rank} of {member.size}, and the chief's cluster has {size}"
         )
-    if found := agreement.differences(theirs.claim, ours.claim):
-        raise InputError(f"{who} differs from the chief in {found}")
-    check_alone(member, theirs.devices, spec)
-    kinds = [[device.kind for device in each.devices] for each in (theirs, ours)]
+    if differences := agreement.differences(follower.fingerprint, chief.fingerprint):
+        raise InputError(f"{who} differs from the chief in {differences}")
+    check_alone(member, follower.devices, spec)
+    kinds = [[device.kind for device in host.devices] for host in (follower, chief)]
     if member.role == "tower" and kinds[0] != kinds[1]:
-        labels = [", ".join(device.label for device in each.devices) for each in (theirs, ours)]
+        labels = [", ".join(device.label for device in host.devices) for host in (follower, chief)]
         raise InputError(
             f"{who} has {labels[0]}, and the chief {labels[1]}: hosts need the same number and "
             "kind of towers. Give each the same --towers, or --cpu"
         )
 
 
-def _seats(hellos: Sequence[Hello]) -> list[Seat]:
-    """Tasks that share a machine are told apart by their rank."""
-    counts, seats = Counter(each.host for each in hellos), []
+def _host_infos(hellos: Sequence[Hello]) -> list[HostInfo]:
+    """Name the hosts. Processes that share a machine get their rank added to its name."""
+    counts, hosts = Counter(each.host for each in hellos), []
     for each in hellos:
-        host = each.host if counts[each.host] == 1 else f"{each.host}/{each.member.rank}"
-        devices = [msgspec.structs.replace(device, host=host) for device in each.devices]
-        seats.append(Seat(each.member, host, devices))
-    return seats
+        name = each.host if counts[each.host] == 1 else f"{each.host}/{each.member.rank}"
+        devices = [msgspec.structs.replace(device, host=name) for device in each.devices]
+        hosts.append(HostInfo(each.member, name, devices))
+    return hosts
 
 
-def _absent(member: Member, come: dict[int, tuple[Hello, Line]], wait: float) -> str:
-    ranks = ", ".join(str(rank) for rank in range(1, member.size) if rank not in come)
+def _describe_missing(member: Membership, arrived: Collection[int], wait: float) -> str:
+    ranks = ", ".join(str(rank) for rank in range(1, member.size) if rank not in arrived)
     return (
-        f"only {len(come) + 1} of {member.size} hosts came in {wait:g} s (missing: task {ranks}). "
-        f"Each must run the same command, and reach {member.chief}"
+        f"only {len(arrived) + 1} of {member.size} hosts came in {wait:g} s "
+        f"(missing: task {ranks}). Each must run the same command, and reach {member.chief}"
     )
 
 
-def _turn_away(come: dict[int, tuple[Hello, Line]], farewell: Farewell) -> None:
-    for _, line in come.values():
-        line.send(farewell)
+def _send_to_all(followers: Iterable[_Arrival], message: Shutdown) -> None:
+    for follower in followers:
+        follower.connection.send(message)

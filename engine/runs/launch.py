@@ -1,4 +1,4 @@
-"""Handing a run, with its lock, to a worker process."""
+"""Starts worker and follower processes, and hands them the run's lock and devices."""
 
 import contextlib
 import os
@@ -16,8 +16,8 @@ import msgspec
 from gputui.engine.devices.claims import DeviceClaim, queued_for
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.environment import environment
-from gputui.engine.multihost.follower_args import Ticket
-from gputui.engine.multihost.membership import Member
+from gputui.engine.multihost.follower_args import FollowerArgs
+from gputui.engine.multihost.membership import Membership
 from gputui.engine.runs import status
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import ControlCommand, Rollback
@@ -26,54 +26,56 @@ from gputui.engine.text import printable
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
-_WORKER = "gputui.engine.worker"
+_WORKER_MODULE = "gputui.engine.worker"
 
 
 class FallbackDevices(msgspec.Struct, frozen=True):
-    """Where a run that has been moved goes back to, if it cannot take a step where it is."""
+    """Names the devices that a moved run returns to if it cannot take a step on its new ones."""
 
     devices: list[Device]
     paused: bool
 
 
 class WorkerArgs(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a worker is started with, beside its folder."""
+    """Holds what a worker starts with. A live worker passes it to newer code on a restart."""
 
     lock: int
+    """The file descriptor of the run's lock."""
     claim: DeviceClaim
-    visible: str | None
+    visible_devices: str | None = msgspec.field(name="visible")
     """The user's own CUDA_VISIBLE_DEVICES."""
     paused: bool = False
-    retreat: FallbackDevices | None = None
-    member: Member | None = None
-    """Its place, if it is a cluster's chief."""
+    fallback: FallbackDevices | None = msgspec.field(default=None, name="retreat")
+    member: Membership | None = None
+    """Set only for the chief of a multi-host run."""
 
     @property
     def descriptors(self) -> list[int]:
+        """The file descriptors that the worker inherits."""
         return [self.lock, *self.claim.descriptors.values()]
 
 
 @contextlib.contextmanager
-def _signals_held() -> Iterator[None]:
-    """A new worker inherits this, so a signal waits until the worker can stop cleanly."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+def _stop_signals_blocked() -> Iterator[None]:
+    """Block the stop signals. A new worker inherits the mask until it can stop cleanly."""
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
 
 
-def await_stop_signal(tell: Callable[[str], None]) -> None:
-    """Have a thread name the first to come, for a worker that leaves them blocked."""
+def await_stop_signal(on_signal: Callable[[str], None]) -> None:
+    """Call `on_signal` from a thread with the name of the first stop signal, which is blocked."""
 
     def wait() -> None:
-        tell(signal.Signals(signal.sigwait(STOP_SIGNALS)).name)
+        on_signal(signal.Signals(signal.sigwait(STOP_SIGNALS)).name)
 
     threading.Thread(target=wait, name="signals", daemon=True).start()
 
 
 def python(module: str) -> list[str]:
-    """-P keeps a user's own `engine.py`, or `keras.py`, from shadowing a module."""
+    """Return the command that runs a module. -P keeps a user's `keras.py` from shadowing Keras."""
     return [sys.executable, "-P", "-m", module]
 
 
@@ -82,81 +84,83 @@ def spawn(
     lock: Lock,
     devices: Sequence[Device],
     claim: DeviceClaim,
-    member: Member | None = None,
+    member: Membership | None = None,
 ) -> None:
-    """Start a detached worker. It inherits the lock and the claim, so neither the run nor its
-    devices are ever without an owner. With a ticket for a claim, it waits in the queue."""
-    for order in folder.inbox.pending():
-        if isinstance(order, ControlCommand | Rollback):
-            folder.inbox.remove(order)
+    """Start a detached worker, which waits in the queue first if the claim is a queue ticket.
+
+    It inherits the lock and the claim, so neither the run nor its devices ever lack an owner.
+    """
+    for command in folder.inbox.pending():
+        if isinstance(command, ControlCommand | Rollback):
+            folder.inbox.remove(command)
     folder.assign(devices)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    handover = WorkerArgs(lock.descriptor, claim, visible, member=member)
-    _announce(folder, devices, claim, None)
-    with folder.log.open("ab") as log, _signals_held():
+    args = WorkerArgs(lock.descriptor, claim, visible, member=member)
+    _write_first_heartbeat(folder, devices, claim, None)
+    with folder.log.open("ab") as log, _stop_signals_blocked():
         process = subprocess.Popen(
-            _command(folder, handover),
+            _worker_command(folder, args),
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             cwd=folder.path,
             env=environment([] if claim.ticket else devices),
-            pass_fds=handover.descriptors,
+            pass_fds=args.descriptors,
             start_new_session=True,
         )
     # The worker waits for its stdin to close, so the heartbeat never has two writers.
     assert process.stdin
     with process.stdin:
-        _announce(folder, devices, claim, process.pid)
-    # A starter that lives on must collect the worker's exit, or it stays as a zombie.
+        _write_first_heartbeat(folder, devices, claim, process.pid)
+    # A launcher that keeps running must reap the worker, or the worker stays as a zombie.
     threading.Thread(target=process.wait, daemon=True).start()
 
 
-def replace_worker(folder: RunFolder, devices: Sequence[Device], handover: WorkerArgs) -> NoReturn:
-    """Become a fresh worker in the same process: TensorFlow frees devices no other way."""
-    with _signals_held():
+def replace_worker(folder: RunFolder, devices: Sequence[Device], args: WorkerArgs) -> NoReturn:
+    """Exec a fresh worker in this process, which is the only way to free TensorFlow's devices."""
+    with _stop_signals_blocked():
         folder.assign(devices)
-        _announce(folder, devices, handover.claim, os.getpid())
-        for descriptor in handover.descriptors:
+        _write_first_heartbeat(folder, devices, args.claim, os.getpid())
+        for descriptor in args.descriptors:
             os.set_inheritable(descriptor, True)
-        os.execve(sys.executable, _command(folder, handover), environment(devices))
+        os.execve(sys.executable, _worker_command(folder, args), environment(devices))
 
 
-def spawn_follower(ticket: Ticket, claim: DeviceClaim, log: Path) -> "subprocess.Popen[bytes]":
-    """Start, detached, the process of a cluster's host other than the chief."""
-    with log.open("wb") as output, _signals_held():
+def spawn_follower(args: FollowerArgs, claim: DeviceClaim, log: Path) -> "subprocess.Popen[bytes]":
+    """Start the detached process of a host other than the chief."""
+    with log.open("wb") as output, _stop_signals_blocked():
         return subprocess.Popen(
-            follower(ticket),
+            follower_command(args),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             cwd=log.parent,
-            env=environment(ticket.hello.devices),
+            env=environment(args.hello.devices),
             pass_fds=list(claim.descriptors.values()),
             start_new_session=True,
         )
 
 
-def follower(ticket: Ticket) -> list[str]:
-    return [*python("gputui.engine.worker.follower"), msgspec.json.encode(ticket).decode()]
+def follower_command(args: FollowerArgs) -> list[str]:
+    return [*python("gputui.engine.worker.follower"), msgspec.json.encode(args).decode()]
 
 
-def _command(folder: RunFolder, handover: WorkerArgs) -> list[str]:
-    terms = msgspec.json.encode(handover).decode()
-    return [*python(_WORKER), str(folder.path), terms]
+def _worker_command(folder: RunFolder, args: WorkerArgs) -> list[str]:
+    return [*python(_WORKER_MODULE), str(folder.path), msgspec.json.encode(args).decode()]
 
 
-def works_on(command: Sequence[str], folder: RunFolder) -> bool:
+def is_worker_of(command: Sequence[str], folder: RunFolder) -> bool:
     """Whether a process with this command line is the run's worker."""
-    words = list(command[len(python(_WORKER)) - 1 :][:2])
+    words = list(command[len(python(_WORKER_MODULE)) - 1 :][:2])
     with contextlib.suppress(OSError):
-        return len(words) == 2 and words[0] == _WORKER and folder.path.samefile(words[1])
+        return len(words) == 2 and words[0] == _WORKER_MODULE and folder.path.samefile(words[1])
     return False
 
 
-def _announce(
+def _write_first_heartbeat(
     folder: RunFolder, devices: Sequence[Device], claim: DeviceClaim, pid: int | None
 ) -> None:
+    """Write the heartbeat of a worker that is about to start, or to join the queue."""
     spec, now = folder.spec(), time.time()
     model, mode = (
         printable(spec.config.model.name.rpartition("/")[2]),

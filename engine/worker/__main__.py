@@ -1,9 +1,7 @@
-"""`python -m gputui.engine.worker FOLDER HANDOVER`, as `runs.launch` starts it."""
+"""The worker's entry point, `python -m gputui.engine.worker FOLDER ARGS`. See `runs.launch`."""
 
 import os
-import signal
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -11,44 +9,36 @@ import msgspec
 from gputui.engine.runs import launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.worker import ending
-from gputui.engine.worker.control import Worker
-from gputui.engine.worker.queued import Waiter
+from gputui.engine.worker.lifecycle import Worker
+from gputui.engine.worker.queued import QueuedWorker
+from gputui.engine.worker.stop_flag import StopFlag
 
 
 def main() -> None:
     folder = RunFolder(Path(sys.argv[1]))
-    handover = msgspec.json.decode(sys.argv[2], type=launch.WorkerArgs)
-    for descriptor in handover.descriptors:
-        os.set_inheritable(descriptor, False)  # a child of ours must not keep the run alive
-    sys.stdin.read()  # the starter's go-ahead
+    args = msgspec.json.decode(sys.argv[2], type=launch.WorkerArgs)
+    for descriptor in args.descriptors:
+        os.set_inheritable(descriptor, False)  # a child process must not keep the run locked
+    sys.stdin.read()  # the launcher closes it after its last write to the heartbeat
 
-    if handover.claim.ticket:
-        waiter = Waiter(folder, handover.claim)
-        _on_signals(waiter.stop_soon)
-        if devices := waiter.wait():
-            launch.replace_worker(folder, devices, handover)
+    stop = StopFlag()
+    if args.claim.ticket:
+        queued = QueuedWorker(folder, args.claim, stop)
+        stop.handle_signals()
+        if devices := queued.wait_for_devices():
+            launch.replace_worker(folder, devices, args)
         return
 
-    worker = Worker(folder, handover)
-    (_await_signals if handover.member else _on_signals)(worker.stop_soon)
-    code = worker.run()
+    worker = Worker(folder, args, stop)
+    if args.member:
+        stop.watch_blocked_signals()
+    else:
+        stop.handle_signals()
+    exit_code = worker.run()
     sys.stderr.flush()
-    if worker.end.command:
-        ending.become(folder, worker.end, handover.visible)
-    os._exit(code)  # all is saved, and TensorFlow's own teardown is slow and can hang
-
-
-def _on_signals(stop: Callable[[str], None]) -> None:
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    for number in launch.STOP_SIGNALS:
-        signal.signal(number, lambda number, _: stop(signal.Signals(number).name))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, launch.STOP_SIGNALS)
-
-
-def _await_signals(stop: Callable[[str], None]) -> None:
-    """They stay blocked, since TensorFlow's cluster runtime takes SIGTERM for itself."""
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    launch.await_stop_signal(stop)
+    if worker.end_config.command:
+        ending.exec_end_command(folder, worker.end_config, args.visible_devices)
+    os._exit(exit_code)  # everything is saved, and TensorFlow's own teardown is slow and can hang
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""The worker's side of checkpoints: finding where to go on from, saving, and clearing up."""
+"""Recovers, saves and prunes a run's checkpoints for its worker."""
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.jobs import Job, RunSpec, Save, Snapshot
@@ -13,61 +13,73 @@ from gputui.engine.runs.inbox import Rollback
 from gputui.engine.runs.rollback import Rewound, rewind
 
 
-@dataclass
+@dataclass(frozen=True)
 class Recovered:
-    checkpoint: Checkpoint | None = None
-    latest: Snapshot | None = None
-    best: Snapshot | None = None
-    notices: list[str] = field(default_factory=list)
+    """Holds the state that a worker starts from. A run that never saved has no checkpoint."""
+
+    spec: RunSpec
+    checkpoint: Checkpoint | None
+    latest: Snapshot | None
+    best: Snapshot | None
+    notices: list[str]
+    """One for each damaged checkpoint that was set aside."""
+
+    @property
+    def step(self) -> int:
+        return self.checkpoint.step if self.checkpoint else 0
+
+
+def recover(folder: RunFolder) -> Recovered:
+    """Load the newest intact checkpoint and the best one that it names. Set damaged ones aside."""
+    store, notices = folder.checkpoints, []
+    newest, latest, best = None, None, None
+    for path in store.paths():
+        try:
+            checkpoint = store.open(path)
+            if checkpoint.manifest.kind == "rejected":
+                continue
+            if newest is None:
+                latest, newest = checkpoint.load(), checkpoint
+            if checkpoint.name == newest.manifest.best:
+                best = latest if checkpoint is newest else checkpoint.load()
+                break
+        except Damaged as error:
+            store.set_aside(path)
+            notices.append(f"{error}, and is set aside")
+    spec = newest.manifest.spec if newest else folder.first_spec()
+    return Recovered(spec=spec, checkpoint=newest, latest=latest, best=best, notices=notices)
 
 
 class Checkpointer:
-    def __init__(self, folder: RunFolder) -> None:
+    """Saves the checkpoints that follow `latest`, and prunes old ones and their data."""
+
+    def __init__(self, folder: RunFolder, latest: Checkpoint | None) -> None:
         self._folder = folder
         self._store = folder.checkpoints
-        self._best: str | None = None
+        self._best_name = latest.manifest.best if latest else None
+        self._latest_label = latest.label if latest else ""
         self._saved_at = time.monotonic()
-        self._label = ""
-        """Of the newest checkpoint."""
-        self.saved_step: int | None = None
+        self.saved_step = latest.step if latest else None
 
-    def recover(self) -> Recovered:
-        """The newest whole checkpoint, and the best that it refers to."""
-        found = Recovered()
-        for path in self._store.paths():
-            try:
-                checkpoint = self._store.open(path)
-                if checkpoint.manifest.kind == "rejected":
-                    continue
-                if found.checkpoint is None:
-                    found.latest, found.checkpoint = checkpoint.load(), checkpoint
-                    self._best, self.saved_step = checkpoint.manifest.best, checkpoint.step
-                    self._label = checkpoint.label
-                if checkpoint.name == self._best:
-                    found.best = (
-                        found.latest if checkpoint is found.checkpoint else checkpoint.load()
-                    )
-                    break
-            except Damaged as error:
-                self._store.set_aside(path)
-                found.notices.append(f"{error}, and is set aside")
-        return found
-
-    def rewind(self, order: Rollback, tell: Callable[[str], None]) -> Rewound:
-        rewound = rewind(self._store, order, tell)
-        self._best, self._label = rewound.checkpoint.name, rewound.checkpoint.label
+    def rewind(self, command: Rollback, on_notice: Callable[[str], None]) -> Rewound:
+        """Save the state that a rollback asks for as the latest and best checkpoint."""
+        rewound = rewind(self._store, command, on_notice)
+        self._best_name, self._latest_label = rewound.checkpoint.name, rewound.checkpoint.label
         return rewound
 
-    def overdue(self, minutes: float) -> bool:
+    def is_overdue(self, minutes: float) -> bool:
+        """Whether `minutes` have passed since the last save. Zero minutes means never."""
         return 0 < minutes * 60 <= time.monotonic() - self._saved_at
 
     def save(self, request: Save, job: Job, spec: RunSpec, applied: Sequence[str]) -> Snapshot:
+        """Save the job's state, and return it. `applied` has the ids of commands it includes."""
         snapshot = job.snapshot()
-        if self._label.startswith(REWOUND) and job.progress.step == self.saved_step:
-            request = replace(request, label=request.label or self._label)  # still those weights
+        if self._latest_label.startswith(REWOUND) and job.progress.step == self.saved_step:
+            # No step has been taken since a rollback, so its label still describes the weights.
+            request = replace(request, label=request.label or self._latest_label)
         try:
             saved = self._store.save(
-                request, snapshot, job.progress, spec, best=self._best, applied=applied
+                request, snapshot, job.progress, spec, best=self._best_name, applied=applied
             )
         except OSError as error:
             since = self.saved_step or 0
@@ -77,9 +89,9 @@ class Checkpointer:
                 f"{since}, and the {job.progress.step - since} steps since are lost"
             ) from error
         if request.kind == "rejected":
-            return snapshot  # the state to go on from is saved next, and clears up
-        self._best, self.saved_step, self._label = saved.manifest.best, saved.step, saved.label
-        self._saved_at = time.monotonic()
+            return snapshot  # the state to continue from is saved next, and that save prunes
+        self._best_name, self._latest_label = saved.manifest.best, saved.label
+        self.saved_step, self._saved_at = saved.step, time.monotonic()
         self._folder.trim_log()
         kept = self._store.prune(spec.config.checkpoint.keep)
         cleanup.drop_data(self._folder, [checkpoint.manifest.spec for checkpoint in kept])

@@ -1,4 +1,7 @@
-"""`end.command`. A worker that has ended becomes this program, and so holds nothing of its run."""
+"""Runs the user's `end.command`: `python -m gputui.engine.worker.ending FOLDER COMMAND TIMEOUT`.
+
+A worker that has ended execs into this program, which releases the run's lock and its devices.
+"""
 
 import contextlib
 import os
@@ -14,20 +17,23 @@ from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Note
 
 
-def become(folder: RunFolder, end: EndConfig, visible: str | None) -> None:
-    """Returns only if that fails. `visible` is the user's own CUDA_VISIBLE_DEVICES."""
-    beat = status.read(folder.heartbeat)
+def exec_end_command(folder: RunFolder, end: EndConfig, visible_devices: str | None) -> None:
+    """Replace the worker with this program. Returns only if that fails.
+
+    `visible_devices` is the user's own CUDA_VISIBLE_DEVICES, which the command gets back.
+    """
+    heartbeat = status.read(folder.heartbeat)
     environment = dict(os.environ) | {
         "GPUTUI_RUN": folder.name,
         "GPUTUI_RUN_FOLDER": str(folder.path),
-        "GPUTUI_STATE": beat.state,
-        "GPUTUI_REASON": beat.reason,
-        "GPUTUI_STEP": str(beat.step),
-        "GPUTUI_BEST_LOSS": "" if beat.best_loss is None else repr(beat.best_loss),
+        "GPUTUI_STATE": heartbeat.state,
+        "GPUTUI_REASON": heartbeat.reason,
+        "GPUTUI_STEP": str(heartbeat.step),
+        "GPUTUI_BEST_LOSS": "" if heartbeat.best_loss is None else repr(heartbeat.best_loss),
     }
     environment.pop("CUDA_VISIBLE_DEVICES", None)
-    if visible is not None:
-        environment["CUDA_VISIBLE_DEVICES"] = visible
+    if visible_devices is not None:
+        environment["CUDA_VISIBLE_DEVICES"] = visible_devices
     command = [*launch.python(__name__), str(folder.path), end.command, str(end.timeout)]
     try:
         os.execve(sys.executable, command, environment)
@@ -35,7 +41,8 @@ def become(folder: RunFolder, end: EndConfig, visible: str | None) -> None:
         folder.tell([f"end.command could not start: {describe_os_error(error)}"])
 
 
-def _fault(folder: RunFolder, command: str, timeout: float) -> str | None:
+def _run_command(folder: RunFolder, command: str, timeout: float) -> str | None:
+    """Run the command in a shell. Returns what went wrong, or None if it succeeded."""
     try:
         shell = subprocess.Popen(
             command, shell=True, cwd=folder.path, stdin=subprocess.DEVNULL, start_new_session=True
@@ -53,12 +60,12 @@ def _fault(folder: RunFolder, command: str, timeout: float) -> str | None:
 
 
 def main() -> None:
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, launch.STOP_SIGNALS)  # a chief had them blocked
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, launch.STOP_SIGNALS)  # a chief leaves them blocked
     path, command, timeout = sys.argv[1:]
     folder = RunFolder(Path(path))
-    if not (fault := _fault(folder, command, float(timeout))):
+    if not (problem := _run_command(folder, command, float(timeout))):
         return
-    text = f"end.command {fault}; its output is in {folder.log}"
+    text = f"end.command {problem}; its output is in {folder.log}"
     with contextlib.suppress(OSError):  # the run may have been removed
         if lock := folder.take_lock():
             with lock:

@@ -1,6 +1,7 @@
-"""`python -m gputui.engine.worker.follower TICKET`: a cluster's host other than the chief.
+"""The process of a host other than the chief: `python -m gputui.engine.worker.follower ARGS`.
 
-It has no run folder. It does what the chief says, and its last line of output is a `Farewell`.
+A follower has no run folder. It does the work that the chief sends, and its last line of output
+is a `Shutdown` message, which tells the client how the run ended.
 """
 
 import contextlib
@@ -19,91 +20,104 @@ from gputui.engine.errors import GputuiError
 from gputui.engine.io import user_code
 from gputui.engine.jobs import Arrays
 from gputui.engine.multihost import rendezvous
-from gputui.engine.multihost.connection import Broken, Line
-from gputui.engine.multihost.follower_args import Ticket
-from gputui.engine.multihost.messages import Beat, Done, Farewell, PleaseStop, Welcome, Work
+from gputui.engine.multihost.connection import Connection, ConnectionLost
+from gputui.engine.multihost.follower_args import FollowerArgs
+from gputui.engine.multihost.messages import (
+    KeepAlive,
+    Shutdown,
+    StopRequest,
+    Welcome,
+    WorkRequest,
+    WorkResult,
+)
 from gputui.engine.runs import launch
 from gputui.engine.training.tf.loader import load_tensorflow
 
-_NEWS_SECONDS = 2.0
+_REPORT_DELAY_SECONDS = 2.0
+"""How long a follower waits after an error before it reports the error as its own."""
 
 
 class Follower:
-    def __init__(self, ticket: Ticket) -> None:
-        self._ticket = ticket
-        self._signal: str | None = None
+    """Connects to the chief, and serves its requests until the run ends."""
+
+    def __init__(self, args: FollowerArgs) -> None:
+        self._args = args
+        self._stop_signal: str | None = None
         self._ready = False
-        self._leaving = threading.Lock()
-        self._work: queue.SimpleQueue[tuple[Work, Arrays]] = queue.SimpleQueue()
+        self._exit_lock = threading.Lock()
+        self._requests: queue.SimpleQueue[tuple[WorkRequest, Arrays]] = queue.SimpleQueue()
 
     def run(self) -> NoReturn:
-        launch.await_stop_signal(self._note_signal)
-        met = rendezvous.call(self._ticket.hello, self._ticket.wait, lambda: not self._signal)
-        if isinstance(met, Farewell):
-            self._leave(met)
-        line, welcome = met
-        line.allow(welcome.spec.config.cluster.wait)
-        line.beat_on(lambda: self._beat(line))
-        threading.Thread(target=self._listen, args=met, name="line", daemon=True).start()
+        launch.await_stop_signal(self._record_signal)
+        joined = rendezvous.connect(
+            self._args.hello, self._args.wait, lambda: not self._stop_signal
+        )
+        if isinstance(joined, Shutdown):
+            self._exit(joined)
+        connection, welcome = joined
+        connection.set_timeout(welcome.spec.config.cluster.wait)
+        connection.start_keepalive(lambda: self._keepalive(connection))
+        threading.Thread(target=self._listen, args=joined, name="listen", daemon=True).start()
         try:
-            self._serve(line, welcome)
+            self._serve(connection, welcome)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
-            # If another host is the cause, the chief's word comes first and ends this process.
-            threading.Event().wait(_NEWS_SECONDS)
+            # If another host is the cause, the chief's `Shutdown` ends this process meanwhile.
+            threading.Event().wait(_REPORT_DELAY_SECONDS)
             blamed = user_code.blame(error, welcome.spec.code) or user_code.summary(error)
-            farewell = Farewell("failed", str(error) if isinstance(error, GputuiError) else blamed)
-            line.send(farewell)
-            self._leave(farewell)
+            shutdown = Shutdown("failed", str(error) if isinstance(error, GputuiError) else blamed)
+            connection.send(shutdown)
+            self._exit(shutdown)
 
-    def _serve(self, line: Line, welcome: Welcome) -> NoReturn:
+    def _serve(self, connection: Connection, welcome: Welcome) -> NoReturn:
         user_code.go_beside(welcome.spec.code)
         load_tensorflow()
         from gputui.engine.training.tf.assembly import follow
 
-        obey = follow(welcome, self._ticket.hello.member.rank)
+        handle = follow(welcome, self._args.hello.member.rank)
         self._ready = True
         while True:
-            work = self._work.get()
-            assert obey, "downpour's work comes through TensorFlow"
-            line.send(Done(), obey(*work))
+            request, arrays = self._requests.get()
+            assert handle, "downpour's work comes through TensorFlow"
+            connection.send(WorkResult(), handle(request, arrays))
 
-    def _beat(self, line: Line) -> Beat:
-        if self._signal:
-            line.send(PleaseStop(self._signal))
-        return Beat(list(map(readings.read, self._ticket.hello.devices)), self._ready)
+    def _keepalive(self, connection: Connection) -> KeepAlive:
+        if self._stop_signal:
+            connection.send(StopRequest(self._stop_signal))
+        return KeepAlive(list(map(readings.read, self._args.hello.devices)), self._ready)
 
-    def _note_signal(self, name: str) -> None:
-        self._signal = name
+    def _record_signal(self, name: str) -> None:
+        self._stop_signal = name
 
-    def _listen(self, line: Line, welcome: Welcome) -> NoReturn:
+    def _listen(self, connection: Connection, welcome: Welcome) -> NoReturn:
         settings = welcome.spec.config.cluster
         try:
-            message, arrays = line.receive()
-            while not isinstance(message, Farewell):
-                if isinstance(message, Work):
-                    self._work.put((message, arrays))
-                elif isinstance(message, Beat) and message.ready:
-                    line.allow(settings.timeout)
-                message, arrays = line.receive()
-        except Broken as error:
-            message = Farewell("failed", f"the chief, {welcome.seats[0].host}, {error}")
-        if message.state == "restarting" and not self._signal:
-            # The run has moved on from what this host's command claimed.
-            again = Ticket(msgspec.structs.replace(self._ticket.hello, claim={}), settings.wait)
-            with self._leaving:
-                os.execv(sys.executable, launch.follower(again))
-        self._leave(message)
+            message, arrays = connection.receive()
+            while not isinstance(message, Shutdown):
+                if isinstance(message, WorkRequest):
+                    self._requests.put((message, arrays))
+                elif isinstance(message, KeepAlive) and message.ready:
+                    connection.set_timeout(settings.timeout)
+                message, arrays = connection.receive()
+        except ConnectionLost as error:
+            message = Shutdown("failed", f"the chief, {welcome.hosts[0].name}, {error}")
+        if message.state == "restarting" and not self._stop_signal:
+            # The run has changed since this host's command, so there is nothing to compare.
+            hello = msgspec.structs.replace(self._args.hello, fingerprint={})
+            command = launch.follower_command(FollowerArgs(hello, settings.wait))
+            with self._exit_lock:
+                os.execv(sys.executable, command)
+        self._exit(message)
 
-    def _leave(self, farewell: Farewell) -> NoReturn:
-        with self._leaving:
+    def _exit(self, shutdown: Shutdown) -> NoReturn:
+        with self._exit_lock:
             with contextlib.suppress(OSError):
                 sys.stdout.flush()
                 sys.stderr.flush()
-                os.write(sys.stdout.fileno(), b"\n" + msgspec.json.encode(farewell) + b"\n")
+                os.write(sys.stdout.fileno(), b"\n" + msgspec.json.encode(shutdown) + b"\n")
             os._exit(0)
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    Follower(msgspec.json.decode(sys.argv[1], type=Ticket)).run()
+    Follower(msgspec.json.decode(sys.argv[1], type=FollowerArgs)).run()

@@ -1,4 +1,4 @@
-"""The worker's heartbeat. A thread writes it, so it goes on through a long step."""
+"""Writes the worker's heartbeat file from a thread, so that it stays fresh during a long step."""
 
 import contextlib
 import os
@@ -13,79 +13,89 @@ import msgspec
 from gputui.engine.jobs import Phase, Progress
 from gputui.engine.runs import status
 
-_BEAT_SECONDS = 0.5
-_PACE_BEATS = 240
+_INTERVAL_SECONDS = 0.5
+_ETA_SAMPLES = 240
+"""The ETA comes from the steps taken over this many heartbeats."""
 
 
 class HeartbeatWriter:
-    def __init__(self, path: Path, ours: Callable[[], bool]) -> None:
-        """Nothing is written once the folder is no longer `ours`."""
+    """Holds the worker's state, phase and progress, and writes them out twice a second."""
+
+    def __init__(self, path: Path, owns_folder: Callable[[], bool]) -> None:
+        """Nothing is written once `owns_folder` returns False."""
         self._path = path
-        self._ours = ours
-        self._beat = msgspec.structs.replace(status.read(path), pid=os.getpid())
+        self._owns_folder = owns_folder
+        self._heartbeat = msgspec.structs.replace(status.read(path), pid=os.getpid())
         self._progress: Progress | None = None
-        self._moved = time.time()
-        self._pace: deque[tuple[float, int]] = deque(maxlen=_PACE_BEATS)
-        self._guard = threading.RLock()
-        self._over = threading.Event()
-        self.step_before = self._beat.step
-        """How far the last worker was seen to get."""
+        self._last_activity = time.time()
+        self._step_times: deque[tuple[float, int]] = deque(maxlen=_ETA_SAMPLES)
+        self._lock = threading.RLock()
+        self._stopped = threading.Event()
+        self.previous_step = self._heartbeat.step
+        """The step in the previous worker's last heartbeat."""
 
     def start(self) -> None:
         self.write()
-        threading.Thread(target=self._beat_on, name="pulse", daemon=True).start()
+        threading.Thread(target=self._write_until_stopped, name="heartbeat", daemon=True).start()
 
     def stop(self) -> None:
-        with self._guard:
-            self._over.set()
+        """Stop writing for good, after any write that is in progress."""
+        with self._lock:
+            self._stopped.set()
 
-    def progress(self, progress: Progress) -> None:
-        self._progress, self._moved = progress, time.time()
+    def set_progress(self, progress: Progress) -> None:
+        self._progress, self._last_activity = progress, time.time()
 
     def is_in(self, phase: Phase) -> bool:
-        return phase.name == self._beat.phase and phase.done == self._beat.phase_done
+        return phase.name == self._heartbeat.phase and phase.done == self._heartbeat.phase_done
 
-    def phase(self, phase: Phase) -> None:
-        self._moved = time.time()
+    def set_phase(self, phase: Phase) -> None:
+        self._last_activity = time.time()
         if self.is_in(phase):
             return
-        with self._guard:
-            since = self._beat.phase_since if phase.name == self._beat.phase else self._moved
-            self._beat = msgspec.structs.replace(
-                self._beat, phase=phase.name, phase_since=since, phase_done=phase.done
+        with self._lock:
+            same_phase = phase.name == self._heartbeat.phase
+            since = self._heartbeat.phase_since if same_phase else self._last_activity
+            self._heartbeat = msgspec.structs.replace(
+                self._heartbeat, phase=phase.name, phase_since=since, phase_done=phase.done
             )
 
-    def devices(self, labels: Sequence[str]) -> None:
-        with self._guard:
-            self._beat = msgspec.structs.replace(self._beat, devices=tuple(labels))
+    def set_devices(self, labels: Sequence[str]) -> None:
+        with self._lock:
+            self._heartbeat = msgspec.structs.replace(self._heartbeat, devices=tuple(labels))
 
-    def state(self, state: status.State, reason: str = "") -> None:
-        if state == self._beat.state:  # as after every step, which must not wait for a write
+    def set_state(self, state: status.State, reason: str = "") -> None:
+        """Set the state, and write the heartbeat at once if that changes it."""
+        if state == self._heartbeat.state:  # true after every step, which must not wait for a write
             return
-        with self._guard:
-            self._beat = msgspec.structs.replace(self._beat, state=state, reason=reason)
-            self._pace.clear()
+        with self._lock:
+            self._heartbeat = msgspec.structs.replace(self._heartbeat, state=state, reason=reason)
+            self._step_times.clear()
             self.write()
 
     def write(self) -> None:
-        # On a full disk the run goes on, and looks stalled, until something that matters fails.
-        with self._guard, contextlib.suppress(OSError):
-            if not self._over.is_set() and self._ours():
-                figures = msgspec.structs.asdict(self._progress) if self._progress else {}
-                beat = msgspec.structs.replace(self._beat, moved=self._moved, **figures)
-                status.write(self._path, msgspec.structs.replace(beat, eta=self._eta(beat)))
+        # On a full disk the run continues, and looks stalled, until a more important write fails.
+        with self._lock, contextlib.suppress(OSError):
+            if not self._stopped.is_set() and self._owns_folder():
+                progress = msgspec.structs.asdict(self._progress) if self._progress else {}
+                heartbeat = msgspec.structs.replace(
+                    self._heartbeat, moved=self._last_activity, **progress
+                )
+                eta = self._eta(heartbeat)
+                status.write(self._path, msgspec.structs.replace(heartbeat, eta=eta))
 
-    def _beat_on(self) -> None:
-        while not self._over.wait(_BEAT_SECONDS):
+    def _write_until_stopped(self) -> None:
+        while not self._stopped.wait(_INTERVAL_SECONDS):
             self.write()
 
-    def _eta(self, beat: status.Heartbeat) -> float | None:
-        """From wall time, so that validation and checkpoints count."""
-        if beat.state != "running" or beat.total_steps is None:
+    def _eta(self, heartbeat: status.Heartbeat) -> float | None:
+        """Estimate the seconds left from wall time, so that validation and checkpoints count."""
+        if heartbeat.state != "running" or heartbeat.total_steps is None:
             return None
         now = time.monotonic()
-        self._pace.append((now, beat.step))
-        then, step = self._pace[0]
-        if beat.step == step or now - then < 1:
+        self._step_times.append((now, heartbeat.step))
+        first_time, first_step = self._step_times[0]
+        if heartbeat.step == first_step or now - first_time < 1:
             return None
-        return round(max(beat.total_steps - beat.step, 0) * (now - then) / (beat.step - step), 1)
+        steps_left = max(heartbeat.total_steps - heartbeat.step, 0)
+        return round(steps_left * (now - first_time) / (heartbeat.step - first_step), 1)

@@ -1,76 +1,142 @@
-"""A job at work: its records go to the journal, the heartbeat and the checkpoints."""
+"""Drives a job, and sends its records to the journal, the heartbeat and the checkpoints."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+import msgspec
+
+from gputui.engine.devices.neighbours import NeighbourMonitor
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Decision
 from gputui.engine.jobs import Job, ModelSummary, Phase, Record, RunSpec, Save
+from gputui.engine.multihost.hosts import Hosts
+from gputui.engine.runs.inbox import Change, InboxCommand, Rollback
+from gputui.engine.runs.rollback import Rewound
 from gputui.engine.worker.checkpointer import Checkpointer
-from gputui.engine.worker.chief import Chief
 from gputui.engine.worker.event_writer import EventWriter
 from gputui.engine.worker.heartbeat import HeartbeatWriter
 
 
 class JobRunner:
-    spec: RunSpec
-    """Given once the checkpoint has been read."""
-    job: Job
+    """Calls a job's methods and handles each record that they yield. It tracks step and spec."""
 
     def __init__(
         self,
-        scribe: EventWriter,
-        pulse: HeartbeatWriter,
-        keeper: Checkpointer,
-        chief: Chief,
-        ours: Callable[[], bool],
+        job: Job,
+        spec: RunSpec,
+        *,
+        step: int,
+        events: EventWriter,
+        heartbeat: HeartbeatWriter,
+        checkpointer: Checkpointer,
+        neighbours: NeighbourMonitor,
+        hosts: Hosts | None,
+        owns_folder: Callable[[], bool],
     ) -> None:
-        self._scribe = scribe
-        self._pulse = pulse
-        self._keeper = keeper
-        self._chief = chief
-        self._ours = ours
-        self.step = 0
-        self.applying: list[str] = []
-        """Ids of the changes that the job's state includes, and that are not answered yet."""
+        self.spec = spec
+        self.step = step
+        self._job = job
+        self._events = events
+        self._heartbeat = heartbeat
+        self._checkpointer = checkpointer
+        self._neighbours = neighbours
+        self._hosts = hosts
+        self._owns_folder = owns_folder
+        self._unanswered_ids: list[str] = []
 
-    def take(self, records: Iterable[Record]) -> None:
-        for record in records:
-            self._chief.check()
-            if isinstance(record, Phase):
-                if not self._pulse.is_in(record):  # each step starts by naming the same one
-                    self._note_progress()
-                self._pulse.phase(record)
-                continue
-            self._note_progress()
-            if isinstance(record, Save):
-                self.save(record)
-            elif isinstance(record, ModelSummary):
-                self._scribe.write_graph(record)
-            else:
-                if isinstance(record, Decision):
-                    self._pulse.write()
-                self._scribe.write(record, durable=isinstance(record, Decision))
-        self._note_progress()
+    @property
+    def finished(self) -> str | None:
+        """Why the job has no more to do, or None while it has."""
+        return self._job.finished
+
+    def advance(self) -> None:
+        """Take one step, and report any other processes that came to or left the run's GPUs."""
+        self.handle(self._job.advance())
+        if changes := self._neighbours.poll(self.step):
+            self.handle(changes)
+
+    def configure(self, spec: RunSpec, changes: Sequence[Change]) -> None:
+        """Put the job under `spec`, and save a checkpoint if there are `changes` that led to it."""
+        self.spec = spec
+        self._events.use_tensorboard(spec.config.tensorboard.enabled, self.step)
+        if any(change.data for change in changes):
+            self._events.notice_data(spec)
+        self.handle(self._job.configure(spec, {key for change in changes for key in change.values}))
+        if changes:
+            self._save(Save())
+
+    def rewind_checkpoints(self, command: Rollback) -> Rewound:
+        """Save the state that a rollback asks for as the latest. Raises InputError to refuse."""
+        return self._checkpointer.rewind(command, self._events.notice)
+
+    def restore(self, rewound: Rewound) -> None:
+        """Load the result of `rewind_checkpoints` into the job, as both its latest and its best."""
+        self._job.restore(rewound.snapshot, rewound.snapshot)
+        if rewound.decision:
+            self.handle([msgspec.structs.replace(rewound.decision, lr=self._job.progress.lr)])
+        self.handle(self._job.configure(self.spec, ()))
+        self._save(Save())
+
+    @contextlib.contextmanager
+    def applying(self, commands: Sequence[InboxCommand]) -> Iterator[None]:
+        """Mark every checkpoint saved in this block as including `commands`.
+
+        After a crash before their answers, the next worker then does not apply them again.
+        """
+        self._unanswered_ids = [command.id for command in commands]
+        yield
+        self._unanswered_ids = []
+
+    def flush(self) -> None:
+        """Finish the work in flight, and write whatever the job has not reported yet."""
+        self.handle(self._job.drain())
+
+    def flush_and_save(self) -> None:
+        """Flush, then save a checkpoint unless this step has one."""
+        self.flush()
+        if self._checkpointer.saved_step != self.step:
+            self._save(Save())
+
+    def save_if_overdue(self) -> None:
+        if self._checkpointer.is_overdue(self.spec.config.checkpoint.minutes):
+            self.flush_and_save()
 
     def check(self) -> None:
-        """Fail the run if it has lost a host, or its folder."""
-        self._chief.check()
-        if not self._ours():
+        """Raise GputuiError if the run has lost a host, or its folder."""
+        if self._hosts:
+            self._hosts.check()
+        if not self._owns_folder():
             raise GputuiError("the run's folder has been deleted or moved")
 
-    def save(self, request: Save) -> None:
+    def handle(self, records: Iterable[Record]) -> None:
+        """Act on each record before the job goes on to make the next."""
+        for record in records:
+            if self._hosts:
+                self._hosts.check()
+            if isinstance(record, Phase):
+                if not self._heartbeat.is_in(record):  # every step starts with the same phase
+                    self._update_progress()
+                self._heartbeat.set_phase(record)
+                continue
+            self._update_progress()
+            if isinstance(record, Save):
+                self._save(record)
+            elif isinstance(record, ModelSummary):
+                self._events.write_graph(record)
+            elif isinstance(record, Decision):
+                self._heartbeat.write()
+                self._events.write(record, durable=True)
+            else:
+                self._events.write(record)
+        self._update_progress()
+
+    def _save(self, request: Save) -> None:
         self.check()
-        snapshot = self._keeper.save(request, self.job, self.spec, self.applying)
+        snapshot = self._checkpointer.save(request, self._job, self.spec, self._unanswered_ids)
         if request.kind != "rejected":
-            self._scribe.show(lambda board: board.weights(self.step, snapshot.arrays))
+            self._events.to_tensorboard(lambda board: board.add_weights(self.step, snapshot.arrays))
 
-    def settle(self) -> None:
-        """Report and save all that has been done."""
-        self.take(self.job.drain())
-        if self._keeper.saved_step != self.step:
-            self.save(Save())
-
-    def _note_progress(self) -> None:
-        progress = self.job.progress
+    def _update_progress(self) -> None:
+        progress = self._job.progress
         self.step = progress.step
-        self._pulse.progress(progress)
+        self._heartbeat.set_progress(progress)

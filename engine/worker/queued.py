@@ -1,4 +1,4 @@
-"""A queued worker: it answers commands until its devices are due, and loads nothing heavy."""
+"""Waits in the queue for a run's devices, without loading any heavy library."""
 
 import contextlib
 import signal
@@ -15,81 +15,82 @@ from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, ControlCommand, InboxCommand, Note, Rollback
 from gputui.engine.runs.launch import STOP_SIGNALS
 from gputui.engine.text import printable
+from gputui.engine.worker.stop_flag import StopFlag
 
-_POLL_SECONDS = 0.05
-_LOOK_SECONDS = 0.5
+_INBOX_POLL_SECONDS = 0.05
+_QUEUE_POLL_SECONDS = 0.5
 
 
-class Waiter:
-    def __init__(self, folder: RunFolder, claim: claims.DeviceClaim) -> None:
+class QueuedWorker:
+    """Holds a run's place in the queue, and answers its commands meanwhile."""
+
+    def __init__(self, folder: RunFolder, claim: claims.DeviceClaim, stop: StopFlag) -> None:
         self._folder = folder
         self._claim = claim
-        self._want = claims.queued_for(claim)
-        self._stop_reason: str | None = None
+        self._request = claims.queued_for(claim)
+        self._stop = stop
         saved = folder.checkpoints.latest()
         self._step = saved.step if saved else 0
-        self._settled = {e.id for e in journal.tail(folder.journal) if isinstance(e, Command)}
-        """Changes that an earlier worker dealt with, and died before it could delete."""
-        self._settled.update(saved.manifest.applied if saved else ())
+        self._handled_ids = {e.id for e in journal.tail(folder.journal) if isinstance(e, Command)}
+        """Commands that an earlier worker handled. It may have died before deleting them."""
+        self._handled_ids.update(saved.manifest.applied if saved else ())
 
-    def stop_soon(self, signal_name: str) -> None:
-        self._stop_reason = f"stopped by {signal_name}"
-
-    def wait(self) -> list[Device]:
-        """The devices, which the claim now holds. Empty if the run was stopped first."""
-        self._folder.tell([f"queued: waiting for {self._want}"])
-        looked = 0.0
+    def wait_for_devices(self) -> list[Device]:
+        """Return the devices once the claim holds them, or none if the run is stopped first."""
+        self._folder.tell([f"queued: waiting for {self._request}"])
+        last_poll = 0.0
         while True:
-            for order in self._folder.inbox.pending():
-                self._obey(order)
-            if self._stop_reason:
-                self._end(self._stop_reason)
+            for command in self._folder.inbox.pending():
+                self._handle(command)
+            if self._stop.reason:
+                self._end(self._stop.reason)
                 return []
-            if time.monotonic() - looked >= _LOOK_SECONDS:
-                looked = time.monotonic()
-                devices, place = claims.try_dequeue(self._claim, self._want)
+            if time.monotonic() - last_poll >= _QUEUE_POLL_SECONDS:
+                last_poll = time.monotonic()
+                devices, position = claims.try_dequeue(self._claim, self._request)
                 if devices:
-                    # A signal from here on is for the worker that this process becomes.
+                    # Leave any later signal pending for the worker that replaces this process.
                     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-                    if not self._stop_reason:
+                    if not self._stop.reason:
                         return devices
-                self._beat(phase=f"waiting for {self._want}, number {place} in the queue")
-            time.sleep(_POLL_SECONDS)
+                phase = f"waiting for {self._request}, number {position} in the queue"
+                self._update_heartbeat(phase=phase)
+            time.sleep(_INBOX_POLL_SECONDS)
 
-    def _obey(self, order: InboxCommand) -> None:
+    def _handle(self, command: InboxCommand) -> None:
         try:
-            match order:
+            match command:
                 case Note():
-                    self._folder.tell([order.text])
-                    self._folder.inbox.remove(order)
+                    self._folder.tell([command.text])
+                    self._folder.inbox.remove(command)
                 case ControlCommand(verb="stop"):
-                    self._stop_reason = "stopped on request, while queued"
-                    self._answer(order, "stopped")
+                    self._stop.set("stopped on request, while queued")
+                    self._answer(command, "stopped")
                 case ControlCommand(verb="resume"):
-                    self._answer(order, "already queued")
+                    self._answer(command, "already queued")
                 case ControlCommand():
                     raise InputError("nothing to pause yet: stop takes a run out of the queue")
                 case Rollback():
-                    rollback.at_rest(self._folder, order)
-                    self._folder.inbox.remove(order)
-                case Change(written=False) if order.id not in self._settled:
-                    # Under another id, or the worker would take it for applied once it is answered.
-                    self._folder.record(msgspec.structs.replace(order, id=f"{order.id}-kept"))
-                    self._answer(order, f"{order.summary}; it takes effect when the run starts")
+                    rollback.at_rest(self._folder, command)
+                    self._folder.inbox.remove(command)
+                case Change(written=False) if command.id not in self._handled_ids:
+                    # The copy needs a new id, because a worker deletes changes that have an answer.
+                    self._folder.record(msgspec.structs.replace(command, id=f"{command.id}-kept"))
+                    self._answer(command, f"{command.summary}; it takes effect when the run starts")
         except InputError as error:
-            self._answer(order, str(error), ok=False)
+            self._answer(command, str(error), ok=False)
 
-    def _answer(self, order: InboxCommand, reason: str, *, ok: bool = True) -> None:
+    def _answer(self, command: InboxCommand, reason: str, *, ok: bool = True) -> None:
         self._folder.tell(
-            [], Command(id=order.id, ok=ok, step=self._step, reason=printable(reason))
+            [], Command(id=command.id, ok=ok, step=self._step, reason=printable(reason))
         )
-        self._folder.inbox.remove(order)
+        self._folder.inbox.remove(command)
 
     def _end(self, reason: str) -> None:
         self._claim.release_except([])
         self._folder.tell([], Ended(state="stopped", reason=reason, step=self._step))
-        self._beat(state="stopped", reason=reason)
+        self._update_heartbeat(state="stopped", reason=reason)
 
-    def _beat(self, **news: object) -> None:
+    def _update_heartbeat(self, **fields: object) -> None:
         with contextlib.suppress(OSError):  # a full disk need not cost the run its place
-            status.amend(self._folder.heartbeat, **news)
+            status.amend(self._folder.heartbeat, **fields)

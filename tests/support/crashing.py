@@ -15,6 +15,7 @@ import sys
 import threading
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -26,7 +27,9 @@ from gputui.engine.runs import journal, launch
 from gputui.engine.runs.checkpoints import REWOUND
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, ControlCommand, Rollback
-from gputui.engine.worker.control import Worker
+from gputui.engine.worker.control import ControlLoop
+from gputui.engine.worker.lifecycle import Worker
+from gputui.engine.worker.stop_flag import StopFlag
 
 SETTINGS = {"kmeans.refine": False, "checkpoint.keep": 2, "tensorboard.enabled": False}
 _WRITES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.link"}
@@ -43,7 +46,7 @@ def in_a_fork(work, fatal=None):
     def audit(event, given):
         writing = event in _WRITES or (event == "open" and given[2] & (os.O_WRONLY | os.O_RDWR))
         # The heartbeat's own thread would make the count depend on the clock.
-        if writing and threading.current_thread().name != "pulse" and next(writes) == fatal:
+        if writing and threading.current_thread().name != "heartbeat" and next(writes) == fatal:
             os.kill(os.getpid(), signal.SIGKILL)
 
     os.fsync = lambda _: None  # only a power cut would tell
@@ -64,16 +67,18 @@ def work(name, *orders):
         for order in folder.inbox.pending():
             if not isinstance(order, Change):
                 folder.inbox.remove(order)
-        worker = Worker(folder, launch.WorkerArgs(lock.descriptor, launch.Claim(), None))
-        loop = worker._loop
+        worker = Worker(
+            folder, launch.WorkerArgs(lock.descriptor, launch.Claim(), None), StopFlag()
+        )
+        run_loop = ControlLoop.run
 
-        def commanded():
+        def commanded(loop):
             for order in orders:
                 folder.inbox.put(order)
-            return loop()
+            return run_loop(loop)
 
-        worker._loop = commanded
-        assert worker.run() == 0
+        with mock.patch.object(ControlLoop, "run", commanded):
+            assert worker.run() == 0
 
 
 def facts(name):

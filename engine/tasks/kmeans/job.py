@@ -12,6 +12,7 @@ from gputui.engine.events import Decision, Notice
 from gputui.engine.jobs import (
     CENTROIDS,
     ROLLED_BACK_TO,
+    ModelSummary,
     Phase,
     Progress,
     Record,
@@ -99,6 +100,8 @@ class Clustering:
     def configure(self, spec: RunSpec, touched: Collection[str]) -> Iterator[Record]:
         search, state = self._search, self._state
         self._config, search.settings = spec.config, spec.config.kmeans
+        labels = [f"cluster{number}" for number in range(spec.config.kmeans.k)]
+        yield ModelSummary(graph=None, tokens={CENTROIDS: labels})
         if spec.data != self._data:
             self._data, self._picture = spec.data_as(PointSet), None
             search.towers, search.distinct = self._towers(), self._data.distinct

@@ -9,7 +9,7 @@ from gputui.engine.devices.device import Device, cpus
 from gputui.engine.jobs import Arrays, Job, RunSpec
 from gputui.engine.meter import Meter
 from gputui.engine.multihost.hosts import Hosts
-from gputui.engine.multihost.messages import Welcome, Work
+from gputui.engine.multihost.messages import Welcome, WorkRequest
 from gputui.engine.tasks.frames.objective import FramesModel, FramesTask
 from gputui.engine.tasks.lm.objective import LanguageModel, LanguageTask
 from gputui.engine.tasks.translation.objective import TranslationModel, TranslationTask
@@ -90,9 +90,9 @@ def _downpour(
         return objective, Downpour(site, devices, objective, spec.config)
 
 
-def follow(welcome: Welcome, rank: int) -> Callable[[Work, Arrays], Arrays] | None:
+def follow(welcome: Welcome, rank: int) -> Callable[[WorkRequest, Arrays], Arrays] | None:
     """Take a follower's part. Returns what does the chief's work, unless TensorFlow does that."""
-    spec, seats = welcome.spec, welcome.seats
+    spec, seats = welcome.spec, welcome.hosts
     runtime.open_devices(seats[rank].devices or cpus(1), spec.config)
     if spec.config.train.mode == "downpour":
         distributed.serve(welcome, rank)
@@ -105,7 +105,7 @@ def follow(welcome: Welcome, rank: int) -> Callable[[Work, Arrays], Arrays] | No
             objective = TASKS[spec.task][0](spec)
         replicas = Replicas(strategy, objective, spec.config, rank * len(seats[0].devices))
 
-    def obey(work: Work, arrays: Arrays) -> Arrays:
+    def obey(work: WorkRequest, arrays: Arrays) -> Arrays:
         with advised():
             return lockstep.obey(replicas, work, arrays)
 

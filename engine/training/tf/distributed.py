@@ -18,7 +18,7 @@ _servers: list[Any] = []
 
 def mirror(welcome: Welcome, rank: int) -> tf.distribute.Strategy:
     """The towers of all hosts, once a known sum has come out right."""
-    addresses = [seat.member.address for seat in welcome.seats]
+    addresses = [seat.member.address for seat in welcome.hosts]
     # Its own watch for lost hosts would abort the process, before the run could say why.
     cluster = welcome.spec.config.cluster
     context.context().configure_coordination_service(
@@ -29,7 +29,7 @@ def mirror(welcome: Welcome, rank: int) -> tf.distribute.Strategy:
     )
     resolver = _resolver(welcome, {"worker": addresses}, "worker", rank)
     ways = tf.distribute.experimental.CommunicationImplementation
-    nccl = welcome.seats[0].devices[0].kind == "gpu" and os.environ.get(NO_NCCL) != "1"
+    nccl = welcome.hosts[0].devices[0].kind == "gpu" and os.environ.get(NO_NCCL) != "1"
     options = tf.distribute.experimental.CommunicationOptions(
         implementation=ways.NCCL if nccl else ways.RING
     )
@@ -40,7 +40,7 @@ def mirror(welcome: Welcome, rank: int) -> tf.distribute.Strategy:
 def serve(welcome: Welcome, rank: int) -> None:
     """Start a host's part of a parameter-server cluster. The chief has a learner too."""
     jobs, (learner, keeper) = _jobs(welcome), _chiefs_extras(welcome)
-    own = [learner, keeper] if rank == 0 else [welcome.seats[rank].member.address]
+    own = [learner, keeper] if rank == 0 else [welcome.hosts[rank].member.address]
     os.environ["GRPC_FAIL_FAST"] = "use_caller"  # as the coordinator requires
     for job, addresses in jobs.items():
         for index in (index for index, address in enumerate(addresses) if address in own):
@@ -75,7 +75,7 @@ class ParameterServers:
 
 
 def _jobs(welcome: Welcome) -> dict[str, list[str]]:
-    chief, *others = (seat.member for seat in welcome.seats)
+    chief, *others = (seat.member for seat in welcome.hosts)
     learner, keeper = _chiefs_extras(welcome)
     return {
         "chief": [chief.address],
@@ -86,12 +86,12 @@ def _jobs(welcome: Welcome) -> dict[str, list[str]]:
 
 def _chiefs_extras(welcome: Welcome) -> list[str]:
     return [
-        membership.with_port(welcome.seats[0].member.address, port) for port in welcome.extra_ports
+        membership.with_port(welcome.hosts[0].member.address, port) for port in welcome.extra_ports
     ]
 
 
 def _resolver(welcome: Welcome, jobs: dict[str, list[str]], job: str, index: int) -> Any:
-    cards = sum(device.kind == "gpu" for device in welcome.seats[0].devices)
+    cards = sum(device.kind == "gpu" for device in welcome.hosts[0].devices)
     return tf.distribute.cluster_resolver.SimpleClusterResolver(
         tf.train.ClusterSpec(jobs),
         task_type=job,

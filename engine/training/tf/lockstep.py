@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gputui.engine.jobs import Arrays
 from gputui.engine.multihost.hosts import Hosts
-from gputui.engine.multihost.messages import Work
+from gputui.engine.multihost.messages import WorkRequest
 from gputui.engine.training.protocols import Batch
 from gputui.engine.training.tf.replicas import Replicas, Table
 
@@ -31,22 +31,26 @@ class Followers:
         self._each = towers_each
 
     def learn(self, parts: Sequence[Batch], controls: NDArray[np.float32], step: int) -> Completion:
-        return self._share(Work("learn", step, parts[0]._fields), parts, {"controls": controls})
+        return self._share(
+            WorkRequest("learn", step, parts[0]._fields), parts, {"controls": controls}
+        )
 
     def score(self, parts: Sequence[Batch], *, first: bool) -> Completion:
-        return self._share(Work("score", fields=parts[0]._fields, afresh=first), parts, {})
+        return self._share(
+            WorkRequest("score", fields=parts[0]._fields, reset_state=first), parts, {}
+        )
 
     def carried(self, own: Arrays) -> Arrays:
         if not (self._hosts and own):
             return own
-        theirs = self._hosts.ask(Work("carried"), lambda _: {})()
+        theirs = self._hosts.submit(WorkRequest("carried"), lambda _: {})()
         return {name: np.concatenate([each[name] for each in (own, *theirs)]) for name in own}
 
     def load(self, arrays: Arrays, *, carried: bool) -> None:
         if self._hosts:
-            self._hosts.ask(Work("load", afresh=not carried), lambda _: arrays)()
+            self._hosts.submit(WorkRequest("load", reset_state=not carried), lambda _: arrays)()
 
-    def _share(self, work: Work, parts: Sequence[Batch], more: Arrays) -> Completion:
+    def _share(self, work: WorkRequest, parts: Sequence[Batch], more: Arrays) -> Completion:
         if not self._hosts:
             return lambda own: own
 
@@ -58,17 +62,17 @@ class Followers:
                 for field, array in part._asdict().items()
             }
 
-        answers = cache(self._hosts.ask(work, rows_of))
+        answers = cache(self._hosts.submit(work, rows_of))
         return lambda own: np.concatenate([own, *(answer["table"] for answer in answers())])
 
 
-def obey(replicas: Replicas, work: Work, arrays: Arrays) -> Arrays:
+def obey(replicas: Replicas, work: WorkRequest, arrays: Arrays) -> Arrays:
     """A follower's side."""
     began = time.perf_counter()
     if work.verb == "carried":
         return replicas.carried()
     if work.verb == "load":
-        replicas.load(arrays, carried=not work.afresh)
+        replicas.load(arrays, carried=not work.reset_state)
         return {}
     parts = []
     for tower, name in enumerate(replicas.names):
@@ -76,7 +80,7 @@ def obey(replicas: Replicas, work: Work, arrays: Arrays) -> Arrays:
             tensors = [tf.constant(arrays[f"{tower}/{field}"]) for field in work.fields]
         parts.append(_batch_type(work.fields)(*tensors))
     if work.verb == "score":
-        return {"table": replicas.score(parts, first=work.afresh)}
+        return {"table": replicas.score(parts, first=work.reset_state)}
     return {"table": replicas.learn(parts, arrays["controls"], work.step, began)}
 
 

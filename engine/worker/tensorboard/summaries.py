@@ -1,4 +1,4 @@
-"""Events and weights as the values of TensorBoard summaries."""
+"""Converts events and weights to the values of TensorBoard summaries."""
 
 import math
 import re
@@ -13,14 +13,15 @@ from gputui.engine.events import Decision, Logged, Sample, Step, Translations
 from gputui.engine.text import printable
 
 _BUCKETS = 30
-_SAMPLED = 2**15
+_SAMPLE_SIZE = 2**15
 """A larger array's histogram is estimated from this many of its values."""
 
 _Value = summary_pb2.Summary.Value
-_Figures = Iterator[tuple[str, float | None]]
+_Scalars = Iterator[tuple[str, float | None]]
 
 
 def of_event(event: Step | Logged | Decision | Sample | Translations) -> list[Any]:
+    """Return the event's text, or one scalar for each of its finite metrics."""
     if isinstance(event, Sample):
         return [_text("sample", printable(event.text, keep="\n"))]
     if isinstance(event, Translations):
@@ -32,33 +33,33 @@ def of_event(event: Step | Logged | Decision | Sample | Translations) -> list[An
         ]
         return [_text("translations", "\n\n".join(paragraphs))] if paragraphs else []
     if isinstance(event, Logged):
-        figures: _Figures = ((f"hooks/{name}", value) for name, value in event.metrics.items())
+        scalars: _Scalars = ((f"hooks/{name}", value) for name, value in event.metrics.items())
     else:
-        figures = _of_step(event) if isinstance(event, Step) else _of_decision(event)
+        scalars = _step_scalars(event) if isinstance(event, Step) else _decision_scalars(event)
     return [
-        _Value(tag=tag, simple_value=figure)
-        for tag, figure in figures
-        if figure is not None and math.isfinite(figure)
+        _Value(tag=tag, simple_value=scalar)
+        for tag, scalar in scalars
+        if scalar is not None and math.isfinite(scalar)
     ]
 
 
 def histogram(tag: str, array: NDArray[Any]) -> Any | None:
-    """Of the array's finite values, or None if it has none."""
+    """Return a histogram of the array's finite values, or None if it has none."""
     if array.dtype.kind in "OSUc":
         return None
     values, weight = array.reshape(-1), 1.0
-    if array.size > _SAMPLED:
-        # Not a stride, which could fall on one column of a matrix.
-        values = values[np.random.default_rng(0).integers(array.size, size=_SAMPLED)]
-        weight = array.size / _SAMPLED
+    if array.size > _SAMPLE_SIZE:
+        # Sample at random, because a fixed stride could hit only one column of a matrix.
+        values = values[np.random.default_rng(0).integers(array.size, size=_SAMPLE_SIZE)]
+        weight = array.size / _SAMPLE_SIZE
     values = values.astype(np.float64)
-    values = values[np.abs(values) < 1e150]  # the squares are summed
+    values = values[np.abs(values) < 1e150]  # the sum of squares must not overflow
     if not values.size:
         return None
     # np.histogram refuses a range too narrow to split, such as that of a constant.
     limits = np.unique(np.linspace(values.min(), values.max(), _BUCKETS + 1)[1:])
     counts = np.bincount(np.searchsorted(limits[:-1], values), minlength=len(limits))
-    shape = summary_pb2.HistogramProto(
+    proto = summary_pb2.HistogramProto(
         min=values.min(),
         max=values.max(),
         num=values.size * weight,
@@ -67,10 +68,10 @@ def histogram(tag: str, array: NDArray[Any]) -> Any | None:
         bucket_limit=limits.tolist(),
         bucket=(counts * weight).tolist(),
     )
-    return _Value(tag=tag, histo=shape)
+    return _Value(tag=tag, histo=proto)
 
 
-def _of_step(step: Step) -> _Figures:
+def _step_scalars(step: Step) -> _Scalars:
     for name in ("loss", "worst_loss", "lr", "rate", "epoch", "inertia"):
         yield f"train/{name}", getattr(step, name)
     for name, value in step.metrics.items():
@@ -82,22 +83,22 @@ def _of_step(step: Step) -> _Figures:
             yield f"tower{number}/real_share", tower.tokens / tower.padded
 
 
-def _of_decision(decision: Decision) -> _Figures:
+def _decision_scalars(decision: Decision) -> _Scalars:
     yield "round/accepted", float(decision.accepted)
     yield "round/best_loss", decision.best_loss
     yield f"round/best_{decision.metric}", decision.best_score
     yield "round/inertia", decision.inertia
-    # k-means holds no points out.
+    # A round that has an inertia was scored on the training data, so it is not validation.
     yield "valid/loss" if decision.inertia is None else "round/loss", decision.valid_loss
     for name, score in decision.scores.items():
         yield f"valid/{name}", score
-    for set_name, figures in decision.sets.items():
-        for name, figure in figures.items():
-            yield f"sets/{set_name}/{name}", figure
+    for set_name, scalars in decision.sets.items():
+        for name, scalar in scalars.items():
+            yield f"sets/{set_name}/{name}", scalar
 
 
 def _text(tag: str, text: str) -> Any:
-    """TensorBoard reads text as Markdown, so it goes inside a fence that it cannot close."""
+    """Wrap text in a code fence that it cannot close, since TensorBoard renders Markdown."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     plugin = summary_pb2.SummaryMetadata.PluginData(plugin_name="text")
     return _Value(

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from gputui.engine.errors import InputError
-from gputui.engine.multihost.membership import Member, find
+from gputui.engine.multihost.membership import Membership, find
 
 
 def tf_config(cluster, job="worker", index=0):
@@ -18,9 +18,9 @@ def slurm(nodes, node, rank, local=0):
 
 def test_the_chief_comes_first_in_tf_config_or_else_worker_0():
     jobs = {"ps": ["c:1"], "worker": ["a:1", "[::1]:2"]}
-    assert find(tf_config(jobs)) == Member(0, 3, "a:1", "a:1")
-    assert find(tf_config(jobs, index="1")) == Member(1, 3, "[::1]:2", "a:1")
-    assert find(tf_config(jobs | {"chief": ["z:9"]}, "ps")) == Member(3, 4, "c:1", "z:9", "ps")
+    assert find(tf_config(jobs)) == Membership(0, 3, "a:1", "a:1")
+    assert find(tf_config(jobs, index="1")) == Membership(1, 3, "[::1]:2", "a:1")
+    assert find(tf_config(jobs | {"chief": ["z:9"]}, "ps")) == Membership(3, 4, "c:1", "z:9", "ps")
 
 
 @pytest.mark.parametrize(
@@ -29,8 +29,8 @@ def test_the_chief_comes_first_in_tf_config_or_else_worker_0():
 )
 def test_slurms_tasks_agree_on_the_chief_and_have_ports_of_their_own(nodes, first):
     chief, beside = find(slurm(nodes, first, 0)), find(slurm(nodes, first, 1, local=1))
-    assert chief == Member(0, 4, f"{first}:20150", f"{first}:20150")
-    assert beside == Member(1, 4, f"{first}:20151", chief.address)
+    assert chief == Membership(0, 4, f"{first}:20150", f"{first}:20150")
+    assert beside == Membership(1, 4, f"{first}:20151", chief.address)
 
 
 @pytest.mark.parametrize(

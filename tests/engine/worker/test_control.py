@@ -13,6 +13,8 @@ from gputui.engine.runs import journal, launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import ControlCommand
 from gputui.engine.worker import catalogue, control
+from gputui.engine.worker.lifecycle import Worker
+from gputui.engine.worker.stop_flag import StopFlag
 from support.specs import make_spec
 
 STEPS = 10
@@ -44,19 +46,19 @@ class Counting:
 
 @pytest.fixture
 def work(home, corpus, monkeypatch):
-    def work(in_step_3, look_seconds):
-        monkeypatch.setattr(control, "_LOOK_SECONDS", look_seconds)
+    def work(in_step_3, check_seconds):
+        monkeypatch.setattr(control, "_FULL_CHECK_SECONDS", check_seconds)
         with RunFolder.create("run", make_spec(corpus), exact=True) as (folder, lock):
             monkeypatch.setattr(catalogue, "build", lambda *_: Counting(lambda: in_step_3(folder)))
             os.utime(folder.path / "inbox", ns=(1, 1))
             folder.assign(cpus(1))
-            worker = control.Worker(
-                folder, launch.WorkerArgs(lock.descriptor, launch.Claim(), None)
+            worker = Worker(
+                folder, launch.WorkerArgs(lock.descriptor, launch.Claim(), None), StopFlag()
             )
             try:
                 return worker.run(), folder
             finally:
-                worker._pulse.stop()
+                worker._heartbeat.stop()
 
     return work
 
@@ -65,20 +67,20 @@ def answered_at(folder):
     return [event.step for event in journal.Reader(folder.journal) if isinstance(event, Command)]
 
 
-def test_a_command_is_obeyed_after_the_step_in_which_it_came(work):
-    _, folder = work(lambda folder: folder.inbox.put(ControlCommand("stop")), look_seconds=3600)
+def test_a_command_is_handled_after_the_step_in_which_it_arrived(work):
+    _, folder = work(lambda folder: folder.inbox.put(ControlCommand("stop")), check_seconds=3600)
     assert answered_at(folder) == [3]
 
 
-@pytest.mark.parametrize(("look_seconds", "step"), [(0, 3), (3600, STEPS)])
-def test_one_that_leaves_no_mark_on_the_inbox_is_found_in_time_or_at_the_end(
-    work, look_seconds, step
+@pytest.mark.parametrize(("check_seconds", "step"), [(0, 3), (3600, STEPS)])
+def test_a_command_that_keeps_the_inbox_mtime_is_found_by_a_full_check_or_at_the_end(
+    work, check_seconds, step
 ):
     def within_one_tick(folder):
         folder.inbox.put(ControlCommand("stop"))
         os.utime(folder.path / "inbox", ns=(1, 1))
 
-    assert answered_at(work(within_one_tick, look_seconds)[1]) == [step]
+    assert answered_at(work(within_one_tick, check_seconds)[1]) == [step]
 
 
 def test_the_commands_of_a_run_that_took_the_folders_name_are_left_alone(work, corpus):
@@ -87,5 +89,5 @@ def test_the_commands_of_a_run_that_took_the_folders_name_are_left_alone(work, c
         with RunFolder.create("run", make_spec(corpus), exact=True) as (other, _):
             other.inbox.put(ControlCommand("resume"))
 
-    code, folder = work(replace, look_seconds=3600)
+    code, folder = work(replace, check_seconds=3600)
     assert code == 1 and len(folder.inbox.pending()) == 1

@@ -54,8 +54,8 @@ def test_a_step_can_be_read_at_once_without_its_unknown_figures(folder, board):
         Tower(device="CPU", loss=2.5, rate=60, busy=0.5, tokens=30, padded=40),
         Tower(device="CPU", loss=float("nan")),
     ]
-    board.add(step(3, 2.0, lr=0.25, rate=100, towers=towers))
-    board.add(Notice(text="not a figure"))
+    board.add_event(step(3, 2.0, lr=0.25, rate=100, towers=towers))
+    board.add_event(Notice(text="not a figure"))
     assert boards.scalars(folder) == {
         "train/loss": [(3, 2.0)],
         "train/lr": [(3, 0.25)],
@@ -69,7 +69,9 @@ def test_a_step_can_be_read_at_once_without_its_unknown_figures(folder, board):
 
 def test_a_round_gives_its_scores_and_those_of_each_named_set(folder, board):
     sets = {"news": {"loss": 3.0, "bleu": 12.0}}
-    board.add(decision(metric="bleu", scores={"bleu": 40, "ter": None}, best_score=41, sets=sets))
+    board.add_event(
+        decision(metric="bleu", scores={"bleu": 40, "ter": None}, best_score=41, sets=sets)
+    )
     assert boards.scalars(folder) == {
         "valid/loss": [(8, 2.0)],
         "valid/bleu": [(8, 40)],
@@ -82,8 +84,8 @@ def test_a_round_gives_its_scores_and_those_of_each_named_set(folder, board):
 
 
 def test_k_means_gives_inertia_and_no_validation(folder, board):
-    board.add(step(8, inertia=64.0))
-    board.add(decision(inertia=32.0))
+    board.add_event(step(8, inertia=64.0))
+    board.add_event(decision(inertia=32.0))
     found = boards.scalars(folder)
     assert (found["train/inertia"], found["round/inertia"]) == ([(8, 64)], [(8, 32)])
     assert "valid/loss" not in found
@@ -91,7 +93,7 @@ def test_k_means_gives_inertia_and_no_validation(folder, board):
 
 def test_what_a_crashed_worker_wrote_beyond_its_checkpoint_is_dropped(folder, board):
     for number in range(1, 6):
-        board.add(step(number))
+        board.add_event(step(number))
     board.close()
     (torn,) = folder.iterdir()
     torn.write_bytes(torn.read_bytes()[:-5])
@@ -104,12 +106,12 @@ def test_what_a_crashed_worker_wrote_beyond_its_checkpoint_is_dropped(folder, bo
 
 def test_a_sample_is_shown_as_it_was_written(folder, board):
     text = "# *a* <b>c</b> &amp;\n```\n![x](y.png) | 猫\n\n````"
-    board.add(Sample(step=1, text=text + "\x1b\udcff"))
+    board.add_event(Sample(step=1, text=text + "\x1b\udcff"))
     assert shown(folder, "sample") == text + r"\x1b\xff"
 
 
 def test_translations_stand_under_their_sources_and_references(folder, board):
-    board.add(Translations(step=1, examples=[Example("a _cat_", "un gato", "<unk>\ngato")]))
+    board.add_event(Translations(step=1, examples=[Example("a _cat_", "un gato", "<unk>\ngato")]))
     assert shown(folder, "translations").splitlines() == [
         "source       a _cat_",
         "reference    un gato",
@@ -129,7 +131,7 @@ def test_only_weights_have_histograms_and_only_of_finite_values(folder, board):
         "weights/empty": np.ones(0),
         "slots/kernel": np.ones(4),
     }
-    board.weights(7, arrays)
+    board.add_weights(7, arrays)
     found = boards.read(folder)
     assert sorted(found.Tags()["histograms"]) == ["weights/bias", "weights/kernel"]
     (event,) = found.Histograms("weights/kernel")
@@ -142,7 +144,7 @@ def test_only_weights_have_histograms_and_only_of_finite_values(folder, board):
 def test_a_large_array_is_sampled_fairly(folder, board):
     matrix = np.zeros((2**15, 4), np.float32)
     matrix[:, 0] = 1
-    board.weights(1, {"weights/kernel": matrix})
+    board.add_weights(1, {"weights/kernel": matrix})
     shape = boards.read(folder).Histograms("weights/kernel")[0].histogram_value
     assert shape.num == matrix.size
     assert shape.sum == pytest.approx(matrix.sum(), rel=0.05)
@@ -150,7 +152,7 @@ def test_a_large_array_is_sampled_fairly(folder, board):
 
 def test_histograms_thin_out_over_many_rounds_but_keep_the_first_and_the_last(folder, board):
     for number in [*range(1001), 1000]:
-        board.weights(number, {"weights/bias": np.arange(3.0)})
+        board.add_weights(number, {"weights/bias": np.arange(3.0)})
     board.close()
     steps = [event.step for event in boards.read(folder).Histograms("weights/bias")]
     assert steps[:50] == list(range(50))
@@ -162,7 +164,7 @@ def test_every_token_keeps_its_own_row_in_the_projector(folder, board):
     tokens = ["\t", "a", "\n", " ", "", "\r", "\u3000", "b c", "\udcff", "\x00", "猫"]
     matrix = np.random.default_rng(0).normal(size=(len(tokens), 3)).astype(np.float32)
     board.write_graph(model_summary(tokens))
-    board.weights(1, {TABLE: matrix})
+    board.add_weights(1, {TABLE: matrix})
     vectors, labels = boards.embeddings(folder)["embedding/table"]
     np.testing.assert_allclose(vectors, matrix, rtol=1e-6)
     assert labels == [r"\t", "a", r"\n", "␣", "∅", r"\r", r"\u3000", "b␣c", r"\xff", r"\x00", "猫"]
@@ -171,15 +173,16 @@ def test_every_token_keeps_its_own_row_in_the_projector(folder, board):
 def test_the_projector_has_the_head_of_a_large_vocabulary_as_it_was_last(folder, board):
     board.write_graph(model_summary([f"w{number}" for number in range(30_000)]))
     for number in range(3):
-        board.weights(number, {TABLE: np.full((30_000, 2), number, np.float32)})
+        board.add_weights(number, {TABLE: np.full((30_000, 2), number, np.float32)})
     board.close()
     vectors, labels = boards.embeddings(folder)["embedding/table"]
     assert (vectors.shape, labels[-1]) == ((10_000, 2), "w9999")
     assert (vectors == 2).all()
 
 
-def test_centroids_are_an_embedding(folder, board):
-    board.weights(1, {CENTROIDS: np.array([[0.0, 0.0], [1.5, -2.0]])})
+def test_a_model_without_a_graph_still_has_its_embeddings(folder, board):
+    board.write_graph(ModelSummary(None, {CENTROIDS: ["cluster0", "cluster1"]}))
+    board.add_weights(1, {CENTROIDS: np.array([[0.0, 0.0], [1.5, -2.0]])})
     vectors, labels = boards.embeddings(folder)["centroids"]
     assert (vectors.tolist(), labels) == ([[0, 0], [1.5, -2]], ["cluster0", "cluster1"])
 
@@ -192,17 +195,19 @@ def test_every_failure_is_an_os_error(tmp_path, board):
         board.write_graph(ModelSummary(lambda: 1 / 0, {}))
     board.close()
     with pytest.raises(OSError):
-        board.add(step(1))
+        board.add_event(step(1))
 
 
 def test_writing_never_loads_tensorflow(folder):
     script = f"""
 import pathlib, sys, numpy
 from gputui.engine.events import Sample
-from gputui.engine.worker.tensorboard.writer import Board
-board = Board(pathlib.Path({str(folder)!r}), 0)
-board.add(Sample(step=1, text="a"))
-board.weights(1, {{{CENTROIDS!r}: numpy.eye(2)}})
+from gputui.engine.jobs import ModelSummary
+from gputui.engine.worker.tensorboard.writer import TensorBoardWriter
+board = TensorBoardWriter(pathlib.Path({str(folder)!r}), 0)
+board.add_event(Sample(step=1, text="a"))
+board.write_graph(ModelSummary(None, {{{CENTROIDS!r}: ["a", "b"]}}))
+board.add_weights(1, {{{CENTROIDS!r}: numpy.eye(2)}})
 board.close()
 assert not {{"tensorflow", "keras"}} & set(sys.modules)
 """
