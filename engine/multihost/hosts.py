@@ -25,7 +25,7 @@ from gputui.engine.multihost.messages import (
 _GRACE_SECONDS = 3.0
 """How long work that is not stuck gets to notice a lost host by itself."""
 _LOSS_REPORT_SECONDS = 4.0
-"""How long to wait for a lost host to describe_os_error an error. A failed follower reports sooner."""
+"""How long to wait, after an error, for news of a lost host. A failed follower reports sooner."""
 _SHUTDOWN_SECONDS = 1.0
 
 _Result = TypeVar("_Result")

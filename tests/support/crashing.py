@@ -20,6 +20,7 @@ from unittest import mock
 import numpy as np
 
 from gputui.engine import client, files
+from gputui.engine.devices.claims import DeviceClaim
 from gputui.engine.devices.device import cpus
 from gputui.engine.events import Command
 from gputui.engine.kmeans import KMeans
@@ -67,9 +68,7 @@ def work(name, *orders):
         for order in folder.inbox.pending():
             if not isinstance(order, Change):
                 folder.inbox.remove(order)
-        worker = Worker(
-            folder, launch.WorkerArgs(lock.descriptor, launch.Claim(), None), StopFlag()
-        )
+        worker = Worker(folder, launch.WorkerArgs(lock.descriptor, DeviceClaim(), None), StopFlag())
         run_loop = ControlLoop.run
 
         def commanded(loop):

@@ -6,6 +6,7 @@ import os
 import numpy as np
 import pytest
 
+from gputui.engine.devices.claims import DeviceClaim
 from gputui.engine.devices.device import cpus
 from gputui.engine.events import Command
 from gputui.engine.jobs import Phase, Progress, Snapshot
@@ -53,7 +54,7 @@ def work(home, corpus, monkeypatch):
             os.utime(folder.path / "inbox", ns=(1, 1))
             folder.assign(cpus(1))
             worker = Worker(
-                folder, launch.WorkerArgs(lock.descriptor, launch.Claim(), None), StopFlag()
+                folder, launch.WorkerArgs(lock.descriptor, DeviceClaim(), None), StopFlag()
             )
             try:
                 return worker.run(), folder
