@@ -1,4 +1,4 @@
-"""The demos' data, made on the spot so that nothing is downloaded or shipped."""
+"""Generates the demos' data, so that nothing is downloaded or shipped."""
 
 import io
 
@@ -8,18 +8,18 @@ from gputui.engine.errors import InputError
 
 
 def language_reference() -> bytes:
-    """The English of the language reference that ships with Python, a paragraph a line."""
+    """Returns the text of the language reference that ships with Python, a paragraph to a line."""
     try:
         from pydoc_data.topics import topics
     except ImportError:
         raise InputError("this Python has no pydoc_data, which holds the demo's text") from None
-    # Left as it is, the model would spend itself on line breaks and the rules of ASCII tables.
+    # Otherwise the model would spend its capacity on line wrapping and the borders of ASCII tables.
     paragraphs = [" ".join(p.split()) for text in topics.values() for p in text.split("\n\n")]
     return "\n".join(p for p in paragraphs if not p.startswith("+--")).encode()
 
 
 def blobs() -> bytes:
-    """An .npy file of points on a plane, in 40 round clusters of unequal sizes."""
+    """Returns an .npy file of points on a plane, in 40 round clusters of unequal sizes."""
     count, across, down = 6_000_000, 8, 5
     random = np.random.default_rng(0)
     grid = np.array([(x + y % 2 / 2, y) for x in range(across) for y in range(down)])

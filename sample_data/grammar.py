@@ -1,7 +1,8 @@
-"""A small grammar of English and German, whose sentences are the translation demo's data.
+"""Generates the translation demo's data from a small grammar of English and German.
 
-Word for word will not do. German articles and adjectives agree with their noun's gender, number
-and case, and the verb moves: to second place, to the end, or in two parts around the object.
+Translating word for word fails on it. German articles and adjectives agree with their noun's
+gender, number and case, and the verb moves: to second place, to the end, or in two parts around the
+object.
 """
 
 import random
@@ -18,14 +19,14 @@ class _Noun(NamedTuple):
 
 
 class _Verb(NamedTuple):
-    """In one language. In both, the plural of the present is the infinitive."""
+    """A verb's forms in one language. In both languages, the present plural is the infinitive."""
 
     infinitive: str
     singular: str
     participle: str
 
 
-_BEINGS = [
+_ANIMATE_NOUNS = [
     _Noun("dog", "Hund", "Hunde", "m"),
     _Noun("bird", "Vogel", "Vögel", "m"),
     _Noun("king", "König", "Könige", "m"),
@@ -38,7 +39,7 @@ _BEINGS = [
     _Noun("girl", "Mädchen", "Mädchen", "n"),
     _Noun("pig", "Schwein", "Schweine", "n"),
 ]
-_THINGS = [
+_INANIMATE_NOUNS = [
     _Noun("apple", "Apfel", "Äpfel", "m"),
     _Noun("hat", "Hut", "Hüte", "m"),
     _Noun("tower", "Turm", "Türme", "m"),
@@ -60,8 +61,14 @@ _VERBS = [
     (_Verb("guard", "guards", "guarded"), _Verb("bewachen", "bewacht", "bewacht")),
 ]
 _ADJECTIVES = [
-    *(("old", "alt"), ("new", "neu"), ("small", "klein"), ("big", "groß")),
-    *(("red", "rot"), ("green", "grün"), ("black", "schwarz"), ("pretty", "hübsch")),
+    ("old", "alt"),
+    ("new", "neu"),
+    ("small", "klein"),
+    ("big", "groß"),
+    ("red", "rot"),
+    ("green", "grün"),
+    ("black", "schwarz"),
+    ("pretty", "hübsch"),
 ]
 _NUMBERS = [("two", "zwei"), ("three", "drei"), ("five", "fünf"), ("ten", "zehn")]
 _PLACES = [("in the garden", "im Garten"), ("in town", "in der Stadt"), ("by the sea", "am Meer")]
@@ -70,7 +77,7 @@ _OPENINGS = [("I know that", "ich weiß, dass"), ("we ask if", "wir fragen, ob")
 
 # By gender, with "p" for the plural and "a" for a masculine object: the definite article and the
 # adjective's ending after it, then the endings of "ein" and "mein" and of the adjective after them.
-_FORMS = {
+_DECLENSIONS = {
     "m": ("der", "e", "", "er"),
     "a": ("den", "en", "en", "en"),
     "f": ("die", "e", "e", "e"),
@@ -80,36 +87,38 @@ _FORMS = {
 
 
 def bitext() -> bytes:
-    """Distinct pairs, as lines of `English ||| German`. They are the same every time."""
-    dice = random.Random(0)
+    """Returns distinct pairs, as lines of `English ||| German`. They are the same every time."""
+    rng = random.Random(0)
     pairs: dict[str, str] = {}
     while len(pairs) < _PAIRS:
-        pairs.setdefault(*_sentence(dice))
+        pairs.setdefault(*_sentence(rng))
     return "".join(f"{english} ||| {german}\n" for english, german in pairs.items()).encode()
 
 
-def _sentence(dice: random.Random) -> tuple[str, str]:
-    plural = dice.random() < 0.35
-    who, wer = _phrase(dice, dice.choice(_BEINGS), plural, is_object=False)
-    whom, wen = _phrase(dice, dice.choice(_BEINGS + _THINGS), dice.random() < 0.35, is_object=True)
-    does, finite, final = _verb(dice, plural)
-    where, wo = dice.choice(_PLACES) if dice.random() < 0.2 else ("", "")
-    match dice.choice(["plain", "plain", "adverb", "clause"]):
+def _sentence(rng: random.Random) -> tuple[str, str]:
+    plural = rng.random() < 0.35
+    subject_en, subject_de = _phrase(rng, rng.choice(_ANIMATE_NOUNS), plural, is_object=False)
+    object_en, object_de = _phrase(
+        rng, rng.choice(_ANIMATE_NOUNS + _INANIMATE_NOUNS), rng.random() < 0.35, is_object=True
+    )
+    verb_en, finite, final = _verb(rng, plural)
+    place_en, place_de = rng.choice(_PLACES) if rng.random() < 0.2 else ("", "")
+    match rng.choice(["plain", "plain", "adverb", "clause"]):
         case "adverb":
-            opening, start = dice.choice(_ADVERBS)
-            german = [start, finite, wer, wen, wo, final]
+            opening_en, opening_de = rng.choice(_ADVERBS)
+            german = [opening_de, finite, subject_de, object_de, place_de, final]
         case "clause":
-            opening, start = dice.choice(_OPENINGS)
-            german = [start, wer, wen, wo, final, finite]
+            opening_en, opening_de = rng.choice(_OPENINGS)
+            german = [opening_de, subject_de, object_de, place_de, final, finite]
         case _:
-            opening, german = "", [wer, finite, wen, wo, final]
-    return _joined(opening, who, does, whom, where), _joined(*german)
+            opening_en, german = "", [subject_de, finite, object_de, place_de, final]
+    return _joined(opening_en, subject_en, verb_en, object_en, place_en), _joined(*german)
 
 
-def _verb(dice: random.Random, plural: bool) -> tuple[str, str, str]:
-    """The English, the German word that agrees with the subject, and the one that goes last."""
-    english, german = dice.choice(_VERBS)
-    match dice.choice(["present", "perfect", "future"]):
+def _verb(rng: random.Random, plural: bool) -> tuple[str, str, str]:
+    """Returns the English verb, the German finite verb, and the German part that goes last."""
+    english, german = rng.choice(_VERBS)
+    match rng.choice(["present", "perfect", "future"]):
         case "perfect":
             has, hat = ("have", "haben") if plural else ("has", "hat")
             return f"{has} {english.participle}", hat, german.participle
@@ -120,21 +129,22 @@ def _verb(dice: random.Random, plural: bool) -> tuple[str, str, str]:
     return english.singular, german.singular, ""
 
 
-def _phrase(dice: random.Random, noun: _Noun, plural: bool, *, is_object: bool) -> tuple[str, str]:
+def _phrase(rng: random.Random, noun: _Noun, plural: bool, *, is_object: bool) -> tuple[str, str]:
+    """Returns a noun phrase in English and in German."""
     form = "p" if plural else "a" if is_object and noun.gender == "m" else noun.gender
-    definite, after_definite, suffix, after_suffix = _FORMS[form]
-    adjective, stem = dice.choice(_ADJECTIVES) if dice.random() < 0.45 else ("", "")
+    definite, after_definite, suffix, after_suffix = _DECLENSIONS[form]
+    adjective, stem = rng.choice(_ADJECTIVES) if rng.random() < 0.45 else ("", "")
     if plural:
-        indefinite = (*dice.choice(_NUMBERS), "e")
+        indefinite = (*rng.choice(_NUMBERS), "e")
     else:
         vowel = (adjective or noun.english)[0] in "aeiou"
         indefinite = ("an" if vowel else "a", "ein" + suffix, after_suffix)
-    article, artikel, ending = dice.choice(
+    article_en, article_de, ending = rng.choice(
         [("the", definite, after_definite), ("my", "mein" + suffix, after_suffix), indefinite]
     )
     return (
-        _joined(article, adjective, noun.english + "s" * plural),
-        _joined(artikel, stem and stem + ending, noun.plural if plural else noun.german),
+        _joined(article_en, adjective, f"{noun.english}s" if plural else noun.english),
+        _joined(article_de, stem and stem + ending, noun.plural if plural else noun.german),
     )
 
 

@@ -1,4 +1,4 @@
-"""Findings in features and their labels."""
+"""Checks a frames run's data for `gputui check`: sizes, classes, leaks, duplicates and overlap."""
 
 import math
 from collections.abc import Sequence
@@ -18,34 +18,36 @@ from gputui.engine.tasks.frames.data.mapped import MappedFrames
 from gputui.engine.tasks.frames.data.raw import locate, starts_of
 from gputui.engine.text import excerpt, pluralize
 
-MOST_LABELS = 10**6
+MAX_LABELS = 10**6
 
 _FEW_EXAMPLES = 5
 _RARE_SHARE = 0.01
-"""Of what a class would have if all had the same."""
-_ENOUGH_ROWS = 20
-_MOST_COLUMNS = 2**16
+"""A class is rare below this share of the examples that it would have if all were equal."""
+_MIN_LEAK_ROWS = 20
+_MAX_COLUMNS = 2**16
 
 
 class _Sample:
-    """Some of a set's examples, which are frames or else whole sequences."""
+    """A sample of a set's examples, which are frames or whole sequences, with their hashes."""
 
     def __init__(self, frames: MappedFrames, data: FrameSet) -> None:
         self._record = record = frames.record
-        most = matrix_checks.max_rows(
+        max_frames = matrix_checks.max_rows(
             math.prod(data.shape) + data.outputs * (data.kind != "classes")
         )
-        self._whole = data.buffer == "sequences"
-        self.noun = "sequence" if self._whole else "frame" if record.lengths else "row"
-        if self._whole:
-            chosen = sample(len(frames.lengths), max(most * len(frames.lengths) // len(frames), 1))
-            lengths = np.minimum(frames.lengths[chosen], most)
-            lengths = lengths[np.cumsum(lengths) <= 2 * most]
+        self._by_sequence = data.buffer == "sequences"
+        self.noun = "sequence" if self._by_sequence else "frame" if record.lengths else "row"
+        if self._by_sequence:
+            chosen = sample(
+                len(frames.lengths), max(max_frames * len(frames.lengths) // len(frames), 1)
+            )
+            lengths = np.minimum(frames.lengths[chosen], max_frames)
+            lengths = lengths[np.cumsum(lengths) <= 2 * max_frames]
             starts = starts_of(lengths)
             owners, times = locate(starts, np.arange(starts[-1]))
             members = frames.starts[chosen[owners]] + times
         else:
-            members = sample(len(frames), most)
+            members = sample(len(frames), max_frames)
             starts, times = np.arange(len(members) + 1), np.zeros_like(members)
         self._rows = frames.rows(members[starts[:-1]])
         self.features = frames.features(members).reshape(len(members), -1)
@@ -59,70 +61,73 @@ class _Sample:
 
     def place(self, index: int) -> Location:
         record, row = self._record, int(self._rows[index])
-        firsts = starts_of(np.array([count for _, count in record.files]))
-        file = int(np.searchsorted(firsts, row, "right")) - 1
-        first = int(firsts[file])
-        if self._whole and record.lengths:
+        file_starts = starts_of(np.array([count for _, count in record.files]))
+        file = int(np.searchsorted(file_starts, row, "right")) - 1
+        first = int(file_starts[file])
+        if self._by_sequence and record.lengths:
             starts = starts_of(record.lengths.open(cache.folder()))
             first, row = np.searchsorted(starts, [first, row]).tolist()
         return record.files[file][0], row - first + 1
 
 
-def check_data(found: DataReport, config: FramesRunConfig, data: FrameSet, towers: int) -> None:
-    opened, rows = data.open(cache.folder()), config.train.batch_size
-    found.add_line("training", _size(opened.train), train_frames=data.frames)
+def check_data(report: DataReport, config: FramesRunConfig, data: FrameSet, towers: int) -> None:
+    """Adds the figures and the warnings about `data` to `report`."""
+    splits, rows = data.open(cache.folder()), config.train.batch_size
+    report.add_line("training", _describe_size(splits.train), train_frames=data.frames)
     if data.sequences:
-        found.figures |= {"train_sequences": data.sequences, "longest_sequence": data.longest}
-    if opened.valid is None:
-        found.add_line("validation", "none", valid_frames=0)
+        report.figures |= {"train_sequences": data.sequences, "longest_sequence": data.longest}
+    if splits.valid is None:
+        report.add_line("validation", "none", valid_frames=0)
     else:
-        text = _size(opened.valid) + ", held out" * (not data.valid)
-        found.add_line("validation", text, valid_frames=len(opened.valid))
-    for name, frames in opened.named.items():
-        found.add_line(f"set {name}", _size(frames))
+        text = _describe_size(splits.valid) + ", held out" * (not data.valid)
+        report.add_line("validation", text, valid_frames=len(splits.valid))
+    for name, frames in splits.named.items():
+        report.add_line(f"set {name}", _describe_size(frames))
     shape = " × ".join(f"{size:,}" for size in data.shape)
     names = f": {listing(data.columns)}" if data.columns else ""
-    cell = np.dtype(data.train.features.dtype).name
-    found.add_line("features", f"{shape} {cell}{names}", shape=list(data.shape), buffer=data.buffer)
+    dtype = np.dtype(data.train.features.dtype).name
+    report.add_line(
+        "features", f"{shape} {dtype}{names}", shape=list(data.shape), buffer=data.buffer
+    )
     if data.kind == "classes":
-        _classes(found, data, opened.train)
+        _check_classes(report, data, splits.train)
     else:
         names = f": {listing(data.form.targets)}" if data.form.targets else ""
-        found.add_line("targets", f"{data.outputs:,}, by regression{names}", targets=data.outputs)
-    found.figures["kind"] = data.kind
+        report.add_line("targets", f"{data.outputs:,}, by regression{names}", targets=data.outputs)
+    report.figures["kind"] = data.kind
 
-    steps, time = len(opened.plan(config, 0)), config.train.seq_length
-    each = pluralize(rows, "frame")
+    steps, time = len(splits.plan(config, 0)), config.train.seq_length
+    step_size = pluralize(rows, "frame")
     if data.buffer == "sequences":
-        padding = found.figures["padding_share"] = 1 - data.frames / (steps * rows * time)
-        each = (
+        padding = report.figures["padding_share"] = 1 - data.frames / (steps * rows * time)
+        step_size = (
             f"{pluralize(rows, 'slot')} × {pluralize(time, 'frame')}, {padding:.0%} of them padding"
         )
         if data.sequences < rows:
-            found.warnings.append(
+            report.warnings.append(
                 f"{pluralize(data.sequences, 'sequence')} cannot fill {rows:,} slots: "
                 "lower train.batch_size"
             )
-    found.add_steps(steps, each, rows, towers)
+    report.add_steps(steps, step_size, rows, towers)
 
-    train = _Sample(opened.train, data)
-    _columns(found, data, train)
-    _duplicates(found, train)
+    train = _Sample(splits.train, data)
+    _check_columns(report, data, train)
+    _check_duplicates(report, train)
     done, total = len(train.features), data.frames
-    if opened.valid is not None:
-        valid = _Sample(opened.valid, data)
-        done, total = done + len(valid.features), total + len(opened.valid)
+    if splits.valid is not None:
+        valid = _Sample(splits.valid, data)
+        done, total = done + len(valid.features), total + len(splits.valid)
         shared = np.flatnonzero(np.isin(valid.keys, train.keys)).tolist()
-        found.add_overlap(len(shared), len(valid.keys), valid.noun)
+        report.add_overlap(len(shared), len(valid.keys), valid.noun)
         if shared:
-            found.warnings.append(
+            report.warnings.append(
                 f"{cite(shared, valid.place, valid.noun)}: validated on, and training has the "
                 "same features, which flatters validation"
             )
-    found.add_coverage(done, total, f"{done:,} frames were searched, from all over the data")
+    report.add_coverage(done, total, f"{done:,} frames were searched, from all over the data")
 
 
-def _size(frames: MappedFrames) -> str:
+def _describe_size(frames: MappedFrames) -> str:
     text, lengths = pluralize(len(frames), "frame"), frames.lengths
     if not len(lengths):
         return text
@@ -131,46 +136,55 @@ def _size(frames: MappedFrames) -> str:
     )
 
 
-def _classes(found: DataReport, data: FrameSet, train: MappedFrames) -> None:
+def _check_classes(report: DataReport, data: FrameSet, train: MappedFrames) -> None:
     total = data.sequences if train.record.last_only else data.frames
-    chosen = sample(total, MOST_LABELS)
+    chosen = sample(total, MAX_LABELS)
     labels = train.labels(train.starts[chosen] if train.record.last_only else chosen)
     counts = np.bincount(labels.astype(np.int64), minlength=data.outputs)
     names, top = [excerpt(name) for name in data.classes], int(counts.argmax())
     share = float(counts[top] / len(chosen))
-    found.add_line("classes", f"{data.outputs:,}: {listing(names, 10)}", classes=list(data.classes))
-    found.add_line("commonest", f"{names[top]}, with {share:.1%}", commonest_share=share)
-    found.figures["class_counts"] = counts.tolist()
-    least = max(_FEW_EXAMPLES, _RARE_SHARE * len(chosen) / data.outputs)
-    rare = [i for i in np.argsort(counts, kind="stable").tolist() if counts[i] < least]
-    found.figures["rare_classes"] = len(rare)
+    report.add_line(
+        "classes", f"{data.outputs:,}: {listing(names, 10)}", classes=list(data.classes)
+    )
+    report.add_line("commonest", f"{names[top]}, with {share:.1%}", commonest_share=share)
+    report.figures["class_counts"] = counts.tolist()
+    min_examples = max(_FEW_EXAMPLES, _RARE_SHARE * len(chosen) / data.outputs)
+    rare = [i for i in np.argsort(counts, kind="stable").tolist() if counts[i] < min_examples]
+    report.figures["rare_classes"] = len(rare)
     if rare:
         among = f"a sample of {len(chosen):,}" if len(chosen) < total else "training"
         listed = listing([f"{names[i]} ({counts[i]:,})" for i in rare])
-        found.warnings.append(f"classes with very few examples in {among}: {listed}")
+        report.warnings.append(f"classes with very few examples in {among}: {listed}")
 
 
-def _columns(found: DataReport, data: FrameSet, train: _Sample) -> None:
+def _check_columns(report: DataReport, data: FrameSet, train: _Sample) -> None:
     features, labels = train.features, train.labels
     if len(features) > 1 and data.kind == "regression" and (labels == labels[0]).all():
-        found.warnings.append("the targets are the same in every row, so there is nothing to learn")
+        report.warnings.append(
+            "the targets are the same in every row, so there is nothing to learn"
+        )
     # An image's corners are often constant, and no mistake.
-    if len(data.shape) > 1 or data.shape[0] > _MOST_COLUMNS:
+    if len(data.shape) > 1 or data.shape[0] > _MAX_COLUMNS:
         if len(features) > 1 and (features == features[0]).all():
-            found.warnings.append("the features are the same in every frame")
+            report.warnings.append("the features are the same in every frame")
         return
     names = data.columns or [default_name(i) for i in range(data.shape[0])]
-    matrix_checks.constant_columns(found, features, names)
-    leaks = [names[i] for i in _leaks(features, labels)] if len(features) >= _ENOUGH_ROWS else []
-    found.figures["leaking_columns"] = leaks
+    matrix_checks.constant_columns(report, features, names)
+    leaks = (
+        [names[i] for i in _leaking_columns(features, labels)]
+        if len(features) >= _MIN_LEAK_ROWS
+        else []
+    )
+    report.figures["leaking_columns"] = leaks
     if leaks:
-        found.warnings.append(
+        report.warnings.append(
             f"equal to the label, or the label in another code: {listing(leaks)}. "
             "A model will read the answer there"
         )
 
 
-def _leaks(features: NDArray[np.float32], labels: NDArray[Any]) -> Sequence[int]:
+def _leaking_columns(features: NDArray[np.float32], labels: NDArray[Any]) -> Sequence[int]:
+    """Returns the feature columns that equal a target, or that map one to one to the classes."""
     varied = features.min(axis=0) < features.max(axis=0)
     if labels.ndim == 2:
         return np.flatnonzero(
@@ -184,14 +198,14 @@ def _leaks(features: NDArray[np.float32], labels: NDArray[Any]) -> Sequence[int]
     return [i for i in fixed.tolist() if len(np.unique(by_class[:, i])) == len(first)]
 
 
-def _duplicates(found: DataReport, train: _Sample) -> None:
+def _check_duplicates(report: DataReport, train: _Sample) -> None:
     noun, place = train.noun, train.place
-    again = matrix_checks.repeats(splitmix64(train.keys) + train.label_keys)
-    why = f"the same as an earlier {noun}"
-    found.flag("duplicate_rows", np.flatnonzero(again).tolist(), place, noun, why)
-    firsts = matrix_checks.first_indices(train.keys)
-    torn = np.flatnonzero(train.label_keys != train.label_keys[firsts]).tolist()
-    why = f"the same features as an earlier {noun}, with another label"
-    if torn:
-        why += f" (the first is like {cite([firsts[torn[0]]], place, noun)})"
-    found.flag("conflicting_rows", torn, place, noun, why)
+    repeated = matrix_checks.repeats(splitmix64(train.keys) + train.label_keys)
+    reason = f"the same as an earlier {noun}"
+    report.flag("duplicate_rows", np.flatnonzero(repeated).tolist(), place, noun, reason)
+    first_seen = matrix_checks.first_indices(train.keys)
+    conflicting = np.flatnonzero(train.label_keys != train.label_keys[first_seen]).tolist()
+    reason = f"the same features as an earlier {noun}, with another label"
+    if conflicting:
+        reason += f" (the first is like {cite([first_seen[conflicting[0]]], place, noun)})"
+    report.flag("conflicting_rows", conflicting, place, noun, reason)

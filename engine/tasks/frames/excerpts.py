@@ -1,4 +1,4 @@
-"""Which rows of the user's files a batch of frames held."""
+"""Finds the rows of the user's files that a batch of frames held."""
 
 from itertools import groupby
 from pathlib import Path
@@ -17,27 +17,29 @@ _SHOWN_LABELS = 8
 def excerpts(
     frames: FrameSet, config: FramesRunConfig, folder: Path, epoch: int, position: int, rows: range
 ) -> ExcerptsAndNotices:
-    opened, files, found = frames.open(folder), frames.train.files, []
-    firsts = starts_of(np.array([count for _, count in files]))
-    members = opened.plan(config, epoch).members(position)[rows.start : rows.stop]
-    for row, own in zip(rows, members, strict=False):
-        if len(own):
-            file, places = locate(firsts, opened.train.rows(own[[0, -1]]))
-            first, last = (places + 1).tolist()
-            labels = _labels(opened.train.labels(own), frames.classes)
-            found.append(Excerpt(row=row, file=files[file[0]][0], rows=(first, last), text=labels))
+    """Returns the file, the row numbers and the labels behind some rows of a batch."""
+    splits, files, result = frames.open(folder), frames.train.files, []
+    file_starts = starts_of(np.array([count for _, count in files]))
+    members = splits.plan(config, epoch).members(position)[rows.start : rows.stop]
+    for row, row_frames in zip(rows, members, strict=False):
+        if len(row_frames):
+            file, offsets = locate(file_starts, splits.train.rows(row_frames[[0, -1]]))
+            first, last = (offsets + 1).tolist()
+            labels = _format_labels(splits.train.labels(row_frames), frames.classes)
+            result.append(Excerpt(row=row, file=files[file[0]][0], rows=(first, last), text=labels))
     regrouped = (
         "rows are counted after each sequence's were put together, not as the table has them"
     )
-    return found, [regrouped] * frames.train.regrouped
+    return result, [regrouped] if frames.train.regrouped else []
 
 
-def _labels(labels: Labels, classes: tuple[str, ...]) -> str:
-    """A label that repeats is told once."""
+def _format_labels(labels: Labels, classes: tuple[str, ...]) -> str:
+    """Lists the labels, giving each run of equal ones once."""
     if labels.ndim == 1:
-        told = [classes[label] if classes else str(label) for label in labels.tolist()]
+        names = [classes[label] if classes else str(label) for label in labels.tolist()]
     else:
-        told = [" ".join(f"{x:.4g}" for x in row[:_SHOWN_LABELS]) for row in labels.tolist()]
-    told = [label for label, _ in groupby(told)]
-    more = ", …" * (len(told) > _SHOWN_LABELS)
-    return f"label{'s' * (len(told) > 1)} {', '.join(told[:_SHOWN_LABELS])}{more}"
+        names = [" ".join(f"{x:.4g}" for x in row[:_SHOWN_LABELS]) for row in labels.tolist()]
+    names = [label for label, _ in groupby(names)]
+    noun = "labels" if len(names) > 1 else "label"
+    more = ", …" if len(names) > _SHOWN_LABELS else ""
+    return f"{noun} {', '.join(names[:_SHOWN_LABELS])}{more}"

@@ -1,4 +1,4 @@
-"""The built-in models for frames. They are plain Keras models, as a user's would be."""
+"""The built-in MLP, GRU and LSTM for frames. They are plain Keras models, as a user's would be."""
 
 import math
 
@@ -9,7 +9,10 @@ from gputui.engine.training.tf.layers import rnn_layer
 
 
 def build(config: FramesRunConfig, frame: tuple[int, ...], outputs: int) -> keras.Model:
-    """For single frames or for sequences of them, as `frames.buffer` says."""
+    """Builds a model from [rows, *frame] to [rows, outputs], with a time axis for sequences.
+
+    A recurrent model also takes and returns each layer's state, of [rows, width].
+    """
     settings, in_sequences = config.model, config.frames.buffer == "sequences"
     inputs = [keras.Input((None, *frame) if in_sequences else frame, name="features")]
     flat = (-1, math.prod(frame)) if in_sequences else (math.prod(frame),)
@@ -25,8 +28,8 @@ def build(config: FramesRunConfig, frame: tuple[int, ...], outputs: int) -> kera
             layer = rnn_layer(
                 settings.name, settings.width, name, use_cudnn=not config.train.compile
             )
-            x, *own = layer(x, initial_state=state)
-            inputs, carried = inputs + state, carried + own
+            x, *new_state = layer(x, initial_state=state)
+            inputs, carried = inputs + state, carried + new_state
         if settings.dropout:
             x = keras.layers.Dropout(settings.dropout)(x)
     y = keras.layers.Dense(outputs, name="head")(x)

@@ -1,4 +1,4 @@
-"""Findings in the points of a k-means run."""
+"""Checks a k-means run's points for `gputui check`: duplicates, constant and dominant columns."""
 
 import numpy as np
 
@@ -11,33 +11,34 @@ from gputui.engine.tasks.kmeans.config import KMeansRunConfig
 from gputui.engine.tasks.kmeans.data import PointSet
 from gputui.engine.text import format_bytes, pluralize, printable
 
-_DOMINANT = 0.99
-"""A column's share of the variance at which the others no longer matter."""
+_DOMINANT_SHARE = 0.99
+"""A column with this share of the variance decides the clusters by itself."""
 
 
-def check_data(found: DataReport, config: KMeansRunConfig, data: PointSet, towers: int) -> None:
+def check_data(report: DataReport, config: KMeansRunConfig, data: PointSet, towers: int) -> None:
+    """Adds the figures and the warnings about `data` to `report`."""
     points = data.points
     count, names = points.rows, points.names
     size = f"{count:,} × {len(names):,} {points.dtype}, {format_bytes(points.file.size)}"
-    found.add_line("points", size, points=count, features=len(names))
+    report.add_line("points", size, points=count, features=len(names))
     if not are_default_names(names):
-        found.add_line("columns", listing(names), columns=list(names))
+        report.add_line("columns", listing(names), columns=list(names))
     batch = min(config.kmeans.batch_size or count, count)
-    found.add_steps(-(-count // batch), pluralize(batch, "point"), count, towers)
+    report.add_steps(-(-count // batch), pluralize(batch, "point"), count, towers)
 
     rows = sample(count, matrix_checks.max_rows(len(names)))
     values = points.open(cache.folder())[rows]
     name = printable(text_to_path(config.data.train[0]).name)
-    matrix_checks.constant_columns(found, values, names)
-    again = rows[matrix_checks.repeats(matrix_checks.hashes(values))].tolist()
-    why = "the same as an earlier row"
-    found.flag("duplicate_rows", again, lambda row: (name, row + 1), "row", why)
+    matrix_checks.constant_columns(report, values, names)
+    duplicates = rows[matrix_checks.repeats(matrix_checks.hashes(values))].tolist()
+    reason = "the same as an earlier row"
+    report.flag("duplicate_rows", duplicates, lambda row: (name, row + 1), "row", reason)
     variances = values.var(axis=0, dtype=np.float64)
-    if np.count_nonzero(variances) > 1 and variances.max() > _DOMINANT * variances.sum():
-        found.warnings.append(
-            f"{names[variances.argmax()]} has over {_DOMINANT:.0%} of the variance, so it alone "
-            "decides the clusters: leave it out if it is an id, or set points.standardise"
+    if np.count_nonzero(variances) > 1 and variances.max() > _DOMINANT_SHARE * variances.sum():
+        report.warnings.append(
+            f"{names[variances.argmax()]} has over {_DOMINANT_SHARE:.0%} of the variance, so it "
+            "alone decides the clusters: leave it out if it is an id, or set points.standardise"
         )
-    found.add_coverage(
+    report.add_coverage(
         len(rows), count, f"{len(rows):,} rows were searched, from all over the file"
     )

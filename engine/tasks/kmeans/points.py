@@ -1,4 +1,4 @@
-"""The data of a k-means run: a matrix with one point a row, which is mapped and never loaded."""
+"""Reads a table into the cache as a matrix of points, which is memory-mapped and never loaded."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +17,8 @@ from gputui.engine.pipes import is_piped
 
 
 class PointMatrix(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans", tag_field="task"):
+    """The record of a prepared matrix with one point in each row."""
+
     file: StoredFile
     rows: int
     names: tuple[str, ...]
@@ -24,8 +26,9 @@ class PointMatrix(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans",
     offset: int = 0
     """Where the numbers start in a file that is mapped in place."""
     means: tuple[float, ...] = ()
+    """The mean that standardising subtracted from each column. Empty if not standardised."""
     deviations: tuple[float, ...] = ()
-    """What standardising took from each column and divided it by, if that was asked for."""
+    """The deviation that standardising then divided each column by."""
 
     @classmethod
     def prepare(
@@ -37,7 +40,7 @@ class PointMatrix(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans",
         on_progress: OnProgress | None = None,
         before: "PointMatrix | None" = None,
     ) -> "PointMatrix":
-        """Read, check and cache a table. What came from a pipe `before` is kept as it was."""
+        """Reads, checks and caches a table. If `before` came from a pipe, it is kept as it was."""
         with wrap_os_errors("cannot prepare the points"):
             if is_piped(path):
                 if before and before.file.piped:
@@ -45,8 +48,8 @@ class PointMatrix(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans",
                 points = _read(path, options, unit_length, on_progress)
                 return replace(points, file=replace(points.file, piped=True))
             stamp = cache.stamp([path], (options, unit_length))
-            if known := cache.recall(stamp, cls):
-                return known
+            if cached := cache.recall(stamp, cls):
+                return cached
             points = _read(path, options, unit_length, on_progress)
             cache.remember(stamp, points, points.file)
             return points
@@ -56,17 +59,17 @@ class PointMatrix(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans",
         return [self.file]
 
     def open(self, folder: Path) -> Matrix:
-        """[rows, columns], C-contiguous and read-only."""
+        """Maps the points as a read-only, C-contiguous [rows, columns] array."""
         path, shape = cache.locate(self.file, folder), (self.rows, len(self.names))
         return np.asarray(np.memmap(path, np.dtype(self.dtype), "r", self.offset, shape))
 
     def to_source_units(self, centroids: ArrayLike) -> NDArray[np.float64]:
-        """Undo standardising, for [k, columns]."""
+        """Undoes the standardising of [k, columns] centroids."""
         values = np.array(centroids, np.float64)
         return values * self.deviations + self.means if self.means else values
 
     def from_source_units(self, centroids: ArrayLike) -> NDArray[np.float64]:
-        """Standardise [k, columns] as the points were."""
+        """Standardises [k, columns] centroids as the points were."""
         values = np.array(centroids, np.float64)
         return (values - self.means) / self.deviations if self.means else values
 
@@ -81,26 +84,26 @@ def _read(
     size = path.stat().st_size if path.is_file() else 0
     with tables.open_table(path, options, lambda: report(0)) as table:
         if options.standardise:
-            return _standardised(table, unit_length, report)
+            return _store_standardised(table, unit_length, report)
         if table.offset is not None and size >= cache.IN_PLACE_BYTES and not unit_length:
-            rows = sum(len(block) for block in _reported(table.checked(), report))
-            own = cache.in_place(path)
-            return PointMatrix(own, rows, table.names, table.dtype.name, table.offset)
-        return _store(table, _reported(table.checked(), report), unit_length)
+            rows = sum(len(block) for block in _with_progress(table.checked(), report))
+            file = cache.in_place(path)
+            return PointMatrix(file, rows, table.names, table.dtype.name, table.offset)
+        return _store(table, _with_progress(table.checked(), report), unit_length)
 
 
-def _standardised(
+def _store_standardised(
     table: NumericTable, unit_length: bool, report: Callable[[float], None]
 ) -> PointMatrix:
-    """Two passes: the first keeps the numbers, so that text is parsed only once."""
+    """Stores standardised points in two passes. The first saves the numbers, to parse text once."""
     moments = scaling.Moments(len(table.names))
     with cache.draft("the points") as raw:
-        for block in _reported(table.checked(), lambda done: report(0.8 * done)):
+        for block in _with_progress(table.checked(), lambda done: report(0.8 * done)):
             moments.add(block)
             raw.write(block.tobytes())
         means, deviations = moments.result()
         matrix = np.memmap(raw.flushed(), table.dtype, "r").reshape(-1, len(table.names))
-        blocks = _reported(slices(matrix), lambda done: report(0.8 + 0.2 * done))
+        blocks = _with_progress(slices(matrix), lambda done: report(0.8 + 0.2 * done))
         scaled = ((block - means) / deviations for block in blocks)
         points = _store(table, scaled, unit_length, standardised=True)
     return replace(points, means=tuple(means.tolist()), deviations=tuple(deviations.tolist()))
@@ -113,9 +116,9 @@ def _store(
     with cache.draft("the points") as draft:
         for block in blocks:
             if unit_length:
-                if not (directed := np.any(block, axis=1)).all():
+                if not (nonzero := np.any(block, axis=1)).all():
                     raise InputError(
-                        f"{table.path}, row {rows + int(directed.argmin()) + 1} is all zeros"
+                        f"{table.path}, row {rows + int(nonzero.argmin()) + 1} is all zeros"
                         f"{' once standardised' if standardised else ''}, so it has no direction "
                         "for the cosine metric: remove it, or use the Euclidean one"
                     )
@@ -126,7 +129,7 @@ def _store(
     return PointMatrix(stored, rows, table.names, table.dtype.name)
 
 
-def _reported(
+def _with_progress(
     blocks: Iterator[tuple[Matrix, float]], report: Callable[[float], None]
 ) -> Iterator[Matrix]:
     for block, done in blocks:

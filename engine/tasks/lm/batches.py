@@ -1,7 +1,7 @@
-"""Laying bytes out as persistent rows, and sharing the rows among towers.
+"""Lays a text's bytes out as persistent rows, and cuts those into batches.
 
-Row r of one window continues row r of the last, so a model can carry its state along a row.
-A window is a pure function of its position: nothing here remembers where a run has got to.
+Row r of one batch continues row r of the last, so a model can carry its state along a row. A batch
+is a pure function of its position: nothing here remembers where a run has got to.
 """
 
 from dataclasses import dataclass
@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 # Each row of a scored text starts with no context. Short rows would overstate the loss.
-_SHORTEST_SCORED_ROW = 512
+_MIN_SCORED_ROW = 512
 
 
 class ByteBatch(NamedTuple):
-    """Part of a batch. Every array has one entry a row on its first axis."""
+    """One window of bytes from each row. Every array has the rows on its first axis."""
 
     inputs: NDArray[np.int64]
-    """[rows, time]"""
+    """[rows, time]: byte values."""
     targets: NDArray[np.int64]
     """[rows, time]: the bytes one further on."""
     weights: NDArray[np.float32]
@@ -28,12 +28,16 @@ class ByteBatch(NamedTuple):
 
 
 def updates_in(size: int, batch: int, window: int) -> int:
+    """Returns the steps in one epoch over `size` bytes."""
     return max(size - 1, 0) // (batch * window)
 
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """`batch` rows of `updates × window` consecutive bytes. The few left over are not used."""
+    """The training batches: `batch` rows of consecutive bytes, `window` bytes of each at a step.
+
+    The few bytes left over at the end are not used.
+    """
 
     text: NDArray[np.uint8]
     shard_starts: NDArray[np.int64]
@@ -44,7 +48,7 @@ class TrainingRows:
         return updates_in(len(self.text), self.batch, self.window)
 
     def starts(self, position: int) -> NDArray[np.int64]:
-        """Where in the text each row's window begins."""
+        """Returns the offset in the text at which each row's window begins."""
         if not 0 <= position < len(self):
             raise IndexError(position)
         return (np.arange(self.batch) * len(self) + position) * self.window
@@ -60,7 +64,10 @@ class TrainingRows:
 
 @dataclass(frozen=True)
 class ScoringRows:
-    """Every byte of a text but its first as a target, once, in windows padded to `batch` rows."""
+    """The evaluation batches, in which every byte but the first is a target exactly once.
+
+    They are padded to `batch` rows of `window` bytes.
+    """
 
     text: NDArray[np.uint8]
     batch: int
@@ -69,7 +76,7 @@ class ScoringRows:
     @property
     def row_length(self) -> int:
         targets = len(self.text) - 1
-        rows = min(self.batch, max(targets // _SHORTEST_SCORED_ROW, 1))
+        rows = min(self.batch, max(targets // _MIN_SCORED_ROW, 1))
         return -(-targets // rows)
 
     def __len__(self) -> int:

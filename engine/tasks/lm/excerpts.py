@@ -1,4 +1,4 @@
-"""Where a language model's rows lie in the files of its corpus."""
+"""Finds the files, lines and bytes of the corpus that a language model's batch held."""
 
 import contextlib
 from pathlib import Path
@@ -20,44 +20,47 @@ _CHUNK = 2**22
 def excerpts(
     texts: Texts, config: LMConfig, folder: Path, position: int, rows: range
 ) -> ExcerptsAndNotices:
-    """A row's inputs, and the one byte more that it has to predict."""
+    """Returns the text of some rows of a batch: the inputs, and the one further target byte."""
     plan, _ = texts.open(config, folder)
     text, starts = plan.text, plan.shard_starts.tolist()
-    names, notices = _names(texts.train, config)
-    found, counted, line = [], 0, 1
+    names, notices = _shard_names(texts.train, config)
+    result, counted_to, line = [], 0, 1
     for row, start in zip(rows, plan.starts(position)[rows].tolist(), strict=True):
         end = start + plan.window + 1
         while start < end:
             shard = int(np.searchsorted(plan.shard_starts, start, "right")) - 1
             first, stop = starts[shard], min([end, *starts[shard + 1 : shard + 2]])
-            if not first <= counted <= start:
-                counted, line = first, 1
-            counted, line = start, line + _breaks(text[counted:start])
+            if not first <= counted_to <= start:
+                counted_to, line = first, 1
+            counted_to, line = start, line + _count_newlines(text[counted_to:start])
             excerpt = Excerpt(
                 row=row,
                 file=names[shard],
-                lines=(line, line + _breaks(text[start : stop - 1])),
+                lines=(line, line + _count_newlines(text[start : stop - 1])),
                 bytes=(start - first, stop - first),
                 text=text[start:stop].tobytes().decode(errors="backslashreplace"),
             )
-            found.append(excerpt)
+            result.append(excerpt)
             start = stop
-    return found, notices
+    return result, notices
 
 
-def _breaks(text: NDArray[np.uint8]) -> int:
+def _count_newlines(text: NDArray[np.uint8]) -> int:
     chunks = (text[at : at + _CHUNK] for at in range(0, len(text), _CHUNK))
     return sum(int(np.count_nonzero(chunk == ord("\n"))) for chunk in chunks)
 
 
-def _names(corpus: Corpus, config: LMConfig) -> tuple[list[str], list[str]]:
-    """Of each shard. A run records only where they start, so the files are listed again."""
+def _shard_names(corpus: Corpus, config: LMConfig) -> tuple[list[str], list[str]]:
+    """Returns the name of each shard's file, and notices.
+
+    A run records only where its shards start, so the files are listed again.
+    """
     data = config.data
-    given = [text_to_path(text) for text in data.train]
+    paths = [text_to_path(text) for text in data.train]
     with contextlib.suppress(InputError, OSError):
-        files = sources.expand(given, sources.expand(scored_paths(data)))
-        known = None if corpus.piped else cache.recall(cache.stamp(files), Corpus)
-        if corpus.in_place or (known and known.digest == corpus.digest):
+        files = sources.expand(paths, sources.expand(scored_paths(data)))
+        cached = None if corpus.piped else cache.recall(cache.stamp(files), Corpus)
+        if corpus.in_place or (cached and cached.digest == corpus.digest):
             if len(files) > corpus.shards:  # an empty file is no shard
                 files = [file for file in files if next(sources.chunks(file), None)]
             return sources.short_names(files), []
@@ -67,6 +70,6 @@ def _names(corpus: Corpus, config: LMConfig) -> tuple[list[str], list[str]]:
         else "the files may have changed since the run read them"
     )
     notice += ": this text and its line numbers are from the run's own copy"
-    if len(given) == corpus.shards and not any(path.is_dir() for path in given):
-        return sources.short_names(given), [notice]
+    if len(paths) == corpus.shards and not any(path.is_dir() for path in paths):
+        return sources.short_names(paths), [notice]
     return [f"file {n:,} of {corpus.shards:,}" for n in range(1, corpus.shards + 1)], [notice]

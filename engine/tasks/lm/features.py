@@ -1,4 +1,4 @@
-"""A language model's features for whole lines, so that texts can be clustered or compared."""
+"""Embeds whole lines with a language model, so that texts can be clustered or compared."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,37 +15,38 @@ _WINDOW = 16
 
 
 def embed(
-    language: LanguageModel, lines: Sequence[bytes]
+    objective: LanguageModel, lines: Sequence[bytes]
 ) -> Iterator[tuple[Any, NDArray[np.float32]]]:
-    """Batches of line numbers, with those lines' features. A line's depend on it alone.
+    """Yields batches of line indices, with those lines' [lines, width] embeddings.
 
-    Each is read from a blank state, after a newline, as it would have followed one in training.
+    An embedding depends on its own line alone. Each line is read from a blank state, after a
+    newline, as it would have followed one in training.
     """
-    model = language.model
+    model = objective.model
 
     @tf.function(autograph=False)
-    def read(inputs: Tensor, shares: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    def read(
+        inputs: Tensor, pool_weights: Tensor, state: list[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
         features, state = model.features(inputs, state)
-        pooled = tf.einsum("rtw,rt->rw", tf.cast(features, tf.float32), shares)
+        pooled = tf.einsum("rtw,rt->rw", tf.cast(features, tf.float32), pool_weights)
         return pooled, [tf.cast(part, tf.float32) for part in state]
 
-    # Lines of like length go together, so that little of a batch is padding.
+    # Lines of similar length go together, so that little of a batch is padding.
     order = np.argsort([len(line) for line in lines], kind="stable")
     for start in range(0, len(lines), _ROWS):
-        numbers = order[start : start + _ROWS]
-        columns = -(-(len(lines[numbers[-1]]) + 1) // _WINDOW) * _WINDOW
-        inputs, shares = (
-            np.zeros((_ROWS, columns), np.int64),
-            np.zeros((_ROWS, columns), np.float32),
-        )
-        for row, number in enumerate(numbers):
-            text = np.frombuffer(b"\n" + lines[number], np.uint8)
+        indices = order[start : start + _ROWS]
+        columns = -(-(len(lines[indices[-1]]) + 1) // _WINDOW) * _WINDOW
+        inputs = np.zeros((_ROWS, columns), np.int64)
+        pool_weights = np.zeros((_ROWS, columns), np.float32)
+        for row, index in enumerate(indices):
+            text = np.frombuffer(b"\n" + lines[index], np.uint8)
             inputs[row, : len(text)] = text
-            counted = 1 if model.POOLS_LAST_STATE else len(text)
-            shares[row, len(text) - counted : len(text)] = 1 / counted
-        total, state = 0, [tf.constant(part) for part in language.blank_state(_ROWS)]
+            pooled_bytes = 1 if model.POOLS_LAST_STATE else len(text)
+            pool_weights[row, len(text) - pooled_bytes : len(text)] = 1 / pooled_bytes
+        total, state = 0, [tf.constant(part) for part in objective.blank_state(_ROWS)]
         for column in range(0, columns, _WINDOW):
             window = slice(column, column + _WINDOW)
-            pooled, state = read(inputs[:, window], shares[:, window], state)
+            pooled, state = read(inputs[:, window], pool_weights[:, window], state)
             total += pooled.numpy()
-        yield numbers, np.asarray(total)[: len(numbers)]
+        yield indices, np.asarray(total)[: len(indices)]

@@ -1,7 +1,7 @@
-"""Signs that targets are not on the lines of their sources.
+"""Detects files whose targets are not on the same lines as their sources.
 
 Long sentences have long translations (Gale and Church, 1993). Where a line is lost, lengths stop
-agreeing within pairs, and agree between neighbours instead.
+correlating within pairs, and correlate between neighbours instead.
 """
 
 from collections.abc import Iterator
@@ -10,69 +10,67 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputui.engine.tasks.translation.data.sentences import SentencePairs
-from gputui.engine.text import printable
+from gputui.engine.text import pluralize, printable
 
 _WINDOW = 50
 _SHIFTS = (1, -1, 2, -2, 3, -3)
-_AGREEING = 0.7
-_UNRELATED = 0.3
-_LEAST_SPREAD = 0.15
-"""Of the logarithms. Sentences that are all about as long tell nothing."""
+_CORRELATED = 0.7
+_UNCORRELATED = 0.3
+_MIN_SPREAD = 0.15
+"""The least standard deviation of log lengths. Sentences of one length give no evidence."""
 
-_Lengths = NDArray[np.float64]
+_LogLengths = NDArray[np.float64]
 
 
-def faults(pairs: SentencePairs) -> Iterator[tuple[str, str]]:
-    """The name of each file that seems misaligned, with a warning."""
+def misaligned_files(pairs: SentencePairs) -> Iterator[tuple[str, str]]:
+    """Yields the name of each file that seems misaligned, with a warning."""
     ends = [start for start, _ in pairs.files[1:]] + [len(pairs)]
     for (start, path), end in zip(pairs.files, ends, strict=True):
         source, target = (
             np.log1p([len(text) for text in side[start:end]])
             for side in (pairs.sources, pairs.targets)
         )
-        name, filled = printable(path.name), (source > 0) & (target > 0)
-        if slip := _first_slip(source, target):
-            at, shift = slip
-            lines = f"{abs(shift)} line{'s' * (abs(shift) > 1)} {'below' if shift > 0 else 'above'}"
-            yield (
-                name,
-                (
-                    f"{name}, from about line {pairs.lines[start + at]}: by length, sources match "
-                    f"the targets {lines} their own, so a line may be missing from one side"
-                ),
+        name, nonempty = printable(path.name), (source > 0) & (target > 0)
+        if misalignment := _first_shift(source, target):
+            index, shift = misalignment
+            lines = f"{pluralize(abs(shift), 'line')} {'below' if shift > 0 else 'above'}"
+            warning = (
+                f"{name}, from about line {pairs.lines[start + index]}: by length, sources match "
+                f"the targets {lines} their own, so a line may be missing from one side"
             )
-        elif filled.sum() >= 2 * _WINDOW:
-            agreement = _agreement(source[filled], target[filled])
-            if agreement < _UNRELATED:
-                yield (
-                    name,
-                    (
-                        f"{name}: long sources lack long targets (correlation {agreement:.2f}), "
-                        "so the two sides may not be in the same order"
-                    ),
+            yield name, warning
+        elif nonempty.sum() >= 2 * _WINDOW:
+            correlation = _correlation(source[nonempty], target[nonempty])
+            if correlation < _UNCORRELATED:
+                warning = (
+                    f"{name}: long sources lack long targets (correlation {correlation:.2f}), "
+                    "so the two sides may not be in the same order"
                 )
+                yield name, warning
 
 
-def _first_slip(source: _Lengths, target: _Lengths) -> tuple[int, int] | None:
-    """The first pair that is out of step, and how many lines on its target is."""
+def _first_shift(source: _LogLengths, target: _LogLengths) -> tuple[int, int] | None:
+    """Returns the first misaligned pair, and how many lines further down its target is."""
     for start in range(0, len(source) - _WINDOW + 1, _WINDOW):
         stop = start + _WINDOW
-        if not _agreement(source[start:stop], target[start:stop]) < _UNRELATED:
+        if not _correlation(source[start:stop], target[start:stop]) < _UNCORRELATED:
             continue
         for shift in _SHIFTS:
-            own = np.arange(max(start, -shift), min(stop, len(source) - shift))
-            if _agreement(source[own], target[own + shift]) > _AGREEING:
-                # It is where going over to the shifted targets leaves the least mismatch.
-                usual = np.median(target[own + shift] - source[own])
-                near = np.arange(max(start - 2 * _WINDOW, -shift, 0), own[-1] + 1)
-                plain, moved = (np.abs(target[near + s] - source[near] - usual) for s in (0, shift))
-                return int(near[np.cumsum(np.append(0, plain - moved))[:-1].argmin()]), shift
+            window = np.arange(max(start, -shift), min(stop, len(source) - shift))
+            if _correlation(source[window], target[window + shift]) > _CORRELATED:
+                # The shift begins where switching to the shifted targets leaves the least mismatch.
+                log_ratio = np.median(target[window + shift] - source[window])
+                near = np.arange(max(start - 2 * _WINDOW, -shift, 0), window[-1] + 1)
+                unshifted, shifted = (
+                    np.abs(target[near + s] - source[near] - log_ratio) for s in (0, shift)
+                )
+                return int(near[np.cumsum(np.append(0, unshifted - shifted))[:-1].argmin()]), shift
     return None
 
 
-def _agreement(source: _Lengths, target: _Lengths) -> float:
-    """Their correlation, or NaN where there is no telling."""
+def _correlation(source: _LogLengths, target: _LogLengths) -> float:
+    """Returns the correlation of the lengths, or NaN if they vary too little to tell."""
     spreads = source.std(), target.std()
-    if min(spreads) < _LEAST_SPREAD:
+    if min(spreads) < _MIN_SPREAD:
         return float("nan")
     return float(np.mean((source - source.mean()) * (target - target.mean())) / np.prod(spreads))

@@ -1,4 +1,4 @@
-"""Findings in sentence pairs."""
+"""Checks a translation run's pairs for `gputui check`: sizes, overlap and suspect lines."""
 
 from bisect import bisect_right
 from functools import partial
@@ -16,45 +16,46 @@ from gputui.engine.tasks.translation.data.inputs import PairFiles, PairReader
 from gputui.engine.tasks.translation.data.sentences import SentencePairs, gather
 from gputui.engine.text import marked_encoding, pluralize, printable
 
-MOST_PAIRS = 200_000
-MOST_FILES = 200
-WILD_RATIO = 3
+MAX_PAIRS = 200_000
+MAX_FILES = 200
+MAX_LENGTH_RATIO = 3
 
 _SLACK = 10
-"""Characters added to both lengths, so that "Yes." may become "Selbstverständlich."."""
+"""Characters added to both lengths of a pair, so that "Yes." may become "Selbstverständlich."."""
 
 
-class _Heads:
-    """Reads the first lines of files. The cache has only tokens, which know no line numbers."""
+class _HeadReader:
+    """Reads the first lines of each file, since the cache holds only tokens and not the text."""
 
     def __init__(self, data: Bitext) -> None:
         self._copies = data.copies
-        self.cut = False
+        self.truncated = False
 
     def read(self, files: PairFiles) -> SentencePairs:
-        pairs, source, target = (paths[:MOST_FILES] for paths in files)
+        pairs, source, target = (paths[:MAX_FILES] for paths in files)
         count = len(pairs) + len(source)
-        self.cut |= count < len(files.pairs) + len(files.sources)
-        return gather(pairs, source, target, partial(self._lines, most=MOST_PAIRS // count))
+        self.truncated |= count < len(files.pairs) + len(files.sources)
+        return gather(pairs, source, target, partial(self._lines, max_lines=MAX_PAIRS // count))
 
-    def _lines(self, path: Path, most: int) -> tuple[list[str], list[str]]:
+    def _lines(self, path: Path, max_lines: int) -> tuple[list[str], list[str]]:
         copy = self._copies.get(path_to_text(path))
-        content, breaks = bytearray(), 0
+        content, line_breaks = bytearray(), 0
         for chunk, _ in sources.chunks(cache.locate(copy, cache.folder()) if copy else path):
             content += chunk
-            breaks += chunk.count(b"\n")
+            line_breaks += chunk.count(b"\n")
             encoding = marked_encoding(bytes(content[:4]))
-            if breaks > most and encoding not in ("utf-16", "utf-32"):
+            if line_breaks > max_lines and encoding not in ("utf-16", "utf-32"):
                 del content[content.rfind(b"\n") + 1 :]
                 break
         lines = text_files.lines_in(bytes(content), path)[0]
-        self.cut |= len(lines) > most
-        return lines[:most], []
+        self.truncated |= len(lines) > max_lines
+        return lines[:max_lines], []
 
 
-def check_data(found: DataReport, config: TranslationConfig, data: Bitext, towers: int) -> None:
+def check_data(report: DataReport, config: TranslationConfig, data: Bitext, towers: int) -> None:
+    """Adds the figures and the warnings about `data` to `report`."""
     folder = cache.folder()
-    found.add_line(
+    report.add_line(
         "training",
         f"{pluralize(data.pairs, 'pair')}: {data.source_tokens:,} source tokens and "
         f"{data.target_tokens:,} target tokens",
@@ -62,15 +63,18 @@ def check_data(found: DataReport, config: TranslationConfig, data: Bitext, tower
         source_tokens=data.source_tokens,
         target_tokens=data.target_tokens,
     )
-    inputs, held = PairReader(config.data, None, data.copies, folder), data.validation(folder)
-    text = (
-        pluralize(len(held), "sentence") + ", held out" * (not inputs.valid.paths) if held else ""
-    )
-    found.add_line("validation", text or "none", valid_sentences=len(held) if held else 0)
+    reader = PairReader(config.data, None, data.copies, folder)
+    eval_sentences = data.validation(folder)
+    if eval_sentences:
+        origin = "" if reader.valid.paths else ", held out"
+        text = pluralize(len(eval_sentences), "sentence") + origin
+        report.add_line("validation", text, valid_sentences=len(eval_sentences))
+    else:
+        report.add_line("validation", "none", valid_sentences=0)
     for name, named in data.named_sets(folder).items():
-        found.add_line(f"set {name}", pluralize(len(named), "sentence"))
+        report.add_line(f"set {name}", pluralize(len(named), "sentence"))
     sizes = f"{data.source_size:,} source and {data.target_size:,} target tokens"
-    found.add_line(
+    report.add_line(
         "vocabulary",
         f"{data.source_size:,} joint tokens ({data.kind})"
         if data.joint
@@ -79,69 +83,75 @@ def check_data(found: DataReport, config: TranslationConfig, data: Bitext, tower
         source_vocabulary=data.source_size,
         target_vocabulary=data.target_size,
     )
-    _steps(found, config, data, towers)
+    _describe_epoch(report, config, data, towers)
 
-    heads = _Heads(data)
-    train = heads.read(inputs.train)
-    valid = heads.read(inputs.valid) if inputs.valid.paths else None
-    if valid and held:
-        _overlap(found, train, valid, whole=not heads.cut)
-    elif held:  # all the pairs of a source go to one side
-        found.add_overlap(0, len(held), "source")
-    _suspects(found, train)
-    for _, warning in alignment.faults(valid) if valid else ():
-        found.warnings.append(warning)
-    total = max(data.pairs, len(train) + 1) if heads.cut else len(train)
-    found.add_coverage(
+    heads = _HeadReader(data)
+    train = heads.read(reader.train)
+    valid = heads.read(reader.valid) if reader.valid.paths else None
+    if valid and eval_sentences:
+        _check_overlap(report, train, valid, whole=not heads.truncated)
+    elif eval_sentences:  # all the pairs of a source go to one side
+        report.add_overlap(0, len(eval_sentences), "source")
+    _check_pairs(report, train)
+    for _, warning in alignment.misaligned_files(valid) if valid else ():
+        report.warnings.append(warning)
+    total = max(data.pairs, len(train) + 1) if heads.truncated else len(train)
+    report.add_coverage(
         len(train), total, f"{len(train):,} pairs were searched, from the start of files"
     )
 
 
-def _steps(found: DataReport, config: TranslationConfig, data: Bitext, towers: int) -> None:
+def _describe_epoch(
+    report: DataReport, config: TranslationConfig, data: Bitext, towers: int
+) -> None:
     rows, tokens = config.train.batch_size, config.train.batch_tokens
     if not tokens:
-        found.add_steps(data.updates(config), pluralize(rows, "pair"), rows, towers)
+        report.add_steps(data.updates(config), pluralize(rows, "pair"), rows, towers)
         return
     plan = data.training(cache.folder()).plan(config, 0)
-    each = f"up to {pluralize(rows, 'pair')} and {tokens:,} target tokens"
-    found.add_steps(len(plan), each, len(plan[0].source), towers, "in the first step")
+    step_size = f"up to {pluralize(rows, 'pair')} and {tokens:,} target tokens"
+    report.add_steps(len(plan), step_size, len(plan[0].source), towers, "in the first step")
 
 
-def _place(pairs: SentencePairs, index: int) -> Location:
+def _locate(pairs: SentencePairs, index: int) -> Location:
     file = bisect_right([start for start, _ in pairs.files], index) - 1
     return printable(pairs.files[file][1].name), pairs.lines[index]
 
 
-def _suspects(found: DataReport, pairs: SentencePairs) -> None:
-    place, sides = partial(_place, pairs), (pairs.sources, pairs.targets)
-    filled = {i: pair for i, pair in enumerate(zip(*sides, strict=True)) if all(pair)}
-    copied = [i for i, (source, target) in filled.items() if source == target]
-    found.flag("copied_pairs", copied, place, "line", "the target is the same as the source")
+def _check_pairs(report: DataReport, pairs: SentencePairs) -> None:
+    locate, sides = partial(_locate, pairs), (pairs.sources, pairs.targets)
+    nonempty = {i: pair for i, pair in enumerate(zip(*sides, strict=True)) if all(pair)}
+    copied = [i for i, (source, target) in nonempty.items() if source == target]
+    report.flag("copied_pairs", copied, locate, "line", "the target is the same as the source")
 
-    lengths = np.array([[len(source), len(target)] for source, target in filled.values()])
+    lengths = np.array([[len(source), len(target)] for source, target in nonempty.values()])
     ratios = np.diff(np.log(lengths.reshape(-1, 2) + _SLACK))[:, 0]
-    odd = np.abs(ratios - np.median(ratios)) > np.log(WILD_RATIO) if filled else []
-    wild = [i for i, is_odd in zip(filled, odd, strict=True) if is_odd]
-    why = f"one side is over {WILD_RATIO} times as long as is usual for the other"
-    found.flag("lopsided_pairs", wild, place, "line", why)
+    is_outlier = np.abs(ratios - np.median(ratios)) > np.log(MAX_LENGTH_RATIO) if nonempty else []
+    lopsided = [i for i, outlier in zip(nonempty, is_outlier, strict=True) if outlier]
+    reason = f"one side is over {MAX_LENGTH_RATIO} times as long as is usual for the other"
+    report.flag("lopsided_pairs", lopsided, locate, "line", reason)
 
-    firsts: dict[tuple[str, str], int] = {}
-    again = [i for i, pair in filled.items() if firsts.setdefault(pair, i) != i]
-    found.flag("duplicate_pairs", again, place, "line", "the same as an earlier pair")
+    first_seen: dict[tuple[str, str], int] = {}
+    duplicates = [i for i, pair in nonempty.items() if first_seen.setdefault(pair, i) != i]
+    report.flag("duplicate_pairs", duplicates, locate, "line", "the same as an earlier pair")
 
-    faults = list(alignment.faults(pairs))
-    found.figures["misaligned_files"] = [name for name, _ in faults]
-    found.warnings += [warning for _, warning in faults[:5]]
+    misaligned = list(alignment.misaligned_files(pairs))
+    report.figures["misaligned_files"] = [name for name, _ in misaligned]
+    report.warnings += [warning for _, warning in misaligned[:5]]
 
 
-def _overlap(found: DataReport, train: SentencePairs, valid: SentencePairs, *, whole: bool) -> None:
-    known = set(filter(None, train.sources))
-    shared = [i for i, source in enumerate(valid.sources) if source in known]
-    found.add_overlap(len(shared), sum(map(bool, valid.sources)), "source")
+def _check_overlap(
+    report: DataReport, train: SentencePairs, valid: SentencePairs, *, whole: bool
+) -> None:
+    train_sources = set(filter(None, train.sources))
+    shared = [i for i, source in enumerate(valid.sources) if source in train_sources]
+    report.add_overlap(len(shared), sum(map(bool, valid.sources)), "source")
     if whole:  # preparation has only counted them
-        found.warnings = [text for text in found.warnings if "sources to validate on," not in text]
+        report.warnings = [
+            text for text in report.warnings if "sources to validate on," not in text
+        ]
     if shared:
-        found.warnings.append(
-            f"{cite(shared, partial(_place, valid), 'line')}: the source is also in training, "
+        report.warnings.append(
+            f"{cite(shared, partial(_locate, valid), 'line')}: the source is also in training, "
             "which flatters validation"
         )

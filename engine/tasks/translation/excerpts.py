@@ -1,4 +1,4 @@
-"""Which pairs a translation batch held, and where each came from."""
+"""Finds the pairs that a translation batch held, and the file and line of each."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from gputui.engine.tasks.translation.data.sentences import read_origins
 def excerpts(
     bitext: Bitext, config: TranslationConfig, folder: Path, epoch: int, position: int, rows: range
 ) -> ExcerptsAndNotices:
-    """The sentences are written back from their tokens, as the model was given them."""
+    """Returns the pairs in some rows of a batch, decoded from the tokens that the model saw."""
     training, vocabularies = bitext.training(folder), bitext.vocabularies(folder)
     members = training.plan(config, epoch).members(position)[rows.start : rows.stop]
     if not len(members):
@@ -23,8 +23,8 @@ def excerpts(
     )
     places: list[tuple[str, tuple[int, int] | None]]
     if bitext.origins:
-        found = read_origins(cache.locate(bitext.origins, folder), members)
-        places, notices = [(file, (line, line)) for file, line in found], []
+        origins = read_origins(cache.locate(bitext.origins, folder), members)
+        places, notices = [(file, (line, line)) for file, line in origins], []
     else:
         places = [(f"pair {member + 1:,}", None) for member in members.tolist()]
         notices = ["this run has no record of its pairs' lines: `gputui reload` makes one"]

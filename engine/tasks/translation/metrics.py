@@ -1,4 +1,4 @@
-"""BLEU, chrF and TER, as sacreBLEU computes them."""
+"""Computes BLEU, chrF and TER with sacreBLEU."""
 
 import itertools
 import re
@@ -12,8 +12,8 @@ _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
 def measure(
     translations: Sequence[str], references: Sequence[Sequence[str]], names: Collection[str]
 ) -> tuple[dict[str, float], dict[str, str]]:
-    """Scores and their signatures, by name. Each translation has one reference or more."""
-    text = "".join(own[0] for own in references)
+    """Returns the scores and their signatures, by name. Each translation needs a reference."""
+    text = "".join(texts[0] for texts in references)
     # The usual tokeniser would take a whole Chinese or Japanese sentence for one word.
     unspaced = 3 * len(_UNSPACED.findall(text)) > len(text)
     metrics = {

@@ -73,7 +73,7 @@ class TranslationModel:
         features = self.model(batch.source, batch.inputs, training=training)
         features = tf.reshape(features, [-1, features.shape[-1]])
         targets = tf.reshape(batch.targets, [-1])
-        lead = self.model.lead(features, targets) if self._smoothing else None
+        lead = self.model.logit_margin(features, targets) if self._smoothing else None
         losses = self._smoothed(targets, self.model.logits(features), lead)
         return tf.reduce_sum(
             tf.reshape(losses, tf.shape(batch.weights)) * batch.weights, axis=1

@@ -1,4 +1,4 @@
-"""Translating text: tokens in, batches of like length, a search, and text out."""
+"""Translates text: encodes it, batches it by length, runs beam search and decodes the result."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,13 +7,15 @@ from gputui.engine.tasks.translation.beam_search import Hypothesis, StepDecoder,
 from gputui.engine.tasks.translation.config import BeamConfig
 from gputui.engine.tasks.translation.data import UNK, Vocabulary
 
-_MOST_PLACES = 16_384
-"""Source tokens times hypotheses in a batch. The caches grow with this."""
+_MAX_BATCH_TOKENS = 16_384
+"""The limit on source tokens times hypotheses in a batch. The caches grow with this."""
 
 
 class TranslationPipeline:
-    def __init__(self, stepper: StepDecoder, source: Vocabulary, target: Vocabulary) -> None:
-        self._stepper = stepper
+    """Translates lines of text with a decoder and its two vocabularies."""
+
+    def __init__(self, decoder: StepDecoder, source: Vocabulary, target: Vocabulary) -> None:
+        self._decoder = decoder
         self._source = source
         self._target = target
 
@@ -26,7 +28,7 @@ class TranslationPipeline:
         n_best: int = 1,
         batch: int = 128,
     ) -> Iterator[tuple[int, list[Candidate]]]:
-        """Each line's index and its best translations, in no fixed order.
+        """Yields each line's index and its best translations, in no fixed order.
 
         A line of more than `longest` tokens is translated in pieces, and has one translation.
         """
@@ -42,14 +44,16 @@ class TranslationPipeline:
 
         parts: dict[int, dict[int, Candidate]] = {}
         while pieces:
-            places = (len(sources[pieces[-1]]) + 1) * beam.width
-            count = min(batch, max(_MOST_PLACES // places, 1))
-            taken = pieces[-count:]
+            tokens_per_piece = (len(sources[pieces[-1]]) + 1) * beam.width
+            count = min(batch, max(_MAX_BATCH_TOKENS // tokens_per_piece, 1))
+            batch_pieces = pieces[-count:]
             del pieces[-count:]
-            found = search(self._stepper, [sources[piece] for piece in taken], beam, n_best)
-            for (index, start), hypotheses in zip(taken, found, strict=True):
-                # A model whose output is not finite finds nothing.
-                best = [self._text(h, lines[index], start, beam) for h in hypotheses]
+            results = search(
+                self._decoder, [sources[piece] for piece in batch_pieces], beam, n_best
+            )
+            for (index, start), hypotheses in zip(batch_pieces, results, strict=True):
+                # A model whose output is not finite gives no hypothesis.
+                best = [self._to_candidate(h, lines[index], start, beam) for h in hypotheses]
                 best = best or [Candidate("", 0.0)]
                 if len(encoded[index]) <= longest:
                     yield index, best
@@ -57,16 +61,18 @@ class TranslationPipeline:
                 done = parts.setdefault(index, {})
                 done[start] = best[0]
                 if len(done) * longest >= len(encoded[index]):
-                    text = " ".join(done[at].text for at in sorted(done))
+                    text = " ".join(done[offset].text for offset in sorted(done))
                     yield index, [Candidate(text, sum(part.score for part in done.values()))]
 
-    def _text(self, hypothesis: Hypothesis, line: str, start: int, beam: BeamConfig) -> Candidate:
+    def _to_candidate(
+        self, hypothesis: Hypothesis, line: str, start: int, beam: BeamConfig
+    ) -> Candidate:
         target, tokens = self._target, hypothesis.tokens
         if beam.replace_unknown and target.kind == "words" and UNK in tokens:
             words = self._source.split(line)[start:]
             text = " ".join(
-                words[place] if token == UNK else target.tokens[token]
-                for token, place in zip(tokens, hypothesis.attended, strict=True)
+                words[position] if token == UNK else target.tokens[token]
+                for token, position in zip(tokens, hypothesis.attended, strict=True)
             )
         else:
             text = target.decode(tokens)

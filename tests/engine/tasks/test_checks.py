@@ -95,13 +95,13 @@ def test_validation_lines_that_training_has_are_named(check):
     assert warned(found, "v.txt, lines 1, 2: also in training")
 
 
-@pytest.mark.parametrize("limit", ["MOST_BYTES", "MOST_LINES"])
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_LINES"])
 @pytest.mark.parametrize("line", ["ééééé{}\n", "ééééé"])
 def test_a_large_corpus_is_sampled_without_false_alarms(check, monkeypatch, limit, line):
     monkeypatch.setattr(checks, limit, 101)
     found = check(Texts, data_train={"a.txt": "".join(map(line.format, range(500)))})
     assert found.warnings == []
-    assert ("sampled" in dict(found.lines)) == (limit == "MOST_BYTES" or "\n" in line)
+    assert ("sampled" in dict(found.lines)) == (limit == "MAX_BYTES" or "\n" in line)
 
 
 @pytest.mark.parametrize("tokens", [0, 200])
@@ -137,7 +137,7 @@ def test_sides_in_different_orders_are_found(check):
 
 
 def test_many_pairs_are_sampled(check, monkeypatch):
-    monkeypatch.setattr(pairs, "MOST_PAIRS", 50)
+    monkeypatch.setattr(pairs, "MAX_PAIRS", 50)
     found = check(Bitext, **aligned(*sentences(200)), valid_fraction=0)
     assert found.figures["examined_share"] == 0.25
 
@@ -163,7 +163,7 @@ def test_suspicious_rows_and_columns_of_frames_are_named(check):
     assert warned(found, "v.csv, row 2: validated on")
 
 
-def test_torn_labels_and_rare_classes_are_named(check):
+def test_conflicting_labels_and_rare_classes_are_named(check):
     arrays = {"x": [*range(20), 3], "y": ["a", "b"] * 10 + ["c"]}
     found = check(FrameSet, data_frames={"a.npz": arrays}, valid_fraction=0)
     assert warned(found, "a.npz, row 21: the same features", "like a.npz, row 4")
@@ -193,7 +193,7 @@ def test_many_frames_are_sampled(check, monkeypatch, lengths):
     assert found.figures["examined_share"] <= 0.2
 
 
-def test_points_get_their_shares_and_their_suspects(check):
+def test_points_get_their_tower_shares_and_warnings(check):
     rows = [f"{i * 1000},{i % 3},1" for i in range(9)]
     found = check(PointSet, data_train={"p.csv": "\n".join(["id,a,b", *rows, rows[2]])})
     assert (found.figures["points"], found.figures["tower_rows"]) == (10, [4, 3, 3])

@@ -11,7 +11,7 @@ from gputui.engine.tasks.translation import metrics, models
 from gputui.engine.tasks.translation.beam_search import NextTokens, search
 from gputui.engine.tasks.translation.config import BeamConfig
 from gputui.engine.tasks.translation.data import END, START, UNK, WordVocabulary
-from gputui.engine.tasks.translation.ensemble import Ensemble, largest
+from gputui.engine.tasks.translation.ensemble import Ensemble, blocked_top_k
 from gputui.engine.tasks.translation.pipeline import TranslationPipeline
 
 SOURCES = [[4, 5, 4], [5], [5, 4], [4, 4, 5]]
@@ -78,7 +78,7 @@ def test_the_largest_values_are_those_that_a_sort_finds(columns, count):
     rows = np.random.default_rng(0).normal(-9, 1, (5, columns)).astype(np.float32)
     rows[0].sort()  # all in the last blocks, beside the padding
     rows[1] = rows[1].round()  # ties
-    values, found = (part.numpy() for part in largest(tf.constant(rows), tf.constant(count)))
+    values, found = (part.numpy() for part in blocked_top_k(tf.constant(rows), tf.constant(count)))
     assert (values == -np.sort(-rows)[:, :count]).all()
     assert (values == np.take_along_axis(rows, found, axis=1)).all()
     assert all(len(set(own)) == len(own) for own in found)
@@ -86,7 +86,7 @@ def test_the_largest_values_are_those_that_a_sort_finds(columns, count):
 
 @pytest.mark.parametrize("broken", [np.nan, -np.inf])
 def test_a_row_that_is_not_finite_still_yields_tokens_of_the_vocabulary(broken):
-    _, found = largest(tf.constant([[broken] * 33, [broken] * 32 + [0.0]]), tf.constant(9))
+    _, found = blocked_top_k(tf.constant([[broken] * 33, [broken] * 32 + [0.0]]), tf.constant(9))
     assert set(found.numpy().ravel()) <= set(range(33))
 
 

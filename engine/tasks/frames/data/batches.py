@@ -1,4 +1,4 @@
-"""An epoch as a list of batches, each made when it is asked for."""
+"""Plans an epoch of frames as a list of batches, each built when it is asked for."""
 
 import heapq
 from abc import ABC, abstractmethod
@@ -14,16 +14,16 @@ from gputui.engine.tasks.frames.data.mapped import Labels, MappedFrames
 from gputui.engine.tasks.frames.data.shuffle import LazyPermutation
 from gputui.engine.tasks.frames.data.stored import BufferKind
 
-_AHEAD = 4096
-"""Places shuffled at a time: computing a few costs nearly as much."""
+_SHUFFLE_BLOCK = 4096
+"""The number of frames shuffled at a time, since computing only a few costs nearly as much."""
 
 
 class FrameBatch(NamedTuple):
-    """Shuffled frames are [rows, ...], and sequences [rows, time, ...]."""
+    """A batch of shuffled frames, [rows, ...], or of sequences, [rows, time, ...]."""
 
     features: NDArray[np.float32]
     labels: Labels
-    """A class's index, or targets on a further axis."""
+    """A class index for each frame, or its regression targets on a further axis."""
     weights: NDArray[np.float32]
     """1 for a frame that counts, 0 for padding and for a frame with no label of its own."""
     reset: NDArray[np.bool_]
@@ -31,7 +31,10 @@ class FrameBatch(NamedTuple):
 
 
 class FrameBatchPlan(ABC):
-    """Every frame once. A batch depends only on the data, seed, epoch, shape and position."""
+    """The batches of one epoch, which hold every frame once.
+
+    A batch depends only on the data, the seed, the epoch, the batch shape and its position.
+    """
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -41,7 +44,7 @@ class FrameBatchPlan(ABC):
 
     @abstractmethod
     def members(self, position: int) -> list[Indices]:
-        """The frames in each row of a batch."""
+        """Returns the indices of the frames in each row of a batch."""
 
     def __getitem__(self, position: int) -> FrameBatch:
         return self._batch(range(len(self))[position])
@@ -50,10 +53,10 @@ class FrameBatchPlan(ABC):
         return map(self._batch, range(len(self)))
 
 
-def make(
+def plan_batches(
     frames: MappedFrames, buffer: BufferKind, config: FramesRunConfig, epoch: int | None = None
 ) -> FrameBatchPlan:
-    """With no epoch, the frames keep their order."""
+    """Plans an epoch's batches. With no epoch, the frames keep their order."""
     count = len(frames) if buffer == "shuffled" else len(frames.lengths)
     shuffle = None if epoch is None else LazyPermutation(count, config.seed, epoch)
     if buffer == "shuffled":
@@ -62,9 +65,11 @@ def make(
 
 
 class _ShuffledPlan(FrameBatchPlan):
+    """Batches of independent frames, one in each row."""
+
     def __init__(self, frames: MappedFrames, rows: int, shuffle: LazyPermutation | None) -> None:
         self._frames, self._rows, self._shuffle = frames, rows, shuffle
-        self._recent = (-1, np.zeros(0, np.int64))
+        self._cached = (-1, np.zeros(0, np.int64))
 
     def __len__(self) -> int:
         return -(-len(self._frames) // self._rows)
@@ -78,17 +83,19 @@ class _ShuffledPlan(FrameBatchPlan):
         return list(self._members(position)[:, None])
 
     def _members(self, position: int) -> Indices:
-        span = max(_AHEAD // self._rows, 1) * self._rows
+        span = max(_SHUFFLE_BLOCK // self._rows, 1) * self._rows
         block, start = divmod(position * self._rows, span)
-        known, members = self._recent  # one value, since several threads may ask
-        if known != block:
+        cached_block, members = self._cached  # one attribute, since several threads may ask
+        if cached_block != block:
             members = np.arange(block * span, min((block + 1) * span, len(self._frames)))
             members = self._shuffle(members) if self._shuffle else members
-            self._recent = (block, members)
+            self._cached = (block, members)
         return members[start : start + self._rows]
 
 
 class _SequencePlan(FrameBatchPlan):
+    """Batches in which each row, or slot, streams whole sequences, `time` frames at a step."""
+
     def __init__(
         self, frames: MappedFrames, slots: int, time: int, shuffle: LazyPermutation | None
     ) -> None:
@@ -96,55 +103,60 @@ class _SequencePlan(FrameBatchPlan):
         order = np.arange(len(frames.lengths))
         order = shuffle(order) if shuffle else order
         chunks = -(-frames.lengths[order] // time)
-        begin, slot = np.divmod(_turns(chunks, slots), slots)
+        begin, slot = np.divmod(_assign_slots(chunks, slots), slots)
         self._steps = int((begin + chunks).max())
-        # On one line, slot after slot, a binary search finds what each slot holds at a position.
-        marks = slot * self._steps + begin
-        by_mark = np.argsort(marks, kind="stable")
-        self._marks, self._sequences = marks[by_mark], order[by_mark]
+        # With the slots' timelines end to end, one binary search finds what each holds at a step.
+        start_keys = slot * self._steps + begin
+        by_key = np.argsort(start_keys, kind="stable")
+        self._start_keys, self._sequences = start_keys[by_key], order[by_key]
 
     def __len__(self) -> int:
         return self._steps
 
     def members(self, position: int) -> list[Indices]:
-        frames, (sequences, times) = self._frames, self._at(position)
+        frames, (sequences, times) = self._frames, self._sequences_at(position)
         real = times < frames.lengths[sequences, None]
         return [
-            row[own] for row, own in zip(frames.starts[sequences, None] + times, real, strict=True)
+            row[mask]
+            for row, mask in zip(frames.starts[sequences, None] + times, real, strict=True)
         ]
 
-    def _at(self, position: int) -> tuple[Indices, Indices]:
-        """Each slot's sequence, and [slots, time] of the times within that."""
-        now = np.arange(self._slots) * self._steps + position
-        found = np.searchsorted(self._marks, now, "right") - 1
-        chunk = now - self._marks[found]
-        return self._sequences[found], chunk[:, None] * self._time + np.arange(self._time)
+    def _sequences_at(self, position: int) -> tuple[Indices, Indices]:
+        """Returns each slot's sequence, and the [slots, time] offsets of the frames within it."""
+        keys = np.arange(self._slots) * self._steps + position
+        current = np.searchsorted(self._start_keys, keys, "right") - 1
+        chunk = keys - self._start_keys[current]
+        return self._sequences[current], chunk[:, None] * self._time + np.arange(self._time)
 
     def _batch(self, position: int) -> FrameBatch:
-        frames, (sequences, times) = self._frames, self._at(position)
+        frames, (sequences, times) = self._frames, self._sequences_at(position)
         lengths = frames.lengths[sequences, None]
         real = times < lengths  # a slot that never had a sequence finds another's, long over
         members = (frames.starts[sequences, None] + times)[real]
         weights = times == lengths - 1 if frames.record.last_only else real
         return FrameBatch(
-            _spread(frames.features(members), real),
-            _spread(frames.labels(members), real),
+            _scatter(frames.features(members), real),
+            _scatter(frames.labels(members), real),
             weights.astype(np.float32),
             (times[:, 0] == 0) | ~real[:, 0],
         )
 
 
-def _turns(chunks: Indices, slots: int) -> Indices:
-    """`position × slots + slot` for each sequence, as each takes the first slot to come free."""
+def _assign_slots(chunks: Indices, slots: int) -> Indices:
+    """Assigns each sequence to the first slot that comes free.
+
+    Returns `position × slots + slot` for each, where `position` is the batch that it starts in.
+    """
     if chunks.min() == chunks.max():
-        wave, slot = np.divmod(np.arange(len(chunks)), slots)
-        return np.asarray(wave * chunks[0] * slots + slot)
+        turn, slot = np.divmod(np.arange(len(chunks)), slots)
+        return np.asarray(turn * chunks[0] * slots + slot)
     free, replace = list(range(slots)), heapq.heapreplace
-    turns = (replace(free, free[0] + step) for step in (chunks * slots).data)
-    return np.fromiter(turns, np.int64, len(chunks))
+    assigned = (replace(free, free[0] + step) for step in (chunks * slots).data)
+    return np.fromiter(assigned, np.int64, len(chunks))
 
 
-def _spread(values: NDArray[Any], real: NDArray[np.bool_]) -> NDArray[Any]:
-    table = np.zeros((*real.shape, *values.shape[1:]), values.dtype)
-    table[real] = values
-    return table
+def _scatter(values: NDArray[Any], real: NDArray[np.bool_]) -> NDArray[Any]:
+    """Scatters `values` to where `real` is true, in an array that is otherwise zeros."""
+    padded = np.zeros((*real.shape, *values.shape[1:]), values.dtype)
+    padded[real] = values
+    return padded

@@ -1,4 +1,4 @@
-"""Prepared frames, mapped from disk: all of a set, or one side of its split."""
+"""Memory-maps prepared frames: a whole set, or one side of its validation split."""
 
 from pathlib import Path
 
@@ -13,54 +13,60 @@ Labels = NDArray[np.int64] | NDArray[np.float32]
 
 
 class MappedFrames:
-    """Frames numbered from 0, with those of a sequence next to one another."""
+    """Random access to frames, which are numbered from 0 with each sequence's together."""
 
     def __init__(
         self,
         record: StoredFrames,
         folder: Path,
-        held: Indices | None = None,
+        held_out: Indices | None = None,
         *,
-        inside: bool = False,
+        only_held_out: bool = False,
     ) -> None:
-        """`held` lists sequences, or frames if there are none: those to leave out, or to take."""
+        """Maps the frames that are not `held_out`, or with `only_held_out` those that are.
+
+        `held_out` has the indices of sequences, or of frames if the set has no sequences.
+        """
         self.record = record
         self._features, self._labels = record.features.open(folder), record.labels.open(folder)
-        self._held, self._inside = np.zeros(0, np.int64) if held is None else held, inside
-        self._kept_before = self._held - np.arange(len(self._held))
-        units = record.sequences or record.frames
-        units = len(self._held) if inside else units - len(self._held)
+        self._held_out = np.zeros(0, np.int64) if held_out is None else held_out
+        self._only_held_out = only_held_out
+        self._kept_before = self._held_out - np.arange(len(self._held_out))
+        count = record.sequences or record.frames
+        count = len(self._held_out) if only_held_out else count - len(self._held_out)
         self.lengths = np.zeros(0, np.int64)
-        """Of each sequence here."""
+        """The length of each sequence on this side of the split."""
         if record.lengths:
-            every = record.lengths.open(folder)
-            self._firsts, self._sequences = starts_of(every), self._units(np.arange(units))
-            self.lengths = every[self._sequences]
+            all_lengths = record.lengths.open(folder)
+            self._all_starts = starts_of(all_lengths)
+            self._sequences = self._unsplit(np.arange(count))
+            self.lengths = all_lengths[self._sequences]
         self.starts = starts_of(self.lengths)
-        self._count = int(self.starts[-1]) if record.lengths else units
+        self._count = int(self.starts[-1]) if record.lengths else count
 
     def __len__(self) -> int:
         return self._count
 
     def rows(self, frames: Indices) -> Indices:
-        """Where these frames are in the whole set."""
+        """Returns the indices of these frames in the whole set, before the split."""
         if not self.record.lengths:
-            return self._units(frames)
+            return self._unsplit(frames)
         sequences, times = locate(self.starts, frames)
-        return self._firsts[self._sequences[sequences]] + times
+        return self._all_starts[self._sequences[sequences]] + times
 
     def features(self, frames: Indices) -> NDArray[np.float32]:
-        """[frames, *shape]"""
+        """Returns [frames, *shape] features."""
         rows = self.rows(frames)
-        found = self._features[locate(self._firsts, rows) if self.record.padded else rows]
-        return found.astype(np.float32, copy=False)
+        values = self._features[locate(self._all_starts, rows) if self.record.padded else rows]
+        return values.astype(np.float32, copy=False)
 
     def labels(self, frames: Indices) -> Labels:
-        """[frames] classes, or [frames, outputs] targets."""
-        found = self._labels[self.rows(frames)]
-        return found.astype(np.int64) if found.ndim == 1 else found
+        """Returns [frames] class indices, or [frames, outputs] targets."""
+        values = self._labels[self.rows(frames)]
+        return values.astype(np.int64) if values.ndim == 1 else values
 
-    def _units(self, indices: Indices) -> Indices:
-        if self._inside:
-            return self._held[indices]
+    def _unsplit(self, indices: Indices) -> Indices:
+        """Maps indices of sequences, or of frames if there are none, to those in the whole set."""
+        if self._only_held_out:
+            return self._held_out[indices]
         return indices + np.searchsorted(self._kept_before, indices, "right")

@@ -1,4 +1,4 @@
-"""From the files of one set of frames to its record, or to what the cache remembers of them."""
+"""Checks one set of frames and stores it in the cache, or finds the result already there."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -23,35 +23,40 @@ from gputui.engine.tasks.frames.data.raw import RawFrames
 from gputui.engine.tasks.frames.data.stored import FrameSchema, StoredArray, StoredFrames
 from gputui.engine.text import printable
 
-MAX_FRAME = 2**28
-"""Numbers in one frame."""
+MAX_FRAME_SIZE = 2**28
+"""The limit on the numbers in one frame."""
 
 _FORMAT = 1
-"""Raise it when the same files would be prepared differently."""
+"""Increase this when the same files would be prepared differently."""
 
 
 class PreparedFrames(msgspec.Struct, frozen=True):
+    """The cache's record of one prepared set."""
+
     form: FrameSchema
     frames: StoredFrames
 
 
 class _Input(NamedTuple):
     path: Path
-    """What the user named."""
+    """The file or folder that the user named."""
     npy: Sequence[Path] = ()
-    """Its features, labels and lengths, where those are .npy files."""
+    """Its features, labels and lengths, if those are .npy files."""
 
 
 def prepare(
     paths: Sequence[Path],
     label_paths: Sequence[Path],
     config: FramesRunConfig,
-    form: FrameSchema | None,
+    schema: FrameSchema | None,
     on_progress: OnProgress | None,
-    key: str = "",
+    labels_key: str = "",
 ) -> PreparedFrames:
-    """Without a `form`, these files settle it. `key` is the setting that gives `label_paths`."""
-    inputs = _inputs(paths, label_paths, key)
+    """Prepares a set of frames. Without a `schema`, it is inferred from these files.
+
+    `labels_key` is the config key that gave `label_paths`, for messages.
+    """
+    inputs = _pair_inputs(paths, label_paths, labels_key)
     files = [file for each in inputs for file in each.npy or [each.path]]
     total = sum(file.stat().st_size for file in files if file.is_file())
 
@@ -59,27 +64,37 @@ def prepare(
         if on_progress:
             on_progress(int(share * total), total)
 
-    def stamp_of(form: FrameSchema | None) -> str:
-        keys = config.frames
-        settled = form or (keys.kind, keys.buffer)
-        settings = ("frames", _FORMAT, inputs, settled, keys.target, keys.sequence, config.points)
+    def stamp_of(schema: FrameSchema | None) -> str:
+        section = config.frames
+        schema_key = schema or (section.kind, section.buffer)
+        settings = (
+            "frames",
+            _FORMAT,
+            inputs,
+            schema_key,
+            section.target,
+            section.sequence,
+            config.points,
+        )
         return cache.stamp(files, settings)
 
     if any(map(is_piped, files)):
-        made = _make(inputs, config, form, report)
-        piped = _noted(made.frames.labels, piped=True)
-        return replace(made, frames=replace(made.frames, labels=piped))
-    stamp = stamp_of(form)
-    if (known := cache.recall(stamp, PreparedFrames)) and cache.renew(known.frames.stored):
-        return known
-    made = _make(inputs, config, form, report)
-    if stamp == stamp_of(form):  # or else a file was edited while it was read
-        for each in {stamp, stamp_of(made.form)}:
-            cache.remember(each, made, made.frames.labels.file)
-    return made
+        prepared = _prepare_anew(inputs, config, schema, report)
+        piped = _with_file_fields(prepared.frames.labels, piped=True)
+        return replace(prepared, frames=replace(prepared.frames, labels=piped))
+    stamp = stamp_of(schema)
+    if (cached := cache.recall(stamp, PreparedFrames)) and cache.renew(cached.frames.stored):
+        return cached
+    prepared = _prepare_anew(inputs, config, schema, report)
+    if stamp == stamp_of(schema):  # or else a file was edited while it was read
+        for each in {stamp, stamp_of(prepared.form)}:
+            cache.remember(each, prepared, prepared.frames.labels.file)
+    return prepared
 
 
-def _inputs(paths: Sequence[Path], label_paths: Sequence[Path], key: str) -> list[_Input]:
+def _pair_inputs(
+    paths: Sequence[Path], label_paths: Sequence[Path], labels_key: str
+) -> list[_Input]:
     for path in (*paths, *label_paths):
         if not path.exists():
             raise InputError(f"{path} does not exist")
@@ -87,15 +102,18 @@ def _inputs(paths: Sequence[Path], label_paths: Sequence[Path], key: str) -> lis
         return [_Input(paths[0], paths)]
     if label_paths:
         if other := next((path for path in (*paths, *label_paths) if not _is_npy(path)), None):
-            raise InputError(f"{key} pairs .npy files with their labels, and {other} is not one")
+            raise InputError(
+                f"{labels_key} pairs .npy files with their labels, and {other} is not one"
+            )
         if len(paths) != len(label_paths):
             raise InputError(
-                f"{key} names {len(label_paths)} files of labels for {len(paths)} of features"
+                f"{labels_key} names {len(label_paths)} files of labels for {len(paths)} of "
+                "features"
             )
         return [_Input(pair[0], pair) for pair in zip(paths, label_paths, strict=True)]
-    if lone := next(filter(_is_npy, paths), None):
-        where = f"in {key}" if key else "right after it"
-        raise InputError(f"{lone} holds one array: name the .npy file of its labels {where}")
+    if unpaired := next(filter(_is_npy, paths), None):
+        where = f"in {labels_key}" if labels_key else "right after it"
+        raise InputError(f"{unpaired} holds one array: name the .npy file of its labels {where}")
     return [_Input(path, arrays.files_in(path) if path.is_dir() else ()) for path in paths]
 
 
@@ -103,29 +121,29 @@ def _is_npy(path: Path) -> bool:
     return path.is_file() and Source(path, path).head().startswith(NPY)
 
 
-def _make(
+def _prepare_anew(
     inputs: Sequence[_Input],
     config: FramesRunConfig,
-    form: FrameSchema | None,
+    schema: FrameSchema | None,
     report: Callable[[float], None],
 ) -> PreparedFrames:
     def reading(number: int, done: float) -> None:
         report(0.6 * (number + done) / len(inputs))
 
-    raws = [_read(each, config, form, partial(reading, n)) for n, each in enumerate(inputs)]
+    raws = [_read(each, config, schema, partial(reading, n)) for n, each in enumerate(inputs)]
     notices = [notice for raw in raws for notice in raw.notices]
-    if form is None:
-        form, notice = _settle(raws, config)
+    if schema is None:
+        schema, notice = _infer_schema(raws, config)
         notices += [f"{printable(raws[0].path.name)}: {notice}"] if notice else []
     for raw in raws:
-        _check(raw, raws[0], form)
-    blocks = (block for raw in raws for block in labels.encoded(raw, form))
-    stored = StoredArray.store("the labels", blocks, "<i4" if form.kind == "classes" else "<f4")
-    features, padded = _features(raws, form, lambda done: report(0.6 + 0.4 * done))
+        _check_matches(raw, raws[0], schema)
+    blocks = (block for raw in raws for block in labels.encode(raw, schema))
+    stored = StoredArray.store("the labels", blocks, "<i4" if schema.kind == "classes" else "<f4")
+    features, padded = _store_features(raws, schema, lambda done: report(0.6 + 0.4 * done))
     lengths = [raw.lengths for raw in raws if raw.lengths is not None]
     frames = StoredFrames(
         features,
-        _noted(stored, notices=tuple(notices)),
+        _with_file_fields(stored, notices=tuple(notices)),
         StoredArray.store("the lengths", lengths, "<i8") if lengths else None,
         padded,
         raws[0].labels.layout == "sequences",
@@ -133,57 +151,64 @@ def _make(
         any(raw.order is not None for raw in raws),
     )
     report(1)
-    return PreparedFrames(form, frames)
+    return PreparedFrames(schema, frames)
 
 
-def _noted(array: StoredArray, **facts: Any) -> StoredArray:
-    return replace(array, file=replace(array.file, **facts))
+def _with_file_fields(array: StoredArray, **changes: Any) -> StoredArray:
+    return replace(array, file=replace(array.file, **changes))
 
 
 def _read(
-    of: _Input, config: FramesRunConfig, form: FrameSchema | None, report: Callable[[float], None]
+    source: _Input,
+    config: FramesRunConfig,
+    schema: FrameSchema | None,
+    report: Callable[[float], None],
 ) -> RawFrames:
-    def whole(shape: tuple[int, ...]) -> bool:
-        if form:
+    def is_padded(shape: tuple[int, ...]) -> bool:
+        if schema:
             return (
-                form.buffer == "sequences" and len(shape) > 1 and (shape[2:] or (1,)) == form.shape
+                schema.buffer == "sequences"
+                and len(shape) > 1
+                and (shape[2:] or (1,)) == schema.shape
             )
         return config.frames.buffer == "sequences" and len(shape) > 2
 
-    if of.npy:
-        return arrays.read_npy(of.path, of.npy, whole)
-    if of.path.is_file() and Source(of.path, of.path).head().startswith((b"PK\3\4", b"PK\5\6")):
-        return arrays.read_npz(of.path, whole, lambda: report(0))
-    return table.read(of.path, config, form, report)
+    if source.npy:
+        return arrays.read_npy(source.path, source.npy, is_padded)
+    if source.path.is_file() and Source(source.path, source.path).head().startswith(
+        (b"PK\3\4", b"PK\5\6")
+    ):
+        return arrays.read_npz(source.path, is_padded, lambda: report(0))
+    return table.read(source.path, config, schema, report)
 
 
-def _settle(raws: Sequence[RawFrames], config: FramesRunConfig) -> tuple[FrameSchema, str]:
-    first, keys = raws[0], config.frames
-    for key, value in (("target", keys.target), ("sequence", keys.sequence)):
+def _infer_schema(raws: Sequence[RawFrames], config: FramesRunConfig) -> tuple[FrameSchema, str]:
+    first, section = raws[0], config.frames
+    for key, value in (("target", section.target), ("sequence", section.sequence)):
         if value and not first.features.names:
             raise InputError(f"frames.{key} is for a table's columns, and {first.path} has arrays")
-    kind, outputs, classes, notice = labels.decide(raws, keys.kind)
-    buffer = keys.buffer
+    kind, outputs, classes, notice = labels.infer_schema(raws, section.kind)
+    buffer = section.buffer
     if buffer == "auto":
         buffer = "shuffled" if first.lengths is None else "sequences"
     shape, columns, targets = first.features.shape, first.features.names, first.labels.names
     return FrameSchema(kind, buffer, shape, outputs, classes, columns, targets), notice
 
 
-def _check(raw: RawFrames, first: RawFrames, form: FrameSchema) -> None:
+def _check_matches(raw: RawFrames, first: RawFrames, schema: FrameSchema) -> None:
     shape = raw.features.shape
-    if form.buffer == "sequences" and raw.lengths is None:
+    if schema.buffer == "sequences" and raw.lengths is None:
         raise InputError(
             f"{raw.path} has no sequences, which frames.buffer=sequences needs: add an array of "
             "lengths, shape the features as [sequences, time, features], or set frames.sequence"
         )
-    if shape != form.shape:
+    if shape != schema.shape:
         raise InputError(
-            f"a frame of {raw.features.called} has the shape {shape}, and the run's frames have "
-            f"{form.shape}"
+            f"a frame of {raw.features.description} has the shape {shape}, and the run's frames "
+            f"have {schema.shape}"
         )
-    if math.prod(shape) > MAX_FRAME:
-        raise InputError(f"a frame of {raw.path} has over {MAX_FRAME:,} numbers, the limit")
+    if math.prod(shape) > MAX_FRAME_SIZE:
+        raise InputError(f"a frame of {raw.path} has over {MAX_FRAME_SIZE:,} numbers, the limit")
     if raw.features.names != first.features.names and raw.features.names and first.features.names:
         raise InputError(f"{raw.path} and {first.path} cannot be joined: their columns differ")
     if (raw.lengths is None) != (first.lengths is None):
@@ -194,27 +219,32 @@ def _check(raw: RawFrames, first: RawFrames, form: FrameSchema) -> None:
         )
 
 
-def _features(
-    raws: Sequence[RawFrames], form: FrameSchema, report: Callable[[float], None]
+def _store_features(
+    raws: Sequence[RawFrames], schema: FrameSchema, report: Callable[[float], None]
 ) -> tuple[StoredArray, bool]:
-    """The array, and whether it is padded."""
+    """Stores the features, or maps a large file in place. Also returns whether they are padded."""
 
     def checked() -> Iterator[NDArray[Any]]:
         done, total = 0, sum(map(len, raws))
         for raw in raws:
             for start, block in raw.blocks(raw.features):
-                labels.refuse_unusable(raw, raw.features, start, block)
+                labels.check_finite(raw, raw.features, start, block)
                 yield block
                 done += len(block)
                 report(done / total)
 
-    own, values = raws[0].mappable, raws[0].features.values
-    if len(raws) > 1 or not own or is_piped(own[0]) or values.nbytes < cache.IN_PLACE_BYTES:
+    mappable, values = raws[0].mappable, raws[0].features.values
+    if (
+        len(raws) > 1
+        or not mappable
+        or is_piped(mappable[0])
+        or values.nbytes < cache.IN_PLACE_BYTES
+    ):
         dtype = np.result_type(*{raw.features.values.dtype for raw in raws})
         return StoredArray.store("the features", checked(), dtype), False
     if values.dtype.kind == "f":
         for _ in checked():
             pass
     padded = raws[0].features.layout == "padded"
-    shape = (*values.shape[: 1 + padded], *form.shape)
-    return StoredArray(cache.in_place(own[0]), values.dtype.str, shape, own[1]), padded
+    shape = (*values.shape[: 1 + padded], *schema.shape)
+    return StoredArray(cache.in_place(mappable[0]), values.dtype.str, shape, mappable[1]), padded

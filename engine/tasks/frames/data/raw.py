@@ -1,4 +1,4 @@
-"""The frames of one file as the user has laid them out, read in order a block at a time."""
+"""Holds the frames of one file as the user laid them out, and reads them in blocks."""
 
 import math
 from collections.abc import Iterator
@@ -14,35 +14,39 @@ from gputui.engine.io.sampling import Indices
 from gputui.engine.io.tables.table import block_rows
 
 ArrayLayout = Literal["frames", "padded", "sequences"]
-"""An array has a row for each frame, [sequences, longest, ...], or a row for each sequence."""
+"""What an array's rows are: frames, sequences padded to [longest, ...], or one value a sequence."""
 
 
 @dataclass(frozen=True)
 class RawArray:
-    """The features or the labels."""
+    """The features or the labels of one file."""
 
-    called: str
+    description: str
+    """How messages refer to the array."""
     values: NDArray[Any]
     layout: ArrayLayout = "frames"
     names: tuple[str, ...] = ()
-    """A table's, for the columns."""
+    """The column names, if the array came from a table."""
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one frame's. A lone value counts as a list of one."""
+        """The shape of one frame's values. A scalar counts as (1,)."""
         return self.values.shape[1 + (self.layout == "padded") :] or (1,)
 
 
 @dataclass(frozen=True)
 class RawFrames:
+    """One file's features and labels, before they are checked and stored."""
+
     path: Path
     features: RawArray
     labels: RawArray
     lengths: Indices | None = None
-    words: list[str] | None = None
-    """The text that each label stands for, where a table's are numbered."""
+    """The frames in each sequence, or None if there are no sequences."""
+    label_texts: list[str] | None = None
+    """The text that each label's number stands for, if a table's labels are text."""
     order: Indices | None = None
-    """The row of each frame, where the rows of a sequence are not together."""
+    """The row of each frame, if the rows of a sequence are not together."""
     mappable: tuple[Path, int] | None = None
     """The user's file and where the features start in it, if they can be mapped as they are."""
     notices: list[str] = field(default_factory=list)
@@ -54,34 +58,35 @@ class RawFrames:
     def __len__(self) -> int:
         return len(self.features.values) if self.lengths is None else int(self.starts[-1])
 
-    def blocks(self, of: RawArray) -> Iterator[tuple[int, NDArray[Any]]]:
-        """[frames, *shape], each with the index of its first frame."""
-        step = block_rows(math.prod(of.shape) * -(-of.values.itemsize // 8))
+    def blocks(self, array: RawArray) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Yields the index of each block's first frame, and its [frames, *shape] values."""
+        step = block_rows(math.prod(array.shape) * -(-array.values.itemsize // 8))
         for start in range(0, len(self), step):
             stop = min(start + step, len(self))
-            if of.layout == "frames":
+            if array.layout == "frames":
                 rows = slice(start, stop) if self.order is None else self.order[start:stop]
-                block = of.values[rows]
+                block = array.values[rows]
             else:
                 sequences, times = locate(self.starts, np.arange(start, stop))
-                block = of.values[(sequences, times) if of.layout == "padded" else sequences]
-            yield start, np.asarray(block).reshape(-1, *of.shape)
+                block = array.values[(sequences, times) if array.layout == "padded" else sequences]
+            yield start, np.asarray(block).reshape(-1, *array.shape)
 
-    def place(self, of: RawArray, frame: int) -> str:
-        """Where a frame is, for a message."""
-        if of.layout == "frames":
+    def describe_row(self, array: RawArray, frame: int) -> str:
+        """Says where a frame is in the user's file, for a message."""
+        if array.layout == "frames":
             row = frame if self.order is None else self.order[frame]
-            return f"{of.called}, row {row + 1:,}"
+            return f"{array.description}, row {row + 1:,}"
         sequence, time = (int(each[0]) + 1 for each in locate(self.starts, np.array([frame])))
-        return f"{of.called}, row {sequence:,}" + f", frame {time:,}" * (of.layout == "padded")
+        within = f", frame {time:,}" if array.layout == "padded" else ""
+        return f"{array.description}, row {sequence:,}{within}"
 
 
 def starts_of(lengths: Indices) -> Indices:
-    """[sequences + 1]: the first frame of each, and then the count of all frames."""
+    """Returns the first frame of each sequence, and then the count of all frames."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def locate(starts: Indices, frames: Indices) -> tuple[Indices, Indices]:
-    """Each frame's sequence, and its time within that."""
+    """Returns each frame's sequence, and its offset within that sequence."""
     sequences = np.searchsorted(starts, frames, "right") - 1
     return sequences, frames - starts[sequences]

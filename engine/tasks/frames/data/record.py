@@ -13,9 +13,8 @@ from gputui.engine.io.cache import OnProgress, StoredFile
 from gputui.engine.pipes import is_piped
 from gputui.engine.sharding import check_split
 from gputui.engine.tasks.frames.config import FramesRunConfig
-from gputui.engine.tasks.frames.data import batches as plans
 from gputui.engine.tasks.frames.data import preparation, shuffle
-from gputui.engine.tasks.frames.data.batches import FrameBatchPlan
+from gputui.engine.tasks.frames.data.batches import FrameBatchPlan, plan_batches
 from gputui.engine.tasks.frames.data.mapped import MappedFrames
 from gputui.engine.tasks.frames.data.preparation import PreparedFrames
 from gputui.engine.tasks.frames.data.splits import FrameSplits
@@ -108,7 +107,7 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
             return -(-self.frames // config.train.batch_size)
         folder = cache.folder()
         kept = MappedFrames(self.train, folder, self.held.open(folder) if self.held else None)
-        return len(plans.make(kept, self.buffer, config, 0))
+        return len(plan_batches(kept, self.buffer, config, 0))
 
     def training_key(self, config: FramesRunConfig) -> str:
         """Changes when a position in an epoch would mean other frames."""
@@ -124,7 +123,7 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         held = self.held.open(folder) if self.held else None
         valid = MappedFrames(self.valid, folder) if self.valid else None
         if valid is None and held is not None:
-            valid = MappedFrames(self.train, folder, held, inside=True)
+            valid = MappedFrames(self.train, folder, held, only_held_out=True)
         named = {name: MappedFrames(frames, folder) for name, frames in self.sets.items()}
         return FrameSplits(self.form, MappedFrames(self.train, folder, held), valid, named)
 
@@ -142,7 +141,7 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
             return preparation.prepare(files, (), config, self.form, on_progress).frames
 
     def extra_plan(self, extra: StoredFrames, config: FramesRunConfig) -> FrameBatchPlan:
-        return plans.make(MappedFrames(extra, cache.folder()), self.buffer, config)
+        return plan_batches(MappedFrames(extra, cache.folder()), self.buffer, config)
 
     @property
     def _split_key(self) -> str:

@@ -1,4 +1,4 @@
-"""A run's frames, ready to give batches."""
+"""A run's training, validation and named sets of frames, mapped and ready to give batches."""
 
 import math
 from collections.abc import Callable
@@ -12,57 +12,58 @@ from gputui.engine.io.sampling import Indices, sample
 from gputui.engine.io.scaling import Moments
 from gputui.engine.io.tables.table import block_rows
 from gputui.engine.tasks.frames.config import FramesRunConfig
-from gputui.engine.tasks.frames.data import batches as plans
-from gputui.engine.tasks.frames.data.batches import FrameBatchPlan
+from gputui.engine.tasks.frames.data.batches import FrameBatchPlan, plan_batches
 from gputui.engine.tasks.frames.data.mapped import MappedFrames
 from gputui.engine.tasks.frames.data.stored import FrameSchema
 
-_MOST_FRAMES = 100_000
-_MOST_NUMBERS = 2**25
+_MAX_SAMPLE_FRAMES = 100_000
+_MAX_SAMPLE_NUMBERS = 2**25
 
 Floats = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
 class FrameSplits:
-    form: FrameSchema
+    """The mapped frames of each of a run's sets."""
+
+    schema: FrameSchema
     train: MappedFrames
     valid: MappedFrames | None
     named: dict[str, MappedFrames]
 
     def plan(self, config: FramesRunConfig, epoch: int) -> FrameBatchPlan:
-        return plans.make(self.train, self.form.buffer, config, epoch)
+        return plan_batches(self.train, self.schema.buffer, config, epoch)
 
     def validation(self, config: FramesRunConfig) -> FrameBatchPlan | None:
-        return None if self.valid is None else plans.make(self.valid, self.form.buffer, config)
+        return None if self.valid is None else plan_batches(self.valid, self.schema.buffer, config)
 
     def sets(self, config: FramesRunConfig) -> dict[str, FrameBatchPlan]:
-        buffer = self.form.buffer
-        return {name: plans.make(frames, buffer, config) for name, frames in self.named.items()}
+        buffer = self.schema.buffer
+        return {name: plan_batches(frames, buffer, config) for name, frames in self.named.items()}
 
     def moments(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """The mean and the scale of training's features, and then of its targets.
+        """Returns the mean and the scale of the training features, and then of the targets.
 
-        Those of features are [features] where a frame is flat, and otherwise have no axes.
-        Those of targets are [outputs], and are 0 and 1 for classes. No scale is 0.
+        Those of the features are [features] where a frame is flat, and otherwise scalars. Those of
+        the targets are [outputs], and are 0 and 1 for classes. No scale is 0.
         """
-        train, shape, outputs = self.train, self.form.shape, self.form.outputs
+        train, shape, outputs = self.train, self.schema.shape, self.schema.outputs
         size, flat = math.prod(shape), len(shape) == 1
-        frames = sample(len(train), _most(size))
+        frames = sample(len(train), _sample_size(size))
         mean, scale = _moments(train.features, frames, size, size if flat else 1)
         if not flat:
             mean, scale = mean.reshape(()), scale.reshape(())
-        if self.form.kind == "classes":
+        if self.schema.kind == "classes":
             return mean, scale, np.zeros(outputs, np.float32), np.ones(outputs, np.float32)
         if train.record.last_only:
-            frames = train.starts[sample(len(train.lengths), _most(outputs))]
+            frames = train.starts[sample(len(train.lengths), _sample_size(outputs))]
         else:
-            frames = sample(len(train), _most(outputs))
+            frames = sample(len(train), _sample_size(outputs))
         return mean, scale, *_moments(train.labels, frames, outputs, outputs)
 
 
-def _most(size: int) -> int:
-    return min(max(_MOST_NUMBERS // size, 2), _MOST_FRAMES)
+def _sample_size(size: int) -> int:
+    return min(max(_MAX_SAMPLE_NUMBERS // size, 2), _MAX_SAMPLE_FRAMES)
 
 
 def _moments(

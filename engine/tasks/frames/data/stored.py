@@ -1,4 +1,4 @@
-"""The records of prepared frames: what they look like, and which files hold them."""
+"""The records of prepared frames: their schema, and the cache files that hold them."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,19 +17,23 @@ BufferKind = Literal["shuffled", "sequences"]
 
 @cache.stamped_as("Form")
 class FrameSchema(msgspec.Struct, frozen=True):
-    """What training's files settle, and every other file must agree with."""
+    """The shapes and labels of the training files, which every other file must agree with."""
 
     kind: LabelKind
     buffer: BufferKind
     shape: tuple[int, ...]
+    """The shape of one frame's features."""
     outputs: int
     classes: tuple[str, ...]
     columns: tuple[str, ...]
+    """The features' column names, if they came from a table."""
     targets: tuple[str, ...]
-    """A table's columns of labels."""
+    """The labels' column names, if they came from a table."""
 
 
 class StoredArray(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The record of an array in the cache, or in a user's file that is mapped in place."""
+
     file: StoredFile
     dtype: cache.NumericDtype
     shape: tuple[int, ...]
@@ -37,7 +41,7 @@ class StoredArray(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def store(cls, what: str, blocks: Iterable[NDArray[Any]], dtype: DTypeLike) -> "StoredArray":
-        """Join blocks along their first axis. There must be at least one row."""
+        """Joins blocks along their first axis into a cache file. There must be at least one row."""
         rows, rest = 0, ()
         with cache.draft(what) as draft:
             for block in blocks:
@@ -55,18 +59,18 @@ class StoredArray(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class StoredFrames(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One set of frames: to train on, to validate on or to score."""
+    """The record of one set of frames: to train on, to validate on or to score."""
 
     features: StoredArray
     labels: StoredArray
-    """One for each frame: a class's index, or [outputs] targets."""
+    """A class index, or [outputs] targets, for each frame."""
     lengths: StoredArray | None = None
     padded: bool = False
     """The features are the user's own [sequences, longest, ...] and not [frames, ...]."""
     last_only: bool = False
     """Each sequence has one label, which is stored for all its frames."""
     files: tuple[tuple[str, int], ...] = ()
-    """The name of each file that was joined, and its frames."""
+    """The name of each file that was joined, and its number of frames."""
     regrouped: bool = False
     """A table's rows were moved to put each sequence together."""
 
@@ -88,8 +92,9 @@ class StoredFrames(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def key(self) -> str:
-        """Changes when the content does."""
-        return " ".join(array.key for array in self._arrays) + " last" * self.last_only
+        """A string that changes whenever the content does."""
+        keys = " ".join(array.key for array in self._arrays)
+        return f"{keys} last" if self.last_only else keys
 
     @property
     def _arrays(self) -> list[StoredArray]:

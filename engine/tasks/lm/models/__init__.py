@@ -1,9 +1,9 @@
 """The built-in language models.
 
-A model is called with bytes [rows, time] and a list of carried state. It returns logits
-[rows, time, 256] and the state for the next step. `state_shapes` gives the shapes of one row's
-state, which is all zeros at the start of a text. `features` gives a vector for each byte. The
-vector of a whole text is the last of those if the model `POOLS_LAST_STATE`, or else their mean.
+A model is called with bytes [rows, time] and a list of carried state. It returns logits [rows,
+time, 256] and the state for the next step. `state_shapes` gives the shapes of one row's state,
+which is all zeros at the start of a text. `features` gives a vector for each byte. The embedding of
+a whole text is the last of those if `POOLS_LAST_STATE` is set, or else their mean.
 
 Every layer is named, because the names are the keys of the weights in a checkpoint.
 """
@@ -19,7 +19,7 @@ BYTES = 256
 
 
 def build(config: LMConfig) -> keras.Layer:
-    """Build the model that `model.name` names."""
+    """Builds the model that `model.name` names."""
     prepare_keras(config)
     if config.model.name == "transformer":
         return Transformer(config.model, BYTES)

@@ -16,14 +16,18 @@ from gputui.engine.training.tf.layers import apply_flat
 
 Tensors = Sequence[tf.Tensor]
 Series: TypeAlias = tf.Tensor | tuple[tf.Tensor, ...]
-"""A value for each time, in one tensor or apart."""
+"""A value for each time step: one time-major tensor, or a tuple of tensors."""
 
-_UNROLLED = 16
-"""The longest window that is written out. That saves copying, and costs time to trace."""
+_MAX_UNROLLED = 16
+"""The longest window that is unrolled. Unrolling saves copying, and costs time to trace."""
 
 
 class MLSTM(keras.layers.Layer):
-    """Called as Keras's own recurrent layers are: returns outputs [rows, time, width], h and c."""
+    """An mLSTM layer, called as Keras's own recurrent layers are.
+
+    It takes [rows, time, inputs] and an initial h and c of [rows, width]. It returns the outputs
+    [rows, time, width], and the last h and c.
+    """
 
     def __init__(self, width: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -48,7 +52,7 @@ class MLSTM(keras.layers.Layer):
         self.bias = self.add_weight((4 * width,), "zeros", name="bias")
 
     def matrices(self) -> list[tf.Tensor]:
-        """Wx, Wh, Wmx and Wmh, each column scaled to the length of its gain."""
+        """Returns Wx, Wh, Wmx and Wmh, with each column scaled to the length of its gain."""
         return [
             tf.cast(tf.nn.l2_normalize(direction.value, axis=0) * gain.value, self.compute_dtype)
             for direction, gain in zip(self.directions, self.gains, strict=True)
@@ -67,10 +71,10 @@ class MLSTM(keras.layers.Layer):
 def _recur(
     xz: tf.Tensor, xm: tf.Tensor, wh: tf.Tensor, wmh: tf.Tensor, h0: tf.Tensor, c0: tf.Tensor
 ) -> tuple[Tensors, Callable[..., Tensors]]:
-    """Run the cell over time-major inputs. Returns every h, and the last h and c.
+    """Runs the cell over time-major inputs. Returns every h, and the last h and c.
 
-    The backward pass is written out so that each recurrent matrix gets its gradient from one
-    large product a window. Automatic differentiation makes a small product and a sum a byte.
+    The backward pass is written out so that each recurrent matrix gets its gradient from one large
+    product per window. Automatic differentiation would make a small product and a sum per byte.
     """
 
     def forward(state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
@@ -80,27 +84,27 @@ def _recur(
         *gates, u = tf.split(z + tf.matmul(m, wh), 4, axis=1)
         (i, f, o), u = map(tf.sigmoid, gates), tf.tanh(u)
         new_c = f * c + i * u
-        squashed = tf.tanh(new_c)
-        new_h = o * squashed
-        return (new_h, new_c), (new_h, h, m, hm, x, i, f, o, u, c, squashed)
+        tanh_c = tf.tanh(new_c)
+        new_h = o * tanh_c
+        return (new_h, new_c), (new_h, h, m, hm, x, i, f, o, u, c, tanh_c)
 
-    last, (hs, hs_before, ms, *kept) = _scan(forward, (h0, c0), (xz, xm))
+    last, (hs, hs_before, ms, *saved) = _scan(forward, (h0, c0), (xz, xm))
 
     def gradient(d_hs: tf.Tensor, d_h: tf.Tensor, d_c: tf.Tensor) -> Tensors:
         wh_t, wmh_t = tf.transpose(wh), tf.transpose(wmh)
 
         def backward(after: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
-            d_out, hm, x, i, f, o, u, c_before, squashed = inputs
+            d_out, hm, x, i, f, o, u, c_before, tanh_c = inputs
             dh = after[0] + d_out
-            dc = after[1] + tf.raw_ops.TanhGrad(y=squashed, dy=dh * o)
-            pulls = ((i, dc * u), (f, dc * c_before), (o, dh * squashed))
-            gates = [tf.raw_ops.SigmoidGrad(y=gate, dy=pull) for gate, pull in pulls]
+            dc = after[1] + tf.raw_ops.TanhGrad(y=tanh_c, dy=dh * o)
+            d_gates = ((i, dc * u), (f, dc * c_before), (o, dh * tanh_c))
+            gates = [tf.raw_ops.SigmoidGrad(y=gate, dy=d_gate) for gate, d_gate in d_gates]
             dz = tf.concat([*gates, tf.raw_ops.TanhGrad(y=u, dy=dc * i)], axis=1)
             dm = tf.matmul(dz, wh_t)
             dhm = dm * x
             return (tf.matmul(dhm, wmh_t), dc * f), (dz, dm * hm, dhm)
 
-        first, results = _scan(backward, (d_h, d_c), (d_hs, *kept), reverse=True)
+        first, results = _scan(backward, (d_h, d_c), (d_hs, *saved), reverse=True)
         dzs, dxs, dhms = map(_stacked, results)
         d_wh = tf.matmul(_flat(ms), _flat(dzs), transpose_a=True)
         d_wmh = tf.matmul(_flat(hs_before), _flat(dhms), transpose_a=True)
@@ -116,14 +120,14 @@ def _scan(
     *,
     reverse: bool = False,
 ) -> tuple[Tensors, Sequence[Series]]:
-    """The last state, and a series for each further result of `step`."""
+    """Applies `step` along `series`. Returns the last state, and a series for each output."""
     length = len(series[0]) if isinstance(series[0], tuple) else series[0].shape[0]
-    if length is None or length > _UNROLLED:
-        _, blanks = step(state, [each[0] for each in series])
+    if length is None or length > _MAX_UNROLLED:
+        _, examples = step(state, [each[0] for each in series])
         states, results = tf.scan(
             lambda before, inputs: step(before[0], inputs),
             tuple(series),
-            (state, tuple(tf.zeros_like(blank) for blank in blanks)),
+            (state, tuple(tf.zeros_like(example) for example in examples)),
             reverse=reverse,
         )
         return [each[0 if reverse else -1] for each in states], results

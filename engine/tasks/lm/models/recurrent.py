@@ -1,4 +1,4 @@
-"""An embedding, a stack of mLSTM, LSTM or GRU layers, and a projection back to bytes."""
+"""The recurrent language model."""
 
 from collections.abc import Sequence
 
@@ -11,13 +11,18 @@ from gputui.engine.training.tf.layers import apply_flat, rnn_layer
 
 
 class Recurrent(keras.Layer):
+    """An embedding, a stack of mLSTM, LSTM or GRU layers, and a projection to byte logits.
+
+    Its state is each layer's h, and c unless it is a GRU, of [rows, width].
+    """
+
     POOLS_LAST_STATE = True
 
     def __init__(self, settings: ModelConfig, symbols: int, *, use_cudnn: bool) -> None:
         super().__init__(name="model")
-        self._parts = 1 if settings.name == "gru" else 2  # h alone, or h and c
-        self.state_shapes = ((settings.width,),) * (self._parts * settings.layers)
-        # Inputs of unit size, since the mLSTM multiplies by them.
+        self._state_count = 1 if settings.name == "gru" else 2  # h alone, or h and c
+        self.state_shapes = ((settings.width,),) * (self._state_count * settings.layers)
+        # The embeddings start at unit variance, since the mLSTM multiplies by them.
         unit = keras.initializers.RandomNormal(stddev=1.0)
         self.embedding = keras.layers.Embedding(symbols, settings.embedding, unit, name="embedding")
         self.stack = [_layer(settings, i, use_cudnn) for i in range(settings.layers)]
@@ -34,17 +39,22 @@ class Recurrent(keras.Layer):
     def call(
         self, inputs: tf.Tensor, state: Sequence[tf.Tensor], training: bool = False
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """Returns [rows, time, symbols] logits for [rows, time] bytes, and the new state."""
         x, carried = self.embedding(inputs), []
         for i, layer in enumerate(self.stack):
-            x, *own = layer(x, initial_state=state[i * self._parts : (i + 1) * self._parts])
+            layer_state = state[i * self._state_count : (i + 1) * self._state_count]
+            x, *new_state = layer(x, initial_state=layer_state)
             x = self.dropout(x, training=training)
-            carried += own
+            carried += new_state
         return apply_flat(self.head, x), carried
 
     def features(
         self, inputs: tf.Tensor, state: Sequence[tf.Tensor]
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        """The top layer's cell state after each byte. A GRU has only its output."""
+        """Returns the top layer's cell state after each byte, [rows, time, width], and the state.
+
+        A GRU has no cell state, and gives its output.
+        """
         cells = []
         for column in tf.split(inputs, inputs.shape[1], axis=1):
             _, state = self(column, state)

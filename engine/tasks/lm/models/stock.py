@@ -1,4 +1,4 @@
-"""The language models in stock layers."""
+"""Rebuilds a trained language model from stock Keras layers, so its export needs no gputui."""
 
 import math
 
@@ -21,7 +21,10 @@ from gputui.engine.training.tf.stock_layers import (
 
 
 def build_stock_language_model(settings: ModelConfig, model: keras.Layer) -> keras.Model:
-    """Bytes to logits. Its layer `step` takes [bytes, state] and returns [logits, state]."""
+    """Returns a model from bytes to logits.
+
+    Its layer `step` takes [bytes, state] and returns [logits, state].
+    """
     unrolls = settings.name == "mlstm"
     step = _step(settings, model, 1 if unrolls else None)
     text = stock_layers.token_input("bytes", stock_layers.UNROLLED_STEPS if unrolls else None)
@@ -47,17 +50,17 @@ def _recurrent(
 ) -> tuple[Node, list[Node]]:
     parts, carried = len(state) // settings.layers, []
     for depth, layer in enumerate(model.stack):
-        own = state[depth * parts : (depth + 1) * parts]
+        layer_state = state[depth * parts : (depth + 1) * parts]
         if settings.name == "mlstm":
-            x, own = _mlstm(layer, x, *own)
+            x, layer_state = _mlstm(layer, x, *layer_state)
         else:
-            x, own = stock_layers.apply_rnn(settings.name, layer, x, own)
-        carried += own
+            x, layer_state = stock_layers.apply_rnn(settings.name, layer, x, layer_state)
+        carried += layer_state
     return x, carried
 
 
 def _mlstm(layer: MLSTM, x: Node, h: Node, c: Node) -> tuple[Node, list[Node]]:
-    """One byte, with the weight normalisation folded into the matrices."""
+    """Applies the cell to one byte, with the weight normalisation folded into the matrices."""
     wx, wh, wmx, wmh = (matrix.numpy() for matrix in layer.matrices())
     x = x[:, 0]
     gates = linear(x, wx, layer.bias.numpy()) + linear(linear(x, wmx) * linear(h, wmh), wh)
@@ -72,11 +75,11 @@ def _transformer(
 ) -> tuple[Node, list[Node]]:
     width, heads, context = settings.width, settings.heads, settings.context
     filled = ops.concatenate([state[0], ops.ones_like(x[:, :, 0])], axis=1)
-    places = stock_layers.positions(filled)
-    behind = ops.expand_dims(places[:, context:], 2) - ops.expand_dims(places, 1)
-    outside = ops.logical_or(behind < 0, behind > context)
+    positions = stock_layers.positions(filled)
+    distance = ops.expand_dims(positions[:, context:], 2) - ops.expand_dims(positions, 1)
+    outside = ops.logical_or(distance < 0, distance > context)
     bias = stock_layers.mask_bias(ops.logical_or(outside, ops.expand_dims(filled, 1) <= 0))
-    cos, sin = stock_layers.sinusoids(places, width // heads)
+    cos, sin = stock_layers.sinusoids(positions, width // heads)
     newest = cos[:, context:], sin[:, context:]
 
     carried = [filled[:, -context:]]

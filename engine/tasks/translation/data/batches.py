@@ -1,4 +1,4 @@
-"""An epoch as a list of batches, each made when it is asked for."""
+"""Plans an epoch of sentence pairs as a list of batches, each built when it is asked for."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gputui.engine.tasks.translation.config import TranslationConfig
 from gputui.engine.tasks.translation.data.buckets import (
-    MOST_SHAPES,
+    MAX_SHAPES,
     BatchSettings,
     Buckets,
     BucketShape,
@@ -20,11 +20,14 @@ from gputui.engine.tasks.translation.data.subwords import CANDIDATES, SubwordVoc
 from gputui.engine.tasks.translation.data.vocabulary import END, PAD, START, UNK, Vocabulary
 
 _ORDER, _SEGMENTS, _DROPOUT = range(3)
-"""Random streams."""
+"""The ids of three independent random streams."""
 
 
 class PairBatch(NamedTuple):
-    """A batch. Filler rows come last: they weigh nothing, and are otherwise empty pairs."""
+    """A padded batch of sentence pairs.
+
+    Filler rows come last. They hold empty pairs, and their weights are zero.
+    """
 
     source: NDArray[np.int64]
     """[rows, S]: tokens, END, PAD."""
@@ -38,34 +41,41 @@ class PairBatch(NamedTuple):
 
 @dataclass(frozen=True)
 class Augmentation:
-    dropout: float = 0.0
-    sampling: float = 0.0
+    """The noise added to training batches: token dropout and subword sampling."""
+
+    token_dropout: float = 0.0
+    subword_sampling: float = 0.0
     vocabularies: tuple[Vocabulary, Vocabulary] | None = None
 
 
 class PairBatchPlan:
-    """Every pair once. A batch depends only on the arguments here, and on its position."""
+    """The batches of one epoch, which hold every pair once.
+
+    A batch depends only on the constructor's arguments and on its position.
+    """
 
     def __init__(
         self,
         source: EncodedSentences,
         target: EncodedSentences,
-        layout: Buckets,
+        buckets: Buckets,
         seed: int = 0,
         epoch: int = 0,
-        noise: Augmentation | None = None,
+        augmentation: Augmentation | None = None,
     ) -> None:
-        self._sides, self._layout, self._noise = (source, target), layout, noise or Augmentation()
+        self._sides = (source, target)
+        self._buckets = buckets
+        self._augmentation = augmentation or Augmentation()
         self._key = (seed, epoch)
         random = self._random(_ORDER)
-        self._order = _pooled(random.permutation(len(source)), layout)
-        self._edges = _edges(layout.fits[self._order], layout)
+        self._order = _sort_pools(random.permutation(len(source)), buckets)
+        self._edges = _batch_edges(buckets.bucket_of[self._order], buckets)
         self._batches = random.permutation(len(self._edges) - 1)
 
     @property
     def shapes(self) -> tuple[BucketShape, ...]:
-        """All that a batch can have, in this epoch or another. The widest is last."""
-        return self._layout.shapes
+        """Every shape that a batch can have, in any epoch. The widest is last."""
+        return self._buckets.shapes
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -74,24 +84,26 @@ class PairBatchPlan:
         return map(self.__getitem__, range(len(self)))
 
     def members(self, position: int) -> NDArray[np.intp]:
-        """The index of the pair in each real row of a batch."""
+        """Returns the index of the pair in each real row of a batch."""
         batch = self._batches[position]
         return self._order[self._edges[batch] : self._edges[batch + 1]]
 
     def __getitem__(self, position: int) -> PairBatch:
-        members, noise = self.members(position), self._noise
+        members, augmentation = self.members(position), self._augmentation
         position %= len(self)
-        shape = self.shapes[self._layout.fits[members].max()]
+        shape = self.shapes[self._buckets.bucket_of[members].max()]
         source, target = (side.take(members) for side in self._sides)
-        if noise.sampling and noise.vocabularies:
+        if augmentation.subword_sampling and augmentation.vocabularies:
             random = self._random(_SEGMENTS, position)
-            source = _resegment(source, noise.vocabularies[0], shape.source, noise.sampling, random)
-            target = _resegment(target, noise.vocabularies[1], shape.target, noise.sampling, random)
-        pairs = _padded(source, target, shape)
-        if noise.dropout:
+            source_vocab, target_vocab = augmentation.vocabularies
+            alpha = augmentation.subword_sampling
+            source = _resegment(source, source_vocab, shape.source, alpha, random)
+            target = _resegment(target, target_vocab, shape.target, alpha, random)
+        pairs = _pad_batch(source, target, shape)
+        if augmentation.token_dropout:
             random = self._random(_DROPOUT, position)
-            for table in (pairs.source, pairs.inputs):
-                table[(table > END) & (random.random(table.shape) < noise.dropout)] = UNK
+            for ids in (pairs.source, pairs.inputs):
+                ids[(ids > END) & (random.random(ids.shape) < augmentation.token_dropout)] = UNK
         return pairs
 
     def _random(self, stream: int, position: int = 0) -> np.random.Generator:
@@ -99,7 +111,7 @@ class PairBatchPlan:
 
 
 class TrainingPairs:
-    """The pairs to train on."""
+    """The encoded training pairs, from which each epoch's plan is made."""
 
     def __init__(
         self,
@@ -108,7 +120,7 @@ class TrainingPairs:
         vocabularies: tuple[Vocabulary, Vocabulary] | None = None,
     ) -> None:
         self._source, self._target, self._vocabularies = source, target, vocabularies
-        self._layout: Buckets | None = None
+        self._buckets: Buckets | None = None
 
     def __len__(self) -> int:
         return len(self._source)
@@ -118,42 +130,42 @@ class TrainingPairs:
         return self._source, self._target
 
     def plan(self, config: TranslationConfig, epoch: int) -> PairBatchPlan:
-        layout, batching = self._layout, BatchSettings.of(config.train)
-        if layout is None or layout.batching != batching:
-            layout = choose_buckets(
-                self._source.lengths, self._target.lengths, batching, MOST_SHAPES
+        buckets, settings = self._buckets, BatchSettings.of(config.train)
+        if buckets is None or buckets.settings != settings:
+            buckets = choose_buckets(
+                self._source.lengths, self._target.lengths, settings, MAX_SHAPES
             )
-            self._layout = layout
-        noise = Augmentation(
+            self._buckets = buckets
+        augmentation = Augmentation(
             config.train.token_dropout, config.train.subword_sampling, self._vocabularies
         )
-        return PairBatchPlan(self._source, self._target, layout, config.seed, epoch, noise)
+        return PairBatchPlan(self._source, self._target, buckets, config.seed, epoch, augmentation)
 
 
-def _pooled(order: NDArray[np.int64], layout: Buckets) -> NDArray[np.int64]:
-    """Sort each pool by shape. Any finer order would save no padding, and lose randomness."""
-    pool = layout.batching.pool
+def _sort_pools(order: NDArray[np.int64], buckets: Buckets) -> NDArray[np.int64]:
+    """Sorts each pool by bucket. A finer sort would save no padding, and lose randomness."""
+    pool = buckets.settings.pool
     if pool == 1 or not len(order):
         return order
-    keys = -layout.fits[order]
-    rows = np.array([shape.rows for shape in layout.shapes])
-    batches = (np.bincount(layout.fits, minlength=len(rows)) / rows).sum()
-    pooled = min(pool * round(len(order) / batches), len(order)) or len(order)
-    pools = np.arange(len(order)) // pooled
+    keys = -buckets.bucket_of[order]
+    rows = np.array([shape.rows for shape in buckets.shapes])
+    batches = (np.bincount(buckets.bucket_of, minlength=len(rows)) / rows).sum()
+    pairs_per_pool = min(pool * round(len(order) / batches), len(order)) or len(order)
+    pools = np.arange(len(order)) // pairs_per_pool
     # Every second pool runs the other way, so a batch that spans two of them is still even.
     keys = np.where(pools % 2, -keys, keys)
     return order[np.lexsort((keys, pools))]
 
 
-def _edges(fits: NDArray[np.int8], layout: Buckets) -> NDArray[np.int64]:
-    """Where each batch starts, then where the last ends. Each takes as many pairs as it can."""
-    rows = np.array([shape.rows for shape in layout.shapes])
+def _batch_edges(bucket_of: NDArray[np.int8], buckets: Buckets) -> NDArray[np.int64]:
+    """Returns where each batch starts, and where the last ends. Each is as full as it can be."""
+    rows = np.array([shape.rows for shape in buckets.shapes])
     if len(set(rows)) == 1:
-        return np.append(np.arange(0, len(fits), rows[0]), len(fits))
+        return np.append(np.arange(0, len(bucket_of), rows[0]), len(bucket_of))
     edges = [0]
-    while (start := edges[-1]) < len(fits):
-        room = rows[np.maximum.accumulate(fits[start : start + rows[fits[start]]])]
-        edges.append(start + int(np.count_nonzero(np.arange(len(room)) < room)))
+    while (start := edges[-1]) < len(bucket_of):
+        capacity = rows[np.maximum.accumulate(bucket_of[start : start + rows[bucket_of[start]]])]
+        edges.append(start + int(np.count_nonzero(np.arange(len(capacity)) < capacity)))
     return np.array(edges)
 
 
@@ -161,18 +173,19 @@ def _resegment(
     side: EncodedSentences,
     vocabulary: Vocabulary,
     width: int,
-    power: float,
+    alpha: float,
     random: np.random.Generator,
 ) -> EncodedSentences:
+    """Samples new subword segmentations that fit in `width`. Whole words stay as they are."""
     if not isinstance(vocabulary, SubwordVocabulary):
         return side
-    drawn = zip(side.lists(), random.gumbel(size=(len(side), CANDIDATES)).tolist(), strict=True)
+    draws = zip(side.lists(), random.gumbel(size=(len(side), CANDIDATES)).tolist(), strict=True)
     return EncodedSentences.of(
-        [vocabulary.resegment(ids, width - 1, power, luck) for ids, luck in drawn]
+        [vocabulary.resegment(ids, width - 1, alpha, gumbel) for ids, gumbel in draws]
     )
 
 
-def _padded(source: EncodedSentences, target: EncodedSentences, shape: BucketShape) -> PairBatch:
+def _pad_batch(source: EncodedSentences, target: EncodedSentences, shape: BucketShape) -> PairBatch:
     real = np.arange(len(source))
     sources = source.padded(shape.rows, shape.source)
     sources[real, source.lengths] = END

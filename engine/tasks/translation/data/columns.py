@@ -1,4 +1,4 @@
-"""The lines of a file of pairs, cut at `|||` or at tabs."""
+"""Splits the lines of a file of pairs at `|||` or at tabs, and recognises a header row."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,11 +10,11 @@ from gputui.engine.tasks.translation.data.text_files import place
 from gputui.engine.text import printable
 
 Row = tuple[int, list[str]]
-"""The number of a line, and its cells."""
+"""A line's number and its cells."""
 
 _BARS = "|||"
-_SAMPLE = 1000
-_CELL_LINES = 50
+_SAMPLE_ROWS = 1000
+_MAX_CELL_LINES = 50
 _CELL = r' *"(?:[^"]++|"")*+" *|[^\t"]*+'
 _QUOTED_ROW = re.compile(rf"(?:{_CELL})(?:\t(?:{_CELL}))*")
 _CELLS = re.compile(rf"({_CELL})\t")
@@ -44,19 +44,19 @@ _MEANINGS = {
 
 
 def rows(lines: list[str], path: Path, notices: list[str]) -> Iterator[Row]:
-    """Each row's source and references, stripped. A line with no separator has a single cell.
+    """Yields each row's source and references, stripped. A line with no separator has one cell.
 
-    `notices` is complete once the last row has been taken.
+    `notices` is complete only once the last row has been taken.
     """
     if _separator(lines, path) == _BARS:
-        return _cut(lines, _BARS)
-    return _tabbed(lines, path, notices)
+        return _split_lines(lines, _BARS)
+    return _tab_separated_rows(lines, path, notices)
 
 
 def _separator(lines: list[str], path: Path) -> str:
     bars, tabs = (sum(mark in line for line in lines) for mark in (_BARS, "\t"))
-    filled = sum(1 for line in lines if line and not line.isspace())
-    if 2 * max(bars, tabs) >= filled:
+    nonblank = sum(1 for line in lines if line and not line.isspace())
+    if 2 * max(bars, tabs) >= nonblank:
         return _BARS if bars >= tabs else "\t"
     number = next(
         number
@@ -70,38 +70,38 @@ def _separator(lines: list[str], path: Path) -> str:
     )
 
 
-def _tabbed(lines: list[str], path: Path, notices: list[str]) -> Iterator[Row]:
+def _tab_separated_rows(lines: list[str], path: Path, notices: list[str]) -> Iterator[Row]:
     quoted = _quoted_rows(lines, path, notices)
-    found = _unquoted(lines, quoted) if quoted else _cut(lines, "\t")
-    head = list(islice(found, _SAMPLE))
-    title = _title(head, path, notices)
-    chosen = _header_columns(title[1]) if title else None
-    source, target = chosen or _text_columns([cells for _, cells in head])
-    ignoring = []
-    for number, cells in chain(head, found):
-        if title and (number <= title[0] or cells == title[1]):
+    all_rows = _unquoted_rows(lines, quoted) if quoted else _split_lines(lines, "\t")
+    head = list(islice(all_rows, _SAMPLE_ROWS))
+    header = _find_header(head, path, notices)
+    named_columns = _header_columns(header[1]) if header else None
+    source, target = named_columns or _text_columns([cells for _, cells in head])
+    extra_cell_lines = []
+    for number, cells in chain(head, all_rows):
+        if header and (number <= header[0] or cells == header[1]):
             continue
         if len(cells) <= max(source, target):
             yield number, [" ".join(cells).strip()]
             continue
         pair = [cells[source], cells[target]]
         if len(cells) > 2 and sum(map(len, cells)) > len(pair[0]) + len(pair[1]):
-            ignoring.append(number)
+            extra_cell_lines.append(number)
         yield number, pair
-    if ignoring:
+    if extra_cell_lines:
         notices.append(
-            f"{place(path, ignoring)}: column {source + 1} is the source and column {target + 1} "
-            "the target; the other columns are ignored"
+            f"{place(path, extra_cell_lines)}: column {source + 1} is the source and "
+            f"column {target + 1} the target; the other columns are ignored"
         )
 
 
-def _cut(lines: Iterable[str], separator: str) -> Iterator[Row]:
+def _split_lines(lines: Iterable[str], separator: str) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
         yield number, [cell.strip() for cell in line.split(separator)]
 
 
-def _title(head: list[Row], path: Path, notices: list[str]) -> Row | None:
-    """The first row of two cells or more, if it names columns. What is above it is a caption."""
+def _find_header(head: list[Row], path: Path, notices: list[str]) -> Row | None:
+    """Returns the first row of two cells or more, if it is a header. Above it is a caption."""
     first = next((row for row in head if sum(map(bool, row[1])) > 1), None)
     if first is None or _header_columns(first[1]) is None:
         return None
@@ -111,53 +111,56 @@ def _title(head: list[Row], path: Path, notices: list[str]) -> Row | None:
 
 
 def _text_columns(table: list[list[str]]) -> tuple[int, int]:
-    """The first two columns that hold more than numbers, such as the rows' own."""
+    """Returns the first two columns that hold more than numbers, such as row numbers."""
     table = [cells for cells in table if sum(map(bool, cells)) > 1]
-    worded = {
+    with_text = {
         column
         for cells in table
         for column, cell in enumerate(cells)
         if cell and not cell.isdigit()
     }
     # Numbers can be sentences too, so a column is skipped only if every row has one to spare.
-    if len(worded) < 2 or any(len(cells) <= sorted(worded)[1] for cells in table):
+    if len(with_text) < 2 or any(len(cells) <= sorted(with_text)[1] for cells in table):
         return 0, 1
-    first, second, *_ = sorted(worded)
+    first, second, *_ = sorted(with_text)
     return first, second
 
 
 def _quoted_rows(lines: list[str], path: Path, notices: list[str]) -> dict[int, str]:
-    """The rows that a spreadsheet has quoted, by the index of their first line.
+    """Returns the rows that a spreadsheet has quoted, by the index of their first line.
 
-    Sentences have quotation marks of their own, so this is decided for the whole file: every
-    mark must be where a spreadsheet would put it, and something must show that one did.
+    Sentences have quotation marks of their own, so this is decided for the whole file: every mark
+    must be where a spreadsheet would put it, and something must show that one did.
     """
-    found, end = {}, 0
+    quoted, end = {}, 0
     for index, line in enumerate(lines):
         if index < end or '"' not in line:
             continue
         end, marks = index + 1, line.count('"')
-        while marks % 2 and end < min(len(lines), index + _CELL_LINES):
+        while marks % 2 and end < min(len(lines), index + _MAX_CELL_LINES):
             marks += lines[end].count('"')
             end += 1
         row = "\n".join(lines[index:end])
         whole_pairs = end > index + 1 and all("\t" in part for part in lines[index:end])
         if whole_pairs or not _QUOTED_ROW.fullmatch(row):
             return {}
-        found[index] = row
-    if not found or _shows_quoting(lines, found):
-        return found
+        quoted[index] = row
+    if not quoted or _is_spreadsheet_quoting(lines, quoted):
+        return quoted
     notices.append(
-        f"{place(path, [index + 1 for index in found])}: quotation marks around a sentence are "
+        f"{place(path, [index + 1 for index in quoted])}: quotation marks around a sentence are "
         "kept as part of it, since nothing shows that a spreadsheet added them"
     )
     return {}
 
 
-def _shows_quoting(lines: list[str], found: dict[int, str]) -> bool:
-    """A cell could not do without its quotes; or all cells have them, or all with a comma."""
+def _is_spreadsheet_quoting(lines: list[str], quoted_rows: dict[int, str]) -> bool:
+    """Tells whether a spreadsheet added the quotes.
+
+    It did if some cell needs its quotes, if all cells have them, or if just those with a comma do.
+    """
     quoted = []
-    for row in found.values():
+    for row in quoted_rows.values():
         quoted += [cell.strip()[1:-1] for cell in _CELLS.findall(row + "\t") if '"' in cell]
     if any(mark in cell for cell in quoted for mark in '"\t\n'):
         return True
@@ -166,9 +169,9 @@ def _shows_quoting(lines: list[str], found: dict[int, str]) -> bool:
     return not bare or (all("," in cell for cell in quoted) and all("," not in c for c in bare))
 
 
-def _unquoted(lines: list[str], quoted: dict[int, str]) -> Iterator[Row]:
+def _unquoted_rows(lines: list[str], quoted: dict[int, str]) -> Iterator[Row]:
     end = 0
-    for number, cells in _cut(lines, "\t"):
+    for number, cells in _split_lines(lines, "\t"):
         if row := quoted.get(number - 1):
             end = number + row.count("\n")
             yield number, [_unquote(cell.strip()) for cell in _CELLS.findall(row + "\t")]
@@ -183,11 +186,11 @@ def _unquote(cell: str) -> str:
 
 
 def _header_columns(cells: list[str]) -> tuple[int, int] | None:
-    """The columns of the source and the target, if `cells` are titles.
+    """Returns the columns of the source and the target if `cells` are a header, or else None.
 
-    Two titles must mean different things: `Spanish, Español` is a word and its translation.
+    The two names must mean different things: `Spanish, Español` is a word and its translation.
     """
-    meanings = [_meaning(cell) for cell in cells]
+    meanings = [_header_meaning(cell) for cell in cells]
     if "source" in meanings and "target" in meanings:
         return meanings.index("source"), meanings.index("target")
     named = [column for column, meaning in enumerate(meanings) if meaning]
@@ -196,8 +199,11 @@ def _header_columns(cells: list[str]) -> tuple[int, int] | None:
     return None
 
 
-def _meaning(cell: str) -> str | None:
-    """Reads `EN`, `en-US`, `source_text`, `Target (es)` and `# English sentence` alike."""
+def _header_meaning(cell: str) -> str | None:
+    """Returns the role or the language that a header cell names.
+
+    It understands `EN`, `en-US`, `source_text`, `Target (es)` and `# English sentence`.
+    """
     if len(cell) > 40:
         return None
     name = re.sub(r"\(.*\)|(?<=^[a-z]{2})[-_][a-z]{2}$", "", cell.casefold().strip('"#: '))

@@ -1,7 +1,7 @@
-"""Sentences as token ids, end to end in one array, and their file in the cache.
+"""Holds sentences as token ids, end to end in one array, and reads and writes their cache file.
 
-The file holds four int64 (pairs, source tokens, target tokens, bytes in an id), the lengths of
-the sources and of the targets as uint16, and then the ids of each side.
+The file holds four int64 (pairs, source tokens, target tokens, bytes in an id), the lengths of the
+sources and of the targets as uint16, and then the ids of each side.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from gputui.engine.tasks.translation.data.vocabulary import PAD
 
-_HEADER = 32
+_HEADER_BYTES = 32
 
 
 class EncodedSentences:
-    """One side of some pairs."""
+    """The token ids of the sources, or of the targets, of some pairs."""
 
     def __init__(self, ids: NDArray[np.integer[Any]], lengths: NDArray[np.integer[Any]]) -> None:
         self.ids = ids
@@ -39,8 +39,8 @@ class EncodedSentences:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def only(self, kept: NDArray[np.bool_]) -> "EncodedSentences":
-        return EncodedSentences(self.ids[np.repeat(kept, self.lengths)], self.lengths[kept])
+    def select(self, mask: NDArray[np.bool_]) -> "EncodedSentences":
+        return EncodedSentences(self.ids[np.repeat(mask, self.lengths)], self.lengths[mask])
 
     def take(self, indices: NDArray[np.intp]) -> "EncodedSentences":
         lengths = self.lengths[indices]
@@ -53,7 +53,7 @@ class EncodedSentences:
         return [part.tolist() for part in np.split(self.ids, self._starts[1:])]
 
     def padded(self, rows: int, width: int) -> NDArray[np.int64]:
-        """[rows, width]: a sentence at the start of each of the first rows, and PAD elsewhere."""
+        """Returns [rows, width] ids: a sentence in each of the first rows, and PAD elsewhere."""
         table = np.full((rows, width), PAD, np.int64)
         table[: len(self)][np.arange(width) < self.lengths[:, None]] = self.ids
         return table
@@ -64,6 +64,7 @@ class EncodedSentences:
 
 
 def dump(source: EncodedSentences, target: EncodedSentences) -> Iterator[bytes]:
+    """Yields the bytes of the cache file."""
     width = 2 if max(source.ids.max(initial=0), target.ids.max(initial=0)) < 2**16 else 4
     yield np.array([len(source), len(source.ids), len(target.ids), width], "<i8").tobytes()
     for side in (source, target):
@@ -74,11 +75,11 @@ def dump(source: EncodedSentences, target: EncodedSentences) -> Iterator[bytes]:
 
 
 def load(path: Path) -> tuple[EncodedSentences, EncodedSentences]:
-    """The source and the target, with their ids mapped rather than read."""
+    """Returns the source and the target, with their ids memory-mapped."""
     mapped = np.asarray(np.memmap(path, np.uint8, "r"))
-    pairs, source_tokens, _, width = mapped[:_HEADER].view("<i8").tolist()
-    lengths = mapped[_HEADER : _HEADER + 4 * pairs].view("<u2")
-    ids = mapped[_HEADER + 4 * pairs :].view(f"<u{width}")
+    pairs, source_tokens, _, width = mapped[:_HEADER_BYTES].view("<i8").tolist()
+    lengths = mapped[_HEADER_BYTES : _HEADER_BYTES + 4 * pairs].view("<u2")
+    ids = mapped[_HEADER_BYTES + 4 * pairs :].view(f"<u{width}")
     return (
         EncodedSentences(ids[:source_tokens], lengths[:pairs]),
         EncodedSentences(ids[source_tokens:], lengths[pairs:]),

@@ -1,4 +1,4 @@
-"""Sentences that a model is scored on."""
+"""The sentences that a translation model is evaluated on."""
 
 from collections.abc import Sequence
 
@@ -8,11 +8,11 @@ from gputui.engine.tasks.translation.data.buckets import BatchSettings, choose_b
 from gputui.engine.tasks.translation.data.encoded import EncodedSentences
 from gputui.engine.tasks.translation.data.vocabulary import Vocabulary
 
-_MOST_SHAPES = 4
+_MAX_SHAPES = 4
 
 
 class EvalSentences:
-    """Sources, each with at least one reference. Any of them may be empty."""
+    """Source sentences, each with at least one reference. Any of the texts may be empty."""
 
     def __init__(
         self,
@@ -26,20 +26,20 @@ class EvalSentences:
         self.sources = list(sources)
         self.references = [list(texts) for texts in references]
         self._vocabularies = (source_vocabulary, target_vocabulary)
-        self._planned: tuple[tuple[BatchSettings, int], PairBatchPlan] | None = None
+        self._cached_plan: tuple[tuple[BatchSettings, int], PairBatchPlan] | None = None
 
     def __len__(self) -> int:
         return len(self.sources)
 
     def batches(self, config: TranslationConfig) -> PairBatchPlan:
-        """Every source once, with its first reference, both cut to data.max_length."""
-        batching, limit = BatchSettings.of(config.train)._replace(pool=0), config.data.max_length
-        if self._planned is None or self._planned[0] != (batching, limit):
+        """Batches every source with its first reference, both cut to data.max_length."""
+        settings, limit = BatchSettings.of(config.train)._replace(pool=0), config.data.max_length
+        if self._cached_plan is None or self._cached_plan[0] != (settings, limit):
             sides = (self.sources, [texts[0] for texts in self.references])
             source, target = (
                 EncodedSentences.of([ids[:limit] for ids in vocabulary.encode(texts)])
                 for vocabulary, texts in zip(self._vocabularies, sides, strict=True)
             )
-            layout = choose_buckets(source.lengths, target.lengths, batching, _MOST_SHAPES)
-            self._planned = (batching, limit), PairBatchPlan(source, target, layout)
-        return self._planned[1]
+            buckets = choose_buckets(source.lengths, target.lengths, settings, _MAX_SHAPES)
+            self._cached_plan = (settings, limit), PairBatchPlan(source, target, buckets)
+        return self._cached_plan[1]

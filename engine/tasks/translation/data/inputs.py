@@ -1,4 +1,4 @@
-"""The files that a run's keys name, and one pass of reading them."""
+"""Finds the files of pairs that a run's config names, and reads them with progress reports."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,13 +18,13 @@ from gputui.engine.text import format_bytes
 
 MAX_TOTAL_BYTES = 8 * 2**30
 
-_READING = 0.25
-"""Its share of the time that preparing takes."""
+_READING_SHARE = 0.25
+"""The share of the preparation time that reading takes."""
 
 
 @cache.stamped_as("Files")
 class PairFiles(NamedTuple):
-    """Of one set of pairs."""
+    """The files of one set of pairs: files of whole pairs, or aligned sources and targets."""
 
     pairs: list[Path]
     sources: list[Path]
@@ -36,7 +36,11 @@ class PairFiles(NamedTuple):
 
 
 class PairReader:
-    """A pipe can be read only once, so its content is kept, and `copies` stand in for it later."""
+    """Reads the training, validation and named sets of a config.
+
+    A pipe can be read only once, so its content is stored. `copies` are the stored contents from an
+    earlier reading, and stand in for their pipes.
+    """
 
     def __init__(
         self,
@@ -46,7 +50,7 @@ class PairReader:
         folder: Path,
     ) -> None:
         self._on_progress, self.folder = on_progress, folder
-        self._old = {text_to_path(text): copy for text, copy in copies.items()}
+        self._known_copies = {text_to_path(text): copy for text, copy in copies.items()}
         self.copies: dict[str, StoredFile] = {}
         self.train = self._files(data, "bitext", "source", "target")
         self.valid = self._files(data, "valid", "valid_source", "valid_target")
@@ -55,43 +59,45 @@ class PairReader:
                 "no pairs given: name a file of pairs (data.bitext), or two aligned files "
                 "(data.source and data.target)"
             )
-        self.sets = {name: self._set(data.sets[name]) for name in sorted(data.sets)}
+        self.sets = {name: self._named_set_files(data.sets[name]) for name in sorted(data.sets)}
         groups = (self.train, self.valid, *self.sets.values())
         self._paths = [path for files in groups for path in files.paths]
-        self._total = sum(path.stat().st_size for path in self._paths if not is_piped(path))
-        self._done = self._unpacked = 0
+        self._total_bytes = sum(path.stat().st_size for path in self._paths if not is_piped(path))
+        self._bytes_read = self._bytes_unpacked = 0
         self._reported = 0.0
-        self._refuse_excess(self._total)
+        self._check_total_size(self._total_bytes)
 
     def stamp(self, settings: object) -> str | None:
-        """None if a pipe is yet to be read."""
+        """Returns the cache key of the files and `settings`, or None while a pipe is unread."""
         piped = [path for path in self._paths if is_piped(path)]
-        if not all(path in self._old for path in piped):
+        if not all(path in self._known_copies for path in piped):
             return None
-        copies = [self._old[path].digest for path in piped]
+        copies = [self._known_copies[path].digest for path in piped]
         plain = [path for path in self._paths if not is_piped(path)]
         return cache.stamp(plain, (settings, self.train, self.valid, self.sets, copies))
 
     def read(self, files: PairFiles) -> SentencePairs:
-        return gather(*files, self._lines)
+        return gather(*files, self._read_lines)
 
     def report(self, share: float) -> None:
-        """Progress is told in bytes of the files. `share` is of the work that follows reading."""
-        self._tell(_READING + (1 - _READING) * share)
+        """Reports that `share` of the work after reading is done, scaled to the files' bytes."""
+        self._report_overall(_READING_SHARE + (1 - _READING_SHARE) * share)
 
-    def _tell(self, share: float) -> None:
+    def _report_overall(self, share: float) -> None:
         self._reported = max(self._reported, min(share, 1))
         if self._on_progress:
-            self._on_progress(int(self._reported * self._total), self._total)
+            self._on_progress(int(self._reported * self._total_bytes), self._total_bytes)
 
-    def _lines(self, path: Path) -> tuple[list[str], list[str]]:
+    def _read_lines(self, path: Path) -> tuple[list[str], list[str]]:
         def on_read(read: int) -> None:
-            self._tell(_READING * min((self._done + read) / max(self._total, 1), 1))
+            self._report_overall(
+                _READING_SHARE * min((self._bytes_read + read) / max(self._total_bytes, 1), 1)
+            )
 
         if not is_piped(path):
             content = text_files.content_of(path, on_read)
-            self._done += path.stat().st_size
-        elif copy := self._old.get(path):
+            self._bytes_read += path.stat().st_size
+        elif copy := self._known_copies.get(path):
             try:
                 content = cache.locate(copy, self.folder).read_bytes()
             except InputError:
@@ -99,11 +105,11 @@ class PairReader:
         else:
             content = text_files.content_of(path, lambda _: on_read(0))
             stored = cache.store(f"a copy of {path}", [content])
-            self._old[path] = msgspec.structs.replace(stored, piped=True)
+            self._known_copies[path] = msgspec.structs.replace(stored, piped=True)
         if is_piped(path):
-            self.copies[path_to_text(path)] = self._old[path]
-        self._unpacked += len(content)
-        self._refuse_excess(self._unpacked)
+            self.copies[path_to_text(path)] = self._known_copies[path]
+        self._bytes_unpacked += len(content)
+        self._check_total_size(self._bytes_unpacked)
         return text_files.lines_in(content, path)
 
     def _files(self, data: DataConfig, *keys: str) -> PairFiles:
@@ -117,19 +123,21 @@ class PairReader:
             raise InputError(f"{target} needs {source}: the sentences that it translates")
         return files
 
-    def _set(self, texts: Sequence[str]) -> PairFiles:
+    def _named_set_files(self, texts: Sequence[str]) -> PairFiles:
         if len(texts) == 1:
             return PairFiles(self._expand(texts), [], [])
         return PairFiles([], self._expand(texts[:1]), self._expand(texts[1:]))
 
     def _expand(self, texts: Sequence[str]) -> list[Path]:
-        found = []
+        paths = []
         for path in map(text_to_path, texts):
-            found += [path] if path in self._old and is_piped(path) else sources.expand([path])
-        return found
+            paths += (
+                [path] if path in self._known_copies and is_piped(path) else sources.expand([path])
+            )
+        return paths
 
     @staticmethod
-    def _refuse_excess(size: int) -> None:
+    def _check_total_size(size: int) -> None:
         if size > MAX_TOTAL_BYTES:
             raise InputError(
                 f"the files hold over {format_bytes(MAX_TOTAL_BYTES)}, which is the limit"

@@ -1,4 +1,4 @@
-"""How long a translation is, given its source."""
+"""Estimates how long a translation can be, given the length of its source."""
 
 import math
 
@@ -6,13 +6,16 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-_OUTLIERS = 0.0005  # at each end
-_STEP = 64  # ratios are multiples of its inverse, so that products with them are exact
-_MOST = 100
+_OUTLIER_SHARE = 0.0005  # at each end
+_RATIO_STEPS = 64  # ratios are multiples of its inverse, so that products with them are exact
+_MAX_RATIO = 100
 
 
 class LengthBounds(msgspec.Struct, frozen=True):
-    """shortest × s ≤ t ≤ longest × s + slack for 99.9% of pairs, in tokens without END."""
+    """Bounds on a target's length t, given its source's length s, in tokens without END.
+
+    shortest × s ≤ t ≤ longest × s + slack holds for 99.9% of the training pairs.
+    """
 
     shortest: float = 0.0
     longest: float = 2.0
@@ -22,10 +25,12 @@ class LengthBounds(msgspec.Struct, frozen=True):
     def of(cls, source: NDArray[np.int32], target: NDArray[np.int32]) -> "LengthBounds":
         if not len(source):
             return cls()
-        spared = int(len(source) * _OUTLIERS)
+        outliers = int(len(source) * _OUTLIER_SHARE)
         ratios = np.sort(target / source)
-        shortest = min(math.floor(ratios[spared] * _STEP) / _STEP, _MOST)
+        shortest = min(math.floor(ratios[outliers] * _RATIO_STEPS) / _RATIO_STEPS, _MAX_RATIO)
         # The highest ratios are those of short sources, which slack covers more cheaply.
-        longest = min(math.ceil(ratios[len(ratios) * 99 // 100] * _STEP) / _STEP, _MOST)
-        excess = np.sort(target - longest * source)[-1 - spared]
+        longest = min(
+            math.ceil(ratios[len(ratios) * 99 // 100] * _RATIO_STEPS) / _RATIO_STEPS, _MAX_RATIO
+        )
+        excess = np.sort(target - longest * source)[-1 - outliers]
         return cls(shortest, longest, max(math.ceil(excess), 0))

@@ -1,4 +1,4 @@
-"""Encoding pairs, and dropping those that are empty or too long."""
+"""Encodes sentence pairs, and drops those that are empty or too long."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,92 +13,92 @@ from gputui.engine.tasks.translation.data.sentences import SentencePairs
 from gputui.engine.tasks.translation.data.vocab_pair import VocabPair
 
 Indices = NDArray[np.intp]
-Report = Callable[[float], None]
-"""Hears the share of a job that is done, and may raise to end it."""
+OnShareDone = Callable[[float], None]
+"""Receives the share of a job that is done, and may raise to cancel the job."""
 
-_BLOCK = 20_000
-_LONGEST_TOKEN = 1000
-"""Characters. It bounds the work on a line that is no sentence at all."""
+_BLOCK_PAIRS = 20_000
+_MAX_TOKEN_CHARACTERS = 1000
+"""The assumed limit on a token's length. It bounds the work on a line that is no sentence."""
 
 
 class EvalText(msgspec.Struct):
-    """A set to score a model on, as its file holds it."""
+    """The text of an evaluation set, as its cache file holds it."""
 
     sources: list[str]
     references: list[list[str]]
 
 
 class PairFilter:
-    """Lets through the pairs of `text` that have 1 to `limit` tokens on each side."""
+    """Keeps the pairs of `text` that have 1 to `max_length` tokens on each side."""
 
-    def __init__(self, text: SentencePairs, limit: int, purpose: str) -> None:
-        """`purpose` completes "pairs to", in messages."""
-        self.text, self._limit, self.purpose = text, limit, purpose
-        empty, self._long = np.zeros(len(text), bool), np.zeros(len(text), bool)
+    def __init__(self, text: SentencePairs, max_length: int, purpose: str) -> None:
+        """`purpose` completes the phrase "pairs to ..." in messages, as "train on" does."""
+        self.text, self._max_length, self.purpose = text, max_length, purpose
+        empty, self._too_long = np.zeros(len(text), bool), np.zeros(len(text), bool)
         for side in (text.sources, text.targets):
             sizes = np.fromiter(map(len, side), np.int64, len(side))
             empty |= sizes == 0
             # A word is at least a token, so these can go before they shape the vocabulary.
-            self._long |= sizes > limit * _LONGEST_TOKEN
-            for index in np.flatnonzero(sizes > 2 * limit).tolist():
-                self._long[index] |= len(side[index].split(maxsplit=limit)) > limit
+            self._too_long |= sizes > max_length * _MAX_TOKEN_CHARACTERS
+            for index in np.flatnonzero(sizes > 2 * max_length).tolist():
+                self._too_long[index] |= len(side[index].split(maxsplit=max_length)) > max_length
         self._empty = empty
 
     @property
     def candidates(self) -> Indices:
-        """Those not yet known to fail. Some fail only once they are encoded."""
-        return np.flatnonzero(~(self._empty | self._long))
+        """The pairs not yet known to fail. Some fail only once they are encoded."""
+        return np.flatnonzero(~(self._empty | self._too_long))
 
-    def hashes(self, indices: Indices, seed: int, report: Report) -> NDArray[np.int64]:
-        """Of these pairs' sources."""
-        blocks = _blocks(indices, report)
+    def hashes(self, indices: Indices, seed: int, on_progress: OnShareDone) -> NDArray[np.int64]:
+        """Returns the hashes of these pairs' sources, which decide the validation split."""
+        blocks = _blocks(indices, on_progress)
         parts = [split.hashes(pick(self.text.sources, block), seed) for block in blocks]
         return np.concatenate([np.zeros(0, np.int64), *parts])
 
     def encode(
-        self, indices: Indices, lexicon: VocabPair, report: Report = lambda _: None
+        self, indices: Indices, vocabs: VocabPair, on_progress: OnShareDone = lambda _: None
     ) -> tuple[EncodedSentences, EncodedSentences]:
-        """The sources and targets of those of the pairs that pass."""
+        """Encodes these pairs, and returns the sources and the targets of those that pass."""
         sources, targets = [], []
-        for block in _blocks(indices, report):
-            source = EncodedSentences.of(lexicon.source.encode(pick(self.text.sources, block)))
-            target = EncodedSentences.of(lexicon.target.encode(pick(self.text.targets, block)))
+        for block in _blocks(indices, on_progress):
+            source = EncodedSentences.of(vocabs.source.encode(pick(self.text.sources, block)))
+            target = EncodedSentences.of(vocabs.target.encode(pick(self.text.targets, block)))
             self._empty[block] = np.minimum(source.lengths, target.lengths) == 0
-            self._long[block] = np.maximum(source.lengths, target.lengths) > self._limit
-            passed = ~(self._empty[block] | self._long[block])
-            sources.append(source.only(passed))
-            targets.append(target.only(passed))
+            self._too_long[block] = np.maximum(source.lengths, target.lengths) > self._max_length
+            passed = ~(self._empty[block] | self._too_long[block])
+            sources.append(source.select(passed))
+            targets.append(target.select(passed))
         return EncodedSentences.joined(sources), EncodedSentences.joined(targets)
 
     def passed(self, indices: Indices) -> Indices:
-        """Those of these pairs that pass, once they have been encoded."""
-        return indices[~(self._empty[indices] | self._long[indices])]
+        """Returns those of `indices` that pass. Call it after they have been encoded."""
+        return indices[~(self._empty[indices] | self._too_long[indices])]
 
-    def scored(self, indices: Indices, lexicon: VocabPair) -> EvalText:
-        """Those of the pairs that pass, as text."""
-        self.encode(indices, lexicon)
+    def eval_text(self, indices: Indices, vocabs: VocabPair) -> EvalText:
+        """Returns the text of those of these pairs that pass."""
+        self.encode(indices, vocabs)
         passed = self.passed(indices)
         references = [self.text.references(index) for index in passed.tolist()]
         return EvalText(pick(self.text.sources, passed), references)
 
     def notices(self) -> list[str]:
-        """All that there is to say about the text. Ask once, when every pair has been tried."""
-        long = np.flatnonzero(self._long & ~self._empty)
-        self.text.report(np.flatnonzero(self._empty), "with an empty side")
-        self.text.report(long, f"longer than data.max_length={self._limit} tokens")
+        """Returns the notices about reading and dropping. Call it once, after all encoding."""
+        long = np.flatnonzero(self._too_long & ~self._empty)
+        self.text.note_dropped(np.flatnonzero(self._empty), "with an empty side")
+        self.text.note_dropped(long, f"longer than data.max_length={self._max_length} tokens")
         return self.text.notices
 
-    def nothing_left(self) -> InputError:
+    def no_pairs_error(self) -> InputError:
         names = ", ".join(str(path) for _, path in self.text.files[:3])
-        why = "; ".join(self.notices()[-3:]) if len(self.text) else f"{names} is empty"
-        return InputError(f"no pairs are left to {self.purpose}: {why}")
+        reason = "; ".join(self.notices()[-3:]) if len(self.text) else f"{names} is empty"
+        return InputError(f"no pairs are left to {self.purpose}: {reason}")
 
 
 def pick(texts: Sequence[str], indices: Indices) -> list[str]:
     return [texts[index] for index in indices.tolist()]
 
 
-def _blocks(indices: Indices, report: Report) -> Iterator[Indices]:
-    for start in range(0, len(indices), _BLOCK):
-        report(start / len(indices))
-        yield indices[start : start + _BLOCK]
+def _blocks(indices: Indices, on_progress: OnShareDone) -> Iterator[Indices]:
+    for start in range(0, len(indices), _BLOCK_PAIRS):
+        on_progress(start / len(indices))
+        yield indices[start : start + _BLOCK_PAIRS]

@@ -1,4 +1,4 @@
-"""From a run's files to what it stores, or to what the cache remembers of them."""
+"""Splits, filters and encodes a run's pairs into the cache, or finds the result already there."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -18,32 +18,34 @@ from gputui.engine.tasks.translation.data.vocab_pair import VocabPair, VocabSett
 from gputui.engine.tasks.translation.data.vocabulary import UNK, VocabKind
 
 _FORMAT = 3
-"""Raise it when the same files would be prepared differently."""
-_SPLITS = 4
-_MANY_UNKNOWN = 0.02
+"""Increase this when the same files would be prepared differently."""
+_MAX_SPLIT_ATTEMPTS = 4
+_NOTABLE_UNKNOWN_SHARE = 0.02
 
 
 @cache.stamped_as("Order")
 class PrepareSettings(NamedTuple):
-    """All that a preparation depends on, beside the files."""
+    """Everything that the prepared pairs depend on, apart from the files."""
 
     seed: int
     max_length: int
     fraction: float | None
-    """None leaves it to the number of pairs."""
+    """The share to hold out for validation. None chooses it from the number of pairs."""
     cutoff: int
-    """That of an earlier split, or 0."""
+    """The hash cutoff of an earlier split, or 0."""
     vocabulary: VocabSettings | StoredFile
-    """How to learn one, or the one to keep."""
+    """The settings to learn a vocabulary with, or an existing vocabulary to keep."""
 
 
 class PreparedPairs(msgspec.Struct, frozen=True):
+    """The record of prepared pairs: their files in the cache, and their sizes."""
+
     lexicon: StoredFile
     train: StoredFile
     valid: StoredFile | None
     sets: dict[str, StoredFile]
     copies: dict[str, StoredFile]
-    """What came through each pipe."""
+    """The stored content of each pipe, by its path."""
     kind: VocabKind
     joint: bool
     source_size: int
@@ -52,9 +54,9 @@ class PreparedPairs(msgspec.Struct, frozen=True):
     cutoff: int
     """Pairs whose source has a lower hash are held out."""
     pairs: int
-    """Kept for training."""
+    """The number of pairs kept for training."""
     source_tokens: int
-    """In those pairs, without END."""
+    """The tokens in the sources of those pairs, without END."""
     target_tokens: int
     lengths: LengthBounds
     origins: StoredFile | None = None
@@ -68,75 +70,85 @@ class PreparedPairs(msgspec.Struct, frozen=True):
 
 class _Split(NamedTuple):
     cutoff: int
-    lexicon: VocabPair
+    vocabs: VocabPair
     source: EncodedSentences
     target: EncodedSentences
-    held: EvalText
+    held_out: EvalText
     kept: Indices
 
 
-def prepare(inputs: PairReader, order: PrepareSettings) -> PreparedPairs:
-    def stamp_of(order: PrepareSettings) -> str | None:
-        ignored = order.fraction == 0  # only the split depends on the seed
-        return inputs.stamp(("bitext", _FORMAT, order._replace(seed=0) if ignored else order))
+def prepare(reader: PairReader, settings: PrepareSettings) -> PreparedPairs:
+    """Returns the record of the prepared pairs, from the cache if the files have not changed."""
 
-    stamp = stamp_of(order)
-    known = cache.recall(stamp, PreparedPairs) if stamp else None
-    if known and cache.renew(known.stored):
-        return known
-    made = _make(inputs, order)
-    if stamp in (None, stamp_of(order)):  # or else a file was edited while it was read
-        reread = order._replace(fraction=made.fraction, cutoff=made.cutoff, vocabulary=made.lexicon)
-        for key in filter(None, map(stamp_of, (order, reread))):
-            cache.remember(key, made, made.train)
-    return made
+    def stamp_of(settings: PrepareSettings) -> str | None:
+        seed_unused = settings.fraction == 0  # only the split depends on the seed
+        keyed = settings._replace(seed=0) if seed_unused else settings
+        return reader.stamp(("bitext", _FORMAT, keyed))
+
+    stamp = stamp_of(settings)
+    cached = cache.recall(stamp, PreparedPairs) if stamp else None
+    if cached and cache.renew(cached.stored):
+        return cached
+    prepared = _prepare_anew(reader, settings)
+    if stamp in (None, stamp_of(settings)):  # or else a file was edited while it was read
+        reread = settings._replace(
+            fraction=prepared.fraction, cutoff=prepared.cutoff, vocabulary=prepared.lexicon
+        )
+        for key in filter(None, map(stamp_of, (settings, reread))):
+            cache.remember(key, prepared, prepared.train)
+    return prepared
 
 
 def load_vocab_pair(stored: StoredFile, folder: Path) -> VocabPair:
     return VocabPair.load(cache.locate(stored, folder).read_bytes())
 
 
-def _make(inputs: PairReader, order: PrepareSettings) -> PreparedPairs:
+def _prepare_anew(reader: PairReader, settings: PrepareSettings) -> PreparedPairs:
     def read(files: PairFiles, purpose: str) -> PairFilter:
-        sieve = PairFilter(inputs.read(files), order.max_length, purpose)
-        if not len(sieve.candidates):
-            raise sieve.nothing_left()
-        return sieve
+        pair_filter = PairFilter(reader.read(files), settings.max_length, purpose)
+        if not len(pair_filter.candidates):
+            raise pair_filter.no_pairs_error()
+        return pair_filter
 
     # The small files first: a mistake in one should not wait for the large ones.
-    given = read(inputs.valid, "validate on") if inputs.valid.paths else None
-    sets = {name: read(files, f"score as {name}") for name, files in inputs.sets.items()}
-    train = read(inputs.train, "train on")
+    valid_pairs = read(reader.valid, "validate on") if reader.valid.paths else None
+    sets = {name: read(files, f"score as {name}") for name, files in reader.sets.items()}
+    train = read(reader.train, "train on")
 
-    fraction = order.fraction
+    fraction = settings.fraction
     if fraction is None:
-        fraction = split.usual_fraction(len(train.candidates))
-    cutoff, lexicon, source, target, held, kept = _split(train, fraction, inputs, order)
-    valid = _store_set(given, lexicon, train) if given else None
-    if held.sources:
-        valid = valid or cache.store("the pairs", [msgspec.json.encode(_merged(held, order.seed))])
-    elif order.fraction is None:
+        fraction = split.default_fraction(len(train.candidates))
+    cutoff, vocabs, source, target, held_out, kept = _split_and_encode(
+        train, fraction, reader, settings
+    )
+    valid = _store_eval_set(valid_pairs, vocabs, train) if valid_pairs else None
+    if held_out.sources:
+        valid = valid or cache.store(
+            "the pairs", [msgspec.json.encode(_merge_by_source(held_out, settings.seed))]
+        )
+    elif settings.fraction is None:
         fraction, cutoff = 0.0, 0
     elif fraction and not valid:
         raise InputError(
             "no pair can be held out for validation without its source in training too: add "
             "pairs, name files to validate on, or start with valid.fraction=0"
         )
-    notices = train.notices() + _unknown(source, "source") + _unknown(target, "target")
-    made = PreparedPairs(
+    unknown = _unknown_token_notices(source, "source") + _unknown_token_notices(target, "target")
+    notices = train.notices() + unknown
+    prepared = PreparedPairs(
         lexicon=(
-            order.vocabulary
-            if isinstance(order.vocabulary, StoredFile)
-            else cache.store("the vocabulary", [lexicon.dump()])
+            settings.vocabulary
+            if isinstance(settings.vocabulary, StoredFile)
+            else cache.store("the vocabulary", [vocabs.dump()])
         ),
         train=cache.store("the pairs", encoded.dump(source, target), notices),
         valid=valid,
-        sets={name: _store_set(sieve, lexicon, train) for name, sieve in sets.items()},
-        copies=inputs.copies,
-        kind=lexicon.source.kind,
-        joint=lexicon.joint,
-        source_size=len(lexicon.source),
-        target_size=len(lexicon.target),
+        sets={name: _store_eval_set(pairs, vocabs, train) for name, pairs in sets.items()},
+        copies=reader.copies,
+        kind=vocabs.source.kind,
+        joint=vocabs.joint,
+        source_size=len(vocabs.source),
+        target_size=len(vocabs.target),
         fraction=fraction,
         cutoff=cutoff,
         pairs=len(source),
@@ -145,44 +157,47 @@ def _make(inputs: PairReader, order: PrepareSettings) -> PreparedPairs:
         lengths=LengthBounds.of(source.lengths, target.lengths),
         origins=cache.store("the pairs' lines", train.text.dump_origins(kept)),
     )
-    inputs.report(1)
-    return made
+    reader.report(1)
+    return prepared
 
 
-def _split(
-    sieve: PairFilter, fraction: float, inputs: PairReader, order: PrepareSettings
+def _split_and_encode(
+    pairs: PairFilter, fraction: float, reader: PairReader, settings: PrepareSettings
 ) -> _Split:
-    """Hold pairs out, learn a vocabulary from the rest, and encode them.
+    """Holds pairs out, learns a vocabulary from the rest, and encodes them.
 
-    Only then is it known which pairs are too long. If a side has no others, split again.
+    Only then is it known which pairs are too long. If that empties training or validation, the
+    split is made again without them.
     """
-    for _ in range(_SPLITS):
-        kept = sieve.candidates
-        held, cutoff = kept[:0], 0
+    for _ in range(_MAX_SPLIT_ATTEMPTS):
+        kept = pairs.candidates
+        held_out, cutoff = kept[:0], 0
         if fraction:
-            hashes = sieve.hashes(kept, order.seed, lambda share: inputs.report(0.15 * share))
-            cutoff = split.cutoff(hashes, fraction, order.cutoff)
-            held, kept = kept[hashes < cutoff], kept[hashes >= cutoff]
-        if isinstance(order.vocabulary, StoredFile):
-            lexicon = load_vocab_pair(order.vocabulary, inputs.folder)
+            hashes = pairs.hashes(kept, settings.seed, lambda done: reader.report(0.15 * done))
+            cutoff = split.cutoff(hashes, fraction, settings.cutoff)
+            held_out, kept = kept[hashes < cutoff], kept[hashes >= cutoff]
+        if isinstance(settings.vocabulary, StoredFile):
+            vocabs = load_vocab_pair(settings.vocabulary, reader.folder)
         else:
-            inputs.report(0.15)
-            sources, targets = pick(sieve.text.sources, kept), pick(sieve.text.targets, kept)
-            lexicon = VocabPair.learn(sources, targets, order.vocabulary)
-        source, target = sieve.encode(kept, lexicon, lambda share: inputs.report(0.5 + share / 2))
-        scored = sieve.scored(held, lexicon)
-        found = _Split(cutoff, lexicon, source, target, scored, sieve.passed(kept))
-        if not cutoff or (len(source) and found.held.sources) or not len(sieve.candidates):
+            reader.report(0.15)
+            sources = pick(pairs.text.sources, kept)
+            targets = pick(pairs.text.targets, kept)
+            vocabs = VocabPair.learn(sources, targets, settings.vocabulary)
+        source, target = pairs.encode(kept, vocabs, lambda done: reader.report(0.5 + done / 2))
+        held_out_text = pairs.eval_text(held_out, vocabs)
+        result = _Split(cutoff, vocabs, source, target, held_out_text, pairs.passed(kept))
+        both_have_pairs = len(source) and result.held_out.sources
+        if not cutoff or both_have_pairs or not len(pairs.candidates):
             break
     if not len(source):
-        raise sieve.nothing_left()
-    return found
+        raise pairs.no_pairs_error()
+    return result
 
 
-def _merged(pairs: EvalText, seed: int) -> EvalText:
-    """One sentence for each source, with all its translations as references.
+def _merge_by_source(pairs: EvalText, seed: int) -> EvalText:
+    """Merges pairs that share a source into one sentence, with all its translations as references.
 
-    They are in the order of their hashes, so the first few are a fair sample of a sorted file.
+    The result is in hash order, so its first few are a fair sample even of a sorted file.
     """
     references: dict[str, list[str]] = {}
     for source, texts in zip(pairs.sources, pairs.references, strict=True):
@@ -192,22 +207,22 @@ def _merged(pairs: EvalText, seed: int) -> EvalText:
     return EvalText(sources, [list(dict.fromkeys(references[source])) for source in sources])
 
 
-def _store_set(sieve: PairFilter, lexicon: VocabPair, train: PairFilter) -> StoredFile:
-    found = sieve.scored(sieve.candidates, lexicon)
-    if not found.sources:
-        raise sieve.nothing_left()
-    notices = sieve.notices()
-    seen = set(found.sources).intersection(train.text.sources)
-    if shared := sum(source in seen for source in found.sources):
+def _store_eval_set(pair_filter: PairFilter, vocabs: VocabPair, train: PairFilter) -> StoredFile:
+    text = pair_filter.eval_text(pair_filter.candidates, vocabs)
+    if not text.sources:
+        raise pair_filter.no_pairs_error()
+    notices = pair_filter.notices()
+    seen = set(text.sources).intersection(train.text.sources)
+    if shared := sum(source in seen for source in text.sources):
         notices.append(
-            f"the training files also hold {shared:,} of the {len(found.sources):,} sources to "
-            f"{sieve.purpose}, which flatters the scores"
+            f"the training files also hold {shared:,} of the {len(text.sources):,} sources to "
+            f"{pair_filter.purpose}, which flatters the scores"
         )
-    return cache.store("the pairs", [msgspec.json.encode(found)], notices)
+    return cache.store("the pairs", [msgspec.json.encode(text)], notices)
 
 
-def _unknown(side: EncodedSentences, name: str) -> list[str]:
+def _unknown_token_notices(side: EncodedSentences, name: str) -> list[str]:
     share = np.count_nonzero(side.ids == UNK) / len(side.ids)
-    if share < _MANY_UNKNOWN:
+    if share < _NOTABLE_UNKNOWN_SHARE:
         return []
     return [f"{share:.0%} of the {name} tokens in training are not in the vocabulary"]

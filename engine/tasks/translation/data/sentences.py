@@ -1,4 +1,4 @@
-"""Pairs of sentences as text, each with the file and line that it came from."""
+"""Holds sentence pairs as text, each with the file and line that it came from."""
 
 from array import array
 from collections.abc import Iterator, Sequence
@@ -15,36 +15,38 @@ from gputui.engine.tasks.translation.data import columns
 from gputui.engine.tasks.translation.data.text_files import MAX_LINES, Reader, place, read_lines
 from gputui.engine.text import pluralize
 
-_NAMED_FILES = 5
+_MAX_NAMED_FILES = 5
 
 
 @dataclass
 class SentencePairs:
+    """The pairs read from one or more files, and the notices about reading them."""
+
     sources: list[str] = field(default_factory=list)
     targets: list[str] = field(default_factory=list)
     """The first reference of each source."""
-    further: dict[int, list[str]] = field(default_factory=dict)
-    """The other references, by index, where there are any."""
+    extra_references: dict[int, list[str]] = field(default_factory=dict)
+    """The other references of the pairs that have any, by the pair's index."""
     lines: "array[int]" = field(default_factory=lambda: array("I"))
     files: list[tuple[int, Path]] = field(default_factory=list)
-    """The index of each file's first pair."""
+    """The index of each file's first pair, and the file's path."""
     notices: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.sources)
 
     def references(self, index: int) -> list[str]:
-        return [self.targets[index], *self.further.get(index, ())]
+        return [self.targets[index], *self.extra_references.get(index, ())]
 
     def add_pairs(self, path: Path, read: Reader, *, strict: bool = False) -> None:
-        """Add a file of pairs. A line with no separator is dropped, or refused if `strict`."""
+        """Adds a file of pairs. A line with no separator is dropped, or refused if `strict`."""
         lines, notices = read(path)
         self.notices += notices
         self.files.append((len(self), path))
-        lone = []
+        unsplit = []
         for number, cells in columns.rows(lines, path, self.notices):
             if len(cells) == 1 and cells[0]:
-                lone.append(number)
+                unsplit.append(number)
                 continue
             if len(cells) == 2:
                 self.targets.append(cells[1])
@@ -52,17 +54,17 @@ class SentencePairs:
                 self._add_references(cells[1:])
             self.sources.append(cells[0])
             self.lines.append(number)
-        if lone and strict:
-            raise InputError(f"{place(path, lone)}: no ||| or tab parts source from reference")
-        if lone:
+        if unsplit and strict:
+            raise InputError(f"{place(path, unsplit)}: no ||| or tab parts source from reference")
+        if unsplit:
             self.notices.append(
-                f"{place(path, lone)}: dropped {pluralize(len(lone), 'line')} with no ||| or tab "
-                "between source and target"
+                f"{place(path, unsplit)}: dropped {pluralize(len(unsplit), 'line')} "
+                "with no ||| or tab between source and target"
             )
-        self._refuse_excess()
+        self._check_size()
 
     def add_aligned(self, source: Path, targets: Sequence[Path], read: Reader) -> None:
-        """Add a file of sources, and files that each hold a reference for every one of them."""
+        """Adds a file of sources, and files that each hold one reference for every source."""
         sides = []
         for path in (source, *targets):
             lines, notices = read(path)
@@ -70,7 +72,7 @@ class SentencePairs:
             sides.append([line.strip() for line in lines])
         for path, side in zip(targets, sides[1:], strict=True):
             # Blank lines at the very end shift nothing.
-            if len(side) != len(sides[0]) and _written(side) != _written(sides[0]):
+            if len(side) != len(sides[0]) and _last_nonblank(side) != _last_nonblank(sides[0]):
                 raise InputError(
                     f"{source} has {pluralize(len(sides[0]), 'line')} and {path} has "
                     f"{len(side):,}: they must match line for line"
@@ -85,18 +87,20 @@ class SentencePairs:
             for references in zip(*sides[1:], strict=False):
                 if len(self.targets) < len(self.sources):
                     self._add_references(references)
-        self._refuse_excess()
+        self._check_size()
 
-    def report(self, dropped: NDArray[np.intp], why: str) -> None:
-        """Add a notice for each file that the pairs at the ascending indices `dropped` are in."""
+    def note_dropped(self, dropped: NDArray[np.intp], reason: str) -> None:
+        """Adds a notice for each file that lost pairs. The indices `dropped` are ascending."""
         parts = np.split(dropped, np.searchsorted(dropped, [start for start, _ in self.files[1:]]))
-        hit = [(path, part) for (_, path), part in zip(self.files, parts, strict=True) if len(part)]
-        for path, part in hit[:_NAMED_FILES]:
+        affected = [
+            (path, part) for (_, path), part in zip(self.files, parts, strict=True) if len(part)
+        ]
+        for path, part in affected[:_MAX_NAMED_FILES]:
             where = place(path, [self.lines[index] for index in part.tolist()])
-            self.notices.append(f"{where}: dropped {pluralize(len(part), 'pair')} {why}")
-        if rest := hit[_NAMED_FILES:]:
+            self.notices.append(f"{where}: dropped {pluralize(len(part), 'pair')} {reason}")
+        if rest := affected[_MAX_NAMED_FILES:]:
             count = pluralize(sum(len(part) for _, part in rest), "pair")
-            self.notices.append(f"{pluralize(len(rest), 'more file')}: dropped {count} {why}")
+            self.notices.append(f"{pluralize(len(rest), 'more file')}: dropped {count} {reason}")
 
     def dump_origins(self, kept: NDArray[np.intp]) -> Iterator[bytes]:
         """Serialises the file and line of the pairs at the ascending indices `kept`.
@@ -112,10 +116,10 @@ class SentencePairs:
     def _add_references(self, references: Sequence[str]) -> None:
         first, *others = [text for text in references if text] or [""]
         if others:
-            self.further[len(self.targets)] = others
+            self.extra_references[len(self.targets)] = others
         self.targets.append(first)
 
-    def _refuse_excess(self) -> None:
+    def _check_size(self) -> None:
         if len(self) > MAX_LINES:
             raise InputError(f"the files hold over {MAX_LINES:,} pairs, which is the limit")
 
@@ -123,38 +127,38 @@ class SentencePairs:
 def gather(
     pairs: Sequence[Path], sources: Sequence[Path], targets: Sequence[Path], read: Reader
 ) -> SentencePairs:
-    """Join files of pairs; or as many sources as targets; or one source and its references."""
-    found = SentencePairs()
+    """Reads files of pairs, or sources and as many targets, or one source and its references."""
+    text = SentencePairs()
     for path in pairs:
-        found.add_pairs(path, read)
+        text.add_pairs(path, read)
     if len(sources) == len(targets):
         for source, target in zip(sources, targets, strict=True):
-            found.add_aligned(source, [target], read)
+            text.add_aligned(source, [target], read)
     elif len(sources) == 1:
-        found.add_aligned(sources[0], targets, read)
+        text.add_aligned(sources[0], targets, read)
     else:
         raise InputError(
             f"{len(sources)} source files cannot be matched with {len(targets)} of targets: give "
             "one target for each source, or one source and its references"
         )
-    return found
+    return text
 
 
 def read_test_set(paths: Sequence[Path]) -> tuple[list[str], list[list[str]], list[str]]:
-    """Sources, the references of each, and notices. No pair is dropped.
+    """Returns the sources, the references of each, and notices. No pair is dropped.
 
-    One path is a file of pairs. More are a file of sources, then its files of references.
+    One path is a file of pairs. Several are a file of sources, and then its files of references.
     """
     if not paths:
         raise InputError("name a file of pairs, or a file of sources and then their references")
-    found = SentencePairs()
+    text = SentencePairs()
     if len(paths) == 1:
-        found.add_pairs(paths[0], read_lines, strict=True)
+        text.add_pairs(paths[0], read_lines, strict=True)
     else:
-        found.add_aligned(paths[0], paths[1:], read_lines)
-    if not any(found.sources):
+        text.add_aligned(paths[0], paths[1:], read_lines)
+    if not any(text.sources):
         raise InputError(f"{paths[0]} is empty")
-    return found.sources, [found.references(index) for index in range(len(found))], found.notices
+    return text.sources, [text.references(index) for index in range(len(text))], text.notices
 
 
 def read_origins(path: Path, pairs: NDArray[np.intp]) -> list[tuple[str, int]]:
@@ -167,8 +171,8 @@ def read_origins(path: Path, pairs: NDArray[np.intp]) -> list[tuple[str, int]]:
     return [(names[file], line) for file, line in zip(files, lines, strict=True)]
 
 
-def _written(lines: list[str]) -> int:
-    """The number of the last line that is not blank."""
+def _last_nonblank(lines: list[str]) -> int:
+    """Returns the number of the last line that is not blank."""
     count = len(lines)
     while count and not lines[count - 1]:
         count -= 1

@@ -1,4 +1,4 @@
-"""A vocabulary of pieces of words: SentencePiece's unigram model."""
+"""The subword vocabulary, which is SentencePiece's unigram model."""
 
 import io
 import math
@@ -19,39 +19,44 @@ from gputui.engine.tasks.translation.data.vocabulary import (
 )
 
 CANDIDATES = 16
-"""A segmentation is drawn from this many of the likeliest."""
+"""Subword sampling draws from this many of the likeliest segmentations."""
 
 _THREADS = 4  # the model depends on their number, so it is the same on every machine
 _SAMPLE_PER_PIECE = 600
-_LEAST_SAMPLE = 2_000_000
+_MIN_SAMPLE = 2_000_000
 _BREAKS = re.compile("[\0\t\n\v\f\r\x1c-\x1f\x85\u2028\u2029\ud800-\udfff]")
 _JOINED_WORDS = re.compile(r"[^\W\d]\xa0[^\W\d]")
 
 
 class SubwordVocabulary(Vocabulary):
+    """A vocabulary of pieces of words, backed by a serialised SentencePiece model."""
+
     kind = "sentencepiece"
 
-    def __init__(self, dumped: bytes) -> None:
+    def __init__(self, serialised: bytes) -> None:
         import sentencepiece
 
-        self._dumped = dumped
-        self._model = sentencepiece.SentencePieceProcessor(model_proto=dumped)
+        self._serialised = serialised
+        self._model = sentencepiece.SentencePieceProcessor(model_proto=serialised)
         self.tokens = tuple(self._model.id_to_piece(list(range(len(self._model)))))
 
     @classmethod
     def learn(cls, texts: Sequence[str], size: int = 0) -> "SubwordVocabulary":
-        """At most `size` pieces, among them every character of `texts`. 0 suits the texts."""
+        """Learns at most `size` pieces, among them every character of `texts`.
+
+        A `size` of 0 is chosen from the amount of text.
+        """
         import sentencepiece
 
         alphabet = _alphabet(texts)
-        least = len(SPECIAL_TOKENS) + len(alphabet) + 1  # and the piece for a space
-        if 0 < size < least:
+        min_size = len(SPECIAL_TOKENS) + len(alphabet) + 1  # and the piece for a space
+        if 0 < size < min_size:
             raise InputError(
                 f"vocab.size={size} is too small for SentencePiece: the text's "
-                f"{len(alphabet):,} different characters need at least {least:,}"
+                f"{len(alphabet):,} different characters need at least {min_size:,}"
             )
-        size = size or max(default_size(sum(map(len, texts))), least * 3 // 2)
-        sample = _sample(texts, max(size * _SAMPLE_PER_PIECE, _LEAST_SAMPLE))
+        size = size or max(default_size(sum(map(len, texts))), min_size * 3 // 2)
+        sample = _sample(texts, max(size * _SAMPLE_PER_PIECE, _MIN_SAMPLE))
         model = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
@@ -79,44 +84,53 @@ class SubwordVocabulary(Vocabulary):
         return list(self._model.encode(list(map(_one_line, texts)), num_threads=threads))
 
     def decode(self, ids: Iterable[int]) -> str:
-        text = _one_line(self._model.decode([int(number) for number in ids]))
+        text = _one_line(self._model.decode([int(token_id) for token_id in ids]))
         return " ".join(filter(None, text.split(" ")))
 
     def split(self, text: str) -> list[str]:
         return list(self._model.encode(_one_line(text), return_type=str))
 
     def dump(self) -> bytes:
-        return self._dumped
+        return self._serialised
 
-    def resegment(self, ids: list[int], room: int, power: float, noise: list[float]) -> list[int]:
-        """The same text in at most `room` pieces, drawn by likelihood to this `power`.
+    def resegment(
+        self, ids: list[int], max_pieces: int, alpha: float, noise: list[float]
+    ) -> list[int]:
+        """Samples a segmentation of the same text, of at most `max_pieces` pieces.
 
-        SentencePiece's own sampler cannot be seeded for one call, so the caller brings the
-        randomness: `noise` is `CANDIDATES` draws from a Gumbel distribution.
+        The chance of each is proportional to its likelihood to the power `alpha`. SentencePiece's
+        own sampler cannot be seeded for one call, so the caller brings the randomness: `noise` is
+        `CANDIDATES` draws from a Gumbel distribution.
         """
         if UNK in ids:  # its text is lost
             return ids
         candidates = self._model.nbest_encode(self._model.decode(ids), nbest_size=CANDIDATES)
         best, score = -math.inf, self._scores.__getitem__
-        for candidate, luck in zip(candidates, noise, strict=False):
-            if len(candidate) <= room:
-                merit = power * sum(map(score, candidate)) + luck
-                if merit > best:
-                    best, ids = merit, candidate
+        for candidate, gumbel in zip(candidates, noise, strict=False):
+            if len(candidate) <= max_pieces:
+                noisy_score = alpha * sum(map(score, candidate)) + gumbel
+                if noisy_score > best:
+                    best, ids = noisy_score, candidate
         return ids
 
     @cached_property
     def _scores(self) -> list[float]:
-        return [self._model.get_score(number) for number in range(len(self))]
+        return [self._model.get_score(token_id) for token_id in range(len(self))]
 
 
 def default_size(characters: int) -> int:
-    """Grows with the root of the text: 4,000 for 8 million characters, and 32,000 at most."""
+    """Returns a size that grows with the square root of the text's length.
+
+    It is 4,000 for 8 million characters, and 32,000 at most.
+    """
     return min(max(round(math.sqrt(2 * characters) / 500), 1) * 500, 32_000)
 
 
 def _one_line(text: str) -> str:
-    """No-break spaces are typography, and stay; but not where a web page made every space one."""
+    """Replaces line breaks, tabs and the like with spaces.
+
+    No-break spaces are typography and stay, except where a web page has made every space one.
+    """
     if text.isprintable():
         return text
     if " " not in text and _JOINED_WORDS.search(text):
@@ -133,7 +147,7 @@ def _alphabet(texts: Sequence[str]) -> list[str]:
 
 
 def _sample(texts: Sequence[str], characters: int) -> list[str]:
-    """Different texts, of about so many characters in all. Repeats slow the trainer badly."""
+    """Samples distinct texts, about `characters` long in all. Repeats slow the trainer badly."""
     sample: dict[str, None] = {}
     for index in np.random.default_rng(0).permutation(len(texts)):
         text = _one_line(texts[index][:1000])

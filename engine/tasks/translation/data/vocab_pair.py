@@ -1,4 +1,4 @@
-"""A run's two vocabularies: choosing their kind, learning them, and their file in the cache."""
+"""Learns, saves and loads a run's source and target vocabularies."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from gputui.engine.tasks.translation.data.vocabulary import (
 
 @cache.stamped_as("Recipe")
 class VocabSettings(NamedTuple):
-    """The vocab.* keys. None leaves a choice to the text."""
+    """The vocab.* settings. A None is decided from the text."""
 
     kind: VocabKind | None
     size: int
@@ -33,42 +33,44 @@ class _VocabFile(msgspec.Struct):
 
 
 class VocabPair(NamedTuple):
+    """The source and the target vocabulary, which are one object if they are joint."""
+
     source: Vocabulary
     target: Vocabulary
 
     @classmethod
     def learn(
-        cls, sources: Sequence[str], targets: Sequence[str], recipe: VocabSettings
+        cls, sources: Sequence[str], targets: Sequence[str], settings: VocabSettings
     ) -> "VocabPair":
-        if 0 < recipe.size <= len(SPECIAL_TOKENS):
+        if 0 < settings.size <= len(SPECIAL_TOKENS):
             raise InputError(
-                f"vocab.size={recipe.size} leaves no room beside the {len(SPECIAL_TOKENS)} special tokens"
+                f"vocab.size={settings.size} leaves no room beside the "
+                f"{len(SPECIAL_TOKENS)} special tokens"
             )
-        kind = recipe.kind
+        kind = settings.kind
         if kind is None:
             kind = "words" if suits_words(sources) and suits_words(targets) else "sentencepiece"
 
         def learn(texts: Sequence[str]) -> Vocabulary:
             if kind == "sentencepiece":
-                return SubwordVocabulary.learn(texts, recipe.size)
-            words = WordVocabulary.learn(texts, recipe.size, recipe.min_count)
+                return SubwordVocabulary.learn(texts, settings.size)
+            words = WordVocabulary.learn(texts, settings.size, settings.min_count)
             if len(words) == len(SPECIAL_TOKENS):
-                raise InputError(f"no word occurs vocab.min_count={recipe.min_count} times")
+                raise InputError(f"no word occurs vocab.min_count={settings.min_count} times")
             return words
 
-        if kind == "sentencepiece" if recipe.joint is None else recipe.joint:
+        joint = (kind == "sentencepiece") if settings.joint is None else settings.joint
+        if joint:
             both = learn([*sources, *targets])
             return cls(both, both)
         return cls(learn(sources), learn(targets))
 
     @classmethod
-    def load(cls, dumped: bytes) -> "VocabPair":
-        file = msgspec.json.decode(dumped, type=_VocabFile)
-        found = [
-            (WordVocabulary if file.kind == "words" else SubwordVocabulary)(part)
-            for part in file.vocabularies
-        ]
-        return cls(found[0], found[-1])
+    def load(cls, serialised: bytes) -> "VocabPair":
+        file = msgspec.json.decode(serialised, type=_VocabFile)
+        vocabulary_type = WordVocabulary if file.kind == "words" else SubwordVocabulary
+        vocabs = [vocabulary_type(part) for part in file.vocabularies]
+        return cls(vocabs[0], vocabs[-1])
 
     @property
     def joint(self) -> bool:

@@ -8,7 +8,7 @@ from gputui.engine.training.tf.runtime import prepare_keras
 
 
 def build_translator(config: TranslationConfig, sizes: tuple[int, int]) -> Translator:
-    """Build the model that `model.name` names, for source and target vocabularies of `sizes`."""
+    """Builds the model that `model.name` names, for source and target vocabularies of `sizes`."""
     prepare_keras(config)
     if config.model.name == "transformer":
         return EncoderDecoder(config.model, sizes)

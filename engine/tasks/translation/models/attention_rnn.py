@@ -1,8 +1,9 @@
 """The attention RNN: a bidirectional encoder, and a decoder that attends to its annotations.
 
-The decoder starts from the mean annotation. A plain one attends with its last state, then reads
-the last token and the context together. A conditional one reads the token first, attends with
-the state that gives, and then reads the context with a second cell.
+The annotations are the encoder's outputs, and the decoder starts from their mean. A plain decoder
+attends with its last state, then reads the last token and the context together. A conditional one
+reads the token first, attends with the resulting state, and then reads the context with a second
+cell.
 """
 
 import math
@@ -19,17 +20,24 @@ from gputui.engine.training.tf.layers import MASKED_SCORE, apply_flat, dense, rn
 
 
 class AttentionRNN(Translator):
+    """A GRU or LSTM translator with attention.
+
+    Its memory is the annotations [sentences, source, 2 × width], their keys [sentences, source,
+    width], and a bias [sentences, 1, source] that masks padding. Its state is each layer's h, and c
+    for an LSTM, of [hypotheses, width].
+    """
+
     def __init__(self, settings: ModelConfig, sizes: tuple[int, int], *, use_cudnn: bool) -> None:
         super().__init__(settings, sizes, settings.embedding)
         width, embedding, kind = settings.width, settings.embedding, settings.name
         self._width, self._conditional = width, settings.conditional
-        self._parts = 2 if kind == "lstm" else 1  # h and c, or h alone
+        self._state_count = 2 if kind == "lstm" else 1  # h and c, or h alone
 
         def built(layer: keras.Layer, inputs: int, rank: int = 2) -> keras.Layer:
             layer.build((*[None] * (rank - 1), inputs))
             return layer
 
-        def one_way(name: str, depth: int) -> keras.Layer:
+        def encoder_layer(name: str, depth: int) -> keras.Layer:
             layer = rnn_layer(kind, width, f"{name}{depth}", use_cudnn=use_cudnn)
             return built(layer, 2 * width if depth else embedding, rank=3)
 
@@ -40,10 +48,10 @@ class AttentionRNN(Translator):
 
         with keras.name_scope(self.name):
             depths = range(settings.layers)
-            self.forward = [one_way("forward", depth) for depth in depths]
-            self.backward = [one_way("backward", depth) for depth in depths]
+            self.forward = [encoder_layer("forward", depth) for depth in depths]
+            self.backward = [encoder_layer("backward", depth) for depth in depths]
             self.annotation_norms = [norm(f"annotation_norm{i}", 2 * width) for i in depths]
-            states = width * self._parts * settings.layers
+            states = width * self._state_count * settings.layers
             self.first_state = built(keras.layers.Dense(states, name="first_state"), 2 * width)
 
             self.keys = built(keras.layers.Dense(width, name="keys"), 2 * width)
@@ -67,13 +75,13 @@ class AttentionRNN(Translator):
         length = tf.shape(inputs)[1]
         columns = tf.TensorArray(vectors.dtype, length).unstack(tf.transpose(vectors, [1, 0, 2]))
 
-        def advance(place: tf.Tensor, state: Tensors, outputs: Any) -> Any:
-            output, _, state = self._advance(columns.read(place), memory, state)
-            return place + 1, state, outputs.write(place, output)
+        def advance(position: tf.Tensor, state: Tensors, outputs: Any) -> Any:
+            output, _, state = self._advance(columns.read(position), memory, state)
+            return position + 1, state, outputs.write(position, output)
 
         outputs = tf.TensorArray(vectors.dtype, length, element_shape=(None, 3 * self._width))
         *_, outputs = tf.while_loop(
-            lambda place, *_: place < length,
+            lambda position, *_: position < length,
             advance,
             (0, state, outputs),
             maximum_iterations=length,  # XLA sizes its buffers by this
@@ -91,15 +99,15 @@ class AttentionRNN(Translator):
             back = backward(tf.reverse_sequence(x, lengths, 1))[0]
             x = tf.concat([forward(x)[0], tf.reverse_sequence(back, lengths, 1)], axis=-1)
             x = self.dropout(apply_flat(norm, x), training=training)
-        shares = tf.cast(real, x.dtype) / tf.cast(lengths, x.dtype)[:, None]
-        first = tf.tanh(self.first_state(tf.reduce_sum(x * shares[..., None], axis=1)))
+        mean_weights = tf.cast(real, x.dtype) / tf.cast(lengths, x.dtype)[:, None]
+        mean = tf.reduce_sum(x * mean_weights[..., None], axis=1)
+        initial_state = tf.tanh(self.first_state(mean))
         bias = tf.cast(tf.where(real, 0.0, MASKED_SCORE), x.dtype)[:, None]
-        return [x, apply_flat(self.keys, x), bias], tf.split(
-            first, self._parts * len(self.cells), axis=-1
-        )
+        memory = [x, apply_flat(self.keys, x), bias]
+        return memory, tf.split(initial_state, self._state_count * len(self.cells), axis=-1)
 
     def step(
-        self, tokens: tf.Tensor, place: tf.Tensor, memory: Sequence[tf.Tensor], state: Tensors
+        self, tokens: tf.Tensor, position: tf.Tensor, memory: Sequence[tf.Tensor], state: Tensors
     ) -> tuple[tf.Tensor, tf.Tensor, Tensors]:
         vectors = self.embed_target(tf.reshape(tokens, [-1]), False)
         output, attention, state = self._advance(vectors, memory, state)
@@ -108,23 +116,29 @@ class AttentionRNN(Translator):
     def _advance(
         self, vectors: tf.Tensor, memory: Sequence[tf.Tensor], state: Tensors
     ) -> tuple[tf.Tensor, tf.Tensor, Tensors]:
-        """Returns the top state beside the context, the attention, and the new state."""
-        states = [list(state[i : i + self._parts]) for i in range(0, len(state), self._parts)]
+        """Takes one decoder step on [rows, embedding] token vectors.
+
+        Returns the top layer's output joined to the context, [rows, 3 × width], the attention, and
+        the new state.
+        """
+        states = [
+            list(state[i : i + self._state_count]) for i in range(0, len(state), self._state_count)
+        ]
         if self.token_cell:
-            asking, states[0] = self.token_cell(vectors, states[0])
+            query_state, states[0] = self.token_cell(vectors, states[0])
         else:
-            asking = states[-1][0]
-        context, attention = self._attend(asking, memory)
+            query_state = states[-1][0]
+        context, attention = self._attend(query_state, memory)
         x = context if self._conditional else tf.concat([vectors, context], axis=-1)
         for depth, layer in enumerate(self.cells):
             x, states[depth] = layer(x, states[depth])
         return tf.concat([x, context], axis=-1), attention, tf.nest.flatten(states)
 
     def _attend(
-        self, asking: tf.Tensor, memory: Sequence[tf.Tensor]
+        self, query_state: tf.Tensor, memory: Sequence[tf.Tensor]
     ) -> tuple[tf.Tensor, tf.Tensor]:
         annotations, keys, bias = memory
-        query = tf.reshape(self.query(asking), [tf.shape(keys)[0], -1, self._width])
+        query = tf.reshape(self.query(query_state), [tf.shape(keys)[0], -1, self._width])
         if self.energy:
             scores = apply_flat(self.energy, tf.tanh(query[:, :, None] + keys[:, None]))[..., 0]
         else:

@@ -1,4 +1,4 @@
-"""The translation models in stock layers."""
+"""Rebuilds a trained translation model from stock Keras layers, so its export needs no gputui."""
 
 import math
 
@@ -25,7 +25,7 @@ from gputui.engine.training.tf.stock_layers import (
 
 
 def build_stock_translator(settings: ModelConfig, model: Translator) -> keras.Model:
-    """[source, target so far] to the logits of the token after each of the target's."""
+    """Returns a model from [source, target so far] to the logits of each next target token."""
     source = stock_layers.token_input("source")
     if isinstance(model, EncoderDecoder):
         target = stock_layers.token_input("target")
@@ -49,42 +49,49 @@ def _logits(settings: ModelConfig, model: Translator, features: Node) -> Node:
 
 
 def _encoder(settings: ModelConfig, model: AttentionRNN) -> keras.Model:
-    """The source to the decoder's first state, and then the memory that `step` attends to."""
+    """Builds the model from a source to the decoder's initial state and the attention's memory."""
     source = stock_layers.token_input("source")
     real = ops.cast(ops.expand_dims(ops.not_equal(source, PAD), -1), "float32")
-    lengths, places = ops.sum(real, axis=1), stock_layers.positions(source)
+    lengths, positions = ops.sum(real, axis=1), stock_layers.positions(source)
     # A product with this reverses each sentence within its length, so padding is read last.
-    opposite = ops.expand_dims(lengths - 1.0 - places, 2)
-    mirror = ops.cast(ops.equal(opposite, ops.expand_dims(places, 1)), "float32")
+    opposite = ops.expand_dims(lengths - 1.0 - positions, 2)
+    mirror = ops.cast(ops.equal(opposite, ops.expand_dims(positions, 1)), "float32")
     x = _embedded(settings, model, source, source=True)
     layers = zip(model.forward, model.backward, model.annotation_norms, strict=True)
     for forward, backward, norm in layers:
         ahead, _ = stock_layers.apply_rnn(settings.name, forward, x)
         back, _ = stock_layers.apply_rnn(settings.name, backward, ops.matmul(mirror, x))
         x = apply_copy(norm, ops.concatenate([ahead, ops.matmul(mirror, back)], axis=-1))
-    first = ops.tanh(apply_copy(model.first_state, ops.sum(x * real, axis=1) / lengths))
-    outputs = [first, x, apply_copy(model.keys, x), stock_layers.mask_bias(ops.equal(source, PAD))]
+    initial_state = ops.tanh(apply_copy(model.first_state, ops.sum(x * real, axis=1) / lengths))
+    outputs = [
+        initial_state,
+        x,
+        apply_copy(model.keys, x),
+        stock_layers.mask_bias(ops.equal(source, PAD)),
+    ]
     return keras.Model(source, outputs, name="encoder")
 
 
 def _step(settings: ModelConfig, model: AttentionRNN, encoder: keras.Model) -> keras.Model:
-    """[one token, state, *memory] to [logits, state]."""
+    """Builds the model from [one token, state, *memory] to [logits, state]."""
     token = stock_layers.token_input("target", 1)
     names = ("state", "annotations", "keys", "bias")
-    given = [keras.Input(x.shape[1:], name=n) for n, x in zip(names, encoder.outputs, strict=True)]
-    state, annotations, keys, bias = given
+    step_inputs = [
+        keras.Input(x.shape[1:], name=n) for n, x in zip(names, encoder.outputs, strict=True)
+    ]
+    state, annotations, keys, bias = step_inputs
     shapes = [(settings.width,)] * (state.shape[1] // settings.width)
     flat, parts = stock_layers.unpack_state(state, shapes), len(shapes) // settings.layers
     states = [flat[i : i + parts] for i in range(0, len(flat), parts)]
 
     vectors = _embedded(settings, model, token, source=False)
     if model.token_cell:
-        asking, states[0] = stock_layers.apply_rnn(
+        query_state, states[0] = stock_layers.apply_rnn(
             settings.name, model.token_cell, vectors, states[0]
         )
     else:
-        asking = ops.expand_dims(states[-1][0], 1)
-    query = apply_copy(model.query, asking)
+        query_state = ops.expand_dims(states[-1][0], 1)
+    query = apply_copy(model.query, query_state)
     if model.energy:
         scores = apply_copy(model.energy, ops.tanh(query + keys))[:, :, 0]
     else:
@@ -96,49 +103,47 @@ def _step(settings: ModelConfig, model: AttentionRNN, encoder: keras.Model) -> k
         x, states[depth] = stock_layers.apply_rnn(settings.name, cell, x, states[depth])
     readout = apply_copy(model.readout, ops.concatenate([x, context, vectors], axis=-1))
     logits = _logits(settings, model, apply_copy(model.readout_norm, ops.tanh(readout)))
-    after = stock_layers.pack_state(keras.tree.flatten(states), shapes)
-    return keras.Model([token, *given], [logits, after], name="step")
+    new_state = stock_layers.pack_state(keras.tree.flatten(states), shapes)
+    return keras.Model([token, *step_inputs], [logits, new_state], name="step")
 
 
 def _transformer(settings: ModelConfig, model: EncoderDecoder, source: Node, target: Node) -> Node:
     width, heads = settings.width, settings.heads
 
-    def placed(vectors: Node, places: Node) -> tuple[Node, Sinusoids]:
-        absolute = ops.concatenate(list(stock_layers.sinusoids(places, width)), axis=-1)
-        return vectors + absolute / 2, stock_layers.sinusoids(places, width // heads)
+    def add_positions(vectors: Node, positions: Node) -> tuple[Node, Sinusoids]:
+        absolute = ops.concatenate(list(stock_layers.sinusoids(positions, width)), axis=-1)
+        return vectors + absolute / 2, stock_layers.sinusoids(positions, width // heads)
 
     def projected(layer: keras.Layer, x: Node, parts: int) -> list[Node]:
         return [
             split_heads(part, heads) for part in ops.split(apply_copy(layer, x), parts, axis=-1)
         ]
 
-    def look_within(block: EncoderDecoderBlock, x: Node, turns: Sinusoids, bias: Node) -> Node:
+    def self_attention(block: EncoderDecoderBlock, x: Node, rotary: Sinusoids, bias: Node) -> Node:
         query, key, value = projected(block.query_key_value, rms_norm(x), 3)
         mixed = stock_layers.attention(
-            apply_rotary(query, turns), apply_rotary(key, turns), value, bias
+            apply_rotary(query, rotary), apply_rotary(key, rotary), value, bias
         )
         return x + apply_copy(block.within_out, mixed)
 
-    def think(block: EncoderDecoderBlock, x: Node) -> Node:
+    def feed_forward(block: EncoderDecoderBlock, x: Node) -> Node:
         return x + apply_copy(block.mlp_out, ops.relu(apply_copy(block.mlp_in, rms_norm(x))))
 
     padding = ops.expand_dims(stock_layers.mask_bias(ops.equal(source, PAD)), 1)
-    x, turns = placed(
+    x, rotary = add_positions(
         _embedded(settings, model, source, source=True), stock_layers.positions(source)
     )
     for block in model.encoder:
-        x = think(block, look_within(block, x, turns, padding))
+        x = feed_forward(block, self_attention(block, x, rotary, padding))
     encoded = rms_norm(x)
 
-    places = stock_layers.positions(target)
-    causal = stock_layers.mask_bias(ops.expand_dims(places, 2) < ops.expand_dims(places, 1))
-    x, turns = placed(_embedded(settings, model, target, source=False), places)
+    positions = stock_layers.positions(target)
+    causal = stock_layers.mask_bias(ops.expand_dims(positions, 2) < ops.expand_dims(positions, 1))
+    x, rotary = add_positions(_embedded(settings, model, target, source=False), positions)
     for block in model.decoder:
-        x = look_within(block, x, turns, causal)
+        x = self_attention(block, x, rotary, causal)
         query = split_heads(apply_copy(block.query, rms_norm(x)), heads)
         key, value = projected(block.key_value, encoded, 2)
-        x = think(
-            block,
-            x + apply_copy(block.across_out, stock_layers.attention(query, key, value, padding)),
-        )
+        mixed = stock_layers.attention(query, key, value, padding)
+        x = feed_forward(block, x + apply_copy(block.across_out, mixed))
     return _logits(settings, model, rms_norm(x))

@@ -1,7 +1,7 @@
-"""What every translation model has: its embeddings, its output layer, and four methods.
+"""The base class of the translation models, with their embeddings and their output layer.
 
-Arrays with a row for each token have `source_tokens`, `target_tokens` or `output_tokens` in
-their names. That is how a fork finds them when it rebuilds the vocabulary.
+Weights with a row for each token have `source_tokens`, `target_tokens` or `output_tokens` in their
+names. That is how a fork finds them when it rebuilds the vocabulary.
 """
 
 import math
@@ -16,11 +16,15 @@ Tensors = list[tf.Tensor]
 
 
 class Translator(keras.Layer):
-    """In decoding, each sentence has the same number of hypotheses. A `memory` has the sentences
-    on its first axis, and a `state` has all their hypotheses there, sentence by sentence."""
+    """A translation model. Subclasses give `call` to train, and `encode` and `step` to decode.
+
+    In decoding, each sentence has the same number of hypotheses. A `memory` is the encoder's
+    output, with the sentences on its first axis. A `state` is the decoder's, with all the
+    hypotheses on its first axis, sentence by sentence.
+    """
 
     def __init__(self, settings: ModelConfig, sizes: tuple[int, int], width: int) -> None:
-        """`width` is that of a token's vector, and of the features that predict a token."""
+        """`width` is the size of an embedding, and of the features that predict a token."""
         super().__init__(name="model")
         self._scale = math.sqrt(width)
         self._tie = settings.tie
@@ -38,32 +42,38 @@ class Translator(keras.Layer):
         self.output_bias = self.add_weight((sizes[1],), "zeros", name="output_tokens_bias")
 
     def call(self, source: tf.Tensor, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        """The features that predict the token after each of `inputs`: [rows, time, width]."""
+        """Returns [rows, time, width] features that predict the token after each of `inputs`.
+
+        `source` is [rows, source time] token ids, and `inputs` is [rows, time].
+        """
         raise NotImplementedError
 
     def encode(self, source: tf.Tensor) -> tuple[Tensors, Tensors]:
-        """The memory of these sentences, and the state of one empty hypothesis for each."""
+        """Returns the memory of [sentences, time] ids, and each one's initial decoder state."""
         raise NotImplementedError
 
     def step(
-        self, tokens: tf.Tensor, place: tf.Tensor, memory: Sequence[tf.Tensor], state: Tensors
+        self, tokens: tf.Tensor, position: tf.Tensor, memory: Sequence[tf.Tensor], state: Tensors
     ) -> tuple[tf.Tensor, tf.Tensor, Tensors]:
-        """Read one token of each hypothesis, [sentences, hypotheses], at position `place`.
+        """Reads the [sentences, hypotheses] tokens at one position of the target.
 
-        Returns the features that predict the next, the attention paid to each source token
-        ([sentences, hypotheses, source]), and the new state.
+        Returns the [sentences × hypotheses, width] features that predict the next token, the
+        [sentences, hypotheses, source] attention paid to each source token, and the new state.
         """
         raise NotImplementedError
 
     def logits(self, features: tf.Tensor) -> tf.Tensor:
-        """[rows, width] to [rows, tokens], in float32."""
-        table, bias = self._output()
+        """Maps [rows, width] features to [rows, vocabulary] logits, in float32."""
+        table, bias = self._output_weights()
         product = tf.matmul(features, tf.cast(table, features.dtype), transpose_b=True)
         return tf.nn.bias_add(tf.cast(product, tf.float32), bias)
 
-    def lead(self, features: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
-        """How far each token's logit is above its row's mean, with no pass over the logits."""
-        table, bias = self._output()
+    def logit_margin(self, features: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
+        """Returns how far each token's logit is above its row's mean, without computing logits.
+
+        `features` is [rows, width], and `tokens` and the result are [rows].
+        """
+        table, bias = self._output_weights()
         rows = tf.gather(table, tokens) - tf.reduce_mean(table, axis=0)
         offsets = tf.gather(bias, tokens) - tf.reduce_mean(bias)
         return tf.reduce_sum(tf.cast(features, tf.float32) * rows, axis=-1) + offsets
@@ -79,6 +89,6 @@ class Translator(keras.Layer):
         vectors = tf.cast(tf.gather(table.value, tokens) * self._scale, self.compute_dtype)
         return self.dropout(vectors, training=training)
 
-    def _output(self) -> tuple[tf.Tensor, tf.Tensor]:
+    def _output_weights(self) -> tuple[tf.Tensor, tf.Tensor]:
         table = self.output_tokens if self._tie == "none" else self.target_tokens
         return tf.convert_to_tensor(table.value), tf.convert_to_tensor(self.output_bias.value)

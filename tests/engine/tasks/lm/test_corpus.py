@@ -106,7 +106,7 @@ def test_a_large_plain_file_is_mapped_in_place_and_checked_later(tmp_path):
         cache.locate(corpus, tmp_path)
 
 
-def test_the_cache_lets_go_only_of_what_no_run_links_to(tmp_path):
+def test_the_cache_evicts_only_what_no_run_links_to(tmp_path):
     used, unused = (corpora.prepare([saved(tmp_path / n, n.encode())]) for n in ("aa", "bb"))
     cache.locate(used, tmp_path)
     cache.sweep([used.file_name, unused.file_name])

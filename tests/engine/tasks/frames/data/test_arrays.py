@@ -72,7 +72,9 @@ def test_classes_of_any_values_are_numbered_from_0(load, npz, labels, classes, i
         (np.arange(1800).reshape(600, 3), "regression", 3, ""),
     ],
 )
-def test_the_kind_of_labels_is_judged_aloud(load, npz, labels, kind, outputs, notice):
+def test_the_kind_of_labels_is_inferred_with_a_notice_when_in_doubt(
+    load, npz, labels, kind, outputs, notice
+):
     made = load(npz(x=np.ones(600), y=labels))
     assert (made.data.kind, made.data.outputs) == (kind, outputs)
     assert notice in made.notices

@@ -98,7 +98,7 @@ def test_a_finished_slot_takes_the_next_sequence_at_its_next_chunk(numbered):
     assert [batch.reset.tolist() for batch in plan] == [[1, 1], [0, 1], [0, 0]]
 
 
-def test_a_sequences_one_label_weighs_only_on_its_last_frame(load, npz):
+def test_a_sequences_one_label_counts_only_on_its_last_frame(load, npz):
     path = npz(x=np.ones((5, 2)), y=["a", "b"], lengths=[3, 2])
     made = load(path, train_batch_size=2, train_seq_length=2)
     first, second = made.data.extra_plan(made.data.train, made.config)
@@ -134,7 +134,7 @@ def test_validation_keeps_its_order(numbered):
 
 @pytest.mark.parametrize("count", [1, 2, 3, 16, 17, 1000])
 def test_a_computed_shuffle_is_a_permutation(count, monkeypatch):
-    monkeypatch.setattr(shuffle, "_LISTED", 0)
+    monkeypatch.setattr(shuffle, "_MAX_LISTED", 0)
     assert sorted(shuffle.LazyPermutation(count, 3, 1)(np.arange(count))) == list(range(count))
 
 
@@ -165,8 +165,8 @@ def test_a_large_array_is_mapped_where_it_is(load, write, monkeypatch, lengths):
     assert sorted(seen(made.opened.plan(made.config, 0))) == expected
 
 
-def test_a_long_epochs_batches_do_not_depend_on_the_order_of_asking(numbered, monkeypatch):
-    monkeypatch.setattr(shuffle, "_LISTED", 0)
+def test_a_long_epochs_batches_do_not_depend_on_the_order_of_access(numbered, monkeypatch):
+    monkeypatch.setattr(shuffle, "_MAX_LISTED", 0)
     made = numbered([10_000], frames_buffer="shuffled", train_batch_size=300)
     plan, other = (made.opened.plan(made.config, 0) for _ in range(2))
     backwards = [other[position] for position in reversed(range(len(other)))]

@@ -181,7 +181,7 @@ def test_a_second_run_on_the_same_files_reads_nothing(prepare, write, monkeypatc
     assert prepare(data__bitext=path, train__batch_size=7)[0] == bitext == bitext.reread(config)
 
 
-def test_a_run_stands_on_its_record_and_folder(prepare, write, folder, trained_on):
+def test_a_run_needs_only_its_record_and_folder(prepare, write, folder, trained_on):
     path = write("a", counting(50))
     bitext, config = prepare(data__bitext=path)
     before = trained_on(bitext, config)

@@ -66,18 +66,18 @@ def test_numbers_can_be_sentences(read):
         "My phrases\n\nenglish\tespañol",
     ],
 )
-def test_a_title_row_is_not_a_pair(read, title):
+def test_a_header_row_is_not_a_pair(read, title):
     pairs, notices = read(f"{title}\n{PLAIN}")
     assert pairs == PAIRS
     assert "title row" in notices[-1]
 
 
 @pytest.mark.parametrize("row", ["Spanish\tEspañol", "no\tno", "source\tfuente"])
-def test_a_word_and_its_translation_are_not_titles(read, row):
+def test_a_word_and_its_translation_are_not_a_header(read, row):
     assert len(read(f"{row}\n{PLAIN}")[0]) == 3
 
 
-def test_titles_say_which_column_is_which(read):
+def test_a_header_says_which_column_is_which(read):
     assert read("id\ttarget\tsource\na\tVe.\tGo.\nb\t¡Corre!\tRun!\n")[0] == PAIRS
 
 
@@ -118,7 +118,7 @@ def test_a_test_set_keeps_its_empty_sentences(read):
     assert read("a\tx\n\nc\t\n")[0] == read("a\n\nc\n", "x\n\n\n")[0] == pairs
 
 
-def test_each_further_file_holds_a_reference(read):
+def test_each_extra_file_holds_a_reference(read):
     assert read("a\nb\n", "x\ny\n", "z\n\n")[0] == [("a", ["x", "z"]), ("b", ["y"])]
 
 

@@ -33,7 +33,7 @@ def test_words_past_the_cap_are_unknown(cap):
     assert words.split("a  b\tc") == ["a", "b", "c"]
 
 
-def test_a_word_spelt_like_a_mark_is_an_ordinary_word():
+def test_a_word_spelt_like_a_special_token_is_an_ordinary_word():
     words = WordVocabulary(WordVocabulary.learn(["<pad> </s>"]).dump())
     [ids] = words.encode(["<pad> </s>"])
     assert min(ids) > END

@@ -142,7 +142,7 @@ def test_subword_sampling_changes_the_pieces_but_not_the_text_or_shapes(sentence
     assert same(training.plan(config(subword_sampling=1e6), 0), plain)
 
 
-def test_held_sentences_are_scored_once_against_their_first_reference():
+def test_eval_sentences_are_scored_once_against_their_first_reference():
     words = WordVocabulary.learn(["a b c"])
     held = EvalSentences(
         ["a", "", "b " * 9, "c", "a"], [["b", "c"], ["a"], ["c " * 9], [""], ["a"]], words, words

@@ -82,7 +82,7 @@ def test_a_table_from_a_pipe_is_kept_when_rereading(load):
     assert made.data.reread(made.config) == made.data
 
 
-def test_a_run_folder_serves_once_the_cache_is_gone(load, npz, tmp_path):
+def test_the_run_folder_has_the_frames_once_the_cache_is_gone(load, npz, tmp_path):
     path = npz(**counting(10))
     data, config = load(path, valid_fraction=0.2, **{"data_sets.test": path})
     for stored in data.stored:
