@@ -1,29 +1,67 @@
-"""Users' and models' text, on its way in from files and out to a terminal."""
+"""Decodes users' text files, and formats text so that it is safe to show in a terminal."""
 
 import codecs
 import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
-# Controls, line separators, direction overrides, and the surrogates that stand for stray bytes.
+WIDE_ENCODINGS = ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
+"""The encodings in which a newline takes more than one byte."""
+BOM_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")
+"""The encodings that a byte order mark (BOM) announces."""
+SNIFF_BYTES = 512
+"""How much of a file's start is enough to find a BOM or a wide encoding."""
+
+_ENCODINGS = {"utf-8", "cp1252", *WIDE_ENCODINGS, *BOM_ENCODINGS}
+
+# Control characters, line separators, direction overrides, and surrogates for undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+
+def detect_encoding(raw: bytes) -> str:
+    """Returns the codec's name for text in UTF-8, UTF-16, UTF-32 or Windows-1252.
+
+    Other code pages are not considered, because short Western text is easily mistaken for them.
+    """
+    if raw.isascii() and b"\0" not in raw:  # saves loading chardet, which takes 0.1 s
+        return "utf-8"
+    import chardet
+
+    guess = chardet.detect(
+        raw, max_bytes=len(raw), include_encodings=_ENCODINGS, compat_names=False
+    )
+    return guess["encoding"] or "cp1252"  # None means binary data
+
+
+def decode(raw: bytes) -> str:
+    """Decodes text however an editor saved it, and turns CRLF and CR into newlines."""
+    return raw.decode(detect_encoding(raw), "replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def to_utf8(chunks: Iterable[bytes], errors: str) -> Iterator[bytes]:
+    """Drops a stream's BOM and converts a wide encoding to UTF-8. Other bytes pass unchanged.
+
+    `errors` is the codec error handler for a damaged stream.
+    """
+    rest = iter(chunks)
+    first = next(rest, b"")
+    if (encoding := detect_encoding(first[:SNIFF_BYTES])) in WIDE_ENCODINGS:
+        for text in codecs.iterdecode(chain([first], rest), encoding, errors):
+            yield text.encode("utf-8", errors)
+    else:
+        yield first.removeprefix(codecs.BOM_UTF8)
+        yield from rest
 
 
 def printable(text: str | bytes, *, keep: str = "") -> str:
-    r"""Spell out whatever a terminal would obey or choke on, as `\x1b` or `\xff`.
+    r"""Escapes control characters and undecodable bytes, as `\x1b` or `\xff`.
 
     `keep` lists the control characters to let through, such as the newline.
     """
     if isinstance(text, bytes):
         text = text.decode("utf-8", "backslashreplace")
 
-    def spell(match: re.Match[str]) -> str:
+    def escape(match: re.Match[str]) -> str:
         code = ord(match[0])
         if match[0] in keep:
             return match[0]
@@ -31,39 +69,16 @@ def printable(text: str | bytes, *, keep: str = "") -> str:
             code -= 0xDC00
         return f"\\x{code:02x}" if code < 256 else f"\\u{code:04x}"
 
-    return _UNSAFE.sub(spell, text)
+    return _UNSAFE.sub(escape, text)
 
 
 def excerpt(text: str, length: int = 40) -> str:
-    """Text from a file, short and safe enough for a message or a manifest."""
+    """Shortens and escapes text from a file, for use in a message or a manifest."""
     return printable(text if len(text) <= length else text[: length - 1] + "…")
 
 
-def marked_encoding(head: bytes) -> str | None:
-    """The encoding that a byte order mark announces, if `head` starts with one."""
-    return next((name for mark, name in _MARKS if head.startswith(mark)), None)
-
-
-def unmarked_utf16(head: bytes) -> str | None:
-    """In UTF-16, text that is mostly ASCII has a zero for every second byte."""
-    even, odd = head[0:512:2], head[1:512:2]
-    for zeros, others, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if zeros.count(0) > len(zeros) / 2 and others.count(0) < len(others) / 16:
-            return encoding
-    return None
-
-
-def decode(raw: bytes) -> str:
-    """Decode a small text file as an editor may have saved it, with newlines for line ends."""
-    try:
-        text = raw.decode(marked_encoding(raw) or unmarked_utf16(raw) or "utf-8")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
 def format_bytes(count: float) -> str:
-    """A number of bytes, as `512 B` or `1.5 GiB`."""
+    """Formats a number of bytes, as `512 B` or `1.5 GiB`."""
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024:
             return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
@@ -72,4 +87,5 @@ def format_bytes(count: float) -> str:
 
 
 def pluralize(count: int, noun: str) -> str:
+    """Formats a count with its noun, as `1 line` or `1,200 lines`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

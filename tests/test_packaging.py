@@ -2,11 +2,13 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from support.command import gputui, json_lines
 from support.marks import slow
@@ -39,6 +41,14 @@ def git_url(folder):
 def wheel(source):
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", "../dist", cwd=source)
     return next((source.parent / "dist").glob("*.whl"))
+
+
+def test_every_dependency_has_an_exact_version_within_its_range():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    versions = dict(line.split("==") for line in (ROOT / "constraints.txt").read_text().split())
+    for group in (project["dependencies"], *project["optional-dependencies"].values()):
+        for requirement in map(Requirement, group):
+            assert versions[requirement.name] in requirement.specifier
 
 
 def test_the_wheel_installs_one_top_level_name(wheel):

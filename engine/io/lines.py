@@ -1,17 +1,17 @@
-"""A text file as lines of UTF-8, the same however it was saved."""
+"""Splits a text file into lines of bytes, whatever its line ends and byte order mark."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gputui.engine.errors import InputError
-from gputui.engine.text import format_bytes, marked_encoding
+from gputui.engine.text import SNIFF_BYTES, detect_encoding, format_bytes, to_utf8
 
 MAX_BYTES = 2**30
 MAX_LINE = 100_000
 
 
 def split_lines(content: NDArray[np.uint8]) -> list[bytes]:
-    """The lines of a text that is neither empty nor past the limits."""
+    """Splits text into lines, and refuses it if it is empty or exceeds the size limits."""
     if len(content) > MAX_BYTES:
         raise InputError(
             f"the text is over {format_bytes(MAX_BYTES)}, the limit for a file of lines"
@@ -27,18 +27,17 @@ def split_lines(content: NDArray[np.uint8]) -> list[bytes]:
     return lines
 
 
-def every_line(text: bytes, called: str = "the text") -> list[bytes]:
-    """Every line, empty ones too. Only a newline ends one, unless the file has none but CRs.
+def every_line(text: bytes, name: str = "the text") -> list[bytes]:
+    """Splits text into lines, and keeps the empty ones. `name` stands for it in messages.
 
-    With no byte order mark, the bytes are kept as they are.
+    Only a newline ends a line, unless the text has none, in which case a CR does. UTF-16 and
+    UTF-32 are converted to UTF-8, and the bytes of any other encoding are kept as they are.
     """
-    if encoding := marked_encoding(text):
-        try:
-            text = text.decode(encoding, "surrogateescape").encode("utf-8", "surrogateescape")
-        except UnicodeError:
-            raise InputError(
-                f"{called} starts as {encoding.upper()}, but does not go on so"
-            ) from None
+    try:
+        text = b"".join(to_utf8([text], errors="surrogateescape"))
+    except UnicodeError:
+        encoding = detect_encoding(text[:SNIFF_BYTES]).upper()
+        raise InputError(f"{name} starts as {encoding}, but does not go on so") from None
     lines = text.split(b"\n" if b"\n" in text else b"\r")
     if not lines[-1]:
         lines.pop()

@@ -50,7 +50,7 @@ VARIANTS = {
     "BOM": (TEXT, lambda text: text.encode("utf-8-sig")),
     "UTF-16": (TEXT, lambda text: text.encode("utf-16")),
     "UTF-16 BE": (TEXT, lambda text: ("\ufeff" + text).encode("utf-16-be")),
-    "UTF-16 unmarked": (TEXT[1:], lambda text: text.encode("utf-16-le")),
+    "UTF-16 unmarked": (TEXT, lambda text: text.encode("utf-16-le")),
     "UTF-32": (TEXT, lambda text: text.encode("utf-32")),
     "Windows-1252": (TEXT[1:], lambda text: text.encode("cp1252")),
     "CRLF": (TEXT, lambda text: text.replace("\n", "\r\n")),
@@ -72,8 +72,6 @@ VARIANTS = {
     "xz": (DATA, lambda text: lzma.compress(text.encode())),
 }
 REFUSED = {
-    ("sentences", "UTF-16 unmarked"): "UTF-16 without a byte order mark",
-    ("pairs", "UTF-16 unmarked"): "UTF-16 without a byte order mark",
     ("pairs", "semicolons for tabs"): "with tabs, not commas or semicolons",
     ("config", "decimal comma"): "line 4.*`lr = 0,5`",
     ("config", "curly quotes"): "line 6.*”echo",

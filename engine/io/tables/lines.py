@@ -1,6 +1,5 @@
 """From a text file in any usual encoding to blocks of whole lines, and from those to cells."""
 
-import codecs
 import csv
 from collections.abc import Iterator
 from pathlib import Path
@@ -56,8 +55,17 @@ class OpenQuote(Exception):
 
 
 def blocks(source: Source) -> Iterator[Block]:
-    size, line, rest = source.file.stat().st_size, 1, b""
-    for chunk, read in _narrow(source):
+    """Reads a file as blocks of whole lines, with its line ends turned into newlines."""
+    size, bytes_read = source.file.stat().st_size, 0
+
+    def chunks() -> Iterator[bytes]:
+        nonlocal bytes_read
+        for chunk, position in source.chunks():
+            bytes_read = position
+            yield chunk
+
+    line, rest = 1, b""
+    for chunk in text.to_utf8(chunks(), errors="replace"):
         content, held = rest + chunk, b""
         if b"\r" in content:
             if content.endswith(b"\r"):  # its newline may be in the next chunk
@@ -67,7 +75,7 @@ def blocks(source: Source) -> Iterator[Block]:
         end = content.rfind(b"\n") + 1
         rest = content[end:] + held
         if end:
-            yield Block(content[:end], line, read / size)
+            yield Block(content[:end], line, bytes_read / size)
             line += content.count(b"\n")
     if rest := rest.rstrip(b"\r\x1a"):  # DOS ended files with Ctrl-Z
         yield Block(rest + b"\n", line, 1)
@@ -114,20 +122,6 @@ def _loosely(line: str, number: int, separator: str) -> list[str]:
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     except csv.Error:
         raise OpenQuote(number, at_end=False) from None
-
-
-def _narrow(source: Source) -> Iterator[tuple[bytes, int]]:
-    """The file's chunks with no byte order mark, and with UTF-16 and UTF-32 turned into UTF-8."""
-    decoder = None
-    for number, (chunk, read) in enumerate(source.chunks()):
-        if number == 0 and (encoding := text.marked_encoding(chunk) or text.unmarked_utf16(chunk)):
-            if encoding == "utf-8-sig":
-                chunk = chunk.removeprefix(codecs.BOM_UTF8)
-            else:
-                decoder = codecs.getincrementaldecoder(encoding)("replace")
-        yield decoder.decode(chunk).encode() if decoder else chunk, read
-    if decoder:
-        yield decoder.decode(b"", final=True).encode(), read
 
 
 def _check(source: Source, content: bytes, line: int) -> None:

@@ -14,7 +14,7 @@ from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io import cache, compression, sources
 from gputui.engine.io.cache import OnProgress, StoredFile
 from gputui.engine.pipes import is_piped
-from gputui.engine.text import format_bytes, marked_encoding, printable
+from gputui.engine.text import BOM_ENCODINGS, detect_encoding, format_bytes, printable
 
 
 class Corpus(StoredFile, frozen=True):
@@ -75,8 +75,8 @@ def _join(shards: list[Path], on_progress: OnProgress | None) -> Corpus:
 
 
 def _remarks(path: Path, head: bytes) -> list[str]:
-    encoding = marked_encoding(head)
-    if encoding is None:
+    encoding = detect_encoding(head[:4])  # the length of the longest BOM
+    if encoding not in BOM_ENCODINGS:
         return []
     name = encoding.removesuffix("-sig").upper()
     return [

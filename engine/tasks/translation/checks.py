@@ -14,7 +14,7 @@ from gputui.engine.tasks.translation.config import TranslationConfig
 from gputui.engine.tasks.translation.data import Bitext, text_files
 from gputui.engine.tasks.translation.data.inputs import PairFiles, PairReader
 from gputui.engine.tasks.translation.data.sentences import SentencePairs, gather
-from gputui.engine.text import marked_encoding, pluralize, printable
+from gputui.engine.text import SNIFF_BYTES, WIDE_ENCODINGS, detect_encoding, pluralize, printable
 
 MAX_PAIRS = 200_000
 MAX_FILES = 200
@@ -43,8 +43,8 @@ class _HeadReader:
         for chunk, _ in sources.chunks(cache.locate(copy, cache.folder()) if copy else path):
             content += chunk
             line_breaks += chunk.count(b"\n")
-            encoding = marked_encoding(bytes(content[:4]))
-            if line_breaks > max_lines and encoding not in ("utf-16", "utf-32"):
+            encoding = detect_encoding(bytes(content[:SNIFF_BYTES]))
+            if line_breaks > max_lines and encoding not in WIDE_ENCODINGS:
                 del content[content.rfind(b"\n") + 1 :]
                 break
         lines = text_files.lines_in(bytes(content), path)[0]

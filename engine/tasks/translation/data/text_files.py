@@ -7,7 +7,14 @@ from pathlib import Path
 from gputui.engine.errors import InputError
 from gputui.engine.io import sources
 from gputui.engine.io.lines import every_line
-from gputui.engine.text import format_bytes, marked_encoding, printable
+from gputui.engine.text import (
+    BOM_ENCODINGS,
+    SNIFF_BYTES,
+    WIDE_ENCODINGS,
+    detect_encoding,
+    format_bytes,
+    printable,
+)
 
 MAX_BYTES = 2 * 2**30
 """In one file, once it is unpacked."""
@@ -62,7 +69,11 @@ def lines_in(content: bytes, path: Path) -> tuple[list[str], list[str]]:
     breaks = content.count(b"\n") or content.count(b"\r")
     if breaks > MAX_LINES:
         raise InputError(f"{path} has over {MAX_LINES:,} lines, which is the limit")
-    if not marked_encoding(content) and content.count(0) > breaks / 2:
+    notices: list[str] = []
+    encoding = detect_encoding(content[:SNIFF_BYTES])
+    if encoding in WIDE_ENCODINGS and encoding not in BOM_ENCODINGS:
+        notices.append(f"{printable(path.name)}: no byte order mark, but read as UTF-16")
+    elif encoding not in BOM_ENCODINGS and content.count(0) > breaks / 2:
         raise InputError(
             f"{path} is full of zero bytes: it is not text, or it is UTF-16 without a byte order "
             "mark. Save it as UTF-8"
@@ -70,7 +81,6 @@ def lines_in(content: bytes, path: Path) -> tuple[list[str], list[str]]:
     raw = every_line(content, str(path))
     if raw and raw[-1].endswith(b"\x1a"):  # DOS ended files with Ctrl-Z
         raw[-1:] = filter(None, [raw[-1].rstrip(b"\x1a")])
-    notices: list[str] = []
     try:
         lines = [line.decode() for line in raw]
     except UnicodeDecodeError:

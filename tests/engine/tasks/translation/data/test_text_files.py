@@ -62,6 +62,11 @@ def test_a_carriage_return_within_a_line_is_pointed_out(write):
     assert "line 1: a carriage return" in notice
 
 
+def test_utf16_without_a_byte_order_mark_is_read_with_a_notice(write):
+    lines, notices = read_lines(write("a", "\n".join(LINES).encode("utf-16-le")))
+    assert (lines, notices) == (LINES, ["a: no byte order mark, but read as UTF-16"])
+
+
 def test_one_legacy_line_leaves_the_others_in_utf8(write):
     lines, [notice] = read_lines(write("a", "año\n".encode() + "niño\n".encode("cp1252")))
     assert lines == ["año", "niño"]
@@ -73,7 +78,7 @@ def test_one_legacy_line_leaves_the_others_in_utf8(write):
     [
         ("Привет, как дела\n".encode("cp1251"), "does not look like Windows-1252"),
         ("こんにちは世界\n".encode("shift_jis"), "does not look like Windows-1252"),
-        ("hello\nworld\n".encode("utf-16-le"), "UTF-16 without a byte order mark"),
+        (bytes(100), "full of zero bytes"),
         ("hello\n".encode("utf-16")[:-1], "starts as UTF-16"),
         (gzip.compress(b"hello\n" * 100, mtime=0)[:-9], "damaged or cut short"),
         (b"PK\x03\x04rest", "zip archive"),
