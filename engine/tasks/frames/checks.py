@@ -59,7 +59,7 @@ class _Sample:
 
         self.keys, self.label_keys = keys(self.features), keys(self.labels)
 
-    def place(self, index: int) -> Location:
+    def location_of(self, index: int) -> Location:
         record, row = self._record, int(self._rows[index])
         file_starts = starts_of(np.array([count for _, count in record.files]))
         file = int(np.searchsorted(file_starts, row, "right")) - 1
@@ -79,7 +79,7 @@ def check_data(report: DataReport, config: FramesRunConfig, data: FrameSet, towe
     if splits.valid is None:
         report.add_line("validation", "none", valid_frames=0)
     else:
-        text = _describe_size(splits.valid) + ", held out" * (not data.valid)
+        text = _describe_size(splits.valid) + ("" if data.valid else ", held out")
         report.add_line("validation", text, valid_frames=len(splits.valid))
     for name, frames in splits.named.items():
         report.add_line(f"set {name}", _describe_size(frames))
@@ -121,8 +121,8 @@ def check_data(report: DataReport, config: FramesRunConfig, data: FrameSet, towe
         report.add_overlap(len(shared), len(valid.keys), valid.noun)
         if shared:
             report.warnings.append(
-                f"{cite(shared, valid.place, valid.noun)}: validated on, and training has the "
-                "same features, which flatters validation"
+                f"{cite(shared, valid.location_of, valid.noun)}: validated on, and training has "
+                "the same features, which flatters validation"
             )
     report.add_coverage(done, total, f"{done:,} frames were searched, from all over the data")
 
@@ -170,11 +170,7 @@ def _check_columns(report: DataReport, data: FrameSet, train: _Sample) -> None:
         return
     names = data.columns or [default_name(i) for i in range(data.shape[0])]
     matrix_checks.constant_columns(report, features, names)
-    leaks = (
-        [names[i] for i in _leaking_columns(features, labels)]
-        if len(features) >= _MIN_LEAK_ROWS
-        else []
-    )
+    leaks = [names[i] for i in _leaking_columns(features, labels)]
     report.figures["leaking_columns"] = leaks
     if leaks:
         report.warnings.append(
@@ -185,6 +181,8 @@ def _check_columns(report: DataReport, data: FrameSet, train: _Sample) -> None:
 
 def _leaking_columns(features: NDArray[np.float32], labels: NDArray[Any]) -> Sequence[int]:
     """Returns the feature columns that equal a target, or that map one to one to the classes."""
+    if len(features) < _MIN_LEAK_ROWS:
+        return []
     varied = features.min(axis=0) < features.max(axis=0)
     if labels.ndim == 2:
         return np.flatnonzero(
@@ -199,13 +197,13 @@ def _leaking_columns(features: NDArray[np.float32], labels: NDArray[Any]) -> Seq
 
 
 def _check_duplicates(report: DataReport, train: _Sample) -> None:
-    noun, place = train.noun, train.place
+    noun, location_of = train.noun, train.location_of
     repeated = matrix_checks.repeats(splitmix64(train.keys) + train.label_keys)
     reason = f"the same as an earlier {noun}"
-    report.flag("duplicate_rows", np.flatnonzero(repeated).tolist(), place, noun, reason)
+    report.flag("duplicate_rows", np.flatnonzero(repeated).tolist(), location_of, noun, reason)
     first_seen = matrix_checks.first_indices(train.keys)
     conflicting = np.flatnonzero(train.label_keys != train.label_keys[first_seen]).tolist()
     reason = f"the same features as an earlier {noun}, with another label"
     if conflicting:
-        reason += f" (the first is like {cite([first_seen[conflicting[0]]], place, noun)})"
-    report.flag("conflicting_rows", conflicting, place, noun, reason)
+        reason += f" (the first is like {cite([first_seen[conflicting[0]]], location_of, noun)})"
+    report.flag("conflicting_rows", conflicting, location_of, noun, reason)

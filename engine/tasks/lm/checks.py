@@ -54,7 +54,7 @@ class _LineSample:
             self.lines += lines
             self.size += len(content) - (0 if whole else len(rest))
 
-    def place(self, index: int) -> Location:
+    def location_of(self, index: int) -> Location:
         file = bisect_right(self._file_starts, index) - 1
         return self._names[file], index - self._file_starts[file] + 1
 
@@ -126,16 +126,16 @@ def _file_names(texts: Sequence[str], leave_out: Sequence[Path], count: int) -> 
 def _check_lines(report: DataReport, texts: Sequence[_LineSample]) -> None:
     lines, first = [line for text in texts for line in text.lines], texts[0]
 
-    def place(index: int) -> Location:
+    def location_of(index: int) -> Location:
         beyond = index - len(first.lines)
-        return first.place(index) if beyond < 0 else texts[1].place(beyond)
+        return first.location_of(index) if beyond < 0 else texts[1].location_of(beyond)
 
     long = [i for i, line in enumerate(lines) if len(line) > LONG_LINE]
-    report.flag("long_lines", long, place, "line", f"longer than {LONG_LINE:,} bytes")
+    report.flag("long_lines", long, location_of, "line", f"longer than {LONG_LINE:,} bytes")
     zeros = [i for i, line in enumerate(lines) if 0 in line]
-    report.flag("nul_lines", zeros, place, "line", "NUL bytes, as in binary data or UTF-16")
+    report.flag("nul_lines", zeros, location_of, "line", "NUL bytes, as in binary data or UTF-16")
     invalid = [i for i, line in enumerate(lines) if not (line.isascii() or _is_utf8(line))]
-    report.flag("invalid_utf8_lines", invalid, place, "line", "not valid UTF-8")
+    report.flag("invalid_utf8_lines", invalid, location_of, "line", "not valid UTF-8")
 
     counts = Counter(
         line for line in map(bytes.strip, first.lines) if len(line) >= _MIN_DISTINCTIVE_BYTES
@@ -146,7 +146,8 @@ def _check_lines(report: DataReport, texts: Sequence[_LineSample]) -> None:
     for line, times in repeated[:3]:
         indices = [i for i, other in enumerate(first.lines) if other.strip() == line]
         report.warnings.append(
-            f"{cite(indices, place, 'line')}: the same line {times:,} times ('{_quote(line)}')"
+            f"{cite(indices, location_of, 'line')}: the same line {times:,} times "
+            f"('{_quote(line)}')"
         )
     if rest := repeated[3:]:
         report.warnings.append(
@@ -163,8 +164,8 @@ def _check_overlap(report: DataReport, train: _LineSample, valid: _LineSample) -
     report.add_overlap(len(shared), len(distinctive), "line")
     if shared and len(shared) >= _NOTABLE_OVERLAP * len(distinctive):
         report.warnings.append(
-            f"{cite(shared, valid.place, 'line')}: also in training, which flatters validation "
-            f"('{_quote(valid.lines[shared[0]].strip())}')"
+            f"{cite(shared, valid.location_of, 'line')}: also in training, which flatters "
+            f"validation ('{_quote(valid.lines[shared[0]].strip())}')"
         )
 
 

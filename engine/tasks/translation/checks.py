@@ -113,27 +113,27 @@ def _describe_epoch(
     report.add_steps(len(plan), step_size, len(plan[0].source), towers, "in the first step")
 
 
-def _locate(pairs: SentencePairs, index: int) -> Location:
+def _location_of(pairs: SentencePairs, index: int) -> Location:
     file = bisect_right([start for start, _ in pairs.files], index) - 1
     return printable(pairs.files[file][1].name), pairs.lines[index]
 
 
 def _check_pairs(report: DataReport, pairs: SentencePairs) -> None:
-    locate, sides = partial(_locate, pairs), (pairs.sources, pairs.targets)
+    location_of, sides = partial(_location_of, pairs), (pairs.sources, pairs.targets)
     nonempty = {i: pair for i, pair in enumerate(zip(*sides, strict=True)) if all(pair)}
     copied = [i for i, (source, target) in nonempty.items() if source == target]
-    report.flag("copied_pairs", copied, locate, "line", "the target is the same as the source")
+    report.flag("copied_pairs", copied, location_of, "line", "the target is the same as the source")
 
     lengths = np.array([[len(source), len(target)] for source, target in nonempty.values()])
     ratios = np.diff(np.log(lengths.reshape(-1, 2) + _SLACK))[:, 0]
     is_outlier = np.abs(ratios - np.median(ratios)) > np.log(MAX_LENGTH_RATIO) if nonempty else []
     lopsided = [i for i, outlier in zip(nonempty, is_outlier, strict=True) if outlier]
     reason = f"one side is over {MAX_LENGTH_RATIO} times as long as is usual for the other"
-    report.flag("lopsided_pairs", lopsided, locate, "line", reason)
+    report.flag("lopsided_pairs", lopsided, location_of, "line", reason)
 
     first_seen: dict[tuple[str, str], int] = {}
     duplicates = [i for i, pair in nonempty.items() if first_seen.setdefault(pair, i) != i]
-    report.flag("duplicate_pairs", duplicates, locate, "line", "the same as an earlier pair")
+    report.flag("duplicate_pairs", duplicates, location_of, "line", "the same as an earlier pair")
 
     misaligned = list(alignment.misaligned_files(pairs))
     report.figures["misaligned_files"] = [name for name, _ in misaligned]
@@ -152,6 +152,6 @@ def _check_overlap(
         ]
     if shared:
         report.warnings.append(
-            f"{cite(shared, partial(_locate, valid), 'line')}: the source is also in training, "
-            "which flatters validation"
+            f"{cite(shared, partial(_location_of, valid), 'line')}: the source is also in "
+            "training, which flatters validation"
         )

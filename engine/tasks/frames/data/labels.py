@@ -39,12 +39,10 @@ def infer_schema(raws: Sequence[RawFrames], requested: str) -> LabelSchema:
     if requested == "regression":
         return LabelSchema("regression", width)
     if width > 1:
-        if requested == "classes" or all(
-            _is_one_hot(rows).all() for r in raws for _, rows in _label_blocks(r)
-        ):
-            return LabelSchema(
-                "classes", width, first.labels.names or tuple(map(str, range(width)))
-            )
+        blocks = (rows for raw in raws for _, rows in _label_blocks(raw))
+        if requested == "classes" or all(_is_one_hot(rows).all() for rows in blocks):
+            classes = first.labels.names or tuple(map(str, range(width)))
+            return LabelSchema("classes", width, classes)
         return LabelSchema("regression", width)
     must_be_classes = requested == "classes" or any(
         _is_text(r) or r.labels.values.dtype == bool for r in raws
@@ -70,9 +68,8 @@ def infer_schema(raws: Sequence[RawFrames], requested: str) -> LabelSchema:
     classes = _sorted(names)
     if not must_be_classes:
         return _infer_from_integers(classes, sum(_label_count(raw) for raw in raws))
-    return LabelSchema(
-        "classes", len(classes), classes, "; ".join(_class_name_notices(classes)[:3])
-    )
+    notice = "; ".join(_class_name_notices(classes)[:3])
+    return LabelSchema("classes", len(classes), classes, notice)
 
 
 def encode(raw: RawFrames, schema: FrameSchema) -> Iterator[NDArray[Any]]:
@@ -120,13 +117,12 @@ def check_finite(raw: RawFrames, array: RawArray, start: int, block: NDArray[Any
     if not finite.all():
         row, column = divmod(int(finite.argmin()), finite.shape[1])
         value = float(block[row].flat[column])
-        reason = (
-            f"{value:.3g} is too large for float32"
-            if math.isfinite(value)
-            else describe_bad_value(value)
-        )
-        if math.isinf(value) and array.names:
+        if math.isfinite(value):
+            reason = f"{value:.3g} is too large for float32"
+        elif math.isinf(value) and array.names:
             reason = "the value is infinite, or too large for float32"
+        else:
+            reason = describe_bad_value(value)
         name = f", {label(array.names[column])}" if array.names else ""
         raise InputError(f"{raw.describe_row(array, start + row)}{name}: {reason}")
 

@@ -28,6 +28,7 @@ MAX_FRAME_SIZE = 2**28
 
 _FORMAT = 1
 """Increase this when the same files would be prepared differently."""
+_ZIP_MAGIC = (b"PK\3\4", b"PK\5\6")
 
 
 class PreparedFrames(msgspec.Struct, frozen=True):
@@ -67,16 +68,8 @@ def prepare(
     def stamp_of(schema: FrameSchema | None) -> str:
         section = config.frames
         schema_key = schema or (section.kind, section.buffer)
-        settings = (
-            "frames",
-            _FORMAT,
-            inputs,
-            schema_key,
-            section.target,
-            section.sequence,
-            config.points,
-        )
-        return cache.stamp(files, settings)
+        table_settings = (section.target, section.sequence, config.points)
+        return cache.stamp(files, ("frames", _FORMAT, inputs, schema_key, *table_settings))
 
     if any(map(is_piped, files)):
         prepared = _prepare_anew(inputs, config, schema, report)
@@ -118,7 +111,11 @@ def _pair_inputs(
 
 
 def _is_npy(path: Path) -> bool:
-    return path.is_file() and Source(path, path).head().startswith(NPY)
+    return _starts_with(path, NPY)
+
+
+def _starts_with(path: Path, magic: bytes | tuple[bytes, ...]) -> bool:
+    return path.is_file() and Source(path, path).head().startswith(magic)
 
 
 def _prepare_anew(
@@ -142,13 +139,13 @@ def _prepare_anew(
     features, padded = _store_features(raws, schema, lambda done: report(0.6 + 0.4 * done))
     lengths = [raw.lengths for raw in raws if raw.lengths is not None]
     frames = StoredFrames(
-        features,
-        _with_file_fields(stored, notices=tuple(notices)),
-        StoredArray.store("the lengths", lengths, "<i8") if lengths else None,
-        padded,
-        raws[0].labels.layout == "sequences",
-        tuple((printable(raw.path.name), len(raw)) for raw in raws),
-        any(raw.order is not None for raw in raws),
+        features=features,
+        labels=_with_file_fields(stored, notices=tuple(notices)),
+        lengths=StoredArray.store("the lengths", lengths, "<i8") if lengths else None,
+        padded=padded,
+        last_only=raws[0].labels.layout == "sequences",
+        files=tuple((printable(raw.path.name), len(raw)) for raw in raws),
+        regrouped=any(raw.order is not None for raw in raws),
     )
     report(1)
     return PreparedFrames(schema, frames)
@@ -166,18 +163,13 @@ def _read(
 ) -> RawFrames:
     def is_padded(shape: tuple[int, ...]) -> bool:
         if schema:
-            return (
-                schema.buffer == "sequences"
-                and len(shape) > 1
-                and (shape[2:] or (1,)) == schema.shape
-            )
+            frames_match = len(shape) > 1 and (shape[2:] or (1,)) == schema.shape
+            return schema.buffer == "sequences" and frames_match
         return config.frames.buffer == "sequences" and len(shape) > 2
 
     if source.npy:
         return arrays.read_npy(source.path, source.npy, is_padded)
-    if source.path.is_file() and Source(source.path, source.path).head().startswith(
-        (b"PK\3\4", b"PK\5\6")
-    ):
+    if _starts_with(source.path, _ZIP_MAGIC):
         return arrays.read_npz(source.path, is_padded, lambda: report(0))
     return table.read(source.path, config, schema, report)
 
@@ -234,12 +226,8 @@ def _store_features(
                 report(done / total)
 
     mappable, values = raws[0].mappable, raws[0].features.values
-    if (
-        len(raws) > 1
-        or not mappable
-        or is_piped(mappable[0])
-        or values.nbytes < cache.IN_PLACE_BYTES
-    ):
+    is_small = values.nbytes < cache.IN_PLACE_BYTES
+    if len(raws) > 1 or not mappable or is_piped(mappable[0]) or is_small:
         dtype = np.result_type(*{raw.features.values.dtype for raw in raws})
         return StoredArray.store("the features", checked(), dtype), False
     if values.dtype.kind == "f":
@@ -247,4 +235,5 @@ def _store_features(
             pass
     padded = raws[0].features.layout == "padded"
     shape = (*values.shape[: 1 + padded], *schema.shape)
-    return StoredArray(cache.in_place(mappable[0]), values.dtype.str, shape, mappable[1]), padded
+    path, offset = mappable
+    return StoredArray(cache.in_place(path), values.dtype.str, shape, offset), padded

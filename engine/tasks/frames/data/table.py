@@ -56,17 +56,17 @@ class _ColumnPicker:
         ]
 
     def _default_targets(self, names: Sequence[str], free: Sequence[int]) -> list[int]:
-        known = self._schema.targets if self._schema else ()
-        if known and not are_default_names(known) and not are_default_names(names):
-            return columns.find(self._path, names, known, "frames.target")
+        expected = self._schema.targets if self._schema else ()
+        if expected and not are_default_names(expected) and not are_default_names(names):
+            return columns.find(self._path, names, expected, "frames.target")
         if not free:
             raise InputError(f"{self._path} has no column of labels: name it in frames.target")
         named = [i for word in _LABEL_NAMES for i in free if names[i].casefold() == word]
         chosen = named[0] if named else free[-1]
         if len(named) != 1 and not self._schema:
-            why = "" if named else ", the last one"
+            remark = "" if named else ", the last one"
             self.notices.append(
-                f"the labels are {label(names[chosen])}{why}; frames.target chooses another"
+                f"the labels are {label(names[chosen])}{remark}; frames.target chooses another"
             )
         return [chosen]
 

@@ -90,9 +90,8 @@ class PairReader:
 
     def _read_lines(self, path: Path) -> tuple[list[str], list[str]]:
         def on_read(read: int) -> None:
-            self._report_overall(
-                _READING_SHARE * min((self._bytes_read + read) / max(self._total_bytes, 1), 1)
-            )
+            share = (self._bytes_read + read) / max(self._total_bytes, 1)
+            self._report_overall(_READING_SHARE * min(share, 1))
 
         if not is_piped(path):
             content = text_files.content_of(path, on_read)
@@ -131,9 +130,8 @@ class PairReader:
     def _expand(self, texts: Sequence[str]) -> list[Path]:
         paths = []
         for path in map(text_to_path, texts):
-            paths += (
-                [path] if path in self._known_copies and is_piped(path) else sources.expand([path])
-            )
+            is_copied = path in self._known_copies and is_piped(path)
+            paths += [path] if is_copied else sources.expand([path])
         return paths
 
     @staticmethod

@@ -32,12 +32,12 @@ def load(home):
     """Prepare files, with settings as `frames_kind="classes"`. Nothing is held out unless asked."""
 
     def load(*paths, valid_fraction=0, **settings):
-        given = {key.replace("_", ".", 1): value for key, value in settings.items()}
-        given = {k: str(v) if hasattr(v, "exists") else v for k, v in given.items()}
-        given["data.frames"] = [str(path) for path in paths]
+        values = {key.replace("_", ".", 1): value for key, value in settings.items()}
+        values = {k: str(v) if hasattr(v, "exists") else v for k, v in values.items()}
+        values["data.frames"] = [str(path) for path in paths]
         if valid_fraction is not None:
-            given["valid.fraction"] = valid_fraction
-        chosen = keys.check(given)
+            values["valid.fraction"] = valid_fraction
+        chosen = keys.check(values)
         return Loaded(FrameSet.prepare(chosen), keys.build(chosen))
 
     return load

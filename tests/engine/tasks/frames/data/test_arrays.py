@@ -18,13 +18,13 @@ def test_an_npz_is_read_under_the_usual_names(load, npz, names):
 def test_a_folder_and_a_pair_of_files_give_the_same_frames(load, npz, write):
     x, y = write("d/features.npy", np.asfortranarray(X)), write("d/labels.npy", Y)
     ways = (load(x.parent), load(x, data_labels=y), load(x, y), load(npz(x=X, y=Y)))
-    assert len({made.data.train.key for made in ways}) == 1
+    assert len({loaded.data.train.key for loaded in ways}) == 1
 
 
 def test_several_files_are_joined(load, npz):
-    made = load(npz("1.npz", x=X, y=Y), npz("2.npz", x=X + 0.5, y=Y + 1))
-    assert made.data.classes == ("0", "1", "2", "3")
-    assert made.whole()[0][6].tolist() == [0.5, 1.5]
+    loaded = load(npz("1.npz", x=X, y=Y), npz("2.npz", x=X + 0.5, y=Y + 1))
+    assert loaded.data.classes == ("0", "1", "2", "3")
+    assert loaded.whole()[0][6].tolist() == [0.5, 1.5]
 
 
 def test_padded_sequences_equal_joined_ones_whatever_the_padding_holds(load, npz):
@@ -56,9 +56,9 @@ def test_rows_are_whole_sequences_if_that_buffer_is_asked_for(load, npz):
     ],
 )
 def test_classes_of_any_values_are_numbered_from_0(load, npz, labels, classes, indices):
-    made = load(npz(x=X, y=labels))
-    assert (made.data.kind, made.data.classes) == ("classes", classes)
-    assert made.whole()[1].tolist() == indices
+    loaded = load(npz(x=X, y=labels))
+    assert (loaded.data.kind, loaded.data.classes) == ("classes", classes)
+    assert loaded.whole()[1].tolist() == indices
 
 
 @pytest.mark.parametrize(
@@ -75,10 +75,10 @@ def test_classes_of_any_values_are_numbered_from_0(load, npz, labels, classes, i
 def test_the_kind_of_labels_is_inferred_with_a_notice_when_in_doubt(
     load, npz, labels, kind, outputs, notice
 ):
-    made = load(npz(x=np.ones(600), y=labels))
-    assert (made.data.kind, made.data.outputs) == (kind, outputs)
-    assert notice in made.notices
-    assert bool(notice) == bool(made.notices)
+    loaded = load(npz(x=np.ones(600), y=labels))
+    assert (loaded.data.kind, loaded.data.outputs) == (kind, outputs)
+    assert notice in loaded.notices
+    assert bool(notice) == bool(loaded.notices)
 
 
 def test_the_kind_can_be_set(load, npz):

@@ -29,14 +29,14 @@ def numbered(load, npz):
 
 
 def seen(plan, towers=1):
-    found = []
+    values = []
     for batch in plan:
         for rows in split_rows(len(batch.weights), towers):
             features, labels, weights, _ = (part[rows.start : rows.stop] for part in batch)
             assert (labels == -features).all()
             assert not features[weights == 0].any()
-            found += features[weights == 1, 0].tolist()
-    return found
+            values += features[weights == 1, 0].tolist()
+    return values
 
 
 @quick
@@ -46,19 +46,19 @@ def seen(plan, towers=1):
 def test_each_buffer_yields_every_frame_once(
     numbered, lengths, rows, time, towers, epoch, buffer, split
 ):
-    made = numbered(
+    loaded = numbered(
         lengths,
         frames_buffer=buffer,
         train_batch_size=rows,
         train_seq_length=time,
         valid_fraction=0.3 * split,
     )
-    opened, config = made.opened, made.config
+    opened, config = loaded.opened, loaded.config
     trained = seen(opened.plan(config, epoch), towers)
     validated = seen(opened.validation(config), towers) if split else []
     assert sorted(trained + validated) == list(range(1, sum(lengths) + 1))
-    assert len(trained) == made.data.frames
-    assert len(opened.plan(config, 0)) == made.data.updates(config)
+    assert len(trained) == loaded.data.frames
+    assert len(opened.plan(config, 0)) == loaded.data.updates(config)
 
 
 @quick
@@ -66,9 +66,9 @@ def test_each_buffer_yields_every_frame_once(
 def test_a_slot_streams_whole_sequences_and_resets_between_them(
     numbered, lengths, rows, time, epoch
 ):
-    made = numbered(lengths, train_batch_size=rows, train_seq_length=time)
+    loaded = numbered(lengths, train_batch_size=rows, train_seq_length=time)
     streams, current, idled = [], [None] * rows, False
-    for batch in made.opened.plan(made.config, epoch):
+    for batch in loaded.opened.plan(loaded.config, epoch):
         assert batch.weights.shape == (rows, time)
         assert batch.weights.any()
         for slot in range(rows):
@@ -88,8 +88,8 @@ def test_a_slot_streams_whole_sequences_and_resets_between_them(
 
 
 def test_a_finished_slot_takes_the_next_sequence_at_its_next_chunk(numbered):
-    made = numbered([5, 1, 3], train_batch_size=2, train_seq_length=2)
-    plan = made.data.extra_plan(made.data.train, made.config)
+    loaded = numbered([5, 1, 3], train_batch_size=2, train_seq_length=2)
+    plan = loaded.data.extra_plan(loaded.data.train, loaded.config)
     assert [batch.features[..., 0].tolist() for batch in plan] == [
         [[1, 2], [6, 0]],
         [[3, 4], [7, 8]],
@@ -100,15 +100,15 @@ def test_a_finished_slot_takes_the_next_sequence_at_its_next_chunk(numbered):
 
 def test_a_sequences_one_label_counts_only_on_its_last_frame(load, npz):
     path = npz(x=np.ones((5, 2)), y=["a", "b"], lengths=[3, 2])
-    made = load(path, train_batch_size=2, train_seq_length=2)
-    first, second = made.data.extra_plan(made.data.train, made.config)
+    loaded = load(path, train_batch_size=2, train_seq_length=2)
+    first, second = loaded.data.extra_plan(loaded.data.train, loaded.config)
     assert (first.weights.tolist(), second.weights.tolist()) == ([[0, 0], [0, 1]], [[1, 0], [0, 0]])
     assert (first.labels[1, 1], second.labels[0, 0]) == (1, 0)
 
 
 def test_shuffled_batches_have_the_models_types_and_a_short_tail(load, npz):
-    made = load(npz(x=np.ones((10, 4, 4), np.uint8), y=np.arange(10) % 2), train_batch_size=4)
-    plan = made.opened.plan(made.config, 0)
+    loaded = load(npz(x=np.ones((10, 4, 4), np.uint8), y=np.arange(10) % 2), train_batch_size=4)
+    plan = loaded.opened.plan(loaded.config, 0)
     assert [batch.features.shape for batch in plan] == [(4, 4, 4), (4, 4, 4), (2, 4, 4)]
     assert [part.dtype for part in plan[2]] == [np.float32, np.int64, np.float32, bool]
     with pytest.raises(IndexError):
@@ -118,16 +118,16 @@ def test_shuffled_batches_have_the_models_types_and_a_short_tail(load, npz):
 @pytest.mark.parametrize("buffer", ["shuffled", "sequences"])
 def test_the_order_follows_from_seed_and_epoch_alone(numbered, buffer):
     def epoch(seed, number):
-        made = numbered([2] * 20, seed=seed, frames_buffer=buffer)
-        return seen(made.opened.plan(made.config, number))
+        loaded = numbered([2] * 20, seed=seed, frames_buffer=buffer)
+        return seen(loaded.opened.plan(loaded.config, number))
 
     assert epoch(1, 0) == epoch(1, 0)
     assert epoch(1, 0) not in (epoch(1, 1), epoch(2, 0))
 
 
 def test_validation_keeps_its_order(numbered):
-    made = numbered([1] * 50, frames_buffer="shuffled", valid_fraction=0.5, train_batch_size=4)
-    ids = seen(made.opened.validation(made.config))
+    loaded = numbered([1] * 50, frames_buffer="shuffled", valid_fraction=0.5, train_batch_size=4)
+    ids = seen(loaded.opened.validation(loaded.config))
     assert ids == sorted(ids)
     assert len(ids) == 25
 
@@ -145,10 +145,10 @@ def test_a_shuffle_of_a_trillion_frames_needs_no_list_of_them():
 
 
 def test_holding_out_does_not_depend_on_the_size_of_blocks(monkeypatch):
-    held, cutoff = shuffle.hold_out(1000, 30, 5)
+    held_out, cutoff = shuffle.hold_out(1000, 30, 5)
     monkeypatch.setattr(shuffle, "_BLOCK", 16)
     again, same = shuffle.hold_out(1000, 30, 5)
-    assert (len(held), held.tolist(), cutoff) == (30, again.tolist(), same)
+    assert (len(held_out), held_out.tolist(), cutoff) == (30, again.tolist(), same)
 
 
 @pytest.mark.parametrize("lengths", [None, [3, 1, 2]])
@@ -159,16 +159,16 @@ def test_a_large_array_is_mapped_where_it_is(load, write, monkeypatch, lengths):
     write("big/labels.npy", -features)
     if lengths:
         write("big/lengths.npy", lengths)
-    made = load(folder, frames_kind="regression")
-    assert "read in place" in made.notices
+    loaded = load(folder, frames_kind="regression")
+    assert "read in place" in loaded.notices
     expected = [1, 2, 3, 4, 7, 8] if lengths else [1, 4, 7]
-    assert sorted(seen(made.opened.plan(made.config, 0))) == expected
+    assert sorted(seen(loaded.opened.plan(loaded.config, 0))) == expected
 
 
 def test_a_long_epochs_batches_do_not_depend_on_the_order_of_access(numbered, monkeypatch):
     monkeypatch.setattr(shuffle, "_MAX_LISTED", 0)
-    made = numbered([10_000], frames_buffer="shuffled", train_batch_size=300)
-    plan, other = (made.opened.plan(made.config, 0) for _ in range(2))
+    loaded = numbered([10_000], frames_buffer="shuffled", train_batch_size=300)
+    plan, other = (loaded.opened.plan(loaded.config, 0) for _ in range(2))
     backwards = [other[position] for position in reversed(range(len(other)))]
     assert seen(plan) == seen(backwards[::-1])
     assert sorted(seen(plan)) == list(range(1, 10_001))

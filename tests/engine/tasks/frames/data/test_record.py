@@ -17,21 +17,23 @@ def counting(count):
     return {"x": np.arange(count), "y": np.arange(count) % 3 + 1}
 
 
-def held_out(made):
-    return {int(x) for batch in made.opened.validation(made.config) for x in batch.features[:, 0]}
+def held_out(loaded):
+    return {
+        int(x) for batch in loaded.opened.validation(loaded.config) for x in batch.features[:, 0]
+    }
 
 
-@pytest.mark.parametrize(("count", "held"), [(2, 1), (200, 20), (300_000, 10_000)])
-def test_a_tenth_is_held_out_up_to_ten_thousand_frames(load, npz, count, held):
+@pytest.mark.parametrize(("count", "expected"), [(2, 1), (200, 20), (300_000, 10_000)])
+def test_a_tenth_is_held_out_up_to_ten_thousand_frames(load, npz, count, expected):
     data = load(npz(**counting(count)), valid_fraction=None).data
-    assert abs(count - data.frames - held) <= held / 200
+    assert abs(count - data.frames - expected) <= expected / 200
 
 
 def test_nothing_is_held_out_beside_a_validation_file_or_at_0(load, npz):
     path = npz(**counting(20))
     assert load(path, valid_fraction=None, data_valid=path).data.frames == 20
-    made = load(path, valid_fraction=0)
-    assert (made.opened.validation(made.config), made.data.validation_key) == (None, "")
+    loaded = load(path, valid_fraction=0)
+    assert (loaded.opened.validation(loaded.config), loaded.data.validation_key) == (None, "")
 
 
 def test_a_lone_sequence_cannot_be_split(load, npz):
@@ -49,37 +51,37 @@ def test_the_seed_chooses_what_is_held_out(load, npz):
 
 
 def test_unchanged_files_reread_as_the_same_record_even_without_the_cache(load, npz):
-    made = load(npz(**counting(100)), valid_fraction=None)
-    sized = keys.build(keys.flatten(made.config) | {"frames.kind": "classes"})
-    data = msgspec.json.decode(msgspec.json.encode(made.data), type=FrameSet)
-    assert data.reread(sized) == made.data
+    loaded = load(npz(**counting(100)), valid_fraction=None)
+    sized = keys.build(keys.flatten(loaded.config) | {"frames.kind": "classes"})
+    data = msgspec.json.decode(msgspec.json.encode(loaded.data), type=FrameSet)
+    assert data.reread(sized) == loaded.data
     shutil.rmtree(cache.folder())
-    assert data.reread(sized) == made.data
+    assert data.reread(sized) == loaded.data
 
 
 def test_added_rows_move_no_held_out_row_into_training(load, npz):
-    made = load(npz(**counting(100)), valid_fraction=0.2)
-    before = held_out(made)
+    loaded = load(npz(**counting(100)), valid_fraction=0.2)
+    before = held_out(loaded)
     npz(**counting(200))
-    again = made._replace(data=made.data.reread(made.config))
+    again = loaded._replace(data=loaded.data.reread(loaded.config))
     assert {row for row in held_out(again) if row < 100} == before
-    assert again.data.training_key(made.config) != made.data.training_key(made.config)
+    assert again.data.training_key(loaded.config) != loaded.data.training_key(loaded.config)
 
 
 def test_rereading_refuses_a_new_class(load, npz):
-    made = load(npz(**counting(9)))
+    loaded = load(npz(**counting(9)))
     npz(x=[1, 2], y=[1, 7])
     with pytest.raises(InputError, match="row 2: '7' is not one of the run's classes"):
-        made.data.reread(made.config)
+        loaded.data.reread(loaded.config)
 
 
 def test_a_table_from_a_pipe_is_kept_when_rereading(load):
     reading, writing = os.pipe()
     os.write(writing, b"x,y\n1,a\n2,b\n")
     os.close(writing)
-    made = load(f"/dev/fd/{reading}")
+    loaded = load(f"/dev/fd/{reading}")
     os.close(reading)
-    assert made.data.reread(made.config) == made.data
+    assert loaded.data.reread(loaded.config) == loaded.data
 
 
 def test_the_run_folder_has_the_frames_once_the_cache_is_gone(load, npz, tmp_path):

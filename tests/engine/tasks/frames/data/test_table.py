@@ -21,9 +21,9 @@ PETS = "size,age,pet\n1.5,2,dog\n0.5,3,cat\n2.5,4,dog\n"
     ],
 )
 def test_text_labels_are_classes_however_the_table_is_saved(load, write, text):
-    made = load(write("t.csv", text))
-    features, labels = made.whole()
-    assert (made.data.columns, made.data.classes) == (("size", "age"), ("cat", "dog"))
+    loaded = load(write("t.csv", text))
+    features, labels = loaded.whole()
+    assert (loaded.data.columns, loaded.data.classes) == (("size", "age"), ("cat", "dog"))
     assert (features.tolist(), labels.tolist()) == ([[1.5, 2], [0.5, 3], [2.5, 4]], [1, 0, 1])
 
 
@@ -35,9 +35,9 @@ def test_only_a_guess_at_the_labels_gets_a_notice(load, write):
 
 def test_several_targets_are_a_regression_and_other_text_is_left_out(load, write):
     path = write("t.csv", "a,b,c,note\n1,2.5,3,p\n4,5.5,6,q\n")
-    made = load(path, frames_target=["c", "2"])
-    assert (made.data.columns, made.whole()[1].tolist()) == (("a",), [[3, 2.5], [6, 5.5]])
-    assert "left out as text: note" in made.notices
+    loaded = load(path, frames_target=["c", "2"])
+    assert (loaded.data.columns, loaded.whole()[1].tolist()) == (("a",), [[3, 2.5], [6, 5.5]])
+    assert "left out as text: note" in loaded.notices
 
 
 def test_the_features_can_be_chosen(load, write):
@@ -46,8 +46,8 @@ def test_the_features_can_be_chosen(load, write):
 
 def test_validations_columns_are_found_by_name(load, write):
     valid = write("v.csv", "pet,id,age,size\ncat,7,9,8.5\n")
-    made = load(write("t.csv", PETS), data_valid=valid)
-    assert [part.tolist() for part in made.whole(made.data.valid)] == [[[8.5, 9]], [0]]
+    loaded = load(write("t.csv", PETS), data_valid=valid)
+    assert [part.tolist() for part in loaded.whole(loaded.data.valid)] == [[[8.5, 9]], [0]]
     with pytest.raises(InputError, match=r"lacks columns .*: size"):
         load(write("t.csv", PETS), data_valid=write("v.csv", "age,pet\n9,cat\n"))
 
@@ -55,15 +55,20 @@ def test_validations_columns_are_found_by_name(load, write):
 @pytest.mark.parametrize("kind", ["auto", "classes"])
 def test_numbered_classes_match_in_any_spelling(load, write, tmp_path, kind):
     np.savetxt(tmp_path / "t.txt", [[0.5, 1], [0.25, 2]])
-    made = load(tmp_path / "t.txt", frames_kind=kind, data_valid=write("v.csv", "0.5,2.0\n0.1,1\n"))
-    assert (made.data.classes, made.whole(made.data.valid)[1].tolist()) == (("1", "2"), [1, 0])
+    loaded = load(
+        tmp_path / "t.txt", frames_kind=kind, data_valid=write("v.csv", "0.5,2.0\n0.1,1\n")
+    )
+    assert (loaded.data.classes, loaded.whole(loaded.data.valid)[1].tolist()) == (
+        ("1", "2"),
+        [1, 0],
+    )
 
 
 def test_a_column_groups_rows_into_sequences_even_when_they_are_apart(load, write):
     path = write("t.csv", "x,y,who\n1,0,b\n2,1,a\n3,0,b\n4,1,b\n")
-    made = load(path, frames_sequence="who")
-    assert made.whole()[0][:, 0].tolist() == [1, 3, 4, 2]
-    assert (made.opened.train.lengths.tolist(), made.data.buffer) == ([3, 1], "sequences")
+    loaded = load(path, frames_sequence="who")
+    assert loaded.whole()[0][:, 0].tolist() == [1, 3, 4, 2]
+    assert (loaded.opened.train.lengths.tolist(), loaded.data.buffer) == ([3, 1], "sequences")
 
 
 def test_parquet_has_embeddings_categories_and_sequences(load, tmp_path):
@@ -73,9 +78,9 @@ def test_parquet_has_embeddings_categories_and_sequences(load, tmp_path):
         "label": pa.array(["b", "a", "b"]).dictionary_encode(),
     }
     pq.write_table(pa.table(table), tmp_path / "t.parquet")
-    made = load(tmp_path / "t.parquet", frames_sequence="clip")
-    assert (made.data.shape, made.data.classes, made.data.sequences) == ((2,), ("a", "b"), 2)
-    assert made.whole()[1].tolist() == [1, 0, 1]
+    loaded = load(tmp_path / "t.parquet", frames_sequence="clip")
+    assert (loaded.data.shape, loaded.data.classes, loaded.data.sequences) == ((2,), ("a", "b"), 2)
+    assert loaded.whole()[1].tolist() == [1, 0, 1]
 
 
 def test_a_null_label_in_parquet_is_refused_by_row(load, tmp_path):
@@ -102,12 +107,12 @@ def test_bad_tables_are_refused_with_the_cause(load, write, text, settings, mess
 
 
 def test_a_sorted_table_may_start_with_a_long_run_of_none(load, write):
-    made = load(write("t.csv", "x,fault\n" + "1,none\n" * 1200 + "2,leak\n"))
-    assert made.data.classes == ("leak", "none")
-    assert "'none' is taken as a class" in made.notices
+    loaded = load(write("t.csv", "x,fault\n" + "1,none\n" * 1200 + "2,leak\n"))
+    assert loaded.data.classes == ("leak", "none")
+    assert "'none' is taken as a class" in loaded.notices
 
 
 def test_classes_that_differ_only_in_spelling_get_a_notice(load, write):
-    made = load(write("t.csv", "x,y\n1,caf\u00e9\n2,cafe\u0301\n3,CAF\u00c9\n"))
-    assert made.data.classes == ("CAF\u00c9", "caf\u00e9")
-    assert "are taken as two classes" in made.notices
+    loaded = load(write("t.csv", "x,y\n1,caf\u00e9\n2,cafe\u0301\n3,CAF\u00c9\n"))
+    assert loaded.data.classes == ("CAF\u00c9", "caf\u00e9")
+    assert "are taken as two classes" in loaded.notices

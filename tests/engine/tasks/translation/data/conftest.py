@@ -78,7 +78,7 @@ def sentences():
     draw = random.Random(0)
     syllables = [consonant + vowel for consonant in "kmnrst" for vowel in "aeiou"]
     words = ["".join(draw.choices(syllables, k=draw.randint(1, 4))) for _ in range(200)]
-    found = {}
-    while len(found) < 600:
-        found[" ".join(draw.choices(words, k=2 + int(draw.expovariate(1 / 6))))] = None
-    return list(found)
+    distinct = {}
+    while len(distinct) < 600:
+        distinct[" ".join(draw.choices(words, k=2 + int(draw.expovariate(1 / 6))))] = None
+    return list(distinct)

@@ -144,10 +144,10 @@ def test_subword_sampling_changes_the_pieces_but_not_the_text_or_shapes(sentence
 
 def test_eval_sentences_are_scored_once_against_their_first_reference():
     words = WordVocabulary.learn(["a b c"])
-    held = EvalSentences(
+    eval_sentences = EvalSentences(
         ["a", "", "b " * 9, "c", "a"], [["b", "c"], ["a"], ["c " * 9], [""], ["a"]], words, words
     )
-    plan = held.batches(
+    plan = eval_sentences.batches(
         keys.build({"train.batch_size": 4, "data.max_length": 3, "train.token_dropout": 0.9})
     )
     pairs = [

@@ -35,8 +35,8 @@ def aligned(prepare, write):
 
 @pytest.mark.parametrize("mark", ["\u2028", "\x85", "\x0c"])
 def test_only_a_newline_ends_a_line(aligned, trained_on, mark):
-    made = aligned(f"a{mark}b\nc\nd\n", f"x\ny\nz{mark}w\n")
-    assert trained_on(*made) == [("a b", "x"), ("c", "y"), ("d", "z w")]
+    prepared = aligned(f"a{mark}b\nc\nd\n", f"x\ny\nz{mark}w\n")
+    assert trained_on(*prepared) == [("a b", "x"), ("c", "y"), ("d", "z w")]
 
 
 @pytest.mark.parametrize("target", ["x\r\ny\r\n", "x\ry\r"])
@@ -87,8 +87,8 @@ def test_dropped_lines_are_named_by_file_and_then_counted(prepare, write):
 def test_as_many_sources_as_targets_are_joined(prepare, write, trained_on):
     sources = [write("a", "a"), write("b.gz", gzip.compress(b"b\n"))]
     targets = [write("x", "x"), write("y", "y\n")]
-    made = prepare(data__source=sources, data__target=targets, valid__fraction=0)
-    assert trained_on(*made) == [("a", "x"), ("b", "y")]
+    prepared = prepare(data__source=sources, data__target=targets, valid__fraction=0)
+    assert trained_on(*prepared) == [("a", "x"), ("b", "y")]
 
 
 def test_training_takes_the_first_reference_and_sets_keep_all(prepare, write, folder, trained_on):
@@ -114,21 +114,21 @@ def test_validation_files_that_repeat_training_are_pointed_out(prepare, write):
     assert "also hold 2 of the 5 sources" in notices(bitext)[0]
 
 
-@pytest.mark.parametrize(("pairs", "held"), [(2, 1), (200, 20), (20_000, 1000)])
-def test_a_tenth_is_held_out_up_to_a_thousand(prepare, write, folder, pairs, held):
+@pytest.mark.parametrize(("pairs", "expected"), [(2, 1), (200, 20), (20_000, 1000)])
+def test_a_tenth_is_held_out_up_to_a_thousand(prepare, write, folder, pairs, expected):
     bitext, _ = prepare(data__bitext=write("a", counting(pairs)))
-    assert (bitext.pairs, len(bitext.validation(folder))) == (pairs - held, held)
+    assert (bitext.pairs, len(bitext.validation(folder))) == (pairs - expected, expected)
     assert bitext.fraction == min(0.1, 1000 / pairs)
 
 
 def test_no_source_is_on_both_sides_of_the_split(prepare, write, folder, trained_on):
     text = "".join(f"go {n}\tve {n}\ngo  {n}\tvete {n}\nGo {n}\tVe {n}\n" for n in range(60))
     bitext, config = prepare(data__bitext=write("a", text), valid__fraction=0.3)
-    held = bitext.validation(folder)
+    held_out = bitext.validation(folder)
     trained = {source.lower() for source, _ in trained_on(bitext, config)}
-    assert len(held) == 36
-    assert not trained & {source.lower() for source in held.sources}
-    for source, references in zip(held.sources, held.references, strict=True):
+    assert len(held_out) == 36
+    assert not trained & {source.lower() for source in held_out.sources}
+    for source, references in zip(held_out.sources, held_out.references, strict=True):
         number = source.split()[1]
         assert source[0] == "G" or references == [f"ve {number}", f"vete {number}"]
         assert number not in bitext.vocabularies(folder)[0].tokens
@@ -208,15 +208,15 @@ def test_rereading_keeps_the_vocabulary_and_each_pairs_side(prepare, write, fold
     old, config = prepare(data__bitext=write("a", counting(200)))
     write("a", counting(400, 200) + counting(200))
     new = old.reread(config)
-    held = new.validation(folder).sources
-    assert {s for s in held if int(s[-1]) < 5} == set(old.validation(folder).sources)
-    assert new.pairs + len(held) == 400
+    held_out = new.validation(folder).sources
+    assert {s for s in held_out if int(s[-1]) < 5} == set(old.validation(folder).sources)
+    assert new.pairs + len(held_out) == 400
     assert new.lexicon == old.lexicon
     assert new.training_key(config) != old.training_key(config)
     assert "source tokens in training are not in the vocabulary" in notices(new)[0]
     rebuilt = old.rebuilt(config)
     assert rebuilt.source_size == old.source_size + 5
-    assert rebuilt.validation(folder).sources == held
+    assert rebuilt.validation(folder).sources == held_out
     assert rebuilt.validation_key != new.validation_key
 
 
