@@ -149,7 +149,7 @@ def scenarios(points):
         folder = RunFolder.find("run")
         folder.inbox.remove(back)
         if "back" not in [e.id for e in journal.Reader(folder.journal) if isinstance(e, Command)]:
-            asyncio.run(client.orders.roll_back(folder, back, None))
+            asyncio.run(client.commands.roll_back(folder, back, None))
         work("run")
 
     return {

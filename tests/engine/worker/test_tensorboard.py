@@ -99,7 +99,7 @@ def test_what_a_crashed_worker_wrote_beyond_its_checkpoint_is_dropped(folder, bo
     torn.write_bytes(torn.read_bytes()[:-5])
     resumed = TensorBoardWriter(folder, 2)
     assert boards.scalars(folder)["train/loss"] == [(1, 1), (2, 1)]
-    resumed.add(step(3, 0.5))
+    resumed.add_event(step(3, 0.5))
     resumed.close()
     assert boards.scalars(folder)["train/loss"] == [(1, 1), (2, 1), (3, 0.5)]
 
