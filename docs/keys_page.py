@@ -5,7 +5,7 @@ from pathlib import Path
 from textual.binding import Binding
 
 from gputui.tui import keys
-from gputui.tui.keys.places import PLACES
+from gputui.tui.keys.contexts import CONTEXTS
 
 PAGE = Path(__file__).with_name("keys.md")
 
@@ -63,8 +63,8 @@ def row(binding: Binding) -> str:
 
 def page() -> str:
     sections = [HEAD]
-    for place in PLACES:
-        own = [b for b in place.own if place is PLACES[0] or b not in keys.EVERYWHERE]
+    for place in CONTEXTS:
+        own = [b for b in place.own if place is CONTEXTS[0] or b not in keys.EVERYWHERE]
         if own:
             note = [NOTES[place.title], ""] if place.title in NOTES else []
             table = ["| key | does | name |", "|---|---|---|", *map(row, own)]

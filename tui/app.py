@@ -6,17 +6,17 @@ from textual.binding import BindingType
 
 from gputui.engine.client import Run
 from gputui.tui import keys
-from gputui.tui.appearance import Appearance
-from gputui.tui.screens.help import Help
+from gputui.tui.appearance import ThemedApp
+from gputui.tui.screens.help import HelpDialog
 from gputui.tui.screens.run import RunScreen
-from gputui.tui.screens.run_list import RunList
+from gputui.tui.screens.run_list import RunListScreen
 from gputui.tui.terminal import TerminalDriver
 
 if TYPE_CHECKING:
-    from gputui.tui.monitor import Monitor
+    from gputui.tui.monitor import MachineMonitor
 
 
-class Dashboard(Appearance):
+class Dashboard(ThemedApp):
     """The list of runs, with `run`'s screen on top of it if one is given."""
 
     TITLE = "gputui"
@@ -27,10 +27,10 @@ class Dashboard(Appearance):
         super().__init__(TerminalDriver)
         self.animation_level = "none"
         self._first_run = run
-        self._monitor: Monitor | None = None
+        self._monitor: MachineMonitor | None = None
 
-    def get_default_screen(self) -> RunList:
-        return RunList()
+    def get_default_screen(self) -> RunListScreen:
+        return RunListScreen()
 
     def on_mount(self) -> None:
         if self._first_run:
@@ -44,20 +44,20 @@ class Dashboard(Appearance):
         return action != "gpus" or not any(screen.id == "gpus" for screen in self.screen_stack)
 
     def action_help(self) -> None:
-        self.push_screen(Help(keys.at_hand(self.screen)))
+        self.push_screen(HelpDialog(keys.at_hand(self.screen)))
 
     # These import what they need when they are asked for, so that the first frame does not wait.
 
     def action_new_run(self) -> None:
-        from gputui.tui.screens.new_run import NewRun
+        from gputui.tui.screens.new_run import NewRunForm
 
-        self.push_screen(NewRun())
+        self.push_screen(NewRunForm())
 
     def action_gpus(self) -> None:
-        from gputui.tui.monitor import Monitor
+        from gputui.tui.monitor import MachineMonitor
         from gputui.tui.screens.gpus import GpuScreen
 
-        self._monitor = self._monitor or Monitor()
+        self._monitor = self._monitor or MachineMonitor()
         self.push_screen(GpuScreen(self._monitor))
 
     def action_command_palette(self) -> None:

@@ -15,10 +15,10 @@ from textual.theme import Theme
 from gputui.engine.errors import InputError
 from gputui.tui import preferences, theme
 from gputui.tui.filters import glyphs
-from gputui.tui.filters.colors import FewColors
-from gputui.tui.keys import remapping
-from gputui.tui.literal import toast
-from gputui.tui.widgets.lines import Lines
+from gputui.tui.filters.colors import FewColorsFilter
+from gputui.tui.keys import user_keys
+from gputui.tui.text import toast
+from gputui.tui.widgets.line_view import LineView
 
 _POLL_SECONDS = 1.0
 _NO = ("0", "no", "false", "off")
@@ -35,16 +35,16 @@ class _Wishes:
     faults: list[str]
 
 
-def _read(first: preferences.Choices) -> _Wishes:
+def _read(first: preferences.Preferences) -> _Wishes:
     """`first` goes before what is remembered."""
     themes, faults = theme.available()
-    remembered, keys = preferences.Choices(), {}
+    remembered, keys = preferences.Preferences(), {}
     try:
         remembered = preferences.choices()
     except InputError as error:
         faults.append(str(error))
     try:
-        keys = remapping.load()
+        keys = user_keys.load()
     except InputError as error:
         faults.append(str(error))
     name = first.theme or remembered.theme or theme.DEFAULT
@@ -57,14 +57,14 @@ def _read(first: preferences.Choices) -> _Wishes:
     return _Wishes(themes, name, plain, keys, list(dict.fromkeys(faults)))
 
 
-class Appearance(App[None], inherit_bindings=False):
+class ThemedApp(App[None], inherit_bindings=False):
     def __init__(self, driver_class: type[Driver]) -> None:
         super().__init__(driver_class=driver_class)
         self.no_color = bool(os.environ.get("NO_COLOR"))  # Textual counts an empty one too
         self._few_colors = self.no_color or self.console.color_system in ("standard", None)
         self.set_class(self._few_colors, "-few-colors", update=False)
         plain = os.environ.get("GPUTUI_ASCII", "").lower()
-        self._first = preferences.Choices(
+        self._first = preferences.Preferences(
             os.environ.get("GPUTUI_THEME"), plain not in _NO if plain else None
         )
         self.theme_name = theme.DEFAULT
@@ -83,14 +83,14 @@ class Appearance(App[None], inherit_bindings=False):
         return self._line_filters
 
     def on_mount(self) -> None:
-        remapping.apply(self, self._wishes.keys)
+        user_keys.apply(self, self._wishes.keys)
         for fault in self._wishes.faults:
             toast(self, fault, "warning")
         self._follow_files()
 
     async def choose(self, name: str, value: str | bool) -> None:
         """Change the theme or ASCII mode, now and for next time."""
-        self._first = preferences.Choices(
+        self._first = preferences.Preferences(
             value if isinstance(value, str) else self._first.theme,
             value if isinstance(value, bool) else self._first.ascii,
         )
@@ -122,7 +122,7 @@ class Appearance(App[None], inherit_bindings=False):
             if fault not in before.faults:
                 toast(self, fault, "warning")
         if replace(wishes, faults=before.faults) != before:
-            remapping.apply(self, wishes.keys)
+            user_keys.apply(self, wishes.keys)
             self._wear(wishes)
             self.call_after_refresh(self._repaint)
 
@@ -132,9 +132,9 @@ class Appearance(App[None], inherit_bindings=False):
             self.theme_name = wishes.theme
         worn = wishes.themes.get(self.theme_name) or self.current_theme
         self.themes = wishes.themes
-        self._line_filters = [glyphs.Ascii(strict=not glyphs.locale_is_utf8())] * wishes.ascii
+        self._line_filters = [glyphs.AsciiFilter(strict=not glyphs.locale_is_utf8())] * wishes.ascii
         if self._few_colors:
-            self._line_filters.append(FewColors(worn, colored=not self.no_color))
+            self._line_filters.append(FewColorsFilter(worn, colored=not self.no_color))
         # Textual applies a theme when its name changes, and makes a CSS class of that name.
         last = self.theme
         self.register_theme(worn := replace(worn, name=f"gputui-{next(self._serial)}"))
@@ -143,6 +143,6 @@ class Appearance(App[None], inherit_bindings=False):
 
     def _repaint(self) -> None:
         for screen in self.screen_stack:
-            for widget in screen.walk_children(Lines):
+            for widget in screen.walk_children(LineView):
                 widget.redraw()
             screen.query("*").refresh()

@@ -18,7 +18,7 @@ _KEPT = 600
 
 
 @dataclass(frozen=True)
-class Survey:
+class MachineSnapshot:
     cpu: Usage
     devices: tuple[Usage, ...]
     """The cards, or the CPU where there are none."""
@@ -28,11 +28,11 @@ class Survey:
     time: float
 
 
-class Monitor:
+class MachineMonitor:
     """Once started it goes on, so that history builds up while other screens show."""
 
     def __init__(self) -> None:
-        self.latest: Survey | None = None
+        self.latest: MachineSnapshot | None = None
         self.runs: Sequence[Status] = ()
         self._listener: Callable[[], object] | None = None
         self._history: dict[str, deque[Usage]] = {}
@@ -57,7 +57,7 @@ class Monitor:
             if listener := self._listener:
                 listener()
 
-    def _survey(self) -> Survey:
+    def _survey(self) -> MachineSnapshot:
         try:
             devices, fault = machine.cards(), ""
         except GputuiError as error:
@@ -71,7 +71,7 @@ class Monitor:
             past = self._history.setdefault(device.label, deque(maxlen=_KEPT))
             past.append(replace(device, processes=None))
         history = {device.label: tuple(self._history[device.label]) for device in devices}
-        return Survey(cpu, claim(devices, runs), history, fault, time.monotonic())
+        return MachineSnapshot(cpu, claim(devices, runs), history, fault, time.monotonic())
 
 
 def claim(devices: Sequence[Usage], runs: Sequence[Status]) -> tuple[Usage, ...]:

@@ -8,9 +8,9 @@ from textual.command import CommandPalette, DiscoveryHit, Hit, Hits, Provider
 from textual.content import Content
 
 from gputui.tui import keys
-from gputui.tui.appearance import Appearance
-from gputui.tui.literal import literal
-from gputui.tui.widgets.lines import spread
+from gputui.tui.appearance import ThemedApp
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.line_view import spread
 
 _WIDTH = 74
 _NAME_WIDTH = 14
@@ -26,10 +26,10 @@ class _Command:
 
 
 def palette() -> CommandPalette:
-    return CommandPalette([Commands], placeholder="a command or a theme")
+    return CommandPalette([CommandProvider], placeholder="a command or a theme")
 
 
-class Commands(Provider):
+class CommandProvider(Provider):
     async def startup(self) -> None:
         self._commands = [*self._keys(), *self._looks()]
 
@@ -58,7 +58,7 @@ class Commands(Provider):
 
     def _looks(self) -> Iterator[_Command]:
         looks = self.app
-        assert isinstance(looks, Appearance)
+        assert isinstance(looks, ThemedApp)
         for name in looks.themes:
             now = "in use" if name == looks.theme_name else ""
             yield _Command(f"theme {name}", now, "", partial(looks.choose, "theme", name))
@@ -69,6 +69,6 @@ class Commands(Provider):
         yield _Command(f"{name} mode", f"draw with {meaning}, to suit the font", "", switch)
 
     def _line(self, command: _Command) -> Content:
-        left = literal(f"{command.name:{_NAME_WIDTH}} ") + literal(command.meaning, "$muted")
+        left = safe_text(f"{command.name:{_NAME_WIDTH}} ") + safe_text(command.meaning, "$muted")
         width = min(_WIDTH, self.app.size.width - 6)
-        return spread(left, literal(command.key, "bold $accent"), width)
+        return spread(left, safe_text(command.key, "bold $accent"), width)

@@ -19,7 +19,7 @@ _MAX_LINE = 2000
 """Characters. tomllib takes quadratic time and memory over one dotted key."""
 
 
-class Choices(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Preferences(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     theme: str | None = None
     ascii: bool | None = None
 
@@ -69,9 +69,9 @@ def read(file: Traversable, kind: type[_Kind], failure: str) -> _Kind:
         raise InputError(f"{file} {failure}: {str(error).replace('`$.', '`')}") from None
 
 
-def choices() -> Choices:
+def choices() -> Preferences:
     path = choices_file()
-    return read(path, Choices, "is not used") if stamps([path]) else Choices()
+    return read(path, Preferences, "is not used") if stamps([path]) else Preferences()
 
 
 def remember(name: str, value: str | bool) -> None:

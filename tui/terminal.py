@@ -30,7 +30,7 @@ _ESCAPE_SECONDS = 0.025
 _TORN_SECONDS = 2.0
 
 
-class Keyboard:
+class InputDecoder:
     """Turns bytes into text, less old-style mouse reports and whatever is not UTF-8."""
 
     def __init__(self) -> None:
@@ -80,7 +80,7 @@ class TerminalDriver(LinuxDriver):
         super().start_application_mode()  # type: ignore[no-untyped-call]
 
     def run_input_thread(self) -> None:
-        keyboard, parser, heard = Keyboard(), XTermParser(), time.monotonic()
+        keyboard, parser, heard = InputDecoder(), XTermParser(), time.monotonic()
         while not self.exit_event.is_set():
             patience = _ESCAPE_SECONDS if keyboard.holds_escape else _POLL_SECONDS
             if select.select([self.fileno], [], [], patience)[0]:

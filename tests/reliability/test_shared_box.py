@@ -19,7 +19,7 @@ from gputui.engine.errors import InputError
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import ControlCommand
 from gputui.engine.runs.names import check_name
-from gputui.tui import seen
+from gputui.tui import last_seen
 from support.specs import make_spec
 
 VIEW = SimpleNamespace(status=SimpleNamespace(created=1.0), history=SimpleNamespace(seq=1))
@@ -38,7 +38,7 @@ def claim(_):
 WRITERS = {
     "a run": lambda corpus: make("mine", corpus),
     "claims": claim,
-    "seen": lambda corpus: seen.remember(corpus, VIEW),
+    "seen": lambda corpus: last_seen.remember(corpus, VIEW),
     "doctor": lambda _: filesystem.examine(),
 }
 

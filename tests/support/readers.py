@@ -63,13 +63,13 @@ def theme(path):
 def remapped_keys(path):
     """`path` is linked into the config directory, which a test must have moved."""
     from gputui.tui import preferences
-    from gputui.tui.keys import remapping
+    from gputui.tui.keys import user_keys
 
     link = preferences.keys_file()
     link.parent.mkdir(parents=True, exist_ok=True)
     link.unlink(missing_ok=True)
     link.symlink_to(path)
-    return remapping.load()
+    return user_keys.load()
 
 
 def written(write, *arguments, **named):

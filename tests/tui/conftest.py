@@ -288,7 +288,7 @@ class Viewer:
 def dashboard(monkeypatch):
     """Opens a `Viewer` on a run, or on the list of runs."""
     for name in ("_REPLY_SECONDS", "_REFUSAL_SECONDS"):  # a toast must outlast a busy machine
-        monkeypatch.setattr(f"gputui.tui.literal.{name}", 30)
+        monkeypatch.setattr(f"gputui.tui.text.{name}", 30)
 
     @contextlib.asynccontextmanager
     async def show(run=None, size=(80, 24)):

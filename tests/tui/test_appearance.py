@@ -11,7 +11,7 @@ from textual.color import BLACK
 
 from gputui.engine.events import Sample
 from gputui.tui import theme
-from gputui.tui.filters.glyphs import Ascii
+from gputui.tui.filters.glyphs import AsciiFilter
 
 DARK = theme.shipped()["dark"].read_text()
 
@@ -97,7 +97,7 @@ async def test_ascii_mode_covers_a_screen_and_its_dialogs_but_not_users_letters(
 
 
 def test_strict_ascii_keeps_every_cell_in_its_place():
-    (segment,) = Ascii(strict=True).apply([Segment("é塔e\u0301 ⠉⠒⠤⣀⡇⠀╭━▇")], BLACK)
+    (segment,) = AsciiFilter(strict=True).apply([Segment("é塔e\u0301 ⠉⠒⠤⣀⡇⠀╭━▇")], BLACK)
     assert segment.text == "e??e '--_| +=#"
 
 

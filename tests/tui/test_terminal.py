@@ -13,7 +13,7 @@ import pytest
 
 from gputui.engine import client
 from gputui.engine.events import Sample
-from gputui.tui.terminal import Keyboard
+from gputui.tui.terminal import InputDecoder
 from support.runs import ENDLESS, GPUTUI, reaches
 from support.waiting import until
 
@@ -173,17 +173,17 @@ async def test_a_samples_escapes_never_reach_the_terminal(record, watch):
 @pytest.mark.parametrize("report", [MOUSE_REPORT, b"\x1b[M\x1b[M", b"\x1b[M \xc3\xa9"])
 @pytest.mark.parametrize("cut", range(9))
 def test_a_mouse_report_is_dropped_wherever_a_read_cuts_it(report, cut):
-    keyboard, data = Keyboard(), b"a" + report + b"b"
+    keyboard, data = InputDecoder(), b"a" + report + b"b"
     assert keyboard.feed(data[:cut]) + keyboard.feed(data[cut:]) == "ab"
 
 
 def test_a_character_cut_by_a_read_is_put_together():
-    keyboard = Keyboard()
+    keyboard = InputDecoder()
     assert [keyboard.feed(bytes([byte])) for byte in "é".encode()] == ["", "é"]
 
 
 def test_a_report_that_never_ends_does_not_swallow_later_keys():
-    keyboard = Keyboard()
+    keyboard = InputDecoder()
     keyboard.feed(MOUSE_REPORT[:4])
     assert not keyboard.escape_pressed(silence=3)
     assert keyboard.feed(b"q") == "q"

@@ -10,7 +10,7 @@ from gputui.engine.client import History, View
 from gputui.engine.events import Decision
 from gputui.engine.runs.columns import Series
 from gputui.engine.runs.tower_history import Figure
-from gputui.tui import figures
+from gputui.tui import formats
 
 Points = tuple["array[int]", "array[Any]", "array[Any]"]
 """Steps, means and peaks."""
@@ -47,11 +47,11 @@ def of(views: Iterable[View]) -> list[Metric]:
 
 def _own(view: View) -> Iterator[Metric]:
     history, task = view.history, view.status.task
-    unit, kmeans = figures.loss_unit(task), task == "kmeans"
+    unit, kmeans = formats.loss_unit(task), task == "kmeans"
     if kmeans:
         yield Metric(
             "inertia",
-            figures.significant,
+            formats.significant,
             lambda history: _points(history.inertias),
             lambda decision: decision.inertia,
             falls=True,
@@ -59,7 +59,7 @@ def _own(view: View) -> Iterator[Metric]:
         )
     yield Metric(
         "loss",
-        figures.significant if kmeans else figures.loss,
+        formats.significant if kmeans else formats.loss,
         lambda history: (history.steps, history.losses, history.worst_losses),
         _valid_loss,
         "loss",
@@ -68,13 +68,13 @@ def _own(view: View) -> Iterator[Metric]:
         line="Lloyd" if kmeans else "train",
     )
     if history.decisions and not kmeans:
-        yield Metric("valid loss", figures.loss, judged=_valid_loss, unit=unit, falls=True)
+        yield Metric("valid loss", formats.loss, judged=_valid_loss, unit=unit, falls=True)
     scored = {name: 0 for one in history.decisions for name in one.scores}
     for name in {**scored, **history.metrics}:
         taken = name in ("loss", "valid loss", "inertia", "lr", "throughput", "busy", "staleness")
         yield Metric(
-            figures.metric(name) + " (logged)" * taken,
-            partial(figures.of_metric, name),
+            formats.metric(name) + " (logged)" * taken,
+            partial(formats.of_metric, name),
             partial(_logged, name),
             partial(_score, None, name),
         )
@@ -83,8 +83,8 @@ def _own(view: View) -> Iterator[Metric]:
     }
     for title, name in named:
         yield Metric(
-            f"{title} {figures.metric(name)}",
-            partial(figures.of_metric, name),
+            f"{title} {formats.metric(name)}",
+            partial(formats.of_metric, name),
             judged=partial(_score, title, name),
             falls=name == "loss",
         )
@@ -92,18 +92,18 @@ def _own(view: View) -> Iterator[Metric]:
         yield Metric("lr", _rate, lambda h: (h.steps, h.lrs, h.lrs), floor=True, line="lr")
     yield Metric(
         "throughput",
-        figures.throughput,
+        formats.throughput,
         lambda history: (history.steps, history.rates, history.rates),
         tower="rate",
         unit=_RATE_UNITS.get(task, "tokens/s"),
         floor=True,
         line="all towers",
     )
-    yield Metric("busy", figures.share, tower="busy", unit="share of the time", floor=True)
+    yield Metric("busy", formats.share, tower="busy", unit="share of the time", floor=True)
     if history.staleness.steps:
         yield Metric(
             "staleness",
-            lambda value: figures.UNKNOWN if value is None else figures.count(value),
+            lambda value: formats.UNKNOWN if value is None else formats.count(value),
             lambda history: _points(history.staleness),
             tower="staleness",
             unit="updates",
@@ -129,4 +129,4 @@ def _score(named_set: str | None, name: str, decision: Decision) -> float | None
 
 
 def _rate(value: float | None) -> str:
-    return figures.significant(value, 3) if value and value < 0.01 else figures.loss(value)
+    return formats.significant(value, 3) if value and value < 0.01 else formats.loss(value)

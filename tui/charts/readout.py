@@ -5,16 +5,16 @@ import math
 import numpy as np
 from textual.content import Content
 
-from gputui.tui import figures
+from gputui.tui import formats
 from gputui.tui.charts import points
-from gputui.tui.charts.exploration import Exploration
+from gputui.tui.charts.charted_run import FLAGS, ChartedRun
 from gputui.tui.charts.metrics import Metric
-from gputui.tui.charts.subjects import FLAGS, Subject
-from gputui.tui.literal import literal
+from gputui.tui.charts.state import ChartState
 from gputui.tui.plot import braille
 from gputui.tui.plot.curves import Curve
-from gputui.tui.plot.window import Unit
-from gputui.tui.widgets.gauges import labelled, round_mark
+from gputui.tui.plot.x_range import Unit
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.indicators import labelled, round_mark
 
 _GAP = Content("   ")
 _LONGEST_NAME = 24
@@ -22,7 +22,7 @@ _VALUE_WIDTH = 8
 _ONE_LINE = 120
 
 
-def lines(seen: Exploration, width: int) -> list[Content]:
+def lines(seen: ChartState, width: int) -> list[Content]:
     """As many wherever the cursor is, so that the chart keeps its size."""
     metric, place = seen.metric, seen.place()
     if metric is None or place is None or not seen.named_curves():
@@ -35,7 +35,7 @@ def lines(seen: Exploration, width: int) -> list[Content]:
     return [position + _GAP + alone, news] if width >= _ONE_LINE else [position, alone, news]
 
 
-def _values(seen: Exploration, metric: Metric, curves: dict[str, Curve]) -> dict[str, Content]:
+def _values(seen: ChartState, metric: Metric, curves: dict[str, Curve]) -> dict[str, Content]:
     """Of each line at the cursor, or at its own end. The smoothed one follows in brackets."""
     cursor, drawing, found = seen.viewport.cursor, seen.drawing, {}
     low, high = seen.viewport.cell(cursor or 0, seen.columns)
@@ -60,8 +60,8 @@ def _known(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def _grid(seen: Exploration, metric: Metric, curves: dict[str, Curve], width: int) -> list[Content]:
-    names = {name: literal(name).truncate(_LONGEST_NAME, ellipsis=True) for name in curves}
+def _grid(seen: ChartState, metric: Metric, curves: dict[str, Curve], width: int) -> list[Content]:
+    names = {name: safe_text(name).truncate(_LONGEST_NAME, ellipsis=True) for name in curves}
     longest = max(name.cell_length for name in names.values())
     room = _VALUE_WIDTH + (metric.name == "inertia") * 3
     entries = [
@@ -78,7 +78,7 @@ def _grid(seen: Exploration, metric: Metric, curves: dict[str, Curve], width: in
 
 
 def _alone(
-    seen: Exploration, metric: Metric, curves: dict[str, Curve], cell: tuple[float, float]
+    seen: ChartState, metric: Metric, curves: dict[str, Curve], cell: tuple[float, float]
 ) -> Content:
     entries, cursor = [], seen.viewport.cursor
     for (name, curve), value in zip(
@@ -98,15 +98,15 @@ def _alone(
     return _GAP.join(entries)
 
 
-def _position(seen: Exploration, place: float) -> Content:
+def _position(seen: ChartState, place: float) -> Content:
     """One run's place in every unit. Several runs share only the axis's."""
     told: dict[Unit, float] = {seen.unit: place}
     if len(seen.subjects) == 1:
         told = _in_every_unit(seen.subjects[0], seen.unit, place)
     facts = {
         "step": f"{told['step']:,.0f}" if "step" in told else "",
-        "tokens": figures.throughput(told["tokens"]) if "tokens" in told else "",
-        "time": figures.duration(told["time"]) if "time" in told else "",
+        "tokens": formats.throughput(told["tokens"]) if "tokens" in told else "",
+        "time": formats.duration(told["time"]) if "time" in told else "",
     }
     lead = "latest  " if seen.viewport.cursor is None else "cursor  "
     return Content.styled(lead, "$muted" if seen.viewport.cursor is None else "$accent") + labelled(
@@ -114,19 +114,20 @@ def _position(seen: Exploration, place: float) -> Content:
     )
 
 
-def _in_every_unit(subject: Subject, unit: Unit, place: float) -> dict[Unit, float]:
+def _in_every_unit(subject: ChartedRun, unit: Unit, place: float) -> dict[Unit, float]:
     step = subject.ruler(unit).step(np.array([place]))
     units: tuple[Unit, ...] = ("step", "tokens", "time")
     return {one: float(subject.ruler(one).place(step)[0]) for one in units if subject.counts(one)}
 
 
-def _news(seen: Exploration, cell: tuple[float, float]) -> Content:
+def _news(seen: ChartState, cell: tuple[float, float]) -> Content:
     """What the flags under the cursor stand for, or else a key to those on the chart."""
     if seen.viewport.cursor is not None:
         here = [(flag, text) for flag, text in seen.flags if cell[0] <= flag.place <= cell[1]]
         if here:
             said = (
-                literal(f"{flag.symbol} ", flag.style) + literal(text) for flag, text in here[:4]
+                safe_text(f"{flag.symbol} ", flag.style) + safe_text(text)
+                for flag, text in here[:4]
             )
             return Content("  ").join(said)
     shown, alone = {flag.symbol for flag, _ in seen.flags}, len(seen.subjects) == 1

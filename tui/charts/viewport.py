@@ -7,7 +7,7 @@ import numpy as np
 
 from gputui.tui.charts import points
 from gputui.tui.plot.curves import Curve
-from gputui.tui.plot.window import Window
+from gputui.tui.plot.x_range import XRange
 
 _FEWEST_STEPS = 8
 
@@ -16,12 +16,12 @@ _FEWEST_STEPS = 8
 class Viewport:
     """With no cursor, a zoomed view keeps up with the run."""
 
-    whole: Window
-    zoomed: Window | None = None
+    whole: XRange
+    zoomed: XRange | None = None
     cursor: float | None = None
 
     @property
-    def window(self) -> Window:
+    def window(self) -> XRange:
         return self.zoomed or self.whole
 
     def cell(self, place: float, columns: int) -> tuple[float, float]:

@@ -12,7 +12,7 @@ import typer
 
 from gputui.engine.client import InputError, OnProgress, Run, Status
 from gputui.engine.startup import gc_frozen
-from gputui.tui.cli.output import command, preparation, say, say_json, tell
+from gputui.tui.cli.output import command, print_json, print_stderr, print_text, show_preparation
 
 EXIT_CODES = {"done": 0, "failed": 1, "crashed": 1, "stopped": 3}
 
@@ -41,16 +41,16 @@ def attach(opener: Opener, *, headless: bool, detach: bool = False) -> NoReturn:
         raise typer.Exit(asyncio.run(_follow(opener)))
     run = asyncio.run(_open(opener)).run
     if detach:
-        say(run.name)
+        print_text(run.name)
     elif code := dashboard(run):
         raise typer.Exit(code)
     if not run.folder.exists():  # removed while it was watched
         raise typer.Exit
     status = asyncio.run(run.status())
     if status.live:
-        tell(f"{run.name} is {status.state}; {command('watch', run.name)} shows it")
+        print_stderr(f"{run.name} is {status.state}; {command('watch', run.name)} shows it")
         raise typer.Exit
-    raise typer.Exit(conclude(status))
+    raise typer.Exit(report_outcome(status))
 
 
 def dashboard(run: Run | None) -> int:
@@ -60,7 +60,7 @@ def dashboard(run: Run | None) -> int:
     return run_dashboard(run)
 
 
-def conclude(status: Status) -> int:
+def report_outcome(status: Status) -> int:
     """Say how a run ended, and return the exit code for that."""
     best = "" if status.best_loss is None else f"; best validation loss {status.best_loss:.5g}"
     if (bleu := status.best_scores.get("bleu")) is not None:
@@ -69,12 +69,12 @@ def conclude(status: Status) -> int:
         best += f", accuracy {accuracy:.1%}"
     if status.inertia is not None:
         best = f"; inertia {status.inertia:.8g}"
-    tell(f"{status.name} {status.state} at step {status.step:,}: {status.reason}{best}")
+    print_stderr(f"{status.name} {status.state} at step {status.step:,}: {status.reason}{best}")
     return EXIT_CODES.get(status.state, 0)
 
 
 async def _open(opener: Opener) -> Attachment:
-    with preparation() as on_progress:
+    with show_preparation() as on_progress:
         return await opener(on_progress)
 
 
@@ -97,21 +97,21 @@ async def _follow(opener: Opener) -> int:
     if caught := caught or await interruption(printing):
         if not attachment.owned:
             return 128 + caught
-        tell("stopping, with a checkpoint; interrupt again to leave without waiting")
+        print_stderr("stopping, with a checkpoint; interrupt again to leave without waiting")
         stopping = asyncio.create_task(attachment.run.stop())
         if caught := await interruption(stopping):
             return 128 + caught
         stopping.result()
     if not await printing:
         return 0
-    return conclude(await attachment.run.status())
+    return report_outcome(await attachment.run.status())
 
 
 async def _print_events(attachment: Attachment) -> bool:
     """False if the reader left before the run ended."""
     async for event in attachment.run.follow(attachment.since):
         try:
-            say_json(event)
+            print_json(event)
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
             return False

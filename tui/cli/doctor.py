@@ -8,7 +8,7 @@ import typer
 from gputui.engine.doctor import machine, terminal
 from gputui.engine.doctor.checks import Check
 from gputui.tui.cli import options
-from gputui.tui.cli.output import flush, say, say_json
+from gputui.tui.cli.output import flush, print_json, print_text
 
 commands = typer.Typer()
 
@@ -43,7 +43,7 @@ def doctor(
         record(check)
     passed = all(check.state != "failed" for check in checks)
     if json:
-        say_json({"ok": passed, "checks": checks})
+        print_json({"ok": passed, "checks": checks})
     raise typer.Exit(0 if passed else 1)
 
 
@@ -63,7 +63,7 @@ def terminal_support() -> terminal.TerminalSupport:
 def _print_check(check: Check) -> None:
     state = "FAILED" if check.state == "failed" else check.state
     where = f"{', '.join(check.devices)}: " if check.devices else ""
-    say(f"{state:7}  {check.name:10}  {where}{check.text}")
+    print_text(f"{state:7}  {check.name:10}  {where}{check.text}")
     if check.fix:
-        say(f"{'':21}{'' if state == 'skipped' else 'fix: '}{check.fix}")
+        print_text(f"{'':21}{'' if state == 'skipped' else 'fix: '}{check.fix}")
     flush()

@@ -14,7 +14,7 @@ from gputui.engine import client
 from gputui.engine.client.results import TABLE_FORMATS
 from gputui.engine.text import printable
 from gputui.tui.cli import options
-from gputui.tui.cli.output import say, say_bytes, tell, with_notices
+from gputui.tui.cli.output import print_bytes, print_notices, print_stderr, print_text
 
 commands = typer.Typer()
 
@@ -45,11 +45,11 @@ def sample(
             given, length, temperature=temperature, seed=seed, checkpoint=checkpoint, gpu=gpu
         )
 
-    text = given + with_notices(asyncio.run(write())).text
+    text = given + print_notices(asyncio.run(write())).text
     if raw:
-        say_bytes(text)
+        print_bytes(text)
     else:
-        say(printable(text.replace(b"\r\n", b"\n"), keep="\n\t"))
+        print_text(printable(text.replace(b"\r\n", b"\n"), keep="\n\t"))
 
 
 @commands.command()
@@ -70,8 +70,8 @@ def embed(
             file, output, checkpoint=checkpoint, gpu=gpu
         )
 
-    rows, width = with_notices(asyncio.run(write())).shape or (0, 0)
-    tell(f"wrote {width} features for each of {rows:,} lines to {output}")
+    rows, width = print_notices(asyncio.run(write())).shape or (0, 0)
+    print_stderr(f"wrote {width} features for each of {rows:,} lines to {output}")
 
 
 @commands.command()
@@ -114,11 +114,11 @@ def export(
         ]
         for what, target, save in exports:
             if target:
-                answer = with_notices(await save(target, source))
+                answer = print_notices(await save(target, source))
                 source = answer.checkpoint  # so that they match, though the run goes on meanwhile
-                tell(f"wrote the {what} of step {answer.step:,} to {target}")
+                print_stderr(f"wrote the {what} of step {answer.step:,} to {target}")
         if metrics:
             await found.export_metrics(metrics)
-            tell(f"wrote the metrics to {metrics}")
+            print_stderr(f"wrote the metrics to {metrics}")
 
     asyncio.run(write())

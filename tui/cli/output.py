@@ -19,7 +19,7 @@ _QUIET_SECONDS = 0.5
 _LINE_SECONDS = 5.0
 
 
-class ReaderLeft(OSError):
+class StdoutClosed(OSError):
     """Of stdout. It has no errno, since Typer would turn EPIPE into exit code 1."""
 
 
@@ -28,15 +28,15 @@ def _while_read() -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
-        raise ReaderLeft from None
+        raise StdoutClosed from None
 
 
-def say(text: str) -> None:
+def print_text(text: str) -> None:
     with _while_read():
         print(_encodable(printable(text, keep="\n\t")))
 
 
-def say_bytes(data: bytes) -> None:
+def print_bytes(data: bytes) -> None:
     with _while_read():
         sys.stdout.buffer.write(data)
 
@@ -46,29 +46,29 @@ def flush() -> None:
         sys.stdout.flush()
 
 
-def tell(text: str) -> None:
+def print_stderr(text: str) -> None:
     with contextlib.suppress(OSError):  # the terminal may be gone
         print(printable(text), file=sys.stderr)
 
 
-def with_notices(answer: Answer) -> Answer:
+def print_notices(answer: Answer) -> Answer:
     for notice in answer.notices:
-        tell(notice)
+        print_stderr(notice)
     return answer
 
 
-def say_json(value: Any) -> None:
-    say_bytes(msgspec.json.encode(value) + b"\n")
+def print_json(value: Any) -> None:
+    print_bytes(msgspec.json.encode(value) + b"\n")
     flush()
 
 
-def say_table(rows: Sequence[Sequence[str]]) -> None:
+def print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (
             cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
         )
-        say("  ".join(cells).rstrip())
+        print_text("  ".join(cells).rstrip())
 
 
 def command(*words: str) -> str:
@@ -82,7 +82,7 @@ def _encodable(text: str) -> str:
 
 
 @contextlib.contextmanager
-def preparation() -> Iterator[OnProgress]:
+def show_preparation() -> Iterator[OnProgress]:
     """Shows data being prepared, if that takes a while: a bar, or lines for a log file."""
     bar = progress.Progress(
         "preparing the data",
@@ -105,7 +105,7 @@ def preparation() -> Iterator[OnProgress]:
             bar.start()
         else:
             due = time.monotonic() + _LINE_SECONDS
-            tell(f"preparing the data: {format_bytes(done)} of {format_bytes(total)}")
+            print_stderr(f"preparing the data: {format_bytes(done)} of {format_bytes(total)}")
 
     try:
         yield show

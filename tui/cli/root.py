@@ -9,19 +9,9 @@ import typer
 
 from gputui import __version__
 from gputui.engine.errors import GputuiError, describe_os_error
-from gputui.tui.cli import (
-    attach,
-    checking,
-    demo,
-    doctor,
-    judging,
-    models,
-    starting,
-    steering,
-    viewing,
-)
+from gputui.tui.cli import attach, check, control, demo, doctor, evaluate, models, start, status
 from gputui.tui.cli.completion import is_asked, with_run_names
-from gputui.tui.cli.output import ReaderLeft, flush, tell
+from gputui.tui.cli.output import StdoutClosed, flush, print_stderr
 
 app = typer.Typer(
     pretty_exceptions_enable=False,
@@ -30,7 +20,7 @@ app = typer.Typer(
     epilog="Exit codes: 0 done; 1 failed or crashed; 2 bad input or a refused command; "
     "3 stopped before the end; 4 no answer in time.",
 )
-for group in (demo, starting, viewing, steering, judging, models, checking, doctor):
+for group in (demo, start, status, control, evaluate, models, check, doctor):
     app.add_typer(group.commands)
 
 
@@ -50,7 +40,7 @@ def dashboard(
     if context.invoked_subcommand is None:
         if attach.has_terminal():
             raise typer.Exit(attach.dashboard(None))
-        viewing.list_runs()
+        status.list_runs()
 
 
 def _open_if_plain(words: list[str]) -> None:
@@ -63,7 +53,7 @@ def _open_if_plain(words: list[str]) -> None:
             case []:
                 raise typer.Exit(attach.dashboard(None))
             case ["watch", name] if not name.startswith("-"):
-                viewing.watch(name)
+                status.watch(name)
 
 
 def run() -> None:
@@ -78,10 +68,10 @@ def run() -> None:
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except GputuiError as error:
-        tell(f"error: {error}")
+        print_stderr(f"error: {error}")
         sys.exit(error.exit_code)
-    except ReaderLeft:
+    except StdoutClosed:
         os._exit(0)  # with no last flush
     except OSError as error:
-        tell(f"error: {describe_os_error(error)}")
+        print_stderr(f"error: {describe_os_error(error)}")
         sys.exit(1)

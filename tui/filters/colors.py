@@ -25,7 +25,7 @@ _FIELD, _HIGHLIGHT = 0.02, 0.25
 """A background this much of that way is a field or a selected row; this much, a cursor."""
 
 
-class FewColors(LineFilter):
+class FewColorsFilter(LineFilter):
     def __init__(self, theme: Theme, *, colored: bool) -> None:
         super().__init__()
         self._colored = colored

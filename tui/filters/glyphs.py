@@ -55,7 +55,7 @@ def needed() -> bool:
     return os.environ.get("TERM") == "linux" or not locale_is_utf8()
 
 
-class Ascii(LineFilter):
+class AsciiFilter(LineFilter):
     """Users' letters stay as they are, unless the terminal takes nothing but ASCII (`strict`)."""
 
     def __init__(self, *, strict: bool) -> None:

@@ -11,7 +11,7 @@ from textual.binding import Binding
 from textual.keys import format_key, key_to_character
 from textual.screen import Screen
 
-from gputui.tui.keys.declaring import key
+from gputui.tui.keys.binding import key
 
 PAUSE = key("p", "pause", "pause", "pause, or resume a paused, stopped or crashed run")
 RELOAD = key("r", "reload", "reload", "apply the run's config.toml, and read its data again")

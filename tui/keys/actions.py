@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gputui.tui.keys.declaring import key
+from gputui.tui.keys.binding import key
 
 TOWERS = key("t", "towers", "towers", "move the run to other devices, or give one back", show=False)
 EDIT = key("e", "edit", "edit", "edit the run's config, then reload or discard it", show=False)

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gputui.tui.keys.declaring import key
+from gputui.tui.keys.binding import key
 
 _quiet = partial(key, show=False)
 

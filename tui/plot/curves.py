@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gputui.tui.plot import braille
 from gputui.tui.plot.braille import Floats, Numbers
-from gputui.tui.plot.window import Ruler, Window
+from gputui.tui.plot.x_range import StepConverter, XRange
 
 _SPIKE = 6.0
 """How many median deviations above the usual a peak must stand, to be drawn."""
@@ -27,7 +27,7 @@ class Curve:
     style: str
     dips: bool = False
     """A point far below the rest is news too."""
-    ruler: Ruler = field(default_factory=Ruler)
+    ruler: StepConverter = field(default_factory=StepConverter)
     badge: str = ""
     """A character on the line, that tells it from others without colour."""
 
@@ -41,7 +41,7 @@ class Outline:
     high: Floats
 
     @classmethod
-    def of(cls, curve: Curve, window: Window, columns: int, *, band: bool = False) -> "Outline":
+    def of(cls, curve: Curve, window: XRange, columns: int, *, band: bool = False) -> "Outline":
         """A `band` takes in every point, where a line would show only those that stand out."""
         edges = curve.ruler.step(window.edges(columns * braille.ACROSS))
         points = (curve.steps, curve.means)

@@ -12,7 +12,7 @@ from gputui.tui.plot.axes import LogAxis, ValueAxis, interesting_range
 from gputui.tui.plot.braille import Floats
 from gputui.tui.plot.canvas import Canvas
 from gputui.tui.plot.curves import Curve, Outline
-from gputui.tui.plot.window import Window
+from gputui.tui.plot.x_range import XRange
 
 OFF_SCALE = "↑"
 CURSOR = "│"
@@ -52,7 +52,7 @@ class Scale:
 @dataclass(frozen=True)
 class Figure:
     curves: Sequence[Curve]
-    window: Window
+    window: XRange
     scale: Scale
     marks: Sequence[Mark] = ()
     """Later ones cover earlier ones."""
@@ -129,7 +129,7 @@ def draw(figure: Figure, width: int, height: int) -> Drawing | None:
     return Drawing(lines, margin + 1, rows, columns, outlines, smoothed)
 
 
-def _inside(marks: Sequence[Mark], window: Window, columns: int) -> list[tuple[int, Mark]]:
+def _inside(marks: Sequence[Mark], window: XRange, columns: int) -> list[tuple[int, Mark]]:
     found = window.columns(np.array([mark.place for mark in marks]), columns)
     return [(at, mark) for at, mark in zip(found, marks, strict=True) if 0 <= at < columns]
 

@@ -17,14 +17,14 @@ _REACH = 0.5
 
 
 @dataclass(frozen=True)
-class Frame:
+class Bounds:
     """The part of the plane that is shown. Each corner is (2,)."""
 
     low: Floats
     high: Floats
 
     @classmethod
-    def around(cls, points: Floats) -> "Frame":
+    def around(cls, points: Floats) -> "Bounds":
         """All of `points`, (n, 2) with n > 0, but for outliers that would flatten the rest."""
         first = np.quantile(points, _TAIL, axis=0, method="lower")
         last = np.quantile(points, 1 - _TAIL, axis=0, method="higher")

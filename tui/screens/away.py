@@ -16,12 +16,12 @@ from gputui.engine.client import Run, View
 from gputui.engine.runs.away_summary import AwaySummary, Drop
 from gputui.engine.runs.milestones import Visit
 from gputui.engine.text import format_bytes
-from gputui.tui import figures, keys, seen
-from gputui.tui.charts.subjects import FLAGS
-from gputui.tui.literal import literal
+from gputui.tui import formats, keys, last_seen
+from gputui.tui.charts.charted_run import FLAGS
 from gputui.tui.screens.dialog import Dialog
-from gputui.tui.widgets.gauges import ACCEPTED
-from gputui.tui.widgets.prose import Paragraph, Prose
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.indicators import ACCEPTED
+from gputui.tui.widgets.wrapped_text import Paragraph, WrappedText
 
 _FRESH_SECONDS = 60
 """Whoever first attaches to a run this young has not been away."""
@@ -39,13 +39,13 @@ class _News:
 
     @classmethod
     def of(cls, run: Run, view: View) -> "_News":
-        last = seen.recall(run.folder, view)
+        last = last_seen.recall(run.folder, view)
         absence = AwaySummary.since(view.history, last.seq if last else 0)
         return cls(absence, time.time() - (last.time if last else view.status.created), not last)
 
     @property
     def title(self) -> str:
-        return f"While you were away ({figures.duration(self.seconds)})"
+        return f"While you were away ({formats.duration(self.seconds)})"
 
 
 _greeted: WeakKeyDictionary[Run, _News] = WeakKeyDictionary()
@@ -58,16 +58,16 @@ async def greet(screen: Screen[Any], run: Run, view: View) -> None:
         lines = list(_summary(news.absence))
         if key := next((k for k in keys.at_hand(screen) if "away" in k.action), None):
             lines.append(f"{keys.names(key)[0]} shows more")
-        text = literal("\n".join(lines), multiline=True).plain
+        text = safe_text("\n".join(lines), multiline=True).plain
         screen.app.notify(text, title=news.title, timeout=_NOTE_SECONDS, markup=False)
-    seen.remember(run.folder, view)
+    last_seen.remember(run.folder, view)
     # A connection that drops says no farewell. The view's history is kept up to date in place.
-    screen.set_interval(_REMEMBER_SECONDS, lambda: seen.remember(run.folder, view))
+    screen.set_interval(_REMEMBER_SECONDS, lambda: last_seen.remember(run.folder, view))
 
 
 def farewell(run: Run, view: View) -> None:
     if run in _greeted:
-        seen.remember(run.folder, view)
+        last_seen.remember(run.folder, view)
 
 
 class AwayDialog(Dialog[None]):
@@ -79,7 +79,7 @@ class AwayDialog(Dialog[None]):
 
     def compose(self) -> ComposeResult:
         absence = self._news.absence
-        told = [Paragraph(literal(line)) for line in _summary(absence)]
+        told = [Paragraph(safe_text(line)) for line in _summary(absence)]
         if entries := sorted(_entries(absence), key=lambda entry: entry[0])[-_MOST_LINES:]:
             margin = len(f"{entries[-1][0]:,}")
             told += [
@@ -90,8 +90,8 @@ class AwayDialog(Dialog[None]):
                 lead = Content.assemble(
                     (f"{step:>{max(margin, 4)},}  ", "$muted"), (symbol, style), " "
                 )
-                told.append(Paragraph(literal(text), lead))
-        prose = Prose(told if absence else [Paragraph(Content("Nothing of note happened."))])
+                told.append(Paragraph(safe_text(text), lead))
+        prose = WrappedText(told if absence else [Paragraph(Content("Nothing of note happened."))])
         frame = self.frame(self._news.title, prose, offered=(keys.CLOSE,))
         frame.styles.width = 78
         yield frame
@@ -104,7 +104,7 @@ def _summary(absence: AwaySummary) -> Iterator[str]:
         yield f"steps {absence.steps[0]:,} to {absence.steps[1]:,}"
     if absence.decisions:
         rejected = len(absence.decisions) - accepted
-        best = figures.loss(absence.decisions[-1].best_loss)
+        best = formats.loss(absence.decisions[-1].best_loss)
         rounds = f"{_counted(accepted, 'round')} accepted, {rejected or 'none'} rejected"
         yield f"{rounds}; best loss {best}"
     nouns = (("rate change", "rate"), ("restart", "restart"), ("change of towers", "resize"))
@@ -127,19 +127,19 @@ def _entries(absence: AwaySummary) -> Iterator[tuple[int, str, str, str]]:
     """Each has its step, a symbol, that symbol's style, and words."""
     for one in absence.decisions:
         if one.accepted:
-            valid = figures.loss(one.valid_loss)
+            valid = formats.loss(one.valid_loss)
             yield one.step, ACCEPTED, "$good", f"round {one.round} accepted, valid {valid}"
     for passed in absence.milestones:
         yield passed.step, *FLAGS[passed.kind][:2], passed.text
     for drop in absence.drops:
         pace = (
-            f", from {figures.throughput(drop.usual)} to {figures.throughput(drop.rate)} a second"
+            f", from {formats.throughput(drop.usual)} to {formats.throughput(drop.rate)} a second"
         )
         yield drop.step, "↓", "bold $warning", _fall(drop, pace)
 
 
 def _fall(drop: Drop, detail: str) -> str:
-    text = f"throughput fell {figures.share(1 - drop.rate / drop.usual)}{detail}"
+    text = f"throughput fell {formats.share(1 - drop.rate / drop.usual)}{detail}"
     text += ", and is still down" if drop.until is None else f", until step {drop.until:,}"
     came = " and ".join(map(_visitor, drop.visits[:3]))
     return f"{text}: {came}" if came else text

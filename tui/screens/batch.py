@@ -10,12 +10,12 @@ from textual.content import Content
 from gputui.engine.client import GputuiError, Run
 from gputui.engine.client.worst_batch import WorstBatch
 from gputui.engine.io.excerpts import Excerpt
-from gputui.tui import figures, keys
-from gputui.tui.literal import literal
+from gputui.tui import formats, keys
 from gputui.tui.screens.dialog import Dialog
 from gputui.tui.screens.form import in_words
-from gputui.tui.widgets.gauges import labelled
-from gputui.tui.widgets.prose import Paragraph, Prose
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.indicators import labelled
+from gputui.tui.widgets.wrapped_text import Paragraph, WrappedText
 
 _MOST_CHARACTERS = 100_000
 
@@ -26,7 +26,7 @@ class BatchDialog(Dialog[None]):
     def __init__(self, run: Run, step: int) -> None:
         super().__init__()
         self._run, self._step = run, step
-        self._prose = Prose([Paragraph(Content.styled("looking…", "$muted"))])
+        self._prose = WrappedText([Paragraph(Content.styled("looking…", "$muted"))])
 
     def compose(self) -> ComposeResult:
         frame = self.frame("The worst tower's batch", self._prose, offered=(keys.CLOSE,))
@@ -41,18 +41,21 @@ class BatchDialog(Dialog[None]):
         try:
             self._prose.show(_describe(await self._run.worst_batch(self._step)))
         except (GputuiError, OSError) as error:
-            self._prose.show([Paragraph(literal(in_words(error), "$warning"))])
+            self._prose.show([Paragraph(safe_text(in_words(error), "$warning"))])
 
 
 def _describe(batch: WorstBatch) -> list[Paragraph]:
     facts = {
         "step": f"{batch.step:,}",
-        "step's loss": "not finite" if batch.loss is None else figures.loss(batch.loss),
+        "step's loss": "not finite" if batch.loss is None else formats.loss(batch.loss),
         "epoch": f"{batch.epoch:,}",
-        "tower": f"{batch.tower} ({literal(batch.device).plain})",
+        "tower": f"{batch.tower} ({safe_text(batch.device).plain})",
         "rows": _range((batch.rows[0], batch.rows[1] - 1)),
     }
-    told = [Paragraph(labelled(facts)), *(Paragraph(literal(n, "$warning")) for n in batch.notices)]
+    told = [
+        Paragraph(labelled(facts)),
+        *(Paragraph(safe_text(n, "$warning")) for n in batch.notices),
+    ]
     told.append(Paragraph(Content()))
     room, margin = _MOST_CHARACTERS, len(f"{batch.rows[1]:,}")
     for count, excerpt in enumerate(batch.excerpts):
@@ -63,14 +66,16 @@ def _describe(batch: WorstBatch) -> list[Paragraph]:
             return [*told, Paragraph(Content.styled(more, "$muted"))]
         room -= len(excerpt.text) + len(excerpt.target) + 50
         row, indent = Content.styled(f"{excerpt.row:>{margin},}  ", "$muted"), " " * (margin + 2)
-        where = literal(excerpt.file, "$accent") + Content.styled(_where(excerpt), "$muted")
+        where = safe_text(excerpt.file, "$accent") + Content.styled(_where(excerpt), "$muted")
         if excerpt.rows:
-            told.append(Paragraph(where + "  " + literal(excerpt.text), row))
+            told.append(Paragraph(where + "  " + safe_text(excerpt.text), row))
             continue
         told.append(Paragraph(where, row))
-        told.append(Paragraph(literal(excerpt.text.replace("\n", "\\n")), Content(indent)))
+        told.append(Paragraph(safe_text(excerpt.text.replace("\n", "\\n")), Content(indent)))
         if excerpt.target:
-            told.append(Paragraph(literal(excerpt.target), Content.styled(f"{indent}→ ", "$muted")))
+            told.append(
+                Paragraph(safe_text(excerpt.target), Content.styled(f"{indent}→ ", "$muted"))
+            )
     return told
 
 

@@ -15,26 +15,26 @@ from gputui.engine.client import GputuiError, Run
 from gputui.engine.runs.history_reader import Fold
 from gputui.engine.runs.tower_history import TowerHistory
 from gputui.tui import keys
-from gputui.tui.charts.exploration import Exploration
-from gputui.tui.charts.subjects import Subject
+from gputui.tui.charts.charted_run import ChartedRun
+from gputui.tui.charts.state import ChartState
 from gputui.tui.keys import charts
-from gputui.tui.literal import toast
 from gputui.tui.screens.batch import BatchDialog
-from gputui.tui.screens.opening import Opening
-from gputui.tui.widgets.explorer import ChartHeader, Plot, Readout
+from gputui.tui.screens.deferred_paint import DeferredPaintScreen
+from gputui.tui.text import toast
 from gputui.tui.widgets.footer import KeyLine
+from gputui.tui.widgets.full_chart import ChartHeader, Plot, Readout
 
 _ZOOM = 2.0
 _FRAME_SECONDS = 0.45
 _TOWER_SECONDS = 0.5
 
 
-class Exploring(Opening[None]):
+class BaseChartScreen(DeferredPaintScreen[None]):
     """What one run's chart and a comparison share."""
 
-    def __init__(self, subjects: Sequence[Subject], offered: Sequence[Binding]) -> None:
+    def __init__(self, subjects: Sequence[ChartedRun], offered: Sequence[Binding]) -> None:
         super().__init__()
-        self._seen = seen = Exploration(subjects)
+        self._seen = seen = ChartState(subjects)
         self._plot = Plot(seen)
         self._parts = (ChartHeader(seen), self._plot, Readout(seen))
         self._offered = (*offered, keys.HELP, keys.LEAVE)
@@ -54,7 +54,7 @@ class Exploring(Opening[None]):
         self._keep_up()
 
     @work
-    async def _follow(self, subject: Subject) -> None:
+    async def _follow(self, subject: ChartedRun) -> None:
         try:
             async for subject.view in subject.run.watch():  # noqa: B020
                 self._news.set()
@@ -141,11 +141,11 @@ class Exploring(Opening[None]):
         self.app.pop_screen()
 
 
-class ChartScreen(Exploring):
+class ChartScreen(BaseChartScreen):
     BINDINGS: ClassVar[list[BindingType]] = [*charts.ON_CHART]
 
     def __init__(self, run: Run) -> None:
-        self._subject = Subject(run)
+        self._subject = ChartedRun(run)
         super().__init__([self._subject], charts.ON_CHART)
 
     def redraw(self) -> None:

@@ -11,18 +11,18 @@ from textual.widget import Widget
 from gputui.engine.client import GputuiError, Run
 from gputui.engine.config.keys import Values, flatten
 from gputui.tui import keys
-from gputui.tui.charts.subjects import Subject, Tag
+from gputui.tui.charts.charted_run import ChartedRun, RunTag
 from gputui.tui.keys import charts
-from gputui.tui.screens.chart import Exploring
-from gputui.tui.widgets.differences import Differences
+from gputui.tui.screens.chart import BaseChartScreen
+from gputui.tui.widgets.config_diff import ConfigDiff
 
 
-class CompareScreen(Exploring):
+class CompareScreen(BaseChartScreen):
     BINDINGS: ClassVar[list[BindingType]] = [*charts.ON_COMPARISON, *keys.MOVES[:2]]
 
-    def __init__(self, runs: Mapping[Tag, Run]) -> None:
-        super().__init__([Subject(run, tag) for tag, run in runs.items()], charts.ON_COMPARISON)
-        self._differences = Differences()
+    def __init__(self, runs: Mapping[RunTag, Run]) -> None:
+        super().__init__([ChartedRun(run, tag) for tag, run in runs.items()], charts.ON_COMPARISON)
+        self._differences = ConfigDiff()
         self._logged: list[int] = []
 
     def beneath(self) -> list[Widget]:
@@ -38,8 +38,8 @@ class CompareScreen(Exploring):
             self._read_settings(subjects)
 
     @work(exclusive=True, group="settings")
-    async def _read_settings(self, subjects: Sequence[Subject]) -> None:
-        found: list[tuple[Subject, Values]] = []
+    async def _read_settings(self, subjects: Sequence[ChartedRun]) -> None:
+        found: list[tuple[ChartedRun, Values]] = []
         for subject in subjects:
             with contextlib.suppress(GputuiError, OSError):  # the header says so
                 found.append((subject, flatten(await subject.run.config())))

@@ -7,11 +7,11 @@ from textual.binding import BindingType
 from textual.widgets import Static
 
 from gputui.tui import keys
-from gputui.tui.literal import literal
 from gputui.tui.screens.dialog import Dialog
+from gputui.tui.text import safe_text
 
 
-class Confirm(Dialog[bool]):
+class ConfirmDialog(Dialog[bool]):
     BINDINGS: ClassVar[list[BindingType]] = [keys.CONFIRM, keys.DECLINE]
 
     def __init__(self, question: str, detail: str) -> None:
@@ -20,5 +20,5 @@ class Confirm(Dialog[bool]):
         self._detail = detail
 
     def compose(self) -> ComposeResult:
-        detail = Static(literal(self._detail))
+        detail = Static(safe_text(self._detail))
         yield self.frame(self._question, detail, offered=(keys.CONFIRM, keys.DECLINE))

@@ -12,13 +12,13 @@ from textual.widgets import Static
 from gputui.engine.client import Run
 from gputui.engine.devices.device import Device
 from gputui.engine.events import Decision
-from gputui.tui import figures, keys
+from gputui.tui import formats, keys
 from gputui.tui.keys import actions
-from gputui.tui.literal import literal
 from gputui.tui.screens.dialog import Dialog
-from gputui.tui.screens.form import Form, settings
-from gputui.tui.widgets.fields import Choice, Field, Row, key_endings
-from gputui.tui.widgets.gauges import labelled
+from gputui.tui.screens.form import FormDialog, settings
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.fields import ChoiceField, FormRow, TextField, key_endings
+from gputui.tui.widgets.indicators import labelled
 from gputui.tui.widgets.ledger import verdict
 from gputui.tui.widgets.picker import DevicePicker
 
@@ -39,13 +39,13 @@ class DecisionDialog(Dialog[Binding]):
         symbol, color = verdict(made)
         facts = {"step": f"{made.step:,}"}
         if made.inertia is not None:
-            facts["inertia"] = figures.significant(made.inertia)
+            facts["inertia"] = formats.significant(made.inertia)
         else:
-            facts |= {"valid": figures.loss(made.valid_loss), "lr": figures.learning_rate(made.lr)}
-        lines = [literal(f"{symbol} {made.reason}", color), labelled(facts), Content()]
+            facts |= {"valid": formats.loss(made.valid_loss), "lr": formats.learning_rate(made.lr)}
+        lines = [safe_text(f"{symbol} {made.reason}", color), labelled(facts), Content()]
         yield self.frame(
             f"Round {made.round}",
-            Static(Content("\n").join([*lines, literal(self._advice)])),
+            Static(Content("\n").join([*lines, safe_text(self._advice)])),
             offered=(*self._offered, keys.CANCEL),
         )
 
@@ -74,7 +74,7 @@ class DecisionDialog(Dialog[Binding]):
         self.dismiss(actions.FORK)
 
 
-class ForkForm(Form[Run]):
+class ForkForm(FormDialog[Run]):
     BESIDE = 13
 
     def __init__(self, run: Run, round: int, checkpoint: str, devices: Sequence[Device]) -> None:
@@ -82,19 +82,19 @@ class ForkForm(Form[Run]):
         self._run = run
         self._round = round
         self._checkpoint = checkpoint
-        self._run_name = Field("the new run's name", value=f"{run.name}-round{round}")
+        self._run_name = TextField("the new run's name", value=f"{run.name}-round{round}")
         self._run_name.select_on_focus = True
-        self._settings = Field("KEY=VALUE KEY=VALUE, if any are to differ", key_endings)
+        self._settings = TextField("KEY=VALUE KEY=VALUE, if any are to differ", key_endings)
         self._picker = DevicePicker(devices)
-        self._when = Choice(["now", "in the queue, once the devices are free"])
+        self._when = ChoiceField(["now", "in the queue, once the devices are free"])
 
     def compose(self) -> ComposeResult:
         yield self.frame(
             f"Fork {self._run.name} from round {self._round}",
-            Row("name", self._run_name),
-            Row("settings", self._settings),
-            Row("devices", self._picker),
-            Row("start", self._when),
+            FormRow("name", self._run_name),
+            FormRow("settings", self._settings),
+            FormRow("devices", self._picker),
+            FormRow("start", self._when),
             self.answer,
             offered=(actions.START, actions.COMPLETE, *actions.ARROWS, actions.TICK, keys.CANCEL),
         )

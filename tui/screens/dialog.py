@@ -10,15 +10,15 @@ from textual.renderables.background_screen import BackgroundScreen
 from textual.screen import ModalScreen
 from textual.widget import Widget
 
-from gputui.tui.literal import literal
-from gputui.tui.screens.opening import Opening
+from gputui.tui.screens.deferred_paint import DeferredPaintScreen
+from gputui.tui.text import safe_text
 from gputui.tui.widgets.backdrop import Backdrop
 from gputui.tui.widgets.footer import KeyLine
 
 _Result = TypeVar("_Result")
 
 
-class Dialog(ModalScreen[_Result], Opening[_Result]):
+class Dialog(ModalScreen[_Result], DeferredPaintScreen[_Result]):
     """A box over the screen, which goes on updating behind it."""
 
     def render(self) -> RenderableType:
@@ -29,5 +29,5 @@ class Dialog(ModalScreen[_Result], Opening[_Result]):
 
     def frame(self, title: str, *body: Widget, offered: Sequence[Binding]) -> Widget:
         box = Vertical(*body, KeyLine(offered), id="frame")
-        box.border_title = literal(title)
+        box.border_title = safe_text(title)
         return box

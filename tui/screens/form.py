@@ -13,9 +13,9 @@ from gputui.engine.errors import describe_os_error
 from gputui.engine.text import format_bytes
 from gputui.tui import keys
 from gputui.tui.keys import actions
-from gputui.tui.literal import literal, toast
 from gputui.tui.screens.dialog import Dialog
-from gputui.tui.widgets.fields import Field
+from gputui.tui.text import safe_text, toast
+from gputui.tui.widgets.fields import TextField
 
 _Result = TypeVar("_Result")
 _NAMES_SHOWN = 12
@@ -51,11 +51,11 @@ class ActionDialog(Dialog[_Result]):
         self.app.clear_notifications()  # they would cover the fields
 
     def on_resize(self) -> None:
-        for part in self.query("Prose, DevicePicker"):
+        for part in self.query("WrappedText, DevicePicker"):
             part.styles.max_height = max(self.size.height - self.BESIDE, 2)
 
     def say(self, text: str, style: str = "$muted") -> None:
-        self.answer.update(literal(text, style))
+        self.answer.update(safe_text(text, style))
 
     def attempt(
         self, doing: str, work: Callable[[], Awaitable[object]], *, lasting: bool = False
@@ -86,7 +86,7 @@ class ActionDialog(Dialog[_Result]):
         )
 
 
-class Form(ActionDialog[_Result]):
+class FormDialog(ActionDialog[_Result]):
     """A subclass says in `action_go` what the form is for."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -103,7 +103,7 @@ class Form(ActionDialog[_Result]):
         if not self._busy and self.has_class("-listing"):
             self.remove_class("-listing").say("")
 
-    def on_field_ambiguous(self, message: Field.Ambiguous) -> None:
+    def on_text_field_ambiguous(self, message: TextField.Ambiguous) -> None:
         more = len(message.names) - _NAMES_SHOWN
         listed = "  ".join(message.names[:_NAMES_SHOWN]) + f"  and {more:,} more" * (more > 0)
         self.add_class("-listing").say(listed)

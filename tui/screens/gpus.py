@@ -13,14 +13,14 @@ from textual.message import Message
 
 from gputui.engine.client.run_list import Roster
 from gputui.engine.text import format_bytes
-from gputui.tui import figures, keys, monitor
-from gputui.tui.literal import literal
-from gputui.tui.screens.opening import Opening
-from gputui.tui.widgets import gauges
+from gputui.tui import formats, keys, monitor
+from gputui.tui.screens.deferred_paint import DeferredPaintScreen
+from gputui.tui.text import safe_text
+from gputui.tui.widgets import indicators
 from gputui.tui.widgets.cards import CardHistory, CardTable
 from gputui.tui.widgets.footer import KeyLine
 from gputui.tui.widgets.header import BRAND
-from gputui.tui.widgets.lines import Lines, spread
+from gputui.tui.widgets.line_view import LineView, spread
 from gputui.tui.widgets.processes import ProcessTable
 
 _LATE_SECONDS = 10.0
@@ -28,8 +28,8 @@ _LATE_SECONDS = 10.0
 _ROWS_FOR_HISTORY = 19
 
 
-class MachineHeader(Lines):
-    def __init__(self, source: monitor.Monitor) -> None:
+class MachineHeader(LineView):
+    def __init__(self, source: monitor.MachineMonitor) -> None:
         super().__init__()
         self._source = source
         self._opened = time.monotonic()
@@ -38,21 +38,23 @@ class MachineHeader(Lines):
         survey, right = self._source.latest, Content()
         silence = time.monotonic() - (survey.time if survey else self._opened)
         if silence > _LATE_SECONDS:
-            words = f"! no answer from the driver for {figures.duration(silence)}"
+            words = f"! no answer from the driver for {formats.duration(silence)}"
             right = Content.styled(words, "$warning")
         elif survey and survey.cpu.memory and survey.cpu.memory_total:
             memory = f"{format_bytes(survey.cpu.memory)} of {format_bytes(survey.cpu.memory_total)}"
-            right = gauges.labelled({"CPU": figures.share(survey.cpu.utilisation), "RAM": memory})
-        return [spread(BRAND + literal(socket.gethostname(), "bold"), right, width)]
+            right = indicators.labelled(
+                {"CPU": formats.share(survey.cpu.utilisation), "RAM": memory}
+            )
+        return [spread(BRAND + safe_text(socket.gethostname(), "bold"), right, width)]
 
 
-class GpuScreen(Opening[None]):
+class GpuScreen(DeferredPaintScreen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [*keys.ON_GPUS]
 
     class Surveyed(Message):
         """The monitor has new readings."""
 
-    def __init__(self, source: monitor.Monitor) -> None:
+    def __init__(self, source: monitor.MachineMonitor) -> None:
         super().__init__(id="gpus")
         self._source = source
         self._header = MachineHeader(source)

@@ -8,17 +8,17 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 
 from gputui.tui import keys
-from gputui.tui.literal import literal
 from gputui.tui.screens.dialog import Dialog
+from gputui.tui.text import safe_text
 from gputui.tui.widgets.footer import KeyLine
-from gputui.tui.widgets.lines import Lines, hanging
+from gputui.tui.widgets.line_view import LineView, hanging
 
 _FRAME_LINES = 3
 _PAIRED_WIDTH = 72
 
 
 def _entry(binding: Binding) -> tuple[Content, Content]:
-    return literal(" ".join(keys.names(binding)), "bold $accent"), Content(binding.tooltip)
+    return safe_text(" ".join(keys.names(binding)), "bold $accent"), Content(binding.tooltip)
 
 
 def _aligned(entries: Sequence[tuple[Content, Content]], margin: int) -> list[Content]:
@@ -27,7 +27,7 @@ def _aligned(entries: Sequence[tuple[Content, Content]], margin: int) -> list[Co
     return [line.truncate(max(map(len, lines)), pad=True) for line in lines]
 
 
-class KeyTable(Lines, can_focus=True):
+class KeyTable(LineView, can_focus=True):
     def __init__(self, bindings: Sequence[Binding]) -> None:
         super().__init__()
         moves = [move.id for move in keys.MOVES]
@@ -60,7 +60,7 @@ class KeyTable(Lines, can_focus=True):
         self.screen.query_one(KeyLine).show((keys.CLOSE,), more)
 
 
-class Help(Dialog[None]):
+class HelpDialog(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [keys.CLOSE]
 
     def __init__(self, bindings: Sequence[Binding]) -> None:

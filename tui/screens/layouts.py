@@ -9,13 +9,13 @@ from textual.widget import Widget
 
 from gputui.tui import keys
 from gputui.tui.keys import actions
+from gputui.tui.widgets.breath_ledger import BreathLedger
 from gputui.tui.widgets.chart import InertiaChart, LossChart, MetricChart
-from gputui.tui.widgets.clusters import ClusterScatter, ClusterSizes, Plane
+from gputui.tui.widgets.clusters import ClusterLayout, ClusterScatter, ClusterSizes
 from gputui.tui.widgets.ledger import Ledger
 from gputui.tui.widgets.log import RunLog
-from gputui.tui.widgets.rounds import BreathLedger
 from gputui.tui.widgets.sample import LatestSample
-from gputui.tui.widgets.towers import FrameTowers, PairTowers, PointTowers, Towers
+from gputui.tui.widgets.towers import FrameTowers, PairTowers, PointTowers, TowerTable
 from gputui.tui.widgets.translations import LatestTranslations
 
 
@@ -27,7 +27,7 @@ class Layout:
 
 def _language() -> Iterator[Widget]:
     yield Horizontal(LossChart(), MetricChart(), Ledger(), id="learning")
-    yield Towers()
+    yield TowerTable()
     yield Horizontal(LatestSample(), RunLog(), id="words")
 
 
@@ -44,7 +44,7 @@ def _frames() -> Iterator[Widget]:
 
 
 def _kmeans() -> Iterator[Widget]:
-    plane = Plane()
+    plane = ClusterLayout()
     yield Horizontal(
         Vertical(ClusterScatter(plane), ClusterSizes(plane), RunLog(), id="clusters"),
         Vertical(InertiaChart(), BreathLedger(), PointTowers(), id="descent"),

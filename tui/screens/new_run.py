@@ -14,12 +14,12 @@ from gputui.engine.config.keys import TASK_NAMES, Task, parse
 from gputui.engine.runs.names import check_name
 from gputui.tui import keys
 from gputui.tui.keys import actions
-from gputui.tui.literal import literal
-from gputui.tui.screens.form import ActionDialog, Form, settings
+from gputui.tui.screens.form import ActionDialog, FormDialog, settings
 from gputui.tui.screens.run import open_run_screen
-from gputui.tui.widgets.fields import Choice, Field, Row, key_endings, path_endings
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.fields import ChoiceField, FormRow, TextField, key_endings, path_endings
 from gputui.tui.widgets.picker import DevicePicker
-from gputui.tui.widgets.prose import Paragraph, Prose
+from gputui.tui.widgets.wrapped_text import Paragraph, WrappedText
 
 
 @dataclass(frozen=True)
@@ -57,46 +57,46 @@ _PAIRS = {
 """Without its other half, a file of sentences is taken for one of pairs."""
 
 
-class NewRun(Form[None]):
+class NewRunForm(FormDialog[None]):
     """It opens the run that it starts."""
 
     BESIDE = 18
-    DEFAULT_CSS = "NewRun Vertical.data { height: auto; }"
+    DEFAULT_CSS = "NewRunForm Vertical.data { height: auto; }"
 
     def __init__(self) -> None:
         super().__init__()
-        self._kind = Choice(TASK_NAMES[task] for task in _ASKED)
+        self._kind = ChoiceField(TASK_NAMES[task] for task in _ASKED)
         self._data = {
-            task: {a: Field(a.hint, path_endings if "data." in a.key else None) for a in asked}
+            task: {a: TextField(a.hint, path_endings if "data." in a.key else None) for a in asked}
             for task, asked in _ASKED.items()
         }
-        self._run_name = Field("none names it after its data")
-        self._config = Field("a TOML file of settings, if you have one", path_endings)
-        self._settings = Field("KEY=VALUE KEY=VALUE", key_endings)
+        self._run_name = TextField("none names it after its data")
+        self._config = TextField("a TOML file of settings, if you have one", path_endings)
+        self._settings = TextField("KEY=VALUE KEY=VALUE", key_endings)
         self._picker = DevicePicker()
-        self._when = Choice(["now", "in the queue, once the devices are free"])
+        self._when = ChoiceField(["now", "in the queue, once the devices are free"])
 
     def compose(self) -> ComposeResult:
         yield self.frame(
             "New run",
-            Row("kind", self._kind),
+            FormRow("kind", self._kind),
             *(
-                Vertical(*(Row(a.label, f) for a, f in fields.items()), id=task, classes="data")
+                Vertical(*(FormRow(a.label, f) for a, f in fields.items()), id=task, classes="data")
                 for task, fields in self._data.items()
             ),
-            Row("name", self._run_name),
-            Row("config", self._config),
-            Row("settings", self._settings),
-            Row("devices", self._picker),
-            Row("start", self._when),
+            FormRow("name", self._run_name),
+            FormRow("config", self._config),
+            FormRow("settings", self._settings),
+            FormRow("devices", self._picker),
+            FormRow("start", self._when),
             self.answer,
             offered=(actions.CHECK, actions.COMPLETE, *actions.ARROWS, actions.TICK, keys.CANCEL),
         )
 
     def on_mount(self) -> None:
-        self.on_choice_changed()
+        self.on_choice_field_changed()
 
-    def on_choice_changed(self) -> None:
+    def on_choice_field_changed(self) -> None:
         for group in self.query(".data"):
             group.display = group.id == self._task_chosen
 
@@ -135,13 +135,13 @@ class NewRun(Form[None]):
         if report.task != self._task_chosen:
             kind = TASK_NAMES[self._task_chosen]
             raise client.InputError(f"the config and the settings are not those of a {kind} run")
-        if await self.app.push_screen_wait(Checked(report)):
+        if await self.app.push_screen_wait(DataCheckDialog(report)):
             self.say("starting…")
             start = client.cluster if report.task == "kmeans" else client.train
             open_run_screen(self.app, await start(settings=values, name=name, **given))
 
 
-class Checked(ActionDialog[bool]):
+class DataCheckDialog(ActionDialog[bool]):
     BESIDE = 6
     BINDINGS: ClassVar[list[BindingType]] = [actions.GO, keys.CANCEL]
 
@@ -154,14 +154,16 @@ class Checked(ActionDialog[bool]):
         count = len(self._survey.warnings)
         title = "Data check" + f": {count} {'warning' if count == 1 else 'warnings'}" * bool(count)
         scroll = replace(keys.MOVES[1], description="scroll", show=True)
-        yield self.frame(title, Prose(self._findings()), offered=(actions.START, scroll, back))
+        yield self.frame(
+            title, WrappedText(self._findings()), offered=(actions.START, scroll, back)
+        )
 
     def _findings(self) -> list[Paragraph]:
         entries = [(label, text, "$muted") for label, text in self._survey.lines]
         entries += [("warning", text, "$warning") for text in self._survey.warnings]
         margin = max(len(label) for label, *_ in entries) + 2
         return [
-            Paragraph(literal(text), literal(label.ljust(margin), color))
+            Paragraph(safe_text(text), safe_text(label.ljust(margin), color))
             for label, text, color in entries
         ]
 

@@ -16,16 +16,16 @@ from gputui.engine.client import GputuiError, Reply, Run, Status, View
 from gputui.engine.events import Decision
 from gputui.tui import keys
 from gputui.tui.keys import actions
-from gputui.tui.literal import toast
 from gputui.tui.screens import away, layouts
-from gputui.tui.screens.asking import AskDialog, Talk
+from gputui.tui.screens.ask import AskDialog, AskSession
 from gputui.tui.screens.chart import ChartScreen
-from gputui.tui.screens.confirm import Confirm
+from gputui.tui.screens.config_edits import edit_config
+from gputui.tui.screens.confirm import ConfirmDialog
 from gputui.tui.screens.decision import DecisionDialog, ForkForm
-from gputui.tui.screens.editing import edit_config
 from gputui.tui.screens.form import in_words
-from gputui.tui.screens.moving import MoveDialog
-from gputui.tui.screens.rate import RateDialog
+from gputui.tui.screens.learning_rate import LearningRateDialog
+from gputui.tui.screens.move import MoveDialog
+from gputui.tui.text import toast
 from gputui.tui.widgets.chart import MetricChart
 from gputui.tui.widgets.footer import KeyLine
 from gputui.tui.widgets.header import RunHeader
@@ -54,7 +54,7 @@ class RunScreen(Screen[None]):
         self._toggling = asyncio.Lock()
         self._view: View | None = None
         """The last that had the whole history."""
-        self._talk: Talk | None = None
+        self._talk: AskSession | None = None
         self._in_dialog = False
 
     def compose(self) -> ComposeResult:
@@ -125,10 +125,12 @@ class RunScreen(Screen[None]):
                 self._send("stopping", self._run.stop)
 
         detail = "It saves a checkpoint and frees its devices. You can resume it later."
-        self.app.push_screen(Confirm(f"Stop {self._run.name}?", detail), answered)
+        self.app.push_screen(ConfirmDialog(f"Stop {self._run.name}?", detail), answered)
 
     def action_rate(self) -> None:
-        self.app.push_screen(RateDialog(self._run, self._status.lr if self._status else None))
+        self.app.push_screen(
+            LearningRateDialog(self._run, self._status.lr if self._status else None)
+        )
 
     def action_metric(self) -> None:
         for chart in self.query(MetricChart):
@@ -162,7 +164,7 @@ class RunScreen(Screen[None]):
     def action_ask(self) -> None:
         if self._status:
             translating = self._status.task == "translation"
-            talk = self._talk = self._talk or Talk(self._run, translating=translating)
+            talk = self._talk = self._talk or AskSession(self._run, translating=translating)
             self.app.push_screen(AskDialog(talk, lambda *asked: self.run_worker(talk.ask(*asked))))
 
     def on_ledger_chosen(self, message: Ledger.Chosen) -> None:

@@ -16,12 +16,12 @@ from gputui.engine.client.run_list import Roster
 from gputui.engine.files import text_to_path
 from gputui.engine.text import printable
 from gputui.tui import keys
-from gputui.tui.charts.choosing import MOST_MARKS, Choice
+from gputui.tui.charts.run_selection import MAX_MARKS, RunSelection
 from gputui.tui.keys import charts
-from gputui.tui.literal import literal, toast
 from gputui.tui.screens.chart import ChartScreen
 from gputui.tui.screens.compare import CompareScreen
 from gputui.tui.screens.run import RunScreen
+from gputui.tui.text import safe_text, toast
 from gputui.tui.widgets.footer import KeyLine
 from gputui.tui.widgets.header import BRAND
 from gputui.tui.widgets.run_table import RunTable
@@ -31,12 +31,12 @@ _OFFERED = (keys.OPEN, *charts.ARRANGING, *(k for k in keys.ON_RUN_LIST if k is 
 _WHILE_TYPING = (replace(keys.SUBMIT, description="keep"), replace(charts.CLEAR, show=True))
 
 
-class RunList(Screen[None]):
+class RunListScreen(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [*keys.ON_RUN_LIST, *charts.ARRANGING]
     AUTO_FOCUS = "RunTable"
     DEFAULT_CSS = """
-    RunList { overflow: hidden; }
-    RunList #filter {
+    RunListScreen { overflow: hidden; }
+    RunListScreen #filter {
         margin: 0 1;
         padding: 0 1;
         background: $surface;
@@ -49,7 +49,7 @@ class RunList(Screen[None]):
         self._summary = Static(BRAND, id="summary")
         self._roster = Roster()
         self._runs: list[client.Status] | None = None
-        self._choice = Choice()
+        self._choice = RunSelection()
         self._table = RunTable(self._choice.marks)
         self._footer = KeyLine(_OFFERED)
 
@@ -73,7 +73,7 @@ class RunList(Screen[None]):
             self._show()
             counts = Counter(run.state for run in runs)
             tally = " · ".join(f"{count} {state}" for state, count in sorted(counts.items()))
-            if (summary := BRAND + literal(tally, "$muted")) != self._summary.content:
+            if (summary := BRAND + safe_text(tally, "$muted")) != self._summary.content:
                 self._summary.update(summary)
             await asyncio.sleep(_POLL_SECONDS)
 
@@ -89,7 +89,7 @@ class RunList(Screen[None]):
             f"by {choice.order}" + ", reversed" * choice.reverse: choice.order != "age"
             or choice.reverse,
         }
-        self._table.caption(literal(" · ".join(note for note, holds in notes.items() if holds)))
+        self._table.caption(safe_text(" · ".join(note for note, holds in notes.items() if holds)))
 
     async def _open(self, *folders: str) -> list[client.Run]:
         """None if any cannot be opened, or if a second press was on its way."""
@@ -112,7 +112,7 @@ class RunList(Screen[None]):
             if self._choice.toggle(selected):
                 self._show()
             else:
-                toast(self.app, f"up to {MOST_MARKS} runs can be compared: unmark one first")
+                toast(self.app, f"up to {MAX_MARKS} runs can be compared: unmark one first")
 
     async def action_compare(self) -> None:
         """One mark is compared with the selected run."""

@@ -9,12 +9,12 @@ from textual.content import Content
 from textual.message import Message
 
 from gputui.engine.devices.usage import Usage
-from gputui.tui import figures, monitor
-from gputui.tui.literal import literal
-from gputui.tui.monitor import Survey
-from gputui.tui.widgets import gauges
-from gputui.tui.widgets.lines import Lines, spread
-from gputui.tui.widgets.table import Cell, Column, Table
+from gputui.tui import formats, monitor
+from gputui.tui.monitor import MachineSnapshot
+from gputui.tui.text import safe_text
+from gputui.tui.widgets import indicators
+from gputui.tui.widgets.line_view import LineView, spread
+from gputui.tui.widgets.table import Cell, Column, TextTable
 
 _GIB = 2**30
 _HOT = 85
@@ -22,7 +22,7 @@ _ROOMY = 110
 _TREND_GAP = 3
 
 
-class CardTable(Lines, can_focus=True):
+class CardTable(LineView, can_focus=True):
     PINNED = 1
 
     class Selected(Message):
@@ -30,10 +30,10 @@ class CardTable(Lines, can_focus=True):
 
     def __init__(self) -> None:
         super().__init__()
-        self._survey: Survey | None = None
+        self._survey: MachineSnapshot | None = None
         self.cursor = 0
 
-    def show(self, survey: Survey) -> None:
+    def show(self, survey: MachineSnapshot) -> None:
         self._survey = survey
         self.cursor = min(self.cursor, len(survey.devices) - 1)
         self.redraw()
@@ -44,13 +44,13 @@ class CardTable(Lines, can_focus=True):
         roomy = width >= _ROOMY
         rows = [_cells(d, self._survey.history[d.label], roomy) for d in self._survey.devices]
         cards = self._survey.devices[0].label != "CPU"
-        table = Table.fitted(_columns(rows, roomy, cards), width - 2)
+        table = TextTable.fitted(_columns(rows, roomy, cards), width - 2)
         lines = [table.heading().pad_left(2)]
         for index, (device, cells) in enumerate(zip(self._survey.devices, rows, strict=True)):
             row = table.row(cells)
             if device.error:
-                row = literal(f"{device.label}  {gauges.REJECTED} {device.error}", "$bad")
-            lines.append(gauges.selectable(row, width, selected=index == self.cursor))
+                row = safe_text(f"{device.label}  {indicators.REJECTED} {device.error}", "$bad")
+            lines.append(indicators.selectable(row, width, selected=index == self.cursor))
         return lines
 
     def action_move(self, lines: int) -> None:
@@ -85,13 +85,13 @@ def _cells(device: Usage, past: Sequence[Usage], roomy: bool) -> dict[str, Cell]
     loads = [reading.utilisation for reading in past]
     hot = (device.temperature or 0) >= _HOT
     return {
-        "device": literal(device.label, "bold" if device.label == device.card else ""),
-        "model": literal(_model(device.name, roomy), "$muted"),
-        "history": lambda width: gauges.sparkline(loads, width, "$train", top=1).pad_left(
+        "device": safe_text(device.label, "bold" if device.label == device.card else ""),
+        "model": safe_text(_model(device.name, roomy), "$muted"),
+        "history": lambda width: indicators.sparkline(loads, width, "$train", top=1).pad_left(
             max(width - len(loads), 0)
         ),
-        "util": figures.share(device.utilisation),
-        "bar": lambda width: gauges.bar(_fullness(device), width),
+        "util": formats.share(device.utilisation),
+        "bar": lambda width: indicators.bar(_fullness(device), width),
         "memory": _memory(device),
         "temp": Content.styled(_temperature(device), "bold $warning" if hot else ""),
         "power": _power(device),
@@ -108,10 +108,13 @@ def _model(name: str, roomy: bool) -> str:
 
 def _users(device: Usage) -> Content:
     if device.partitioned or device.processes is None:
-        return Content.styled("MIG" if device.partitioned else figures.UNKNOWN, "$muted")
+        return Content.styled("MIG" if device.partitioned else formats.UNKNOWN, "$muted")
     runs = sorted({process.run for process in device.processes if process.run})
     others = sorted({p.user or "unknown" for p in device.processes if not p.run})
-    names = [*(literal(f"{gauges.OURS} {run}", "$good") for run in runs), *map(literal, others)]
+    names = [
+        *(safe_text(f"{indicators.OURS} {run}", "$good") for run in runs),
+        *map(safe_text, others),
+    ]
     # A container's NVML lists no other container's processes, but their memory shows.
     hidden = device.label != "CPU" and (device.memory or 0) > _GIB
     return Content(", ").join(names) or Content.styled("unknown" if hidden else "idle", "$muted")
@@ -125,17 +128,17 @@ def _fullness(device: Usage) -> float | None:
 
 def _memory(device: Usage) -> str:
     if device.memory is None or device.memory_total is None:
-        return figures.UNKNOWN
-    return figures.memory_of(device.memory, device.memory_total)
+        return formats.UNKNOWN
+    return formats.memory_of(device.memory, device.memory_total)
 
 
 def _temperature(device: Usage) -> str:
-    return figures.temperature(device.temperature)
+    return formats.temperature(device.temperature)
 
 
 def _power(device: Usage) -> str:
     if device.power is None:
-        return figures.UNKNOWN
+        return formats.UNKNOWN
     return f"{device.power:.0f}" + (f"/{device.power_limit:.0f} W" if device.power_limit else " W")
 
 
@@ -148,7 +151,7 @@ class _Trend:
 
 
 _TRENDS = (
-    _Trend("util", "$train", lambda d: figures.share(d.utilisation), lambda d: d.utilisation),
+    _Trend("util", "$train", lambda d: formats.share(d.utilisation), lambda d: d.utilisation),
     _Trend("mem", "$accent", _memory, _fullness),
     _Trend("temp", "$warning", _temperature, lambda d: d.temperature and d.temperature / 100),
     _Trend(
@@ -157,7 +160,7 @@ _TRENDS = (
 )
 
 
-class CardHistory(Lines):
+class CardHistory(LineView):
     """A column for each reading, on scales from 0 to the card's limit, or to 100 °C."""
 
     def __init__(self) -> None:
@@ -178,7 +181,7 @@ class CardHistory(Lines):
         each = (width - _TREND_GAP * (across - 1)) // across
         if each < 1:
             return []
-        self.caption(Content(f"last {figures.duration(each * monitor.SECONDS)}"))
+        self.caption(Content(f"last {formats.duration(each * monitor.SECONDS)}"))
         tall = height // (len(trends) // across)
         blocks = [self._block(trend, each, tall) for trend in trends]
         return [
@@ -191,4 +194,4 @@ class CardHistory(Lines):
         figure = trend.text(self._past[-1])
         title = spread(Content.styled(trend.title, "$muted"), Content(figure), width)
         shares = [trend.share(reading) for reading in self._past[-width:]]
-        return [title, *gauges.area(shares, width, height - 1, trend.style)]
+        return [title, *indicators.area(shares, width, height - 1, trend.style)]

@@ -8,14 +8,14 @@ from textual.content import Content
 
 from gputui.engine.client import View
 from gputui.engine.events import Decision
-from gputui.tui import figures, keys
+from gputui.tui import formats, keys
 from gputui.tui.plot import figure
 from gputui.tui.plot.axes import step_limit
 from gputui.tui.plot.braille import Floats
 from gputui.tui.plot.curves import Curve
 from gputui.tui.plot.figure import Figure, Scale
-from gputui.tui.plot.window import Window
-from gputui.tui.widgets.gauges import REJECTED, VALID, round_mark
+from gputui.tui.plot.x_range import XRange
+from gputui.tui.widgets.indicators import REJECTED, VALID, round_mark
 from gputui.tui.widgets.panel import Panel
 
 
@@ -25,7 +25,7 @@ class LossChart(Panel, can_focus=False):
 
     def depict(self, view: View, width: int, height: int) -> list[Content]:
         history = view.history
-        if unit := figures.loss_unit(view.status.task):
+        if unit := formats.loss_unit(view.status.task):
             self.entitle(f"{self.BORDER_TITLE} ({unit})")
         # Views of the history's own memory. They must not outlive this call, or it cannot grow.
         columns = (history.steps, history.losses, history.worst_losses)
@@ -58,7 +58,7 @@ class MetricChart(Panel, can_focus=False):
         name = names[self._turn % len(names)]
         key = keys.names(keys.METRIC)[0]
         place = f" ({key}: {names.index(name) + 1}/{len(names)})" if len(names) > 1 else ""
-        self.entitle(figures.metric(name) + place)
+        self.entitle(formats.metric(name) + place)
         scored = [one for one in view.history.decisions if one.scores.get(name) is not None]
         scores = np.array([one.scores[name] for one in scored], dtype=np.float64)
         steps: Sequence[int] = [one.step for one in scored]
@@ -69,11 +69,11 @@ class MetricChart(Panel, can_focus=False):
         if not len(known):
             self.caption(Content())
             return []
-        scale = Scale(landmarks=(0, 1) if name in figures.RISING else ())
-        if name in figures.RISING and scored:
-            self.caption(Content(f"highest {figures.of_metric(name, scores.max())}"))
+        scale = Scale(landmarks=(0, 1) if name in formats.RISING else ())
+        if name in formats.RISING and scored:
+            self.caption(Content(f"highest {formats.of_metric(name, scores.max())}"))
         else:
-            self.caption(Content(f"latest {figures.of_metric(name, known[-1])}"))
+            self.caption(Content(f"latest {formats.of_metric(name, known[-1])}"))
         curve = Curve(np.asarray(steps), values, values, style)
         marks = _marks(scored, lambda one: one.scores[name])
         return _chart(view, curve, scale, marks, width, height)
@@ -131,7 +131,7 @@ def _chart(
     history, status = view.history, view.status
     last = max([*history.steps[-1:], *(d.step for d in history.decisions[-1:])], default=0)
     limit = step_limit(last, status.total_steps if status.live else last)
-    if drawing := figure.draw(Figure([curve], Window(0, limit), scale, marks), width, height):
+    if drawing := figure.draw(Figure([curve], XRange(0, limit), scale, marks), width, height):
         return drawing.lines
     return [Content()] if history.steps else []  # no room is not "no steps"
 

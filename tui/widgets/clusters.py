@@ -6,22 +6,22 @@ import numpy as np
 from textual.content import Content
 
 from gputui.engine.client import History, View
-from gputui.tui import figures, theme
-from gputui.tui.literal import literal
-from gputui.tui.plot import bars, coloring, scatter
+from gputui.tui import formats, theme
+from gputui.tui.plot import bars, cluster_colors, scatter
 from gputui.tui.plot.braille import Floats, Ints
-from gputui.tui.widgets.gauges import CENTROID, labelled
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.indicators import CENTROID, labelled
 from gputui.tui.widgets.panel import Panel
 
 _CELLS_A_MARK = 5
 """Any denser, and the centroids would hide the points."""
 
 
-class Plane:
+class ClusterLayout:
     """A run's sample and centroids, placed and coloured once for every panel that shows them."""
 
     def __init__(self) -> None:
-        self.frame: scatter.Frame | None = None
+        self.frame: scatter.Bounds | None = None
         self.points = self.centroids = scatter.Layer(np.empty((0, 2)), np.empty(0, dtype=np.intp))
         self.labelled = False
         """The points have their clusters' colours."""
@@ -35,11 +35,11 @@ class Plane:
         self._version = version
         points = _pairs(sample.points if sample else [])
         centroids = _pairs(clusters.centroids if clusters else [])
-        self.frame = scatter.Frame.around(points) if len(points) else None
+        self.frame = scatter.Bounds.around(points) if len(points) else None
         if self.frame:
             points, centroids = self.frame.place(points), self.frame.place(centroids)
         before = (self.centroids.places, self.centroids.colors % colors)  # themes differ in that
-        self.centroids = scatter.Layer(centroids, coloring.color(centroids, colors, before))
+        self.centroids = scatter.Layer(centroids, cluster_colors.color(centroids, colors, before))
         labels = np.array(clusters.labels if clusters else [], dtype=np.intp)
         self.labelled = len(labels) == len(points)
         if not self.labelled:
@@ -50,8 +50,8 @@ class Plane:
         self.points = scatter.Layer(points, inks)
 
 
-class PlanePanel(Panel, can_focus=False):
-    def __init__(self, plane: Plane) -> None:
+class ClusterPanel(Panel, can_focus=False):
+    def __init__(self, plane: ClusterLayout) -> None:
         super().__init__()
         self._plane = plane
 
@@ -59,7 +59,7 @@ class PlanePanel(Panel, can_focus=False):
         return theme.palette(self.app.current_theme)
 
 
-class ClusterScatter(PlanePanel):
+class ClusterScatter(ClusterPanel):
     BORDER_TITLE = "clusters"
     EMPTY = "no points yet"
 
@@ -83,7 +83,7 @@ class ClusterScatter(PlanePanel):
         return scatter.draw(plane.points, marks, (CENTROID, "$text"), inks, (width, height))
 
 
-class ClusterSizes(PlanePanel):
+class ClusterSizes(ClusterPanel):
     BORDER_TITLE = "sizes (points)"
     EMPTY = "no clusters yet"
 
@@ -113,11 +113,11 @@ def _largest(history: History) -> Ints:
     return np.argsort(-np.array(history.clusters.sizes if history.clusters else []), kind="stable")
 
 
-def _axes(names: tuple[str, str], frame: scatter.Frame, width: int) -> Content:
+def _axes(names: tuple[str, str], frame: scatter.Bounds, width: int) -> Content:
     """A name for each axis along which the points differ."""
     room = max(width // 2 - 4, 4)
     return Content("  ").join(
-        Content(f"{arrow} ") + _shortened(literal(name), room)
+        Content(f"{arrow} ") + _shortened(safe_text(name), room)
         for arrow, name, spans in zip("→↑", names, frame.high > frame.low, strict=True)
         if name and spans
     )
@@ -151,10 +151,10 @@ def _summary(sizes: Floats, width: int) -> Content:
     """In the order of the bars. Words shorten before figures do."""
     values = (sizes[0], float(np.median(sizes)), sizes[-1])
     for words, show, gap in (
-        (("largest", "median", "smallest"), figures.count, "  "),
-        (("max", "median", "min"), figures.count, "  "),
-        (("max", "med", "min"), figures.count, " "),
-        (("max", "med", "min"), figures.throughput, " "),
+        (("largest", "median", "smallest"), formats.count, "  "),
+        (("max", "median", "min"), formats.count, "  "),
+        (("max", "med", "min"), formats.count, " "),
+        (("max", "med", "min"), formats.throughput, " "),
     ):
         facts = {word: show(value) for word, value in zip(words, values, strict=True)}
         if (line := labelled(facts, gap)).cell_length <= width:

@@ -18,8 +18,8 @@ from textual.widgets import Input, Label
 from gputui.engine.config.keys import KEYS
 from gputui.engine.text import printable
 from gputui.tui.keys import actions
-from gputui.tui.literal import literal
-from gputui.tui.widgets.lines import Lines
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.line_view import LineView
 
 _MOST_ENTRIES = 20_000
 
@@ -61,7 +61,7 @@ class _Completer(Suggester):
         return value + rest if value and rest and start not in names else None
 
 
-class Field(Input):
+class TextField(Input):
     BINDINGS: ClassVar[list[BindingType]] = [actions.COMPLETE]
 
     class Ambiguous(Message):
@@ -96,7 +96,7 @@ class Field(Input):
         self.screen.focus_next()
 
 
-class Choice(Lines, can_focus=True, inherit_bindings=False):
+class ChoiceField(LineView, can_focus=True, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [actions.MORE, actions.FEWER]
 
     class Changed(Message):
@@ -110,7 +110,9 @@ class Choice(Lines, can_focus=True, inherit_bindings=False):
     def draw(self, width: int, height: int) -> Sequence[Content]:
         return [
             Content(" ").join(
-                literal(f"[{text}]", "bold") if i == self.index else literal(f" {text} ", "$muted")
+                safe_text(f"[{text}]", "bold")
+                if i == self.index
+                else safe_text(f" {text} ", "$muted")
                 for i, text in enumerate(self._options)
             )
         ]
@@ -124,18 +126,18 @@ class Choice(Lines, can_focus=True, inherit_bindings=False):
         self.action_more(-1)
 
 
-class Row(Horizontal):
+class FormRow(Horizontal):
     DEFAULT_CSS = """
-    Row { height: auto; }
-    Row > Label { width: 14; color: $muted; }
-    Row.-current > Label { color: $accent; text-style: bold reverse; }
-    Row > Choice { padding-left: 1; }
-    Row > Field { width: 1fr; }
-    Row > Field > .input--suggestion { color: $muted; }
+    FormRow { height: auto; }
+    FormRow > Label { width: 14; color: $muted; }
+    FormRow.-current > Label { color: $accent; text-style: bold reverse; }
+    FormRow > ChoiceField { padding-left: 1; }
+    FormRow > TextField { width: 1fr; }
+    FormRow > TextField > .input--suggestion { color: $muted; }
     """
 
     def __init__(self, label: str, field: Widget) -> None:
-        super().__init__(Label(literal(label)), field)
+        super().__init__(Label(safe_text(label)), field)
         field.styles.margin = (0, 0, 0, 1)
 
     def on_descendant_focus(self) -> None:

@@ -6,10 +6,10 @@ from textual.binding import Binding
 from textual.content import Content
 
 from gputui.tui import keys
-from gputui.tui.widgets.lines import Lines
+from gputui.tui.widgets.line_view import LineView
 
 
-class KeyLine(Lines):
+class KeyLine(LineView):
     def __init__(self, bindings: Sequence[Binding]) -> None:
         super().__init__()
         self._offered = bindings

@@ -11,15 +11,15 @@ from textual.message import Message
 from gputui.engine.client import View
 from gputui.engine.events import Decision
 from gputui.engine.runs.rollback import OVERRULED
-from gputui.tui import figures, keys
+from gputui.tui import formats, keys
 from gputui.tui.keys import actions
-from gputui.tui.literal import literal
-from gputui.tui.widgets.gauges import ACCEPTED, REJECTED
-from gputui.tui.widgets.lines import hanging
-from gputui.tui.widgets.panel import Panel, Typeset
-from gputui.tui.widgets.table import Cell, Column, Table
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.indicators import ACCEPTED, REJECTED
+from gputui.tui.widgets.line_view import hanging
+from gputui.tui.widgets.panel import LineCache, Panel
+from gputui.tui.widgets.table import Cell, Column, TextTable
 
-MOST_ROUNDS = 1000
+MAX_ROUNDS = 1000
 
 _LONGEST_NAME = 10
 
@@ -38,7 +38,7 @@ class Ledger(Panel):
 
     def __init__(self) -> None:
         super().__init__()
-        self._typeset = Typeset[Decision]()
+        self._typeset = LineCache[Decision]()
         self._heights: dict[int, int] = {}
         self._rows: list[tuple[Decision, range]] = []
         """Each decision that is shown, and which lines are its own."""
@@ -47,7 +47,7 @@ class Ledger(Panel):
 
     def set_out(
         self,
-        table: Table,
+        table: TextTable,
         shown: list[Decision],
         layout: Hashable,
         entry: Callable[[Decision], list[Content]],
@@ -113,20 +113,20 @@ class Ledger(Panel):
         self.tell_of([decision for decision in decisions if not _baseline(decision)])
         if not decisions:
             return []
-        last, shown = decisions[-1], decisions[-MOST_ROUNDS:]
+        last, shown = decisions[-1], decisions[-MAX_ROUNDS:]
         judged = last.metric
         scores = ["bleu"] if view.status.task == "translation" else []
         scores += ["accuracy"] * any("accuracy" in one.scores for one in shown[-8:])
         scores += [] if judged in ("loss", *scores) else [judged]
         sets = _sets(shown, scores[-1] if scores else "loss")
         self.set_class(bool(sets), "-sets")
-        table = Table.fitted(_columns(last, scores, sets), width - 1)  # clear of the scroll bar
+        table = TextTable.fitted(_columns(last, scores, sets), width - 1)  # clear of the scroll bar
 
         def entry(decision: Decision) -> list[Content]:
             row = table.row(_cells(decision, judged, scores, sets))
             if decision.accepted and not (_baseline(decision) and decision.step):
                 return [row]
-            return [row, *hanging(Content("  "), literal(decision.reason, "$muted"), width)]
+            return [row, *hanging(Content("  "), safe_text(decision.reason, "$muted"), width)]
 
         return self.set_out(table, shown, (table, width, judged), entry)
 
@@ -159,7 +159,7 @@ def _columns(last: Decision, scores: list[str], sets: dict[str, str]) -> list[Co
     """`best` stands to the right of the figure that rounds are judged on."""
     validation = []
     for name in ("loss", *scores):
-        title = {"loss": "valid", "accuracy": "acc"}.get(name, figures.metric(name))
+        title = {"loss": "valid", "accuracy": "acc"}.get(name, formats.metric(name))
         lesser = name not in ("loss", scores[-1] if scores else "")
         validation.append(
             Column(name, 5 + (name == "accuracy"), title, grows=2, optional=2 if lesser else 0)
@@ -181,8 +181,8 @@ def _columns(last: Decision, scores: list[str], sets: dict[str, str]) -> list[Co
 
 
 def _set_title(name: str, figure: str) -> str:
-    title = literal(name).truncate(_LONGEST_NAME, ellipsis=True).plain
-    return title if figure == "loss" else f"{title} {figures.metric(figure)}"
+    title = safe_text(name).truncate(_LONGEST_NAME, ellipsis=True).plain
+    return title if figure == "loss" else f"{title} {formats.metric(figure)}"
 
 
 def _cells(
@@ -193,16 +193,16 @@ def _cells(
     cells: dict[str, Cell] = {
         "round": Content.assemble((symbol, color), f" {decision.round}"),
         "step": f"{decision.step:,}",
-        "train": figures.loss(decision.train_loss),
+        "train": formats.loss(decision.train_loss),
         # A best by another metric, from before that was changed, does not belong in the column.
-        "best": figures.of_metric(judged, best) if decision.metric == judged else "",
-        "lr": figures.learning_rate(decision.lr),
+        "best": formats.of_metric(judged, best) if decision.metric == judged else "",
+        "lr": formats.learning_rate(decision.lr),
     }
     for name in ("loss", *scores):
-        text = figures.of_metric(
+        text = formats.of_metric(
             name, decision.valid_loss if name == "loss" else decision.scores.get(name)
         )
         cells[name] = Content.styled(text, color) if name == decision.metric else text
     for name, figure in sets.items():
-        cells[f"set {name}"] = figures.of_metric(figure, decision.sets.get(name, {}).get(figure))
+        cells[f"set {name}"] = formats.of_metric(figure, decision.sets.get(name, {}).get(figure))
     return cells

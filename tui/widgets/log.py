@@ -7,11 +7,11 @@ from textual.content import Content
 
 from gputui.engine.client import View
 from gputui.engine.events import Command, Decision, Ended, Notice, Started
-from gputui.tui import figures
-from gputui.tui.literal import literal
-from gputui.tui.widgets.gauges import ACCEPTED, REJECTED
-from gputui.tui.widgets.lines import hanging
-from gputui.tui.widgets.panel import Panel, Typeset
+from gputui.tui import formats
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.indicators import ACCEPTED, REJECTED
+from gputui.tui.widgets.line_view import hanging
+from gputui.tui.widgets.panel import LineCache, Panel
 
 Logged = Started | Decision | Command | Notice | Ended
 
@@ -23,7 +23,7 @@ class RunLog(Panel):
 
     def __init__(self) -> None:
         super().__init__()
-        self._typeset = Typeset[Logged]()
+        self._typeset = LineCache[Logged]()
 
     def depict(self, view: View, width: int, height: int) -> list[Content]:
         return self._typeset.lines(view.history.log, width, lambda event: _entry(event, width))
@@ -31,15 +31,15 @@ class RunLog(Panel):
 
 def _entry(event: Logged, width: int) -> list[Content]:
     clock = Content.styled(time.strftime("%H:%M:%S  ", time.localtime(event.time)), "$muted")
-    return hanging(clock, literal(*_sentence(event), multiline=True), width)
+    return hanging(clock, safe_text(*_sentence(event), multiline=True), width)
 
 
 def _validation(decision: Decision) -> str:
     """The loss, and the score that the round was judged on, or else BLEU."""
     name = "bleu" if decision.metric == "loss" else decision.metric
     score = decision.scores.get(name)
-    more = "" if score is None else f", {figures.metric(name)} {figures.of_metric(name, score)}"
-    return f"valid {figures.loss(decision.valid_loss)}{more}"
+    more = "" if score is None else f", {formats.metric(name)} {formats.of_metric(name, score)}"
+    return f"valid {formats.loss(decision.valid_loss)}{more}"
 
 
 def _sentence(event: Logged) -> tuple[str, str]:
@@ -50,7 +50,7 @@ def _sentence(event: Logged) -> tuple[str, str]:
             return (f"{verb} on {', '.join(event.devices)}" if event.devices else verb), ""
         case Decision(accepted=True, inertia=float()):
             return (
-                f"{ACCEPTED} round {event.round}, inertia {figures.significant(event.inertia)}",
+                f"{ACCEPTED} round {event.round}, inertia {formats.significant(event.inertia)}",
                 "",
             )
         case Decision(accepted=False, inertia=float()):  # breathing ends this way, so no alarm

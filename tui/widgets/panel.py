@@ -7,12 +7,12 @@ from textual.content import Content
 
 from gputui.engine.client import View
 from gputui.engine.events import Stamped
-from gputui.tui.widgets.lines import Lines
+from gputui.tui.widgets.line_view import LineView
 
 _Event = TypeVar("_Event", bound=Stamped)
 
 
-class Panel(Lines, can_focus=True):
+class Panel(LineView, can_focus=True):
     EMPTY: ClassVar[str] = ""
     """What it says while it has nothing to show."""
 
@@ -39,7 +39,7 @@ class Panel(Lines, can_focus=True):
         return self.depict(self._view, width, height) or [Content.styled(self.EMPTY, "$muted")]
 
 
-class Typeset(Generic[_Event]):
+class LineCache(Generic[_Event]):
     """The lines of a list of events. Each event is set once, for as long as the layout holds."""
 
     def __init__(self) -> None:

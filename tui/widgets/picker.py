@@ -13,13 +13,13 @@ from gputui.engine.devices.choice import MAX_TOWERS
 from gputui.engine.devices.device import Device
 from gputui.engine.text import format_bytes
 from gputui.tui.keys import actions
-from gputui.tui.literal import literal
-from gputui.tui.widgets.lines import Lines
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.line_view import LineView
 
 _Line = Literal["any", "cpu"] | Device
 
 
-class DevicePicker(Lines, can_focus=True, inherit_bindings=False):
+class DevicePicker(LineView, can_focus=True, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [
         *(actions.TICK, actions.MORE, actions.FEWER, actions.NEXT_FIELD, actions.LAST_FIELD)
     ]
@@ -65,18 +65,26 @@ class DevicePicker(Lines, can_focus=True, inherit_bindings=False):
         for index, line in enumerate(self._choices):
             box = "[x]" if line in self._ticked else "[ ]"
             here = self.has_focus and index == self._cursor
-            lines.append(literal(box, "reverse $accent" if here else "") + " " + self._about(line))
-        return lines + (literal(self._fault, "$bad").wrap(width) if self._fault else [])
+            lines.append(
+                safe_text(box, "reverse $accent" if here else "") + " " + self._about(line)
+            )
+        return lines + (safe_text(self._fault, "$bad").wrap(width) if self._fault else [])
 
     def _about(self, line: _Line) -> Content:
         if isinstance(line, str):
             name = "CPU" if line == "cpu" else "any idle GPUs"
             count = self._counts[line]
-            return literal(f"{name}  < {count} > ") + literal("tower" + "s" * (count > 1), "$muted")
+            return safe_text(f"{name}  < {count} > ") + safe_text(
+                "tower" + "s" * (count > 1), "$muted"
+            )
         use = ("free", "$good") if self._free[line] else ("in use", "$warning")
         word, color = ("this run", "$accent") if line in self._own else use
         card = f"{line.name}, {format_bytes(line.memory)}" if line.memory else line.name
-        return literal(f"{line.label:7}") + literal(f"{word:10}", color) + literal(card, "$muted")
+        return (
+            safe_text(f"{line.label:7}")
+            + safe_text(f"{word:10}", color)
+            + safe_text(card, "$muted")
+        )
 
     def action_tick(self) -> None:
         line = self._choices[self._cursor]

@@ -10,16 +10,16 @@ from textual.content import Content
 
 from gputui.engine.devices.usage import Process, Usage
 from gputui.engine.text import format_bytes
-from gputui.tui import figures
-from gputui.tui.literal import literal
-from gputui.tui.widgets import gauges
-from gputui.tui.widgets.lines import Lines
-from gputui.tui.widgets.table import Cell, Column, Table
+from gputui.tui import formats
+from gputui.tui.text import safe_text
+from gputui.tui.widgets import indicators
+from gputui.tui.widgets.line_view import LineView
+from gputui.tui.widgets.table import Cell, Column, TextTable
 
 _UNKNOWN_OWNER = "unknown"
 
 
-class ProcessTable(Lines, can_focus=True):
+class ProcessTable(LineView, can_focus=True):
     BORDER_TITLE = "processes"
     PINNED = 1
 
@@ -50,7 +50,7 @@ class ProcessTable(Lines, can_focus=True):
             Column("age", 3, optional=2),
             Column("command", 10, left=True, grows=width),
         ]
-        table = Table.fitted(columns, width)
+        table = TextTable.fitted(columns, width)
         return [table.heading(), *(table.row(self._cells(*pair)) for pair in listed)]
 
     def _owner(self, process: Process) -> str:
@@ -62,23 +62,23 @@ class ProcessTable(Lines, can_focus=True):
 
     def _total(self, processes: Sequence[Process]) -> Content:
         held = [process.memory for process in processes if process.memory is not None]
-        total = format_bytes(sum(held)) if held else figures.UNKNOWN
-        return literal(f"{self._owner(processes[0])} {total}")
+        total = format_bytes(sum(held)) if held else formats.UNKNOWN
+        return safe_text(f"{self._owner(processes[0])} {total}")
 
     def _cells(self, device: Usage, process: Process) -> dict[str, Cell]:
         owner = self._owner(process)
         if process.run:
-            command = literal(f"{gauges.OURS} {process.run}", "bold $good")
+            command = safe_text(f"{indicators.OURS} {process.run}", "bold $good")
         elif process.pid == os.getpid() and device.label == "CPU":
             command = Content.styled("this dashboard", "$muted")
         else:
-            command = literal(process.command or "not visible from here", "$muted")
+            command = safe_text(process.command or "not visible from here", "$muted")
         return {
-            "owner": literal(owner, "bold" if owner == self._me else ""),
+            "owner": safe_text(owner, "bold" if owner == self._me else ""),
             "device": device.label,
-            "pid": str(process.pid or figures.UNKNOWN),
+            "pid": str(process.pid or formats.UNKNOWN),
             "cores": f"{process.cores or 0:.1f}",
-            "memory": figures.UNKNOWN if process.memory is None else format_bytes(process.memory),
-            "age": figures.age(time.time() - process.started) if process.started else "",
+            "memory": formats.UNKNOWN if process.memory is None else format_bytes(process.memory),
+            "age": formats.age(time.time() - process.started) if process.started else "",
             "command": command,
         }

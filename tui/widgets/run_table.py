@@ -11,12 +11,12 @@ from textual.content import Content
 from textual.message import Message
 
 from gputui.engine.client import Status
-from gputui.tui import figures
-from gputui.tui.charts.subjects import Tag
-from gputui.tui.literal import literal
-from gputui.tui.widgets import gauges
-from gputui.tui.widgets.lines import Lines, centred
-from gputui.tui.widgets.table import Cell, Column, Table
+from gputui.tui import formats
+from gputui.tui.charts.charted_run import RunTag
+from gputui.tui.text import safe_text
+from gputui.tui.widgets import indicators
+from gputui.tui.widgets.line_view import LineView, centred
+from gputui.tui.widgets.table import Cell, Column, TextTable
 
 _ROOM_FOR_BAR = 24
 _WELCOME = [
@@ -34,20 +34,20 @@ _WELCOME = [
 ]
 
 
-class RunTable(Lines, can_focus=True):
+class RunTable(LineView, can_focus=True):
     BORDER_TITLE = "runs"
     PINNED = 1
 
     class Chosen(Message):
         """The selected run was clicked."""
 
-    def __init__(self, marks: Mapping[str, Tag]) -> None:
+    def __init__(self, marks: Mapping[str, RunTag]) -> None:
         super().__init__()
         self._marks = marks
         self._runs: Sequence[Status] | None = None
         self._filtered = False
         self._cursor = 0
-        self._fitted: tuple[int, Table] | None = None
+        self._fitted: tuple[int, TextTable] | None = None
 
     @property
     def selected(self) -> Status | None:
@@ -80,13 +80,13 @@ class RunTable(Lines, can_focus=True):
             if not index:
                 return table.heading().pad_left(margin)
             run = runs[index - 1]
-            row = _row(table, _Shown(run), figures.age(now - run.created))
+            row = _row(table, _Shown(run), formats.age(now - run.created))
             if marks:
                 tag = marks.get(run.folder)
                 row = Content.assemble(
                     (f"{tag.letter} ", f"bold {tag.style}") if tag else "  ", row
                 )
-            return gauges.selectable(row, width, selected=index - 1 == cursor)
+            return indicators.selectable(row, width, selected=index - 1 == cursor)
 
         return _Lazy(len(runs) + 1, cache(line))
 
@@ -130,21 +130,21 @@ class _Shown:
 
 
 @lru_cache(maxsize=256)
-def _row(table: Table, shown: _Shown, age: str) -> Content:
+def _row(table: TextTable, shown: _Shown, age: str) -> Content:
     return table.row(_cells(shown.run, age))
 
 
-def _table(runs: Sequence[Status], width: int) -> Table:
+def _table(runs: Sequence[Status], width: int) -> TextTable:
     """Units show only where they leave the bar its room."""
     columns = _columns(runs)
-    if Table.fitted(columns, width - _ROOM_FOR_BAR).has("unit"):
-        return Table.fitted(columns, width)
-    return Table.fitted([column for column in columns if column.name != "unit"], width)
+    if TextTable.fitted(columns, width - _ROOM_FOR_BAR).has("unit"):
+        return TextTable.fitted(columns, width)
+    return TextTable.fitted([column for column in columns if column.name != "unit"], width)
 
 
 def _columns(runs: Sequence[Status]) -> list[Column]:
-    longest = max(literal(run.name).cell_length for run in runs)
-    unit = max(len(figures.loss_unit(run.task)) for run in runs)
+    longest = max(safe_text(run.name).cell_length for run in runs)
+    unit = max(len(formats.loss_unit(run.task)) for run in runs)
     return [
         Column("name", min(longest, 18), left=True, grows=max(longest - 18, 0) + 4),
         Column("state", 10, left=True, grows=2),
@@ -162,17 +162,17 @@ def _columns(runs: Sequence[Status]) -> list[Column]:
 
 
 def _cells(run: Status, age: str) -> dict[str, Cell]:
-    done = gauges.progress(run)
-    unit = "" if run.best_loss is None else figures.loss_unit(run.task)
+    done = indicators.progress(run)
+    unit = "" if run.best_loss is None else formats.loss_unit(run.task)
     cells: dict[str, Cell] = {
-        "name": literal(run.name, "bold"),
-        "state": gauges.state(run),
-        "model": literal(_model(run)),
-        "devices": literal(_devices(run)),
+        "name": safe_text(run.name, "bold"),
+        "state": indicators.state(run),
+        "model": safe_text(_model(run)),
+        "devices": safe_text(_devices(run)),
         "step": _steps(run),
-        "bar": lambda width: gauges.bar(done, width, gauges.state_color(run)),
-        "done": figures.share(done),
-        "ETA": figures.duration(run.eta) if run.state == "running" else "",
+        "bar": lambda width: indicators.bar(done, width, indicators.state_color(run)),
+        "done": formats.share(done),
+        "ETA": formats.duration(run.eta) if run.state == "running" else "",
         "best loss": _best(run),
         "unit": Content.styled(unit, "$muted"),
         "BLEU": _bleu(run),
@@ -189,13 +189,13 @@ def _model(run: Status) -> str:
 
 def _best(run: Status) -> str:
     if run.task == "kmeans":
-        return figures.significant(run.best_loss, 4)
-    return figures.loss(run.best_loss)
+        return formats.significant(run.best_loss, 4)
+    return formats.loss(run.best_loss)
 
 
 def _bleu(run: Status) -> str:
     """Of the best checkpoint."""
-    return figures.score(run.best_scores.get("bleu")) if run.task == "translation" else ""
+    return formats.score(run.best_scores.get("bleu")) if run.task == "translation" else ""
 
 
 def _doing(run: Status, width: int) -> Content:
@@ -205,17 +205,17 @@ def _doing(run: Status, width: int) -> Content:
         (run.phase, run.phase.partition(":")[0]) if run.phase not in ("", run.state) else (size,)
     )
     fitting = next((words for words in choices if len(words) <= width), "")
-    return literal(fitting, "$muted").truncate(width, pad=True)
+    return safe_text(fitting, "$muted").truncate(width, pad=True)
 
 
 def _steps(run: Status) -> str:
-    return figures.out_of(run.step, run.total_steps)
+    return formats.out_of(run.step, run.total_steps)
 
 
 def _devices(run: Status) -> str:
     """`GPU 0,2`, or `8 × GPU` where numbers, or a cluster's hosts, would crowd the table."""
     if not run.devices:
-        return figures.UNKNOWN
+        return formats.UNKNOWN
     host, _, kind = run.devices[0].rpartition(" ")[0].rpartition(" ")
     if host or len(run.devices) > 3:
         return f"{len(run.devices)} × {kind}"

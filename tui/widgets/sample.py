@@ -3,7 +3,7 @@
 from textual.content import Content
 
 from gputui.engine.client import View
-from gputui.tui.literal import literal
+from gputui.tui.text import safe_text
 from gputui.tui.widgets.panel import Panel
 
 
@@ -16,6 +16,6 @@ class LatestSample(Panel):
         self.caption(Content(f"step {sample.step:,}" if sample else ""))
         if sample is None:
             return []
-        lines = literal(sample.text, multiline=True).wrap(width)
+        lines = safe_text(sample.text, multiline=True).wrap(width)
         # Blank lines could be all that a low panel shows.
         return lines if len(lines) <= height else [line for line in lines if line.plain.strip()]

@@ -30,11 +30,11 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     columns: tuple[Column, ...]
 
     @classmethod
-    def fitted(cls, columns: Sequence[Column], width: int) -> "Table":
+    def fitted(cls, columns: Sequence[Column], width: int) -> "TextTable":
         kept = [replace(c, width=max(c.width, len(c.heading))) for c in columns]
 
         def spare() -> int:

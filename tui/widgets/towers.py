@@ -8,14 +8,14 @@ from textual.content import Content
 from gputui.engine.client import View
 from gputui.engine.events import Step, Tower
 from gputui.engine.text import format_bytes
-from gputui.tui import figures
-from gputui.tui.literal import literal
-from gputui.tui.widgets import gauges
+from gputui.tui import formats
+from gputui.tui.text import safe_text
+from gputui.tui.widgets import indicators
 from gputui.tui.widgets.panel import Panel
-from gputui.tui.widgets.table import Cell, Column, Table
+from gputui.tui.widgets.table import Cell, Column, TextTable
 
 
-class Towers(Panel):
+class TowerTable(Panel):
     BORDER_TITLE = "towers"
     EMPTY = "no devices yet"
     PINNED = 1
@@ -23,7 +23,7 @@ class Towers(Panel):
     PADDED: ClassVar[bool] = False
 
     def loss(self, tower: Tower) -> str:
-        return figures.loss(tower.loss)
+        return formats.loss(tower.loss)
 
     def depict(self, view: View, width: int, height: int) -> list[Content]:
         devices = view.status.devices
@@ -39,7 +39,7 @@ class Towers(Panel):
         self.entitle("learners" if learners else self.BORDER_TITLE)
         widest = max(5, *map(len, losses))
         columns = _columns(towers, self.UNIT, widest, padded=self.PADDED, learners=learners)
-        table = Table.fitted(columns, width)
+        table = TextTable.fitted(columns, width)
         rows = [
             table.row(_cells(index, tower, steps) | {"loss": losses[index]})
             for index, tower in enumerate(towers)
@@ -47,23 +47,23 @@ class Towers(Panel):
         return [table.heading(), *(row if fresh else _faded(row) for row in rows)]
 
 
-class PairTowers(Towers):
+class PairTowers(TowerTable):
     """Those of a translation run, whose batches are padded."""
 
     PADDED = True
 
 
-class FrameTowers(Towers):
+class FrameTowers(TowerTable):
     UNIT = "frames/s"
 
 
-class PointTowers(Towers):
+class PointTowers(TowerTable):
     """Those of a k-means run, whose loss is a mean squared distance in the points' own units."""
 
     UNIT = "pts/s"
 
     def loss(self, tower: Tower) -> str:
-        return figures.significant(tower.loss, 3)
+        return formats.significant(tower.loss, 3)
 
 
 def _columns(
@@ -102,23 +102,23 @@ def _cells(index: int, tower: Tower, steps: Sequence[Step]) -> dict[str, Cell]:
     rates = [step.towers[index].rate for step in steps]
     used = tower.memory / tower.memory_total if tower.memory and tower.memory_total else None
     real = tower.tokens / tower.padded if tower.tokens is not None and tower.padded else None
-    counts = f"{figures.throughput(tower.tokens)}/{figures.throughput(tower.padded)}"
+    counts = f"{formats.throughput(tower.tokens)}/{formats.throughput(tower.padded)}"
     return {
         "tower": str(index),
-        "device": literal(tower.device, "bold"),
+        "device": safe_text(tower.device, "bold"),
         "rows": _rows(tower),
-        "updates": figures.UNKNOWN if tower.updates is None else _count(tower.updates),
+        "updates": formats.UNKNOWN if tower.updates is None else _count(tower.updates),
         "stale": _staleness(tower),
-        "rate": figures.throughput(tower.rate),
-        "history": lambda width: gauges.sparkline(rates, width, "$train 40%"),
-        "padding": figures.UNKNOWN if real is None else counts,
-        "real": figures.share(real),
-        "real bar": lambda width: gauges.bar(real, width, "$train"),
-        "busy": figures.share(tower.busy),
-        "busy bar": lambda width: gauges.bar(tower.busy, width, "$good"),
+        "rate": formats.throughput(tower.rate),
+        "history": lambda width: indicators.sparkline(rates, width, "$train 40%"),
+        "padding": formats.UNKNOWN if real is None else counts,
+        "real": formats.share(real),
+        "real bar": lambda width: indicators.bar(real, width, "$train"),
+        "busy": formats.share(tower.busy),
+        "busy bar": lambda width: indicators.bar(tower.busy, width, "$good"),
         "memory": _memory(tower),
-        "memory bar": lambda width: gauges.bar(used, width),
-        "temp": figures.temperature(tower.temperature),
+        "memory bar": lambda width: indicators.bar(used, width),
+        "temp": formats.temperature(tower.temperature),
     }
 
 
@@ -133,22 +133,22 @@ def _on_cpu(tower: Tower) -> bool:
 
 
 def _count(updates: int) -> str:
-    return f"{updates:,}" if updates < 10**6 else figures.throughput(updates)
+    return f"{updates:,}" if updates < 10**6 else formats.throughput(updates)
 
 
 def _staleness(tower: Tower) -> Cell:
     if tower.trouble:
         return Content.styled(f"✗ {tower.trouble}", "$bad")
-    return figures.UNKNOWN if tower.staleness is None else f"{tower.staleness:.1f}"
+    return formats.UNKNOWN if tower.staleness is None else f"{tower.staleness:.1f}"
 
 
 def _rows(tower: Tower) -> str:
-    return f"{tower.rows[0]:,}–{tower.rows[1] - 1:,}" if tower.rows else figures.UNKNOWN
+    return f"{tower.rows[0]:,}–{tower.rows[1] - 1:,}" if tower.rows else formats.UNKNOWN
 
 
 def _memory(tower: Tower) -> str:
     if tower.memory is None:
-        return figures.UNKNOWN
+        return formats.UNKNOWN
     if tower.memory_total is None or _on_cpu(tower):
         return format_bytes(tower.memory)
-    return figures.memory_of(tower.memory, tower.memory_total)
+    return formats.memory_of(tower.memory, tower.memory_total)

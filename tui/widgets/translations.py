@@ -6,10 +6,10 @@ from textual.content import Content, Span
 
 from gputui.engine.client import View
 from gputui.engine.events import Example, Translations
-from gputui.tui.literal import literal
-from gputui.tui.widgets.gauges import ACCEPTED
-from gputui.tui.widgets.lines import hanging
-from gputui.tui.widgets.panel import Panel, Typeset
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.indicators import ACCEPTED
+from gputui.tui.widgets.line_view import hanging
+from gputui.tui.widgets.panel import LineCache, Panel
 
 _LABELS = ("source", "reference", "translation")
 _SHORT_LABELS = ("src", "ref", "out")
@@ -27,7 +27,7 @@ class LatestTranslations(Panel):
 
     def __init__(self) -> None:
         super().__init__()
-        self._typeset = Typeset[Translations]()
+        self._typeset = LineCache[Translations]()
 
     def depict(self, view: View, width: int, height: int) -> list[Content]:
         latest = view.history.translations
@@ -49,8 +49,8 @@ def _block(number: str, example: Example, width: int) -> list[Content]:
     labels = _LABELS if width >= _SPELLED_FROM else _SHORT_LABELS
     exact = example.translation.split() == example.reference.split()
     rows = (
-        (number, "$muted", literal(example.source, "bold")),
-        ("", "", literal(example.reference)),
+        (number, "$muted", safe_text(example.source, "bold")),
+        ("", "", safe_text(example.reference)),
         (ACCEPTED if exact else "", "$good", _translation(example, exact)),
     )
     lines = []
@@ -66,7 +66,7 @@ def _translation(example: Example, exact: bool) -> Content:
     """The words that the reference lacks are underlined."""
     if not example.translation.strip():
         return Content.styled("(empty)", "italic $muted")
-    text = literal(example.translation, "$good" if exact else "$train")
-    wanted = set(_WORD.findall(literal(example.reference).plain))
+    text = safe_text(example.translation, "$good" if exact else "$train")
+    wanted = set(_WORD.findall(safe_text(example.reference).plain))
     strays = (word for word in _WORD.finditer(text.plain) if word[0] not in wanted)
     return text.add_spans([Span(*word.span(), "underline $warning") for word in strays])

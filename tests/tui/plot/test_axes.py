@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gputui.tui.plot.axes import LogAxis, ValueAxis, interesting_range, step_limit
-from gputui.tui.plot.window import Window
+from gputui.tui.plot.x_range import XRange
 
 STEPS = np.arange(200.0)
 LOSSES = 1.5 + 0.6 * np.exp(-STEPS / 80) + 3.4 * np.exp(-STEPS / 5)
@@ -63,21 +63,21 @@ def test_the_step_axis_grows_in_round_jumps_up_to_the_end_of_the_run(step, total
 
 
 def test_step_labels_are_round_and_short():
-    assert Window(0, 1500).ticks(34) == [(0, "0"), (500, "500"), (1000, "1,000"), (1500, "1,500")]
-    assert [label for _, label in Window(0, 10**6).ticks(30)] == ["0", "500k", "1M"]
+    assert XRange(0, 1500).ticks(34) == [(0, "0"), (500, "500"), (1000, "1,000"), (1500, "1,500")]
+    assert [label for _, label in XRange(0, 10**6).ticks(30)] == ["0", "500k", "1M"]
 
 
 def test_a_narrow_step_axis_still_says_where_it_ends():
-    assert Window(0, 400).ticks(15) == [(0, "0"), (400, "400")]
+    assert XRange(0, 400).ticks(15) == [(0, "0"), (400, "400")]
 
 
 @pytest.mark.parametrize(
     ("window", "labels"),
     [
-        (Window(512_300, 512_340), [f"512,{n}" for n in range(300, 341, 10)]),
-        (Window(0, 3e9, "tokens"), ["0", "1G", "2G", "3G"]),
-        (Window(0, 5400, "time"), ["0", "30m", "1h", "1h30m"]),
-        (Window(1, 10**4, log=True), ["1", "10", "100", "1,000", "10k"]),
+        (XRange(512_300, 512_340), [f"512,{n}" for n in range(300, 341, 10)]),
+        (XRange(0, 3e9, "tokens"), ["0", "1G", "2G", "3G"]),
+        (XRange(0, 5400, "time"), ["0", "30m", "1h", "1h30m"]),
+        (XRange(1, 10**4, log=True), ["1", "10", "100", "1,000", "10k"]),
     ],
 )
 def test_ticks_suit_their_unit_and_tell_near_places_apart(window, labels):

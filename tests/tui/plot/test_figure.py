@@ -4,14 +4,14 @@ from hypothesis import strategies as st
 
 from gputui.tui.plot.curves import Curve
 from gputui.tui.plot.figure import Figure, Mark, Scale, draw
-from gputui.tui.plot.window import Window
+from gputui.tui.plot.x_range import XRange
 
 STEPS = np.arange(1.0, 101)
 FALLING = np.linspace(3, 1, 100)
 
 
 def drawn(means=FALLING, peaks=FALLING, marks=(), width=25, height=6):
-    figure = Figure([Curve(STEPS, means, peaks, "")], Window(0, 100), Scale(settles=True), marks)
+    figure = Figure([Curve(STEPS, means, peaks, "")], XRange(0, 100), Scale(settles=True), marks)
     return plain(figure, width, height)
 
 
@@ -46,7 +46,7 @@ def test_a_million_noisy_points_make_a_thin_line_that_keeps_its_one_spike():
     losses = np.linspace(3, 1, count) + np.random.default_rng(0).normal(0, 0.1, count)
     losses[905_000] = 9
     curve = Curve(np.arange(count), losses, losses, "")
-    lines = plain(Figure([curve], Window(0, count), Scale(settles=True)), 105, 11)
+    lines = plain(Figure([curve], XRange(0, count), Scale(settles=True)), 105, 11)
     columns = zip(*(line[5:] for line in lines[:-1]), strict=True)
     inked = [len(column) - column.count(" ") for column in columns]
     assert inked.pop(90) >= 9
@@ -70,7 +70,7 @@ def test_a_dip_among_many_points_is_drawn_where_dips_are_news():
 
     def inked_rows(dips):
         curve = Curve(np.arange(10_000), rates, rates, "", dips)
-        lines = plain(Figure([curve], Window(0, 10_000), Scale(landmarks=(0,))), 25, 7)
+        lines = plain(Figure([curve], XRange(0, 10_000), Scale(landmarks=(0,))), 25, 7)
         return sum(bool(line[5:].strip()) for line in lines[:-1])
 
     assert (inked_rows(False), inked_rows(True)) == (1, 5)
@@ -79,7 +79,7 @@ def test_a_dip_among_many_points_is_drawn_where_dips_are_news():
 def test_a_smoothed_line_is_drawn_over_the_faint_band_of_its_raw_points():
     noisy = 2 + np.tile([1.0, -1.0], 500)
     figure = Figure(
-        [Curve(np.arange(1000), noisy, noisy, "red")], Window(0, 999), Scale(), (), (), 0.03
+        [Curve(np.arange(1000), noisy, noisy, "red")], XRange(0, 999), Scale(), (), (), 0.03
     )
     inks = [{span.style for span in line.spans[2:]} for line in draw(figure, 25, 6).lines[:-1]]
     assert inks == [{"red 35%"}] * 2 + [{"red"}] + [{"red 35%"}] * 2
@@ -87,5 +87,5 @@ def test_a_smoothed_line_is_drawn_over_the_faint_band_of_its_raw_points():
 
 def test_flags_that_share_a_step_stand_side_by_side():
     flags = [Mark(50, None, "✗", ""), Mark(50, None, "✗", ""), Mark(50, None, "L", "")]
-    figure = Figure([Curve(STEPS, FALLING, FALLING, "")], Window(0, 100), Scale(), (), flags)
+    figure = Figure([Curve(STEPS, FALLING, FALLING, "")], XRange(0, 100), Scale(), (), flags)
     assert plain(figure, 25, 8)[-2] == "    └┬─────────✗L───────┬"

@@ -1,7 +1,7 @@
 import re
 
 from gputui.engine.runs.inbox import Change
-from gputui.tui.charts.choosing import MOST_MARKS, Choice
+from gputui.tui.charts.run_selection import MAX_MARKS, RunSelection
 
 
 def names(viewer):
@@ -20,11 +20,11 @@ async def test_marked_runs_are_overlaid_above_the_settings_that_differ(record, d
         first, second = re.findall(r"([A-H]) (?:wide|base)", viewer.words())
         await viewer.press("c")
         await viewer.sees(f"{first} wide 2.250 {second} base 1.657")
-        await viewer.sees(f"{first} wide {second} base optimizer.lr 0.5", "Differences")
+        await viewer.sees(f"{first} wide {second} base optimizer.lr 0.5", "ConfigDiff")
         assert "model.width" not in viewer.words()
         await viewer.sees_badges(first, second)
         await viewer.press("down", "home")
-        await viewer.sees("checkpoint.every 9", "Differences")
+        await viewer.sees("checkpoint.every 9", "ConfigDiff")
         await viewer.sees(f"{first} wide n/a {second} base 4.249")
         base.step(305, 1.5)
         await viewer.press("up", "0")
@@ -42,15 +42,15 @@ async def test_c_charts_the_selected_run_or_compares_it_with_the_one_marked(reco
         await viewer.press("c")
         await viewer.sees("─ train 1.657")
         await viewer.press("escape", "space", "down", "c")
-        await viewer.sees("none", "Differences")
+        await viewer.sees("none", "ConfigDiff")
 
 
 async def test_a_run_keeps_its_tag_and_no_two_share_one(record):
-    runs = [record(f"run-{number}").folder.status() for number in range(MOST_MARKS + 1)]
-    alone, crowd = Choice(), Choice()
+    runs = [record(f"run-{number}").folder.status() for number in range(MAX_MARKS + 1)]
+    alone, crowd = RunSelection(), RunSelection()
     alone.toggle(runs[0])
-    assert [crowd.toggle(run) for run in runs] == [True] * MOST_MARKS + [False]
-    assert len(set(crowd.marks.values())) == MOST_MARKS
+    assert [crowd.toggle(run) for run in runs] == [True] * MAX_MARKS + [False]
+    assert len(set(crowd.marks.values())) == MAX_MARKS
     before = dict(crowd.marks)
     crowd.toggle(runs[1])
     assert crowd.marks.items() < before.items()

@@ -7,7 +7,7 @@ from textual.events import Key
 from gputui.engine import client
 from gputui.engine.devices import claims
 from gputui.engine.events import Decision, Started
-from gputui.tui.screens.new_run import NewRun
+from gputui.tui.screens.new_run import NewRunForm
 from gputui.tui.widgets.fields import path_endings
 from support import cards as simulated
 from support.runs import events, prose, reaches
@@ -44,7 +44,7 @@ async def test_a_new_run_is_completed_checked_and_queued_for_a_card(here, dashbo
     cards = simulated.install(monkeypatch, 8)
     with claims.reserve(client.Request(gpus=[1]))[1]:
         async with dashboard() as viewer:
-            await viewer.app.push_screen(NewRun())
+            await viewer.app.push_screen(NewRunForm())
             await viewer.press("enter")
             await viewer.sees("fill in corpus")
             await viewer.press("m", "tab", "tab", "tab")
@@ -76,17 +76,17 @@ async def test_a_new_run_is_completed_checked_and_queued_for_a_card(here, dashbo
 )
 async def test_pairs_and_frames_are_checked(here, dashboard, kind, file, shown):
     async with dashboard() as viewer:
-        await viewer.app.push_screen(NewRun())
+        await viewer.app.push_screen(NewRunForm())
         await viewer.press(*["right"] * kind, "down")
         await fill(viewer, file)
         await viewer.press("enter")
         await viewer.sees("Data check")
-        assert shown in viewer.words("Prose")
+        assert shown in viewer.words("WrappedText")
 
 
 async def test_k_means_is_started_forked_from_a_round_and_moved(here, dashboard):
     async with dashboard() as viewer:
-        await viewer.app.push_screen(NewRun())
+        await viewer.app.push_screen(NewRunForm())
         await viewer.press("left", "down")
         await fill(viewer, "my data/points.npy")
         await viewer.press("9", "enter")
@@ -154,7 +154,7 @@ async def test_keys_that_arrive_together_go_where_they_would_one_by_one(here, re
         burst("slash", *"q1")
         await viewer.sees("No run matches.")
         await viewer.sees("q1")
-        await viewer.app.push_screen(NewRun())
+        await viewer.app.push_screen(NewRunForm())
         await viewer.press("enter")
         await viewer.sees("fill in corpus")
         burst("m", "tab", "p", "r")

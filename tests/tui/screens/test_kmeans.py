@@ -27,7 +27,7 @@ def inks(viewer, part, pattern):
 
 async def test_every_panel_fits_80_by_24(record, dashboard):
     async with dashboard(record("blobs").three_breaths().run) as viewer:
-        await viewer.sees("CPU 1 41.2M 2.01 96% 800.0 MiB", "Towers")
+        await viewer.sees("CPU 1 41.2M 2.01 96% 800.0 MiB", "TowerTable")
         await viewer.sees("✗ round 3, no gain", "RunLog")
         assert viewer.words("RunHeader") == (
             "gputui blobs · k-means · cpu × 2 step 50 ● running "
@@ -38,7 +38,7 @@ async def test_every_panel_fits_80_by_24(record, dashboard):
         assert "→ width ↑ height" in scatter
         assert scatter.count("◆") >= 18  # two may share a cell
         assert "max 2,900 med 1,950 min 1,000" in viewer.words("ClusterSizes")
-        assert "pts/s" in viewer.words("Towers")
+        assert "pts/s" in viewer.words("TowerTable")
         assert (
             "✓ 0 20 2.50000e6 ✓ 1 30 5 2.00000e6 -20.0% "
             "✓ 2 40 5 1.99992e6 -0.004% ✗ 3 50 5 2.01000e6 +0.504%"
@@ -61,7 +61,7 @@ async def test_the_learning_rate_is_not_offered(record, dashboard):
 async def test_inertias_of_any_magnitude_are_legible(record, dashboard, scale, title, label, loss):
     async with dashboard(record().three_breaths(scale=scale).run) as viewer:
         await viewer.sees(title, "InertiaChart")
-        await viewer.sees(f"41.2M {loss} 96%", "Towers")
+        await viewer.sees(f"41.2M {loss} 96%", "TowerTable")
         await viewer.sees(f" {label}┤", "InertiaChart")  # once the towers have taken their rows
 
 
@@ -126,7 +126,7 @@ async def test_the_sample_shows_before_any_centroid_with_its_names_as_text(recor
 async def test_panels_compact_in_stages_and_come_back(record, dashboard):
     async with dashboard(record().three_breaths().run, (160, 48)) as viewer:
         await viewer.sees("+0.504% no gain", "Ledger")
-        await viewer.sees("500,000–999,999", "Towers")
+        await viewer.sees("500,000–999,999", "TowerTable")
         await viewer.sees("largest 2,900 median 1,950 smallest 1,000")
         roomy = viewer.text()
         for size, kept, dropped in [

@@ -19,9 +19,9 @@ async def test_every_panel_fits_80_by_24(record, dashboard):
     recording = record("prose", ["GPU 0", "GPU 2"]).three_rounds(**CARD, temperature=61.0)
     async with dashboard(recording.run) as viewer:
         await viewer.sees("3 1.814 1.764 1.733 1.5e-3", "Ledger")
-        await viewer.sees("GPU 2", "Towers")
+        await viewer.sees("GPU 2", "TowerTable")
         header, chart, ledger, towers = map(
-            viewer.words, ("RunHeader", "LossChart", "Ledger", "Towers")
+            viewer.words, ("RunHeader", "LossChart", "Ledger", "TowerTable")
         )
         assert "prose · mlstm · mirrored × 2 loss 1.657 lr 1.5e-3 ● running" in header
         assert "25% epoch 3/8 step 300/1,200 ETA 1m 12s" in header
@@ -40,28 +40,28 @@ async def test_every_panel_fits_80_by_24(record, dashboard):
 
 async def test_cpu_towers_show_the_workers_memory_and_no_made_up_readings(record, dashboard):
     async with dashboard(record().three_rounds(memory=800 * 2**20).run) as viewer:
-        await viewer.sees("0 CPU 0 0–7 n/a 1.657 n/a", "Towers")
-        assert "worker memory" in viewer.words("Towers")
-        assert "800.0 MiB" in viewer.words("Towers")
-        assert "temp" not in viewer.words("Towers")
+        await viewer.sees("0 CPU 0 0–7 n/a 1.657 n/a", "TowerTable")
+        assert "worker memory" in viewer.words("TowerTable")
+        assert "800.0 MiB" in viewer.words("TowerTable")
+        assert "temp" not in viewer.words("TowerTable")
 
 
 async def test_figures_from_other_devices_are_not_shown_after_a_move(record, dashboard):
     recording = record().three_rounds(**CARD)
     async with dashboard(recording.run) as viewer:
-        await viewer.sees("412k", "Towers")
+        await viewer.sees("412k", "TowerTable")
         recording.say(state="starting", devices=("GPU 3",))
-        await viewer.sees("0 GPU 3 n/a n/a n/a n/a", "Towers")
+        await viewer.sees("0 GPU 3 n/a n/a n/a n/a", "TowerTable")
 
 
 async def test_many_towers_scroll_under_their_heading(record, dashboard):
     recording = record("many", [f"GPU {i}" for i in range(16)]).three_rounds(**CARD)
     async with dashboard(recording.run) as viewer:
-        await viewer.sees("GPU 0", "Towers")
-        assert "GPU 15" not in viewer.words("Towers")
+        await viewer.sees("GPU 0", "TowerTable")
+        assert "GPU 15" not in viewer.words("TowerTable")
         await viewer.press("tab", "end")
-        await viewer.sees("15 GPU 15 120–127", "Towers")
-        assert "device rows" in viewer.words("Towers")
+        await viewer.sees("15 GPU 15 120–127", "TowerTable")
+        assert "device rows" in viewer.words("TowerTable")
         assert "a row of bytes" in viewer.words("LatestSample")
 
 
@@ -83,7 +83,7 @@ async def test_an_ended_run_says_why_and_marks_its_figures_as_old(record, dashbo
         await viewer.sees("for this reason", "RunHeader")
         assert shown in viewer.words("RunHeader")
         assert "ETA" not in viewer.words("RunHeader")
-        await viewer.sees("as of step 300", "Towers")
+        await viewer.sees("as of step 300", "TowerTable")
         await viewer.sees("p resume", "KeyLine")
         await viewer.press("s")
         await viewer.sees(f"nothing to stop: prose is {state}", "Toast")
@@ -122,14 +122,14 @@ async def test_c_charts_and_w_tells_what_happened_since_the_last_visit(record, d
     async with dashboard(recording.run) as viewer:
         await viewer.sees("1 round accepted, none rejected; best loss 1.700 w shows more", "Toast")
         await viewer.press("w")
-        await viewer.sees("round 4 accepted, valid 1.700", "Prose")
+        await viewer.sees("round 4 accepted, valid 1.700", "WrappedText")
 
 
 async def test_a_keeps_the_question_and_says_why_there_is_no_answer(record, dashboard):
     async with dashboard(record().run) as viewer:
         await viewer.sees("running", "RunHeader")
         await viewer.press("a", *"[/b]", "enter", "escape", "a")
-        await viewer.sees("[/b] the run has no checkpoint yet", "Prose")
+        await viewer.sees("[/b] the run has no checkpoint yet", "WrappedText")
 
 
 async def test_scoring_on_new_data_is_explained_and_not_counted_as_a_round(record, dashboard):
@@ -199,7 +199,7 @@ async def test_panels_compact_in_stages_and_come_back(record, dashboard):
     async with dashboard(record().three_rounds(**CARD).run, (160, 48)) as viewer:
         await viewer.sees("round step train valid best lr", "Ledger")
         await viewer.sees("q leave (the run goes on)")
-        await viewer.sees("CPU 1", "Towers")
+        await viewer.sees("CPU 1", "TowerTable")
         roomy = viewer.text()
         for size, kept, dropped in [
             ((80, 24), "round train valid", "round step"),

@@ -30,8 +30,8 @@ async def run(shared_run):
 async def test_a_live_run_fills_the_screen(run, dashboard):
     async with dashboard(run) as viewer:
         await viewer.sees("steered · mlstm · mirrored × 2 loss ")
-        await viewer.sees("0 CPU 0 0–3", "Towers")
-        await viewer.sees("1 CPU 1 4–7", "Towers")
+        await viewer.sees("0 CPU 0 0–3", "TowerTable")
+        await viewer.sees("1 CPU 1 4–7", "TowerTable")
         await viewer.sees("round train valid", "Ledger")
         await viewer.loses(viewer.words("LossChart"), "LossChart")
 

@@ -13,15 +13,15 @@ SETS = {"news": {"loss": 2.25, "bleu": 31.5}, "talks": {"loss": 1.75, "bleu": 9.
 async def test_every_panel_fits_80_by_24(record, dashboard):
     async with dashboard(record("pairs").three_translated_rounds().run) as viewer:
         await viewer.sees("✓ 3 0.400 88.20 3.0e-3", "Ledger")
-        await viewer.sees("CPU 1", "Towers")
+        await viewer.sees("CPU 1", "TowerTable")
         await viewer.sees("BLEU 88.20", "RunLog")
         assert "loss 0.355 BLEU 88.20 ● running" in viewer.words("RunHeader")
         assert "round valid BLEU lr" in viewer.words("Ledger")
         assert "loss (nats/token)" in viewer.words("LossChart")
         assert viewer.words("MetricChart").count("●") == 4
         assert "highest 88.20" in viewer.words("MetricChart")
-        assert "real/padded real" in viewer.words("Towers")
-        assert re.search("CPU 1 8–15 8.20k ▇+ 0.365 1.78k/2.00k 89%", viewer.words("Towers"))
+        assert "real/padded real" in viewer.words("TowerTable")
+        assert re.search("CPU 1 8–15 8.20k ▇+ 0.365 1.78k/2.00k 89%", viewer.words("TowerTable"))
         await viewer.sees(
             "1 src the red cat sleeps ref el gato rojo duerme ✓ out el gato rojo duerme "
             "2 src we see two white houses ref vemos dos casas blancas out vemos dos casas blancos",
@@ -65,7 +65,7 @@ async def test_rounds_without_a_score_leave_the_bleu_chart_empty(record, dashboa
         await viewer.sees("✓ 1 1.500 n/a", "Ledger")
         await viewer.sees("no score yet", "MetricChart")
         await viewer.sees("no translations yet", PANEL)
-        await viewer.sees("2.000 n/a n/a n/a", "Towers")
+        await viewer.sees("2.000 n/a n/a n/a", "TowerTable")
 
 
 async def test_sentences_are_shown_as_text_and_an_empty_one_is_named(record, dashboard):

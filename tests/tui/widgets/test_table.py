@@ -1,6 +1,6 @@
 import pytest
 
-from gputui.tui.widgets.table import Column, Table
+from gputui.tui.widgets.table import Column, TextTable
 
 COLUMNS = (
     Column("name", 4, left=True),
@@ -20,4 +20,4 @@ CELLS = {"name": "[b]long", "bar": lambda width: "=" * width, "age": "2h"}
     ],
 )
 def test_bars_shrink_and_then_the_lesser_columns_go(width, row):
-    assert Table.fitted(COLUMNS, width).row(CELLS).plain == row
+    assert TextTable.fitted(COLUMNS, width).row(CELLS).plain == row

@@ -13,7 +13,7 @@ _REPLY_SECONDS = 4
 _REFUSAL_SECONDS = 10
 
 
-def literal(text: str, style: str = "", *, multiline: bool = False) -> Content:
+def safe_text(text: str, style: str = "", *, multiline: bool = False) -> Content:
     """`text` as it is written: brackets are no markup, and control characters are spelled out."""
     safe = printable(text.expandtabs(4), keep="\n") if multiline else printable(text)
     return Content.styled(safe, style) if style else Content(safe)
@@ -22,5 +22,5 @@ def literal(text: str, style: str = "", *, multiline: bool = False) -> Content:
 def toast(app: App[None], text: str, severity: SeverityLevel = "information") -> None:
     """Show `text` for a few seconds. Bad news stays longer."""
     seconds = _REPLY_SECONDS if severity == "information" else _REFUSAL_SECONDS
-    message = literal(text, multiline=True).plain
+    message = safe_text(text, multiline=True).plain
     app.notify(message, severity=severity, timeout=seconds, markup=False)

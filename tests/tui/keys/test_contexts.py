@@ -8,8 +8,8 @@ from textual.binding import Binding
 
 import gputui.tui
 from gputui.tui import keys
-from gputui.tui.keys import remapping
-from gputui.tui.keys.places import NAMED, PLACES
+from gputui.tui.keys import user_keys
+from gputui.tui.keys.contexts import CONTEXTS, NAMED
 
 DOCS = Path(__file__).parents[3] / "docs"
 
@@ -30,7 +30,7 @@ def test_every_declared_key_is_documented_under_a_name_of_its_own():
     page, bindings = (DOCS / "keys.md").read_text(), set(declared())
     assert len(bindings) > 50
     for binding in bindings - {keys.INTERRUPT}:
-        assert binding.id in NAMED, f"give {binding.id} a place in tui/keys/places.py"
+        assert binding.id in NAMED, f"give {binding.id} a place in tui/keys/contexts.py"
         assert (binding.key, binding.action) == (NAMED[binding.id].key, NAMED[binding.id].action)
         assert binding.tooltip
         assert f"| {binding.tooltip} | `{binding.id}` |" in page, "run docs/keys_page.py"
@@ -43,7 +43,7 @@ def test_the_page_of_keys_is_the_declarations():
 
 def test_no_screens_key_hides_one_of_every_screen():
     everywhere = {name for binding in keys.EVERYWHERE for name in binding.key.split(",")}
-    for place in PLACES:
+    for place in CONTEXTS:
         if keys.HELP in place.beside:
             for binding in set(place.own) - set(keys.EVERYWHERE):
                 assert not everywhere & set(binding.key.split(",")), binding.id
@@ -53,4 +53,4 @@ def test_the_pages_example_works(config_home):
     config_home.mkdir(parents=True)
     example = re.search(r"```toml\n(.*?)```", (DOCS / "keys.md").read_text(), re.DOTALL)[1]
     (config_home / "keys.toml").write_text(example)
-    assert remapping.load() == {"pause": "P", "stop": "ctrl+x,f8"}
+    assert user_keys.load() == {"pause": "P", "stop": "ctrl+x,f8"}

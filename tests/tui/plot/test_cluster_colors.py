@@ -1,24 +1,24 @@
 import numpy as np
 
-from gputui.tui.plot.coloring import color
+from gputui.tui.plot.cluster_colors import color
 
-PLACES = np.random.default_rng(0).uniform(size=(300, 2))
+CONTEXTS = np.random.default_rng(0).uniform(size=(300, 2))
 
 
 def test_no_colour_repeats_while_there_are_enough():
-    assert sorted(color(PLACES[:10], 10)) == list(range(10))
+    assert sorted(color(CONTEXTS[:10], 10)) == list(range(10))
 
 
 def test_nearest_neighbours_differ():
-    apart = np.linalg.norm(PLACES[:, None] - PLACES, axis=2)
+    apart = np.linalg.norm(CONTEXTS[:, None] - CONTEXTS, axis=2)
     np.fill_diagonal(apart, np.inf)
-    colors = color(PLACES, 10)
+    colors = color(CONTEXTS, 10)
     assert (colors != colors[apart.argmin(axis=1)]).all()
 
 
 def test_colours_stay_with_their_places_as_those_move_and_are_renumbered():
-    before = color(PLACES[:30], 10)
-    after = color(PLACES[:30][:4:-1] + 0.002, 10, (PLACES[:30], before))
+    before = color(CONTEXTS[:30], 10)
+    after = color(CONTEXTS[:30][:4:-1] + 0.002, 10, (CONTEXTS[:30], before))
     assert (after == before[:4:-1]).mean() > 0.9
 
 

@@ -7,7 +7,7 @@ from textual.screen import Screen
 _Result = TypeVar("_Result")
 
 
-class Opening(Screen[_Result]):
+class DeferredPaintScreen(Screen[_Result]):
     """Textual paints a new screen in full each time that it lays it out, which it does two or
     three times before the widgets have drawn anything."""
 

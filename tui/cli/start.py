@@ -10,7 +10,7 @@ from gputui.engine import client
 from gputui.engine.config import keys
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach
-from gputui.tui.cli.joining import take_part
+from gputui.tui.cli.join import join_chief
 
 commands = typer.Typer()
 
@@ -65,7 +65,7 @@ def train(
         "settings": keys.parse(settings or ()),
     }
     if cluster and not client.is_chief():
-        take_part(partial(client.join, corpus or (), **given), detach=detach)
+        join_chief(partial(client.join, corpus or (), **given), detach=detach)
 
     async def start(on_progress: client.OnProgress) -> Attachment:
         run = await client.train(corpus or (), name=name, on_progress=on_progress, **given)
@@ -155,7 +155,7 @@ def fork(
     """
     devices, values = options.devices(towers, gpus, cpu, queue, cluster), keys.parse(settings or ())
     if cluster and not client.is_chief():
-        take_part(partial(client.join, devices=devices, settings=values), detach=detach)
+        join_chief(partial(client.join, devices=devices, settings=values), detach=detach)
 
     async def start(on_progress: client.OnProgress) -> Attachment:
         forked = await (await client.open_run(run)).fork(

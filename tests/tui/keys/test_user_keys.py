@@ -1,7 +1,7 @@
 import pytest
 
 from gputui.engine.errors import InputError
-from gputui.tui.keys import remapping
+from gputui.tui.keys import user_keys
 
 
 @pytest.fixture
@@ -25,13 +25,13 @@ def write(config_home):
 )
 def test_keys_are_spelled_as_people_write_them(write, written, read):
     write(f"pause = {written}")
-    assert remapping.load() == {"pause": read}
+    assert user_keys.load() == {"pause": read}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_the_same(write, encoding):
     write('pause = "P"\r\nstop = "S"\r\n', encoding)
-    assert remapping.load() == {"pause": "P", "stop": "S"}
+    assert user_keys.load() == {"pause": "P", "stop": "S"}
 
 
 @pytest.mark.parametrize(
@@ -53,12 +53,12 @@ def test_a_file_saved_on_windows_reads_the_same(write, encoding):
 def test_a_fault_is_named_with_its_file(write, text, fault):
     write(text)
     with pytest.raises(InputError, match=rf"keys\.toml is not used.*{fault}"):
-        remapping.load()
+        user_keys.load()
 
 
 def test_keys_of_different_screens_do_not_clash(write):
     write('open = "p"')
-    assert remapping.load() == {"open": "p"}
+    assert user_keys.load() == {"open": "p"}
 
 
 async def test_swapped_keys_work_and_the_footer_help_and_palette_follow(write, record, dashboard):

@@ -15,13 +15,13 @@ from textual.strip import Strip
 from textual.style import Style
 
 from gputui.tui import keys
-from gputui.tui.literal import literal
+from gputui.tui.text import safe_text
 
 _BLANK = Content()
 _KEPT_STRIPS = 200
 
 
-class Lines(ScrollView, can_focus=False, inherit_bindings=False):
+class LineView(ScrollView, can_focus=False, inherit_bindings=False):
     """A subclass says what to show in `draw`, and calls `redraw` when that may have changed."""
 
     BINDINGS: ClassVar[list[BindingType]] = [*keys.MOVES]
@@ -88,7 +88,7 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
 
     def entitle(self, title: str) -> None:
         """The same, for the top border."""
-        if self.border_title != (text := literal(title)).markup:
+        if self.border_title != (text := safe_text(title)).markup:
             self.border_title = text
 
     def on_resize(self) -> None:

@@ -5,47 +5,49 @@ from textual import events
 from textual.content import Content
 from textual.message import Message
 
-from gputui.tui import figures
+from gputui.tui import formats
 from gputui.tui.charts import readout
-from gputui.tui.charts.exploration import Exploration
-from gputui.tui.literal import literal
-from gputui.tui.widgets import gauges
+from gputui.tui.charts.state import ChartState
+from gputui.tui.text import safe_text
+from gputui.tui.widgets import indicators
 from gputui.tui.widgets.header import BRAND
-from gputui.tui.widgets.lines import Lines, centred, spread
+from gputui.tui.widgets.line_view import LineView, centred, spread
 
 
-class Part(Lines):
-    DEFAULT_CSS = "Part { padding: 0 1; }"
+class ChartPart(LineView):
+    DEFAULT_CSS = "ChartPart { padding: 0 1; }"
 
-    def __init__(self, seen: Exploration) -> None:
+    def __init__(self, seen: ChartState) -> None:
         super().__init__()
         self._seen = seen
 
 
-class ChartHeader(Part):
+class ChartHeader(ChartPart):
     """The runs, and the metrics to choose from."""
 
     def draw(self, width: int, height: int) -> list[Content]:
         first, *others = subjects = self._seen.subjects
         name = f"{len(subjects)} runs" if others else first.run.name
-        state = gauges.state(first.view.status) if first.view and not others else Content()
+        state = indicators.state(first.view.status) if first.view and not others else Content()
         if lost := next((subject.lost for subject in subjects if subject.lost), ""):
-            state = literal(f"{gauges.REJECTED} {lost}", "$bad").truncate(width // 2, ellipsis=True)
-        return [spread(BRAND + literal(name, "bold"), state, width), self._choices(width)]
+            state = safe_text(f"{indicators.REJECTED} {lost}", "$bad").truncate(
+                width // 2, ellipsis=True
+            )
+        return [spread(BRAND + safe_text(name, "bold"), state, width), self._choices(width)]
 
     def _choices(self, width: int) -> Content:
         metrics, chosen = self._seen.metrics, self._seen.metric
         if chosen is None:
             return Content()
         styles = ("$muted", "bold underline $accent")
-        names = [literal(metric.name, styles[metric is chosen]) for metric in metrics]
+        names = [safe_text(metric.name, styles[metric is chosen]) for metric in metrics]
         start, end = 0, metrics.index(chosen) + 1
         while start < end - 1 and sum(n.cell_length + 2 for n in names[start : end + 1]) > width:
             start += 1
         return Content("  ").join([Content.styled("…", "$muted")] * bool(start) + names[start:])
 
 
-class Plot(Part):
+class Plot(ChartPart):
     DEFAULT_CSS = """
     Plot {
         padding: 0 0 0 1;
@@ -61,7 +63,7 @@ class Plot(Part):
             super().__init__()
             self.place = place
 
-    def __init__(self, seen: Exploration) -> None:
+    def __init__(self, seen: ChartState) -> None:
         super().__init__(seen)
         self.styles.height = "1fr"
         self.reading: float | None = None
@@ -99,7 +101,7 @@ class Plot(Part):
         seen, told = self._seen, []
         whole, window = seen.viewport.whole, seen.viewport.window
         if seen.by_tower:
-            read = "" if self.reading is None else f", {figures.share(self.reading)} read"
+            read = "" if self.reading is None else f", {formats.share(self.reading)} read"
             told.append(f"by tower{read}")
         if seen.smoothing:
             told.append(f"smoothed over {seen.smoothing:.0%}")
@@ -107,11 +109,11 @@ class Plot(Part):
             told.append(f"log {logs}")
         if seen.viewport.zoomed:
             start, end = whole.share(np.array([window.low, window.high]))
-            told.append(f"zoom {figures.count(1 / (end - start))}×")
+            told.append(f"zoom {formats.count(1 / (end - start))}×")
         return told
 
 
-class Readout(Part):
+class Readout(ChartPart):
     DEFAULT_CSS = "Readout { max-height: 35%; }"
 
     def draw(self, width: int, height: int) -> list[Content]:

@@ -26,7 +26,7 @@ _HAIR = 1e-9
 
 
 @dataclass(frozen=True)
-class Ruler:
+class StepConverter:
     """Turns a run's steps into tokens or seconds, and back. With no `totals`, steps are steps."""
 
     steps: Numbers | None = None
@@ -50,7 +50,7 @@ def _convert(given: Numbers, xs: Numbers | None, ys: Numbers | None) -> Floats:
 
 
 @dataclass(frozen=True)
-class Window:
+class XRange:
     low: float
     high: float
     unit: Unit = "step"
@@ -78,7 +78,7 @@ class Window:
         found: list[int] = (np.searchsorted(self.edges(columns), places, "right") - 1).tolist()
         return found
 
-    def part(self, start: float, end: float) -> "Window":
+    def part(self, start: float, end: float) -> "XRange":
         """What lies between two shares of this window, which may be beyond it."""
         low, high = self.at(np.array([start, end])).tolist()
         return replace(self, low=low, high=high)

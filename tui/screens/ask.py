@@ -9,10 +9,10 @@ from textual.content import Content
 from gputui.engine.client import GputuiError, Run
 from gputui.tui import keys
 from gputui.tui.keys import actions
-from gputui.tui.literal import literal
-from gputui.tui.screens.form import Form, in_words
-from gputui.tui.widgets.fields import Choice, Field, Row
-from gputui.tui.widgets.prose import Paragraph, Prose
+from gputui.tui.screens.form import FormDialog, in_words
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.fields import ChoiceField, FormRow, TextField
+from gputui.tui.widgets.wrapped_text import Paragraph, WrappedText
 
 _CHECKPOINTS = ("latest", "best")
 _SAMPLE_BYTES = 300
@@ -27,7 +27,7 @@ class _Exchange:
     answer: str = ""
 
 
-class Talk:
+class AskSession:
     """What has been asked of a run, and the process that answers. It outlives the dialog."""
 
     def __init__(self, run: Run, *, translating: bool) -> None:
@@ -40,7 +40,7 @@ class Talk:
 
     async def ask(self, question: str, checkpoint: str) -> None:
         wait = "thinking…" if self._warm else "loading the model, which only the first waits for…"
-        exchange = _Exchange(question, literal(wait, "$muted"))
+        exchange = _Exchange(question, safe_text(wait, "$muted"))
         self._exchanges = [*self._exchanges[-_REMEMBERED:], exchange]
         self.on_change()
         try:
@@ -54,47 +54,47 @@ class Talk:
                 )
                 exchange.answer = answer.text.decode(errors="backslashreplace")
         except (GputuiError, OSError) as error:
-            exchange.note = literal(in_words(error), "$bad")
+            exchange.note = safe_text(in_words(error), "$bad")
         else:
             self._warm = True
             source = f"answered by step {answer.step:,}, the {checkpoint} checkpoint"
-            exchange.note = literal("; ".join([source, *answer.notices]), "$muted")
+            exchange.note = safe_text("; ".join([source, *answer.notices]), "$muted")
         self.on_change()
 
     async def aclose(self) -> None:
         await self._conversation.aclose()
 
     def transcript(self) -> list[Paragraph]:
-        texts = [] if self._exchanges else [literal(_ABOUT, "$muted"), Content()]
+        texts = [] if self._exchanges else [safe_text(_ABOUT, "$muted"), Content()]
         for one in self._exchanges:
-            said = literal(one.question, "bold $accent") + literal(one.answer, multiline=True)
+            said = safe_text(one.question, "bold $accent") + safe_text(one.answer, multiline=True)
             texts += [said, one.note, Content()]
         return list(map(Paragraph, texts))
 
 
-class _Transcript(Prose):
+class _Transcript(WrappedText):
     FOLLOWS = True
 
 
-class AskDialog(Form[None]):
+class AskDialog(FormDialog[None]):
     BESIDE = 8
-    AUTO_FOCUS = "Field"
+    AUTO_FOCUS = "TextField"
 
-    def __init__(self, talk: Talk, start: Callable[[str, str], object]) -> None:
+    def __init__(self, talk: AskSession, start: Callable[[str, str], object]) -> None:
         """`start` sets a question going, with its checkpoint."""
         super().__init__()
         self._talk = talk
         self._start = start
         self._transcript = _Transcript(talk.transcript())
-        self._question = Field("to translate" if talk.translating else "text to go on from")
-        self._checkpoint = Choice(_CHECKPOINTS)
+        self._question = TextField("to translate" if talk.translating else "text to go on from")
+        self._checkpoint = ChoiceField(_CHECKPOINTS)
 
     def compose(self) -> ComposeResult:
         yield self.frame(
             "Ask the model",
             self._transcript,
-            Row("sentence" if self._talk.translating else "prompt", self._question),
-            Row("checkpoint", self._checkpoint),
+            FormRow("sentence" if self._talk.translating else "prompt", self._question),
+            FormRow("checkpoint", self._checkpoint),
             offered=(actions.SEND, *actions.ARROWS, replace(keys.CANCEL, description="close")),
         )
 

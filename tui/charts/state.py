@@ -8,14 +8,14 @@ from typing import get_args
 import numpy as np
 
 from gputui.tui.charts import metrics, points
+from gputui.tui.charts.charted_run import ChartedRun
 from gputui.tui.charts.metrics import Metric
-from gputui.tui.charts.subjects import Subject
 from gputui.tui.charts.viewport import Viewport
 from gputui.tui.plot import braille, figure
 from gputui.tui.plot.axes import step_limit
 from gputui.tui.plot.curves import Curve
 from gputui.tui.plot.figure import Drawing, Figure, Mark, Scale
-from gputui.tui.plot.window import Unit, Window
+from gputui.tui.plot.x_range import Unit, XRange
 
 SMOOTHINGS = (0.0, 0.01, 0.03, 0.08)
 """Shares of the chart's width."""
@@ -23,11 +23,11 @@ SMOOTHINGS = (0.0, 0.01, 0.03, 0.08)
 _UNDRAWN_COLUMNS = 80
 
 
-class Exploration:
-    def __init__(self, subjects: Sequence[Subject]) -> None:
+class ChartState:
+    def __init__(self, subjects: Sequence[ChartedRun]) -> None:
         self.subjects = subjects
         self.metrics: list[Metric] = []
-        self.viewport = Viewport(Window(0, 10))
+        self.viewport = Viewport(XRange(0, 10))
         self.smoothing = SMOOTHINGS[0]
         self.log_y = False
         self.wants_towers = False
@@ -154,7 +154,7 @@ class Exploration:
             self.drawing, self._drawn = figure.draw(wholly, width, height), wanted
         return self.drawing
 
-    def _reframe(self, window: Window) -> None:
+    def _reframe(self, window: XRange) -> None:
         viewport = self.viewport
         self._measure(window)
         low = max(window.low, viewport.whole.low)
@@ -164,7 +164,7 @@ class Exploration:
         if viewport.cursor is not None:
             viewport.cursor = max(viewport.cursor, viewport.whole.low)
 
-    def _measure(self, like: Window) -> None:
+    def _measure(self, like: XRange) -> None:
         """The whole grows in round jumps while a run is live, so that the chart holds still."""
         low, high = math.inf, 0.0
         for subject in self.subjects:

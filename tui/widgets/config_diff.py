@@ -8,20 +8,20 @@ from typing import Any
 from textual.content import Content
 
 from gputui.engine.config import keys
-from gputui.tui.charts.subjects import Subject
-from gputui.tui.literal import literal
-from gputui.tui.widgets.lines import Lines
-from gputui.tui.widgets.table import Column, Table
+from gputui.tui.charts.charted_run import ChartedRun
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.line_view import LineView
+from gputui.tui.widgets.table import Column, TextTable
 
 _NONE = "–"
 _LEAST = 6
 
 
-class Differences(Lines):
+class ConfigDiff(LineView):
     BORDER_TITLE = "settings that differ"
     PINNED = 1
     DEFAULT_CSS = """
-    Differences {
+    ConfigDiff {
         max-height: 28vh;
         padding: 0 0 0 1;
         border: round $border;
@@ -37,9 +37,11 @@ class Differences(Lines):
         self._names: list[Content] = []
         self._rows: dict[str, list[str]] = {}
 
-    def show(self, runs: Sequence[tuple[Subject, keys.Values]]) -> None:
+    def show(self, runs: Sequence[tuple[ChartedRun, keys.Values]]) -> None:
         self._names = [
-            literal(f"{one.tag.letter} {one.run.name}", one.tag.style) for one, _ in runs if one.tag
+            safe_text(f"{one.tag.letter} {one.run.name}", one.tag.style)
+            for one, _ in runs
+            if one.tag
         ]
         self._rows = {}
         for name in {name: 0 for _, values in runs for name in values}:
@@ -63,15 +65,15 @@ class Differences(Lines):
         for place, name in enumerate(self._names):
             wanted = max(name.cell_length, *(len(row[place]) for row in self._rows.values()))
             columns.append(Column(str(place), _LEAST, "", left=True, grows=max(wanted - _LEAST, 0)))
-        table = Table.fitted(columns, width)
+        table = TextTable.fitted(columns, width)
         lines = [table.row({"key": ""} | {str(i): name for i, name in enumerate(self._names)})]
         for key, row in self._rows.items():
             cells = {str(i): partial(_tail, text) for i, text in enumerate(row)}
-            lines.append(table.row({"key": literal(key, "$muted"), **cells}))
+            lines.append(table.row({"key": safe_text(key, "$muted"), **cells}))
         return lines
 
 
-def _task(subject: Subject) -> Any:
+def _task(subject: ChartedRun) -> Any:
     return subject.view and subject.view.status.task
 
 
@@ -88,4 +90,4 @@ def _written(value: object, *, whole: bool) -> str:
 
 def _tail(text: str, width: int) -> Content:
     """Paths differ at their ends."""
-    return literal(f"…{text[1 - width :]}" if len(text) > width and "/" in text else text)
+    return safe_text(f"…{text[1 - width :]}" if len(text) > width and "/" in text else text)

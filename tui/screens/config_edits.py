@@ -16,10 +16,10 @@ from textual.binding import BindingType
 from gputui.engine.client import Edits, InputError, Run
 from gputui.tui import keys
 from gputui.tui.keys import actions
-from gputui.tui.literal import literal, toast
 from gputui.tui.screens.form import ActionDialog
+from gputui.tui.text import safe_text, toast
 from gputui.tui.widgets.footer import KeyLine
-from gputui.tui.widgets.prose import Paragraph, Prose
+from gputui.tui.widgets.wrapped_text import Paragraph, WrappedText
 
 _COLORS = {"live": "$good", "restart": "$warning", "fixed": "$bad"}
 _LATER = replace(keys.CANCEL, description="keep for later")
@@ -61,7 +61,7 @@ class EditsDialog(ActionDialog[None]):
         self._run = run
         self._before = before
         self._edits = edits
-        self._prose = Prose([])
+        self._prose = WrappedText([])
 
     def compose(self) -> ComposeResult:
         yield self.frame("Edits to config.toml", self._prose, self.answer, offered=())
@@ -80,12 +80,12 @@ class EditsDialog(ActionDialog[None]):
 
     def _differences(self) -> list[Paragraph]:
         if not (changed := self._edits.changed):
-            return [Paragraph(literal("The run keeps the settings that it has.", "$muted"))]
+            return [Paragraph(safe_text("The run keeps the settings that it has.", "$muted"))]
         margin = max(len(edit.key) for edit in changed) + 2
         return [
             Paragraph(
-                literal(f"{_shown(edit.old)} → ", "$muted") + literal(_shown(edit.new), "bold"),
-                literal(f"{edit.when:9}", _COLORS[edit.when]) + literal(edit.key.ljust(margin)),
+                safe_text(f"{_shown(edit.old)} → ", "$muted") + safe_text(_shown(edit.new), "bold"),
+                safe_text(f"{edit.when:9}", _COLORS[edit.when]) + safe_text(edit.key.ljust(margin)),
             )
             for edit in changed
         ]

@@ -10,9 +10,16 @@ from typer import Option
 
 from gputui.engine import client
 from gputui.engine.config import keys
-from gputui.tui import figures
+from gputui.tui import formats
 from gputui.tui.cli import options
-from gputui.tui.cli.output import preparation, say, say_bytes, say_json, tell, with_notices
+from gputui.tui.cli.output import (
+    print_bytes,
+    print_json,
+    print_notices,
+    print_stderr,
+    print_text,
+    show_preparation,
+)
 
 commands = typer.Typer()
 
@@ -83,7 +90,7 @@ def translate(
     async def work() -> client.Answer:
         found = await client.open_run(run)
         if piped and sys.stdin and sys.stdin.isatty():
-            tell("type a sentence on each line, then Ctrl-D")
+            print_stderr("type a sentence on each line, then Ctrl-D")
         return await found.translate(
             Path("/dev/stdin") if piped else file,
             n_best=1 if n_best is None else n_best,
@@ -91,7 +98,7 @@ def translate(
             **model,
         )
 
-    translations = with_notices(asyncio.run(work())).translations
+    translations = print_notices(asyncio.run(work())).translations
     lines = [best[0].text for best in translations]
     if n_best is not None:
         lines = [
@@ -101,9 +108,9 @@ def translate(
         ]
     for line in lines:
         if sys.stdout.isatty():
-            say(line)
+            print_text(line)
         else:
-            say_bytes(line.encode() + b"\n")
+            print_bytes(line.encode() + b"\n")
 
 
 @commands.command()
@@ -137,25 +144,29 @@ def evaluate(
 
     async def score() -> client.Answer:
         found = await client.open_run(run)
-        with preparation() as on_progress:
+        with show_preparation() as on_progress:
             return await found.evaluate(files, gpu=gpu, on_progress=on_progress, **model)
 
-    answer = with_notices(asyncio.run(score()))
+    answer = print_notices(asyncio.run(score()))
     scores, weights = answer.scores, f"with the weights of step {answer.step:,}"
-    loss = figures.loss(scores["loss"])
+    loss = formats.loss(scores["loss"])
     if json:
-        say_json(scores | {"step": answer.step})
+        print_json(scores | {"step": answer.step})
     elif "bleu" in scores:
         for name in ("BLEU", "chrF", "TER"):
-            say(f"{name:4} {scores[name.lower()]:6.2f}  {scores['signatures'][name.lower()]}")
-        say(f"loss {loss} nats/token on {scores['sentences']:,} sentences, {weights}")
+            print_text(
+                f"{name:4} {scores[name.lower()]:6.2f}  {scores['signatures'][name.lower()]}"
+            )
+        print_text(f"loss {loss} nats/token on {scores['sentences']:,} sentences, {weights}")
     elif "labels" in scores:
         own = (
             f"{name} {value:.4g}"
             for name, value in scores.items()
             if name != "labels" and value is not None
         )
-        say(f"{', '.join(own)} on {scores['labels']:,} labels, {weights}")
+        print_text(f"{', '.join(own)} on {scores['labels']:,} labels, {weights}")
     else:
-        bits = figures.loss(scores["bits_per_byte"])
-        say(f"loss {loss} nats/byte ({bits} bits/byte) on {scores['bytes']:,} bytes, {weights}")
+        bits = formats.loss(scores["bits_per_byte"])
+        print_text(
+            f"loss {loss} nats/byte ({bits} bits/byte) on {scores['bytes']:,} bytes, {weights}"
+        )

@@ -6,10 +6,10 @@ from textual.content import Content
 
 from gputui.engine.client import View
 from gputui.engine.events import Decision
-from gputui.tui import figures
-from gputui.tui.literal import literal
-from gputui.tui.widgets.ledger import MOST_ROUNDS, Ledger, verdict
-from gputui.tui.widgets.table import Column, Table
+from gputui.tui import formats
+from gputui.tui.text import safe_text
+from gputui.tui.widgets.ledger import MAX_ROUNDS, Ledger, verdict
+from gputui.tui.widgets.table import Column, TextTable
 
 
 class BreathLedger(Ledger):
@@ -18,7 +18,7 @@ class BreathLedger(Ledger):
         self.tell_of([decision for decision in decisions if decision.breath])
         if not decisions:
             return []
-        last, shown = decisions[-1], decisions[-MOST_ROUNDS:]
+        last, shown = decisions[-1], decisions[-MAX_ROUNDS:]
         columns = (
             Column("round", 2 + len(str(last.round)), left=True),
             Column("step", len(f"{last.step:,}"), grows=1, optional=2),
@@ -27,22 +27,22 @@ class BreathLedger(Ledger):
             Column("vs best", 8, grows=1),
             Column("reason", 20, "", left=True, grows=60, optional=3),
         )
-        table = Table.fitted(columns, width - 1)  # clear of the scroll bar
+        table = TextTable.fitted(columns, width - 1)  # clear of the scroll bar
         to_beat = {this.seq: before.best_loss for before, this in pairwise(decisions)}
         return self.set_out(table, shown, table, lambda d: [_row(d, to_beat.get(d.seq), table)])
 
 
-def _row(decision: Decision, to_beat: float | None, table: Table) -> Content:
+def _row(decision: Decision, to_beat: float | None, table: TextTable) -> Content:
     symbol, color = verdict(decision)
     # Plain Lloyd starts afresh, perhaps on new points, so an earlier best says nothing of it.
-    change = figures.change(decision.valid_loss, to_beat) if decision.breath else ""
+    change = formats.change(decision.valid_loss, to_beat) if decision.breath else ""
     return table.row(
         {
             "round": Content.assemble((symbol, color), f" {decision.round}"),
             "step": f"{decision.step:,}",
             "breath": f"{decision.breath:,}" if decision.breath else "",
-            "inertia": figures.significant(decision.inertia),
+            "inertia": formats.significant(decision.inertia),
             "vs best": Content.styled(change, color),
-            "reason": literal(decision.reason, "$muted"),
+            "reason": safe_text(decision.reason, "$muted"),
         }
     )

@@ -11,8 +11,8 @@ from gputui.engine import client
 from gputui.engine.config import keys
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach, has_terminal
-from gputui.tui.cli.joining import take_part
-from gputui.tui.cli.output import preparation, say, tell
+from gputui.tui.cli.join import join_chief
+from gputui.tui.cli.output import print_stderr, print_text, show_preparation
 
 commands = typer.Typer()
 
@@ -22,10 +22,10 @@ def _send(
 ) -> None:
     async def deliver() -> str:
         run = await client.open_run(name)
-        with preparation() as on_progress:
+        with show_preparation() as on_progress:
             return f"{run.name} at {await order(run, on_progress)}"
 
-    say(asyncio.run(deliver()))
+    print_text(asyncio.run(deliver()))
 
 
 @commands.command()
@@ -58,13 +58,13 @@ def resume(
     """
     devices, values = options.devices(towers, gpus, cpu, queue, cluster), keys.parse(settings or ())
     if cluster and not client.is_chief():
-        take_part(partial(client.join, devices=devices, settings=values), detach=detach)
+        join_chief(partial(client.join, devices=devices, settings=values), detach=detach)
 
     async def go_on(on_progress: client.OnProgress) -> Attachment:
         found = await client.open_run(run)
         since, before = found.mark(), await found.status()
         reply = await found.resume(values, devices, timeout, on_progress)
-        tell(f"{found.name} at {reply}")
+        print_stderr(f"{found.name} at {reply}")
         return Attachment(found, since, owned=before.state not in ("queued", "starting", "running"))
 
     attach(go_on, headless=headless, detach=detach)
@@ -154,4 +154,4 @@ def remove(
     if ask and not typer.confirm(f"Delete {found.name!r} and its checkpoints?"):
         return
     asyncio.run(found.remove())
-    say(f"removed {found.name}")
+    print_text(f"removed {found.name}")

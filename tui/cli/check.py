@@ -12,9 +12,15 @@ from gputui.engine import client
 from gputui.engine.client.verification import STEPS
 from gputui.engine.config import keys
 from gputui.engine.text import format_bytes
-from gputui.tui import figures
+from gputui.tui import formats
 from gputui.tui.cli import options
-from gputui.tui.cli.output import preparation, say, say_json, say_table, tell
+from gputui.tui.cli.output import (
+    print_json,
+    print_stderr,
+    print_table,
+    print_text,
+    show_preparation,
+)
 
 commands = typer.Typer()
 
@@ -68,14 +74,14 @@ def check(
     values = keys.parse(settings or ()) | options.point_settings(columns, standardise)
     values |= {key: value for key, value in given.items() if value is not None}
     devices = options.devices(towers, gpus, cpu, queue)
-    with preparation() as on_progress:
+    with show_preparation() as on_progress:
         report = asyncio.run(
             client.check(values, config=config, devices=devices, step=step, on_progress=on_progress)
         )
     data, model = report.data, report.model
     if json:
         tried = msgspec.to_builtins(model)
-        say_json({"task": report.task, **data.figures, "warnings": data.warnings, "model": tried})
+        print_json({"task": report.task, **data.figures, "warnings": data.warnings, "model": tried})
         return
     lines = list(data.lines)
     if model:
@@ -83,14 +89,16 @@ def check(
             ("parameters", f"{model.parameters:,}"),
             ("checkpoint", format_bytes(model.weight_bytes)),
             ("peak memory", f"{format_bytes(model.peak_memory)} on {model.device}"),
-            ("first loss", figures.loss(model.loss)),
+            ("first loss", formats.loss(model.loss)),
             ("one step", f"{1000 * model.step_seconds:,.1f} ms"),
         ]
-    say_table(lines)
+    print_table(lines)
     for warning in data.warnings:
-        say(f"warning: {warning}")
+        print_text(f"warning: {warning}")
     if model and model.unseeded:
-        say(f"warning: unseeded randomness makes a resume inexact: {', '.join(model.unseeded)}")
+        print_text(
+            f"warning: unseeded randomness makes a resume inexact: {', '.join(model.unseeded)}"
+        )
 
 
 @commands.command()
@@ -106,7 +114,7 @@ def verify(
     """
 
     async def work() -> list[client.Finding]:
-        return await (await client.open_run(run)).verify(towers, tell)
+        return await (await client.open_run(run)).verify(towers, print_stderr)
 
     findings = asyncio.run(work())
     claims = {
@@ -114,14 +122,16 @@ def verify(
         "resume": "a kill and a resume equal no interruption",
     }
     if json:
-        say_json({finding.claim: dataclasses.asdict(finding) for finding in findings})
+        print_json({finding.claim: dataclasses.asdict(finding) for finding in findings})
     for finding in [] if json else findings:
         where = f", in {finding.weight}" if finding.difference else ""
-        say(f"{'ok' if finding.holds else 'FAILED':6}  {claims[finding.claim]}")
-        say(f"        largest difference after {STEPS} steps: {finding.difference:.2g}{where}")
+        print_text(f"{'ok' if finding.holds else 'FAILED':6}  {claims[finding.claim]}")
+        print_text(
+            f"        largest difference after {STEPS} steps: {finding.difference:.2g}{where}"
+        )
         if finding.cause:
-            say(f"        cause: {finding.cause}")
+            print_text(f"        cause: {finding.cause}")
         if finding.difference_without is not None:
             without = f"{finding.difference_without:.2g}"
-            say(f"        with dropout and batch normalisation as in validation: {without}")
+            print_text(f"        with dropout and batch normalisation as in validation: {without}")
     raise typer.Exit(int(not all(finding.holds for finding in findings)))

@@ -7,10 +7,10 @@ import typer
 
 from gputui.engine import client
 from gputui.engine.config.keys import KEYS
-from gputui.tui import figures
+from gputui.tui import formats
 from gputui.tui.cli import options
-from gputui.tui.cli.attach import Attachment, attach, conclude
-from gputui.tui.cli.output import say, say_json, say_table
+from gputui.tui.cli.attach import Attachment, attach, report_outcome
+from gputui.tui.cli.output import print_json, print_table, print_text
 
 commands = typer.Typer()
 
@@ -33,9 +33,9 @@ def list_runs(json: options.Json = False) -> None:
     """List the runs, newest first."""
     runs = asyncio.run(client.list_runs())
     if json:
-        say_json(runs)
+        print_json(runs)
     elif not runs:
-        say("No runs yet. Try `gputui demo`, or `gputui train my.txt`.")
+        print_text("No runs yet. Try `gputui demo`, or `gputui train my.txt`.")
     else:
         rows = [
             (
@@ -43,12 +43,12 @@ def list_runs(json: options.Json = False) -> None:
                 s.state,
                 s.model,
                 ", ".join(s.devices),
-                figures.out_of(s.step, s.total_steps),
+                formats.out_of(s.step, s.total_steps),
                 _best(s),
             )
             for s in runs
         ]
-        say_table([("NAME", "STATE", "MODEL", "TOWERS", "STEP", "BEST LOSS"), *rows])
+        print_table([("NAME", "STATE", "MODEL", "TOWERS", "STEP", "BEST LOSS"), *rows])
 
 
 @commands.command()
@@ -60,23 +60,23 @@ def status(run: options.RunName, json: options.Json = False) -> None:
 
     found = asyncio.run(look())
     if json:
-        say_json(found)
+        print_json(found)
         return
     detail = found.reason or (found.phase if found.phase != found.state else "")
     rows = {
         "name": found.name,
         "state": f"{found.state} ({detail})" if detail else found.state,
         "model": f"{found.model}, {found.mode} on {', '.join(found.devices) or 'no device yet'}",
-        "step": figures.out_of(found.step, found.total_steps),
-        "time left": found.eta and figures.duration(found.eta),
-        "learning rate": found.lr is not None and figures.learning_rate(found.lr),
+        "step": formats.out_of(found.step, found.total_steps),
+        "time left": found.eta and formats.duration(found.eta),
+        "learning rate": found.lr is not None and formats.learning_rate(found.lr),
         "best loss": _best(found),
         "points": found.n_points and f"{found.n_points:,} in {found.k:,} clusters",
         "inertia": found.inertia is not None and f"{found.inertia:.8g}",
         "worker": found.pid and f"pid {found.pid} on {found.host}",
         "folder": found.folder,
     }
-    say_table([(label, str(value)) for label, value in rows.items() if value])
+    print_table([(label, str(value)) for label, value in rows.items() if value])
 
 
 @commands.command()
@@ -89,7 +89,7 @@ def wait(run: options.RunName, timeout: options.Timeout = None) -> None:
     async def until_ended() -> client.Status:
         return await (await client.open_run(run)).wait(timeout)
 
-    raise typer.Exit(conclude(asyncio.run(until_ended())))
+    raise typer.Exit(report_outcome(asyncio.run(until_ended())))
 
 
 @commands.command()
@@ -101,8 +101,8 @@ def keys() -> None:
     """
     for key in KEYS.values():
         default = "sized to the run" if key.sized else key.shown_default
-        say(f"{key.name} ({key.when}; default: {default})")
-        say(
+        print_text(f"{key.name} ({key.when}; default: {default})")
+        print_text(
             textwrap.fill(
                 f"{key.meta.description}: {key.expects}",
                 80,
@@ -114,4 +114,4 @@ def keys() -> None:
 
 def _best(status: client.Status) -> str:
     """A mean squared distance may be of any magnitude."""
-    return (figures.significant if status.task == "kmeans" else figures.loss)(status.best_loss)
+    return (formats.significant if status.task == "kmeans" else formats.loss)(status.best_loss)

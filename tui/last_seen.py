@@ -11,16 +11,16 @@ from gputui.engine import files
 from gputui.engine.client import View
 
 
-class Seen(msgspec.Struct, frozen=True):
+class LastSeen(msgspec.Struct, frozen=True):
     created: float
     """When the run was made: a later one may have its name."""
     seq: int
     time: float
 
 
-def recall(folder: Path, view: View) -> Seen | None:
+def recall(folder: Path, view: View) -> LastSeen | None:
     with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
-        seen = msgspec.json.decode(_path(folder).read_bytes(), type=Seen)
+        seen = msgspec.json.decode(_path(folder).read_bytes(), type=LastSeen)
         if seen.created == view.status.created:
             return seen
     return None
@@ -29,7 +29,7 @@ def recall(folder: Path, view: View) -> Seen | None:
 def remember(folder: Path, view: View) -> None:
     """It never goes back, as it might for a viewer that left before it had read everything."""
     before = recall(folder, view)
-    seen = Seen(
+    seen = LastSeen(
         view.status.created, max(view.history.seq, before.seq if before else 0), time.time()
     )
     with contextlib.suppress(OSError):  # a home that is full or read-only must not stop a viewer

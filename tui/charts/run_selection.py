@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gputui.engine.client import Status
-from gputui.tui.charts.subjects import Tag
+from gputui.tui.charts.charted_run import RunTag
 from gputui.tui.theme import SERIES
 
-MOST_MARKS = len(SERIES)
+MAX_MARKS = len(SERIES)
 
 _URGENCY = (
     *("stalled", "running", "starting", "paused", "queued"),
@@ -31,11 +31,11 @@ _ORDERS: dict[str, Callable[[Status], Any]] = {
 
 
 @dataclass
-class Choice:
+class RunSelection:
     order: str = "age"
     reverse: bool = False
     words: str = ""
-    marks: dict[str, Tag] = field(default_factory=dict)
+    marks: dict[str, RunTag] = field(default_factory=dict)
     """By the run's folder."""
 
     def next_order(self) -> None:
@@ -57,7 +57,7 @@ class Choice:
         if self.marks.pop(run.folder, None):
             return True
         own = zlib.crc32(run.name.encode())
-        tags = (Tag((own + shift) % MOST_MARKS) for shift in range(MOST_MARKS))
+        tags = (RunTag((own + shift) % MAX_MARKS) for shift in range(MAX_MARKS))
         if tag := next((tag for tag in tags if tag not in self.marks.values()), None):
             self.marks[run.folder] = tag
         return tag is not None

@@ -6,32 +6,32 @@ from textual.widgets import Static
 
 from gputui.engine.client import Run
 from gputui.engine.config.keys import parse
-from gputui.tui import figures, keys
-from gputui.tui.literal import literal, toast
-from gputui.tui.screens.form import Form
-from gputui.tui.widgets.fields import Field
+from gputui.tui import formats, keys
+from gputui.tui.screens.form import FormDialog
+from gputui.tui.text import safe_text, toast
+from gputui.tui.widgets.fields import TextField
 
 _KEY = "optimizer.lr"
 
 
-class RateDialog(Form[None]):
+class LearningRateDialog(FormDialog[None]):
     WIDTH = None
 
     def __init__(self, run: Run, current: float | None) -> None:
         super().__init__()
         self._run = run
         self._current = current
-        self._rate = Field("such as 1e-3")
+        self._rate = TextField("such as 1e-3")
 
     def compose(self) -> ComposeResult:
         now = Content.assemble(
-            "The rate is now ", (figures.learning_rate(self._current), "bold"), "."
+            "The rate is now ", (formats.learning_rate(self._current), "bold"), "."
         )
         about = f"This sets {_KEY}, the schedule's peak, and undoes the gate's halvings."
         yield self.frame(
             "Learning rate",
             Static(now),
-            Static(literal(about, "$muted")),
+            Static(safe_text(about, "$muted")),
             self._rate,
             self.answer,
             offered=(keys.SUBMIT, keys.CANCEL),

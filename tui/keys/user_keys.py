@@ -11,7 +11,7 @@ from textual.keys import KEY_ALIASES, KEY_DISPLAY_ALIASES, Keys, key_to_characte
 
 from gputui.engine.errors import InputError
 from gputui.tui import keys, preferences
-from gputui.tui.keys.places import NAMED, PLACES
+from gputui.tui.keys.contexts import CONTEXTS, NAMED
 
 _FAILURE = "is not used, and the keys are the defaults"
 
@@ -71,7 +71,7 @@ def _check_clashes(chosen: Mapping[str, str]) -> None:
     def now(binding: Binding) -> set[str]:
         return set(_split(chosen.get(binding.id or "", binding.key)))
 
-    for place in PLACES:
+    for place in CONTEXTS:
         for one, other in combinations(dict.fromkeys(place.own + place.beside), 2):
             # Some keys are shared by design, by bindings that take turns.
             by_design = set(_split(one.key)) & set(_split(other.key))

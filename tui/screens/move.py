@@ -10,12 +10,12 @@ from gputui.engine.client import InputError, Request, Status
 from gputui.engine.devices.device import Device
 from gputui.tui import keys
 from gputui.tui.keys import actions
-from gputui.tui.literal import literal
-from gputui.tui.screens.form import Form
+from gputui.tui.screens.form import FormDialog
+from gputui.tui.text import safe_text
 from gputui.tui.widgets.picker import DevicePicker
 
 
-class MoveDialog(Form[Request]):
+class MoveDialog(FormDialog[Request]):
     DEFAULT_CSS = "MoveDialog DevicePicker { margin-top: 1; padding: 0; }"
 
     def __init__(self, status: Status, current: Sequence[Device]) -> None:
@@ -35,7 +35,7 @@ class MoveDialog(Form[Request]):
             about = "The run resumes there, or queues if the cards are in use."
         yield self.frame(
             f"Towers of {self._status.name}",
-            Static(literal(about, "$muted")),
+            Static(safe_text(about, "$muted")),
             self._picker,
             self.answer,
             offered=(actions.MOVE, actions.TICK, *actions.ARROWS, keys.CANCEL),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from textual.content import Content
 
-from gputui.tui.widgets.lines import Lines, hanging
+from gputui.tui.widgets.line_view import LineView, hanging
 
 
 class Paragraph(NamedTuple):
@@ -14,8 +14,8 @@ class Paragraph(NamedTuple):
     """What hangs to its left."""
 
 
-class Prose(Lines, can_focus=True):
-    DEFAULT_CSS = "Prose { max-height: 70vh; }"
+class WrappedText(LineView, can_focus=True):
+    DEFAULT_CSS = "WrappedText { max-height: 70vh; }"
 
     def __init__(self, paragraphs: Sequence[Paragraph]) -> None:
         super().__init__()

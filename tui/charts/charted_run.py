@@ -12,9 +12,9 @@ from gputui.engine.runs.tower_history import TowerHistory
 from gputui.tui.charts.metrics import Metric
 from gputui.tui.plot.curves import Curve
 from gputui.tui.plot.figure import Mark
-from gputui.tui.plot.window import Ruler, Unit
+from gputui.tui.plot.x_range import StepConverter, Unit
 from gputui.tui.theme import SERIES
-from gputui.tui.widgets.gauges import REJECTED, VALID
+from gputui.tui.widgets.indicators import REJECTED, VALID
 
 FLAGS: dict[Kind, tuple[str, str, str]] = {
     "resize": ("T", "bold $accent", "towers"),
@@ -28,7 +28,7 @@ _TOWER_BADGES = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
 @dataclass(frozen=True)
-class Tag:
+class RunTag:
     """What tells one run from the others: a letter, and a colour that repeats it."""
 
     slot: int
@@ -43,11 +43,11 @@ class Tag:
 
 
 @dataclass
-class Subject:
+class ChartedRun:
     """Curves are views of the history's own memory. Keep none, or it cannot grow."""
 
     run: Run
-    tag: Tag | None = None
+    tag: RunTag | None = None
     """Where it is one of several."""
     view: View | None = None
     towers: TowerHistory | None = None
@@ -63,12 +63,12 @@ class Subject:
         totals = self.history.tokens if unit == "tokens" else self.history.seconds
         return unit == "step" or (bool(totals) and totals[-1] > 0)
 
-    def ruler(self, unit: Unit) -> Ruler:
+    def ruler(self, unit: Unit) -> StepConverter:
         history = self.history
         if unit == "step" or not self.counts(unit):
-            return Ruler()
+            return StepConverter()
         totals = history.tokens if unit == "tokens" else history.seconds
-        return Ruler(np.asarray(history.steps), np.asarray(totals))
+        return StepConverter(np.asarray(history.steps), np.asarray(totals))
 
     def curves(self, metric: Metric, unit: Unit, by_tower: bool) -> dict[str, Curve]:
         """By their names in the legend."""
@@ -80,7 +80,7 @@ class Subject:
             for number, (device, own) in enumerate(towers.figures.items()):
                 if metric.tower in own:
                     steps, values = np.asarray(towers.steps), np.asarray(own[metric.tower])
-                    style = Tag(number % len(SERIES)).style
+                    style = RunTag(number % len(SERIES)).style
                     badge = _TOWER_BADGES[number % len(_TOWER_BADGES)]
                     lines[device] = Curve(steps, values, values, style, dips, ruler, badge)
             return lines
