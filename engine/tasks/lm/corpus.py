@@ -1,4 +1,4 @@
-"""A corpus: files joined into one immutable run of bytes, which is mapped and never loaded.
+"""Joins text files into one immutable corpus of bytes, which is memory-mapped and never loaded.
 
 A prepared corpus is one file in the cache: the bytes, then where each shard starts, as int64.
 """
@@ -18,6 +18,8 @@ from gputui.engine.text import BOM_ENCODINGS, detect_encoding, format_bytes, pri
 
 
 class Corpus(StoredFile, frozen=True):
+    """The record of a prepared corpus. Each file that it was joined from is a shard."""
+
     shards: int = 1
 
     @property
@@ -28,7 +30,7 @@ class Corpus(StoredFile, frozen=True):
 def prepare(
     paths: Sequence[Path], leave_out: Sequence[Path] = (), on_progress: OnProgress | None = None
 ) -> Corpus:
-    """Join files, folders and compressed shards into a corpus, or find the one made before."""
+    """Joins files, folders and compressed shards into a corpus, or finds it in the cache."""
     with wrap_os_errors("cannot prepare the corpus"):
         shards = sources.expand(paths, sources.expand(leave_out))
         if any(map(is_piped, shards)):
@@ -36,15 +38,15 @@ def prepare(
         if len(shards) == 1 and (large := _in_place(shards[0])):
             return large
         stamp = cache.stamp(shards)
-        if known := cache.recall(stamp, Corpus):
-            return known
+        if cached := cache.recall(stamp, Corpus):
+            return cached
         corpus = _join(shards, on_progress)
         cache.remember(stamp, corpus, corpus)
         return corpus
 
 
 def load(corpus: Corpus, folder: Path) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """The corpus's bytes, mapped, and the offset at which each shard starts."""
+    """Returns the corpus's bytes, mapped, and the offset at which each shard starts."""
     mapped = np.asarray(np.memmap(cache.locate(corpus, folder), np.uint8, "r"))
     if corpus.in_place:
         return mapped, np.zeros(1, np.int64)
@@ -59,7 +61,7 @@ def _join(shards: list[Path], on_progress: OnProgress | None) -> Corpus:
             for number, (chunk, read) in enumerate(sources.chunks(shard)):
                 if number == 0:
                     starts.append(joined.size)
-                    notices += _remarks(shard, chunk)
+                    notices += _bom_notices(shard, chunk)
                 joined.write(chunk)
                 if on_progress:
                     on_progress(done + read, total)
@@ -74,7 +76,7 @@ def _join(shards: list[Path], on_progress: OnProgress | None) -> Corpus:
         return Corpus(joined.keep(), size, notices=tuple(notices[:3]), shards=len(starts))
 
 
-def _remarks(path: Path, head: bytes) -> list[str]:
+def _bom_notices(path: Path, head: bytes) -> list[str]:
     encoding = detect_encoding(head[:4])  # the length of the longest BOM
     if encoding not in BOM_ENCODINGS:
         return []
@@ -86,6 +88,7 @@ def _remarks(path: Path, head: bytes) -> list[str]:
 
 
 def _in_place(path: Path) -> Corpus | None:
+    """Returns a corpus that maps the user's own file, or None if that is small or compressed."""
     if path.stat().st_size < cache.IN_PLACE_BYTES:
         return None
     with path.open("rb") as file:
@@ -93,6 +96,6 @@ def _in_place(path: Path) -> Corpus | None:
     if compression.is_compressed(head):
         return None
     sources.refuse_archives(path, head)
-    own = cache.in_place(path)
-    notices = (*own.notices, *_remarks(path, head))
-    return Corpus(own.digest, own.size, own.in_place, notices=notices)
+    stored = cache.in_place(path)
+    notices = (*stored.notices, *_bom_notices(path, head))
+    return Corpus(stored.digest, stored.size, stored.in_place, notices=notices)

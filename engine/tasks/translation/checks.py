@@ -47,7 +47,7 @@ class _HeadReader:
             if line_breaks > max_lines and encoding not in WIDE_ENCODINGS:
                 del content[content.rfind(b"\n") + 1 :]
                 break
-        lines = text_files.lines_in(bytes(content), path)[0]
+        lines = text_files.decode_lines(bytes(content), path)[0]
         self.truncated |= len(lines) > max_lines
         return lines[:max_lines], []
 

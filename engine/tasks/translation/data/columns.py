@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from gputui.engine.errors import InputError
-from gputui.engine.tasks.translation.data.text_files import place
+from gputui.engine.tasks.translation.data.text_files import cite_lines
 from gputui.engine.text import printable
 
 Row = tuple[int, list[str]]
@@ -90,7 +90,7 @@ def _tab_separated_rows(lines: list[str], path: Path, notices: list[str]) -> Ite
         yield number, pair
     if extra_cell_lines:
         notices.append(
-            f"{place(path, extra_cell_lines)}: column {source + 1} is the source and "
+            f"{cite_lines(path, extra_cell_lines)}: column {source + 1} is the source and "
             f"column {target + 1} the target; the other columns are ignored"
         )
 
@@ -106,7 +106,7 @@ def _find_header(head: list[Row], path: Path, notices: list[str]) -> Row | None:
     if first is None or _header_columns(first[1]) is None:
         return None
     names = printable(", ".join(filter(None, first[1]))[:80])
-    notices.append(f"{place(path, [first[0]])}: read as a title row ({names}), not as a pair")
+    notices.append(f"{cite_lines(path, [first[0]])}: read as a title row ({names}), not as a pair")
     return first
 
 
@@ -148,8 +148,8 @@ def _quoted_rows(lines: list[str], path: Path, notices: list[str]) -> dict[int, 
     if not quoted or _is_spreadsheet_quoting(lines, quoted):
         return quoted
     notices.append(
-        f"{place(path, [index + 1 for index in quoted])}: quotation marks around a sentence are "
-        "kept as part of it, since nothing shows that a spreadsheet added them"
+        f"{cite_lines(path, [index + 1 for index in quoted])}: quotation marks around a sentence "
+        "are kept as part of it, since nothing shows that a spreadsheet added them"
     )
     return {}
 

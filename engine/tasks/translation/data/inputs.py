@@ -94,7 +94,7 @@ class PairReader:
             self._report_overall(_READING_SHARE * min(share, 1))
 
         if not is_piped(path):
-            content = text_files.content_of(path, on_read)
+            content = text_files.read_content(path, on_read)
             self._bytes_read += path.stat().st_size
         elif copy := self._known_copies.get(path):
             try:
@@ -102,14 +102,14 @@ class PairReader:
             except InputError:
                 raise InputError(f"{path} was a pipe, and its copy is gone: name a file") from None
         else:
-            content = text_files.content_of(path, lambda _: on_read(0))
+            content = text_files.read_content(path, lambda _: on_read(0))
             stored = cache.store(f"a copy of {path}", [content])
             self._known_copies[path] = msgspec.structs.replace(stored, piped=True)
         if is_piped(path):
             self.copies[path_to_text(path)] = self._known_copies[path]
         self._bytes_unpacked += len(content)
         self._check_total_size(self._bytes_unpacked)
-        return text_files.lines_in(content, path)
+        return text_files.decode_lines(content, path)
 
     def _files(self, data: DataConfig, *keys: str) -> PairFiles:
         files = PairFiles(*(self._expand(getattr(data, key)) for key in keys))

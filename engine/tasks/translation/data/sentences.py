@@ -12,7 +12,12 @@ from numpy.typing import NDArray
 from gputui.engine.errors import InputError
 from gputui.engine.io.sources import short_names
 from gputui.engine.tasks.translation.data import columns
-from gputui.engine.tasks.translation.data.text_files import MAX_LINES, Reader, place, read_lines
+from gputui.engine.tasks.translation.data.text_files import (
+    MAX_LINES,
+    LineReader,
+    cite_lines,
+    read_lines,
+)
 from gputui.engine.text import pluralize
 
 _MAX_NAMED_FILES = 5
@@ -38,7 +43,7 @@ class SentencePairs:
     def references(self, index: int) -> list[str]:
         return [self.targets[index], *self.extra_references.get(index, ())]
 
-    def add_pairs(self, path: Path, read: Reader, *, strict: bool = False) -> None:
+    def add_pairs(self, path: Path, read: LineReader, *, strict: bool = False) -> None:
         """Adds a file of pairs. A line with no separator is dropped, or refused if `strict`."""
         lines, notices = read(path)
         self.notices += notices
@@ -55,15 +60,17 @@ class SentencePairs:
             self.sources.append(cells[0])
             self.lines.append(number)
         if unsplit and strict:
-            raise InputError(f"{place(path, unsplit)}: no ||| or tab parts source from reference")
+            raise InputError(
+                f"{cite_lines(path, unsplit)}: no ||| or tab parts source from reference"
+            )
         if unsplit:
             self.notices.append(
-                f"{place(path, unsplit)}: dropped {pluralize(len(unsplit), 'line')} "
+                f"{cite_lines(path, unsplit)}: dropped {pluralize(len(unsplit), 'line')} "
                 "with no ||| or tab between source and target"
             )
         self._check_size()
 
-    def add_aligned(self, source: Path, targets: Sequence[Path], read: Reader) -> None:
+    def add_aligned(self, source: Path, targets: Sequence[Path], read: LineReader) -> None:
         """Adds a file of sources, and files that each hold one reference for every source."""
         sides = []
         for path in (source, *targets):
@@ -96,7 +103,7 @@ class SentencePairs:
             (path, part) for (_, path), part in zip(self.files, parts, strict=True) if len(part)
         ]
         for path, part in affected[:_MAX_NAMED_FILES]:
-            where = place(path, [self.lines[index] for index in part.tolist()])
+            where = cite_lines(path, [self.lines[index] for index in part.tolist()])
             self.notices.append(f"{where}: dropped {pluralize(len(part), 'pair')} {reason}")
         if rest := affected[_MAX_NAMED_FILES:]:
             count = pluralize(sum(len(part) for _, part in rest), "pair")
@@ -125,7 +132,7 @@ class SentencePairs:
 
 
 def gather(
-    pairs: Sequence[Path], sources: Sequence[Path], targets: Sequence[Path], read: Reader
+    pairs: Sequence[Path], sources: Sequence[Path], targets: Sequence[Path], read: LineReader
 ) -> SentencePairs:
     """Reads files of pairs, or sources and as many targets, or one source and its references."""
     text = SentencePairs()

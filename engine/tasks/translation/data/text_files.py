@@ -1,4 +1,4 @@
-"""From a file, however it was saved, to its lines as strings."""
+"""Reads a file of sentences as a list of lines, whatever its compression and its encoding."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -17,25 +17,25 @@ from gputui.engine.text import (
 )
 
 MAX_BYTES = 2 * 2**30
-"""In one file, once it is unpacked."""
+"""The limit on one file, once it is unpacked."""
 MAX_LINES = 20_000_000
-MAX_LINE = 16 * 2**20
-"""Bytes. A shorter line that is still no sentence is dropped, with a notice."""
+MAX_LINE_BYTES = 16 * 2**20
+"""A longer line is an error. A shorter one that is still no sentence is dropped with a notice."""
 
-_NAMED_LINES = 5
+_MAX_NAMED_LINES = 5
 _LINE_END = re.compile(rb"[\r\n]")
 
-Reader = Callable[[Path], tuple[list[str], list[str]]]
-"""Gives a file's lines, and notices."""
+LineReader = Callable[[Path], tuple[list[str], list[str]]]
+"""Returns a file's lines, and notices."""
 
 
 def read_lines(path: Path) -> tuple[list[str], list[str]]:
-    """Every line of a file or pipe, empty ones too, and notices about how it was read."""
-    return lines_in(content_of(path), path)
+    """Returns every line of a file or pipe, empty ones too, and notices about how it was read."""
+    return decode_lines(read_content(path), path)
 
 
-def content_of(path: Path, on_read: Callable[[int], None] | None = None) -> bytes:
-    """A file's bytes, unpacked. `on_read` hears how much of the file has been read."""
+def read_content(path: Path, on_read: Callable[[int], None] | None = None) -> bytes:
+    """Returns a file's bytes, unpacked. `on_read` receives the bytes of the file read so far."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
     too_large = InputError(
@@ -44,17 +44,17 @@ def content_of(path: Path, on_read: Callable[[int], None] | None = None) -> byte
     if path.stat().st_size > MAX_BYTES:
         raise too_large
     chunks: list[bytes] = []
-    size = unended = 0
+    size = open_line_bytes = 0
     for chunk, read in sources.chunks(path):
         first = _LINE_END.search(chunk)
-        if unended + (first.start() if first else len(chunk)) > MAX_LINE:
+        if open_line_bytes + (first.start() if first else len(chunk)) > MAX_LINE_BYTES:
             line = 1 + sum(before.count(b"\n") for before in chunks)
             raise InputError(
-                f"{path}, line {line} is longer than the limit of {format_bytes(MAX_LINE)}: "
+                f"{path}, line {line} is longer than the limit of {format_bytes(MAX_LINE_BYTES)}: "
                 "each sentence needs a line of its own"
             )
         last = max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))
-        unended = len(chunk) - last - 1 if first else unended + len(chunk)
+        open_line_bytes = len(chunk) - last - 1 if first else open_line_bytes + len(chunk)
         chunks.append(chunk)
         size += len(chunk)
         if size > MAX_BYTES:
@@ -64,8 +64,8 @@ def content_of(path: Path, on_read: Callable[[int], None] | None = None) -> byte
     return b"".join(chunks)
 
 
-def lines_in(content: bytes, path: Path) -> tuple[list[str], list[str]]:
-    """The lines of the file `path`, which holds `content`, and notices."""
+def decode_lines(content: bytes, path: Path) -> tuple[list[str], list[str]]:
+    """Decodes the `content` of the file `path`. Returns its lines, and notices."""
     breaks = content.count(b"\n") or content.count(b"\r")
     if breaks > MAX_LINES:
         raise InputError(f"{path} has over {MAX_LINES:,} lines, which is the limit")
@@ -85,49 +85,53 @@ def lines_in(content: bytes, path: Path) -> tuple[list[str], list[str]]:
         lines = [line.decode() for line in raw]
     except UnicodeDecodeError:
         lines, notices = _decode_leniently(raw, path)
-    returns = []
+    lines_with_cr = []
     for index, line in enumerate(lines):
         # Joining files leaves byte order marks in the middle.
         if "\r" in line or "\ufeff" in line or "\0" in line:
             lines[index] = line.replace("\ufeff", "").replace("\0", "").rstrip("\r")
             if "\r" in lines[index]:
-                returns.append(index + 1)
-    if returns:
+                lines_with_cr.append(index + 1)
+    if lines_with_cr:
         notices.append(
-            f"{place(path, returns)}: a carriage return (CR) within a line is read as a space"
+            f"{cite_lines(path, lines_with_cr)}: a carriage return (CR) within a line is read as a "
+            "space"
         )
     return lines, notices
 
 
-def place(path: Path, lines: Sequence[int]) -> str:
-    """As in `train.en, lines 2, 7 and 9`. Past the first few, lines are only counted."""
-    named = [str(line) for line in lines[:_NAMED_LINES]]
-    if len(lines) > _NAMED_LINES:
-        named.append(f"{len(lines) - _NAMED_LINES:,} more")
+def cite_lines(path: Path, lines: Sequence[int]) -> str:
+    """Formats line numbers as in `train.en, lines 2, 7 and 9`. It names a few and counts the rest."""
+    named = [str(line) for line in lines[:_MAX_NAMED_LINES]]
+    if len(lines) > _MAX_NAMED_LINES:
+        named.append(f"{len(lines) - _MAX_NAMED_LINES:,} more")
     if len(named) == 1:
         return f"{printable(path.name)}, line {named[0]}"
     return f"{printable(path.name)}, lines {', '.join(named[:-1])} and {named[-1]}"
 
 
 def _decode_leniently(raw: list[bytes], path: Path) -> tuple[list[str], list[str]]:
-    """Line by line, so that one stray byte does not spoil a file that is otherwise UTF-8."""
-    lines, legacy, sound = [], [], 0
+    """Decodes line by line, so that a stray byte does not spoil a file that is otherwise UTF-8."""
+    lines, legacy, utf8_lines = [], [], 0
     for number, line in enumerate(raw, 1):
         try:
             lines.append(line.decode())
-            sound += not line.isascii()
+            utf8_lines += not line.isascii()
         except UnicodeDecodeError:
             lines.append(line.decode("cp1252", "replace"))
             legacy.append(number)
-    if len(legacy) > sound and not _is_western(b"\n".join(raw[n - 1] for n in legacy[:1000])):
+    if len(legacy) > utf8_lines and not _is_western(b"\n".join(raw[n - 1] for n in legacy[:1000])):
         raise InputError(
             f"{path} is not UTF-8 (first in line {legacy[0]}), and does not look like "
             "Windows-1252 either: convert it to UTF-8, as with iconv"
         )
-    return lines, [f"{place(path, legacy)}: not UTF-8, so read as Windows-1252"]
+    return lines, [f"{cite_lines(path, legacy)}: not UTF-8, so read as Windows-1252"]
 
 
 def _is_western(text: bytes) -> bool:
-    """Accents come one or two at a time, where other scripts fill whole words with high bytes."""
+    """Tells whether `text` looks like Windows-1252.
+
+    Its accents come one or two at a time, where other scripts fill whole words with high bytes.
+    """
     runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", text)]
     return sum(run for run in runs if run > 3) <= sum(runs) / 3

@@ -177,7 +177,7 @@ def test_what_the_keys_leave_open_is_decided(prepare, write, folder, values, kin
 def test_a_second_run_on_the_same_files_reads_nothing(prepare, write, monkeypatch):
     path = write("a", counting(50))
     bitext, config = prepare(data__bitext=path)
-    monkeypatch.delattr(text_files, "content_of")
+    monkeypatch.delattr(text_files, "read_content")
     assert prepare(data__bitext=path, train__batch_size=7)[0] == bitext == bitext.reread(config)
 
 
