@@ -101,7 +101,7 @@ def decode_lines(content: bytes, path: Path) -> tuple[list[str], list[str]]:
 
 
 def cite_lines(path: Path, lines: Sequence[int]) -> str:
-    """Formats line numbers as in `train.en, lines 2, 7 and 9`. It names a few and counts the rest."""
+    """Formats line numbers as in `train.en, lines 2, 7 and 9`. Past a few, it only counts."""
     named = [str(line) for line in lines[:_MAX_NAMED_LINES]]
     if len(lines) > _MAX_NAMED_LINES:
         named.append(f"{len(lines) - _MAX_NAMED_LINES:,} more")
