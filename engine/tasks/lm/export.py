@@ -14,8 +14,8 @@ from gputui.engine.training.tf.stock_layers import UNROLLED_STEPS
 _STEP = "Its layer 'step' takes [bytes, state] and returns [logits, state]; state starts as zeros."
 _ANY_LENGTH = f"model.keras takes any number of bytes. {_STEP}"
 _UNROLLED = (
-    f"Keras has no mLSTM cell, so model.keras takes exactly {UNROLLED_STEPS} bytes: pad on the right. "
-    f"{_STEP} It reads one byte a call. The SavedModel takes any number."
+    f"Keras has no mLSTM cell, so model.keras takes exactly {UNROLLED_STEPS} bytes: pad on the "
+    f"right. {_STEP} It reads one byte a call. The SavedModel takes any number."
 )
 
 

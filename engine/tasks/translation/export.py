@@ -18,9 +18,9 @@ _LAYOUT = "A source ends with the end mark, a target begins with the start mark;
 _ANY_LENGTH = f"{_LAYOUT} model.keras takes both at any length."
 _UNROLLED = (
     f"{_LAYOUT} Keras has no attention decoder, so model.keras takes a target of exactly "
-    f"{UNROLLED_STEPS} tokens. Its layer 'encoder' takes the source and returns [state, *memory]; its layer 'step' "
-    "takes [one token, state, *memory] and returns [logits, state]. "
-    "The SavedModel takes any length."
+    f"{UNROLLED_STEPS} tokens. Its layer 'encoder' takes the source and returns [state, *memory]; "
+    "its layer 'step' takes [one token, state, *memory] and returns [logits, state]. The "
+    "SavedModel takes any length."
 )
 
 
