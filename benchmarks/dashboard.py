@@ -33,6 +33,7 @@ from gputui.engine.config import keys
 from gputui.engine.jobs import RunSpec
 from gputui.engine.runs import journal, status
 from gputui.engine.runs.folder import RunFolder
+from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.data import Texts
 from gputui.sample_data import generated
 
@@ -350,7 +351,7 @@ def main() -> None:
         os.environ["GPUTUI_HOME"] = os.environ["XDG_CONFIG_HOME"] = work
         corpus = Path(work, "corpus.txt")
         corpus.write_bytes(generated.language_reference())
-        config = keys.build({"data.train": (str(corpus),)})
+        config = keys.build(LMConfig, {"data.train": (str(corpus),)})
         spec = RunSpec(config, Texts.prepare(config.data))
         for number in range(RUNS):
             record(f"run-{number}", 100, spec)

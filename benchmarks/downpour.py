@@ -115,8 +115,8 @@ async def straggle(text: Path, settings: keys.Values, work: Path) -> None:
     quiet = {"valid.fraction": 0.0, "valid.every": 0, "sample.length": 0, "train.epochs": 1000}
     for mode in MODES:
         chosen = quiet | settings | {"train.mode": mode}
-        wish = await run_request.wish({"data.train": text}, None, chosen, clustering=False)
-        spec = run_request.spec_for(wish, cpus(TOWERS), lambda *_: None)
+        values = await run_request.read_settings(None, chosen, {"data.train": text})
+        spec = run_request.for_command("train", values).prepare(cpus(TOWERS), lambda *_: None)
         names = names or runtime.open_devices(cpus(TOWERS), spec.config)
         jobs[mode] = assembly.training_job_on(names, spec, cpus(TOWERS), work)
         brake.fit(jobs[mode]._mode)

@@ -112,13 +112,12 @@ async def batching(pairs: Path, settings: keys.Values) -> None:
 
 
 def decoding(run: client.Run, sources: list[str]) -> None:
-    from gputui.engine.training.tf import runtime, saved
+    from gputui.engine.tasks.translation.saved import SavedTranslator
 
     folder = RunFolder(run.folder)
     found, snapshot = folder.checkpoints.load("best", print)
     spec = found.manifest.spec
-    names = runtime.open_devices(cpus(1), spec.config)
-    model = saved.SavedTranslator([(spec, snapshot.arrays)], folder.data, names, cpus(1))
+    model = SavedTranslator([(spec, snapshot.arrays)], folder.data, cpus(1))
     model.translate(sources[:8], spec.config.beam)  # traces
 
     def timed(**how: int) -> tuple[float, list[str]]:

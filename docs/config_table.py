@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gputui.engine.config.keys import KEYS
+from gputui.engine.config import keys as config_keys
 
 PAGE = Path(__file__).with_name("config.md")
 HEADING = "| key | default | changes | meaning |\n|---|---|---|---|\n"
@@ -12,7 +12,7 @@ def page() -> str:
     rows = [
         f"| `{key.name}` | {'sized' if key.sized else key.shown_default} | {key.when} "
         f"| {key.meta.description} ({key.expects}) |\n"
-        for key in KEYS.values()
+        for key in config_keys.every().values()
     ]
     return PAGE.read_text().partition(HEADING)[0] + HEADING + "".join(rows)
 

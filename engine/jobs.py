@@ -4,28 +4,26 @@ A job computes, and yields plain records. The worker journals them, writes the c
 answers commands. So a job knows nothing of run folders, and the worker nothing of TensorFlow.
 """
 
-import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Protocol, Self
 
 import msgspec
-import psutil
+from msgspec.structs import force_setattr
 from numpy.typing import NDArray
+from typing_extensions import TypeVar
 
+from gputui.engine import tasks
 from gputui.engine.config import keys
+from gputui.engine.config.combined import with_all_keys
 from gputui.engine.config.schema import Config
 from gputui.engine.devices.device import Device
-from gputui.engine.errors import InputError
 from gputui.engine.events import Event
-from gputui.engine.io.cache import StoredFile
+from gputui.engine.io.cache import OnProgress, StoredFile
 from gputui.engine.io.user_code import Code
-from gputui.engine.tasks.frames.data import FrameSet
-from gputui.engine.tasks.kmeans.data import PointSet
-from gputui.engine.tasks.lm.data import Texts
-from gputui.engine.tasks.translation.data import Bitext
-from gputui.engine.text import format_bytes
-from gputui.engine.training import footprint
+
+if TYPE_CHECKING:
+    from gputui.engine.tasks.spec import AnyTask
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -37,119 +35,77 @@ CARRIED = "carried/"
 ROLLED_BACK_TO = "rolled_back_to"
 """In a snapshot's state: a user has put this step's weights in place, to be scored as the best."""
 
-KERAS_FILES = (".weights.h5", ".keras")
-"""Files of weights that only Keras can match to a model."""
 
-Data = Texts | Bitext | FrameSet | PointSet
-_Kind = TypeVar("_Kind", Texts, Bitext, FrameSet, PointSet)
-_TASKS: dict[type, keys.Task] = {
-    Texts: "lm",
-    Bitext: "translation",
-    FrameSet: "frames",
-    PointSet: "kmeans",
-}
+class TaskData(Protocol):
+    """A task's record of its prepared data. General code stores it, and never looks inside."""
+
+    __struct_config__: ClassVar[msgspec.structs.StructConfig]
+
+    @property
+    def stored(self) -> Sequence[StoredFile]:
+        """The files in the cache that it refers to, which a run keeps links to."""
+
+    def reread(self, config: Any, on_progress: OnProgress) -> Self:
+        """Read the user's files again, as they are now."""
 
 
-class RunSpec(msgspec.Struct, frozen=True):
-    """What a run computes. Its devices are not part of it."""
+class _TaskTag(msgspec.Struct):
+    task: str
 
-    config: Config
-    data: Data
+
+def decode_task_data(stored: Any) -> TaskData:
+    """Turn a record that was read as plain JSON into the type of the task that it names."""
+    task = tasks.get(msgspec.convert(stored, _TaskTag).task)
+    data: TaskData = msgspec.convert(stored, task.data_type)
+    return data
+
+
+_Config = TypeVar("_Config", bound=Config, default=Config, covariant=True)
+_Data = TypeVar("_Data", bound=TaskData, default=TaskData, covariant=True)
+
+
+class RunSpec(msgspec.Struct, Generic[_Config, _Data], frozen=True):
+    """What a run computes: its config, its data and the user's code, but not its devices."""
+
+    config: _Config
+    data: _Data
     code: Code = {}
-    """The user's model and hooks."""
+    """The source of the user's model and hooks."""
     initial: StoredFile | None = None
     """The weights of `model.init_from`."""
 
+    def __post_init__(self) -> None:
+        # When this is read from JSON, the types of both depend on the task that the data names.
+        if not isinstance(self.config, Config):
+            force_setattr(self, "data", decode_task_data(self.data))
+            config_type = with_all_keys(self.task.config_type)
+            force_setattr(self, "config", msgspec.convert(self.config, config_type))
+
     @property
-    def task(self) -> keys.Task:
-        return _TASKS[type(self.data)]
+    def task(self) -> "AnyTask":
+        return tasks.get(str(self.data.__struct_config__.tag))
 
     @property
     def stored(self) -> list[StoredFile]:
+        """All the files in the cache that the run needs."""
         return [*self.data.stored, *([self.initial] if self.initial else [])]
 
-    @property
-    def parameters(self) -> int | None:
-        """Of a built-in model. Only running a user's code would tell those of theirs."""
-        data, model = self.data, self.config.model
-        if model.own or isinstance(data, PointSet):
-            return None
-        if isinstance(data, Bitext):
-            return footprint.translator(model, data.source_size, data.target_size)
-        if isinstance(data, FrameSet):
-            return footprint.frames_model(model, math.prod(data.shape), data.outputs)
-        return footprint.language_model(model)
-
-    def data_as(self, kind: type[_Kind]) -> _Kind:
-        assert isinstance(self.data, kind), f"not the data of a {self.task} run"
-        return self.data
-
     def revise(
-        self, values: keys.Values, data: Data | None = None, code: Code | None = None
-    ) -> "RunSpec":
-        """The setup after a change. Raises InputError if any part of the change is refused."""
+        self, values: keys.Values, data: TaskData | None = None, code: Code | None = None
+    ) -> Self:
+        """Return the spec after a change. Raises InputError if any part of it is refused."""
         config = keys.revise(self.config, values)
-        keys.refuse_others(values, self.task)
-        return RunSpec(config, data or self.data, self.code if code is None else code, self.initial)
+        keys.refuse_unused(values, self.task)
+        code = self.code if code is None else code
+        return msgspec.structs.replace(self, config=config, data=data or self.data, code=code)
 
     def check(self, devices: Sequence[Device]) -> None:
-        """Refuse a setup that cannot run on these devices."""
-        self.data.check(self.config, len(devices))
-        self._check_choices()
-        self._check_room(devices)
-        data = self.config.data
-        validated = self.config.valid.fraction or data.valid or data.valid_source
-        if data.sets and not validated:
-            raise InputError("data.sets are scored along with validation, and this run has none")
-        if self.config.gate.metric != "loss" and not validated:
-            raise InputError("gate.metric is measured in validation, and this run has none")
-        backend = self.config.kmeans.backend
-        if any(backend == {"cpu": "cuda", "gpu": "cpu"}[device.kind] for device in devices):
-            advice = "no GPU is visible, or --cpu was given" if backend == "cuda" else "add --cpu"
-            raise InputError(
-                f"kmeans.backend is {backend}, but tower 0 is {devices[0].label}: {advice}"
-            )
+        """Raise InputError if the run cannot work on these devices."""
+        self.task.check(self, devices)
 
-    def _check_room(self, devices: Sequence[Device]) -> None:
-        """Refuse a model that no batch is small enough for."""
-        if not (parameters := self.parameters):
-            return
-        each = footprint.on_a_tower(self.config, parameters)
-        rooms = [(device.label, each, device.memory) for device in devices if device.kind == "gpu"]
-        if own := sum(device.kind == "cpu" and not device.host for device in devices):
-            memory = psutil.virtual_memory().total + psutil.swap_memory().total
-            rooms.append(("this machine", each * own, memory))
-        for where, needed, there in rooms:
-            if there and needed > there:
-                raise InputError(
-                    f"the model cannot fit: its {parameters:,} parameters need "
-                    f"{format_bytes(needed)} "
-                    f"to train, whatever the batch, and {where} has {format_bytes(there)}. "
-                    "Lower model.width or model.layers"
-                )
 
-    def _check_choices(self) -> None:
-        """Not every model and metric suits every task."""
-        data, config, what = self.data, self.config, keys.TASK_NAMES[self.task]
-        models, metrics = ["mlstm", "lstm", "gru", "transformer"], ["loss"]
-        if isinstance(data, Bitext):
-            models, metrics = models[1:], ["loss", "bleu", "chrf", "ter"]
-        elif isinstance(data, FrameSet):
-            models = ["mlp"] + ["lstm", "gru"] * (data.buffer == "sequences")
-            metrics += ["accuracy"] * (data.kind == "classes")
-            what = (
-                f"{data.kind} in {'sequences' if data.buffer == 'sequences' else 'single frames'}"
-            )
-        if not config.model.own and config.model.name not in models:
-            raise InputError(
-                f"model.name={config.model.name} does not suit this run ({what}): "
-                f"use {', '.join(models)} or your own file.py:function"
-            )
-        if config.gate.metric not in metrics:
-            raise InputError(
-                f"gate.metric={config.gate.metric} does not suit this run ({what}): "
-                f"use {' or '.join(metrics)}"
-            )
+AnyRunSpec = RunSpec[Any, Any]
+"""The spec of a run of any task. A stored struct must declare its field with this type."""
 
 
 @dataclass(frozen=True)
@@ -224,7 +180,7 @@ class Job(Protocol):
     def restore(self, latest: Snapshot, best: Snapshot | None) -> None:
         """Take up saved state. `best` is None where it could not be read."""
 
-    def configure(self, spec: RunSpec, touched: Collection[str]) -> Iterator[Record]:
+    def configure(self, spec: AnyRunSpec, touched: Collection[str]) -> Iterator[Record]:
         """Get ready to advance under `spec`: at the start, and after each live change.
 
         `touched` has the keys that a user set, even if to the values they had.

@@ -1,111 +1,87 @@
-"""Questions put to a saved model. A process of its own answers each, beside any worker."""
+"""The messages between a client and the query process, which uses a run's checkpoints.
 
-from typing import Any
+The questions themselves belong to the tasks: see `tasks/questions.py`.
+"""
 
-from msgspec import Struct
+from typing import Any, ClassVar
+
+from msgspec import Struct, field
 
 from gputui.engine.devices.device import Device
-from gputui.engine.jobs import RunSpec
-from gputui.engine.tasks.frames.data import StoredFrames
-from gputui.engine.tasks.lm.corpus import Corpus
-from gputui.engine.tasks.translation.config import BeamConfig
+from gputui.engine.jobs import AnyRunSpec
 
 
-class Write(Struct, tag=True, frozen=True):
-    prompt: bytes
-    length: int
-    temperature: float
-    seed: int
+class Question(Struct, tag=True, frozen=True):
+    """The base of every task's questions."""
+
+    INTERACTIVE: ClassVar[bool] = False
+    """Whether it is quick enough for a `Conversation`, which has one CPU core."""
 
 
-class Score(Struct, tag=True, frozen=True):
-    corpus: Corpus
-
-
-class ScoreFrames(Struct, tag=True, frozen=True):
-    frames: StoredFrames
-
-
-class Export(Struct, tag=True, frozen=True):
-    target: str
-
-
-class Embed(Struct, tag=True, frozen=True):
-    corpus: Corpus
-    target: str
-
-
-class Label(Struct, tag=True, frozen=True):
-    target: str
-
-
-class Member(Struct, frozen=True):
-    """A further model in an ensemble."""
+class CheckpointRef(Struct, frozen=True):
+    """Names a checkpoint of some run, such as a further model of an ensemble."""
 
     folder: str
     checkpoint: str
 
 
-class Translate(Struct, tag=True, frozen=True):
-    lines: list[str]
-    beam: BeamConfig
-    others: list[Member]
-    n_best: int = 1
-    references: list[list[str]] | None = None
-    """With these, the answer has scores in place of translations."""
+class Query(Struct, tag=True, frozen=True):
+    """Puts a question to one checkpoint of the run in `folder`."""
+
+    folder: str
+    checkpoint: str
+    devices: list[Device]
+    question: Any = field(name="ask")
+    """A `Question`. It is decoded once the checkpoint has shown which task it is for."""
 
 
-Question = Write | Score | ScoreFrames | Export | Embed | Label | Translate
+class Trial(Struct, tag=True, frozen=True):
+    """Asks for one training step of a model that has no run."""
+
+    spec: AnyRunSpec
+    devices: list[Device]
 
 
 class Candidate(Struct, frozen=True):
+    """One translation of a line."""
+
     text: str
     score: float
     """The log probability, after the length and coverage penalties."""
 
 
-class Query(Struct, tag=True, frozen=True):
-    folder: str
-    checkpoint: str
-    devices: list[Device]
-    ask: Question
-
-
-class Trial(Struct, tag=True, frozen=True):
-    """Asks for one step of a model that has no run."""
-
-    spec: RunSpec
-    devices: list[Device]
-
-
 class Tried(Struct, frozen=True):
+    """What a trial step showed about a model."""
+
     parameters: int
     weight_bytes: int
-    """With the optimiser's state."""
+    """The size of the weights and the optimiser's state."""
     peak_memory: int
-    """Of the fullest card, or of the whole process."""
+    """The peak in bytes on the fullest GPU, or of the whole process on the CPU."""
     device: str
     loss: float | None
     step_seconds: float
     dropout: bool
-    """It draws seeded random numbers, which differ between towers."""
+    """Whether it draws seeded random numbers, which differ between towers."""
     batch_norm: bool
     unseeded: list[str]
-    """The operations that draw from no seed of ours, and the user's lines that made them."""
+    """The operations that draw unseeded random numbers, with the user's lines that made them."""
 
 
 class Answer(Struct, kw_only=True):
+    """The reply to a query. Each kind of question fills in only some of the fields."""
+
     step: int = 0
     checkpoint: str = ""
-    """The name of the one that answered, at `step`."""
+    """The name of the checkpoint that was used, which was saved at `step`."""
     text: bytes = b""
     translations: list[list[Candidate]] = []
-    """For each line, the best first."""
+    """The candidates for each line, best first."""
     scores: dict[str, Any] = {}
     tried: Tried | None = None
     shape: tuple[int, int] | None = None
-    """Of the table that was written."""
+    """The rows and columns of the table that was written."""
     notices: list[str] = []
     error: str | None = None
     refused: bool = False
-    """The error lies in the question."""
+    """Whether `error` is the fault of the question, and so is raised as InputError."""

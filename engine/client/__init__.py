@@ -9,10 +9,11 @@ from gputui.engine.client.commands import Reply
 from gputui.engine.client.config_edits import Edits
 from gputui.engine.client.conversation import Conversation
 from gputui.engine.client.dry_run import Report, check
+from gputui.engine.client.entry_points import cluster, train
 from gputui.engine.client.follower import Part, is_chief, join
+from gputui.engine.client.new_runs import cards, gpus_ready, start
 from gputui.engine.client.placement import Offer
 from gputui.engine.client.run import Run, View, list_runs, open_run
-from gputui.engine.client.start import cards, cluster, gpus_ready, train
 from gputui.engine.client.verification import Finding
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import GputuiError, InputError, NoAnswer
@@ -48,5 +49,6 @@ __all__ = [
     "join",
     "list_runs",
     "open_run",
+    "start",
     "train",
 ]

@@ -55,11 +55,10 @@ def plan(
         folder.link_data(revised.data)
     # After a failure, an edit to the code is most likely its cure.
     mended = verb == "resume" and folder.status().state == "failed" and user_code.edited(spec.code)
-    recorded = spec.code
     if verb == "reload" or mended:
-        recorded = user_code.record(revised.config, spec.code)
-    elif revised.config.train.hooks != spec.config.train.hooks:
-        recorded = user_code.record(revised.config, spec.code, same_model=True)
+        recorded = spec.task.record_code(revised.config, spec.code)
+    else:
+        recorded = spec.task.revise_code(spec, revised.config)
     new_data = None if revised.data == spec.data else revised.data
     return Change(verb, values, new_data, devices, None if recorded == spec.code else recorded)
 
@@ -71,12 +70,15 @@ async def resume(
     timeout: float | None,
     on_progress: OnProgress | None,
 ) -> Reply:
-    patience, request = Patience(folder, timeout), as_set(request, values)
+    task = folder.first_spec().task
+    patience, request = Patience(folder, timeout), as_set(request, task, values)
     names_devices = replace(request, queue=False, cluster=False) != Request()
     while True:
         status, attended = folder.status(), folder.has_writer
         if status.state == "done" and not (values or folder.inbox.changes() or _rewound(folder)):
-            advice = "; to go on, raise train.epochs or train.steps" * (status.task != "kmeans")
+            advice = (
+                "; to go on, raise train.epochs or train.steps" if task.traits.known_end else ""
+            )
             return Reply(status.step, f"already done{advice}")
         if not attended or (status.state == "queued" and names_devices):
             devices = await asyncio.to_thread(place, request, folder.devices())

@@ -5,7 +5,7 @@ from gputui.engine.client.results import Results
 from gputui.engine.devices.device import cpus
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text
-from gputui.engine.queries import Answer, Query, Question, Translate, Write
+from gputui.engine.queries import Answer, Query, Question
 from gputui.engine.runs.folder import RunFolder
 
 
@@ -19,8 +19,9 @@ class Conversation(Results):
     async def aclose(self) -> None:
         await self._answerer.aclose()
 
-    async def _ask(self, what: Question, checkpoint: str, gpu: str | int | None) -> Answer:
-        if gpu is not None or not isinstance(what, Write | Translate):
+    async def _ask(self, question: Question, checkpoint: str, gpu: str | int | None) -> Answer:
+        if gpu is not None or not question.INTERACTIVE:
             raise InputError("a conversation only samples and translates, on the CPU")
-        self._require("lm" if isinstance(what, Write) else "translation")
-        return await self._answerer.ask(Query(path_to_text(self.folder), checkpoint, cpus(1), what))
+        return await self._answerer.ask(
+            Query(path_to_text(self.folder), checkpoint, cpus(1), question)
+        )

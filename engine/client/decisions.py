@@ -28,8 +28,7 @@ def kept(folder: RunFolder, decisions: Sequence[Decision]) -> list[str | None]:
 
 def overrule(folder: RunFolder, number: int | None) -> Rollback:
     """The order that accepts a rejected round: by default, the last."""
-    if folder.spec().task == "kmeans":
-        raise InputError("k-means keeps nothing of a round that it has undone")
+    folder.first_spec().task.require("accept", folder.name)
     rejected, halved = _rejections(folder)
     if not rejected:
         raise InputError(f"{folder.name} has no rejected round")

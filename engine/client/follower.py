@@ -84,10 +84,12 @@ async def join(
     values = keys.check(settings or {})
     claim = agreement.of_values(values)
     if member.role == "tower" and (config or any(given.values())):
-        wish = await run_request.wish(given, config, settings, clustering=False)
+        wish = run_request.for_command(
+            "train", await run_request.read_settings(config, settings, given)
+        )
         towers = await asyncio.to_thread(place, request)
-        spec = await prepare(partial(run_request.spec_for, wish, towers), on_progress)
-        claim, values = agreement.of_spec(spec), wish.chosen
+        spec = await prepare(partial(wish.prepare, towers), on_progress)
+        claim, values = agreement.of_spec(spec), wish.values
 
     with wrap_os_errors("cannot join the run"):
         towers, held = (

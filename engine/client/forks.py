@@ -11,15 +11,12 @@ from gputui.engine.config import keys
 from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import InputError, wrap_os_errors
-from gputui.engine.io import cache, user_code
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.jobs import RunSpec, Save, Snapshot
 from gputui.engine.runs import launch, status
 from gputui.engine.runs.checkpoints import Checkpoint
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change
-from gputui.engine.tasks.translation import vocab_transfer
-from gputui.engine.tasks.translation.data import Bitext
 
 
 @dataclass(frozen=True)
@@ -44,33 +41,20 @@ def plan(
             copies.insert(0, parent.checkpoints.load(str(found.manifest.best), notices.append))
     notices.append(f"forked from {parent.name} at step {found.step}")
 
-    config, data = keys.revise(before.config, values, fork=True), before.data
-    keys.refuse_others(values, before.task)
-    parent.offer_data(data)
-    if rebuild or config.vocab != before.config.vocab:
-        if not isinstance(data, Bitext):
-            raise InputError("only a translation run has a vocabulary to rebuild")
-        if config.model.own:
-            raise InputError("gputui cannot tell which weights of your own model go with a token")
-        old = data.vocabularies(parent.data)
-        data = data.rebuilt(config, on_progress)
-        new = data.vocabularies(cache.folder())
-        rows = [vocab_transfer.old_rows(a, b) for a, b in zip(old, new, strict=True)]
-        copies = [
-            (c, Snapshot(vocab_transfer.transfer_rows(s.arrays, *rows), s.state)) for c, s in copies
-        ]
-        source, target = (f"{(own >= 0).sum():,} of {len(own):,}" for own in rows)
-        notices.append(
-            f"the vocabulary is rebuilt: {source} source tokens and {target} target tokens "
-            "keep what was learned of them"
-        )
-    elif config.data != before.config.data:
-        data = data.reread(config, on_progress)
-    if data != before.data:
-        notices += [text for part in data.stored for text in part.notices]
-    new_hooks = config.train.hooks != before.config.train.hooks
-    recorded = user_code.record(config, before.code, same_model=True) if new_hooks else before.code
-    return Fork(parent, RunSpec(config, data, recorded), values, copies, notices)
+    task, config = before.task, keys.revise(before.config, values, fork=True)
+    keys.refuse_unused(values, task)
+    if rebuild:
+        task.require("rebuild_vocabulary", parent.name)
+    parent.offer_data(before.data)
+    forked = task.fork_data(
+        before, parent.data, config, rebuild_vocabulary=rebuild, on_progress=on_progress
+    )
+    copies = [(c, Snapshot(forked.convert_arrays(s.arrays), s.state)) for c, s in copies]
+    notices += forked.notices
+    if forked.data != before.data:
+        notices += [text for part in forked.data.stored for text in part.notices]
+    spec = RunSpec(config, forked.data, task.revise_code(before, config))
+    return Fork(parent, spec, values, copies, notices)
 
 
 def start(fork: Fork, name: str, request: Request) -> RunFolder:

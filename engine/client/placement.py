@@ -13,6 +13,7 @@ from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.jobs import RunSpec
 from gputui.engine.multihost import membership, rendezvous
 from gputui.engine.multihost.membership import Membership
+from gputui.engine.tasks.spec import AnyTask
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,9 @@ class Offer:
     free: bool
 
 
-def as_set(request: Request, values: Values) -> Request:
-    """`kmeans.backend = "cpu"` says what `--cpu` does."""
-    on_cpu = values.get("kmeans.backend") == "cpu" and not request.gpus
+def as_set(request: Request, task: AnyTask, values: Values) -> Request:
+    """Add `cpu` to a request for devices, if the task's settings ask for the CPU."""
+    on_cpu = task.wants_cpu(values) and not request.gpus
     return dataclasses.replace(request, cpu=True) if on_cpu else request
 
 

@@ -19,19 +19,12 @@ from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.cancellable import prepare
-from gputui.engine.jobs import CENTROIDS, Snapshot
+from gputui.engine.jobs import Snapshot
 from gputui.engine.queries import (
     Answer,
-    Embed,
-    Export,
-    Label,
-    Member,
+    CheckpointRef,
     Query,
     Question,
-    Score,
-    ScoreFrames,
-    Translate,
-    Write,
 )
 from gputui.engine.runs import export
 from gputui.engine.runs.checkpoints import Checkpoint
@@ -39,10 +32,8 @@ from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.history import History
 from gputui.engine.runs.history_reader import Fold
 from gputui.engine.runs.tower_history import TowerHistory
-from gputui.engine.tasks.frames.data import FrameSet
-from gputui.engine.tasks.kmeans.data import PointSet
-from gputui.engine.tasks.lm import corpus
-from gputui.engine.tasks.translation import data
+from gputui.engine.tasks.questions import DecodingOptions, TaskQuestions
+from gputui.engine.tasks.traits import Feature
 
 MAX_SAMPLE = 10**7
 TABLE_FORMATS = (".npy", ".csv")
@@ -87,9 +78,10 @@ class Results:
         """The answer's `text` has the `length` bytes that the model writes after `prompt`."""
         if not 0 <= length <= MAX_SAMPLE:
             raise InputError(f"the length must be from 0 to {MAX_SAMPLE:,}, not {length}")
-        keys.check({"sample.temperature": temperature, "seed": seed or 0})
+        keys.check({"seed": seed or 0})
         seed = secrets.randbits(32) if seed is None else seed
-        return await self._ask(Write(prompt, length, temperature, seed), checkpoint, gpu)
+        question = self._questions("sample").sample(prompt, length, temperature, seed)
+        return await self._ask(question, checkpoint, gpu)
 
     async def translate(
         self,
@@ -106,11 +98,13 @@ class Results:
         `settings` are `beam` keys, for this call alone. `ensemble` has further models, each
         as `RUN` or `RUN@CKPT`.
         """
-        search = self._search(settings, ensemble, n_best)  # refused before a pipe is waited for
+        questions = self._questions("translate")
+        options = _decoding_options(settings, ensemble, n_best)
+        source = Path(lines) if isinstance(lines, str | Path) else list(lines)
         notices: list[str] = []
-        if isinstance(lines, str | Path):
-            lines, notices = await asyncio.to_thread(data.read_lines, Path(lines))
-        answer = await self._ask(search(lines=list(lines)), checkpoint, gpu)
+        spec = await asyncio.to_thread(self._folder.spec)
+        question = await asyncio.to_thread(questions.translate, spec, source, options, notices)
+        answer = await self._ask(question, checkpoint, gpu)
         answer.notices[:0] = notices
         return answer
 
@@ -129,24 +123,15 @@ class Results:
         For translation the files are a source and its references, or one file of pairs, and
         there are also `bleu`, `chrf`, `ter` and their `signatures`.
         """
-        if settings or ensemble or self._folder.first_spec().task == "translation":
-            search = self._search(settings, ensemble)
-            paths = list(map(Path, files))
-            lines, references, notices = await asyncio.to_thread(data.read_test_set, paths)
-            if not lines:
-                raise InputError(f"{files[0]} has no sentences to score")
-            answer = await self._ask(search(lines=lines, references=references), checkpoint, gpu)
-            answer.notices[:0] = notices
-            return answer
+        if settings or ensemble:
+            self._questions("translate")
+        questions, options = self._questions("evaluate"), _decoding_options(settings, ensemble)
+        notices: list[str] = []
         spec = await asyncio.to_thread(self._folder.spec)
-        if isinstance(spec.data, FrameSet):
-            read = partial(spec.data.read_extra, list(map(Path, files)), spec.config)
-            extra = await prepare(read, on_progress)
-            return await self._ask(ScoreFrames(extra), checkpoint, gpu)
-        text = await prepare(partial(corpus.prepare, list(map(Path, files)), ()), on_progress)
-        if text.size < 2:
-            raise InputError("the text is too small to score: it needs at least 2 bytes")
-        return await self._ask(Score(text), checkpoint, gpu)
+        read = partial(questions.evaluate, spec, list(map(Path, files)), options, notices)
+        answer = await self._ask(await prepare(read, on_progress), checkpoint, gpu)
+        answer.notices[:0] = notices
+        return answer
 
     async def embed(
         self,
@@ -160,8 +145,8 @@ class Results:
         self.check_targets(target, formats=[".npy"])
         if Path(lines).is_dir():
             raise InputError(f"{lines} is a folder: name one file of lines")
-        text = await prepare(partial(corpus.prepare, [Path(lines)], ()), None)
-        return await self._ask(Embed(text, path_to_text(Path(target))), checkpoint, gpu)
+        read = partial(self._questions("embed").embed, Path(lines), Path(target))
+        return await self._ask(await prepare(read, None), checkpoint, gpu)
 
     def check_targets(self, *targets: str | Path, formats: Sequence[str] = ()) -> None:
         """Refuse to export over the run's own input, or under a name in none of `formats`."""
@@ -173,12 +158,11 @@ class Results:
 
     async def export_centroids(self, target: str | Path, checkpoint: str = "best") -> Answer:
         """Write the centroids, in the units of the points' file, as .npy or .csv."""
-        self._require("kmeans")
+        questions = self._questions("clusters")
         self.check_targets(target, formats=TABLE_FORMATS)
         found, snapshot, answer = await self._load(checkpoint)
-        points = found.manifest.spec.data_as(PointSet).points
-        centroids = points.to_source_units(snapshot.arrays[CENTROIDS])
-        await asyncio.to_thread(export.centroids, centroids, points.names, Path(target))
+        spec = found.manifest.spec
+        await asyncio.to_thread(questions.write_centroids, spec, snapshot.arrays, Path(target))
         return answer
 
     async def export_labels(
@@ -186,7 +170,8 @@ class Results:
     ) -> Answer:
         """Write each point's nearest centroid, as .npy or .csv."""
         self.check_targets(target, formats=TABLE_FORMATS)
-        return await self._ask(Label(path_to_text(Path(target))), checkpoint, gpu)
+        question = self._questions("clusters").export_labels(Path(target))
+        return await self._ask(question, checkpoint, gpu)
 
     async def export_weights(self, target: str | Path, checkpoint: str = "best") -> Answer:
         """Write the model's weights to an .npz file."""
@@ -197,10 +182,9 @@ class Results:
 
     async def export_model(self, target: str | Path, checkpoint: str = "best") -> Answer:
         """Write a folder with the model in Keras's format and as a SavedModel."""
-        if self._folder.first_spec().task == "kmeans":
-            raise InputError(f"{self.name} is a k-means run: export its --centroids")
+        questions = self._questions("export_model")
         export.check_folder(Path(target))
-        return await self._ask(Export(path_to_text(Path(target))), checkpoint, None)
+        return await self._ask(questions.export_model(Path(target)), checkpoint, None)
 
     async def verify(
         self, towers: int = 3, tell: Callable[[str], None] = lambda _: None
@@ -219,36 +203,24 @@ class Results:
         answer.step, answer.checkpoint = found.step, found.name
         return found, snapshot, answer
 
-    def _search(
-        self, settings: Mapping[str, Any] | None, ensemble: Sequence[str], n_best: int = 1
-    ) -> Callable[..., Translate]:
-        self._require("translation")
-        values, config = keys.check(settings or {}), self._folder.spec().config
-        if others := [key for key in values if not key.startswith("beam.")]:
-            raise InputError(f"only beam keys bear on translating, not {', '.join(others)}")
-        if 1 <= n_best <= 256:
-            values.setdefault("beam.width", max(config.beam.width, n_best))
-        beam = keys.revise(config, values).beam
-        if not 1 <= n_best <= beam.width:
-            raise InputError(f"--n-best must be from 1 to the beam's width, {beam.width}")
-        return partial(Translate, beam=beam, others=list(map(_member, ensemble)), n_best=n_best)
+    def _questions(self, feature: Feature) -> TaskQuestions:
+        """Return the task's questions, or raise InputError if it lacks this feature."""
+        task = self._folder.first_spec().task
+        task.require(feature, self.name)
+        return task.questions
 
-    def _require(self, task: keys.Task) -> None:
-        if (actual := self._folder.first_spec().task) != task:
-            kinds = keys.TASK_NAMES
-            raise InputError(
-                f"that needs a {kinds[task]} run, and {self.name} is a {kinds[actual]} run"
-            )
-
-    async def _ask(self, what: Question, checkpoint: str, gpu: str | int | None) -> Answer:
-        if isinstance(what, Write | Score | Embed | Label):
-            self._require("kmeans" if isinstance(what, Label) else "lm")
+    async def _ask(self, question: Question, checkpoint: str, gpu: str | int | None) -> Answer:
         request = Request(cpu=True) if gpu is None else Request(gpus=[gpu])
         devices = await asyncio.to_thread(place, request)
-        return await ask(Query(path_to_text(self.folder), checkpoint, devices, what))
+        return await ask(Query(path_to_text(self.folder), checkpoint, devices, question))
 
 
-def _member(text: str) -> Member:
-    folder, checkpoint = RunFolder.find_with_checkpoint(text)
-    Results(folder)._require("translation")
-    return Member(path_to_text(folder.path), checkpoint)
+def _decoding_options(
+    settings: Mapping[str, Any] | None, ensemble: Sequence[str], n_best: int = 1
+) -> DecodingOptions:
+    members = []
+    for text in ensemble:
+        folder, checkpoint = RunFolder.find_with_checkpoint(text)
+        folder.first_spec().task.require("translate", folder.name)
+        members.append(CheckpointRef(path_to_text(folder.path), checkpoint))
+    return DecodingOptions(keys.check(settings or {}), members, n_best)

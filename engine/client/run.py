@@ -204,7 +204,7 @@ class Run(Results):
         values = keys.check(settings or {})
         plan = partial(forks.plan, self._folder, checkpoint, values, rebuild_vocabulary)
         fork = await prepare(plan, on_progress)
-        return Run(forks.start(fork, name, as_set(devices or Request(), values)))
+        return Run(forks.start(fork, name, as_set(devices or Request(), fork.spec.task, values)))
 
     async def remove(self) -> None:
         """Delete the run's folder. A run with a worker is refused."""

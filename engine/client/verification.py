@@ -25,6 +25,7 @@ from gputui.engine.queries import Trial, Tried
 from gputui.engine.runs import launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.training.init_from import store_weights
+from gputui.engine.training.tf.task_spec import keras_task_of
 
 STEPS = 6
 TOLERANCE = 1e-5
@@ -51,9 +52,6 @@ _SETTINGS = {
     "gate.max_rounds": 0,
     "valid.every": STEPS,
     "valid.batches": 1,
-    "valid.sentences": 0,
-    "sample.length": 0,
-    "sample.sentences": 0,
     "checkpoint.every": 3,
     "tensorboard.enabled": False,
     "end.command": "",
@@ -88,8 +86,7 @@ class Finding:
 async def verify(folder: RunFolder, towers: int, tell: Callable[[str], None]) -> list[Finding]:
     found, snapshot = await asyncio.to_thread(folder.checkpoints.load, "latest", tell)
     own = found.manifest.spec
-    if own.task == "kmeans":
-        raise InputError(f"{folder.name} is a k-means run, and has no model to verify")
+    own.task.require("verify", folder.name)
     if not 2 <= towers <= own.config.train.batch_size:
         rows = own.config.train.batch_size
         raise InputError(f"--towers must be from 2 to the {rows} rows of the run's batch")
@@ -153,7 +150,9 @@ class _Trials:
 
     def _with(self, values: keys.Values, code: dict[str, str] | None = None) -> RunSpec:
         spec = self._spec
-        config = keys.build(keys.merge(keys.flatten(spec.config), _SETTINGS, values))
+        task = keras_task_of(spec)
+        values = keys.merge(keys.flatten(spec.config), _SETTINGS, dict(task.no_samples), values)
+        config = keys.build(task.config_type, values)
         return RunSpec(config, spec.data, spec.code | (code or {}), spec.initial)
 
     async def _train(

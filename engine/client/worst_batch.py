@@ -1,6 +1,5 @@
 """From a step in the journal to the data that its worst tower was given."""
 
-import zlib
 from pathlib import Path
 
 import msgspec
@@ -12,13 +11,6 @@ from gputui.engine.io.excerpts import Excerpt, ExcerptsAndNotices
 from gputui.engine.jobs import RunSpec
 from gputui.engine.runs import journal
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.tasks.frames import excerpts as frames
-from gputui.engine.tasks.frames.data import FrameSet
-from gputui.engine.tasks.kmeans.data import PointSet
-from gputui.engine.tasks.lm import excerpts as corpus
-from gputui.engine.tasks.lm.data import Texts
-from gputui.engine.tasks.translation import excerpts as pairs
-from gputui.engine.tasks.translation.data import Bitext
 
 
 class WorstBatch(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,8 +31,8 @@ def find(folder: RunFolder, seq: int) -> WorstBatch:
     """For the step event with this `seq`. Raises InputError, with the reason, if it cannot."""
     with wrap_os_errors("cannot show the batch"):
         first = folder.first_spec()
-        if first.task == "kmeans":
-            raise InputError("k-means has no batch to show: a pass goes through all the points")
+        task = first.task
+        task.require("worst_batch", folder.name)
         report = journal.find(folder.journal, seq)
         if not isinstance(report, Step):
             raise InputError("cannot show the batch: its step is no longer in the journal")
@@ -49,7 +41,7 @@ def find(folder: RunFolder, seq: int) -> WorstBatch:
             raise InputError(f"the journal does not say which rows were the worst at step {step:,}")
         specs = [folder.spec(), *(c.manifest.spec for c in folder.checkpoints.kept()), first]
         for spec in specs:
-            if _plan(spec) == spot.plan and (held := _holder(spec, folder)):
+            if task.batch_checksum(spec) == spot.plan and (held := _holder(spec, folder)):
                 excerpts, notices = _excerpts(spec, held, spot)
                 break
         else:
@@ -70,11 +62,6 @@ def find(folder: RunFolder, seq: int) -> WorstBatch:
     )
 
 
-def _plan(spec: RunSpec) -> int:
-    assert not isinstance(spec.data, PointSet)
-    return zlib.crc32(spec.data.training_key(spec.config).encode())
-
-
 def _holder(spec: RunSpec, folder: RunFolder) -> Path | None:
     """A folder with all of the data. In any other, opening it would write links."""
     copied = [part for part in spec.data.stored if not part.in_place]
@@ -84,15 +71,9 @@ def _holder(spec: RunSpec, folder: RunFolder) -> Path | None:
     return None
 
 
-def _excerpts(spec: RunSpec, held: Path, spot: Spot) -> ExcerptsAndNotices:
-    data, config = spec.data, spec.config
-    rows = range(config.train.batch_size)[slice(*spot.rows)]
+def _excerpts(spec: RunSpec, data_folder: Path, spot: Spot) -> ExcerptsAndNotices:
     try:
-        if isinstance(data, Bitext):
-            return pairs.excerpts(data, config, held, spot.epoch - 1, spot.position, rows)
-        if isinstance(data, FrameSet):
-            return frames.excerpts(data, config, held, spot.epoch - 1, spot.position, rows)
-        return corpus.excerpts(spec.data_as(Texts), config, held, spot.position, rows)
+        return spec.task.batch_excerpts(spec, data_folder, spot)
     except IndexError:
         raise InputError(
             "cannot show the batch: the journal names one that the data lacks"

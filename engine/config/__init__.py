@@ -1,1 +1,1 @@
-"""Typed settings: the schema, its flat keys, and the files that hold them."""
+"""Settings: how keys are declared and checked, and the TOML files that hold them."""

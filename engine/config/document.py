@@ -1,9 +1,9 @@
-"""Config files: reading a user's TOML, and editing a run's without losing their comments."""
+"""Reads a user's TOML config, and edits a run's config.toml without losing its comments."""
 
 import re
 from collections.abc import Iterator, Mapping, MutableMapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tomlkit
 from tomlkit.exceptions import ParseError, TOMLKitError
@@ -16,12 +16,15 @@ from gputui.engine.files import write_atomically
 from gputui.engine.pipes import is_piped, open_input
 from gputui.engine.text import decode, excerpt, format_bytes
 
+if TYPE_CHECKING:
+    from gputui.engine.tasks.spec import AnyTask
+
 MAX_BYTES = 4 * 2**20
 MAX_KEYS = 2000
-"""Keys, tables and lists. The time that tomlkit takes grows faster than their number."""
+"""The most keys, tables and lists in a file. tomlkit's time grows faster than their number."""
 
 _TEXT = re.compile(r""""(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'?|#.*""")
-"""A string or a comment."""
+"""Matches a string or a comment."""
 
 _HEADING = """\
 # Edit this file, then apply it with `gputui reload` or the r key.
@@ -30,7 +33,7 @@ _HEADING = """\
 
 
 def read(path: Path) -> Values:
-    """The checked values of a file. Relative paths in it start from its folder, if it has one."""
+    """Read and check a file's values. Relative paths start from its folder, unless it is a pipe."""
     tables = _load(path).unwrap()
     try:
         return keys.check(dict(_leaves(tables)), Path() if is_piped(path) else path.parent)
@@ -39,14 +42,14 @@ def read(path: Path) -> Values:
 
 
 def check_syntax(path: Path) -> None:
-    """Raises InputError if the file is there, and `update` could not edit it."""
+    """Raise InputError if the file exists and `update` would fail to parse it."""
     if path.exists():
         _load(path)
 
 
-def write(path: Path, config: Config, task: keys.Task) -> None:
+def write(path: Path, config: Config, task: "AnyTask") -> None:
     """Write every key of a task, each with a line on what it means."""
-    values = {n: value for n, value in keys.flatten(config).items() if keys.find(n).concerns(task)}
+    values = {n: value for n, value in keys.flatten(config).items() if keys.accepts(task, n)}
     _store(path, tomlkit.parse(_HEADING), values)
 
 

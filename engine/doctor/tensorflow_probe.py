@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from gputui.engine.config.schema import Config
 from gputui.engine.devices.device import Device
 from gputui.engine.doctor.checks import INSTALL_FIX, REINSTALL_FIX, Passed, Stage, Stages
 from gputui.engine.errors import GputuiError
+from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.tf import runtime
 
 _SIDE = 64
@@ -34,7 +34,7 @@ def stages(devices: Sequence[Device]) -> Stages:
         f"{INSTALL_FIX}. If it is there, TF_CPP_MAX_VLOG_LEVEL=3 makes a run log what fails to load"
     )
     yield Stage("tensorflow", "opening the devices", fix if on_gpu else _CPU_FIX)
-    names = runtime.open_devices(devices, Config())
+    names = runtime.open_devices(devices, TrainingConfig())
     yield from operations(names)
     if len(names) > 1:
         fix = (

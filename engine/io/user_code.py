@@ -11,10 +11,9 @@ import os
 import re
 import shutil
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gputui.engine.config.schema import Config
 from gputui.engine.errors import InputError, describe_os_error
 from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.text import format_bytes
@@ -29,19 +28,25 @@ HOOKS = (
 MAX_BYTES = 4 * 2**20
 
 
-def record(config: Config, before: Code | None = None, *, same_model: bool = False) -> Code:
+def record(
+    model: tuple[str, str] | None,
+    hooks: Sequence[str],
+    before: Code | None = None,
+    *,
+    same_model: bool = False,
+) -> Code:
     """The files as they are now, or as recorded `before` where they are gone.
 
     With `same_model`, the model's stay as recorded. Raises InputError for whatever shows
     without running them.
     """
     code: Code = {}
-    if own := config.model.own:
-        file, function = own
+    if model:
+        file, function = model
         source = _follow(text_to_path(file), code, before or {}, keep=same_model)
         if not re.search(rf"\b{function}\b|import \*", source):
             raise InputError(f"{text_to_path(file)} has no function named {function}")
-    for file in config.train.hooks:
+    for file in hooks:
         _check_hooks(text_to_path(file), _follow(text_to_path(file), code, before or {}))
     return code
 

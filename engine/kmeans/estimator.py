@@ -3,12 +3,13 @@
 import contextlib
 import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.config import keys
+from gputui.engine.config.key import declared_keys
 from gputui.engine.errors import InputError
 from gputui.engine.io.distinct_rows import count_distinct, too_few_message
 from gputui.engine.kmeans import arguments
@@ -140,15 +141,16 @@ class KMeans:
     def _settings(self) -> KMeansConfig:
         if isinstance(self.init, str) and self.init not in KMeansConfig.METHODS:
             raise ValueError(f"init must be 'k-means++', 'random' or centroids, not {self.init!r}")
-        values = {"kmeans.init": self.init} if isinstance(self.init, str) else {}
+        keys = {key.name: key for key in declared_keys(KMeansConfig)}
+        values: dict[str, Any] = {"init": self.init} if isinstance(self.init, str) else {}
         for field in ("k", "max_iter", "tol", "refine", "metric", "batch_size", "backend"):
             name = _ARGUMENT_FOR.get(field, field)
             value = getattr(self, name)
             try:
-                values |= keys.check({f"kmeans.{field}": np.asarray(value).tolist()})
+                values[field] = replace(keys[field], name=name).check(np.asarray(value).tolist())
             except InputError as error:
-                raise ValueError(str(error).replace(f"kmeans.{field}", name)) from None
-        return keys.build(values).kmeans
+                raise ValueError(str(error)) from None
+        return KMeansConfig(**values)
 
     def _seeds(self) -> list[int]:
         count = 1 if self.n_init == "auto" else self.n_init

@@ -9,7 +9,7 @@ import numpy as np
 from gputui.engine.config import keys
 from gputui.engine.files import text_to_path
 from gputui.engine.io.cache import StoredFile
-from gputui.engine.jobs import RunSpec
+from gputui.engine.jobs import AnyRunSpec
 
 Fingerprint = dict[str, str]
 """Maps each config key to its value as JSON, and the data and the code each to a digest."""
@@ -33,7 +33,7 @@ def of_values(values: keys.Values) -> Fingerprint:
     }
 
 
-def of_spec(spec: RunSpec) -> Fingerprint:
+def of_spec(spec: AnyRunSpec) -> Fingerprint:
     """Fingerprint a whole run: its settings, its data and the user's code."""
     code = sorted((text_to_path(file).name, source) for file, source in spec.code.items())
     function = spec.config.model.name.rpartition(":")[2]

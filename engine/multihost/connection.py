@@ -18,7 +18,7 @@ _MAGIC = b"gtui"
 _HEADER = struct.Struct("!4sIQ")
 """The magic bytes, then the sizes in bytes of the message and of its arrays."""
 _MAX_MESSAGE_BYTES = 2**26
-"""This leaves room for a `RunSpec` with all of the user's code."""
+"""This leaves room for a `AnyRunSpec` with all of the user's code."""
 _KEEPALIVE_SECONDS = 0.5
 _decoder: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 

@@ -10,7 +10,7 @@ from gputui.engine.devices import readings
 from gputui.engine.devices.device import Device, Reading
 from gputui.engine.devices.watchdog import start_in_thread
 from gputui.engine.errors import GputuiError
-from gputui.engine.jobs import Arrays, RunSpec
+from gputui.engine.jobs import AnyRunSpec, Arrays
 from gputui.engine.multihost.connection import Connection, ConnectionLost
 from gputui.engine.multihost.messages import (
     HostInfo,
@@ -52,7 +52,9 @@ class HostGroup:
 class Hosts:
     """Runs one spec on a group of hosts. A job sends work to the followers through it."""
 
-    def __init__(self, group: HostGroup, spec: RunSpec, on_signal: Callable[[str], None]) -> None:
+    def __init__(
+        self, group: HostGroup, spec: AnyRunSpec, on_signal: Callable[[str], None]
+    ) -> None:
         """`on_signal` is called from another thread when a follower gets a stop signal."""
         ports = _two_free_ports() if spec.config.train.mode == "downpour" else ()
         self.welcome = Welcome(spec, group.hosts, ports)

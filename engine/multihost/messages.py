@@ -6,7 +6,7 @@ import msgspec
 
 from gputui.engine.devices.device import Device, Reading
 from gputui.engine.events import Ending
-from gputui.engine.jobs import RunSpec
+from gputui.engine.jobs import AnyRunSpec
 from gputui.engine.multihost.membership import Membership
 
 
@@ -36,7 +36,7 @@ class HostInfo(msgspec.Struct, frozen=True):
 class Welcome(_Message, frozen=True):
     """Tells a follower what to run and with whom, once all hosts have arrived."""
 
-    spec: RunSpec = msgspec.field(name="setup")
+    spec: AnyRunSpec = msgspec.field(name="setup")
     hosts: list[HostInfo] = msgspec.field(name="seats")
     """All hosts in order of rank, so the chief is first."""
     extra_ports: tuple[int, ...]

@@ -17,7 +17,7 @@ import msgspec
 from gputui import __version__
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import GputuiError, InputError
-from gputui.engine.jobs import RunSpec
+from gputui.engine.jobs import AnyRunSpec
 from gputui.engine.multihost import agreement, membership
 from gputui.engine.multihost.connection import Connection, ConnectionLost
 from gputui.engine.multihost.hosts import HostGroup
@@ -41,11 +41,10 @@ def hello(
     return Hello(member, __version__, host, list(devices), fingerprint)
 
 
-def check_alone(member: Membership, devices: Sequence[Device], spec: RunSpec) -> None:
+def check_alone(member: Membership, devices: Sequence[Device], spec: AnyRunSpec) -> None:
     """Raise InputError if this host cannot take part in the run, whatever the other hosts have."""
+    spec.task.require("multihost")
     downpour = spec.config.train.mode == "downpour"
-    if spec.task == "kmeans":
-        raise InputError("k-means runs on one host")
     if member.role == "ps" and not downpour:
         raise InputError("ps tasks serve train.mode=downpour, and this run is mirrored")
     if len(devices) > 1 and (downpour or devices[0].kind == "cpu"):
@@ -56,7 +55,7 @@ def check_alone(member: Membership, devices: Sequence[Device], spec: RunSpec) ->
 def gather(
     member: Membership,
     devices: Sequence[Device],
-    spec: RunSpec,
+    spec: AnyRunSpec,
     keep_waiting: Callable[[int], bool],
 ) -> HostGroup | None:
     """As the chief, wait until every follower has connected, and check each of them.
@@ -155,7 +154,7 @@ def _accept(listener: socket.socket) -> _Arrival | None:
     return None
 
 
-def _check_follower(follower: Hello, chief: Hello, spec: RunSpec) -> None:
+def _check_follower(follower: Hello, chief: Hello, spec: AnyRunSpec) -> None:
     who, member, size = f"host {follower.host}", follower.member, chief.member.size
     if follower.version != chief.version:
         raise InputError(f"{who} has gputui {follower.version}, and the chief {chief.version}")

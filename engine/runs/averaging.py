@@ -23,8 +23,7 @@ def load(store: Store, wanted: str, tell: Callable[[str], None]) -> tuple[Checkp
         )
     if len(loaded) == 1:
         return newest, snapshot.arrays
-    if newest.manifest.spec.task == "kmeans":
-        raise InputError("centroids cannot be averaged over checkpoints: name one")
+    newest.manifest.spec.task.require("average")
     tell("averaging the weights of steps " + ", ".join(str(found.step) for found, _ in loaded))
     means = {
         name: np.mean([own.arrays[name] for _, own in loaded], 0, np.float64).astype(array.dtype)

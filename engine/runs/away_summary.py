@@ -63,7 +63,7 @@ class AwaySummary:
 
 def _drops(history: History, first: int) -> Iterator[Drop]:
     """From the step event at index `first`. Other towers have another pace, which is no drop."""
-    if history.inertias.steps:  # the passes of k-means differ in their work
+    if history.inertias.steps:  # steps that report an inertia differ in how much work they do
         return
     steps, count = history.steps, len(history.steps)
     span = max(_LEAST_SPAN, math.ceil((count - first) / _MOST_SPANS))

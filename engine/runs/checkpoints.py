@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.files import sync, temp_sibling, write_atomically
-from gputui.engine.jobs import Progress, RunSpec, Save, Snapshot
+from gputui.engine.jobs import AnyRunSpec, Progress, RunSpec, Save, Snapshot
 
 FORMAT = 1
 """The version of a run folder and of all that is in it."""
@@ -39,7 +39,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The epoch that this checkpoint ends, if it ends one."""
     best: str | None
     """The name of the checkpoint that was best at the time: perhaps this one."""
-    spec: RunSpec = msgspec.field(name="setup")
+    spec: AnyRunSpec = msgspec.field(name="setup")
     state: dict[str, Any]
     applied: list[str]
     """Ids of commands that this state includes, and that may still be in the inbox."""

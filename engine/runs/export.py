@@ -2,16 +2,14 @@
 
 import contextlib
 import csv
-import io
 import math
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gputui.engine.errors import InputError
 from gputui.engine.events import Decision, Logged, Started, Step
@@ -39,7 +37,7 @@ def weights(snapshot: Snapshot, target: Path) -> None:
         for name, array in sorted(snapshot.arrays.items())
         if name.startswith(WEIGHTS)
     }
-    with _replacing(target) as part, part.open("wb") as file:
+    with replacing(target) as part, part.open("wb") as file:
         np.savez(file, **named)
 
 
@@ -54,46 +52,6 @@ def check_target(target: Path, formats: Sequence[str], inputs: Sequence[Path]) -
         raise InputError(f"cannot write {target}: there is no folder {target.parent}")
 
 
-def centroids(matrix: NDArray[Any], names: Sequence[str], target: Path) -> None:
-    """As .npy, or as CSV under the columns' names."""
-    with _replacing(target) as part, part.open("wb") as file:
-        if target.suffix.lower() == ".npy":
-            np.save(file, matrix)
-            return
-        with io.TextIOWrapper(file, "utf-8", newline="") as text:
-            table = csv.writer(text, lineterminator="\n")
-            table.writerow(map(_cell, names))
-            table.writerows(matrix)
-
-
-def labels(pieces: Iterable[NDArray[np.int32]], count: int, target: Path) -> None:
-    """Each point's cluster, from 0, as .npy or as a CSV column."""
-    as_npy = target.suffix.lower() == ".npy"
-    with _replacing(target) as part, part.open("wb") as file:
-        if as_npy:
-            header = {"descr": "<i4", "fortran_order": False, "shape": (count,)}
-            np.lib.format.write_array_header_1_0(file, header)
-        else:
-            file.write(b"cluster\n")
-        for piece in pieces:
-            lines = (f"{label}\n" for label in piece.tolist())
-            file.write(piece.astype("<i4").tobytes() if as_npy else "".join(lines).encode())
-
-
-def features(
-    batches: Iterable[tuple[Any, NDArray[np.float32]]], shape: tuple[int, int], target: Path
-) -> None:
-    """Rows that come in any order, as .npy."""
-    with _replacing(target) as part, part.open("wb") as file:
-        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(file, header)
-        start = file.tell()
-        for numbers, rows in batches:
-            for number, row in zip(numbers, rows, strict=True):
-                file.seek(start + int(number) * row.nbytes)
-                file.write(row.astype("<f4").tobytes())
-
-
 def metrics(source: Path, target: Path) -> None:
     """One CSV row for each step, logged and decision event."""
     starts: list[Started] = []
@@ -105,10 +63,10 @@ def metrics(source: Path, target: Path) -> None:
             score_columns |= dict.fromkeys(_scores(event))
     towers = max((len(start.devices) for start in starts), default=0)
     tower_columns = [(i, name) for i in range(towers) for name in ("loss", "rate", "busy")]
-    with _replacing(target) as part, part.open("w", encoding="utf-8", newline="") as file:
+    with replacing(target) as part, part.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         heads = [*_COLUMNS, *(f"tower{i}_{name}" for i, name in tower_columns), *score_columns]
-        table.writerow(map(_cell, heads))
+        table.writerow(map(csv_cell, heads))
         for event in journal.Reader(source):
             if not isinstance(event, Step | Logged | Decision):
                 continue
@@ -122,10 +80,10 @@ def metrics(source: Path, target: Path) -> None:
             ]
             scores = _scores(event)
             cells += [scores.get(name) for name in score_columns]
-            table.writerow(map(_cell, cells))
+            table.writerow(map(csv_cell, cells))
 
 
-def _cell(value: object) -> object:
+def csv_cell(value: object) -> object:
     """Text gets an apostrophe wherever a spreadsheet could see a formula begin."""
     if isinstance(value, str):
         return _FORMULA.sub("'", value.replace("\0", ""))
@@ -151,7 +109,7 @@ def _scores(event: Step | Logged | Decision) -> dict[str, object]:
 
 
 @contextlib.contextmanager
-def _replacing(target: Path) -> Iterator[Path]:
+def replacing(target: Path) -> Iterator[Path]:
     """A file to write, which takes the target's place only once it is whole."""
     try:
         if target.is_symlink() or (target.exists() and not target.is_file()):  # such as /dev/stdout

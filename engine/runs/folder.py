@@ -20,7 +20,7 @@ from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, describe_os_error
 from gputui.engine.events import Event, Notice
 from gputui.engine.io import cache, user_code
-from gputui.engine.jobs import Data, RunSpec
+from gputui.engine.jobs import AnyRunSpec, RunSpec, TaskData
 from gputui.engine.runs import journal, lock, status
 from gputui.engine.runs.checkpoints import FORMAT, Store
 from gputui.engine.runs.inbox import Change, Inbox
@@ -40,7 +40,7 @@ class _Version(msgspec.Struct, frozen=True):
 
 
 class _Origin(_Version, frozen=True):
-    spec: RunSpec = msgspec.field(name="setup")
+    spec: AnyRunSpec = msgspec.field(name="setup")
     notices: list[str] = []
 
 
@@ -120,7 +120,9 @@ class RunFolder:
                 user_code.write(spec.code, folder.source)
                 document.write(folder.config, spec.config, spec.task)
                 folder.journal.touch()
-                status.write(folder.heartbeat, status.Heartbeat(moved=time.time()))
+                status.write(
+                    folder.heartbeat, status.Heartbeat(task=spec.task.name, moved=time.time())
+                )
                 origin = msgspec.json.encode(_Origin(FORMAT, time.time(), spec, list(notices)))
                 files.write_atomically(folder.path / ORIGIN, origin)
                 if fill:
@@ -165,6 +167,8 @@ class RunFolder:
         if beat.state == "crashed" and (fault := self._unwritable()):
             reason = f"the worker died, and {fault}: put that right, then `gputui resume`"
             beat = msgspec.structs.replace(beat, reason=reason)
+        if not beat.task:  # the heartbeat is lost or damaged
+            beat = msgspec.structs.replace(beat, task=self.first_spec().task.name)
         return status.Status(
             name=printable(self.name),
             folder=files.path_to_text(self.path),
@@ -252,12 +256,12 @@ class RunFolder:
             )
         return notices
 
-    def link_data(self, data: Data) -> None:
+    def link_data(self, data: TaskData) -> None:
         """Make sure that the folder holds this data. Raises InputError if it is gone."""
         for part in data.stored:
             cache.locate(part, self.data)
 
-    def offer_data(self, data: Data) -> None:
+    def offer_data(self, data: TaskData) -> None:
         """Put the folder's copy of this data back in the cache, where other runs find it."""
         for part in data.stored:
             cache.restore(part, self.data)

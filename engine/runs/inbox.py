@@ -9,10 +9,11 @@ from typing import Any, Literal
 import msgspec
 
 from gputui.engine.devices.device import Device
+from gputui.engine.errors import InputError
 from gputui.engine.events import Decision
 from gputui.engine.files import sync, write_atomically
 from gputui.engine.io.user_code import Code
-from gputui.engine.jobs import Data
+from gputui.engine.jobs import decode_task_data
 
 
 def _new_id() -> str:
@@ -54,12 +55,17 @@ class Change(msgspec.Struct, tag="change", frozen=True):
 
     verb: Literal["set", "reload", "resume", "move"]
     values: dict[str, Any] = {}
-    data: Data | None = None
+    data: Any = None
+    """A new `TaskData` record, or None."""
     devices: list[Device] | None = None
     code: Code | None = None
     written: bool = False
     """config.toml has had these values. The user may have edited it since."""
     id: str = msgspec.field(default_factory=_new_id)
+
+    def __post_init__(self) -> None:
+        if self.data is not None and not isinstance(self.data, msgspec.Struct):  # read from JSON
+            msgspec.structs.force_setattr(self, "data", decode_task_data(self.data))
 
     @property
     def summary(self) -> str:
@@ -97,7 +103,7 @@ class Inbox:
         for name in sorted(names):
             try:
                 order = _decoder.decode((self._path / name).read_bytes())
-            except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+            except (OSError, msgspec.DecodeError, UnicodeDecodeError, InputError):
                 continue
             if name == f"{order.id}.json":
                 orders.append(order)

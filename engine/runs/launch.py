@@ -162,20 +162,15 @@ def _write_first_heartbeat(
 ) -> None:
     """Write the heartbeat of a worker that is about to start, or to join the queue."""
     spec, now = folder.spec(), time.time()
-    model, mode = (
-        printable(spec.config.model.name.rpartition("/")[2]),
-        str(spec.config.train.mode),
-    )
-    if spec.task == "kmeans":
-        model, mode = "k-means", "cpu" if devices[0].kind == "cpu" else "cuda"
+    model, mode = spec.task.describe_model(spec.config, devices)
     status.amend(
         folder.heartbeat,
         state="queued" if claim.ticket else "starting",
         reason="",
         host=status.Heartbeat().host,
         pid=pid,
-        task=spec.task,
-        model=model,
+        task=spec.task.name,
+        model=printable(model),
         mode=mode,
         devices=() if claim.ticket else tuple(device.label for device in devices),
         phase=f"waiting for {queued_for(claim)}" if claim.ticket else "starting the worker",

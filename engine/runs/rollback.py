@@ -7,13 +7,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gputui.engine.errors import InputError
 from gputui.engine.events import Command, Decision
 from gputui.engine.jobs import CARRIED, ROLLED_BACK_TO, Progress, Save, Snapshot
 from gputui.engine.runs import status
-from gputui.engine.runs.checkpoints import REWOUND, Checkpoint, Manifest, Store
+from gputui.engine.runs.checkpoints import REWOUND, Checkpoint, Store
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Overruling, Rollback
+from gputui.engine.runs.inbox import Rollback
 
 OVERRULED = "accepted anyway"
 """How the reason starts of the decision that `accept` makes."""
@@ -36,13 +35,13 @@ def rewind(store: Store, order: Rollback, tell: Callable[[str], None]) -> Rewoun
         return Rewound(latest, now, "rolled back", None)
     target, then = store.load(order.checkpoint, tell)
     present, past = latest.manifest, target.manifest
-    if present.spec.task == "kmeans" and past.spec.data != present.spec.data:
-        raise InputError(f"step {target.step} is from before the points changed: fork it instead")
+    task = present.spec.task
+    task.check_rollback(present.spec, past)
     blank = {name: np.zeros_like(a) for name, a in now.arrays.items() if name.startswith(CARRIED)}
     learned = {name: a for name, a in then.arrays.items() if not name.startswith(CARRIED)}
 
     if order.overruling:
-        state, progress, decision = _overrule(order.overruling, present, past)
+        state, progress, decision = task.accept_round(order.overruling, present, past)
         summary = f"round {decision.round} {decision.reason}"
     else:
         # Only a checkpoint that has been the best comes with its own figures.
@@ -70,41 +69,3 @@ def at_rest(folder: RunFolder, order: Rollback) -> Command:
 
 def _figures(progress: Progress) -> dict[str, Any]:
     return {name: getattr(progress, name) for name in ("best_loss", "best_scores", "inertia")}
-
-
-def _overrule(
-    overruling: Overruling, present: Manifest, past: Manifest
-) -> tuple[dict[str, Any], Progress, Decision]:
-    """Training's state with the rejected round as its best. Its scores are in the decision."""
-    rejected, rate = overruling.decision, present.progress.lr
-    scores = {name: score for name, score in rejected.scores.items() if score is not None}
-    gate = present.state["gate"] | {
-        "best_loss": rejected.valid_loss,
-        "best_scores": scores,
-        "best_round": rejected.round,
-        "strikes": 0,
-        "converged": False,
-    }
-    if undone := overruling.halved and gate["factor"] < 1:
-        gate["factor"] *= 2
-        if rate is not None and rate > present.spec.config.optimizer.min_lr:
-            rate *= 2
-    # With the key that they were scored under, they are scored again if validation has changed.
-    state = present.state | {
-        "gate": gate,
-        "validation_key": past.state["validation_key"],
-        ROLLED_BACK_TO: None,
-    }
-    progress = msgspec.structs.replace(
-        present.progress, lr=rate, best_loss=rejected.valid_loss, best_scores=dict(rejected.scores)
-    )
-    decision = msgspec.structs.replace(
-        rejected,
-        step=progress.step,
-        accepted=True,
-        best_loss=rejected.valid_loss,
-        best_score=scores.get(rejected.metric),
-        lr=rate,
-        reason=f"{OVERRULED}: new best" + ", halving undone" * undone,
-    )
-    return state, progress, decision

@@ -31,8 +31,8 @@ class Heartbeat(Progress, frozen=True, kw_only=True):
     """Why the run ended or is stalled."""
     host: str = msgspec.field(default_factory=socket.gethostname)
     pid: int | None = None
-    task: str = "lm"
-    """`lm`, `translation`, `frames` or `kmeans`."""
+    task: str = ""
+    """The name of the run's task in the registry."""
     model: str = ""
     mode: str = ""
     devices: tuple[str, ...] = ()

@@ -1,1 +1,50 @@
-"""One package for each kind of run."""
+"""The registry of tasks. A task is a kind of run, and each has a package here.
+
+General code never imports a task's package. It asks the registry for the task's `TaskSpec`
+(see `spec.py`), so a new task is one new package, and its name in `_BUILT_IN`.
+"""
+
+import importlib
+import os
+from functools import cache
+from typing import TYPE_CHECKING
+
+from gputui.engine.errors import InputError
+from gputui.engine.text import excerpt
+
+if TYPE_CHECKING:
+    from gputui.engine.tasks.spec import AnyTask
+
+_BUILT_IN = ("lm", "translation", "frames", "kmeans")
+"""Each names a package here, whose `spec` module has a `TASK`. Lists show them in this order."""
+
+EXTRA_TASKS = "GPUTUI_TASKS"
+"""This environment variable may list further modules that have a `TASK`, between commas."""
+
+
+def every() -> tuple["AnyTask", ...]:
+    """All tasks. Their modules are imported on the first call, and load no framework."""
+    return _load(os.environ.get(EXTRA_TASKS, ""))
+
+
+def get(name: str) -> "AnyTask":
+    """Return the task with this name, or raise InputError."""
+    for task in every():
+        if task.name == name:
+            return task
+    known = ", ".join(task.name for task in every())
+    raise InputError(
+        f"unknown task {excerpt(name)!r}: this gputui knows {known}. "
+        "If a later release made the run, upgrade gputui"
+    )
+
+
+@cache
+def _load(extra: str) -> tuple["AnyTask", ...]:
+    loaded = [importlib.import_module(f"{__name__}.{name}.spec").TASK for name in _BUILT_IN]
+    for module in filter(None, extra.split(",")):
+        try:
+            loaded.append(importlib.import_module(module.strip()).TASK)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(f"{EXTRA_TASKS}: cannot load a task from {module}: {error}") from error
+    return tuple(loaded)

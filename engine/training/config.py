@@ -1,13 +1,267 @@
-"""Config sections."""
+"""The config keys that all training tasks share."""
 
-from gputui.engine.config.schema import Config
-from gputui.engine.config.schema import DownpourConfig as DownpourConfig
-from gputui.engine.config.schema import GateConfig as GateConfig
-from gputui.engine.config.schema import ModelConfig as ModelConfig
-from gputui.engine.config.schema import OptimizerConfig as OptimizerConfig
-from gputui.engine.config.schema import SampleConfig as SampleConfig
-from gputui.engine.config.schema import ScheduleConfig as ScheduleConfig
-from gputui.engine.config.schema import TrainConfig as TrainConfig
-from gputui.engine.config.schema import ValidConfig as ValidConfig
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-TrainingConfig = Config
+from msgspec import field
+
+from gputui.engine.config.parsers import PATHS, RESOLVED_PATHS, Parser, absolute_path
+from gputui.engine.config.schema import Config, DataConfig, Section, fixed, live, restart
+from gputui.engine.errors import InputError
+from gputui.engine.jobs import RunSpec
+from gputui.engine.multihost.config import ClusterConfig
+from gputui.engine.text import printable
+
+BUILT_IN_MODELS = ("mlstm", "lstm", "gru", "transformer", "mlp")
+
+SeqLength = Annotated[
+    int, restart("bytes or frames of each row in a step", ge=1, le=2**16, sized=True)
+]
+"""The declaration of `train.seq_length`, for the tasks whose rows are sequences of one length."""
+
+
+def _parse_model_name(value: Any, base: Path) -> str | None:
+    if value in BUILT_IN_MODELS:
+        return str(value)
+    match = re.fullmatch(r"(.+\.py)(?::([^\W\d]\w*))?", str(value), re.IGNORECASE)
+    if not match:
+        return None
+    return f"{absolute_path(match[1], base, resolve=True)}:{match[2] or 'build'}"
+
+
+def _parse_weights_source(value: Any, base: Path) -> str | None:
+    if not isinstance(value, str | Path | int):
+        return None
+    # The text is a run's name, unless it has a slash or there is a file of that name here.
+    text = str(value)
+    is_path = "/" in text or (text and (base / text.partition("@")[0]).exists())
+    return absolute_path(text, base) if is_path else printable(text)
+
+
+_MODEL_NAME = Parser(
+    _parse_model_name, expects=f"one of {', '.join(BUILT_IN_MODELS)}, or file.py:function"
+)
+_WEIGHTS_SOURCE = Parser(_parse_weights_source, expects="text")
+
+
+class TrainingDataConfig(DataConfig, frozen=True):
+    """The `data` keys of all training: the files that are scored, and never trained on."""
+
+    valid: Annotated[tuple[str, ...], live("files or folders to validate on", parser=PATHS)] = ()
+    sets: Annotated[
+        dict[str, tuple[str, ...]],
+        live("a further set, scored each round but never judged", parser=PATHS),
+    ] = field(default_factory=dict)
+
+    @property
+    def has_validation_files(self) -> bool:
+        return bool(self.valid)
+
+
+class TrainConfig(Section, frozen=True):
+    """The `train` keys: the length of a run, its batches, and how towers compute."""
+
+    steps: Annotated[int, live("steps in all; clears epochs", ge=0, le=10**12)] | None = None
+    epochs: (
+        Annotated[int, live("epochs in all; clears steps", ge=0, le=10**6, sized=True)] | None
+    ) = None
+    batch_size: Annotated[
+        int, restart("rows in a step, over all towers", ge=1, le=2**16, sized=True)
+    ] = 32
+    accumulate: Annotated[
+        int,
+        restart("passes a tower splits its rows into, to save memory", ge=1, le=256, sized=True),
+    ] = 1
+    hooks: Annotated[
+        tuple[str, ...],
+        restart("Python files of functions to call in training", parser=RESOLVED_PATHS),
+    ] = ()
+    mode: Annotated[
+        Literal["mirrored", "downpour"],
+        fixed("towers step together, or each at its own pace", forkable=True),
+    ] = "mirrored"
+    precision: Annotated[
+        Literal["float32", "bfloat16", "float16"],
+        restart("what towers compute in; weights stay float32", sized=True),
+    ] = "float32"
+    compile: Annotated[bool, restart("compile each tower's pass with XLA", sized=True)] = False
+    deterministic: Annotated[bool, restart("repeatable GPU kernels and no TF32; slower")] = False
+
+
+class DownpourConfig(Section, frozen=True):
+    """The `downpour` keys: how asynchronous learners share the weights."""
+
+    max_staleness: Annotated[
+        int, live("most updates between a learner's weights and its own update", ge=0, le=4096)
+    ] = 32
+    damping: Annotated[
+        float, live("an update's rate is divided by (1 + staleness) to this power", ge=0, le=2)
+    ] = 1.0
+    timeout: Annotated[
+        float, live("seconds before a silent learner's work goes to the others", ge=0.1)
+    ] = 120.0
+    average_from: Annotated[
+        int, restart("judge and export the mean of the weights from this step on; 0 is off", ge=0)
+    ] = 0
+
+
+class ModelConfig(Section, frozen=True):
+    """The `model` keys: which model is trained, and its size."""
+
+    name: Annotated[
+        str,
+        fixed(
+            "mlstm, lstm, gru, transformer, mlp, or your own file.py:function",
+            sized=True,
+            parser=_MODEL_NAME,
+        ),
+    ] = "mlstm"
+    init_from: Annotated[
+        str,
+        fixed(
+            "first weights: RUN, RUN@CKPT, .npz, .safetensors, .keras or .weights.h5",
+            parser=_WEIGHTS_SOURCE,
+        ),
+    ] = ""
+    init_partial: Annotated[bool, fixed("take those of them that fit, and not all or none")] = False
+    training: Annotated[
+        bool, restart("false trains with dropout and batch normalisation as they are in validation")
+    ] = True
+    width: Annotated[int, fixed("units in a layer", ge=2, le=2**14, sized=True)] = 128
+    layers: Annotated[int, fixed("depth", ge=1, le=128, sized=True)] = 1
+    embedding: Annotated[
+        int, fixed("recurrent models: a token's vector", ge=1, le=2**14, sized=True)
+    ] = 64
+    heads: Annotated[int, fixed("transformer: attention heads", ge=1, le=256, sized=True)] = 4
+    dropout: Annotated[
+        float, restart("share of units dropped in training", ge=0, lt=1, sized=True)
+    ] = 0.0
+
+    @property
+    def own(self) -> tuple[str, str] | None:
+        """The file and the function that build the model, or None for a built-in model."""
+        file, _, function = self.name.rpartition(":")
+        return (file, function) if file else None
+
+
+class OptimizerConfig(Section, frozen=True):
+    """The `optimizer` keys: the update rule and the learning rate."""
+
+    name: Annotated[
+        Literal["sgd", "adam", "adamw", "muon"], fixed("the update rule", sized=True)
+    ] = "adamw"
+    lr: Annotated[
+        float, live("peak learning rate; setting it undoes the gate's halvings", ge=0, sized=True)
+    ] = 3e-3
+    min_lr: Annotated[float, live("the rate never falls below this", ge=0)] = 0.0
+    clip_norm: Annotated[float, live("limit on the gradient's norm; 0 is none", ge=0)] = 1.0
+    momentum: Annotated[float, fixed("sgd: momentum", ge=0, lt=1)] = 0.9
+    beta1: Annotated[float, restart("all but sgd: decay of the mean", ge=0, lt=1, sized=True)] = 0.9
+    beta2: Annotated[float, restart("all but sgd: decay of the variance", ge=0, lt=1)] = 0.99
+    weight_decay: Annotated[
+        float, restart("adamw, muon: decay of the matrices", ge=0, sized=True)
+    ] = 0.1
+
+
+class ScheduleConfig(Section, frozen=True):
+    """The `schedule` keys: how the learning rate changes during a run."""
+
+    name: Annotated[
+        Literal["constant", "linear", "cosine", "step", "exponential", "noam"],
+        live("how the rate falls after warm-up"),
+    ] = "linear"
+    warmup: Annotated[
+        int, live("steps over which the rate rises; for noam, units", ge=0, sized=True)
+    ] = 0
+    hold: Annotated[
+        float,
+        live("linear, cosine: share of the length before the fall begins", ge=0, lt=1, sized=True),
+    ] = 0.0
+    floor: Annotated[
+        float, live("where the fall ends, as a share of the peak", ge=0, le=1, sized=True)
+    ] = 0.02
+    length: Annotated[
+        int,
+        fixed("linear, cosine: the step at which the fall ends", forkable=True, ge=0, sized=True),
+    ] = 0
+    unit: Annotated[
+        Literal["auto", "epoch", "update"],
+        live("what step, exponential and noam count; auto is epochs, but updates for noam"),
+    ] = "auto"
+    start: Annotated[int, live("units that pass before they begin", ge=0)] = 0
+    every: Annotated[int, live("units between two of their changes", ge=1)] = 1
+    gamma: Annotated[float, live("step: each change multiplies by this", ge=0, le=1)] = 0.9
+    base: Annotated[float, live("exponential: what a half-life leaves", ge=0, le=1)] = 0.5
+    half_life: Annotated[int, live("exponential: in units", ge=1)] = 5
+
+
+class GateConfig(Section, frozen=True):
+    """The `gate` keys: what a validation result leads to."""
+
+    policy: Annotated[
+        Literal["halving", "newbob", "off"], live("what a round without gain leads to")
+    ] = "halving"
+    metric: Annotated[
+        Literal["loss", "bleu", "chrf", "ter", "accuracy"], live("what rounds are judged on")
+    ] = "loss"
+    patience: Annotated[
+        int, live("stop after this many rounds in a row without gain; 0 is never", ge=0, sized=True)
+    ] = 5
+    min_rounds: Annotated[int, live("never stop early before this round", ge=0)] = 0
+    max_rounds: Annotated[int, live("stop after this round; 0 is no limit", ge=0)] = 0
+    halve_below: Annotated[
+        float, live("newbob: halve every round once the relative gain is under this", ge=0)
+    ] = 0.01
+    stop_below: Annotated[float, live("newbob: then stop once it is under this", ge=0)] = 0.001
+    recoveries: Annotated[
+        int, live("non-finite losses to recover from between two gains", ge=0)
+    ] = 5
+
+
+class ValidConfig(Section, frozen=True):
+    """The `valid` keys: what is held out, and how often it is scored."""
+
+    fraction: Annotated[
+        float,
+        fixed("share of the data held out; 0 is none", ge=0, lt=1, sized=True),
+    ] = 0.1
+    every: Annotated[int, live("steps in a round; 0 counts in epochs", ge=0, sized=True)] = 0
+    epochs: Annotated[int, live("epochs in a round, where valid.every is 0", ge=1, sized=True)] = 1
+    start: Annotated[int, live("the first epoch in which rounds are judged", ge=1)] = 1
+    batches: Annotated[int, live("most batches of a set scored each round; 0 is all", ge=0)] = 0
+
+
+class TrainingConfig(Config, frozen=True):
+    """The config of any training run. Each training task extends it with keys of its own."""
+
+    data: TrainingDataConfig = field(default_factory=TrainingDataConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    downpour: DownpourConfig = field(default_factory=DownpourConfig)
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
+    gate: GateConfig = field(default_factory=GateConfig)
+    valid: ValidConfig = field(default_factory=ValidConfig)
+
+    def check(self) -> None:
+        model = self.model
+        if model.name == "transformer" and model.width % (2 * model.heads):
+            raise InputError(
+                f"model.width ({model.width}) must be a multiple of twice model.heads "
+                f"({model.heads})"
+            )
+
+    @property
+    def has_small_operations(self) -> bool:
+        """Whether the model's operations are too small to gain from being split over threads."""
+        return False
+
+    def describe_batch(self) -> tuple[str, str]:
+        """Return a batch's size in words and the keys that lower it, for out-of-memory advice."""
+        return f"{self.train.batch_size} rows", "train.batch_size"
+
+
+TrainingRun = RunSpec[TrainingConfig]
+"""The spec of a run of any training task."""

@@ -1,63 +1,57 @@
-"""The size of a built-in model, worked out from its settings and without TensorFlow."""
+"""Works out the size of built-in layers from their settings, without TensorFlow."""
 
+from collections.abc import Sequence
+
+import psutil
+
+from gputui.engine.devices.device import Device
+from gputui.engine.errors import InputError
+from gputui.engine.text import format_bytes
 from gputui.engine.training.config import ModelConfig, TrainingConfig
 
-_BYTES = 256
+
+def dense(inputs: int, units: int) -> int:
+    """Count the parameters of a dense layer with a bias."""
+    return (inputs + 1) * units
 
 
-def language_model(model: ModelConfig) -> int:
-    """Its parameters."""
-    width = model.width
-    if model.name == "transformer":
-        return 2 * _BYTES * width + model.layers * 12 * width**2
-    return _BYTES * model.embedding + _stack(model, model.embedding, width) + _dense(width, _BYTES)
-
-
-def translator(model: ModelConfig, source_size: int, target_size: int) -> int:
-    """Its parameters, for vocabularies of these sizes."""
-    width, layers, embedding = model.width, model.layers, model.embedding
-    tokens = target_size * (1 + (model.tie == "none")) + source_size * (model.tie != "all")
-    if model.name == "transformer":
-        return tokens * width + target_size + layers * 28 * width**2
-    encoder = 2 * _stack(model, embedding, 2 * width)
-    first_state = _dense(2 * width, width * layers * (2 if model.name == "lstm" else 1))
-    attention = _dense(2 * width, width) + width**2 + width * (model.attention == "additive")
-    if model.conditional:
-        decoder = _layer(model, embedding) + _stack(model, 2 * width, width)
-    else:
-        decoder = _stack(model, 2 * width + embedding, width)
-    readout = _dense(3 * width + embedding, embedding) + target_size
-    norms = 2 * (2 * width * layers + embedding) * model.layer_norm
-    return tokens * embedding + encoder + first_state + attention + decoder + readout + norms
-
-
-def frames_model(model: ModelConfig, features: int, outputs: int) -> int:
-    """Its parameters, for this many numbers in a frame."""
-    return _stack(model, features, model.width) + _dense(model.width, outputs)
-
-
-def on_a_tower(config: TrainingConfig, parameters: int) -> int:
-    """The fewest bytes that a tower needs, whatever the batch: all of them are float32."""
-    optimizer = config.optimizer
-    # Muon has two for its tables and its output layer, but this is a floor.
-    slots = {"sgd": int(optimizer.momentum > 0), "muon": 1}.get(optimizer.name, 2)
-    # A learner has weights and gradients, and only its master has the slots.
-    return 4 * parameters * (2 + slots * (config.train.mode == "mirrored"))
-
-
-def _stack(model: ModelConfig, first_inputs: int, later_inputs: int) -> int:
-    return _layer(model, first_inputs) + (model.layers - 1) * _layer(model, later_inputs)
-
-
-def _layer(model: ModelConfig, inputs: int) -> int:
+def layer(model: ModelConfig, inputs: int) -> int:
+    """Count the parameters of one layer of the kind that `model.name` names."""
     width = model.width
     return {
-        "mlp": _dense(inputs, width),
+        "mlp": dense(inputs, width),
         "lstm": 4 * width * (inputs + width + 1),
         "gru": 3 * width * (inputs + width + 2),
         "mlstm": 5 * width * (inputs + width + 2) + 4 * width,
     }[model.name]
 
 
-def _dense(inputs: int, units: int) -> int:
-    return (inputs + 1) * units
+def stack(model: ModelConfig, first_inputs: int, later_inputs: int) -> int:
+    """Count the parameters of `model.layers` such layers."""
+    return layer(model, first_inputs) + (model.layers - 1) * layer(model, later_inputs)
+
+
+def bytes_on_a_tower(config: TrainingConfig, parameters: int) -> int:
+    """Return the least memory that a tower needs for float32 weights, gradients and slots."""
+    optimizer = config.optimizer
+    # Muon has two slots for its embeddings and its output layer, but this is a lower bound.
+    slots = {"sgd": int(optimizer.momentum > 0), "muon": 1}.get(optimizer.name, 2)
+    if config.train.mode == "downpour":  # only the master has the optimiser's slots
+        slots = 0
+    return 4 * parameters * (2 + slots)
+
+
+def check_fits(config: TrainingConfig, parameters: int, devices: Sequence[Device]) -> None:
+    """Raise InputError if the model would not fit in memory even with the smallest batch."""
+    per_tower = bytes_on_a_tower(config, parameters)
+    needs = [(device.label, per_tower, device.memory) for device in devices if device.kind == "gpu"]
+    if cpu_towers := sum(device.kind == "cpu" and not device.host for device in devices):
+        memory = psutil.virtual_memory().total + psutil.swap_memory().total
+        needs.append(("this machine", per_tower * cpu_towers, memory))
+    for where, needed, available in needs:
+        if available and needed > available:
+            raise InputError(
+                f"the model cannot fit: its {parameters:,} parameters need {format_bytes(needed)} "
+                f"to train, whatever the batch, and {where} has {format_bytes(available)}. "
+                "Lower model.width or model.layers"
+            )

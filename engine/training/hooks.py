@@ -8,9 +8,8 @@ from typing import Any
 
 from gputui.engine.events import Logged
 from gputui.engine.io.user_code import HOOKS
-from gputui.engine.jobs import RunSpec
 from gputui.engine.training import user_modules
-from gputui.engine.training.config import TrainingConfig
+from gputui.engine.training.config import TrainingConfig, TrainingRun
 from gputui.engine.training.protocols import Batch, Batches
 
 MAX_METRICS = 64
@@ -57,7 +56,7 @@ class HookContext:
 
 
 class Hooks:
-    def __init__(self, spec: RunSpec, model: Any) -> None:
+    def __init__(self, spec: TrainingRun, model: Any) -> None:
         modules = [user_modules.load(file, spec.code) for file in spec.config.train.hooks]
         self._functions: dict[str, list[Callable[[HookContext], object]]] = {
             name: [getattr(module, name) for module in modules if hasattr(module, name)]

@@ -1,9 +1,10 @@
-"""`model.init_from`: reading the weights that a new run starts from."""
+"""Reads the weights that `model.init_from` names, for a new run to start from."""
 
 import zipfile
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
@@ -15,59 +16,64 @@ from gputui.engine.io import cache
 from gputui.engine.io.cache import StoredFile
 from gputui.engine.io.tables.arrays import check_member
 from gputui.engine.io.tables.table import Source
-from gputui.engine.jobs import KERAS_FILES, WEIGHTS, Arrays, RunSpec
+from gputui.engine.jobs import WEIGHTS, AnyRunSpec, Arrays
 from gputui.engine.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from gputui.engine.training.tf.task_spec import KerasTaskSpec
+
+KERAS_FILES = (".weights.h5", ".keras")
+"""The endings of files whose weights only Keras can match to a model."""
 
 _WHAT = "the first weights"
 _NOT_INHERITED = ("model.init_", "model.dropout", "model.training")
 
 
 @dataclass(frozen=True)
-class Inheritance:
+class InitialWeights:
+    """The weights that `model.init_from` names. The fields are empty if the key is not set."""
+
     weights: StoredFile | None = None
     values: keys.Values = field(default_factory=dict)
-    """Defaults for the new run, so that its model has the same shape."""
-    spec: RunSpec | None = None
-    """Of the run that they come from, if they come from one."""
+    """Defaults for the new run, which give its model the same shape."""
+    spec: AnyRunSpec | None = None
+    folder: RunFolder | None = None
+    """The run that the weights come from, if they do not come from a file."""
 
 
-def inherit(chosen: keys.Values, task: keys.Task) -> Inheritance:
-    source = chosen.get("model.init_from")
+def read_initial_weights(values: keys.Values, task: "KerasTaskSpec[Any, Any]") -> InitialWeights:
+    """Copy the weights that `model.init_from` names into the cache."""
+    source = values.get("model.init_from")
     if not source:
-        return Inheritance()
+        return InitialWeights()
     path = text_to_path(source)
     with wrap_os_errors("cannot read model.init_from"):
         if source.lower().endswith(KERAS_FILES):
-            if task != "frames" and ":" not in chosen.get("model.name", ""):
+            if not task.loads_keras_files and ":" not in values.get("model.name", ""):
                 raise InputError(f"{path.name} holds a Keras model: name yours with model.name")
-            return Inheritance(cache.store(_WHAT, [path.read_bytes()]))
+            return InitialWeights(cache.store(_WHAT, [path.read_bytes()]))
         if path.is_file() or path.suffix.lower() in (".npz", ".safetensors"):
-            return Inheritance(store_weights(_read(path)))
+            return InitialWeights(store_weights(_read(path)))
 
-    folder, wanted = RunFolder.find_with_checkpoint(source)
-    found, snapshot = folder.checkpoints.load(wanted, lambda _: None)
-    spec = found.manifest.spec
-    if spec.task != task:
-        kinds = keys.TASK_NAMES
-        raise InputError(f"{folder.name} is a {kinds[spec.task]} run, and this a {kinds[task]} run")
-    values = {
+    folder, name = RunFolder.find_with_checkpoint(source)
+    checkpoint, snapshot = folder.checkpoints.load(name, lambda _: None)
+    spec = checkpoint.manifest.spec
+    if spec.task is not task:
+        raise InputError(
+            f"{folder.name} is a {spec.task.traits.title} run, and this a {task.traits.title} run"
+        )
+    inherited = {
         key: value
         for key, value in keys.flatten(spec.config).items()
-        if key.startswith(("model.", "vocab.", "frames.standardise"))
+        if key.startswith(task.inherited_keys)
         and not key.startswith(_NOT_INHERITED)
-        and keys.find(key).concerns(task)
+        and keys.accepts(task, key)
     }
-    if task == "translation":
-        if changed := [key for key in keys.differences(spec.config, chosen) if "vocab." in key]:
-            raise InputError(
-                f"{', '.join(changed)}: the weights of {folder.name} go with its vocabulary. "
-                "`gputui fork` can rebuild that"
-            )
-        folder.offer_data(spec.data)
-    return Inheritance(store_weights(snapshot.arrays), values, spec)
+    return InitialWeights(store_weights(snapshot.arrays), inherited, spec, folder)
 
 
 def store_weights(arrays: Arrays) -> StoredFile:
+    """Put the model's weights among these arrays into the cache, as a safetensors file."""
     weights = {
         name: np.asarray(a, order="C") for name, a in arrays.items() if name.startswith(WEIGHTS)
     }
@@ -75,7 +81,7 @@ def store_weights(arrays: Arrays) -> StoredFile:
 
 
 def _read(path: Path) -> Arrays:
-    """As `export --weights` writes them, or as a checkpoint holds them."""
+    """Read weights by name, as `export --weights` writes them or as a checkpoint holds them."""
     path.stat()
     try:
         if zipfile.is_zipfile(path):
@@ -88,8 +94,13 @@ def _read(path: Path) -> Arrays:
         if any(np.asarray(array).dtype.kind not in "fiub" for array in arrays.values()):
             raise ValueError
     except (
-        *(ValueError, TypeError, EOFError, MemoryError, zlib.error),
-        *(zipfile.BadZipFile, safetensors.SafetensorError),
+        ValueError,
+        TypeError,
+        EOFError,
+        MemoryError,
+        zlib.error,
+        zipfile.BadZipFile,
+        safetensors.SafetensorError,
     ):
         raise InputError(
             f"{path} is not a file of named weights: give .npz, .safetensors, .keras or .weights.h5"

@@ -8,9 +8,10 @@ from functools import partial
 import msgspec
 
 from gputui.engine.events import Notice
-from gputui.engine.jobs import ModelSummary, Phase, Progress, Record, RunSpec, Save, Snapshot
+from gputui.engine.jobs import ModelSummary, Phase, Progress, Record, Save, Snapshot
 from gputui.engine.meter import BatchLocation, Meter
 from gputui.engine.text import printable
+from gputui.engine.training.config import TrainingRun
 from gputui.engine.training.hooks import Hooks
 from gputui.engine.training.progress import TrainingProgress
 from gputui.engine.training.protocols import Mode, StepRequest, TrainingTask
@@ -26,7 +27,7 @@ class TrainingJob:
 
     def __init__(
         self,
-        spec: RunSpec,
+        spec: TrainingRun,
         task: TrainingTask,
         mode: Mode,
         meter: Meter,
@@ -66,7 +67,7 @@ class TrainingJob:
         self._mode.load(latest.arrays, carried=state.training_key == self._task.training_key)
         self._rounds.best, self._initial = best.arrays if best else None, ()
 
-    def configure(self, spec: RunSpec, touched: Collection[str]) -> Iterator[Record]:
+    def configure(self, spec: TrainingRun, touched: Collection[str]) -> Iterator[Record]:
         course, state, task = self._course, self._course.state, self._task
         course.config = spec.config
         task.configure(spec)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from gputui.engine.events import Event
-from gputui.engine.jobs import Arrays, Record, RunSpec
+from gputui.engine.jobs import AnyRunSpec, Arrays, Record
 from gputui.engine.meter import StepResult
 from gputui.engine.training.config import TrainingConfig
 
@@ -61,7 +61,7 @@ class TrainingTask(Protocol):
     def examples(self) -> int | None:
         """The number of training examples, or None if the data is one continuous stream."""
 
-    def configure(self, spec: RunSpec) -> None:
+    def configure(self, spec: AnyRunSpec) -> None:
         """Applies the data and settings of `spec`, at the start and after each live change."""
 
     def plan(self, epoch: int) -> Batches:

@@ -8,7 +8,8 @@ import msgspec
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Decision, Notice
-from gputui.engine.jobs import Arrays, Record, RunSpec, Save
+from gputui.engine.jobs import Arrays, Record, Save
+from gputui.engine.training.config import TrainingRun
 from gputui.engine.training.hooks import Hooks
 from gputui.engine.training.progress import TrainingProgress
 from gputui.engine.training.protocols import Mode
@@ -18,7 +19,9 @@ from gputui.engine.training.validation import EvalResult, validate
 class Rounds:
     """`epoch`, in its methods, is the one that the last step ended, if it ended one."""
 
-    def __init__(self, spec: RunSpec, course: TrainingProgress, mode: Mode, hooks: Hooks) -> None:
+    def __init__(
+        self, spec: TrainingRun, course: TrainingProgress, mode: Mode, hooks: Hooks
+    ) -> None:
         self._code = zlib.crc32(msgspec.json.encode(spec.code)) if spec.config.model.own else 0
         self._course = course
         self._mode = mode

@@ -31,7 +31,6 @@ from gputui.engine.multihost.messages import (
     WorkResult,
 )
 from gputui.engine.runs import launch
-from gputui.engine.training.tf.loader import load_tensorflow
 
 _REPORT_DELAY_SECONDS = 2.0
 """How long a follower waits after an error before it reports the error as its own."""
@@ -71,10 +70,7 @@ class Follower:
 
     def _serve(self, connection: Connection, welcome: Welcome) -> NoReturn:
         user_code.go_beside(welcome.spec.code)
-        load_tensorflow()
-        from gputui.engine.training.tf.assembly import follow
-
-        handle = follow(welcome, self._args.hello.member.rank)
+        handle = welcome.spec.task.follow(welcome, self._args.hello.member.rank)
         self._ready = True
         while True:
             request, arrays = self._requests.get()

@@ -24,8 +24,8 @@ from gputui.engine.runs.checkpoints import FORMAT
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, ControlCommand
 from gputui.engine.runs.status import Heartbeat
+from gputui.engine.tasks.spec import JobContext
 from gputui.engine.text import printable
-from gputui.engine.worker import catalogue
 from gputui.engine.worker.checkpointer import Checkpointer, Recovered, recover
 from gputui.engine.worker.control import ControlLoop
 from gputui.engine.worker.event_writer import EventWriter
@@ -191,9 +191,8 @@ class Worker:
     def _build_loop(
         self, spec: RunSpec, recovered: Recovered, checkpointer: Checkpointer, hosts: Hosts | None
     ) -> ControlLoop:
-        job = catalogue.build(
-            spec, self._devices, self._folder.data, self._heartbeat.set_phase, hosts
-        )
+        context = JobContext(self._devices, self._folder.data, self._heartbeat.set_phase, hosts)
+        job = spec.task.build_job(spec, context)
         if recovered.latest:
             job.restore(recovered.latest, recovered.best)
         self._current = runner = JobRunner(

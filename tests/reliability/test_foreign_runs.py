@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gputui.engine import client
+from gputui.engine import client, tasks
 from gputui.engine.errors import InputError
 from gputui.engine.io import cache, user_code
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.training.init_from import inherit
+from gputui.engine.training.init_from import read_initial_weights
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 
@@ -66,7 +66,7 @@ class Payload:
 def test_first_weights_are_never_unpickled(tmp_path):
     np.savez(tmp_path / "w.npz", kernel=np.array([Payload(tmp_path / "ran")]))
     with pytest.raises(InputError, match="not a file of named weights"):
-        inherit({"model.init_from": str(tmp_path / "w.npz")}, "lm")
+        read_initial_weights({"model.init_from": str(tmp_path / "w.npz")}, tasks.get("lm"))
     assert not (tmp_path / "ran").exists()
 
 

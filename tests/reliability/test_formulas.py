@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from gputui.engine.events import Decision, Logged, Step
 from gputui.engine.runs import export, journal
+from gputui.engine.tasks.kmeans.questions import write_table
 
 TEXT = st.text("=+-@＝ \t\r\n;,\"'\0\ufeffa1", max_size=6)
 
@@ -34,7 +35,7 @@ def formulas(path):
 @given(st.lists(TEXT, min_size=1, max_size=3))
 @example(["price;=cmd|'/c calc'!A1", '\t"=1'])
 def test_names_of_columns(folder, names):
-    export.centroids(np.ones((1, len(names))), names, folder / "c.csv")
+    write_table(np.ones((1, len(names))), names, folder / "c.csv")
     assert formulas(folder / "c.csv") == []
 
 
@@ -54,5 +55,5 @@ def test_names_of_metrics_and_sets_and_reasons(folder, text):
 
 
 def test_plain_names_and_negative_numbers_stay_as_they_are(folder):
-    export.centroids(np.array([[-1.5, -2.0]]), ["a-b", "höhe (m)"], folder / "c.csv")
+    write_table(np.array([[-1.5, -2.0]]), ["a-b", "höhe (m)"], folder / "c.csv")
     assert (folder / "c.csv").read_bytes().decode() == "a-b,höhe (m)\n-1.5,-2.0\n"

@@ -22,6 +22,7 @@ from gputui.engine.errors import GputuiError
 from gputui.engine.multihost import membership
 from gputui.engine.runs.history import History
 from gputui.engine.runs.journal import Block
+from gputui.engine.tasks.lm.config import LMConfig
 from support import readers
 from support.readers import npy_with_header, written
 
@@ -158,12 +159,12 @@ def test_a_setting_that_is_accepted_can_be_written_and_read_back(fuzz, tmp_path)
         values = keys.parse([f"{name}={value}"])
         (tmp_path / "c.toml").write_text("")
         document.update(tmp_path / "c.toml", values)
-        msgspec.json.encode(keys.build(values))
+        msgspec.json.encode(keys.build(LMConfig, values))
         assert document.read(tmp_path / "c.toml") == values
 
     special = ["data.train", "data.sets.a", "train.hooks", "model.name", "model.init_from"]
     special += ["kmeans.init", "points.columns", "end.command", "checkpoint.every", "optimizer.lr"]
-    fuzz(assign, st.sampled_from(special) | st.sampled_from(list(keys.KEYS)) | words, words)
+    fuzz(assign, st.sampled_from(special) | st.sampled_from(list(keys.every())) | words, words)
 
 
 def test_a_damaged_line_of_a_journal_costs_no_other(fuzz, saved):

@@ -9,7 +9,10 @@ import pytest
 from gputui.engine.config import keys
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
-from gputui.engine.training import footprint
+from gputui.engine.tasks.frames import sizing as frames_sizing
+from gputui.engine.tasks.lm import sizing as lm_sizing
+from gputui.engine.tasks.lm.config import LMConfig
+from gputui.engine.tasks.translation import sizing as translation_sizing
 from support.command import gputui
 from support.specs import make_spec
 
@@ -40,7 +43,7 @@ def test_a_vast_model_is_refused_and_no_run_is_made(home, corpus, monkeypatch):
 )
 def test_the_smallest_card_must_hold_weights_gradients_and_slots(home, corpus, settings, copies):
     spec = make_spec(corpus, settings)
-    needed = 4 * copies * spec.parameters
+    needed = 4 * copies * spec.task.count_parameters(spec)
     roomy = [Device("gpu", 0, memory=needed), Device("gpu", 1, memory=None)]
     spec.check(roomy)
     with pytest.raises(InputError, match="cannot fit.*GPU 2 has.*Lower model.width"):
@@ -58,13 +61,13 @@ def test_the_counts_are_those_of_the_real_models():
         choices = {"name": names, "layers": (1, 3), **choices}
         for values in itertools.product(*choices.values()):
             chosen = {f"model.{key}": value for key, value in zip(choices, values, strict=True)}
-            yield keys.build(sizes | chosen | {"frames.buffer": "sequences"})
+            yield keys.build(LMConfig, sizes | chosen | {"frames.buffer": "sequences"})
 
     def count(model):
         return sum(math.prod(weight.shape) for weight in model.trainable_weights)
 
     for config in every(("mlstm", "lstm", "gru", "transformer")):
-        assert footprint.language_model(config.model) == count(models.build(config)), config.model
+        assert lm_sizing.count_parameters(config.model) == count(models.build(config)), config.model
     both = (True, False)
     for config in (
         *every(("lstm", "gru", "transformer"), tie=("none", "output", "all")),
@@ -72,7 +75,7 @@ def test_the_counts_are_those_of_the_real_models():
     ):
         sizes = (31, 31) if config.model.tie == "all" else (23, 31)
         real = count(build_translator(config, sizes))
-        assert footprint.translator(config.model, *sizes) == real, config.model
+        assert translation_sizing.count_parameters(config.model, *sizes) == real, config.model
     for config in every(("mlp", "lstm", "gru")):
         real = count(frames.build(config, (3, 5), 4))
-        assert footprint.frames_model(config.model, 15, 4) == real, config.model
+        assert frames_sizing.count_parameters(config.model, 15, 4) == real, config.model

@@ -42,4 +42,4 @@ def write_pairs(path, lines):
 def translation_setup(settings):
     chosen = keys.check(SMALL | settings)
     bitext = Bitext.prepare(chosen)
-    return RunSpec(sizing.sized_translation(chosen, bitext, None), bitext)
+    return RunSpec(sizing.size_config(chosen, bitext, None), bitext)

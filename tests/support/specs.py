@@ -3,17 +3,19 @@
 import numpy as np
 
 from gputui.engine.config import keys
-from gputui.engine.config.schema import DataConfig
 from gputui.engine.jobs import RunSpec
 from gputui.engine.tasks.lm import sizing
+from gputui.engine.tasks.lm.config import LMDataConfig
 from gputui.engine.tasks.lm.data import Texts
 from support.runs import TINY
 
 
 def make_spec(corpus, settings=None):
     chosen = keys.check(TINY | {"data.train": corpus} | (settings or {}))
-    data = Texts.prepare(DataConfig(chosen["data.train"], chosen.get("data.valid", ())))
-    return RunSpec(sizing.sized(chosen, data.train.size, None), data)
+    data = Texts.prepare(
+        LMDataConfig(train=chosen["data.train"], valid=chosen.get("data.valid", ()))
+    )
+    return RunSpec(sizing.size_config(chosen, data.train.size, None), data)
 
 
 def part(arrays, *prefixes):

@@ -57,13 +57,12 @@ PUBLIC_MODULES = (
 
 def build_model(setup_json):
     """For the `setup` of a run.json: its weights and optimiser slots by name, and carried state."""
-    from gputui.engine.jobs import RunSpec
-    from gputui.engine.training.tf.assembly import TASKS
+    from gputui.engine.jobs import AnyRunSpec
     from gputui.engine.training.tf.optimizers import Optimizer
     from gputui.engine.training.tf.weights import named
 
-    setup = msgspec.json.decode(json.dumps(setup_json), type=RunSpec)
-    objective = TASKS[setup.task][0](setup)
+    setup = msgspec.json.decode(json.dumps(setup_json), type=AnyRunSpec)
+    objective = setup.task.build_objective(setup)
     optimizer = Optimizer(setup.config.optimizer, objective.model.trainable_weights)
     return named(objective.model), optimizer.slots, objective.blank_state(1)
 

@@ -25,6 +25,7 @@ from gputui.engine.events import (
 from gputui.engine.jobs import RunSpec
 from gputui.engine.runs import journal, status
 from gputui.engine.runs.folder import RunFolder
+from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.data import Texts
 from gputui.tui.app import Dashboard
 from support.layout import settled
@@ -183,7 +184,7 @@ def record(home, corpus, monkeypatch):
     with contextlib.ExitStack() as stack:
 
         def make(name="prose", devices=("CPU 0", "CPU 1")):
-            config = keys.build(ENDLESS | {"data.train": (str(corpus),)})
+            config = keys.build(LMConfig, ENDLESS | {"data.train": (str(corpus),)})
             spec = RunSpec(config, Texts.prepare(config.data, None))
             folder, _ = stack.enter_context(RunFolder.create(name, spec, exact=True))
             recording = Recording(folder, tuple(devices))

@@ -6,7 +6,7 @@ import textwrap
 import typer
 
 from gputui.engine import client
-from gputui.engine.config.keys import KEYS
+from gputui.engine.config import keys as config_keys
 from gputui.tui import formats
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach, report_outcome
@@ -99,7 +99,7 @@ def keys() -> None:
     Each comes with its default, and with when a change takes effect: at once (live), after a
     restart that is done for you (restart), or never (fixed).
     """
-    for key in KEYS.values():
+    for key in config_keys.every().values():
         default = "sized to the run" if key.sized else key.shown_default
         print_text(f"{key.name} ({key.when}; default: {default})")
         print_text(

@@ -7,6 +7,7 @@ from textual.app import ComposeResult
 from textual.content import Content
 
 from gputui.engine.client import GputuiError, Run
+from gputui.engine.config.keys import flatten
 from gputui.tui import keys
 from gputui.tui.keys import actions
 from gputui.tui.screens.form import FormDialog, in_words
@@ -48,7 +49,7 @@ class AskSession:
                 answer = await self._conversation.translate([question], checkpoint=checkpoint)
                 exchange.answer = "\n" + answer.translations[0][0].text
             else:
-                temperature = (await self._run.config()).sample.temperature
+                temperature = flatten(await self._run.config())["sample.temperature"]
                 answer = await self._conversation.sample(
                     question.encode(), _SAMPLE_BYTES, temperature=temperature, checkpoint=checkpoint
                 )

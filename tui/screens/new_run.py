@@ -9,8 +9,8 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Vertical
 
-from gputui.engine import client
-from gputui.engine.config.keys import TASK_NAMES, Task, parse
+from gputui.engine import client, tasks
+from gputui.engine.config.keys import parse
 from gputui.engine.runs.names import check_name
 from gputui.tui import keys
 from gputui.tui.keys import actions
@@ -31,7 +31,7 @@ class _Ask:
 
 
 _VALID = _Ask("validation", "data.valid", "none holds out part of the data")
-_ASKED: dict[Task, tuple[_Ask, ...]] = {
+_ASKED: dict[str, tuple[_Ask, ...]] = {
     "lm": (_Ask("corpus", "data.train", "a text file, a folder or a pattern", True), _VALID),
     "translation": (
         _Ask("source", "data.source", "sentences, or a file of pairs", True),
@@ -65,7 +65,7 @@ class NewRunForm(FormDialog[None]):
 
     def __init__(self) -> None:
         super().__init__()
-        self._kind = ChoiceField(TASK_NAMES[task] for task in _ASKED)
+        self._kind = ChoiceField(tasks.get(task).traits.title for task in _ASKED)
         self._data = {
             task: {a: TextField(a.hint, path_endings if "data." in a.key else None) for a in asked}
             for task, asked in _ASKED.items()
@@ -104,7 +104,7 @@ class NewRunForm(FormDialog[None]):
         self.attempt("checking the data", self._check)
 
     @property
-    def _task_chosen(self) -> Task:
+    def _task_chosen(self) -> str:
         return list(_ASKED)[self._kind.index]
 
     def _values(self) -> dict[str, Any]:
@@ -133,7 +133,7 @@ class NewRunForm(FormDialog[None]):
         report = await client.check(values, step=False, **given)
         self.say("")
         if report.task != self._task_chosen:
-            kind = TASK_NAMES[self._task_chosen]
+            kind = tasks.get(self._task_chosen).traits.title
             raise client.InputError(f"the config and the settings are not those of a {kind} run")
         if await self.app.push_screen_wait(DataCheckDialog(report)):
             self.say("starting…")

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import PurePath
-from typing import Any
 
 from textual.content import Content
 
+from gputui.engine import tasks
 from gputui.engine.config import keys
 from gputui.tui.charts.charted_run import ChartedRun
 from gputui.tui.text import safe_text
@@ -46,7 +46,10 @@ class ConfigDiff(LineView):
         self._rows = {}
         for name in {name: 0 for _, values in runs for name in values}:
             # A key that a run's task has no use for is no difference.
-            used = [not one.view or not keys.unused({name: 0}, _task(one)) for one, _ in runs]
+            used = [
+                not one.view or keys.accepts(tasks.get(one.view.status.task), name)
+                for one, _ in runs
+            ]
             own = [
                 values.get(name) if use else None
                 for (_, values), use in zip(runs, used, strict=True)
@@ -71,10 +74,6 @@ class ConfigDiff(LineView):
             cells = {str(i): partial(_tail, text) for i, text in enumerate(row)}
             lines.append(table.row({"key": safe_text(key, "$muted"), **cells}))
         return lines
-
-
-def _task(subject: ChartedRun) -> Any:
-    return subject.view and subject.view.status.task
 
 
 def _written(value: object, *, whole: bool) -> str:

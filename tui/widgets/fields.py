@@ -15,7 +15,7 @@ from textual.suggester import Suggester
 from textual.widget import Widget
 from textual.widgets import Input, Label
 
-from gputui.engine.config.keys import KEYS
+from gputui.engine.config import keys as config_keys
 from gputui.engine.text import printable
 from gputui.tui.keys import actions
 from gputui.tui.text import safe_text
@@ -46,7 +46,7 @@ def path_endings(typed: str) -> tuple[str, list[str]]:
 
 def key_endings(typed: str) -> tuple[str, list[str]]:
     start = typed.rpartition(" ")[2]
-    return start, [f"{name}=" for name in KEYS if start and name.startswith(start)]
+    return start, [f"{name}=" for name in config_keys.every() if start and name.startswith(start)]
 
 
 class _Completer(Suggester):

@@ -9,9 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from gputui.engine.jobs import RunSpec
 from gputui.engine.tasks.frames import models
-from gputui.engine.tasks.frames.data import FrameBatch, FrameSet
+from gputui.engine.tasks.frames.data import FrameBatch, FramesRun
 from gputui.engine.training.protocols import Batches, EvalSet, Tensor
 from gputui.engine.training.tf import keras_adapter, objectives
 from gputui.engine.training.tf.runtime import prepare_keras
@@ -44,8 +43,8 @@ class Standardised(keras.Layer):
 class FramesModel:
     """An `Objective`."""
 
-    def __init__(self, spec: RunSpec) -> None:
-        config, data = spec.config, spec.data_as(FrameSet)
+    def __init__(self, spec: FramesRun) -> None:
+        config, data = spec.config, spec.data
         self.padded = data.buffer == "sequences"
         self.dynamic_axes = 0 if self.padded else 1  # an epoch's last batch is short
         rows = (2, config.train.seq_length) if self.padded else (2,)
@@ -100,17 +99,17 @@ class FramesModel:
 class FramesTask:
     """A `Task`."""
 
-    def __init__(self, objective: FramesModel, spec: RunSpec, data: Path) -> None:
+    def __init__(self, objective: FramesModel, spec: FramesRun, data: Path) -> None:
         self._data = data
         self._spec = spec
-        self._opened = spec.data_as(FrameSet).open(data)
+        self._opened = spec.data.open(data)
         if spec.config.frames.standardise:  # a checkpoint's own take their place on a resume
             for weight, moment in zip(objective.model.moments, self._opened.moments(), strict=True):
                 weight.assign(np.broadcast_to(np.squeeze(moment), weight.shape))
         self.configure(spec)
 
-    def configure(self, spec: RunSpec) -> None:
-        config, frames = spec.config, spec.data_as(FrameSet)
+    def configure(self, spec: FramesRun) -> None:
+        config, frames = spec.config, spec.data
         if frames != self._spec.data:
             self._opened = frames.open(self._data)
         self._spec = spec

@@ -1,5 +1,21 @@
-"""Config sections."""
+"""The config keys of a k-means run."""
 
-from gputui.engine.config.schema import Config
+from msgspec import field
 
-KMeansRunConfig = Config
+from gputui.engine.config.schema import Config, DataConfig, DataFiles
+from gputui.engine.io.tables.config import TableConfig
+from gputui.engine.kmeans.config import KMeansConfig
+
+
+class KMeansDataConfig(DataConfig, frozen=True):
+    """The `data` keys: the file of points."""
+
+    train: DataFiles = ()
+
+
+class KMeansRunConfig(Config, frozen=True):
+    """The config of a k-means run."""
+
+    data: KMeansDataConfig = field(default_factory=KMeansDataConfig)
+    points: TableConfig = field(default_factory=TableConfig)
+    kmeans: KMeansConfig = field(default_factory=KMeansConfig)

@@ -14,6 +14,7 @@ from gputui.engine.io.cache import OnProgress, StoredFile
 from gputui.engine.io.distinct_rows import count_distinct, too_few_message
 from gputui.engine.io.tables.config import TableConfig
 from gputui.engine.io.tables.table import are_default_names
+from gputui.engine.jobs import RunSpec
 from gputui.engine.kmeans.config import KMeansConfig
 from gputui.engine.tasks.kmeans.config import KMeansRunConfig
 from gputui.engine.tasks.kmeans.points import PointMatrix
@@ -104,3 +105,6 @@ def _read_start(init: str, width: int) -> PointMatrix | None:
         with contextlib.suppress(InputError):
             return PointMatrix.prepare(path, options)
         raise
+
+
+KMeansRun = RunSpec[KMeansRunConfig, PointSet]

@@ -16,14 +16,13 @@ from gputui.engine.jobs import (
     Phase,
     Progress,
     Record,
-    RunSpec,
     Save,
     Snapshot,
 )
 from gputui.engine.kmeans.search import Outcome, Place, Search, Verdict
 from gputui.engine.kmeans.towers import Backend, ShardedPoints
 from gputui.engine.meter import Meter, StepResult
-from gputui.engine.tasks.kmeans.data import PointSet
+from gputui.engine.tasks.kmeans.data import KMeansRun
 from gputui.engine.tasks.kmeans.points import PointMatrix
 from gputui.engine.tasks.kmeans.projection import Picture
 
@@ -41,12 +40,12 @@ class _State(msgspec.Struct):
 class Clustering:
     """A `Job`."""
 
-    def __init__(self, spec: RunSpec, devices: Sequence[Device], folder: Path) -> None:
+    def __init__(self, spec: KMeansRun, devices: Sequence[Device], folder: Path) -> None:
         self._config = config = spec.config
         self._folder = folder
         self._backend = Backend.for_devices(devices, config.kmeans.k + config.kmeans.breath)
         self._meter = Meter(devices, mean=False)
-        self._data = spec.data_as(PointSet)
+        self._data = spec.data
         self._search = Search(self._towers(), config.kmeans, config.seed, self._data.distinct)
         self._state = _State(self._search.place, None, None, 0.0)
         self._picture: Picture | None = None
@@ -97,13 +96,13 @@ class Clustering:
             search.start(arrays[CENTROIDS])
             self._state.inertia = None
 
-    def configure(self, spec: RunSpec, touched: Collection[str]) -> Iterator[Record]:
+    def configure(self, spec: KMeansRun, touched: Collection[str]) -> Iterator[Record]:
         search, state = self._search, self._state
         self._config, search.settings = spec.config, spec.config.kmeans
         labels = [f"cluster{number}" for number in range(spec.config.kmeans.k)]
         yield ModelSummary(graph=None, tokens={CENTROIDS: labels})
         if spec.data != self._data:
-            self._data, self._picture = spec.data_as(PointSet), None
+            self._data, self._picture = spec.data, None
             search.towers, search.distinct = self._towers(), self._data.distinct
         if self._picture is None:
             yield Phase("placing the points")

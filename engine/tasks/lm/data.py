@@ -7,15 +7,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.config.schema import DataConfig
 from gputui.engine.errors import InputError
 from gputui.engine.files import text_to_path
 from gputui.engine.io.cache import OnProgress
+from gputui.engine.jobs import RunSpec
 from gputui.engine.pipes import is_piped
 from gputui.engine.sharding import check_split
 from gputui.engine.tasks.lm import corpus as corpora
 from gputui.engine.tasks.lm.batches import TrainingRows, updates_in
-from gputui.engine.tasks.lm.config import LMConfig
+from gputui.engine.tasks.lm.config import LMConfig, LMDataConfig
 from gputui.engine.tasks.lm.corpus import Corpus
 
 
@@ -26,7 +26,10 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
 
     @classmethod
     def prepare(
-        cls, data: DataConfig, on_progress: OnProgress | None = None, before: "Texts | None" = None
+        cls,
+        data: LMDataConfig,
+        on_progress: OnProgress | None = None,
+        before: "Texts | None" = None,
     ) -> "Texts":
         """Read the files that `data` names. What came from a pipe `before` is kept as it was."""
         if not data.train:
@@ -106,7 +109,7 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
         return rows, text[cut:] if config.valid.fraction else None
 
 
-def scored_paths(data: DataConfig) -> list[Path]:
+def scored_paths(data: LMDataConfig) -> list[Path]:
     """Those of validation and of the sets, which a folder of training text leaves out."""
     texts = [*data.valid, *(text for texts in data.sets.values() for text in texts)]
     return [path for path in map(text_to_path, texts) if path.exists()]
@@ -114,3 +117,6 @@ def scored_paths(data: DataConfig) -> list[Path]:
 
 def _kept(size: int, fraction: float) -> int:
     return int(size * (1 - fraction))
+
+
+LMRun = RunSpec[LMConfig, Texts]

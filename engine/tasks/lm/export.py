@@ -6,9 +6,11 @@ import keras
 import tensorflow as tf
 
 from gputui.engine.tasks.lm.config import LMConfig
+from gputui.engine.tasks.lm.data import LMRun
 from gputui.engine.tasks.lm.models import BYTES
 from gputui.engine.tasks.lm.models.stock import build_stock_language_model
-from gputui.engine.training.tf.export_folder import Signature, write_folder
+from gputui.engine.training.tf.export import as_functional
+from gputui.engine.training.tf.export_folder import Signature, export_keras, write_folder
 from gputui.engine.training.tf.stock_layers import UNROLLED_STEPS
 
 _STEP = "Its layer 'step' takes [bytes, state] and returns [logits, state]; state starts as zeros."
@@ -17,6 +19,17 @@ _UNROLLED = (
     f"Keras has no mLSTM cell, so model.keras takes exactly {UNROLLED_STEPS} bytes: pad on the "
     f"right. {_STEP} It reads one byte a call. The SavedModel takes any number."
 )
+
+
+def write_model(model: keras.Layer, spec: LMRun, target: Path) -> None:
+    """Export a built-in model or a user's into the empty folder `target`."""
+    if not spec.config.model.own:
+        export_language_model(spec.config, model, target)
+        return
+    length = (getattr(model.network, "inputs", None) or [keras.Input((None,))])[0].shape[1]
+    inputs = [keras.Input((length,), dtype="int32", name="bytes")]
+    about = {"task": "lm", "tokens": "the 256 values of a byte"}
+    export_keras(as_functional(model, inputs), target, about)
 
 
 def export_language_model(config: LMConfig, model: keras.Layer, target: Path) -> None:

@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from gputui.engine.events import Sample
-from gputui.engine.jobs import WEIGHTS, RunSpec
+from gputui.engine.jobs import WEIGHTS
 from gputui.engine.tasks.lm import models
 from gputui.engine.tasks.lm.batches import ByteBatch, ScoringRows
-from gputui.engine.tasks.lm.data import Texts
+from gputui.engine.tasks.lm.data import LMRun
 from gputui.engine.text import printable
 from gputui.engine.training.protocols import Batches, EvalSet, Tensor
 from gputui.engine.training.tf import keras_adapter, objectives
@@ -24,7 +24,7 @@ class LanguageModel:
     padded = False
     dynamic_axes = 0
 
-    def __init__(self, spec: RunSpec) -> None:
+    def __init__(self, spec: LMRun) -> None:
         config = spec.config
         self._window = config.train.seq_length
         self._figures: dict[str, objectives.MetricFunction] = {"loss": objectives.cross_entropy}
@@ -114,19 +114,19 @@ class LanguageTask:
 
     examples = None
 
-    def __init__(self, language: LanguageModel, spec: RunSpec, data: Path) -> None:
+    def __init__(self, language: LanguageModel, spec: LMRun, data: Path) -> None:
         self._language = language
         self._data = data
         self._spec = spec
         self._open(spec)
 
-    def configure(self, spec: RunSpec) -> None:
+    def configure(self, spec: LMRun) -> None:
         if spec.data != self._spec.data:
             self._open(spec)
         self._spec = spec
 
-    def _open(self, spec: RunSpec) -> None:
-        train, texts = spec.config.train, spec.data_as(Texts)
+    def _open(self, spec: LMRun) -> None:
+        train, texts = spec.config.train, spec.data
         self._rows, text = texts.open(spec.config, self._data)
         scored = None if text is None else ScoringRows(text, train.batch_size, train.seq_length)
         self.validation = None if scored is None else EvalSet(scored)

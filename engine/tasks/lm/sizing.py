@@ -1,19 +1,19 @@
-"""A language model's defaults."""
+"""Sizes a language model's defaults to its data and its device."""
 
 import math
 from typing import NamedTuple
 
 from gputui.engine.config import keys
 from gputui.engine.config.keys import Values
-from gputui.engine.tasks.lm.config import LMConfig
-from gputui.engine.training import sizing
-from gputui.engine.training.config import ModelConfig
-from gputui.engine.training.sizing import Card
+from gputui.engine.tasks.lm.config import LMConfig, LMModelConfig
+from gputui.engine.training import footprint, sizing
+from gputui.engine.training.config import BUILT_IN_MODELS
+from gputui.engine.training.sizing import GpuLimits
 
 
 class _Tier(NamedTuple):
     up_to: float
-    """Bytes of corpus."""
+    """The most bytes in a corpus of this tier."""
     recurrent_width: int
     transformer_width: int
     transformer_layers: int
@@ -47,9 +47,11 @@ class _Recipe(NamedTuple):
     training: float
     """The most bytes to train on."""
     round: float
+    """The bytes to train on in a round."""
     validation: float
+    """The most bytes to hold out."""
     repeats: int = 1
-    """Times a tier's epochs."""
+    """A factor on the tier's epochs."""
 
 
 _CPU_RECIPES = {
@@ -62,26 +64,27 @@ _GPU_RECIPES = {
     "standard": _Recipe(_GPU_TIERS, training=5e9, round=2e6, validation=4e6),
     "thorough": _Recipe(_GPU_TIERS, training=2e10, round=4e6, validation=4e6, repeats=2),
 }
-_RATES = {
+_LEARNING_RATES = {
     "adam": {"mlstm": 3e-3, "lstm": 6e-3, "gru": 4e-3, "transformer": 3e-3},
     "muon": {"mlstm": 6e-3, "lstm": 6e-3, "gru": 6e-3, "transformer": 4e-3},
 }
-"""At a width of 192."""
-_SPRINT = {
+"""The learning rates for a width of 192."""
+_QUICK_MUON = {
     "optimizer.beta1": 0.7,
     "optimizer.weight_decay": 0.0,
     "schedule.warmup": 1,
     "schedule.hold": 0.5,
     "schedule.floor": 0.1,
 }
-_FEWEST_TOKENS = 128
+_MIN_TOKENS = 128
+_BYTES = 256
 
 
-def sized(chosen: Values, corpus_size: int, card: Card | None) -> LMConfig:
-    """A whole config: the user's `chosen` values, and defaults that suit them for the rest."""
-    values = keys.merge(chosen)
+def size_config(user_values: Values, corpus_size: int, gpu: GpuLimits | None) -> LMConfig:
+    """Make a run's config from the user's values, with sized defaults for the other keys."""
+    values = keys.merge(user_values)
     default = values.setdefault
-    recipe = (_GPU_RECIPES if card else _CPU_RECIPES)[default("train.preset", "standard")]
+    recipe = (_GPU_RECIPES if gpu else _CPU_RECIPES)[default("train.preset", "standard")]
     tier = next((tier for tier in recipe.tiers if corpus_size <= tier.up_to), recipe.tiers[-1])
 
     if values.get("data.valid"):
@@ -90,53 +93,69 @@ def sized(chosen: Values, corpus_size: int, card: Card | None) -> LMConfig:
     size = int(corpus_size * (1 - fraction))
 
     # A recurrence is thousands of small kernels a step, which leaves a GPU mostly idle.
-    name = default("model.name", "transformer" if card else "mlstm")
+    name = default("model.name", "transformer" if gpu else "mlstm")
     transformer, batch, window = name == "transformer", tier.batch, tier.window
     # Muon is the default where it was measured to win. Adam does better with more steps.
-    rule = default("optimizer.name", "muon" if name in _RATES["muon"] and not card else "adamw")
+    optimizer = default(
+        "optimizer.name", "muon" if name in _LEARNING_RATES["muon"] and not gpu else "adamw"
+    )
     epochs = tier.epochs * recipe.repeats
-    if rule != "muon" and not card:
+    if optimizer != "muon" and not gpu:
         batch, epochs = batch // 2, epochs * 2
-    if not card and (transformer or name not in ModelConfig.BUILT_IN):
+    if not gpu and (transformer or name not in BUILT_IN_MODELS):
         # Short windows suit only a model that is known to sum up what came before.
         batch, window = batch * window // 32, 32
-    while size < sizing.FEWEST_UPDATES * batch * window and window > 16:
+    while size < sizing.MIN_UPDATES * batch * window and window > 16:
         window //= 2
-    while size < sizing.FEWEST_UPDATES * batch * window and batch * window > _FEWEST_TOKENS:
+    while size < sizing.MIN_UPDATES * batch * window and batch * window > _MIN_TOKENS:
         batch //= 2
 
     window = default("train.seq_length", window)
     tokens = default("train.batch_size", batch) * window
     width = default("model.width", tier.transformer_width if transformer else tier.recurrent_width)
     layers = default("model.layers", tier.transformer_layers if transformer else 1)
-    default("model.heads", sizing.heads(width, 64 if card else 32))
+    default("model.heads", sizing.heads(width, 64 if gpu else 32))
     default("model.context", window)
     default("model.dropout", tier.dropout)
-    _optimise(values, width, card)
+    _size_optimizer(values, width, gpu)
 
-    if card:
+    if gpu:
         per_token = layers * (80 * width + transformer * 16 * values["model.heads"] * window)
-        sizing.fit(values, card, tokens * per_token)
-    sizing.pace(
+        sizing.fit_to_gpu(values, gpu, tokens * per_token)
+    sizing.set_limit_and_rounds(
         values,
         max((size - 1) // tokens, 1),
         epochs=epochs,
-        most_steps=int(recipe.training) // tokens,
+        max_steps=int(recipe.training) // tokens,
         round_steps=recipe.round / tokens,
         warmup=200 if transformer else 50,
     )
-    return keys.build(values)
+    return keys.build(LMConfig, values)
 
 
-def _optimise(values: Values, width: int, card: Card | None) -> None:
-    default, name, rule = values.setdefault, values["model.name"], values["optimizer.name"]
-    at_192 = _RATES["muon" if rule == "muon" else "adam"].get(name)
-    rate = 0.2 if rule == "sgd" else at_192 * min(192 / width, 1.3) if at_192 else 2e-3
-    if rule == "muon" and values["train.preset"] == "quick" and not card:
+def _size_optimizer(values: Values, width: int, gpu: GpuLimits | None) -> None:
+    default, name, optimizer = values.setdefault, values["model.name"], values["optimizer.name"]
+    at_192 = _LEARNING_RATES["muon" if optimizer == "muon" else "adam"].get(name)
+    learning_rate = (
+        0.2 if optimizer == "sgd" else at_192 * min(192 / width, 1.3) if at_192 else 2e-3
+    )
+    if optimizer == "muon" and values["train.preset"] == "quick" and not gpu:
         # In a hundred steps nothing overfits, and old gradients are soon out of date.
-        rate *= 2.3
-        for key, value in _SPRINT.items():
+        learning_rate *= 2.3
+        for key, value in _QUICK_MUON.items():
             default(key, value)
-    elif rule == "muon":
+    elif optimizer == "muon":
         default("schedule.hold", 0.3)
-    default("optimizer.lr", float(f"{rate:.1e}"))
+    default("optimizer.lr", float(f"{learning_rate:.1e}"))
+
+
+def count_parameters(model: LMModelConfig) -> int:
+    """Count the parameters of a built-in model."""
+    width = model.width
+    if model.name == "transformer":
+        return 2 * _BYTES * width + model.layers * 12 * width**2
+    return (
+        _BYTES * model.embedding
+        + footprint.stack(model, model.embedding, width)
+        + footprint.dense(width, _BYTES)
+    )

@@ -1,7 +1,154 @@
-"""Config sections."""
+"""The config keys of a translation run, beyond those of all training."""
 
-from gputui.engine.config.schema import BeamConfig as BeamConfig
-from gputui.engine.config.schema import Config
-from gputui.engine.config.schema import VocabConfig as VocabConfig
+from typing import Annotated, Literal
 
-TranslationConfig = Config
+from msgspec import field
+
+from gputui.engine.config.parsers import PATHS
+from gputui.engine.config.schema import Section, fixed, live, restart
+from gputui.engine.errors import InputError
+from gputui.engine.training.config import (
+    ModelConfig,
+    TrainConfig,
+    TrainingConfig,
+    TrainingDataConfig,
+    ValidConfig,
+)
+
+
+class TranslationDataConfig(TrainingDataConfig, frozen=True):
+    """Adds the files of sentence pairs to the `data` keys."""
+
+    bitext: Annotated[
+        tuple[str, ...], live("files of pairs, split by a tab or by three bars", parser=PATHS)
+    ] = ()
+    source: Annotated[
+        tuple[str, ...], live("sentences to translate, one a line", parser=PATHS)
+    ] = ()
+    target: Annotated[tuple[str, ...], live("their translations, line for line", parser=PATHS)] = ()
+    valid_source: Annotated[tuple[str, ...], live("sentences to validate on", parser=PATHS)] = ()
+    valid_target: Annotated[
+        tuple[str, ...], live("their references, line for line", parser=PATHS)
+    ] = ()
+    max_length: Annotated[
+        int, live("pairs with more tokens on either side are dropped", ge=1, le=4096)
+    ] = 200
+
+    @property
+    def has_validation_files(self) -> bool:
+        return bool(self.valid or self.valid_source)
+
+
+class TranslationTrainConfig(TrainConfig, frozen=True):
+    """Adds batching by length, and regularisers, to the `train` keys."""
+
+    batch_tokens: Annotated[
+        int, restart("target tokens in a step, padding included; 0 is no limit", ge=0, sized=True)
+    ] = 0
+    pool: Annotated[
+        int, live("batches sorted by length together; 0 is the epoch, 1 is none", ge=0)
+    ] = 0
+    label_smoothing: Annotated[
+        float, restart("share of each target spread over all tokens", ge=0, lt=1, sized=True)
+    ] = 0.0
+    token_dropout: Annotated[
+        float, live("share of input tokens replaced by the unknown one", ge=0, lt=1)
+    ] = 0.0
+    subword_sampling: Annotated[
+        float, live("draw segmentations by their likelihood to this power; 0 is off", ge=0)
+    ] = 0.0
+
+
+class TranslationModelConfig(ModelConfig, frozen=True):
+    """Adds the choices of an encoder-decoder to the `model` keys."""
+
+    attention: Annotated[
+        Literal["additive", "dot"], fixed("lstm, gru: how the decoder scores source tokens")
+    ] = "additive"
+    conditional: Annotated[
+        bool, fixed("lstm, gru: the decoder reads the last token before it attends")
+    ] = True
+    layer_norm: Annotated[bool, fixed("lstm, gru: normalise between layers")] = True
+    tie: Annotated[
+        Literal["none", "output", "all"],
+        fixed("what shares the target's embeddings: the output, or the source too", sized=True),
+    ] = "none"
+
+
+class TranslationValidConfig(ValidConfig, frozen=True):
+    """Adds the translating of held-out sentences to the `valid` keys."""
+
+    sentences: Annotated[
+        int, live("most sentences of a set translated each round; 0 is none", ge=0)
+    ] = 1000
+    beam: Annotated[int, live("the beam's width for those", ge=1, le=256)] = 1
+
+
+class TranslationSampleConfig(Section, frozen=True):
+    """The `sample` keys: the translations that the dashboard shows."""
+
+    sentences: Annotated[int, live("translations on the dashboard; 0 is none", ge=0, le=64)] = 4
+
+
+class VocabConfig(Section, frozen=True):
+    """The `vocab` keys: how the vocabularies are made."""
+
+    kind: Annotated[
+        Literal["auto", "words", "sentencepiece"],
+        fixed("auto takes words where there are few of them", forkable=True),
+    ] = "auto"
+    size: Annotated[
+        int, fixed("most tokens on a side; 0 suits the corpus", forkable=True, ge=0, le=10**6)
+    ] = 0
+    min_count: Annotated[int, fixed("words: rarer ones are unknown", forkable=True, ge=1)] = 1
+    joint: Annotated[
+        bool, fixed("one vocabulary for both languages", forkable=True, sized=True)
+    ] = False
+
+
+class BeamConfig(Section, frozen=True):
+    """The `beam` keys: how beam search translates."""
+
+    width: Annotated[int, live("hypotheses kept for each sentence", ge=1, le=256)] = 6
+    length_penalty: Annotated[
+        float, live("scores are divided by ((5 + length) / 6) to this power", ge=0, le=10)
+    ] = 0.6
+    coverage_penalty: Annotated[
+        float, live("the weight of source tokens left unattended", ge=0, le=10)
+    ] = 0.0
+    shortest: Annotated[
+        float, live("least output, in source lengths", ge=0, le=100, sized=True)
+    ] = 1 / 3
+    longest: Annotated[float, live("most output, in source lengths", ge=0, le=100, sized=True)] = (
+        2.0
+    )
+    slack: Annotated[int, live("tokens allowed beyond that", ge=0, le=4096, sized=True)] = 0
+    replace_unknown: Annotated[
+        bool, live("words: write the most attended source word for an unknown one", sized=True)
+    ] = True
+
+
+class TranslationConfig(TrainingConfig, frozen=True):
+    """The config of a translation run."""
+
+    data: TranslationDataConfig = field(default_factory=TranslationDataConfig)
+    train: TranslationTrainConfig = field(default_factory=TranslationTrainConfig)
+    model: TranslationModelConfig = field(default_factory=TranslationModelConfig)
+    valid: TranslationValidConfig = field(default_factory=TranslationValidConfig)
+    vocab: VocabConfig = field(default_factory=VocabConfig)
+    beam: BeamConfig = field(default_factory=BeamConfig)
+    sample: TranslationSampleConfig = field(default_factory=TranslationSampleConfig)
+
+    def check(self) -> None:
+        super().check()
+        if self.model.tie == "all" and not self.vocab.joint:
+            raise InputError(
+                "model.tie=all needs one vocabulary for both sides: set vocab.joint=true"
+            )
+        if self.gate.metric in ("bleu", "chrf", "ter") and not self.valid.sentences:
+            raise InputError(f"gate.metric={self.gate.metric} needs valid.sentences above 0")
+
+    def describe_batch(self) -> tuple[str, str]:
+        train = self.train
+        tokens = f" or {train.batch_tokens} tokens" if train.batch_tokens else ""
+        return f"up to {train.batch_size} pairs{tokens}", "train.batch_size or train.batch_tokens"

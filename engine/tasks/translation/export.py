@@ -4,14 +4,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from gputui.engine.tasks.translation.config import BeamConfig, TranslationConfig
-from gputui.engine.tasks.translation.data import END, PAD, START, UNK, Vocabulary
+from gputui.engine.tasks.translation.data import END, PAD, START, UNK, TranslationRun, Vocabulary
 from gputui.engine.tasks.translation.models.attention_rnn import AttentionRNN
 from gputui.engine.tasks.translation.models.stock import build_stock_translator
 from gputui.engine.tasks.translation.models.translator import Tensors, Translator
-from gputui.engine.training.tf.export_folder import Signature, write_folder
+from gputui.engine.training.tf.export import as_functional
+from gputui.engine.training.tf.export_folder import Signature, export_keras, write_folder
 from gputui.engine.training.tf.stock_layers import UNROLLED_STEPS
 
 _LAYOUT = "A source ends with the end mark, a target begins with the start mark; pad on the right."
@@ -22,6 +24,17 @@ _UNROLLED = (
     "its layer 'step' takes [one token, state, *memory] and returns [logits, state]. The "
     "SavedModel takes any length."
 )
+
+
+def write_model(model: keras.Layer, spec: TranslationRun, data_folder: Path, target: Path) -> None:
+    """Export a built-in model or a user's, with its vocabularies, into the empty `target`."""
+    vocabularies = spec.data.vocabularies(data_folder)
+    if not spec.config.model.own:
+        export_translator(spec.config, model, vocabularies, target)
+        return
+    about = {"task": "translation", "vocabulary": write_vocabularies(vocabularies, target)}
+    inputs = [keras.Input((None,), dtype="int32", name=name) for name in ("source", "target")]
+    export_keras(as_functional(model, inputs), target, about)
 
 
 def export_translator(

@@ -10,14 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from gputui.engine.events import Example, Translations
-from gputui.engine.jobs import WEIGHTS, Phase, Record, RunSpec
+from gputui.engine.jobs import WEIGHTS, Phase, Record
 from gputui.engine.tasks.translation import metrics, models
 from gputui.engine.tasks.translation.data import (
     START,
     UNK,
-    Bitext,
     EvalSentences,
     PairBatch,
+    TranslationRun,
     Vocabulary,
 )
 from gputui.engine.tasks.translation.ensemble import Ensemble
@@ -36,8 +36,8 @@ class TranslationModel:
     padded = True
     dynamic_axes = 2
 
-    def __init__(self, spec: RunSpec) -> None:
-        config, bitext = spec.config, spec.data_as(Bitext)
+    def __init__(self, spec: TranslationRun) -> None:
+        config, bitext = spec.config, spec.data
         self._smoothing = config.train.label_smoothing
         self._figures: dict[str, objectives.MetricFunction] = {}
         if config.model.own:
@@ -95,18 +95,18 @@ class TranslationModel:
 class TranslationTask:
     """A `Task`."""
 
-    def __init__(self, objective: TranslationModel, spec: RunSpec, data: Path) -> None:
+    def __init__(self, objective: TranslationModel, spec: TranslationRun, data: Path) -> None:
         self._model = objective.decoder
         self._data = data
         self._spec = spec
-        self._vocabularies = spec.data_as(Bitext).vocabularies(data)
+        self._vocabularies = spec.data.vocabularies(data)
         self._open(spec)
         self.configure(spec)
 
-    def configure(self, spec: RunSpec) -> None:
+    def configure(self, spec: TranslationRun) -> None:
         if spec.data != self._spec.data:
             self._open(spec)
-        self._spec, config, bitext = spec, spec.config, spec.data_as(Bitext)
+        self._spec, config, bitext = spec, spec.config, spec.data
         self._plans: dict[int, Batches] = {}
         self.examples = bitext.pairs
         self.validation = self._eval_set(self._held) if self._held else None
@@ -117,8 +117,8 @@ class TranslationTask:
             search = msgspec.structs.replace(config.beam, width=config.valid.beam)
             self.validation_key += f" {config.valid.sentences} {search}"
 
-    def _open(self, spec: RunSpec) -> None:
-        bitext = spec.data_as(Bitext)
+    def _open(self, spec: TranslationRun) -> None:
+        bitext = spec.data
         self._training = bitext.training(self._data)
         self._held = bitext.validation(self._data)
         self._sets = bitext.named_sets(self._data)

@@ -1,47 +1,21 @@
-"""A translation run's defaults."""
+"""Sizes a translation run's defaults to its data and its device."""
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from gputui.engine.config import keys
 from gputui.engine.config.keys import Values
-from gputui.engine.tasks.translation.config import TranslationConfig
-from gputui.engine.training import sizing
-from gputui.engine.training.config import ModelConfig
-from gputui.engine.training.sizing import Card
-
-
-class _Lengths(Protocol):
-    @property
-    def shortest(self) -> float: ...
-    @property
-    def longest(self) -> float: ...
-    @property
-    def slack(self) -> int: ...
-
-
-class Facts(Protocol):
-    """What preparing the pairs found and decided."""
-
-    @property
-    def fraction(self) -> float: ...
-    @property
-    def joint(self) -> bool: ...
-    @property
-    def pairs(self) -> int: ...
-    @property
-    def target_tokens(self) -> int: ...
-    @property
-    def target_size(self) -> int: ...
-    @property
-    def lengths(self) -> _Lengths: ...
-    def updates(self, config: TranslationConfig) -> int: ...
+from gputui.engine.tasks.translation.config import TranslationConfig, TranslationModelConfig
+from gputui.engine.tasks.translation.data import Bitext
+from gputui.engine.training import footprint, sizing
+from gputui.engine.training.config import BUILT_IN_MODELS
+from gputui.engine.training.sizing import GpuLimits
 
 
 class _Tier(NamedTuple):
     up_to: float
-    """Target tokens in the corpus."""
+    """The most target tokens in a corpus of this tier."""
     recurrent_width: int
     transformer_width: int
     transformer_layers: int
@@ -60,57 +34,79 @@ _GPU_TIERS = (
     _Tier(math.inf, 1024, 512, 6, 16384, 0.1, 20),
 )
 _CPU_TOKENS, _GPU_TOKENS = 2e7, 3e9
-"""The most to train on."""
+"""The most tokens to train on by default."""
 _CPU_ROUND, _GPU_ROUND = 1e6, 1e7
 
 
-def sized_translation(chosen: Values, facts: Facts, card: Card | None) -> TranslationConfig:
-    """A whole config: the user's `chosen` values, and defaults that suit them for the rest."""
-    values = keys.merge(chosen, {"valid.fraction": facts.fraction, "vocab.joint": facts.joint})
+def size_config(user_values: Values, data: Bitext, gpu: GpuLimits | None) -> TranslationConfig:
+    """Make a run's config from the user's values, with sized defaults for the other keys."""
+    values = keys.merge(user_values, {"valid.fraction": data.fraction, "vocab.joint": data.joint})
     default: Callable[[str, Any], Any] = values.setdefault
-    tokens = facts.target_tokens + facts.pairs  # each target has an end
-    tier = next(tier for tier in (_GPU_TIERS if card else _CPU_TIERS) if tokens <= tier.up_to)
+    tokens = data.target_tokens + data.pairs  # each target has an end
+    tier = next(tier for tier in (_GPU_TIERS if gpu else _CPU_TIERS) if tokens <= tier.up_to)
 
     # Whichever limit on a batch the user gives is the only one that binds.
-    by_tokens = max(min(tier.batch_tokens, tokens // sizing.FEWEST_UPDATES), 128)
+    by_tokens = max(min(tier.batch_tokens, tokens // sizing.MIN_UPDATES), 128)
     batch_tokens = default("train.batch_tokens", 0 if "train.batch_size" in values else by_tokens)
     rows = default(
         "train.batch_size", min(max(batch_tokens // 2, 1), 2**16) if batch_tokens else 64
     )
 
     # In the few epochs that a CPU affords, the RNN learns far more. A GPU would idle through it.
-    name = default("model.name", "transformer" if card else "gru")
-    if name not in ModelConfig.BUILT_IN:  # whose attention is not known
+    name = default("model.name", "transformer" if gpu else "gru")
+    if name not in BUILT_IN_MODELS:  # whose attention is not known
         default("beam.replace_unknown", False)
     transformer = name == "transformer"
     width = default("model.width", tier.transformer_width if transformer else tier.recurrent_width)
     layers = default("model.layers", tier.transformer_layers if transformer else 1)
-    default("model.embedding", width if card else min(width, 160))
-    default("model.heads", sizing.heads(width, 64 if card else 32))
-    default("model.tie", "all" if facts.joint else "output")
+    default("model.embedding", width if gpu else min(width, 160))
+    default("model.heads", sizing.heads(width, 64 if gpu else 32))
+    default("model.tie", "all" if data.joint else "output")
     default("model.dropout", tier.dropout)
     default("train.label_smoothing", 0.1)
-    rule = values.get("optimizer.name")
-    rate = (
-        (1.3e-3 if transformer else 4e-3) * min(192 / width, 1.5) * (1.5 if rule == "muon" else 1)
+    optimizer = values.get("optimizer.name")
+    learning_rate = (
+        (1.3e-3 if transformer else 4e-3)
+        * min(192 / width, 1.5)
+        * (1.5 if optimizer == "muon" else 1)
     )
-    default("optimizer.lr", 0.2 if rule == "sgd" else float(f"{rate:.1e}"))
+    default("optimizer.lr", 0.2 if optimizer == "sgd" else float(f"{learning_rate:.1e}"))
 
-    default("beam.shortest", min(facts.lengths.shortest, 1 / 3))
-    default("beam.longest", min(max(facts.lengths.longest, 2.0), 100.0))
-    default("beam.slack", min(facts.lengths.slack, 4096))
+    default("beam.shortest", min(data.lengths.shortest, 1 / 3))
+    default("beam.longest", min(max(data.lengths.longest, 2.0), 100.0))
+    default("beam.slack", min(data.lengths.slack, 4096))
 
-    if card:
-        places = batch_tokens or 2 * rows * tokens / max(facts.pairs, 1)
-        sizing.fit(values, card, places * (200 * layers * width + 16 * facts.target_size))
-    updates = max(facts.updates(keys.build(values)), 1)
-    each = tokens / updates
-    sizing.pace(
+    if gpu:
+        places = batch_tokens or 2 * rows * tokens / max(data.pairs, 1)
+        sizing.fit_to_gpu(values, gpu, places * (200 * layers * width + 16 * data.target_size))
+    updates = max(data.updates(keys.build(TranslationConfig, values)), 1)
+    per_update = tokens / updates
+    sizing.set_limit_and_rounds(
         values,
         updates,
         epochs=tier.epochs,
-        most_steps=int((_GPU_TOKENS if card else _CPU_TOKENS) / each),
-        round_steps=(_GPU_ROUND if card else _CPU_ROUND) / each,
-        warmup=2000 if card else 200,
+        max_steps=int((_GPU_TOKENS if gpu else _CPU_TOKENS) / per_update),
+        round_steps=(_GPU_ROUND if gpu else _CPU_ROUND) / per_update,
+        warmup=2000 if gpu else 200,
     )
-    return keys.build(values)
+    return keys.build(TranslationConfig, values)
+
+
+def count_parameters(model: TranslationModelConfig, source_size: int, target_size: int) -> int:
+    """Count the parameters of a built-in model, for vocabularies of these sizes."""
+    width, layers, embedding = model.width, model.layers, model.embedding
+    tokens = target_size * (1 + (model.tie == "none")) + source_size * (model.tie != "all")
+    if model.name == "transformer":
+        return tokens * width + target_size + layers * 28 * width**2
+    encoder = 2 * footprint.stack(model, embedding, 2 * width)
+    first_state = footprint.dense(2 * width, width * layers * (2 if model.name == "lstm" else 1))
+    attention = (
+        footprint.dense(2 * width, width) + width**2 + width * (model.attention == "additive")
+    )
+    if model.conditional:
+        decoder = footprint.layer(model, embedding) + footprint.stack(model, 2 * width, width)
+    else:
+        decoder = footprint.stack(model, 2 * width + embedding, width)
+    readout = footprint.dense(3 * width + embedding, embedding) + target_size
+    norms = 2 * (2 * width * layers + embedding) * model.layer_norm
+    return tokens * embedding + encoder + first_state + attention + decoder + readout + norms

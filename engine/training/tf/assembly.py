@@ -6,35 +6,26 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gputui.engine.devices.device import Device, cpus
-from gputui.engine.jobs import Arrays, Job, RunSpec
+from gputui.engine.jobs import Arrays, Job
 from gputui.engine.meter import Meter
 from gputui.engine.multihost.hosts import Hosts
 from gputui.engine.multihost.messages import Welcome, WorkRequest
-from gputui.engine.tasks.frames.objective import FramesModel, FramesTask
-from gputui.engine.tasks.lm.objective import LanguageModel, LanguageTask
-from gputui.engine.tasks.translation.objective import TranslationModel, TranslationTask
+from gputui.engine.training.config import TrainingRun
 from gputui.engine.training.hooks import Hooks
 from gputui.engine.training.loop import TrainingJob
-from gputui.engine.training.protocols import Mode, Objective, TrainingTask
+from gputui.engine.training.protocols import Mode, Objective
 from gputui.engine.training.tf import distributed, initial_weights, lockstep, runtime
 from gputui.engine.training.tf.downpour.learners import OwnDevices
 from gputui.engine.training.tf.downpour.mode import Downpour
 from gputui.engine.training.tf.mirrored import Mirrored
 from gputui.engine.training.tf.replicas import Replicas
+from gputui.engine.training.tf.task_spec import keras_task_of
 
 _Objective = TypeVar("_Objective", bound=Objective)
 
-TASKS: dict[
-    str, tuple[Callable[[RunSpec], Objective], Callable[[Any, RunSpec, Path], TrainingTask]]
-] = {
-    "lm": (LanguageModel, LanguageTask),
-    "translation": (TranslationModel, TranslationTask),
-    "frames": (FramesModel, FramesTask),
-}
-
 
 def training_job(
-    spec: RunSpec, devices: Sequence[Device], data: Path, hosts: Hosts | None = None
+    spec: TrainingRun, devices: Sequence[Device], data: Path, hosts: Hosts | None = None
 ) -> Job:
     """`devices` are this host's."""
     names = runtime.open_devices(devices, spec.config)
@@ -46,27 +37,27 @@ def training_job(
 
 def training_job_on(
     names: Sequence[str],
-    spec: RunSpec,
+    spec: TrainingRun,
     devices: Sequence[Device],
     data: Path,
     hosts: Hosts | None = None,
 ) -> TrainingJob:
     """A job on devices that TensorFlow has opened already, under these `names`."""
-    make, make_task = TASKS[spec.task]
+    task = keras_task_of(spec)
     assemble = _downpour if spec.config.train.mode == "downpour" else mirrored
-    objective, mode = assemble(make, names, spec, devices, hosts)
-    task, model = make_task(objective, spec, data), objective.model
+    objective, mode = assemble(task.build_objective, names, spec, devices, hosts)
+    batches, model = task.open_batches(objective, spec, data), objective.model
     hooks = Hooks(spec, getattr(model, "network", model))
     meter = Meter(devices, read=hosts.read) if hosts else Meter(devices)
     return TrainingJob(
-        spec, task, mode, meter, hooks, initial_weights.start_from(model, spec, data)
+        spec, batches, mode, meter, hooks, initial_weights.start_from(model, spec, data)
     )
 
 
 def mirrored(
-    make: Callable[[RunSpec], _Objective],
+    make: Callable[[Any], _Objective],
     names: Sequence[str],
-    spec: RunSpec,
+    spec: TrainingRun,
     devices: Sequence[Device],
     hosts: Hosts | None = None,
 ) -> tuple[_Objective, Mirrored]:
@@ -78,9 +69,9 @@ def mirrored(
 
 
 def _downpour(
-    make: Callable[[RunSpec], _Objective],
+    make: Callable[[Any], _Objective],
     names: Sequence[str],
-    spec: RunSpec,
+    spec: TrainingRun,
     devices: Sequence[Device],
     hosts: Hosts | None,
 ) -> tuple[_Objective, Mode]:
@@ -102,7 +93,7 @@ def follow(welcome: Welcome, rank: int) -> Callable[[WorkRequest, Arrays], Array
     with advised():
         strategy = distributed.mirror(welcome, rank)
         with strategy.scope():
-            objective = TASKS[spec.task][0](spec)
+            objective = keras_task_of(spec).build_objective(spec)
         replicas = Replicas(strategy, objective, spec.config, rank * len(seats[0].devices))
 
     def obey(work: WorkRequest, arrays: Arrays) -> Arrays:

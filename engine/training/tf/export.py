@@ -1,4 +1,4 @@
-"""`export --model`: choosing how a checkpoint's model is written."""
+"""Exports a checkpoint's model for `export --model`. Each task chooses how its model is written."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,50 +7,46 @@ from typing import Any
 import keras
 import numpy as np
 
-from gputui.engine.jobs import Arrays, RunSpec
-from gputui.engine.tasks.frames.data import FrameSet
-from gputui.engine.tasks.lm.export import export_language_model
-from gputui.engine.tasks.translation.data import Bitext
-from gputui.engine.tasks.translation.export import export_translator, write_vocabularies
-from gputui.engine.training.tf import assembly, weights
-from gputui.engine.training.tf.export_folder import export_keras
+from gputui.engine.io import user_code
+from gputui.engine.jobs import Arrays
+from gputui.engine.runs import export
+from gputui.engine.tasks.questions import LoadedCheckpoint
+from gputui.engine.training.config import TrainingRun
+from gputui.engine.training.tf import weights
+from gputui.engine.training.tf.export_folder import KerasSaveError
 from gputui.engine.training.tf.keras_adapter import KerasAdapter
+from gputui.engine.training.tf.task_spec import keras_task_of
 
 
-def export(spec: RunSpec, arrays: Arrays, data: Path, target: Path) -> None:
-    """Fill the empty folder `target`."""
+def export_checkpoint(checkpoint: LoadedCheckpoint, target: Path, notices: list[str]) -> None:
+    """Write the export, and replace the folder `target` with it once it is complete."""
+    spec = checkpoint.spec
+    with export.new_folder(target) as folder:
+        try:
+            write_model(spec, checkpoint.arrays, checkpoint.folder.data, folder)
+        except KerasSaveError:
+            notices.append(
+                "there is only a SavedModel: for model.keras, each class of yours needs a "
+                "get_config() of plain values, or else only such values as its arguments"
+            )
+        if spec.config.model.own:  # Keras needs the user's own layers to load the model
+            user_code.write(spec.code, folder / "source")
+
+
+def write_model(spec: TrainingRun, arrays: Arrays, data_folder: Path, target: Path) -> None:
+    """Build the model in float32 with these weights, and write it into the empty `target`."""
     spec = spec.revise({"train.precision": "float32", "train.compile": False})
-    config, model = spec.config, assembly.TASKS[spec.task][0](spec).model
+    task = keras_task_of(spec)
+    model = task.build_objective(spec).model
     for name, weight in weights.named(model).items():
         weight.assign(arrays[name])
-    about: dict[str, Any] = {"task": spec.task}
-    if isinstance(spec.data, FrameSet):
-        frames = spec.data
-        about |= {"kind": frames.kind, "classes": frames.classes, "columns": frames.columns}
-        shape = (None,) * (frames.buffer == "sequences") + frames.shape
-        given = [keras.Input(shape, name="features")]
-        export_keras(_whole(model.inner, given, model.moments), target, about)
-    elif isinstance(spec.data, Bitext):
-        vocabularies = spec.data.vocabularies(data)
-        if config.model.own:
-            about["vocabulary"] = write_vocabularies(vocabularies, target)
-            given = [
-                keras.Input((None,), dtype="int32", name=name) for name in ("source", "target")
-            ]
-            export_keras(_whole(model, given), target, about)
-        else:
-            export_translator(config, model, vocabularies, target)
-    elif config.model.own:
-        about["tokens"] = "the 256 values of a byte"
-        length = (getattr(model.network, "inputs", None) or [keras.Input((None,))])[0].shape[1]
-        given = [keras.Input((length,), dtype="int32", name="bytes")]
-        export_keras(_whole(model, given), target, about)
-    else:
-        export_language_model(config, model, target)
+    task.write_model(model, spec, data_folder, target)
 
 
-def _whole(model: KerasAdapter, given: list[Any], moments: Sequence[Any] = ()) -> keras.Model:
-    """A functional model, whatever kind the network is, with the scalings built in."""
+def as_functional(
+    model: KerasAdapter, given: list[Any], moments: Sequence[Any] = ()
+) -> keras.Model:
+    """Wrap any network in a functional model, with the scaling by these `moments` built in."""
     state = [keras.Input(shape, name=f"state_{i}") for i, shape in enumerate(model.state_shapes)]
     inputs = [*given, *state]
     mean, scale, target_mean, target_scale = map(np.array, moments or (0, 1, 0, 1))

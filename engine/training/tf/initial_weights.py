@@ -13,11 +13,12 @@ from gputui.engine.errors import GputuiError
 from gputui.engine.events import Notice
 from gputui.engine.io import cache
 from gputui.engine.io.user_code import summary
-from gputui.engine.jobs import KERAS_FILES, RunSpec
+from gputui.engine.training.config import TrainingRun
+from gputui.engine.training.init_from import KERAS_FILES
 from gputui.engine.training.tf import weights
 
 
-def start_from(model: keras.Layer, spec: RunSpec, data: Path) -> Iterator[Notice]:
+def start_from(model: keras.Layer, spec: TrainingRun, data: Path) -> Iterator[Notice]:
     if spec.initial is None:
         return
     source, partly = spec.config.model.init_from, spec.config.model.init_partial

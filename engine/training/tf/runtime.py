@@ -49,7 +49,7 @@ def _set_threads(devices: Sequence[Device], config: TrainingConfig) -> None:
     # Operations gain more from running side by side than from being split, if there are enough.
     if len(devices) >= cores:
         threading.set_intra_op_parallelism_threads(1)
-    elif config.model.name == "mlstm" and config.model.width <= 384:
+    elif config.has_small_operations:
         threading.set_intra_op_parallelism_threads(cores // 2)
 
 
@@ -138,16 +138,11 @@ def memory_advice(devices: Sequence[Device], config: TrainingConfig) -> Iterator
         named = [d for i, d in local if f"device:{d.kind.upper()}:{i} " in str(error)]
         train = config.train
         rows = -(-train.batch_size // (len(devices) * train.accumulate))
-        shape, smaller = f"{train.batch_size} × {train.seq_length}", " or train.seq_length"
-        if config.data.bitext or config.data.source:
-            tokens = f" or {train.batch_tokens} tokens" if train.batch_tokens else ""
-            shape, smaller = f"up to {train.batch_size} pairs{tokens}", " or train.batch_tokens"
-        elif config.frames.buffer == "shuffled":
-            shape, smaller = f"{train.batch_size} frames", ""
+        shape, size_keys = config.describe_batch()
         raise GputuiError(
             f"out of memory on {_labels(named or devices)}, with a batch of {shape} ({rows} rows "
             "a pass). Resume with a higher train.accumulate or more towers, which keep the "
-            f"experiment the same, or with a lower train.batch_size{smaller}"
+            f"experiment the same, or with a lower {size_keys}"
         ) from error
 
 

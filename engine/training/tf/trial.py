@@ -14,22 +14,23 @@ from gputui.engine.devices.device import Device
 from gputui.engine.errors import GputuiError
 from gputui.engine.files import text_to_path
 from gputui.engine.io.user_code import Code
-from gputui.engine.jobs import RunSpec
 from gputui.engine.queries import Tried
+from gputui.engine.training.config import TrainingRun
 from gputui.engine.training.protocols import Batch, Objective, StepRequest
 from gputui.engine.training.tf import assembly, initial_weights, runtime
+from gputui.engine.training.tf.task_spec import keras_task_of
 
 _DRAWING = ("Random", "Multinomial", "TruncatedNormal", "ParameterizedTruncatedNormal")
 """How the names start of operations that draw from a stream of their own."""
 
 
 def take_a_step(
-    spec: RunSpec, devices: Sequence[Device], data: Path, tell: Callable[[str], None]
+    spec: TrainingRun, devices: Sequence[Device], data: Path, tell: Callable[[str], None]
 ) -> Tried:
     names = runtime.open_devices(devices, spec.config)
-    make, make_task = assembly.TASKS[spec.task]
-    objective, mode = assembly.mirrored(make, names, spec, devices)
-    plan, model = make_task(objective, spec, data).plan(0), objective.model
+    task = keras_task_of(spec)
+    objective, mode = assembly.mirrored(task.build_objective, names, spec, devices)
+    plan, model = task.open_batches(objective, spec, data).plan(0), objective.model
     for notice in initial_weights.start_from(model, spec, data):
         tell(notice.text)
     request = StepRequest(plan=plan, position=0, step=0, learning_rate=0.0, clip_norm=0.0)

@@ -15,8 +15,11 @@ from gputui.engine.jobs import RunSpec
 from gputui.engine.runs import journal
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change
+from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FrameSet
+from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.data import Texts
+from gputui.engine.tasks.translation.config import TranslationConfig
 from gputui.engine.tasks.translation.data import Bitext
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -38,7 +41,7 @@ def recorded(spec, rows, positions=(0,), epoch=1):
 
 def language(*paths):
     shape = {"train.batch_size": 4, "train.seq_length": 16, "valid.fraction": 0.1}
-    config = keys.build(shape | {"data.train": tuple(map(str, paths))})
+    config = keys.build(LMConfig, shape | {"data.train": tuple(map(str, paths))})
     return RunSpec(config, Texts.prepare(config.data))
 
 
@@ -117,7 +120,7 @@ async def test_each_pair_is_traced_past_dropped_and_held_out_lines(tmp_path):
     chosen = keys.check(
         given | {"valid.fraction": 0.2, "train.batch_size": 8, "vocab.kind": "words"}
     )
-    spec = RunSpec(keys.build(chosen), Bitext.prepare(chosen))
+    spec = RunSpec(keys.build(TranslationConfig, chosen), Bitext.prepare(chosen))
     plan = spec.data.training(cache.folder()).plan(spec.config, 1)
     source = spec.data.vocabularies(cache.folder())[0]
     run, count = recorded(spec, (2, 8), range(len(plan)), epoch=2), 0
@@ -142,7 +145,7 @@ async def test_frames_are_traced_to_their_rows(tmp_path, lengths):
         )
     given = {"data.frames": [tmp_path / "a.npz", tmp_path / "b.npz"], "valid.fraction": 0.2}
     chosen = keys.check(given | {"train.batch_size": 4, "train.seq_length": 3})
-    spec = RunSpec(keys.build(chosen), FrameSet.prepare(chosen))
+    spec = RunSpec(keys.build(FramesRunConfig, chosen), FrameSet.prepare(chosen))
     plan = spec.data.open(cache.folder()).plan(spec.config, 2)
     run, count = recorded(spec, (0, 4), range(len(plan)), epoch=3), 0
     for position in range(len(plan)):

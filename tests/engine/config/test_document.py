@@ -1,8 +1,10 @@
 import pytest
 
 from gputui import sample_data
+from gputui.engine import tasks
 from gputui.engine.config import document, keys
 from gputui.engine.errors import InputError
+from gputui.engine.tasks.lm.config import LMConfig
 
 TEXT = "# caf\xe9\nseed = 3\n[optimizer]\nlr = 0.5  # mine\n"
 
@@ -16,9 +18,11 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end
 
 
 def test_a_written_config_reads_back_whole(tmp_path):
-    config = keys.build({"train.epochs": 2, "data.train": ('/a "b"\\c.txt',), "optimizer.lr": 1e-7})
-    document.write(tmp_path / "c.toml", config, "lm")
-    assert keys.build(document.read(tmp_path / "c.toml")) == config
+    config = keys.build(
+        LMConfig, {"train.epochs": 2, "data.train": ('/a "b"\\c.txt',), "optimizer.lr": 1e-7}
+    )
+    document.write(tmp_path / "c.toml", config, tasks.get("lm"))
+    assert keys.build(LMConfig, document.read(tmp_path / "c.toml")) == config
 
 
 @pytest.mark.parametrize(
@@ -62,4 +66,4 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, text, message):
 
 @pytest.mark.parametrize("name", ["demo.toml", "transformer.toml"])
 def test_the_sample_configs_are_valid(name):
-    assert keys.build(document.read(sample_data.path(name))) != keys.build({})
+    assert keys.build(LMConfig, document.read(sample_data.path(name))) != keys.build(LMConfig, {})

@@ -2,6 +2,7 @@ import pytest
 
 from gputui.engine.config import keys
 from gputui.engine.errors import InputError
+from gputui.engine.tasks.lm.config import LMConfig
 
 
 def test_typed_values_are_read_as_their_keys_need():
@@ -40,20 +41,20 @@ def test_a_bad_setting_is_refused_by_name(word, message):
 
 
 def test_setting_one_limit_clears_the_other():
-    config = keys.revise(keys.build({"train.epochs": 3}), {"train.steps": 7})
+    config = keys.revise(keys.build(LMConfig, {"train.epochs": 3}), {"train.steps": 7})
     assert (config.train.steps, config.train.epochs) == (7, None)
     with pytest.raises(InputError, match="not both"):
         keys.revise(config, {"train.steps": 7, "train.epochs": 1})
 
 
 def test_a_fixed_key_refuses_a_change_but_not_its_own_value():
-    config = keys.build({"seed": 4})
+    config = keys.build(LMConfig, {"seed": 4})
     assert keys.revise(config, {"seed": 4}) == config
     with pytest.raises(InputError, match="seed cannot change"):
         keys.revise(config, {"optimizer.lr": 0.1, "seed": 5})
 
 
 def test_only_some_changes_need_a_restart():
-    config = keys.build({})
+    config = keys.build(LMConfig, {})
     assert keys.needs_restart(config, keys.revise(config, {"train.batch_size": 5}))
     assert not keys.needs_restart(config, keys.revise(config, {"optimizer.lr": 0.5}))

@@ -1,15 +1,17 @@
 import pytest
 
+from gputui.engine import tasks
 from gputui.engine.config import keys
 from gputui.engine.errors import InputError
 from gputui.engine.io import user_code
+from gputui.engine.tasks.lm.config import LMConfig
 
 
 def recorded(folder, files, settings, before=None):
     for name, source in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(source if isinstance(source, bytes) else source.encode())
-    return user_code.record(keys.build(keys.check(settings, folder)), before)
+    return tasks.get("lm").record_code(keys.build(LMConfig, keys.check(settings, folder)), before)
 
 
 def test_a_model_is_recorded_with_what_it_imports_from_its_folder_and_nothing_runs(tmp_path):
@@ -28,8 +30,8 @@ def test_a_model_is_recorded_with_what_it_imports_from_its_folder_and_nothing_ru
     again = recorded(tmp_path, {"engine.py": "x = 1"}, {"model.name": "net.py"}, found)
     assert again == found | {str(tmp_path / "engine.py"): "x = 1"}
     assert user_code.edited(found) == ["engine.py"]
-    config = keys.build(keys.check({"model.name": "net.py"}, tmp_path))
-    assert user_code.record(config, found, same_model=True) == found
+    config = keys.build(LMConfig, keys.check({"model.name": "net.py"}, tmp_path))
+    assert user_code.record(config.model.own, (), found, same_model=True) == found
 
 
 def test_a_byte_order_mark_and_crlf_make_no_difference(tmp_path):

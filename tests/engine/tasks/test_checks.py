@@ -5,12 +5,15 @@ import msgspec
 import numpy as np
 import pytest
 
+from gputui.engine.client.dry_run import report_on_data
 from gputui.engine.config import keys
 from gputui.engine.io import matrix_checks
-from gputui.engine.io.findings import DataReport, survey
+from gputui.engine.io.report import DataReport
+from gputui.engine.jobs import RunSpec
 from gputui.engine.tasks.frames.data import FrameSet
 from gputui.engine.tasks.kmeans.data import PointSet
 from gputui.engine.tasks.lm import checks
+from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.data import Texts
 from gputui.engine.tasks.translation import checks as pairs
 from gputui.engine.tasks.translation.data import Bitext
@@ -33,9 +36,9 @@ def check(home, tmp_path):
             if isinstance(value, dict):
                 settings[key] = [write(*file) for file in value.items()]
         chosen = keys.check({key.replace("_", ".", 1): value for key, value in settings.items()})
-        config = keys.build(chosen)
+        config = keys.build(LMConfig, chosen)
         data = kind.prepare({Texts: config.data, PointSet: config}.get(kind, chosen))
-        report = survey(config, data, 3)
+        report = report_on_data(RunSpec(config, data), 3)
         assert msgspec.json.decode(msgspec.json.encode(report), type=DataReport) == report
         return report
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gputui.engine.config.schema import Config
 from gputui.engine.devices.device import cpus
+from gputui.engine.training.config import TrainingConfig
 from support.specs import make_spec
 
 
@@ -11,7 +11,7 @@ from support.specs import make_spec
 def device_names(no_cards):
     from gputui.engine.training.tf import runtime
 
-    return runtime.open_devices(cpus(4), Config())
+    return runtime.open_devices(cpus(4), TrainingConfig())
 
 
 @pytest.fixture

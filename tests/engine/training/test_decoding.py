@@ -9,7 +9,7 @@ import tensorflow as tf
 from gputui.engine.config import keys
 from gputui.engine.tasks.translation import metrics, models
 from gputui.engine.tasks.translation.beam_search import NextTokens, search
-from gputui.engine.tasks.translation.config import BeamConfig
+from gputui.engine.tasks.translation.config import BeamConfig, TranslationConfig
 from gputui.engine.tasks.translation.data import END, START, UNK, WordVocabulary
 from gputui.engine.tasks.translation.ensemble import Ensemble, blocked_top_k
 from gputui.engine.tasks.translation.pipeline import TranslationPipeline
@@ -21,7 +21,9 @@ EVERYTHING = BeamConfig(width=256, shortest=0.0, longest=1.0, slack=1)
 
 def untrained(name, seed=0):
     shape = {"model.width": 8, "model.embedding": 8, "model.heads": 2, "model.layers": 1}
-    model = models.build_translator(keys.build(shape | {"model.name": name}), (6, 6))
+    model = models.build_translator(
+        keys.build(TranslationConfig, shape | {"model.name": name}), (6, 6)
+    )
     random = np.random.default_rng(seed)
     for weight in model.weights:
         weight.assign(random.normal(0, 0.6, weight.shape))

@@ -8,6 +8,7 @@ import tensorflow as tf
 from gputui.engine.config import keys
 from gputui.engine.devices.device import cpus
 from gputui.engine.events import Step
+from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.training.protocols import StepRequest
 from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.mirrored import Mirrored
@@ -101,7 +102,9 @@ def linear(device_names):
         strategy = runtime.mirror(device_names[:towers])
         with strategy.scope():
             objective = Linear(shape, dropout)
-        return Mirrored(strategy, cpus(towers), objective, keys.build(base | (settings or {})))
+        return Mirrored(
+            strategy, cpus(towers), objective, keys.build(LMConfig, base | (settings or {}))
+        )
 
     return linear
 

@@ -7,6 +7,7 @@ from gputui.engine.config import keys
 from gputui.engine.jobs import RunSpec
 from gputui.engine.tasks.lm import features
 from gputui.engine.tasks.lm.batches import ByteBatch
+from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.models.mlstm import MLSTM
 from gputui.engine.tasks.lm.objective import LanguageModel
 from gputui.engine.training.tf.layers import rnn_layer
@@ -25,7 +26,9 @@ def shake(layer):
 @pytest.fixture(scope="module", params=["mlstm", "transformer", *slow("lstm", "gru")])
 def language(request):
     sizes = {"model.width": 16, "model.layers": 2, "model.heads": 2, "model.context": 5}
-    language = LanguageModel(RunSpec(keys.build({"model.name": request.param} | sizes), None))
+    language = LanguageModel(
+        RunSpec(keys.build(LMConfig, {"model.name": request.param} | sizes), None)
+    )
     shake(language.model)
     return language
 

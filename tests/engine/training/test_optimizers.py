@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from gputui.engine.config import keys
 from gputui.engine.tasks.lm import models
+from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.training.config import OptimizerConfig
 from gputui.engine.training.tf.optimizers import Optimizer, orthogonalise
 
@@ -32,7 +33,7 @@ def test_a_gradient_of_zero_stays_zero():
     [("mlstm", {"wx", "wh", "wmx", "wmh"}), ("gru", {"kernel", "recurrent_kernel"})],
 )
 def test_muon_leaves_embeddings_vectors_and_the_output_layer_to_adam(name, hidden):
-    config = keys.build({"optimizer.name": "muon", "model.name": name, "model.width": 4})
+    config = keys.build(LMConfig, {"optimizer.name": "muon", "model.name": name, "model.width": 4})
     weights = models.build(config).trainable_weights
     slots = Optimizer(config.optimizer, weights).slots
     plain = [w for w in weights if f"{w.path.replace('/', '_')}_velocity" not in slots]

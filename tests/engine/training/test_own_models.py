@@ -18,9 +18,9 @@ from gputui.engine.events import Logged, Notice, Sample, Step, Translations
 from gputui.engine.io import user_code
 from gputui.engine.runs import export
 from gputui.engine.tasks.frames.objective import FramesModel
-from gputui.engine.training.tf import export as exporting
 from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.assembly import training_job_on
+from gputui.engine.training.tf.export import write_model
 from gputui.engine.training.tf.trial import take_a_step
 from support.jobs import Driven
 from support.pairs import sources, write_pairs
@@ -39,8 +39,8 @@ def job_for(device_names, tmp_path):
                     "import keras\nfrom keras import layers\n" + textwrap.dedent(source)
                 )
                 settings = settings | {key: str(path)}
-        wish = asyncio.run(run_request.wish({}, config, settings, clustering=False))
-        spec = run_request.spec_for(wish, cpus(towers), None)
+        values = asyncio.run(run_request.read_settings(config, settings))
+        spec = run_request.for_command("train", values).prepare(cpus(towers), None)
         job = training_job_on(device_names[:towers], spec, cpus(towers), tmp_path)
         return Driven(job, spec, after)
 
@@ -241,9 +241,7 @@ def test_any_chunks_and_slots_lose_what_whole_sequences_do(tmp_path, lengths, sl
     np.savez(tmp_path / "s.npz", features=features, labels=targets, lengths=lengths)
     chosen = {"data.frames": tmp_path / "s.npz", "valid.fraction": 0.0, "model.width": 4}
     chosen |= {"train.batch_size": slots, "train.seq_length": chunk}
-    spec = run_request.spec_for(
-        run_request.RunRequest("frames", keys.check(chosen), []), cpus(1), None
-    )
+    spec = run_request.for_command("train", keys.check(chosen)).prepare(cpus(1), None)
     objective = FramesModel(spec)
     total, state = 0.0, objective.blank_state(slots)
     for batch in spec.data.open(tmp_path).plan(spec.config, 0):
@@ -362,7 +360,7 @@ def test_first_weights_come_from_a_keras_file(job_for, blobs, tmp_path):
     trained.job._hooks.moment.model.save_weights(tmp_path / "m.weights.h5")
     job = job_for(blobs | {"model.init_from": tmp_path / "m.weights.h5"}, model=LINEAR)
     assert job.decisions[0].valid_loss == trained.decisions[-1].valid_loss
-    exporting.export(trained.spec, trained.arrays, tmp_path, tmp_path)
+    write_model(trained.spec, trained.arrays, tmp_path, tmp_path)
     shaped = LINEAR.replace("[layers", "[keras.Input((3, 2)), layers")
     job = job_for(blobs | {"model.init_from": tmp_path / "model.keras"}, model=shaped)
     assert job.decisions[0].valid_loss == trained.decisions[-1].valid_loss

@@ -10,16 +10,19 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from gputui.engine.config.schema import Config
 from gputui.engine.tasks.lm import models
+from gputui.engine.tasks.lm.config import LMConfig, LMModelConfig
 from gputui.engine.tasks.lm.export import export_language_model
 from gputui.engine.tasks.translation.beam_search import search
-from gputui.engine.tasks.translation.config import BeamConfig
+from gputui.engine.tasks.translation.config import (
+    BeamConfig,
+    TranslationConfig,
+    TranslationModelConfig,
+)
 from gputui.engine.tasks.translation.data import END, PAD, START, SubwordVocabulary, WordVocabulary
 from gputui.engine.tasks.translation.ensemble import Ensemble
 from gputui.engine.tasks.translation.export import export_translator
 from gputui.engine.tasks.translation.models import build_translator
-from gputui.engine.training.config import ModelConfig
 from gputui.engine.training.tf.export_folder import export_keras
 from support import outsider
 from support.marks import slow
@@ -53,7 +56,7 @@ def padded(rows):
 
 
 def export_language(name, folder):
-    config = Config(model=ModelConfig(name=name, **TINY))
+    config = LMConfig(model=LMModelConfig(name=name, **TINY))
     model = randomised(models.build(config))
     export_language_model(config, model, folder)
     text = np.random.default_rng(1).integers(0, 256, (3, 18), np.int32)
@@ -64,7 +67,7 @@ def export_language(name, folder):
 
 
 def export_translation(name, folder):
-    config = Config(model=ModelConfig(**TINY | TRANSLATION[name]), beam=BEAM)
+    config = TranslationConfig(model=TranslationModelConfig(**TINY | TRANSLATION[name]), beam=BEAM)
     lines = sources(50)
     sides = [lines, [f"{translated(line)} más" for line in lines]]
     if config.model.tie == "all":
@@ -186,7 +189,7 @@ def test_named_inputs_and_outputs_keep_their_names(tmp_path):
 
 
 def test_an_export_made_beside_a_gpu_needs_none(tmp_path):
-    config = Config(model=ModelConfig(name="gru", **TINY | {"layers": 1}))
+    config = TranslationConfig(model=TranslationModelConfig(name="gru", **TINY | {"layers": 1}))
     words = WordVocabulary(b"uno")
     model = build_translator(config, (len(words), len(words)))
     with mock.patch("keras.src.backend.tensorflow.rnn._is_gpu_available", return_value=True):

@@ -7,12 +7,13 @@ import pytest
 import tensorflow as tf
 
 from gputui.engine.config import keys
-from gputui.engine.config.schema import Config
 from gputui.engine.devices.device import Device, cpus
 from gputui.engine.doctor import tensorflow_probe
 from gputui.engine.doctor.checks import Passed
 from gputui.engine.errors import GputuiError
 from gputui.engine.tasks.lm import models
+from gputui.engine.tasks.lm.config import LMConfig
+from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.optimizers import Optimizer
 
@@ -62,14 +63,14 @@ def test_in_a_cluster_no_card_of_the_chief_is_blamed_for_anothers_memory():
     towers = [Device("gpu", 0, host=host) for host in ("first", "second")]
     with (
         pytest.raises(GputuiError, match="on first GPU 0, second GPU 0,"),
-        runtime.memory_advice(towers, Config()),
+        runtime.memory_advice(towers, TrainingConfig()),
     ):
         raise tf.errors.ResourceExhaustedError(None, None, "OOM on /task:1/device:GPU:0 by bfc")
 
 
 @pytest.mark.parametrize(("compiled", "fused"), [(False, True), (True, False)])
 def test_with_a_card_in_sight_cudnn_is_used_except_under_xla(compiled, fused):
-    model = models.build(keys.build({"model.name": "lstm", "train.compile": compiled}))
+    model = models.build(keys.build(LMConfig, {"model.name": "lstm", "train.compile": compiled}))
     state = [tf.zeros((2, *shape)) for shape in model.state_shapes]
     with mock.patch("keras.src.backend.tensorflow.rnn._is_gpu_available", return_value=True):
         traced = tf.function(lambda x: model(x, state), autograph=False)
@@ -78,7 +79,7 @@ def test_with_a_card_in_sight_cudnn_is_used_except_under_xla(compiled, fused):
 
 
 def test_no_variable_is_int32_which_would_stay_on_the_host():
-    config = keys.build({"model.name": "gru", "model.dropout": 0.1})
+    config = keys.build(LMConfig, {"model.name": "gru", "model.dropout": 0.1})
     model = models.build(config)
     slots = Optimizer(config.optimizer, model.trainable_weights).slots
     variables = [*(variable.value for variable in model.variables), *slots.values()]
@@ -102,5 +103,5 @@ def test_operations_are_not_split_over_cores_that_have_other_work(
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores))
     asked = []
     monkeypatch.setattr(tf.config.threading, "set_intra_op_parallelism_threads", asked.append)
-    runtime._set_threads(cpus(towers), keys.build(settings))
+    runtime._set_threads(cpus(towers), keys.build(LMConfig, settings))
     assert asked == threads

@@ -13,7 +13,8 @@ from gputui.engine.jobs import Phase, Progress, Snapshot
 from gputui.engine.runs import journal, launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import ControlCommand
-from gputui.engine.worker import catalogue, control
+from gputui.engine.tasks.lm.spec import LanguageModelSpec
+from gputui.engine.worker import control
 from gputui.engine.worker.lifecycle import Worker
 from gputui.engine.worker.stop_flag import StopFlag
 from support.specs import make_spec
@@ -50,7 +51,9 @@ def work(home, corpus, monkeypatch):
     def work(in_step_3, check_seconds):
         monkeypatch.setattr(control, "_FULL_CHECK_SECONDS", check_seconds)
         with RunFolder.create("run", make_spec(corpus), exact=True) as (folder, lock):
-            monkeypatch.setattr(catalogue, "build", lambda *_: Counting(lambda: in_step_3(folder)))
+            monkeypatch.setattr(
+                LanguageModelSpec, "build_job", lambda *_: Counting(lambda: in_step_3(folder))
+            )
             os.utime(folder.path / "inbox", ns=(1, 1))
             folder.assign(cpus(1))
             worker = Worker(

@@ -7,7 +7,6 @@ import pytest
 import sacrebleu
 
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.tasks.translation.data import Bitext
 from support.command import gputui, json_lines
 from support.pairs import SMALL, sources, translated, write_pairs
 from support.runs import flags
@@ -118,7 +117,7 @@ def test_a_fork_rebuilds_the_vocabulary_and_keeps_each_tokens_rows(events, folde
     def rows(name):
         run = RunFolder.find(name)
         found, snapshot = run.checkpoints.load("latest", print)
-        source, target = found.manifest.spec.data_as(Bitext).vocabularies(run.data)
+        source, target = found.manifest.spec.data.vocabularies(run.data)
         places = {"source": source.tokens.index("dos"), "target": target.tokens.index("two")}
         return places, {
             name: array[places["source" if "source" in name else "target"]].tolist()

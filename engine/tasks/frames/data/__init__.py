@@ -6,8 +6,8 @@ them in the cache, and a `FrameSet` is the small record of the result. `mapped`,
 """
 
 from gputui.engine.tasks.frames.data.batches import FrameBatch, FrameBatchPlan
-from gputui.engine.tasks.frames.data.record import FrameSet
+from gputui.engine.tasks.frames.data.record import FrameSet, FramesRun
 from gputui.engine.tasks.frames.data.splits import FrameSplits
 from gputui.engine.tasks.frames.data.stored import StoredFrames
 
-__all__ = ["FrameBatch", "FrameBatchPlan", "FrameSet", "FrameSplits", "StoredFrames"]
+__all__ = ["FrameBatch", "FrameBatchPlan", "FrameSet", "FrameSplits", "FramesRun", "StoredFrames"]

@@ -10,6 +10,7 @@ from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.files import text_to_path
 from gputui.engine.io import cache
 from gputui.engine.io.cache import OnProgress, StoredFile
+from gputui.engine.jobs import RunSpec
 from gputui.engine.pipes import is_piped
 from gputui.engine.sharding import check_split
 from gputui.engine.tasks.frames.config import FramesRunConfig
@@ -53,7 +54,7 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
     @classmethod
     def prepare(cls, chosen: keys.Values, on_progress: OnProgress | None = None) -> "FrameSet":
         """Read the files that a user's keys name, and decide what those keys leave open."""
-        config = keys.build({k: v for k, v in chosen.items() if k.startswith(_READ_KEYS)})
+        config = keys.build_from(FramesRunConfig, chosen, *_READ_KEYS)
         fraction = 0.0 if config.data.valid else chosen.get("valid.fraction")
         with wrap_os_errors("cannot prepare the frames"):
             return _make(config, fraction, None, on_progress)
@@ -213,3 +214,6 @@ def _split(
     wanted = min(max(round(fraction * count), 1), count - 1, most)
     held, cutoff = shuffle.hold_out(count, wanted, seed, cutoff)
     return fraction, cutoff, StoredArray.store("the held-out rows", [held], "<i8")
+
+
+FramesRun = RunSpec[FramesRunConfig, FrameSet]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
+from gputui.engine.tasks.lm.config import LMModelConfig
 from gputui.engine.tasks.lm.models.mlstm import MLSTM
-from gputui.engine.training.config import ModelConfig
 from gputui.engine.training.tf.layers import apply_flat, rnn_layer
 
 
@@ -18,7 +18,7 @@ class Recurrent(keras.Layer):
 
     POOLS_LAST_STATE = True
 
-    def __init__(self, settings: ModelConfig, symbols: int, *, use_cudnn: bool) -> None:
+    def __init__(self, settings: LMModelConfig, symbols: int, *, use_cudnn: bool) -> None:
         super().__init__(name="model")
         self._state_count = 1 if settings.name == "gru" else 2  # h alone, or h and c
         self.state_shapes = ((settings.width,),) * (self._state_count * settings.layers)
@@ -62,7 +62,7 @@ class Recurrent(keras.Layer):
         return tf.stack(cells, axis=1), list(state)
 
 
-def _layer(settings: ModelConfig, index: int, use_cudnn: bool) -> keras.Layer:
+def _layer(settings: LMModelConfig, index: int, use_cudnn: bool) -> keras.Layer:
     name = f"{settings.name}{index}"
     if settings.name == "mlstm":
         return MLSTM(settings.width, name=name)

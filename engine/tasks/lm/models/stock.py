@@ -6,10 +6,10 @@ import keras
 from keras import KerasTensor as Node
 from keras import ops
 
+from gputui.engine.tasks.lm.config import LMModelConfig
 from gputui.engine.tasks.lm.models.mlstm import MLSTM
 from gputui.engine.tasks.lm.models.recurrent import Recurrent
 from gputui.engine.tasks.lm.models.transformer import Transformer
-from gputui.engine.training.config import ModelConfig
 from gputui.engine.training.tf import stock_layers
 from gputui.engine.training.tf.stock_layers import (
     apply_copy,
@@ -20,7 +20,7 @@ from gputui.engine.training.tf.stock_layers import (
 )
 
 
-def build_stock_language_model(settings: ModelConfig, model: keras.Layer) -> keras.Model:
+def build_stock_language_model(settings: LMModelConfig, model: keras.Layer) -> keras.Model:
     """Returns a model from bytes to logits.
 
     Its layer `step` takes [bytes, state] and returns [logits, state].
@@ -33,7 +33,7 @@ def build_stock_language_model(settings: ModelConfig, model: keras.Layer) -> ker
     return keras.Model(text, logits, name=settings.name)
 
 
-def _step(settings: ModelConfig, model: keras.Layer, length: int | None) -> keras.Model:
+def _step(settings: LMModelConfig, model: keras.Layer, length: int | None) -> keras.Model:
     shapes = model.state_shapes
     text = stock_layers.token_input("bytes", length)
     state = keras.Input((sum(map(math.prod, shapes)),), name="state")
@@ -46,7 +46,7 @@ def _step(settings: ModelConfig, model: keras.Layer, length: int | None) -> kera
 
 
 def _recurrent(
-    settings: ModelConfig, model: Recurrent, x: Node, state: list[Node]
+    settings: LMModelConfig, model: Recurrent, x: Node, state: list[Node]
 ) -> tuple[Node, list[Node]]:
     parts, carried = len(state) // settings.layers, []
     for depth, layer in enumerate(model.stack):
@@ -71,7 +71,7 @@ def _mlstm(layer: MLSTM, x: Node, h: Node, c: Node) -> tuple[Node, list[Node]]:
 
 
 def _transformer(
-    settings: ModelConfig, model: Transformer, x: Node, state: list[Node]
+    settings: LMModelConfig, model: Transformer, x: Node, state: list[Node]
 ) -> tuple[Node, list[Node]]:
     width, heads, context = settings.width, settings.heads, settings.context
     filled = ops.concatenate([state[0], ops.ones_like(x[:, :, 0])], axis=1)

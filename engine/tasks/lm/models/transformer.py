@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
-from gputui.engine.training.config import ModelConfig
+from gputui.engine.tasks.lm.config import LMModelConfig
 from gputui.engine.training.tf.layers import (
     MASKED_SCORE,
     apply_flat,
@@ -31,7 +31,7 @@ class Transformer(keras.Layer):
 
     POOLS_LAST_STATE = False
 
-    def __init__(self, settings: ModelConfig, symbols: int) -> None:
+    def __init__(self, settings: LMModelConfig, symbols: int) -> None:
         super().__init__(name="model")
         self._context = context = settings.context
         self.state_shapes = ((context,), *[(context, 2 * settings.width)] * settings.layers)
@@ -73,7 +73,7 @@ class Transformer(keras.Layer):
 class DecoderBlock(keras.Layer):
     """One layer of self-attention and an MLP, each with a residual connection."""
 
-    def __init__(self, settings: ModelConfig, name: str) -> None:
+    def __init__(self, settings: LMModelConfig, name: str) -> None:
         super().__init__(name=name)
         width = self._width = settings.width
         self._heads = settings.heads

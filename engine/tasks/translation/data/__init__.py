@@ -9,7 +9,7 @@ from gputui.engine.tasks.translation.data.batches import PairBatch, PairBatchPla
 from gputui.engine.tasks.translation.data.buckets import BucketShape
 from gputui.engine.tasks.translation.data.eval_sentences import EvalSentences
 from gputui.engine.tasks.translation.data.lengths import LengthBounds
-from gputui.engine.tasks.translation.data.record import Bitext
+from gputui.engine.tasks.translation.data.record import Bitext, TranslationRun
 from gputui.engine.tasks.translation.data.sentences import read_test_set
 from gputui.engine.tasks.translation.data.subwords import SubwordVocabulary
 from gputui.engine.tasks.translation.data.text_files import read_lines
@@ -35,6 +35,7 @@ __all__ = [
     "PairBatchPlan",
     "SubwordVocabulary",
     "TrainingPairs",
+    "TranslationRun",
     "Vocabulary",
     "WordVocabulary",
     "read_lines",

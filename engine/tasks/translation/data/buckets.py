@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.training.config import TrainConfig
+from gputui.engine.tasks.translation.config import TranslationTrainConfig
 
 MAX_SHAPES = 12
 
@@ -37,7 +37,7 @@ class BatchSettings(NamedTuple):
     pool: int
 
     @classmethod
-    def of(cls, train: TrainConfig) -> "BatchSettings":
+    def of(cls, train: TranslationTrainConfig) -> "BatchSettings":
         return cls(train.batch_size, train.batch_tokens, train.pool)
 
     def rows(self, target_width: float) -> int:

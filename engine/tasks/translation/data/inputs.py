@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from gputui.engine.config.schema import DataConfig
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.io import cache, sources
 from gputui.engine.io.cache import OnProgress, StoredFile
 from gputui.engine.pipes import is_piped
+from gputui.engine.tasks.translation.config import TranslationDataConfig
 from gputui.engine.tasks.translation.data import text_files
 from gputui.engine.tasks.translation.data.sentences import SentencePairs, gather
 from gputui.engine.text import format_bytes
@@ -44,7 +44,7 @@ class PairReader:
 
     def __init__(
         self,
-        data: DataConfig,
+        data: TranslationDataConfig,
         on_progress: OnProgress | None,
         copies: Mapping[str, StoredFile],
         folder: Path,
@@ -111,7 +111,7 @@ class PairReader:
         self._check_total_size(self._bytes_unpacked)
         return text_files.decode_lines(content, path)
 
-    def _files(self, data: DataConfig, *keys: str) -> PairFiles:
+    def _files(self, data: TranslationDataConfig, *keys: str) -> PairFiles:
         files = PairFiles(*(self._expand(getattr(data, key)) for key in keys))
         pairs, source, target = (f"data.{key}" for key in keys)
         if files.pairs and (files.sources or files.targets):

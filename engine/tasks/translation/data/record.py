@@ -8,6 +8,7 @@ from gputui.engine.config import keys
 from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io import cache
 from gputui.engine.io.cache import OnProgress, StoredFile
+from gputui.engine.jobs import RunSpec
 from gputui.engine.sharding import check_split
 from gputui.engine.tasks.translation.config import TranslationConfig
 from gputui.engine.tasks.translation.data import encoded, preparation
@@ -36,7 +37,7 @@ class Bitext(PreparedPairs, frozen=True, tag="translation", tag_field="task"):
 
         The vocabulary is learnt, or taken from the bitext that this one is `like`.
         """
-        config = keys.build({k: v for k, v in chosen.items() if k.startswith(_READ_KEYS)})
+        config = keys.build_from(TranslationConfig, chosen, *_READ_KEYS)
         data = config.data
         joint = chosen.get("vocab.joint", True if chosen.get("model.tie") == "all" else None)
         fraction = 0.0 if data.valid or data.valid_source else chosen.get("valid.fraction")
@@ -133,3 +134,6 @@ def _recipe(config: TranslationConfig, joint: bool | None) -> VocabSettings:
     return VocabSettings(
         implied if vocab.kind == "auto" else vocab.kind, vocab.size, vocab.min_count, joint
     )
+
+
+TranslationRun = RunSpec[TranslationConfig, Bitext]

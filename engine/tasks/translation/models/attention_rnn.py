@@ -13,9 +13,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from gputui.engine.tasks.translation.config import TranslationModelConfig
 from gputui.engine.tasks.translation.data import PAD
 from gputui.engine.tasks.translation.models.translator import Tensors, Translator
-from gputui.engine.training.config import ModelConfig
 from gputui.engine.training.tf.layers import MASKED_SCORE, apply_flat, dense, rnn_cell, rnn_layer
 
 
@@ -27,7 +27,9 @@ class AttentionRNN(Translator):
     for an LSTM, of [hypotheses, width].
     """
 
-    def __init__(self, settings: ModelConfig, sizes: tuple[int, int], *, use_cudnn: bool) -> None:
+    def __init__(
+        self, settings: TranslationModelConfig, sizes: tuple[int, int], *, use_cudnn: bool
+    ) -> None:
         super().__init__(settings, sizes, settings.embedding)
         width, embedding, kind = settings.width, settings.embedding, settings.name
         self._width, self._conditional = width, settings.conditional

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
+from gputui.engine.tasks.translation.config import TranslationModelConfig
 from gputui.engine.tasks.translation.data import PAD
 from gputui.engine.tasks.translation.models.translator import Tensors, Translator
-from gputui.engine.training.config import ModelConfig
 from gputui.engine.training.tf.layers import (
     MASKED_SCORE,
     Sinusoids,
@@ -32,7 +32,7 @@ class EncoderDecoder(Translator):
     each decoder block. Keys and values are [rows, heads, time, width / heads].
     """
 
-    def __init__(self, settings: ModelConfig, sizes: tuple[int, int]) -> None:
+    def __init__(self, settings: TranslationModelConfig, sizes: tuple[int, int]) -> None:
         super().__init__(settings, sizes, settings.width)
         self._width, self._heads = settings.width, settings.heads
         with keras.name_scope(self.name):
@@ -99,7 +99,7 @@ class EncoderDecoder(Translator):
 class EncoderDecoderBlock(keras.Layer):
     """One encoder or decoder layer. Its methods add residuals to `x`, [rows, time, width]."""
 
-    def __init__(self, settings: ModelConfig, name: str, *, is_decoder: bool) -> None:
+    def __init__(self, settings: TranslationModelConfig, name: str, *, is_decoder: bool) -> None:
         super().__init__(name=name)
         width = self._width = settings.width
         self._heads = settings.heads

@@ -6,6 +6,7 @@ import keras
 from keras import KerasTensor as Node
 from keras import ops
 
+from gputui.engine.tasks.translation.config import TranslationModelConfig
 from gputui.engine.tasks.translation.data import PAD
 from gputui.engine.tasks.translation.models.attention_rnn import AttentionRNN
 from gputui.engine.tasks.translation.models.encoder_decoder import (
@@ -13,7 +14,6 @@ from gputui.engine.tasks.translation.models.encoder_decoder import (
     EncoderDecoderBlock,
 )
 from gputui.engine.tasks.translation.models.translator import Translator
-from gputui.engine.training.config import ModelConfig
 from gputui.engine.training.tf import stock_layers
 from gputui.engine.training.tf.stock_layers import (
     Sinusoids,
@@ -24,7 +24,7 @@ from gputui.engine.training.tf.stock_layers import (
 )
 
 
-def build_stock_translator(settings: ModelConfig, model: Translator) -> keras.Model:
+def build_stock_translator(settings: TranslationModelConfig, model: Translator) -> keras.Model:
     """Returns a model from [source, target so far] to the logits of each next target token."""
     source = stock_layers.token_input("source")
     if isinstance(model, EncoderDecoder):
@@ -37,18 +37,20 @@ def build_stock_translator(settings: ModelConfig, model: Translator) -> keras.Mo
     return keras.Model([source, target], logits, name=settings.name)
 
 
-def _embedded(settings: ModelConfig, model: Translator, tokens: Node, *, source: bool) -> Node:
+def _embedded(
+    settings: TranslationModelConfig, model: Translator, tokens: Node, *, source: bool
+) -> Node:
     table = model.source_tokens if source and settings.tie != "all" else model.target_tokens
     scaled = table.numpy() * math.sqrt(table.shape[1])
     return stock_layers.apply_with_weights(keras.layers.Embedding(*scaled.shape), [scaled], tokens)
 
 
-def _logits(settings: ModelConfig, model: Translator, features: Node) -> Node:
+def _logits(settings: TranslationModelConfig, model: Translator, features: Node) -> Node:
     table = model.output_tokens if settings.tie == "none" else model.target_tokens
     return stock_layers.linear(features, table.numpy().T, model.output_bias.numpy())
 
 
-def _encoder(settings: ModelConfig, model: AttentionRNN) -> keras.Model:
+def _encoder(settings: TranslationModelConfig, model: AttentionRNN) -> keras.Model:
     """Builds the model from a source to the decoder's initial state and the attention's memory."""
     source = stock_layers.token_input("source")
     real = ops.cast(ops.expand_dims(ops.not_equal(source, PAD), -1), "float32")
@@ -72,7 +74,9 @@ def _encoder(settings: ModelConfig, model: AttentionRNN) -> keras.Model:
     return keras.Model(source, outputs, name="encoder")
 
 
-def _step(settings: ModelConfig, model: AttentionRNN, encoder: keras.Model) -> keras.Model:
+def _step(
+    settings: TranslationModelConfig, model: AttentionRNN, encoder: keras.Model
+) -> keras.Model:
     """Builds the model from [one token, state, *memory] to [logits, state]."""
     token = stock_layers.token_input("target", 1)
     names = ("state", "annotations", "keys", "bias")
@@ -107,7 +111,9 @@ def _step(settings: ModelConfig, model: AttentionRNN, encoder: keras.Model) -> k
     return keras.Model([token, *step_inputs], [logits, new_state], name="step")
 
 
-def _transformer(settings: ModelConfig, model: EncoderDecoder, source: Node, target: Node) -> Node:
+def _transformer(
+    settings: TranslationModelConfig, model: EncoderDecoder, source: Node, target: Node
+) -> Node:
     width, heads = settings.width, settings.heads
 
     def add_positions(vectors: Node, positions: Node) -> tuple[Node, Sinusoids]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
-from gputui.engine.training.config import ModelConfig
+from gputui.engine.tasks.translation.config import TranslationModelConfig
 
 Tensors = list[tf.Tensor]
 
@@ -23,7 +23,9 @@ class Translator(keras.Layer):
     hypotheses on its first axis, sentence by sentence.
     """
 
-    def __init__(self, settings: ModelConfig, sizes: tuple[int, int], width: int) -> None:
+    def __init__(
+        self, settings: TranslationModelConfig, sizes: tuple[int, int], width: int
+    ) -> None:
         """`width` is the size of an embedding, and of the features that predict a token."""
         super().__init__(name="model")
         self._scale = math.sqrt(width)

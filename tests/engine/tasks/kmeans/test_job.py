@@ -8,6 +8,7 @@ from gputui.engine.errors import InputError
 from gputui.engine.events import Clusters, Notice, Scatter, Step
 from gputui.engine.jobs import CENTROIDS, RunSpec
 from gputui.engine.kmeans import KMeans, moves
+from gputui.engine.tasks.kmeans.config import KMeansRunConfig
 from gputui.engine.tasks.kmeans.data import PointSet
 from gputui.engine.tasks.kmeans.job import Clustering
 from support import cuda_stand_in
@@ -23,7 +24,7 @@ def job_for(tmp_path, home):
     def job_for(settings=None, towers=1, after=None, points=POINTS):
         np.save(tmp_path / "p.npy", points)
         base = {"data.train": tmp_path / "p.npy", "kmeans.k": 9, "kmeans.init": "random"}
-        config = keys.build(keys.check(base | (settings or {})))
+        config = keys.build(KMeansRunConfig, keys.check(base | (settings or {})))
         spec = RunSpec(config, PointSet.prepare(config))
         return Driven(Clustering(spec, cpus(towers), tmp_path), spec, after)
 

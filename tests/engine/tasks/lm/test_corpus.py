@@ -14,6 +14,7 @@ from gputui.engine.config import keys
 from gputui.engine.errors import InputError
 from gputui.engine.io import cache
 from gputui.engine.tasks.lm import corpus as corpora
+from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.corpus import Corpus
 from gputui.engine.tasks.lm.data import Texts
 from support.runs import prose
@@ -88,7 +89,7 @@ def test_a_byte_order_mark_is_kept_with_a_notice(tmp_path, encoding, named):
 def test_a_pipe_can_be_a_corpus(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=[gzip.compress(b"piped")], daemon=True).start()
-    config = keys.build(keys.check({"data.train": pipe}))
+    config = keys.build(LMConfig, keys.check({"data.train": pipe}))
     texts = Texts.prepare(config.data)
     assert content(texts.train) == b"piped"
     assert Texts.prepare(config.data, before=texts) == texts
@@ -115,7 +116,9 @@ def test_the_cache_evicts_only_what_no_run_links_to(tmp_path):
 
 @pytest.mark.parametrize("fraction", [0.0, 0.1, 0.37])
 def test_the_size_that_a_refusal_asks_for_is_the_least_that_works(fraction):
-    config = keys.build({"train.batch_size": 8, "train.seq_length": 32, "valid.fraction": fraction})
+    config = keys.build(
+        LMConfig, {"train.batch_size": 8, "train.seq_length": 32, "valid.fraction": fraction}
+    )
     with pytest.raises(InputError, match="at least 257") as refusal:
         Texts(Corpus("", 100)).check(config)
     needed = int(re.findall(r"\d+", str(refusal.value))[-1])

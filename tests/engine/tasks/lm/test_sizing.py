@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from gputui.engine.config import keys
 from gputui.engine.tasks.lm.corpus import Corpus
 from gputui.engine.tasks.lm.data import Texts
-from gputui.engine.tasks.lm.sizing import sized
-from gputui.engine.training.sizing import Card
+from gputui.engine.tasks.lm.sizing import size_config
+from gputui.engine.training.sizing import GpuLimits
 
 GIB = 2**30
 PRESETS = ["quick", "standard", "thorough"]
-CARDS = [None, Card(80 * GIB, (9, 0)), Card(4 * GIB, (7, 5)), Card(None, None)]
+CARDS = [None, GpuLimits(80 * GIB, (9, 0)), GpuLimits(4 * GIB, (7, 5)), GpuLimits(None, None)]
 
 
 @given(
@@ -20,23 +20,23 @@ CARDS = [None, Card(80 * GIB, (9, 0)), Card(4 * GIB, (7, 5)), Card(None, None)]
     st.sampled_from(PRESETS),
 )
 def test_any_corpus_on_any_device_gets_a_run_that_can_start(size, card, model, preset):
-    config = sized({"model.name": model, "train.preset": preset}, size, card)
+    config = size_config({"model.name": model, "train.preset": preset}, size, card)
     Texts(Corpus("", size)).check(config)
     assert config.schedule.warmup < config.schedule.length
     assert size * config.valid.fraction < 5e6
 
 
 def test_the_widest_model_gets_heads_that_are_allowed():
-    assert sized({"model.width": 2**14}, 10**6, None).model.heads == 256
+    assert size_config({"model.width": 2**14}, 10**6, None).model.heads == 256
 
 
 def test_what_the_user_chose_is_kept():
     chosen = {"model.width": 50, "train.batch_size": 3, "train.steps": 0, "valid.fraction": 0.0}
-    assert chosen.items() <= keys.flatten(sized(chosen, 10**6, None)).items()
+    assert chosen.items() <= keys.flatten(size_config(chosen, 10**6, None)).items()
 
 
 def test_the_limit_changes_only_the_schedule():
-    short, long = (sized({"train.steps": steps}, 10**6, None) for steps in (3, 9000))
+    short, long = (size_config({"train.steps": steps}, 10**6, None) for steps in (3, 9000))
     changed = keys.differences(short, keys.flatten(long))
     assert set(changed) == {"train.steps", "schedule.length", "schedule.warmup"}
 
@@ -44,24 +44,27 @@ def test_the_limit_changes_only_the_schedule():
 @pytest.mark.parametrize("card", CARDS[:2])
 @pytest.mark.parametrize("size", [2 * 10**5, 10**6, 10**9])
 def test_each_preset_trains_on_more_text_than_the_last(size, card):
-    configs = [sized({"train.preset": preset}, size, card) for preset in PRESETS]
+    configs = [size_config({"train.preset": preset}, size, card) for preset in PRESETS]
     tokens = [c.schedule.length * c.train.batch_size * c.train.seq_length for c in configs]
     assert tokens == sorted(set(tokens))
 
 
 def test_muon_is_the_default_only_for_built_in_models_on_the_cpu():
-    assert sized({}, 10**6, None).optimizer.name == "muon"
+    assert size_config({}, 10**6, None).optimizer.name == "muon"
     others = [({}, CARDS[1]), ({"model.name": "/a.py:b"}, None)]
-    assert {sized(chosen, 10**6, card).optimizer.name for chosen, card in others} == {"adamw"}
+    assert {size_config(chosen, 10**6, card).optimizer.name for chosen, card in others} == {"adamw"}
 
 
 def test_downpour_has_the_defaults_of_mirrored_towers():
-    mirrored, downpour = sized({}, 10**6, None), sized({"train.mode": "downpour"}, 10**6, None)
+    mirrored, downpour = (
+        size_config({}, 10**6, None),
+        size_config({"train.mode": "downpour"}, 10**6, None),
+    )
     assert set(keys.differences(mirrored, keys.flatten(downpour))) == {"train.mode"}
 
 
 def test_a_larger_corpus_gets_a_larger_model():
-    widths = [sized({}, size, None).model.width for size in (10**4, 10**6, 10**9)]
+    widths = [size_config({}, size, None).model.width for size in (10**4, 10**6, 10**9)]
     assert widths == sorted(set(widths))
 
 
@@ -70,10 +73,10 @@ def test_a_larger_corpus_gets_a_larger_model():
     [((9, 0), "bfloat16"), ((8, 6), "bfloat16"), ((7, 5), "float16"), ((6, 1), "float32")],
 )
 def test_precision_suits_the_card(capability, precision):
-    assert sized({}, 10**6, Card(None, capability)).train.precision == precision
+    assert size_config({}, 10**6, GpuLimits(None, capability)).train.precision == precision
 
 
 def test_a_small_card_takes_the_same_batch_in_more_passes():
-    large, small = (sized({}, 10**9, Card(memory * GIB, (8, 0))) for memory in (80, 8))
+    large, small = (size_config({}, 10**9, GpuLimits(memory * GIB, (8, 0))) for memory in (80, 8))
     assert set(keys.differences(large, keys.flatten(small))) == {"train.accumulate"}
     assert small.train.accumulate > large.train.accumulate

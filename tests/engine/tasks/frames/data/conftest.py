@@ -6,6 +6,7 @@ import pytest
 from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
 from gputui.engine.io import cache
+from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FrameSet
 
 
@@ -38,7 +39,7 @@ def load(home):
         if valid_fraction is not None:
             values["valid.fraction"] = valid_fraction
         chosen = keys.check(values)
-        return Loaded(FrameSet.prepare(chosen), keys.build(chosen))
+        return Loaded(FrameSet.prepare(chosen), keys.build(FramesRunConfig, chosen))
 
     return load
 

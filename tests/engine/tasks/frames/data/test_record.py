@@ -10,6 +10,7 @@ import pytest
 from gputui.engine.config import keys
 from gputui.engine.errors import InputError
 from gputui.engine.io import cache
+from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FrameSet, StoredFrames
 
 
@@ -52,7 +53,7 @@ def test_the_seed_chooses_what_is_held_out(load, npz):
 
 def test_unchanged_files_reread_as_the_same_record_even_without_the_cache(load, npz):
     loaded = load(npz(**counting(100)), valid_fraction=None)
-    sized = keys.build(keys.flatten(loaded.config) | {"frames.kind": "classes"})
+    sized = keys.build(FramesRunConfig, keys.flatten(loaded.config) | {"frames.kind": "classes"})
     data = msgspec.json.decode(msgspec.json.encode(loaded.data), type=FrameSet)
     assert data.reread(sized) == loaded.data
     shutil.rmtree(cache.folder())
@@ -119,7 +120,7 @@ def test_more_towers_than_rows_are_refused(load, npz):
 
 def test_reading_arrays_loads_neither_tensorflow_nor_arrow():
     code = (
-        "import sys, gputui.engine.tasks.frames.data, gputui.engine.io.findings; "
+        "import sys, gputui.engine.tasks.frames.spec; "
         "assert not {'tensorflow', 'keras', 'pyarrow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -4,6 +4,7 @@ import random
 import pytest
 
 from gputui.engine.config import keys
+from gputui.engine.tasks.translation.config import TranslationConfig
 from gputui.engine.tasks.translation.data import Bitext
 
 
@@ -49,7 +50,7 @@ def prepare(home):
         chosen = keys.check({name.replace("__", "."): value for name, value in values.items()})
         bitext = Bitext.prepare(chosen, on_progress)
         decided = {"valid.fraction": bitext.fraction, "vocab.joint": bitext.joint}
-        return bitext, keys.build(chosen | decided)
+        return bitext, keys.build(TranslationConfig, chosen | decided)
 
     return prepare
 

@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gputui.engine.config import keys
+from gputui.engine.tasks.translation.config import TranslationConfig
 from gputui.engine.tasks.translation.data import (
     END,
     PAD,
@@ -19,7 +20,10 @@ from gputui.engine.tasks.translation.data.encoded import EncodedSentences
 
 
 def config(seed=0, **train):
-    return keys.build({"seed": seed} | {f"train.{name}": value for name, value in train.items()})
+    return keys.build(
+        TranslationConfig,
+        {"seed": seed} | {f"train.{name}": value for name, value in train.items()},
+    )
 
 
 def numbered(lengths):
@@ -148,7 +152,10 @@ def test_eval_sentences_are_scored_once_against_their_first_reference():
         ["a", "", "b " * 9, "c", "a"], [["b", "c"], ["a"], ["c " * 9], [""], ["a"]], words, words
     )
     plan = eval_sentences.batches(
-        keys.build({"train.batch_size": 4, "data.max_length": 3, "train.token_dropout": 0.9})
+        keys.build(
+            TranslationConfig,
+            {"train.batch_size": 4, "data.max_length": 3, "train.token_dropout": 0.9},
+        )
     )
     pairs = [
         (words.decode(source), words.decode(targets))

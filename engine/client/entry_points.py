@@ -1,0 +1,73 @@
+"""`train` and `cluster`: start a run from arguments that name its files.
+
+They only turn their arguments into config keys. `start` takes any task, and keys alone.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gputui.engine.client import run_request
+from gputui.engine.client.new_runs import start_request
+from gputui.engine.client.run import Run
+from gputui.engine.client.run_request import Paths
+from gputui.engine.devices.choice import Request
+from gputui.engine.io.cache import OnProgress
+
+
+async def train(
+    corpus: Paths = (),
+    *,
+    valid: Paths = (),
+    source: Paths = (),
+    target: Paths = (),
+    valid_source: Paths = (),
+    valid_target: Paths = (),
+    bitext: Paths = (),
+    frames: Paths = (),
+    labels: Paths = (),
+    name: str | None = None,
+    devices: Request | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    on_progress: OnProgress | None = None,
+) -> Run:
+    """Start training, in a worker that outlives this process: a byte-level language model on a
+    `corpus`, a translation model on a `source` and a `target` or on a `bitext`, or a
+    classifier or a regression on `frames`.
+
+    `settings` (by flat key) override the `config` file, which overrides the defaults. A run
+    with no `name` is named after its corpus. `on_progress` is called, from another thread, while
+    a corpus is prepared. Raises InputError, with nothing changed, on bad input.
+    """
+    files = {
+        "data.train": corpus,
+        "data.valid": valid,
+        "data.source": source,
+        "data.target": target,
+        "data.valid_source": valid_source,
+        "data.valid_target": valid_target,
+        "data.bitext": bitext,
+        "data.frames": frames,
+        "data.labels": labels,
+    }
+    values = await run_request.read_settings(config, settings, files)
+    return await start_request(run_request.for_command("train", values), name, devices, on_progress)
+
+
+async def cluster(
+    points: str | Path | None = None,
+    k: int | None = None,
+    *,
+    name: str | None = None,
+    devices: Request | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    on_progress: OnProgress | None = None,
+) -> Run:
+    """Start k-means on a file of points. The other arguments are as for `train`."""
+    given = {"data.train": points, "kmeans.k": k}
+    values = await run_request.read_settings(config, settings, given)
+    return await start_request(
+        run_request.for_command("cluster", values), name, devices, on_progress
+    )

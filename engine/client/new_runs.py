@@ -1,0 +1,88 @@
+"""Making a new run. Everything that can be refused is checked before its folder exists."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gputui.engine import tasks
+from gputui.engine.client import run_request
+from gputui.engine.client.placement import Offer, as_set, offers, place, seat
+from gputui.engine.client.run import Run
+from gputui.engine.config import keys
+from gputui.engine.devices import claims
+from gputui.engine.devices.choice import Request
+from gputui.engine.devices.environment import cuda_libraries
+from gputui.engine.errors import InputError, wrap_os_errors
+from gputui.engine.files import text_to_path
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.io.cancellable import prepare
+from gputui.engine.jobs import RunSpec
+from gputui.engine.runs import launch
+from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.names import check_name
+
+
+async def start(
+    task: str,
+    *,
+    name: str | None = None,
+    devices: Request | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    on_progress: OnProgress | None = None,
+) -> Run:
+    """Start a run of the named task, on the data that its keys name. The rest is as for `train`."""
+    values = await run_request.read_settings(config, settings)
+    return await start_request(
+        run_request.for_task(tasks.get(task), values), name, devices, on_progress
+    )
+
+
+async def start_request(
+    wish: run_request.RunRequest,
+    name: str | None,
+    devices: Request | None,
+    on_progress: OnProgress | None,
+) -> Run:
+    if name is not None:
+        check_name(name)
+    request = as_set(devices or Request(), wish.task, wish.values)
+    seat(request)  # refuse now, not after a long preparation
+    towers = await asyncio.to_thread(place, request)
+    spec = await prepare(partial(wish.prepare, towers), on_progress)
+    member = seat(request, towers, spec)
+    wanted = name or _default_name(spec)
+    # Nothing is awaited from here on, so a caller that is cancelled never leaves a run behind.
+    with wrap_os_errors("cannot make the run"):
+        towers, claim = claims.reserve(request)
+        made = RunFolder.create(wanted, spec, exact=name is not None, notices=wish.notices)
+        with claim, made as (folder, lock):
+            launch.spawn(folder, lock, towers, claim, member)
+    return Run(folder)
+
+
+async def cards() -> list[Offer]:
+    """The GPUs that a run could be given, and which of them are free."""
+    return await asyncio.to_thread(offers)
+
+
+async def gpus_ready(count: int) -> bool:
+    """Whether this many GPUs are idle, with the CUDA libraries installed."""
+    try:
+        devices = await asyncio.to_thread(place, Request(towers=count))
+    except InputError:
+        return False
+    return devices[0].kind == "gpu" and bool(cuda_libraries())
+
+
+def _default_name(spec: RunSpec) -> str:
+    """Name a run after its first input file, or after its task if it reads no file."""
+    values = keys.flatten(spec.config)
+    inputs = [text for key in spec.task.input_keys for text in values[key]]
+    if not inputs:
+        return spec.task.name
+    path = text_to_path(inputs[0]).resolve()
+    stem = path.name.lstrip(".").partition(".")[0]
+    return path.parent.name if stem == "input" else stem

@@ -1,0 +1,48 @@
+"""The question that a saved frames model answers: evaluate."""
+
+from pathlib import Path
+from typing import Any
+
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.queries import Answer, Question
+from gputui.engine.tasks.frames.data import FramesRun, StoredFrames
+from gputui.engine.tasks.questions import DecodingOptions, LoadedCheckpoint
+from gputui.engine.training.tf.loader import load_tensorflow
+from gputui.engine.training.tf.task_spec import ExportModel, KerasQuestions
+
+
+class ScoreFrames(Question, frozen=True):
+    """Asks for the loss and the metrics on frames that are in the cache."""
+
+    frames: StoredFrames
+
+
+class FramesQuestions(KerasQuestions):
+    """Prepares the question in the client, and answers it in the query process."""
+
+    question_type = ScoreFrames | ExportModel
+
+    def evaluate(
+        self,
+        spec: FramesRun,
+        files: list[Path],
+        options: DecodingOptions,
+        notices: list[str],
+        on_progress: OnProgress,
+    ) -> Question:
+        return ScoreFrames(spec.data.read_extra(files, spec.config, on_progress))
+
+    def answer(self, question: Any, checkpoint: LoadedCheckpoint, answer: Answer) -> None:
+        if not isinstance(question, ScoreFrames):
+            super().answer(question, checkpoint, answer)
+            return
+        spec: FramesRun = checkpoint.spec
+        batches = spec.data.extra_plan(question.frames, spec.config)
+        load_tensorflow()
+        from gputui.engine.tasks.frames.objective import FramesModel
+        from gputui.engine.training.tf import runtime, saved
+
+        names = runtime.open_devices(checkpoint.devices, spec.config)
+        _, mode = saved.restore(FramesModel, spec, checkpoint.arrays, names, checkpoint.devices)
+        scores, count = saved.mean_scores(mode, batches)
+        answer.scores = scores | {"labels": count}

@@ -1,0 +1,90 @@
+"""The frames task, as the registry sees it."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from gputui.engine.config.keys import Values
+from gputui.engine.errors import InputError
+from gputui.engine.events import Spot
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.io.excerpts import ExcerptsAndNotices
+from gputui.engine.io.report import DataReport
+from gputui.engine.tasks.frames import checks, excerpts, sizing
+from gputui.engine.tasks.frames.config import FramesRunConfig
+from gputui.engine.tasks.frames.data import FrameSet, FramesRun
+from gputui.engine.tasks.frames.questions import FramesQuestions
+from gputui.engine.tasks.frames.traits import TRAITS
+from gputui.engine.training.init_from import InitialWeights
+from gputui.engine.training.protocols import Objective, TrainingTask
+from gputui.engine.training.sizing import GpuLimits
+from gputui.engine.training.tf.task_spec import Choices, KerasTaskSpec
+
+
+class FramesSpec(KerasTaskSpec[FramesRunConfig, FrameSet]):
+    """Trains a classifier or a regression on rows of features, singly or in sequences."""
+
+    traits = TRAITS
+    config_type = FramesRunConfig
+    data_type = FrameSet
+    input_keys = ("data.frames",)
+    input_noun = "frames"
+    inherited_keys = ("model.", "frames.standardise")
+    loads_keras_files = True
+    questions = FramesQuestions()
+
+    def prepare_and_size(
+        self,
+        values: Values,
+        inherited: InitialWeights,
+        gpu: GpuLimits | None,
+        on_progress: OnProgress,
+    ) -> tuple[FramesRunConfig, FrameSet]:
+        frames = FrameSet.prepare(values, on_progress)
+        config = sizing.size_config(values, frames, gpu)
+        if inherited.spec and not config.model.init_partial:
+            for what in ("classes", "columns"):
+                if getattr(inherited.spec.data, what) != getattr(frames, what):
+                    raise InputError(
+                        f"{config.model.init_from} has other {what} than this data, or in another "
+                        "order: model.init_partial=true takes whatever weights fit all the same"
+                    )
+        return config, frames
+
+    def choices(self, data: FrameSet) -> Choices:
+        metrics = ["loss", "accuracy"] if data.kind == "classes" else ["loss"]
+        if data.buffer == "sequences":
+            return Choices(["mlp", "lstm", "gru"], metrics, f"{data.kind} in sequences")
+        return Choices(["mlp"], metrics, f"{data.kind} in single frames")
+
+    def count_parameters(self, spec: FramesRun) -> int:
+        return sizing.count_parameters(
+            spec.config.model, math.prod(spec.data.shape), spec.data.outputs
+        )
+
+    def report_on_data(self, report: DataReport, spec: FramesRun, towers: int) -> None:
+        checks.check_data(report, spec.config, spec.data, towers)
+
+    def batch_excerpts(self, spec: FramesRun, data_folder: Path, spot: Spot) -> ExcerptsAndNotices:
+        rows = range(spec.config.train.batch_size)[slice(*spot.rows)]
+        return excerpts.excerpts(
+            spec.data, spec.config, data_folder, spot.epoch - 1, spot.position, rows
+        )
+
+    def build_objective(self, spec: FramesRun) -> Objective:
+        from gputui.engine.tasks.frames.objective import FramesModel
+
+        return FramesModel(spec)
+
+    def open_batches(self, objective: Any, spec: FramesRun, data_folder: Path) -> TrainingTask:
+        from gputui.engine.tasks.frames.objective import FramesTask
+
+        return FramesTask(objective, spec, data_folder)
+
+    def write_model(self, model: Any, spec: FramesRun, data_folder: Path, target: Path) -> None:
+        from gputui.engine.tasks.frames import export
+
+        export.write_model(model, spec, target)
+
+
+TASK = FramesSpec()

@@ -1,0 +1,92 @@
+"""The k-means task, as the registry sees it."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from gputui.engine.config import keys
+from gputui.engine.config.keys import Values
+from gputui.engine.devices.device import Device
+from gputui.engine.errors import InputError
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.io.report import DataReport
+from gputui.engine.jobs import Job, Phase, RunSpec
+from gputui.engine.runs.checkpoints import Manifest
+from gputui.engine.startup import gc_frozen
+from gputui.engine.tasks.kmeans import checks
+from gputui.engine.tasks.kmeans.config import KMeansRunConfig
+from gputui.engine.tasks.kmeans.data import KMeansRun, PointSet
+from gputui.engine.tasks.kmeans.questions import KMeansQuestions
+from gputui.engine.tasks.kmeans.traits import TRAITS
+from gputui.engine.tasks.spec import JobContext, TaskSpec
+
+
+class KMeansSpec(TaskSpec[KMeansRunConfig, PointSet]):
+    """Clusters the rows of a table."""
+
+    traits = TRAITS
+    config_type = KMeansRunConfig
+    data_type = PointSet
+    input_keys = ("data.train",)
+    input_noun = "points"
+    command = "cluster"
+    questions = KMeansQuestions()
+    refusals: ClassVar = {
+        "accept": "k-means keeps nothing of a round that it has undone",
+        "average": "centroids cannot be averaged over checkpoints: name one",
+        "export_model": "{run} is a k-means run: export its --centroids",
+        "multihost": "k-means runs on one host",
+        "trial_step": "k-means has no model to take a step with",
+        "verify": "{run} is a k-means run, and has no model to verify",
+        "worst_batch": "k-means has no batch to show: a pass goes through all the points",
+    }
+
+    def is_selected_by(self, values: Values) -> bool:
+        return "kmeans.k" in values
+
+    def check_request(self, values: Values) -> None:
+        if "kmeans.k" not in values:
+            raise InputError("say how many clusters to find, with -k")
+
+    def wants_cpu(self, values: Values) -> bool:
+        return values.get("kmeans.backend") == "cpu"
+
+    def prepare(
+        self, values: Values, devices: Sequence[Device], on_progress: OnProgress
+    ) -> KMeansRun:
+        config = keys.build(KMeansRunConfig, values)
+        return RunSpec(config, PointSet.prepare(config, on_progress))
+
+    def check(self, spec: KMeansRun, devices: Sequence[Device]) -> None:
+        spec.data.check(spec.config, len(devices))
+        backend = spec.config.kmeans.backend
+        if backend not in ("auto", _backend_of(devices)):
+            advice = "no GPU is visible, or --cpu was given" if backend == "cuda" else "add --cpu"
+            raise InputError(
+                f"kmeans.backend is {backend}, but tower 0 is {devices[0].label}: {advice}"
+            )
+
+    def report_on_data(self, report: DataReport, spec: KMeansRun, towers: int) -> None:
+        checks.check_data(report, spec.config, spec.data, towers)
+
+    def describe_model(self, config: KMeansRunConfig, devices: Sequence[Device]) -> tuple[str, str]:
+        return "k-means", _backend_of(devices)
+
+    def build_job(self, spec: KMeansRun, context: JobContext) -> Job:
+        context.on_phase(Phase("loading the kernels"))
+        with gc_frozen():
+            from gputui.engine.tasks.kmeans.job import Clustering
+
+        return Clustering(spec, context.devices, context.data_folder)
+
+    def check_rollback(self, present: KMeansRun, past: Manifest) -> None:
+        if past.spec.data != present.data:
+            raise InputError(
+                f"step {past.progress.step} is from before the points changed: fork it instead"
+            )
+
+
+def _backend_of(devices: Sequence[Device]) -> str:
+    return "cpu" if devices[0].kind == "cpu" else "cuda"
+
+
+TASK = KMeansSpec()

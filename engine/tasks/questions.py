@@ -1,0 +1,108 @@
+"""`TaskQuestions`: how a task's checkpoints answer `sample`, `evaluate`, `export` and the like.
+
+A question has two halves. In the client, a method named after the command reads the user's files
+and returns a `Question`. In the query process, `answer` loads the framework and the model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from gputui.engine.config.keys import Values
+from gputui.engine.devices.device import Device
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.jobs import AnyRunSpec, Arrays
+from gputui.engine.queries import Answer, CheckpointRef, Question
+
+if TYPE_CHECKING:
+    from gputui.engine.runs.folder import RunFolder
+
+_Model = TypeVar("_Model")
+_last_model: dict[Hashable, Any] = {}
+
+
+@dataclass(frozen=True)
+class LoadedCheckpoint:
+    """The checkpoint that a question is about, read into memory."""
+
+    folder: RunFolder
+    spec: AnyRunSpec
+    arrays: Arrays
+    devices: Sequence[Device]
+    """The devices to answer on."""
+    identity: Hashable
+    """Is equal for two questions about the same weights."""
+
+    def model(self, build: Callable[[], _Model], *also: Hashable) -> _Model:
+        """Build a model, or reuse the last question's if these weights and `also` are the same."""
+        key = (self.identity, *also)
+        if key not in _last_model:
+            _last_model.clear()
+            _last_model[key] = build()
+        model: _Model = _last_model[key]
+        return model
+
+
+@dataclass(frozen=True)
+class DecodingOptions:
+    """The options of `translate`, which `evaluate` also takes where it translates."""
+
+    settings: Values
+    """Keys that apply to this one question."""
+    ensemble: Sequence[CheckpointRef] = ()
+    n_best: int = 1
+
+
+class TaskQuestions:
+    """The base of each task's questions. A task overrides the methods of its `traits.features`."""
+
+    question_type: Any = None
+    """The union of its `Question` structs, by which the query process decodes them."""
+
+    def answer(self, question: Any, checkpoint: LoadedCheckpoint, answer: Answer) -> None:
+        """Fill in `answer`. This runs in the query process."""
+        raise NotImplementedError
+
+    def sample(self, prompt: bytes, length: int, temperature: float, seed: int) -> Question:
+        """Ask for text that continues a prompt."""
+        raise NotImplementedError
+
+    def embed(self, lines: Path, target: Path, on_progress: OnProgress) -> Question:
+        """Ask for a vector for each line of a file."""
+        raise NotImplementedError
+
+    def translate(
+        self,
+        spec: AnyRunSpec,
+        lines: Path | list[str],
+        options: DecodingOptions,
+        notices: list[str],
+    ) -> Question:
+        """Ask for translations. Remarks on the input are added to `notices`."""
+        raise NotImplementedError
+
+    def evaluate(
+        self,
+        spec: AnyRunSpec,
+        files: list[Path],
+        options: DecodingOptions,
+        notices: list[str],
+        on_progress: OnProgress,
+    ) -> Question:
+        """Ask for the model's scores on some files. Remarks on them are added to `notices`."""
+        raise NotImplementedError
+
+    def export_model(self, target: Path) -> Question:
+        """Ask for a folder with the model in a form that loads without gputui."""
+        raise NotImplementedError
+
+    def export_labels(self, target: Path) -> Question:
+        """Ask for a file with each point's cluster."""
+        raise NotImplementedError
+
+    def write_centroids(self, spec: AnyRunSpec, arrays: Arrays, target: Path) -> None:
+        """Write the centroids to a file. This needs no framework, so the client does it."""
+        raise NotImplementedError

@@ -1,0 +1,191 @@
+"""`TaskSpec`: all that general code asks of a task, from preparing its data to building its job."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from gputui.engine import tasks
+from gputui.engine.config.keys import Values
+from gputui.engine.config.schema import Config
+from gputui.engine.devices.device import Device
+from gputui.engine.errors import InputError
+from gputui.engine.events import Decision, Spot
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.io.excerpts import ExcerptsAndNotices
+from gputui.engine.io.report import DataReport
+from gputui.engine.io.user_code import Code
+from gputui.engine.jobs import Arrays, Job, Phase, Progress, RunSpec, TaskData
+from gputui.engine.tasks.questions import TaskQuestions
+from gputui.engine.tasks.traits import Feature, TaskTraits
+
+if TYPE_CHECKING:
+    from gputui.engine.multihost.hosts import Hosts
+    from gputui.engine.multihost.messages import Welcome, WorkRequest
+    from gputui.engine.queries import Tried
+    from gputui.engine.runs.checkpoints import Manifest
+    from gputui.engine.runs.inbox import Overruling
+
+_Config = TypeVar("_Config", bound=Config)
+_Data = TypeVar("_Data", bound=TaskData)
+
+
+class JobContext(NamedTuple):
+    """What a worker gives a task to build a job with."""
+
+    devices: Sequence[Device]
+    """The devices of this host."""
+    data_folder: Path
+    """The run's own copy of its prepared data."""
+    on_phase: Callable[[Phase], None]
+    """Shows what a slow start is doing."""
+    hosts: Hosts | None = None
+    """The other hosts, if the run has any."""
+
+
+class ForkedData(NamedTuple, Generic[_Data]):
+    """The data of a fork, and how the parent's checkpoints are made to fit it."""
+
+    data: _Data
+    convert_arrays: Callable[[Arrays], Arrays] = lambda arrays: arrays
+    notices: Sequence[str] = ()
+
+
+class TaskSpec(ABC, Generic[_Config, _Data]):
+    """A kind of run. A task subclasses this, and its `spec` module has one instance as `TASK`.
+
+    Clients import it, so it imports a framework only inside the methods that a worker calls.
+    The abstract methods are enough to start, queue, steer, resume and show a run.
+    """
+
+    traits: TaskTraits
+    config_type: type[_Config]
+    """Declares the task's config keys."""
+    data_type: type[_Data]
+    """The record of its prepared data: a struct with the task's name as the tag `task`."""
+    input_keys: tuple[str, ...]
+    """The keys that name the files to learn from. An unnamed run is named after the first file."""
+    input_noun: str = "data"
+    """What those files hold, as in "give one kind of data: a corpus, or frames"."""
+    command: str = "train"
+    """The command that starts it."""
+    questions: TaskQuestions = TaskQuestions()
+    """How its checkpoints are put to use."""
+    refusals: ClassVar[Mapping[Feature, str]] = MappingProxyType({})
+    """Why it lacks a feature, where the usual message would not help. `{run}` is the run's name."""
+
+    @property
+    def name(self) -> str:
+        """The name that `status` shows, and that run folders store."""
+        return str(self.data_type.__struct_config__.tag)
+
+    def require(self, feature: Feature, run_name: str = "this") -> None:
+        """Raise InputError, with the reason, unless the task has this feature."""
+        if feature in self.traits.features:
+            return
+        if feature in self.refusals:
+            raise InputError(self.refusals[feature].format(run=run_name))
+        able = next(task for task in tasks.every() if feature in task.traits.features)
+        if feature == "rebuild_vocabulary":
+            raise InputError(f"only a {able.traits.title} run has a vocabulary to rebuild")
+        raise InputError(
+            f"that needs a {able.traits.title} run, and {run_name} is a {self.traits.title} run"
+        )
+
+    # Making a run. These run in the client, before the run's folder exists.
+
+    def is_selected_by(self, values: Values) -> bool:
+        """Whether a user's settings ask for this task."""
+        return any(map(values.get, self.input_keys))
+
+    def check_request(self, values: Values) -> None:
+        """Raise InputError if a setting that has no default is missing."""
+
+    def wants_cpu(self, values: Values) -> bool:
+        """Whether these settings mean the same as `--cpu`."""
+        return False
+
+    @abstractmethod
+    def prepare(
+        self, values: Values, devices: Sequence[Device], on_progress: OnProgress
+    ) -> RunSpec[_Config, _Data]:
+        """Read the user's files into the cache, and size the settings that `values` leaves open."""
+
+    def check(self, spec: RunSpec[_Config, _Data], devices: Sequence[Device]) -> None:
+        """Raise InputError if the run cannot work on these devices. Every change is checked too."""
+
+    def report_on_data(
+        self, report: DataReport, spec: RunSpec[_Config, _Data], towers: int
+    ) -> None:
+        """Add the data's sizes and likely mistakes to the report of `gputui check`."""
+
+    def record_code(self, config: _Config, before: Code | None = None) -> Code:
+        """Read the user's source files that `config` names. A deleted one stays as `before`."""
+        return {}
+
+    # Running it. These run in the worker.
+
+    @abstractmethod
+    def describe_model(self, config: _Config, devices: Sequence[Device]) -> tuple[str, str]:
+        """Return the `model` and the `mode` that the run's status shows."""
+
+    @abstractmethod
+    def build_job(self, spec: RunSpec[_Config, _Data], context: JobContext) -> Job:
+        """Load the framework, and build the job that the worker will advance."""
+
+    # Changing it.
+
+    def revise_code(self, spec: RunSpec[_Config, _Data], config: _Config) -> Code:
+        """Return the recorded code for a new config, having read only the files that it adds."""
+        return spec.code
+
+    def check_rollback(self, present: RunSpec[_Config, _Data], past: Manifest) -> None:
+        """Raise InputError if the arrays of the `past` checkpoint no longer suit the run."""
+
+    def fork_data(
+        self,
+        parent: RunSpec[_Config, _Data],
+        parent_data_folder: Path,
+        config: _Config,
+        *,
+        rebuild_vocabulary: bool,
+        on_progress: OnProgress,
+    ) -> ForkedData[_Data]:
+        """Return the data for a fork that has this config."""
+        if config.data == parent.config.data:
+            return ForkedData(parent.data)
+        return ForkedData(parent.data.reread(config, on_progress))
+
+    # Optional features. Each method is called only if `traits.features` has the one that it names.
+
+    def accept_round(
+        self, overruling: Overruling, present: Manifest, rejected: Manifest
+    ) -> tuple[dict[str, Any], Progress, Decision]:
+        """`accept`: return the job's state and progress with a rejected round as the best."""
+        raise NotImplementedError
+
+    def batch_checksum(self, spec: RunSpec[_Config, _Data]) -> int:
+        """`worst_batch`: return the `Spot.plan` of the batches that this spec gives."""
+        raise NotImplementedError
+
+    def batch_excerpts(
+        self, spec: RunSpec[_Config, _Data], data_folder: Path, spot: Spot
+    ) -> ExcerptsAndNotices:
+        """`worst_batch`: trace some rows of a batch back to the user's files."""
+        raise NotImplementedError
+
+    def take_trial_step(
+        self, spec: RunSpec[_Config, _Data], devices: Sequence[Device], notices: list[str]
+    ) -> Tried:
+        """`trial_step`: take one step with no run, in the query process, and measure it."""
+        raise NotImplementedError
+
+    def follow(self, welcome: Welcome, rank: int) -> Callable[[WorkRequest, Arrays], Arrays] | None:
+        """`multihost`: set a follower up, and return its handler of the chief's work, if any."""
+        raise NotImplementedError
+
+
+AnyTask = TaskSpec[Any, Any]

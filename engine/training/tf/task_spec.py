@@ -1,0 +1,159 @@
+"""The base of every task that trains a Keras model on TensorFlow towers.
+
+Clients import this module, so only the methods that run in a worker import TensorFlow.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+from gputui.engine.config import keys
+from gputui.engine.config.keys import Values
+from gputui.engine.devices.device import Device
+from gputui.engine.errors import InputError
+from gputui.engine.files import path_to_text, text_to_path
+from gputui.engine.io import cache
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.jobs import Arrays, Job, Phase, RunSpec
+from gputui.engine.multihost.messages import Welcome, WorkRequest
+from gputui.engine.queries import Answer, Question, Tried
+from gputui.engine.tasks.questions import LoadedCheckpoint, TaskQuestions
+from gputui.engine.tasks.spec import JobContext
+from gputui.engine.training import footprint
+from gputui.engine.training.config import TrainingConfig
+from gputui.engine.training.init_from import InitialWeights, read_initial_weights
+from gputui.engine.training.protocols import Objective, TrainingTask
+from gputui.engine.training.sizing import GpuLimits, weakest_gpu
+from gputui.engine.training.task_spec import TrainingData, TrainingTaskSpec
+from gputui.engine.training.tf.loader import load_tensorflow
+
+_Config = TypeVar("_Config", bound=TrainingConfig)
+_Data = TypeVar("_Data", bound=TrainingData)
+
+
+class Choices(NamedTuple):
+    """The built-in models and the gate metrics that suit a run's data."""
+
+    models: Sequence[str]
+    metrics: Sequence[str]
+    data_kind: str
+    """What a refusal calls that data."""
+
+
+class KerasTaskSpec(TrainingTaskSpec[_Config, _Data]):
+    """A task that gives an `Objective` and its batches. Towers and their modes come from here."""
+
+    inherited_keys: tuple[str, ...] = ("model.",)
+    """The prefixes of the keys that a run copies from the run that `model.init_from` names."""
+    loads_keras_files = False
+    """Whether its built-in models can start from a .keras or .weights.h5 file."""
+    no_samples: ClassVar[Mapping[str, int]] = {}
+    """The settings that turn its samples off, so that `gputui verify` is quick."""
+
+    @abstractmethod
+    def prepare_and_size(
+        self,
+        values: Values,
+        inherited: InitialWeights,
+        gpu: GpuLimits | None,
+        on_progress: OnProgress,
+    ) -> tuple[_Config, _Data]:
+        """Prepare the data, and choose the settings that `values` leaves open."""
+
+    @abstractmethod
+    def choices(self, data: _Data) -> Choices:
+        """Return what `model.name` and `gate.metric` may be for this data."""
+
+    @abstractmethod
+    def count_parameters(self, spec: RunSpec[_Config, _Data]) -> int:
+        """Return the size of the built-in model, without building it."""
+
+    @abstractmethod
+    def build_objective(self, spec: RunSpec[_Config, _Data]) -> Objective:
+        """Build the model and its loss. TensorFlow is loaded by now."""
+
+    @abstractmethod
+    def open_batches(
+        self, objective: Any, spec: RunSpec[_Config, _Data], data_folder: Path
+    ) -> TrainingTask:
+        """Open the prepared data, as batches for that objective."""
+
+    @abstractmethod
+    def write_model(
+        self, model: Any, spec: RunSpec[_Config, _Data], data_folder: Path, target: Path
+    ) -> None:
+        """Export an objective's model, in float32, into the empty folder `target`."""
+
+    def prepare(
+        self, values: Values, devices: Sequence[Device], on_progress: OnProgress
+    ) -> RunSpec[_Config, _Data]:
+        inherited = read_initial_weights(values, self)
+        values = inherited.values | values
+        # Code is quick to refuse, so it is read before the data.
+        unsized = keys.build_from(self.config_type, values, "model.name", "train.hooks")
+        code = self.record_code(unsized, inherited.spec.code if inherited.spec else None)
+        config, data = self.prepare_and_size(values, inherited, weakest_gpu(devices), on_progress)
+        return RunSpec(config, data, code, inherited.weights)
+
+    def check_model(self, spec: RunSpec[_Config, _Data], devices: Sequence[Device]) -> None:
+        config, choices = spec.config, self.choices(spec.data)
+        if not config.model.own and config.model.name not in choices.models:
+            raise InputError(
+                f"model.name={config.model.name} does not suit this run ({choices.data_kind}): "
+                f"use {', '.join(choices.models)} or your own file.py:function"
+            )
+        if config.gate.metric not in choices.metrics:
+            raise InputError(
+                f"gate.metric={config.gate.metric} does not suit this run ({choices.data_kind}): "
+                f"use {' or '.join(choices.metrics)}"
+            )
+        if not config.model.own:  # only running a user's code would tell its size
+            footprint.check_fits(config, self.count_parameters(spec), devices)
+
+    def build_job(self, spec: RunSpec[_Config, _Data], context: JobContext) -> Job:
+        context.on_phase(Phase("loading TensorFlow"))
+        load_tensorflow()
+        from gputui.engine.training.tf import assembly
+
+        context.on_phase(Phase("building the model"))
+        return assembly.training_job(spec, context.devices, context.data_folder, context.hosts)
+
+    def follow(self, welcome: Welcome, rank: int) -> Callable[[WorkRequest, Arrays], Arrays] | None:
+        load_tensorflow()
+        from gputui.engine.training.tf import assembly
+
+        return assembly.follow(welcome, rank)
+
+    def take_trial_step(
+        self, spec: RunSpec[_Config, _Data], devices: Sequence[Device], notices: list[str]
+    ) -> Tried:
+        load_tensorflow()
+        from gputui.engine.training.tf import trial
+
+        return trial.take_a_step(spec, devices, cache.folder(), notices.append)
+
+
+def keras_task_of(spec: RunSpec) -> KerasTaskSpec[Any, Any]:
+    """Return the task of a run that is known to train a Keras model."""
+    assert isinstance(spec.task, KerasTaskSpec), f"{spec.task.name} trains no Keras model"
+    return spec.task
+
+
+class ExportModel(Question, frozen=True):
+    """Asks for the model to be exported to the folder `target`."""
+
+    target: str
+
+
+class KerasQuestions(TaskQuestions):
+    """The question that every Keras task answers: exporting its model."""
+
+    def export_model(self, target: Path) -> Question:
+        return ExportModel(path_to_text(target))
+
+    def answer(self, question: Any, checkpoint: LoadedCheckpoint, answer: Answer) -> None:
+        load_tensorflow()
+        from gputui.engine.training.tf import export
+
+        export.export_checkpoint(checkpoint, text_to_path(question.target), answer.notices)
