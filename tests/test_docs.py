@@ -22,16 +22,16 @@ SHORT = {
     "demo": "--set train.steps=4 --set train.compile=false",
     "train": "--set train.epochs=1 --set train.compile=false",
 }
-"""What is added to a command that sets no limit of its own. Small files keep the rest small."""
+"""Settings that shorten a command with no limit of its own. Small files keep the rest short."""
 
 
 def each(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @functools.cache
 def parser(whole):
-    """The real one, but that no option acts: --install-completion would as it is parsed."""
+    """Returns the real parser without its callbacks, or parsing would install the completion."""
     root = typer.main.get_command(app)
     for command in (root, *root.commands.values()):
         for parameter in command.params:
@@ -41,7 +41,7 @@ def parser(whole):
 
 
 def parse(words, *, whole):
-    """A command that is not `whole` may leave out its arguments, as `gputui reload` in prose."""
+    """Parses a command. Unless `whole`, it may omit arguments, as `gputui reload` does in prose."""
     root, words = parser(whole), [word for word in words if word != "--help"]
     context = root.make_context("gputui", list(words))
     if words and not words[0].startswith("-"):
@@ -50,21 +50,21 @@ def parse(words, *, whole):
         keys.parse(setting for setting in settings or () if "KEY=" not in setting)
 
 
-def faults(text):
+def mistakes(text):
     fenced = [(line, True) for block in manual.blocks(text) for line in block]
-    found = []
+    errors = []
     for shown, whole in fenced + [(span, False) for span in manual.mentions(text)]:
         try:
             for line in manual.spelled_out(shown, optional=True):
                 for words in manual.calls(line):
                     parse(words, whole=whole)
         except Exception as error:  # typer's usage errors have no public class
-            found.append(f"{shown}: {error}")
-    return found
+            errors.append(f"{shown}: {error}")
+    return errors
 
 
 def script(page):
-    """The page's fenced lines in order, less those for other hosts, a GPU or a terminal."""
+    """Returns the page's fenced commands, except those that need hosts, a GPU or a terminal."""
     return [
         line
         for block in manual.blocks(page.read_text())
@@ -81,19 +81,27 @@ def shortened(line):
 
 
 def test_the_table_of_keys_is_the_schemas():
-    generator = runpy.run_path(str(ROOT / "docs/config_table.py"))
-    assert generator["PAGE"].read_text() == generator["page"](), "run docs/config_table.py"
+    generator = runpy.run_path(str(ROOT / "docs/tools/config_table.py"))
+    assert generator["PAGE"].read_text() == generator["page"](), "run docs/tools/config_table.py"
 
 
 def test_links_between_pages_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for path, anchor in manual.links(page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            if anchor:
+                assert anchor in manual.anchors(target.read_text()), f"{page.name}: {path}#{anchor}"
+
+
+def test_the_readme_links_to_every_page():
+    readme, *pages = PAGES
+    assert set(pages) <= {ROOT / path for path, _ in manual.links(readme.read_text())}
 
 
 @each(PAGES)
 def test_a_page_shows_only_commands_flags_and_keys_that_exist(page):
-    assert faults(page.read_text()) == []
+    assert mistakes(page.read_text()) == []
 
 
 @pytest.mark.parametrize(
@@ -112,8 +120,8 @@ def test_a_page_shows_only_commands_flags_and_keys_that_exist(page):
     ],
 )
 def test_a_mistake_in_a_page_is_found(text, cause):
-    (fault,) = faults(text)
-    assert cause in fault
+    (mistake,) = mistakes(text)
+    assert cause in mistake
 
 
 def test_few_fenced_commands_are_left_unrun():
@@ -125,7 +133,7 @@ def test_few_fenced_commands_are_left_unrun():
 @each([page for page in PAGES if script(page)])
 async def test_a_pages_commands_work_in_order(page, home, tmp_path):
     """Each exits with 0, unless a comment says `exits with N`. RUN is a small finished run."""
-    manual.stock(tmp_path, page.read_text())
+    manual.write_example_files(tmp_path, page.read_text())
     lines = script(page)
     if any(re.search(r"\bRUN\b", line) for line in lines):
         lines.insert(0, "gputui train my.txt --name RUN")
@@ -140,10 +148,10 @@ async def test_a_pages_commands_work_in_order(page, home, tmp_path):
             text=True,
             timeout=5 * DEADLINE,
         )
-        said = re.search(r"#.*exits with (\d)", line)
-        assert done.returncode == (int(said[1]) if said else 0), f"{line}\n{done.stderr}"
+        expected = re.search(r"#.*exits with (\d)", line)
+        assert done.returncode == (int(expected[1]) if expected else 0), f"{line}\n{done.stderr}"
 
-    for listed in await client.list_runs():  # no exit code has spoken for a detached one
+    for listed in await client.list_runs():  # a detached run has given no exit code
         status = await (await client.open_run(listed.name)).wait(DEADLINE)
         assert status.state in ("done", "stopped"), f"{status.name}: {status.reason}"
 
@@ -151,8 +159,8 @@ async def test_a_pages_commands_work_in_order(page, home, tmp_path):
 @pytest.mark.parametrize(
     ("page", "expected"),
     [
-        ("scripting.md", r"0 True [\d.]+\n20 True [\d.]+\ndone\n"),
-        ("kmeans.md", r"\(20, 2\) \(3,\)\n"),
+        ("reference/commands.md", r"0 True [\d.]+\n20 True [\d.]+\ndone\n"),
+        ("guide/kmeans.md", r"\(20, 2\) \(3,\)\n"),
     ],
 )
 def test_the_python_examples_run(home, tmp_path, page, expected):

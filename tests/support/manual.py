@@ -1,4 +1,4 @@
-"""The commands that the manual shows, and the files that they name."""
+"""Finds the commands and links in the manual, and writes the files that the commands name."""
 
 import gzip
 import itertools
@@ -13,19 +13,34 @@ from support.blobs import blobs
 from support.runs import prose
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
 
 _FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
-_NAMES_IT = re.compile(r"(?<!\S)gputui(?!\S)")
+_NAMES_GPUTUI = re.compile(r"(?<!\S)gputui(?!\S)")
 _OPTIONAL = re.compile(r"\[(-[^\]]*|[A-Z]+…?)\]")
 _CHOICES = re.compile(r"(?<==)\w+(?:\\?\|\w+)+")
 _NUMBER = re.compile(r"\b(N|K|SECONDS)\b")
 
 
+def links(text):
+    """The path and the anchor of each link within the repository. Either may be empty."""
+    return re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", _FENCE.sub("", text))
+
+
+def anchors(text):
+    """The anchors that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.+)", _FENCE.sub("", text), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def blocks(text):
     """The lines that name gputui, for each fenced block of shell."""
     return [
-        [line.strip() for line in body.replace("\\\n", "").splitlines() if _NAMES_IT.search(line)]
+        [
+            line.strip()
+            for line in body.replace("\\\n", "").splitlines()
+            if _NAMES_GPUTUI.search(line)
+        ]
         for language, body in _FENCE.findall(text)
         if language in ("", "sh", "bash")
     ]
@@ -35,7 +50,7 @@ def mentions(text):
     """The commands in backticks. A setting on its own is given a command that takes it."""
     for span in re.findall(r"`([^`]+)`", _FENCE.sub("", text)):
         span = " ".join(span.split())
-        if _NAMES_IT.search(span):
+        if _NAMES_GPUTUI.search(span):
             yield span
         elif span.startswith("--set "):
             yield f"gputui train {span}"
@@ -67,8 +82,8 @@ def _leads_up_to_a_command(word):
     return word in ("$", "if", "!", "time", "srun") or word.startswith("-") or "=" in word
 
 
-def stock(folder, text):
-    """Small files under the names that the pages use, and those that this page's `text` lists."""
+def write_example_files(folder, text):
+    """Writes small data files under the names that pages use, and the Python files in `text`."""
     (folder / "sample_data").symlink_to(ROOT / "sample_data")
     for _, body in _FENCE.findall(text):
         if named := re.match(r"# (\w+\.py)\n", body):

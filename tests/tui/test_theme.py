@@ -117,7 +117,7 @@ def test_a_theme_with_no_line_colours_borrows_those_that_suit_its_background(tmp
 
 
 def test_the_manuals_example_is_a_theme(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/themes.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guide/dashboard.md").read_text()
     (tmp_path / "mine.toml").write_text(page.partition("```toml")[2].partition("```")[0])
     assert theme.load(str(tmp_path / "mine.toml")).variables["good"] == "#94d07a"
 

@@ -1,4 +1,4 @@
-"""Where each key is bound. Remapping finds clashes with this, and docs/keys.md is made from it."""
+"""Where each key is bound. Remapping finds clashes here, and the page of keys is made from it."""
 
 from dataclasses import dataclass
 

@@ -28,7 +28,7 @@ from support import outsider
 from support.marks import slow
 from support.pairs import sources, translated
 
-PAGE = Path(__file__).parents[3] / "docs" / "export.md"
+PAGE = Path(__file__).parents[3] / "docs" / "reference" / "files.md"
 BEAM = BeamConfig(width=1, longest=1.5, shortest=0.5, slack=1)
 TINY = {"width": 8, "embedding": 6, "heads": 2, "context": 5, "layers": 2, "dropout": 0.3}
 

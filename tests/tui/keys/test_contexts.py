@@ -27,18 +27,18 @@ def declared():
 
 
 def test_every_declared_key_is_documented_under_a_name_of_its_own():
-    page, bindings = (DOCS / "keys.md").read_text(), set(declared())
+    page, bindings = (DOCS / "reference/keys.md").read_text(), set(declared())
     assert len(bindings) > 50
     for binding in bindings - {keys.INTERRUPT}:
         assert binding.id in NAMED, f"give {binding.id} a place in tui/keys/contexts.py"
         assert (binding.key, binding.action) == (NAMED[binding.id].key, NAMED[binding.id].action)
         assert binding.tooltip
-        assert f"| {binding.tooltip} | `{binding.id}` |" in page, "run docs/keys_page.py"
+        assert f"| {binding.tooltip} | `{binding.id}` |" in page, "run docs/tools/keys_page.py"
 
 
 def test_the_page_of_keys_is_the_declarations():
-    generator = runpy.run_path(str(DOCS / "keys_page.py"))
-    assert generator["PAGE"].read_text() == generator["page"](), "run docs/keys_page.py"
+    generator = runpy.run_path(str(DOCS / "tools/keys_page.py"))
+    assert generator["PAGE"].read_text() == generator["page"](), "run docs/tools/keys_page.py"
 
 
 def test_no_screens_key_hides_one_of_every_screen():
@@ -51,6 +51,8 @@ def test_no_screens_key_hides_one_of_every_screen():
 
 def test_the_pages_example_works(config_home):
     config_home.mkdir(parents=True)
-    example = re.search(r"```toml\n(.*?)```", (DOCS / "keys.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```toml\n(.*?)```", (DOCS / "reference/keys.md").read_text(), re.DOTALL)[
+        1
+    ]
     (config_home / "keys.toml").write_text(example)
     assert user_keys.load() == {"pause": "P", "stop": "ctrl+x,f8"}

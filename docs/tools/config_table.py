@@ -1,10 +1,10 @@
-"""Rewrites the table of keys in config.md from the schema."""
+"""Rewrites the table in docs/reference/settings.md from the schema."""
 
 from pathlib import Path
 
 from gputui.engine.config import keys as config_keys
 
-PAGE = Path(__file__).with_name("config.md")
+PAGE = Path(__file__).parents[1] / "reference" / "settings.md"
 HEADING = "| key | default | changes | meaning |\n|---|---|---|---|\n"
 
 

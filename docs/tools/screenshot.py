@@ -1,8 +1,8 @@
-"""Regenerate the screenshots in docs/ from real runs of the demos, and keys.md with them.
+"""Redraws the pictures in docs/images/ from real runs of the demos, and rewrites the page of keys.
 
-It takes a few minutes. The pictures of keys.md come from the `lm` demo.
+It takes a few minutes. The pictures on the page of keys come from the `lm` demo.
 
-    .venv/bin/python docs/screenshot.py [lm] [translation] [kmeans]
+    .venv/bin/python docs/tools/screenshot.py [lm] [translation] [kmeans]
 
 Textual's own export leaves braille and borders to the reader's fonts, which seldom fit the grid.
 Here they are drawn as shapes, and each word is placed on its own cell.
@@ -30,10 +30,11 @@ from textual.app import App
 from gputui.engine import client
 from gputui.tui.app import Dashboard
 
-DOCS = Path(__file__).parent
+ROOT = Path(__file__).parents[2]
+IMAGES = ROOT / "docs" / "images"
 SIZE = (120, 34)
 
-# Each picture of keys.md, and the keys that lead to it from the one before.
+# Each picture on the page of keys, and the keys that lead to it from the one before.
 TOUR = (
     ("run", []),
     ("help", ["question_mark"]),
@@ -67,7 +68,7 @@ BRAILLE_DOTS = ((0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (0, 3), (1, 3))
 
 
 def picture(app: App[None]) -> str:
-    """The app's screen as SVG."""
+    """Draws the app's screen as SVG."""
     frame = app.screen._compositor.render_full_update(simplify=True)
     shapes = []
     for row, strips in enumerate(frame.strips):
@@ -114,9 +115,9 @@ def _shapes(text: str, left: int, y: int, ink: str, bold: bool) -> Iterator[str]
                 if ord(word) >> bit & 1:
                     dots += f"M{x + 2.25 + 4.5 * across} {y + 2.25 + 4.5 * down}h.01"
         else:
-            look = f'fill="{ink}"' + (' font-weight="bold"' if bold else "")
+            paint = f'fill="{ink}"' + (' font-weight="bold"' if bold else "")
             place = f'x="{x}" y="{y + 14}" textLength="{cell_len(word) * WIDTH}"'
-            yield f"<text {place} {look}>{escape(word)}</text>"
+            yield f"<text {place} {paint}>{escape(word)}</text>"
     if strokes:
         yield f'<path d="{strokes}" fill="none" stroke="{ink}"/>'
     if fills:
@@ -126,7 +127,7 @@ def _shapes(text: str, left: int, y: int, ink: str, bold: bool) -> Iterator[str]
 
 
 async def training(share_done: float, run: client.Run) -> str:
-    """The screen part of the way through the run, while it still trains."""
+    """Captures the screen once `share_done` of the run's steps are finished."""
     status = await run.status()
     while not status.total_steps or status.step < share_done * status.total_steps:
         if not status.live:
@@ -147,7 +148,6 @@ async def language(run: client.Run) -> str:
 
 
 async def tour(run: client.Run) -> None:
-    (DOCS / "screens").mkdir(exist_ok=True)
     app = Dashboard(run)
     async with app.run_test(size=(80, 24)) as pilot:
         await pilot.pause(2)
@@ -155,13 +155,13 @@ async def tour(run: client.Run) -> None:
             with simulated_cards((await run.status()).pid) if name == "gpus" else nullcontext():
                 await pilot.press(*presses)
                 await pilot.pause(12 if name == "gpus" else 2)
-                (DOCS / "screens" / f"{name}.svg").write_text(picture(app), encoding="utf-8")
+                (IMAGES / f"{name}.svg").write_text(picture(app), encoding="utf-8")
 
 
 @contextmanager
 def simulated_cards(worker: int | None) -> Iterator[None]:
-    """The tests' cards, so that the picture shows none of this machine's processes."""
-    cards = runpy.run_path(str(DOCS.parent / "tests/support/cards.py"))
+    """Installs the tests' simulated cards, so that the picture shows no real processes."""
+    cards = runpy.run_path(str(ROOT / "tests/support/cards.py"))
     with pytest.MonkeyPatch.context() as patch:
         for index, card in enumerate(cards["install"](patch, 8)):
             card.name = "Simulated"
@@ -174,7 +174,7 @@ def simulated_cards(worker: int | None) -> Iterator[None]:
 
 
 async def kmeans(run: client.Run) -> str:
-    """The last screen of the run's breathing. Which one that is, only its end tells."""
+    """Captures screens until the run ends, and returns the last one that shows a round."""
     app, last = Dashboard(run), ""
     async with app.run_test(size=SIZE) as pilot:
         while (status := await run.status()).live:
@@ -196,7 +196,7 @@ DEMOS: dict[str, tuple[list[str], Capture, str]] = {
 }
 
 
-async def of_the_newest_run(capture: Capture) -> str:
+async def capture_newest_run(capture: Capture) -> str:
     status, *_ = await client.list_runs()
     run = await client.open_run(status.name)
     try:
@@ -210,7 +210,7 @@ def main(names: list[str]) -> None:
         sys.exit(f"no demo {unknown.pop()!r}: give {' or '.join(DEMOS)}")
     for preference in ("GPUTUI_THEME", "NO_COLOR"):
         os.environ.pop(preference, None)
-    runpy.run_path(str(DOCS / "keys_page.py"), run_name="__main__")
+    runpy.run_path(str(Path(__file__).with_name("keys_page.py")), run_name="__main__")
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(GPUTUI_HOME=home, XDG_CONFIG_HOME=home)
         os.environ.update(GPUTUI_ASCII="0", COLORTERM="truecolor")
@@ -218,7 +218,7 @@ def main(names: list[str]) -> None:
         for name in (name for name in reversed(DEMOS) if name in (names or DEMOS)):
             command, capture, target = DEMOS[name]
             subprocess.run([sys.executable, "-m", "gputui", *command, "--detach"], check=True)
-            (DOCS / target).write_text(asyncio.run(of_the_newest_run(capture)), encoding="utf-8")
+            (IMAGES / target).write_text(asyncio.run(capture_newest_run(capture)), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Writes keys.md from the keys' declarations. screenshot.py runs this, and draws the pictures."""
+"""Writes docs/reference/keys.md from the declarations of the dashboard's keys."""
 
 from pathlib import Path
 
@@ -7,27 +7,28 @@ from textual.binding import Binding
 from gputui.tui import keys
 from gputui.tui.keys.contexts import CONTEXTS
 
-PAGE = Path(__file__).with_name("keys.md")
+PAGE = Path(__file__).parents[1] / "reference" / "keys.md"
 
 HEAD = """\
 # Keys
 
-The footer shows the few that matter most. `?` lists all the keys of the screen that is showing, and
-`:` finds one by its name or its meaning. The names in the tables are for [remapping](#remapping).
+The [dashboard](../guide/dashboard.md)'s footer shows the keys that matter most. `?` lists all the
+keys of the current screen, and `:` finds one by its name or its meaning. The names in the tables
+are for [remapping](#remapping).
 """
 
 NOTES = {
-    "Every screen": "![The command palette](screens/palette.svg)",
+    "Every screen": "![The command palette](../images/palette.svg)",
     "Lists and panels": "The mouse works too. In most terminals, hold shift to select text.",
-    "The list of runs": "![The list of runs](screens/list.svg)",
-    "A run": "![A run](screens/run.svg)\n\nA run offers only the keys that suit its kind.",
-    "A chart": "![A chart](screens/chart.svg)\n\n"
-    "A comparison has the same keys, less those for towers and batches. See [charts](charts.md).",
-    "The GPUs": "![The GPUs' screen, with simulated cards](screens/gpus.svg)\n\n"
+    "The list of runs": "![The list of runs](../images/list.svg)",
+    "A run": "![A run](../images/run.svg)\n\nA run offers only the keys that suit its kind.",
+    "A chart": "![A chart](../images/chart.svg)\n\n"
+    "A comparison of runs has the same keys, except those for towers and batches.",
+    "The GPUs": "![The GPUs' screen, with simulated cards](../images/gpus.svg)\n\n"
     "The cards in this picture are simulated.",
-    "A decision": "![A round's decision](screens/decision.svg)",
-    "Forms": "![The form for a new run](screens/new-run.svg)",
-    "Help and other dialogs": "![The help](screens/help.svg)",
+    "A decision": "![A round's decision](../images/decision.svg)",
+    "Forms": "![The form for a new run](../images/new-run.svg)",
+    "Help and other dialogs": "![The help](../images/help.svg)",
 }
 
 TAIL = """\
@@ -47,11 +48,6 @@ stop = ["ctrl+x", "f8"]
 - If a name or a key is unknown, or one key would do two things on one screen, the dashboard says
   which, and uses the defaults throughout.
 - `ctrl+c` is fixed, and so are the keys of text fields (`enter` among them) and of the palette.
-
-## This page
-
-`.venv/bin/python docs/screenshot.py` runs each demo in a temporary folder, draws the pictures from
-them, and writes this page. `docs/keys_page.py` writes the page alone.
 """
 
 
@@ -64,10 +60,10 @@ def row(binding: Binding) -> str:
 def page() -> str:
     sections = [HEAD]
     for place in CONTEXTS:
-        own = [b for b in place.own if place is CONTEXTS[0] or b not in keys.EVERYWHERE]
-        if own:
+        bindings = [b for b in place.own if place is CONTEXTS[0] or b not in keys.EVERYWHERE]
+        if bindings:
             note = [NOTES[place.title], ""] if place.title in NOTES else []
-            table = ["| key | does | name |", "|---|---|---|", *map(row, own)]
+            table = ["| key | does | name |", "|---|---|---|", *map(row, bindings)]
             sections.append("\n".join([f"## {place.title}", "", *note, *table, ""]))
     return "\n".join([*sections, TAIL])
 
