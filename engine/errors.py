@@ -1,17 +1,17 @@
-"""Failures that a user can act on. Each is one message, and maps to an exit code."""
+"""Defines the errors that a user can act on. Each has one message and an exit code."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 class GputuiError(Exception):
-    """Something failed, and the message says what."""
+    """An operation failed. This is the base class, and its message is meant for the user."""
 
     exit_code = 1
 
 
 class InputError(GputuiError):
-    """Bad input, or a refused command. Nothing was changed."""
+    """The input was invalid or a command was refused, and nothing was changed."""
 
     exit_code = 2
 
@@ -23,15 +23,15 @@ class NoAnswer(GputuiError):
 
 
 def describe_os_error(error: OSError) -> str:
-    """An operating system error in plain words, with its file where it has one."""
+    """Returns an OSError's message, preceded by its file name if it has one."""
     cause = error.strerror or str(error)
     return f"{error.filename}: {cause}" if error.filename else cause
 
 
 @contextmanager
-def wrap_os_errors(failure: str) -> Iterator[None]:
-    """Turn an operating system error into a refusal that starts with `failure`."""
+def wrap_os_errors(prefix: str) -> Iterator[None]:
+    """Turns an OSError into an InputError whose message starts with `prefix`."""
     try:
         yield
     except OSError as error:
-        raise InputError(f"{failure}: {describe_os_error(error)}") from None
+        raise InputError(f"{prefix}: {describe_os_error(error)}") from None

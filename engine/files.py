@@ -1,4 +1,4 @@
-"""Where gputui keeps things, and how it writes them so that a crash leaves no half."""
+"""Locates gputui's home folder, and provides atomic writes, file locks and portable paths."""
 
 import fcntl
 import os
@@ -10,20 +10,21 @@ from urllib.parse import unquote_to_bytes
 import platformdirs
 
 TEMP_PATTERN = ".????????????.part"
-"""A pattern for the names that `temp_sibling` gives."""
+"""A glob pattern that matches the names from `temp_sibling`."""
 
 _ABANDONED_SECONDS = 600
-_URI = "file://"
+_URI_SCHEME = "file://"
 
 
 def home() -> Path:
-    """`$GPUTUI_HOME`, or the user's data directory."""
-    chosen = os.environ.get("GPUTUI_HOME")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("gputui")
+    """Returns `$GPUTUI_HOME`, or else the user's data directory."""
+    if override := os.environ.get("GPUTUI_HOME"):
+        return Path(override).expanduser().absolute()
+    return platformdirs.user_data_path("gputui")
 
 
 def make_private_folder(folder: Path) -> Path:
-    """Make a folder, and any that are missing above it, for this user alone, whatever the umask."""
+    """Creates a folder and any missing parents, for this user alone whatever the umask."""
     if not folder.is_dir():
         if not folder.parent.exists():
             make_private_folder(folder.parent)
@@ -32,32 +33,32 @@ def make_private_folder(folder: Path) -> Path:
 
 
 def temp_sibling(path: Path) -> Path:
-    """A fresh hidden name beside `path`, for something not yet whole."""
+    """Returns a new hidden path beside `path`, for a file or folder that is being written."""
     return path.with_name(f".{secrets.token_hex(6)}.part")
 
 
-def is_abandoned(part: Path) -> bool:
-    """Whether something set `temp_sibling` has lain untouched for too long to have a writer."""
-    return time.time() - part.lstat().st_ctime >= _ABANDONED_SECONDS
+def is_abandoned(temp: Path) -> bool:
+    """Returns whether a `temp_sibling` has been unchanged for too long to still have a writer."""
+    return time.time() - temp.lstat().st_ctime >= _ABANDONED_SECONDS
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
-    """Replace `path` in one step. A durable write also survives a power cut."""
-    part = temp_sibling(path)
+    """Replaces `path` in one step. A durable write also survives a power cut."""
+    temp = temp_sibling(path)
     try:
-        with part.open("wb") as file:
+        with temp.open("wb") as file:
             file.write(content)
         if durable:
-            sync(part)
-        part.replace(path)
+            sync(temp)
+        temp.replace(path)
     finally:
-        part.unlink(missing_ok=True)
+        temp.unlink(missing_ok=True)
     if durable:
         sync(path.parent)
 
 
 def sync(path: Path) -> None:
-    """Force a file, or a folder's list of names, to disk."""
+    """Flushes a file's content, or a folder's entries, to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -65,15 +66,17 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def try_lock(descriptor: int, kind: int) -> bool:
+def try_lock(descriptor: int, mode: int) -> bool:
+    """Takes a shared or exclusive `flock` without waiting, and returns whether it succeeded."""
     try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
 
 
 def is_locked(path: Path) -> bool:
+    """Returns whether any process holds an exclusive lock on `path`."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
@@ -85,7 +88,7 @@ def is_locked(path: Path) -> bool:
 
 
 def path_to_text(path: Path) -> str:
-    """An absolute path for TOML and JSON. A name that is not UTF-8 becomes a file URI."""
+    """Returns an absolute path for TOML or JSON. A name that is not UTF-8 becomes a file URI."""
     path = path.absolute()
     try:
         return str(path).encode().decode()
@@ -94,7 +97,7 @@ def path_to_text(path: Path) -> str:
 
 
 def text_to_path(text: str) -> Path:
-    """The reverse of `path_to_text`. A leading `~` is the user's home."""
-    if text.startswith(_URI):
-        return Path(os.fsdecode(unquote_to_bytes(text.removeprefix(_URI))))
+    """Reverses `path_to_text`, and expands a leading `~`."""
+    if text.startswith(_URI_SCHEME):
+        return Path(os.fsdecode(unquote_to_bytes(text.removeprefix(_URI_SCHEME))))
     return Path(os.path.expanduser(text))

@@ -1,4 +1,4 @@
-"""Importing large libraries, which is most of the time that a process takes to start."""
+"""Speeds up the import of large libraries, which is most of a process's start time."""
 
 import contextlib
 import gc
@@ -7,7 +7,10 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def gc_frozen() -> Iterator[None]:
-    """What is made in here lasts, so the collector never searches it, now or later."""
+    """Disables garbage collection during heavy imports, then calls `gc.freeze()`.
+
+    The imported objects live as long as the process, so scanning them would free nothing.
+    """
     gc.disable()
     try:
         yield

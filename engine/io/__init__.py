@@ -1,1 +1,1 @@
-"""Users' files to arrays, with NumPy alone."""
+"""Reads users' files into NumPy arrays and caches them, without any training framework."""

@@ -1,7 +1,7 @@
-"""Prepared data, kept as immutable files that are named by their checksums.
+"""Caches prepared data as immutable files that are named by their checksums.
 
-Run folders hold hard links to these files, so a run stands on its own, and a cached file that
-no run links to can go. An index beside them leads from a user's files to what was made of them.
+Run folders hold hard links to these files, so a run is self-contained, and a cached file that no
+run links to can be deleted. An index beside them maps a user's files to their prepared data.
 """
 
 import contextlib
@@ -21,57 +21,24 @@ from gputui.engine.errors import InputError
 from gputui.engine.text import format_bytes, printable
 
 IN_PLACE_BYTES = 2**30
-"""A file of this size that needs no change is mapped where it is, rather than copied."""
+"""A file this large that needs no conversion is mapped where it is, rather than copied."""
 CHECKED_BYTES = 2**26
-"""A prepared file up to this size is checked against its digest at each use. A larger one is
-known by its size alone, so that it starts as quickly."""
+"""A prepared file up to this size is checked against its digest at each use.
 
-_SPARE_DISK = 64 * 2**20
-_SMALL_BYTES = 2**20
+Only the size of a larger file is checked, so that its run starts as quickly.
+"""
+
+_MIN_FREE_BYTES = 64 * 2**20
+_SMALL_DRAFT_BYTES = 2**20
 _UNUSED_SECONDS = 24 * 3600
 
 OnProgress = Callable[[int, int], None]
-"""Called with the bytes read so far, and the bytes to read."""
+"""A callback that receives the bytes read so far and the total bytes to read."""
 
 NumericDtype = Annotated[str, msgspec.Meta(pattern=r"\A([<>|][biuf]|float)\d+\Z")]
-"""A dtype that a file may be mapped as. A record could name one that takes bytes for pointers."""
+"""A dtype that is safe to map a file as. An object dtype would take its bytes for pointers."""
 
 _Record = TypeVar("_Record")
-
-
-class StoredFile(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a run records of a prepared file."""
-
-    digest: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
-    """It becomes a file's name, and may come from someone else's run."""
-    size: int
-    in_place: str | None = None
-    """The user's own file, where that is what gets mapped."""
-    piped: bool = False
-    """It came from a pipe, so it cannot be read again."""
-    notices: tuple[str, ...] = ()
-
-    @property
-    def file_name(self) -> str:
-        return f"{self.digest}.bytes"
-
-    @property
-    def file_size(self) -> int:
-        return self.size
-
-    def is_at(self, path: Path) -> bool:
-        return _has_size(path, self.file_size) and _is_sound(path, self.digest)
-
-
-class _Entry(msgspec.Struct):
-    record: msgspec.Raw
-    path: str
-    """The file without which the record is worthless."""
-    size: int
-
-
-def folder() -> Path:
-    return files.home() / "cache"
 
 
 def stamped_as(name: str) -> Callable[[type[_Record]], type[_Record]]:
@@ -84,65 +51,106 @@ def stamped_as(name: str) -> Callable[[type[_Record]], type[_Record]]:
     return fix_name
 
 
+@stamped_as("Stored")
+class StoredFile(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A run's record of one prepared file: its checksum, size and origin."""
+
+    digest: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+    """The checksum. It is validated because it names a file, and may come from others' runs."""
+    size: int
+    in_place: str | None = None
+    """The path of the user's own file, if that is mapped instead of a copy."""
+    piped: bool = False
+    """Whether the data came from a pipe, and so cannot be read again."""
+    notices: tuple[str, ...] = ()
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.digest}.bytes"
+
+    @property
+    def file_size(self) -> int:
+        return self.size
+
+    def is_at(self, path: Path) -> bool:
+        """Returns whether `path` holds an intact copy of this file."""
+        return _has_size(path, self.file_size) and _matches_digest(path, self.digest)
+
+
+class _IndexEntry(msgspec.Struct):
+    record: msgspec.Raw
+    path: str
+    """The prepared file that the record describes. The entry is void without it."""
+    size: int
+
+
+def folder() -> Path:
+    return files.home() / "cache"
+
+
 def stamp(paths: Iterable[Path], settings: object = None) -> str:
-    """Changes whenever a file or a setting does. ctime catches an edit that puts mtime back."""
+    """Returns a cache key that changes whenever one of the files or `settings` does.
+
+    The key includes ctime, to catch an edit that restores mtime.
+    """
     digest = hashlib.sha256(ascii(settings).encode())
     for path in paths:
         stat = path.stat()
-        facts = (path.absolute(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-        digest.update(ascii(facts).encode())
+        identity = (path.absolute(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        digest.update(ascii(identity).encode())
     return digest.hexdigest()[:32]
 
 
 def remember(stamp: str, record: msgspec.Struct, stored: StoredFile) -> None:
-    """Keep `record` under `stamp` for as long as the file `stored` lasts."""
-    _made()
+    """Indexes `record` under the key `stamp`, for as long as the file `stored` exists."""
+    _ensure_folder()
     raw = msgspec.Raw(msgspec.json.encode(record))
-    entry = _Entry(raw, stored.in_place or stored.file_name, stored.file_size)
+    entry = _IndexEntry(raw, stored.in_place or stored.file_name, stored.file_size)
     files.write_atomically(folder() / f"{stamp}.json", msgspec.json.encode(entry), durable=False)
 
 
-def recall(stamp: str, kind: type[_Record]) -> _Record | None:
-    if entry := _entry(stamp):
+def recall(stamp: str, record_type: type[_Record]) -> _Record | None:
+    """Returns the record indexed under the key `stamp`, if its file is still intact."""
+    if entry := _read_entry(stamp):
         with contextlib.suppress(OSError, msgspec.DecodeError):
-            if Path(entry.path).name == entry.path:  # in the cache, where it now counts as used
-                if not _is_sound(folder() / entry.path, Path(entry.path).stem):
+            if Path(entry.path).name == entry.path:  # a file in the cache: mark it as used
+                if not _matches_digest(folder() / entry.path, Path(entry.path).stem):
                     return None
                 os.utime(folder() / entry.path)
-            return msgspec.json.decode(entry.record, type=kind)
+            return msgspec.json.decode(entry.record, type=record_type)
     return None
 
 
-def renew(parts: Iterable[StoredFile]) -> bool:
-    """Whether the cache has all of a recalled record's files, which now count as used."""
-    for part in parts:
-        if not part.in_place:
-            if not part.is_at(folder() / part.file_name):
+def renew(stored_files: Iterable[StoredFile]) -> bool:
+    """Marks cached files as recently used. Returns False if one is missing or damaged."""
+    for stored in stored_files:
+        if not stored.in_place:
+            if not stored.is_at(folder() / stored.file_name):
                 return False
-            os.utime(folder() / part.file_name)
+            os.utime(folder() / stored.file_name)
     return True
 
 
-def _entry(stamp: str) -> _Entry | None:
+def _read_entry(stamp: str) -> _IndexEntry | None:
     with contextlib.suppress(OSError, msgspec.DecodeError):
-        entry = msgspec.json.decode((folder() / f"{stamp}.json").read_bytes(), type=_Entry)
+        entry = msgspec.json.decode((folder() / f"{stamp}.json").read_bytes(), type=_IndexEntry)
         if _has_size(folder() / files.text_to_path(entry.path), entry.size):
             return entry
     return None
 
 
 class Draft:
-    """A file on its way into the cache."""
+    """A temporary file that is hashed as it is written, and that `keep` moves into the cache."""
 
-    def __init__(self, what: str, path: Path, file: IO[bytes]) -> None:
-        self._what, self._path, self._file = what, path, file
+    def __init__(self, description: str, path: Path, file: IO[bytes]) -> None:
+        self._description, self._path, self._file = description, path, file
         self._digest = hashlib.sha256()
         self.size = 0
 
     def write(self, chunk: bytes | memoryview) -> None:
-        if shutil.disk_usage(folder()).free < len(chunk) + _SPARE_DISK:
+        if shutil.disk_usage(folder()).free < len(chunk) + _MIN_FREE_BYTES:
             raise InputError(
-                f"no room for {self._what} in {folder()} after {format_bytes(self.size)}: "
+                f"no room for {self._description} in {folder()} after {format_bytes(self.size)}: "
                 "free some space, or point GPUTUI_HOME at a larger disk"
             )
         self._file.write(chunk)
@@ -150,12 +158,12 @@ class Draft:
         self.size += len(chunk)
 
     def flushed(self) -> Path:
-        """Where what has been written can be read back."""
+        """Flushes what has been written, and returns the path to read it from."""
         self._file.flush()
         return self._path
 
     def keep(self) -> str:
-        """Put the file in the cache, and return its digest."""
+        """Moves the file into the cache, and returns its digest."""
         stored = StoredFile(self._digest.hexdigest()[:32], self.size)
         if not stored.is_at(folder() / stored.file_name):
             files.sync(self.flushed())
@@ -165,27 +173,28 @@ class Draft:
 
 
 @contextlib.contextmanager
-def draft(what: str) -> Iterator[Draft]:
-    """A file that leaves no trace unless it is kept. `what` names its content in messages."""
-    path = files.temp_sibling(_made() / "draft")
+def draft(description: str) -> Iterator[Draft]:
+    """Opens a draft, which is deleted unless it is kept. Messages call it `description`."""
+    path = files.temp_sibling(_ensure_folder() / "draft")
     sweep()
     try:
         with path.open("wb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)  # tells `sweep` that its writer is alive
-            yield Draft(what, path, file)
+            yield Draft(description, path, file)
     finally:
         path.unlink(missing_ok=True)
 
 
-def store(what: str, chunks: Iterable[bytes], notices: Sequence[str] = ()) -> StoredFile:
-    with draft(what) as made:
+def store(description: str, chunks: Iterable[bytes], notices: Sequence[str] = ()) -> StoredFile:
+    """Writes `chunks` into the cache as one file, and returns its record."""
+    with draft(description) as output:
         for chunk in chunks:
-            made.write(chunk)
-        return StoredFile(made.keep(), made.size, notices=tuple(notices))
+            output.write(chunk)
+        return StoredFile(output.keep(), output.size, notices=tuple(notices))
 
 
 def in_place(path: Path) -> StoredFile:
-    """The record of a user's file that is to be mapped where it is."""
+    """Returns the record of a user's file that will be mapped where it is."""
     size = path.stat().st_size
     notice = (
         f"{printable(path.name)} ({format_bytes(size)}) is read in place, not copied: "
@@ -195,7 +204,7 @@ def in_place(path: Path) -> StoredFile:
 
 
 def locate(stored: StoredFile, into: Path) -> Path:
-    """The file to map, linked `into` a folder from the cache if it is not there yet."""
+    """Returns the path to map. A cached file is first linked into the folder `into`."""
     advice = "`gputui reload` reads the data files again"
     if stored.in_place:
         path = files.text_to_path(stored.in_place)
@@ -212,42 +221,42 @@ def locate(stored: StoredFile, into: Path) -> Path:
 
 
 def restore(stored: StoredFile, source: Path) -> None:
-    """The reverse of `locate`, for a file that the cache has lost and a `source` folder has."""
+    """Links a file that the cache has lost back into it, from the folder `source`."""
     path, cached = source / stored.file_name, folder() / stored.file_name
     if stored.is_at(path) and not stored.is_at(cached):
-        _made()
+        _ensure_folder()
         _link(path, cached)
 
 
 def _link(source: Path, target: Path) -> None:
-    part = files.temp_sibling(target)
+    temp = files.temp_sibling(target)
     try:
-        os.link(source, part)
+        os.link(source, temp)
     except OSError:  # another file system, or one without links
-        shutil.copyfile(source, part)
-    part.replace(target)
+        shutil.copyfile(source, temp)
+    temp.replace(target)
 
 
 def sweep(released: Iterable[str] = ()) -> None:
-    """Delete cached files that no run links to: those just `released`, and any left for a day.
+    """Deletes cached files that no run links to, if they are `released` or unused for a day.
 
-    A draft goes as soon as its writer has died, as when a terminal closes.
+    A large draft is deleted as soon as its writer has died, as when a terminal closes.
     """
     names = set(released)
     for path in folder().glob("*"):
         with contextlib.suppress(OSError):
             stat = path.stat()
             stale = path.name in names or time.time() - stat.st_ctime > _UNUSED_SECONDS
-            if path.suffix == ".part" and stat.st_size > _SMALL_BYTES:
+            if path.suffix == ".part" and stat.st_size > _SMALL_DRAFT_BYTES:
                 stale = not files.is_locked(path)
             if stat.st_nlink == 1 and stale and path.suffix != ".json":
                 path.unlink()
     for index in folder().glob("*.json"):
-        if _entry(index.stem) is None:
+        if _read_entry(index.stem) is None:
             index.unlink(missing_ok=True)
 
 
-def _made() -> Path:
+def _ensure_folder() -> Path:
     return files.make_private_folder(folder())
 
 
@@ -255,7 +264,7 @@ def _has_size(path: Path, size: int) -> bool:
     return path.is_file() and path.stat().st_size == size
 
 
-def _is_sound(path: Path, digest: str) -> bool:
+def _matches_digest(path: Path, digest: str) -> bool:
     if path.stat().st_size > CHECKED_BYTES:
         return True
     with path.open("rb") as file:
@@ -263,7 +272,7 @@ def _is_sound(path: Path, digest: str) -> bool:
 
 
 def _fingerprint(path: Path) -> str:
-    """Size, time of change and 64 samples: quick at any size."""
+    """Hashes a file's size, mtime and 64 samples of its content, which is quick at any size."""
     stat = path.stat()
     digest = hashlib.sha256(f"{stat.st_size} {stat.st_mtime_ns}".encode())
     last = max(stat.st_size - 4096, 0)

@@ -1,4 +1,4 @@
-"""Compressed files, and the limit on how far one may swell."""
+"""Decompresses gzip, bz2 and xz files, and refuses any that expand implausibly far."""
 
 import bz2
 import gzip
@@ -12,9 +12,9 @@ from gputui.engine.errors import InputError
 from gputui.engine.text import format_bytes
 
 MAX_RATIO = 500
-"""Text packs to a third or a tenth of its size, and gzip's best is a thousandth."""
+"""The highest compression ratio allowed. Text reaches 3 to 10, and gzip's limit is 1,000."""
 ANY_RATIO_BYTES = 256 * 2**20
-"""A file may unpack to this much however small it is."""
+"""A file may expand to this size whatever its ratio."""
 
 _OPENERS: dict[bytes, Any] = {
     rb"\x1f\x8b\x08": gzip.open,
@@ -24,44 +24,45 @@ _OPENERS: dict[bytes, Any] = {
 
 
 def is_compressed(head: bytes) -> bool:
-    """Told by a file's first bytes, and not by its name."""
+    """Returns whether a file's first bytes are the signature of gzip, bz2 or xz."""
     return _opener(head) is not None
 
 
-def check_expansion(path: Path, packed: int, unpacked: int, advice: str) -> None:
-    if unpacked > max(ANY_RATIO_BYTES, MAX_RATIO * packed):
+def check_expansion(path: Path, compressed_bytes: int, unpacked: int, advice: str) -> None:
+    """Refuses a file that expands beyond the limits. `advice` ends the message."""
+    if unpacked > max(ANY_RATIO_BYTES, MAX_RATIO * compressed_bytes):
         raise InputError(
             f"{path} unpacks to over {format_bytes(ANY_RATIO_BYTES)} and over {MAX_RATIO} "
-            "times its "
-            f"size, which is the limit: if it really is your data, {advice}"
+            f"times its size, which is the limit: if it really is your data, {advice}"
         )
 
 
-def chunks(file: IO[bytes], head: bytes, size: int, called: Path) -> Iterator[bytes]:
-    """The content of a file that starts with `head`, unpacked, `size` bytes at a time."""
-    metered, unpacked, held = _Metered(file), 0, []
-    with _opener(head)(metered) as stream:
+def chunks(file: IO[bytes], head: bytes, size: int, display_path: Path) -> Iterator[bytes]:
+    """Yields the decompressed content of a file that starts with `head`, `size` bytes at a time."""
+    counter, unpacked, pending = _CountingReader(file), 0, []
+    with _opener(head)(counter) as stream:
         while chunk := stream.read(size):
             unpacked += len(chunk)
-            check_expansion(called, metered.taken, unpacked, "unpack it first")
-            # What may yet be refused is held back, so that nobody parses or stores it in vain.
-            held.append(chunk)
-            while held and unpacked <= MAX_RATIO * metered.taken:
-                yield held.pop(0)
-    yield from held
+            check_expansion(display_path, counter.bytes_read, unpacked, "unpack it first")
+            # Chunks are held back while the ratio is over the limit, since the file may yet be
+            # refused, and parsing or storing them would be wasted.
+            pending.append(chunk)
+            while pending and unpacked <= MAX_RATIO * counter.bytes_read:
+                yield pending.pop(0)
+    yield from pending
 
 
 def _opener(head: bytes) -> Any:
     return next((opener for magic, opener in _OPENERS.items() if re.match(magic, head)), None)
 
 
-class _Metered:
-    """Counts what is read, even of a pipe. Reading far ahead would blur the count."""
+class _CountingReader:
+    """Counts the bytes read, even from a pipe. Its reads are small, to keep the count exact."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self.taken = file, 0
+        self._file, self.bytes_read = file, 0
 
     def read(self, size: int) -> bytes:
-        piece = self._file.read(min(size, 4096))
-        self.taken += len(piece)
-        return piece
+        chunk = self._file.read(min(size, 4096))
+        self.bytes_read += len(chunk)
+        return chunk

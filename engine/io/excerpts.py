@@ -1,24 +1,23 @@
-"""From rows of a batch back to the user's files. Each task's module has an `excerpts`."""
+"""Describes where the rows of a batch came from. Each task's `excerpts` finds them."""
 
 import msgspec
 
 
 class Excerpt(msgspec.Struct, frozen=True, kw_only=True):
-    """What one row took from one file. It is users' text: show it through `printable`."""
+    """The part of one file that went into one row. Pass its text through `printable` to show it."""
 
     row: int
-    """Of the global batch."""
+    """The row's index in the global batch."""
     file: str
     lines: tuple[int, int] | None = None
-    """The first and the last, from 1."""
+    """The first and the last line, counted from 1."""
     bytes: tuple[int, int] | None = None
-    """From 0: the first, and one past the last. In a compressed file, they count what it holds."""
+    """The first byte and one past the last, counted from 0 in the decompressed content."""
     rows: tuple[int, int] | None = None
-    """Frames: the first and the last of the file's, from 1."""
+    """For frames, the first and the last row of the file, counted from 1."""
     text: str
-    """A stretch of a corpus, a source sentence, or the frames' labels."""
+    """A passage of a corpus, a source sentence, or the frames' labels."""
     target: str = ""
 
 
 ExcerptsAndNotices = tuple[list[Excerpt], list[str]]
-"""With notices."""

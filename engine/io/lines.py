@@ -16,7 +16,7 @@ def split_lines(content: NDArray[np.uint8]) -> list[bytes]:
         raise InputError(
             f"the text is over {format_bytes(MAX_BYTES)}, the limit for a file of lines"
         )
-    lines = every_line(content.tobytes())
+    lines = to_lines(content.tobytes())
     if not lines:
         raise InputError("the text is empty")
     for number, line in enumerate(lines, 1):
@@ -27,7 +27,7 @@ def split_lines(content: NDArray[np.uint8]) -> list[bytes]:
     return lines
 
 
-def every_line(text: bytes, name: str = "the text") -> list[bytes]:
+def to_lines(text: bytes, name: str = "the text") -> list[bytes]:
     """Splits text into lines, and keeps the empty ones. `name` stands for it in messages.
 
     Only a newline ends a line, unless the text has none, in which case a CR does. UTF-16 and

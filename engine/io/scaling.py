@@ -1,4 +1,4 @@
-"""Scaling a table's columns or rows, a block at a time and in float64."""
+"""Scales a table's columns or rows, one block at a time and in float64."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,10 @@ from gputui.engine.io.tables.table import Matrix
 
 
 class Moments:
-    """Each column's mean and deviation, by the pairwise update of Chan, Golub and LeVeque."""
+    """Accumulates each column's mean and standard deviation over blocks of rows.
+
+    It uses the pairwise update of Chan, Golub and LeVeque.
+    """
 
     def __init__(self, columns: int) -> None:
         self._rows = 0
@@ -20,20 +23,20 @@ class Moments:
         shifted = block - self._origin
         mean = shifted.mean(axis=0)
         shifted -= mean
-        rows, step = self._rows + len(block), mean - self._mean
+        rows, delta = self._rows + len(block), mean - self._mean
         self._squares += np.einsum("ij,ij->j", shifted, shifted)
-        self._squares += step**2 * (self._rows * len(block) / rows)
-        self._mean += step * (len(block) / rows)
+        self._squares += delta**2 * (self._rows * len(block) / rows)
+        self._mean += delta * (len(block) / rows)
         self._rows = rows
 
     def result(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """The means and the deviations, with 1 as the deviation of a constant column."""
+        """Returns the means and standard deviations. A constant column's deviation is 1."""
         deviations = np.sqrt(self._squares / self._rows)
         return self._origin + self._mean, np.where(deviations > 0, deviations, 1.0)
 
 
 def unit_rows(block: Matrix) -> NDArray[np.float64]:
-    """Each row scaled to length 1. None may be all zeros."""
+    """Scales each row to length 1. No row may be all zeros."""
     # Dividing by the largest entry first keeps the squares of tiny rows from vanishing.
     rows = block.astype(np.float64)
     rows /= np.abs(rows).max(axis=1, keepdims=True)

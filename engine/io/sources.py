@@ -1,4 +1,4 @@
-"""From the paths that a user names to streams of bytes."""
+"""Expands the paths that a user gives into files, and streams their decompressed bytes."""
 
 import lzma
 import os
@@ -26,9 +26,9 @@ _ARCHIVES = {
 
 
 def expand(paths: Sequence[Path], leave_out: Collection[Path] = ()) -> list[Path]:
-    """The files that these paths mean, in order.
+    """Returns the files that these paths stand for, in order.
 
-    A folder means its input.txt, or else every file below it that is not hidden or in
+    A folder stands for its input.txt, or else for every file below it that is not hidden or in
     `leave_out`, with numbers in names sorted by value.
     """
     skipped = {path.resolve() for path in leave_out}
@@ -39,21 +39,23 @@ def expand(paths: Sequence[Path], leave_out: Collection[Path] = ()) -> list[Path
         if not path.is_dir():
             files.append(path)
             continue
-        found = {file.name.lower(): file for file in sorted(path.glob("[iI][nN][pP][uU][tT].*"))}
-        main = [found[name] for name in _MAIN_FILES if name in found and found[name].is_file()]
-        shards = main[:1] or [file for file in _below(path) if file.resolve() not in skipped]
+        by_name = {file.name.lower(): file for file in sorted(path.glob("[iI][nN][pP][uU][tT].*"))}
+        main = [
+            by_name[name] for name in _MAIN_FILES if name in by_name and by_name[name].is_file()
+        ]
+        shards = main[:1] or [file for file in _walk_files(path) if file.resolve() not in skipped]
         if not shards:
             raise InputError(f"{path} is empty: it has no input.txt, and no other files to read")
-        files += sorted(shards, key=_natural)
+        files += sorted(shards, key=_natural_key)
     return files
 
 
-def _below(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
+def _walk_files(folder: Path) -> Iterator[Path]:
+    def reraise(error: OSError) -> None:
         raise error
 
     count, visited = 0, set()
-    for root, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+    for root, folders, names in os.walk(folder, onerror=reraise, followlinks=True):
         if (real := os.path.realpath(root)) in visited:  # a link has led back here
             folders.clear()
             continue
@@ -69,42 +71,43 @@ def _below(folder: Path) -> Iterator[Path]:
                 raise InputError(f"{file} is a link to something that is not there")
 
 
-def _natural(path: Path) -> list[str | int]:
+def _natural_key(path: Path) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(path)))]
 
 
 def short_names(files: Sequence[Path]) -> list[str]:
-    """Each from the nearest folder that they share."""
+    """Returns each file's path relative to the nearest folder that they all share."""
     if not files:
         return []
-    shared = os.path.commonpath([file.absolute().parent for file in files])
-    return [printable(str(file.absolute().relative_to(shared))) for file in files]
+    common = os.path.commonpath([file.absolute().parent for file in files])
+    return [printable(str(file.absolute().relative_to(common))) for file in files]
 
 
 def refuse_archives(path: Path, head: bytes) -> None:
-    for magic, what in _ARCHIVES.items():
+    """Refuses a file whose first bytes show a zip, 7z, tar or zstd archive."""
+    for magic, description in _ARCHIVES.items():
         if re.match(magic, head):
             raise InputError(
-                f"{path} is {what}: unpack it first (gzip, bz2 and xz work as they are)"
+                f"{path} is {description}: unpack it first (gzip, bz2 and xz work as they are)"
             )
 
 
-def chunks(path: Path, called: Path | None = None) -> Iterator[tuple[bytes, int]]:
-    """A file's content, decompressed, each piece with the bytes read from the file so far.
+def chunks(path: Path, display_path: Path | None = None) -> Iterator[tuple[bytes, int]]:
+    """Yields a file's decompressed chunks, each with the number of bytes read from it so far.
 
-    Messages use the name `called`, where `path` is only a copy.
+    If `path` is only a copy, `display_path` is the name to use in messages.
     """
-    called = called or path
+    display_path = display_path or path
     try:
         with open_input(path) as file:
-            pieces: Iterator[bytes] = iter(partial(file.read, _CHUNK), b"")
+            content: Iterator[bytes] = iter(partial(file.read, _CHUNK), b"")
             if compression.is_compressed(head := file.peek(16)):
-                pieces = compression.chunks(file, head, _CHUNK, called)
-            for number, chunk in enumerate(pieces):
+                content = compression.chunks(file, head, _CHUNK, display_path)
+            for number, chunk in enumerate(content):
                 if number == 0:
-                    refuse_archives(called, chunk)
+                    refuse_archives(display_path, chunk)
                 yield chunk, file.tell() if file.seekable() else 0
     except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise InputError(f"cannot read {describe_os_error(error)}") from None
-        raise InputError(f"{called} is damaged or cut short: {error}") from None
+        raise InputError(f"{display_path} is damaged or cut short: {error}") from None

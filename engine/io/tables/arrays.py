@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz files, and the .fvecs and .bvecs of nearest-neighbour benchmarks."""
+"""Reads .npy and .npz files, and the .fvecs and .bvecs of nearest-neighbour benchmarks."""
 
 import contextlib
 import errno
@@ -32,14 +32,20 @@ NPY = b"\x93NUMPY"
 _VECTOR_TYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
 # NumPy reads an .npy header as a Python literal, and lets the parser's errors through.
 _BAD_NPY = (
-    *(ValueError, TypeError, LookupError, OverflowError, MemoryError),
-    *(SyntaxError, RecursionError, tokenize.TokenError),
+    ValueError,
+    TypeError,
+    LookupError,
+    OverflowError,
+    MemoryError,
+    SyntaxError,
+    RecursionError,
+    tokenize.TokenError,
 )
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
 def map_npy(source: Source) -> "np.memmap[Any, Any]":
-    """The array in an .npy file, which is never unpickled."""
+    """Memory-maps the array in an .npy file, and never unpickles it."""
     path = source.path
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -51,30 +57,31 @@ def map_npy(source: Source) -> "np.memmap[Any, Any]":
                 f"{path} holds pickled Python objects, which are never loaded: "
                 "save it with array.astype(float)"
             ) from None
-        raise _damaged(path, error) from None
+        raise _damaged_error(path, error) from None
     return array
 
 
 def _check_header(path: Path) -> None:
-    """NumPy would divide by zero, in C, for a shape of -1 and cells of no size."""
+    """Refuses a negative shape or zero-size items, for which NumPy would divide by zero in C."""
     formats = np.lib.format
     with path.open("rb") as file:
-        first = formats.read_magic(file) == (1, 0)
-        read = formats.read_array_header_1_0 if first else formats.read_array_header_2_0
+        is_version_1 = formats.read_magic(file) == (1, 0)
+        read = formats.read_array_header_1_0 if is_version_1 else formats.read_array_header_2_0
         shape, _, cell = read(file)
     if cell.itemsize == 0 or min(shape, default=0) < 0:
         raise ValueError(f"it claims the shape {shape}, in cells of {cell.itemsize} bytes")
 
 
 def read_npy(source: Source, options: TableConfig) -> NumericTable:
+    """Reads an .npy file of one or two dimensions as a table."""
     path, array = source.path, map_npy(source)
     if array.dtype.kind not in "fiub":
-        what = "records" if array.dtype.names else array.dtype.name
-        raise InputError(f"{path} holds {what}, and points must be plain real numbers")
+        description = "records" if array.dtype.names else array.dtype.name
+        raise InputError(f"{path} holds {description}, and points must be plain real numbers")
     if array.ndim not in (1, 2):
         raise InputError(f"{path} has the shape {array.shape}: reshape it to (points, columns)")
     matrix = array[:, None] if array.ndim == 1 else array
-    names, chosen = _columns(path, matrix.shape[1], options)
+    names, chosen = _choose_columns(path, matrix.shape[1], options)
     dtype = float_type(array.dtype)
     mappable = (
         source.file == path
@@ -87,10 +94,10 @@ def read_npy(source: Source, options: TableConfig) -> NumericTable:
     return NumericTable(path, names, dtype, blocks, offset=array.offset if mappable else None)
 
 
-def npz_member(source: Source, wanted: str) -> Iterator[bytes]:
-    """The bytes of the .npy file in an .npz that `points.array` names, or of the only one."""
-    with _archive(source) as archive:
-        name = _member(source.path, archive.namelist(), wanted)
+def npz_member(source: Source, array_name: str) -> Iterator[bytes]:
+    """Yields the bytes of the .npz member that `points.array` names, or of the only one."""
+    with _open_archive(source) as archive:
+        name = _choose_member(source.path, archive.namelist(), array_name)
         check_member(source, archive.getinfo(name))
         with archive.open(name) as member:
             while chunk := member.read(BLOCK_BYTES):
@@ -98,36 +105,42 @@ def npz_member(source: Source, wanted: str) -> Iterator[bytes]:
 
 
 def check_member(source: Source, member: zipfile.ZipInfo) -> None:
-    """`zipfile` holds a member to its declared size only under the methods that NumPy writes."""
+    """Refuses a zip member that would expand too far, or that NumPy did not compress.
+
+    `zipfile` holds a member to its declared size only under the methods that NumPy writes.
+    """
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise InputError(f"{source.path} is not compressed as NumPy does it: unpack it first")
-    packed = min(member.compress_size, source.file.stat().st_size)
-    compression.check_expansion(source.path, packed, member.file_size, "save it with numpy.savez")
+    compressed_bytes = min(member.compress_size, source.file.stat().st_size)
+    compression.check_expansion(
+        source.path, compressed_bytes, member.file_size, "save it with numpy.savez"
+    )
 
 
 def npz_names(source: Source) -> list[str]:
-    with _archive(source) as archive:
-        return list(_arrays(source.path, archive.namelist()))
+    """Returns the names of the arrays in an .npz file."""
+    with _open_archive(source) as archive:
+        return list(_array_members(source.path, archive.namelist()))
 
 
 @contextlib.contextmanager
-def _archive(source: Source) -> Iterator[zipfile.ZipFile]:
+def _open_archive(source: Source) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(source.file) as archive:
             yield archive
     except _BAD_ZIP as error:
-        raise _damaged(source.path, error) from None
+        raise _damaged_error(source.path, error) from None
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
-        raise _damaged(source.path, ValueError("its directory points outside it")) from None
+        raise _damaged_error(source.path, ValueError("its directory points outside it")) from None
 
 
-def _damaged(path: Path, error: Exception) -> InputError:
+def _damaged_error(path: Path, error: Exception) -> InputError:
     return InputError(f"{path} is damaged or cut short: {excerpt(str(error), 80)}")
 
 
-def _arrays(path: Path, members: list[str]) -> dict[str, str]:
+def _array_members(path: Path, members: list[str]) -> dict[str, str]:
     arrays = {name.removesuffix(".npy"): name for name in members if name.endswith(".npy")}
     if "xl/workbook.xml" in members or "content.xml" in members:
         raise InputError(f"{path} is a spreadsheet workbook: save the sheet as CSV")
@@ -136,19 +149,19 @@ def _arrays(path: Path, members: list[str]) -> dict[str, str]:
     return arrays
 
 
-def _member(path: Path, members: list[str], wanted: str) -> str:
-    arrays = _arrays(path, members)
-    if wanted in arrays or (not wanted and len(arrays) == 1):
-        return arrays[wanted or next(iter(arrays))]
-    problem = f"no array '{excerpt(wanted)}'" if wanted else "several arrays"
+def _choose_member(path: Path, members: list[str], array_name: str) -> str:
+    arrays = _array_members(path, members)
+    if array_name in arrays or (not array_name and len(arrays) == 1):
+        return arrays[array_name or next(iter(arrays))]
+    problem = f"no array '{excerpt(array_name)}'" if array_name else "several arrays"
     choices = listing([excerpt(name) for name in arrays])
     raise InputError(f"{path} has {problem}: set points.array to one of {choices}")
 
 
 def vector_type(path: Path, head: bytes) -> str | None:
-    """The type of the numbers, if this is a file of vectors that each follow their length.
+    """Returns the dtype of a vector file, where each row follows its length, or else None.
 
-    The format has no signature. Without a telling name, the length must be seen to recur.
+    The format has no signature, so without a known suffix the length must be seen to recur.
     """
     width = int.from_bytes(head[:4], "little")
     for suffix in path.suffixes[-2:]:
@@ -163,12 +176,13 @@ def vector_type(path: Path, head: bytes) -> str | None:
 
 
 def read_vectors(source: Source, cell: str, options: TableConfig) -> NumericTable:
+    """Reads an .fvecs, .bvecs or .ivecs file, whose numbers have the dtype `cell`."""
     path, size = source.path, source.file.stat().st_size
     width = int.from_bytes(source.head()[:4], "little", signed=True)
     stride = 4 + width * np.dtype(cell).itemsize
     if width < 1 or stride > size:
         raise InputError(f"{path} is damaged or cut short: row 1 claims {width:,} numbers")
-    names, chosen = _columns(path, width, options)
+    names, chosen = _choose_columns(path, width, options)
     records = np.memmap(source.file, np.uint8, "r", shape=(size // stride, stride))
     if size % stride:
         raise InputError(
@@ -179,9 +193,9 @@ def read_vectors(source: Source, cell: str, options: TableConfig) -> NumericTabl
         rows = 0
         for block, done in slices(records):
             widths = block[:, :4].view("<i4")[:, 0]
-            if (odd := np.flatnonzero(widths != width)).size:
+            if (uneven := np.flatnonzero(widths != width)).size:
                 raise InputError(
-                    f"{path}, row {rows + odd[0] + 1} has {widths[odd[0]]:,} numbers, "
+                    f"{path}, row {rows + uneven[0] + 1} has {widths[uneven[0]]:,} numbers, "
                     f"and the rows before it have {width:,}"
                 )
             rows += len(block)
@@ -190,11 +204,11 @@ def read_vectors(source: Source, cell: str, options: TableConfig) -> NumericTabl
     return NumericTable(path, names, float_type(np.dtype(cell)), blocks())
 
 
-def _columns(
+def _choose_columns(
     path: Path, width: int, options: TableConfig
 ) -> tuple[tuple[str, ...], slice | list[int]]:
-    """The chosen columns' names, and their index: a slice, which copies nothing, for them all."""
-    names = columns.named(path, width)
+    """Returns the chosen columns' names and index. All columns are a slice, to save a copy."""
+    names = columns.make_names(path, width)
     chosen = columns.choose(path, names, options.columns, range(width))
     index = slice(None) if chosen == list(range(width)) else chosen
     return tuple(names[i] for i in chosen), index

@@ -1,7 +1,7 @@
-"""The rows of CSV, TSV and whitespace tables.
+"""Reads the rows of CSV, TSV and whitespace-separated tables.
 
-Arrow parses each block of lines that is regular. A block that it cannot take, or that has a bad
-cell, is read again cell by cell, which understands more and knows the line of each fault.
+Arrow parses each block of lines that is regular. A block that Arrow rejects, or that has a bad
+cell, is parsed again cell by cell, which accepts more formats and knows the line of each error.
 """
 
 from collections.abc import Iterator
@@ -18,93 +18,99 @@ from gputui.engine.io.tables import layout as layouts
 from gputui.engine.io.tables import lines, numbers
 from gputui.engine.io.tables.config import TableConfig
 from gputui.engine.io.tables.extra_columns import CategoryCodes, PickExtraColumns
-from gputui.engine.io.tables.layout import Layout
-from gputui.engine.io.tables.lines import Block, OpenQuote, Record
+from gputui.engine.io.tables.layout import TableLayout
+from gputui.engine.io.tables.lines import CsvRecord, LineBlock, UnclosedQuote
 from gputui.engine.io.tables.table import (
-    LARGEST,
+    MAX_MAGNITUDE,
     NumericTable,
     Source,
     describe_bad_value,
+    is_usable,
     label,
-    usable,
 )
-from gputui.engine.text import excerpt
+from gputui.engine.text import excerpt, pluralize
 
 _Rows = NDArray[np.float64]
 
 
 def read(
-    source: Source, options: TableConfig, set_aside: PickExtraColumns | None = None
+    source: Source, options: TableConfig, pick_extras: PickExtraColumns | None = None
 ) -> NumericTable:
+    """Infers the layout from the file's first block, and returns a table that streams its rows."""
     blocks = lines.blocks(source)
-    top = next(blocks, None)
-    if top is None:
+    first_block = next(blocks, None)
+    if first_block is None:
         raise InputError(f"{source.path} is empty")
-    layout = layouts.find(source.path, lines.split(top.content), options, set_aside)
-    content = top.content.split(b"\n", layout.first_line - 1)[-1]
-    reader = _Reader(source, layout)
-    rows = reader.rows(chain([Block(content, layout.first_line, top.done)], blocks))
+    layout = layouts.find(source.path, lines.split(first_block.content), options, pick_extras)
+    content = first_block.content.split(b"\n", layout.first_line - 1)[-1]
+    reader = _RowReader(source, layout)
+    rows = reader.rows(chain([LineBlock(content, layout.first_line, first_block.done)], blocks))
     names = tuple(layout.names[i] for i in layout.chosen)
-    words = {layout.chosen.index(i): known.cells for i, known in reader.words.items()}
-    return NumericTable(source.path, names, np.dtype(np.float64), rows, reader.notices, words=words)
+    categories = {layout.chosen.index(i): codes.cells for i, codes in reader.categories.items()}
+    return NumericTable(
+        source.path, names, np.dtype(np.float64), rows, reader.notices, categories=categories
+    )
 
 
-class _Reader:
-    def __init__(self, source: Source, layout: Layout) -> None:
+class _RowReader:
+    """Parses blocks of lines into rows of numbers, and collects notices of skipped lines."""
+
+    def __init__(self, source: Source, layout: TableLayout) -> None:
         self._source, self._layout = source, layout
         self.notices = [source.notice(text) for text in layout.notices]
-        self.words = {i: CategoryCodes() for i in layout.worded}
+        self.categories = {i: CategoryCodes() for i in layout.text_columns}
         self._skipped = self._first_skipped = 0
-        self._blank: list[int] = []
-        """The count and the first line of the skipped records not yet counted."""
+        self._pending_skips: list[int] = []
+        """The count and the first line of the skipped records that are not yet counted."""
 
-    def rows(self, blocks: Iterator[Block]) -> Iterator[tuple[_Rows, float]]:
-        open_record: Block | None = None
+    def rows(self, blocks: Iterator[LineBlock]) -> Iterator[tuple[_Rows, float]]:
+        open_record: LineBlock | None = None
         for block in blocks:
             if open_record:
-                block = Block(open_record.content + block.content, open_record.line, block.done)
-            rows, open_record = _regular(block.content, self._layout, self.words), None
+                block = LineBlock(open_record.content + block.content, open_record.line, block.done)
+            rows = _parse_with_arrow(block.content, self._layout, self.categories)
+            open_record = None
             if rows is None:
-                rows, open_record = self._irregular(block)
+                rows, open_record = self._parse_cell_by_cell(block)
             else:
                 self._count_skipped()
             yield rows, block.done
         if open_record:
-            raise lines.unclosed(self._source.path, open_record.line)
+            raise lines.unclosed_quote_error(self._source.path, open_record.line)
         if self._skipped:
             more = f" and {self._skipped - 1:,} more" if self._skipped > 1 else ""
             text = f"skipped as blank or a comment: line {self._first_skipped}{more}"
             self.notices.append(self._source.notice(text))
 
-    def _irregular(self, block: Block) -> tuple[_Rows, Block | None]:
-        """The rows, and the lines of a last one whose quoted cell runs on into the next block."""
+    def _parse_cell_by_cell(self, block: LineBlock) -> tuple[_Rows, LineBlock | None]:
+        """Returns the rows, and the lines of a last row whose quote runs into the next block."""
         layout, rows, rest = self._layout, [], None
         try:
             for record in lines.records(lines.split(block.content), block.line, layout.separator):
                 # pandas writes a missing value in a lone column as "".
                 lone = record.cells == [""] and layout.shape.width == 1
                 if lone or (record.filled and not layout.shape.is_comment(record)):
-                    rows.append(self._row(record))
+                    rows.append(self._parse_row(record))
                 elif record.cells or layout.shape.width == 1:  # it may have been meant as a row
-                    count, first = self._blank or (0, record.line)
-                    self._blank = [count + 1, first]
+                    count, first = self._pending_skips or (0, record.line)
+                    self._pending_skips = [count + 1, first]
                 if record.cells:
                     self._count_skipped()
-        except OpenQuote as quote:
+        except UnclosedQuote as quote:
             content = block.content.split(b"\n", quote.line - block.line)[-1]
             if not quote.at_end or len(content) > lines.MAX_LINE:
-                raise lines.unclosed(self._source.path, quote.line) from None
-            rest = Block(content, quote.line, block.done)
+                raise lines.unclosed_quote_error(self._source.path, quote.line) from None
+            rest = LineBlock(content, quote.line, block.done)
         return np.array(rows, np.float64).reshape(-1, len(layout.chosen)), rest
 
     def _count_skipped(self) -> None:
-        """Called when more follows, since empty lines at the end need no notice."""
-        if self._blank:
-            self._skipped += self._blank[0]
-            self._first_skipped = self._first_skipped or self._blank[1]
-            self._blank = []
+        """Counts the pending skips once more data follows. Blank last lines need no notice."""
+        if self._pending_skips:
+            self._skipped += self._pending_skips[0]
+            self._first_skipped = self._first_skipped or self._pending_skips[1]
+            self._pending_skips = []
 
-    def _row(self, record: Record) -> list[float]:
+    def _parse_row(self, record: CsvRecord) -> list[float]:
         layout, cells = self._layout, record.cells
         width = len(layout.names)
         # A row may stop short of its last text cells, since no number can then have moved.
@@ -112,26 +118,26 @@ class _Reader:
         if record.filled > width or len(cells) < needed:
             count = record.filled if record.filled > width else len(cells)
             raise InputError(
-                f"{self._source.path}, line {record.line} has {count:,} "
-                f"cell{'s' * (count != 1)} where the table has {layout.shape.width:,}; "
+                f"{self._source.path}, line {record.line} has {pluralize(count, 'cell')} "
+                f"where the table has {layout.shape.width:,}; "
                 "correct it, or set points.separator if the table is split wrongly"
             )
         cells += [""] * (width - len(cells))
-        for i in layout.vacant:
+        for i in layout.empty_columns:
             if numbers.is_number(cells[i]):
-                raise self._bad_cell(
+                raise self._cell_error(
                     record, i, f"the column has a number here but none in line {layout.first_line}"
                 )
-        row, largest = [], LARGEST["float64"]
+        row, largest = [], MAX_MAGNITUDE["float64"]
         for i in layout.chosen:
-            words = self.words.get(i)
-            value = words.number(cells[i]) if words else numbers.parse(cells[i], layout.mark)
+            codes = self.categories.get(i)
+            value = codes.code(cells[i]) if codes else numbers.parse(cells[i], layout.mark)
             if value is None or not abs(value) <= largest:
-                raise self._bad_cell(record, i, self._why(record, cells[i], value))
+                raise self._cell_error(record, i, self._describe_bad_cell(record, cells[i], value))
             row.append(value)
         return row
 
-    def _why(self, record: Record, cell: str, value: float | None) -> str:
+    def _describe_bad_cell(self, record: CsvRecord, cell: str, value: float | None) -> str:
         if value is not None:
             return describe_bad_value(value)
         if not cell:
@@ -139,33 +145,35 @@ class _Reader:
         if numbers.is_number(cell):
             mark = self._layout.mark or "point"
             return f"'{excerpt(cell)}' is not a number with a decimal {mark} (see points.decimal)"
-        if record.line == self._layout.first_line and not self._layout.headed:
+        if record.line == self._layout.first_line and not self._layout.has_header:
             return f"'{excerpt(cell)}' is not a number; if this is a header, set points.header=yes"
         return f"'{excerpt(cell)}' is not a number; correct it, or choose other points.columns"
 
-    def _bad_cell(self, record: Record, column: int, why: str) -> InputError:
+    def _cell_error(self, record: CsvRecord, column: int, reason: str) -> InputError:
         name = label(self._layout.names[column])
-        return InputError(f"{self._source.path}, line {record.line}, {name}: {why}")
+        return InputError(f"{self._source.path}, line {record.line}, {name}: {reason}")
 
 
-def _regular(content: bytes, layout: Layout, words: dict[int, CategoryCodes]) -> _Rows | None:
-    """The rows, if each line that is not empty is one and all their numbers are usable."""
+def _parse_with_arrow(
+    content: bytes, layout: TableLayout, categories: dict[int, CategoryCodes]
+) -> _Rows | None:
+    """Returns the rows, or None unless every nonempty line is a row of usable numbers."""
     width = layout.shape.width
     if max(layout.chosen) >= width or not layout.separator.isascii():
         return None
     if layout.shape.spaced:
-        content = _single_spaced(content)
-    # Arrow would take a comment for a row, unless it stumbles on it in the first column.
-    if (0 not in layout.chosen or 0 in words) and _may_have_comments(content):
+        content = _collapse_spaces(content)
+    # Arrow would take a comment for a row, unless it fails to parse the first column.
+    if (0 not in layout.chosen or 0 in categories) and _may_have_comments(content):
         return None
     # After a space, Arrow takes a quotation mark for part of the text.
-    if words and b' "' in content:
+    if categories and b' "' in content:
         return None
-    types = {str(i): pa.null() for i in layout.vacant if i < width}
-    types |= {str(i): pa.string() if i in words else pa.float64() for i in layout.chosen}
+    types = {str(i): pa.null() for i in layout.empty_columns if i < width}
+    types |= {str(i): pa.string() if i in categories else pa.float64() for i in layout.chosen}
     try:
         table = arrow_csv.read_csv(
-            _arrows_own(content),
+            _arrow_buffer(content),
             arrow_csv.ReadOptions(
                 column_names=[str(i) for i in range(width)], block_size=2 * lines.MAX_LINE
             ),
@@ -178,16 +186,16 @@ def _regular(content: bytes, layout: Layout, words: dict[int, CategoryCodes]) ->
         )
     except pa.ArrowInvalid:
         return None
-    if len(table) == 0 or (b'"' in content and not _line_for_line(content, len(table))):
+    if len(table) == 0 or (b'"' in content and not _one_row_per_line(content, len(table))):
         return None
     cells = {i: table[str(i)] for i in layout.chosen}
-    worded = {i: known.column(cells[i].combine_chunks()) for i, known in words.items()}
-    rows = np.stack([worded[i] if i in worded else cells[i].to_numpy() for i in cells], axis=1)
-    return rows if usable(rows) else None
+    encoded = {i: codes.encode(cells[i].combine_chunks()) for i, codes in categories.items()}
+    rows = np.stack([encoded[i] if i in encoded else cells[i].to_numpy() for i in cells], axis=1)
+    return rows if is_usable(rows) else None
 
 
-def _arrows_own(content: bytes) -> Any:
-    """A copy, because an Arrow thread that lets go of Python's bytes as it exits aborts it."""
+def _arrow_buffer(content: bytes) -> Any:
+    """Copies the bytes, because an Arrow thread that frees Python's at exit aborts the process."""
     stream = pa.BufferOutputStream()
     stream.write(content)
     return stream.getvalue()
@@ -199,14 +207,14 @@ def _may_have_comments(content: bytes) -> bool:
     return any(line.startswith(tuple(marks)) for line in starts)
 
 
-def _line_for_line(content: bytes, rows: int) -> bool:
-    """No quote has swallowed a line, or is left open by the last."""
+def _one_row_per_line(content: bytes, rows: int) -> bool:
+    """Returns whether no quoted cell spans lines, and the last line leaves no quote open."""
     filled = [line for line in content.split(b"\n") if line]
     return len(filled) == rows and filled[-1].count(b'"') % 2 == 0
 
 
-def _single_spaced(content: bytes) -> bytes:
+def _collapse_spaces(content: bytes) -> bytes:
     codes = np.frombuffer(b"\n" + content.replace(b"\t", b" "), np.uint8)
     space, newline = codes == ord(" "), codes == ord("\n")
-    spare = space[1:] & (space | newline)[:-1]
-    return bytes(codes[1:][~spare].data).replace(b" \n", b"\n")
+    redundant = space[1:] & (space | newline)[:-1]
+    return bytes(codes[1:][~redundant].data).replace(b" \n", b"\n")

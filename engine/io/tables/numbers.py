@@ -1,18 +1,32 @@
-"""Numbers as people and spreadsheets spell them."""
+"""Parses numbers as people and spreadsheets write them, with either decimal mark."""
 
 import re
 from collections.abc import Iterable
 from typing import Literal
 
-Mark = Literal["point", "comma"]
+DecimalMark = Literal["point", "comma"]
 
 # Typographers' minus signs, spaces and apostrophe, Fortran's exponent, and full-width forms.
-_SPELLINGS = str.maketrans(
+_TO_ASCII = str.maketrans(
     "\u2212\u2013\u00a0\u202f\u2009\u2019dD０１２３４５６７８９．－", "--   'ee0123456789.-"
 )
 _PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
-_ABSENT = {"", "na", "n/a", "null", "none", "?", "-", "--", "\u2013", "\u2014", ".", "<na>", "\\n"}
+_MISSING_MARKERS = {
+    "",
+    "na",
+    "n/a",
+    "null",
+    "none",
+    "?",
+    "-",
+    "--",
+    "\u2013",
+    "\u2014",
+    ".",
+    "<na>",
+    "\\n",
+}
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?]|#+$)")
 
 
@@ -25,15 +39,15 @@ def _grammar(decimal: str, grouping: str) -> re.Pattern[str]:
     return re.compile(rf"[+-]?(?:{whole}|[{decimal}]\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 
 
-_GRAMMARS: dict[Mark | None, tuple[re.Pattern[str], dict[int, int | None]]] = {
+_GRAMMARS: dict[DecimalMark | None, tuple[re.Pattern[str], dict[int, int | None]]] = {
     "point": (_grammar(".", ","), str.maketrans("", "", ", '")),
     "comma": (_grammar(",", "."), str.maketrans(",", ".", ". '")),
     None: (_grammar(".", ""), str.maketrans("", "", " '")),
 }
 
 
-def parse(cell: str, mark: Mark | None) -> float | None:
-    """The value of a stripped cell. With no decimal mark settled, a comma is not guessed at."""
+def parse(cell: str, mark: DecimalMark | None) -> float | None:
+    """Returns a stripped cell's value, or None. With no `mark`, a comma is never guessed at."""
     if mark != "comma" and _PLAIN.fullmatch(cell):
         return float(cell)
     grammar, to_plain = _GRAMMARS[mark]
@@ -41,28 +55,28 @@ def parse(cell: str, mark: Mark | None) -> float | None:
         if _NOT_FINITE.fullmatch(cell):
             return float(cell)
         # Spreadsheets guard a number against reformatting as ="12" or '12.
-        cell = cell.translate(_SPELLINGS).removeprefix("=").strip('"').removeprefix("'")
+        cell = cell.translate(_TO_ASCII).removeprefix("=").strip('"').removeprefix("'")
         if not grammar.fullmatch(cell):
             return None
     return float(cell.translate(to_plain))
 
 
 def is_number(cell: str) -> bool:
-    """Under either decimal mark."""
+    """Returns whether a cell is a number under either decimal mark."""
     return parse(cell, "point") is not None or parse(cell, "comma") is not None
 
 
 def is_absent(cell: str) -> bool:
-    """Empty, or one of the usual ways to write that a value is missing."""
-    return cell.lower() in _ABSENT or is_error(cell)
+    """Returns whether a cell is empty, or holds a usual marker of a missing value."""
+    return cell.lower() in _MISSING_MARKERS or is_error(cell)
 
 
 def is_error(cell: str) -> bool:
-    """What a spreadsheet shows for a failed formula, such as #DIV/0!."""
+    """Returns whether a cell holds a spreadsheet's formula error, such as #DIV/0!."""
     return _SPREADSHEET_ERROR.match(cell) is not None
 
 
-def likelier_mark(cells: Iterable[str]) -> Mark | None:
-    """The decimal mark that more cells need, if any needs one: 1.5 does, and 1.500 does not."""
-    lead = sum((parse(cell, "comma") is None) - (parse(cell, "point") is None) for cell in cells)
-    return None if lead == 0 else "point" if lead > 0 else "comma"
+def likelier_mark(cells: Iterable[str]) -> DecimalMark | None:
+    """Returns the decimal mark that more cells need, if any: 1.5 needs one, and 1.500 does not."""
+    votes = sum((parse(cell, "comma") is None) - (parse(cell, "point") is None) for cell in cells)
+    return None if votes == 0 else "point" if votes > 0 else "comma"

@@ -191,7 +191,7 @@ def test_sequences_are_compared_whole(check):
 
 @pytest.mark.parametrize("lengths", [{}, {"lengths": [500, 300, *[2] * 100]}])
 def test_many_frames_are_sampled(check, monkeypatch, lengths):
-    monkeypatch.setattr(matrix_checks, "MOST_ROWS", 50)
+    monkeypatch.setattr(matrix_checks, "MAX_ROWS", 50)
     arrays = {"x": np.arange(1000), "y": np.arange(1000) / 3, **lengths}
     report = check(FrameSet, data_frames={"a.npz": arrays})
     assert "sampled" in dict(report.lines)

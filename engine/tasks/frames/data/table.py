@@ -108,7 +108,7 @@ def read(
         RawArray(str(path), features, names=tuple(table.names[i] for i in chosen)),
         RawArray(str(path), others[:, : picker.targets], names=table.names[width:end]),
         lengths,
-        table.words.get(width),
+        table.categories.get(width),
         order,
         notices=[*table.notices, *map(Source(path, path).notice, picker.notices)],
     )

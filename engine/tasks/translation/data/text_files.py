@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gputui.engine.errors import InputError
 from gputui.engine.io import sources
-from gputui.engine.io.lines import every_line
+from gputui.engine.io.lines import to_lines
 from gputui.engine.text import (
     BOM_ENCODINGS,
     SNIFF_BYTES,
@@ -78,7 +78,7 @@ def decode_lines(content: bytes, path: Path) -> tuple[list[str], list[str]]:
             f"{path} is full of zero bytes: it is not text, or it is UTF-16 without a byte order "
             "mark. Save it as UTF-8"
         )
-    raw = every_line(content, str(path))
+    raw = to_lines(content, str(path))
     if raw and raw[-1].endswith(b"\x1a"):  # DOS ended files with Ctrl-Z
         raw[-1:] = filter(None, [raw[-1].rstrip(b"\x1a")])
     try:

@@ -112,7 +112,7 @@ def test_a_table_without_a_header_keeps_its_first_row(read, content, values):
 
 
 @pytest.mark.parametrize(
-    ("content", "key", "settled"),
+    ("content", "key", "resolved"),
     [
         ("1,5\n2,25\n", "separator", {"comma": [[1, 5], [2, 25]]}),
         ("price\n1,5\n2,25\n", "decimal", {"comma": [[1.5], [2.25]]}),
@@ -126,10 +126,10 @@ def test_a_table_without_a_header_keeps_its_first_row(read, content, values):
         ("a,b\n1,5,2,7\n", "header", {"no": [[1, 5, 2, 7]]}),
     ],
 )
-def test_an_ambiguity_is_refused_with_the_key_that_settles_it(read, content, key, settled):
+def test_an_ambiguity_is_refused_with_the_key_that_resolves_it(read, content, key, resolved):
     with pytest.raises(InputError, match=rf"line \d.*points\.{key}"):
         read(content)
-    assert {value: read(content, **{key: value})[0] for value in settled} == settled
+    assert {value: read(content, **{key: value})[0] for value in resolved} == resolved
 
 
 @pytest.mark.parametrize("rows_before", [0, 1, 1500])
@@ -219,7 +219,7 @@ def test_rows_and_line_numbers_do_not_depend_on_where_chunks_end(read, monkeypat
 
 @pytest.mark.parametrize("way", ["clean", "crlf", "decimal commas", "aligned", "R write.csv"])
 def test_a_regular_table_is_not_read_cell_by_cell(read, monkeypatch, way):
-    monkeypatch.delattr(delimited._Reader, "_irregular")
+    monkeypatch.delattr(delimited._RowReader, "_parse_cell_by_cell")
     assert read(AS_SAVED[way])[0] == VALUES
 
 
@@ -239,17 +239,17 @@ def test_written_numbers_come_back_exactly(read, matrix, separator, decimal, quo
 
 
 def test_mangled_text_is_read_or_refused_in_one_line(read, home):
-    chance, outcomes = random.Random(0), set()
+    rng, outcomes = random.Random(0), set()
     seeds = [text.encode() if isinstance(text, str) else text for text in AS_SAVED.values()]
     seeds = [seed for seed in seeds if len(seed) < 200]
     pieces = [bytes([code]) for code in b',;\t |"\n\r#.-e019x\xff\x1b'] + [b"", b"sep=", b"nan"]
     for _ in range(500):
-        content = bytearray(chance.choice(seeds))
-        for _ in range(chance.randint(1, 6)):
-            at = chance.randrange(len(content) + 1)
-            content[at : at + chance.choice([0, 1, 1, 9, 40])] = chance.choice(pieces)
+        content = bytearray(rng.choice(seeds))
+        for _ in range(rng.randint(1, 6)):
+            at = rng.randrange(len(content) + 1)
+            content[at : at + rng.choice([0, 1, 1, 9, 40])] = rng.choice(pieces)
         try:
-            values, _ = read(bytes(content), header=chance.choice(["auto", "auto", "yes", "no"]))
+            values, _ = read(bytes(content), header=rng.choice(["auto", "auto", "yes", "no"]))
             assert np.isfinite(values).all()
             outcomes.add("read")
         except InputError as refusal:
