@@ -1,4 +1,4 @@
-"""k-means against scikit-learn and FAISS: speed, memory, inertia, and finding the true clusters.
+"""Compares k-means with scikit-learn and FAISS: speed, memory, inertia and true clusters found.
 
     python benchmarks/kmeans.py [--sets FOLDER] [--gpu]
 
@@ -24,7 +24,9 @@ SEEDS, SEEDS_IF_LARGE, LARGE = 30, 5, 100_000
 
 
 @dataclass(frozen=True)
-class Shape:
+class Workload:
+    """A synthetic data set, with the speed-up over the faster peer that is the target on it."""
+
     n: int
     d: int
     k: int
@@ -34,8 +36,8 @@ class Shape:
     def __str__(self) -> str:
         return f"{self.n:,} × {self.d} {self.kind}, k = {self.k}"
 
-    def draw(self) -> tuple[np.ndarray, np.ndarray]:
-        """float32 points, and k of them to start from."""
+    def generate(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns float32 points [n, d], and k of them as the initial centroids."""
         random = np.random.default_rng(0)
         if self.kind == "uniform":
             points = random.random((self.n, self.d), np.float32)
@@ -47,14 +49,14 @@ class Shape:
         return points, points[random.choice(self.n, self.k, replace=False)]
 
 
-SHAPES = [
-    Shape(1_000_000, 2, 20, "uniform", target=4),
-    Shape(200_000, 32, 64, "blobs", target=2),
-    Shape(100_000, 128, 256, "blobs", target=2),
+WORKLOADS = [
+    Workload(1_000_000, 2, 20, "uniform", target=4),
+    Workload(200_000, 32, 64, "blobs", target=2),
+    Workload(100_000, 128, 256, "blobs", target=2),
 ]
 
 Fit = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, int]]
-"""From points and starting centroids to the final centroids and the iterations that ran."""
+"""Takes points and initial centroids, and returns the final centroids and the iterations run."""
 
 
 def fit_gputui(points: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, int]:
@@ -88,16 +90,16 @@ def squared_distances(points: np.ndarray, centroids: np.ndarray) -> np.ndarray:
 
 
 def inertia(points: np.ndarray, centroids: np.ndarray) -> float:
-    """In float64, the same way for everyone: scikit-learn sums its own in the points' type."""
+    """Sums in float64 for every library. scikit-learn sums its own in the points' type."""
     pieces = np.array_split(points, len(points) // 10_000 + 1)
     return sum(float(squared_distances(piece, centroids).min(1).sum()) for piece in pieces)
 
 
-def verdict(met: bool) -> str:
+def target_status(met: bool) -> str:
     return "met" if met else "MISSED"
 
 
-def compare_speed(shape: Shape, points: np.ndarray, start: np.ndarray, repeats: int) -> None:
+def compare_speed(workload: Workload, points: np.ndarray, start: np.ndarray, repeats: int) -> None:
     for name, fit in FITS.items():  # this also loads libraries and compiled kernels
         if (iterations := fit(points, start)[1]) != ITERATIONS:
             sys.exit(f"{name} ran {iterations} iterations, not {ITERATIONS}")
@@ -112,52 +114,51 @@ def compare_speed(shape: Shape, points: np.ndarray, start: np.ndarray, repeats: 
     for name, (wall, cpu) in best.items():
         print(f"  {name:<14}{wall:7.3f} s  ({cpu:.3f} s of CPU)")
     ratio = min(best["scikit-learn"], best["FAISS"])[0] / best["gputui"][0]
-    print(
-        f"  {ratio:.1f}× the faster peer; target {shape.target}×: {verdict(ratio >= shape.target)}"
-    )
+    status = target_status(ratio >= workload.target)
+    print(f"  {ratio:.1f}× the faster peer; target {workload.target}×: {status}")
 
 
 def measure_memory(points: np.ndarray, start: np.ndarray) -> None:
-    """The kernels allocate nothing, so this sees everything but BLAS's own fixed buffers."""
+    """Prints peak memory. Kernels allocate nothing, so only BLAS's fixed buffers are missed."""
     tracemalloc.start()
     fit_gputui(points, start)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     print(
         f"  extra memory at the peak, labels included, {peak / 1e6:.1f} MB or "
-        f"{peak / points.nbytes:.2f} of the data; target 1: {verdict(peak <= points.nbytes)}"
+        f"{peak / points.nbytes:.2f} of the data; target 1: {target_status(peak <= points.nbytes)}"
     )
 
 
 def compare_inertia(points: np.ndarray, start: np.ndarray) -> None:
-    """In float32 scikit-learn's rounding can turn it onto another path, so float64 is shown too."""
+    """Compares in both types, since in float32 scikit-learn's rounding can change its path."""
     for dtype in ("float32", "float64"):
-        given = points.astype(dtype), start.astype(dtype)
-        ours, theirs = (inertia(points, fit(*given)[0]) for fit in (fit_gputui, fit_sklearn))
+        inputs = points.astype(dtype), start.astype(dtype)
+        ours, theirs = (inertia(points, fit(*inputs)[0]) for fit in (fit_gputui, fit_sklearn))
         gap = abs(ours - theirs) / theirs
         print(
             f"  {dtype} inertia {ours:.8g}, scikit-learn {theirs:.8g}, apart by {gap:.1e}; "
-            f"target {INERTIA_TOLERANCE:.0e}: {verdict(gap <= INERTIA_TOLERANCE)}"
+            f"target {INERTIA_TOLERANCE:.0e}: {target_status(gap <= INERTIA_TOLERANCE)}"
         )
 
 
-def centroid_index(found: np.ndarray, true: np.ndarray) -> int:
-    """How many centroids of one set are nearest to none of the other. 0 means all were found."""
-    distances = squared_distances(found, true)
+def centroid_index(fitted: np.ndarray, true: np.ndarray) -> int:
+    """Counts the centroids of one set that are nearest to none of the other. 0 is a full match."""
+    distances = squared_distances(fitted, true)
     return max(len(true) - len(set(distances.argmin(axis))) for axis in (0, 1))
 
 
 def find_clusters(folder: Path) -> None:
     from sklearn import cluster
 
-    answers = sorted(folder.glob("*.centroids.csv"))
-    if not answers:
+    truth_files = sorted(folder.glob("*.centroids.csv"))
+    if not truth_files:
         sys.exit(f"no *.centroids.csv in {folder}")
     print("Seeds that find every true cluster, with defaults, and the mean time of a fit")
     print(f"  {'set':<12}{'points':>8}{'k':>5}{'gputui':>18}{'scikit-learn':>18}")
-    for answer in answers:
-        name = answer.name.removesuffix(".centroids.csv")
-        points, true = np.loadtxt(folder / f"{name}.data.gz"), np.loadtxt(answer, delimiter=",")
+    for truth_file in truth_files:
+        name = truth_file.name.removesuffix(".centroids.csv")
+        points, true = np.loadtxt(folder / f"{name}.data.gz"), np.loadtxt(truth_file, delimiter=",")
         seeds = SEEDS_IF_LARGE if len(points) >= LARGE else SEEDS
         line = f"  {name:<12}{len(points):>8,}{len(true):>5}"
         for estimator in (KMeans, cluster.KMeans):
@@ -165,8 +166,8 @@ def find_clusters(folder: Path) -> None:
             began = time.perf_counter()
             models = [estimator(len(true), random_state=seed).fit(points) for seed in range(seeds)]
             seconds = (time.perf_counter() - began) / seeds
-            found = sum(centroid_index(model.cluster_centers_, true) == 0 for model in models)
-            line += f"{f'{found}/{seeds}':>10}{seconds:6.2f} s"
+            successes = sum(centroid_index(model.cluster_centers_, true) == 0 for model in models)
+            line += f"{f'{successes}/{seeds}':>10}{seconds:6.2f} s"
         print(line, flush=True)
 
 
@@ -184,10 +185,10 @@ def main() -> None:
         return
     if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    for shape in SHAPES if options.repeats > 0 else []:
-        print(f"{shape}: {ITERATIONS} iterations, best of {options.repeats}", flush=True)
-        points, start = shape.draw()
-        compare_speed(shape, points, start, options.repeats)
+    for workload in WORKLOADS if options.repeats > 0 else []:
+        print(f"{workload}: {ITERATIONS} iterations, best of {options.repeats}", flush=True)
+        points, start = workload.generate()
+        compare_speed(workload, points, start, options.repeats)
         measure_memory(points, start)
         compare_inertia(points, start)
     if options.sets:

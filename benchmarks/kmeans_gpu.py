@@ -1,4 +1,4 @@
-"""k-means on a card: against the CPU, against the card's own limits, and against flash-kmeans.
+"""Compares k-means on a card with the CPU, with the card's own limits, and with flash-kmeans.
 
     python benchmarks/kmeans_gpu.py [--device N]
 
@@ -37,7 +37,7 @@ HALF_WIDTH = {"60", "70", "72", "75", "80"}  # capabilities with 64 float32 lane
 
 
 def best_seconds(work: Callable[[], object]) -> float:
-    """`work` must wait for the card before it returns."""
+    """Returns the best time after a warm-up. `work` must wait for the card before it returns."""
     work()
     times = []
     for _ in range(REPEATS):
@@ -62,7 +62,7 @@ def lloyd(shard: Shard, start: Matrix) -> Matrix:
     return centroids
 
 
-def resident(points: Matrix, k: int, device: int) -> Shard:
+def open_resident_shard(points: Matrix, k: int, device: int) -> Shard:
     shard = cuda.open_shard(points, None, device, k)
     if shard.notice:
         sys.exit(f"the card is too full to measure: {shard.notice}")
@@ -70,24 +70,26 @@ def resident(points: Matrix, k: int, device: int) -> Shard:
 
 
 def limits(device: int) -> tuple[float, float]:
-    """Bytes, and float32 operations without tensor cores, a second, from the card's clocks."""
+    """Returns peak bytes/s, and float32 FLOP/s without tensor cores, from the card's clocks."""
     import cupy
 
     card = cupy.cuda.Device(device)
-    stated = card.attributes
-    bandwidth = 2 * 1e3 * stated["MemoryClockRate"] * stated["GlobalMemoryBusWidth"] / 8
-    lanes = stated["MultiProcessorCount"] * (64 if card.compute_capability in HALF_WIDTH else 128)
-    rate = 2 * lanes * 1e3 * stated["ClockRate"]
+    attributes = card.attributes
+    bandwidth = 2 * 1e3 * attributes["MemoryClockRate"] * attributes["GlobalMemoryBusWidth"] / 8
+    lanes = attributes["MultiProcessorCount"] * (
+        64 if card.compute_capability in HALF_WIDTH else 128
+    )
+    flops = 2 * lanes * 1e3 * attributes["ClockRate"]
     name = cupy.cuda.runtime.getDeviceProperties(device)["name"].decode()
-    print(f"{name}: {bandwidth / 1e9:,.0f} GB/s, {rate / 1e12:.1f} TFLOP/s in float32")
-    return bandwidth, rate
+    print(f"{name}: {bandwidth / 1e9:,.0f} GB/s, {flops / 1e12:.1f} TFLOP/s in float32")
+    return bandwidth, flops
 
 
-def against_the_cpu(device: int) -> None:
+def compare_with_cpu(device: int) -> None:
     points, start = uniform(*SMALL)
-    same = {"init": start, "max_iter": ITERATIONS, "tol": 0.0, "refine": False}
-    cpu = KMeans(len(start), backend="cpu", **same)
-    gpu = KMeans(len(start), backend="cuda", devices=[device], **same)
+    settings = {"init": start, "max_iter": ITERATIONS, "tol": 0.0, "refine": False}
+    cpu = KMeans(len(start), backend="cpu", **settings)
+    gpu = KMeans(len(start), backend="cuda", devices=[device], **settings)
     on_cpu, on_gpu = best_seconds(lambda: cpu.fit(points)), best_seconds(lambda: gpu.fit(points))
     cores = len(os.sched_getaffinity(0))
     print(f"  CPU  {1e3 * on_cpu:8.1f} ms, inertia {cpu.inertia_:.8g}, on {cores} cores")
@@ -95,26 +97,26 @@ def against_the_cpu(device: int) -> None:
     print(f"  the GPU is {on_cpu / on_gpu:.2f}× as fast")
 
 
-def against_bandwidth(device: int, bandwidth: float) -> None:
+def compare_with_bandwidth(device: int, bandwidth: float) -> None:
     points, start = uniform(*LONG)
-    shard = resident(points, len(start), device)
+    shard = open_resident_shard(points, len(start), device)
     seconds = best_seconds(lambda: lloyd(shard, start)) / ITERATIONS
-    reached = points.nbytes / seconds
+    achieved = points.nbytes / seconds
     print(
-        f"  {1e3 * seconds:.3f} ms an iteration, {reached / 1e9:,.0f} GB/s: "
-        f"{reached / bandwidth:.0%} of memory bandwidth (the target on an H100 is 70%)"
+        f"  {1e3 * seconds:.3f} ms an iteration, {achieved / 1e9:,.0f} GB/s: "
+        f"{achieved / bandwidth:.0%} of memory bandwidth (the target on an H100 is 70%)"
     )
 
 
-def against_matrix_rate(device: int, rate: float) -> None:
+def compare_with_peak_flops(device: int, flops: float) -> None:
     points, start = uniform(*WIDE)
-    shard = resident(points, len(start), device)
+    shard = open_resident_shard(points, len(start), device)
     seconds = best_seconds(lambda: lloyd(shard, start)) / ITERATIONS
-    reached = 2 * points.size * len(start) / seconds
+    achieved = 2 * points.size * len(start) / seconds
     inertia = shard.totals(lloyd(shard, start)).errors.sum()
     print(
-        f"  {1e3 * seconds:.3f} ms an iteration, {reached / 1e12:.1f} TFLOP/s: "
-        f"{reached / rate:.0%} of the float32 rate without tensor cores, inertia {inertia:.8g}"
+        f"  {1e3 * seconds:.3f} ms an iteration, {achieved / 1e12:.1f} TFLOP/s: "
+        f"{achieved / flops:.0%} of the float32 rate without tensor cores, inertia {inertia:.8g}"
     )
     if importlib.util.find_spec("flash_kmeans") is None:
         print("  flash-kmeans is not installed: pip install flash-kmeans==0.3.1")
@@ -136,20 +138,20 @@ def against_matrix_rate(device: int, rate: float) -> None:
 def flash_kmeans(
     points: Matrix, start: Matrix, device: int, precision: str, iterations: int
 ) -> tuple[float, Matrix, NDArray[np.integer]]:
-    """Its seconds an iteration, its last centroids, and its labels for those."""
+    """Returns flash-kmeans's seconds per iteration, last centroids, and labels for those."""
     os.environ["TRITON_F32_DEFAULT"] = precision
     import torch
 
-    # From the module, because the package falls back on plain PyTorch without a word.
+    # Import from the module, because the package silently falls back on plain PyTorch.
     from flash_kmeans.kmeans_triton_impl import batch_kmeans_Euclid
 
     torch.cuda.set_device(device)
     x, first = (torch.from_numpy(array).cuda()[None] for array in (points, start))
 
     def fit(centroids: Any, passes: int) -> Any:
-        found = batch_kmeans_Euclid(x, len(start), passes, tol=0.0, init_centroids=centroids)
+        result = batch_kmeans_Euclid(x, len(start), passes, tol=0.0, init_centroids=centroids)
         torch.cuda.synchronize()
-        return found
+        return result
 
     seconds = best_seconds(lambda: fit(first, iterations)) / iterations
     _, last, _ = fit(first, iterations)
@@ -165,10 +167,10 @@ def main() -> None:
         sys.exit(f"nothing was measured, because this needs a card: {reason}")
     if not 0 <= device < cuda.driver().count():
         parser.error(f"there is no CUDA device {device}")
-    bandwidth, rate = limits(device)
-    against_the_cpu(device)
-    against_bandwidth(device, bandwidth)
-    against_matrix_rate(device, rate)
+    bandwidth, flops = limits(device)
+    compare_with_cpu(device)
+    compare_with_bandwidth(device, bandwidth)
+    compare_with_peak_flops(device, flops)
 
 
 if __name__ == "__main__":

@@ -30,8 +30,8 @@ def stages(device: Device) -> Stages:
         np.array([[1, 0], [-1, 0], [0, 1], [0, -1]], np.float32), (_POINTS_PER_CLUSTER // 4, 1)
     )
     points = (centroids[:, None] + offsets).reshape(-1, 2)
-    sweep = ShardedPoints(points, None, backend).sweep(centroids)
-    sums_match = np.allclose(sweep.totals.sums, _POINTS_PER_CLUSTER * centroids, atol=1e-3)
-    if not (sums_match and np.isclose(sweep.inertia, len(points))):
+    result = ShardedPoints(points, None, backend).run_pass(centroids)
+    sums_match = np.allclose(result.totals.sums, _POINTS_PER_CLUSTER * centroids, atol=1e-3)
+    if not (sums_match and np.isclose(result.inertia, len(points))):
         raise GputuiError("it came out wrong")
     yield Passed(f"a pass with {library}'s kernels came out right")

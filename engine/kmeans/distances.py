@@ -1,4 +1,4 @@
-"""The whole table of distances, for the one caller that asks for it: `KMeans.transform`."""
+"""Computes the full matrix of distances, which only `KMeans.transform` needs."""
 
 import math
 
@@ -10,7 +10,10 @@ from gputui.engine.kmeans.shards import Matrix
 
 @cached(fastmath={"reassoc", "contract"})
 def distances(points: Matrix, centroids: Matrix) -> Matrix:
-    """[points, centroids]. From differences, which stay accurate far from the origin."""
+    """Returns the distances [n, k] from `points` [n, d] to `centroids` [k, d].
+
+    It sums squared differences, which stay accurate far from the origin.
+    """
     table = np.empty((len(points), len(centroids)), points.dtype)
     for row in range(len(points)):
         for cluster in range(len(centroids)):

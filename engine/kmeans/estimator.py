@@ -1,4 +1,4 @@
-"""k-means in the caller's own process, with scikit-learn's interface."""
+"""Provides `KMeans`, which runs in the caller's own process with scikit-learn's interface."""
 
 import contextlib
 import inspect
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gputui.engine.config.key import declared_keys
 from gputui.engine.errors import InputError
 from gputui.engine.io.distinct_rows import count_distinct, too_few_message
-from gputui.engine.kmeans import arguments
+from gputui.engine.kmeans import validation
 from gputui.engine.kmeans.config import KMeansConfig
 from gputui.engine.kmeans.distances import distances
 from gputui.engine.kmeans.search import Search
@@ -23,7 +23,7 @@ _ARGUMENT_FOR = {"k": "n_clusters"}
 
 
 class NotFittedError(ValueError, AttributeError):
-    pass
+    """`KMeans` was used before `fit`. It has the same bases as scikit-learn's error."""
 
 
 class KMeans:
@@ -33,7 +33,7 @@ class KMeans:
     first eight arguments are scikit-learn's; `copy_x` and `algorithm` change nothing here, since
     X is never written to and bounds are always used.
 
-    refine: go on after Lloyd with rounds of breathing, which mend wrongly shared clusters.
+    refine: follow Lloyd's algorithm with breathing k-means, which escapes poor local minima.
     metric: "euclidean", or "cosine", which scales points and centroids to length 1.
     batch_size: above 0, each update uses a random batch of this many points.
     backend: "cpu", "cuda", or "auto" for CUDA where X is a CuPy array or `devices` is given.
@@ -44,7 +44,7 @@ class KMeans:
     labels_: NDArray[np.int32]
     inertia_: float
     n_iter_: int
-    """Updates in the first descent, before any refinement."""
+    """The number of updates in the first descent, before any refinement."""
     n_features_in_: int
     _columns: list[str] | None = None
 
@@ -82,39 +82,41 @@ class KMeans:
         self.devices = devices
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find `n_clusters` centroids for X [points, columns]."""
+        """Finds `n_clusters` centroids for X [n, d]. `sample_weight` is [n], and y is ignored."""
         settings = self._settings()
         with _device_of(X):
-            points = arguments.points(X, unit_length=self.metric == "cosine")
-            towers = self._towers(points, sample_weight, settings.k + settings.breath)
+            points = validation.check_points(X, unit_length=self.metric == "cosine")
+            sharded = self._shard_points(points, sample_weight, settings.k + settings.breath)
             distinct = count_distinct(
-                towers.take, towers.count, settings.k + settings.breath, towers.weights
+                sharded.take, sharded.n_points, settings.k + settings.breath, sharded.weights
             )
             if distinct < settings.k:
                 raise ValueError(too_few_message(distinct, settings.k))
-            tries = [self._search(towers, settings, seed, distinct, X) for seed in self._seeds()]
-            self.inertia_, self.n_iter_, self.cluster_centers_ = min(tries, key=lambda t: t[0])
-            self.n_features_in_ = towers.width
-            self._columns = arguments.column_names(X)
-            self.labels_ = self._labels(towers)
+            results = [self._search(sharded, settings, seed, distinct, X) for seed in self._seeds()]
+            self.inertia_, self.n_iter_, self.cluster_centers_ = min(results, key=lambda t: t[0])
+            self.n_features_in_ = sharded.n_dims
+            self._columns = validation.column_names(X)
+            self.labels_ = self._labels(sharded)
         return self
 
     def predict(self, X: Any) -> NDArray[np.int32]:
-        """The nearest centroid of each point."""
+        """Returns [n]: the label of the nearest centroid to each row of X [n, d]."""
         with _device_of(X):
-            points = self._like_fitted(X)
-            return self._labels(self._towers(points, None, len(self.cluster_centers_)))
+            points = self._check_like_fitted(X)
+            return self._labels(self._shard_points(points, None, len(self.cluster_centers_)))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of X about the centroids."""
+        """Returns minus the inertia of X [n, d] about the fitted centroids."""
         with _device_of(X):
-            towers = self._towers(self._like_fitted(X), sample_weight, len(self.cluster_centers_))
-            return -towers.sweep(self.cluster_centers_.astype(towers.dtype)).inertia
+            sharded = self._shard_points(
+                self._check_like_fitted(X), sample_weight, len(self.cluster_centers_)
+            )
+            return -sharded.run_pass(self.cluster_centers_.astype(sharded.dtype)).inertia
 
     def transform(self, X: Any) -> Matrix:
-        """[points, clusters]: the distance from each point to each centroid."""
+        """Returns [n, k]: the distance from each row of X [n, d] to each centroid."""
         with _device_of(X):
-            points = on_host(self._like_fitted(X))
+            points = on_host(self._check_like_fitted(X))
         return np.asarray(distances(points, self.cluster_centers_.astype(points.dtype)))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> NDArray[np.int32]:
@@ -156,64 +158,65 @@ class KMeans:
         count = 1 if self.n_init == "auto" else self.n_init
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"n_init must be 'auto' or a whole number from 1, not {self.n_init!r}")
-        first = arguments.seed(self.random_state)
-        # The first is the seed itself, so that a run with that seed gives the same centroids.
+        first = validation.to_seed(self.random_state)
+        # The first search uses the seed itself, so it matches a run with that seed.
         return [first + (number << 32) for number in range(count)]
 
     def _search(
-        self, towers: ShardedPoints, settings: KMeansConfig, seed: int, distinct: int, X: Any
+        self, sharded: ShardedPoints, settings: KMeansConfig, seed: int, distinct: int, X: Any
     ) -> tuple[float, int, Matrix]:
-        search, given = Search(towers, settings, seed, distinct), self.init
-        if callable(given):
-            given = given(
+        """Runs one search to its end. Returns its inertia, its `n_iter_` and its centroids."""
+        search, init = Search(sharded, settings, seed, distinct), self.init
+        if callable(init):
+            init = init(
                 X, settings.k, random_state=np.random.RandomState([seed % 2**32, seed >> 32])
             )
-        if isinstance(given, str):
+        if isinstance(init, str):
             search.start()
         else:
-            start = arguments.points(on_host(given), unit_length=False, name="init")
-            if start.shape != (shape := (settings.k, towers.width)):
+            start = validation.check_points(on_host(init), unit_length=False, name="init")
+            if start.shape != (shape := (settings.k, sharded.n_dims)):
                 raise ValueError(f"init must have shape {shape}, not {start.shape}")
             search.start(start.copy())
         iterations = 0
         while not search.finished:
-            if verdict := search.step().verdict:
-                iterations = iterations or search.place.iteration
+            if result := search.step().round_result:
+                iterations = iterations or search.state.iteration
                 if self.verbose:
-                    print(f"round {search.place.round}: {verdict.inertia:.6g}, {verdict.reason}")
-        assert search.place.best_inertia is not None
-        return search.place.best_inertia, iterations, search.result
+                    print(f"round {search.state.round}: {result.inertia:.6g}, {result.reason}")
+        assert search.state.best_inertia is not None
+        return search.state.best_inertia, iterations, search.result
 
-    def _towers(self, points: Array, sample_weight: Any, most_clusters: int) -> ShardedPoints:
-        resident = arguments.on_gpu(points)
+    def _shard_points(self, points: Array, sample_weight: Any, max_clusters: int) -> ShardedPoints:
+        on_gpu = validation.on_gpu(points)
         devices = [] if self.devices is None else np.ravel(self.devices).tolist()
-        if self.backend == "cuda" or (self.backend == "auto" and (resident or devices)):
-            backend = Backend.on_gpus(
-                devices or [points.device.id if resident else 0], most_clusters
-            )
+        if self.backend == "cuda" or (self.backend == "auto" and (on_gpu or devices)):
+            backend = Backend.on_gpus(devices or [points.device.id if on_gpu else 0], max_clusters)
         else:
             backend = Backend.on_cpu()
-        return ShardedPoints(points, arguments.weights(sample_weight, len(points)), backend)
+        return ShardedPoints(
+            points, validation.check_sample_weight(sample_weight, len(points)), backend
+        )
 
-    def _like_fitted(self, X: Any) -> Array:
+    def _check_like_fitted(self, X: Any) -> Array:
         if not hasattr(self, "cluster_centers_"):
             raise NotFittedError("this KMeans is not fitted yet: call fit first")
         dtype, width = self.cluster_centers_.dtype, self.cluster_centers_.shape[1]
-        points = arguments.points(X, unit_length=self.metric == "cosine", at_least=dtype)
+        points = validation.check_points(X, unit_length=self.metric == "cosine", min_dtype=dtype)
         if points.shape[1] != width:
             raise ValueError(f"X has {points.shape[1]} columns, and the centroids have {width}")
-        names = arguments.column_names(X)
+        names = validation.column_names(X)
         if names and self._columns and names != self._columns:
             raise ValueError(f"X has the columns {names}, and the centroids have {self._columns}")
         return points
 
-    def _labels(self, towers: ShardedPoints) -> NDArray[np.int32]:
-        labels = np.empty(towers.count, np.int32)
-        for rows, own, _ in towers.nearest(self.cluster_centers_.astype(towers.dtype)):
-            labels[rows] = own
+    def _labels(self, sharded: ShardedPoints) -> NDArray[np.int32]:
+        labels = np.empty(sharded.n_points, np.int32)
+        for rows, piece_labels, _ in sharded.nearest(self.cluster_centers_.astype(sharded.dtype)):
+            labels[rows] = piece_labels
         return labels
 
 
 def _device_of(X: Any) -> contextlib.AbstractContextManager[Any]:
-    """CuPy works on an array only while that array's device is the current one."""
-    return X.device if arguments.on_gpu(X) else contextlib.nullcontext()
+    """Makes X's device the current one, which CuPy needs in order to work on X."""
+    return X.device if validation.on_gpu(X) else contextlib.nullcontext()

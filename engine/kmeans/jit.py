@@ -1,4 +1,4 @@
-"""Compiling with Numba, once for all processes where the result can be kept."""
+"""Compiles functions with Numba, and caches the result on disk where it can."""
 
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
@@ -10,7 +10,7 @@ R = TypeVar("R")
 
 
 def cached(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """The function runs without the GIL."""
+    """Like `numba.njit(nogil=True, cache=True)`, but works even if no cache can be written."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         try:

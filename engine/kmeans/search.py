@@ -1,54 +1,59 @@
-"""The k-means algorithm, one pass over the points at a time, so that it can stop anywhere.
+"""The k-means algorithm, which advances one pass at a time so that a run can stop after any.
 
-Lloyd descends from the first centroids. Then come rounds of breathing (B. Fritzke): add m
-centroids, descend, take m away, descend. A round is kept if the inertia fell; otherwise it is
-undone and m is lowered, until m is 0.
+A descent is a series of Lloyd or mini-batch updates, until the centroids converge. The first
+descent is followed by rounds of breathing k-means (B. Fritzke): add m centroids, descend, remove m,
+and descend again. A round is kept if the inertia fell. Otherwise it is undone and m, the breath, is
+lowered by one. The search ends when m is 0.
 """
 
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
-from gputui.engine.kmeans import moves, seeding
+from gputui.engine.kmeans import initialisation, updates
 from gputui.engine.kmeans.config import KMeansConfig
 from gputui.engine.kmeans.shards import Matrix, Vector
-from gputui.engine.kmeans.towers import ShardedPoints, Sweep
+from gputui.engine.kmeans.towers import PassResult, ShardedPoints
 
-# On points with no clusters, rounds can go on gaining a hair for ever. Those lower m too.
-_WORTHWHILE_GAIN = 1e-4
-# Batches cannot tell that a centroid has no points, so a few whole passes may follow to mend that.
-_MENDING_PASSES = 10
+# On points with no clusters, rounds can gain a tiny amount for ever. So a round with a smaller
+# relative gain than this also lowers m.
+_MIN_GAIN = 1e-4
+# A mini-batch cannot show that a cluster is empty, so up to this many full passes may follow the
+# batches, to relocate empty clusters.
+_RELOCATION_PASSES = 10
 
 
-class Place(Struct):
-    """Where a search has got to, beside its arrays."""
+class SearchState(Struct):
+    """A search's progress, apart from its arrays. Checkpoints store it."""
 
     step: int = 0
     stage: Literal["first", "grown", "shrunk", "resting"] = "first"
+    """The descent under way (the first, or after adding or removing m), or between rounds."""
     iteration: int = 0
-    """Updates in this descent."""
-    settled: bool = False
-    """The last update barely moved the centroids."""
+    """How many updates the current descent has made."""
+    converged: bool = field(default=False, name="settled")
+    """Whether the last update moved the centroids by no more than the tolerance."""
     round: int = 0
     added: int = 0
-    """m, for the round under way."""
-    exhaled: int = 0
+    """How many centroids the current round has added: its m."""
+    breath_reduction: int = field(default=0, name="exhaled")
     """How far m has been lowered."""
     best_inertia: float | None = None
 
     @property
-    def descent(self) -> str:
-        """How the last descent ended."""
-        how = "converged" if self.settled else "reached kmeans.max_iter"
-        return (
-            f"{how} after {self.iteration} {'iteration' if self.iteration == 1 else 'iterations'}"
-        )
+    def descent_summary(self) -> str:
+        """Says how the last descent ended."""
+        how = "converged" if self.converged else "reached kmeans.max_iter"
+        unit = "iteration" if self.iteration == 1 else "iterations"
+        return f"{how} after {self.iteration} {unit}"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RoundResult:
+    """Whether a round, or the first descent, was kept, and why."""
+
     accepted: bool
     inertia: float
     breath: int
@@ -56,46 +61,55 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """Of one step: the pass made with `centroids`, and the verdict if it ended a round."""
+class SearchStep:
+    """One step's pass, the centroids that it used, and the round's result if it ended one."""
 
     centroids: Matrix
-    sweep: Sweep
-    verdict: Verdict | None = None
+    pass_result: PassResult
+    round_result: RoundResult | None = None
 
 
 class Search:
-    """The points, settings and seed fix its course: each random stream derives from the step."""
+    """Runs k-means step by step.
+
+    The points, settings and seed fix the result. Each step derives its random numbers from the seed
+    and its own number, so there is no generator state to save.
+    """
 
     centroids: Matrix
 
     def __init__(
-        self, towers: ShardedPoints, settings: KMeansConfig, seed: int, distinct: int
+        self, sharded: ShardedPoints, settings: KMeansConfig, seed: int, distinct: int
     ) -> None:
-        """`distinct` counts the different points, at least as far as k + `settings.breath`."""
-        self.towers = towers
+        """`distinct` is the number of distinct points, counted at least up to k + breath."""
+        self.sharded = sharded
         self.settings = settings
         self.distinct = distinct
-        self.place = Place()
+        self.state = SearchState()
         self.best: Matrix | None = None
-        self.seen: Vector = np.zeros(settings.k)
+        self.seen_weights: Vector = np.zeros(settings.k)
+        """[k]: the weight that mini-batches have given each centroid in this descent."""
         self._seed = seed
 
-    def start(self, given: Matrix | None = None) -> None:
-        """Begin at the given centroids, or else at those that `settings.init` picks."""
-        if given is None:
-            pick = seeding.random_rows if self.settings.init == "random" else seeding.plus_plus
-            given = pick(self.towers, self.settings.k, self._random())
-        place = self.place
-        self.best, place.best_inertia, place.added, place.exhaled = None, None, 0, 0
-        self._descend("first", given)
+    def start(self, centroids: Matrix | None = None) -> None:
+        """Starts from `centroids` [k, d], or else from those that `settings.init` picks."""
+        if centroids is None:
+            initialise = (
+                initialisation.random_rows
+                if self.settings.init == "random"
+                else initialisation.kmeans_plus_plus
+            )
+            centroids = initialise(self.sharded, self.settings.k, self._random())
+        state = self.state
+        self.best, state.best_inertia, state.added, state.breath_reduction = None, None, 0, 0
+        self._start_descent("first", centroids)
 
-    def descend_further(self) -> None:
-        """After `max_iter` or `tol` has changed: take a finished search up again."""
-        place = self.place
+    def reopen(self) -> None:
+        """Lets a finished search continue. Call it when `max_iter` or `tol` has changed."""
+        state = self.state
         if self.finished:
-            place.stage, place.settled, place.added, place.exhaled = "first", False, 0, 0
-            place.iteration = 0 if place.round else place.iteration
+            state.stage, state.converged, state.added, state.breath_reduction = "first", False, 0, 0
+            state.iteration = 0 if state.round else state.iteration
 
     @property
     def result(self) -> Matrix:
@@ -104,82 +118,92 @@ class Search:
 
     @property
     def breath(self) -> int:
-        """m, for the next round."""
+        """How many centroids the next round will add, or 0 if there will be no more rounds."""
         settings = self.settings
-        if not (settings.refine and self.place.best_inertia):
+        if not (settings.refine and self.state.best_inertia):
             return 0
-        most = min(settings.breath, settings.k, self.distinct - settings.k) if settings.k > 1 else 0
-        return max(most - self.place.exhaled, 0)
+        initial = (
+            min(settings.breath, settings.k, self.distinct - settings.k) if settings.k > 1 else 0
+        )
+        return max(initial - self.state.breath_reduction, 0)
 
     @property
     def finished(self) -> bool:
-        return self.place.stage == "resting" and self.breath == 0
+        return self.state.stage == "resting" and self.breath == 0
 
-    def step(self) -> Outcome:
-        place, settings, centroids = self.place, self.settings, self.centroids
-        place.step += 1
-        if place.stage == "resting":
-            sweep = self.towers.sweep(centroids)
-            place.round, place.added = place.round + 1, self.breath
-            grown = moves.breathe_in(centroids, sweep.totals, place.added, self._random())
-            self._descend("grown", grown)
-            return Outcome(centroids, sweep)
+    def step(self) -> SearchStep:
+        """Makes one pass over the points or a mini-batch, and updates the centroids."""
+        state, settings, centroids = self.state, self.settings, self.centroids
+        state.step += 1
+        if state.stage == "resting":
+            pass_result = self.sharded.run_pass(centroids)
+            state.round, state.added = state.round + 1, self.breath
+            grown = updates.breathe_in(centroids, pass_result.totals, state.added, self._random())
+            self._start_descent("grown", grown)
+            return SearchStep(centroids, pass_result)
 
-        spent = place.iteration >= settings.max_iter
-        batched = 0 < settings.batch_size < self.towers.count and settings.max_iter > 0
-        if batched and not (spent or place.settled):
-            rows = np.sort(self._random().integers(self.towers.count, size=settings.batch_size))
-            sweep = self.towers.subset(rows).sweep(centroids)
-            self._move(moves.running_means(centroids, self.seen, sweep.totals))
-            self.seen = self.seen + sweep.totals.weights
-            return Outcome(centroids, sweep)
+        at_max_iter = state.iteration >= settings.max_iter
+        batched = 0 < settings.batch_size < self.sharded.n_points and settings.max_iter > 0
+        if batched and not (at_max_iter or state.converged):
+            rows = np.sort(self._random().integers(self.sharded.n_points, size=settings.batch_size))
+            pass_result = self.sharded.subset(rows).run_pass(centroids)
+            self._apply_update(
+                updates.mini_batch_update(centroids, self.seen_weights, pass_result.totals)
+            )
+            self.seen_weights = self.seen_weights + pass_result.totals.weights
+            return SearchStep(centroids, pass_result)
 
-        # A descent ends on a pass that moves nothing, so its inertia is its centroids' own.
-        sweep = self.towers.sweep(centroids)
-        may_mend = place.iteration < settings.max_iter + batched * _MENDING_PASSES
-        if not (spent or place.settled) or (may_mend and not sweep.totals.weights.all()):
-            self._move(moves.means(self.towers, centroids, sweep.totals))
+        # A descent ends with a pass that moves nothing, so that its inertia matches its centroids.
+        pass_result = self.sharded.run_pass(centroids)
+        may_relocate = state.iteration < settings.max_iter + batched * _RELOCATION_PASSES
+        if not (at_max_iter or state.converged) or (
+            may_relocate and not pass_result.totals.weights.all()
+        ):
+            self._apply_update(updates.lloyd_update(self.sharded, centroids, pass_result.totals))
             if not np.array_equal(self.centroids, centroids):
-                return Outcome(centroids, sweep)
-        if place.stage == "grown":
-            utilities = self.towers.utilities(centroids)
-            self._descend("shrunk", moves.breathe_out(centroids, utilities, place.added))
-            return Outcome(centroids, sweep)
-        return Outcome(centroids, sweep, self._judge(sweep.inertia))
+                return SearchStep(centroids, pass_result)
+        if state.stage == "grown":
+            utilities = self.sharded.utilities(centroids)
+            self._start_descent("shrunk", updates.breathe_out(centroids, utilities, state.added))
+            return SearchStep(centroids, pass_result)
+        return SearchStep(centroids, pass_result, self._end_round(pass_result.inertia))
 
-    def _judge(self, inertia: float) -> Verdict:
-        place, best = self.place, self.place.best_inertia
+    def _end_round(self, inertia: float) -> RoundResult:
+        """Keeps the current centroids if they are the best so far, and else restores the best."""
+        state, best = self.state, self.state.best_inertia
         if best is not None and not inertia < best:
-            verdict = Verdict(False, inertia, place.added, "no gain: undone")
-            place.exhaled += place.stage == "shrunk"
-        elif best is None or place.stage == "first":
-            verdict = Verdict(True, inertia, 0, place.descent)
+            round_result = RoundResult(False, inertia, state.added, "no gain: undone")
+            state.breath_reduction += state.stage == "shrunk"
+        elif best is None or state.stage == "first":
+            round_result = RoundResult(True, inertia, 0, state.descent_summary)
         else:
             gain = 1 - inertia / best
-            verdict = Verdict(True, inertia, place.added, f"inertia fell by {100 * gain:.2g}%")
-            place.exhaled += gain < _WORTHWHILE_GAIN
-        if verdict.accepted:
-            self.best, place.best_inertia = self.centroids, inertia
-        self.centroids, place.stage = self.result, "resting"
-        return verdict
+            round_result = RoundResult(
+                True, inertia, state.added, f"inertia fell by {100 * gain:.2g}%"
+            )
+            state.breath_reduction += gain < _MIN_GAIN
+        if round_result.accepted:
+            self.best, state.best_inertia = self.centroids, inertia
+        self.centroids, state.stage = self.result, "resting"
+        return round_result
 
-    def _descend(self, stage: Literal["first", "grown", "shrunk"], centroids: Matrix) -> None:
-        self.centroids, self.seen = self._fitted(centroids), np.zeros(len(centroids))
-        self.place.stage, self.place.iteration, self.place.settled = stage, 0, False
+    def _start_descent(self, stage: Literal["first", "grown", "shrunk"], centroids: Matrix) -> None:
+        self.centroids, self.seen_weights = self._normalised(centroids), np.zeros(len(centroids))
+        self.state.stage, self.state.iteration, self.state.converged = stage, 0, False
 
-    def _move(self, centroids: Matrix) -> None:
-        before, self.centroids = self.centroids, self._fitted(centroids)
+    def _apply_update(self, centroids: Matrix) -> None:
+        before, self.centroids = self.centroids, self._normalised(centroids)
         shift = np.square(self.centroids - before, dtype=np.float64).sum()
-        limit = self.settings.tol and self.settings.tol * self.towers.variance
-        self.place.iteration += 1
-        self.place.settled = bool(shift <= limit)
+        limit = self.settings.tol and self.settings.tol * self.sharded.variance
+        self.state.iteration += 1
+        self.state.converged = bool(shift <= limit)
 
-    def _fitted(self, centroids: Matrix) -> Matrix:
-        """In the points' own type, and for cosine on the unit sphere with them."""
+    def _normalised(self, centroids: Matrix) -> Matrix:
+        """Casts centroids to the points' type. For cosine, it first scales them to length 1."""
         if self.settings.metric == "cosine":
             lengths = np.linalg.norm(centroids.astype(np.float64), axis=1, keepdims=True)
             centroids = centroids / np.where(lengths > 0, lengths, 1)
-        return np.ascontiguousarray(centroids, self.towers.dtype)
+        return np.ascontiguousarray(centroids, self.sharded.dtype)
 
     def _random(self) -> np.random.Generator:
-        return np.random.default_rng((self._seed, self.place.step))
+        return np.random.default_rng((self._seed, self.state.step))

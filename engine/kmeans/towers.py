@@ -1,4 +1,4 @@
-"""The points, shared among towers. Towers work at once, and their totals are merged in order."""
+"""Splits the points among towers, which work in parallel. Their totals are merged in order."""
 
 import os
 import time
@@ -21,15 +21,16 @@ Result = TypeVar("Result")
 Array = Any
 """A NumPy or a CuPy array."""
 
-_FEWEST_LABELS, _MOST_LABELS = 2**16, 2**22
+_MIN_PIECE_ROWS, _MAX_PIECE_ROWS = 2**16, 2**22
 
 
 @dataclass(frozen=True)
 class Backend:
-    """Where shards are opened: on these CUDA devices, or on so many shares of the CPU's cores."""
+    """Opens each tower's shard, on its CUDA device or on its share of the CPU's cores."""
 
     towers: int
     open: Callable[[Array, Vector | None, int], Shard]
+    """Takes a tower's points, their weights and the tower's number."""
 
     @classmethod
     def on_cpu(cls, towers: int = 1) -> Self:
@@ -39,35 +40,36 @@ class Backend:
         )
 
     @classmethod
-    def on_gpus(cls, devices: Sequence[int], most_clusters: int) -> Self:
+    def on_gpus(cls, devices: Sequence[int], max_clusters: int) -> Self:
         if reason := cuda.unavailable():
             raise GputuiError(reason)
 
         def open_shard(points: Array, weights: Vector | None, tower: int) -> Shard:
-            return cuda.open_shard(points, weights, devices[tower], most_clusters)
+            return cuda.open_shard(points, weights, devices[tower], max_clusters)
 
         return cls(len(devices), open_shard)
 
     @classmethod
-    def for_devices(cls, devices: Sequence[Device], most_clusters: int) -> Self:
+    def for_devices(cls, devices: Sequence[Device], max_clusters: int) -> Self:
         """Returns the backend for a run's towers."""
         if devices[0].kind == "cpu":
             return cls.on_cpu(len(devices))
         # The worker's environment shows CUDA only these cards, in the towers' order.
-        return cls.on_gpus(range(len(devices)), most_clusters)
+        return cls.on_gpus(range(len(devices)), max_clusters)
 
 
 def on_host(array: Array) -> NDArray[Any]:
+    """Returns a NumPy array, copying from the GPU if need be."""
     return np.asarray(array.get() if hasattr(array, "__cuda_array_interface__") else array)
 
 
 @dataclass(frozen=True)
-class Sweep:
-    """One pass over the points."""
+class PassResult:
+    """The totals of one pass over the points, and each tower's part in it."""
 
     totals: Totals
     errors: Vector
-    """By tower, as `weights` and `seconds` are."""
+    """[towers]: each tower's share of the inertia. `weights` and `seconds` are by tower too."""
     weights: Vector
     seconds: Vector
 
@@ -77,64 +79,71 @@ class Sweep:
 
 
 class ShardedPoints:
+    """The points [n, d] and their weights [n], split into one shard for each tower."""
+
     def __init__(self, points: Array, weights: Vector | None, backend: Backend) -> None:
-        self.count, self.width = points.shape
+        self.n_points, self.n_dims = points.shape
         self.dtype = points.dtype
         self.weights = weights
         self._points = points
         self._backend = backend
-        self.rows = split_rows(self.count, min(backend.towers, self.count))
+        self.rows = split_rows(self.n_points, min(backend.towers, self.n_points))
         self._threads = ThreadPoolExecutor(backend.towers, "tower")
 
     @cached_property
     def shards(self) -> list[Shard]:
         def open_shard(tower: int) -> Shard:
-            own = slice(self.rows[tower].start, self.rows[tower].stop)
-            weights = None if self.weights is None else self.weights[own]
-            return self._backend.open(self._points[own], weights, tower)
+            rows = slice(self.rows[tower].start, self.rows[tower].stop)
+            weights = None if self.weights is None else self.weights[rows]
+            return self._backend.open(self._points[rows], weights, tower)
 
-        return self._each(open_shard, range(len(self.rows)))
+        return self._map_towers(open_shard, range(len(self.rows)))
 
     @property
     def notices(self) -> list[str]:
-        """What the back end has to say of how it holds the points."""
-        said = (getattr(shard, "notice", None) for shard in self.shards)
-        return [f"tower {tower}: {text}" for tower, text in enumerate(said) if text]
+        """Messages from the backend for the user, such as that it has to stream the points."""
+        texts = (getattr(shard, "notice", None) for shard in self.shards)
+        return [f"tower {tower}: {text}" for tower, text in enumerate(texts) if text]
 
     def take(self, indices: NDArray[np.intp]) -> Matrix:
-        """These rows, on the host."""
+        """Copies the rows at `indices` to the host."""
         return np.ascontiguousarray(on_host(self._points[indices]))
 
     def weights_of(self, indices: NDArray[np.intp] | slice, count: int) -> Vector:
+        """Returns the weights of these `count` rows, which are all 1 if there are no weights."""
         return np.ones(count) if self.weights is None else self.weights[indices]
 
     def subset(self, indices: NDArray[np.intp]) -> "ShardedPoints":
+        """Returns a mini-batch of these rows, sharded on the same backend."""
         weights = None if self.weights is None else self.weights[indices]
-        part = ShardedPoints(self.take(indices), weights, self._backend)
-        part._threads = self._threads
-        return part
+        batch = ShardedPoints(self.take(indices), weights, self._backend)
+        batch._threads = self._threads
+        return batch
 
-    def sweep(self, centroids: Matrix) -> Sweep:
+    def run_pass(self, centroids: Matrix) -> PassResult:
+        """Assigns each point to the nearest of `centroids` [k, d], and sums each cluster."""
+
         def timed(shard: Shard) -> tuple[Totals, float]:
-            began = time.perf_counter()
-            return shard.totals(centroids), time.perf_counter() - began
+            start = time.perf_counter()
+            return shard.totals(centroids), time.perf_counter() - start
 
-        parts, seconds = zip(*self._each(timed, self.shards), strict=True)
+        parts, seconds = zip(*self._map_towers(timed, self.shards), strict=True)
         merged = Totals(
             sums=sum((part.sums for part in parts[1:]), parts[0].sums),
             weights=np.sum([part.weights for part in parts], axis=0),
             errors=np.sum([part.errors for part in parts], axis=0),
         )
         errors, weights = np.array([(p.errors.sum(), p.weights.sum()) for p in parts]).T
-        return Sweep(merged, errors, weights, np.array(seconds))
+        return PassResult(merged, errors, weights, np.array(seconds))
 
     def utilities(self, centroids: Matrix) -> Vector:
-        parts = self._each(lambda shard: shard.utilities(centroids), self.shards)
+        """Returns [k]: how much the inertia would rise without each centroid."""
+        parts = self._map_towers(lambda shard: shard.utilities(centroids), self.shards)
         return np.asarray(np.sum(parts, axis=0))
 
     def nearest(self, centroids: Matrix) -> Iterator[tuple[slice, NDArray[np.int32], Vector]]:
-        """Every row's label and squared distance, in order, a bounded piece at a time."""
-        size = min(max(self.count // 16, _FEWEST_LABELS), _MOST_LABELS)
+        """Yields (rows, labels, squared distances) for all rows, in pieces of bounded size."""
+        size = min(max(self.n_points // 16, _MIN_PIECE_ROWS), _MAX_PIECE_ROWS)
         for shard, rows in zip(self.shards, self.rows, strict=True):
             for start in range(0, len(rows), size):
                 stop = min(start + size, len(rows))
@@ -145,10 +154,10 @@ class ShardedPoints:
 
     @cached_property
     def variance(self) -> float:
-        """Of a column, on average. It is the inertia about the mean, so the towers can find it."""
-        totals = self.sweep(self.take(np.zeros(1, np.intp))).totals
+        """The mean variance of a column. The towers compute it as the inertia about the mean."""
+        totals = self.run_pass(self.take(np.zeros(1, np.intp))).totals
         mean = (totals.sums / totals.weights).astype(self.dtype)
-        return float(self.sweep(mean).inertia / (totals.weights[0] * self.width))
+        return float(self.run_pass(mean).inertia / (totals.weights[0] * self.n_dims))
 
-    def _each(self, work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+    def _map_towers(self, work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
         return [work(items[0])] if len(items) == 1 else list(self._threads.map(work, items))

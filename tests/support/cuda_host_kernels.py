@@ -25,14 +25,14 @@ POISON = 0xFF
 
 _libc = ctypes.CDLL(None)
 _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-_one_at_a_time = threading.Lock()
+_call_lock = threading.Lock()
 
 
-class DeviceFault(AssertionError):
+class SimulatedCudaError(AssertionError):
     """A mistake that a card might punish with a crash, or with a wrong answer now and then."""
 
 
-class _Fenced:
+class _GuardedCopy:
     """A copy of an array, up against pages that cannot be touched, and aligned as it was."""
 
     def __init__(self, array, at_end):
@@ -54,7 +54,7 @@ class HostModule:
             pytest.skip("running CUDA source on the CPU needs g++")
         kernels = KERNEL.findall(source)
         sizes = dict(re.findall(r"constexpr int (\w+) = (\d+);", source))
-        self._most_threads = {name: int(sizes.get(bound, 1024)) for bound, name in kernels}
+        self._max_threads = {name: int(sizes.get(bound, 1024)) for bound, name in kernels}
         exports = [f"EXPORT_KERNEL({name})" for _, name in kernels]
         unit = "\n".join([f'#include "{SHIM}"', source, *exports])
         with tempfile.TemporaryDirectory() as folder:
@@ -65,39 +65,41 @@ class HostModule:
             self._library = ctypes.CDLL(str(library))
 
     def launch(self, kernel, blocks, threads, arguments, shared_bytes=0, backwards=False):
-        """`backwards` reverses the blocks, warps and lanes, and fences the arrays' other end."""
-        if not (0 < blocks < 2**31 and 0 < threads <= self._most_threads[kernel]) or threads % 32:
-            raise DeviceFault(f"{kernel}: cannot launch {blocks} blocks of {threads} threads")
+        """`backwards` reverses the blocks, warps and lanes, and guards the arrays' other end."""
+        if not (0 < blocks < 2**31 and 0 < threads <= self._max_threads[kernel]) or threads % 32:
+            raise SimulatedCudaError(
+                f"{kernel}: cannot launch {blocks} blocks of {threads} threads"
+            )
         parameters = re.findall("...", self._call(f"describe_{kernel}"))
         if len(parameters) != len(arguments):
-            raise DeviceFault(f"{kernel}: takes {len(parameters)} arguments")
-        cells, fenced = [], []
+            raise SimulatedCudaError(f"{kernel}: takes {len(parameters)} arguments")
+        cells, guarded = [], []
         for number, (parameter, argument) in enumerate(zip(parameters, arguments, strict=True)):
-            if not _suits(parameter, argument):
-                raise DeviceFault(f"{kernel}: argument {number} is not of type {parameter}")
+            if not _matches(parameter, argument):
+                raise SimulatedCudaError(f"{kernel}: argument {number} is not of type {parameter}")
             if isinstance(argument, np.ndarray):
-                fence = _Fenced(argument, at_end=not backwards)
-                fenced.append((argument, fence, parameter[0] == ">"))
-                argument = np.uintp(fence.copy.ctypes.data)
+                guard = _GuardedCopy(argument, at_end=not backwards)
+                guarded.append((argument, guard, parameter[0] == ">"))
+                argument = np.uintp(guard.copy.ctypes.data)
             cells.append(np.array(np.uintp(0) if argument is None else argument))
         pointers = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
-        fault = self._call(f"launch_{kernel}", blocks, threads, shared_bytes, backwards, pointers)
-        if fault:
-            raise DeviceFault(f"{kernel}: {fault}")
-        for array, fence, written in fenced:
-            if any((margin != POISON).any() for margin in fence.margins):
-                raise DeviceFault(f"{kernel}: an access out of bounds")
+        error = self._call(f"launch_{kernel}", blocks, threads, shared_bytes, backwards, pointers)
+        if error:
+            raise SimulatedCudaError(f"{kernel}: {error}")
+        for array, guard, written in guarded:
+            if any((margin != POISON).any() for margin in guard.margins):
+                raise SimulatedCudaError(f"{kernel}: an access out of bounds")
             if written:
-                array[:] = fence.copy
+                array[:] = guard.copy
 
     def _call(self, name, *arguments):
         function = self._library[name]
         function.restype = ctypes.c_char_p
-        with _one_at_a_time:
+        with _call_lock:
             return (function(*arguments) or b"").decode()
 
 
-def _suits(parameter, argument):
+def _matches(parameter, argument):
     access, dtype = parameter[0], np.dtype(parameter[1:])
     if access == "=":
         return isinstance(argument, np.generic) and argument.dtype == dtype

@@ -1,4 +1,4 @@
-"""NVIDIA's run-time compiler, which needs no card and no driver."""
+"""Compiles CUDA source with NVRTC, which needs no card and no driver."""
 
 import ctypes
 import functools
@@ -9,7 +9,7 @@ from gputui.engine.devices.environment import cuda_libraries
 
 
 @dataclass(frozen=True)
-class Usage:
+class KernelResources:
     registers: int
     spilled_bytes: int
     static_shared_bytes: int
@@ -39,12 +39,12 @@ def compile_for(source, architecture, options):
     log = buffer.value.decode()
     assert status == 0, log
     reports = log.split("Compiling entry function '")[1:]
-    return {report.partition("'")[0]: _usage(report) for report in reports}, log
+    return {report.partition("'")[0]: _resources(report) for report in reports}, log
 
 
-def _usage(report):
+def _resources(report):
     shared = re.search(r"(\d+) bytes smem", report)
-    return Usage(
+    return KernelResources(
         int(re.search(r"Used (\d+) registers", report)[1]),
         int(re.search(r"(\d+) bytes spill stores", report)[1]),
         int(shared[1]) if shared else 0,

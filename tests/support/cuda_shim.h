@@ -23,25 +23,25 @@ alignas(16) char shared_memory[SHARED_CAPACITY + SHARED_MARGIN];
 
 namespace shim {
 
-constexpr int MOST_THREADS = 1024, STACK_BYTES = 64 * 1024 + 192;
+constexpr int MAX_THREADS = 1024, STACK_BYTES = 64 * 1024 + 192;
 constexpr char POISON = -1;  // NaN as a float, and −1 as an index
 enum State { READY, AT_WARP, AT_BARRIER, DONE };
 
 struct Fiber {
-  void* place[5];
+  void* jump_buffer[5];
   State state;
   int line;       // where it waits
   int exchanges;  // how many it has made with its warp
 };
 
-static Fiber fibers[MOST_THREADS];
-static char stacks[MOST_THREADS][STACK_BYTES];
-static unsigned long long offered[2][MOST_THREADS];  // alternating, as lanes resume one by one
+static Fiber fibers[MAX_THREADS];
+static char stacks[MAX_THREADS][STACK_BYTES];
+static unsigned long long exchanged[2][MAX_THREADS];  // alternating, as lanes resume one by one
 static void* scheduler[5];
 static unsigned started;
 static void (*body)(void**);
 static void** arguments;
-static sigjmp_buf on_fault;
+static sigjmp_buf on_signal;
 
 // These builtins save three registers, where swapcontext would make a system call.
 [[gnu::noinline]] static void jump(void** to) { __builtin_longjmp(to, 1); }
@@ -53,10 +53,10 @@ static void wait(State state, int line) {
   Fiber& fiber = fibers[threadIdx.x];
   fiber.state = state;
   fiber.line = line;
-  transfer(fiber.place, scheduler);
+  transfer(fiber.jump_buffer, scheduler);
 }
 
-static void live() {
+static void fiber_main() {
   for (;;) {
     wait(DONE, 0);
     body(arguments);
@@ -68,14 +68,14 @@ static void live() {
   getcontext(&context);
   context.uc_stack.ss_sp = stacks[thread];
   context.uc_stack.ss_size = STACK_BYTES;
-  makecontext(&context, live, 0);
+  makecontext(&context, fiber_main, 0);
   threadIdx.x = thread;
   if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
-// What each lane of this warp offered.
+// Returns the value that each lane of this warp passed in.
 template <class T> const unsigned long long* exchange(T value, int line) {
-  unsigned long long* values = offered[fibers[threadIdx.x].exchanges++ % 2];
+  unsigned long long* values = exchanged[fibers[threadIdx.x].exchanges++ % 2];
   values[threadIdx.x] = 0;
   memcpy(values + threadIdx.x, &value, sizeof value);
   wait(AT_WARP, line);
@@ -91,7 +91,7 @@ static const char* run_warp(unsigned warp, bool backwards) {
   do {
     for (unsigned i = 0; i < 32; i++) {
       threadIdx.x = 32 * warp + in_order(i, 32, backwards);
-      if (fibers[threadIdx.x].state != DONE) transfer(scheduler, fibers[threadIdx.x].place);
+      if (fibers[threadIdx.x].state != DONE) transfer(scheduler, fibers[threadIdx.x].jump_buffer);
     }
     for (unsigned i = 1; i < 32; i++)
       if (lanes[i].state != lanes->state || lanes[i].line != lanes->line)
@@ -105,7 +105,7 @@ static const char* run_block(bool backwards) {
   for (unsigned t = 0; t < blockDim.x; t++) fibers[t].state = READY, fibers[t].exchanges = 0;
   do {
     for (unsigned i = 0; i < warps; i++)
-      if (const char* fault = run_warp(in_order(i, warps, backwards), backwards)) return fault;
+      if (const char* error = run_warp(in_order(i, warps, backwards), backwards)) return error;
     for (unsigned i = 1; i < warps; i++)
       if (fibers[32 * i].line != fibers->line)
         return "the warps of a block wait at different places";
@@ -118,7 +118,7 @@ static const char* run_grid(unsigned blocks, int shared_bytes, bool backwards) {
   for (unsigned i = 0; i < blocks; i++) {
     blockIdx.x = in_order(i, blocks, backwards);
     memset(shared_memory, POISON, shared_bytes + SHARED_MARGIN);
-    if (const char* fault = run_block(backwards)) return fault;
+    if (const char* error = run_block(backwards)) return error;
     const char* margin = shared_memory + shared_bytes;
     if (*margin != POISON || memcmp(margin, margin + 1, SHARED_MARGIN - 1))
       return "a write past the end of shared memory";
@@ -130,17 +130,17 @@ static const char* run_grid(unsigned blocks, int shared_bytes, bool backwards) {
 static const char* run_guarded(unsigned blocks, int shared_bytes, bool backwards) {
   const int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGFPE};
   struct sigaction action = {}, before[5];
-  action.sa_handler = [](int signal) { siglongjmp(on_fault, signal); };
+  action.sa_handler = [](int signal) { siglongjmp(on_signal, signal); };
   for (int i = 0; i < 5; i++) sigaction(signals[i], &action, before + i);
-  const char* fault;
-  switch (sigsetjmp(on_fault, 1)) {
-    case 0: fault = run_grid(blocks, shared_bytes, backwards); break;
-    case SIGSEGV: fault = "an access out of bounds"; break;
-    default: fault = "a misaligned access, or an integer overflow";
+  const char* error;
+  switch (sigsetjmp(on_signal, 1)) {
+    case 0: error = run_grid(blocks, shared_bytes, backwards); break;
+    case SIGSEGV: error = "an access out of bounds"; break;
+    default: error = "a misaligned access, or an integer overflow";
   }
   for (int i = 0; i < 5; i++) sigaction(signals[i], before + i, nullptr);
-  if (fault) started = 0;  // the fibers stopped part of the way through
-  return fault;
+  if (error) started = 0;  // the fibers stopped part of the way through
+  return error;
 }
 
 template <class... Parameter, size_t... I>
@@ -220,7 +220,7 @@ inline long long __double_as_longlong(double value) { return same_bits<long long
 inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
 inline unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
 
-// What tensor.cu has in PTX.
+// These replace the inline PTX in tensor.cu.
 
 inline unsigned bfloat16_pair(float first, float second) {
   const auto rounded = [](unsigned bits) { return (bits + 0x7fff + (bits >> 16 & 1)) >> 16; };
@@ -232,12 +232,12 @@ inline unsigned bfloat16_pair(float first, float second) {
                                                 const unsigned (&lower)[2],
                                                 const unsigned (&band)[2],
                                                 int line = __builtin_LINE()) {
-  static float operands[2][shim::MOST_THREADS][3][4];
+  static float operands[2][shim::MAX_THREADS][3][4];
   auto* lanes = operands[shim::fibers[threadIdx.x].exchanges % 2] + threadIdx.x / 32 * 32;
-  const unsigned lane = threadIdx.x % 32, *given[] = {upper, lower, band};
+  const unsigned lane = threadIdx.x % 32, *inputs[] = {upper, lower, band};
   for (int part = 0; part < 3; part++)
     for (int e = 0; e < 4; e++)
-      lanes[lane][part][e] = __uint_as_float(given[part][e / 2] >> e % 2 * 16 << 16);
+      lanes[lane][part][e] = __uint_as_float(inputs[part][e / 2] >> e % 2 * 16 << 16);
   shim::exchange(0, line);
   for (int holder = 0; holder < 4; holder++)
     for (int i = 0; i < 4; i++) {
@@ -254,7 +254,7 @@ inline unsigned bfloat16_pair(float first, float second) {
 static struct Copies {
   struct { void* to; const void* from; } waiting[16];
   int earlier, count;
-} copies[shim::MOST_THREADS];
+} copies[shim::MAX_THREADS];
 
 inline void copy_16_bytes(void* shared, const void* global) {
   if (((size_t)shared | (size_t)global) % 16) __builtin_trap();

@@ -17,18 +17,18 @@ from unittest import mock
 import numpy as np
 
 from gputui.engine.kmeans import cuda
-from gputui.engine.kmeans.cuda.card import Specs
-from support.cuda_host_kernels import POISON, DeviceFault, build
+from gputui.engine.kmeans.cuda.card import CardSpecs
+from support.cuda_host_kernels import POISON, SimulatedCudaError, build
 
 CAPACITY = 2**26
-"""What every card says that it has in all. It makes a segment about 4 KiB of points."""
+"""The total memory that every card reports. It makes a segment about 4 KiB of points."""
 _thread = threading.local()
 
 
 def install(monkeypatch, count=1, memory=2**30, processors=2, shared_bytes=99 * 1024):
-    """Puts `count` cards, each with `memory` bytes free, behind the back end, and returns them."""
+    """Puts `count` cards, each with `memory` bytes free, behind the backend, and returns them."""
     cards = [
-        SimulatedCard(Specs(f"CUDA device {i}", processors, shared_bytes, CAPACITY), memory)
+        SimulatedCard(CardSpecs(f"CUDA device {i}", processors, shared_bytes, CAPACITY), memory)
         for i in range(count)
     ]
     driver = SimpleNamespace(unavailable=lambda: None, count=lambda: count, card=cards.__getitem__)
@@ -45,7 +45,7 @@ class DeviceArray:
 
     def __getitem__(self, part):
         if part.stop > len(self.values):
-            raise DeviceFault("a slice past the end of a buffer")
+            raise SimulatedCudaError("a slice past the end of a buffer")
         return DeviceArray(self.card, self.values[part], self)
 
 
@@ -55,11 +55,13 @@ class _Work:
     touches: list = field(default_factory=list)
 
 
-def _while_selected(method):
+def _requires_current(method):
     @functools.wraps(method)
     def checked(card, *arguments, **keywords):
         if getattr(_thread, "card", None) is not card:
-            raise DeviceFault(f"{method.__name__} on a card that is not the thread's current one")
+            raise SimulatedCudaError(
+                f"{method.__name__} on a card that is not the thread's current one"
+            )
         return method(card, *arguments, **keywords)
 
     return checked
@@ -77,13 +79,13 @@ class SimulatedCard:
         self._lock = threading.RLock()
 
     def array(self, values):
-        """What cupy.asarray would give."""
-        with self.selected():
+        """Stands in for cupy.asarray."""
+        with self.as_current():
             flat = self.upload(values)
         return DeviceArray(self, flat.values.reshape(values.shape), flat)
 
     @contextmanager
-    def selected(self):
+    def as_current(self):
         with self._lock:
             before, _thread.card = getattr(_thread, "card", None), self
             try:
@@ -91,11 +93,11 @@ class SimulatedCard:
             finally:
                 _thread.card = before
 
-    @_while_selected
+    @_requires_current
     def free_bytes(self):
         return max(0, self.memory - self.used)
 
-    @_while_selected
+    @_requires_current
     def empty(self, count, dtype):
         size = int(count) * np.dtype(dtype).itemsize
         if self.used + size > self.memory:
@@ -117,83 +119,85 @@ class SimulatedCard:
         return buffer
 
     def download(self, buffer):
-        self.mark().synchronize()
+        self.record_event().synchronize()
         self.downloaded += buffer.values.nbytes
-        return self._own(buffer).copy()
+        return self._values_of(buffer).copy()
 
-    @_while_selected
-    def configure(self, array):
+    @_requires_current
+    def import_array(self, array):
         if array.card is not self:
             return array.values.copy()
         return DeviceArray(self, array.values.ravel(), array)
 
-    @_while_selected
+    @_requires_current
     def pinned(self, count, dtype):
         memory = np.full(count * np.dtype(dtype).itemsize, POISON, np.uint8)
         self._pinned[id(memory)] = memory
         return memory.view(dtype)
 
-    @_while_selected
-    def send(self, pinned, target):
-        values, sent = self._own(target), pinned.tobytes()
+    @_requires_current
+    def copy_async(self, pinned, target):
+        values, sent = self._values_of(target), pinned.tobytes()
         if id(pinned.base) not in self._pinned:
-            raise DeviceFault("a copy from memory that is not pinned")
+            raise SimulatedCudaError("a copy from memory that is not pinned")
         if (pinned.shape, pinned.dtype) != (values.shape, values.dtype):
-            raise DeviceFault("a copy between arrays that do not match")
+            raise SimulatedCudaError("a copy between arrays that do not match")
         if any(np.may_share_memory(values, used) for work in self._queue for used in work.touches):
-            raise DeviceFault("a copy into a buffer that queued work still uses")
+            raise SimulatedCudaError("a copy into a buffer that queued work still uses")
 
         def copy():
             if pinned.tobytes() != sent:
-                raise DeviceFault("a pinned buffer was changed before its copy had finished")
+                raise SimulatedCudaError("a pinned buffer was changed before its copy had finished")
             values[:] = pinned
 
         self.uploaded += pinned.nbytes
         self._queue.append(_Work(copy, [values]))
 
-    @_while_selected
-    def mark(self):
-        place = self._done + len(self._queue)
-        return SimpleNamespace(synchronize=lambda: self._run_until(place))
+    @_requires_current
+    def record_event(self):
+        position = self._done + len(self._queue)
+        return SimpleNamespace(synchronize=lambda: self._run_until(position))
 
-    @_while_selected
+    @_requires_current
     def launch(self, program, kernel, blocks, threads, arguments, shared_bytes=0):
         if shared_bytes > self.specs.shared_bytes:
-            raise DeviceFault(f"{kernel}: more shared memory than the card has")
+            raise SimulatedCudaError(f"{kernel}: more shared memory than the card has")
         if program.tensor and not self.specs.bfloat16:
-            raise DeviceFault(f"{kernel}: the card has no such tensor cores")
-        values = [self._own(a) if isinstance(a, DeviceArray | np.ndarray) else a for a in arguments]
+            raise SimulatedCudaError(f"{kernel}: the card has no such tensor cores")
+        values = [
+            self._values_of(a) if isinstance(a, DeviceArray | np.ndarray) else a for a in arguments
+        ]
         launch = kernel, blocks, threads, values, shared_bytes, next(self.directions)
         arrays = [value for value in values if isinstance(value, np.ndarray)]
         on_host = [(a, a.tobytes()) for a in arguments if isinstance(a, np.ndarray)]
 
         def run():
             if any(array.tobytes() != before for array, before in on_host):
-                raise DeviceFault(f"{kernel}: a pinned buffer was changed before it had run")
+                raise SimulatedCudaError(f"{kernel}: a pinned buffer was changed before it had run")
             build(program.source()).launch(*launch)
 
         self.kernels.append(kernel)
         self._queue.append(_Work(run, arrays))
 
-    @_while_selected
-    def record(self, launches):
+    @_requires_current
+    def capture_graph(self, launches):
         recorded = []
-        with mock.patch.object(self, "launch", lambda *given: recorded.append(given)):
+        with mock.patch.object(self, "launch", lambda *arguments: recorded.append(arguments)):
             launches()
-        return lambda: [self.launch(*given) for given in recorded]
+        return lambda: [self.launch(*arguments) for arguments in recorded]
 
-    def _own(self, buffer):
+    def _values_of(self, buffer):
         if isinstance(buffer, np.ndarray) and id(buffer.base) in self._pinned:
             return buffer
         if getattr(buffer, "card", None) is not self:
-            raise DeviceFault("memory that is not on this card")
+            raise SimulatedCudaError("memory that is not on this card")
         return buffer.values
 
     def _account(self, size):
         self.used += size
         self.peak = max(self.peak, self.used)
 
-    def _run_until(self, place):
-        while self._done < place:
+    def _run_until(self, position):
+        while self._done < position:
             self._done += 1
             self._queue.popleft().run()

@@ -1,12 +1,14 @@
-"""The CPU back end.
+"""The CPU backend, in Numba.
 
-`exact` defines every answer, in float64. The rest are quicker ways to a label, and each hands a
-point over to `exact` unless it can prove that the two would agree: `direct` behind `hamerly`'s
-bounds for few dimensions, and `products` behind `elkan`'s for many. Where the processor multiplies
-16-bit integers quickly (`shorts`), `rough` goes before `direct`, and `products` does without BLAS.
+`exact` defines every answer, in float64. The searches are faster ways to find a label, and each
+falls back on `exact` for a point unless it can prove that the two would agree.
 
-Numba renews a cached kernel only when the kernel's own file changes. After editing code that
-kernels in other files build in, such as `lanes` or `exact`, delete this folder's `__pycache__`.
+For few dimensions, `hamerly`'s bounds skip most points and `direct_search` labels the rest. For
+many, `elkan`'s bounds and `matmul_search` do so. On a processor with fast 16-bit dot products
+(`int16_dot`), `int16_search` runs before `direct_search`, and `matmul_search` does not use BLAS.
+
+Numba recompiles a cached kernel only when the kernel's own file changes. After editing code that
+other files' kernels inline, such as `vectors` or `exact`, delete this folder's `__pycache__`.
 """
 
 from gputui.engine.kmeans.cpu.shard import CpuShard
@@ -14,5 +16,5 @@ from gputui.engine.kmeans.shards import Matrix, Shard, Vector
 
 
 def open_shard(points: Matrix, weights: Vector | None, threads: int) -> Shard:
-    """A shard over `points` [n, d], which are neither copied nor read until it is called."""
+    """Opens a shard over `points` [n, d], which are not copied, nor read until it is used."""
     return CpuShard(points, weights, threads)

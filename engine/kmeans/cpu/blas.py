@@ -1,4 +1,4 @@
-"""Keeping BLAS to one thread while any shard needs it, as its own would fight ours for cores."""
+"""Limits BLAS to one thread during a pass, since its threads would compete with the shard's."""
 
 import functools
 import threading
@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 
 class _SerialBlas:
-    """The setting belongs to the process: the first shard in makes it, the last out undoes it."""
+    """Counts its users, since the limit is process-wide: the first sets it, the last lifts it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

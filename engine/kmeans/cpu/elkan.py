@@ -1,11 +1,13 @@
-"""Bounds for many dimensions: one for each point and centroid (C. Elkan), in a byte.
+"""Elkan's algorithm for many dimensions: a lower bound for each point and centroid, in a byte.
 
-With many dimensions all centroids are about equally far, so one bound for them all seldom holds.
-A search leaves a `Sketch` of a point's distances, stamped with the set of centroids it saw. Later,
-a centroid can be nearer than sketched by no more than it lies from its place in that set. The few
-that may have passed the point's own are measured; if they are many, the point is searched again.
-Sketches are never updated, so no rounding builds up in them, and any change of centroids is safe:
-at worst it makes rivals of them all.
+In many dimensions all centroids are about equally far, so a single bound for them all seldom holds.
+A search stores `QuantisedBounds` for each point, with the version of the centroids that it saw.
+Later, a centroid can be nearer than its bound by no more than its drift: its distance from where it
+was in that version. The few candidates that may now beat the point's centroid are measured. If
+there are many, the point is searched again.
+
+Unlike in Elkan's paper, bounds are never updated, so no rounding builds up in them. Any change of
+centroids is safe: at worst it makes them all candidates.
 """
 
 import math
@@ -17,110 +19,131 @@ from typing import NamedTuple
 import numpy as np
 
 from gputui.engine.kmeans.cpu import exact
+from gputui.engine.kmeans.cpu.assignment import (
+    NO_EXCLUSIONS,
+    Assignment,
+    ShardPass,
+    all_rows,
+    bounds_budget,
+)
 from gputui.engine.kmeans.cpu.blas import serial_blas
-from gputui.engine.kmeans.cpu.centring import Centroids
-from gputui.engine.kmeans.cpu.compiling import Array, Labels, aligned, kernel
-from gputui.engine.kmeans.cpu.products import FEWEST, ProductSearch
-from gputui.engine.kmeans.cpu.rivals import MOST_COLUMNS, ROOM_FOR_PAIRS, Memory, sift
-from gputui.engine.kmeans.cpu.searches import NONE_BARRED, Found, Sweep, bounds_budget, every_row
-from gputui.engine.kmeans.cpu.sketches import Sketch
+from gputui.engine.kmeans.cpu.candidates import (
+    MAX_COLUMNS,
+    PAIRS_CAPACITY,
+    BoundsCache,
+    check_bounds,
+)
+from gputui.engine.kmeans.cpu.centred_centroids import CentredCentroids
+from gputui.engine.kmeans.cpu.compiler import Array, Labels, aligned, kernel
+from gputui.engine.kmeans.cpu.matmul_search import MIN_SIZE, MatmulSearch
+from gputui.engine.kmeans.cpu.quantised_bounds import QuantisedBounds
 from gputui.engine.kmeans.shards import Matrix
 
-_MOST_SETS = 32
+_MAX_HISTORY = 32
 
 
 class Elkan:
+    """Keeps the bounds for a shard's points [n, d] from one pass to the next."""
+
     def __init__(self, points: Matrix) -> None:
         self._points = points
-        self._memory = self._allocate(0, FEWEST)
-        self._sets: deque[Matrix] = deque()
-        """Recent sets of centroids, the newest first."""
-        self._stamp = 0
+        self._cache = self._allocate(0, MIN_SIZE)
+        self._history: deque[Matrix] = deque()
+        """Recent sets of centroids, the newest first. The newest has the number `_version`."""
+        self._version = 0
 
     @contextmanager
-    def sweep(self, centroids: Matrix, remember: bool) -> Iterator[Sweep]:
-        search = ProductSearch(centroids)
-        if remember:
-            self._admit(search.centroids.native)
-        drifts = aligned((len(self._sets), self._memory.sketch.levels.shape[1]), centroids.dtype)
-        for old, row in zip(self._sets, drifts, strict=True):
+    def open_pass(self, centroids: Matrix, update_bounds: bool) -> Iterator[ShardPass]:
+        search = MatmulSearch(centroids)
+        if update_bounds:
+            self._add_to_history(search.centroids.values)
+        drifts = aligned((len(self._history), self._cache.bounds.levels.shape[1]), centroids.dtype)
+        for old, row in zip(self._history, drifts, strict=True):
             _measure_drift(old, search.centroids, row)
         with serial_blas():
-            yield _Sweep(self._points, search, self._memory, drifts, self._stamp, remember)
+            yield _ElkanPass(
+                self._points, search, self._cache, drifts, self._version, update_bounds
+            )
 
-    def _admit(self, centroids: Matrix) -> None:
-        """Make these the newest set, and fit the memory to their number."""
+    def _add_to_history(self, centroids: Matrix) -> None:
+        """Makes these centroids the newest version, and resizes the cache for their number."""
         n, k, budget = len(self._points), len(centroids), bounds_budget(self._points)
         overhead = 8 + 2 * self._points.itemsize
         # Where a byte for each centroid is too much, several centroids share one.
-        columns = min(k + -k % FEWEST, (budget // n - overhead) // FEWEST * FEWEST, MOST_COLUMNS)
-        columns = max(columns, FEWEST)
-        present = self._memory.sketch.levels.shape[1]
-        if not self._sets or not columns / 2 < present < columns * 2:
-            self._memory = self._allocate(min(n, budget // (columns + overhead)), columns)
-            self._sets.clear()
-        if not (self._sets and np.array_equal(self._sets[0], centroids)):
-            self._stamp += 1
-            self._sets.appendleft(centroids)
-        while len(self._sets) > min(max(budget // (5 * centroids.nbytes), 2), _MOST_SETS):
-            self._sets.pop()
+        columns = min(
+            k + -k % MIN_SIZE, (budget // n - overhead) // MIN_SIZE * MIN_SIZE, MAX_COLUMNS
+        )
+        columns = max(columns, MIN_SIZE)
+        allocated = self._cache.bounds.levels.shape[1]
+        if not self._history or not columns / 2 < allocated < columns * 2:
+            self._cache = self._allocate(min(n, budget // (columns + overhead)), columns)
+            self._history.clear()
+        if not (self._history and np.array_equal(self._history[0], centroids)):
+            self._version += 1
+            self._history.appendleft(centroids)
+        while len(self._history) > min(max(budget // (5 * centroids.nbytes), 2), _MAX_HISTORY):
+            self._history.pop()
 
-    def _allocate(self, rows: int, columns: int) -> Memory:
-        sketch = Sketch(aligned((rows, columns), np.uint8), np.empty((rows, 2), self._points.dtype))
-        return Memory(sketch, np.zeros(rows, np.int32), np.full(rows, -1, np.int32))
+    def _allocate(self, rows: int, columns: int) -> BoundsCache:
+        bounds = QuantisedBounds(
+            aligned((rows, columns), np.uint8), np.empty((rows, 2), self._points.dtype)
+        )
+        return BoundsCache(bounds, np.zeros(rows, np.int32), np.full(rows, -1, np.int32))
 
 
-class _Sweep(NamedTuple):
+class _ElkanPass(NamedTuple):
     points: Matrix
-    search: ProductSearch
-    memory: Memory
+    search: MatmulSearch
+    cache: BoundsCache
     drifts: Matrix
-    stamp: int
-    remember: bool
+    version: int
+    update_bounds: bool
 
     @property
     def doubles(self) -> Array:
         return self.search.centroids.doubles
 
-    def nearest(self, part: slice) -> Found:
-        points, memory = self.points[part], self.memory.of(part)
-        found, rows = Found.room_for(points), every_row(points)
-        kept = len(memory.labels)
-        if kept and memory.stamps.max() > max(self.stamp - len(self.drifts), -1):
+    def nearest(self, part: slice) -> Assignment:
+        points, cache = self.points[part], self.cache.select(part)
+        assignment, rows = Assignment.empty_for(points), all_rows(points)
+        n_cached = len(cache.labels)
+        if n_cached and cache.versions.max() > max(self.version - len(self.drifts), -1):
             centroids = self.search.centroids
-            np.minimum(memory.labels, len(centroids.native) - 1, out=found.labels[:kept])
-            unsure, pairs = np.empty(kept, np.int32), np.empty(ROOM_FOR_PAIRS, np.int32)
-            given = (points, centroids, memory, self.drifts, self.stamp)
-            count = sift(*given, found, rows[:kept], unsure, pairs)
-            rows = np.concatenate([unsure[:count], rows[kept:]])
-        unsure = rows[: len(rows) - (len(points) - kept)]
-        if not (self.remember and kept):
+            np.minimum(cache.labels, len(centroids.values) - 1, out=assignment.labels[:n_cached])
+            to_search, pairs = np.empty(n_cached, np.int32), np.empty(PAIRS_CAPACITY, np.int32)
+            count = check_bounds(
+                points, centroids, cache, self.drifts, self.version,
+                assignment, rows[:n_cached], to_search, pairs,
+            )  # fmt: skip
+            rows = np.concatenate([to_search[:count], rows[n_cached:]])
+        to_search = rows[: len(rows) - (len(points) - n_cached)]
+        if not (self.update_bounds and n_cached):
             if len(rows):
-                self.search(points, rows, NONE_BARRED, found, memory.sketch.of(slice(0)))
-            return found
-        memory.stamps[unsure] = -1  # until their sketches are whole, should this be cut short
+                self.search(points, rows, NO_EXCLUSIONS, assignment, cache.bounds.select(slice(0)))
+            return assignment
+        cache.versions[to_search] = -1  # invalid meanwhile, in case this is interrupted
         if len(rows):
-            self.search(points, rows, NONE_BARRED, found, memory.sketch)
-        memory.stamps[unsure] = self.stamp
-        memory.labels[:] = found.labels[:kept]
-        return found
+            self.search(points, rows, NO_EXCLUSIONS, assignment, cache.bounds)
+        cache.versions[to_search] = self.version
+        cache.labels[:] = assignment.labels[:n_cached]
+        return assignment
 
-    def second_nearest(self, part: slice, nearest: Labels) -> Found:
+    def second_nearest(self, part: slice, nearest: Labels) -> Assignment:
         points = self.points[part]
-        found, rows = Found.room_for(points), every_row(points)
-        self.search(points, rows, nearest, found, self.memory.sketch.of(slice(0)))
-        return found
+        assignment, rows = Assignment.empty_for(points), all_rows(points)
+        self.search(points, rows, nearest, assignment, self.cache.bounds.select(slice(0)))
+        return assignment
 
 
 @kernel
-def _measure_drift(old: Matrix, centroids: Centroids, drifts: Array) -> None:
-    """For each column of a sketch, how far its centroids can be from their places in `old`."""
+def _measure_drift(old: Matrix, centroids: CentredCentroids, drifts: Array) -> None:
+    """Writes to `drifts` [columns] the furthest that each column's centroids are from `old`."""
     error = centroids.error
     for column in range(len(drifts)):
-        most = 0.0
+        largest = 0.0
         for index in range(column, len(centroids.doubles), len(drifts)):
             squared = np.inf
             if index < len(old):
                 squared = exact.distance(old, index, centroids.doubles, index)
-            most = squared if squared > most else most
-        drifts[column] = math.sqrt(most * (1 + error.relative) + error.absolute)
+            largest = squared if squared > largest else largest
+        drifts[column] = math.sqrt(largest * (1 + error.relative) + error.absolute)

@@ -1,4 +1,4 @@
-"""A shard in host memory: cut it into parts, label each part, and add the parts up in order."""
+"""Implements `Shard` for points in host memory."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -6,24 +6,32 @@ from functools import cached_property
 
 import numpy as np
 
-from gputui.engine.kmeans.cpu import exact, products
-from gputui.engine.kmeans.cpu.compiling import Array, Labels, aligned, read_only
+from gputui.engine.kmeans.cpu import exact, matmul_search
+from gputui.engine.kmeans.cpu.assignment import Assignment, ShardPass, all_rows
+from gputui.engine.kmeans.cpu.compiler import Array, Labels, aligned, read_only
 from gputui.engine.kmeans.cpu.elkan import Elkan
 from gputui.engine.kmeans.cpu.hamerly import Hamerly
-from gputui.engine.kmeans.cpu.lanes import DOUBLES
-from gputui.engine.kmeans.cpu.searches import Found, Sweep, every_row
 from gputui.engine.kmeans.cpu.threads import run_in_order
-from gputui.engine.kmeans.shards import Matrix, Totals, Vector
+from gputui.engine.kmeans.cpu.vectors import DOUBLES
+from gputui.engine.kmeans.shards import (
+    Matrix,
+    Totals,
+    Vector,
+    check_centroids,
+    check_rows,
+    check_weights,
+)
 
 # Below these, a matrix product does not repay the copy before it and the pass after it.
-_FEWEST_PRODUCT_DIMENSIONS = 24
-_LEAST_PRODUCT_WORK = 4096
+_MIN_MATMUL_DIMENSIONS = 24
+_MIN_MATMUL_WORK = 4096
 
 
 class CpuShard:
+    """Cuts the points into parts, labels the parts on several threads, and sums them in order."""
+
     def __init__(self, points: Matrix, weights: Vector | None, threads: int) -> None:
-        if weights is not None and len(weights) != len(points):
-            raise ValueError(f"there are {len(weights)} weights for {len(points)} points")
+        check_weights(weights, len(points))
         self._points = read_only(points)
         self._weights = read_only(np.empty(0) if weights is None else np.asarray(weights, float))
         self._threads = threads
@@ -32,75 +40,86 @@ class CpuShard:
         k, d = len(centroids), self._points.shape[1]
         shape = (k, d + 2 if d < DOUBLES else d + 2 + -(d + 2) % DOUBLES)
 
-        def share(sweep: Sweep, part: slice) -> Array:
-            found, table = sweep.nearest(part), aligned(shape, np.float64)
+        def sum_part(shard_pass: ShardPass, part: slice) -> Array:
+            assignment, table = shard_pass.nearest(part), aligned(shape, np.float64)
             table.fill(0)
-            exact.accumulate(self._points[part], self._weights[part], sweep.doubles, found, table)
+            exact.accumulate(
+                self._points[part], self._weights[part], shard_pass.doubles, assignment, table
+            )
             return table
 
-        table = self._add_up(centroids, share, shape)
-        return Totals(table[:, :d].copy(), table[:, d].copy(), table[:, d + 1].copy())
+        table = self._sum_parts(centroids, sum_part, shape)
+        sums, weights, errors = table[:, :d], table[:, d], table[:, d + 1]
+        return Totals(sums.copy(), weights.copy(), errors.copy())
 
     def utilities(self, centroids: Matrix) -> Vector:
-        if len(centroids) < 2:
-            raise ValueError("utilities need at least two centroids")
-        native = np.array(centroids, self._points.dtype, order="C")
+        check_centroids(centroids, self._points.shape[1], min_k=2)
+        values = np.array(centroids, self._points.dtype, order="C")
 
-        def share(sweep: Sweep, part: slice) -> Array:
-            labels, squares = self._measured(sweep.nearest(part), part, native)
-            rises = self._measured(sweep.second_nearest(part, labels), part, native).squares
+        def sum_part(shard_pass: ShardPass, part: slice) -> Array:
+            labels, squares = self._with_squares(shard_pass.nearest(part), part, values)
+            rises = self._with_squares(
+                shard_pass.second_nearest(part, labels), part, values
+            ).squares
             rises -= squares
             if len(self._weights):
                 rises *= self._weights[part]
             return np.bincount(labels, rises, len(centroids))
 
-        return self._add_up(centroids, share, (len(centroids),))
+        return self._sum_parts(centroids, sum_part, (len(centroids),))
 
     def nearest(self, centroids: Matrix, start: int, stop: int) -> tuple[Labels, Vector]:
-        if not 0 <= start <= stop <= len(self._points):
-            raise ValueError(f"rows {start} to {stop} are not among {len(self._points)}")
+        check_rows(start, stop, len(self._points))
         labels, squares = np.empty(stop - start, np.int32), np.empty(stop - start)
-        native = np.array(centroids, self._points.dtype, order="C")
-        with self._sweep(centroids, remember=False) as sweep:
+        values = np.array(centroids, self._points.dtype, order="C")
+        with self._open_pass(centroids, update_bounds=False) as shard_pass:
 
             def fill(part: slice) -> None:
                 out = slice(part.start - start, part.stop - start)
-                labels[out], squares[out] = self._measured(sweep.nearest(part), part, native)
+                labels[out], squares[out] = self._with_squares(
+                    shard_pass.nearest(part), part, values
+                )
 
             run_in_order(_parts(start, stop, centroids), fill, lambda _: None, self._threads)
         return labels, squares
 
-    def _measured(self, found: Found, part: slice, centroids: Matrix) -> Found:
-        if not len(found.squares):
-            points, found = self._points[part], Found(found.labels, np.empty(len(found.labels)))
-            exact.measure(points, every_row(points), centroids, found)
-        return found
+    def _with_squares(self, assignment: Assignment, part: slice, centroids: Matrix) -> Assignment:
+        if not len(assignment.squares):
+            points, assignment = (
+                self._points[part],
+                Assignment(assignment.labels, np.empty(len(assignment.labels))),
+            )
+            exact.measure(points, all_rows(points), centroids, assignment)
+        return assignment
 
-    def _add_up(
-        self, centroids: Matrix, share: Callable[[Sweep, slice], Array], shape: tuple[int, ...]
+    def _sum_parts(
+        self,
+        centroids: Matrix,
+        sum_part: Callable[[ShardPass, slice], Array],
+        shape: tuple[int, ...],
     ) -> Array:
         total = np.zeros(shape)
 
         def collect(addend: Array) -> None:
             np.add(total, addend, out=total)
 
-        with self._sweep(centroids, remember=True) as sweep:
+        with self._open_pass(centroids, update_bounds=True) as shard_pass:
             parts = _parts(0, len(self._points), centroids)
-            run_in_order(parts, lambda part: share(sweep, part), collect, self._threads)
+            run_in_order(parts, lambda part: sum_part(shard_pass, part), collect, self._threads)
         return total
 
-    def _sweep(self, centroids: Matrix, remember: bool) -> AbstractContextManager[Sweep]:
-        # The kernels check no index, so a wrong shape must stop here.
-        if centroids.shape[1:] != self._points.shape[1:] or not len(centroids):
-            raise ValueError(f"centroids {centroids.shape} do not fit points {self._points.shape}")
+    def _open_pass(
+        self, centroids: Matrix, update_bounds: bool
+    ) -> AbstractContextManager[ShardPass]:
+        check_centroids(centroids, self._points.shape[1])
         k, d = centroids.shape
         wide = (
-            d >= _FEWEST_PRODUCT_DIMENSIONS
-            and k >= products.FEWEST
-            and k * d >= _LEAST_PRODUCT_WORK
+            d >= _MIN_MATMUL_DIMENSIONS
+            and k >= matmul_search.MIN_SIZE
+            and k * d >= _MIN_MATMUL_WORK
         )
         method = self._elkan if wide else self._hamerly
-        return method.sweep(np.asarray(centroids, self._points.dtype), remember)
+        return method.open_pass(np.asarray(centroids, self._points.dtype), update_bounds)
 
     @cached_property
     def _elkan(self) -> Elkan:
@@ -112,10 +131,10 @@ class CpuShard:
 
 
 def _parts(start: int, stop: int, centroids: Matrix) -> list[slice]:
-    """Parts fix the order of summation, so their size may depend on nothing but the shapes."""
+    """Cuts rows into parts. They fix the order of summation, so only shapes decide their size."""
     k, d = centroids.shape
     work = d * (k + 64)
-    # Long enough to dwarf Python's share, and short enough to stay in the cache between kernels.
+    # A part is long enough to dwarf Python's overhead, yet stays in the cache between kernels.
     size = min(max(2**25 // work, 4096), 65536)
     # A small shard is still shared out, as long as each part repays waking a thread.
     size = min(size, max((stop - start) // 16, 2**23 // work, 256))

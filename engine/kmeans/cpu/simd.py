@@ -1,4 +1,4 @@
-"""Arithmetic on `lanes`. `minimum` and `maximum` give their second operand for a NaN."""
+"""Arithmetic on SIMD vectors. `minimum` and `maximum` return their second operand for a NaN."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gputui.engine.kmeans.cpu.lanes import address, shuffle
+from gputui.engine.kmeans.cpu.vectors import address, shuffle
 
 
 def _lesser(builder: Any, a: Any, b: Any) -> Any:
@@ -26,19 +26,23 @@ def _lanewise(operation: Callable[..., Any], *operands: Any) -> Any:
     return operands[0](*operands), emit
 
 
-def _built_in(name: str, *operands: Any) -> Any:
+def _llvm_intrinsic(name: str, *operands: Any) -> Any:
     symbol = f"llvm.{name}.v{operands[0].count}f{operands[0].dtype.bitwidth}"
 
     def call(builder: Any, *args: Any) -> Any:
-        kind = ir.FunctionType(args[0].type, [value.type for value in args])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, symbol), args)
+        function_type = ir.FunctionType(args[0].type, [value.type for value in args])
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, function_type, symbol), args
+        )
 
     return _lanewise(call, *operands)
 
 
-def _by_halves(operation: Callable[..., Any], lanes: Any) -> Any:
+def _reduce(operation: Callable[..., Any], vector_type: Any) -> Any:
+    """Reduces a vector to a scalar by combining its halves, so the order is fixed."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector, count = args[0], lanes.count
+        vector, count = args[0], vector_type.count
         while count > 1:
             count //= 2
             low = shuffle(builder, vector, vector, list(range(count)))
@@ -46,7 +50,7 @@ def _by_halves(operation: Callable[..., Any], lanes: Any) -> Any:
             vector = operation(builder, low, high)
         return builder.extract_element(vector, ir.IntType(32)(0))
 
-    return lanes.dtype(lanes), emit
+    return vector_type.dtype(vector_type), emit
 
 
 @intrinsic
@@ -81,18 +85,18 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a·b + c, rounded once where the processor can do that."""
-    return _built_in("fmuladd", a, b, c)
+    """Returns a·b + c, rounded once if the processor has a fused multiply-add."""
+    return _llvm_intrinsic("fmuladd", a, b, c)
 
 
 @intrinsic
 def square_root(_: Any, a: Any) -> Any:
-    return _built_in("sqrt", a)
+    return _llvm_intrinsic("sqrt", a)
 
 
 @intrinsic
 def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """`then` in the lanes where a < b, and `otherwise` in the rest."""
+    """Selects `then` in the lanes where a < b, and `otherwise` in the rest."""
 
     def select(builder: Any, *args: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", args[0], args[1]), args[2], args[3])
@@ -102,7 +106,7 @@ def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def if_equal(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """`then` in the lanes where a = b, and `otherwise` in the rest."""
+    """Selects `then` in the lanes where a = b, and `otherwise` in the rest."""
 
     def select(builder: Any, *args: Any) -> Any:
         return builder.select(builder.fcmp_ordered("==", args[0], args[1]), args[2], args[3])
@@ -111,23 +115,23 @@ def if_equal(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
-def total(_: Any, lanes: Any) -> Any:
-    return _by_halves(ir.IRBuilder.fadd, lanes)
+def total(_: Any, vector: Any) -> Any:
+    return _reduce(ir.IRBuilder.fadd, vector)
 
 
 @intrinsic
-def lowest(_: Any, lanes: Any) -> Any:
-    return _by_halves(_lesser, lanes)
+def lowest(_: Any, vector: Any) -> Any:
+    return _reduce(_lesser, vector)
 
 
 @intrinsic
-def highest(_: Any, lanes: Any) -> Any:
-    return _by_halves(_greater, lanes)
+def highest(_: Any, vector: Any) -> Any:
+    return _reduce(_greater, vector)
 
 
 @intrinsic
 def at_most(_: Any, a: Any, b: Any) -> Any:
-    """An integer with a bit set for each lane where a ≤ b."""
+    """Returns a bit mask of the lanes where a ≤ b."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_ordered("<=", *args), ir.IntType(a.count))
@@ -138,7 +142,7 @@ def at_most(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def first_bit(_: Any, bits: Any) -> Any:
-    """The place of the lowest bit that is set."""
+    """Returns the index of the lowest bit that is set."""
     return _lanewise(lambda builder, value: builder.cttz(value, cgutils.false_bit), bits)
 
 
@@ -149,14 +153,14 @@ def count_bits(_: Any, bits: Any) -> Any:
 
 @intrinsic
 def add_four(_: Any, matrix: Any, row: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """Add four values to the start of matrix[row], with one load and one store."""
+    """Adds four values to the start of matrix[row], with one load and one store."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        place = address(context, builder, matrix, args[0], [args[1], args[1].type(0)], 4)
+        pointer = address(context, builder, matrix, args[0], [args[1], args[1].type(0)], 4)
         four = ir.Constant(ir.VectorType(args[2].type, 4), ir.Undefined)
         for lane, value in enumerate(args[2:]):
             four = builder.insert_element(four, value, ir.IntType(32)(lane))
-        builder.store(builder.fadd(builder.load(place, align=1), four), place, 1)
+        builder.store(builder.fadd(builder.load(pointer, align=1), four), pointer, 1)
         return context.get_dummy_value()
 
     return types.none(matrix, types.intp, *[matrix.dtype] * 4), emit

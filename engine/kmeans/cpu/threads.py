@@ -1,4 +1,4 @@
-"""Running the parts of a pass on several threads, with a result that does not depend on them."""
+"""Runs the parts of a pass on several threads, with a result that does not depend on how many."""
 
 import functools
 import os
@@ -7,54 +7,54 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Generic, TypeVar
 
-Part = TypeVar("Part")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 1024
+_MAX_THREADS = 1024
 
 
 @functools.cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool for all shards, so that opening one starts nothing. It grows only on demand.
+    """Returns the pool that all shards share. It starts threads only on demand.
 
-    It is kept by process id because a forked child inherits a pool but not its threads.
+    It is cached by process id, because a forked child inherits a pool but not its threads.
     """
-    return ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="kmeans")
+    return ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="kmeans")
 
 
 def run_in_order(
-    parts: Sequence[Part],
-    work: Callable[[Part], Result],
+    parts: Sequence[Item],
+    work: Callable[[Item], Result],
     collect: Callable[[Result], None],
     threads: int,
 ) -> None:
-    """Do `work` on up to `threads` threads, this among them, and `collect` in the parts' order."""
+    """Runs `work` on up to `threads` threads, this one included, and `collect` in order."""
     threads = min(threads, len(parts))
     if threads <= 1:
         for part in parts:
             collect(work(part))
         return
-    queue = _Queue(parts, work, collect, lead=2 * threads)
-    others = [_pool(os.getpid()).submit(queue.serve) for _ in range(threads - 1)]
+    queue = _Queue(parts, work, collect, max_ahead=2 * threads)
+    futures = [_pool(os.getpid()).submit(queue.serve) for _ in range(threads - 1)]
     try:
         queue.serve()
     finally:
-        wait(others)
-    for other in others:
-        other.result()
+        wait(futures)
+    for future in futures:
+        future.result()
 
 
-class _Queue(Generic[Part, Result]):
-    """Hands out parts, at most `lead` beyond the oldest unfinished one, so few results wait."""
+class _Queue(Generic[Item, Result]):
+    """Hands out parts, at most `max_ahead` past the oldest unfinished one, so few results wait."""
 
     def __init__(
         self,
-        parts: Sequence[Part],
-        work: Callable[[Part], Result],
+        parts: Sequence[Item],
+        work: Callable[[Item], Result],
         collect: Callable[[Result], None],
-        lead: int,
+        max_ahead: int,
     ) -> None:
-        self._parts, self._work, self._collect, self._lead = parts, work, collect, lead
+        self._parts, self._work, self._collect, self._max_ahead = parts, work, collect, max_ahead
         self._changed = threading.Condition()
         self._waiting: dict[int, Result] = {}
         self._taken = self._collected = 0
@@ -73,7 +73,7 @@ class _Queue(Generic[Part, Result]):
     def _take(self) -> int | None:
         with self._changed:
             while not self._failed and self._taken < len(self._parts):
-                if self._taken < self._collected + self._lead:
+                if self._taken < self._collected + self._max_ahead:
                     self._taken += 1
                     return self._taken - 1
                 self._changed.wait()

@@ -1,4 +1,9 @@
-"""The CUDA back end of k-means. CuPy is imported only when a card is asked for."""
+"""The CUDA backend. CuPy is imported only when a card is asked for.
+
+`shard` runs a pass: it takes a `memory` plan and a `summation` order, and feeds `chunks` of points
+to the `launches`. `kernels` assembles the .cu sources. All access to a device goes through the
+protocols in `card`, which `cupy_driver` implements.
+"""
 
 import functools
 from typing import Any
@@ -7,26 +12,26 @@ from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.kmeans.cuda.card import Driver
 from gputui.engine.kmeans.cuda.cupy_driver import CupyDriver
 from gputui.engine.kmeans.cuda.shard import CudaShard
-from gputui.engine.kmeans.shards import Vector
+from gputui.engine.kmeans.shards import Vector, check_weights
 
 
 @functools.cache
 def driver() -> Driver:
-    """The only way to a device, so that tests can put simulated cards here."""
+    """Returns the only route to the devices, so that tests can substitute simulated cards."""
     return CupyDriver()
 
 
 def unavailable() -> str | None:
-    """Why CUDA cannot be used here, or None if it can."""
+    """Returns the reason why CUDA cannot be used here, or None if it can."""
     return driver().unavailable()
 
 
-def open_shard(points: Any, weights: Vector | None, device: int, most_clusters: int) -> CudaShard:
-    """A shard on the card with this CUDA ordinal.
+def open_shard(points: Any, weights: Vector | None, device: int, max_clusters: int) -> CudaShard:
+    """Opens a shard on the card with this CUDA ordinal.
 
     `points` is [n, d] with n ≥ 1, float32 or float64: a NumPy array, which may be larger than the
     card, or a CuPy array, which is used in place if it is on that card. It must not change while
-    the shard is in use. `most_clusters` is the largest k to leave room for.
+    the shard is in use. `max_clusters` is the largest k to leave room for.
     """
     if reason := unavailable():
         raise GputuiError(reason)
@@ -37,6 +42,5 @@ def open_shard(points: Any, weights: Vector | None, device: int, most_clusters: 
         raise ValueError(
             f"points must be a float32 or float64 matrix, not {points.dtype} of {points.shape}"
         )
-    if weights is not None and weights.shape != points.shape[:1]:
-        raise ValueError(f"{points.shape[0]} points cannot have weights of shape {weights.shape}")
-    return CudaShard(driver().card(device), points, weights, most_clusters)
+    check_weights(weights, points.shape[0])
+    return CudaShard(driver().card(device), points, weights, max_clusters)

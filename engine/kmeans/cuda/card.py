@@ -1,4 +1,4 @@
-"""All that the back end asks of a device."""
+"""Defines everything that the CUDA backend needs from a device, so that one can be simulated."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -12,8 +12,8 @@ from gputui.engine.kmeans.cuda.kernels import Program
 
 
 @dataclass(frozen=True)
-class Specs:
-    """What never changes about a card, and so may shape the order of a sum."""
+class CardSpecs:
+    """A card's fixed properties. Only these may influence the order of summation."""
 
     name: str
     processors: int
@@ -21,7 +21,7 @@ class Specs:
     """The most shared memory that a block can opt into."""
     memory: int
     bfloat16: bool = False
-    """Whether it has tensor cores for that type."""
+    """Whether the card has tensor cores for bfloat16."""
 
 
 class Buffer(Protocol):
@@ -30,23 +30,28 @@ class Buffer(Protocol):
     def __getitem__(self, part: slice, /) -> Self: ...
 
 
-class Event(Protocol):
+class CudaEvent(Protocol):
+    """A position in a card's queue of work."""
+
     def synchronize(self) -> None:
         """Returns once the work queued before the event is done."""
 
 
 Argument = Buffer | NDArray[Any] | np.int32 | np.int64 | None
-"""Kernels do not check their arguments, so a number states its size. None is a null pointer.
-A NumPy array must be pinned, and is the kernel's until the host has waited for it."""
+"""A kernel's argument. None is a null pointer.
+
+Kernels do not check their arguments, so an integer must have an explicit size. A NumPy array must
+be pinned, and the host must not touch it until it has waited for the kernel.
+"""
 
 
-class Card(Protocol):
-    """Work is queued, and runs in order. Allocations raise MemoryError when there is no room."""
+class CudaCard(Protocol):
+    """One CUDA device. Work is queued and runs in order. A failed allocation raises MemoryError."""
 
-    specs: Specs
+    specs: CardSpecs
 
-    def selected(self) -> AbstractContextManager[object]:
-        """Makes this the thread's card. Every other method is called inside it."""
+    def as_current(self) -> AbstractContextManager[object]:
+        """Makes this the thread's current device. Call every other method inside this context."""
 
     def free_bytes(self) -> int: ...
 
@@ -57,17 +62,18 @@ class Card(Protocol):
     def upload(self, values: NDArray[Any]) -> Buffer: ...
 
     def download(self, buffer: Buffer) -> NDArray[Any]:
-        """Waits for the queue."""
+        """Waits for the queued work, and copies the buffer to the host."""
 
-    def configure(self, array: Any) -> Buffer | NDArray[Any]:
-        """A device array as a buffer if it is on this card, and otherwise as a host copy."""
+    def import_array(self, array: Any) -> Buffer | NDArray[Any]:
+        """Returns a device array as a buffer if it is on this card, and else as a host copy."""
 
-    def pinned(self, count: int, dtype: DTypeLike) -> NDArray[Any]: ...
+    def pinned(self, count: int, dtype: DTypeLike) -> NDArray[Any]:
+        """Allocates page-locked host memory, which kernels can also read and write."""
 
-    def send(self, pinned: NDArray[Any], target: Buffer) -> None:
-        """Copies alongside the work already queued, and ahead of the work queued later."""
+    def copy_async(self, pinned: NDArray[Any], target: Buffer) -> None:
+        """Copies to the card alongside the work already queued, and before work queued later."""
 
-    def mark(self) -> Event: ...
+    def record_event(self) -> CudaEvent: ...
 
     def launch(
         self,
@@ -79,16 +85,18 @@ class Card(Protocol):
         shared_bytes: int = 0,
     ) -> None: ...
 
-    def record(self, launches: Callable[[], None]) -> Callable[[], None]:
-        """Runs none of them, and returns a quicker way to queue them all, as often as need be.
+    def capture_graph(self, launches: Callable[[], None]) -> Callable[[], None]:
+        """Captures launches without running them, and returns a fast way to replay them all.
 
         `launches` may only launch kernels that have run before, on buffers that the caller keeps.
         """
 
 
 class Driver(Protocol):
+    """Lists the CUDA devices, and opens them."""
+
     def unavailable(self) -> str | None: ...
 
     def count(self) -> int: ...
 
-    def card(self, ordinal: int) -> Card: ...
+    def card(self, ordinal: int) -> CudaCard: ...

@@ -1,5 +1,5 @@
-// What every kernel shares. kernels.py defines Real, WIDTH and the tile sizes ahead of this.
-// There is no #include, because NVRTC has no standard headers.
+// Definitions that all the kernels share. kernels.py defines Real, WIDTH and the tile sizes before
+// this. There is no #include, because NVRTC has no standard headers.
 
 typedef long long Index;
 
@@ -10,7 +10,7 @@ extern __shared__ __align__(16) char shared_memory[];
 
 __device__ inline double infinite() { return __longlong_as_double(0x7ff0000000000000LL); }
 
-// A cast would spend another instruction on flushing a tiny value to zero.
+// Converts to double. A cast would spend another instruction on flushing a tiny value to zero.
 __device__ inline double widened(float value) {
   double wide = value;
 #ifdef __CUDA_ARCH__
@@ -29,19 +29,19 @@ __device__ inline double warp_sum(double value) {
   return value;
 }
 
-// The nearest centroid so far. Offered in rising order of label, the first of a tie stays.
+// Tracks the nearest centroid so far. If labels are inserted in rising order, the lowest wins ties.
 template <class T> struct Nearest {
   T distance = (T)infinite(), second = (T)infinite();
   int label = 0;
 
-  __device__ void offer(T candidate, int its_label) {
+  __device__ void insert(T candidate, int candidate_label) {
     second = fmin(second, fmax(distance, candidate));
-    label = candidate < distance ? its_label : label;
+    label = candidate < distance ? candidate_label : label;
     distance = fmin(distance, candidate);
   }
 };
 
-// The order of summation: see order.py. The rows of a launch begin at a segment's edge.
+// Maps workers to segments and slots: see summation.py. A launch's rows begin at a segment's edge.
 struct Segments {
   Index rows;
   int length, slots, first_slot;

@@ -1,4 +1,7 @@
-"""Real cards, through CuPy. Only a card can run this file, so it holds no logic of k-means."""
+"""Implements `card`'s protocols with CuPy.
+
+This file cannot be tested without a GPU, so it holds none of the logic of k-means.
+"""
 
 import functools
 import importlib.util
@@ -13,19 +16,21 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gputui.engine.errors import GputuiError
-from gputui.engine.kmeans.cuda.card import Argument, Card, Specs
+from gputui.engine.kmeans.cuda.card import Argument, CardSpecs, CudaCard
 from gputui.engine.kmeans.cuda.kernels import OPTIONS, Program
 
 OUT_OF_MEMORY = 2  # in the runtime's numbering and in the driver's
 INSUFFICIENT_DRIVER = 35
 NO_DEVICE = 100
-PINNED_DOWNLOAD = 2**24
+MAX_PINNED_DOWNLOAD_BYTES = 2**24
 INSTALL = 'install gputui with its gpu extra: pip install ".[gpu]"'
 
 
 class CupyDriver:
+    """The `Driver` for real cards."""
+
     def __init__(self) -> None:
-        self._cards: dict[int, Card] = {}
+        self._cards: dict[int, CudaCard] = {}
 
     def unavailable(self) -> str | None:
         if self._cards:
@@ -52,34 +57,34 @@ class CupyDriver:
 
         return int(cupy.cuda.runtime.getDeviceCount())
 
-    def card(self, ordinal: int) -> Card:
+    def card(self, ordinal: int) -> CudaCard:
         if ordinal not in self._cards:
             self._cards[ordinal] = CupyCard(ordinal)
         return self._cards[ordinal]
 
 
 class CupyCard:
-    """Its queue is the null stream, which is the same for every thread."""
+    """A real `CudaCard`. Its queue is the null stream, which is the same for every thread."""
 
     def __init__(self, ordinal: int) -> None:
         import cupy
 
         self._cupy, self._ordinal, self._name = cupy, ordinal, f"CUDA device {ordinal}"
         self._kernels: dict[tuple[Program, str], Any] = {}
-        with self.selected():
+        with self.as_current():
             device = cupy.cuda.Device(ordinal)
             attributes = device.attributes
-            self.specs = Specs(
+            self.specs = CardSpecs(
                 self._name,
                 processors=attributes["MultiProcessorCount"],
                 shared_bytes=attributes["MaxSharedMemoryPerBlockOptin"],
                 memory=device.mem_info[1],
                 bfloat16=int(device.compute_capability) >= 80,
             )
-            self._copies = cupy.cuda.Stream(non_blocking=True)
+            self._copy_stream = cupy.cuda.Stream(non_blocking=True)
 
     @contextmanager
-    def selected(self) -> Iterator[None]:
+    def as_current(self) -> Iterator[None]:
         cuda = self._cupy.cuda
         try:
             with cuda.Device(self._ordinal), cuda.Stream.null:
@@ -107,10 +112,10 @@ class CupyCard:
 
     def download(self, buffer: Any) -> Any:
         # CuPy keeps a pool of pinned memory, which copies faster and has no pages to fault in.
-        small = buffer.nbytes <= PINNED_DOWNLOAD
+        small = buffer.nbytes <= MAX_PINNED_DOWNLOAD_BYTES
         return buffer.get(out=self.pinned(buffer.size, buffer.dtype) if small else None)
 
-    def configure(self, array: Any) -> Any:
+    def import_array(self, array: Any) -> Any:
         array.device.synchronize()  # its owner may still be writing it, on any stream
         if array.device.id != self._ordinal:
             return array.get()  # by way of the host, since copies between cards can race
@@ -125,11 +130,11 @@ class CupyCard:
         with self._memory_errors():
             return cupyx.empty_pinned(count, dtype)
 
-    def send(self, pinned: NDArray[Any], target: Any) -> None:
-        target.set(pinned, stream=self._copies)
-        self._cupy.cuda.Stream.null.wait_event(self._copies.record())
+    def copy_async(self, pinned: NDArray[Any], target: Any) -> None:
+        target.set(pinned, stream=self._copy_stream)
+        self._cupy.cuda.Stream.null.wait_event(self._copy_stream.record())
 
-    def mark(self) -> Any:
+    def record_event(self) -> Any:
         return self._cupy.cuda.Stream.null.record()
 
     def launch(
@@ -143,10 +148,10 @@ class CupyCard:
     ) -> None:
         with self._memory_errors():
             function = self._kernels.get((program, kernel)) or self._compile(program, kernel)
-            values = tuple(map(_passed, arguments))
+            values = tuple(map(_kernel_argument, arguments))
             function((blocks,), (threads,), values, shared_mem=shared_bytes)
 
-    def record(self, launches: Callable[[], None]) -> Callable[[], None]:
+    def capture_graph(self, launches: Callable[[], None]) -> Callable[[], None]:
         with self._memory_errors(), self._cupy.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
             try:
@@ -156,7 +161,7 @@ class CupyCard:
         return functools.partial(graph.launch, self._cupy.cuda.Stream.null)
 
     def _compile(self, program: Program, kernel: str) -> Any:
-        """CuPy keeps each compiled program, in memory and on disk."""
+        """Compiles a kernel. CuPy caches each program, in memory and on disk."""
         function = self._cupy.RawKernel(program.source(), kernel, options=OPTIONS)
         try:
             self._cupy.cuda.nvrtc.getVersion()
@@ -170,7 +175,7 @@ class CupyCard:
 
     @contextmanager
     def _memory_errors(self) -> Iterator[None]:
-        """Only CuPy's pool of device memory raises MemoryError by itself."""
+        """Raises MemoryError when CUDA runs out. By itself, only CuPy's device pool does so."""
         cuda = self._cupy.cuda
         try:
             yield
@@ -182,15 +187,15 @@ class CupyCard:
             raise MemoryError(str(error)) from error
 
 
-def _passed(argument: Argument) -> Any:
-    """Pinned memory has the same address on the host and on every card."""
+def _kernel_argument(argument: Argument) -> Any:
+    """Converts an argument for CuPy. Pinned memory has the same address on the host and cards."""
     if isinstance(argument, np.ndarray):
         return np.uint64(argument.ctypes.data)
     return np.uint64(0) if argument is None else argument
 
 
 def _ensure_kernel_cache() -> None:
-    """Importing CuPy fails if it cannot make its cache, as under a read-only home."""
+    """Gives CuPy a temporary cache if it cannot write its own, since importing it would fail."""
     if "CUPY_CACHE_DIR" in os.environ or importlib.util.find_spec("cupy") is None:
         return
     default = Path(os.path.expanduser("~/.cupy/kernel_cache"))

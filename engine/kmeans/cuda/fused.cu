@@ -1,14 +1,14 @@
-// Up to 4 dimensions and few centroids: labels and totals in one read of the points.
+// Computes labels and totals in one read of the points, for up to 4 dimensions and few centroids.
 //
 // Measuring 20 centroids takes more instructions than a card can issue in the time that a 2-d
 // point takes to arrive. So a grid is laid over the centroids, and each cell lists the few that
 // can be nearest anywhere in it. Each thread has its own totals in shared memory, so that adding
 // needs neither atomics nor barriers. What limits the kernel is then the traffic to shared memory.
 
-constexpr int SIDE = WIDTH == 1 ? 4096 : WIDTH == 2 ? 81 : WIDTH == 3 ? 18 : 9;
-constexpr int LISTED = 4;                   // labels to a cell, a byte each, in rising order
-constexpr unsigned CROWDED = 0;             // a cell with more than that
-constexpr int EAGER = WIDTH <= 2 ? 2 : 4;   // how many of them nearly every cell makes do with
+constexpr int GRID_SIDE = WIDTH == 1 ? 4096 : WIDTH == 2 ? 81 : WIDTH == 3 ? 18 : 9;
+constexpr int MAX_LISTED = 4;  // labels in a cell's list, a byte each, in rising order
+constexpr unsigned OVERFLOWED = 0;  // the list of a cell with more candidates than that
+constexpr int USUAL_LISTED = WIDTH <= 2 ? 2 : 4;  // enough for nearly every cell
 constexpr int BATCH = POINT_BYTES <= 8 ? 8 : POINT_BYTES <= 16 ? 4 : 2;  // loads in flight
 
 // A point's cell is (x − corner) · scale, rounded.
@@ -16,7 +16,7 @@ struct Grid {
   Real corner[WIDTH], scale[WIDTH];
 };
 
-// The centroids' box, and a quarter more on each side.
+// Covers the centroids' bounding box, and a quarter more on each side.
 __device__ inline Grid grid_over(const Point* centroids, int k) {
   Point low = centroids[0], high = low;
   double widest = 0;
@@ -32,13 +32,14 @@ __device__ inline Grid grid_over(const Point* centroids, int k) {
   for (int e = 0; e < WIDTH; e++) {
     const double extent = fmin(fmax((double)high.at[e] - low.at[e], widest / 8), widest);
     grid.corner[e] = (Real)(low.at[e] - extent / 4);
-    grid.scale[e] = (Real)(SIDE / (1.5 * extent));
+    grid.scale[e] = (Real)(GRID_SIDE / (1.5 * extent));
   }
   return grid;
 }
 
-// A thread a cell. A centroid is left out only if the one nearest to the cell's middle beats it
-// all over the cell, by far more than rounding. Their difference is linear, so least at a corner.
+// Each thread lists one cell's candidates. A centroid is left out only if the one nearest to the
+// cell's middle beats it all over the cell, by far more than rounding. The difference of their
+// squared distances is linear, so it is least at a corner.
 extern "C" __global__ void __launch_bounds__(THREADS)
 list_candidates(const Real* __restrict__ on_host, Real* __restrict__ on_card, int k,
                 Real* __restrict__ grid_values, unsigned* __restrict__ cells) {
@@ -50,12 +51,12 @@ list_candidates(const Real* __restrict__ on_host, Real* __restrict__ on_card, in
   const Grid grid = grid_over(centroids, k);
   if (cell == 0) *(Grid*)grid_values = grid;
 
-  double middle[WIDTH], reach[WIDTH], radius = 0;
-  for (int e = WIDTH - 1, rest = cell; e >= 0; e--, rest /= SIDE) {
+  double middle[WIDTH], half_size[WIDTH], radius = 0;
+  for (int e = WIDTH - 1, rest = cell; e >= 0; e--, rest /= GRID_SIDE) {
     const double size = 1 / (double)grid.scale[e];
-    middle[e] = rest % SIDE * size;
-    reach[e] = 0.51 * size;  // rounding can put a point in a cell that it is just outside
-    radius += reach[e] * reach[e];
+    middle[e] = rest % GRID_SIDE * size;
+    half_size[e] = 0.51 * size;  // rounding can put a point in a cell that it is just outside
+    radius += half_size[e] * half_size[e];
   }
   const auto from_middle = [&](int j) {
     double sum = 0;
@@ -67,7 +68,7 @@ list_candidates(const Real* __restrict__ on_host, Real* __restrict__ on_card, in
   };
   Nearest<double> best;
 #pragma unroll 4
-  for (int j = 0; j < k; j++) best.offer(from_middle(j), j);
+  for (int j = 0; j < k; j++) best.insert(from_middle(j), j);
 
   unsigned list = k * 0x01010101u;  // a short list is filled up with k
   int count = 0;
@@ -76,15 +77,15 @@ list_candidates(const Real* __restrict__ on_host, Real* __restrict__ on_card, in
     const double distance = from_middle(j);
     double excess = distance - best.distance;
     for (int e = 0; e < WIDTH; e++)
-      excess -= 2 * reach[e] * fabs((double)centroids[j].at[e] - centroids[best.label].at[e]);
+      excess -= 2 * half_size[e] * fabs((double)centroids[j].at[e] - centroids[best.label].at[e]);
     if (excess > 1e-5 * (distance + radius)) continue;
     list = list << 8 | j;
     count++;
   }
-  cells[cell] = count > LISTED ? CROWDED : list;
+  cells[cell] = count > MAX_LISTED ? OVERFLOWED : list;
 }
 
-// In shared memory.
+// The grid's lists and the centroids, in shared memory.
 struct Tables {
   unsigned cells[CELLS];
   Point centroids[FUSED_CLUSTERS];
@@ -96,14 +97,14 @@ struct Tables {
 #pragma unroll
     for (int e = 0; e < WIDTH; e++) {
       const float rounded = (float)fma(point.at[e] - grid.corner[e], grid.scale[e], (Real)ROUNDER);
-      const unsigned place = __float_as_uint(rounded) - __float_as_uint(ROUNDER);
-      inside &= place < SIDE;
-      cell = cell * SIDE + place;
+      const unsigned position = __float_as_uint(rounded) - __float_as_uint(ROUNDER);
+      inside &= position < GRID_SIDE;
+      cell = cell * GRID_SIDE + position;
     }
-    return inside ? cells[cell] : CROWDED;
+    return inside ? cells[cell] : OVERFLOWED;
   }
 
-  // Among the first COUNT on a list.
+  // Finds the nearest among the first COUNT centroids on a list.
   template <int COUNT> __device__ Nearest<Real> nearest(Point point, unsigned list, int k) const {
     const auto distance = [&](int i) {
       const int j = list >> 8 * i & 255;
@@ -114,11 +115,11 @@ struct Tables {
       return squared_distance<Real>(point, centroid);
     };
     const Real one = distance(0), other = distance(1);
-    Nearest<Real> found = {fmin(one, other), fmax(one, other)};
-    found.label = (other < one ? list >> 8 : list) & 255;
+    Nearest<Real> result = {fmin(one, other), fmax(one, other)};
+    result.label = (other < one ? list >> 8 : list) & 255;
 #pragma unroll
-    for (int i = 2; i < COUNT; i++) found.offer(distance(i), list >> 8 * i & 255);
-    return found;
+    for (int i = 2; i < COUNT; i++) result.insert(distance(i), list >> 8 * i & 255);
+    return result;
   }
 };
 
@@ -145,9 +146,9 @@ template <bool WEIGHTED> struct Bins {
 
   // Columns are numbered as in `partials`.
   __device__ double total(int label, int column) const {
-    const double held = lane[(label * COLUMNS + (column < COLUMNS ? column : WIDTH)) * 32];
-    if (!COUNTS || column < WIDTH) return held;
-    const long long bits = __double_as_longlong(held);
+    const double stored = lane[(label * COLUMNS + (column < COLUMNS ? column : WIDTH)) * 32];
+    if (!COUNTS || column < WIDTH) return stored;
+    const long long bits = __double_as_longlong(stored);
     return column == WIDTH ? (int)(bits & COUNT) : __longlong_as_double(bits & ~COUNT);
   }
 };
@@ -165,24 +166,24 @@ template <bool WEIGHTED> struct Batch {
     }
   }
 
-  // Adds the points that a short list settles, and returns a bit for each of the others. It has no
-  // branch, so that the work on the whole batch overlaps.
+  // Adds the points whose label is certain from a short list, and returns a bit for each of the
+  // others. It has no branch, so that the work on the whole batch overlaps.
   __device__ unsigned add_to(Bins<WEIGHTED> bins, const Tables& tables, Grid grid, int k) const {
-    const unsigned least_short_list = EAGER == 2 ? k * 0x01010000u : CROWDED + 1;
-    Nearest<Real> found[BATCH];
-    unsigned left = 0;
+    const unsigned least_short_list = USUAL_LISTED == 2 ? k * 0x01010000u : OVERFLOWED + 1;
+    Nearest<Real> result[BATCH];
+    unsigned undecided = 0;
 #pragma unroll
     for (int i = 0; i < BATCH; i++) {
       const unsigned list = tables.list_for(points[i], grid);
-      found[i] = tables.nearest<EAGER>(points[i], list, k);
-      const bool settled = (list >= least_short_list) & beyond_doubt(found[i]);
-      found[i].label = settled ? found[i].label : k;  // a spare bin, which is never read
-      left |= settled ? 0 : 1 << i;
+      result[i] = tables.nearest<USUAL_LISTED>(points[i], list, k);
+      const bool certain = (list >= least_short_list) & is_certain(result[i]);
+      result[i].label = certain ? result[i].label : k;  // a spare bin, which is never read
+      undecided |= certain ? 0 : 1 << i;
     }
 #pragma unroll
     for (int i = 0; i < BATCH; i++)
-      bins.add(found[i].label, points[i], weights[i], widened(found[i].distance));
-    return left;
+      bins.add(result[i].label, points[i], weights[i], widened(result[i].distance));
+    return undecided;
   }
 };
 
@@ -192,16 +193,16 @@ __device__ inline void add_segments(const Point* points, const double* weights, 
                                     double* slot) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   const int columns = (k + 1) * Bins<WEIGHTED>::COLUMNS, stride = BATCH * blockDim.x;
-  const auto bins_of = [&](int its_warp, int its_lane) {
-    return Bins<WEIGHTED>{all_bins + its_warp * columns * 32 + its_lane};
+  const auto bins_of = [&](int warp_index, int lane_index) {
+    return Bins<WEIGHTED>{all_bins + warp_index * columns * 32 + lane_index};
   };
   const Bins<WEIGHTED> bins = bins_of(warp, lane);
   const auto add_row = [&](Index row) {
     const Point point = points[row];
     const unsigned list = tables.list_for(point, grid);
-    const Nearest<Real> listed = tables.nearest<LISTED>(point, list, k);
+    const Nearest<Real> listed = tables.nearest<MAX_LISTED>(point, list, k);
     Nearest<double> nearest = {widened(listed.distance), 0, listed.label};
-    if (list == CROWDED || !beyond_doubt(listed))
+    if (list == OVERFLOWED || !is_certain(listed))
       nearest = search(point, tables.centroids, k, false);
     bins.add(nearest.label, point, WEIGHTED ? weights[row] : 1, nearest.distance);
   };
@@ -216,24 +217,24 @@ __device__ inline void add_segments(const Point* points, const double* weights, 
     __syncthreads();  // the tables are written, and the last segment's bins are read
     for (int i = 0; i < columns; i++) bins.lane[i * 32] = 0;
     while (row < batched) {
-      // Few points are left over from a batch, so the lanes save them up to work on together.
+      // Few points of a batch stay undecided, so the lanes save them up to work on together.
       const int from = row;
-      unsigned long long left = 0;
+      unsigned long long undecided = 0;
 #pragma unroll 1
       for (int bit = 0; bit < 64 && row < batched; bit += BATCH, row += stride) {
-        left |= (unsigned long long)batch.add_to(bins, tables, grid, k) << bit;
+        undecided |= (unsigned long long)batch.add_to(bins, tables, grid, k) << bit;
         batch = next;  // loading comes last, where the compiler cannot put it off any further
         if (row + 2 * stride < batched) next.load(points, weights, first + row + 2 * stride);
       }
-      for (; left; left &= left - 1) {
-        const unsigned bit = __ffsll(left) - 1;
+      for (; undecided; undecided &= undecided - 1) {
+        const unsigned bit = __ffsll(undecided) - 1;
         add_row(first + from + bit / BATCH * stride + bit % BATCH * 32);
       }
     }
     for (row = batched + threadIdx.x; row < rows; row += blockDim.x) add_row(first + row);
     __syncthreads();  // every bin is complete
 
-    // Four lanes a total, each starting in another bank.
+    // Four lanes sum each total, and each starts in a different bank.
     for (int run = warp * 8; run < k * (WIDTH + 2); run += warps * 8) {
       const int i = run + lane / 4, label = i / (WIDTH + 2);
       double sum = 0;
@@ -248,7 +249,7 @@ __device__ inline void add_segments(const Point* points, const double* weights, 
   }
 }
 
-// A block a slot. Shared memory holds the tables, and then each warp's bins.
+// Each block sums one slot. Shared memory holds the tables, and then each warp's bins.
 extern "C" __global__ void __launch_bounds__(FUSED_THREADS)
 fused_totals(const Real* __restrict__ points, const double* __restrict__ weights, Index rows,
              int length, int slots, int first_slot, const Real* __restrict__ centroids, int k,
@@ -272,9 +273,9 @@ fused_totals(const Real* __restrict__ points, const double* __restrict__ weights
   else add_segments<false>(all, nullptr, segments, tables, grid, k, bins, slot);
 }
 
-// A warp a total. Adds up the slots for the host, and leaves them empty for the next pass.
+// Adds up the slots for the host, and zeroes them for the next pass. Each warp handles one total.
 extern "C" __global__ void __launch_bounds__(THREADS)
-drain(double* __restrict__ partials, int slots, int totals, double* __restrict__ on_host) {
+drain_slots(double* __restrict__ partials, int slots, int totals, double* __restrict__ on_host) {
   const int i = (int)thread_number() / 32, lane = threadIdx.x % 32;
   if (i >= totals) return;
   double sum = 0;

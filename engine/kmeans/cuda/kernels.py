@@ -1,4 +1,4 @@
-"""The kernels' source, and the sizes that it and the host must agree on."""
+"""Assembles the kernels' source, and defines the sizes that it and the host must agree on."""
 
 from dataclasses import dataclass
 from importlib import resources
@@ -11,32 +11,31 @@ OPTIONS = ("--std=c++17",)
 WARP = 32
 THREADS = 256
 STRIP = 128
-"""Columns that one warp of `gather` sums."""
+"""How many columns one warp of `accumulate` sums."""
 DEPTH = 8
-"""Dimensions that `shortlist` multiplies between barriers."""
+"""How many dimensions `shortlist` multiplies between barriers."""
 TENSOR_DEPTH = 16
 TENSOR_THREADS = 128
 GROUPS = 4
-"""Of centroids, each with its own shortlist."""
+"""The centroids are split into this many groups, each with its own shortlist."""
 CELLS = 6656
-"""Room for 81², or 9⁴, in whole blocks."""
+"""The cells of the fused kernel's grid: enough for 81², or 9⁴, in whole blocks."""
 FUSED_DIMENSIONS = 4
 FUSED_THREADS = 384
-"""At most: shared memory may allow fewer."""
+"""The most threads in a block of the fused kernel. Shared memory may allow fewer."""
 FUSED_CLUSTERS = 128
-"""At most: a cell lists its labels in bytes."""
+"""The largest k for the fused kernel, whose cells list labels as bytes."""
 FUSED_ROWS = 2048
-"""About the most that one of its threads adds to a segment."""
+"""About the most rows that one thread of the fused kernel adds to a segment."""
 NARROW_DIMENSIONS = 16
 
 
-def pieces(count: int, size: int) -> int:
-    """How many pieces of `size` cover `count`."""
+def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def padded(count: int, size: int) -> int:
-    return pieces(count, size) * size
+def round_up(count: int, size: int) -> int:
+    return ceil_div(count, size) * size
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Program:
 
     itemsize: int
     width: int
-    """Columns of a point held in registers, or 0 for the matrix product."""
+    """How many columns of a point are held in registers, or 0 to use the matrix product."""
     tensor: bool = False
     """Whether that product runs on tensor cores."""
 
@@ -56,25 +55,25 @@ class Program:
         return cls(dtype.itemsize, d if d <= FUSED_DIMENSIONS else NARROW_DIMENSIONS)
 
     @property
-    def fuses(self) -> bool:
+    def can_fuse(self) -> bool:
         return 0 < self.width <= FUSED_DIMENSIONS
 
     @property
     def tile(self) -> int:
-        """Rows, and centroids, that a block of `shortlist` multiplies at once."""
+        """How many rows, and how many centroids, a block of `shortlist` multiplies at once."""
         return 512 // self.itemsize
 
     @property
     def shortlist_shared_bytes(self) -> int:
-        """Three of tensor.cu's slabs, or two of product.cu's."""
+        """The shared memory for three of tensor.cu's slabs, or two of product.cu's."""
         if self.tensor:
             return 3 * TENSOR_DEPTH * self.tile * self.itemsize
         return 2 * DEPTH * (2 * self.tile * self.itemsize + 16)
 
     def transposed_sizes(self, k: int, d: int) -> tuple[int, int]:
-        """How many values `transpose` writes to `columns`, and to `norms`."""
+        """Returns how many values `transpose` writes to `columns`, and to `norms`."""
         depth, norms = (TENSOR_DEPTH, 2) if self.tensor else (DEPTH, 1)
-        return padded(d, depth) * padded(k, self.tile), norms * padded(k, self.tile)
+        return round_up(d, depth) * round_up(k, self.tile), norms * round_up(k, self.tile)
 
     def fused_shared_bytes(self, k: int, threads: int, weighted: bool) -> int:
         columns = self.width + (2 if weighted or self.itemsize == 8 else 1)
@@ -103,8 +102,8 @@ class Program:
             f"[[maybe_unused]] constexpr int {name} = {size};" for name, size in sizes.items()
         ]
         wide = ["wide.cu", "tensor.cu" if self.tensor else "product.cu"]
-        files = ["common.cuh", *(["narrow.cu"] if self.width else wide), "gather.cu"]
-        for name in [*files, "fused.cu"] if self.fuses else files:
+        files = ["common.cuh", *(["narrow.cu"] if self.width else wide), "accumulate.cu"]
+        for name in [*files, "fused.cu"] if self.can_fuse else files:
             text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
             parts += [f'#line 1 "{name}"', text]
         return "\n".join(parts)

@@ -1,4 +1,4 @@
-"""Each kernel's launch: its shape, its arguments and the buffers that it needs."""
+"""Launches the kernels, with the grid, arguments and buffers that each needs."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -7,8 +7,8 @@ import numpy as np
 from numpy import int32, int64
 from numpy.typing import NDArray
 
-from gputui.engine.kmeans.cuda.card import Argument, Buffer, Card
-from gputui.engine.kmeans.cuda.feeds import Chunk
+from gputui.engine.kmeans.cuda.card import Argument, Buffer, CudaCard
+from gputui.engine.kmeans.cuda.chunks import Chunk
 from gputui.engine.kmeans.cuda.kernels import (
     CELLS,
     GROUPS,
@@ -17,40 +17,43 @@ from gputui.engine.kmeans.cuda.kernels import (
     THREADS,
     WARP,
     Program,
-    padded,
-    pieces,
+    ceil_div,
+    round_up,
 )
-from gputui.engine.kmeans.cuda.order import Order, Problem
+from gputui.engine.kmeans.cuda.summation import Problem, SummationOrder
 from gputui.engine.kmeans.shards import Matrix
 
 ORIGIN_SAMPLE = 15
-RECORDED_PASS = 4
-"""Recording the launches pays only if many passes follow."""
+CAPTURE_PASS = 4
+"""The pass at which launches are captured as a CUDA graph, which pays only if many follow."""
 
 
 class _Launcher:
-    def __init__(self, card: Card, program: Program) -> None:
+    def __init__(self, card: CudaCard, program: Program) -> None:
         self._card, self._program = card, program
 
     def _run(self, kernel: str, threads: int, *arguments: Argument, shared: int = 0) -> None:
         """Launches at least this many threads in all."""
-        blocks = pieces(threads, THREADS)
+        blocks = ceil_div(threads, THREADS)
         self._card.launch(self._program, kernel, blocks, THREADS, arguments, shared)
 
 
 class Labeller(_Launcher):
-    """Gives each row its label and a value: its squared distance, or with `gap`, the excess of
-    the second nearest over that. Each chunk's results replace the last one's."""
+    """Computes a label and a value for each row of a chunk.
 
-    def __init__(self, card: Card, program: Program, centroids: Matrix, rows: int) -> None:
+    The value is the squared distance to the nearest centroid or, `for_utilities`, how much more
+    that to the second nearest is. Each chunk's results overwrite the previous chunk's.
+    """
+
+    def __init__(self, card: CudaCard, program: Program, centroids: Matrix, rows: int) -> None:
         super().__init__(card, program)
         self._k, self._d = map(int32, centroids.shape)
         self._labels, self._values = card.empty(rows, np.int32), card.empty(rows, np.float64)
         self._prepare(centroids, rows)
 
-    def label(self, chunk: Chunk, gap: bool) -> tuple[Buffer, Buffer]:
+    def label(self, chunk: Chunk, for_utilities: bool) -> tuple[Buffer, Buffer]:
         results = self._labels[: chunk.rows], self._values[: chunk.rows]
-        self._label(chunk, (int32(gap), *results))
+        self._label(chunk, (int32(for_utilities), *results))
         return results
 
     def _prepare(self, centroids: Matrix, rows: int) -> None:
@@ -61,6 +64,8 @@ class Labeller(_Launcher):
 
 
 class NarrowLabeller(Labeller):
+    """Labels points of up to `NARROW_DIMENSIONS` columns, with narrow.cu."""
+
     def _prepare(self, centroids: Matrix, rows: int) -> None:
         widened = np.zeros((self._k, self._program.width), centroids.dtype)
         widened[:, : self._d] = centroids
@@ -72,11 +77,13 @@ class NarrowLabeller(Labeller):
 
 
 class WideLabeller(Labeller):
+    """Labels wider points, by a matrix product and then wide.cu."""
+
     def _prepare(self, centroids: Matrix, rows: int) -> None:
         card, dtype, (k, d) = self._card, centroids.dtype, centroids.shape
-        padded_k = padded(k, self._program.tile)
+        padded_k = round_up(k, self._program.tile)
         # The bounds are tightest near the origin. A median is not dragged off by one outlier.
-        sample = np.sort(centroids[:: pieces(k, ORIGIN_SAMPLE)], axis=0)
+        sample = np.sort(centroids[:: ceil_div(k, ORIGIN_SAMPLE)], axis=0)
         self._origin = card.upload(sample[len(sample) // 2])
         self._centroids = card.upload(centroids)
         columns, norms = (card.zeros(size, dtype) for size in self._program.transposed_sizes(k, d))
@@ -85,59 +92,65 @@ class WideLabeller(Labeller):
             card.empty(2 * GROUPS * rows, np.int32),
             card.empty(3 * GROUPS * rows, dtype),
         )
-        given = self._centroids, self._k, int32(padded_k), self._d, self._origin
-        self._run("transpose", padded_k * WARP, *given, columns, norms)
+        arguments = self._centroids, self._k, int32(padded_k), self._d, self._origin, columns, norms
+        self._run("transpose", padded_k * WARP, *arguments)
 
     def _label(self, chunk: Chunk, outputs: tuple[Argument, ...]) -> None:
         points = chunk.points, int32(chunk.rows), self._d, self._origin
         program, arguments = self._program, (*points, *self._transposed, *self._shortlists)
-        shape = pieces(chunk.rows, program.tile), TENSOR_THREADS if program.tensor else THREADS
+        shape = ceil_div(chunk.rows, program.tile), TENSOR_THREADS if program.tensor else THREADS
         self._card.launch(program, "shortlist", *shape, arguments, program.shortlist_shared_bytes)
         centroids = self._centroids, self._k
-        self._run("settle", chunk.rows * WARP, *points, *centroids, *self._shortlists, *outputs)
+        self._run(
+            "pick_nearest", chunk.rows * WARP, *points, *centroids, *self._shortlists, *outputs
+        )
 
 
-def labeller(card: Card, program: Program, centroids: Matrix, rows: int) -> Labeller:
+def labeller(card: CudaCard, program: Program, centroids: Matrix, rows: int) -> Labeller:
     return (NarrowLabeller if program.width else WideLabeller)(card, program, centroids, rows)
 
 
-class Tally(_Launcher):
-    """For each centroid: Σ w·x over the first `d` columns, Σ w and Σ w·value."""
+class Accumulator(_Launcher):
+    """Sums, for each centroid, w·x over the first `d` columns, then w, then w·value."""
 
-    def __init__(self, card: Card, program: Program, order: Order, k: int, d: int) -> None:
+    def __init__(
+        self, card: CudaCard, program: Program, order: SummationOrder, k: int, d: int
+    ) -> None:
         super().__init__(card, program)
         self.order, self.k, self._d = order, k, d
         self._partials = card.zeros(order.slots * k * (d + 2), np.float64)
 
-    def gather(self, chunk: Chunk, labels: Buffer, values: Buffer) -> None:
-        strips = max(1, pieces(self._d, STRIP))
+    def accumulate(self, chunk: Chunk, labels: Buffer, values: Buffer) -> None:
+        strips = max(1, ceil_div(self._d, STRIP))
         threads = self._workers(chunk) * self.k * strips * WARP
         sizes = int32(self._d), int32(self.k), int32(strips)
-        self._run("gather", threads, *self._segments(chunk), *sizes, labels, values, self._partials)
+        self._run(
+            "accumulate", threads, *self._segments(chunk), *sizes, labels, values, self._partials
+        )
 
     def result(self) -> NDArray[Any]:
-        """[k, d + 2]"""
+        """Adds up the slots, and returns the totals [k, d + 2]."""
         count = self.k * (self._d + 2)
-        self._run("fold", count, self._partials, int32(self.order.slots), int64(count))
+        self._run("sum_slots", count, self._partials, int32(self.order.slots), int64(count))
         return self._card.download(self._partials[:count]).reshape(self.k, self._d + 2)
 
     def _workers(self, chunk: Chunk) -> int:
-        return min(self.order.slots, pieces(chunk.rows, self.order.length))
+        return min(self.order.slots, ceil_div(chunk.rows, self.order.length))
 
     def _segments(self, chunk: Chunk) -> tuple[Argument, ...]:
         length, slots = self.order.length, self.order.slots
-        place = int32(length), int32(slots), int32(chunk.start // length % slots)
-        return chunk.points, chunk.weights, int64(chunk.rows), *place
+        segments = int32(length), int32(slots), int32(chunk.start // length % slots)
+        return chunk.points, chunk.weights, int64(chunk.rows), *segments
 
 
-class FusedTally(Tally):
-    """Labels the rows as it adds them, and stores nothing for each.
+class FusedAccumulator(Accumulator):
+    """Labels and sums the rows in one kernel, without storing anything for each row.
 
-    A pass can take less time than a few allocations and copies would. So it serves for one pass
-    after another, and its kernels read the centroids, and write the totals, in the host's memory.
+    A pass can take less time than a few allocations and copies. So one object is reused for many
+    passes, and its kernels read the centroids and write the totals in pinned host memory.
     """
 
-    def __init__(self, card: Card, problem: Problem, order: Order, k: int) -> None:
+    def __init__(self, card: CudaCard, problem: Problem, order: SummationOrder, k: int) -> None:
         program, d = problem.program, problem.d
         super().__init__(card, program, order, k, d)
         dtype = np.dtype(f"f{program.itemsize}")
@@ -148,27 +161,28 @@ class FusedTally(Tally):
         self._passes = 0
         self._replay: Callable[[], None] | None = None
 
-    def sweep(self, centroids: Matrix, chunks: Iterable[Chunk], resident: bool) -> NDArray[Any]:
-        """[k, d + 2]. Chunks that are `resident` are the same each time."""
+    def run_pass(self, centroids: Matrix, chunks: Iterable[Chunk], resident: bool) -> NDArray[Any]:
+        """Returns the totals [k, d + 2]. `resident` chunks must be the same in every call."""
         self._centroids[:] = centroids.ravel()
         self._passes += 1
-        if resident and self._passes == RECORDED_PASS:
-            self._replay = self._card.record(lambda: self._launch(chunks))
+        if resident and self._passes == CAPTURE_PASS:
+            self._replay = self._card.capture_graph(lambda: self._launch(chunks))
         try:
             if self._replay:
                 self._replay()
             else:
                 self._launch(chunks)
         finally:
-            self._card.mark().synchronize()  # or pinned memory might be freed under a kernel
+            # Without this wait, pinned memory might be freed while a kernel is using it.
+            self._card.record_event().synchronize()
         return self._totals.reshape(self.k, self._d + 2).copy()
 
     def _launch(self, chunks: Iterable[Chunk]) -> None:
-        given, count = self._centroids, len(self._totals)
-        self._run("list_candidates", CELLS, given, *self._tables, shared=given.nbytes)
+        centroids, count = self._centroids, len(self._totals)
+        self._run("list_candidates", CELLS, centroids, *self._tables, shared=centroids.nbytes)
         for chunk in chunks:
             shape = self._workers(chunk), self.order.fused_threads
             arguments = *self._segments(chunk), *self._tables, self._partials
             self._card.launch(self._program, "fused_totals", *shape, arguments, self._shared)
         sizes = int32(self.order.slots), int32(count)
-        self._run("drain", count * WARP, self._partials, *sizes, self._totals)
+        self._run("drain_slots", count * WARP, self._partials, *sizes, self._totals)

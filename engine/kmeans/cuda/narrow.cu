@@ -1,9 +1,10 @@
-// Up to 16 dimensions: a thread holds a point in registers and measures Σ(x − c)² directly.
-// Where float32 leaves any doubt about the label, float64 decides.
+// Labels points of up to 16 dimensions. A thread holds a point in registers and computes Σ(x − c)²
+// directly. Where float32 leaves any doubt about the label, float64 decides.
 
 constexpr int POINT_BYTES = WIDTH * sizeof(Real);
 
-// Aligned so that it loads in as few instructions as can be. Unused columns hold zeros.
+// A point is aligned so that it loads in as few instructions as possible. Unused columns hold
+// zeros.
 struct __align__(POINT_BYTES % 16 == 0 ? 16 : POINT_BYTES % 8 == 0 ? 8 : 4) Point {
   Real at[WIDTH];
 };
@@ -30,34 +31,38 @@ template <class T> __device__ inline T squared_distance(const Point point, const
   return sum;
 }
 
-// Whether float64 would choose the same: the squares have not underflowed, and the second nearest
-// is further off than the rounding of both distances, which it cannot be if the nearest overflowed.
-__device__ inline bool beyond_doubt(const Nearest<Real>& found) {
+// Whether float64 would choose the same label. It would if the squares have not underflowed, and
+// the second nearest is further by more than the rounding of both distances. The second test also
+// fails if the nearest overflowed.
+__device__ inline bool is_certain(const Nearest<Real>& result) {
   constexpr Real MARGIN = 1 + (WIDTH + 4) * 0x1p-23;
-  return !SINGLE || ((found.distance > (Real)1e-28) & (found.second > found.distance * MARGIN));
+  return !SINGLE || ((result.distance > (Real)1e-28) & (result.second > result.distance * MARGIN));
 }
 
 template <class T> __device__ inline Nearest<T> scan(Point point, const Point* centroids, int k) {
-  Nearest<T> found;
+  Nearest<T> result;
 #pragma unroll 2
-  for (int j = 0; j < k; j++) found.offer(squared_distance<T>(point, centroids[j]), j);
-  return found;
+  for (int j = 0; j < k; j++) result.insert(squared_distance<T>(point, centroids[j]), j);
+  return result;
 }
 
-__device__ inline Nearest<double> search(Point point, const Point* centroids, int k, bool gap) {
-  const Nearest<Real> found = scan<Real>(point, centroids, k);
-  if (beyond_doubt(found) && !(SINGLE && gap && found.second > (Real)1e38))
-    return {found.distance, found.second, found.label};
+__device__ inline Nearest<double> search(Point point, const Point* centroids, int k,
+                                         bool for_utilities) {
+  const Nearest<Real> result = scan<Real>(point, centroids, k);
+  if (is_certain(result) && !(SINGLE && for_utilities && result.second > (Real)1e38))
+    return {result.distance, result.second, result.label};
   return scan<double>(point, centroids, k);
 }
 
-// A thread a row. Its value is the squared distance, or with `gap` the second's excess over that.
+// Each thread labels one row. Its value is the squared distance or, `for_utilities`, how much more
+// the second nearest's is.
 extern "C" __global__ void __launch_bounds__(THREADS)
 assign(const Real* __restrict__ points, int rows, int d, const Real* __restrict__ centroids, int k,
-       int gap, int* __restrict__ labels, double* __restrict__ values) {
+       int for_utilities, int* __restrict__ labels, double* __restrict__ values) {
   const Index row = thread_number();
   if (row >= rows) return;
-  const Nearest<double> found = search(load_point(points, row, d), (const Point*)centroids, k, gap);
-  labels[row] = found.label;
-  values[row] = gap ? found.second - found.distance : found.distance;
+  const Nearest<double> result =
+      search(load_point(points, row, d), (const Point*)centroids, k, for_utilities);
+  labels[row] = result.label;
+  values[row] = for_utilities ? result.second - result.distance : result.distance;
 }

@@ -1,16 +1,17 @@
-// The shortlist by plain multiply-adds: for float64, and for cards older than Ampere.
+// Computes the shortlist by plain multiply-adds, for float64 and for cards older than Ampere.
 //
 // The bound is (1 − slack)·(‖x‖² + ‖c‖²) − 2x·c.
 
-constexpr int OWN = 2 * PACKED;  // a thread has OWN rows × OWN centroids of a tile
+constexpr int THREAD_TILE = 2 * PACKED;  // a thread's rows, and centroids, of a tile
 static_assert(RUN == PACKED, "a thread's centroids are all in one group");
-static_assert(TILE == 16 * OWN && DEPTH * TILE == THREADS * PACKED, "one Pack to a thread");
+static_assert(TILE == 16 * THREAD_TILE && DEPTH * TILE == THREADS * PACKED, "one Pack to a thread");
 
 // The product errs by at most d·u·(‖x‖² + ‖c‖²), with u half an epsilon. Twice that, and 64u
 // more, covers the move to the origin, the norms and the rounding of the direct distance too.
 __device__ inline double slack(int d) { return (d + 32) * (SINGLE ? 0x1p-23 : 0x1p-52); }
 
-// A warp a centroid. Fills `columns` [d][padded k], which arrives zeroed, with −2(c − origin).
+// Fills `columns` [d][padded k], which arrives zeroed, with −2(c − origin). Each warp handles one
+// centroid.
 extern "C" __global__ void __launch_bounds__(THREADS)
 transpose(const Real* __restrict__ centroids, int k, int padded_k, int d,
           const Real* __restrict__ origin, Real* __restrict__ columns, Real* __restrict__ norms) {
@@ -20,35 +21,31 @@ transpose(const Real* __restrict__ centroids, int k, int padded_k, int d,
     if (lane == 0) norms[j] = (Real)infinite();
     return;
   }
-  double norm = 0;
-  for (int e = lane; e < d; e += 32) {
-    const double moved = (Real)(centroids[j * d + e] - origin[e]);
-    norm += moved * moved;
-  }
-  norm = warp_sum(norm);
+  const double norm = centred_norm(centroids + j * d, origin, d);
   const bool bounded = norm < LARGEST_NORM;  // otherwise it is never ruled out
   if (lane == 0) norms[j] = (Real)(bounded ? norm * (1 - slack(d)) : -infinite());
   for (int e = lane; bounded && e < d; e += 32)
     columns[(Index)e * padded_k + j] = -2 * (centroids[j * d + e] - origin[e]);
 }
 
-// DEPTH dimensions of a tile. The spare Pack spreads the transposing stores over the banks.
+// A slab is DEPTH dimensions of a tile. The spare Pack spreads the transposing stores over the
+// banks.
 struct Slab {
   Pack points[DEPTH][TILE / PACKED + 1], centroids[DEPTH][TILE / PACKED];
 };
 
 // A thread's rows, and its centroids, are two Packs half a tile apart, so that neighbouring
 // threads read neighbouring Packs.
-__device__ inline int place_in_tile(int thread, int i) {
+__device__ inline int index_in_tile(int thread, int i) {
   return i / PACKED * (TILE / 2) + thread * PACKED + i % PACKED;
 }
 
-// A block takes TILE rows past all the centroids. While it multiplies one slab, it fetches the
-// next into registers.
+// Each block scores TILE rows against all the centroids. While it multiplies one slab, it fetches
+// the next into registers.
 extern "C" __global__ void __launch_bounds__(THREADS)
 shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restrict__ origin,
           const Real* __restrict__ columns, const Real* __restrict__ norms, int padded_k,
-          int* __restrict__ finalists, Real* __restrict__ scores) {
+          int* __restrict__ candidates, Real* __restrict__ scores) {
   Slab* slabs = (Slab*)shared_memory;
   const int across = threadIdx.x % 16, down = threadIdx.x / 16;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
@@ -68,11 +65,11 @@ shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restri
     next_centroids = ((const Pack*)(columns + (Index)(depth + warp) * padded_k + tile))[lane];
   };
 
-  Podium podiums[OWN];
+  TopThree top[THREAD_TILE];
   int turn = 0;
   fetch(0, 0);
   for (int tile = 0; tile < padded_k; tile += TILE) {
-    Real products[OWN][OWN] = {};
+    Real products[THREAD_TILE][THREAD_TILE] = {};
     for (int depth = 0; depth < d; depth += DEPTH, turn ^= 1) {
       Slab& slab = slabs[turn];
 #pragma unroll
@@ -88,25 +85,25 @@ shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restri
         const Pack x[2] = {slab.points[e][down], slab.points[e][down + 16]};
         const Pack c[2] = {slab.centroids[e][across], slab.centroids[e][across + 16]};
 #pragma unroll
-        for (int i = 0; i < OWN; i++)
+        for (int i = 0; i < THREAD_TILE; i++)
 #pragma unroll
-          for (int j = 0; j < OWN; j++)
+          for (int j = 0; j < THREAD_TILE; j++)
             products[i][j] += x[i / PACKED].at[i % PACKED] * c[j / PACKED].at[j % PACKED];
       }
     }
 #pragma unroll
-    for (int j = 0; j < OWN; j++) {
-      const int label = tile + place_in_tile(across, j);
+    for (int j = 0; j < THREAD_TILE; j++) {
+      const int label = tile + index_in_tile(across, j);
       const Real norm = norms[label];
 #pragma unroll
-      for (int i = 0; i < OWN; i++) podiums[i].offer(products[i][j] + norm, label);
+      for (int i = 0; i < THREAD_TILE; i++) top[i].insert(products[i][j] + norm, label);
     }
   }
 
 #pragma unroll
-  for (int i = 0; i < OWN; i++) {
-    for (int step = 8; step >= GROUPS; step /= 2) podiums[i].merge_with_lane(step);
-    const Index row = first_row + place_in_tile(down, i);
-    if (across < GROUPS && row < rows) podiums[i].store(row, across, finalists, scores);
+  for (int i = 0; i < THREAD_TILE; i++) {
+    for (int step = 8; step >= GROUPS; step /= 2) top[i].merge_with_lane(step);
+    const Index row = first_row + index_in_tile(down, i);
+    if (across < GROUPS && row < rows) top[i].store(row, across, candidates, scores);
   }
 }

@@ -1,4 +1,4 @@
-"""One card's share of the points."""
+"""Implements `Shard` on one CUDA device."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,43 +8,50 @@ from numpy.typing import NDArray
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.kmeans.cuda import memory
-from gputui.engine.kmeans.cuda.card import Card
-from gputui.engine.kmeans.cuda.feeds import Resident, Streamed
+from gputui.engine.kmeans.cuda.card import CudaCard
+from gputui.engine.kmeans.cuda.chunks import ResidentPoints, StreamedPoints
 from gputui.engine.kmeans.cuda.kernels import Program
-from gputui.engine.kmeans.cuda.launches import FusedTally, Tally, labeller
-from gputui.engine.kmeans.cuda.order import Problem
-from gputui.engine.kmeans.shards import Matrix, Totals, Vector
+from gputui.engine.kmeans.cuda.launches import Accumulator, FusedAccumulator, labeller
+from gputui.engine.kmeans.cuda.summation import Problem
+from gputui.engine.kmeans.shards import Matrix, Totals, Vector, check_centroids, check_rows
 from gputui.engine.text import format_bytes
 
 T = TypeVar("T")
-Feed = Resident | Streamed
+ChunkSource = ResidentPoints | StreamedPoints
+
+# The columns of an accumulator's table.
+_SUMS, _WEIGHT, _VALUE = slice(-2), -2, -1
 
 
 class CudaShard:
-    """Follows the first plan that fits, and falls back on smaller ones if memory runs out."""
+    """Uses the fastest memory plan that fits, and falls back on smaller ones if memory runs out."""
 
-    def __init__(self, card: Card, points: Any, weights: Vector | None, most_clusters: int) -> None:
+    def __init__(
+        self, card: CudaCard, points: Any, weights: Vector | None, max_clusters: int
+    ) -> None:
         n, d = points.shape
         self._card, self._dtype = card, points.dtype
         program = Program.choose(points.dtype, d, card.specs.bfloat16)
         self._problem = Problem(n, d, program, card.specs, weights is not None)
         self._weights = None if weights is None else np.asarray(weights, np.float64)
-        self._feed: Feed | None = None
-        self._fused: FusedTally | None = None
-        with card.selected():
+        self._source: ChunkSource | None = None
+        self._fused: FusedAccumulator | None = None
+        with card.as_current():
             try:
-                self._points = points if isinstance(points, np.ndarray) else card.configure(points)
+                self._points = (
+                    points if isinstance(points, np.ndarray) else card.import_array(points)
+                )
             except MemoryError:
                 raise self._out_of_memory(n * self._problem.row_bytes) from None
             on_card = not isinstance(self._points, np.ndarray)
-            plans = list(memory.plans(self._problem, most_clusters, on_card))
-            self._least = min(plan.bytes for plan in plans)
-            room = memory.USABLE * card.free_bytes()
-        self._plans = [plan for plan in plans if plan.bytes <= room]
-        self._attempt(lambda feed: None)
+            plans = list(memory.plans(self._problem, max_clusters, on_card))
+            self._min_bytes = min(plan.bytes for plan in plans)
+            usable_bytes = memory.USABLE_SHARE * card.free_bytes()
+        self._plans = [plan for plan in plans if plan.bytes <= usable_bytes]
+        self._run_with_fallback(lambda source: None)
 
     @property
-    def plan(self) -> memory.Plan:
+    def plan(self) -> memory.MemoryPlan:
         return self._plans[0]
 
     @property
@@ -58,87 +65,98 @@ class CudaShard:
         )
 
     def totals(self, centroids: Matrix) -> Totals:
-        table = self._attempt(lambda feed: self._tally(feed, centroids, gap=False))
-        return Totals(table[:, :-2], table[:, -2], table[:, -1])
+        self._check(centroids)
+        table = self._run_with_fallback(
+            lambda source: self._accumulate(source, centroids, for_utilities=False)
+        )
+        return Totals(table[:, _SUMS], table[:, _WEIGHT], table[:, _VALUE])
 
     def utilities(self, centroids: Matrix) -> Vector:
-        return self._attempt(lambda feed: self._tally(feed, centroids, gap=True))[:, -1].copy()
+        self._check(centroids, min_k=2)
+        table = self._run_with_fallback(
+            lambda source: self._accumulate(source, centroids, for_utilities=True)
+        )
+        return table[:, _VALUE].copy()
 
     def nearest(self, centroids: Matrix, start: int, stop: int) -> tuple[NDArray[np.int32], Vector]:
-        start, stop, _ = slice(start, stop).indices(self._problem.n)
-        labels = np.empty(max(0, stop - start), np.int32)
-        distances = np.empty(len(labels))
+        self._check(centroids)
+        check_rows(start, stop, self._problem.n)
+        labels, distances = np.empty(stop - start, np.int32), np.empty(stop - start)
 
-        def fill(feed: Feed) -> None:
+        def fill(source: ChunkSource) -> None:
             self._fused, rows = None, min(self.plan.chunk_rows, len(labels))
-            search = labeller(self._card, self._problem.program, self._checked(centroids), rows)
-            for chunk in feed.chunks(start, stop, rows):
-                place = slice(chunk.start - start, chunk.start - start + chunk.rows)
-                labels[place], distances[place] = map(
-                    self._card.download, search.label(chunk, gap=False)
+            search = labeller(self._card, self._problem.program, centroids, rows)
+            for chunk in source.chunks(start, stop, rows):
+                out = slice(chunk.start - start, chunk.start - start + chunk.rows)
+                labels[out], distances[out] = map(
+                    self._card.download, search.label(chunk, for_utilities=False)
                 )
 
         if len(labels):
-            self._attempt(fill)
+            self._run_with_fallback(fill)
         return labels, distances
 
-    def _tally(self, feed: Feed, centroids: Matrix, gap: bool) -> NDArray[np.float64]:
-        card, problem, centroids = self._card, self._problem, self._checked(centroids)
-        # It is put back only after a whole pass, since one that is cut short leaves sums in it.
+    def _accumulate(
+        self, source: ChunkSource, centroids: Matrix, for_utilities: bool
+    ) -> NDArray[np.float64]:
+        card, problem = self._card, self._problem
+        # The accumulator is kept only after a whole pass, since an interrupted one leaves sums in
+        # it.
         fused, self._fused = self._fused, None
-        if fused and (gap or fused.k != len(centroids)):
+        if fused and (for_utilities or fused.k != len(centroids)):
             fused = None
-        order = fused.order if fused else problem.order(len(centroids), may_fuse=not gap)
+        order = fused.order if fused else problem.order(len(centroids), may_fuse=not for_utilities)
         rows = self.plan.chunk_rows
         if rows < problem.n:
             rows -= rows % order.length
         if order.fused_threads:
-            fused = fused or FusedTally(card, problem, order, len(centroids))
+            fused = fused or FusedAccumulator(card, problem, order, len(centroids))
             resident = not self.plan.streams
-            chunks = feed.chunks(0, problem.n, problem.n if resident else rows)
-            table, self._fused = fused.sweep(centroids, chunks, resident), fused
+            chunks = source.chunks(0, problem.n, problem.n if resident else rows)
+            table, self._fused = fused.run_pass(centroids, chunks, resident), fused
             return table
         search = labeller(card, problem.program, centroids, rows)
-        tally = Tally(card, problem.program, order, len(centroids), 0 if gap else problem.d)
-        for chunk in feed.chunks(0, problem.n, rows):
-            tally.gather(chunk, *search.label(chunk, gap))
-        return tally.result()
+        accumulator = Accumulator(
+            card, problem.program, order, len(centroids), 0 if for_utilities else problem.d
+        )
+        for chunk in source.chunks(0, problem.n, rows):
+            accumulator.accumulate(chunk, *search.label(chunk, for_utilities))
+        return accumulator.result()
 
-    def _checked(self, centroids: Matrix) -> Matrix:
-        """A kernel would read centroids of the wrong shape or type as garbage, without a word."""
-        d = self._problem.d
-        if centroids.dtype != self._dtype or centroids.shape[1:] != (d,) or not len(centroids):
-            raise ValueError(
-                f"centroids must be {self._dtype} of shape (k, {d}), "
-                f"not {centroids.dtype} of shape {centroids.shape}"
-            )
-        return centroids
+    def _check(self, centroids: Matrix, min_k: int = 1) -> None:
+        """A kernel would silently read centroids of the wrong shape or type as garbage."""
+        check_centroids(centroids, self._problem.d, min_k)
+        if centroids.dtype != self._dtype:
+            raise ValueError(f"centroids must be {self._dtype}, not {centroids.dtype}")
 
-    def _attempt(self, work: Callable[[Feed], T]) -> T:
-        """Starting again is safe: every plan gives the same bits."""
-        with self._card.selected():
+    def _run_with_fallback(self, work: Callable[[ChunkSource], T]) -> T:
+        """Runs `work`, retrying with smaller plans, which all give the same bits."""
+        with self._card.as_current():
             while self._plans:
                 try:
-                    self._feed = self._feed or self._open_feed()
-                    return work(self._feed)
+                    self._source = self._source or self._open_source()
+                    return work(self._source)
                 except MemoryError:
-                    self._card.mark().synchronize()  # a copy may be using the feed's buffers
-                    self._feed, failed = None, self.plan
+                    # A queued copy may still be using the source's buffers.
+                    self._card.record_event().synchronize()
+                    self._source, failed = None, self.plan
                     self._plans = [plan for plan in self._plans if plan.bytes < failed.bytes]
-            raise self._out_of_memory(self._least)
+            raise self._out_of_memory(self._min_bytes)
 
-    def _open_feed(self) -> Feed:
+    def _open_source(self) -> ChunkSource:
         card, points, weights = self._card, self._points, self._weights
         if isinstance(points, np.ndarray):
             if self.plan.streams:
-                return Streamed(card, points, weights, self.plan.chunk_rows)
+                return StreamedPoints(card, points, weights, self.plan.chunk_rows)
             points = card.upload(points)
-        return Resident(points, None if weights is None else card.upload(weights), self._problem.d)
+        return ResidentPoints(
+            points, None if weights is None else card.upload(weights), self._problem.d
+        )
 
     def _out_of_memory(self, needed: int) -> GputuiError:
         return GputuiError(
             f"out of memory on {self._card.specs.name}: this needs at least "
-            f"{format_bytes(needed / memory.USABLE)}, and "
+            f"{format_bytes(needed / memory.USABLE_SHARE)}, and "
             f"{format_bytes(self._card.free_bytes())} is free. "
             "Free the card, choose another, ask for fewer clusters, or use the CPU"
         )

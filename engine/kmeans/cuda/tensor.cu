@@ -1,15 +1,15 @@
-// The shortlist on tensor cores: for float32, from Ampere on.
+// Computes the shortlist on tensor cores, for float32 from Ampere on.
 //
 // A value is split into two bfloat16, high + low, which keep float32's range and 16 of its bits.
 // Three products, without low × low, make x·c. The bound is
 // ‖x‖² + (1 − slack)·‖c‖² − 2x·c − 2·slack·‖x‖·‖c‖.
 
 constexpr int BANDS = TILE / 8;      // a product is 16 rows × a band of 8 centroids × 16 dimensions
-constexpr int SLAB = BANDS * 32;     // Splits to TENSOR_DEPTH dimensions of a tile
+constexpr int SLAB = BANDS * 32;     // Splits in TENSOR_DEPTH dimensions of a tile
 constexpr int STAGES = 3;            // slabs in shared memory
 static_assert(TILE == TENSOR_THREADS && TENSOR_DEPTH == 16 && GROUPS == 4, "the product's shape");
 
-// The split loses at most 256 epsilons of Σ|2x·c|. Tensor cores cut their sums short, by up to an
+// The split loses at most 256 epsilons of Σ|2x·c|. Tensor cores truncate their sums, by up to an
 // epsilon for each of the 3d terms. 64 more cover the move to the origin and the norms.
 __device__ inline double slack(int d) { return (3 * d + 320) * 0x1p-23; }
 
@@ -39,8 +39,8 @@ __device__ inline void await_earlier_copies() {
 }
 #endif
 
-// What a lane holds of a row or a centroid. Four neighbouring lanes hold 16 dimensions, in an order
-// that is not the instruction's own but is the same on both sides of the product.
+// A lane's four dimensions of a row or a centroid. Four neighbouring lanes hold 16 dimensions, in
+// an order that is not the instruction's own but is the same on both sides of the product.
 struct __align__(16) Split {
   unsigned high[2], low[2];
 };
@@ -57,7 +57,7 @@ __device__ inline Split split(Pack values) {
   return parts;
 }
 
-// Values e to e + 3 of a row, with zeros past its end.
+// Loads values e to e + 3 of a row, with zeros past its end.
 __device__ inline Pack load_pack(const float* __restrict__ row, int e, int d) {
   Pack values = {};
   if (d % 4 == 0) {
@@ -70,23 +70,19 @@ __device__ inline Pack load_pack(const float* __restrict__ row, int e, int d) {
   return values;
 }
 
-// A warp a centroid. Fills `columns`, which arrives zeroed, with −2(c − origin) as the slabs that
-// `shortlist` reads, in their order. A centroid has two `norms`: (1 − slack)·‖c‖², and ‖c‖.
+// Fills `columns`, which arrives zeroed, with −2(c − origin) as the slabs that `shortlist` reads,
+// in their order. Each warp handles one centroid, and writes two `norms`: (1 − slack)·‖c‖², and
+// ‖c‖.
 extern "C" __global__ void __launch_bounds__(THREADS)
 transpose(const Real* __restrict__ centroids, int k, int padded_k, int d,
           const Real* __restrict__ origin, Real* __restrict__ columns, Real* __restrict__ norms) {
   const Index j = thread_number() / 32;
   const int lane = threadIdx.x % 32, steps = (d + TENSOR_DEPTH - 1) / TENSOR_DEPTH;
-  double norm = 0;
-  for (int e = lane; j < k && e < d; e += 32) {
-    const double moved = (Real)(centroids[j * d + e] - origin[e]);
-    norm += moved * moved;
-  }
-  norm = warp_sum(norm);
+  const double norm = j < k ? centred_norm(centroids + j * d, origin, d) : 0;
   const bool bounded = j < k && norm < LARGEST_NORM;  // otherwise it is never ruled out
   if (lane == 0) {
     norms[2 * j] = (Real)(bounded ? norm * (1 - slack(d)) : j < k ? -infinite() : infinite());
-    norms[2 * j + 1] = bounded ? (Real)sqrt(norm + lost_to_underflow(d)) : 0;
+    norms[2 * j + 1] = bounded ? (Real)sqrt(norm + underflow_error(d)) : 0;
   }
   for (int e = 4 * lane; bounded && e < d; e += 4 * 32) {
     Pack values = load_pack(centroids + j * d, e, d);
@@ -97,12 +93,12 @@ transpose(const Real* __restrict__ centroids, int k, int padded_k, int d,
   }
 }
 
-// A warp takes 32 rows past all the centroids, whose slabs the block shares. A lane has rows
+// Each warp scores 32 rows against all the centroids, whose slabs the block shares. A lane has rows
 // lane / 4 + 8i, and the centroids of group lane % 4.
 extern "C" __global__ void __launch_bounds__(TENSOR_THREADS)
 shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restrict__ origin,
           const Real* __restrict__ columns, const Real* __restrict__ norms, int padded_k,
-          int* __restrict__ finalists, Real* __restrict__ scores) {
+          int* __restrict__ candidates, Real* __restrict__ scores) {
   Split* slabs = (Split*)shared_memory;
   const int lane = threadIdx.x % 32, group = lane % 4;
   const int steps = (d + TENSOR_DEPTH - 1) / TENSOR_DEPTH, all_steps = padded_k / TILE * steps;
@@ -128,8 +124,8 @@ shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restri
     await_earlier_copies();
   };
 
-  Podium podiums[4];
-  float reach[4] = {};  // ‖x‖² until the first tile ends, and then 2·slack·‖x‖
+  TopThree top[4];
+  float margin[4] = {};  // ‖x‖² until the first tile ends, and then 2·slack·‖x‖
   fetch_rows(0);
   fetch_slab(0);
   for (int tile = 0, slab = 0; tile < padded_k; tile += TILE) {
@@ -141,7 +137,7 @@ shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restri
 #pragma unroll
         for (int e = 0; e < 4; e++) {
           next[i].at[e] -= next_origin.at[e];
-          if (tile == 0) reach[i] += next[i].at[e] * next[i].at[e];
+          if (tile == 0) margin[i] += next[i].at[e] * next[i].at[e];
         }
         x[i] = split(next[i]);
       }
@@ -164,9 +160,9 @@ shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restri
 #pragma unroll
     for (int i = 0; i < 4; i++) {
       if (tile) break;
-      reach[i] += __shfl_xor_sync(ALL_LANES, reach[i], 1);
-      reach[i] += __shfl_xor_sync(ALL_LANES, reach[i], 2);
-      reach[i] = (float)(2 * slack(d)) * sqrtf(reach[i] + (float)lost_to_underflow(d));
+      margin[i] += __shfl_xor_sync(ALL_LANES, margin[i], 1);
+      margin[i] += __shfl_xor_sync(ALL_LANES, margin[i], 2);
+      margin[i] = (float)(2 * slack(d)) * sqrtf(margin[i] + (float)underflow_error(d));
     }
 #pragma unroll
     for (int band = 0; band < BANDS; band++) {
@@ -176,8 +172,8 @@ shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restri
       for (int j = 0; j < RUN; j++)
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-          const float rest = fmaf(-reach[i], sizes.at[2 * j + 1], sizes.at[2 * j]);
-          podiums[i].offer(products[band][i / 2][i % 2 * 2 + j] + rest, label + j);
+          const float rest = fmaf(-margin[i], sizes.at[2 * j + 1], sizes.at[2 * j]);
+          top[i].insert(products[band][i / 2][i % 2 * 2 + j] + rest, label + j);
         }
     }
   }
@@ -185,5 +181,5 @@ shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restri
 #pragma unroll
   for (int i = 0; i < 4; i++)
     if (first_row + 8 * i <= last_row)
-      podiums[i].store(rows_before + first_row + 8 * i, group, finalists, scores);
+      top[i].store(rows_before + first_row + 8 * i, group, candidates, scores);
 }

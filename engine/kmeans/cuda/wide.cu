@@ -1,9 +1,10 @@
-// More than 16 dimensions. A matrix product, in product.cu or tensor.cu, gives each distance a
-// lower bound. Then Σ(x − c)² in float64 decides among the centroids that are not ruled out.
+// Labels points of more than 16 dimensions. A matrix product, in product.cu or tensor.cu, gives
+// each distance a lower bound. Then Σ(x − c)² in float64 decides among the centroids that remain.
 //
-// x and c are measured from an origin among the centroids, and a score is a bound without the part
-// that is in x alone. The centroids are dealt into groups, RUN at a time, and a row keeps the three
-// least scores of each. Only where a third is not ruled out is a whole group measured.
+// x and c are measured from an origin among the centroids. A score is a bound without the term that
+// depends on x alone. The centroids are dealt into groups, RUN at a time, and a row's shortlist is
+// the three lowest scores of each group. A whole group is measured only if its third score is not
+// ruled out.
 
 constexpr int PACKED = 16 / sizeof(Real);  // values to a 128-bit load
 constexpr int RUN = TENSOR ? 2 : PACKED;
@@ -13,37 +14,48 @@ struct __align__(16) Pack {
   Real at[PACKED];
 };
 
-// What the product allows for its rounding, as a share of the norms.
+// The product's allowance for rounding error, as a fraction of the norms.
 __device__ inline double slack(int d);
-__device__ inline double lost_to_underflow(int d) { return d * (SINGLE ? 0x1p-122 : 0x1p-1018); }
+__device__ inline double underflow_error(int d) { return d * (SINGLE ? 0x1p-122 : 0x1p-1018); }
 
-// The three least scores, and whose the first two are.
-struct Podium {
+// Returns ‖c − origin‖², where the difference is rounded to Real as it is in the product. The whole
+// warp must call it.
+__device__ inline double centred_norm(const Real* centroid, const Real* origin, int d) {
+  double norm = 0;
+  for (int e = threadIdx.x % 32; e < d; e += 32) {
+    const double centred = (Real)(centroid[e] - origin[e]);
+    norm += centred * centred;
+  }
+  return warp_sum(norm);
+}
+
+// Tracks the three lowest scores, and the labels of the first two.
+struct TopThree {
   Real first = (Real)infinite(), second = (Real)infinite(), third = (Real)infinite();
-  int winner = 0, runner_up = 0;
+  int first_label = 0, second_label = 0;
 
-  __device__ void offer(Real score, int label) {
-    // In steps, because the compiler makes a branch of one choice within another.
-    const int beaten = score < first ? winner : label;
-    runner_up = score < second ? beaten : runner_up;
-    winner = score < first ? label : winner;
+  __device__ void insert(Real score, int label) {
+    // This takes two steps, because the compiler turns nested conditionals into a branch.
+    const int displaced = score < first ? first_label : label;
+    second_label = score < second ? displaced : second_label;
+    first_label = score < first ? label : first_label;
     third = fmin(third, fmax(second, score));
     second = fmin(second, fmax(first, score));
     first = fmin(first, score);
   }
 
   __device__ void merge_with_lane(int step) {
-    const Podium own = *this;
-    offer(__shfl_xor_sync(ALL_LANES, own.first, step),
-          __shfl_xor_sync(ALL_LANES, own.winner, step));
-    offer(__shfl_xor_sync(ALL_LANES, own.second, step),
-          __shfl_xor_sync(ALL_LANES, own.runner_up, step));
+    const TopThree own = *this;
+    insert(__shfl_xor_sync(ALL_LANES, own.first, step),
+           __shfl_xor_sync(ALL_LANES, own.first_label, step));
+    insert(__shfl_xor_sync(ALL_LANES, own.second, step),
+           __shfl_xor_sync(ALL_LANES, own.second_label, step));
     third = fmin(third, __shfl_xor_sync(ALL_LANES, own.third, step));
   }
 
-  __device__ void store(Index row, int group, int* finalists, Real* scores) const {
-    finalists[(2 * row + 0) * GROUPS + group] = winner;
-    finalists[(2 * row + 1) * GROUPS + group] = runner_up;
+  __device__ void store(Index row, int group, int* candidates, Real* scores) const {
+    candidates[(2 * row + 0) * GROUPS + group] = first_label;
+    candidates[(2 * row + 1) * GROUPS + group] = second_label;
     scores[(3 * row + 0) * GROUPS + group] = first;
     scores[(3 * row + 1) * GROUPS + group] = second;
     scores[(3 * row + 2) * GROUPS + group] = third;
@@ -70,22 +82,23 @@ __device__ inline double warp_distance(const Real* point, const Real* centroid, 
   return warp_sum(sum);
 }
 
-// A warp a row. Its value is the squared distance, or with `gap` the second's excess over that.
+// Each warp labels one row from its shortlist. Its value is the squared distance or,
+// `for_utilities`, how much more the second nearest's is.
 extern "C" __global__ void __launch_bounds__(THREADS)
-settle(const Real* __restrict__ points, int rows, int d, const Real* __restrict__ origin,
-       const Real* __restrict__ centroids, int k, const int* __restrict__ finalists,
-       const Real* __restrict__ scores, int gap, int* __restrict__ labels,
-       double* __restrict__ values) {
+pick_nearest(const Real* __restrict__ points, int rows, int d, const Real* __restrict__ origin,
+             const Real* __restrict__ centroids, int k, const int* __restrict__ candidates,
+             const Real* __restrict__ scores, int for_utilities, int* __restrict__ labels,
+             double* __restrict__ values) {
   const Index row = thread_number() / 32;
   const int lane = threadIdx.x % 32;
   if (row >= rows) return;
   const Real* point = points + row * d;
-  // A lane a score: the groups' firsts, then their seconds, then their thirds.
+  // Each lane has one score: the groups' firsts, then their seconds, then their thirds.
   const Real score = lane < 3 * GROUPS ? scores[3 * GROUPS * row + lane] : (Real)infinite();
-  int finalist = lane < 2 * GROUPS ? finalists[2 * GROUPS * row + lane] : -1;
+  int candidate = lane < 2 * GROUPS ? candidates[2 * GROUPS * row + lane] : -1;
   const double norm = warp_distance(point, origin, d);
   // Tensor cores' scores have allowed for all rounding but that of float64.
-  double bound = norm * (1 - (TENSOR ? 0x1p-32 : slack(d))) - lost_to_underflow(d) + score;
+  double bound = norm * (1 - (TENSOR ? 0x1p-32 : slack(d))) - underflow_error(d) + score;
   unsigned open = __ballot_sync(ALL_LANES, score < (Real)infinite());
 
   Real least = score;
@@ -94,30 +107,31 @@ settle(const Real* __restrict__ points, int rows, int d, const Real* __restrict_
   unsigned next = __ballot_sync(ALL_LANES, score == least);
   if (!(norm < LARGEST_NORM)) {  // the scores mean nothing
     next = open = ((1 << GROUPS) - 1) << 2 * GROUPS;
-    bound = 0, finalist = -1;
+    bound = 0, candidate = -1;
   }
 
-  Nearest<double> found;
+  Nearest<double> result;
   const auto measure = [&](int j) {
     const double distance = warp_distance(point, centroids + (Index)j * d, d);
-    if (distance == found.distance && j < found.label) found.label = j;
-    found.offer(distance, j);
+    if (distance == result.distance && j < result.label) result.label = j;
+    result.insert(distance, j);
   };
   do {
-    const int place = __ffs(next) - 1, group = place % GROUPS;
-    if (place < 2 * GROUPS) {
-      measure(__shfl_sync(ALL_LANES, finalist, place));
+    const int position = __ffs(next) - 1, group = position % GROUPS;
+    if (position < 2 * GROUPS) {
+      measure(__shfl_sync(ALL_LANES, candidate, position));
     } else {
-      const int winner = __shfl_sync(ALL_LANES, finalist, group);
-      const int runner_up = __shfl_sync(ALL_LANES, finalist, GROUPS + group);
+      const int first_label = __shfl_sync(ALL_LANES, candidate, group);
+      const int second_label = __shfl_sync(ALL_LANES, candidate, GROUPS + group);
       for (int j = group * RUN; j < k; j += (j + 1) % RUN ? 1 : (GROUPS - 1) * RUN + 1)
-        if (j != winner && j != runner_up) measure(j);
+        if (j != first_label && j != second_label) measure(j);
     }
-    open &= ~(1u << place);
-    next = open & __ballot_sync(ALL_LANES, bound <= (gap ? found.second : found.distance));
+    open &= ~(1u << position);
+    const double threshold = for_utilities ? result.second : result.distance;
+    next = open & __ballot_sync(ALL_LANES, bound <= threshold);
   } while (next);
   if (lane == 0) {
-    labels[row] = found.label;
-    values[row] = gap ? found.second - found.distance : found.distance;
+    labels[row] = result.label;
+    values[row] = for_utilities ? result.second - result.distance : result.distance;
   }
 }

@@ -1,4 +1,4 @@
-"""k-means as a run: each pass over the points is a step, and each round a decision."""
+"""Runs k-means as a job: each pass over the points is a step, and each round a decision."""
 
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -19,26 +19,28 @@ from gputui.engine.jobs import (
     Save,
     Snapshot,
 )
-from gputui.engine.kmeans.search import Outcome, Place, Search, Verdict
+from gputui.engine.kmeans.search import RoundResult, Search, SearchState, SearchStep
 from gputui.engine.kmeans.towers import Backend, ShardedPoints
 from gputui.engine.meter import Meter, StepResult
 from gputui.engine.tasks.kmeans.data import KMeansRun
 from gputui.engine.tasks.kmeans.points import PointMatrix
-from gputui.engine.tasks.kmeans.projection import Picture
+from gputui.engine.tasks.kmeans.projection import Projection
 
-_PICTURE_SECONDS = 0.4
+_PLOT_SECONDS = 0.4
 
 
-class _State(msgspec.Struct):
-    place: Place
+class _JobState(msgspec.Struct):
+    """What a checkpoint stores besides the arrays."""
+
+    search: SearchState = msgspec.field(name="place")
     points: PointMatrix | None
-    """What the centroids and inertias are of."""
+    """The points that the centroids and inertias belong to. None until they are first seeded."""
     inertia: float | None
     seconds: float
 
 
 class Clustering:
-    """A `Job`."""
+    """The `Job` of a k-means run. It steps a `Search`, and turns its results into records."""
 
     def __init__(self, spec: KMeansRun, devices: Sequence[Device], folder: Path) -> None:
         self._config = config = spec.config
@@ -46,20 +48,20 @@ class Clustering:
         self._backend = Backend.for_devices(devices, config.kmeans.k + config.kmeans.breath)
         self._meter = Meter(devices, mean=False)
         self._data = spec.data
-        self._search = Search(self._towers(), config.kmeans, config.seed, self._data.distinct)
-        self._state = _State(self._search.place, None, None, 0.0)
-        self._picture: Picture | None = None
-        self._unseen: Outcome | None = None
-        self._next_picture = 0.0
-        self._warm = False
-        self._told: set[str] = set()
+        self._search = Search(self._shard_points(), config.kmeans, config.seed, self._data.distinct)
+        self._state = _JobState(self._search.state, None, None, 0.0)
+        self._projection: Projection | None = None
+        self._unplotted: SearchStep | None = None
+        self._next_plot = 0.0
+        self._compiled = False
+        self._sent_notices: set[str] = set()
 
     @property
     def progress(self) -> Progress:
-        place, count = self._search.place, self._data.points.rows
-        best = place.best_inertia
+        state, count = self._search.state, self._data.points.rows
+        best = state.best_inertia
         return Progress(
-            step=place.step,
+            step=state.step,
             best_loss=None if best is None else best / count,
             inertia=self._state.inertia if best is None else best,
             n_points=count,
@@ -68,30 +70,24 @@ class Clustering:
 
     @property
     def finished(self) -> str | None:
-        place = self._search.place
+        state = self._search.state
         if not self._search.finished:
             return None
-        if place.round:
-            return f"refined in {place.round} {'round' if place.round == 1 else 'rounds'}"
-        return place.descent
+        if state.round:
+            return f"refined in {state.round} {'round' if state.round == 1 else 'rounds'}"
+        return state.descent_summary
 
     def snapshot(self) -> Snapshot:
         search = self._search
-        arrays = {CENTROIDS: search.result, "moving": search.centroids, "seen": search.seen}
+        arrays = {CENTROIDS: search.result, "moving": search.centroids, "seen": search.seen_weights}
         return Snapshot(arrays, msgspec.to_builtins(self._state))
 
     def restore(self, latest: Snapshot, best: Snapshot | None) -> None:
-        self._state, search, arrays = (
-            msgspec.convert(latest.state, _State),
-            self._search,
-            latest.arrays,
-        )
-        search.place, search.centroids, search.seen = (
-            self._state.place,
-            arrays["moving"],
-            arrays["seen"],
-        )
-        search.best = None if search.place.best_inertia is None else arrays[CENTROIDS]
+        search, arrays = self._search, latest.arrays
+        self._state = msgspec.convert(latest.state, _JobState)
+        search.state = self._state.search
+        search.centroids, search.seen_weights = arrays["moving"], arrays["seen"]
+        search.best = None if search.state.best_inertia is None else arrays[CENTROIDS]
         if ROLLED_BACK_TO in latest.state:
             search.start(arrays[CENTROIDS])
             self._state.inertia = None
@@ -102,13 +98,15 @@ class Clustering:
         labels = [f"cluster{number}" for number in range(spec.config.kmeans.k)]
         yield ModelSummary(graph=None, tokens={CENTROIDS: labels})
         if spec.data != self._data:
-            self._data, self._picture = spec.data, None
-            search.towers, search.distinct = self._towers(), self._data.distinct
-        if self._picture is None:
+            self._data, self._projection = spec.data, None
+            search.sharded, search.distinct = self._shard_points(), self._data.distinct
+        if self._projection is None:
             yield Phase("placing the points")
             yield from self._new_notices()
-            self._picture = Picture(search.towers, self._data.points.names, self._config.seed)
-            yield self._picture.scatter()
+            self._projection = Projection(
+                search.sharded, self._data.points.names, self._config.seed
+            )
+            yield self._projection.scatter()
 
         before, points = state.points, self._data.points
         state.points = points
@@ -121,89 +119,92 @@ class Clustering:
             search.start(points.from_source_units(before.to_source_units(search.result)))
             state.inertia = None
         elif "kmeans.max_iter" in touched or "kmeans.tol" in touched:
-            search.descend_further()
+            search.reopen()
 
     def advance(self) -> Iterator[Record]:
         search, state = self._search, self._state
         yield Phase(self._phase)
-        began = time.perf_counter()
-        outcome = self._unseen = search.step()
-        seconds, sweep, step = time.perf_counter() - began, outcome.sweep, search.place.step
-        first, self._warm = not self._warm, True
-        rows = search.towers.rows
+        start = time.perf_counter()
+        result = self._unplotted = search.step()
+        seconds = time.perf_counter() - start
+        pass_result, step = result.pass_result, search.state.step
+        first, self._compiled = not self._compiled, True
+        rows = search.sharded.rows
         # A batch smaller than the number of towers leaves the last ones idle.
         errors, weights, compute = (
-            np.pad(x, (0, len(rows) - len(x))) for x in (sweep.errors, sweep.weights, sweep.seconds)
+            np.pad(x, (0, len(rows) - len(x)))
+            for x in (pass_result.errors, pass_result.weights, pass_result.seconds)
         )
         self._meter.add(step, StepResult(rows, errors, weights, compute, seconds, warm_up=first))
-        state.inertia = sweep.inertia * self._scale(outcome)
+        state.inertia = pass_result.inertia * self._batch_scale(result)
         state.seconds += seconds
 
-        if first or outcome.verdict or self._meter.due:
-            yield from self._report(picture=self._search.finished)
+        if first or result.round_result or self._meter.due:
+            yield from self._report(force_plot=self._search.finished)
         every = self._config.checkpoint.every
-        if outcome.verdict:
-            yield from self._decide(outcome.verdict)
+        if result.round_result:
+            yield from self._decide(result.round_result)
         elif every and step % every == 0:
             yield Save()
 
     def drain(self) -> Iterator[Record]:
-        return self._report(picture=True)
+        return self._report(force_plot=True)
 
-    def _report(self, *, picture: bool) -> Iterator[Record]:
+    def _report(self, *, force_plot: bool) -> Iterator[Record]:
         if report := self._meter.report():
             report.inertia, report.seconds = self._state.inertia, round(self._state.seconds, 3)
             yield report
             yield from self._new_notices()
-        outcome, search = self._unseen, self._search
-        if outcome and self._picture and (picture or time.monotonic() >= self._next_picture):
-            centroids, sizes = (
-                outcome.centroids,
-                outcome.sweep.totals.weights * self._scale(outcome),
-            )
-            if outcome.verdict and not outcome.verdict.accepted:  # show what it went back to
-                centroids, sizes = search.result, search.towers.sweep(search.result).totals.weights
-            self._unseen, self._next_picture = None, time.monotonic() + _PICTURE_SECONDS
-            yield self._picture.clusters(search.place.step, centroids, sizes)
+        result, search = self._unplotted, self._search
+        if result and self._projection and (force_plot or time.monotonic() >= self._next_plot):
+            centroids = result.centroids
+            sizes = result.pass_result.totals.weights * self._batch_scale(result)
+            if result.round_result and not result.round_result.accepted:
+                # The round was undone, so show the centroids that were restored.
+                centroids = search.result
+                sizes = search.sharded.run_pass(centroids).totals.weights
+            self._unplotted, self._next_plot = None, time.monotonic() + _PLOT_SECONDS
+            yield self._projection.clusters(search.state.step, centroids, sizes)
 
     def _new_notices(self) -> Iterator[Notice]:
-        """A card that runs short of memory may start streaming at any step."""
-        for text in self._search.towers.notices:
-            if text not in self._told:
-                self._told.add(text)
+        """Yields the backend's new notices. A card may have to start streaming at any step."""
+        for text in self._search.sharded.notices:
+            if text not in self._sent_notices:
+                self._sent_notices.add(text)
                 yield Notice(text=text)
 
-    def _decide(self, verdict: Verdict) -> Iterator[Record]:
-        place, progress = self._search.place, self.progress
+    def _decide(self, round_result: RoundResult) -> Iterator[Record]:
+        state, progress = self._search.state, self.progress
         yield Decision(
-            step=place.step,
-            accepted=verdict.accepted,
-            valid_loss=verdict.inertia / self._data.points.rows,
+            step=state.step,
+            accepted=round_result.accepted,
+            valid_loss=round_result.inertia / self._data.points.rows,
             best_loss=progress.best_loss,
             lr=None,
-            reason=verdict.reason,
-            round=place.round,
-            inertia=verdict.inertia,
-            breath=verdict.breath,
+            reason=round_result.reason,
+            round=state.round,
+            inertia=round_result.inertia,
+            breath=round_result.breath,
         )
-        if verdict.accepted:
-            yield Save("accepted", f"round{place.round}_inertia{verdict.inertia:.6g}", best=True)
+        if round_result.accepted:
+            label = f"round{state.round}_inertia{round_result.inertia:.6g}"
+            yield Save("accepted", label, best=True)
         else:
-            yield Save(label=f"round{place.round}_undone")
+            yield Save(label=f"round{state.round}_undone")
 
     @property
     def _phase(self) -> str:
-        place = self._search.place
-        if place.stage == "first":
-            return "Lloyd" if self._warm else "compiling the kernels"
-        if place.stage == "resting":
-            return f"round {place.round + 1}: adding {self._search.breath}"
-        doing = "adding" if place.stage == "grown" else "removing"
-        return f"round {place.round}: {doing} {place.added}"
+        state = self._search.state
+        if state.stage == "first":
+            return "Lloyd" if self._compiled else "compiling the kernels"
+        if state.stage == "resting":
+            return f"round {state.round + 1}: adding {self._search.breath}"
+        doing = "adding" if state.stage == "grown" else "removing"
+        return f"round {state.round}: {doing} {state.added}"
 
-    def _scale(self, outcome: Outcome) -> float:
-        """From a mini-batch to all the points."""
-        return self._data.points.rows / float(outcome.sweep.weights.sum())
+    def _batch_scale(self, result: SearchStep) -> float:
+        """Returns the factor that scales a mini-batch's sums to all the points."""
+        return self._data.points.rows / float(result.pass_result.weights.sum())
 
-    def _towers(self) -> ShardedPoints:
+    def _shard_points(self) -> ShardedPoints:
         return ShardedPoints(self._data.points.open(self._folder), None, self._backend)

@@ -7,7 +7,7 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from gputui.engine.kmeans import KMeans, seeding
+from gputui.engine.kmeans import KMeans, initialisation
 from support.blobs import blobs, missed, squared_distances
 
 
@@ -130,7 +130,7 @@ def test_mini_batches_come_close_to_full_passes_on_sorted_points():
 
 
 def test_seeding_from_a_sample_still_finds_a_tiny_far_cluster():
-    points = np.random.default_rng(0).normal(size=(4 * seeding._MOST_ROWS, 2))
+    points = np.random.default_rng(0).normal(size=(4 * initialisation._MAX_SAMPLE_ROWS, 2))
     points[[5, -5]] = [[1e5, 0], [0, 1e5]]
     for seed in range(6):
         seeds = KMeans(3, max_iter=0, refine=False, random_state=seed).fit(points).cluster_centers_

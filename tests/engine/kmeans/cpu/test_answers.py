@@ -10,8 +10,8 @@ from support.brute_force import assert_agrees, blobs
 pytestmark = pytest.mark.usefixtures("arithmetic")
 
 DTYPES = [np.float32, np.float64]
-# One shape for each route: the unrolled plane, scalar and square tiles, and matrix products.
-ROUTES = pytest.mark.parametrize(("d", "k"), [(2, 40), (5, 7), (19, 40), (70, 70)])
+# One shape for each code path: d = 2, scalar and square tiles, and matrix products.
+PATHS = pytest.mark.parametrize(("d", "k"), [(2, 40), (5, 7), (19, 40), (70, 70)])
 
 
 def check(points, centroids, weights=None):
@@ -35,7 +35,7 @@ def test_any_shape_agrees_with_brute_force(n, d, k, dtype, weighted, offset, see
     check(points + dtype(offset), centroids + dtype(offset), weights)
 
 
-@ROUTES
+@PATHS
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_the_first_of_tied_centroids_wins(d, k, dtype):
     random = np.random.default_rng(0)
@@ -46,7 +46,7 @@ def test_the_first_of_tied_centroids_wins(d, k, dtype):
         assert_agrees(shard, points, None, order)
 
 
-@ROUTES
+@PATHS
 def test_centroids_too_close_for_float32_sums_are_told_apart(d, k):
     random = np.random.default_rng(1)
     points, centroids = blobs(random, 500, d, k, np.float32)
@@ -58,7 +58,7 @@ def test_centroids_too_close_for_float32_sums_are_told_apart(d, k):
         centroids = np.nextafter(centroids, random.normal(size=(k, d)), dtype=np.float32)
 
 
-@ROUTES
+@PATHS
 @pytest.mark.parametrize(
     ("dtype", "scale"),
     [(np.float32, s) for s in (1e-30, 1e-21, 1e-18, 1e17, 3e18, 1e30)]
@@ -73,7 +73,7 @@ def test_squares_beyond_float32s_range_do_not_mislead(d, k, dtype, scale):
         centroids = centroids + (0.05 * scale * random.normal(size=(k, d))).astype(dtype)
 
 
-@ROUTES
+@PATHS
 @pytest.mark.parametrize("nudge", [1e-7, 1e-6, 1e-5, 1e-4])
 def test_points_all_but_halfway_between_two_centroids_go_to_the_nearer(d, k, nudge):
     random = np.random.default_rng(4)
@@ -86,7 +86,7 @@ def test_points_all_but_halfway_between_two_centroids_go_to_the_nearer(d, k, nud
         centroids = centroids + random.normal(0, nudge, (k, d)).astype(np.float32)
 
 
-@pytest.mark.parametrize(("d", "k"), [(1, 3), (64, 80)], ids=["direct", "products"])
+@pytest.mark.parametrize(("d", "k"), [(1, 3), (64, 80)], ids=["direct", "matmul"])
 @pytest.mark.parametrize("far", [[], [-100_000]], ids=["alone", "beside a far one"])
 def test_neighbours_far_from_the_origin_keep_their_own_centroids(d, k, far):
     firsts = [100_000, 100_001, *far]
@@ -98,7 +98,7 @@ def test_neighbours_far_from_the_origin_keep_their_own_centroids(d, k, far):
     assert not squares.any()
 
 
-@pytest.mark.parametrize(("d", "k"), [(1, 2), (64, 80)], ids=["direct", "products"])
+@pytest.mark.parametrize(("d", "k"), [(1, 2), (64, 80)], ids=["direct", "matmul"])
 def test_a_tiny_inertia_is_not_lost(d, k):
     points, centroids = np.zeros((4, d), np.float32), np.zeros((k, d), np.float32)
     points[:, 0] = [-1.0001, -0.9999, 0.9999, 1.0001]
@@ -127,19 +127,19 @@ def test_the_most_dimensions_work(k):
 def test_the_most_clusters_work(d):
     centroids = np.zeros((MAX_CLUSTERS, d), np.float32)
     centroids[:, 0] = np.arange(MAX_CLUSTERS)
-    wanted = [0, 70_001, MAX_CLUSTERS - 1]
-    shard = open_shard(centroids[wanted] + np.float32(0.25), None, 1)
-    assert np.flatnonzero(shard.totals(centroids).weights).tolist() == wanted
-    assert shard.nearest(centroids, 0, 3)[0].tolist() == wanted
+    labels = [0, 70_001, MAX_CLUSTERS - 1]
+    shard = open_shard(centroids[labels] + np.float32(0.25), None, 1)
+    assert np.flatnonzero(shard.totals(centroids).weights).tolist() == labels
+    assert shard.nearest(centroids, 0, 3)[0].tolist() == labels
 
 
 def test_requests_that_would_read_outside_the_arrays_are_refused():
     shard = open_shard(np.zeros((4, 2)), None, 1)
-    with pytest.raises(ValueError, match="do not fit"):
+    with pytest.raises(ValueError, match=r"must be \(k, 2\)"):
         shard.totals(np.zeros((2, 3)))
     with pytest.raises(ValueError, match="not among 4"):
         shard.nearest(np.zeros((2, 2)), 2, 5)
-    with pytest.raises(ValueError, match="two centroids"):
+    with pytest.raises(ValueError, match="k ≥ 2"):
         shard.utilities(np.zeros((1, 2)))
-    with pytest.raises(ValueError, match="3 weights"):
+    with pytest.raises(ValueError, match="weights of shape"):
         open_shard(np.zeros((4, 2)), np.ones(3), 1)

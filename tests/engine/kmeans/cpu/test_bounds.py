@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gputui.engine.kmeans.cpu import direct, elkan, hamerly, open_shard, products
+from gputui.engine.kmeans.cpu import direct_search, elkan, hamerly, matmul_search, open_shard
 from support.brute_force import answers, assert_agrees, blobs, lloyd_step
 
 pytestmark = pytest.mark.usefixtures("arithmetic")
@@ -9,8 +9,8 @@ pytestmark = pytest.mark.usefixtures("arithmetic")
 BOTH = pytest.mark.parametrize(("d", "k"), [(2, 70), (70, 70)], ids=["hamerly", "elkan"])
 
 
-def wander(random, shard, points, centroids):
-    """Centroids as a search might change them: mostly a little, sometimes abruptly."""
+def perturb(random, shard, points, centroids):
+    """Changes centroids as a search might: mostly a little, sometimes abruptly."""
     some = points[random.integers(len(points), size=random.integers(1, 6))]
     match random.integers(10):
         case 0:
@@ -31,9 +31,9 @@ def wander(random, shard, points, centroids):
 
 @pytest.fixture
 def searched(monkeypatch):
-    """The number of rows in each full search."""
+    """Records the number of rows in each full search."""
     counts = []
-    for search in (direct.DirectSearch, products.ProductSearch):
+    for search in (direct_search.DirectSearch, matmul_search.MatmulSearch):
 
         def counting(self, points, rows, *rest, call=search.__call__):
             counts.append(len(rows))
@@ -46,7 +46,7 @@ def searched(monkeypatch):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("d", "k"), [(1, 35), (2, 70), (17, 70), (61, 70), (33, 150)])
 @pytest.mark.parametrize("budget", [None, 15_000], ids=["room for all", "short of room"])
-def test_no_history_changes_a_bit(d, k, dtype, budget, monkeypatch):
+def test_earlier_calls_never_change_a_result(d, k, dtype, budget, monkeypatch):
     if budget:  # centroids must then share bytes, and the later rows go without
         monkeypatch.setattr(elkan, "bounds_budget", lambda _: budget)
         monkeypatch.setattr(hamerly, "bounds_budget", lambda _: budget // 4)
@@ -55,10 +55,10 @@ def test_no_history_changes_a_bit(d, k, dtype, budget, monkeypatch):
     weights = random.random(len(points))
     shard = open_shard(points, weights, 2)
     for step in range(40):
-        centroids = wander(random, shard, points, centroids)
-        asked = centroids[: random.integers(1, k)] if step % 13 == 12 else centroids
+        centroids = perturb(random, shard, points, centroids)
+        subset = centroids[: random.integers(1, k)] if step % 13 == 12 else centroids
         fresh = open_shard(points, weights, 1)
-        assert answers(shard, asked, len(points)) == answers(fresh, asked, len(points))
+        assert answers(shard, subset, len(points)) == answers(fresh, subset, len(points))
     assert_agrees(shard, points, weights, centroids)
 
 
@@ -84,7 +84,7 @@ def test_the_caller_may_change_its_centroids_in_place(d, k):
 
 
 @BOTH
-def test_settled_centroids_spare_nearly_every_search(d, k, searched):
+def test_converged_centroids_skip_nearly_every_search(d, k, searched):
     points, centroids = blobs(np.random.default_rng(2), 5000, d, k, np.float32)
     shard = open_shard(points, None, 1)
     for _ in range(25):
@@ -113,12 +113,12 @@ def test_bounds_in_few_dimensions_outlive_a_few_deletions(searched):
 
 
 @BOTH
-def test_a_pass_cut_short_leaves_no_false_bounds(d, k, monkeypatch):
+def test_an_interrupted_pass_leaves_no_false_bounds(d, k, monkeypatch):
     points, centroids = blobs(np.random.default_rng(5), 500, d, k, np.float32, spread=0.1)
     shard = open_shard(points, None, 1)
     shard.totals(centroids)
     with monkeypatch.context() as patch:
-        for search in (direct.DirectSearch, products.ProductSearch):
+        for search in (direct_search.DirectSearch, matmul_search.MatmulSearch):
 
             def interrupted(*arguments, call=search.__call__):
                 call(*arguments)

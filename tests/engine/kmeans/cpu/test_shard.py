@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from gputui.engine.kmeans.cpu import direct, exact, open_shard, products, searches
+from gputui.engine.kmeans.cpu import assignment, direct_search, exact, matmul_search, open_shard
 from support.brute_force import answers, blobs, lloyd_step, squared_distances
 
 # Each is long enough to be cut into several parts.
@@ -57,7 +57,7 @@ def test_any_range_of_rows_is_a_slice_of_them_all(n, d, k):
 @LARGE
 def test_a_read_only_map_gives_the_same_bits_from_the_same_kernels(n, d, k, tmp_path):
     points, centroids = blobs(np.random.default_rng(3), n, d, k, np.float32)
-    kernels = [direct._search, products._choose, exact.measure, exact.accumulate]
+    kernels = [direct_search._search, matmul_search._label_rows, exact.measure, exact.accumulate]
     expected = answers(open_shard(points, None, 2), centroids, n)
     compiled = [len(kernel.signatures) for kernel in kernels]
     centroids.flags.writeable = False
@@ -68,7 +68,7 @@ def test_a_read_only_map_gives_the_same_bits_from_the_same_kernels(n, d, k, tmp_
 
 @pytest.mark.parametrize(("n", "d", "k"), [(3_000_000, 2, 40), (100_000, 64, 80)])
 def test_memory_for_a_large_map_is_capped(n, d, k, tmp_path, monkeypatch):
-    monkeypatch.setattr(searches, "_MOST_BYTES", 1_000_000)
+    monkeypatch.setattr(assignment, "_MAX_BOUNDS_BYTES", 1_000_000)
     points = mapped(tmp_path, np.random.default_rng(4).random((n, d), np.float32))
 
     def descend(points):

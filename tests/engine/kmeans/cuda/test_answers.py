@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gputui.engine.kmeans.cuda import open_shard
-from support.cuda_reference import assert_right, sample
+from support.cuda_reference import assert_matches_reference, sample
 
 pytestmark = pytest.mark.usefixtures("card")
 PATHS = pytest.mark.parametrize(("d", "tensor"), [(1, 0), (2, 0), (7, 0), (20, 0), (20, 1)])
@@ -27,7 +27,9 @@ def tensor():
 
 
 def check(points, centroids, weights=None):
-    return assert_right(open_shard(points, weights, 0, len(centroids)), points, centroids, weights)
+    return assert_matches_reference(
+        open_shard(points, weights, 0, len(centroids)), points, centroids, weights
+    )
 
 
 def along_an_axis(values, d, dtype=np.float32):
@@ -79,9 +81,9 @@ def test_thousands_of_centroids_match_float64():
 
 @PATHS
 def test_repeated_points_leave_no_error_and_an_unused_centroid_no_weight(d):
-    found = check(along_an_axis([0, 0, 0, 10], d), along_an_axis([0, 10, 50], d))
-    assert found["errors"].tolist() == [0, 0, 0]
-    assert found["weights"].tolist() == [3, 1, 0]
+    actual = check(along_an_axis([0, 0, 0, 10], d), along_an_axis([0, 10, 50], d))
+    assert actual["errors"].tolist() == [0, 0, 0]
+    assert actual["weights"].tolist() == [3, 1, 0]
 
 
 @PATHS
@@ -203,7 +205,7 @@ def test_the_grid_is_right_for_crowded_flat_and_distant_centroids(d):
 def test_nearest_answers_for_just_the_rows_asked(d):
     points, centroids, _ = sample(150, d, 4)
     shard = open_shard(points, None, 0, 4)
-    whole = assert_right(shard, points, centroids)
+    whole = assert_matches_reference(shard, points, centroids)
     for start, stop in [(37, 101), (149, 150), (9, 9)]:
         labels, distances = shard.nearest(centroids, start, stop)
         assert labels.tolist() == whole["labels"][start:stop].tolist()

@@ -7,10 +7,10 @@ import pytest
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.kmeans.cuda import open_shard
-from gputui.engine.kmeans.cuda.feeds import Resident
-from gputui.engine.kmeans.cuda.launches import RECORDED_PASS
+from gputui.engine.kmeans.cuda.chunks import ResidentPoints
+from gputui.engine.kmeans.cuda.launches import CAPTURE_PASS
 from support import cuda_stand_in
-from support.cuda_reference import answers, assert_right, assert_same_bits, sample
+from support.cuda_reference import answers, assert_matches_reference, assert_same_bits, sample
 
 # Float64, whose sums round, so that a change in their order shows.
 SHAPES = [(20_011, 2, 5), (8009, 3, 45), (2003, 9, 3), (701, 40, 3)]
@@ -24,7 +24,7 @@ def test_a_streamed_file_gives_the_bits_of_resident_points(
     points, centroids, weights = sample(n, d, k, np.float64)
     weights = weights if weighted else None
     resident = open_shard(points, weights, 0, k)
-    expected = assert_right(resident, points, centroids, weights)
+    expected = assert_matches_reference(resident, points, centroids, weights)
     np.save(tmp_path / "points.npy", points)
     monkeypatch.setattr(card, "free_bytes", lambda: points.nbytes)
     streamed = open_shard(np.load(tmp_path / "points.npy", mmap_mode="r"), weights, 0, k)
@@ -75,10 +75,10 @@ def test_only_centroids_and_totals_travel_once_the_shard_is_open(simulated_card,
     assert simulated_card.downloaded <= 4 * (d + 2) * 8
 
 
-def test_recorded_passes_give_the_bits_of_first_ones(card):
+def test_replayed_passes_give_the_bits_of_first_ones(card):
     points, centroids, weights = sample(3000, 2, 5)
     shard = open_shard(points, weights, 0, 5)
-    for moved in centroids + np.float32(np.linspace(0, 1, RECORDED_PASS + 2))[:, None, None]:
+    for moved in centroids + np.float32(np.linspace(0, 1, CAPTURE_PASS + 2))[:, None, None]:
         expected = open_shard(points, weights, 0, 5).totals(moved)
         assert_same_bits(vars(shard.totals(moved)), vars(expected))
 
@@ -88,14 +88,14 @@ def test_a_pass_that_is_interrupted_leaves_nothing_in_the_next(simulated_card, m
     shard = open_shard(points, None, 0, 5)
     expected = vars(shard.totals(centroids))
     shard.totals(centroids + 1)
-    whole = Resident.chunks
+    whole = ResidentPoints.chunks
 
     def interrupted(*arguments):
         yield from whole(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Resident, "chunks", interrupted)
+        patch.setattr(ResidentPoints, "chunks", interrupted)
         shard.totals(centroids + 2)
     for _ in range(2):
         assert_same_bits(vars(shard.totals(centroids)), expected)
@@ -110,11 +110,11 @@ def test_memory_taken_by_another_program_midway_leads_to_streaming(simulated_car
     assert "streamed" in shard.notice
 
 
-def test_an_estimate_that_proves_too_hopeful_is_retried_smaller(monkeypatch):
+def test_an_estimate_that_proves_too_low_is_retried_smaller(monkeypatch):
     points, centroids, _ = sample(20_000, 2, 5)
     (card,) = cuda_stand_in.install(monkeypatch, memory=points.nbytes // 2)
     monkeypatch.setattr(card, "free_bytes", lambda: 2**30)
-    assert_right(open_shard(points, None, 0, 5), points, centroids)
+    assert_matches_reference(open_shard(points, None, 0, 5), points, centroids)
 
 
 def test_a_card_with_no_room_is_refused_with_what_is_needed_and_what_is_free(monkeypatch):
@@ -123,7 +123,7 @@ def test_a_card_with_no_room_is_refused_with_what_is_needed_and_what_is_free(mon
         open_shard(sample(5000, 2, 5)[0], None, 0, 5)
 
 
-def test_running_out_on_every_plan_is_an_error_in_words(simulated_card):
+def test_running_out_on_every_plan_is_a_clear_error(simulated_card):
     points, centroids, _ = sample(5000, 2, 5)
     shard = open_shard(points, None, 0, 5)
     simulated_card.memory = 100

@@ -7,7 +7,7 @@ from gputui.engine.errors import GputuiError
 from gputui.engine.kmeans import KMeans
 from gputui.engine.kmeans.cuda import open_shard
 from support.blobs import blobs, missed
-from support.cuda_reference import answers, assert_right, assert_same_bits, sample
+from support.cuda_reference import answers, assert_matches_reference, assert_same_bits, sample
 
 pytestmark = pytest.mark.gpu
 LARGE = [(8_000_003, 2, 20), (2_000_003, 4, 300), (1_000_003, 11, 50), (300_007, 100, 700)]
@@ -38,14 +38,14 @@ def float64_labels(cupy, points, centroids):
 def test_a_full_card_gives_float64s_labels_and_the_same_bits_twice(cupy, n, d, k, dtype):
     points, centroids, weights = sample(n, d, k, dtype)
     labels, distances = float64_labels(cupy, points, centroids)
-    found = answers(open_shard(points, weights, 0, k), centroids, n)
+    actual = answers(open_shard(points, weights, 0, k), centroids, n)
 
-    np.testing.assert_array_equal(found["labels"], labels)
-    np.testing.assert_allclose(found["weights"], np.bincount(labels, weights, k), 1e-11)
-    np.testing.assert_allclose(found["errors"], np.bincount(labels, weights * distances, k), 5e-7)
+    np.testing.assert_array_equal(actual["labels"], labels)
+    np.testing.assert_allclose(actual["weights"], np.bincount(labels, weights, k), 1e-11)
+    np.testing.assert_allclose(actual["errors"], np.bincount(labels, weights * distances, k), 5e-7)
     last = np.bincount(labels, weights * points[:, -1], k)
-    np.testing.assert_allclose(found["sums"][:, -1], last, 1e-11, 1e-9)
-    assert_same_bits(answers(open_shard(points, weights, 0, k), centroids, n), found)
+    np.testing.assert_allclose(actual["sums"][:, -1], last, 1e-11, 1e-9)
+    assert_same_bits(answers(open_shard(points, weights, 0, k), centroids, n), actual)
 
 
 @pytest.mark.parametrize(("n", "d", "k"), LARGE)
@@ -61,7 +61,7 @@ def test_points_streamed_under_cupys_memory_limit_give_the_bits_of_resident_ones
     assert "streamed" in streamed.notice
 
 
-def test_a_card_with_no_room_is_an_error_in_words(cupy):
+def test_a_card_with_no_room_is_a_clear_error(cupy):
     cupy.get_default_memory_pool().set_limit(4096)
     with pytest.raises(GputuiError, match="out of memory on CUDA device 0"):
         KMeans(3, backend="cuda").fit(sample(100_000, 2, 3)[0])
@@ -72,12 +72,12 @@ def test_cupy_arrays_may_be_strided_or_unaligned(cupy, d):
     points, centroids, _ = sample(3000, d, 3)
     unaligned = cupy.asarray(np.append(np.float32(0), points))[1:].reshape(-1, d)
     for array in (cupy.asarray(points), cupy.asarray(points, order="F"), unaligned):
-        assert_right(open_shard(array, None, 0, 3), points, centroids)
+        assert_matches_reference(open_shard(array, None, 0, 3), points, centroids)
 
 
 @pytest.mark.parametrize("d", [1, 2, 8, 512])
-def test_values_past_the_reach_of_32_bits_are_read(cupy, real_card, d):
-    with real_card.selected():
+def test_values_beyond_32_bit_offsets_are_read(cupy, real_card, d):
+    with real_card.as_current():
         if real_card.free_bytes() < 20 * 2**30:
             pytest.skip("needs 20 GiB free on the card")
     n = 2**32 // d + 7
@@ -100,17 +100,17 @@ def test_values_past_the_reach_of_32_bits_are_read(cupy, real_card, d):
 def test_the_estimator_answers_alike_for_cupy_and_numpy_arrays(cupy, dtype, d, options):
     points = (blobs(9, 400, d)[0] + 20).astype(dtype)
     weights = np.random.default_rng(0).uniform(0.5, 2, len(points))
-    given = cupy.asarray(points)
-    on_card = KMeans(9, random_state=0, **options).fit(given, sample_weight=cupy.asarray(weights))
+    on_gpu = cupy.asarray(points)
+    on_card = KMeans(9, random_state=0, **options).fit(on_gpu, sample_weight=cupy.asarray(weights))
     on_host = KMeans(9, random_state=0, backend="cuda", **options)
     on_host.fit(points, sample_weight=weights)
 
-    assert (given.get() == points).all()
+    assert (on_gpu.get() == points).all()
     assert on_card.labels_.tolist() == on_host.labels_.tolist()
     np.testing.assert_allclose(on_card.cluster_centers_, on_host.cluster_centers_, 1e-5, 1e-7)
-    assert on_card.predict(given).tolist() == on_card.labels_.tolist()
-    assert on_card.score(given) == pytest.approx(on_host.score(points), rel=1e-5)
-    np.testing.assert_allclose(on_card.transform(given), on_host.transform(points), 1e-3, 1e-5)
+    assert on_card.predict(on_gpu).tolist() == on_card.labels_.tolist()
+    assert on_card.score(on_gpu) == pytest.approx(on_host.score(points), rel=1e-5)
+    np.testing.assert_allclose(on_card.transform(on_gpu), on_host.transform(points), 1e-3, 1e-5)
 
 
 def test_the_estimator_names_a_bad_cell_of_a_cupy_array(cupy):

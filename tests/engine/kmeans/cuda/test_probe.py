@@ -9,14 +9,14 @@ from gputui.engine.errors import GputuiError
 from gputui.engine.kmeans.cuda.shard import CudaShard
 
 
-def test_the_doctor_passes_a_sound_card_and_not_one_that_adds_wrongly(card, monkeypatch):
+def test_the_doctor_passes_a_working_card_and_not_one_that_adds_wrongly(card, monkeypatch):
     assert isinstance(list(kmeans_probe.stages(Device("gpu", 0)))[-1], Passed)
-    sound = CudaShard.totals
+    correct = CudaShard.totals
 
-    def spoilt(shard, centroids):
-        totals = sound(shard, centroids)
+    def corrupted(shard, centroids):
+        totals = correct(shard, centroids)
         return replace(totals, sums=totals.sums + 1)
 
-    monkeypatch.setattr(CudaShard, "totals", spoilt)
+    monkeypatch.setattr(CudaShard, "totals", corrupted)
     with pytest.raises(GputuiError, match="came out wrong"):
         list(kmeans_probe.stages(Device("gpu", 0)))

@@ -9,43 +9,43 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gputui.engine.kmeans.cuda import memory
-from gputui.engine.kmeans.cuda.card import Specs
+from gputui.engine.kmeans.cuda.card import CardSpecs
 from gputui.engine.kmeans.cuda.kernels import Program
-from gputui.engine.kmeans.cuda.order import Problem
 from gputui.engine.kmeans.cuda.shard import CudaShard
+from gputui.engine.kmeans.cuda.summation import Problem
 from gputui.engine.kmeans.shards import MAX_CLUSTERS, MAX_DIMENSIONS
 
-T4 = Specs("T4", 40, 64 * 2**10, 16 * 2**30)
-H100 = Specs("H100", 132, 227 * 2**10, 80 * 2**30, bfloat16=True)
+T4 = CardSpecs("T4", 40, 64 * 2**10, 16 * 2**30)
+H100 = CardSpecs("H100", 132, 227 * 2**10, 80 * 2**30, bfloat16=True)
 
 
-def hollow(shape, dtype=np.float32):
+def unallocated(shape, dtype=np.float32):
     return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def launches(specs, n, d, k):
     """Each kernel that one call of `totals` launches, with its blocks and its numbers."""
-    seen = []
+    launched = []
 
     def launch(program, kernel, blocks, threads, arguments, shared_bytes=0):
         assert 0 < blocks < 2**31
         assert shared_bytes <= specs.shared_bytes
-        seen.append((kernel, blocks, [int(a) for a in arguments if isinstance(a, np.integer)]))
+        launched.append((kernel, blocks, [int(a) for a in arguments if isinstance(a, np.integer)]))
 
     card = SimpleNamespace(
         specs=specs,
-        selected=nullcontext,
+        as_current=nullcontext,
         free_bytes=lambda: specs.memory,
-        empty=hollow,
-        zeros=hollow,
-        upload=lambda values: hollow(values.size),
+        empty=unallocated,
+        zeros=unallocated,
+        upload=lambda values: unallocated(values.size),
         download=lambda buffer: buffer,
         pinned=np.empty,
-        mark=lambda: SimpleNamespace(synchronize=lambda: None),
+        record_event=lambda: SimpleNamespace(synchronize=lambda: None),
         launch=launch,
     )
-    CudaShard(card, hollow((n, d)), None, k).totals(hollow((k, d)))
-    return seen
+    CudaShard(card, unallocated((n, d)), None, k).totals(unallocated((k, d)))
+    return launched
 
 
 def test_more_rows_than_32_bits_can_count_go_through_one_fused_launch():
@@ -57,7 +57,9 @@ def test_more_rows_than_32_bits_can_count_go_through_one_fused_launch():
     ("n", "d", "k"), [(2**32 + 5, 1, 500), (10**8, 128, 1024), (10**6, 4096, 999)]
 )
 def test_large_shapes_are_covered_once_by_grids_that_a_card_accepts(n, d, k):
-    assert sum(numbers[0] for name, _, numbers in launches(H100, n, d, k) if name == "gather") == n
+    assert (
+        sum(numbers[0] for name, _, numbers in launches(H100, n, d, k) if name == "accumulate") == n
+    )
 
 
 @given(
@@ -68,15 +70,19 @@ def test_large_shapes_are_covered_once_by_grids_that_a_card_accepts(n, d, k):
     st.sampled_from(["f4", "f8"]),
 )
 def test_every_plan_has_room_for_a_segment_and_the_slots_of_any_smaller_k(specs, n, d, ks, dtype):
-    k, most = sorted(ks)
+    k, max_k = sorted(ks)
     problem = Problem(n, d, Program.choose(np.dtype(dtype), d), specs, weighted=True)
     for may_fuse in (False, True):
         order = problem.order(k, may_fuse)
-        assert 0 < order.slots * k * (d + 2) <= problem.most_partials(most)
-        for plan in memory.plans(problem, most, on_card=False):
+        assert 0 < order.slots * k * (d + 2) <= problem.max_partials(max_k)
+        for plan in memory.plans(problem, max_k, on_card=False):
             assert 0 < order.length <= plan.chunk_rows < 2**31
 
 
 def test_a_card_with_little_shared_memory_falls_back_on_separate_kernels():
     assert "fused_totals" in [name for name, _, _ in launches(T4, 10**6, 2, 20)]
-    assert [name for name, _, _ in launches(T4, 10**6, 2, 40)] == ["assign", "gather", "fold"]
+    assert [name for name, _, _ in launches(T4, 10**6, 2, 40)] == [
+        "assign",
+        "accumulate",
+        "sum_slots",
+    ]

@@ -9,8 +9,8 @@ import pytest
 
 from gputui.engine.kmeans.cuda import launches, open_shard
 from gputui.engine.kmeans.cuda.kernels import Program
-from support.cuda_host_kernels import DeviceFault
-from support.cuda_reference import assert_right, sample
+from support.cuda_host_kernels import SimulatedCudaError
+from support.cuda_reference import assert_matches_reference, sample
 
 BUGS = {
     "a missing barrier": (2, "__syncthreads();  // every bin is complete", "", None),
@@ -33,47 +33,49 @@ BUGS = {
 
 def run(n, d):
     points, centroids, weights = sample(n, d, 5)
-    assert_right(open_shard(points, weights, 0, 5), points, centroids, weights)
+    assert_matches_reference(open_shard(points, weights, 0, 5), points, centroids, weights)
 
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_bug_in_a_kernel_is_caught(simulated_card, monkeypatch, bug):
-    d, right, wrong, fault = BUGS[bug]
+    d, right, wrong, error = BUGS[bug]
     simulated_card.specs = replace(simulated_card.specs, bfloat16=d == 50)
     source = Program.choose(np.dtype(np.float32), d, simulated_card.specs.bfloat16).source()
     assert source.count(right) == 1
     monkeypatch.setattr(Program, "source", lambda _: source.replace(right, wrong))
     simulated_card.directions = itertools.repeat(False)
     with pytest.raises(
-        DeviceFault if fault else AssertionError, match=fault or "Not equal|not equal"
+        SimulatedCudaError if error else AssertionError, match=error or "Not equal|not equal"
     ):
         run(301, d)
 
 
 def test_a_number_of_the_wrong_size_is_caught(simulated_card, monkeypatch):
     monkeypatch.setattr(launches, "int32", int)
-    with pytest.raises(DeviceFault, match="is not of type =i4"):
+    with pytest.raises(SimulatedCudaError, match="is not of type =i4"):
         run(9, 2)
 
 
 def test_too_little_shared_memory_is_caught(simulated_card, monkeypatch):
     enough = Program.fused_shared_bytes
-    monkeypatch.setattr(Program, "fused_shared_bytes", lambda *given: enough(*given) - 4)
-    with pytest.raises(DeviceFault, match="past the end of shared memory"):
+    monkeypatch.setattr(Program, "fused_shared_bytes", lambda *arguments: enough(*arguments) - 4)
+    with pytest.raises(SimulatedCudaError, match="past the end of shared memory"):
         run(9, 2)
 
 
 def test_streaming_without_waiting_for_a_buffer_is_caught(simulated_card, monkeypatch):
     simulated_card.memory = 100_000
-    monkeypatch.setattr(simulated_card, "mark", lambda: SimpleNamespace(synchronize=lambda: None))
-    with pytest.raises(DeviceFault, match="queued work still uses"):
+    monkeypatch.setattr(
+        simulated_card, "record_event", lambda: SimpleNamespace(synchronize=lambda: None)
+    )
+    with pytest.raises(SimulatedCudaError, match="queued work still uses"):
         run(20_000, 2)
 
 
 def test_changing_a_pinned_buffer_before_its_copy_ends_is_caught(simulated_card):
-    with simulated_card.selected():
+    with simulated_card.as_current():
         pinned, target = simulated_card.pinned(4, "f4"), simulated_card.empty(4, "f4")
-        simulated_card.send(pinned, target)
+        simulated_card.copy_async(pinned, target)
         pinned[0] = 1
-        with pytest.raises(DeviceFault, match="before its copy had finished"):
+        with pytest.raises(SimulatedCudaError, match="before its copy had finished"):
             simulated_card.download(target)

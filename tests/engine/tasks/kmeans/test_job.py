@@ -7,7 +7,7 @@ from gputui.engine.devices.device import Device, Reading, cpus
 from gputui.engine.errors import InputError
 from gputui.engine.events import Clusters, Notice, Scatter, Step
 from gputui.engine.jobs import CENTROIDS, RunSpec
-from gputui.engine.kmeans import KMeans, moves
+from gputui.engine.kmeans import KMeans, updates
 from gputui.engine.tasks.kmeans.config import KMeansRunConfig
 from gputui.engine.tasks.kmeans.data import PointSet
 from gputui.engine.tasks.kmeans.job import Clustering
@@ -61,12 +61,12 @@ def test_towers_share_the_points_and_agree_with_one(job_for):
 @pytest.mark.parametrize("batch_size", [0, 100])
 def test_resuming_after_any_step_ends_bit_for_bit(job_for, batch_size):
     settings = {"kmeans.batch_size": batch_size, "kmeans.max_iter": 8, "kmeans.breath": 2}
-    unbroken, hopping = job_for(settings, 2).finish(), job_for(settings, 2)
-    while not hopping.job.finished:
-        hopping = job_for(settings, 2, after=hopping.advance(1))
-        assert len(hopping.arrays[CENTROIDS]) == 9
-    assert hopping.job.progress == unbroken.job.progress
-    assert identical(hopping.arrays, unbroken.arrays)
+    unbroken, resumed = job_for(settings, 2).finish(), job_for(settings, 2)
+    while not resumed.job.finished:
+        resumed = job_for(settings, 2, after=resumed.advance(1))
+        assert len(resumed.arrays[CENTROIDS]) == 9
+    assert resumed.job.progress == unbroken.job.progress
+    assert identical(resumed.arrays, unbroken.arrays)
 
 
 def test_a_finished_run_goes_on_with_more_iterations_or_with_refinement(job_for):
@@ -92,7 +92,7 @@ def test_new_points_are_clustered_from_the_best_centroids(job_for, tmp_path):
 
 
 @pytest.mark.parametrize("width", [1, 2, 3])
-def test_the_last_picture_shows_the_result_on_the_points_plane(job_for, width):
+def test_the_last_plot_shows_the_result_on_the_points_plane(job_for, width):
     points = blobs(9, 40, width)[0]
     job = job_for(points=points).finish()
     (scatter,), last = job.of(Scatter), job.of(Clusters)[-1]
@@ -102,9 +102,9 @@ def test_the_last_picture_shows_the_result_on_the_points_plane(job_for, width):
     np.testing.assert_allclose(last.centroids, means, atol=0.1)
 
 
-def test_breathing_out_spares_the_neighbour_of_a_removed_centroid():
+def test_breathing_out_keeps_the_neighbour_of_a_removed_centroid():
     centroids = np.array([[0.0], [0.1], [10], [10.1], [20]])
-    kept = moves.breathe_out(centroids, np.array([1, 2, 3, 4, 99]), 2)
+    kept = updates.breathe_out(centroids, np.array([1, 2, 3, 4, 99]), 2)
     assert kept.ravel().tolist() == [0.1, 10.1, 20]
 
 

@@ -1,4 +1,7 @@
-"""How the kernels are compiled: on first use, once per type of point, and kept on disk."""
+"""Decorators and array helpers for the kernels.
+
+A kernel is compiled on first use, once for each type of point, and cached on disk.
+"""
 
 import math
 from collections.abc import Callable
@@ -26,33 +29,34 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """Compile a function that Python calls. It runs without the GIL."""
+    """Compiles a function that Python calls. It runs without the GIL."""
     return cached(**_OPTIONS)(function)
 
 
-def called(function: Callable[P, R]) -> Callable[P, R]:
-    """Compile a function that only kernels call, and too seldom to be worth a copy in each."""
+def subroutine(function: Callable[P, R]) -> Callable[P, R]:
+    """Compiles a function that only kernels call, and too seldom to be worth inlining."""
     return cast(Callable[P, R], numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
-    """Compile a function into the kernels that call it."""
+    """Compiles a function into the kernels that call it."""
     compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
     return cast(Callable[P, R], compiled)
 
 
 @inlined
-def natural(value: Any) -> int:
-    """A number below 2³² that cannot be negative, so indexing by it needs no check for that."""
+def nonnegative(value: Any) -> int:
+    """Marks an index below 2³² as non-negative, so that Numba omits its wraparound check."""
     return np.int64(np.uint32(value))  # type: ignore[return-value]
 
 
 @intrinsic
-def keep_rolled(_: Any) -> Any:
-    """Stops LLVM from unrolling or vectorising the loop it stands in, unless its length is known.
+def no_unroll(_: Any) -> Any:
+    """Stops LLVM from unrolling or vectorising the enclosing loop, unless its length is known.
 
-    Most loops here turn only a few times, and LLVM would spend longer than that choosing among
-    its versions of them. It leaves alone a loop that holds assembly, even if that is empty.
+    Most loops here run only a few times, and choosing among LLVM's versions of one would take
+    longer than the loop. LLVM leaves a loop alone if it holds inline assembly, even if that is
+    empty.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -64,9 +68,10 @@ def keep_rolled(_: Any) -> Any:
 
 
 def read_only(array: Array) -> Array:
-    """A view that cannot be written to.
+    """Returns a read-only view.
 
-    Numba compiles read-only and writable arrays apart, so callers' arrays are all made one kind.
+    Numba compiles separately for read-only and writable arrays, so callers' arrays all become one
+    kind.
     """
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
@@ -74,10 +79,10 @@ def read_only(array: Array) -> Array:
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """An empty array that starts on a cache line, so that no vector in it need straddle two."""
+    """Returns an empty array that starts on a cache line, so that vectors need not straddle two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.empty(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, room, -room.__array_interface__["data"][0] % _CACHE_LINE)
+    storage = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, storage, -storage.__array_interface__["data"][0] % _CACHE_LINE)
 
 
 def aligned_copy(array: Array, dtype: DTypeLike) -> Array:

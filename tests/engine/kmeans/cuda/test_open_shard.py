@@ -8,7 +8,7 @@ from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.kmeans import cuda
 from gputui.engine.kmeans.cuda.cupy_driver import CupyDriver
 from support import cuda_stand_in
-from support.cuda_reference import assert_right, sample
+from support.cuda_reference import assert_matches_reference, sample
 
 
 class RuntimeFailure(RuntimeError):
@@ -52,15 +52,19 @@ def test_arrays_that_a_kernel_would_misread_are_refused(simulated_card):
     with pytest.raises(ValueError, match="weights of shape"):
         cuda.open_shard(points, weights[1:], 0, 3)
     for bad in (centroids.astype(np.float64), centroids[:, :1], centroids[:0]):
-        with pytest.raises(ValueError, match="centroids must be float32"):
+        with pytest.raises(ValueError, match="centroids must be"):
             cuda.open_shard(points, None, 0, 3).totals(bad)
+    with pytest.raises(ValueError, match="k ≥ 2"):
+        cuda.open_shard(points, None, 0, 3).utilities(centroids[:1])
+    with pytest.raises(ValueError, match="not among 9"):
+        cuda.open_shard(points, None, 0, 3).nearest(centroids, 2, 10)
 
 
 @pytest.mark.parametrize("d", [2, 20])
 def test_strided_points_are_read_by_their_strides(card, d):
     points, centroids, weights = sample(200, d, 3)
     points, weights = np.asfortranarray(points)[::2], weights[::2]
-    assert_right(cuda.open_shard(points, weights, 0, 3), points, centroids, weights)
+    assert_matches_reference(cuda.open_shard(points, weights, 0, 3), points, centroids, weights)
 
 
 def test_a_device_array_is_used_in_place_on_its_own_card_and_copied_to_another(monkeypatch):
@@ -70,4 +74,4 @@ def test_a_device_array_is_used_in_place_on_its_own_card_and_copied_to_another(m
     shards = [cuda.open_shard(array, None, device, 3) for device in (0, 1)]
     assert own.used == other.used == points.nbytes
     for shard in shards:
-        assert_right(shard, points, centroids)
+        assert_matches_reference(shard, points, centroids)

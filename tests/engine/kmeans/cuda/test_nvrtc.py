@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from gputui.engine.kmeans.cuda.kernels import FUSED_THREADS, OPTIONS, THREADS, Program, padded
+from gputui.engine.kmeans.cuda.kernels import FUSED_THREADS, OPTIONS, THREADS, Program, round_up
 from gputui.engine.kmeans.shards import MAX_DIMENSIONS
 from support.cuda_host_kernels import KERNEL
 from support.cuda_nvrtc import compile_for
@@ -31,7 +31,7 @@ def test_every_kernel_compiles_without_warnings_and_fits_a_processor(architectur
         assert program.shortlist_shared_bytes <= SHARED_WITHOUT_OPTING_IN
         for name, usage in kernels.items():
             threads = FUSED_THREADS if name == "fused_totals" else THREADS
-            assert padded(usage.registers, 8) * threads <= REGISTERS_PER_BLOCK, (program, name)
+            assert round_up(usage.registers, 8) * threads <= REGISTERS_PER_BLOCK, (program, name)
             # The compiler spills a word or two where that lets it run more warps.
             assert usage.spilled_bytes <= (0 if name == "shortlist" else 32), (program, name)
             assert usage.static_shared_bytes == 0, "the host counts all of it as dynamic"
