@@ -58,9 +58,8 @@ class CpuShard:
 
         def sum_part(shard_pass: ShardPass, part: slice) -> Array:
             labels, squares = self._with_squares(shard_pass.nearest(part), part, values)
-            rises = self._with_squares(
-                shard_pass.second_nearest(part, labels), part, values
-            ).squares
+            second = shard_pass.second_nearest(part, labels)
+            rises = self._with_squares(second, part, values).squares
             rises -= squares
             if len(self._weights):
                 rises *= self._weights[part]
@@ -76,19 +75,16 @@ class CpuShard:
 
             def fill(part: slice) -> None:
                 out = slice(part.start - start, part.stop - start)
-                labels[out], squares[out] = self._with_squares(
-                    shard_pass.nearest(part), part, values
-                )
+                assignment = shard_pass.nearest(part)
+                labels[out], squares[out] = self._with_squares(assignment, part, values)
 
             run_in_order(_parts(start, stop, centroids), fill, lambda _: None, self._threads)
         return labels, squares
 
     def _with_squares(self, assignment: Assignment, part: slice, centroids: Matrix) -> Assignment:
         if not len(assignment.squares):
-            points, assignment = (
-                self._points[part],
-                Assignment(assignment.labels, np.empty(len(assignment.labels))),
-            )
+            points = self._points[part]
+            assignment = Assignment(assignment.labels, np.empty(len(points)))
             exact.measure(points, all_rows(points), centroids, assignment)
         return assignment
 
