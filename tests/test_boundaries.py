@@ -11,7 +11,7 @@ def test_the_import_contracts_hold():
     linter = Path(sys.executable).with_name("lint-imports")
     done = subprocess.run([linter, "--no-cache"], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert "5 kept, 0 broken" in done.stdout
+    assert "4 kept, 0 broken" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -25,8 +25,8 @@ def test_the_import_contracts_hold():
         ("gputui.engine.training.loop", {"tensorflow", "textual"}),
     ],
 )
-def test_importing_a_part_leaves_the_heavy_libraries_out(module, absent):
-    script = f"import sys, {module}; print(*sys.modules)"
+def test_importing_a_part_and_every_task_leaves_the_heavy_libraries_out(module, absent):
+    script = f"import sys, {module}, gputui.engine.tasks as t; t.every(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
     assert module in loaded
     assert not absent & set(loaded)

@@ -15,6 +15,11 @@ import pytest
 TESTS = Path(__file__).parent
 RELEASED = json.loads((TESTS / "fixtures" / "surface-1a23daa.json").read_text())
 
+# A wrong result may be corrected. A run with no heartbeat was shown as a language model, and now
+# its task is read from run.json.
+for label in ("heartbeat.json", "status --json, list --json"):
+    RELEASED["structs"][label]["task"]["default"] = ""
+
 FOUND_BY_NAME = [
     "commands",
     "exit_codes",

@@ -27,7 +27,8 @@ LIMITS = ("train.steps", "train.epochs")
 """A run has one of these two limits, and setting either clears the other."""
 
 _SETS = "data.sets."
-_LISTED_LAST = ("checkpoint", "tensorboard", "end")
+_LISTED_LAST = ("checkpoint", "tensorboard", "end", "data.valid", _SETS + ANY_NAME)
+"""Inherited sections and keys that read better after a task's own, in lists and in config.toml."""
 
 _Config = TypeVar("_Config", bound=Config)
 
@@ -45,8 +46,11 @@ def _collect_keys(*config_types: type[Config]) -> dict[str, Key]:
             section = sections.setdefault(key.name.partition(".")[0], {})
             first = section.setdefault(key.name, key)
             assert first == key, f"two tasks declare {key.name} differently"
-    in_order = sorted(sections, key=lambda section: section in _LISTED_LAST)
-    return {name: key for section in in_order for name, key in sections[section].items()}
+    return {
+        name: sections[section][name]
+        for section in sorted(sections, key=_LISTED_LAST.__contains__)
+        for name in sorted(sections[section], key=_LISTED_LAST.__contains__)
+    }
 
 
 _keys_of: Callable[..., dict[str, Key]] = cache(_collect_keys)

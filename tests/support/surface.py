@@ -161,7 +161,7 @@ def json_types(kind):
             return [f"[{', '.join('|'.join(json_types(field.type)) for field in kind.fields)}]"]
         case schema.StructType() | schema.DictType() | schema.DataclassType():
             return ["object"]
-        case schema.AnyType() | schema.RawType():
+        case schema.AnyType() | schema.RawType() | schema.CustomType():
             return ["any"]
     return [type(kind).__name__.removesuffix("Type").lower()]
 
