@@ -1,9 +1,9 @@
-"""How quick and how light the dashboard is, as the installed command in a pseudo-terminal.
+"""Measures the dashboard's latency, CPU use and memory, as the real command in a pseudo-terminal.
 
-    python benchmarks/dashboard.py [start] [history] [live]
+Usage: python benchmarks/dashboard.py [start] [history] [live]
 
-Run it with nothing else running. It takes about four minutes, and needs two cores and 1.3 GB in
-a temporary folder. The peer is a bare Textual app with one line of text, or plain msgspec.
+Run it with nothing else running. It takes about four minutes, and needs two cores and 1.3 GB in a
+temporary folder. The baseline is a bare Textual app with one line of text, or plain msgspec.
 """
 
 import argparse
@@ -62,7 +62,7 @@ LEFT, UP, DOWN, ESCAPE = "\x1b[D", "\x1b[A", "\x1b[B", "\x1b"
 ESCAPES = re.compile(rb"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a]*\a)")
 
 Press = tuple[str, str]
-"""A key, and a pattern that only its answer writes."""
+"""A key, and a pattern that only the response to that key writes."""
 ON_CHART = [
     *[(LEFT, "cursor  step")] * 4,
     # The caption is written only when it changes. Its factor drifts as a live run grows.
@@ -72,13 +72,13 @@ ON_CHART = [
 
 
 class Terminal:
-    """A program, and the far end of its terminal."""
+    """Runs a program in a pseudo-terminal, types into it and reads its output."""
 
     def __init__(self, *command: str, core: int | None = None) -> None:
         self._master, slave = os.openpty()
         termios.tcsetwinsize(slave, (ROWS, COLUMNS))
         inherited = {name: value for name, value in os.environ.items() if name not in UNSET}
-        self.began = time.perf_counter()
+        self.start_time = time.perf_counter()
         self.process = psutil.Popen(
             command,
             stdin=slave,
@@ -97,40 +97,41 @@ class Terminal:
         self.process.wait()
         os.close(self._master)
 
-    def until(self, pattern: str) -> float:
-        """When the last byte came of the frame that has `pattern`."""
-        received, found, arrived, end = b"", False, 0.0, time.perf_counter() + 30
-        while arrived < end and select.select([self._master], [], [], 0.002 if found else 30)[0]:
+    def wait_for(self, pattern: str) -> float:
+        """Read until `pattern` appears, and return when the last byte of that frame arrived."""
+        received, matched, arrived, end = b"", False, 0.0, time.perf_counter() + 30
+        while arrived < end and select.select([self._master], [], [], 0.002 if matched else 30)[0]:
             received += os.read(self._master, 2**16)
             arrived = time.perf_counter()
             text = ESCAPES.sub(b"", received[-(2**17) :]).decode(errors="ignore")
-            found = found or bool(re.search(pattern, text))
-        assert found, f"never saw {pattern!r}"
+            matched = matched or bool(re.search(pattern, text))
+        assert matched, f"never saw {pattern!r}"
         return arrived
 
-    def listen(self, seconds: float) -> int:
-        """The bytes that come meanwhile."""
+    def drain(self, seconds: float) -> int:
+        """Read output for `seconds`, and return the number of bytes."""
         count, end = 0, time.perf_counter() + seconds
         while (left := end - time.perf_counter()) > 0:
             if select.select([self._master], [], [], left)[0]:
                 count += len(os.read(self._master, 2**16))
         return count
 
-    def press(self, key: str, answer: str) -> float:
-        self.listen(random.uniform(0.08, 0.14))  # at any moment between two live frames
+    def press(self, key: str, pattern: str) -> float:
+        """Send a key, and return the seconds until `pattern` is drawn."""
+        self.drain(random.uniform(0.08, 0.14))  # at any moment between two live frames
         sent = time.perf_counter()
         os.write(self._master, key.encode())
-        return self.until(answer) - sent
+        return self.wait_for(pattern) - sent
 
     def p95(self, presses: Sequence[Press], count: int) -> float:
         delays = [self.press(*press) for press in itertools.islice(itertools.cycle(presses), count)]
         return percentile(delays)
 
     def load(self, seconds: float) -> tuple[float, float]:
-        """Its share of a core, and its bytes a second."""
-        self.listen(1)
+        """Return the program's share of a CPU core, and its output in bytes a second."""
+        self.drain(1)
         before = self.cpu_seconds
-        count = self.listen(seconds)
+        count = self.drain(seconds)
         return (self.cpu_seconds - before) / seconds, count / seconds
 
     @property
@@ -139,49 +140,49 @@ class Terminal:
 
     @property
     def peak_bytes(self) -> int:
-        said = Path(f"/proc/{self.process.pid}/status").read_text()
-        return 1024 * int(said.partition("VmHWM:")[2].split()[0])
+        proc_status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(proc_status.partition("VmHWM:")[2].split()[0])
 
 
 def percentile(delays: Sequence[float]) -> float:
     return sorted(delays)[math.ceil(0.95 * len(delays)) - 1]
 
 
-def row(what: str, figure: str, target: str, met: bool | None, peer: str = "") -> None:
+def row(what: str, measured: str, target: str, met: bool | None, baseline: str = "") -> None:
     verdict = {True: "met", False: "**missed**", None: "within the noise"}[met]
-    print(f"| {what} | {figure} | {target} | {verdict} | {peer} |", flush=True)
+    print(f"| {what} | {measured} | {target} | {verdict} | {baseline} |", flush=True)
 
 
 def key_row(what: str, delay: float, bare: float | None = None) -> None:
-    peer = f"{delay / bare:.1f} × a bare app's {bare * 1e3:.0f} ms" if bare else ""
-    row(f"{what}, 95th percentile", f"{delay * 1e3:.0f} ms", "50 ms", delay < 0.05, peer)
+    baseline = f"{delay / bare:.1f} × a bare app's {bare * 1e3:.0f} ms" if bare else ""
+    row(f"{what}, 95th percentile", f"{delay * 1e3:.0f} ms", "50 ms", delay < 0.05, baseline)
 
 
-def happenings(count: int) -> Iterator[events.Event]:
-    """As a language model on four cards writes them: four steps a second, and a sample in 16."""
-    noise, rate, best = random.Random(0), 3e-3, 5.545
+def synthetic_events(count: int) -> Iterator[events.Event]:
+    """Yield a four-GPU language model's events: four steps a second, and a sample every 16."""
+    noise, lr, best = random.Random(0), 3e-3, 5.545
     labels = [f"GPU {number}" for number in range(TOWERS)]
     yield events.Started(format=1, step=0, devices=labels)
     for step in range(1, count + 1):
         trend = 1.2 + 4.3 / (1 + step / count * 300) ** 0.7
         losses = [round(trend + noise.random() / 10, 7) for _ in labels]
-        loss, pace = round(sum(losses) / TOWERS, 7), float(noise.randrange(100_000, 104_000))
+        loss, throughput = round(sum(losses) / TOWERS, 7), float(noise.randrange(100_000, 104_000))
         card = {"memory": 12_025_908_428, "memory_total": 85_520_809_984, "temperature": 61.0}
         yield events.Step(
             step=step,
             loss=loss,
-            lr=rate * (1 - step / count / 2),
-            rate=TOWERS * pace,
+            lr=lr * (1 - step / count / 2),
+            rate=TOWERS * throughput,
             towers=[
                 events.Tower(
                     device=label,
-                    loss=own,
-                    rate=pace,
+                    loss=tower_loss,
+                    rate=throughput,
                     rows=(16 * i, 16 * i + 16),
                     busy=0.963,
                     **card,
                 )
-                for i, (label, own) in enumerate(zip(labels, losses, strict=True))
+                for i, (label, tower_loss) in enumerate(zip(labels, losses, strict=True))
             ],
             worst_loss=loss + 2 * (step % 77_777 == 0),
             worst_step=step,
@@ -197,21 +198,21 @@ def happenings(count: int) -> Iterator[events.Event]:
             reason = "new best" if accepted else "no gain: rolled back, rate halved"
             losses = {"train_loss": loss, "valid_loss": loss, "best_loss": best}
             yield events.Decision(
-                step=step, round=step // 1000, accepted=accepted, lr=rate, reason=reason, **losses
+                step=step, round=step // 1000, accepted=accepted, lr=lr, reason=reason, **losses
             )
     yield events.Ended(state="done", reason=f"reached step {count}", step=count)
 
 
 def record(name: str, steps: int, spec: RunSpec) -> RunFolder:
-    """A run that has ended."""
+    """Write the folder of a finished run."""
     with RunFolder.create(name, spec, exact=True) as (folder, _):
         with folder.journal.open("wb") as file:
-            for seq, event in enumerate(happenings(steps), 1):
+            for seq, event in enumerate(synthetic_events(steps), 1):
                 event.seq, event.time = seq, 1.8e9 + seq / 4 + 0.001
                 file.write(msgspec.json.encode(event) + b"\n")
         devices = tuple(f"GPU {number}" for number in range(TOWERS))
-        facts = {"step": steps, "total_steps": steps, "best_loss": 1.2, "devices": devices}
-        status.write(folder.heartbeat, status.Heartbeat(state="done", model="mlstm", **facts))
+        progress = {"step": steps, "total_steps": steps, "best_loss": 1.2, "devices": devices}
+        status.write(folder.heartbeat, status.Heartbeat(state="done", model="mlstm", **progress))
     return folder
 
 
@@ -219,16 +220,22 @@ def first_frames(what: str, command: Sequence[str], pattern: str) -> None:
     ours, bare = [], []
     for _ in range(5):
         with Terminal(sys.executable, "-c", BARE) as terminal:
-            bare.append(terminal.until("pressed 0") - terminal.began)
+            bare.append(terminal.wait_for("pressed 0") - terminal.start_time)
         with Terminal(*command) as terminal:
-            ours.append(terminal.until(pattern) - terminal.began)
-    own, peer = statistics.median(ours), statistics.median(bare)
-    row(what, f"{own:.2f} s", "1 s", own < 1, f"{own / peer:.1f} × a bare app's {peer:.2f} s")
+            ours.append(terminal.wait_for(pattern) - terminal.start_time)
+    median, baseline = statistics.median(ours), statistics.median(bare)
+    row(
+        what,
+        f"{median:.2f} s",
+        "1 s",
+        median < 1,
+        f"{median / baseline:.1f} × a bare app's {baseline:.2f} s",
+    )
 
 
 def start() -> None:
     with Terminal(GPUTUI) as terminal:  # first, while no run's age is about to change
-        terminal.until(f"run-{RUNS - 1}")
+        terminal.wait_for(f"run-{RUNS - 1}")
         _, sent = terminal.load(4)
     first_frames(f"first frame, with {RUNS} runs listed", [GPUTUI], f"run-{RUNS - 1}")
     row("output while idle: the list", f"{sent:.0f} B/s", "0", not sent)
@@ -240,28 +247,28 @@ def history(spec: RunSpec) -> None:
     command, size = [GPUTUI, "watch", "long"], folder.journal.stat().st_size
     about = f"{STEPS:,} steps of {TOWERS} towers ({size / 1e9:.1f} GB)"
     first_frames(f"first frame, on {about}", command, r"╭─ loss")
-    began, decoder = time.perf_counter(), msgspec.json.Decoder(events.Event)
+    start_time, decoder = time.perf_counter(), msgspec.json.Decoder(events.Event)
     with folder.journal.open("rb") as file:
         for line in file:
             decoder.decode(line)
-    plain, times = time.perf_counter() - began, []
+    plain, times = time.perf_counter() - start_time, []
     for last in (False, False, True):
         with Terminal(*command) as terminal:
-            times.append(terminal.until(r"\d00k +1M") - terminal.began)  # the chart's axis
+            times.append(terminal.wait_for(r"\d00k +1M") - terminal.start_time)  # the chart's axis
             if last:
                 terminal.press("c", r"latest  step 1,000,000")
                 terminal.press("+", "zoom 2×")
                 delay, peak = terminal.p95(ON_CHART, 60), terminal.peak_bytes
     drawn = statistics.median(times)
-    peer = f"{drawn / plain:.2f} × the {plain:.1f} s of only decoding it"
-    row("that whole history drawn, from the command", f"{drawn:.1f} s", "5 s", drawn < 5, peer)
+    baseline = f"{drawn / plain:.2f} × the {plain:.1f} s of only decoding it"
+    row("that whole history drawn, from the command", f"{drawn:.1f} s", "5 s", drawn < 5, baseline)
     row("peak memory, its full-screen chart included", f"{peak / 1e6:.0f} MB", "200 MB", peak < 2e8)
     key_row("a key on that chart", delay)
 
 
 @contextlib.contextmanager
 def training(cores: set[int]) -> Iterator[client.Run]:
-    """The demo, without an end."""
+    """Start the demo with no practical step limit, and stop it afterwards."""
     subprocess.run(
         [GPUTUI, "demo", "--name", "live", "--cpu", "--detach", "--set", "train.steps=10000000"],
         check=True,
@@ -279,23 +286,23 @@ def training(cores: set[int]) -> Iterator[client.Run]:
 
 
 def slowdown(run: client.Run, terminal: Terminal, pairs: int, seconds: float) -> None:
-    """The viewer is frozen and thawed in turns, and training's pace is read from its journal."""
+    """Measure how much watching slows training, by stopping and continuing the viewer in turns."""
     steady = {"valid.every": 10**7, "checkpoint.every": 10**7, "sample.length": 0}
     asyncio.run(run.set(steady))
     losses = []
     for pair in range(pairs):
-        pace = {}
+        throughput = {}
         for watched in (True, False) if pair % 2 else (False, True):
             terminal.process.send_signal(signal.SIGCONT if watched else signal.SIGSTOP)
             reader = journal.Reader(RunFolder(run.folder).journal, run.mark())
-            terminal.listen(seconds)
+            terminal.drain(seconds)
             first, *_, last = (event for event in reader if isinstance(event, events.Step))
-            pace[watched] = (last.step - first.step) / (last.time - first.time)
-        losses.append(1 - pace[True] / pace[False])
+            throughput[watched] = (last.step - first.step) / (last.time - first.time)
+        losses.append(1 - throughput[True] / throughput[False])
     terminal.process.send_signal(signal.SIGCONT)
     mean, error = statistics.mean(losses), statistics.stdev(losses) / math.sqrt(pairs)
-    figure, met = f"{mean:.1%} ± {error:.1%}", None if abs(mean - 0.02) < error else mean < 0.02
-    row("training slowed by watching (± standard error)", figure, "2%", met, "unwatched")
+    measured, met = f"{mean:.1%} ± {error:.1%}", None if abs(mean - 0.02) < error else mean < 0.02
+    row("training slowed by watching (± standard error)", measured, "2%", met, "unwatched")
 
 
 def live() -> None:
@@ -303,21 +310,21 @@ def live() -> None:
     os.sched_setaffinity(0, {free})  # this process stands in for the terminal
     with training(set(others) or {free}) as run:
         with Terminal(sys.executable, "-c", BARE, core=free) as terminal:
-            terminal.until("pressed 0")
+            terminal.wait_for("pressed 0")
             bare = percentile([terminal.press("a", f"pressed {n} ") for n in range(1, 41)])
         with Terminal(GPUTUI, core=free) as terminal:
 
-            def costs(what: str) -> None:
+            def report_load(what: str) -> None:
                 share, sent = terminal.load(8)
                 row(f"CPU while live: {what}", f"{share:.1%} of a core", "5%", share < 0.05)
                 row(f"output while live: {what}", f"{sent / 1e3:.1f} kB/s", "20 kB/s", sent < 2e4)
 
-            terminal.until("live")
-            costs("the list")
+            terminal.wait_for("live")
+            report_load("the list")
             moves = [(DOWN, "▸ (long|run)"), (DOWN, "▸ run"), (UP, "▸ (long|run)"), (UP, "▸ live")]
             key_row("a key in the list", terminal.p95(moves, 40), bare)
             terminal.press("\r", "╭─ towers")
-            costs("the run's screen")
+            report_load("the run's screen")
             # Down twice, since a round may have arrived under the selection.
             ledger = [(UP, "acts on it"), (DOWN * 2, r"\d accepted")]
             key_row("a key on the run's screen", terminal.p95(ledger, 40), bare)
@@ -329,7 +336,7 @@ def live() -> None:
             ]
             key_row("a key that opens or closes a screen", terminal.p95(opens, 20), bare)
             terminal.press("c", "latest  step")
-            costs("the chart")
+            report_load("the chart")
             terminal.press("+", "zoom 2×")
             key_row("a key on the chart", terminal.p95(ON_CHART, 60), bare)
             asyncio.run(run.pause())

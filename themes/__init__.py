@@ -1,1 +1,1 @@
-"""The dashboard's themes, one TOML file each. `gputui.tui.theme` reads them."""
+"""The dashboard's themes, one TOML file each, which `gputui.tui.theme` reads."""

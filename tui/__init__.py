@@ -1,1 +1,1 @@
-"""The command line and the dashboard. They reach runs through the client alone."""
+"""The command line and the dashboard, which reach runs only through the engine's client."""

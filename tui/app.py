@@ -1,4 +1,4 @@
-"""The dashboard, wired together."""
+"""The Textual app: its default screen, and the actions that work on every screen."""
 
 from typing import TYPE_CHECKING, ClassVar
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Dashboard(ThemedApp):
-    """The list of runs, with `run`'s screen on top of it if one is given."""
+    """The app. It shows the list of runs, with `run`'s screen on top if a run is given."""
 
     TITLE = "gputui"
     CSS_PATH = "dashboard.tcss"
@@ -44,9 +44,9 @@ class Dashboard(ThemedApp):
         return action != "gpus" or not any(screen.id == "gpus" for screen in self.screen_stack)
 
     def action_help(self) -> None:
-        self.push_screen(HelpDialog(keys.at_hand(self.screen)))
+        self.push_screen(HelpDialog(keys.active_on(self.screen)))
 
-    # These import what they need when they are asked for, so that the first frame does not wait.
+    # These actions import their screens on demand, to keep the first frame fast.
 
     def action_new_run(self) -> None:
         from gputui.tui.screens.new_run import NewRunForm
@@ -67,7 +67,7 @@ class Dashboard(ThemedApp):
 
 
 def run_dashboard(run: Run | None) -> int:
-    """Show the dashboard until the user leaves. The exit code is 0 unless it crashed."""
+    """Show the dashboard until the user leaves. Returns 0 unless the app crashed."""
     app = Dashboard(run)
     app.run()
     return app.return_code or 0

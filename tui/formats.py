@@ -1,33 +1,33 @@
-"""Figures as plain strings, the same on the dashboard and the command line.
+"""Formats numbers as plain strings, in the same way for the dashboard and the command line.
 
-An unknown figure is None, and shows as "n/a".
+An unknown value is None, and is shown as "n/a".
 """
 
 import math
 from itertools import pairwise
 
 UNKNOWN = "n/a"
-RISING = ("bleu", "chrf", "accuracy")
-"""Metrics that start from 0, and are better the higher they are."""
+HIGHER_IS_BETTER = ("bleu", "chrf", "accuracy")
+"""Metrics that start from 0 and improve as they rise."""
 
-_METRICS = {"bleu": "BLEU", "chrf": "chrF", "ter": "TER"}
+_METRIC_TITLES = {"bleu": "BLEU", "chrf": "chrF", "ter": "TER"}
 _LOSS_UNITS = {"lm": "nats/byte", "translation": "nats/token"}
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 def duration(seconds: float | None) -> str:
-    """The two largest units: `45s`, `1m 12s`, `3h 05m`, `2d 04h`."""
+    """Format a time in its two largest units: `45s`, `1m 12s`, `3h 05m`, `2d 04h`."""
     if seconds is None or not math.isfinite(seconds):
         return UNKNOWN
-    whole = max(round(seconds), 0)
+    rounded = max(round(seconds), 0)
     for (large, size), (small, part) in pairwise(_TIME_UNITS):
-        if whole >= size:
-            return f"{whole // size}{large} {whole % size // part:02d}{small}"
-    return f"{whole}s"
+        if rounded >= size:
+            return f"{rounded // size}{large} {rounded % size // part:02d}{small}"
+    return f"{rounded}s"
 
 
 def age(seconds: float) -> str:
-    """The largest unit alone, so that a list of ages seldom changes: `<1m`, `12m`, `3h`, `2d`."""
+    """Format an age in its largest unit alone, so that it seldom changes: `<1m`, `12m`, `3h`."""
     for unit, size in _TIME_UNITS[:-1]:
         if seconds >= size:
             return f"{seconds // size:.0f}{unit}"
@@ -35,7 +35,7 @@ def age(seconds: float) -> str:
 
 
 def loss(value: float | None) -> str:
-    """About four digits, so that a blow-up keeps to its column: `1.684`, `12.35`, `3.1e4`."""
+    """Format with about four digits, so that a huge loss fits its column: `1.684`, `3.1e4`."""
     if value is None or not math.isfinite(value):
         return UNKNOWN
     if 0 < abs(value) < 1e-3:
@@ -52,28 +52,28 @@ def loss_unit(task: str) -> str:
 
 
 def score(value: float | None) -> str:
-    """BLEU and its like, on their scale of 100: `7.25`, `67.87`, `100.0`."""
+    """Format a score on a scale of 100, such as BLEU: `7.25`, `67.87`, `100.0`."""
     return f"{value:.2f}" if value is not None and abs(value) < 10 else loss(value)
 
 
-def metric(name: str) -> str:
-    """As the field writes it: `BLEU`, `chrF`."""
-    return _METRICS.get(name, name)
+def metric_title(name: str) -> str:
+    """Return a metric's conventional spelling: `BLEU`, `chrF`."""
+    return _METRIC_TITLES.get(name, name)
 
 
-def of_metric(name: str, value: float | None) -> str:
-    """`67.87` for BLEU and its like, `97.8%` for accuracy, and any other by its size."""
+def metric_value(name: str, value: float | None) -> str:
+    """Format as suits the metric: `67.87` for BLEU, `97.8%` for accuracy, others by size."""
     if value is None or not math.isfinite(value):
         return UNKNOWN
     if name == "accuracy":
         return f"{value:.1%}"
-    if name in _METRICS:
+    if name in _METRIC_TITLES:
         return score(value)
     return loss(value) if name == "loss" or 0.1 <= abs(value) < 1e4 else significant(value)
 
 
 def significant(value: float | None, digits: int = 6) -> str:
-    """For a figure of any magnitude, such as an inertia: `78.8514`, `12,345.7`, `8.91762e12`."""
+    """Format a value of any magnitude, such as an inertia: `78.8514`, `12,345.7`, `8.91762e12`."""
     if value is None or not math.isfinite(value):
         return UNKNOWN
     if not value:
@@ -84,7 +84,7 @@ def significant(value: float | None, digits: int = 6) -> str:
 
 
 def change(value: float | None, before: float | None) -> str:
-    """Relative to `before`, however slight: `-12.3%`, `+0.041%`, `-3e-6%`."""
+    """Format the change from `before` as a percentage, however small: `-12.3%`, `-3e-6%`."""
     if value is None or before is None:
         return UNKNOWN
     if value == before:
@@ -98,19 +98,19 @@ def change(value: float | None, before: float | None) -> str:
 
 
 def count(value: float) -> str:
-    """`1,240`. A median or a sum of weights may be no whole number: `12.5`."""
+    """Format a count: `1,240`. A median or a sum of weights may be fractional: `12.5`."""
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def learning_rate(value: float | None) -> str:
-    """`3.0e-3`."""
+    """Format as `3.0e-3`."""
     if value is None or not math.isfinite(value):
         return UNKNOWN
     return _scientific(value) if value else "0"
 
 
 def throughput(value: float | None) -> str:
-    """Three digits, without the unit: `950`, `41.2k`, `412k`, `1.20M`."""
+    """Format with three digits and no unit: `950`, `41.2k`, `412k`, `1.20M`."""
     if value is None or not math.isfinite(value):
         return UNKNOWN
     if round(value) < 1000:
@@ -124,14 +124,14 @@ def throughput(value: float | None) -> str:
 
 
 def share(value: float | None) -> str:
-    """A part of 1, as `96%`."""
+    """Format a fraction as a percentage: `96%`."""
     if value is None or not math.isfinite(value):
         return UNKNOWN
     return f"{value:.0%}"
 
 
-def memory_of(used: int, total: int) -> str:
-    """`11.2/80 GiB`."""
+def memory_use(used: int, total: int) -> str:
+    """Format as `11.2/80 GiB`."""
     return f"{used / 2**30:.1f}/{total / 2**30:.0f} GiB"
 
 
@@ -140,7 +140,7 @@ def temperature(celsius: float | None) -> str:
 
 
 def out_of(done: int, total: int | None) -> str:
-    """`1,240/3,300`, or `1,240` where there is no limit."""
+    """Format as `1,240/3,300`, or as `1,240` if there is no total."""
     return f"{done:,}" if total is None else f"{done:,}/{total:,}"
 
 

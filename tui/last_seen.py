@@ -1,4 +1,7 @@
-"""How far the user has watched each run. It is not in the run, which only its worker writes."""
+"""Records how far the user has watched each run.
+
+The record is kept outside the run's folder, which only its worker writes to.
+"""
 
 import contextlib
 import hashlib
@@ -12,13 +15,16 @@ from gputui.engine.client import View
 
 
 class LastSeen(msgspec.Struct, frozen=True):
+    """The last event that the user saw of a run, and when they saw it."""
+
     created: float
-    """When the run was made: a later one may have its name."""
+    """When the run was created. This tells it from a later run with the same name."""
     seq: int
     time: float
 
 
-def recall(folder: Path, view: View) -> LastSeen | None:
+def load(folder: Path, view: View) -> LastSeen | None:
+    """Return the record for this run, or None if the user has never watched it."""
     with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
         seen = msgspec.json.decode(_path(folder).read_bytes(), type=LastSeen)
         if seen.created == view.status.created:
@@ -26,11 +32,14 @@ def recall(folder: Path, view: View) -> LastSeen | None:
     return None
 
 
-def remember(folder: Path, view: View) -> None:
-    """It never goes back, as it might for a viewer that left before it had read everything."""
-    before = recall(folder, view)
+def save(folder: Path, view: View) -> None:
+    """Record `view` as seen.
+
+    The position never moves back, even if this viewer leaves before it has read every event.
+    """
+    previous = load(folder, view)
     seen = LastSeen(
-        view.status.created, max(view.history.seq, before.seq if before else 0), time.time()
+        view.status.created, max(view.history.seq, previous.seq if previous else 0), time.time()
     )
     with contextlib.suppress(OSError):  # a home that is full or read-only must not stop a viewer
         files.make_private_folder(_path(folder).parent)

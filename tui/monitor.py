@@ -1,4 +1,4 @@
-"""Readings of the machine, taken in a thread so that a slow or hung driver holds up no key."""
+"""Polls the machine's devices in a thread, so that a slow or hung driver never blocks the UI."""
 
 import socket
 import threading
@@ -13,78 +13,88 @@ from gputui.engine.client import GputuiError, Status
 from gputui.engine.devices import machine, processes
 from gputui.engine.devices.usage import Process, Usage
 
-SECONDS = 2.0
-_KEPT = 600
+POLL_SECONDS = 2.0
+_MAX_HISTORY = 600
 
 
 @dataclass(frozen=True)
 class MachineSnapshot:
+    """One reading of the CPU and of every device, with each device's recent readings."""
+
     cpu: Usage
     devices: tuple[Usage, ...]
-    """The cards, or the CPU where there are none."""
+    """The GPUs, or the CPU if there are none."""
     history: dict[str, tuple[Usage, ...]]
-    """By label, oldest first."""
-    fault: str
+    """Each device's recent readings by its label, oldest first."""
+    error_text: str
+    """Why the GPUs could not be read, if they could not."""
     time: float
 
 
 class MachineMonitor:
-    """Once started it goes on, so that history builds up while other screens show."""
+    """Takes snapshots of the machine at intervals.
+
+    Once started it keeps running, so that history builds up while other screens are shown.
+    """
 
     def __init__(self) -> None:
         self.latest: MachineSnapshot | None = None
         self.runs: Sequence[Status] = ()
         self._listener: Callable[[], object] | None = None
         self._history: dict[str, deque[Usage]] = {}
-        self._over = threading.Event()
-        # A daemon, since a call into a wedged driver may never return, and leaving must work.
-        self._thread = threading.Thread(target=self._watch, name="monitor", daemon=True)
+        self._stopped = threading.Event()
+        # The thread is a daemon: a call into a hung driver may never return, and quitting must
+        # work.
+        self._thread = threading.Thread(target=self._poll, name="monitor", daemon=True)
 
     def listen(self, listener: Callable[[], object] | None) -> None:
-        """`listener` is called from the thread, after each survey."""
+        """Start polling, and call `listener` from the polling thread after each snapshot."""
         self._listener = listener
         if listener and self._thread.ident is None:
             self._thread.start()
 
     def stop(self) -> None:
-        self._over.set()
+        self._stopped.set()
 
-    def _watch(self) -> None:
+    def _poll(self) -> None:
         machine.cpu()
-        pause = SECONDS / 10  # a load is measured over some time
-        while not self._over.wait(pause):
-            self.latest, pause = self._survey(), SECONDS
+        delay = POLL_SECONDS / 10  # a CPU load is measured over an interval
+        while not self._stopped.wait(delay):
+            self.latest, delay = self._take_snapshot(), POLL_SECONDS
             if listener := self._listener:
                 listener()
 
-    def _survey(self) -> MachineSnapshot:
+    def _take_snapshot(self) -> MachineSnapshot:
         try:
-            devices, fault = machine.cards(), ""
+            devices, error_text = machine.cards(), ""
         except GputuiError as error:
-            devices, fault = [], str(error)
+            devices, error_text = [], str(error)
         cpu, host = machine.cpu(), socket.gethostname()
         runs = [run for run in self.runs if run.live and run.host == host]
         if not devices:
             listed = machine.cpu_processes({run.pid for run in runs}) if self._listener else ()
             devices = [replace(cpu, processes=listed)]
         for device in devices:
-            past = self._history.setdefault(device.label, deque(maxlen=_KEPT))
-            past.append(replace(device, processes=None))
+            readings = self._history.setdefault(device.label, deque(maxlen=_MAX_HISTORY))
+            readings.append(replace(device, processes=None))
         history = {device.label: tuple(self._history[device.label]) for device in devices}
-        return MachineSnapshot(cpu, claim(devices, runs), history, fault, time.monotonic())
+        return MachineSnapshot(
+            cpu, label_workers(devices, runs), history, error_text, time.monotonic()
+        )
 
 
-def claim(devices: Sequence[Usage], runs: Sequence[Status]) -> tuple[Usage, ...]:
-    """Name the processes that are these runs' workers.
+def label_workers(devices: Sequence[Usage], runs: Sequence[Status]) -> tuple[Usage, ...]:
+    """Give each process that is the worker of one of `runs` its run's name.
 
     A container may hide a worker from NVML, or show it under the host's pid. A run knows its own
-    cards, so it is listed all the same, and is given a card's only nameless process.
+    GPUs, so its worker is listed anyway. If that GPU has exactly one unidentified process, it is
+    taken to be the worker.
     """
     workers = {run.pid: run.name for run in runs if run.pid}
     listed = {(d.card, p.pid) for d in devices for p in d.processes or () if p.local}
-    claimed = []
+    labelled = []
     for device in devices:
-        found = [
+        named = [
             replace(process, run=workers.get(process.pid or 0)) if process.local else process
             for process in device.processes or ()
         ]
@@ -95,9 +105,9 @@ def claim(devices: Sequence[Usage], runs: Sequence[Status]) -> tuple[Usage, ...]
             and run.state not in ("queued", "starting")
             and (device.card, run.pid) not in listed
         ]
-        nameless = [process for process in found if not process.local]
-        if len(unlisted) == len(nameless) == 1 and processes.in_container():
-            found.remove(nameless[0])
-            unlisted = [replace(unlisted[0], memory=nameless[0].memory)]
-        claimed.append(replace(device, processes=(*found, *unlisted) or device.processes))
-    return tuple(claimed)
+        foreign = [process for process in named if not process.local]
+        if len(unlisted) == len(foreign) == 1 and processes.in_container():
+            named.remove(foreign[0])
+            unlisted = [replace(unlisted[0], memory=foreign[0].memory)]
+        labelled.append(replace(device, processes=(*named, *unlisted) or device.processes))
+    return tuple(labelled)

@@ -1,4 +1,4 @@
-"""What the command palette offers: the keys of the screen beneath it, and the looks."""
+"""The command palette, which offers the current screen's keys, the themes and ASCII mode."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,9 +18,9 @@ _UNLISTED = {binding.id for binding in (*keys.MOVES, keys.PALETTE, keys.INTERRUP
 
 
 @dataclass(frozen=True)
-class _Command:
+class _PaletteEntry:
     name: str
-    meaning: str
+    description: str
     key: str
     run: Callable[[], object]
 
@@ -30,45 +30,53 @@ def palette() -> CommandPalette:
 
 
 class CommandProvider(Provider):
+    """Supplies the palette's entries, and searches them."""
+
     async def startup(self) -> None:
-        self._commands = [*self._keys(), *self._looks()]
+        self._commands = [*self._key_commands(), *self._appearance_commands()]
 
     async def discover(self) -> Hits:
         for command in self._commands:
             yield DiscoveryHit(self._line(command), command.run, command.name)
 
     async def search(self, query: str) -> Hits:
-        """Names match loosely, and come first. A meaning must hold every word of the query."""
+        """Match names fuzzily and rank them first. A description must contain every query word."""
         matcher = self.matcher(query)
         for command in self._commands:
-            told = f"{command.name} {command.meaning}".lower()
+            searched = f"{command.name} {command.description}".lower()
             by_name = matcher.match(command.name) * (2 if command.name == query.lower() else 1)
-            if by_name or all(word in told for word in query.lower().split()):
+            if by_name or all(word in searched for word in query.lower().split()):
                 yield Hit(by_name, self._line(command), command.run, command.name)
 
-    def _keys(self) -> Iterator[_Command]:
+    def _key_commands(self) -> Iterator[_PaletteEntry]:
         active = self.screen.active_bindings
-        for binding in keys.at_hand(self.screen):
+        for binding in keys.active_on(self.screen):
             if binding.id in _UNLISTED:
                 continue
             node, _, enabled, _ = active[binding.key.split(",")[0]]
             if enabled:
                 run = partial(self.app.run_action, binding.action, node)
-                yield _Command(binding.description, binding.tooltip, keys.names(binding)[0], run)
+                yield _PaletteEntry(
+                    binding.description, binding.tooltip, keys.labels(binding)[0], run
+                )
 
-    def _looks(self) -> Iterator[_Command]:
-        looks = self.app
-        assert isinstance(looks, ThemedApp)
-        for name in looks.themes:
-            now = "in use" if name == looks.theme_name else ""
-            yield _Command(f"theme {name}", now, "", partial(looks.choose, "theme", name))
-        name, meaning = (
-            ("unicode", "braille and lines, not ascii") if looks.ascii else ("ascii", "plain text")
+    def _appearance_commands(self) -> Iterator[_PaletteEntry]:
+        app = self.app
+        assert isinstance(app, ThemedApp)
+        for name in app.themes:
+            note = "in use" if name == app.theme_name else ""
+            yield _PaletteEntry(f"theme {name}", note, "", partial(app.choose, "theme", name))
+        name, description = (
+            ("unicode", "braille and lines, not ascii") if app.ascii else ("ascii", "plain text")
         )
-        switch = partial(looks.choose, "ascii", not looks.ascii)
-        yield _Command(f"{name} mode", f"draw with {meaning}, to suit the font", "", switch)
+        switch = partial(app.choose, "ascii", not app.ascii)
+        yield _PaletteEntry(
+            f"{name} mode", f"draw with {description}, to suit the font", "", switch
+        )
 
-    def _line(self, command: _Command) -> Content:
-        left = safe_text(f"{command.name:{_NAME_WIDTH}} ") + safe_text(command.meaning, "$muted")
+    def _line(self, command: _PaletteEntry) -> Content:
+        left = safe_text(f"{command.name:{_NAME_WIDTH}} ") + safe_text(
+            command.description, "$muted"
+        )
         width = min(_WIDTH, self.app.size.width - 6)
         return spread(left, safe_text(command.key, "bold $accent"), width)

@@ -1,4 +1,4 @@
-"""The user's config directory: their keys, their themes, and what they last chose."""
+"""Reads and writes the user's config directory: keys, themes and saved preferences."""
 
 from collections.abc import Iterable
 from importlib.resources.abc import Traversable
@@ -13,13 +13,15 @@ from gputui.engine.errors import InputError, describe_os_error, wrap_os_errors
 from gputui.engine.files import write_atomically
 from gputui.engine.text import decode
 
-_Kind = TypeVar("_Kind")
+_Type = TypeVar("_Type")
 _MAX_BYTES = 2**16
 _MAX_LINE = 2000
-"""Characters. tomllib takes quadratic time and memory over one dotted key."""
+"""In characters. A long dotted key would cost tomllib quadratic time and memory."""
 
 
 class Preferences(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The contents of dashboard.toml: what the user last chose in the palette."""
+
     theme: str | None = None
     ascii: bool | None = None
 
@@ -32,20 +34,20 @@ def keys_file() -> Path:
     return folder() / "keys.toml"
 
 
-def choices_file() -> Path:
+def preferences_file() -> Path:
     return folder() / "dashboard.toml"
 
 
 def theme_files() -> list[Path]:
-    """Less the hidden ones, which editors leave beside a file that is open."""
+    """List the user's theme files, except hidden ones, which editors leave beside open files."""
     try:
         return sorted((folder() / "themes").glob("[!.]*.[tT][oO][mM][lL]"))
     except OSError:
         return []
 
 
-def read(file: Traversable, kind: type[_Kind], failure: str) -> _Kind:
-    """A small TOML file, however an editor saved it. A refusal has `failure` after its path."""
+def read(file: Traversable, struct_type: type[_Type], failure: str) -> _Type:
+    """Decode a small TOML file in any encoding. An error says `failure` after the file's path."""
     try:
         if not file.is_file():  # reading a pipe would never end
             raise InputError(f"{file} {failure}: it is not a file")
@@ -56,9 +58,9 @@ def read(file: Traversable, kind: type[_Kind], failure: str) -> _Kind:
         text = decode(content)
         for number, line in enumerate(text.split("\n"), 1):
             if len(line) > _MAX_LINE:
-                long = f"line {number} is over {_MAX_LINE:,} characters"
-                raise InputError(f"{file} {failure}: {long}")
-        return msgspec.toml.decode(text, type=kind)
+                reason = f"line {number} is over {_MAX_LINE:,} characters"
+                raise InputError(f"{file} {failure}: {reason}")
+        return msgspec.toml.decode(text, type=struct_type)
     except RecursionError:
         raise InputError(f"{file} {failure}: its lists or tables are nested too deeply") from None
     except OSError as error:
@@ -69,16 +71,17 @@ def read(file: Traversable, kind: type[_Kind], failure: str) -> _Kind:
         raise InputError(f"{file} {failure}: {str(error).replace('`$.', '`')}") from None
 
 
-def choices() -> Preferences:
-    path = choices_file()
+def load() -> Preferences:
+    """Read the saved preferences. Raises InputError if their file is invalid."""
+    path = preferences_file()
     return read(path, Preferences, "is not used") if stamps([path]) else Preferences()
 
 
-def remember(name: str, value: str | bool) -> None:
-    """Change one choice. The rest of the file stays as it is, and so does a file with a fault."""
-    choices()
+def save(name: str, value: str | bool) -> None:
+    """Save one preference, keeping the rest of the file. An invalid file is never overwritten."""
+    load()
     with wrap_os_errors("cannot remember that"):
-        path = choices_file().resolve()  # it may be a link into the user's dotfiles
+        path = preferences_file().resolve()  # it may be a link into the user's dotfiles
         document = tomlkit.parse(decode(path.read_bytes()) if path.exists() else "")
         document[name] = value
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -86,12 +89,12 @@ def remember(name: str, value: str | bool) -> None:
 
 
 def stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int]]:
-    """For those of the files that exist, something that changes whenever they are saved."""
-    found = {}
+    """Map each existing file to a value that changes whenever the file is saved."""
+    by_path = {}
     for path in paths:
         try:
             stat = path.stat()
         except (OSError, ValueError):
             continue
-        found[path] = (stat.st_ctime_ns, stat.st_size)
-    return found
+        by_path[path] = (stat.st_ctime_ns, stat.st_size)
+    return by_path

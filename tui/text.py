@@ -1,4 +1,4 @@
-"""The one way for text from users and models to reach the screen.
+"""Makes text from users and models safe to show. All such text goes through this module.
 
 Textual reads a plain string as markup, and passes escape characters on to the terminal.
 """
@@ -14,13 +14,13 @@ _REFUSAL_SECONDS = 10
 
 
 def safe_text(text: str, style: str = "", *, multiline: bool = False) -> Content:
-    """`text` as it is written: brackets are no markup, and control characters are spelled out."""
+    """Return `text` with brackets taken literally and control characters spelled out."""
     safe = printable(text.expandtabs(4), keep="\n") if multiline else printable(text)
     return Content.styled(safe, style) if style else Content(safe)
 
 
 def toast(app: App[None], text: str, severity: SeverityLevel = "information") -> None:
-    """Show `text` for a few seconds. Bad news stays longer."""
+    """Show `text` for a few seconds. Warnings and errors stay longer."""
     seconds = _REPLY_SECONDS if severity == "information" else _REFUSAL_SECONDS
     message = safe_text(text, multiline=True).plain
     app.notify(message, severity=severity, timeout=seconds, markup=False)

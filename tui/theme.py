@@ -1,4 +1,4 @@
-"""Theme files. Each colour becomes a variable of the same name, for style sheets and widgets."""
+"""Loads theme files. Each colour becomes a variable of that name for style sheets and widgets."""
 
 import os
 from importlib import resources
@@ -17,7 +17,7 @@ from gputui.tui import preferences
 DEFAULT = "dark"
 
 SERIES = tuple(f"series-{index}" for index in range(8))
-"""The variables that tell lines apart."""
+"""The colour variables for the lines of compared runs, and of towers."""
 
 _CLUSTERS = tuple(f"cluster-{index}" for index in range(64))
 
@@ -25,6 +25,8 @@ Color = Annotated[str, msgspec.Meta(pattern=r"^#[0-9a-fA-F]{6}\Z")]
 
 
 class Colors(msgspec.Struct, forbid_unknown_fields=True):
+    """The `[colors]` table of a theme file. themes/dark.toml says what each is for."""
+
     background: Color
     surface: Color
     border: Color
@@ -42,31 +44,33 @@ class Colors(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class ThemeFile(msgspec.Struct, forbid_unknown_fields=True):
+    """The contents of a theme file."""
+
     dark: bool
     colors: Colors
 
 
 def shipped() -> dict[str, Traversable]:
-    """The themes that come with gputui, by name."""
+    """Return the files of the themes that come with gputui, by name."""
     files = sorted(resources.files("gputui.themes").iterdir(), key=lambda file: file.name)
     return {file.name.removesuffix(".toml"): file for file in files if file.name.endswith(".toml")}
 
 
 def available() -> tuple[dict[str, Theme], list[str]]:
-    """The themes by name, and the faults of the files that were skipped.
+    """Return all themes by name, and an error message for each file that was skipped.
 
-    A user's theme takes the place of a shipped one of its name.
+    A user's theme replaces a shipped theme of the same name.
     """
     themes = {name: _read(file) for name, file in shipped().items()}
-    faults = []
+    errors = []
     for file in preferences.theme_files():
         try:
             if printable(file.stem) != file.stem:
                 raise InputError(f"{file} is not a theme: its name is not plain text")
             themes[file.stem] = _read(file)
         except InputError as error:
-            faults.append(str(error))
-    return themes, faults
+            errors.append(str(error))
+    return themes, errors
 
 
 def path(choice: str) -> Path:
@@ -74,7 +78,7 @@ def path(choice: str) -> Path:
 
 
 def load(choice: str) -> Theme:
-    """A theme by its name, or any other by its path. Raises InputError for a bad one."""
+    """Load a theme by its name or its path. Raises InputError if it is missing or invalid."""
     names = shipped() | {file.stem: file for file in preferences.theme_files()}
     if choice not in names and not preferences.stamps([path(choice)]):
         raise InputError(f"no theme {choice!r}: give {', '.join(names)} or a file's path")
@@ -85,15 +89,16 @@ def _read(source: Traversable) -> Theme:
     file = preferences.read(source, ThemeFile, "is not a theme")
     colors = file.colors
     variables = msgspec.structs.asdict(colors)
-    borrowed = [colors.accent, colors.warning, colors.good, colors.bad, colors.train, colors.muted]
-    clusters = variables.pop("clusters") or borrowed
-    # Every theme has them all, since lines drawn in the last theme may be painted in this one.
+    fallback = [colors.accent, colors.warning, colors.good, colors.bad, colors.train, colors.muted]
+    clusters = variables.pop("clusters") or fallback
+    # Every theme defines all of them, since lines drawn under one theme may be repainted under
+    # another.
     variables |= dict(zip(_CLUSTERS, cycle(clusters)), clusters=str(len(clusters)))
     if series := variables.pop("series"):
         variables |= dict(zip(SERIES, series, strict=True))
     else:
-        stock = _read(shipped()["dark" if file.dark else "light"]).variables
-        variables |= {name: stock[name] for name in SERIES}
+        defaults = _read(shipped()["dark" if file.dark else "light"]).variables
+        variables |= {name: defaults[name] for name in SERIES}
     return Theme(
         name="gputui",
         dark=file.dark,
@@ -110,6 +115,6 @@ def _read(source: Traversable) -> Theme:
     )
 
 
-def palette(theme: Theme) -> list[str]:
-    """The styles that tell clusters apart."""
+def cluster_palette(theme: Theme) -> list[str]:
+    """Return the theme's styles for colouring k-means clusters."""
     return [f"${name}" for name in _CLUSTERS[: int(theme.variables["clusters"])]]

@@ -59,12 +59,14 @@ def row(binding: Binding) -> str:
 
 def page() -> str:
     sections = [HEAD]
-    for place in CONTEXTS:
-        bindings = [b for b in place.own if place is CONTEXTS[0] or b not in keys.EVERYWHERE]
+    for context in CONTEXTS:
+        bindings = [
+            b for b in context.bindings if context is CONTEXTS[0] or b not in keys.EVERYWHERE
+        ]
         if bindings:
-            note = [NOTES[place.title], ""] if place.title in NOTES else []
+            note = [NOTES[context.title], ""] if context.title in NOTES else []
             table = ["| key | does | name |", "|---|---|---|", *map(row, bindings)]
-            sections.append("\n".join([f"## {place.title}", "", *note, *table, ""]))
+            sections.append("\n".join([f"## {context.title}", "", *note, *table, ""]))
     return "\n".join([*sections, TAIL])
 
 

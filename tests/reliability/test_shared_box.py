@@ -38,7 +38,7 @@ def claim(_):
 WRITERS = {
     "a run": lambda corpus: make("mine", corpus),
     "claims": claim,
-    "seen": lambda corpus: last_seen.remember(corpus, VIEW),
+    "seen": lambda corpus: last_seen.save(corpus, VIEW),
     "doctor": lambda _: filesystem.examine(),
 }
 

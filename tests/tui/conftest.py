@@ -1,4 +1,4 @@
-"""Run folders written by the engine's own writers, and a way to look at the dashboard."""
+"""Fixtures that write run folders with the engine's own writers, and that drive the dashboard."""
 
 import contextlib
 import math
@@ -41,26 +41,31 @@ class Recording:
         self.folder = folder
         self.journal = journal.Writer(folder.journal)
         self.devices = devices
-        self.beat = {"model": "mlstm", "mode": "mirrored", "devices": devices, "state": "running"}
-        self.say()
+        self.heartbeat = {
+            "model": "mlstm",
+            "mode": "mirrored",
+            "devices": devices,
+            "state": "running",
+        }
+        self.set_heartbeat()
 
-    def say(self, **fields):
-        self.beat |= fields
-        status.write(self.folder.heartbeat, status.Heartbeat(moved=time.time(), **self.beat))
+    def set_heartbeat(self, **fields):
+        self.heartbeat |= fields
+        status.write(self.folder.heartbeat, status.Heartbeat(moved=time.time(), **self.heartbeat))
 
     def write(self, *events):
         for event in events:
             self.journal.append(event)
 
-    def step(self, step, loss, **figures):
+    def step(self, step, loss, **fields):
         towers = [
-            Tower(device=device, loss=loss and loss + i / 100, rows=(8 * i, 8 * i + 8), **figures)
+            Tower(device=device, loss=loss and loss + i / 100, rows=(8 * i, 8 * i + 8), **fields)
             for i, device in enumerate(self.devices)
         ]
         self.write(Step(step=step, loss=loss, worst_loss=loss, lr=3e-3, rate=None, towers=towers))
 
     def decide(self, round, valid, *, best=None, lr=3e-3, reason=""):
-        """A round of 100 steps. It is rejected if there is a reason."""
+        """Write the decision on a round of 100 steps. It is rejected if there is a reason."""
         self.write(
             Decision(
                 step=100 * round,
@@ -74,67 +79,71 @@ class Recording:
             )
         )
 
-    def three_rounds(self, **figures):
-        """The last of them is rejected."""
+    def three_rounds(self, **fields):
+        """Write three rounds of a language model, of which the last is rejected."""
         self.write(Started(format=1, step=0, devices=list(self.devices)))
         self.decide(0, 5.545)
         for step in range(5, 301, 5):
-            self.step(step, 1.6 + 0.7 * math.exp(-step / 120) + 3 * math.exp(-step / 12), **figures)
+            self.step(step, 1.6 + 0.7 * math.exp(-step / 120) + 3 * math.exp(-step / 12), **fields)
         self.decide(1, 1.902)
         self.decide(2, 1.733)
         reason = "no gain: rolled back to round 2, rate halved"
         self.decide(3, 1.764, best=1.733, lr=1.5e-3, reason=reason)
         self.write(Sample(step=300, text="the tower reads\na row of bytes"))
-        self.say(
+        self.set_heartbeat(
             step=300, total_steps=1200, epoch=3, total_epochs=8, lr=1.5e-3, best_loss=1.733, eta=72
         )
         return self
 
-    def judge(self, round, valid, bleu, *, accepted=True, **more):
-        """A translation run's round of 100 steps, judged on its loss unless `more` says not."""
-        figures = {"valid_loss": valid, "best_loss": valid, "lr": 3e-3, "reason": "no gain"}
-        figures["scores"] = {} if bleu is None else {"bleu": bleu, "chrf": bleu / 2 + 50}
-        figures["train_loss"] = valid + 0.05 if round else None
-        self.write(Decision(step=100 * round, round=round, accepted=accepted, **figures | more))
+    def decide_with_scores(self, round, valid, bleu, *, accepted=True, **more):
+        """Write a round of 100 steps with BLEU. The gate uses the loss, unless `more` says not."""
+        fields = {"valid_loss": valid, "best_loss": valid, "lr": 3e-3, "reason": "no gain"}
+        fields["scores"] = {} if bleu is None else {"bleu": bleu, "chrf": bleu / 2 + 50}
+        fields["train_loss"] = valid + 0.05 if round else None
+        self.write(Decision(step=100 * round, round=round, accepted=accepted, **fields | more))
 
     def translate(self, *examples):
         self.write(Translations(step=300, examples=[Example(*texts) for texts in examples]))
 
     def three_translated_rounds(self, **more):
-        self.say(task="translation", model="gru", step=300, total_steps=400, lr=3e-3)
+        self.set_heartbeat(task="translation", model="gru", step=300, total_steps=400, lr=3e-3)
         self.write(Started(format=1, step=0, devices=list(self.devices)))
         for step in range(5, 301, 5):
-            figures = {"rate": 8200, "busy": 0.96, "tokens": 1780, "padded": 2000}
-            self.step(step, 0.3 + 4 * math.exp(-step / 70), memory=800 * 2**20, **figures)
+            fields = {"rate": 8200, "busy": 0.96, "tokens": 1780, "padded": 2000}
+            self.step(step, 0.3 + 4 * math.exp(-step / 70), memory=800 * 2**20, **fields)
         for round, valid, bleu in [(0, 4.6, 0.0), (1, 1.3, 21.5), (2, 0.55, 67.87), (3, 0.4, 88.2)]:
-            self.judge(round, valid, bleu, **more)
+            self.decide_with_scores(round, valid, bleu, **more)
         self.translate(
             ("the red cat sleeps", "el gato rojo duerme", "el gato rojo duerme"),
             ("we see two white houses", "vemos dos casas blancas", "vemos dos casas blancos"),
         )
-        self.say(best_loss=0.4, best_scores={"bleu": 88.2})
+        self.set_heartbeat(best_loss=0.4, best_scores={"bleu": 88.2})
         return self
 
     def lloyd(self, step, loss):
-        """A pass of k-means, with the points shared evenly among the towers."""
-        n = self.beat["n_points"]
+        """Write a pass of k-means, with the points shared evenly among the towers."""
+        n = self.heartbeat["n_points"]
         share = n // len(self.devices)
-        figures = {"loss": loss, "rate": 41.2e6, "busy": 0.96, "memory": 800 * 2**20}
+        fields = {"loss": loss, "rate": 41.2e6, "busy": 0.96, "memory": 800 * 2**20}
         towers = [
-            Tower(device=device, rows=(share * i, share * (i + 1)), **figures)
+            Tower(device=device, rows=(share * i, share * (i + 1)), **fields)
             for i, device in enumerate(self.devices)
         ]
         self.write(Step(step=step, loss=loss, inertia=loss * n, lr=None, rate=None, towers=towers))
 
     def breathe(self, round, loss, best, reason=""):
-        """A round of 10 passes. It is rejected if its loss is not the best."""
-        figures = {"valid_loss": loss, "best_loss": best, "inertia": loss * self.beat["n_points"]}
+        """Write a round of 10 passes. It is rejected if its loss is not the best."""
+        fields = {
+            "valid_loss": loss,
+            "best_loss": best,
+            "inertia": loss * self.heartbeat["n_points"],
+        }
         verdict = {"accepted": loss == best, "reason": reason, "breath": 5 if round else 0}
-        self.write(Decision(step=20 + 10 * round, round=round, lr=None, **figures, **verdict))
+        self.write(Decision(step=20 + 10 * round, round=round, lr=None, **fields, **verdict))
 
     def three_breaths(self, k=20, scale=1.0):
-        """k-means on a million points. The second round gains little, and the third loses."""
-        self.say(task="kmeans", model="k-means", mode="cpu", k=k, n_points=10**6)
+        """Write k-means on a million points. The second round gains little, and the third loses."""
+        self.set_heartbeat(task="kmeans", model="k-means", mode="cpu", k=k, n_points=10**6)
         self.write(Started(format=1, step=0, devices=list(self.devices)))
         for step in range(1, 21):
             self.lloyd(step, scale * (2.5 + math.exp(-step / 3)))
@@ -156,7 +165,7 @@ class Recording:
             ),
         )
         best = 1.99992 * scale
-        self.say(step=50, phase="round 4: adding 4", best_loss=best, inertia=best * 10**6)
+        self.set_heartbeat(step=50, phase="round 4: adding 4", best_loss=best, inertia=best * 10**6)
         return self
 
 
@@ -174,7 +183,7 @@ def config_home(tmp_path, monkeypatch):
 @pytest.fixture
 def quick_polls(monkeypatch):
     monkeypatch.setattr("gputui.tui.appearance._POLL_SECONDS", 0.1)
-    monkeypatch.setattr("gputui.tui.monitor.SECONDS", 0.2)
+    monkeypatch.setattr("gputui.tui.monitor.POLL_SECONDS", 0.2)
 
 
 @pytest.fixture
@@ -245,7 +254,7 @@ class Viewer:
         """The same without borders and spacing, so that columns and wrapping do not matter."""
         return " ".join(self.text(part).replace("│", " ").split())
 
-    def inks(self):
+    def text_styles(self):
         """The style of everything that is written on the screen."""
         strips = self._strips()
         return {part.style for strip in strips for part in strip if part.text.strip()}
@@ -281,7 +290,7 @@ class Viewer:
     def _first_command(self):
         return self.words("CommandList").partition("╮")[2].strip()
 
-    async def loses(self, words, part=None):
+    async def stops_seeing(self, words, part=None):
         await self.until(lambda: words not in self.words(part), f"{words!r} to leave the screen")
 
 

@@ -16,11 +16,11 @@ from gputui.tui.filters.glyphs import AsciiFilter
 DARK = theme.shipped()["dark"].read_text()
 
 
-async def wears(viewer, background):
-    def papers():
-        return {style.bgcolor.triplet.hex for style in viewer.inks()}
+async def has_background(viewer, background):
+    def backgrounds():
+        return {style.bgcolor.triplet.hex for style in viewer.text_styles()}
 
-    await viewer.until(lambda: papers() == {background}, f"a background of {background}")
+    await viewer.until(lambda: backgrounds() == {background}, f"a background of {background}")
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def save(config_home):
     return save
 
 
-async def test_a_chosen_theme_is_remembered_and_the_variable_goes_before_it(
+async def test_a_chosen_theme_is_remembered_and_the_variable_overrides_it(
     record, dashboard, save, config_home, monkeypatch
 ):
     save("dashboard.toml", "# mine\n")
@@ -40,7 +40,7 @@ async def test_a_chosen_theme_is_remembered_and_the_variable_goes_before_it(
     async with dashboard(run) as viewer:
         await viewer.sees("no gain")
         await viewer.run_command("high", "theme high-contrast")  # it has fewer cluster colours
-        await wears(viewer, "#000000")
+        await has_background(viewer, "#000000")
     assert (config_home / "dashboard.toml").read_text() == '# mine\ntheme = "high-contrast"\n'
     async with dashboard() as viewer:
         assert viewer.app.theme_variables["background"] == "#000000"
@@ -56,12 +56,12 @@ async def test_a_users_theme_is_reloaded_live_and_a_bad_edit_keeps_its_colours(
     save("dashboard.toml", 'theme = "my [b] one"')
     async with dashboard(record().three_rounds().run) as viewer:
         await viewer.sees("no gain")
-        await wears(viewer, "#101010")
+        await has_background(viewer, "#101010")
         save("themes/my [b] one.toml", DARK.replace("#11141b", "#202020"))
-        await wears(viewer, "#202020")
+        await has_background(viewer, "#202020")
         save("themes/my [b] one.toml", DARK.replace("#11141b", "black"))
         await viewer.sees("colors.background", "Toast")
-        await wears(viewer, "#202020")
+        await has_background(viewer, "#202020")
 
 
 async def test_bad_files_are_named_and_skipped(home, dashboard, save, config_home):
@@ -113,9 +113,9 @@ def test_strict_ascii_keeps_every_cell_in_its_place():
 )
 def test_ascii_mode_comes_by_itself_where_the_terminal_needs_it(environment, needed):
     kept = {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
-    script = "from gputui.tui.filters import glyphs; print(glyphs.needed())"
-    said = subprocess.check_output([sys.executable, "-Pc", script], env=kept | environment)
-    assert said.decode() == f"{needed}\n"
+    script = "from gputui.tui.filters import glyphs; print(glyphs.ascii_needed())"
+    output = subprocess.check_output([sys.executable, "-Pc", script], env=kept | environment)
+    assert output.decode() == f"{needed}\n"
 
 
 @pytest.mark.parametrize(
@@ -133,10 +133,10 @@ async def test_few_colours_are_the_terminals_own_and_the_selection_still_shows(
     record().three_rounds()
     async with dashboard() as viewer:
         await viewer.sees("prose")
-        assert any(style.underline for style in viewer.inks())
+        assert any(style.underline for style in viewer.text_styles())
         await viewer.press("enter")
         await viewer.sees("no gain")
         await viewer.press("s")
         await viewer.sees("Stop prose?")
-        assert {style.color.type for style in viewer.inks()} == kinds
-        assert {style.bgcolor.type for style in viewer.inks()} == {ColorType.DEFAULT}
+        assert {style.color.type for style in viewer.text_styles()} == kinds
+        assert {style.bgcolor.type for style in viewer.text_styles()} == {ColorType.DEFAULT}

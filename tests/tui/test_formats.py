@@ -16,7 +16,7 @@ FORMATTERS = (
 
 @pytest.mark.parametrize("show", FORMATTERS)
 @pytest.mark.parametrize("value", [None, math.nan, math.inf])
-def test_an_unknown_figure_shows_as_not_available(show, value):
+def test_an_unknown_value_shows_as_not_available(show, value):
     assert show(value) == "n/a"
 
 
@@ -46,7 +46,7 @@ def test_an_unknown_figure_shows_as_not_available(show, value):
         (formats.count, 12.5, "12.5"),
     ],
 )
-def test_figures_are_short(show, value, text):
+def test_formatted_values_are_short(show, value, text):
     assert show(value) == text
 
 

@@ -9,7 +9,7 @@ async def test_it_lists_the_screens_commands_and_the_themes(home, dashboard, key
         assert "open open the selected run enter" in viewer.words()
         assert "learning rate" not in viewer.words()
         await viewer.press("escape")
-        await viewer.loses("theme high-contrast")
+        await viewer.stops_seeing("theme high-contrast")
 
 
 @pytest.mark.parametrize("query", ["stop", "free the dev"])

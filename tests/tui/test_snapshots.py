@@ -29,7 +29,7 @@ def machine(monkeypatch):
     monkeypatch.setattr(psutil.Process, "username", lambda _: "ada")
     cpu = Usage("CPU", "64 cores", 0.12, 40 * GIB, 512 * GIB)
     monkeypatch.setattr("gputui.engine.devices.machine.cpu", lambda: cpu)
-    monkeypatch.setattr("gputui.tui.monitor._KEPT", 1)
+    monkeypatch.setattr("gputui.tui.monitor._MAX_HISTORY", 1)
     simulated.contain(monkeypatch)
     for index, card in enumerate(simulated.install(monkeypatch, 8)):
         card.name = "NVIDIA H100 80GB HBM3"
@@ -74,7 +74,7 @@ async def test_the_main_screens_look_as_they_did(machine, record, dashboard, mon
         record("prose", ["GPU 0", "GPU 1"]).three_rounds(temperature=61, **figures),
     ]
     for pid, recording in enumerate(recordings, 4100):
-        recording.say(pid=pid)
+        recording.set_heartbeat(pid=pid)
     tour = [
         ("list", []),
         ("language", ["enter"]),

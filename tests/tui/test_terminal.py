@@ -62,11 +62,11 @@ class Terminal:
         return bool(termios.tcgetattr(self._slave)[3] & termios.ECHO)
 
     async def sees(self, text):
-        def look():
+        def is_shown():
             assert self.process.poll() is None, self.text()
             return text in self.text()
 
-        await until(look, f"{text!r} in the terminal")
+        await until(is_shown, f"{text!r} in the terminal")
 
     async def send(self, data):
         """Returns once the viewer has read it, so that the next bytes come in another read."""
@@ -173,17 +173,17 @@ async def test_a_samples_escapes_never_reach_the_terminal(record, watch):
 @pytest.mark.parametrize("report", [MOUSE_REPORT, b"\x1b[M\x1b[M", b"\x1b[M \xc3\xa9"])
 @pytest.mark.parametrize("cut", range(9))
 def test_a_mouse_report_is_dropped_wherever_a_read_cuts_it(report, cut):
-    keyboard, data = InputDecoder(), b"a" + report + b"b"
-    assert keyboard.feed(data[:cut]) + keyboard.feed(data[cut:]) == "ab"
+    decoder, data = InputDecoder(), b"a" + report + b"b"
+    assert decoder.feed(data[:cut]) + decoder.feed(data[cut:]) == "ab"
 
 
 def test_a_character_cut_by_a_read_is_put_together():
-    keyboard = InputDecoder()
-    assert [keyboard.feed(bytes([byte])) for byte in "é".encode()] == ["", "é"]
+    decoder = InputDecoder()
+    assert [decoder.feed(bytes([byte])) for byte in "é".encode()] == ["", "é"]
 
 
 def test_a_report_that_never_ends_does_not_swallow_later_keys():
-    keyboard = InputDecoder()
-    keyboard.feed(MOUSE_REPORT[:4])
-    assert not keyboard.escape_pressed(silence=3)
-    assert keyboard.feed(b"q") == "q"
+    decoder = InputDecoder()
+    decoder.feed(MOUSE_REPORT[:4])
+    assert not decoder.escape_pressed(silence=3)
+    assert decoder.feed(b"q") == "q"

@@ -31,7 +31,7 @@ def test_four_themes_are_shipped():
         ('"#6c9bf5"', '"blue"', "colors.clusters"),
     ],
 )
-def test_a_bad_theme_is_refused_with_its_file_and_its_fault(tmp_path, old, new, named):
+def test_a_bad_theme_is_refused_with_its_file_and_its_error(tmp_path, old, new, named):
     path = tmp_path / "mine.toml"
     path.write_text(DARK.replace(old, new))
     with pytest.raises(InputError, match=rf"mine\.toml is not a theme: .*{named}"):
@@ -124,6 +124,8 @@ def test_the_manuals_example_is_a_theme(tmp_path):
 
 def test_what_was_drawn_in_one_theme_can_be_painted_in_any_other():
     themes = [theme.load(name) for name in theme.shipped()]
-    assert len({len(theme.palette(one)) for one in themes}) > 1
-    for last, worn in itertools.permutations(themes, 2):
-        assert {style.removeprefix("$") for style in theme.palette(last)} <= worn.variables.keys()
+    assert len({len(theme.cluster_palette(one)) for one in themes}) > 1
+    for last, current in itertools.permutations(themes, 2):
+        assert {
+            style.removeprefix("$") for style in theme.cluster_palette(last)
+        } <= current.variables.keys()

@@ -1,1 +1,1 @@
-"""What the full-screen charts show, and where the user is looking. `plot/` draws it."""
+"""The data and the view state of the full-screen charts. The `plot` package draws them."""

@@ -1,4 +1,4 @@
-"""A run on a chart: its lines, and the marks that go with them."""
+"""Turns one run's history into the curves, marks and flags of a chart."""
 
 from dataclasses import dataclass
 from typing import get_args
@@ -22,14 +22,14 @@ FLAGS: dict[Kind, tuple[str, str, str]] = {
     "rejection": (REJECTED, "bold $bad", "rejected"),
     "rate": ("L", "bold $warning", "rate"),
 }
-"""Each kind's symbol, style and word."""
+"""The symbol, style and legend word for each kind of milestone."""
 
 _TOWER_BADGES = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
 @dataclass(frozen=True)
 class RunTag:
-    """What tells one run from the others: a letter, and a colour that repeats it."""
+    """The letter and the colour that identify a run in a comparison."""
 
     slot: int
 
@@ -44,48 +44,52 @@ class RunTag:
 
 @dataclass
 class ChartedRun:
-    """Curves are views of the history's own memory. Keep none, or it cannot grow."""
+    """A run on a chart.
+
+    Its curves are NumPy views of the history's arrays. Do not keep them: an array cannot grow while
+    a view of it exists.
+    """
 
     run: Run
     tag: RunTag | None = None
-    """Where it is one of several."""
+    """Set when the run is one of several."""
     view: View | None = None
     towers: TowerHistory | None = None
-    lost: str = ""
-    """Why it can no longer be read."""
+    read_error: str = ""
+    """Why the run can no longer be read, if it cannot."""
 
     @property
     def history(self) -> History:
         return self.view.history if self.view else History()
 
-    def counts(self, unit: Unit) -> bool:
-        """Its steps can be told in this unit."""
+    def has_unit(self, unit: Unit) -> bool:
+        """Whether the run's steps can be converted to this unit."""
         totals = self.history.tokens if unit == "tokens" else self.history.seconds
         return unit == "step" or (bool(totals) and totals[-1] > 0)
 
-    def ruler(self, unit: Unit) -> StepConverter:
+    def converter(self, unit: Unit) -> StepConverter:
         history = self.history
-        if unit == "step" or not self.counts(unit):
+        if unit == "step" or not self.has_unit(unit):
             return StepConverter()
         totals = history.tokens if unit == "tokens" else history.seconds
         return StepConverter(np.asarray(history.steps), np.asarray(totals))
 
     def curves(self, metric: Metric, unit: Unit, by_tower: bool) -> dict[str, Curve]:
-        """By their names in the legend."""
-        if not self.counts(unit):
+        """Return the metric's curves, by their names in the legend."""
+        if not self.has_unit(unit):
             return {}
-        ruler, dips = self.ruler(unit), not metric.falls
-        if by_tower and metric.tower:
+        converter, show_dips = self.converter(unit), not metric.decreasing
+        if by_tower and metric.tower_field:
             towers, lines = self.towers or TowerHistory(), {}
-            for number, (device, own) in enumerate(towers.figures.items()):
-                if metric.tower in own:
-                    steps, values = np.asarray(towers.steps), np.asarray(own[metric.tower])
+            for number, (device, fields) in enumerate(towers.figures.items()):
+                if metric.tower_field in fields:
+                    steps, values = np.asarray(towers.steps), np.asarray(fields[metric.tower_field])
                     style = RunTag(number % len(SERIES)).style
                     badge = _TOWER_BADGES[number % len(_TOWER_BADGES)]
-                    lines[device] = Curve(steps, values, values, style, dips, ruler, badge)
+                    lines[device] = Curve(steps, values, values, style, show_dips, converter, badge)
             return lines
-        if points := metric.trained(self.history):
-            name, style, (steps, means, peaks) = metric.line, "$train", map(np.asarray, points)
+        if points := metric.train_points(self.history):
+            name, style, (steps, means, peaks) = metric.line_name, "$train", map(np.asarray, points)
         elif rounds := [
             (step, value) for step, value, _ in self.rounds(metric) if value is not None
         ]:
@@ -95,39 +99,47 @@ class ChartedRun:
         else:
             return {}
         if self.tag:
-            curve = Curve(steps, means, peaks, self.tag.style, dips, ruler, self.tag.letter)
+            curve = Curve(
+                steps, means, peaks, self.tag.style, show_dips, converter, self.tag.letter
+            )
             return {self.run.name: curve}
-        return {name: Curve(steps, means, peaks, style, dips, ruler)}
+        return {name: Curve(steps, means, peaks, style, show_dips, converter)}
 
     def rounds(self, metric: Metric) -> list[tuple[int, float | None, Decision]]:
-        """Only a loss can have a value that was not finite."""
-        if not (judged := metric.judged):
+        """Return each round's step, value and decision. Only a loss may be None, if non-finite."""
+        if not metric.round_value:
             return []
-        found = [(one.step, judged(one), one) for one in self.history.decisions]
-        return [one for one in found if one[1] is not None or metric.name == "loss"]
+        return [
+            (decision.step, value, decision)
+            for decision in self.history.decisions
+            if (value := metric.round_value(decision)) is not None or metric.name == "loss"
+        ]
 
     def marks(self, metric: Metric, unit: Unit) -> list[Mark]:
-        """Rejections go last, so that they show where marks share a cell."""
+        """Return a mark for each round.
+
+        Rejections go last, so they win where marks share a cell.
+        """
         rounds = sorted(self.rounds(metric), key=lambda one: not one[2].accepted)
-        if not self.counts(unit):
+        if not self.has_unit(unit):
             return []
-        places = self.ruler(unit).place(np.array([step for step, *_ in rounds])).tolist()
+        xs = self.converter(unit).to_x(np.array([step for step, *_ in rounds])).tolist()
         good, bad = (self.tag.style,) * 2 if self.tag else ("$good", "bold $bad")
         return [
-            Mark(place, value, *((VALID, good) if decision.accepted else (REJECTED, bad)))
-            for place, (_, value, decision) in zip(places, rounds, strict=True)
+            Mark(x, value, *((VALID, good) if decision.accepted else (REJECTED, bad)))
+            for x, (_, value, decision) in zip(xs, rounds, strict=True)
         ]
 
     def flags(self, unit: Unit) -> list[tuple[Mark, str]]:
-        """Each with what it stands for, the weightiest first."""
+        """Return a flag for each milestone with its description, the most important first."""
         order = get_args(Kind)
         passed = sorted(self.history.milestones.passed, key=lambda one: order.index(one.kind))
-        if not self.counts(unit):
+        if not self.has_unit(unit):
             return []
-        places = self.ruler(unit).place(np.array([one.step for one in passed])).tolist()
-        whose = f"{self.run.name}: " if self.tag else ""
+        xs = self.converter(unit).to_x(np.array([one.step for one in passed])).tolist()
+        prefix = f"{self.run.name}: " if self.tag else ""
         return [
-            (Mark(place, None, symbol, self.tag.style if self.tag else style), whose + one.text)
-            for place, one in zip(places, passed, strict=True)
+            (Mark(x, None, symbol, self.tag.style if self.tag else style), prefix + one.text)
+            for x, one in zip(xs, passed, strict=True)
             for symbol, style, _ in [FLAGS[one.kind]]
         ]

@@ -1,4 +1,4 @@
-"""Everything about a run that can be charted."""
+"""Lists the metrics of a run that can be charted, and says where their values come from."""
 
 from array import array
 from collections.abc import Callable, Iterable, Iterator
@@ -13,39 +13,42 @@ from gputui.engine.runs.tower_history import Figure
 from gputui.tui import formats
 
 Points = tuple["array[int]", "array[Any]", "array[Any]"]
-"""Steps, means and peaks."""
+"""A curve's steps, means and peaks."""
 
 _RATE_UNITS = {"kmeans": "points/s", "frames": "frames/s"}
 
 
 @dataclass(frozen=True)
 class Metric:
+    """One quantity that can be charted: where its values are, and how to scale and format them."""
+
     name: str
-    write: Callable[[float | None], str]
-    trained: Callable[[History], Points | None] = lambda _: None
-    """Its course in training."""
-    judged: Callable[[Decision], float | None] | None = None
-    """Its value at the end of a round."""
-    tower: Figure | None = None
+    format: Callable[[float | None], str]
+    train_points: Callable[[History], Points | None] = lambda _: None
+    """Gets the metric's values during training."""
+    round_value: Callable[[Decision], float | None] | None = None
+    """Gets the metric's value at the end of a round."""
+    tower_field: Figure | None = None
+    """The per-tower field that holds this metric, if there is one."""
     unit: str = ""
-    falls: bool = False
-    """Like a loss, it falls steeply and then settles, and only a rise is news."""
-    floor: bool = False
-    """Its scale starts at 0, so that jitter does not look like news."""
-    line: str = "train"
-    """What the legend calls its course."""
+    decreasing: bool = False
+    """The metric falls steeply and then levels off, like a loss, so only a rise is notable."""
+    from_zero: bool = False
+    """The y axis starts at 0, so that jitter is not magnified."""
+    line_name: str = "train"
+    """The legend's name for the training curve."""
 
 
-def of(views: Iterable[View]) -> list[Metric]:
-    """Those that any of the runs has."""
-    found: dict[str, Metric] = {}
+def available(views: Iterable[View]) -> list[Metric]:
+    """Return the metrics that at least one of the runs has."""
+    by_name: dict[str, Metric] = {}
     for view in views:
-        for metric in _own(view):
-            found.setdefault(metric.name, metric)
-    return list(found.values())
+        for metric in _run_metrics(view):
+            by_name.setdefault(metric.name, metric)
+    return list(by_name.values())
 
 
-def _own(view: View) -> Iterator[Metric]:
+def _run_metrics(view: View) -> Iterator[Metric]:
     history, task = view.history, view.status.task
     unit, kmeans = formats.loss_unit(task), task == "kmeans"
     if kmeans:
@@ -54,8 +57,8 @@ def _own(view: View) -> Iterator[Metric]:
             formats.significant,
             lambda history: _points(history.inertias),
             lambda decision: decision.inertia,
-            falls=True,
-            line="Lloyd",
+            decreasing=True,
+            line_name="Lloyd",
         )
     yield Metric(
         "loss",
@@ -64,51 +67,64 @@ def _own(view: View) -> Iterator[Metric]:
         _valid_loss,
         "loss",
         unit,
-        falls=True,
-        line="Lloyd" if kmeans else "train",
+        decreasing=True,
+        line_name="Lloyd" if kmeans else "train",
     )
     if history.decisions and not kmeans:
-        yield Metric("valid loss", formats.loss, judged=_valid_loss, unit=unit, falls=True)
+        yield Metric(
+            "valid loss", formats.loss, round_value=_valid_loss, unit=unit, decreasing=True
+        )
     scored = {name: 0 for one in history.decisions for name in one.scores}
     for name in {**scored, **history.metrics}:
         taken = name in ("loss", "valid loss", "inertia", "lr", "throughput", "busy", "staleness")
         yield Metric(
-            formats.metric(name) + " (logged)" * taken,
-            partial(formats.of_metric, name),
+            formats.metric_title(name) + " (logged)" * taken,
+            partial(formats.metric_value, name),
             partial(_logged, name),
             partial(_score, None, name),
         )
     named = {
-        (s, name): 0 for one in history.decisions for s, own in one.sets.items() for name in own
+        (s, name): 0
+        for one in history.decisions
+        for s, scores in one.sets.items()
+        for name in scores
     }
     for title, name in named:
         yield Metric(
-            f"{title} {formats.metric(name)}",
-            partial(formats.of_metric, name),
-            judged=partial(_score, title, name),
-            falls=name == "loss",
+            f"{title} {formats.metric_title(name)}",
+            partial(formats.metric_value, name),
+            round_value=partial(_score, title, name),
+            decreasing=name == "loss",
         )
     if not kmeans:
-        yield Metric("lr", _rate, lambda h: (h.steps, h.lrs, h.lrs), floor=True, line="lr")
+        yield Metric(
+            "lr",
+            _format_learning_rate,
+            lambda h: (h.steps, h.lrs, h.lrs),
+            from_zero=True,
+            line_name="lr",
+        )
     yield Metric(
         "throughput",
         formats.throughput,
         lambda history: (history.steps, history.rates, history.rates),
-        tower="rate",
+        tower_field="rate",
         unit=_RATE_UNITS.get(task, "tokens/s"),
-        floor=True,
-        line="all towers",
+        from_zero=True,
+        line_name="all towers",
     )
-    yield Metric("busy", formats.share, tower="busy", unit="share of the time", floor=True)
+    yield Metric(
+        "busy", formats.share, tower_field="busy", unit="share of the time", from_zero=True
+    )
     if history.staleness.steps:
         yield Metric(
             "staleness",
             lambda value: formats.UNKNOWN if value is None else formats.count(value),
             lambda history: _points(history.staleness),
-            tower="staleness",
+            tower_field="staleness",
             unit="updates",
-            floor=True,
-            line="worst",
+            from_zero=True,
+            line_name="worst",
         )
 
 
@@ -128,5 +144,5 @@ def _score(named_set: str | None, name: str, decision: Decision) -> float | None
     return (decision.scores if named_set is None else decision.sets.get(named_set, {})).get(name)
 
 
-def _rate(value: float | None) -> str:
+def _format_learning_rate(value: float | None) -> str:
     return formats.significant(value, 3) if value and value < 0.01 else formats.loss(value)

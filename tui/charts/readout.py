@@ -1,4 +1,4 @@
-"""The words under a chart: the cursor's place, each line's value there, and what marks mean."""
+"""Builds the text under a chart: the cursor's position, each line's value, and a legend."""
 
 import math
 
@@ -17,122 +17,131 @@ from gputui.tui.text import safe_text
 from gputui.tui.widgets.indicators import labelled, round_mark
 
 _GAP = Content("   ")
-_LONGEST_NAME = 24
+_MAX_NAME = 24
 _VALUE_WIDTH = 8
-_ONE_LINE = 120
+_MIN_WIDTH_FOR_ONE_LINE = 120
 
 
-def lines(seen: ChartState, width: int) -> list[Content]:
-    """As many wherever the cursor is, so that the chart keeps its size."""
-    metric, place = seen.metric, seen.place()
-    if metric is None or place is None or not seen.named_curves():
+def lines(state: ChartState, width: int) -> list[Content]:
+    """Return the readout. Its height never depends on the cursor, so the chart keeps its size."""
+    metric, x = state.metric, state.cursor_or_latest()
+    if metric is None or x is None or not state.named_curves():
         return [Content()] * 2
-    curves, cell = seen.named_curves(), seen.viewport.cell(place, seen.columns)
-    position, news = _position(seen, place), _news(seen, cell)
-    if len(seen.subjects) > 1 or seen.by_tower:
-        return [position + _GAP + news, *_grid(seen, metric, curves, width)]
-    alone = _alone(seen, metric, curves, cell)
-    return [position + _GAP + alone, news] if width >= _ONE_LINE else [position, alone, news]
+    curves, cell = state.named_curves(), state.viewport.cell(x, state.columns)
+    position, flag_text = _position(state, x), _flag_text(state, cell)
+    if len(state.runs) > 1 or state.by_tower:
+        return [position + _GAP + flag_text, *_grid(state, metric, curves, width)]
+    single = _single_run_values(state, metric, curves, cell)
+    return (
+        [position + _GAP + single, flag_text]
+        if width >= _MIN_WIDTH_FOR_ONE_LINE
+        else [position, single, flag_text]
+    )
 
 
-def _values(seen: ChartState, metric: Metric, curves: dict[str, Curve]) -> dict[str, Content]:
-    """Of each line at the cursor, or at its own end. The smoothed one follows in brackets."""
-    cursor, drawing, found = seen.viewport.cursor, seen.drawing, {}
-    low, high = seen.viewport.cell(cursor or 0, seen.columns)
+def _values(state: ChartState, metric: Metric, curves: dict[str, Curve]) -> dict[str, Content]:
+    """Format each line's value at the cursor, or else at its end, with the smoothed in brackets."""
+    cursor, drawing, values = state.viewport.cursor, state.drawing, {}
+    low, high = state.viewport.cell(cursor or 0, state.columns)
     for number, (name, curve) in enumerate(curves.items()):
         index = _index(curve, cursor, high - low)
-        found[name] = Content(metric.write(None if index is None else _known(curve.means[index])))
+        values[name] = Content(
+            metric.format(None if index is None else _finite_or_none(curve.means[index]))
+        )
         if index is not None and drawing and number < len(drawing.smoothed):
-            at = np.array([points.place(curve, index)])
-            dot = seen.viewport.window.columns(at, drawing.columns * braille.ACROSS)[0]
+            at = np.array([points.x_of(curve, index)])
+            dot = state.viewport.x_range.columns(at, drawing.columns * braille.ACROSS)[0]
             if 0 <= dot < len(smoothed := drawing.smoothed[number]):
-                found[name] += Content.styled(f" ({metric.write(_known(smoothed[dot]))})", "$muted")
-    return found
+                values[name] += Content.styled(
+                    f" ({metric.format(_finite_or_none(smoothed[dot]))})", "$muted"
+                )
+    return values
 
 
-def _index(curve: Curve, cursor: float | None, reach: float) -> int | None:
+def _index(curve: Curve, cursor: float | None, tolerance: float) -> int | None:
     if cursor is None:
         return len(curve.steps) - 1 if len(curve.steps) else None
-    return points.nearest(curve, cursor, reach)
+    return points.nearest(curve, cursor, tolerance)
 
 
-def _known(value: float) -> float | None:
+def _finite_or_none(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def _grid(seen: ChartState, metric: Metric, curves: dict[str, Curve], width: int) -> list[Content]:
-    names = {name: safe_text(name).truncate(_LONGEST_NAME, ellipsis=True) for name in curves}
+def _grid(state: ChartState, metric: Metric, curves: dict[str, Curve], width: int) -> list[Content]:
+    names = {name: safe_text(name).truncate(_MAX_NAME, ellipsis=True) for name in curves}
     longest = max(name.cell_length for name in names.values())
-    room = _VALUE_WIDTH + (metric.name == "inertia") * 3
+    value_width = _VALUE_WIDTH + (3 if metric.name == "inertia" else 0)
     entries = [
         Content.assemble(
             (f"{curves[name].badge} ", f"bold {curves[name].style}"),
             names[name].truncate(longest, pad=True).stylize(curves[name].style),
             " ",
-            value.truncate(room * (2 if seen.smoothing else 1), pad=True),
+            value.truncate(value_width * (2 if state.smoothing else 1), pad=True),
         )
-        for name, value in _values(seen, metric, curves).items()
+        for name, value in _values(state, metric, curves).items()
     ]
-    across = max((width + 1) // (entries[0].cell_length + 1), 1)
-    return [Content(" ").join(entries[at : at + across]) for at in range(0, len(entries), across)]
+    per_line = max((width + 1) // (entries[0].cell_length + 1), 1)
+    return [
+        Content(" ").join(entries[at : at + per_line]) for at in range(0, len(entries), per_line)
+    ]
 
 
-def _alone(
-    seen: ChartState, metric: Metric, curves: dict[str, Curve], cell: tuple[float, float]
+def _single_run_values(
+    state: ChartState, metric: Metric, curves: dict[str, Curve], cell: tuple[float, float]
 ) -> Content:
-    entries, cursor = [], seen.viewport.cursor
+    entries, cursor = [], state.viewport.cursor
     for (name, curve), value in zip(
-        curves.items(), _values(seen, metric, curves).values(), strict=True
+        curves.items(), _values(state, metric, curves).values(), strict=True
     ):
         entries.append(Content.assemble(("─ ", curve.style), (f"{name} ", "$muted"), value))
         index = _index(curve, cursor, cell[1] - cell[0])
         if index is not None and curve.peaks[index] > curve.means[index]:
-            entries.append(labelled({"worst step": metric.write(float(curve.peaks[index]))}))
-    subject = seen.subjects[0]
-    rounds = subject.rounds(metric)
-    places = subject.ruler(seen.unit).place(np.array([step for step, *_ in rounds]))
-    if passed := int(np.searchsorted(places, math.inf if cursor is None else cell[1], "right")):
-        _, judged, decision = rounds[passed - 1]
+            entries.append(labelled({"worst step": metric.format(float(curve.peaks[index]))}))
+    run = state.runs[0]
+    rounds = run.rounds(metric)
+    xs = run.converter(state.unit).to_x(np.array([step for step, *_ in rounds]))
+    if passed := int(np.searchsorted(xs, math.inf if cursor is None else cell[1], "right")):
+        _, score, decision = rounds[passed - 1]
         label = (f" round {decision.round} ", "$muted")
-        entries.append(Content.assemble(round_mark(decision.accepted), label, metric.write(judged)))
+        entries.append(Content.assemble(round_mark(decision.accepted), label, metric.format(score)))
     return _GAP.join(entries)
 
 
-def _position(seen: ChartState, place: float) -> Content:
-    """One run's place in every unit. Several runs share only the axis's."""
-    told: dict[Unit, float] = {seen.unit: place}
-    if len(seen.subjects) == 1:
-        told = _in_every_unit(seen.subjects[0], seen.unit, place)
-    facts = {
-        "step": f"{told['step']:,.0f}" if "step" in told else "",
-        "tokens": formats.throughput(told["tokens"]) if "tokens" in told else "",
-        "time": formats.duration(told["time"]) if "time" in told else "",
+def _position(state: ChartState, x: float) -> Content:
+    """Format the position in every unit for one run, and in the axis's unit for several."""
+    by_unit: dict[Unit, float] = {state.unit: x}
+    if len(state.runs) == 1:
+        by_unit = _in_every_unit(state.runs[0], state.unit, x)
+    fields = {
+        "step": f"{by_unit['step']:,.0f}" if "step" in by_unit else "",
+        "tokens": formats.throughput(by_unit["tokens"]) if "tokens" in by_unit else "",
+        "time": formats.duration(by_unit["time"]) if "time" in by_unit else "",
     }
-    lead = "latest  " if seen.viewport.cursor is None else "cursor  "
-    return Content.styled(lead, "$muted" if seen.viewport.cursor is None else "$accent") + labelled(
-        facts
-    )
+    if state.viewport.cursor is None:
+        return Content.styled("latest  ", "$muted") + labelled(fields)
+    return Content.styled("cursor  ", "$accent") + labelled(fields)
 
 
-def _in_every_unit(subject: ChartedRun, unit: Unit, place: float) -> dict[Unit, float]:
-    step = subject.ruler(unit).step(np.array([place]))
+def _in_every_unit(run: ChartedRun, unit: Unit, x: float) -> dict[Unit, float]:
+    step = run.converter(unit).to_steps(np.array([x]))
     units: tuple[Unit, ...] = ("step", "tokens", "time")
-    return {one: float(subject.ruler(one).place(step)[0]) for one in units if subject.counts(one)}
+    return {one: float(run.converter(one).to_x(step)[0]) for one in units if run.has_unit(one)}
 
 
-def _news(seen: ChartState, cell: tuple[float, float]) -> Content:
-    """What the flags under the cursor stand for, or else a key to those on the chart."""
-    if seen.viewport.cursor is not None:
-        here = [(flag, text) for flag, text in seen.flags if cell[0] <= flag.place <= cell[1]]
-        if here:
-            said = (
+def _flag_text(state: ChartState, cell: tuple[float, float]) -> Content:
+    """Describe the flags under the cursor, or else give a legend of the flags on the chart."""
+    if state.viewport.cursor is not None:
+        at_cursor = [(flag, text) for flag, text in state.flags if cell[0] <= flag.x <= cell[1]]
+        if at_cursor:
+            descriptions = (
                 safe_text(f"{flag.symbol} ", flag.style) + safe_text(text)
-                for flag, text in here[:4]
+                for flag, text in at_cursor[:4]
             )
-            return Content("  ").join(said)
-    shown, alone = {flag.symbol for flag, _ in seen.flags}, len(seen.subjects) == 1
+            return Content("  ").join(descriptions)
+    shown, single = {flag.symbol for flag, _ in state.flags}, len(state.runs) == 1
     return Content("  ").join(
-        Content.assemble((symbol, style if alone else ""), (f" {word}", "$muted"))
+        Content.assemble((symbol, style if single else ""), (f" {word}", "$muted"))
         for symbol, style, word in FLAGS.values()
         if symbol in shown
     )

@@ -1,4 +1,4 @@
-"""A chart being explored: the user's choices, and the drawing that follows from them."""
+"""The state of a full-screen chart: the user's choices, and the drawing that results from them."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -18,112 +18,118 @@ from gputui.tui.plot.figure import Drawing, Figure, Mark, Scale
 from gputui.tui.plot.x_range import Unit, XRange
 
 SMOOTHINGS = (0.0, 0.01, 0.03, 0.08)
-"""Shares of the chart's width."""
+"""The widths of smoothing that the user cycles through, as fractions of the chart's width."""
 
-_UNDRAWN_COLUMNS = 80
+_DEFAULT_COLUMNS = 80
 
 
 class ChartState:
-    def __init__(self, subjects: Sequence[ChartedRun]) -> None:
-        self.subjects = subjects
+    """Holds the chosen metric, axes, zoom and smoothing, and caches the drawing."""
+
+    def __init__(self, runs: Sequence[ChartedRun]) -> None:
+        self.runs = runs
         self.metrics: list[Metric] = []
         self.viewport = Viewport(XRange(0, 10))
         self.smoothing = SMOOTHINGS[0]
         self.log_y = False
-        self.wants_towers = False
+        self.show_towers = False
         self.drawing: Drawing | None = None
         self.flags: list[tuple[Mark, str]] = []
-        self._chosen = ""
-        self._drawn: Hashable = None
+        self._metric_name = ""
+        self._drawing_key: Hashable = None
 
     @property
     def metric(self) -> Metric | None:
-        chosen = (metric for metric in self.metrics if metric.name == self._chosen)
+        chosen = (metric for metric in self.metrics if metric.name == self._metric_name)
         return next(chosen, self.metrics[0] if self.metrics else None)
 
     @property
     def unit(self) -> Unit:
-        return self.viewport.whole.unit
+        return self.viewport.full_range.unit
 
     @property
     def by_tower(self) -> bool:
-        tower = self.metric and self.metric.tower
-        return bool(tower) and (self.wants_towers or tower == "busy")
+        tower_field = self.metric and self.metric.tower_field
+        return bool(tower_field) and (self.show_towers or tower_field == "busy")
 
     @property
     def columns(self) -> int:
-        return self.drawing.columns if self.drawing else _UNDRAWN_COLUMNS
+        return self.drawing.columns if self.drawing else _DEFAULT_COLUMNS
 
     def named_curves(self) -> dict[str, Curve]:
         if not (metric := self.metric):
             return {}
-        own = (subject.curves(metric, self.unit, self.by_tower) for subject in self.subjects)
-        return {name: curve for curves in own for name, curve in curves.items()}
+        per_run = (run.curves(metric, self.unit, self.by_tower) for run in self.runs)
+        return {name: curve for curves in per_run for name, curve in curves.items()}
 
     def curves(self) -> list[Curve]:
         return list(self.named_curves().values())
 
-    def place(self) -> float | None:
-        """Of the cursor, or else of the latest point."""
+    def cursor_or_latest(self) -> float | None:
+        """Return the x of the cursor, or of the latest point if there is no cursor."""
         if self.viewport.cursor is not None:
             return self.viewport.cursor
         return ends[1] if (ends := points.ends(self.curves())) else None
 
     def update(self) -> None:
-        """The runs have moved on."""
-        self.metrics = metrics.of(subject.view for subject in self.subjects if subject.view)
-        if len(self.subjects) > 1:
-            self.metrics = [metric for metric in self.metrics if metric.tower != "busy"]
-        self._measure(self.viewport.whole)
-        if self.viewport.cursor is None and (latest := self.place()) is not None:
+        """Take in the runs' new data."""
+        self.metrics = metrics.available(run.view for run in self.runs if run.view)
+        if len(self.runs) > 1:
+            self.metrics = [metric for metric in self.metrics if metric.tower_field != "busy"]
+        self._update_full_range(self.viewport.full_range)
+        if self.viewport.cursor is None and (latest := self.cursor_or_latest()) is not None:
             self.viewport.reveal(latest)
 
-    def turn(self, direction: int) -> None:
+    def cycle_metric(self, direction: int) -> None:
         if metric := self.metric:
-            turn = self.metrics.index(metric) + direction
-            self._chosen = self.metrics[turn % len(self.metrics)].name
+            index = self.metrics.index(metric) + direction
+            self._metric_name = self.metrics[index % len(self.metrics)].name
 
     def smooth(self) -> None:
+        """Switch to the next width of smoothing."""
         self.smoothing = SMOOTHINGS[(SMOOTHINGS.index(self.smoothing) + 1) % len(SMOOTHINGS)]
 
     def next_unit(self) -> bool:
-        """False if there is no other that all the runs count. The view stays on the same steps."""
-        trained = [subject for subject in self.subjects if subject.history.steps]
-        units = [u for u in get_args(Unit) if u == self.unit or all(s.counts(u) for s in trained)]
-        if len(units) < 2 or not trained:
+        """Switch the x axis to the next unit, keeping the same steps in view.
+
+        Returns False if the runs have no other unit in common.
+        """
+        started = [run for run in self.runs if run.history.steps]
+        units = [u for u in get_args(Unit) if u == self.unit or all(r.has_unit(u) for r in started)]
+        if len(units) < 2 or not started:
             return False
         viewport, unit = self.viewport, units[(units.index(self.unit) + 1) % len(units)]
-        longest = max(trained, key=lambda subject: subject.history.steps[-1])
-        places = np.array([viewport.window.low, viewport.window.high, viewport.cursor or 0])
-        steps = longest.ruler(self.unit).step(places).round(6)
-        low, high, cursor = longest.ruler(unit).place(steps).tolist()
+        longest = max(started, key=lambda run: run.history.steps[-1])
+        xs = np.array([viewport.x_range.low, viewport.x_range.high, viewport.cursor or 0])
+        steps = longest.converter(self.unit).to_steps(xs).round(6)
+        low, high, cursor = longest.converter(unit).to_x(steps).tolist()
         viewport.cursor = None if viewport.cursor is None else cursor
-        self._reframe(replace(viewport.window, low=low, high=high, unit=unit))
+        self._change_axis(replace(viewport.x_range, low=low, high=high, unit=unit))
         return True
 
     def toggle_log_x(self) -> None:
-        window = self.viewport.window
-        self._reframe(replace(window, log=not window.log))
+        x_range = self.viewport.x_range
+        self._change_axis(replace(x_range, log=not x_range.log))
 
     def seek(self, direction: int) -> bool:
-        """To the next spike or flag in the window. False if there is none."""
+        """Move the cursor to the next spike or flag in view. Returns False if there is none."""
         if not (drawing := self.drawing):
             return False
         viewport, columns = self.viewport, drawing.columns
-        window, flagged = viewport.window, np.array([flag.place for flag, _ in self.flags])
-        stops = dict(zip(window.columns(flagged, columns), flagged.tolist(), strict=True))
-        middles = window.at((np.arange(columns) + 0.5) / columns)
+        x_range, flagged = viewport.x_range, np.array([flag.x for flag, _ in self.flags])
+        stops = dict(zip(x_range.columns(flagged, columns), flagged.tolist(), strict=True))
+        centres = x_range.at((np.arange(columns) + 0.5) / columns)
         for outline in drawing.outlines:
-            spikes = np.flatnonzero(outline.striking) // braille.ACROSS
-            stops |= {column: float(middles[column]) for column in spikes.tolist()}
-        here = -1 if direction > 0 else columns
+            spikes = np.flatnonzero(outline.spikes) // braille.ACROSS
+            stops |= {column: float(centres[column]) for column in spikes.tolist()}
+        start_column = -1 if direction > 0 else columns
         if viewport.cursor is not None:
-            here = window.columns(np.array([viewport.cursor]), columns)[0]
+            start_column = x_range.columns(np.array([viewport.cursor]), columns)[0]
         before, curves = viewport.cursor, self.curves()
         for column in sorted(stops, reverse=direction < 0):
-            if 0 <= column < columns and (column - here) * direction > 0:
-                if stops[column] == middles[column]:
-                    viewport.settle(curves, stops[column], columns)
+            if 0 <= column < columns and (column - start_column) * direction > 0:
+                if stops[column] == centres[column]:
+                    viewport.snap_cursor(curves, stops[column], columns)
                 else:
                     viewport.put(stops[column])
                 if before is None or ((viewport.cursor or 0) - before) * direction > 0:
@@ -132,51 +138,58 @@ class ChartState:
         return False
 
     def draw(self, width: int, height: int) -> Drawing | None:
-        """A move of the cursor draws nothing anew."""
-        metric, window = self.metric, self.viewport.window
-        seen = [(one.history.seq, one.towers and one.towers.seq) for one in self.subjects]
-        choices = (metric and metric.name, window, self.smoothing, self.log_y, self.by_tower)
-        if metric and (wanted := (*seen, *choices, width, height)) != self._drawn:
-            self.flags = [flag for subject in self.subjects for flag in subject.flags(self.unit)]
+        """Return the drawing, which is cached. Moving the cursor does not invalidate it."""
+        metric, x_range = self.metric, self.viewport.x_range
+        versions = [(run.history.seq, run.towers and run.towers.seq) for run in self.runs]
+        choices = (metric and metric.name, x_range, self.smoothing, self.log_y, self.by_tower)
+        if metric and (key := (*versions, *choices, width, height)) != self._drawing_key:
+            self.flags = [flag for run in self.runs for flag in run.flags(self.unit)]
             scale = Scale(
-                settles=metric.falls and not self.viewport.zoomed,
-                landmarks=(0,) if metric.floor else (),
+                fit_plateau=metric.decreasing and not self.viewport.zoomed,
+                must_include=(0,) if metric.from_zero else (),
                 log=self.log_y,
-                finest=1e-5,
+                min_span=1e-5,
             )
-            # Among several runs, each one's rounds would bury the lines. `valid loss` has them.
-            crowded = len(self.subjects) > 1 and metric.trained(self.subjects[0].history)
+            # With several runs, round marks would bury the lines. `valid loss` shows them.
+            crowded = len(self.runs) > 1 and metric.train_points(self.runs[0].history)
             marks = (
-                [] if crowded else [m for s in self.subjects for m in s.marks(metric, self.unit)]
+                [] if crowded else [m for run in self.runs for m in run.marks(metric, self.unit)]
             )
             flags = [flag for flag, _ in self.flags]
-            wholly = Figure(self.curves(), window, scale, marks, flags, self.smoothing)
-            self.drawing, self._drawn = figure.draw(wholly, width, height), wanted
+            chart = Figure(self.curves(), x_range, scale, marks, flags, self.smoothing)
+            self.drawing, self._drawing_key = figure.draw(chart, width, height), key
         return self.drawing
 
-    def _reframe(self, window: XRange) -> None:
+    def _change_axis(self, x_range: XRange) -> None:
         viewport = self.viewport
-        self._measure(window)
-        low = max(window.low, viewport.whole.low)
+        self._update_full_range(x_range)
+        low = max(x_range.low, viewport.full_range.low)
         viewport.zoomed = (
-            replace(window, low=low) if viewport.zoomed and low < window.high else None
+            replace(x_range, low=low) if viewport.zoomed and low < x_range.high else None
         )
         if viewport.cursor is not None:
-            viewport.cursor = max(viewport.cursor, viewport.whole.low)
+            viewport.cursor = max(viewport.cursor, viewport.full_range.low)
 
-    def _measure(self, like: XRange) -> None:
-        """The whole grows in round jumps while a run is live, so that the chart holds still."""
+    def _update_full_range(self, template: XRange) -> None:
+        """Fit the full range to the runs.
+
+        For a live run it grows in jumps, to hold the chart still.
+        """
         low, high = math.inf, 0.0
-        for subject in self.subjects:
-            history, status = subject.history, subject.view and subject.view.status
-            if not (status and history.steps and subject.counts(like.unit)):
+        for run in self.runs:
+            history, status = run.history, run.view and run.view.status
+            if not (status and history.steps and run.has_unit(template.unit)):
                 continue
             last = max([history.steps[-1], *(one.step for one in history.decisions[-1:])])
-            first, end = subject.ruler(like.unit).place(np.array([history.steps[0], last])).tolist()
+            first, end = (
+                run.converter(template.unit).to_x(np.array([history.steps[0], last])).tolist()
+            )
             if status.live:
                 end = step_limit(
-                    math.ceil(end), status.total_steps if like.unit == "step" else None
+                    math.ceil(end), status.total_steps if template.unit == "step" else None
                 )
             low, high = min(low, first or 1), max(high, end)
         high = high or 10
-        self.viewport.whole = replace(like, low=min(low, high / 10) if like.log else 0, high=high)
+        self.viewport.full_range = replace(
+            template, low=min(low, high / 10) if template.log else 0, high=high
+        )

@@ -1,6 +1,6 @@
 """The `gputui` command. Each module here holds one group of subcommands, and `root` joins them.
 
-This one imports little, since the shell runs it at each press of tab.
+This module imports little, since the shell runs it at each press of tab.
 """
 
 from gputui.engine.startup import gc_frozen
@@ -8,7 +8,7 @@ from gputui.tui.cli import completion
 
 
 def main() -> None:
-    completion.answer_if_for_a_run()
+    completion.complete_run_name_early()
     with gc_frozen():
         from gputui.tui.cli import root
 

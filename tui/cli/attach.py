@@ -1,4 +1,4 @@
-"""Staying with a run: on the dashboard, as JSON lines, or not at all."""
+"""Follows a run after a command has started or found it: on the dashboard, or as JSON lines."""
 
 import asyncio
 import os
@@ -19,11 +19,13 @@ EXIT_CODES = {"done": 0, "failed": 1, "crashed": 1, "stopped": 3}
 
 @dataclass(frozen=True)
 class Attachment:
+    """A run that a command has started or found, and is about to follow."""
+
     run: Run
     since: int = 0
-    """Where in the journal this command's part begins."""
+    """The position in the journal from which this command prints events."""
     owned: bool = False
-    """This command set the run going, so interrupting the command stops it."""
+    """This command started or resumed the run, so interrupting the command stops the run."""
 
 
 Opener = Callable[[OnProgress], Coroutine[Any, Any, Attachment]]
@@ -34,7 +36,7 @@ def has_terminal() -> bool:
 
 
 def attach(opener: Opener, *, headless: bool, detach: bool = False) -> NoReturn:
-    """Start or find a run with `opener`, stay with it as asked, and exit."""
+    """Start or find a run with `opener`, follow it unless `detach` is set, and exit."""
     if headless and detach:
         raise InputError("--headless follows the run and --detach leaves it: give one of them")
     if headless or not (detach or has_terminal()):
@@ -54,14 +56,15 @@ def attach(opener: Opener, *, headless: bool, detach: bool = False) -> NoReturn:
 
 
 def dashboard(run: Run | None) -> int:
-    with gc_frozen():  # Textual's half second is not for scripts to pay
+    """Import and show the dashboard, and return its exit code."""
+    with gc_frozen():  # Textual takes half a second to import, so it is imported only here
         from gputui.tui.app import run_dashboard
 
     return run_dashboard(run)
 
 
 def report_outcome(status: Status) -> int:
-    """Say how a run ended, and return the exit code for that."""
+    """Print how a run ended, and return the matching exit code."""
     best = "" if status.best_loss is None else f"; best validation loss {status.best_loss:.5g}"
     if (bleu := status.best_scores.get("bleu")) is not None:
         best += f", BLEU {bleu:.1f}"
@@ -84,23 +87,23 @@ async def _follow(opener: Opener) -> int:
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
 
     async def interruption(work: asyncio.Task[Any]) -> int | None:
-        """The signal that came before `work` was done, if one did."""
+        """Wait for `work`. If a signal comes first, return its number."""
         waiting = asyncio.create_task(signals.get())
         await asyncio.wait([work, waiting], return_when=asyncio.FIRST_COMPLETED)
         return waiting.result() if not waiting.cancel() else None
 
     opening = asyncio.create_task(_open(opener))
-    if (caught := await interruption(opening)) and opening.cancel():
-        return 128 + caught
+    if (signal_number := await interruption(opening)) and opening.cancel():
+        return 128 + signal_number
     attachment = opening.result()
     printing = asyncio.create_task(_print_events(attachment))
-    if caught := caught or await interruption(printing):
+    if signal_number := signal_number or await interruption(printing):
         if not attachment.owned:
-            return 128 + caught
+            return 128 + signal_number
         print_stderr("stopping, with a checkpoint; interrupt again to leave without waiting")
         stopping = asyncio.create_task(attachment.run.stop())
-        if caught := await interruption(stopping):
-            return 128 + caught
+        if signal_number := await interruption(stopping):
+            return 128 + signal_number
         stopping.result()
     if not await printing:
         return 0
@@ -108,7 +111,7 @@ async def _follow(opener: Opener) -> int:
 
 
 async def _print_events(attachment: Attachment) -> bool:
-    """False if the reader left before the run ended."""
+    """Print events as JSON lines. Returns False if stdout closed before the run ended."""
     async for event in attachment.run.follow(attachment.since):
         try:
             print_json(event)

@@ -1,4 +1,4 @@
-"""Commands that find faults and change nothing: check and verify."""
+"""The commands that look for problems and change nothing: check and verify."""
 
 import asyncio
 import dataclasses
@@ -24,7 +24,7 @@ from gputui.tui.cli.output import (
 
 commands = typer.Typer()
 
-_IDLE = "Ignored, so that a `train` command can be checked as it stands."
+_IGNORED_HELP = "Ignored, so that a `train` command can be checked as it stands."
 
 
 @commands.command()
@@ -54,10 +54,10 @@ def check(
     config: options.ConfigFile = None,
     settings: options.Settings = None,
     json: options.Json = False,
-    name: Annotated[str | None, typer.Option("--name", hidden=True, help=_IDLE)] = None,
-    cluster: Annotated[bool, typer.Option("--cluster", hidden=True, help=_IDLE)] = False,
-    headless: Annotated[bool, typer.Option("--headless", hidden=True, help=_IDLE)] = False,
-    detach: Annotated[bool, typer.Option("--detach", hidden=True, help=_IDLE)] = False,
+    name: Annotated[str | None, typer.Option("--name", hidden=True, help=_IGNORED_HELP)] = None,
+    cluster: Annotated[bool, typer.Option("--cluster", hidden=True, help=_IGNORED_HELP)] = False,
+    headless: Annotated[bool, typer.Option("--headless", hidden=True, help=_IGNORED_HELP)] = False,
+    detach: Annotated[bool, typer.Option("--detach", hidden=True, help=_IGNORED_HELP)] = False,
 ) -> None:
     """Report on data, and on a model, without starting a run.
 
@@ -70,9 +70,11 @@ def check(
     flags = options.data_files(
         valid, source, target, valid_source, valid_target, bitext, frames, labels
     )
-    given = {"data.train": files, "kmeans.k": k} | {f"data.{flag}": v for flag, v in flags.items()}
+    data_settings = {"data.train": files, "kmeans.k": k} | {
+        f"data.{flag}": v for flag, v in flags.items()
+    }
     values = keys.parse(settings or ()) | options.point_settings(columns, standardise)
-    values |= {key: value for key, value in given.items() if value is not None}
+    values |= {key: value for key, value in data_settings.items() if value is not None}
     devices = options.devices(towers, gpus, cpu, queue)
     with show_preparation() as on_progress:
         report = asyncio.run(
@@ -80,8 +82,10 @@ def check(
         )
     data, model = report.data, report.model
     if json:
-        tried = msgspec.to_builtins(model)
-        print_json({"task": report.task, **data.figures, "warnings": data.warnings, "model": tried})
+        model_report = msgspec.to_builtins(model)
+        print_json(
+            {"task": report.task, **data.figures, "warnings": data.warnings, "model": model_report}
+        )
         return
     lines = list(data.lines)
     if model:
@@ -110,7 +114,7 @@ def verify(
     """Test that towers and resumes leave a run's model the same.
 
     It takes a few steps from the run's latest weights, on the CPU and in a scratch folder. The
-    exit code is 1 if either claim fails.
+    exit code is 1 if either test fails.
     """
 
     async def work() -> list[client.Finding]:

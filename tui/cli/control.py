@@ -1,4 +1,4 @@
-"""Commands that change a run. Each returns once it is applied or refused."""
+"""The commands that change a run. Each returns once the change is applied or refused."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -18,20 +18,20 @@ commands = typer.Typer()
 
 
 def _send(
-    name: str, order: Callable[[client.Run, client.OnProgress], Awaitable[client.Reply]]
+    name: str, command: Callable[[client.Run, client.OnProgress], Awaitable[client.Reply]]
 ) -> None:
     async def deliver() -> str:
         run = await client.open_run(name)
         with show_preparation() as on_progress:
-            return f"{run.name} at {await order(run, on_progress)}"
+            return f"{run.name} at {await command(run, on_progress)}"
 
     print_text(asyncio.run(deliver()))
 
 
 @commands.command()
 def pause(run: options.RunName, timeout: options.Timeout = None) -> None:
-    """Hold a run between two steps. It keeps its devices and memory."""
-    _send(run, lambda found, _: found.pause(timeout))
+    """Pause a run between two steps. It keeps its devices and memory."""
+    _send(run, lambda opened, _: opened.pause(timeout))
 
 
 @commands.command()
@@ -47,10 +47,10 @@ def resume(
     detach: options.Detach = False,
     timeout: options.Timeout = None,
 ) -> None:
-    """Go on after a pause, a stop or a crash, and follow the run.
+    """Continue a run after a pause, a stop or a crash, and follow it.
 
     It keeps its number and kind of towers unless told otherwise; the batches are the same on any
-    number. A finished run goes on once its limit is raised.
+    number. A finished run continues once its limit is raised.
 
     \b
     gputui resume my-run --detach
@@ -60,14 +60,16 @@ def resume(
     if cluster and not client.is_chief():
         join_chief(partial(client.join, devices=devices, settings=values), detach=detach)
 
-    async def go_on(on_progress: client.OnProgress) -> Attachment:
-        found = await client.open_run(run)
-        since, before = found.mark(), await found.status()
-        reply = await found.resume(values, devices, timeout, on_progress)
-        print_stderr(f"{found.name} at {reply}")
-        return Attachment(found, since, owned=before.state not in ("queued", "starting", "running"))
+    async def resume_run(on_progress: client.OnProgress) -> Attachment:
+        opened = await client.open_run(run)
+        since, before = opened.mark(), await opened.status()
+        reply = await opened.resume(values, devices, timeout, on_progress)
+        print_stderr(f"{opened.name} at {reply}")
+        return Attachment(
+            opened, since, owned=before.state not in ("queued", "starting", "running")
+        )
 
-    attach(go_on, headless=headless, detach=detach)
+    attach(resume_run, headless=headless, detach=detach)
 
 
 @commands.command()
@@ -79,17 +81,17 @@ def stop(
     timeout: options.Timeout = None,
 ) -> None:
     """Save a checkpoint, end the worker and free its devices."""
-    _send(run, lambda found, _: found.stop(timeout, force=force))
+    _send(run, lambda opened, _: opened.stop(timeout, force=force))
 
 
 @commands.command()
 def reload(run: options.RunName, timeout: options.Timeout = None) -> None:
     """Apply edits to a run's config.toml, and read its data again.
 
-    The edits apply all or none. Changed training data starts a new epoch, and changed
+    If any edit is refused, none applies. Changed training data starts a new epoch, and changed
     validation data re-scores the best checkpoint.
     """
-    _send(run, lambda found, on_progress: found.reload(timeout, on_progress))
+    _send(run, lambda opened, on_progress: opened.reload(timeout, on_progress))
 
 
 @commands.command("set")
@@ -100,12 +102,12 @@ def set_keys(
 ) -> None:
     """Change a run's settings, and write them to its config.toml.
 
-    They apply all or none. With no worker, they wait for the next start.
+    If any is refused, none applies. If the run has no worker, they apply at its next start.
 
     \b
     gputui set my-run optimizer.lr=1e-4 gate.patience=8
     """
-    _send(run, lambda found, on_progress: found.set(keys.parse(settings), timeout, on_progress))
+    _send(run, lambda opened, on_progress: opened.set(keys.parse(settings), timeout, on_progress))
 
 
 @commands.command()
@@ -116,12 +118,12 @@ def rollback(
     ] = "best",
     timeout: options.Timeout = None,
 ) -> None:
-    """Put earlier weights back, and make them the best.
+    """Restore earlier weights, and make them the best.
 
-    The optimiser's state comes with them. The step, the place in the data and the rate stay as
-    they are; `gputui fork` takes those back too.
+    The optimiser's state comes with them. The step, the position in the data and the learning
+    rate stay as they are; use `gputui fork` to go back in those too.
     """
-    _send(run, lambda found, _: found.rollback(checkpoint, timeout))
+    _send(run, lambda opened, _: opened.rollback(checkpoint, timeout))
 
 
 @commands.command()
@@ -134,10 +136,10 @@ def accept(
 ) -> None:
     """Accept a rejected round anyway.
 
-    Its weights are put in place and become the best, and its halving of the rate is undone. The
-    step and the place in the data stay as they are.
+    Its weights are restored and become the best, and its halving of the learning rate is undone.
+    The step and the position in the data stay as they are.
     """
-    _send(run, lambda found, _: found.accept(number, timeout))
+    _send(run, lambda opened, _: opened.accept(number, timeout))
 
 
 @commands.command()
@@ -149,9 +151,9 @@ def remove(
 
     It asks first on a terminal. A run with a worker is refused.
     """
-    found = asyncio.run(client.open_run(run))
-    ask = has_terminal() and not yes and not asyncio.run(found.status()).live
-    if ask and not typer.confirm(f"Delete {found.name!r} and its checkpoints?"):
+    opened = asyncio.run(client.open_run(run))
+    ask = has_terminal() and not yes and not asyncio.run(opened.status()).live
+    if ask and not typer.confirm(f"Delete {opened.name!r} and its checkpoints?"):
         return
-    asyncio.run(found.remove())
-    print_text(f"removed {found.name}")
+    asyncio.run(opened.remove())
+    print_text(f"removed {opened.name}")

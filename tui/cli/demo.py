@@ -1,4 +1,4 @@
-"""`gputui demo`."""
+"""The `demo` command, which starts a small run on data that comes with gputui."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -16,7 +16,7 @@ from gputui.tui.cli.attach import Attachment, attach
 commands = typer.Typer()
 
 _TOWERS = {"downpour": 4}
-_USUAL_TOWERS = 2
+_DEFAULT_TOWERS = 2
 _DEMOS = {
     "lm": ("demo.txt", generated.language_reference, "demo.toml"),
     "translation": ("demo-translation.txt", grammar.bitext, "demo-translation.toml"),
@@ -42,13 +42,13 @@ def demo(
     """Watch a small run, on data that comes with gputui.
 
     The model learns English from the language reference that ships with Python. Its starting
-    rate is too bold on purpose: watch the gate reject a round, go back and halve it.
+    learning rate is too high on purpose: watch the gate reject a round, roll back and halve it.
 
     `gputui demo translation` learns to put made-up English sentences into German, where words
     agree and verbs move. Watch BLEU climb, and the translations come right.
 
     `gputui demo downpour` learns the same English with four learners that never wait for each
-    other. Watch each one's own rate, updates and staleness.
+    other. Watch each one's throughput, updates and staleness.
 
     `gputui demo kmeans` starts from random rows of made-up points, and leaves it to the rounds
     of refinement to find the clusters that Lloyd missed.
@@ -58,17 +58,17 @@ def demo(
     file_name, content, config = _DEMOS[kind]
 
     async def start(on_progress: client.OnProgress) -> Attachment:
-        usual = _TOWERS.get(kind, _USUAL_TOWERS)
-        count = usual if towers is None and gpus is None else towers
-        on_cpu = cpu or (gpus is None and not await client.gpus_ready(count or usual))
+        default_towers = _TOWERS.get(kind, _DEFAULT_TOWERS)
+        count = default_towers if towers is None and gpus is None else towers
+        on_cpu = cpu or (gpus is None and not await client.gpus_ready(count or default_towers))
         path = files.make_private_folder(files.home()) / file_name
         files.write_atomically(path, content(), durable=False)
-        begin: Callable[..., Awaitable[client.Run]] = (
+        start_run: Callable[..., Awaitable[client.Run]] = (
             partial(client.train, bitext=path)
             if kind == "translation"
             else partial(client.cluster if kind == "kmeans" else client.train, path)
         )
-        run = await begin(
+        run = await start_run(
             name=name,
             devices=options.devices(count, gpus, on_cpu),
             config=sample_data.path(config),

@@ -55,7 +55,7 @@ def terminal_support() -> terminal.TerminalSupport:
 
     return terminal.TerminalSupport(
         utf8=glyphs.locale_is_utf8(),
-        braille=not glyphs.needed(),
+        braille=not glyphs.ascii_needed(),
         colours_256=Console(force_terminal=True).color_system not in ("standard", None),
     )
 

@@ -1,4 +1,4 @@
-"""Commands that put a model to the test: translate and evaluate."""
+"""The commands that test a model on new data: translate and evaluate."""
 
 import asyncio
 import sys
@@ -24,7 +24,7 @@ from gputui.tui.cli.output import (
 commands = typer.Typer()
 
 Beam = Annotated[int | None, Option(metavar="N", help="The beam's width; 1 is greedy.")]
-Search = Annotated[
+BeamSettings = Annotated[
     list[str] | None,
     Option("--set", metavar="beam.KEY=VALUE", help="Penalties and limits; see `gputui keys`."),
 ]
@@ -38,13 +38,14 @@ Ensemble = Annotated[
 ]
 
 
-def _model(
+def _model_arguments(
     beam: int | None,
     settings: list[str] | None,
     checkpoint: str,
     average: int | None,
     ensemble: list[str] | None,
 ) -> dict[str, Any]:
+    """Turn the flags that choose and configure the model into the client's keyword arguments."""
     if average is not None and checkpoint != "best":
         raise client.InputError("--average and --from both choose checkpoints: give one of them")
     return {
@@ -70,7 +71,7 @@ def translate(
             help="Up to N lines for each: its number, a score and a translation, split by tabs.",
         ),
     ] = None,
-    settings: Search = None,
+    settings: BeamSettings = None,
     checkpoint: options.From = "best",
     average: Average = None,
     ensemble: Ensemble = None,
@@ -84,14 +85,14 @@ def translate(
     gputui translate my-run test.es > test.en
     echo 'hola' | gputui translate my-run --n-best 3
     """
-    model = _model(beam, settings, checkpoint, average, ensemble)
+    model = _model_arguments(beam, settings, checkpoint, average, ensemble)
     piped = file == Path("-")
 
     async def work() -> client.Answer:
-        found = await client.open_run(run)
+        opened = await client.open_run(run)
         if piped and sys.stdin and sys.stdin.isatty():
             print_stderr("type a sentence on each line, then Ctrl-D")
-        return await found.translate(
+        return await opened.translate(
             Path("/dev/stdin") if piped else file,
             n_best=1 if n_best is None else n_best,
             gpu=gpu,
@@ -125,7 +126,7 @@ def evaluate(
     ],
     json: options.Json = False,
     beam: Beam = None,
-    settings: Search = None,
+    settings: BeamSettings = None,
     checkpoint: options.From = "best",
     average: Average = None,
     ensemble: Ensemble = None,
@@ -140,12 +141,12 @@ def evaluate(
     gputui evaluate my-lm held-out.txt
     gputui evaluate my-run test.es test.en --beam 12
     """
-    model = _model(beam, settings, checkpoint, average, ensemble)
+    model = _model_arguments(beam, settings, checkpoint, average, ensemble)
 
     async def score() -> client.Answer:
-        found = await client.open_run(run)
+        opened = await client.open_run(run)
         with show_preparation() as on_progress:
-            return await found.evaluate(files, gpu=gpu, on_progress=on_progress, **model)
+            return await opened.evaluate(files, gpu=gpu, on_progress=on_progress, **model)
 
     answer = print_notices(asyncio.run(score()))
     scores, weights = answer.scores, f"with the weights of step {answer.step:,}"
@@ -159,12 +160,12 @@ def evaluate(
             )
         print_text(f"loss {loss} nats/token on {scores['sentences']:,} sentences, {weights}")
     elif "labels" in scores:
-        own = (
+        metrics = (
             f"{name} {value:.4g}"
             for name, value in scores.items()
             if name != "labels" and value is not None
         )
-        print_text(f"{', '.join(own)} on {scores['labels']:,} labels, {weights}")
+        print_text(f"{', '.join(metrics)} on {scores['labels']:,} labels, {weights}")
     else:
         bits = formats.loss(scores["bits_per_byte"])
         print_text(

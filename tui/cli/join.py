@@ -1,4 +1,4 @@
-"""What `--cluster` does on every host but the chief."""
+"""Handles `--cluster` on every host except the chief."""
 
 import asyncio
 import signal
@@ -13,9 +13,9 @@ from gputui.tui.cli.output import print_stderr, show_preparation
 
 
 def join_chief(join: Callable[..., Awaitable[client.Part]], *, detach: bool) -> NoReturn:
-    """Stay until the run ends, and exit as the chief does. Only the chief prints its events."""
+    """Join the run, wait until it ends, and exit with the chief's code. Only it prints events."""
 
-    async def stay() -> int:
+    async def follow() -> int:
         with show_preparation() as on_progress:
             part = await join(on_progress=on_progress)
         print_stderr(f"joining the chief at {part.chief}; this host's log is {part.log}")
@@ -27,4 +27,4 @@ def join_chief(join: Callable[..., Awaitable[client.Part]], *, detach: bool) -> 
         print_stderr(f"the run is {state}: {reason}")
         return EXIT_CODES[state]
 
-    raise typer.Exit(asyncio.run(stay()))
+    raise typer.Exit(asyncio.run(follow()))

@@ -22,10 +22,10 @@ commands = typer.Typer()
 @commands.command()
 def sample(
     run: options.RunName,
-    prompt: Annotated[str, Option(metavar="TEXT", help="Text for the model to go on from.")] = "",
+    prompt: Annotated[str, Option(metavar="TEXT", help="Text for the model to continue.")] = "",
     length: Annotated[int, Option(metavar="N", help="Bytes to write.")] = 500,
     temperature: Annotated[float, Option(metavar="T", help="0 takes the likeliest byte.")] = 0.8,
-    seed: Annotated[int | None, Option(metavar="N", help="For the same text every time.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Gives the same text every time.")] = None,
     raw: Annotated[
         bool, Option("--raw", help="Print bytes as they are, escapes included.")
     ] = False,
@@ -37,15 +37,15 @@ def sample(
     The prompt comes first. Control characters and bytes that are not UTF-8 are spelled out.
     The run may be training meanwhile.
     """
-    given = os.fsencode(prompt)
+    prompt_bytes = os.fsencode(prompt)
 
     async def write() -> client.Answer:
-        found = await client.open_run(run)
-        return await found.sample(
-            given, length, temperature=temperature, seed=seed, checkpoint=checkpoint, gpu=gpu
+        opened = await client.open_run(run)
+        return await opened.sample(
+            prompt_bytes, length, temperature=temperature, seed=seed, checkpoint=checkpoint, gpu=gpu
         )
 
-    text = given + print_notices(asyncio.run(write())).text
+    text = prompt_bytes + print_notices(asyncio.run(write())).text
     if raw:
         print_bytes(text)
     else:
@@ -93,7 +93,7 @@ def export(
     checkpoint: options.From = "best",
     gpu: options.Gpu = None,
 ) -> None:
-    """Write a run's model, weights, clusters or figures to files."""
+    """Write a run's model, weights, clusters or metrics to files."""
     targets = [target for target in (weights, metrics, centroids, labels) if target]
     if not (targets or model):
         raise client.InputError(
@@ -103,22 +103,22 @@ def export(
         raise client.InputError("give each export a file of its own")
 
     async def write() -> None:
-        found, source = await client.open_run(run), checkpoint
-        found.check_targets(*targets)  # all of them, before any is written
-        found.check_targets(*filter(None, (centroids, labels)), formats=TABLE_FORMATS)
+        opened, source = await client.open_run(run), checkpoint
+        opened.check_targets(*targets)  # all of them, before any is written
+        opened.check_targets(*filter(None, (centroids, labels)), formats=TABLE_FORMATS)
         exports: list[tuple[str, Path | None, Callable[..., Awaitable[client.Answer]]]] = [
-            ("model", model, found.export_model),
-            ("weights", weights, found.export_weights),
-            ("centroids", centroids, found.export_centroids),
-            ("labels", labels, partial(found.export_labels, gpu=gpu)),
+            ("model", model, opened.export_model),
+            ("weights", weights, opened.export_weights),
+            ("centroids", centroids, opened.export_centroids),
+            ("labels", labels, partial(opened.export_labels, gpu=gpu)),
         ]
         for what, target, save in exports:
             if target:
                 answer = print_notices(await save(target, source))
-                source = answer.checkpoint  # so that they match, though the run goes on meanwhile
+                source = answer.checkpoint  # so that all exports match, even if the run trains on
                 print_stderr(f"wrote the {what} of step {answer.step:,} to {target}")
         if metrics:
-            await found.export_metrics(metrics)
+            await opened.export_metrics(metrics)
             print_stderr(f"wrote the metrics to {metrics}")
 
     asyncio.run(write())

@@ -8,8 +8,14 @@ from typer import Argument, Option
 from gputui.engine.client import Request
 
 _DATA_FLAGS = (
-    *("valid", "source", "target", "valid_source", "valid_target"),
-    *("bitext", "frames", "labels"),
+    "valid",
+    "source",
+    "target",
+    "valid_source",
+    "valid_target",
+    "bitext",
+    "frames",
+    "labels",
 )
 
 
@@ -101,9 +107,9 @@ Timeout = Annotated[
 ]
 
 
-def data_files(*given: list[Path] | None) -> dict[str, list[Path]]:
-    """By name, those that are given of the flags from `Valid` to `Labels`, in that order."""
-    return {name: paths for name, paths in zip(_DATA_FLAGS, given, strict=True) if paths}
+def data_files(*flag_values: list[Path] | None) -> dict[str, list[Path]]:
+    """Name the values of the flags from `Valid` to `Labels`, in that order, and drop empty ones."""
+    return {name: paths for name, paths in zip(_DATA_FLAGS, flag_values, strict=True) if paths}
 
 
 def point_settings(columns: str | None, standardise: bool) -> dict[str, Any]:
@@ -114,4 +120,5 @@ def point_settings(columns: str | None, standardise: bool) -> dict[str, Any]:
 def devices(
     towers: int | None, gpus: str | None, cpu: bool, queue: bool = False, cluster: bool = False
 ) -> Request:
-    return Request(towers, () if gpus is None else tuple(gpus.split(",")), cpu, queue, cluster)
+    chosen = () if gpus is None else tuple(gpus.split(","))
+    return Request(towers=towers, gpus=chosen, cpu=cpu, queue=queue, cluster=cluster)

@@ -1,4 +1,4 @@
-"""What commands print. Results go to stdout, and everything else to stderr."""
+"""Prints for the commands. Results go to stdout, and everything else to stderr."""
 
 import contextlib
 import shlex
@@ -20,11 +20,14 @@ _LINE_SECONDS = 5.0
 
 
 class StdoutClosed(OSError):
-    """Of stdout. It has no errno, since Typer would turn EPIPE into exit code 1."""
+    """The reader of stdout has gone.
+
+    It has no errno, as Typer would turn EPIPE into exit code 1.
+    """
 
 
 @contextlib.contextmanager
-def _while_read() -> Iterator[None]:
+def _detect_closed_stdout() -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
@@ -32,17 +35,17 @@ def _while_read() -> Iterator[None]:
 
 
 def print_text(text: str) -> None:
-    with _while_read():
+    with _detect_closed_stdout():
         print(_encodable(printable(text, keep="\n\t")))
 
 
 def print_bytes(data: bytes) -> None:
-    with _while_read():
+    with _detect_closed_stdout():
         sys.stdout.buffer.write(data)
 
 
 def flush() -> None:
-    with _while_read():
+    with _detect_closed_stdout():
         sys.stdout.flush()
 
 
@@ -52,6 +55,7 @@ def print_stderr(text: str) -> None:
 
 
 def print_notices(answer: Answer) -> Answer:
+    """Print an answer's notices to stderr, and return the answer."""
     for notice in answer.notices:
         print_stderr(notice)
     return answer
@@ -72,7 +76,7 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def command(*words: str) -> str:
-    """A command that a user can paste."""
+    """Format a gputui command that a user can paste into a shell."""
     return f"`{shlex.join(['gputui', *words])}`"
 
 
@@ -83,7 +87,7 @@ def _encodable(text: str) -> str:
 
 @contextlib.contextmanager
 def show_preparation() -> Iterator[OnProgress]:
-    """Shows data being prepared, if that takes a while: a bar, or lines for a log file."""
+    """Yield a callback that shows slow data preparation: as a bar, or as lines in a log file."""
     bar = progress.Progress(
         "preparing the data",
         progress.BarColumn(),

@@ -10,7 +10,7 @@ import typer
 from gputui import __version__
 from gputui.engine.errors import GputuiError, describe_os_error
 from gputui.tui.cli import attach, check, control, demo, doctor, evaluate, models, start, status
-from gputui.tui.cli.completion import is_asked, with_run_names
+from gputui.tui.cli.completion import is_completing, with_run_names
 from gputui.tui.cli.output import StdoutClosed, flush, print_stderr
 
 app = typer.Typer(
@@ -43,12 +43,12 @@ def dashboard(
         status.list_runs()
 
 
-def _open_if_plain(words: list[str]) -> None:
-    """`gputui` and `gputui watch RUN` have no options, and need not wait for Typer to parse them.
+def _open_dashboard_early(words: list[str]) -> None:
+    """Handle plain `gputui` and `gputui watch RUN` without Typer, since they have no options.
 
-    It would build every command and import Pydantic, before the first frame.
+    Typer would build every command and import Pydantic before the first frame.
     """
-    if attach.has_terminal() and not is_asked():
+    if attach.has_terminal() and not is_completing():
         match words:
             case []:
                 raise typer.Exit(attach.dashboard(None))
@@ -57,21 +57,22 @@ def _open_if_plain(words: list[str]) -> None:
 
 
 def run() -> None:
+    """Run the command line, and turn errors into messages and exit codes."""
     try:
         try:
-            _open_if_plain(sys.argv[1:])
+            _open_dashboard_early(sys.argv[1:])
             with_run_names(app)(prog_name="gputui")
         finally:
             flush()
-    except typer.Exit as leaving:
-        sys.exit(leaving.exit_code)
+    except typer.Exit as exit_request:
+        sys.exit(exit_request.exit_code)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except GputuiError as error:
         print_stderr(f"error: {error}")
         sys.exit(error.exit_code)
     except StdoutClosed:
-        os._exit(0)  # with no last flush
+        os._exit(0)  # skips the final flush, which would fail
     except OSError as error:
         print_stderr(f"error: {describe_os_error(error)}")
         sys.exit(1)

@@ -1,4 +1,4 @@
-"""Commands that make a run: train, cluster and fork."""
+"""The commands that create a run: train, cluster and fork."""
 
 from functools import partial
 from pathlib import Path
@@ -56,7 +56,7 @@ def train(
     gputui train --bitext pairs.tsv
     gputui train --frames digits.npz --set model.name=my_model.py:build
     """
-    given: dict[str, Any] = {
+    arguments: dict[str, Any] = {
         **options.data_files(
             valid, source, target, valid_source, valid_target, bitext, frames, labels
         ),
@@ -65,10 +65,10 @@ def train(
         "settings": keys.parse(settings or ()),
     }
     if cluster and not client.is_chief():
-        join_chief(partial(client.join, corpus or (), **given), detach=detach)
+        join_chief(partial(client.join, corpus or (), **arguments), detach=detach)
 
     async def start(on_progress: client.OnProgress) -> Attachment:
-        run = await client.train(corpus or (), name=name, on_progress=on_progress, **given)
+        run = await client.train(corpus or (), name=name, on_progress=on_progress, **arguments)
         return Attachment(run, owned=True)
 
     attach(start, headless=headless, detach=detach)
@@ -133,7 +133,7 @@ def fork(
         bool,
         typer.Option(
             "--rebuild-vocabulary",
-            help="Make it afresh from the data files. Tokens that stay keep their embeddings.",
+            help="Rebuild it from the data files. Tokens that stay keep their embeddings.",
         ),
     ] = False,
     towers: options.Towers = None,
@@ -147,7 +147,7 @@ def fork(
 ) -> None:
     """Start a new run from another's checkpoint.
 
-    It takes the whole state of that moment: weights, step, place in the data and settings. The
+    It copies the checkpoint's whole state: weights, step, position in the data and settings. The
     other run is left as it is, and may be training.
 
     \b

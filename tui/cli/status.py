@@ -1,4 +1,4 @@
-"""Commands that only look: watch, list, status, wait and keys."""
+"""The commands that only read: watch, list, status, wait and keys."""
 
 import asyncio
 import textwrap
@@ -39,14 +39,14 @@ def list_runs(json: options.Json = False) -> None:
     else:
         rows = [
             (
-                s.name,
-                s.state,
-                s.model,
-                ", ".join(s.devices),
-                formats.out_of(s.step, s.total_steps),
-                _best(s),
+                run.name,
+                run.state,
+                run.model,
+                ", ".join(run.devices),
+                formats.out_of(run.step, run.total_steps),
+                _best(run),
             )
-            for s in runs
+            for run in runs
         ]
         print_table([("NAME", "STATE", "MODEL", "TOWERS", "STEP", "BEST LOSS"), *rows])
 
@@ -55,26 +55,27 @@ def list_runs(json: options.Json = False) -> None:
 def status(run: options.RunName, json: options.Json = False) -> None:
     """Show a run's state and progress."""
 
-    async def look() -> client.Status:
+    async def read_status() -> client.Status:
         return await (await client.open_run(run)).status()
 
-    found = asyncio.run(look())
+    current = asyncio.run(read_status())
     if json:
-        print_json(found)
+        print_json(current)
         return
-    detail = found.reason or (found.phase if found.phase != found.state else "")
+    detail = current.reason or (current.phase if current.phase != current.state else "")
+    devices = ", ".join(current.devices) or "no device yet"
     rows = {
-        "name": found.name,
-        "state": f"{found.state} ({detail})" if detail else found.state,
-        "model": f"{found.model}, {found.mode} on {', '.join(found.devices) or 'no device yet'}",
-        "step": formats.out_of(found.step, found.total_steps),
-        "time left": found.eta and formats.duration(found.eta),
-        "learning rate": found.lr is not None and formats.learning_rate(found.lr),
-        "best loss": _best(found),
-        "points": found.n_points and f"{found.n_points:,} in {found.k:,} clusters",
-        "inertia": found.inertia is not None and f"{found.inertia:.8g}",
-        "worker": found.pid and f"pid {found.pid} on {found.host}",
-        "folder": found.folder,
+        "name": current.name,
+        "state": f"{current.state} ({detail})" if detail else current.state,
+        "model": f"{current.model}, {current.mode} on {devices}",
+        "step": formats.out_of(current.step, current.total_steps),
+        "time left": current.eta and formats.duration(current.eta),
+        "learning rate": current.lr is not None and formats.learning_rate(current.lr),
+        "best loss": _best(current),
+        "points": current.n_points and f"{current.n_points:,} in {current.k:,} clusters",
+        "inertia": current.inertia is not None and f"{current.inertia:.8g}",
+        "worker": current.pid and f"pid {current.pid} on {current.host}",
+        "folder": current.folder,
     }
     print_table([(label, str(value)) for label, value in rows.items() if value])
 

@@ -1,1 +1,1 @@
-"""Line filters for terminals with a poor font or few colours. No widget knows of them."""
+"""Line filters that adapt the finished screen to terminals with a poor font or few colours."""

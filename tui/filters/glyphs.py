@@ -1,4 +1,4 @@
-"""ASCII in place of braille, borders and symbols, cell for cell."""
+"""Replaces braille, borders and symbols by ASCII, cell for cell."""
 
 import locale
 import os
@@ -10,7 +10,7 @@ from rich.segment import Segment
 from textual.color import Color
 from textual.filter import LineFilter
 
-_STAND_INS = {
+_GLYPHS_BY_ASCII = {
     "-": "─╌┄╴╶–—−▔▃▄",
     "=": "━═▅▆",
     "|": "│┃║╎┆┊╵╷▏▎▍▌▐▕▊▋▉",
@@ -33,34 +33,34 @@ _STAND_INS = {
     "'": "‘’",
     " ": "°\u00a0",
 }
-_LIKENESS = {glyph: plain for plain, glyphs in _STAND_INS.items() for glyph in glyphs}
+_ASCII_BY_GLYPH = {glyph: plain for plain, glyphs in _GLYPHS_BY_ASCII.items() for glyph in glyphs}
 
 _BRAILLE = 0x2800
 _BRAILLE_ROWS = (0x09, 0x12, 0x24, 0xC0)
 
 
 def locale_is_utf8() -> bool:
-    """No locale at all, as in most containers, says nothing against the terminal."""
-    named = {name: os.environ.get(name) for name in ("LC_ALL", "LC_CTYPE", "LANG")}
+    """Whether the terminal takes UTF-8. With no locale set, as in most containers, assume so."""
+    variables = {name: os.environ.get(name) for name in ("LC_ALL", "LC_CTYPE", "LANG")}
     # Where the locale is C, or is not installed, Python sets LC_CTYPE for itself.
-    coerced = sys.flags.utf8_mode and named["LC_CTYPE"] == "C.UTF-8"
-    name = named["LC_ALL"] or (not coerced and named["LC_CTYPE"]) or named["LANG"]
+    coerced = sys.flags.utf8_mode and variables["LC_CTYPE"] == "C.UTF-8"
+    name = variables["LC_ALL"] or (not coerced and variables["LC_CTYPE"]) or variables["LANG"]
     if not name or "utf" in name.lower():
         return True
     return not coerced and name not in ("C", "POSIX") and locale.getencoding() == "UTF-8"
 
 
-def needed() -> bool:
-    """The Linux console's font has no braille."""
+def ascii_needed() -> bool:
+    """Whether the terminal needs ASCII mode. The Linux console's font has no braille."""
     return os.environ.get("TERM") == "linux" or not locale_is_utf8()
 
 
 class AsciiFilter(LineFilter):
-    """Users' letters stay as they are, unless the terminal takes nothing but ASCII (`strict`)."""
+    """Replaces drawing characters by ASCII. Letters are replaced too only if `strict` is set."""
 
     def __init__(self, *, strict: bool) -> None:
         super().__init__()
-        self._table = _Table(strict)
+        self._table = _TranslationTable(strict)
 
     def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
         return [
@@ -69,19 +69,21 @@ class AsciiFilter(LineFilter):
         ]
 
 
-class _Table(dict[int, str]):
+class _TranslationTable(dict[int, str]):
+    """A table for `str.translate` that computes each entry when it is first needed."""
+
     def __init__(self, strict: bool) -> None:
         self._strict = strict
 
     def __missing__(self, code: int) -> str:
-        self[code] = self._likeness(chr(code))
+        self[code] = self._to_ascii(chr(code))
         return self[code]
 
-    def _likeness(self, glyph: str) -> str:
-        if glyph.isascii() or glyph in _LIKENESS:
-            return _LIKENESS.get(glyph, glyph)
+    def _to_ascii(self, glyph: str) -> str:
+        if glyph.isascii() or glyph in _ASCII_BY_GLYPH:
+            return _ASCII_BY_GLYPH.get(glyph, glyph)
         if 0 <= (dots := ord(glyph) - _BRAILLE) <= 0xFF:
-            return _of_braille(dots)
+            return _braille_to_ascii(dots)
         if "\u2500" <= glyph <= "\u257f":  # the corners and joints of boxes
             return "+"
         category = unicodedata.category(glyph)
@@ -91,8 +93,8 @@ class _Table(dict[int, str]):
         return (base if base.isascii() else "*" if category == "So" else "?") * cells
 
 
-def _of_braille(dots: int) -> str:
-    """A mark at about the height of the dots, so that a slope still shows within a row."""
+def _braille_to_ascii(dots: int) -> str:
+    """Pick a character at about the height of the dots, so that slopes still show within a row."""
     rows = [row for row, mask in enumerate(_BRAILLE_ROWS) if dots & mask]
     if not rows:
         return " "

@@ -1,7 +1,7 @@
-"""Every key, declared once. Screens bind these; the footer, help, palette and docs describe them.
+"""Declares every key once. Screens bind these, and the footer, help, palette and docs list them.
 
 A binding's description is its word in the footer, its tooltip is its line in the help, and its id
-is its name in a user's keys.toml. `places.py` says which keys are bound side by side.
+is its name in a user's keys.toml. `contexts.py` says which keys are active together.
 """
 
 from dataclasses import replace
@@ -37,7 +37,7 @@ PALETTE = key(
 )
 HELP = key("question_mark", "app.help", "help", "show this help")
 LEAVE = key("q", "app.quit", "leave", "leave the dashboard; runs go on", name="leave")
-# With priority, so that it also works in a dialog and while typing. No user can remap it.
+# This has priority, so that it also works in a dialog and while typing. It cannot be remapped.
 INTERRUPT = Binding("ctrl+c", "quit", tooltip="leave, from anywhere", show=False, priority=True)
 
 CONFIRM = key("y,enter", "dismiss(True)", "yes", "answer yes")
@@ -57,38 +57,38 @@ MOVES = (
 )
 
 EVERYWHERE = (NEW, GPUS, PALETTE, HELP, LEAVE, INTERRUPT)
-"""The app binds these, so they work on every screen. Of them, a dialog has only the last."""
+"""The app binds these, so they work on every screen. In a dialog only INTERRUPT works."""
 ON_RUN = (PAUSE, RELOAD, RATE, STOP, METRIC, NEXT_PANEL, RUNS, HELP, LEAVE)
 ON_RUN_LIST = (OPEN, NEW, GPUS, HELP, LEAVE)
 ON_GPUS = (NEXT_PANEL, BACK, HELP, LEAVE)
 
 remapped: dict[str, str] = {}
-"""The user's own keys, by the name of their binding."""
+"""The keys that the user has remapped, by binding id."""
 
 
 def label(name: str) -> str:
-    """One key, as a keyboard labels it."""
-    shown = name if name in ("enter", "backspace") else format_key(name)
-    return (key_to_character(name) or name) if "_" in shown else shown
+    """Return a key's name as it is printed on a keyboard."""
+    text = name if name in ("enter", "backspace") else format_key(name)
+    return (key_to_character(name) or name) if "_" in text else text
 
 
-def names(binding: Binding) -> list[str]:
-    """The labels of a binding's keys, which may be the user's own."""
+def labels(binding: Binding) -> list[str]:
+    """Return the labels of a binding's keys, after the user's remapping."""
     return [label(name) for name in remapped.get(binding.id or "", binding.key).split(",")]
 
 
-def at_hand(screen: Screen[Any]) -> list[Binding]:
-    """The keys that work on a screen now: its own, its widgets', every screen's, and the moves."""
-    active, found = screen.active_bindings, dict[str, Binding]()
-    own = list(Binding.make_bindings(screen.BINDINGS))
-    for name in dict.fromkeys([*(binding.key for binding in own), *active]):
+def active_on(screen: Screen[Any]) -> list[Binding]:
+    """List the keys that work on a screen now: its own, its widgets', the app's, then MOVES."""
+    active, by_id = screen.active_bindings, dict[str, Binding]()
+    screen_bindings = list(Binding.make_bindings(screen.BINDINGS))
+    for name in dict.fromkeys([*(binding.key for binding in screen_bindings), *active]):
         if name in active and (binding := active[name].binding).tooltip:
             identity = binding.id or name
-            pressed = f"{found[identity].key},{name}" if identity in found else name
-            found[identity] = replace(binding, key=pressed)
+            all_keys = f"{by_id[identity].key},{name}" if identity in by_id else name
+            by_id[identity] = replace(binding, key=all_keys)
     if not screen.focused and not any(move.key in active for move in MOVES):
-        found |= {move.id or "": move for move in MOVES}  # its panels are not up yet
+        by_id |= {move.id or "": move for move in MOVES}  # its panels are not mounted yet
     last = [binding.id or binding.key for binding in (*EVERYWHERE, *MOVES)]
-    first = [binding.id for binding in own]
-    order = [*(name for name in (*first, *found) if name not in last), *last]
-    return [found[name] for name in dict.fromkeys(order) if name and name in found]
+    first = [binding.id for binding in screen_bindings]
+    order = [*(name for name in (*first, *by_id) if name not in last), *last]
+    return [by_id[name] for name in dict.fromkeys(order) if name and name in by_id]

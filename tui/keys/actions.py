@@ -25,15 +25,19 @@ DISCARD = key("d", "discard", "discard", "put the run's own settings back in the
 ON_EDITS = (APPLY, EDIT_AGAIN, DISCARD)
 
 COMPLETE = key(
-    "tab", "complete", "complete", "complete a path or a key, or go to the next field", first=True
+    "tab",
+    "complete",
+    "complete",
+    "complete a path or a key, or go to the next field",
+    priority=True,
 )
 NEXT_FIELD = key("down", "next_field", "next", "go to the next field", show=False)
-LAST_FIELD = key("up", "previous_field", "previous", "go to the field before", show=False)
+PREVIOUS_FIELD = key("up", "previous_field", "previous", "go to the field before", show=False)
 MORE = key("right", "more", "more", "the next choice, or a tower more", show=False)
 FEWER = key("left", "fewer", "fewer", "the choice before, or a tower fewer", show=False)
 TICK = key("space", "tick", "tick", "use this device, or do not")
 GO = key("enter", "go", "go", "do what the form is for")
-ON_FORM = (GO, COMPLETE, NEXT_FIELD, LAST_FIELD, MORE, FEWER, TICK)
+ON_FORM = (GO, COMPLETE, NEXT_FIELD, PREVIOUS_FIELD, MORE, FEWER, TICK)
 
 CHECK, START, MOVE, SEND = (replace(GO, description=w) for w in ("check", "start", "move", "ask"))
 ARROWS = (replace(NEXT_FIELD, show=True), replace(MORE, description="choose", show=True))

@@ -1,4 +1,4 @@
-"""How a key is declared."""
+"""Builds the Textual binding for one of the dashboard's keys."""
 
 import re
 
@@ -8,18 +8,21 @@ from textual.binding import Binding
 def key(
     keys: str,
     action: str,
-    word: str,
-    meaning: str = "",
+    description: str,
+    help_text: str = "",
     *,
     show: bool = True,
     name: str = "",
-    first: bool = False,
+    priority: bool = False,
 ) -> Binding:
-    """`word` stands in the footer if the key is to `show` there, and `meaning` in the help.
+    """Declare a key. The footer lists `description` if `show` is set, and the help `help_text`.
 
-    Users remap it by its `name`: by default its action, or its word if the action has arguments.
-    One that moves the focus goes `first`, so that keys typed straight after it wait for it.
+    Users remap a key by its `name`. The default is the action, or the description if the action has
+    arguments. A key that moves the focus needs `priority`, so that keys typed straight after it
+    wait for the move.
     """
-    source = word if "(" in action else action.rpartition(".")[2]
+    source = description if "(" in action else action.rpartition(".")[2]
     name = name or re.sub(r"\W+", "_", source.lower()).strip("_")
-    return Binding(keys, action, word, show=show, tooltip=meaning, id=name, priority=first)
+    return Binding(
+        keys, action, description, show=show, tooltip=help_text, id=name, priority=priority
+    )

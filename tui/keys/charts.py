@@ -4,7 +4,7 @@ from functools import partial
 
 from gputui.tui.keys.binding import key
 
-_quiet = partial(key, show=False)
+_hidden_key = partial(key, show=False)
 
 NEXT_METRIC = key("m,tab", "next_metric", "metric", "chart the next metric")
 CURSOR_LEFT = key("left,h", "cursor_left", "cursor", "move the cursor left")
@@ -13,37 +13,37 @@ SMOOTH = key("s", "smooth", "smooth", "smooth more, or not at all; the raw line 
 BATCH = key("enter", "batch", "batch", "show the worst tower's batch at the cursor")
 BACK = key("escape", "leave_chart", "back", "go back")
 
-LOOKING = (
+_ON_ANY_CHART = (
     NEXT_METRIC,
-    _quiet("M,shift+tab", "previous_metric", "previous metric", "chart the previous metric"),
+    _hidden_key("M,shift+tab", "previous_metric", "previous metric", "chart the previous metric"),
     CURSOR_LEFT,
-    _quiet("right,l", "cursor_right", "cursor right", "move the cursor right"),
-    _quiet("left_square_bracket", "seek(-1)", "previous spike", "the previous spike or mark"),
-    _quiet("right_square_bracket", "seek(1)", "next spike", "the next spike or mark"),
-    _quiet("home", "to_end(-1)", "first step", "put the cursor on the first step"),
-    _quiet("end", "to_end(1)", "last step", "put the cursor on the last step"),
+    _hidden_key("right,l", "cursor_right", "cursor right", "move the cursor right"),
+    _hidden_key("left_square_bracket", "seek(-1)", "previous spike", "the previous spike or mark"),
+    _hidden_key("right_square_bracket", "seek(1)", "next spike", "the next spike or mark"),
+    _hidden_key("home", "to_end(-1)", "first step", "put the cursor on the first step"),
+    _hidden_key("end", "to_end(1)", "last step", "put the cursor on the last step"),
     ZOOM_IN,
-    _quiet("minus", "zoom_out", "zoom out", "zoom out"),
-    _quiet("pageup,shift+left", "pan(-1)", "pan left", "half a screen to the left"),
-    _quiet("pagedown,shift+right", "pan(1)", "pan right", "half a screen to the right"),
-    _quiet("0", "whole_run", "whole run", "show the whole run, with no cursor"),
+    _hidden_key("minus", "zoom_out", "zoom out", "zoom out"),
+    _hidden_key("pageup,shift+left", "pan(-1)", "pan left", "half a screen to the left"),
+    _hidden_key("pagedown,shift+right", "pan(1)", "pan right", "half a screen to the right"),
+    _hidden_key("0", "whole_run", "whole run", "show the whole run, with no cursor"),
     SMOOTH,
-    _quiet("x", "x_axis", "x axis", "chart against steps, tokens or time"),
-    _quiet("y", "log_y", "log y", "a logarithmic scale for the values, or a linear one"),
-    _quiet("X", "log_x", "log x", "the same, for the x axis"),
+    _hidden_key("x", "x_axis", "x axis", "chart against steps, tokens or time"),
+    _hidden_key("y", "log_y", "log y", "a logarithmic scale for the values, or a linear one"),
+    _hidden_key("X", "log_x", "log x", "the same, for the x axis"),
 )
 ON_CHART = (
-    *LOOKING,
-    _quiet("t", "tower_lines", "tower lines", "a line for each tower, or one for all"),
+    *_ON_ANY_CHART,
+    _hidden_key("t", "tower_lines", "tower lines", "a line for each tower, or one for all"),
     BATCH,
     BACK,
 )
-ON_COMPARISON = (*LOOKING, BACK)
+ON_COMPARISON = (*_ON_ANY_CHART, BACK)
 
 MARK = key("space", "mark", "mark", "mark the selected run for comparing, or unmark it")
 COMPARE = key("c", "compare", "compare", "chart the marked runs together, or else the selected run")
-FILTER = key("slash", "filter", "filter", "list only the runs that match some words", first=True)
+FILTER = key("slash", "filter", "filter", "list only the runs that match some words", priority=True)
 ORDER = key("o", "order", "order", "sort by the next column")
-REVERSE = _quiet("O", "reverse_order", "reverse", "reverse the order")
-CLEAR = _quiet("escape", "clear_filter", "clear", "drop the filter, or else the marks")
-ARRANGING = (MARK, COMPARE, FILTER, ORDER, REVERSE, CLEAR)
+REVERSE = _hidden_key("O", "reverse_order", "reverse", "reverse the order")
+CLEAR = _hidden_key("escape", "clear_filter", "clear", "drop the filter, or else the marks")
+ARRANGE_LIST = (MARK, COMPARE, FILTER, ORDER, REVERSE, CLEAR)

@@ -1,4 +1,4 @@
-"""Where each key is bound. Remapping finds clashes here, and the page of keys is made from it."""
+"""Groups the keys by where they work, to detect clashing remaps and to generate the manual."""
 
 from dataclasses import dataclass
 
@@ -10,10 +10,12 @@ from gputui.tui.keys import actions, charts
 
 @dataclass(frozen=True)
 class KeyContext:
+    """A screen or dialog, with the keys that it binds."""
+
     title: str
-    own: tuple[Binding, ...]
-    beside: tuple[Binding, ...] = (*keys.EVERYWHERE, *keys.MOVES)
-    """The other keys that work there."""
+    bindings: tuple[Binding, ...]
+    also_active: tuple[Binding, ...] = (*keys.EVERYWHERE, *keys.MOVES)
+    """The other keys that work in this context."""
 
 
 _IN_DIALOG = (keys.INTERRUPT, keys.CANCEL, *keys.MOVES)
@@ -21,7 +23,7 @@ _IN_DIALOG = (keys.INTERRUPT, keys.CANCEL, *keys.MOVES)
 CONTEXTS = (
     KeyContext("Every screen", keys.EVERYWHERE),
     KeyContext("Lists and panels", keys.MOVES),
-    KeyContext("The list of runs", (*keys.ON_RUN_LIST, *charts.ARRANGING)),
+    KeyContext("The list of runs", (*keys.ON_RUN_LIST, *charts.ARRANGE_LIST)),
     KeyContext("A run", (*keys.ON_RUN, *actions.ON_RUN, actions.DECISION)),
     KeyContext("A chart", charts.ON_CHART, keys.EVERYWHERE),
     KeyContext("A comparison", (), (*charts.ON_COMPARISON, *keys.EVERYWHERE, *keys.MOVES[:2])),
@@ -33,5 +35,7 @@ CONTEXTS = (
     KeyContext("Help and other dialogs", (keys.CLOSE,), (keys.INTERRUPT, *keys.MOVES)),
 )
 
-NAMED = {binding.id: binding for place in CONTEXTS for binding in place.own if binding.id}
-"""The keys that a user can remap."""
+REMAPPABLE = {
+    binding.id: binding for context in CONTEXTS for binding in context.bindings if binding.id
+}
+"""The bindings that a user can remap, by id."""

@@ -1,1 +1,1 @@
-"""Charts in braille dots. They are drawn with NumPy, as text, and know nothing of runs."""
+"""Draws charts as text in braille dots, with NumPy. This package knows nothing about runs."""

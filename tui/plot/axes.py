@@ -1,4 +1,4 @@
-"""Choosing what a chart's axes span. Ranges move in round steps, so that it holds still."""
+"""Chooses the ranges and labels of axes. Ranges change in round steps, so a chart holds still."""
 
 import itertools
 import math
@@ -9,56 +9,63 @@ import numpy as np
 
 from gputui.tui.plot.braille import Floats
 
-_ROUND = (1, 2, 5)
-_REACH = 3.0
-"""How many times the height of a series' lower three quarters the range may extend."""
-_LEAST_REACH = 0.1
-"""It may always take in this share of the whole fall, so that a plateau looks like one."""
+_ROUND_MANTISSAS = (1, 2, 5)
+_MAX_HEIGHT_FACTOR = 3.0
+"""The range may be this many times as tall as the lowest three quarters of a series."""
+_MIN_DROP_FRACTION = 0.1
+"""The range may always cover this fraction of the total drop, so that a plateau looks flat."""
 
 
-def interesting_range(series: Sequence[Floats], start: float | None) -> tuple[float, float] | None:
-    """A range that shows where losses settle, and lets a steep start or a blow-up run off the top.
+def plateau_range(series: Sequence[Floats], start: float | None) -> tuple[float, float] | None:
+    """Return a y range that fits where losses level off, and cuts off a steep start or a blow-up.
 
-    `start` is the loss before any training. Whatever is worse than that has blown up.
-    None if no value is finite.
+    `start` is the loss before any training, and anything above it counts as a blow-up. Returns None
+    if no value is finite.
     """
-    finite = [kept for values in series if len(kept := values[np.isfinite(values)])]
+    finite = [
+        finite_values for values in series if len(finite_values := values[np.isfinite(values)])
+    ]
     if not finite:
         return None
     low = min(float(values.min()) for values in finite)
     ceiling = start if start is not None and start > low else math.inf
-    least = _LEAST_REACH * (ceiling - low) if math.isfinite(ceiling) else 0
+    minimum = _MIN_DROP_FRACTION * (ceiling - low) if math.isfinite(ceiling) else 0
     high = low
     for values in finite:
-        if len(sane := values[values <= ceiling]):
-            fence = low + max(_REACH * (float(np.quantile(sane, 0.75)) - low), least)
-            high = max(high, float(sane[sane <= fence].max(initial=low)))
+        if len(below_ceiling := values[values <= ceiling]):
+            limit = low + max(
+                _MAX_HEIGHT_FACTOR * (float(np.quantile(below_ceiling, 0.75)) - low), minimum
+            )
+            high = max(high, float(below_ceiling[below_ceiling <= limit].max(initial=low)))
     return low, high
 
 
-def round_numbers(least: float, mantissas: Sequence[float]) -> Iterator[float]:
-    """Ascending, from the first that is at least `least`."""
-    for exponent in itertools.count(math.floor(math.log10(least))):
-        yield from (n for m in mantissas if (n := float(f"{m}e{exponent}")) >= least)
+def round_numbers(minimum: float, mantissas: Sequence[float]) -> Iterator[float]:
+    """Yield round numbers in ascending order, from the first that is at least `minimum`."""
+    for exponent in itertools.count(math.floor(math.log10(minimum))):
+        yield from (n for m in mantissas if (n := float(f"{m}e{exponent}")) >= minimum)
 
 
 @dataclass(frozen=True)
 class ValueAxis:
-    """Row `i` from the bottom is centred on `(first + i) × tick / gap`, so each label is exact."""
+    """A linear y axis.
+
+    Row `i` from the bottom is centred on `(first + i) × tick / gap`, so each label is exact.
+    """
 
     rows: int
     first: int
     tick: float
     gap: int
-    """Rows from one label to the next."""
+    """The number of rows from one label to the next."""
 
     @classmethod
-    def covering(cls, low: float, high: float, rows: int, finest: float = 0.01) -> "ValueAxis":
-        """The tightest axis with round labels. It spans at least `finest` of its values' size."""
-        span = max(high - low, abs(high) * finest, 1e-30 if high else 1)
+    def covering(cls, low: float, high: float, rows: int, min_span: float = 0.01) -> "ValueAxis":
+        """Return the tightest axis with round labels. It spans at least `min_span × abs(high)`."""
+        span = max(high - low, abs(high) * min_span, 1e-30 if high else 1)
 
         def tightest(gap: int) -> ValueAxis:
-            ticks = round_numbers(span / rows * gap, _ROUND)
+            ticks = round_numbers(span / rows * gap, _ROUND_MANTISSAS)
             axes = (cls(rows, math.floor(low / tick * gap + 0.5), tick, gap) for tick in ticks)
             return next(axis for axis in axes if axis.height_of(high) < rows)
 
@@ -66,14 +73,14 @@ class ValueAxis:
         return min(map(tightest, gaps), key=lambda axis: axis.tick / axis.gap)
 
     def height_of(self, value: float) -> float:
-        """In rows up from the bottom edge."""
+        """Return a value's height, in rows from the bottom edge."""
         return value / self.tick * self.gap - self.first + 0.5
 
     def heights_of(self, values: Floats) -> Floats:
         return values / self.tick * self.gap + self.height_of(0)
 
     def labels(self) -> list[str]:
-        """One for each row from the top down, empty between ticks."""
+        """Return a label for each row from the top down, empty between ticks."""
         largest = max(abs(self.first), abs(self.first + self.rows)) * self.tick / self.gap
         return [
             "" if row % self.gap else _label(row // self.gap * self.tick, self.tick, largest)
@@ -83,7 +90,7 @@ class ValueAxis:
 
 @dataclass(frozen=True)
 class LogAxis:
-    """`low` and `high`, both positive, are in the middle of the bottom and the top row."""
+    """A logarithmic y axis, with `low` and `high`, both positive, centred on the end rows."""
 
     rows: int
     low: float
@@ -97,7 +104,7 @@ class LogAxis:
         return float(self.heights_of(np.array([value]))[0])
 
     def heights_of(self, values: Floats) -> Floats:
-        """What is not positive has no height: NaN."""
+        """Return heights in rows from the bottom edge, or NaN for values that are not positive."""
         above = np.log(np.where(values > 0, values, np.nan)) - math.log(self.low)
         return above / (math.log(self.high) - math.log(self.low)) * (self.rows - 1) + 0.5
 
@@ -109,11 +116,11 @@ class LogAxis:
         return labels
 
 
-def log_ticks(low: float, high: float, most: int) -> list[float]:
-    """Round numbers in a range, at least `1 / most` of it apart. The roundest are taken first."""
-    gap = math.log(high / low) / most
+def log_ticks(low: float, high: float, max_count: int) -> list[float]:
+    """Choose round numbers in a range, at least `1 / max_count` of it apart, roundest first."""
+    gap = math.log(high / low) / max_count
     if high < 3 * low:
-        stride = next(round_numbers(high * gap, _ROUND))
+        stride = next(round_numbers(high * gap, _ROUND_MANTISSAS))
         return [n * stride for n in range(math.ceil(low / stride), math.floor(high / stride) + 1)]
     ticks: list[float] = []
     for mantissa in (1, 2, 5, 3, 1.5, 7, 4) if gap < math.log(2) else (1, 3):
@@ -130,7 +137,7 @@ def _label(value: float, tick: float, largest: float) -> str:
 
 
 def _short(value: float) -> str:
-    """`412k`, `1.25M`, `2.5e-4`."""
+    """Format as `412k`, `1.25M` or `2.5e-4`."""
     for prefix, size in (("k", 1e3), ("M", 1e6), ("G", 1e9)):
         if size <= abs(value) < size * 1000:
             return f"{value / size:.8g}{prefix}"
@@ -139,6 +146,6 @@ def _short(value: float) -> str:
 
 
 def step_limit(step: int, total: int | None) -> int:
-    """Where the step axis ends: a round number past `step`, or the run's end if that is nearer."""
+    """Return the end of the step axis: a round number past `step`, or `total` if that is nearer."""
     ahead = int(next(round_numbers(max(step, 10), (1, 1.5, 2, 3, 4, 5, 6, 8))))
     return max(min(ahead, total or ahead), step, 1)

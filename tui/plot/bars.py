@@ -1,4 +1,4 @@
-"""Upright bars of block characters, on a scale from 0."""
+"""Draws vertical bars of block characters, on a scale that starts at 0."""
 
 from collections.abc import Sequence
 
@@ -9,12 +9,12 @@ from gputui.tui.plot.braille import Floats
 from gputui.tui.plot.scatter import joined
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
-_WIDEST = 8
+_MAX_PITCH = 8
 
 
 def draw(values: Floats, styles: Sequence[str], width: int, height: int) -> list[Content]:
-    """A bar for each of `values`, (n,) with 0 < n ≤ width. Only a value of 0 has none."""
-    pitch = min((width + 1) // len(values), _WIDEST, width)
+    """Draw a bar for each of `values`, shape (n,) with 0 < n ≤ width. Only 0 has no height."""
+    pitch = min((width + 1) // len(values), _MAX_PITCH, width)
     gap = " " if pitch > 1 else ""
     eighths = np.ceil(values / (values.max() or 1) * height * 8).astype(np.intp)
     lines = []

@@ -1,4 +1,4 @@
-"""The rasteriser. A terminal cell holds 2 × 4 braille dots."""
+"""Rasterises curves into braille characters. A terminal cell holds 2 × 4 dots."""
 
 import math
 from typing import Any, Literal
@@ -10,7 +10,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Numbers = NDArray[Any]
 Codes = NDArray[np.uint32]
-"""A character for each cell."""
+"""A code point for each cell."""
 
 ACROSS, DOWN = 2, 4
 
@@ -19,7 +19,7 @@ _BITS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]], dtype
 
 
 def interpolate(at: Floats, xs: Numbers, ys: Numbers) -> Floats:
-    """`np.interp`, with NaN beyond the ends. It converts only the points that it needs."""
+    """Do `np.interp`, with NaN beyond the ends, converting only the points that are needed."""
     if not (len(xs) and len(at)):
         return np.full_like(at, np.nan)
     after = search(xs, at)
@@ -28,7 +28,7 @@ def interpolate(at: Floats, xs: Numbers, ys: Numbers) -> Floats:
 
 
 def search(xs: Numbers, at: Floats, side: Literal["left", "right"] = "left") -> Ints:
-    """`np.searchsorted`, which would make a copy of whole-numbered `xs` to compare them."""
+    """Do `np.searchsorted`, without the float copy that it would make of integer `xs`."""
     if xs.dtype.kind == "i":
         at = (np.ceil if side == "left" else np.floor)(at).astype(xs.dtype)
     return np.searchsorted(xs, at, side)
@@ -37,10 +37,10 @@ def search(xs: Numbers, at: Floats, side: Literal["left", "right"] = "left") -> 
 def downsample(
     xs: Numbers, ys: Numbers, peaks: Numbers, edges: Floats, extreme: np.ufunc = np.fmax
 ) -> tuple[Floats, Floats]:
-    """Each column's mean y, and its greatest peak, so that no spike is lost among many points.
+    """Return each column's mean y and greatest peak, so that no spike is lost among many points.
 
-    xs, ys, peaks: (points,), with xs ascending. edges: (columns + 1,). Returns two of (columns,).
-    A column between two points takes the line that joins them, and has no peak. NaN is a gap.
+    xs, ys, peaks: (points,), with xs ascending. edges: (columns + 1,). Both results: (columns,).
+    A column between two points is interpolated, and has no peak. NaN marks a gap.
     """
     means = interpolate((edges[:-1] + edges[1:]) / 2, xs, ys)
     tops = np.full_like(means, np.nan)
@@ -54,15 +54,15 @@ def downsample(
     return means, tops
 
 
-def smooth(values: Floats, reach: float) -> Floats:
-    """A Gaussian mean whose deviation is `reach` columns. It has no lag, and gaps stay gaps."""
-    half = math.ceil(3 * reach)
-    kernel = np.exp(-0.5 * (np.arange(-half, half + 1) / reach) ** 2)
-    known = np.isfinite(values)
+def smooth(values: Floats, sigma: float) -> Floats:
+    """Smooth with a centred Gaussian of `sigma` columns. There is no lag, and gaps stay gaps."""
+    half = math.ceil(3 * sigma)
+    kernel = np.exp(-0.5 * (np.arange(-half, half + 1) / sigma) ** 2)
+    finite = np.isfinite(values)
     sums, weights = (
-        np.convolve(part, kernel)[half:-half] for part in (np.where(known, values, 0), known)
+        np.convolve(part, kernel)[half:-half] for part in (np.where(finite, values, 0), finite)
     )
-    return np.where(known, sums / np.where(known, weights, 1), np.nan)
+    return np.where(finite, sums / np.where(finite, weights, 1), np.nan)
 
 
 def trace(low: Floats, high: Floats, rows: int) -> Codes:
@@ -70,7 +70,7 @@ def trace(low: Floats, high: Floats, rows: int) -> Codes:
 
     low, high: (columns,), in dots up from the bottom edge. What lies beyond an edge is cut off.
     """
-    # Neighbours that do not overlap each reach half-way to the other. NaN reaches nowhere.
+    # Neighbouring columns that do not overlap each extend half-way to the other, unless one is NaN.
     bottom, top = low.copy(), high.copy()
     for here, there in ((slice(1, None), slice(-1)), (slice(-1), slice(1, None))):
         top[here] = np.fmax(top[here], (high[here] + low[there]) / 2 - 0.5)
@@ -80,7 +80,7 @@ def trace(low: Floats, high: Floats, rows: int) -> Codes:
 
 
 def codes(dots: NDArray[np.bool_]) -> Codes:
-    """dots: (rows × DOWN, columns × ACROSS), from the top down. Returns (rows, columns)."""
+    """Pack dots, (rows × DOWN, columns × ACROSS) from the top down, into (rows, columns)."""
     cells = dots.reshape(len(dots) // DOWN, DOWN, -1, ACROSS)
     bits = (cells * _BITS[:, None, :]).sum(axis=(1, 3))
     # Some fonts draw the empty pattern as eight hollow dots.
@@ -88,7 +88,7 @@ def codes(dots: NDArray[np.bool_]) -> Codes:
 
 
 def text(dots: NDArray[np.bool_]) -> list[str]:
-    """The same, as a line for each row."""
+    """Pack dots as `codes` does, and return a string for each row."""
     return list(map(line, codes(dots)))
 
 

@@ -1,4 +1,4 @@
-"""A whole chart: curves, marks on them, and labelled axes."""
+"""Draws a whole chart: curves, marks on them, and labelled axes."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from textual.content import Content, Span
 
 from gputui.tui.plot import braille
-from gputui.tui.plot.axes import LogAxis, ValueAxis, interesting_range
+from gputui.tui.plot.axes import LogAxis, ValueAxis, plateau_range
 from gputui.tui.plot.braille import Floats
 from gputui.tui.plot.canvas import Canvas
 from gputui.tui.plot.curves import Curve, Outline
@@ -18,57 +18,61 @@ OFF_SCALE = "↑"
 CURSOR = "│"
 
 _LABEL_WIDTH = 4
-_RULED_FROM = 12
-"""A lower chart has no row to spare for the step axis's line."""
-_RAW = " 35%"
-"""How faint a line is beside its smoothed self."""
+_MIN_HEIGHT_FOR_RULE = 12
+"""A lower chart has no row to spare for the line of the x axis."""
+_RAW_OPACITY = " 35%"
+"""The opacity of a raw line that is drawn under its smoothed version."""
 
 
 @dataclass(frozen=True)
 class Mark:
-    place: float
-    """In the window's unit."""
+    """A symbol at one point of a chart."""
+
+    x: float
+    """In the unit of the x axis."""
     value: float | None
-    """None where it was not finite, which counts as off the scale. A flag has none."""
+    """None for a flag, and for a non-finite value, which is drawn as off the scale."""
     symbol: str
     style: str
 
 
 @dataclass(frozen=True)
 class Scale:
-    """What the value axis spans. Left alone, it fits all that is in the window."""
+    """Says what the y axis spans. By default it fits everything in the x range."""
 
-    settles: bool = False
-    """Fit where a loss settles, and let a steep start or a blow-up run off the top."""
+    fit_plateau: bool = False
+    """Fit where a loss levels off, and let a steep start or a blow-up run off the top."""
     start: float | None = None
-    """The value that it falls from, where no mark at step 0 gives that."""
-    landmarks: tuple[float, ...] = ()
-    """Values that stay on the scale."""
+    """The loss before training, which is used if there is no mark at step 0."""
+    must_include: tuple[float, ...] = ()
+    """Values that must stay on the scale."""
     log: bool = False
-    finest: float = 0.01
-    """The least that it spans, as a share of its values."""
+    min_span: float = 0.01
+    """The smallest span of the axis, as a fraction of its largest value."""
 
 
 @dataclass(frozen=True)
 class Figure:
+    """Everything that is to be drawn on one chart."""
+
     curves: Sequence[Curve]
-    window: XRange
+    x_range: XRange
     scale: Scale
     marks: Sequence[Mark] = ()
-    """Later ones cover earlier ones."""
+    """Later marks cover earlier ones."""
     flags: Sequence[Mark] = ()
-    """Marks on the bottom axis, the weightiest first."""
+    """Marks on the x axis, the most important first."""
     smoothing: float = 0.0
-    """Its reach, as a share of the width."""
+    """The deviation of the smoothing Gaussian, as a fraction of the width."""
 
 
 @dataclass(frozen=True)
 class Drawing:
-    """It holds none of the curves' own memory."""
+    """A drawn chart. It holds no views of the curves' arrays, so it is safe to keep."""
 
     lines: list[Content]
     margin: int
-    """Cells to the left of the first column."""
+    """The number of cells to the left of the first column."""
     rows: int
     columns: int
     outlines: list[Outline]
@@ -91,16 +95,18 @@ class Drawing:
 
 
 def draw(figure: Figure, width: int, height: int) -> Drawing | None:
-    """None if there is no room, or nothing to draw."""
-    ruled = height >= _RULED_FROM or (bool(figure.flags) and height > 4)
+    """Draw the figure. Returns None if there is no room, or nothing to draw."""
+    ruled = height >= _MIN_HEIGHT_FOR_RULE or (bool(figure.flags) and height > 4)
     rows, margin, axis = height - 1 - ruled, _LABEL_WIDTH, None
     band = figure.smoothing > 0
-    while True:  # once more if the labels turn out to need more room
+    while True:  # repeats if the labels turn out to need a wider margin
         if rows < 1 or (columns := width - margin - 1) < 3:
             return None
-        outlines = [Outline.of(curve, figure.window, columns, band=band) for curve in figure.curves]
-        marks = _inside(figure.marks, figure.window, columns)
-        if not (axis := axis or _axis(figure.scale, outlines, [m for _, m in marks], rows)):
+        outlines = [
+            Outline.of(curve, figure.x_range, columns, band=band) for curve in figure.curves
+        ]
+        marks = _visible_marks(figure.marks, figure.x_range, columns)
+        if not (axis := axis or _value_axis(figure.scale, outlines, [m for _, m in marks], rows)):
             return None
         labels = axis.labels()
         if (needed := max(map(len, labels))) <= margin:
@@ -108,19 +114,19 @@ def draw(figure: Figure, width: int, height: int) -> Drawing | None:
         margin = needed
 
     canvas = Canvas(rows, columns)
-    reach = figure.smoothing * columns * braille.ACROSS
-    smoothed = [braille.smooth(one.means, reach) for one in outlines] if reach else []
+    sigma = figure.smoothing * columns * braille.ACROSS
+    smoothed = [braille.smooth(one.means, sigma) for one in outlines] if sigma else []
 
     def trace(low: Floats, high: Floats, style: str) -> None:
         low, high = (axis.heights_of(ends) * braille.DOWN for ends in (low, high))
-        canvas.lay(braille.trace(np.where(np.isnan(low), high, low), high, rows), style)
+        canvas.overlay(braille.trace(np.where(np.isnan(low), high, low), high, rows), style)
 
     for curve, outline in zip(figure.curves, outlines, strict=True):
-        trace(outline.low, outline.high, curve.style + (_RAW if reach else ""))
+        trace(outline.low, outline.high, curve.style + (_RAW_OPACITY if sigma else ""))
     for curve, values in zip(figure.curves, smoothed, strict=False):
         trace(values, values, curve.style)
-    _place(canvas, marks, axis, columns)
-    _badge(canvas, figure.curves, smoothed or [one.means for one in outlines], axis)
+    _draw_marks(canvas, marks, axis, columns)
+    _draw_badges(canvas, figure.curves, smoothed or [one.means for one in outlines], axis)
     lines = [
         Content.assemble((label.rjust(margin), "$muted"), ("┤" if label else "│", "$border"), line)
         for label, line in zip(labels, canvas.lines(), strict=True)
@@ -129,18 +135,18 @@ def draw(figure: Figure, width: int, height: int) -> Drawing | None:
     return Drawing(lines, margin + 1, rows, columns, outlines, smoothed)
 
 
-def _inside(marks: Sequence[Mark], window: XRange, columns: int) -> list[tuple[int, Mark]]:
-    found = window.columns(np.array([mark.place for mark in marks]), columns)
-    return [(at, mark) for at, mark in zip(found, marks, strict=True) if 0 <= at < columns]
+def _visible_marks(marks: Sequence[Mark], x_range: XRange, columns: int) -> list[tuple[int, Mark]]:
+    mark_columns = x_range.columns(np.array([mark.x for mark in marks]), columns)
+    return [(at, mark) for at, mark in zip(mark_columns, marks, strict=True) if 0 <= at < columns]
 
 
-def _axis(
+def _value_axis(
     scale: Scale, outlines: Sequence[Outline], marks: Sequence[Mark], rows: int
 ) -> ValueAxis | LogAxis | None:
-    if scale.settles and not scale.log:
-        start = next((mark.value for mark in marks if mark.place == 0), scale.start)
-        later = np.array([mark.value for mark in marks if mark.place], dtype=np.float64)
-        span = interesting_range([*(one.low for one in outlines), later], start)
+    if scale.fit_plateau and not scale.log:
+        start = next((mark.value for mark in marks if mark.x == 0), scale.start)
+        later = np.array([mark.value for mark in marks if mark.x], dtype=np.float64)
+        span = plateau_range([*(one.low for one in outlines), later], start)
         values = np.array(span or [start], dtype=np.float64)
     else:
         ends = [end for one in outlines for end in (one.low, one.high)]
@@ -150,11 +156,11 @@ def _axis(
         return None
     if scale.log:
         return LogAxis.covering(float(values.min()), float(values.max()), rows)
-    values = np.append(values, scale.landmarks)
-    return ValueAxis.covering(float(values.min()), float(values.max()), rows, scale.finest)
+    values = np.append(values, scale.must_include)
+    return ValueAxis.covering(float(values.min()), float(values.max()), rows, scale.min_span)
 
 
-def _place(
+def _draw_marks(
     canvas: Canvas, marks: Sequence[tuple[int, Mark]], axis: ValueAxis | LogAxis, columns: int
 ) -> None:
     values = np.array([mark.value for _, mark in marks], dtype=np.float64)
@@ -171,10 +177,10 @@ def _place(
         canvas.put(row, column, symbol, style)
 
 
-def _badge(
+def _draw_badges(
     canvas: Canvas, curves: Sequence[Curve], lines: Sequence[Floats], axis: ValueAxis | LogAxis
 ) -> None:
-    """Each at its own share of the way along its line, so that lines that agree show them all."""
+    """Put each badge at a different point along its line, so that overlapping lines show all."""
     for number, (curve, values) in enumerate(zip(curves, lines, strict=True), 1):
         heights = axis.heights_of(values)
         if curve.badge and len(shown := np.flatnonzero((heights >= 0) & (heights < axis.rows))):
@@ -185,26 +191,27 @@ def _badge(
 
 
 def _bottom_axis(figure: Figure, margin: int, columns: int, ruled: bool) -> list[Content]:
-    window, rule = figure.window, Canvas(1, columns)
-    rule.lay(np.full((1, columns), ord("─"), "<u4"), "$border")
-    labels = window.unit.rjust(margin) if ruled else ""
-    ticks = window.ticks(columns)
-    places = window.columns(np.array([place for place, _ in ticks]), columns)
-    for found, (_, label) in zip(places, ticks, strict=True):
-        column = min(max(found, 0), columns - 1)
+    x_range, rule = figure.x_range, Canvas(1, columns)
+    rule.overlay(np.full((1, columns), ord("─"), "<u4"), "$border")
+    labels = x_range.unit.rjust(margin) if ruled else ""
+    ticks = x_range.ticks(columns)
+    tick_columns = x_range.columns(np.array([x for x, _ in ticks]), columns)
+    for tick_column, (_, label) in zip(tick_columns, ticks, strict=True):
+        column = min(max(tick_column, 0), columns - 1)
         rule.put(0, column, "┬", "$border")
         start = margin + 1 + min(column - len(label) // 2, columns - len(label))
-        if labels.lstrip() == window.unit:  # the first label makes way for the axis's name
+        if labels.lstrip() == x_range.unit:  # the first label makes way for the axis's name
             start = max(start, len(labels) + 1)
         if start > len(labels) and start + len(label) <= margin + 1 + columns:
             labels = labels.ljust(start) + label
-    # A flag whose cell is taken by one of another kind stands beside it.
+    # If a flag's cell is taken by a different flag, it goes in a neighbouring cell.
     flags = {
-        (at, flag.symbol, flag.style): 0 for at, flag in _inside(figure.flags, window, columns)
+        (at, flag.symbol, flag.style): 0
+        for at, flag in _visible_marks(figure.flags, x_range, columns)
     }
     for column, symbol, style in flags:
         near = [at for at in (column, column + 1, column - 1) if 0 <= at < columns]
-        if free := [at for at in near if rule.holds(0, at) in "─┬"]:
+        if free := [at for at in near if rule.symbol_at(0, at) in "─┬"]:
             rule.put(0, free[0], symbol, style)
     line = Content.styled(" " * margin + "└", "$border") + rule.lines()[0]
     return [*([line] if ruled else []), Content.styled(labels, "$muted")]

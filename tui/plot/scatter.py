@@ -1,4 +1,4 @@
-"""A scatter of coloured points in braille dots, with marks on top."""
+"""Draws a scatter plot of coloured points in braille dots, with marks on top."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,33 +11,33 @@ from gputui.tui.plot import braille
 from gputui.tui.plot.braille import Floats, Ints
 
 _TAIL = 0.02
-"""The share of the points, at each end of an axis, that may be outliers."""
-_REACH = 0.5
-"""How far beyond the rest such a point may lie and still be shown, as a share of their span."""
+"""The fraction of the points, at each end of an axis, that may be outliers."""
+_MAX_OVERHANG = 0.5
+"""How far beyond the rest such a point may lie and still be shown, as a fraction of their span."""
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """The part of the plane that is shown. Each corner is (2,)."""
+    """The rectangle of the plane that is shown. Each corner has shape (2,)."""
 
     low: Floats
     high: Floats
 
     @classmethod
     def around(cls, points: Floats) -> "Bounds":
-        """All of `points`, (n, 2) with n > 0, but for outliers that would flatten the rest."""
+        """Enclose `points`, (n, 2) with n > 0, except for outliers that would squash the rest."""
         first = np.quantile(points, _TAIL, axis=0, method="lower")
         last = np.quantile(points, 1 - _TAIL, axis=0, method="higher")
         # Where nearly all points coincide, the others are all that there is to see.
-        reach = np.where(last > first, _REACH * (last - first), np.inf)
-        near = (points >= first - reach) & (points <= last + reach)
+        overhang = np.where(last > first, _MAX_OVERHANG * (last - first), np.inf)
+        near = (points >= first - overhang) & (points <= last + overhang)
         return cls(
             points.min(axis=0, where=near, initial=np.inf),
             points.max(axis=0, where=near, initial=-np.inf),
         )
 
-    def place(self, points: Floats) -> Floats:
-        """(n, 2), from 0 to 1 inside the frame. An axis without extent has all at its middle."""
+    def normalise(self, points: Floats) -> Floats:
+        """Scale `points`, (n, 2), to 0..1 inside the bounds. An axis with no extent gives 0.5."""
         span = self.high - self.low
         middle = np.full_like(points, 0.5)
         np.divide(points - self.low, span, out=middle, where=span > 0)
@@ -46,15 +46,17 @@ class Bounds:
 
 @dataclass(frozen=True)
 class Layer:
-    places: Floats
-    """(n, 2), as `Frame.place` gives them."""
+    """A set of coloured points."""
+
+    positions: Floats
+    """Shape (n, 2), as `Bounds.normalise` returns them."""
     colors: Ints
-    """(n,), each an index into the palette."""
+    """Shape (n,), with an index into the palette for each point."""
 
 
-def inside(places: Floats) -> Ints:
-    """The indices of the places that are in the frame."""
-    return np.flatnonzero(((places >= 0) & (places <= 1)).all(axis=1))
+def inside(positions: Floats) -> Ints:
+    """Return the indices of the positions that are within the bounds."""
+    return np.flatnonzero(((positions >= 0) & (positions <= 1)).all(axis=1))
 
 
 def draw(
@@ -64,14 +66,14 @@ def draw(
     palette: Sequence[str],
     size: tuple[int, int],
 ) -> list[Content]:
-    """The lines of a window of `size`, as (width, height). `mark` is a symbol and its style.
+    """Draw a plot of `size`, which is (width, height). `mark` is a symbol and its style.
 
-    A cell has one colour, that of most of its points. A mark that is beyond the frame becomes an
-    arrow on its edge, in the mark's own colour.
+    A cell takes the colour of most of its points. A mark outside the bounds becomes an arrow on the
+    edge, in that mark's own colour.
     """
     width, height = size
-    shown = inside(points.places)
-    down, across = _dots(points.places[shown], width, height)
+    shown = inside(points.positions)
+    down, across = _dots(points.positions[shown], width, height)
     dots = np.zeros((height * braille.DOWN, width * braille.ACROSS), dtype=np.bool_)
     dots[down, across] = True
     votes = np.zeros((height, width, len(palette)), dtype=np.intp)
@@ -80,27 +82,27 @@ def draw(
         [(" ", "") if c == " " else (c, palette[i]) for c, i in zip(line, colors, strict=True)]
         for line, colors in zip(braille.text(dots), votes.argmax(axis=2).tolist(), strict=True)
     ]
-    down, across = _dots(marks.places, width, height)
-    for place, color, y, x in zip(marks.places, marks.colors, down, across, strict=True):
-        arrow = _arrow(*place)
+    down, across = _dots(marks.positions, width, height)
+    for position, color, y, x in zip(marks.positions, marks.colors, down, across, strict=True):
+        arrow = _arrow(*position)
         cells[y // braille.DOWN][x // braille.ACROSS] = (arrow, palette[color]) if arrow else mark
     return [joined(row) for row in cells]
 
 
 def joined(cells: Sequence[tuple[str, str]]) -> Content:
-    """A line of pieces of text and their styles, with one span for each stretch of a style."""
+    """Join pairs of text and style into a line, with one span for each run of equal styles."""
     stretches = groupby(cells, key=lambda cell: cell[1])
     return Content.assemble(*(("".join(c for c, _ in same), style) for style, same in stretches))
 
 
-def _dots(places: Floats, width: int, height: int) -> tuple[Ints, Ints]:
-    """The row from the top and the column of each place's dot, or of the nearest on the edge."""
+def _dots(positions: Floats, width: int, height: int) -> tuple[Ints, Ints]:
+    """Return each position's row from the top and its column, in dots, clipped to the edges."""
     last = np.array([width * braille.ACROSS - 1, height * braille.DOWN - 1])
-    x, y = np.rint(places.clip(0, 1) * last).astype(np.intp).T
+    x, y = np.rint(positions.clip(0, 1) * last).astype(np.intp).T
     return last[1] - y, x
 
 
 def _arrow(x: float, y: float) -> str:
-    """Towards a place that is out of the frame. Rounding may put a centroid a hair outside."""
+    """Return an arrow towards a position that is out of bounds by more than rounding, or ""."""
     beyond, arrow = max((-x, "←"), (x - 1, "→"), (-y, "↓"), (y - 1, "↑"))
     return arrow if beyond > 0.01 else ""

@@ -1,4 +1,4 @@
-"""The stretch of a run that a chart shows, in steps, tokens or seconds."""
+"""The x axis of a chart: its range, its ticks, and its unit of steps, tokens or seconds."""
 
 import math
 from dataclasses import dataclass, replace
@@ -22,26 +22,29 @@ _CLOCK_STRIDES = tuple(
     )
     for count in counts
 )
-_HAIR = 1e-9
+_EPSILON = 1e-9
 
 
 @dataclass(frozen=True)
 class StepConverter:
-    """Turns a run's steps into tokens or seconds, and back. With no `totals`, steps are steps."""
+    """Converts a run's steps to tokens or seconds, and back.
+
+    With no `totals`, it changes nothing.
+    """
 
     steps: Numbers | None = None
     totals: Numbers | None = None
 
-    def place(self, steps: Numbers) -> Floats:
+    def to_x(self, steps: Numbers) -> Floats:
         return _convert(steps, self.steps, self.totals)
 
-    def step(self, places: Numbers) -> Floats:
-        return _convert(places, self.totals, self.steps)
+    def to_steps(self, xs: Numbers) -> Floats:
+        return _convert(xs, self.totals, self.steps)
 
 
-def _convert(given: Numbers, xs: Numbers | None, ys: Numbers | None) -> Floats:
-    """Beyond the points, it keeps to the proportion of the nearest."""
-    at = np.asarray(given, dtype=np.float64)
+def _convert(values: Numbers, xs: Numbers | None, ys: Numbers | None) -> Floats:
+    """Interpolate `values` from `xs` to `ys`. Beyond the ends, scale by the nearest end's ratio."""
+    at = np.asarray(values, dtype=np.float64)
     if xs is None or ys is None:
         return at
     first, last = (float(ys[end]) / (float(xs[end]) or 1) for end in (0, -1))
@@ -51,73 +54,76 @@ def _convert(given: Numbers, xs: Numbers | None, ys: Numbers | None) -> Floats:
 
 @dataclass(frozen=True)
 class XRange:
+    """The range of the x axis that a chart shows."""
+
     low: float
     high: float
     unit: Unit = "step"
     log: bool = False
 
-    def share(self, places: Floats) -> Floats:
-        """From 0 at the left edge to 1 at the right."""
+    def share(self, xs: Floats) -> Floats:
+        """Return how far across the range each x is, from 0 at the left edge to 1 at the right."""
         if self.log:
-            return np.log(np.maximum(places / self.low, _HAIR)) / math.log(self.high / self.low)
-        return (places - self.low) / (self.high - self.low)
+            return np.log(np.maximum(xs / self.low, _EPSILON)) / math.log(self.high / self.low)
+        return (xs - self.low) / (self.high - self.low)
 
     def at(self, shares: Floats) -> Floats:
+        """Return the x at each fraction of the range. This is the inverse of `share`."""
         if self.log:
             return np.asarray(self.low * (self.high / self.low) ** shares)
         return self.low + (self.high - self.low) * shares
 
     def edges(self, columns: int) -> Floats:
-        """Of each column. They lean left by a hair, so that rounding moves no point from one."""
-        shares = (np.arange(columns + 1) - 1000 * _HAIR) / columns
-        shares[-1] = 1 + _HAIR
+        """Return the columns' edges, shifted slightly left so that rounding misplaces no point."""
+        shares = (np.arange(columns + 1) - 1000 * _EPSILON) / columns
+        shares[-1] = 1 + _EPSILON
         return self.at(shares)
 
-    def columns(self, places: Floats, columns: int) -> list[int]:
-        """The column of each place: -1 to the left of the window, and `columns` to its right."""
-        found: list[int] = (np.searchsorted(self.edges(columns), places, "right") - 1).tolist()
-        return found
+    def columns(self, xs: Floats, columns: int) -> list[int]:
+        """Return the column of each x: -1 if left of the range, and `columns` if right of it."""
+        indices: list[int] = (np.searchsorted(self.edges(columns), xs, "right") - 1).tolist()
+        return indices
 
     def part(self, start: float, end: float) -> "XRange":
-        """What lies between two shares of this window, which may be beyond it."""
+        """Return the range between two fractions of this one, which may lie outside 0..1."""
         low, high = self.at(np.array([start, end])).tolist()
         return replace(self, low=low, high=high)
 
     def ticks(self, width: int) -> list[tuple[float, str]]:
-        """Round places with their labels, no more than `width` cells have room for."""
-        least = 8 if width < 60 else 12
+        """Return round positions with their labels, as many as fit in `width` cells."""
+        minimum = 8 if width < 60 else 12
         if self.log:
-            ticks = log_ticks(self.low, self.high, max(width // least, 2))
+            ticks = log_ticks(self.low, self.high, max(width // minimum, 2))
             return [
                 (at, self._label(at, at / 10)) for at in ticks if self.unit == "time" or at % 1 == 0
             ]
         span = self.high - self.low
-        room = max(len(self._label(round(self.high), span)) + 3, least)
-        stride = self._stride(span * room / width)
-        if (exact := len(self._label(round(self.high), stride)) + 3) > room:
+        label_width = max(len(self._label(round(self.high), span)) + 3, minimum)
+        stride = self._stride(span * label_width / width)
+        if (exact := len(self._label(round(self.high), stride)) + 3) > label_width:
             stride = self._stride(span * exact / width)
-        if room < width and not self.low:
+        if label_width < width and not self.low:
             stride = min(stride, self.high)  # 0 alone would say nothing
-        first, last = math.ceil(self.low / stride), math.floor(self.high / stride + _HAIR)
+        first, last = math.ceil(self.low / stride), math.floor(self.high / stride + _EPSILON)
         return [(n * stride, self._label(n * stride, stride)) for n in range(first, last + 1)]
 
-    def _stride(self, least: float) -> float:
-        if self.unit != "time" or least < 1:
-            return next(round_numbers(max(least, 0.01 if self.unit == "time" else 1), (1, 2, 5)))
-        days = next(round_numbers(max(least / 86400, 1), (1, 2, 5))) * 86400
-        return next((stride for stride in _CLOCK_STRIDES if stride >= least), days)
+    def _stride(self, minimum: float) -> float:
+        if self.unit != "time" or minimum < 1:
+            return next(round_numbers(max(minimum, 0.01 if self.unit == "time" else 1), (1, 2, 5)))
+        days = next(round_numbers(max(minimum / 86400, 1), (1, 2, 5))) * 86400
+        return next((stride for stride in _CLOCK_STRIDES if stride >= minimum), days)
 
-    def _label(self, place: float, stride: float) -> str:
+    def _label(self, x: float, stride: float) -> str:
         if self.unit == "time":
-            return _clock(place)
+            return _clock(x)
         for prefix, size, start in (("T", 1e12, 1), ("G", 1e9, 1), ("M", 1e6, 1), ("k", 1e3, 10)):
-            if place >= size * start:
-                return f"{place / size:g}{prefix}" if stride >= size / 10 else f"{place:,.0f}"
-        return f"{place:,.0f}"
+            if x >= size * start:
+                return f"{x / size:g}{prefix}" if stride >= size / 10 else f"{x:,.0f}"
+        return f"{x:,.0f}"
 
 
 def _clock(seconds: float) -> str:
-    """`0`, `90s` as `1m30s`, `2d4h`."""
+    """Format seconds as `0`, `1m30s` or `2d4h`."""
     parts, left = [], round(seconds, 3)
     for name, size in _CLOCK:
         count, left = divmod(left, size) if size > 1 else (round(left, 3), 0)

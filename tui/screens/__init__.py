@@ -1,1 +1,1 @@
-"""The dashboard's screens and dialogs. They read and steer runs, and hand views to widgets."""
+"""The dashboard's screens and dialogs, which read and control runs and pass views to widgets."""

@@ -1,4 +1,4 @@
-"""Giving the model a prompt or a sentence, while its run goes on."""
+"""The dialog for giving a run's model a prompt or a sentence while training goes on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,14 +10,14 @@ from gputui.engine.client import GputuiError, Run
 from gputui.engine.config.keys import flatten
 from gputui.tui import keys
 from gputui.tui.keys import actions
-from gputui.tui.screens.form import FormDialog, in_words
+from gputui.tui.screens.form import FormDialog, error_message
 from gputui.tui.text import safe_text
 from gputui.tui.widgets.fields import ChoiceField, FormRow, TextField
 from gputui.tui.widgets.wrapped_text import Paragraph, WrappedText
 
 _CHECKPOINTS = ("latest", "best")
 _SAMPLE_BYTES = 300
-_REMEMBERED = 50
+_MAX_EXCHANGES = 50
 _ABOUT = "A process on the CPU answers from a checkpoint, and training goes on."
 
 
@@ -29,7 +29,7 @@ class _Exchange:
 
 
 class AskSession:
-    """What has been asked of a run, and the process that answers. It outlives the dialog."""
+    """Holds a run's questions and answers, and the process that answers. It outlives the dialog."""
 
     def __init__(self, run: Run, *, translating: bool) -> None:
         self.translating = translating
@@ -37,12 +37,16 @@ class AskSession:
         self._run = run
         self._conversation = run.conversation()
         self._exchanges: list[_Exchange] = []
-        self._warm = False
+        self._model_loaded = False
 
     async def ask(self, question: str, checkpoint: str) -> None:
-        wait = "thinking…" if self._warm else "loading the model, which only the first waits for…"
+        wait = (
+            "thinking…"
+            if self._model_loaded
+            else "loading the model, which only the first waits for…"
+        )
         exchange = _Exchange(question, safe_text(wait, "$muted"))
-        self._exchanges = [*self._exchanges[-_REMEMBERED:], exchange]
+        self._exchanges = [*self._exchanges[-_MAX_EXCHANGES:], exchange]
         self.on_change()
         try:
             if self.translating:
@@ -55,9 +59,9 @@ class AskSession:
                 )
                 exchange.answer = answer.text.decode(errors="backslashreplace")
         except (GputuiError, OSError) as error:
-            exchange.note = safe_text(in_words(error), "$bad")
+            exchange.note = safe_text(error_message(error), "$bad")
         else:
-            self._warm = True
+            self._model_loaded = True
             source = f"answered by step {answer.step:,}, the {checkpoint} checkpoint"
             exchange.note = safe_text("; ".join([source, *answer.notices]), "$muted")
         self.on_change()
@@ -67,49 +71,53 @@ class AskSession:
 
     def transcript(self) -> list[Paragraph]:
         texts = [] if self._exchanges else [safe_text(_ABOUT, "$muted"), Content()]
-        for one in self._exchanges:
-            said = safe_text(one.question, "bold $accent") + safe_text(one.answer, multiline=True)
-            texts += [said, one.note, Content()]
+        for exchange in self._exchanges:
+            dialogue = safe_text(exchange.question, "bold $accent") + safe_text(
+                exchange.answer, multiline=True
+            )
+            texts += [dialogue, exchange.note, Content()]
         return list(map(Paragraph, texts))
 
 
 class _Transcript(WrappedText):
-    FOLLOWS = True
+    FOLLOW_END = True
 
 
 class AskDialog(FormDialog[None]):
-    BESIDE = 8
+    """Shows a session's transcript, with fields for a question and the checkpoint to ask."""
+
+    RESERVED_LINES = 8
     AUTO_FOCUS = "TextField"
 
-    def __init__(self, talk: AskSession, start: Callable[[str, str], object]) -> None:
-        """`start` sets a question going, with its checkpoint."""
+    def __init__(self, session: AskSession, submit: Callable[[str, str], object]) -> None:
+        """`submit` takes a question and a checkpoint, and starts answering in the background."""
         super().__init__()
-        self._talk = talk
-        self._start = start
-        self._transcript = _Transcript(talk.transcript())
-        self._question = TextField("to translate" if talk.translating else "text to go on from")
+        self._session = session
+        self._submit = submit
+        self._transcript = _Transcript(session.transcript())
+        self._question = TextField("to translate" if session.translating else "text to go on from")
         self._checkpoint = ChoiceField(_CHECKPOINTS)
 
     def compose(self) -> ComposeResult:
         yield self.frame(
             "Ask the model",
             self._transcript,
-            FormRow("sentence" if self._talk.translating else "prompt", self._question),
+            FormRow("sentence" if self._session.translating else "prompt", self._question),
             FormRow("checkpoint", self._checkpoint),
-            offered=(actions.SEND, *actions.ARROWS, replace(keys.CANCEL, description="close")),
+            footer_keys=(actions.SEND, *actions.ARROWS, replace(keys.CANCEL, description="close")),
         )
 
     def on_mount(self) -> None:
-        self._talk.on_change = self._show
+        self._session.on_change = self._show
 
     def _show(self) -> None:
-        self._transcript.show(self._talk.transcript())
+        self._transcript.show(self._session.transcript())
 
     def on_unmount(self) -> None:
-        if self._talk.on_change == self._show:
-            self._talk.on_change = lambda: None
+        if self._session.on_change == self._show:
+            self._session.on_change = lambda: None
 
     def action_go(self) -> None:
-        if self._question.value.strip() or not self._talk.translating:
-            self._start(self._question.value, _CHECKPOINTS[self._checkpoint.index])
+        if self._question.value.strip() or not self._session.translating:
+            self._submit(self._question.value, _CHECKPOINTS[self._checkpoint.index])
             self._question.select_all()  # typing replaces it, and enter asks it again

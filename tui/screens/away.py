@@ -1,4 +1,4 @@
-"""While you were away: a few lines in passing on attaching, and all of it on request."""
+"""Reports what happened while the user was away: briefly in a toast, and fully in a dialog."""
 
 import time
 from collections import Counter
@@ -24,134 +24,143 @@ from gputui.tui.widgets.indicators import ACCEPTED
 from gputui.tui.widgets.wrapped_text import Paragraph, WrappedText
 
 _FRESH_SECONDS = 60
-"""Whoever first attaches to a run this young has not been away."""
-_NOTE_SECONDS = 12
-_REMEMBER_SECONDS = 15
-_MOST_LINES = 500
+"""A run younger than this gets no report on its first visit."""
+_TOAST_SECONDS = 12
+_SAVE_SECONDS = 15
+_MAX_LINES = 500
 
 
 @dataclass(frozen=True)
-class _News:
-    absence: AwaySummary
+class _AwayReport:
+    summary: AwaySummary
     seconds: float
-    first: bool
-    """The run had never been watched."""
+    first_visit: bool
+    """The user has never watched this run before."""
 
     @classmethod
-    def of(cls, run: Run, view: View) -> "_News":
-        last = last_seen.recall(run.folder, view)
-        absence = AwaySummary.since(view.history, last.seq if last else 0)
-        return cls(absence, time.time() - (last.time if last else view.status.created), not last)
+    def of(cls, run: Run, view: View) -> "_AwayReport":
+        last = last_seen.load(run.folder, view)
+        summary = AwaySummary.since(view.history, last.seq if last else 0)
+        return cls(summary, time.time() - (last.time if last else view.status.created), not last)
 
     @property
     def title(self) -> str:
         return f"While you were away ({formats.duration(self.seconds)})"
 
 
-_greeted: WeakKeyDictionary[Run, _News] = WeakKeyDictionary()
+_announced: WeakKeyDictionary[Run, _AwayReport] = WeakKeyDictionary()
 
 
-async def greet(screen: Screen[Any], run: Run, view: View) -> None:
-    """Call it with the first view that has the whole history. It takes no key and no focus."""
-    news = _greeted[run] = _News.of(run, view)
-    if news.absence and not (news.first and news.seconds < _FRESH_SECONDS):
-        lines = list(_summary(news.absence))
-        if key := next((k for k in keys.at_hand(screen) if "away" in k.action), None):
-            lines.append(f"{keys.names(key)[0]} shows more")
+async def announce(screen: Screen[Any], run: Run, view: View) -> None:
+    """Show the report in a toast, which takes no key or focus, and start recording what is seen.
+
+    Call this with the first view that has the whole history.
+    """
+    report = _announced[run] = _AwayReport.of(run, view)
+    if report.summary and not (report.first_visit and report.seconds < _FRESH_SECONDS):
+        lines = list(_summary_lines(report.summary))
+        if key := next((k for k in keys.active_on(screen) if "away" in k.action), None):
+            lines.append(f"{keys.labels(key)[0]} shows more")
         text = safe_text("\n".join(lines), multiline=True).plain
-        screen.app.notify(text, title=news.title, timeout=_NOTE_SECONDS, markup=False)
-    last_seen.remember(run.folder, view)
-    # A connection that drops says no farewell. The view's history is kept up to date in place.
-    screen.set_interval(_REMEMBER_SECONDS, lambda: last_seen.remember(run.folder, view))
+        screen.app.notify(text, title=report.title, timeout=_TOAST_SECONDS, markup=False)
+    last_seen.save(run.folder, view)
+    # Save regularly, since a dropped connection skips `mark_seen`. The view's history is updated in
+    # place.
+    screen.set_interval(_SAVE_SECONDS, lambda: last_seen.save(run.folder, view))
 
 
-def farewell(run: Run, view: View) -> None:
-    if run in _greeted:
-        last_seen.remember(run.folder, view)
+def mark_seen(run: Run, view: View) -> None:
+    """Record how far the user has watched. Call this when they leave the run's screen."""
+    if run in _announced:
+        last_seen.save(run.folder, view)
 
 
 class AwayDialog(Dialog[None]):
+    """Lists every round, milestone and throughput drop since the user last watched the run."""
+
     BINDINGS: ClassVar[list[BindingType]] = [keys.CLOSE]
 
     def __init__(self, run: Run, view: View) -> None:
         super().__init__()
-        self._news = _greeted.get(run) or _News.of(run, view)
+        self._report = _announced.get(run) or _AwayReport.of(run, view)
 
     def compose(self) -> ComposeResult:
-        absence = self._news.absence
-        told = [Paragraph(safe_text(line)) for line in _summary(absence)]
-        if entries := sorted(_entries(absence), key=lambda entry: entry[0])[-_MOST_LINES:]:
+        summary = self._report.summary
+        paragraphs = [Paragraph(safe_text(line)) for line in _summary_lines(summary)]
+        if entries := sorted(_entries(summary), key=lambda entry: entry[0])[-_MAX_LINES:]:
             margin = len(f"{entries[-1][0]:,}")
-            told += [
+            paragraphs += [
                 Paragraph(Content()),
                 Paragraph(Content.styled("step".rjust(margin), "$muted")),
             ]
             for step, symbol, style, text in entries:
-                lead = Content.assemble(
+                prefix = Content.assemble(
                     (f"{step:>{max(margin, 4)},}  ", "$muted"), (symbol, style), " "
                 )
-                told.append(Paragraph(safe_text(text), lead))
-        prose = WrappedText(told if absence else [Paragraph(Content("Nothing of note happened."))])
-        frame = self.frame(self._news.title, prose, offered=(keys.CLOSE,))
+                paragraphs.append(Paragraph(safe_text(text), prefix))
+        body = WrappedText(
+            paragraphs if summary else [Paragraph(Content("Nothing of note happened."))]
+        )
+        frame = self.frame(self._report.title, body, footer_keys=(keys.CLOSE,))
         frame.styles.width = 78
         yield frame
 
 
-def _summary(absence: AwaySummary) -> Iterator[str]:
-    accepted = sum(one.accepted for one in absence.decisions)
-    counts = Counter[str](one.kind for one in absence.milestones)
-    if absence.steps[1] > absence.steps[0]:
-        yield f"steps {absence.steps[0]:,} to {absence.steps[1]:,}"
-    if absence.decisions:
-        rejected = len(absence.decisions) - accepted
-        best = formats.loss(absence.decisions[-1].best_loss)
-        rounds = f"{_counted(accepted, 'round')} accepted, {rejected or 'none'} rejected"
+def _summary_lines(summary: AwaySummary) -> Iterator[str]:
+    accepted = sum(one.accepted for one in summary.decisions)
+    counts = Counter[str](one.kind for one in summary.milestones)
+    if summary.steps[1] > summary.steps[0]:
+        yield f"steps {summary.steps[0]:,} to {summary.steps[1]:,}"
+    if summary.decisions:
+        rejected = len(summary.decisions) - accepted
+        best = formats.loss(summary.decisions[-1].best_loss)
+        rounds = f"{_pluralise(accepted, 'round')} accepted, {rejected or 'none'} rejected"
         yield f"{rounds}; best loss {best}"
     nouns = (("rate change", "rate"), ("restart", "restart"), ("change of towers", "resize"))
-    if told := [_counted(counts[kind], noun) for noun, kind in nouns if counts[kind]]:
-        yield ", ".join(told)
-    if absence.drops:
-        # One that still lasts matters most.
+    if changes := [_pluralise(counts[kind], noun) for noun, kind in nouns if counts[kind]]:
+        yield ", ".join(changes)
+    if summary.drops:
+        # A drop that still lasts matters most.
         worst = min(
-            absence.drops, key=lambda drop: (drop.until is not None, drop.rate / drop.usual)
+            summary.drops, key=lambda drop: (drop.until is not None, drop.rate / drop.usual)
         )
-        more = len(absence.drops) - 1
-        yield _fall(worst, f" at step {worst.step:,}") + f"; {_counted(more, 'other drop')}" * bool(
-            more
-        )
-    if absence.ended:
-        yield f"{absence.ended.state}: {absence.ended.reason}"
+        more = len(summary.drops) - 1
+        text = _describe_drop(worst, f" at step {worst.step:,}")
+        yield f"{text}; {_pluralise(more, 'other drop')}" if more else text
+    if summary.ended:
+        yield f"{summary.ended.state}: {summary.ended.reason}"
 
 
-def _entries(absence: AwaySummary) -> Iterator[tuple[int, str, str, str]]:
-    """Each has its step, a symbol, that symbol's style, and words."""
-    for one in absence.decisions:
-        if one.accepted:
-            valid = formats.loss(one.valid_loss)
-            yield one.step, ACCEPTED, "$good", f"round {one.round} accepted, valid {valid}"
-    for passed in absence.milestones:
-        yield passed.step, *FLAGS[passed.kind][:2], passed.text
-    for drop in absence.drops:
-        pace = (
+def _entries(summary: AwaySummary) -> Iterator[tuple[int, str, str, str]]:
+    """Yield each entry's step, symbol, symbol style and text."""
+    for decision in summary.decisions:
+        if decision.accepted:
+            valid = formats.loss(decision.valid_loss)
+            text = f"round {decision.round} accepted, valid {valid}"
+            yield decision.step, ACCEPTED, "$good", text
+    for milestone in summary.milestones:
+        yield milestone.step, *FLAGS[milestone.kind][:2], milestone.text
+    for drop in summary.drops:
+        detail = (
             f", from {formats.throughput(drop.usual)} to {formats.throughput(drop.rate)} a second"
         )
-        yield drop.step, "↓", "bold $warning", _fall(drop, pace)
+        yield drop.step, "↓", "bold $warning", _describe_drop(drop, detail)
 
 
-def _fall(drop: Drop, detail: str) -> str:
+def _describe_drop(drop: Drop, detail: str) -> str:
     text = f"throughput fell {formats.share(1 - drop.rate / drop.usual)}{detail}"
     text += ", and is still down" if drop.until is None else f", until step {drop.until:,}"
-    came = " and ".join(map(_visitor, drop.visits[:3]))
-    return f"{text}: {came}" if came else text
+    processes = " and ".join(map(_describe_process, drop.visits[:3]))
+    return f"{text}: {processes}" if processes else text
 
 
-def _visitor(visit: Visit) -> str:
+def _describe_process(visit: Visit) -> str:
     process = visit.process
-    facts = [f"pid {process.pid}", *([format_bytes(process.memory)] if process.memory else [])]
-    whose = f"{process.user}'s " if process.user else ""
-    return f"{whose}{process.name or 'process'} ({', '.join(facts)}) appeared on {visit.device}"
+    fields = [f"pid {process.pid}", *([format_bytes(process.memory)] if process.memory else [])]
+    owner = f"{process.user}'s " if process.user else ""
+    return f"{owner}{process.name or 'process'} ({', '.join(fields)}) appeared on {visit.device}"
 
 
-def _counted(count: int, noun: str) -> str:
+def _pluralise(count: int, noun: str) -> str:
     first, *rest = noun.partition(" of ")
-    return f"{count:,} {first}{'s' * (count != 1)}{''.join(rest)}"
+    return f"{count:,} {first}{'' if count == 1 else 's'}{''.join(rest)}"

@@ -1,4 +1,4 @@
-"""A chart on a screen of its own, to zoom into and read from."""
+"""The full-screen chart, with zoom and a cursor."""
 
 import asyncio
 import contextlib
@@ -30,44 +30,45 @@ _TOWER_SECONDS = 0.5
 
 
 class BaseChartScreen(DeferredPaintScreen[None]):
-    """What one run's chart and a comparison share."""
+    """The widgets and key actions that the chart of one run and the comparison screen share."""
 
-    def __init__(self, subjects: Sequence[ChartedRun], offered: Sequence[Binding]) -> None:
+    def __init__(self, runs: Sequence[ChartedRun], footer_keys: Sequence[Binding]) -> None:
         super().__init__()
-        self._seen = seen = ChartState(subjects)
-        self._plot = Plot(seen)
-        self._parts = (ChartHeader(seen), self._plot, Readout(seen))
-        self._offered = (*offered, keys.HELP, keys.LEAVE)
-        self._news = asyncio.Event()
+        self._state = state = ChartState(runs)
+        self._plot = Plot(state)
+        self._parts = (ChartHeader(state), self._plot, Readout(state))
+        self._footer_keys = (*footer_keys, keys.HELP, keys.LEAVE)
+        self._updated = asyncio.Event()
 
     def compose(self) -> ComposeResult:
         yield from self._parts
-        yield from self.beneath()
-        yield KeyLine(self._offered)
+        yield from self.extra_widgets()
+        yield KeyLine(self._footer_keys)
 
-    def beneath(self) -> list[Widget]:
+    def extra_widgets(self) -> list[Widget]:
+        """Return the widgets that go between the chart and the footer."""
         return []
 
     def on_mount(self) -> None:
-        for subject in self._seen.subjects:
-            self._follow(subject)
-        self._keep_up()
+        for charted in self._state.runs:
+            self._follow(charted)
+        self._redraw_on_updates()
 
     @work
-    async def _follow(self, subject: ChartedRun) -> None:
+    async def _follow(self, charted: ChartedRun) -> None:
         try:
-            async for subject.view in subject.run.watch():  # noqa: B020
-                self._news.set()
+            async for charted.view in charted.run.watch():  # noqa: B020
+                self._updated.set()
         except (GputuiError, OSError):
-            subject.lost = f"{subject.run.name} can no longer be read"
-            self._news.set()
+            charted.read_error = f"{charted.run.name} can no longer be read"
+            self._updated.set()
 
     @work
-    async def _keep_up(self) -> None:
-        """However many runs have news, it is drawn about twice a second at most."""
-        while await self._news.wait():
-            self._news.clear()
-            self._seen.update()
+    async def _redraw_on_updates(self) -> None:
+        """Redraw when any run has new data, but at most about twice a second."""
+        while await self._updated.wait():
+            self._updated.clear()
+            self._state.update()
             self.redraw()
             await asyncio.sleep(_FRAME_SECONDS)
 
@@ -75,66 +76,66 @@ class BaseChartScreen(DeferredPaintScreen[None]):
         for part in self._parts:
             part.redraw()
 
-    def on_plot_pointed(self, event: Plot.Pointed) -> None:
-        self._seen.viewport.settle(self._seen.curves(), event.place, self._seen.columns)
+    def on_plot_clicked(self, event: Plot.Clicked) -> None:
+        self._state.viewport.snap_cursor(self._state.curves(), event.x, self._state.columns)
         self.redraw()
 
     def action_next_metric(self) -> None:
-        self._seen.turn(1)
+        self._state.cycle_metric(1)
         self.redraw()
 
     def action_previous_metric(self) -> None:
-        self._seen.turn(-1)
+        self._state.cycle_metric(-1)
         self.redraw()
 
     def action_cursor_left(self) -> None:
-        self._seen.viewport.move(self._seen.curves(), -1, self._seen.columns)
+        self._state.viewport.move(self._state.curves(), -1, self._state.columns)
         self.redraw()
 
     def action_cursor_right(self) -> None:
-        self._seen.viewport.move(self._seen.curves(), 1, self._seen.columns)
+        self._state.viewport.move(self._state.curves(), 1, self._state.columns)
         self.redraw()
 
     def action_seek(self, direction: int) -> None:
-        if not self._seen.seek(direction):
+        if not self._state.seek(direction):
             toast(self.app, f"no spike or mark further {'right' if direction > 0 else 'left'} here")
         self.redraw()
 
     def action_to_end(self, direction: int) -> None:
-        self._seen.viewport.to_end(self._seen.curves(), direction)
+        self._state.viewport.to_end(self._state.curves(), direction)
         self.redraw()
 
     def action_zoom_in(self) -> None:
-        self._seen.viewport.zoom(self._seen.curves(), _ZOOM)
+        self._state.viewport.zoom(self._state.curves(), _ZOOM)
         self.redraw()
 
     def action_zoom_out(self) -> None:
-        self._seen.viewport.zoom(self._seen.curves(), 1 / _ZOOM)
+        self._state.viewport.zoom(self._state.curves(), 1 / _ZOOM)
         self.redraw()
 
     def action_pan(self, direction: int) -> None:
-        self._seen.viewport.pan(self._seen.curves(), direction, self._seen.columns)
+        self._state.viewport.pan(self._state.curves(), direction, self._state.columns)
         self.redraw()
 
     def action_whole_run(self) -> None:
-        self._seen.viewport.zoomed = self._seen.viewport.cursor = None
+        self._state.viewport.zoomed = self._state.viewport.cursor = None
         self.redraw()
 
     def action_smooth(self) -> None:
-        self._seen.smooth()
+        self._state.smooth()
         self.redraw()
 
     def action_x_axis(self) -> None:
-        if not self._seen.next_unit():
+        if not self._state.next_unit():
             toast(self.app, "there are only steps to chart against: no tokens or times are known")
         self.redraw()
 
     def action_log_y(self) -> None:
-        self._seen.log_y = not self._seen.log_y
+        self._state.log_y = not self._state.log_y
         self.redraw()
 
     def action_log_x(self) -> None:
-        self._seen.toggle_log_x()
+        self._state.toggle_log_x()
         self.redraw()
 
     def action_leave_chart(self) -> None:
@@ -142,42 +143,44 @@ class BaseChartScreen(DeferredPaintScreen[None]):
 
 
 class ChartScreen(BaseChartScreen):
+    """The chart of one run, which can also show a line for each tower, and a step's batch."""
+
     BINDINGS: ClassVar[list[BindingType]] = [*charts.ON_CHART]
 
     def __init__(self, run: Run) -> None:
-        self._subject = ChartedRun(run)
-        super().__init__([self._subject], charts.ON_CHART)
+        self._charted = ChartedRun(run)
+        super().__init__([self._charted], charts.ON_CHART)
 
     def redraw(self) -> None:
-        if self._seen.by_tower and self._subject.towers is None:
-            fold = self._subject.run.fold_towers()
-            self._subject.towers, self._plot.reading = fold.history, 0.0
+        if self._state.by_tower and self._charted.towers is None:
+            fold = self._charted.run.fold_towers()
+            self._charted.towers, self._plot.load_progress = fold.history, 0.0
             self._read_towers(fold)
         super().redraw()
 
     @work
     async def _read_towers(self, fold: Fold[TowerHistory]) -> None:
-        with contextlib.suppress(OSError):  # the header says so
+        with contextlib.suppress(OSError):  # the header reports the error
             while True:
-                before = (fold.history.seq, self._plot.reading)
+                before = (fold.history.seq, self._plot.load_progress)
                 caught_up = await fold.catch_up(_TOWER_SECONDS)
-                self._plot.reading = None if caught_up else fold.done
-                if (fold.history.seq, self._plot.reading) != before:
-                    self._news.set()
+                self._plot.load_progress = None if caught_up else fold.done
+                if (fold.history.seq, self._plot.load_progress) != before:
+                    self._updated.set()
                 await asyncio.sleep(_TOWER_SECONDS if caught_up else 0)
 
     def action_tower_lines(self) -> None:
-        seen = self._seen
-        if seen.metric and seen.metric.tower in (None, "busy"):
-            known = "only" if seen.metric.tower else "not"
-            toast(self.app, f"{seen.metric.name} is {known} known tower by tower")
+        state = self._state
+        if state.metric and state.metric.tower_field in (None, "busy"):
+            qualifier = "only" if state.metric.tower_field else "not"
+            toast(self.app, f"{state.metric.name} is {qualifier} known tower by tower")
         else:
-            seen.wants_towers = not seen.wants_towers
+            state.show_towers = not state.show_towers
             self.redraw()
 
     def action_batch(self) -> None:
-        if (place := self._seen.place()) is None:
+        if (x := self._state.cursor_or_latest()) is None:
             toast(self.app, "there is no step here to look into")
             return
-        step = round(float(self._subject.ruler(self._seen.unit).step(np.array([place]))[0]))
-        self.app.push_screen(BatchDialog(self._subject.run, step))
+        step = round(float(self._charted.converter(self._state.unit).to_steps(np.array([x]))[0]))
+        self.app.push_screen(BatchDialog(self._charted.run, step))

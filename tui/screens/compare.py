@@ -1,4 +1,4 @@
-"""Several runs on one chart, above the settings in which they differ."""
+"""The screen that compares runs."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -18,32 +18,38 @@ from gputui.tui.widgets.config_diff import ConfigDiff
 
 
 class CompareScreen(BaseChartScreen):
+    """Shows several runs on one chart, above the settings in which they differ."""
+
     BINDINGS: ClassVar[list[BindingType]] = [*charts.ON_COMPARISON, *keys.MOVES[:2]]
 
     def __init__(self, runs: Mapping[RunTag, Run]) -> None:
         super().__init__([ChartedRun(run, tag) for tag, run in runs.items()], charts.ON_COMPARISON)
-        self._differences = ConfigDiff()
-        self._logged: list[int] = []
+        self._config_diff = ConfigDiff()
+        self._last_log_seqs: list[int] = []
 
-    def beneath(self) -> list[Widget]:
-        return [self._differences]
+    def extra_widgets(self) -> list[Widget]:
+        return [self._config_diff]
 
     def redraw(self) -> None:
         super().redraw()
-        subjects = self._seen.subjects
-        # Settings change only by a command, whose answer is in the log.
-        logged = [one.history.log[-1].seq if one.history.log else 0 for one in subjects]
-        if logged != self._logged and all(one.view or one.lost for one in subjects):
-            self._logged = logged
-            self._read_settings(subjects)
+        runs = self._state.runs
+        # Settings change only through a command, and each command's reply is in the log.
+        last_log_seqs = [
+            charted.history.log[-1].seq if charted.history.log else 0 for charted in runs
+        ]
+        if last_log_seqs != self._last_log_seqs and all(
+            charted.view or charted.read_error for charted in runs
+        ):
+            self._last_log_seqs = last_log_seqs
+            self._read_settings(runs)
 
     @work(exclusive=True, group="settings")
-    async def _read_settings(self, subjects: Sequence[ChartedRun]) -> None:
-        found: list[tuple[ChartedRun, Values]] = []
-        for subject in subjects:
-            with contextlib.suppress(GputuiError, OSError):  # the header says so
-                found.append((subject, flatten(await subject.run.config())))
-        self._differences.show(found)
+    async def _read_settings(self, runs: Sequence[ChartedRun]) -> None:
+        configs: list[tuple[ChartedRun, Values]] = []
+        for charted in runs:
+            with contextlib.suppress(GputuiError, OSError):  # the header reports the error
+                configs.append((charted, flatten(await charted.run.config())))
+        self._config_diff.show(configs)
 
     def action_move(self, lines: int) -> None:
-        self._differences.action_move(lines)
+        self._config_diff.action_move(lines)

@@ -1,4 +1,4 @@
-"""Editing a run's config.toml in the user's editor, and going over the difference."""
+"""Opens a run's config.toml in the user's editor, and then shows what changed."""
 
 import contextlib
 import os
@@ -22,61 +22,65 @@ from gputui.tui.widgets.footer import KeyLine
 from gputui.tui.widgets.wrapped_text import Paragraph, WrappedText
 
 _COLORS = {"live": "$good", "restart": "$warning", "fixed": "$bad"}
-_LATER = replace(keys.CANCEL, description="keep for later")
-_NOT_RUN = (126, 127)
-"""What a shell exits with if it cannot run a command."""
+_KEEP_FOR_LATER = replace(keys.CANCEL, description="keep for later")
+_CANNOT_RUN_CODES = (126, 127)
+"""The exit codes of a shell that cannot run a command."""
 
 
 async def edit_config(app: App[None], run: Run) -> None:
-    before = await run.config_text()
+    """Open the editor. If any setting changed, offer to reload or to discard the edits."""
+    original_text = await run.config_text()
     _open_editor(app, run)
     edits = await run.edits()
     if edits.changed or edits.fault:
-        app.push_screen(EditsDialog(run, before, edits))
+        app.push_screen(EditsDialog(run, original_text, edits))
     else:
         toast(app, "no setting has changed")
 
 
 def _open_editor(app: App[None], run: Run) -> None:
-    """As with git, the variable is a shell command, and may hold arguments."""
+    """Run the user's editor.
+
+    As in git, VISUAL or EDITOR is a shell command and may have arguments.
+    """
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or shutil.which("nano") or "vi"
     command = ["sh", "-c", f'{editor} "$1"', "sh", str(Path(run.folder, "config.toml"))]
-    before = signal.signal(signal.SIGINT, lambda *_: None)  # ctrl+c is for the editor
+    previous_handler = signal.signal(signal.SIGINT, lambda *_: None)  # ctrl+c is for the editor
     try:
         with contextlib.nullcontext() if app.is_headless else app.suspend():
             code = subprocess.call(command)
     finally:
-        signal.signal(signal.SIGINT, before)
-    if code in _NOT_RUN:
+        signal.signal(signal.SIGINT, previous_handler)
+    if code in _CANNOT_RUN_CODES:
         raise InputError(f"cannot run the editor {editor!r}: set VISUAL or EDITOR")
 
 
 class EditsDialog(ActionDialog[None]):
-    """The edits are in the file until they are discarded, so closing this loses nothing."""
+    """Lists the edits. They stay in the file until discarded, so closing this loses nothing."""
 
     BINDINGS: ClassVar[list[BindingType]] = [*actions.ON_EDITS, keys.CANCEL]
 
-    def __init__(self, run: Run, before: bytes, edits: Edits) -> None:
+    def __init__(self, run: Run, original_text: bytes, edits: Edits) -> None:
         super().__init__()
         self._run = run
-        self._before = before
+        self._original_text = original_text
         self._edits = edits
-        self._prose = WrappedText([])
+        self._body = WrappedText([])
 
     def compose(self) -> ComposeResult:
-        yield self.frame("Edits to config.toml", self._prose, self.answer, offered=())
+        yield self.frame("Edits to config.toml", self._body, self.message_line, footer_keys=())
 
     def on_mount(self) -> None:
         self._show()
 
     def _show(self) -> None:
-        self._prose.show(self._differences())
+        self._body.show(self._differences())
         restart = any(edit.when == "restart" for edit in self._edits.changed)
-        self.say("Reloading restarts the worker, from a checkpoint." * restart)
+        self.show_message("Reloading restarts the worker, from a checkpoint." if restart else "")
         if self._edits.fault:
-            self.say(self._edits.fault, "$bad")
-        offered = [key for key in actions.ON_EDITS if self.check_action(key.action, ())]
-        self.query_one(KeyLine).show((*offered, _LATER))
+            self.show_message(self._edits.fault, "$bad")
+        footer_keys = [key for key in actions.ON_EDITS if self.check_action(key.action, ())]
+        self.query_one(KeyLine).show((*footer_keys, _KEEP_FOR_LATER))
 
     def _differences(self) -> list[Paragraph]:
         if not (changed := self._edits.changed):
@@ -84,7 +88,8 @@ class EditsDialog(ActionDialog[None]):
         margin = max(len(edit.key) for edit in changed) + 2
         return [
             Paragraph(
-                safe_text(f"{_shown(edit.old)} → ", "$muted") + safe_text(_shown(edit.new), "bold"),
+                safe_text(f"{_format_value(edit.old)} → ", "$muted")
+                + safe_text(_format_value(edit.new), "bold"),
                 safe_text(f"{edit.when:9}", _COLORS[edit.when]) + safe_text(edit.key.ljust(margin)),
             )
             for edit in changed
@@ -101,7 +106,7 @@ class EditsDialog(ActionDialog[None]):
             if self.is_active:
                 self.dismiss()
 
-        self.attempt("waiting for the run", reload, lasting=True)
+        self.run_task("waiting for the run", reload, outlive_dialog=True)
 
     def action_edit_again(self) -> None:
         async def again() -> None:
@@ -109,16 +114,16 @@ class EditsDialog(ActionDialog[None]):
             self._edits = await self._run.edits()
             self._show()
 
-        self.attempt("editing", again)
+        self.run_task("editing", again)
 
     def action_discard(self) -> None:
         async def discard() -> None:
-            await self._run.discard_edits(self._before)
+            await self._run.discard_edits(self._original_text)
             toast(self.app, "the edits are discarded")
             self.dismiss()
 
-        self.attempt("discarding", discard)
+        self.run_task("discarding", discard)
 
 
-def _shown(value: Any) -> str:
+def _format_value(value: Any) -> str:
     return "none" if value is None else msgspec.json.encode(value).decode()

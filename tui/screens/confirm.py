@@ -1,4 +1,4 @@
-"""Asking before something that is slow to undo."""
+"""The dialog that asks for confirmation before an action that is slow to undo."""
 
 from typing import ClassVar
 
@@ -12,6 +12,8 @@ from gputui.tui.text import safe_text
 
 
 class ConfirmDialog(Dialog[bool]):
+    """Asks a yes-or-no question, and returns the answer."""
+
     BINDINGS: ClassVar[list[BindingType]] = [keys.CONFIRM, keys.DECLINE]
 
     def __init__(self, question: str, detail: str) -> None:
@@ -21,4 +23,4 @@ class ConfirmDialog(Dialog[bool]):
 
     def compose(self) -> ComposeResult:
         detail = Static(safe_text(self._detail))
-        yield self.frame(self._question, detail, offered=(keys.CONFIRM, keys.DECLINE))
+        yield self.frame(self._question, detail, footer_keys=(keys.CONFIRM, keys.DECLINE))

@@ -1,4 +1,4 @@
-"""What can be done with a line of the ledger."""
+"""The dialogs for acting on a round in the ledger: rolling back, accepting or forking."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,49 +15,52 @@ from gputui.engine.events import Decision
 from gputui.tui import formats, keys
 from gputui.tui.keys import actions
 from gputui.tui.screens.dialog import Dialog
-from gputui.tui.screens.form import FormDialog, settings
+from gputui.tui.screens.form import FormDialog, parse_settings
 from gputui.tui.text import safe_text
-from gputui.tui.widgets.fields import ChoiceField, FormRow, TextField, key_endings
+from gputui.tui.widgets.fields import ChoiceField, FormRow, TextField, complete_key
 from gputui.tui.widgets.indicators import labelled
 from gputui.tui.widgets.ledger import verdict
 from gputui.tui.widgets.picker import DevicePicker
 
 
 class DecisionDialog(Dialog[Binding]):
-    """Its result is the key of what is to be done."""
+    """Describes a round and offers actions on it. Returns the binding of the chosen action."""
 
     BINDINGS: ClassVar[list[BindingType]] = [*actions.ON_DECISION, keys.CANCEL]
 
-    def __init__(self, decision: Decision, *, kept: bool) -> None:
+    def __init__(self, decision: Decision, *, has_checkpoint: bool) -> None:
         super().__init__()
         self._decision = decision
-        back = actions.ROLL_BACK if decision.accepted else actions.ACCEPT
-        self._offered = (back, actions.FORK) if kept else ()
+        restore = actions.ROLL_BACK if decision.accepted else actions.ACCEPT
+        self._offered = (restore, actions.FORK) if has_checkpoint else ()
 
     def compose(self) -> ComposeResult:
-        made = self._decision
-        symbol, color = verdict(made)
-        facts = {"step": f"{made.step:,}"}
-        if made.inertia is not None:
-            facts["inertia"] = formats.significant(made.inertia)
+        decision = self._decision
+        symbol, color = verdict(decision)
+        fields = {"step": f"{decision.step:,}"}
+        if decision.inertia is not None:
+            fields["inertia"] = formats.significant(decision.inertia)
         else:
-            facts |= {"valid": formats.loss(made.valid_loss), "lr": formats.learning_rate(made.lr)}
-        lines = [safe_text(f"{symbol} {made.reason}", color), labelled(facts), Content()]
+            fields |= {
+                "valid": formats.loss(decision.valid_loss),
+                "lr": formats.learning_rate(decision.lr),
+            }
+        lines = [safe_text(f"{symbol} {decision.reason}", color), labelled(fields), Content()]
         yield self.frame(
-            f"Round {made.round}",
+            f"Round {decision.round}",
             Static(Content("\n").join([*lines, safe_text(self._advice)])),
-            offered=(*self._offered, keys.CANCEL),
+            footer_keys=(*self._offered, keys.CANCEL),
         )
 
     @property
     def _advice(self) -> str:
-        made = self._decision
-        what = "weights" if made.inertia is None else "centroids"
+        decision = self._decision
+        what = "weights" if decision.inertia is None else "centroids"
         if self._offered:
-            verb = "Rolling back" if made.accepted else "Accepting it"
-            rest = "The step stays as it is." if made.accepted else "Its halving is undone."
+            verb = "Rolling back" if decision.accepted else "Accepting it"
+            rest = "The step stays as it is." if decision.accepted else "Its halving is undone."
             return f"{verb} puts its {what} in place, as the best. {rest} A fork is a new run."
-        if not made.accepted and (made.inertia is not None or made.valid_loss is None):
+        if not decision.accepted and (decision.inertia is not None or decision.valid_loss is None):
             return f"The {what} of such a round are never saved."
         return "Its checkpoint is no longer kept. checkpoint.keep sets how many are."
 
@@ -75,7 +78,9 @@ class DecisionDialog(Dialog[Binding]):
 
 
 class ForkForm(FormDialog[Run]):
-    BESIDE = 13
+    """Asks for a fork's name, settings and devices, starts it, and returns the new run."""
+
+    RESERVED_LINES = 13
 
     def __init__(self, run: Run, round: int, checkpoint: str, devices: Sequence[Device]) -> None:
         super().__init__()
@@ -84,7 +89,7 @@ class ForkForm(FormDialog[Run]):
         self._checkpoint = checkpoint
         self._run_name = TextField("the new run's name", value=f"{run.name}-round{round}")
         self._run_name.select_on_focus = True
-        self._settings = TextField("KEY=VALUE KEY=VALUE, if any are to differ", key_endings)
+        self._settings = TextField("KEY=VALUE KEY=VALUE, if any are to differ", complete_key)
         self._picker = DevicePicker(devices)
         self._when = ChoiceField(["now", "in the queue, once the devices are free"])
 
@@ -95,18 +100,24 @@ class ForkForm(FormDialog[Run]):
             FormRow("settings", self._settings),
             FormRow("devices", self._picker),
             FormRow("start", self._when),
-            self.answer,
-            offered=(actions.START, actions.COMPLETE, *actions.ARROWS, actions.TICK, keys.CANCEL),
+            self.message_line,
+            footer_keys=(
+                actions.START,
+                actions.COMPLETE,
+                *actions.ARROWS,
+                actions.TICK,
+                keys.CANCEL,
+            ),
         )
 
     def action_go(self) -> None:
-        self.attempt("copying the checkpoint", self._fork)
+        self.run_task("copying the checkpoint", self._fork)
 
     async def _fork(self) -> None:
         fork = await self._run.fork(
             self._run_name.value.strip(),
             self._checkpoint,
-            settings=settings(self._settings.value),
+            settings=parse_settings(self._settings.value),
             devices=replace(self._picker.request, queue=bool(self._when.index)),
             on_progress=self.show_progress,
         )

@@ -1,4 +1,4 @@
-"""A screen whose first paint waits for its first frame."""
+"""A base class for screens that avoids painting them before their widgets have drawn."""
 
 from typing import TypeVar
 
@@ -8,18 +8,21 @@ _Result = TypeVar("_Result")
 
 
 class DeferredPaintScreen(Screen[_Result]):
-    """Textual paints a new screen in full each time that it lays it out, which it does two or
-    three times before the widgets have drawn anything."""
+    """A screen that is not painted until its first frame is ready.
 
-    _opened = False
+    Textual paints a new screen in full each time that it lays it out, which it does two or three
+    times before the widgets have drawn anything.
+    """
+
+    _first_frame_done = False
 
     def _compositor_refresh(self) -> None:
-        if self._opened:
+        if self._first_frame_done:
             super()._compositor_refresh()
 
     def _on_timer_update(self) -> None:
         super()._on_timer_update()
-        if not self._opened:
-            self._opened = True
+        if not self._first_frame_done:
+            self._first_frame_done = True
             if self.is_current:
                 self._compositor_refresh()

@@ -1,4 +1,4 @@
-"""The frame that every dialog shares."""
+"""The base class of every dialog."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -19,7 +19,7 @@ _Result = TypeVar("_Result")
 
 
 class Dialog(ModalScreen[_Result], DeferredPaintScreen[_Result]):
-    """A box over the screen, which goes on updating behind it."""
+    """A box over the current screen, which keeps updating behind it."""
 
     def render(self) -> RenderableType:
         behind = super().render()
@@ -27,7 +27,8 @@ class Dialog(ModalScreen[_Result], DeferredPaintScreen[_Result]):
             return Backdrop(behind)  # type: ignore[return-value]  # a widget may give a Visual
         return behind
 
-    def frame(self, title: str, *body: Widget, offered: Sequence[Binding]) -> Widget:
-        box = Vertical(*body, KeyLine(offered), id="frame")
+    def frame(self, title: str, *body: Widget, footer_keys: Sequence[Binding]) -> Widget:
+        """Wrap `body` in a titled box with a footer of keys."""
+        box = Vertical(*body, KeyLine(footer_keys), id="frame")
         box.border_title = safe_text(title)
         return box

@@ -1,4 +1,4 @@
-"""A dialog that stays open until what it asks for is done, so that a refusal can be put right."""
+"""Base classes for dialogs that stay open until their action succeeds, so errors can be fixed."""
 
 import shlex
 from collections.abc import Awaitable, Callable
@@ -18,15 +18,15 @@ from gputui.tui.text import safe_text, toast
 from gputui.tui.widgets.fields import TextField
 
 _Result = TypeVar("_Result")
-_NAMES_SHOWN = 12
+_MAX_COMPLETIONS_SHOWN = 12
 
 
-def in_words(error: GputuiError | OSError) -> str:
+def error_message(error: GputuiError | OSError) -> str:
     return describe_os_error(error) if isinstance(error, OSError) else str(error)
 
 
-def settings(text: str) -> Values:
-    """`KEY=VALUE` words, quoted as in a shell."""
+def parse_settings(text: str) -> Values:
+    """Parse `KEY=VALUE` words that are quoted as in a shell."""
     try:
         return parse(shlex.split(text))
     except ValueError as error:
@@ -34,16 +34,19 @@ def settings(text: str) -> Values:
 
 
 class ActionDialog(Dialog[_Result]):
-    """A subclass puts `answer` in its frame."""
+    """A dialog that runs an action in the background, and shows its progress or its error.
+
+    A subclass must put `message_line` in its frame.
+    """
 
     WIDTH: ClassVar[int | None] = 78
-    BESIDE: ClassVar[int] = 10
-    """The lines that it needs beside its prose or its picker, which scrolls in what is left."""
+    RESERVED_LINES: ClassVar[int] = 10
+    """The lines needed by all but its text or its device picker, which scrolls in the rest."""
     DEFAULT_CSS = "ActionDialog #answer { max-height: 4; }"
 
     def __init__(self) -> None:
         super().__init__()
-        self.answer = Static(id="answer")
+        self.message_line = Static(id="answer")
         self._busy = False
 
     def on_mount(self) -> None:
@@ -52,45 +55,55 @@ class ActionDialog(Dialog[_Result]):
 
     def on_resize(self) -> None:
         for part in self.query("WrappedText, DevicePicker"):
-            part.styles.max_height = max(self.size.height - self.BESIDE, 2)
+            part.styles.max_height = max(self.size.height - self.RESERVED_LINES, 2)
 
-    def say(self, text: str, style: str = "$muted") -> None:
-        self.answer.update(safe_text(text, style))
+    def show_message(self, text: str, style: str = "$muted") -> None:
+        self.message_line.update(safe_text(text, style))
 
-    def attempt(
-        self, doing: str, work: Callable[[], Awaitable[object]], *, lasting: bool = False
+    def run_task(
+        self,
+        progress_text: str,
+        work: Callable[[], Awaitable[object]],
+        *,
+        outlive_dialog: bool = False,
     ) -> None:
-        """One at a time. Closing the dialog cancels the work, unless that is `lasting`."""
+        """Start `work` unless busy.
+
+        Closing the dialog cancels it, unless `outlive_dialog` is set.
+        """
         app = self.app
 
-        async def attempt() -> None:
+        async def run() -> None:
             try:
                 await work()
             except (GputuiError, OSError) as error:
                 if self.is_active:
-                    self.say(in_words(error), "$bad")
+                    self.show_message(error_message(error), "$bad")
                 else:
-                    toast(app, in_words(error), "error")
+                    toast(app, error_message(error), "error")
             finally:
                 self._busy = False
 
         if not self._busy:
             self._busy = True
-            self.say(f"{doing}…")
-            (app if lasting else self).run_worker(attempt())
+            self.show_message(f"{progress_text}…")
+            (app if outlive_dialog else self).run_worker(run())
 
     def show_progress(self, done: int, total: int) -> None:
-        """Of preparing data. It may be called from any thread."""
+        """Show the progress of preparing data. This may be called from any thread."""
         self.call_later(
-            self.say, f"preparing the data: {format_bytes(done)} of {format_bytes(total)}"
+            self.show_message, f"preparing the data: {format_bytes(done)} of {format_bytes(total)}"
         )
 
 
 class FormDialog(ActionDialog[_Result]):
-    """A subclass says in `action_go` what the form is for."""
+    """A dialog of fields. A subclass overrides `action_go`, which runs when it is submitted."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        *(actions.GO, actions.NEXT_FIELD, actions.LAST_FIELD, keys.CANCEL)
+        actions.GO,
+        actions.NEXT_FIELD,
+        actions.PREVIOUS_FIELD,
+        keys.CANCEL,
     ]
 
     def action_go(self) -> None:
@@ -101,12 +114,14 @@ class FormDialog(ActionDialog[_Result]):
 
     def on_input_changed(self) -> None:
         if not self._busy and self.has_class("-listing"):
-            self.remove_class("-listing").say("")
+            self.remove_class("-listing").show_message("")
 
     def on_text_field_ambiguous(self, message: TextField.Ambiguous) -> None:
-        more = len(message.names) - _NAMES_SHOWN
-        listed = "  ".join(message.names[:_NAMES_SHOWN]) + f"  and {more:,} more" * (more > 0)
-        self.add_class("-listing").say(listed)
+        more = len(message.names) - _MAX_COMPLETIONS_SHOWN
+        listed = "  ".join(message.names[:_MAX_COMPLETIONS_SHOWN])
+        if more > 0:
+            listed += f"  and {more:,} more"
+        self.add_class("-listing").show_message(listed)
 
     def action_next_field(self) -> None:
         self.focus_next()

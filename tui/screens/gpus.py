@@ -1,4 +1,4 @@
-"""The screen of the machine's cards and of who is using them."""
+"""The screen that shows the machine's GPUs, and who is using them."""
 
 import asyncio
 import socket
@@ -24,40 +24,46 @@ from gputui.tui.widgets.line_view import LineView, spread
 from gputui.tui.widgets.processes import ProcessTable
 
 _LATE_SECONDS = 10.0
-# What the history needs beside the cards' own rows: itself, some processes, and the frames.
+# The rows that the history needs besides the GPUs' own: for itself, some processes and the borders.
 _ROWS_FOR_HISTORY = 19
 
 
 class MachineHeader(LineView):
-    def __init__(self, source: monitor.MachineMonitor) -> None:
+    """Shows the host's name with its CPU and RAM use, or warns that the driver has gone silent."""
+
+    def __init__(self, machine_monitor: monitor.MachineMonitor) -> None:
         super().__init__()
-        self._source = source
+        self._monitor = machine_monitor
         self._opened = time.monotonic()
 
     def draw(self, width: int, height: int) -> list[Content]:
-        survey, right = self._source.latest, Content()
-        silence = time.monotonic() - (survey.time if survey else self._opened)
+        snapshot, right = self._monitor.latest, Content()
+        silence = time.monotonic() - (snapshot.time if snapshot else self._opened)
         if silence > _LATE_SECONDS:
-            words = f"! no answer from the driver for {formats.duration(silence)}"
-            right = Content.styled(words, "$warning")
-        elif survey and survey.cpu.memory and survey.cpu.memory_total:
-            memory = f"{format_bytes(survey.cpu.memory)} of {format_bytes(survey.cpu.memory_total)}"
+            warning = f"! no answer from the driver for {formats.duration(silence)}"
+            right = Content.styled(warning, "$warning")
+        elif snapshot and snapshot.cpu.memory and snapshot.cpu.memory_total:
+            memory = (
+                f"{format_bytes(snapshot.cpu.memory)} of {format_bytes(snapshot.cpu.memory_total)}"
+            )
             right = indicators.labelled(
-                {"CPU": formats.share(survey.cpu.utilisation), "RAM": memory}
+                {"CPU": formats.share(snapshot.cpu.utilisation), "RAM": memory}
             )
         return [spread(BRAND + safe_text(socket.gethostname(), "bold"), right, width)]
 
 
 class GpuScreen(DeferredPaintScreen[None]):
+    """Shows a table of the GPUs, the selected one's history, and the processes on them."""
+
     BINDINGS: ClassVar[list[BindingType]] = [*keys.ON_GPUS]
 
-    class Surveyed(Message):
+    class Updated(Message):
         """The monitor has new readings."""
 
-    def __init__(self, source: monitor.MachineMonitor) -> None:
+    def __init__(self, machine_monitor: monitor.MachineMonitor) -> None:
         super().__init__(id="gpus")
-        self._source = source
-        self._header = MachineHeader(source)
+        self._monitor = machine_monitor
+        self._header = MachineHeader(machine_monitor)
         self._cards, self._history, self._processes = CardTable(), CardHistory(), ProcessTable()
 
     def compose(self) -> ComposeResult:
@@ -67,16 +73,16 @@ class GpuScreen(DeferredPaintScreen[None]):
         yield KeyLine(keys.ON_GPUS)
 
     def on_mount(self) -> None:
-        self._cards.entitle("GPUs")
+        self._cards.set_title("GPUs")
         self._follow_runs()
 
     def on_unmount(self) -> None:
-        self._source.listen(None)
+        self._monitor.listen(None)
 
     def on_resize(self) -> None:
         self._show()
 
-    def on_gpu_screen_surveyed(self) -> None:
+    def on_gpu_screen_updated(self) -> None:
         self._show()
 
     def on_card_table_selected(self) -> None:
@@ -86,19 +92,21 @@ class GpuScreen(DeferredPaintScreen[None]):
     async def _follow_runs(self) -> None:
         roster = Roster()
         while True:
-            self._source.runs = await roster.read()
-            self._source.listen(lambda: self.post_message(self.Surveyed()))
+            self._monitor.runs = await roster.read()
+            self._monitor.listen(lambda: self.post_message(self.Updated()))
             self._header.redraw()
-            await asyncio.sleep(monitor.SECONDS)
+            await asyncio.sleep(monitor.POLL_SECONDS)
 
     def _show(self) -> None:
-        survey = self._source.latest
-        spare = self.size.height - len(survey.devices) if survey else 0
+        snapshot = self._monitor.latest
+        spare = self.size.height - len(snapshot.devices) if snapshot else 0
         self._history.display = spare >= _ROWS_FOR_HISTORY
-        if survey:
-            lacking = survey.fault or "no NVIDIA GPU here"
-            self._cards.entitle(f"CPU · {lacking}" if survey.devices[0].label == "CPU" else "GPUs")
+        if snapshot:
+            reason = snapshot.error_text or "no NVIDIA GPU here"
+            self._cards.set_title(
+                f"CPU · {reason}" if snapshot.devices[0].label == "CPU" else "GPUs"
+            )
             self._header.redraw()
-            self._cards.show(survey)
-            self._history.show(survey.history[survey.devices[self._cards.cursor].label])
-            self._processes.show(survey.devices)
+            self._cards.show(snapshot)
+            self._history.show(snapshot.history[snapshot.devices[self._cards.cursor].label])
+            self._processes.show(snapshot.devices)

@@ -1,4 +1,4 @@
-"""Choosing the devices that a run moves to."""
+"""The dialog for choosing the devices that a run moves to."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,35 +16,37 @@ from gputui.tui.widgets.picker import DevicePicker
 
 
 class MoveDialog(FormDialog[Request]):
+    """Shows a device picker, and returns the request for the chosen devices."""
+
     DEFAULT_CSS = "MoveDialog DevicePicker { margin-top: 1; padding: 0; }"
 
     def __init__(self, status: Status, current: Sequence[Device]) -> None:
         super().__init__()
         self._status = status
-        held = status.live and status.state != "queued"
-        self._picker = DevicePicker(current, held=held)
+        holds_devices = status.live and status.state != "queued"
+        self._picker = DevicePicker(current, holds_devices=holds_devices)
 
     def compose(self) -> ComposeResult:
-        about = (
+        explanation = (
             "The run saves a checkpoint and goes on from it, with the same batches. "
             "If it does not fit there, it comes back."
         )
         if self._status.state == "queued":
-            about = "The run leaves its place, and queues for these devices."
+            explanation = "The run leaves its place, and queues for these devices."
         elif not self._status.live:
-            about = "The run resumes there, or queues if the cards are in use."
+            explanation = "The run resumes there, or queues if the cards are in use."
         yield self.frame(
             f"Towers of {self._status.name}",
-            Static(safe_text(about, "$muted")),
+            Static(safe_text(explanation, "$muted")),
             self._picker,
-            self.answer,
-            offered=(actions.MOVE, actions.TICK, *actions.ARROWS, keys.CANCEL),
+            self.message_line,
+            footer_keys=(actions.MOVE, actions.TICK, *actions.ARROWS, keys.CANCEL),
         )
 
     def action_go(self) -> None:
         try:
             request = self._picker.request
         except InputError as error:
-            self.say(str(error), "$bad")
-        else:  # a card in use is waited for or refused, and never shared
+            self.show_message(str(error), "$bad")
+        else:  # a busy GPU is waited for or refused, and never shared
             self.dismiss(replace(request, queue=not request.cpu or self._status.state == "queued"))

@@ -14,10 +14,10 @@ from gputui.engine.config.keys import parse
 from gputui.engine.runs.names import check_name
 from gputui.tui import keys
 from gputui.tui.keys import actions
-from gputui.tui.screens.form import ActionDialog, FormDialog, settings
+from gputui.tui.screens.form import ActionDialog, FormDialog, parse_settings
 from gputui.tui.screens.run import open_run_screen
 from gputui.tui.text import safe_text
-from gputui.tui.widgets.fields import ChoiceField, FormRow, TextField, key_endings, path_endings
+from gputui.tui.widgets.fields import ChoiceField, FormRow, TextField, complete_key, complete_path
 from gputui.tui.widgets.picker import DevicePicker
 from gputui.tui.widgets.wrapped_text import Paragraph, WrappedText
 
@@ -60,19 +60,19 @@ _PAIRS = {
 class NewRunForm(FormDialog[None]):
     """It opens the run that it starts."""
 
-    BESIDE = 18
+    RESERVED_LINES = 18
     DEFAULT_CSS = "NewRunForm Vertical.data { height: auto; }"
 
     def __init__(self) -> None:
         super().__init__()
         self._kind = ChoiceField(tasks.get(task).traits.title for task in _ASKED)
         self._data = {
-            task: {a: TextField(a.hint, path_endings if "data." in a.key else None) for a in asked}
+            task: {a: TextField(a.hint, complete_path if "data." in a.key else None) for a in asked}
             for task, asked in _ASKED.items()
         }
         self._run_name = TextField("none names it after its data")
-        self._config = TextField("a TOML file of settings, if you have one", path_endings)
-        self._settings = TextField("KEY=VALUE KEY=VALUE", key_endings)
+        self._config = TextField("a TOML file of settings, if you have one", complete_path)
+        self._settings = TextField("KEY=VALUE KEY=VALUE", complete_key)
         self._picker = DevicePicker()
         self._when = ChoiceField(["now", "in the queue, once the devices are free"])
 
@@ -89,8 +89,14 @@ class NewRunForm(FormDialog[None]):
             FormRow("settings", self._settings),
             FormRow("devices", self._picker),
             FormRow("start", self._when),
-            self.answer,
-            offered=(actions.CHECK, actions.COMPLETE, *actions.ARROWS, actions.TICK, keys.CANCEL),
+            self.message_line,
+            footer_keys=(
+                actions.CHECK,
+                actions.COMPLETE,
+                *actions.ARROWS,
+                actions.TICK,
+                keys.CANCEL,
+            ),
         )
 
     def on_mount(self) -> None:
@@ -101,14 +107,14 @@ class NewRunForm(FormDialog[None]):
             group.display = group.id == self._task_chosen
 
     def action_go(self) -> None:
-        self.attempt("checking the data", self._check)
+        self.run_task("checking the data", self._check)
 
     @property
     def _task_chosen(self) -> str:
         return list(_ASKED)[self._kind.index]
 
     def _values(self) -> dict[str, Any]:
-        values: dict[str, Any] = settings(self._settings.value)
+        values: dict[str, Any] = parse_settings(self._settings.value)
         for ask, field in self._data[self._task_chosen].items():
             if text := field.value.strip():
                 is_path = ask.key.startswith("data.")
@@ -131,18 +137,18 @@ class NewRunForm(FormDialog[None]):
             "on_progress": self.show_progress,
         }
         report = await client.check(values, step=False, **given)
-        self.say("")
+        self.show_message("")
         if report.task != self._task_chosen:
             kind = tasks.get(self._task_chosen).traits.title
             raise client.InputError(f"the config and the settings are not those of a {kind} run")
         if await self.app.push_screen_wait(DataCheckDialog(report)):
-            self.say("starting…")
+            self.show_message("starting…")
             start = client.cluster if report.task == "kmeans" else client.train
             open_run_screen(self.app, await start(settings=values, name=name, **given))
 
 
 class DataCheckDialog(ActionDialog[bool]):
-    BESIDE = 6
+    RESERVED_LINES = 6
     BINDINGS: ClassVar[list[BindingType]] = [actions.GO, keys.CANCEL]
 
     def __init__(self, report: client.Report) -> None:
@@ -155,7 +161,7 @@ class DataCheckDialog(ActionDialog[bool]):
         title = "Data check" + f": {count} {'warning' if count == 1 else 'warnings'}" * bool(count)
         scroll = replace(keys.MOVES[1], description="scroll", show=True)
         yield self.frame(
-            title, WrappedText(self._findings()), offered=(actions.START, scroll, back)
+            title, WrappedText(self._findings()), footer_keys=(actions.START, scroll, back)
         )
 
     def _findings(self) -> list[Paragraph]:

@@ -22,7 +22,7 @@ from gputui.tui.screens.chart import ChartScreen
 from gputui.tui.screens.config_edits import edit_config
 from gputui.tui.screens.confirm import ConfirmDialog
 from gputui.tui.screens.decision import DecisionDialog, ForkForm
-from gputui.tui.screens.form import in_words
+from gputui.tui.screens.form import error_message
 from gputui.tui.screens.learning_rate import LearningRateDialog
 from gputui.tui.screens.move import MoveDialog
 from gputui.tui.text import toast
@@ -33,12 +33,14 @@ from gputui.tui.widgets.ledger import Ledger
 from gputui.tui.widgets.panel import Panel
 
 _RESUME = replace(keys.PAUSE, description="resume")
-_ALWAYS = (keys.RUNS, keys.HELP, keys.LEAVE)
+_BASIC_KEYS = (keys.RUNS, keys.HELP, keys.LEAVE)
 
 
 class RunScreen(Screen[None]):
+    """Shows one run live, in the panels that its task's traits ask for, and handles its keys."""
+
     BINDINGS: ClassVar[list[BindingType]] = [*layouts.KEYS]
-    # The style sheet gives each stage its layout.
+    # The style sheet has a layout for each of these classes.
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (64, "-medium"), (120, "-wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "-tiny"), (13, "-low"), (20, "-full")]  # noqa: RUF012
 
@@ -49,12 +51,12 @@ class RunScreen(Screen[None]):
         self._header = RunHeader(run.name)
         self._task_layout: layouts.Layout | None = None
         self._panels = Vertical()
-        self._footer = KeyLine(_ALWAYS)
-        self._awaited: list[str] = []
+        self._footer = KeyLine(_BASIC_KEYS)
+        self._pending: list[str] = []
         self._toggling = asyncio.Lock()
         self._view: View | None = None
-        """The last that had the whole history."""
-        self._talk: AskSession | None = None
+        """The latest view that had the whole history."""
+        self._ask_session: AskSession | None = None
         self._in_dialog = False
 
     def compose(self) -> ComposeResult:
@@ -67,9 +69,9 @@ class RunScreen(Screen[None]):
 
     async def on_unmount(self) -> None:
         if self._view:
-            away.farewell(self._run, self._view)
-        if self._talk:
-            await self._talk.aclose()
+            away.mark_seen(self._run, self._view)
+        if self._ask_session:
+            await self._ask_session.aclose()
 
     @work
     async def _follow(self) -> None:
@@ -80,11 +82,13 @@ class RunScreen(Screen[None]):
                 if view.whole:
                     first, self._view = self._view is None, view
                     if first:
-                        await away.greet(self, self._run, view)
+                        await away.announce(self, self._run, view)
         except (GputuiError, OSError) as error:
-            there = await asyncio.to_thread(self._run.folder.exists)
-            self._header.show_lost(in_words(error) if there else "the run has been removed")
-            self._footer.show(_ALWAYS)
+            exists = await asyncio.to_thread(self._run.folder.exists)
+            self._header.show_unreadable(
+                error_message(error) if exists else "the run has been removed"
+            )
+            self._footer.show(_BASIC_KEYS)
 
     async def _arrange(self, layout: layouts.Layout) -> None:
         if layout is not self._task_layout:
@@ -106,11 +110,16 @@ class RunScreen(Screen[None]):
         self._header.show(view)
         for panel in self.query(Panel):
             panel.show(view)
-        offered = [_RESUME if key is keys.PAUSE and _held(status) else key for key in self._keys]
-        self._footer.show(offered, "(the run goes on)" if status.live else "")
+        footer_keys = [
+            _RESUME if key is keys.PAUSE and _can_resume(status) else key for key in self._keys
+        ]
+        self._footer.show(footer_keys, "(the run goes on)" if status.live else "")
 
     def action_pause(self) -> None:
-        self._send("resuming" if self._status and _held(self._status) else "pausing", self._toggle)
+        self._send(
+            "resuming" if self._status and _can_resume(self._status) else "pausing",
+            self._toggle_pause,
+        )
 
     def action_reload(self) -> None:
         self._send("reloading", self._run.reload)
@@ -120,12 +129,12 @@ class RunScreen(Screen[None]):
             toast(self.app, f"nothing to stop: {self._run.name} is {self._status.state}")
             return
 
-        def answered(yes: bool | None) -> None:
+        def on_answer(yes: bool | None) -> None:
             if yes:
                 self._send("stopping", self._run.stop)
 
         detail = "It saves a checkpoint and frees its devices. You can resume it later."
-        self.app.push_screen(ConfirmDialog(f"Stop {self._run.name}?", detail), answered)
+        self.app.push_screen(ConfirmDialog(f"Stop {self._run.name}?", detail), on_answer)
 
     def action_rate(self) -> None:
         self.app.push_screen(
@@ -156,27 +165,31 @@ class RunScreen(Screen[None]):
                 else:
                     self._send("resuming", partial(self._run.resume, devices=request))
 
-        self._converse(choose)
+        self._run_dialogs(choose)
 
     def action_edit(self) -> None:
-        self._converse(partial(edit_config, self.app, self._run))
+        self._run_dialogs(partial(edit_config, self.app, self._run))
 
     def action_ask(self) -> None:
         if self._status:
             translating = self._status.task == "translation"
-            talk = self._talk = self._talk or AskSession(self._run, translating=translating)
-            self.app.push_screen(AskDialog(talk, lambda *asked: self.run_worker(talk.ask(*asked))))
+            session = self._ask_session = self._ask_session or AskSession(
+                self._run, translating=translating
+            )
+            self.app.push_screen(
+                AskDialog(session, lambda *asked: self.run_worker(session.ask(*asked)))
+            )
 
     def on_ledger_chosen(self, message: Ledger.Chosen) -> None:
-        self._converse(partial(self._act_on, message.decision))
+        self._run_dialogs(partial(self._act_on, message.decision))
 
     async def _act_on(self, decision: Decision) -> None:
         run, show = self._run, self.app.push_screen_wait
         (checkpoint,) = await run.kept([decision])
-        chosen = await show(DecisionDialog(decision, kept=bool(checkpoint)))
+        chosen = await show(DecisionDialog(decision, has_checkpoint=bool(checkpoint)))
         if not (chosen and checkpoint):
             return
-        self.query_one(Ledger).action_jump(1)  # where the outcome will show
+        self.query_one(Ledger).action_jump(1)  # scroll to where the outcome will appear
         if chosen is actions.ROLL_BACK:
             self._send("rolling back", partial(run.rollback, checkpoint))
         elif chosen is actions.ACCEPT:
@@ -184,54 +197,55 @@ class RunScreen(Screen[None]):
         elif fork := await show(ForkForm(run, decision.round, checkpoint, await run.devices())):
             open_run_screen(self.app, fork)
 
-    def _converse(self, dialogs: Callable[[], Awaitable[None]]) -> None:
-        """Go through dialogs that first read from the run. A second press meanwhile is dropped."""
+    def _run_dialogs(self, dialogs: Callable[[], Awaitable[None]]) -> None:
+        """Run dialogs that first read from the run. Further presses meanwhile are ignored."""
 
-        async def converse() -> None:
+        async def run_dialogs() -> None:
             try:
                 await dialogs()
             except (GputuiError, OSError) as error:
-                toast(self.app, in_words(error), "error")
+                toast(self.app, error_message(error), "error")
             finally:
                 self._in_dialog = False
 
         if not self._in_dialog:
             self._in_dialog = True
-            self.run_worker(converse())
+            self.run_worker(run_dialogs())
 
-    async def _toggle(self) -> Reply:
-        # In turn and on a fresh status, so that two quick presses pause and then resume.
+    async def _toggle_pause(self) -> Reply:
+        # Take a lock and read a fresh status, so that two quick presses pause and then resume.
         async with self._toggling:
-            held = _held(await self._run.status())
-            return await (self._run.resume() if held else self._run.pause())
+            can_resume = _can_resume(await self._run.status())
+            return await (self._run.resume() if can_resume else self._run.pause())
 
-    def _send(self, doing: str, command: Callable[[], Awaitable[Reply]]) -> None:
-        """Carry a command out in the background, and show what came of it."""
+    def _send(self, progress_text: str, command: Callable[[], Awaitable[Reply]]) -> None:
+        """Send a command in the background, and show its reply in a toast."""
         app = self.app
 
         async def send() -> None:
-            self._awaited.append(doing)
-            self._show_awaited()
+            self._pending.append(progress_text)
+            self._show_pending()
             try:
                 toast(app, str(await command()))
             except (GputuiError, OSError) as error:
-                toast(app, in_words(error), "error")
-            self._awaited.remove(doing)
-            self._show_awaited()
+                toast(app, error_message(error), "error")
+            self._pending.remove(progress_text)
+            self._show_pending()
 
-        app.run_worker(send())  # the app's, so that going back to the list does not cancel it
+        # The app owns the worker, so that going back to the list does not cancel it.
+        app.run_worker(send())
 
-    def _show_awaited(self) -> None:
+    def _show_pending(self) -> None:
         if self.is_attached:
-            self._header.show_awaited(self._awaited[0] if self._awaited else "")
+            self._header.show_pending(self._pending[0] if self._pending else "")
 
 
-def _held(status: Status) -> bool:
+def _can_resume(status: Status) -> bool:
     return status.state == "paused" or not status.live
 
 
 def open_run_screen(app: App[None], run: Run) -> None:
-    """In place of all that is over the list of runs."""
+    """Show a run's screen, in place of every screen above the list of runs."""
     while len(app.screen_stack) > 1:
         app.pop_screen()
     app.push_screen(RunScreen(run))

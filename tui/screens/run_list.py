@@ -1,4 +1,4 @@
-"""The screen of all runs."""
+"""The screen that lists all runs."""
 
 import asyncio
 from collections import Counter
@@ -27,12 +27,18 @@ from gputui.tui.widgets.header import BRAND
 from gputui.tui.widgets.run_table import RunTable
 
 _POLL_SECONDS = 1.0
-_OFFERED = (keys.OPEN, *charts.ARRANGING, *(k for k in keys.ON_RUN_LIST if k is not keys.OPEN))
+_FOOTER_KEYS = (
+    keys.OPEN,
+    *charts.ARRANGE_LIST,
+    *(k for k in keys.ON_RUN_LIST if k is not keys.OPEN),
+)
 _WHILE_TYPING = (replace(keys.SUBMIT, description="keep"), replace(charts.CLEAR, show=True))
 
 
 class RunListScreen(Screen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [*keys.ON_RUN_LIST, *charts.ARRANGING]
+    """Polls the runs and lists them, with keys to open, sort, filter, mark and compare them."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.ON_RUN_LIST, *charts.ARRANGE_LIST]
     AUTO_FOCUS = "RunTable"
     DEFAULT_CSS = """
     RunListScreen { overflow: hidden; }
@@ -49,9 +55,9 @@ class RunListScreen(Screen[None]):
         self._summary = Static(BRAND, id="summary")
         self._roster = Roster()
         self._runs: list[client.Status] | None = None
-        self._choice = RunSelection()
-        self._table = RunTable(self._choice.marks)
-        self._footer = KeyLine(_OFFERED)
+        self._selection = RunSelection()
+        self._table = RunTable(self._selection.marks)
+        self._footer = KeyLine(_FOOTER_KEYS)
 
     def compose(self) -> ComposeResult:
         yield self._summary
@@ -68,8 +74,8 @@ class RunListScreen(Screen[None]):
     async def _poll(self) -> None:
         while True:
             self._runs = runs = await self._roster.read()
-            for gone in self._choice.marks.keys() - {run.folder for run in runs}:
-                del self._choice.marks[gone]
+            for gone in self._selection.marks.keys() - {run.folder for run in runs}:
+                del self._selection.marks[gone]
             self._show()
             counts = Counter(run.state for run in runs)
             tally = " · ".join(f"{count} {state}" for state, count in sorted(counts.items()))
@@ -80,19 +86,22 @@ class RunListScreen(Screen[None]):
     def _show(self) -> None:
         if (runs := self._runs) is None:
             return
-        choice = self._choice
-        listed = choice.arrange(runs)
+        selection = self._selection
+        listed = selection.arrange(runs)
         self._table.show(listed, filtered=bool(runs))
-        notes = {
-            f"{len(listed)} of {len(runs)} match “{choice.words}”": choice.words,
-            f"{len(choice.marks)} marked": choice.marks,
-            f"by {choice.order}" + ", reversed" * choice.reverse: choice.order != "age"
-            or choice.reverse,
-        }
-        self._table.caption(safe_text(" · ".join(note for note, holds in notes.items() if holds)))
+        notes = []
+        if selection.words:
+            notes.append(f"{len(listed)} of {len(runs)} match “{selection.words}”")
+        if selection.marks:
+            notes.append(f"{len(selection.marks)} marked")
+        if selection.reverse:
+            notes.append(f"by {selection.order}, reversed")
+        elif selection.order != "age":
+            notes.append(f"by {selection.order}")
+        self._table.set_caption(safe_text(" · ".join(notes)))
 
     async def _open(self, *folders: str) -> list[client.Run]:
-        """None if any cannot be opened, or if a second press was on its way."""
+        """Open the runs. Returns none if any fails, or if an earlier press has opened a screen."""
         try:
             runs = [await client.open_run(text_to_path(folder)) for folder in folders]
         except client.GputuiError as error:
@@ -109,14 +118,14 @@ class RunListScreen(Screen[None]):
 
     def action_mark(self) -> None:
         if selected := self._table.selected:
-            if self._choice.toggle(selected):
+            if self._selection.toggle(selected):
                 self._show()
             else:
                 toast(self.app, f"up to {MAX_MARKS} runs can be compared: unmark one first")
 
     async def action_compare(self) -> None:
-        """One mark is compared with the selected run."""
-        marks, selected = self._choice.marks, self._table.selected
+        """Compare the marked runs. A single marked run is compared with the selected one."""
+        marks, selected = self._selection.marks, self._table.selected
         if len(marks) == 1 and selected and selected.folder not in marks:
             self.action_mark()
         tags = dict(marks)
@@ -127,16 +136,16 @@ class RunListScreen(Screen[None]):
             self.app.push_screen(ChartScreen(*runs))
 
     def action_order(self) -> None:
-        self._choice.next_order()
+        self._selection.next_order()
         self._show()
 
     def action_reverse_order(self) -> None:
-        self._choice.reverse = not self._choice.reverse
+        self._selection.reverse = not self._selection.reverse
         self._show()
 
     async def action_filter(self) -> None:
         hint = "words of a name, state, task, model or device"
-        field = Input(self._choice.words, hint, compact=True, id="filter")
+        field = Input(self._selection.words, hint, compact=True, id="filter")
         await self.mount(field, before=self._footer)
         self.set_focus(field)
         self._footer.show(_WHILE_TYPING)
@@ -145,19 +154,20 @@ class RunListScreen(Screen[None]):
         return action != charts.FILTER.action or not self.query(Input)
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        # Not the event's value: after a later key, writing that back would change it without end.
+        # Use the field's value: writing back the event's older one would cause an endless loop of
+        # changes.
         field = event.input
-        self._choice.words = field.value = printable(field.value)  # a paste may hold anything
+        self._selection.words = field.value = printable(field.value)  # a paste may hold anything
         self._show()
 
     async def on_input_submitted(self) -> None:
         self.set_focus(self._table)
-        self._footer.show(_OFFERED)
+        self._footer.show(_FOOTER_KEYS)
         await self.query(Input).remove()
 
     async def action_clear_filter(self) -> None:
-        if not (self._choice.words or self.query(Input)):
-            self._choice.marks.clear()
+        if not (self._selection.words or self.query(Input)):
+            self._selection.marks.clear()
         await self.on_input_submitted()
-        self._choice.words = ""
+        self._selection.words = ""
         self._show()

@@ -1,1 +1,1 @@
-"""The parts of the screens. Each draws what it is shown, and none reaches a run itself."""
+"""The screens' widgets. Each draws the data that it is given, and none reads a run itself."""

@@ -1,4 +1,4 @@
-"""The screen behind a dialog, dimmed."""
+"""Draws the dimmed screen behind a dialog."""
 
 from functools import lru_cache
 
@@ -13,7 +13,7 @@ from textual.visual import RenderOptions
 
 
 class Backdrop(Blank):
-    """As Textual draws it, but each style is dimmed once, and not once for every use."""
+    """Draws what Textual's own backdrop does, but caches each dimmed style."""
 
     def __init__(self, behind: BackgroundScreen) -> None:
         super().__init__()
@@ -25,7 +25,7 @@ class Backdrop(Blank):
         base, tint = style.rich_style, self._behind.color
         return [
             Strip(
-                [Segment(text, _dimmed(own, tint, base)) for text, own, _ in strip],
+                [Segment(text, _dimmed(text_style, tint, base)) for text, text_style, _ in strip],
                 strip.cell_length,
             ).adjust_cell_length(width, base)
             for strip in self._behind.screen._compositor.render_strips()[:height]

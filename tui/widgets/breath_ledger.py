@@ -1,4 +1,4 @@
-"""The ledger of a k-means run: plain Lloyd, and then each round of breathing."""
+"""The ledger panel of a k-means run."""
 
 from itertools import pairwise
 
@@ -13,9 +13,11 @@ from gputui.tui.widgets.table import Column, TextTable
 
 
 class BreathLedger(Ledger):
-    def depict(self, view: View, width: int, height: int) -> list[Content]:
+    """Lists plain Lloyd's result, and then each round of breathing k-means with its gain."""
+
+    def draw_view(self, view: View, width: int, height: int) -> list[Content]:
         decisions = view.history.decisions
-        self.tell_of([decision for decision in decisions if decision.breath])
+        self.update_caption([decision for decision in decisions if decision.breath])
         if not decisions:
             return []
         last, shown = decisions[-1], decisions[-MAX_ROUNDS:]
@@ -29,12 +31,12 @@ class BreathLedger(Ledger):
         )
         table = TextTable.fitted(columns, width - 1)  # clear of the scroll bar
         to_beat = {this.seq: before.best_loss for before, this in pairwise(decisions)}
-        return self.set_out(table, shown, table, lambda d: [_row(d, to_beat.get(d.seq), table)])
+        return self.layout_rows(table, shown, table, lambda d: [_row(d, to_beat.get(d.seq), table)])
 
 
 def _row(decision: Decision, to_beat: float | None, table: TextTable) -> Content:
     symbol, color = verdict(decision)
-    # Plain Lloyd starts afresh, perhaps on new points, so an earlier best says nothing of it.
+    # Plain Lloyd starts afresh, perhaps on new points, so it is not compared with an earlier best.
     change = formats.change(decision.valid_loss, to_beat) if decision.breath else ""
     return table.row(
         {

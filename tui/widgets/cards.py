@@ -1,4 +1,4 @@
-"""The machine's cards: a row for each, and the recent past of the one that is selected."""
+"""Widgets for the machine's GPUs: a table of them, and the recent history of the selected one."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -17,36 +17,38 @@ from gputui.tui.widgets.line_view import LineView, spread
 from gputui.tui.widgets.table import Cell, Column, TextTable
 
 _GIB = 2**30
-_HOT = 85
-_ROOMY = 110
+_HOT_CELSIUS = 85
+_MIN_WIDE_WIDTH = 110
 _TREND_GAP = 3
 
 
 class CardTable(LineView, can_focus=True):
-    PINNED = 1
+    """A table with a row for each GPU, one of which is selected."""
+
+    PINNED_LINES = 1
 
     class Selected(Message):
-        """Another card has been."""
+        """Posted when the user selects a GPU."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._survey: MachineSnapshot | None = None
+        self._snapshot: MachineSnapshot | None = None
         self.cursor = 0
 
-    def show(self, survey: MachineSnapshot) -> None:
-        self._survey = survey
-        self.cursor = min(self.cursor, len(survey.devices) - 1)
+    def show(self, snapshot: MachineSnapshot) -> None:
+        self._snapshot = snapshot
+        self.cursor = min(self.cursor, len(snapshot.devices) - 1)
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Content]:
-        if self._survey is None:
+        if self._snapshot is None:
             return [Content.styled("asking the driver…", "$muted")]
-        roomy = width >= _ROOMY
-        rows = [_cells(d, self._survey.history[d.label], roomy) for d in self._survey.devices]
-        cards = self._survey.devices[0].label != "CPU"
-        table = TextTable.fitted(_columns(rows, roomy, cards), width - 2)
+        wide = width >= _MIN_WIDE_WIDTH
+        rows = [_cells(d, self._snapshot.history[d.label], wide) for d in self._snapshot.devices]
+        cards = self._snapshot.devices[0].label != "CPU"
+        table = TextTable.fitted(_columns(rows, wide, cards), width - 2)
         lines = [table.heading().pad_left(2)]
-        for index, (device, cells) in enumerate(zip(self._survey.devices, rows, strict=True)):
+        for index, (device, cells) in enumerate(zip(self._snapshot.devices, rows, strict=True)):
             row = table.row(cells)
             if device.error:
                 row = safe_text(f"{device.label}  {indicators.REJECTED} {device.error}", "$bad")
@@ -54,44 +56,45 @@ class CardTable(LineView, can_focus=True):
         return lines
 
     def action_move(self, lines: int) -> None:
-        if self._survey:
-            self.cursor = min(max(self.cursor + lines, 0), len(self._survey.devices) - 1)
+        if self._snapshot:
+            self.cursor = min(max(self.cursor + lines, 0), len(self._snapshot.devices) - 1)
             self.redraw()
-            self.reveal(self.PINNED + self.cursor)
+            self.reveal(self.PINNED_LINES + self.cursor)
             self.post_message(self.Selected())
 
     def on_click(self, event: events.Click) -> None:
-        if (spot := event.get_content_offset(self)) and spot.y >= self.PINNED:
-            self.action_move(self.index_at(spot.y) - self.PINNED - self.cursor)
+        if (offset := event.get_content_offset(self)) and offset.y >= self.PINNED_LINES:
+            self.action_move(self.index_at(offset.y) - self.PINNED_LINES - self.cursor)
 
 
-def _columns(rows: Sequence[dict[str, Cell]], roomy: bool, cards: bool) -> list[Column]:
+def _columns(rows: Sequence[dict[str, Cell]], wide: bool, cards: bool) -> list[Column]:
     def widest(name: str) -> int:
         return max(len(cell) for row in rows if isinstance(cell := row[name], str | Content))
 
+    sensors = [Column("temp", 5, optional=2), Column("power", widest("power"), optional=3)]
     return [
         Column("device", widest("device"), left=True),
         Column("model", widest("model"), left=True, optional=5),
-        Column("history", 6, "utilisation" if roomy else "util", left=True, grows=34, optional=4),
+        Column("history", 6, "utilisation" if wide else "util", left=True, grows=34, optional=4),
         Column("util", 4, ""),
-        *[Column("bar", 8, "", grows=12, optional=6)] * (roomy or not cards),
+        *([Column("bar", 8, "", grows=12, optional=6)] if wide or not cards else []),
         Column("memory", widest("memory")),
-        *[Column("temp", 5, optional=2), Column("power", widest("power"), optional=3)] * cards,
+        *(sensors if cards else []),
         Column("used by", 10, left=True, grows=30, optional=1),
     ]
 
 
-def _cells(device: Usage, past: Sequence[Usage], roomy: bool) -> dict[str, Cell]:
-    loads = [reading.utilisation for reading in past]
-    hot = (device.temperature or 0) >= _HOT
+def _cells(device: Usage, readings: Sequence[Usage], wide: bool) -> dict[str, Cell]:
+    loads = [reading.utilisation for reading in readings]
+    hot = (device.temperature or 0) >= _HOT_CELSIUS
     return {
         "device": safe_text(device.label, "bold" if device.label == device.card else ""),
-        "model": safe_text(_model(device.name, roomy), "$muted"),
+        "model": safe_text(_model(device.name, wide), "$muted"),
         "history": lambda width: indicators.sparkline(loads, width, "$train", top=1).pad_left(
             max(width - len(loads), 0)
         ),
         "util": formats.share(device.utilisation),
-        "bar": lambda width: indicators.bar(_fullness(device), width),
+        "bar": lambda width: indicators.bar(_memory_fraction(device), width),
         "memory": _memory(device),
         "temp": Content.styled(_temperature(device), "bold $warning" if hot else ""),
         "power": _power(device),
@@ -99,11 +102,11 @@ def _cells(device: Usage, past: Sequence[Usage], roomy: bool) -> dict[str, Cell]
     }
 
 
-def _model(name: str, roomy: bool) -> str:
-    """`H100 80GB HBM3` or just `H100`; `2g.20gb` for a MIG slice."""
+def _model(name: str, wide: bool) -> str:
+    """Shorten a GPU's name to `H100 80GB HBM3` or just `H100`, or to `2g.20gb` for a MIG slice."""
     name = re.sub(r"^(.* MIG |NVIDIA )?(GeForce |Tesla )?", "", name)
     short = re.match(r"[^\d]*\d[^ -]*( cores)?", name)
-    return name if roomy or not short else short[0]
+    return name if wide or not short else short[0]
 
 
 def _users(device: Usage) -> Content:
@@ -115,12 +118,12 @@ def _users(device: Usage) -> Content:
         *(safe_text(f"{indicators.OURS} {run}", "$good") for run in runs),
         *map(safe_text, others),
     ]
-    # A container's NVML lists no other container's processes, but their memory shows.
+    # In a container NVML does not list other containers' processes, but their memory still counts.
     hidden = device.label != "CPU" and (device.memory or 0) > _GIB
     return Content(", ").join(names) or Content.styled("unknown" if hidden else "idle", "$muted")
 
 
-def _fullness(device: Usage) -> float | None:
+def _memory_fraction(device: Usage) -> float | None:
     if device.memory is None or not device.memory_total:
         return None
     return device.memory / device.memory_total
@@ -129,7 +132,7 @@ def _fullness(device: Usage) -> float | None:
 def _memory(device: Usage) -> str:
     if device.memory is None or device.memory_total is None:
         return formats.UNKNOWN
-    return formats.memory_of(device.memory, device.memory_total)
+    return formats.memory_use(device.memory, device.memory_total)
 
 
 def _temperature(device: Usage) -> str:
@@ -152,7 +155,7 @@ class _Trend:
 
 _TRENDS = (
     _Trend("util", "$train", lambda d: formats.share(d.utilisation), lambda d: d.utilisation),
-    _Trend("mem", "$accent", _memory, _fullness),
+    _Trend("mem", "$accent", _memory, _memory_fraction),
     _Trend("temp", "$warning", _temperature, lambda d: d.temperature and d.temperature / 100),
     _Trend(
         "power", "$good", _power, lambda d: d.power and d.power_limit and d.power / d.power_limit
@@ -161,29 +164,29 @@ _TRENDS = (
 
 
 class CardHistory(LineView):
-    """A column for each reading, on scales from 0 to the card's limit, or to 100 °C."""
+    """Charts a GPU's recent readings, on scales from 0 to the GPU's limit, or to 100 °C."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._past: Sequence[Usage] = ()
+        self._readings: Sequence[Usage] = ()
 
-    def show(self, past: Sequence[Usage]) -> None:
-        self._past = past
+    def show(self, readings: Sequence[Usage]) -> None:
+        self._readings = readings
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Content]:
-        if not self._past:
+        if not self._readings:
             return []
-        now = self._past[-1]
-        self.entitle(f"{now.label} · {now.name}" if now.name else now.label)
+        now = self._readings[-1]
+        self.set_title(f"{now.label} · {now.name}" if now.name else now.label)
         trends = _TRENDS[:2] if now.label == "CPU" else _TRENDS
         across = 2 if height >= 12 else len(trends)
-        each = (width - _TREND_GAP * (across - 1)) // across
-        if each < 1:
+        block_width = (width - _TREND_GAP * (across - 1)) // across
+        if block_width < 1:
             return []
-        self.caption(Content(f"last {formats.duration(each * monitor.SECONDS)}"))
-        tall = height // (len(trends) // across)
-        blocks = [self._block(trend, each, tall) for trend in trends]
+        self.set_caption(Content(f"last {formats.duration(block_width * monitor.POLL_SECONDS)}"))
+        block_height = height // (len(trends) // across)
+        blocks = [self._block(trend, block_width, block_height) for trend in trends]
         return [
             Content(" " * _TREND_GAP).join(parts)
             for first in range(0, len(blocks), across)
@@ -191,7 +194,7 @@ class CardHistory(LineView):
         ]
 
     def _block(self, trend: _Trend, width: int, height: int) -> list[Content]:
-        figure = trend.text(self._past[-1])
-        title = spread(Content.styled(trend.title, "$muted"), Content(figure), width)
-        shares = [trend.share(reading) for reading in self._past[-width:]]
+        value = trend.text(self._readings[-1])
+        title = spread(Content.styled(trend.title, "$muted"), Content(value), width)
+        shares = [trend.share(reading) for reading in self._readings[-width:]]
         return [title, *indicators.area(shares, width, height - 1, trend.style)]

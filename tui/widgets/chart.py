@@ -1,4 +1,4 @@
-"""A run's curve against its steps, with a mark for each decision."""
+"""The small charts on a run's screen: a curve against steps, with a mark for each round."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,109 +20,126 @@ from gputui.tui.widgets.panel import Panel
 
 
 class LossChart(Panel, can_focus=False):
-    BORDER_TITLE = "loss"
-    EMPTY = "no steps yet"
+    """Charts the training loss, with the validation loss of each round."""
 
-    def depict(self, view: View, width: int, height: int) -> list[Content]:
+    BORDER_TITLE = "loss"
+    EMPTY_TEXT = "no steps yet"
+
+    def draw_view(self, view: View, width: int, height: int) -> list[Content]:
         history = view.history
         if unit := formats.loss_unit(view.status.task):
-            self.entitle(f"{self.BORDER_TITLE} ({unit})")
-        # Views of the history's own memory. They must not outlive this call, or it cannot grow.
+            self.set_title(f"{self.BORDER_TITLE} ({unit})")
+        # These are views of the history's arrays, which cannot grow while a view is kept.
         columns = (history.steps, history.losses, history.worst_losses)
         steps, means, peaks = map(np.asarray, columns)
-        self.caption(_legend(view, "train", "valid", width))
+        self.set_caption(_legend(view, "train", "valid", width))
         marks = _marks(history.decisions, lambda decision: decision.valid_loss)
         curve = Curve(steps, means, peaks, "$train")
-        return _chart(view, curve, Scale(settles=True), marks, width, height)
+        return _chart(view, curve, Scale(fit_plateau=True), marks, width, height)
 
 
 class MetricChart(Panel, can_focus=False):
-    """One of the figures beside the loss. It takes no room while there is none to expect."""
+    """Charts one of the metrics other than the loss. It is hidden while the run has none."""
 
-    EMPTY = "no score yet"
+    EMPTY_TEXT = "no score yet"
 
     def __init__(self) -> None:
         super().__init__()
-        self._turn = 0
+        self._choice = 0
 
     def show_next(self) -> None:
-        self._turn += 1
+        self._choice += 1
         self.redraw()
 
     def show(self, view: View) -> None:
         self.set_class(not _metrics(view), "-idle")
         super().show(view)
 
-    def depict(self, view: View, width: int, height: int) -> list[Content]:
+    def draw_view(self, view: View, width: int, height: int) -> list[Content]:
         names = _metrics(view) or [""]
-        name = names[self._turn % len(names)]
-        key = keys.names(keys.METRIC)[0]
-        place = f" ({key}: {names.index(name) + 1}/{len(names)})" if len(names) > 1 else ""
-        self.entitle(formats.metric(name) + place)
-        scored = [one for one in view.history.decisions if one.scores.get(name) is not None]
-        scores = np.array([one.scores[name] for one in scored], dtype=np.float64)
-        steps: Sequence[int] = [one.step for one in scored]
+        name = names[self._choice % len(names)]
+        key = keys.labels(keys.METRIC)[0]
+        position = f" ({key}: {names.index(name) + 1}/{len(names)})" if len(names) > 1 else ""
+        self.set_title(formats.metric_title(name) + position)
+        scored = [
+            decision for decision in view.history.decisions if decision.scores.get(name) is not None
+        ]
+        scores = np.array([decision.scores[name] for decision in scored], dtype=np.float64)
+        steps: Sequence[int] = [decision.step for decision in scored]
         values, style = scores, "$good 60%"
         if series := view.history.metrics.get(name):
             steps, values, style = series.steps, np.frombuffer(series.values), "$train"
-        known = np.concatenate([values[np.isfinite(values)], scores])
-        if not len(known):
-            self.caption(Content())
+        finite = np.concatenate([values[np.isfinite(values)], scores])
+        if not len(finite):
+            self.set_caption(Content())
             return []
-        scale = Scale(landmarks=(0, 1) if name in formats.RISING else ())
-        if name in formats.RISING and scored:
-            self.caption(Content(f"highest {formats.of_metric(name, scores.max())}"))
+        scale = Scale(must_include=(0, 1) if name in formats.HIGHER_IS_BETTER else ())
+        if name in formats.HIGHER_IS_BETTER and scored:
+            self.set_caption(Content(f"highest {formats.metric_value(name, scores.max())}"))
         else:
-            self.caption(Content(f"latest {formats.of_metric(name, known[-1])}"))
+            self.set_caption(Content(f"latest {formats.metric_value(name, finite[-1])}"))
         curve = Curve(np.asarray(steps), values, values, style)
-        marks = _marks(scored, lambda one: one.scores[name])
+        marks = _marks(scored, lambda decision: decision.scores[name])
         return _chart(view, curve, scale, marks, width, height)
 
 
 def _metrics(view: View) -> list[str]:
     history = view.history
-    scored = next((one.scores for one in reversed(history.decisions) if one.scores), {})
+    scored = next(
+        (decision.scores for decision in reversed(history.decisions) if decision.scores), {}
+    )
     expected = ["bleu"] if view.status.task == "translation" else []
     return list(dict.fromkeys([*expected, *scored, *history.metrics]))
 
 
 class InertiaChart(Panel, can_focus=False):
-    BORDER_TITLE = "inertia"
-    EMPTY = "no steps yet"
+    """Charts the inertia of a k-means run."""
 
-    def depict(self, view: View, width: int, height: int) -> list[Content]:
+    BORDER_TITLE = "inertia"
+    EMPTY_TEXT = "no steps yet"
+
+    def draw_view(self, view: View, width: int, height: int) -> list[Content]:
         history = view.history
-        inertias = np.frombuffer(history.losses) * _points(view)
+        inertias = np.frombuffer(history.losses) * _point_count(view)
         exponent = _exponent(inertias)
-        self.entitle(f"{self.BORDER_TITLE} (× 1e{exponent})" if exponent else self.BORDER_TITLE)
+        self.set_title(f"{self.BORDER_TITLE} (× 1e{exponent})" if exponent else self.BORDER_TITLE)
         unit = 10.0**exponent
         values = inertias / unit
-        known = values[np.isfinite(values)]
-        # Where plain Lloyd ended is what the rounds are measured against.
-        plain = [one.inertia for one in history.decisions if one.inertia and not one.breath]
+        finite = values[np.isfinite(values)]
+        # Keep plain Lloyd's result on the scale, since the rounds are measured against it.
+        lloyd_inertias = [
+            decision.inertia
+            for decision in history.decisions
+            if decision.inertia and not decision.breath
+        ]
         curve = Curve(np.asarray(history.steps), values, values, "$train")
         scale = Scale(
-            settles=True,
-            start=float(known.max()) if len(known) else None,
-            landmarks=(plain[-1] / unit,) if plain else (),
+            fit_plateau=True,
+            start=float(finite.max()) if len(finite) else None,
+            must_include=(lloyd_inertias[-1] / unit,) if lloyd_inertias else (),
         )
-        self.caption(_legend(view, "Lloyd", "accepted", width))
-        marks = _marks(history.decisions, lambda one: one.inertia and one.inertia / unit)
+        self.set_caption(_legend(view, "Lloyd", "accepted", width))
+        marks = _marks(
+            history.decisions, lambda decision: decision.inertia and decision.inertia / unit
+        )
         return _chart(view, curve, scale, marks, width, height)
 
 
-def _points(view: View) -> float:
-    """What turns a mean into an inertia. A step knows it before the first heartbeat does."""
+def _point_count(view: View) -> float:
+    """Return the factor from a mean loss to an inertia.
+
+    Steps give it before the first heartbeat.
+    """
     counts = (s.inertia / s.loss for s in reversed(view.history.recent) if s.inertia and s.loss)
     return view.status.n_points or next(counts, 1)
 
 
 def _exponent(inertias: Floats) -> int:
-    """The power of 1,000 that keeps the labels short where the curve settles."""
-    least = inertias.min(where=inertias > 0, initial=math.inf)
-    if least == math.inf or 0.1 <= least < 10_000:
+    """Return the power of 1,000 that keeps the labels short where the curve levels off."""
+    smallest = inertias.min(where=inertias > 0, initial=math.inf)
+    if smallest == math.inf or 0.1 <= smallest < 10_000:
         return 0
-    return 3 * math.floor(math.log10(least) / 3)
+    return 3 * math.floor(math.log10(smallest) / 3)
 
 
 def _chart(
@@ -133,7 +150,8 @@ def _chart(
     limit = step_limit(last, status.total_steps if status.live else last)
     if drawing := figure.draw(Figure([curve], XRange(0, limit), scale, marks), width, height):
         return drawing.lines
-    return [Content()] if history.steps else []  # no room is not "no steps"
+    # A blank line, so that a lack of room does not read as "no steps".
+    return [Content()] if history.steps else []
 
 
 def _marks(

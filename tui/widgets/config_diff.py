@@ -1,4 +1,4 @@
-"""The config keys in which some runs differ."""
+"""The table of the config keys in which compared runs differ."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,12 +14,14 @@ from gputui.tui.widgets.line_view import LineView
 from gputui.tui.widgets.table import Column, TextTable
 
 _NONE = "–"
-_LEAST = 6
+_MIN_COLUMN_WIDTH = 6
 
 
 class ConfigDiff(LineView):
+    """Shows a row for each key that differs, and a column for each run."""
+
     BORDER_TITLE = "settings that differ"
-    PINNED = 1
+    PINNED_LINES = 1
     DEFAULT_CSS = """
     ConfigDiff {
         max-height: 28vh;
@@ -39,35 +41,47 @@ class ConfigDiff(LineView):
 
     def show(self, runs: Sequence[tuple[ChartedRun, keys.Values]]) -> None:
         self._names = [
-            safe_text(f"{one.tag.letter} {one.run.name}", one.tag.style)
-            for one, _ in runs
-            if one.tag
+            safe_text(f"{charted.tag.letter} {charted.run.name}", charted.tag.style)
+            for charted, _ in runs
+            if charted.tag
         ]
         self._rows = {}
         for name in {name: 0 for _, values in runs for name in values}:
-            # A key that a run's task has no use for is no difference.
+            # A key that does not apply to a run's task is not counted as a difference.
             used = [
-                not one.view or keys.accepts(tasks.get(one.view.status.task), name)
-                for one, _ in runs
+                not charted.view or keys.accepts(tasks.get(charted.view.status.task), name)
+                for charted, _ in runs
             ]
-            own = [
+            settings = [
                 values.get(name) if use else None
                 for (_, values), use in zip(runs, used, strict=True)
             ]
-            if len({repr(value) for value, use in zip(own, used, strict=True) if use}) > 1:
-                short = [_written(value, whole=False) for value in own]
-                told = len(set(short)) == len(set(map(repr, own)))
-                self._rows[name] = short if told else [_written(value, whole=True) for value in own]
-        self.caption(Content(f"{len(self._rows)} keys" if len(self._rows) > 1 else ""))
+            if len({repr(value) for value, use in zip(settings, used, strict=True) if use}) > 1:
+                short = [_format_value(value, full_paths=False) for value in settings]
+                distinct = len(set(short)) == len(set(map(repr, settings)))
+                self._rows[name] = (
+                    short
+                    if distinct
+                    else [_format_value(value, full_paths=True) for value in settings]
+                )
+        self.set_caption(Content(f"{len(self._rows)} keys" if len(self._rows) > 1 else ""))
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Content]:
         if not self._rows:
             return [Content.styled("none" if self._names else "", "$muted")]
         columns = [Column("key", max(map(len, self._rows)), "", left=True)]
-        for place, name in enumerate(self._names):
-            wanted = max(name.cell_length, *(len(row[place]) for row in self._rows.values()))
-            columns.append(Column(str(place), _LEAST, "", left=True, grows=max(wanted - _LEAST, 0)))
+        for index, name in enumerate(self._names):
+            widest = max(name.cell_length, *(len(row[index]) for row in self._rows.values()))
+            columns.append(
+                Column(
+                    str(index),
+                    _MIN_COLUMN_WIDTH,
+                    "",
+                    left=True,
+                    grows=max(widest - _MIN_COLUMN_WIDTH, 0),
+                )
+            )
         table = TextTable.fitted(columns, width)
         lines = [table.row({"key": ""} | {str(i): name for i, name in enumerate(self._names)})]
         for key, row in self._rows.items():
@@ -76,17 +90,17 @@ class ConfigDiff(LineView):
         return lines
 
 
-def _written(value: object, *, whole: bool) -> str:
-    """Paths are cut to their names, unless they are wanted `whole`."""
+def _format_value(value: object, *, full_paths: bool) -> str:
+    """Format a config value. A path is cut to its last name, unless `full_paths` is set."""
     if value is None or value in ((), ""):
         return _NONE
     if isinstance(value, tuple):
-        return ", ".join(_written(item, whole=whole) for item in value)
+        return ", ".join(_format_value(item, full_paths=full_paths) for item in value)
     if isinstance(value, str):
-        return value if whole or not value.startswith("/") else PurePath(value).name
+        return value if full_paths or not value.startswith("/") else PurePath(value).name
     return str(value).lower()
 
 
 def _tail(text: str, width: int) -> Content:
-    """Paths differ at their ends."""
+    """Truncate a path from the left, since paths tend to differ at their ends."""
     return safe_text(f"…{text[1 - width :]}" if len(text) > width and "/" in text else text)

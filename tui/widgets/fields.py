@@ -1,4 +1,4 @@
-"""The parts of a form: a line of text that completes itself, a choice, and a label for either."""
+"""The widgets of a form: a text field with completion, a choice field, and a labelled row."""
 
 import asyncio
 import contextlib
@@ -21,58 +21,66 @@ from gputui.tui.keys import actions
 from gputui.tui.text import safe_text
 from gputui.tui.widgets.line_view import LineView
 
-_MOST_ENTRIES = 20_000
+_MAX_ENTRIES = 20_000
 
-Endings = Callable[[str], tuple[str, list[str]]]
-"""From what is typed: its last part, and the names that this may be the start of."""
+CompleteFunction = Callable[[str], tuple[str, list[str]]]
+"""Takes the typed text. Returns its last part, and the names that start with that part."""
 
 _TYPING_SECONDS = 2.0
 
 
-def path_endings(typed: str) -> tuple[str, list[str]]:
-    folder, _, start = typed.rpartition("/")
+def complete_path(typed: str) -> tuple[str, list[str]]:
+    folder, _, prefix = typed.rpartition("/")
     try:
         with os.scandir(os.path.expanduser(folder + "/" if "/" in typed else ".")) as entries:
-            return start, sorted(
-                entry.name + "/" * entry.is_dir()
-                for entry in islice(entries, _MOST_ENTRIES)
-                if entry.name.startswith(start)
-                and (start or not entry.name.startswith("."))
+            return prefix, sorted(
+                f"{entry.name}/" if entry.is_dir() else entry.name
+                for entry in islice(entries, _MAX_ENTRIES)
+                if entry.name.startswith(prefix)
+                and (prefix or not entry.name.startswith("."))
                 and printable(entry.name) == entry.name
             )
     except (OSError, ValueError):
-        return start, []
+        return prefix, []
 
 
-def key_endings(typed: str) -> tuple[str, list[str]]:
-    start = typed.rpartition(" ")[2]
-    return start, [f"{name}=" for name in config_keys.every() if start and name.startswith(start)]
+def complete_key(typed: str) -> tuple[str, list[str]]:
+    prefix = typed.rpartition(" ")[2]
+    return prefix, [
+        f"{name}=" for name in config_keys.every() if prefix and name.startswith(prefix)
+    ]
 
 
-class _Completer(Suggester):
-    def __init__(self, endings: Endings) -> None:
+class _Suggester(Suggester):
+    def __init__(self, complete: CompleteFunction) -> None:
         super().__init__(use_cache=False, case_sensitive=True)
-        self.endings = endings
+        self.complete = complete
 
     async def get_suggestion(self, value: str) -> str | None:
-        """As far as all the candidates agree, as in a shell."""
-        start, names = await asyncio.to_thread(self.endings, value)
-        rest = os.path.commonprefix(names)[len(start) :]  # noqa: RUF071
-        return value + rest if value and rest and start not in names else None
+        """Extend `value` as far as all the candidates agree, as a shell does."""
+        prefix, names = await asyncio.to_thread(self.complete, value)
+        rest = os.path.commonprefix(names)[len(prefix) :]  # noqa: RUF071
+        return value + rest if value and rest and prefix not in names else None
 
 
 class TextField(Input):
+    """A one-line input. Tab completes its text, or else moves to the next field."""
+
     BINDINGS: ClassVar[list[BindingType]] = [actions.COMPLETE]
 
     class Ambiguous(Message):
+        """Posted when tab finds several possible completions."""
+
         def __init__(self, names: list[str]) -> None:
             super().__init__()
             self.names = names
 
-    def __init__(self, hint: str, endings: Endings | None = None, value: str = "") -> None:
-        self._completer = _Completer(endings) if endings else None
+    def __init__(
+        self, hint: str, complete: CompleteFunction | None = None, value: str = ""
+    ) -> None:
+        self._completions = _Suggester(complete) if complete else None
         super().__init__(
-            value, hint, suggester=self._completer, compact=True, select_on_focus=False
+            value, hint, suggester=self._completions, compact=True, select_on_focus=False
         )
         self.cursor_blink = False
 
@@ -80,27 +88,30 @@ class TextField(Input):
         return printable(value)  # a paste may hold anything
 
     async def action_complete(self) -> None:
-        # The app's own task runs this, ahead of any keys that the field has yet to take in.
+        # The app's own task runs this action, so wait until the field has handled the keys typed
+        # before it.
         typed = asyncio.Event()
         self.call_later(typed.set)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(typed.wait(), _TYPING_SECONDS)
-        if self._completer and self.value:
-            if longer := await self._completer.get_suggestion(self.value):
+        if self._completions and self.value:
+            if longer := await self._completions.get_suggestion(self.value):
                 self.value, self.cursor_position = longer, len(longer)
                 return
-            start, names = await asyncio.to_thread(self._completer.endings, self.value)
-            if names and start not in names:
+            prefix, names = await asyncio.to_thread(self._completions.complete, self.value)
+            if names and prefix not in names:
                 self.post_message(self.Ambiguous(names))
                 return
         self.screen.focus_next()
 
 
 class ChoiceField(LineView, can_focus=True, inherit_bindings=False):
+    """A row of options, of which the arrow keys select one."""
+
     BINDINGS: ClassVar[list[BindingType]] = [actions.MORE, actions.FEWER]
 
     class Changed(Message):
-        pass
+        """Posted when another option is selected."""
 
     def __init__(self, options: Iterable[str]) -> None:
         super().__init__()
@@ -127,6 +138,8 @@ class ChoiceField(LineView, can_focus=True, inherit_bindings=False):
 
 
 class FormRow(Horizontal):
+    """A field with its label, which is highlighted while the field has the focus."""
+
     DEFAULT_CSS = """
     FormRow { height: auto; }
     FormRow > Label { width: 14; color: $muted; }

@@ -1,4 +1,4 @@
-"""The line of keys at the foot of a screen or a dialog."""
+"""The line of keys at the bottom of a screen or a dialog."""
 
 from collections.abc import Sequence
 
@@ -10,24 +10,26 @@ from gputui.tui.widgets.line_view import LineView
 
 
 class KeyLine(LineView):
+    """Lists keys with their descriptions, dropping some if the line is too narrow."""
+
     def __init__(self, bindings: Sequence[Binding]) -> None:
         super().__init__()
-        self._offered = bindings
+        self._listed_keys = bindings
         self._note = ""
 
     def show(self, bindings: Sequence[Binding], note: str = "") -> None:
-        """`note` follows the last key, where there is room."""
-        if (bindings, note) != (self._offered, self._note):
-            self._offered, self._note = bindings, note
+        """Replace the keys. `note` is shown after the last one, if there is room."""
+        if (bindings, note) != (self._listed_keys, self._note):
+            self._listed_keys, self._note = bindings, note
             self.redraw()
 
     def draw(self, width: int, height: int) -> list[Content]:
         hints = [
-            Content.assemble((keys.names(key)[0], "bold $accent"), " ", key.description)
-            for key in self._offered
+            Content.assemble((keys.labels(key)[0], "bold $accent"), " ", key.description)
+            for key in self._listed_keys
             if key.show
         ]
-        # The last two lead to the help and the way out, so they go last.
+        # The last two keys are help and quit, so they are never dropped.
         while (line := Content("  ").join(hints)).cell_length > width and len(hints) > 2:
             del hints[-3]
         noted = line + Content.styled(f" {self._note}", "$muted")

@@ -1,4 +1,4 @@
-"""The parts of a full-screen chart."""
+"""The widgets of a full-screen chart: its header, its plot and its readout."""
 
 import numpy as np
 from textual import events
@@ -15,28 +15,30 @@ from gputui.tui.widgets.line_view import LineView, centred, spread
 
 
 class ChartPart(LineView):
+    """A widget that draws from the chart's shared state."""
+
     DEFAULT_CSS = "ChartPart { padding: 0 1; }"
 
-    def __init__(self, seen: ChartState) -> None:
+    def __init__(self, state: ChartState) -> None:
         super().__init__()
-        self._seen = seen
+        self._state = state
 
 
 class ChartHeader(ChartPart):
-    """The runs, and the metrics to choose from."""
+    """Names the runs, and lists the metrics to choose from."""
 
     def draw(self, width: int, height: int) -> list[Content]:
-        first, *others = subjects = self._seen.subjects
-        name = f"{len(subjects)} runs" if others else first.run.name
-        state = indicators.state(first.view.status) if first.view and not others else Content()
-        if lost := next((subject.lost for subject in subjects if subject.lost), ""):
-            state = safe_text(f"{indicators.REJECTED} {lost}", "$bad").truncate(
+        first, *others = runs = self._state.runs
+        name = f"{len(runs)} runs" if others else first.run.name
+        badge = indicators.state(first.view.status) if first.view and not others else Content()
+        if error := next((run.read_error for run in runs if run.read_error), ""):
+            badge = safe_text(f"{indicators.REJECTED} {error}", "$bad").truncate(
                 width // 2, ellipsis=True
             )
-        return [spread(BRAND + safe_text(name, "bold"), state, width), self._choices(width)]
+        return [spread(BRAND + safe_text(name, "bold"), badge, width), self._metric_tabs(width)]
 
-    def _choices(self, width: int) -> Content:
-        metrics, chosen = self._seen.metrics, self._seen.metric
+    def _metric_tabs(self, width: int) -> Content:
+        metrics, chosen = self._state.metrics, self._state.metric
         if chosen is None:
             return Content()
         styles = ("$muted", "bold underline $accent")
@@ -44,10 +46,13 @@ class ChartHeader(ChartPart):
         start, end = 0, metrics.index(chosen) + 1
         while start < end - 1 and sum(n.cell_length + 2 for n in names[start : end + 1]) > width:
             start += 1
-        return Content("  ").join([Content.styled("…", "$muted")] * bool(start) + names[start:])
+        ellipsis = [Content.styled("…", "$muted")] if start else []
+        return Content("  ").join(ellipsis + names[start:])
 
 
 class Plot(ChartPart):
+    """Draws the chart itself, with its cursor."""
+
     DEFAULT_CSS = """
     Plot {
         padding: 0 0 0 1;
@@ -58,63 +63,71 @@ class Plot(ChartPart):
     }
     """
 
-    class Pointed(Message):
-        def __init__(self, place: float) -> None:
-            super().__init__()
-            self.place = place
+    class Clicked(Message):
+        """Posted when the user clicks on the plot at `x`."""
 
-    def __init__(self, seen: ChartState) -> None:
-        super().__init__(seen)
+        def __init__(self, x: float) -> None:
+            super().__init__()
+            self.x = x
+
+    def __init__(self, state: ChartState) -> None:
+        super().__init__(state)
         self.styles.height = "1fr"
-        self.reading: float | None = None
-        """The share that has been read of the towers' figures, until that is all."""
+        self.load_progress: float | None = None
+        """The fraction of the per-tower history that is loaded, or None once all of it is."""
 
     def draw(self, width: int, height: int) -> list[Content]:
-        seen = self._seen
-        drawing, metric = seen.draw(width, height), seen.metric
+        state = self._state
+        drawing, metric = state.draw(width, height), state.metric
         if metric is None:
             return []
-        self.entitle(metric.name + f" ({metric.unit})" * bool(metric.unit))
-        self.caption(Content(" · ".join(self._settings())))
+        self.set_title(f"{metric.name} ({metric.unit})" if metric.unit else metric.name)
+        self.set_caption(Content(" · ".join(self._settings())))
         if drawing is None:
-            return centred([Content.styled(self._excuse(), "$muted")], width, height)
-        if (cursor := seen.viewport.cursor) is not None:
-            (column,) = seen.viewport.window.columns(np.array([cursor]), drawing.columns)
+            return centred([Content.styled(self._empty_text(), "$muted")], width, height)
+        if (cursor := state.viewport.cursor) is not None:
+            (column,) = state.viewport.x_range.columns(np.array([cursor]), drawing.columns)
             return drawing.with_cursor(min(max(column, 0), drawing.columns - 1))
         return drawing.lines
 
     def on_click(self, event: events.Click) -> None:
-        drawing, window = self._seen.drawing, self._seen.viewport.window
-        if drawing and (spot := event.get_content_offset(self)) and spot.x >= drawing.margin:
-            share = min((spot.x - drawing.margin + 0.5) / drawing.columns, 1)
-            self.post_message(self.Pointed(float(window.at(np.array([share]))[0])))
+        drawing, x_range = self._state.drawing, self._state.viewport.x_range
+        if drawing and (offset := event.get_content_offset(self)) and offset.x >= drawing.margin:
+            share = min((offset.x - drawing.margin + 0.5) / drawing.columns, 1)
+            self.post_message(self.Clicked(float(x_range.at(np.array([share]))[0])))
 
-    def _excuse(self) -> str:
-        seen = self._seen
-        if seen.by_tower and self.reading is not None:
+    def _empty_text(self) -> str:
+        state = self._state
+        if state.by_tower and self.load_progress is not None:
             return "reading each tower's figures"
-        if not any(subject.history.steps for subject in seen.subjects):
+        if not any(run.history.steps for run in state.runs):
             return "no steps yet"
-        return "no values above 0 here" if seen.log_y else "no values here"
+        return "no values above 0 here" if state.log_y else "no values here"
 
     def _settings(self) -> list[str]:
-        seen, told = self._seen, []
-        whole, window = seen.viewport.whole, seen.viewport.window
-        if seen.by_tower:
-            read = "" if self.reading is None else f", {formats.share(self.reading)} read"
-            told.append(f"by tower{read}")
-        if seen.smoothing:
-            told.append(f"smoothed over {seen.smoothing:.0%}")
-        if logs := " and ".join(["x"] * window.log + ["y"] * seen.log_y):
-            told.append(f"log {logs}")
-        if seen.viewport.zoomed:
-            start, end = whole.share(np.array([window.low, window.high]))
-            told.append(f"zoom {formats.count(1 / (end - start))}×")
-        return told
+        state, notes = self._state, []
+        full_range, x_range = state.viewport.full_range, state.viewport.x_range
+        if state.by_tower:
+            read = (
+                "" if self.load_progress is None else f", {formats.share(self.load_progress)} read"
+            )
+            notes.append(f"by tower{read}")
+        if state.smoothing:
+            notes.append(f"smoothed over {state.smoothing:.0%}")
+        if logs := " and ".join(
+            axis for axis, log in (("x", x_range.log), ("y", state.log_y)) if log
+        ):
+            notes.append(f"log {logs}")
+        if state.viewport.zoomed:
+            start, end = full_range.share(np.array([x_range.low, x_range.high]))
+            notes.append(f"zoom {formats.count(1 / (end - start))}×")
+        return notes
 
 
 class Readout(ChartPart):
+    """Shows the values at the cursor."""
+
     DEFAULT_CSS = "Readout { max-height: 35%; }"
 
     def draw(self, width: int, height: int) -> list[Content]:
-        return readout.lines(self._seen, width)
+        return readout.lines(self._state, width)

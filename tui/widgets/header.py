@@ -1,4 +1,4 @@
-"""The top of a run's screen: what the run is, how far it has got, and why it is not running."""
+"""The header of a run's screen: what the run is, its progress, and why it is not running."""
 
 import time
 
@@ -12,61 +12,63 @@ from gputui.tui.widgets.line_view import LineView, spread
 
 BRAND = Content.styled("gputui  ", "bold $accent")
 
-_LEAST_BAR = 8
-_REASON_LINES = 3
+_MIN_BAR_WIDTH = 8
+_MAX_REASON_LINES = 3
 
 
 class RunHeader(LineView):
+    """Shows a run's name, state, latest values and progress."""
+
     def __init__(self, name: str) -> None:
         super().__init__()
         self._run_name = name
         self._view: View | None = None
-        self._awaited = ""
-        self._lost = ""
+        self._pending = ""
+        self._read_error = ""
 
     def on_mount(self) -> None:
-        self.set_interval(1, self.redraw)  # a phase's clock runs even if the worker is silent
+        self.set_interval(1, self.redraw)  # a phase's timer must tick even if the worker is silent
 
     def show(self, view: View) -> None:
         self._view = view
         self.redraw()
 
-    def show_awaited(self, doing: str) -> None:
-        """Name the command that has no answer yet, or "" for none."""
-        self._awaited = doing
+    def show_pending(self, progress_text: str) -> None:
+        """Name the command that is waiting for a reply, or pass "" for none."""
+        self._pending = progress_text
         self.redraw()
 
-    def show_lost(self, reason: str) -> None:
-        """The run can no longer be read."""
-        self._lost = reason
+    def show_unreadable(self, reason: str) -> None:
+        """Say that the run can no longer be read, and why."""
+        self._read_error = reason
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Content]:
         title = BRAND + safe_text(self._run_name, "bold")
-        if self._lost:
+        if self._read_error:
             gone = Content.styled(f"{indicators.REJECTED} gone", "bold $bad")
-            return [spread(title, gone, width), *_reason(self._lost, "$bad", width)]
+            return [spread(title, gone, width), *_reason(self._read_error, "$bad", width)]
         if self._view is None:
             return [title, Content()]
         status = self._view.status
-        towers = f" × {len(status.devices)}" * bool(status.devices)
+        towers = f" × {len(status.devices)}" if status.devices else ""
         for part in (status.model, status.mode and status.mode + towers):
             if part:
                 title += Content.styled(" · ", "$muted") + safe_text(part)
         state = indicators.state(status).stylize("bold")
-        if self._awaited:
-            state = Content.styled(f"{self._awaited}…  ", "$muted") + state
-        elif latest := _latest(self._view, width - (title + state).cell_length - 4):
+        if self._pending:
+            state = Content.styled(f"{self._pending}…  ", "$muted") + state
+        elif latest := _latest_values(self._view, width - (title + state).cell_length - 4):
             state = latest + "  " + state
         return [
             spread(title, state, width),
-            _course(status, width),
+            _progress_line(status, width),
             *_reason(status.reason, indicators.state_color(status), width),
         ]
 
 
-def _latest(view: View, room: int) -> Content:
-    """As much as fits of the latest figures."""
+def _latest_values(view: View, room: int) -> Content:
+    """Format as many of the latest values as fit in `room` cells."""
     status, history = view.status, view.history
     if status.task == "kmeans":
         choices = [{"step": f"{status.step:,}"}]
@@ -74,72 +76,78 @@ def _latest(view: View, room: int) -> Content:
         loss = formats.loss(history.recent[-1].loss) if history.recent else ""
         name = "bleu" if status.task == "translation" else "accuracy"
         scores = (one.scores.get(name) for one in reversed(history.decisions))
-        latest = next((formats.of_metric(name, x) for x in scores if x is not None), "")
-        score = {formats.metric(name): latest}
+        latest = next((formats.metric_value(name, x) for x in scores if x is not None), "")
+        score = {formats.metric_title(name): latest}
         rate = "" if status.lr is None else formats.learning_rate(status.lr)
-        facts = {"loss": loss, **score, "lr": rate}
-        with_unit = facts | {"loss": loss and f"{loss} {formats.loss_unit(status.task)}".strip()}
-        choices = [with_unit, facts, facts | {"lr": ""}, score]
+        fields = {"loss": loss, **score, "lr": rate}
+        with_unit = fields | {"loss": loss and f"{loss} {formats.loss_unit(status.task)}".strip()}
+        choices = [with_unit, fields, fields | {"lr": ""}, score]
     lines = map(indicators.labelled, choices)
     return next((line for line in lines if line.cell_length <= room), Content())
 
 
-def _course(status: Status, width: int) -> Content:
+def _progress_line(status: Status, width: int) -> Content:
     if status.state in ("queued", "starting"):
-        return _phase(status, width)
-    return _clustering(status, width) if status.task == "kmeans" else _progress(status, width)
+        return _startup_phase(status, width)
+    return (
+        _open_ended_progress(status, width)
+        if status.task == "kmeans"
+        else _step_progress(status, width)
+    )
 
 
-def _clustering(status: Status, width: int) -> Content:
-    """It has no known end, so its phase stands in for a bar."""
-    facts = {
+def _open_ended_progress(status: Status, width: int) -> Content:
+    """Show a run that has no known end, with its phase in place of a bar."""
+    fields = {
         "k": f"{status.k:,}" if status.k else "",
         "points": f"{status.n_points:,}" if status.n_points else "",
         "inertia": formats.significant(status.inertia),
     }
-    doing = "" if status.phase == status.state else status.phase
-    phase = safe_text(doing, "$accent" if status.state == "running" else "$muted")
-    if doing and status.phase_done is not None:
+    phase_name = "" if status.phase == status.state else status.phase
+    phase = safe_text(phase_name, "$accent" if status.state == "running" else "$muted")
+    if phase_name and status.phase_done is not None:
         phase += f" {formats.share(status.phase_done):>4}"
-    for lesser in ("points", "k"):
-        if indicators.labelled(facts).cell_length + 2 + phase.cell_length > width:
-            del facts[lesser]
-    return spread(indicators.labelled(facts), phase, width)
+    for optional in ("points", "k"):
+        if indicators.labelled(fields).cell_length + 2 + phase.cell_length > width:
+            del fields[optional]
+    return spread(indicators.labelled(fields), phase, width)
 
 
-def _progress(status: Status, width: int) -> Content:
+def _step_progress(status: Status, width: int) -> Content:
     steps = formats.out_of(status.step, status.total_steps)
-    if status.total_steps:  # at its final width, so that the bar holds still
+    if status.total_steps:  # pad to the final width, so that the bar holds still
         steps = steps.rjust(len(formats.out_of(status.total_steps, status.total_steps)))
     parts = {
         "epoch": formats.out_of(status.epoch, status.total_epochs) if status.epoch else "",
         "step": steps,
         "ETA": formats.duration(status.eta).rjust(6) if status.state == "running" else "",
     }
-    for lesser in ("epoch", "ETA"):
+    for optional in ("epoch", "ETA"):
         if indicators.labelled(parts).cell_length > width:
-            del parts[lesser]
+            del parts[optional]
     color = "$accent" if status.state == "running" else indicators.state_color(status)
     return _with_bar(indicators.progress(status), color, indicators.labelled(parts), width)
 
 
-def _phase(status: Status, width: int) -> Content:
+def _startup_phase(status: Status, width: int) -> Content:
     elapsed = formats.duration(time.time() - status.phase_since if status.phase_since else None)
-    facts = safe_text(status.phase or status.state) + Content.styled(f"  {elapsed}", "$muted")
-    return _with_bar(status.phase_done, "$accent", facts, width)
+    fields = safe_text(status.phase or status.state) + Content.styled(f"  {elapsed}", "$muted")
+    return _with_bar(status.phase_done, "$accent", fields, width)
 
 
-def _with_bar(share: float | None, color: str, facts: Content, width: int) -> Content:
+def _with_bar(share: float | None, color: str, fields: Content, width: int) -> Content:
     if share is None:
-        return facts
+        return fields
     percent = f" {formats.share(share):>4}  "
-    room = width - facts.cell_length - len(percent)
-    return indicators.bar(share, room, color) + percent + facts if room >= _LEAST_BAR else facts
+    room = width - fields.cell_length - len(percent)
+    return (
+        indicators.bar(share, room, color) + percent + fields if room >= _MIN_BAR_WIDTH else fields
+    )
 
 
 def _reason(text: str, color: str, width: int) -> list[Content]:
-    """The log has the whole of a long one."""
+    """Wrap the reason for the run's state. A long one is cut, since the log has all of it."""
     lines = safe_text(text, color, multiline=True).wrap(width) if text else []
-    if len(lines) > _REASON_LINES:
-        lines[_REASON_LINES - 1 :] = [lines[_REASON_LINES - 1].rstrip() + " …"]
+    if len(lines) > _MAX_REASON_LINES:
+        lines[_MAX_REASON_LINES - 1 :] = [lines[_MAX_REASON_LINES - 1].rstrip() + " …"]
     return lines

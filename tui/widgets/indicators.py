@@ -1,4 +1,4 @@
-"""Pictures one line high, and the symbols that go with a colour wherever it is used."""
+"""Small indicators that widgets share: state symbols, bars, sparklines and labelled values."""
 
 from collections.abc import Sequence
 
@@ -9,8 +9,8 @@ from gputui.engine.client import Status
 ACCEPTED, REJECTED, VALID, CENTROID = "✓", "✗", "●", "◆"
 OURS = "●"
 
-# Without the full block, which would run into the row above.
-_LEVELS = "▁▂▃▄▅▆▇"
+# The full block is left out, since it would touch the row above.
+_BLOCKS = "▁▂▃▄▅▆▇"
 
 _STATES = {
     "queued": ("○", "$muted"),
@@ -30,36 +30,36 @@ def state_color(status: Status) -> str:
 
 
 def state(status: Status) -> Content:
-    """`● running`."""
+    """Return a run's state with its symbol, such as `● running`."""
     symbol, color = _STATES[status.state]
     return Content.styled(f"{symbol} {status.state}", color)
 
 
 def round_mark(accepted: bool) -> tuple[str, str]:
-    """A round's symbol on a chart, and its style."""
+    """Return the symbol and the style of a round's mark on a chart."""
     return (VALID, "$good") if accepted else (REJECTED, "bold $bad")
 
 
-def labelled(facts: dict[str, str], gap: str = "  ") -> Content:
-    """`step 300  ETA 12s`: those that are not empty."""
+def labelled(fields: dict[str, str], gap: str = "  ") -> Content:
+    """Join labels and values as `step 300  ETA 12s`, leaving out empty values."""
     return Content(gap).join(
-        Content.assemble((f"{label} ", "$muted"), fact) for label, fact in facts.items() if fact
+        Content.assemble((f"{label} ", "$muted"), value) for label, value in fields.items() if value
     )
 
 
 def progress(status: Status) -> float | None:
-    """The share of its steps that a run has taken."""
+    """Return the fraction of its steps that a run has taken, if it has a total."""
     return min(status.step / status.total_steps, 1) if status.total_steps else None
 
 
 def bar(share: float | None, width: int, style: str = "$accent") -> Content:
-    """The full part is also heavier, so that it reads without colour."""
+    """Draw a horizontal bar. Its filled part is also thicker, so that it reads without colour."""
     full = round(min(max(share or 0, 0), 1) * width)
     return Content.assemble(("━" * full, style), ("─" * (width - full), "$border"))
 
 
 def selectable(row: Content, width: int, *, selected: bool) -> Content:
-    """A row of a list, with room for the mark of the selected one."""
+    """Indent a list's row, and mark and highlight it if it is selected."""
     if not selected:
         return row.pad_left(2)
     marked = Content.styled("▸ ", "$accent") + row
@@ -67,21 +67,21 @@ def selectable(row: Content, width: int, *, selected: bool) -> Content:
 
 
 def area(shares: Sequence[float | None], width: int, height: int, style: str) -> list[Content]:
-    """A column for each part of 1, with the last at the right. Even 0 has a base line."""
+    """Draw a column for each fraction, with the last at the right. Even 0 shows a base line."""
     eighths = [0 if s is None else max(round(s * height * 8), 1) for s in shares[-width:]]
     rows = (
-        "".join(f" {_LEVELS}█"[min(max(count - 8 * row, 0), 8)] for count in eighths)
+        "".join(f" {_BLOCKS}█"[min(max(count - 8 * row, 0), 8)] for count in eighths)
         for row in reversed(range(height))
     )
     return [Content.styled(row.rjust(width), style) for row in rows]
 
 
 def sparkline(values: Sequence[float | None], width: int, style: str, top: float = 0) -> Content:
-    """The last `width` values. The scale starts at 0, so that jitter does not look like news."""
+    """Draw the last `width` values. The scale starts at 0, so that jitter is not magnified."""
     shown = values[-width:]
     top = max([top, *filter(None, shown)]) or 1
     levels = (
-        " " if value is None else _LEVELS[round(max(value, 0) / top * (len(_LEVELS) - 1))]
+        " " if value is None else _BLOCKS[round(max(value, 0) / top * (len(_BLOCKS) - 1))]
         for value in shown
     )
     return Content.styled("".join(levels), style)

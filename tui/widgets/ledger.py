@@ -1,4 +1,4 @@
-"""The ledger: what the gate made of each round."""
+"""The ledger panel, which lists the gate's decision on each round."""
 
 from collections.abc import Callable, Hashable
 from typing import ClassVar
@@ -15,69 +15,80 @@ from gputui.tui import formats, keys
 from gputui.tui.keys import actions
 from gputui.tui.text import safe_text
 from gputui.tui.widgets.indicators import ACCEPTED, REJECTED
-from gputui.tui.widgets.line_view import hanging
+from gputui.tui.widgets.line_view import hanging_indent
 from gputui.tui.widgets.panel import LineCache, Panel
 from gputui.tui.widgets.table import Cell, Column, TextTable
 
 MAX_ROUNDS = 1000
 
-_LONGEST_NAME = 10
+_MAX_SET_NAME = 10
 
 
 class Ledger(Panel):
+    """A table with a row for each round. The user can select a round and act on it."""
+
     BORDER_TITLE = "decisions"
-    EMPTY = "no round judged yet"
-    PINNED = 1
-    FOLLOWS = True
+    EMPTY_TEXT = "no round judged yet"
+    PINNED_LINES = 1
+    FOLLOW_END = True
     BINDINGS: ClassVar[list[BindingType]] = [actions.DECISION]
 
     class Chosen(Message):
+        """Posted when the user asks to act on a round."""
+
         def __init__(self, decision: Decision) -> None:
             super().__init__()
             self.decision = decision
 
     def __init__(self) -> None:
         super().__init__()
-        self._typeset = LineCache[Decision]()
+        self._line_cache = LineCache[Decision]()
         self._heights: dict[int, int] = {}
         self._rows: list[tuple[Decision, range]] = []
-        """Each decision that is shown, and which lines are its own."""
+        """Each decision that is shown, with the indices of its lines."""
         self._selected: int | None = None
-        """By `seq`. While none is, the ledger follows its last line."""
+        """The selected decision's `seq`. With no selection, the ledger follows its last line."""
 
-    def set_out(
+    def layout_rows(
         self,
         table: TextTable,
         shown: list[Decision],
         layout: Hashable,
         entry: Callable[[Decision], list[Content]],
     ) -> list[Content]:
-        def measured(decision: Decision) -> list[Content]:
-            own = entry(decision)
-            self._heights[decision.seq] = len(own)
-            return own
+        """Return the heading and each decision's lines, with the selected one highlighted.
 
-        lines = [table.heading(), *self._typeset.lines(shown, layout, measured)]
-        self._rows, start = [], self.PINNED
+        `entry` draws one decision. Its lines are cached until `layout` changes.
+        """
+
+        def measured(decision: Decision) -> list[Content]:
+            entry_lines = entry(decision)
+            self._heights[decision.seq] = len(entry_lines)
+            return entry_lines
+
+        lines = [table.heading(), *self._line_cache.lines(shown, layout, measured)]
+        self._rows, start = [], self.PINNED_LINES
         for decision in shown:
-            own = range(start, start := start + self._heights[decision.seq])
-            self._rows.append((decision, own))
+            line_range = range(start, start := start + self._heights[decision.seq])
+            self._rows.append((decision, line_range))
             if decision.seq == self._selected:
-                lines[own.start] = Content.styled(lines[own.start].plain, "reverse $accent")
+                lines[line_range.start] = Content.styled(
+                    lines[line_range.start].plain, "reverse $accent"
+                )
         if self._cursor is None:
             self._selected = None
         return lines
 
-    def tell_of(self, rounds: list[Decision]) -> None:
-        hint = Content(f"{keys.names(actions.DECISION)[0]} acts on it")
-        self.caption(tally(rounds) if self._selected is None else hint)
+    def update_caption(self, rounds: list[Decision]) -> None:
+        hint = Content(f"{keys.labels(actions.DECISION)[0]} acts on it")
+        self.set_caption(_tally(rounds) if self._selected is None else hint)
 
     @property
     def _cursor(self) -> int | None:
         return next((i for i, (d, _) in enumerate(self._rows) if d.seq == self._selected), None)
 
     def action_move(self, lines: int) -> None:
-        """Moving down from the last line lets go of the selection."""
+        """Move the selection. Moving down from the last row clears it."""
         cursor = self._cursor
         index = max((len(self._rows) if cursor is None else cursor) + lines, 0)
         self._select(index if index < len(self._rows) else None)
@@ -88,9 +99,11 @@ class Ledger(Panel):
             self.post_message(self.Chosen(self._rows[-1 if cursor is None else cursor][0]))
 
     def on_click(self, event: events.Click) -> None:
-        if (spot := event.get_content_offset(self)) is not None:
-            line = self.index_at(spot.y)
-            index = next((i for i, (_, own) in enumerate(self._rows) if line in own), None)
+        if (offset := event.get_content_offset(self)) is not None:
+            line = self.index_at(offset.y)
+            index = next(
+                (i for i, (_, line_range) in enumerate(self._rows) if line in line_range), None
+            )
             if index is not None and index == self._cursor:
                 self.action_decision()
             else:
@@ -101,74 +114,80 @@ class Ledger(Panel):
         self._following = index is None
         self.redraw()
         if index is not None:
-            own = self._rows[index][1]
-            self.reveal(own.start, len(own))
+            line_range = self._rows[index][1]
+            self.reveal(line_range.start, len(line_range))
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
         self._following = self._following and self._selected is None
 
-    def depict(self, view: View, width: int, height: int) -> list[Content]:
+    def draw_view(self, view: View, width: int, height: int) -> list[Content]:
         decisions = view.history.decisions
-        self.tell_of([decision for decision in decisions if not _baseline(decision)])
+        self.update_caption([decision for decision in decisions if not _is_baseline(decision)])
         if not decisions:
             return []
         last, shown = decisions[-1], decisions[-MAX_ROUNDS:]
-        judged = last.metric
+        gate_metric = last.metric
         scores = ["bleu"] if view.status.task == "translation" else []
         scores += ["accuracy"] * any("accuracy" in one.scores for one in shown[-8:])
-        scores += [] if judged in ("loss", *scores) else [judged]
+        scores += [] if gate_metric in ("loss", *scores) else [gate_metric]
         sets = _sets(shown, scores[-1] if scores else "loss")
         self.set_class(bool(sets), "-sets")
         table = TextTable.fitted(_columns(last, scores, sets), width - 1)  # clear of the scroll bar
 
         def entry(decision: Decision) -> list[Content]:
-            row = table.row(_cells(decision, judged, scores, sets))
-            if decision.accepted and not (_baseline(decision) and decision.step):
+            row = table.row(_cells(decision, gate_metric, scores, sets))
+            if decision.accepted and not (_is_baseline(decision) and decision.step):
                 return [row]
-            return [row, *hanging(Content("  "), safe_text(decision.reason, "$muted"), width)]
+            return [
+                row,
+                *hanging_indent(Content("  "), safe_text(decision.reason, "$muted"), width),
+            ]
 
-        return self.set_out(table, shown, (table, width, judged), entry)
+        return self.layout_rows(table, shown, (table, width, gate_metric), entry)
 
 
-def _baseline(decision: Decision) -> bool:
-    """It scores weights for later rounds to beat: at step 0, on new data, or on request."""
+def _is_baseline(decision: Decision) -> bool:
+    """Whether weights were only scored for later rounds to beat.
+
+    That happens at step 0, on new data, and on the user's request.
+    """
     overruled = decision.reason.startswith(OVERRULED)
     return decision.accepted and (decision.train_loss is None or overruled)
 
 
 def verdict(decision: Decision) -> tuple[str, str]:
-    """Its symbol and colour."""
+    """Return the symbol and the colour for an accepted or a rejected round."""
     return (ACCEPTED, "$good") if decision.accepted else (REJECTED, "$bad")
 
 
-def tally(rounds: list[Decision]) -> Content:
-    judged = [decision.accepted for decision in rounds]
-    if not judged:
+def _tally(rounds: list[Decision]) -> Content:
+    accepted = [decision.accepted for decision in rounds]
+    if not accepted:
         return Content()
-    return Content(f"{judged.count(True):,} accepted, {judged.count(False):,} rejected")
+    return Content(f"{accepted.count(True):,} accepted, {accepted.count(False):,} rejected")
 
 
-def _sets(decisions: list[Decision], wanted: str) -> dict[str, str]:
-    """The named sets of the last round that was scored, and which figure to show of each."""
+def _sets(decisions: list[Decision], preferred: str) -> dict[str, str]:
+    """Map each named set of the last scored round to the metric to show for it."""
     latest = next((one.sets for one in reversed(decisions) if one.valid_loss is not None), {})
-    return {name: wanted if wanted in scored else "loss" for name, scored in latest.items()}
+    return {name: preferred if preferred in scored else "loss" for name, scored in latest.items()}
 
 
 def _columns(last: Decision, scores: list[str], sets: dict[str, str]) -> list[Column]:
-    """`best` stands to the right of the figure that rounds are judged on."""
+    """Build the columns. `best` goes to the right of the metric that the gate uses."""
     validation = []
     for name in ("loss", *scores):
-        title = {"loss": "valid", "accuracy": "acc"}.get(name, formats.metric(name))
-        lesser = name not in ("loss", scores[-1] if scores else "")
+        title = {"loss": "valid", "accuracy": "acc"}.get(name, formats.metric_title(name))
+        optional = name not in ("loss", scores[-1] if scores else "")
         validation.append(
-            Column(name, 5 + (name == "accuracy"), title, grows=2, optional=2 if lesser else 0)
+            Column(name, 5 + (name == "accuracy"), title, grows=2, optional=2 if optional else 0)
         )
         if name == last.metric:
             validation.append(Column("best", 5 + (name == "accuracy"), grows=2, optional=1))
     named = [
-        Column(f"set {name}", 5, _set_title(name, figure), grows=2, optional=4 + rank)
-        for rank, (name, figure) in enumerate(sets.items())
+        Column(f"set {name}", 5, _set_title(name, metric), grows=2, optional=4 + rank)
+        for rank, (name, metric) in enumerate(sets.items())
     ]
     return [
         Column("round", 2 + len(str(last.round)), left=True),
@@ -180,29 +199,29 @@ def _columns(last: Decision, scores: list[str], sets: dict[str, str]) -> list[Co
     ]
 
 
-def _set_title(name: str, figure: str) -> str:
-    title = safe_text(name).truncate(_LONGEST_NAME, ellipsis=True).plain
-    return title if figure == "loss" else f"{title} {formats.metric(figure)}"
+def _set_title(name: str, metric: str) -> str:
+    title = safe_text(name).truncate(_MAX_SET_NAME, ellipsis=True).plain
+    return title if metric == "loss" else f"{title} {formats.metric_title(metric)}"
 
 
 def _cells(
-    decision: Decision, judged: str, scores: list[str], sets: dict[str, str]
+    decision: Decision, gate_metric: str, scores: list[str], sets: dict[str, str]
 ) -> dict[str, Cell]:
     symbol, color = verdict(decision)
-    best = decision.best_loss if judged == "loss" else decision.best_score
+    best = decision.best_loss if gate_metric == "loss" else decision.best_score
     cells: dict[str, Cell] = {
         "round": Content.assemble((symbol, color), f" {decision.round}"),
         "step": f"{decision.step:,}",
         "train": formats.loss(decision.train_loss),
-        # A best by another metric, from before that was changed, does not belong in the column.
-        "best": formats.of_metric(judged, best) if decision.metric == judged else "",
+        # A best value from before the gate's metric was changed does not belong in this column.
+        "best": formats.metric_value(gate_metric, best) if decision.metric == gate_metric else "",
         "lr": formats.learning_rate(decision.lr),
     }
     for name in ("loss", *scores):
-        text = formats.of_metric(
+        text = formats.metric_value(
             name, decision.valid_loss if name == "loss" else decision.scores.get(name)
         )
         cells[name] = Content.styled(text, color) if name == decision.metric else text
-    for name, figure in sets.items():
-        cells[f"set {name}"] = formats.of_metric(figure, decision.sets.get(name, {}).get(figure))
+    for name, metric in sets.items():
+        cells[f"set {name}"] = formats.metric_value(metric, decision.sets.get(name, {}).get(metric))
     return cells

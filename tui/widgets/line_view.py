@@ -1,4 +1,4 @@
-"""The base of the dashboard's widgets: lines of text, of which only the changed are repainted."""
+"""The base class of the dashboard's widgets, and functions that lay out lines of text."""
 
 from collections.abc import Hashable, Sequence
 from typing import ClassVar
@@ -18,76 +18,81 @@ from gputui.tui import keys
 from gputui.tui.text import safe_text
 
 _BLANK = Content()
-_KEPT_STRIPS = 200
+_STRIP_CACHE_SIZE = 200
 
 
 class LineView(ScrollView, can_focus=False, inherit_bindings=False):
-    """A subclass says what to show in `draw`, and calls `redraw` when that may have changed."""
+    """A scrollable widget of lines of text, which repaints only the lines that have changed.
+
+    A subclass returns its lines from `draw`, and calls `redraw` when they may have changed.
+    """
 
     BINDINGS: ClassVar[list[BindingType]] = [*keys.MOVES]
     ALLOW_SELECT = False
 
-    PINNED: ClassVar[int] = 0
-    """How many lines at the top stay put while the rest scroll."""
-    FOLLOWS: ClassVar[bool] = False
-    """It keeps its last line in view, unless the user has scrolled away from it."""
+    PINNED_LINES: ClassVar[int] = 0
+    """The number of lines at the top that stay in place while the rest scroll."""
+    FOLLOW_END: ClassVar[bool] = False
+    """Keep the last line in view, unless the user has scrolled away from it."""
 
     def __init__(self) -> None:
         super().__init__()
         self.lines: Sequence[Content] = ()
-        self._following = self.FOLLOWS
-        self._behind = False
-        self._look: Hashable = None
+        self._following = self.FOLLOW_END
+        self._stale = False
+        self._style_key: Hashable = None
         self._styles: dict[str, Style] = {}
-        self._strips: LRUCache[Hashable, Strip] = LRUCache(_KEPT_STRIPS)
+        self._strips: LRUCache[Hashable, Strip] = LRUCache(_STRIP_CACHE_SIZE)
 
     @on(Mount)
-    def _mind_screens(self) -> None:
-        self.app.screen_change_signal.subscribe(self, self._catch_up, immediate=True)
+    def _watch_screen_changes(self) -> None:
+        self.app.screen_change_signal.subscribe(self, self._redraw_if_stale, immediate=True)
 
     @property
     def _covered(self) -> bool:
-        """By another screen. Textual would repaint that one for each change beneath it."""
+        """Whether another screen hides this one. Textual would repaint it for each change here."""
         top = next((one for one in reversed(self.app.screen_stack) if not one.is_modal), None)
         return self.is_attached and not self.screen.is_modal and self.screen is not top
 
-    def _catch_up(self, _: object) -> None:
-        if self._behind:
+    def _redraw_if_stale(self, _: object) -> None:
+        if self._stale:
             self.redraw()
 
     def draw(self, width: int, height: int) -> Sequence[Content]:
-        """Every line, for a window of this size. More lines than fit will scroll."""
+        """Return every line, for a window of this size. Lines that do not fit will scroll."""
         raise NotImplementedError
 
     def redraw(self) -> None:
         width, height = self.size.width - self.scrollbar_size_vertical, self.size.height
-        self._behind = self._covered
-        if width <= 0 or self._behind:
+        self._stale = self._covered
+        if width <= 0 or self._stale:
             return
         before = self._in_view(height)
         self.lines = self.draw(width, height)
         self.virtual_size = Size(width, len(self.lines))
         if self._following:
-            self.go_to(self.max_scroll_y)
+            self.scroll_to_line(self.max_scroll_y)
         rows = enumerate(zip(before, self._in_view(height), strict=True))
         if changed := [Region(0, y, width, 1) for y, (old, new) in rows if not old.is_same(new)]:
             self.refresh(*changed)
 
-    def go_to(self, y: float) -> None:
-        """Forced, since Textual would not scroll new lines until it has laid out a scroll bar."""
+    def scroll_to_line(self, y: float) -> None:
+        """Scroll at once. Unless forced, Textual would wait until it has laid out a scroll bar."""
         self.scroll_to(y=y, animate=False, force=True)
 
     def reveal(self, index: int, count: int = 1) -> None:
         """Scroll just far enough to show `count` lines from `index`, or else the first of them."""
-        self.go_to(min(max(self.scroll_y, index + count - self.size.height), index - self.PINNED))
+        self.scroll_to_line(
+            min(max(self.scroll_y, index + count - self.size.height), index - self.PINNED_LINES)
+        )
 
-    def caption(self, text: Content) -> None:
-        """Write on the bottom border. Textual would repaint the widget even for the same text."""
+    def set_caption(self, text: Content) -> None:
+        """Write on the bottom border, if the text is new. Textual would repaint even if not."""
         if (self.border_subtitle or "") != text.markup:
             self.border_subtitle = text
 
-    def entitle(self, title: str) -> None:
-        """The same, for the top border."""
+    def set_title(self, title: str) -> None:
+        """Write on the top border, if the text is new."""
         if self.border_title != (text := safe_text(title)).markup:
             self.border_title = text
 
@@ -96,63 +101,66 @@ class LineView(ScrollView, can_focus=False, inherit_bindings=False):
 
     def render_line(self, y: int) -> Strip:
         base, widths = self.visual_style, (self.virtual_size.width, self.size.width)
-        if (look := (self.app.theme, base, widths)) != self._look:
-            self._look, self._styles = look, {}
+        if (style_key := (self.app.theme, base, widths)) != self._style_key:
+            self._style_key, self._styles = style_key, {}
             self._strips.clear()
         line = self._line(self.index_at(y))
         if (strip := self._strips.get(key := (line.plain, *line.spans))) is None:
             line = line.truncate(widths[0], ellipsis=True)
             parts = line.render(base, "", self._style)
-            strip = Strip([Segment(text, own.rich_style) for text, own in parts], line.cell_length)
+            strip = Strip(
+                [Segment(text, part_style.rich_style) for text, part_style in parts],
+                line.cell_length,
+            )
             strip = self._strips[key] = strip.adjust_cell_length(widths[1], base.rich_style)
         return strip
 
-    def _style(self, written: str | Style) -> Style:
-        """Parsing a style takes longer than all else in drawing a line."""
-        if isinstance(written, Style):
-            return written
-        if written not in self._styles:
-            self._styles[written] = Style.parse(written)
-        return self._styles[written]
+    def _style(self, style: str | Style) -> Style:
+        """Parse a style, with a cache. Parsing takes longer than all else in drawing a line."""
+        if isinstance(style, Style):
+            return style
+        if style not in self._styles:
+            self._styles[style] = Style.parse(style)
+        return self._styles[style]
 
     def index_at(self, y: int) -> int:
-        """Which of the lines is in row `y` of the window."""
-        return y if y < self.PINNED else y + self.scroll_offset.y
+        """Return the index of the line that is in row `y` of the window."""
+        return y if y < self.PINNED_LINES else y + self.scroll_offset.y
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
-        self._following = self.FOLLOWS and new_value >= self.max_scroll_y
+        self._following = self.FOLLOW_END and new_value >= self.max_scroll_y
 
     def action_move(self, lines: int) -> None:
-        self.go_to(self.scroll_y + lines)
+        self.scroll_to_line(self.scroll_y + lines)
 
     def action_page(self, direction: int) -> None:
-        self.action_move(direction * max(self.size.height - self.PINNED, 1))
+        self.action_move(direction * max(self.size.height - self.PINNED_LINES, 1))
 
     def action_jump(self, direction: int) -> None:
         self.action_move(direction * len(self.lines))
 
     def _in_view(self, height: int) -> list[Content]:
         scrolled = self.scroll_offset.y
-        return [self._line(y if y < self.PINNED else y + scrolled) for y in range(height)]
+        return [self._line(y if y < self.PINNED_LINES else y + scrolled) for y in range(height)]
 
     def _line(self, index: int) -> Content:
         return self.lines[index] if index < len(self.lines) else _BLANK
 
 
 def spread(left: Content, right: Content, width: int) -> Content:
-    """One line with a part at each end. The left gives way."""
+    """Build a line with one part at each end. The left part is truncated if both do not fit."""
     room = max(width - right.cell_length - 2, 0)
     return (left.truncate(room, ellipsis=True, pad=True) + "  " + right) if room else right
 
 
-def hanging(lead: Content, text: Content, width: int) -> list[Content]:
-    """`text` wrapped in the room to the right of `lead`."""
-    first, *rest = text.wrap(max(width - lead.cell_length, 8))
-    return [lead + first, *(line.pad_left(lead.cell_length) for line in rest)]
+def hanging_indent(prefix: Content, text: Content, width: int) -> list[Content]:
+    """Wrap `text` in the space to the right of `prefix`."""
+    first, *rest = text.wrap(max(width - prefix.cell_length, 8))
+    return [prefix + first, *(line.pad_left(prefix.cell_length) for line in rest)]
 
 
 def centred(lines: Sequence[Content], width: int, height: int) -> list[Content]:
-    """A block of lines in the middle of a window."""
+    """Centre a block of lines in a window."""
     indent = max(width - max(line.cell_length for line in lines), 0) // 2
     return [_BLANK] * ((height - len(lines)) // 2) + [line.pad_left(indent) for line in lines]

@@ -1,4 +1,4 @@
-"""The log: everything that happened to a run, but for its steps and samples."""
+"""The log panel, which lists everything that happened to a run except its steps and samples."""
 
 import time
 from typing import assert_never
@@ -10,40 +10,46 @@ from gputui.engine.events import Command, Decision, Ended, Notice, Started
 from gputui.tui import formats
 from gputui.tui.text import safe_text
 from gputui.tui.widgets.indicators import ACCEPTED, REJECTED
-from gputui.tui.widgets.line_view import hanging
+from gputui.tui.widgets.line_view import hanging_indent
 from gputui.tui.widgets.panel import LineCache, Panel
 
-Logged = Started | Decision | Command | Notice | Ended
+LogEvent = Started | Decision | Command | Notice | Ended
 
 
 class RunLog(Panel):
+    """Shows each logged event as a sentence with its time."""
+
     BORDER_TITLE = "log"
-    EMPTY = "nothing yet"
-    FOLLOWS = True
+    EMPTY_TEXT = "nothing yet"
+    FOLLOW_END = True
 
     def __init__(self) -> None:
         super().__init__()
-        self._typeset = LineCache[Logged]()
+        self._line_cache = LineCache[LogEvent]()
 
-    def depict(self, view: View, width: int, height: int) -> list[Content]:
-        return self._typeset.lines(view.history.log, width, lambda event: _entry(event, width))
+    def draw_view(self, view: View, width: int, height: int) -> list[Content]:
+        return self._line_cache.lines(view.history.log, width, lambda event: _entry(event, width))
 
 
-def _entry(event: Logged, width: int) -> list[Content]:
+def _entry(event: LogEvent, width: int) -> list[Content]:
     clock = Content.styled(time.strftime("%H:%M:%S  ", time.localtime(event.time)), "$muted")
-    return hanging(clock, safe_text(*_sentence(event), multiline=True), width)
+    return hanging_indent(clock, safe_text(*_sentence(event), multiline=True), width)
 
 
 def _validation(decision: Decision) -> str:
-    """The loss, and the score that the round was judged on, or else BLEU."""
+    """Format the validation loss, with the gate's metric if that is a score, or else with BLEU."""
     name = "bleu" if decision.metric == "loss" else decision.metric
     score = decision.scores.get(name)
-    more = "" if score is None else f", {formats.metric(name)} {formats.of_metric(name, score)}"
+    more = (
+        ""
+        if score is None
+        else f", {formats.metric_title(name)} {formats.metric_value(name, score)}"
+    )
     return f"valid {formats.loss(decision.valid_loss)}{more}"
 
 
-def _sentence(event: Logged) -> tuple[str, str]:
-    """What to say of an event, and in which style."""
+def _sentence(event: LogEvent) -> tuple[str, str]:
+    """Return the text for an event, and its style."""
     match event:
         case Started():
             verb = f"resumed at step {event.step:,}" if event.step else "started"
@@ -53,7 +59,8 @@ def _sentence(event: Logged) -> tuple[str, str]:
                 f"{ACCEPTED} round {event.round}, inertia {formats.significant(event.inertia)}",
                 "",
             )
-        case Decision(accepted=False, inertia=float()):  # breathing ends this way, so no alarm
+        # K-means normally ends this way, so it is not red.
+        case Decision(accepted=False, inertia=float()):
             return f"{REJECTED} round {event.round}, {event.reason}", "$muted"
         case Decision(accepted=True, train_loss=None):  # the weights were scored, not trained
             return f"{event.reason}, {_validation(event)}", ""

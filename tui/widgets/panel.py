@@ -1,4 +1,4 @@
-"""A titled box that shows one side of a run."""
+"""The base class of the titled boxes on a run's screen."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import ClassVar, Generic, TypeVar
@@ -13,21 +13,23 @@ _Event = TypeVar("_Event", bound=Stamped)
 
 
 class Panel(LineView, can_focus=True):
-    EMPTY: ClassVar[str] = ""
-    """What it says while it has nothing to show."""
+    """A titled box that shows one aspect of a run. A subclass implements `draw_view`."""
+
+    EMPTY_TEXT: ClassVar[str] = ""
+    """The text to show while there is nothing else."""
 
     def __init__(self) -> None:
         super().__init__()
         self._view: View | None = None
         self._version: Hashable = None
 
-    def depict(self, view: View, width: int, height: int) -> Sequence[Content]:
-        """Every line, or none while there is nothing to show."""
+    def draw_view(self, view: View, width: int, height: int) -> Sequence[Content]:
+        """Return every line, or no lines while there is nothing to show."""
         raise NotImplementedError
 
     def show(self, view: View) -> None:
         self._view = view
-        # Most of a status changes with each heartbeat, and concerns the header alone.
+        # Most of a status changes with each heartbeat, and matters only to the header.
         version = (view.history.seq, view.status.state, view.status.devices)
         if version != self._version:
             self._version = version
@@ -36,20 +38,25 @@ class Panel(LineView, can_focus=True):
     def draw(self, width: int, height: int) -> Sequence[Content]:
         if self._view is None:
             return []
-        return self.depict(self._view, width, height) or [Content.styled(self.EMPTY, "$muted")]
+        return self.draw_view(self._view, width, height) or [
+            Content.styled(self.EMPTY_TEXT, "$muted")
+        ]
 
 
 class LineCache(Generic[_Event]):
-    """The lines of a list of events. Each event is set once, for as long as the layout holds."""
+    """Caches the lines that each event is drawn as, until the layout changes."""
 
     def __init__(self) -> None:
         self._layout: Hashable = None
         self._by_seq: dict[int, list[Content]] = {}
 
     def lines(
-        self, events: Iterable[_Event], layout: Hashable, write: Callable[[_Event], list[Content]]
+        self,
+        events: Iterable[_Event],
+        layout: Hashable,
+        draw_event: Callable[[_Event], list[Content]],
     ) -> list[Content]:
-        known = self._by_seq if layout == self._layout else {}
+        cached = self._by_seq if layout == self._layout else {}
         self._layout = layout
-        self._by_seq = {event.seq: known.get(event.seq) or write(event) for event in events}
+        self._by_seq = {event.seq: cached.get(event.seq) or draw_event(event) for event in events}
         return [line for lines in self._by_seq.values() for line in lines]

@@ -1,4 +1,4 @@
-"""The processes on the machine's cards, owner by owner. The user's own runs come first."""
+"""The table of the processes on the machine's GPUs."""
 
 import os
 import time
@@ -20,13 +20,15 @@ _UNKNOWN_OWNER = "unknown"
 
 
 class ProcessTable(LineView, can_focus=True):
+    """Lists processes grouped by their owner. The user's own runs come first."""
+
     BORDER_TITLE = "processes"
-    PINNED = 1
+    PINNED_LINES = 1
 
     def __init__(self) -> None:
         super().__init__()
         self._devices: Sequence[Usage] = ()
-        self._me = psutil.Process().username()
+        self._username = psutil.Process().username()
 
     def show(self, devices: Sequence[Usage]) -> None:
         self._devices = devices
@@ -36,16 +38,18 @@ class ProcessTable(LineView, can_focus=True):
         listed = [(d, process) for d in self._devices for process in d.processes or ()]
         listed.sort(key=lambda pair: self._rank(pair[1]))
         owners = [list(group) for _, group in groupby(listed, lambda pair: self._owner(pair[1]))]
-        self.caption(Content(" · ").join(self._total([p for _, p in group]) for group in owners))
+        self.set_caption(
+            Content(" · ").join(self._total([p for _, p in group]) for group in owners)
+        )
         if not listed:
-            told = any(device.processes is not None for device in self._devices)
-            words = "none in sight" if told else "the driver does not list them"
-            return [Content.styled(words, "$muted")] if self._devices else []
+            supported = any(device.processes is not None for device in self._devices)
+            message = "none in sight" if supported else "the driver does not list them"
+            return [Content.styled(message, "$muted")] if self._devices else []
         columns = [
             Column("owner", min(max(len(self._owner(p)) for _, p in listed), 12), left=True),
             Column("device", max(len(device.label) for device, _ in listed), left=True),
             Column("pid", max(len(str(process.pid)) for _, process in listed), optional=1),
-            *[Column("cores", 5)] * (listed[0][0].label == "CPU"),
+            *([Column("cores", 5)] if listed[0][0].label == "CPU" else []),
             Column("memory", 10),
             Column("age", 3, optional=2),
             Column("command", 10, left=True, grows=width),
@@ -54,15 +58,15 @@ class ProcessTable(LineView, can_focus=True):
         return [table.heading(), *(table.row(self._cells(*pair)) for pair in listed)]
 
     def _owner(self, process: Process) -> str:
-        return process.user or (self._me if process.run else _UNKNOWN_OWNER)
+        return process.user or (self._username if process.run else _UNKNOWN_OWNER)
 
     def _rank(self, process: Process) -> tuple[bool, bool, str, bool]:
         owner = self._owner(process)
-        return owner != self._me, owner == _UNKNOWN_OWNER, owner, not process.run
+        return owner != self._username, owner == _UNKNOWN_OWNER, owner, not process.run
 
     def _total(self, processes: Sequence[Process]) -> Content:
-        held = [process.memory for process in processes if process.memory is not None]
-        total = format_bytes(sum(held)) if held else formats.UNKNOWN
+        sizes = [process.memory for process in processes if process.memory is not None]
+        total = format_bytes(sum(sizes)) if sizes else formats.UNKNOWN
         return safe_text(f"{self._owner(processes[0])} {total}")
 
     def _cells(self, device: Usage, process: Process) -> dict[str, Cell]:
@@ -74,7 +78,7 @@ class ProcessTable(LineView, can_focus=True):
         else:
             command = safe_text(process.command or "not visible from here", "$muted")
         return {
-            "owner": safe_text(owner, "bold" if owner == self._me else ""),
+            "owner": safe_text(owner, "bold" if owner == self._username else ""),
             "device": device.label,
             "pid": str(process.pid or formats.UNKNOWN),
             "cores": f"{process.cores or 0:.1f}",

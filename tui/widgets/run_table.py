@@ -1,4 +1,4 @@
-"""The table of all runs, with one of them selected."""
+"""The table of all runs."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,7 @@ from gputui.tui.widgets import indicators
 from gputui.tui.widgets.line_view import LineView, centred
 from gputui.tui.widgets.table import Cell, Column, TextTable
 
-_ROOM_FOR_BAR = 24
+_MIN_BAR_WIDTH = 24
 _WELCOME = [
     Content.styled("No runs yet. Start one from the shell:", "bold"),
     Content(),
@@ -35,11 +35,13 @@ _WELCOME = [
 
 
 class RunTable(LineView, can_focus=True):
+    """Shows a row for each run, one of which is selected."""
+
     BORDER_TITLE = "runs"
-    PINNED = 1
+    PINNED_LINES = 1
 
     class Chosen(Message):
-        """The selected run was clicked."""
+        """Posted when the user clicks the run that is already selected."""
 
     def __init__(self, marks: Mapping[str, RunTag]) -> None:
         super().__init__()
@@ -54,7 +56,7 @@ class RunTable(LineView, can_focus=True):
         return self._runs[self._cursor] if self._runs else None
 
     def show(self, runs: Sequence[Status], *, filtered: bool) -> None:
-        """The selection stays with its run as others come and go."""
+        """Replace the runs. The selection stays on the same run as others come and go."""
         names, before = [run.name for run in runs], self._cursor
         if self.selected and self.selected.name in names:
             self._cursor = names.index(self.selected.name)
@@ -64,12 +66,12 @@ class RunTable(LineView, can_focus=True):
         self._runs, self._filtered = runs, filtered
         self.redraw()
         if self._cursor != before:
-            self.reveal(self.PINNED + self._cursor)
+            self.reveal(self.PINNED_LINES + self._cursor)
 
     def draw(self, width: int, height: int) -> Sequence[Content]:
         if not (runs := self._runs):
-            said = [Content.styled("No run matches.", "$muted")] if self._filtered else _WELCOME
-            return [] if runs is None else centred(said, width, height)
+            message = [Content.styled("No run matches.", "$muted")] if self._filtered else _WELCOME
+            return [] if runs is None else centred(message, width, height)
         marks, cursor, now = dict(self._marks), self._cursor, time.time()
         margin = 4 if marks else 2
         if not self._fitted or self._fitted[0] != width - margin:
@@ -80,7 +82,7 @@ class RunTable(LineView, can_focus=True):
             if not index:
                 return table.heading().pad_left(margin)
             run = runs[index - 1]
-            row = _row(table, _Shown(run), formats.age(now - run.created))
+            row = _row(table, _HashableStatus(run), formats.age(now - run.created))
             if marks:
                 tag = marks.get(run.folder)
                 row = Content.assemble(
@@ -88,25 +90,25 @@ class RunTable(LineView, can_focus=True):
                 )
             return indicators.selectable(row, width, selected=index - 1 == cursor)
 
-        return _Lazy(len(runs) + 1, cache(line))
+        return _LazyLines(len(runs) + 1, cache(line))
 
     def action_move(self, lines: int) -> None:
         if self._runs:
             self._cursor = min(max(self._cursor + lines, 0), len(self._runs) - 1)
             self.redraw()
-            self.reveal(self.PINNED + self._cursor)
+            self.reveal(self.PINNED_LINES + self._cursor)
 
     def on_click(self, event: events.Click) -> None:
-        if self._runs and (spot := event.get_content_offset(self)):
-            index = self.index_at(spot.y) - self.PINNED
+        if self._runs and (offset := event.get_content_offset(self)):
+            index = self.index_at(offset.y) - self.PINNED_LINES
             if index == self._cursor:
                 self.post_message(self.Chosen())
             elif 0 <= index < len(self._runs):
                 self.action_move(index - self._cursor)
 
 
-class _Lazy(Sequence[Content]):
-    """Lines that are made when they come into view."""
+class _LazyLines(Sequence[Content]):
+    """A sequence of lines that are built only when they come into view."""
 
     def __init__(self, count: int, line: Callable[[int], Content]) -> None:
         self._indices, self._line = range(count), line
@@ -115,13 +117,17 @@ class _Lazy(Sequence[Content]):
         return len(self._indices)
 
     def __getitem__(self, index: Any) -> Any:
-        found = self._indices[index]
-        return list(map(self._line, found)) if isinstance(found, range) else self._line(found)
+        selection = self._indices[index]
+        return (
+            list(map(self._line, selection))
+            if isinstance(selection, range)
+            else self._line(selection)
+        )
 
 
 @dataclass(frozen=True)
-class _Shown:
-    """A status as the key of a cache. It holds a dict, so it has no hash of its own."""
+class _HashableStatus:
+    """Wraps a status for use as a cache key. A status holds a dict, so it has no hash."""
 
     run: Status
 
@@ -130,14 +136,14 @@ class _Shown:
 
 
 @lru_cache(maxsize=256)
-def _row(table: TextTable, shown: _Shown, age: str) -> Content:
-    return table.row(_cells(shown.run, age))
+def _row(table: TextTable, status: _HashableStatus, age: str) -> Content:
+    return table.row(_cells(status.run, age))
 
 
 def _table(runs: Sequence[Status], width: int) -> TextTable:
-    """Units show only where they leave the bar its room."""
+    """Fit the columns. The unit column is kept only if it leaves enough room for the bar."""
     columns = _columns(runs)
-    if TextTable.fitted(columns, width - _ROOM_FOR_BAR).has("unit"):
+    if TextTable.fitted(columns, width - _MIN_BAR_WIDTH).has("unit"):
         return TextTable.fitted(columns, width)
     return TextTable.fitted([column for column in columns if column.name != "unit"], width)
 
@@ -179,7 +185,7 @@ def _cells(run: Status, age: str) -> dict[str, Cell]:
         "age": Content.styled(age, "$muted"),
     }
     if run.task == "kmeans":  # it has no known end to measure against
-        cells |= {"bar": lambda width: _doing(run, width), "done": "", "ETA": ""}
+        cells |= {"bar": lambda width: _phase_text(run, width), "done": "", "ETA": ""}
     return cells
 
 
@@ -198,8 +204,8 @@ def _bleu(run: Status) -> str:
     return formats.score(run.best_scores.get("bleu")) if run.task == "translation" else ""
 
 
-def _doing(run: Status, width: int) -> Content:
-    """The phase, or what comes before its colon, or else how many points there are."""
+def _phase_text(run: Status, width: int) -> Content:
+    """Return the phase, cut at its colon if too long. With no phase, give the number of points."""
     size = f"{run.n_points:,} points" if run.n_points else ""
     choices = (
         (run.phase, run.phase.partition(":")[0]) if run.phase not in ("", run.state) else (size,)
@@ -213,7 +219,7 @@ def _steps(run: Status) -> str:
 
 
 def _devices(run: Status) -> str:
-    """`GPU 0,2`, or `8 × GPU` where numbers, or a cluster's hosts, would crowd the table."""
+    """Format as `GPU 0,2`, or as `8 × GPU` if numbers or host names would crowd the table."""
     if not run.devices:
         return formats.UNKNOWN
     host, _, kind = run.devices[0].rpartition(" ")[0].rpartition(" ")

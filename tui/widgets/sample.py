@@ -1,4 +1,4 @@
-"""The latest text that the model wrote."""
+"""The panel for the text that a model generates during training."""
 
 from textual.content import Content
 
@@ -8,14 +8,16 @@ from gputui.tui.widgets.panel import Panel
 
 
 class LatestSample(Panel):
-    BORDER_TITLE = "sample"
-    EMPTY = "no sample yet"
+    """Shows the most recent sample."""
 
-    def depict(self, view: View, width: int, height: int) -> list[Content]:
+    BORDER_TITLE = "sample"
+    EMPTY_TEXT = "no sample yet"
+
+    def draw_view(self, view: View, width: int, height: int) -> list[Content]:
         sample = view.history.sample
-        self.caption(Content(f"step {sample.step:,}" if sample else ""))
+        self.set_caption(Content(f"step {sample.step:,}" if sample else ""))
         if sample is None:
             return []
         lines = safe_text(sample.text, multiline=True).wrap(width)
-        # Blank lines could be all that a low panel shows.
+        # Drop blank lines if it is too long, or they might be all that a short panel shows.
         return lines if len(lines) <= height else [line for line in lines if line.plain.strip()]

@@ -1,4 +1,4 @@
-"""Aligned columns that compact in stages: bars shrink first, and then lesser columns go."""
+"""Lays out aligned columns. As space runs out, bars shrink first and then optional columns go."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,23 +6,25 @@ from dataclasses import dataclass, replace
 from textual.content import Content
 
 Cell = str | Content | Callable[[int], Content]
-"""A figure, styled text, or something that draws itself at the width that its column got."""
+"""A string, styled text, or a function that draws the cell at its column's final width."""
 
 _GAP = 2
 
 
 @dataclass(frozen=True)
 class Column:
+    """A column's name, alignment and demands on width."""
+
     name: str
     width: int
-    """The least that it needs."""
+    """The minimum width."""
     title: str | None = None
-    """Its heading, where that is not its name."""
+    """The heading, if that differs from the name."""
     left: bool = False
     grows: int = 0
-    """How much more width it can use."""
+    """How much extra width the column can use."""
     optional: int = 0
-    """The highest of these goes first. A column with 0 always stays."""
+    """The column with the highest value is dropped first. A column with 0 is never dropped."""
 
     @property
     def heading(self) -> str:
@@ -31,23 +33,26 @@ class Column:
 
 @dataclass(frozen=True)
 class TextTable:
+    """Columns with their final widths, which format rows of cells as lines."""
+
     columns: tuple[Column, ...]
 
     @classmethod
     def fitted(cls, columns: Sequence[Column], width: int) -> "TextTable":
+        """Drop and widen `columns` to fit in `width` cells."""
         kept = [replace(c, width=max(c.width, len(c.heading))) for c in columns]
 
         def spare() -> int:
             return width - sum(column.width + _GAP for column in kept) + _GAP
 
-        while spare() < 0 and (least := max(kept, key=lambda column: column.optional)).optional:
-            kept.remove(least)
-        wanted = sum(column.grows for column in kept)
+        while spare() < 0 and (dropped := max(kept, key=lambda column: column.optional)).optional:
+            kept.remove(dropped)
+        total_growth = sum(column.grows for column in kept)
         for index, column in enumerate(kept):
             if column.grows:
-                extra = min(max(spare(), 0) * column.grows // wanted, column.grows)
+                extra = min(max(spare(), 0) * column.grows // total_growth, column.grows)
                 kept[index] = replace(column, width=column.width + extra)
-                wanted -= column.grows
+                total_growth -= column.grows
         return cls(tuple(kept))
 
     def has(self, name: str) -> bool:

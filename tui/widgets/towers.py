@@ -1,4 +1,4 @@
-"""A row for each tower, from the latest steps."""
+"""The panel that shows each tower's latest throughput, loss and memory."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -17,26 +17,26 @@ from gputui.tui.widgets.table import Cell, Column, TextTable
 
 class TowerTable(Panel):
     BORDER_TITLE = "towers"
-    EMPTY = "no devices yet"
-    PINNED = 1
+    EMPTY_TEXT = "no devices yet"
+    PINNED_LINES = 1
     UNIT: ClassVar[str] = "tok/s"
     PADDED: ClassVar[bool] = False
 
     def loss(self, tower: Tower) -> str:
         return formats.loss(tower.loss)
 
-    def depict(self, view: View, width: int, height: int) -> list[Content]:
+    def draw_view(self, view: View, width: int, height: int) -> list[Content]:
         devices = view.status.devices
-        # Steps from before a move to other devices say nothing of these.
+        # Steps from before a move to other devices do not describe the current ones.
         steps = [s for s in view.history.recent if tuple(t.device for t in s.towers) == devices]
         towers = steps[-1].towers if steps else [Tower(device=device) for device in devices]
         if not towers:
             return []
         fresh = view.status.state == "running"
-        self.caption(Content(f"as of step {steps[-1].step:,}" if steps and not fresh else ""))
+        self.set_caption(Content(f"as of step {steps[-1].step:,}" if steps and not fresh else ""))
         losses = [self.loss(tower) for tower in towers]
         learners = view.status.mode == "downpour"
-        self.entitle("learners" if learners else self.BORDER_TITLE)
+        self.set_title("learners" if learners else self.BORDER_TITLE)
         widest = max(5, *map(len, losses))
         columns = _columns(towers, self.UNIT, widest, padded=self.PADDED, learners=learners)
         table = TextTable.fitted(columns, width)
@@ -71,18 +71,22 @@ def _columns(
 ) -> list[Column]:
     on_cpu = all(map(_on_cpu, towers))
     rows = max(len(_rows(tower)) for tower in towers)
-    rows_yield = padded or rows >= 10  # to the history
+    drop_rows_early = padded or rows >= 10  # rather than the history column
     padding = [
         Column("padding", 11, "real/padded", optional=1),
         Column("real", 4),
         Column("real bar", 8, "", grows=24, optional=6),
     ]
     troubled = any(tower.trouble for tower in towers)
-    pace = [Column("updates", 7), Column("stale", 11 if troubled else 5)]
+    learner_columns = [Column("updates", 7), Column("stale", 11 if troubled else 5)]
     columns = [
         Column("tower", len(str(len(towers) - 1)), "#", optional=5),
         Column("device", max(len(tower.device) for tower in towers), left=True),
-        *(pace if learners else [Column("rows", rows, optional=5 if rows_yield else 2)]),
+        *(
+            learner_columns
+            if learners
+            else [Column("rows", rows, optional=5 if drop_rows_early else 2)]
+        ),
         Column("rate", 5, unit),
         Column("history", 7, "", left=True, grows=73, optional=4),
         Column("loss", loss_width),
@@ -99,7 +103,7 @@ def _columns(
 
 
 def _cells(index: int, tower: Tower, steps: Sequence[Step]) -> dict[str, Cell]:
-    rates = [step.towers[index].rate for step in steps]
+    throughputs = [step.towers[index].rate for step in steps]
     used = tower.memory / tower.memory_total if tower.memory and tower.memory_total else None
     real = tower.tokens / tower.padded if tower.tokens is not None and tower.padded else None
     counts = f"{formats.throughput(tower.tokens)}/{formats.throughput(tower.padded)}"
@@ -110,7 +114,7 @@ def _cells(index: int, tower: Tower, steps: Sequence[Step]) -> dict[str, Cell]:
         "updates": formats.UNKNOWN if tower.updates is None else _count(tower.updates),
         "stale": _staleness(tower),
         "rate": formats.throughput(tower.rate),
-        "history": lambda width: indicators.sparkline(rates, width, "$train 40%"),
+        "history": lambda width: indicators.sparkline(throughputs, width, "$train 40%"),
         "padding": formats.UNKNOWN if real is None else counts,
         "real": formats.share(real),
         "real bar": lambda width: indicators.bar(real, width, "$train"),
@@ -123,13 +127,13 @@ def _cells(index: int, tower: Tower, steps: Sequence[Step]) -> dict[str, Cell]:
 
 
 def _faded(row: Content) -> Content:
-    """Figures that are out of date lose their colour."""
+    """Remove a row's colours, to show that its values are out of date."""
     spans = [s._replace(style="$border") for s in row.spans if str(s.style).startswith("$")]
     return Content.styled(row.plain, "$muted").add_spans(spans)
 
 
 def _on_cpu(tower: Tower) -> bool:
-    return tower.device.split()[-2:-1] == ["CPU"]  # in a cluster, a host's name comes first
+    return tower.device.split()[-2:-1] == ["CPU"]  # with several hosts, the host's name comes first
 
 
 def _count(updates: int) -> str:
@@ -151,4 +155,4 @@ def _memory(tower: Tower) -> str:
         return formats.UNKNOWN
     if tower.memory_total is None or _on_cpu(tower):
         return format_bytes(tower.memory)
-    return formats.memory_of(tower.memory, tower.memory_total)
+    return formats.memory_use(tower.memory, tower.memory_total)

@@ -1,20 +1,24 @@
-"""Paragraphs in a dialog, wrapped to its width. They scroll if they are many."""
+"""The widget that shows a dialog's paragraphs."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from textual.content import Content
 
-from gputui.tui.widgets.line_view import LineView, hanging
+from gputui.tui.widgets.line_view import LineView, hanging_indent
 
 
 class Paragraph(NamedTuple):
+    """Text to be wrapped, with an optional prefix."""
+
     text: Content
-    lead: Content = Content()
-    """What hangs to its left."""
+    prefix: Content = Content()
+    """Shown to the left of the first line. The other lines are indented to match."""
 
 
 class WrappedText(LineView, can_focus=True):
+    """Shows paragraphs wrapped to its width, and scrolls if they do not fit."""
+
     DEFAULT_CSS = "WrappedText { max-height: 70vh; }"
 
     def __init__(self, paragraphs: Sequence[Paragraph]) -> None:
@@ -27,4 +31,8 @@ class WrappedText(LineView, can_focus=True):
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Content]:
-        return [line for text, lead in self._paragraphs for line in hanging(lead, text, width)]
+        return [
+            line
+            for text, prefix in self._paragraphs
+            for line in hanging_indent(prefix, text, width)
+        ]

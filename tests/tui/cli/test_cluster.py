@@ -108,7 +108,7 @@ async def test_a_card_that_cupy_cannot_use_fails_the_run_and_the_cpu_takes_it_up
 
 
 @pytest.mark.soak
-def test_the_demo_mends_a_poor_start_and_undoes_rounds_too():
+def test_the_demo_repairs_a_poor_start_and_undoes_rounds_too():
     decisions = [e for e in json_lines(gputui("demo", "kmeans").stdout) if e["event"] == "decision"]
     assert decisions[-1]["best_loss"] < 0.8 * decisions[0]["best_loss"]
     assert decisions[-1]["best_loss"] == pytest.approx(

@@ -17,10 +17,10 @@ def bash(*words):
     }
 
 
-def test_the_quick_way_covers_every_command_that_takes_a_run():
+def test_early_completion_covers_every_command_that_takes_a_run():
     commands = get_command(app).commands.items()
     taking = {name for name, c in commands if c.params and c.params[0].metavar == "RUN"}
-    assert taking == completion.TAKE_A_RUN
+    assert taking == completion.RUN_COMMANDS
 
 
 def test_run_names_come_without_the_engine_being_imported(record):

@@ -74,7 +74,7 @@ def test_with_defaults_digits_are_told_apart_by_the_mlp_and_by_a_users_model(fol
 
 
 @pytest.mark.parametrize("name", ["cnn", *slow("mlp")])
-def test_exports_give_the_same_figures_where_gputui_cannot_be_imported(request, folder, name):
+def test_exports_give_the_same_outputs_where_gputui_cannot_be_imported(request, folder, name):
     own, out = request.getfixturevalue(name), folder / f"{name}-out"
     assert own["accuracy"] > 0.5
     gputui("export", name, "--model", out)
@@ -86,7 +86,7 @@ def test_exports_give_the_same_figures_where_gputui_cannot_be_imported(request, 
 
 
 @pytest.mark.soak
-def test_verify_puts_a_difference_down_to_dropout_and_batch_normalisation(cnn):
+def test_verify_attributes_a_difference_to_dropout_and_batch_normalisation(cnn):
     found = json.loads(gputui("verify", "cnn", "--json").stdout)
     assert (found["resume"]["holds"], found["resume"]["difference"]) == (True, 0)
     towers = found["towers"]
@@ -111,7 +111,7 @@ def test_verify_fails_on_unseeded_randomness_and_names_its_line(folder):
     assert "FAILED  a kill" in said and "unseeded randomness" in said and "noisy.py, line 4" in said
 
 
-def test_a_hook_that_raises_fails_the_run_and_its_cure_is_taken_up(folder, corpus):
+def test_a_hook_that_raises_fails_the_run_and_its_fix_is_picked_up(folder, corpus):
     (folder / "engine.py").write_text("open(__file__ + '.ran', 'w')\nLIMIT = 4\n")
     (folder / "hooks.py").write_text(
         "import engine\ndef after_batch(run):\n    run.log('n', 1 / (run.step - engine.LIMIT))\n"
@@ -135,7 +135,7 @@ def test_a_hook_that_raises_fails_the_run_and_its_cure_is_taken_up(folder, corpu
 
 
 @pytest.mark.soak
-def test_the_sample_config_runs_a_stateful_model_until_its_hook_is_content(corpus, tmp_path):
+def test_the_sample_config_runs_a_stateful_model_until_its_hook_stops_it(corpus, tmp_path):
     config = sample_data.path("own_model.toml")
     done = gputui("train", corpus, "--name", "gru", "--config", config, "--towers", "2")
     assert "stopped by a hook" in of(done, "ended")[0]["reason"]

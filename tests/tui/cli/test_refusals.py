@@ -68,7 +68,7 @@ def test_bad_input_is_refused(words, message, home, tmp_path, corpus):
     assert contents(home / "runs") == before
 
 
-def test_a_reader_that_has_left_ends_a_command_quietly(home):
+def test_a_closed_stdout_ends_a_command_quietly(home):
     reader, writer = os.pipe()
     os.close(reader)
     with open(writer, "wb") as closed:

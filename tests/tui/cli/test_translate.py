@@ -63,7 +63,7 @@ def test_an_ensemble_of_averaged_checkpoints_gives_n_best_lists(events, folder):
     assert "averaging the weights of steps 722, 760" in done.stderr
 
 
-def test_evaluate_gives_the_runs_own_figures_and_sacrebleus_signatures(events, folder):
+def test_evaluate_gives_the_runs_own_scores_and_sacrebleus_signatures(events, folder):
     words = ["test.es", "test.en", "--json", "--beam", "1", "--from", "epoch:2"]
     scores = json.loads(gputui("evaluate", "numbers", *words, cwd=folder).stdout)
     decision = of(events, "decision")[2]

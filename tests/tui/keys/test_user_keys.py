@@ -35,7 +35,7 @@ def test_a_file_saved_on_windows_reads_the_same(write, encoding):
 
 
 @pytest.mark.parametrize(
-    ("text", "fault"),
+    ("text", "message"),
     [
         ('puase = "x"', "no key is named 'puase'; did you mean 'pause'"),
         ('pause = "ctl+x"', r"'ctl\+x' names no key; did you mean 'ctrl\+x'"),
@@ -50,9 +50,9 @@ def test_a_file_saved_on_windows_reads_the_same(write, encoding):
         ('stop = "ctrl+c"', r"ctrl\+c would be both stop and quit"),
     ],
 )
-def test_a_fault_is_named_with_its_file(write, text, fault):
+def test_an_error_is_named_with_its_file(write, text, message):
     write(text)
-    with pytest.raises(InputError, match=rf"keys\.toml is not used.*{fault}"):
+    with pytest.raises(InputError, match=rf"keys\.toml is not used.*{message}"):
         user_keys.load()
 
 

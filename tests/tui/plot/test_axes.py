@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputui.tui.plot.axes import LogAxis, ValueAxis, interesting_range, step_limit
+from gputui.tui.plot.axes import LogAxis, ValueAxis, plateau_range, step_limit
 from gputui.tui.plot.x_range import XRange
 
 STEPS = np.arange(200.0)
@@ -11,7 +11,7 @@ LOSSES = 1.5 + 0.6 * np.exp(-STEPS / 80) + 3.4 * np.exp(-STEPS / 5)
 
 
 def test_the_untrained_loss_does_not_flatten_the_rest():
-    low, high = interesting_range([LOSSES], start=5.5)
+    low, high = plateau_range([LOSSES], start=5.5)
     assert low == LOSSES.min()
     assert LOSSES[20] < high < 3
 
@@ -19,24 +19,24 @@ def test_the_untrained_loss_does_not_flatten_the_rest():
 @pytest.mark.parametrize("length", [1, 120])
 def test_a_blow_up_short_or_long_does_not_flatten_the_rest(length):
     losses = np.concatenate([LOSSES, np.full(length, 80.0)])
-    assert interesting_range([losses], start=5.5)[1] < 3
+    assert plateau_range([losses], start=5.5)[1] < 3
 
 
 def test_a_long_plateau_does_not_hide_the_fall_that_led_to_it():
     losses = np.concatenate([LOSSES, np.full(2000, 1.5)])
-    assert interesting_range([losses], start=5.5)[1] > 1.85
+    assert plateau_range([losses], start=5.5)[1] > 1.85
 
 
 def test_validation_losses_far_above_the_curve_stay_in_range():
-    assert interesting_range([LOSSES, np.array([3.4, 3.5, 3.6])], start=5.5)[1] == 3.6
+    assert plateau_range([LOSSES, np.array([3.4, 3.5, 3.6])], start=5.5)[1] == 3.6
 
 
 def test_a_run_that_only_got_worse_is_still_shown():
-    assert interesting_range([np.array([7.0, 8.0, 9.0])], start=5.5) == (7, 9)
+    assert plateau_range([np.array([7.0, 8.0, 9.0])], start=5.5) == (7, 9)
 
 
 def test_there_is_no_range_without_a_finite_value():
-    assert interesting_range([np.array([np.nan, np.inf]), np.array([])], start=None) is None
+    assert plateau_range([np.array([np.nan, np.inf]), np.array([])], start=None) is None
 
 
 @given(st.floats(0, 1e30), st.floats(0, 1e30), st.integers(1, 60))
@@ -72,7 +72,7 @@ def test_a_narrow_step_axis_still_says_where_it_ends():
 
 
 @pytest.mark.parametrize(
-    ("window", "labels"),
+    ("x_range", "labels"),
     [
         (XRange(512_300, 512_340), [f"512,{n}" for n in range(300, 341, 10)]),
         (XRange(0, 3e9, "tokens"), ["0", "1G", "2G", "3G"]),
@@ -80,8 +80,8 @@ def test_a_narrow_step_axis_still_says_where_it_ends():
         (XRange(1, 10**4, log=True), ["1", "10", "100", "1,000", "10k"]),
     ],
 )
-def test_ticks_suit_their_unit_and_tell_near_places_apart(window, labels):
-    assert [label for _, label in window.ticks(41)] == labels
+def test_ticks_suit_their_unit_and_tell_near_positions_apart(x_range, labels):
+    assert [label for _, label in x_range.ticks(41)] == labels
 
 
 def test_tiny_and_huge_values_get_short_labels():

@@ -11,7 +11,9 @@ FALLING = np.linspace(3, 1, 100)
 
 
 def drawn(means=FALLING, peaks=FALLING, marks=(), width=25, height=6):
-    figure = Figure([Curve(STEPS, means, peaks, "")], XRange(0, 100), Scale(settles=True), marks)
+    figure = Figure(
+        [Curve(STEPS, means, peaks, "")], XRange(0, 100), Scale(fit_plateau=True), marks
+    )
     return plain(figure, width, height)
 
 
@@ -46,7 +48,7 @@ def test_a_million_noisy_points_make_a_thin_line_that_keeps_its_one_spike():
     losses = np.linspace(3, 1, count) + np.random.default_rng(0).normal(0, 0.1, count)
     losses[905_000] = 9
     curve = Curve(np.arange(count), losses, losses, "")
-    lines = plain(Figure([curve], XRange(0, count), Scale(settles=True)), 105, 11)
+    lines = plain(Figure([curve], XRange(0, count), Scale(fit_plateau=True)), 105, 11)
     columns = zip(*(line[5:] for line in lines[:-1]), strict=True)
     inked = [len(column) - column.count(" ") for column in columns]
     assert inked.pop(90) >= 9
@@ -64,16 +66,16 @@ def test_any_losses_fit_any_window(losses, width, height):
     assert all(len(line) <= width for line in lines)
 
 
-def test_a_dip_among_many_points_is_drawn_where_dips_are_news():
+def test_a_dip_among_many_points_is_drawn_when_dips_are_shown():
     rates = np.full(10_000, 100.0)
     rates[5000] = 10
 
-    def inked_rows(dips):
-        curve = Curve(np.arange(10_000), rates, rates, "", dips)
-        lines = plain(Figure([curve], XRange(0, 10_000), Scale(landmarks=(0,))), 25, 7)
+    def filled_rows(show_dips):
+        curve = Curve(np.arange(10_000), rates, rates, "", show_dips)
+        lines = plain(Figure([curve], XRange(0, 10_000), Scale(must_include=(0,))), 25, 7)
         return sum(bool(line[5:].strip()) for line in lines[:-1])
 
-    assert (inked_rows(False), inked_rows(True)) == (1, 5)
+    assert (filled_rows(False), filled_rows(True)) == (1, 5)
 
 
 def test_a_smoothed_line_is_drawn_over_the_faint_band_of_its_raw_points():
@@ -81,8 +83,10 @@ def test_a_smoothed_line_is_drawn_over_the_faint_band_of_its_raw_points():
     figure = Figure(
         [Curve(np.arange(1000), noisy, noisy, "red")], XRange(0, 999), Scale(), (), (), 0.03
     )
-    inks = [{span.style for span in line.spans[2:]} for line in draw(figure, 25, 6).lines[:-1]]
-    assert inks == [{"red 35%"}] * 2 + [{"red"}] + [{"red 35%"}] * 2
+    text_styles = [
+        {span.style for span in line.spans[2:]} for line in draw(figure, 25, 6).lines[:-1]
+    ]
+    assert text_styles == [{"red 35%"}] * 2 + [{"red"}] + [{"red 35%"}] * 2
 
 
 def test_flags_that_share_a_step_stand_side_by_side():

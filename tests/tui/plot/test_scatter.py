@@ -33,21 +33,21 @@ def test_a_mark_covers_its_cell_and_one_beyond_the_frame_is_an_arrow_on_the_edge
 
 def test_an_outlier_does_not_flatten_the_rest():
     points = np.vstack([CLOUD, [1e9, 0.5]])
-    places = Bounds.around(points).place(points)
-    assert inside(places).tolist() == list(range(500))
-    assert np.ptp(places[:500], axis=0).tolist() == [1, 1]
+    positions = Bounds.around(points).normalise(points)
+    assert inside(positions).tolist() == list(range(500))
+    assert np.ptp(positions[:500], axis=0).tolist() == [1, 1]
 
 
 def test_a_distant_cluster_is_no_outlier():
     points = np.vstack([CLOUD, CLOUD[:25] + 100])
-    assert len(inside(Bounds.around(points).place(points))) == 525
+    assert len(inside(Bounds.around(points).normalise(points))) == 525
 
 
 def test_the_few_points_that_differ_from_all_the_rest_are_shown():
     points = np.vstack([np.zeros((500, 2)), [3, 4]])
-    assert Bounds.around(points).place(points)[-2:].tolist() == [[0, 0], [1, 1]]
+    assert Bounds.around(points).normalise(points)[-2:].tolist() == [[0, 0], [1, 1]]
 
 
 def test_points_on_a_line_lie_across_the_middle():
     points = np.array([[1.0, 0], [2, 0], [3, 0]])
-    assert Bounds.around(points).place(points).tolist() == [[0, 0.5], [0.5, 0.5], [1, 0.5]]
+    assert Bounds.around(points).normalise(points).tolist() == [[0, 0.5], [0.5, 0.5], [1, 0.5]]

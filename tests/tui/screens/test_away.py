@@ -7,11 +7,11 @@ async def attach(viewer, recording):
     """What a run's screen does once it has the whole history."""
     run = await client.open_run(recording.folder.path)
     view = client.View(await run.status(), await run.history())
-    await away.greet(viewer.app.screen, run, view)
+    await away.announce(viewer.app.screen, run, view)
     return run, view
 
 
-def busy_night(recording):
+def write_slowdown(recording):
     for step in range(301, 421):
         if step == 360:
             visitor = Neighbour(4242, "alice", "[/b]train.py", 11 * 2**30)
@@ -22,12 +22,12 @@ def busy_night(recording):
     recording.write(Started(format=1, step=420, devices=list(recording.devices)))
 
 
-async def test_only_what_came_since_the_last_look_is_told(record, dashboard):
+async def test_only_what_came_since_the_last_visit_is_reported(record, dashboard):
     recording = record().three_rounds()
     async with dashboard(size=(160, 48)) as viewer:
         await attach(viewer, recording)
         assert not viewer.app._notifications, "whoever has just started a run has not been away"
-        busy_night(recording)
+        write_slowdown(recording)
         before = sorted(recording.folder.path.rglob("*"))
         run, view = await attach(viewer, recording)
         await viewer.sees("steps 300 to 420", "Toast")
@@ -48,7 +48,7 @@ async def test_only_what_came_since_the_last_look_is_told(record, dashboard):
 
         recording.decide(5, 1.5)
         await run.history()
-        away.farewell(run, view)
+        away.mark_seen(run, view)
         viewer.app.clear_notifications()
         await viewer.app.push_screen(away.AwayDialog(*await attach(viewer, recording)))
         await viewer.sees("Nothing of note happened.")
@@ -56,7 +56,7 @@ async def test_only_what_came_since_the_last_look_is_told(record, dashboard):
         assert sorted(recording.folder.path.rglob("*")) == before
 
 
-async def test_a_run_left_to_itself_is_told_from_its_start(record, dashboard, home, monkeypatch):
+async def test_a_run_never_watched_is_reported_from_its_start(record, dashboard, home, monkeypatch):
     monkeypatch.setattr(away, "_FRESH_SECONDS", 0)
     recording = record().three_rounds()
     (home / "seen").write_text("in the way of the record")

@@ -12,7 +12,7 @@ from gputui.tui.screens.chart import ChartScreen
 SPIKE = 1310
 
 
-def course(recording):
+def write_history(recording):
     """2,000 steps in 200 events, with one spike, a rejection, a new rate and a tower fewer."""
     spec, devices = recording.folder.first_spec(), ["CPU 0", "CPU 1"]
     plan = zlib.crc32(spec.data.training_key(spec.config).encode())
@@ -37,7 +37,7 @@ def course(recording):
             devices = devices[:1]
             recording.write(Started(format=1, step=step, devices=devices))
     recording.write(Logged(step=2000, metrics={"norm[/b]": 0.25}))
-    recording.say(step=2000, total_steps=2000)
+    recording.set_heartbeat(step=2000, total_steps=2000)
     return recording
 
 
@@ -59,8 +59,8 @@ async def tour(viewer, *stops):
         await viewer.sees(words)
 
 
-async def test_every_metric_has_its_turn(record, chart):
-    async with chart(course(record())) as viewer:
+async def test_m_cycles_through_every_metric(record, chart):
+    async with chart(write_history(record())) as viewer:
         await tour(
             viewer,
             ("m", "─ valid 1.900"),
@@ -78,7 +78,7 @@ async def test_every_metric_has_its_turn(record, chart):
 
 
 async def test_the_cursor_goes_by_columns_and_jumps_to_spikes_and_marks(record, chart):
-    async with chart(course(record())) as viewer:
+    async with chart(write_history(record())) as viewer:
         assert re.search("─✗─.*─L─.*─T─", viewer.text().replace("┬", "─"))
         await tour(
             viewer,
@@ -99,7 +99,7 @@ async def test_the_cursor_goes_by_columns_and_jumps_to_spikes_and_marks(record, 
 
 
 async def test_enter_on_a_spike_shows_the_text_that_caused_it(record, chart, corpus):
-    async with chart(course(record())) as viewer:
+    async with chart(write_history(record())) as viewer:
         await tour(
             viewer, ("left_square_bracket", "T moved"), ("left_square_bracket", "step 1,310")
         )
@@ -112,11 +112,11 @@ async def test_enter_on_a_spike_shows_the_text_that_caused_it(record, chart, cor
             f"4 prose.txt line {line} bytes 2,688–2,696 {text[start : start + 9].strip()}"
         )
         await viewer.press("escape")
-        await viewer.loses("prose.txt")
+        await viewer.stops_seeing("prose.txt")
 
 
 async def test_zoom_keeps_the_cursor_and_pans_within_the_run(record, chart):
-    async with chart(course(record())) as viewer:
+    async with chart(write_history(record())) as viewer:
         await tour(
             viewer,
             ("plus", "step 1,000 1,200"),
@@ -133,7 +133,7 @@ async def test_zoom_keeps_the_cursor_and_pans_within_the_run(record, chart):
 
 
 async def test_the_axes_and_the_smoothing_change_and_the_cursor_keeps_its_step(record, chart):
-    async with chart(course(record())) as viewer:
+    async with chart(write_history(record())) as viewer:
         await tour(
             viewer,
             ("home", "cursor step 10 "),
@@ -147,11 +147,11 @@ async def test_the_axes_and_the_smoothing_change_and_the_cursor_keeps_its_step(r
         assert "cursor step 10 tokens 640 time 1s ─ train 2.960 (2.9" in viewer.words()
         assert re.search(r"step 10 .*100 .*1,000", viewer.words("Plot"))
         await viewer.press("s", "s", "s")
-        await viewer.loses("smoothed")
+        await viewer.stops_seeing("smoothed")
 
 
 async def test_each_tower_gets_a_numbered_line_that_keeps_up_with_the_run(record, chart):
-    recording = course(record())
+    recording = write_history(record())
     async with chart(recording) as viewer:
         await tour(viewer, ("t", "0 CPU 0 1.037 1 CPU 1 n/a"))
         await viewer.sees_badges("0", "1")
@@ -165,7 +165,7 @@ async def test_kmeans_charts_its_inertia_and_has_no_batch_or_tokens(record, char
         await tour(viewer, ("x", "only steps"), ("t", "inertia is not known tower by tower"))
 
 
-async def test_no_key_minds_a_run_without_steps_a_tiny_window_or_a_removed_run(record, chart):
+async def test_no_key_fails_on_a_run_without_steps_a_tiny_window_or_a_removed_run(record, chart):
     recording = record()
     every = ["left", "right_square_bracket", "end", "plus", "pageup", "s", "X", "y", "enter"]
     async with chart(recording, "no steps yet") as viewer:

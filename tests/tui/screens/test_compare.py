@@ -32,7 +32,7 @@ async def test_marked_runs_are_overlaid_above_the_settings_that_differ(record, d
         await viewer.press("escape")
         await viewer.sees("2 marked")
         await viewer.press("escape")
-        await viewer.loses("marked")
+        await viewer.stops_seeing("marked")
 
 
 async def test_c_charts_the_selected_run_or_compares_it_with_the_one_marked(record, dashboard):
@@ -58,20 +58,20 @@ async def test_a_run_keeps_its_tag_and_no_two_share_one(record):
 
 
 async def test_the_list_is_sorted_and_filtered(record, dashboard):
-    record("run-10").say(state="paused", best_loss=1.0)
-    record("run-9", ["GPU 3"]).say(best_loss=2.0)
+    record("run-10").set_heartbeat(state="paused", best_loss=1.0)
+    record("run-9", ["GPU 3"]).set_heartbeat(best_loss=2.0)
     done = record("quick")
-    done.say(state="done")
+    done.set_heartbeat(state="done")
     async with dashboard() as viewer:
         await viewer.sees("▸ quick")
-        for key, caption, expected in [
+        for key, set_caption, expected in [
             ("o", "by name", ["quick", "run-9", "run-10"]),
             ("o", "by state", ["run-9", "run-10", "quick"]),
             ("o", "by best loss", ["run-10", "run-9", "quick"]),
             ("O", "by best loss, reversed", ["run-9", "run-10", "quick"]),
         ]:
             await viewer.press(key)
-            await viewer.sees(caption)
+            await viewer.sees(set_caption)
             assert names(viewer) == expected
         await viewer.press("slash", *"U g")
         await viewer.sees("1 of 3 match")
@@ -82,5 +82,5 @@ async def test_the_list_is_sorted_and_filtered(record, dashboard):
         await viewer.sees("gputui run-9 · mlstm")
         await viewer.press("escape", "escape")
         await viewer.sees("quick ✓ done")
-        done.say(state="running")
+        done.set_heartbeat(state="running")
         await viewer.sees("quick ● running")

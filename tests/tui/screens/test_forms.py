@@ -8,7 +8,7 @@ from gputui.engine import client
 from gputui.engine.devices import claims
 from gputui.engine.events import Decision, Started
 from gputui.tui.screens.new_run import NewRunForm
-from gputui.tui.widgets.fields import path_endings
+from gputui.tui.widgets.fields import complete_path
 from support import cards as simulated
 from support.runs import events, prose, reaches
 from support.waiting import until
@@ -35,9 +35,9 @@ async def fill(viewer, text):
 
 def test_completion_skips_hidden_files_and_survives_any_text(here, tmp_path):
     (tmp_path / "my data" / ".hidden").touch()
-    assert path_endings("my data/") == ("", ["points.npy", "prose [b].txt"])
-    assert path_endings("my data/.") == (".", [".hidden"])
-    assert path_endings("none/\0/x") == ("x", [])
+    assert complete_path("my data/") == ("", ["points.npy", "prose [b].txt"])
+    assert complete_path("my data/.") == (".", [".hidden"])
+    assert complete_path("none/\0/x") == ("x", [])
 
 
 async def test_a_new_run_is_completed_checked_and_queued_for_a_card(here, dashboard, monkeypatch):

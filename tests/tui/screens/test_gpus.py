@@ -25,7 +25,7 @@ def install(monkeypatch):
 
 
 @pytest.fixture
-def stranger():
+def other_process():
     """A real process that is no run's, with a command line that would be markup and an escape."""
     command = [sys.executable, "-c", "input()", "[/b]\x1b[2J"]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
@@ -35,7 +35,7 @@ def stranger():
 
 async def test_eight_cards_and_their_processes_fit_in_80_by_24(install, record, dashboard):
     cards = install(8)
-    record("prose", ["GPU 7"]).say(pid=os.getpid())
+    record("prose", ["GPU 7"]).set_heartbeat(pid=os.getpid())
     for index, card in enumerate(cards):
         card.name, card.utilisation, card.watts = "NVIDIA H100 80GB HBM3", 93 + index, 412.4
         card.used = 71 * GIB
@@ -56,14 +56,14 @@ async def test_eight_cards_and_their_processes_fit_in_80_by_24(install, record, 
 
 
 async def test_history_builds_up_and_follows_the_selection(
-    install, monkeypatch, stranger, dashboard
+    install, monkeypatch, other_process, dashboard
 ):
     cards = install(2)
     loads = itertools.cycle(map(pynvml.c_nvmlUtilization_t, [0, 100, 100]))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetUtilizationRates", lambda card: next(loads))
     cards[1].temperature = 88
-    cards[1].running = {stranger: GIB}
-    cards[1].drawing = {stranger: GIB}
+    cards[1].running = {other_process: GIB}
+    cards[1].drawing = {other_process: GIB}
     async with dashboard(size=(160, 48)) as viewer:
         await viewer.press("g")
         await viewer.sees("▁▇", "CardTable")
@@ -93,7 +93,7 @@ async def test_missing_readings_are_unknown_and_a_lost_card_says_so(install, das
 async def test_mig_slices_have_rows_of_their_own(install, record, dashboard):
     _, second = install(1)[0].divide(0, 2)
     second.used, second.running = 5 * GIB, {os.getpid(): 5 * GIB}
-    record("prose", ["GPU 0"]).say(pid=os.getpid())
+    record("prose", ["GPU 0"]).set_heartbeat(pid=os.getpid())
     async with dashboard() as viewer:
         await viewer.press("g")
         await viewer.sees("GPU 0.0 2g.20gb n/a 0.0/20 GiB n/a n/a idle GPU 0.2 2g.20gb n/a 5.0/20")
@@ -102,45 +102,45 @@ async def test_mig_slices_have_rows_of_their_own(install, record, dashboard):
 
 
 async def test_in_a_container_runs_are_marked_and_no_pid_is_taken_on_trust(
-    install, stranger, monkeypatch, record, dashboard
+    install, other_process, monkeypatch, record, dashboard
 ):
     cards = install(4)
     simulated.contain(monkeypatch)
-    record("renumbered", ["GPU 0"]).say(pid=41)
-    record("hidden", ["GPU 1"]).say(pid=42)
-    record("elsewhere", ["GPU 3"]).say(pid=43, host="another")
+    record("renumbered", ["GPU 0"]).set_heartbeat(pid=41)
+    record("hidden", ["GPU 1"]).set_heartbeat(pid=42)
+    record("elsewhere", ["GPU 3"]).set_heartbeat(pid=43, host="another")
     cards[0].running = {NO_PID: 7 * GIB}
-    cards[2].running = {stranger: 9 * GIB}  # the host's pid of something else
+    cards[2].running = {other_process: 9 * GIB}  # the host's pid of something else
     cards[3].used = 30 * GIB
     async with dashboard(size=(100, 30)) as viewer:
         await viewer.press("g")
         await viewer.sees(f"GPU 0 41 7.0 GiB ● renumbered {ME} GPU 1 42 n/a ● hidden")
-        assert f"unknown GPU 2 {stranger} 9.0 GiB not visible from here" in viewer.words()
+        assert f"unknown GPU 2 {other_process} 9.0 GiB not visible from here" in viewer.words()
         assert "30.0/80 GiB 53 °C 70/700 W unknown" in viewer.words()
         assert "elsewhere" not in viewer.words()
 
 
 @pytest.mark.parametrize(
-    ("error", "said"),
+    ("error", "message"),
     [
         (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, "no NVIDIA GPU here"),
         (pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH, "the NVIDIA driver does not answer"),
     ],
 )
 async def test_with_no_card_it_says_why_and_shows_the_cpu(
-    monkeypatch, stranger, record, dashboard, error, said
+    monkeypatch, other_process, record, dashboard, error, message
 ):
     simulated.absent(monkeypatch, error)
     recording = record()
-    recording.say(pid=stranger)
+    recording.set_heartbeat(pid=other_process)
     async with dashboard(recording.run) as viewer:
         await viewer.press("g")
-        await viewer.sees(said)
+        await viewer.sees(message)
         assert re.search(rf"CPU {os.cpu_count()} cores .* \d+% .* GiB ● prose", viewer.words())
-        assert re.search(rf"CPU {stranger} [\d.]+ [\d.]+ MiB <1m ● prose", viewer.words())
+        assert re.search(rf"CPU {other_process} [\d.]+ [\d.]+ MiB <1m ● prose", viewer.words())
 
 
-async def test_a_hung_driver_is_told_and_holds_up_no_key(install, monkeypatch, dashboard):
+async def test_a_hung_driver_is_reported_and_blocks_no_key(install, monkeypatch, dashboard):
     install(1)
     asked, released = threading.Event(), threading.Event()
 

@@ -12,12 +12,12 @@ from support.runs import reaches
 CORNERS = [(0, 0), (1, 0), (0, 1), (1, 1)]
 
 
-def place(recording, centroids, labels=(0, 1, 2, 3), sizes=None):
+def write_clusters(recording, centroids, labels=(0, 1, 2, 3), sizes=None):
     sizes = sizes or [1] * len(centroids)
     recording.write(Clusters(step=50, centroids=centroids, sizes=sizes, labels=list(labels)))
 
 
-def inks(viewer, part, pattern):
+def colors_of(viewer, part, pattern):
     """The colour of each character of a panel that matches, in reading order."""
     x, y, width, height = viewer.app.screen.query_one(part).content_region
     strips = viewer.app.screen._compositor.render_strips()[y : y + height]
@@ -87,7 +87,7 @@ async def test_more_clusters_than_are_listed_leave_the_points_in_view(record, da
         await viewer.sees("first 1,024 of 1,500", "ClusterSizes")
         await viewer.sees("◆ 58 largest", "ClusterScatter")
         assert "max 103k med 52.1k min 1.00k" in viewer.words("ClusterSizes")
-        assert len(inks(viewer, "ClusterScatter", "[⠁-⣿]")) > 180
+        assert len(colors_of(viewer, "ClusterScatter", "[⠁-⣿]")) > 180
 
 
 async def test_centroids_move_and_a_cluster_has_one_colour_in_both_panels(
@@ -96,29 +96,29 @@ async def test_centroids_move_and_a_cluster_has_one_colour_in_both_panels(
     monkeypatch.delenv("NO_COLOR", raising=False)
     recording = record().three_breaths(k=4)
     recording.write(Scatter(points=CORNERS, axes=("x", "y")))
-    place(recording, [(0.3, 0.3), (0.7, 0.3), (0.3, 0.7), (0.7, 0.7)], sizes=[7, 6, 9, 8])
+    write_clusters(recording, [(0.3, 0.3), (0.7, 0.3), (0.3, 0.7), (0.7, 0.7)], sizes=[7, 6, 9, 8])
     async with dashboard(recording.run) as viewer:
         await viewer.sees("max 9 median 7.5 min 6", "ClusterSizes")
-        colors = inks(viewer, "ClusterScatter", "[⠁-⣿]")
+        colors = colors_of(viewer, "ClusterScatter", "[⠁-⣿]")
         assert len(set(colors)) == 4
-        assert inks(viewer, "ClusterSizes", "[▁-█]+") == colors
+        assert colors_of(viewer, "ClusterSizes", "[▁-█]+") == colors
         before = viewer.text("ClusterScatter")
         # The same clusters under other numbers, and one more that has no points.
         moved = [(0.8, 0.8), (0.2, 0.8), (0.8, 0.2), (0.2, 0.2), (0.5, 0.5)]
-        place(recording, moved, labels=(3, 2, 1, 0), sizes=[1, 1, 1, 1, 0])
+        write_clusters(recording, moved, labels=(3, 2, 1, 0), sizes=[1, 1, 1, 1, 0])
         await viewer.sees("5 clusters, 1 empty", "ClusterSizes")
         assert viewer.text("ClusterScatter").index("◆") < before.index("◆")
-        assert inks(viewer, "ClusterScatter", "[⠁-⣿]") == colors
+        assert colors_of(viewer, "ClusterScatter", "[⠁-⣿]") == colors
 
 
 async def test_the_sample_shows_before_any_centroid_with_its_names_as_text(record, dashboard):
     recording = record()
-    recording.say(task="kmeans", state="starting", phase="seeding", phase_done=0.4)
+    recording.set_heartbeat(task="kmeans", state="starting", phase="seeding", phase_done=0.4)
     async with dashboard(recording.run, (160, 48)) as viewer:
         await viewer.sees("no points yet", "ClusterScatter")
         recording.write(Scatter(points=[*CORNERS * 30, (1e9, 0)], axes=("[/b] [$x]", "\x1b[2J")))
         await viewer.sees(r"→ [/b] [$x] ↑ \x1b[2J 1 off the scale", "ClusterScatter")
-        assert len(inks(viewer, "ClusterScatter", "[⠁-⣿]")) == 4
+        assert len(colors_of(viewer, "ClusterScatter", "[⠁-⣿]")) == 4
         assert "40% seeding" in viewer.words("RunHeader")
         assert "no clusters yet" in viewer.words("ClusterSizes")
 
@@ -135,7 +135,7 @@ async def test_panels_compact_in_stages_and_come_back(record, dashboard):
             ((80, 9), "clusters", "towers"),
         ]:
             await viewer.resize(*size)
-            await viewer.loses(dropped)
+            await viewer.stops_seeing(dropped)
             await viewer.sees(kept)
         for size in [(12, 6), (1, 1), (200, 4), (160, 48)]:
             await viewer.resize(*size)
@@ -147,7 +147,7 @@ async def test_the_list_shows_a_phase_in_place_of_a_bar_and_opens_each_task(reco
     recording = record("blobs").three_breaths(scale=1e-9)
     async with dashboard(size=(120, 24)) as viewer:
         await viewer.sees("blobs ● running k-means k=20 CPU 0,1 50 round 4: adding 4 2.000e-9 <1m")
-        recording.say(state="done")
+        recording.set_heartbeat(state="done")
         await viewer.sees("50 1,000,000 points 2.000e-9")
         await viewer.press("enter")
         await viewer.sees("sizes (points)")
@@ -171,14 +171,14 @@ async def test_a_real_run_fills_the_screen_and_p_pauses_and_resumes_it(home, tmp
     async with dashboard(run) as viewer:
         await viewer.sees("6 clusters", "ClusterSizes")
         await viewer.sees("k 6 points 20,000 inertia", "RunHeader")
-        await viewer.until(lambda: inks(viewer, "InertiaChart", "[⠁-⣿]"), "a curve")
+        await viewer.until(lambda: colors_of(viewer, "InertiaChart", "[⠁-⣿]"), "a curve")
         await viewer.press("p")
         paused = await reaches(run, "paused")
         await viewer.sees(f"step {paused.step:,} ‖ paused", "RunHeader")
         await viewer.sees("p resume", "KeyLine")
         assert viewer.words("RunHeader").count("paused") == 1
-        assert len(inks(viewer, "ClusterScatter", "◆")) == 6
-        assert inks(viewer, "InertiaChart", "[⠁-⣿]")
+        assert len(colors_of(viewer, "ClusterScatter", "◆")) == 6
+        assert colors_of(viewer, "InertiaChart", "[⠁-⣿]")
         await viewer.press("p")
         await reaches(run, "running", step=paused.step + 1)
         await viewer.sees("● running", "RunHeader")

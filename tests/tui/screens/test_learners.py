@@ -1,9 +1,9 @@
 from gputui.engine.events import Step, Tower
 
 
-async def test_learners_show_their_host_rate_updates_staleness_and_trouble(record, dashboard):
+async def test_learners_show_their_host_throughput_updates_staleness_and_trouble(record, dashboard):
     recording = record("async", ["node1 GPU 0", "node2 GPU 0", "node2 GPU 1"])
-    recording.say(mode="downpour")
+    recording.set_heartbeat(mode="downpour")
     figures = [(9000, 1234, 1.5, None), (2000, 250, 7.25, None), (0, 9, None, "timed out")]
     towers = [
         Tower(device=device, rate=rate, updates=updates, staleness=stale, trouble=trouble)

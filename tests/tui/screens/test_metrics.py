@@ -1,4 +1,4 @@
-"""Figures beside the loss: a classifier's, a user's model's and those that hooks log."""
+"""Metrics other than the loss: a classifier's, a user's model's and those that hooks log."""
 
 from gputui.engine.events import Logged, Started, Step
 
@@ -9,10 +9,10 @@ def measure(recording, step, **metrics):
 
 async def test_a_frames_run_shows_accuracy_beside_the_loss(record, dashboard):
     recording = record("digits")
-    recording.say(task="frames", model="mlp", step=200, total_steps=400)
+    recording.set_heartbeat(task="frames", model="mlp", step=200, total_steps=400)
     for step in range(10, 201, 10):
         measure(recording, step, accuracy=step / 210)
-    recording.judge(2, 0.1, None, scores={"accuracy": 0.9778})
+    recording.decide_with_scores(2, 0.1, None, scores={"accuracy": 0.9778})
     async with dashboard(recording.run) as viewer:
         await viewer.sees("round valid acc lr ✓ 2 0.100 97.8% 3.0e-3", "Ledger")
         await viewer.sees("highest 97.8%", "MetricChart")

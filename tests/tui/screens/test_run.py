@@ -46,11 +46,11 @@ async def test_cpu_towers_show_the_workers_memory_and_no_made_up_readings(record
         assert "temp" not in viewer.words("TowerTable")
 
 
-async def test_figures_from_other_devices_are_not_shown_after_a_move(record, dashboard):
+async def test_values_from_other_devices_are_not_shown_after_a_move(record, dashboard):
     recording = record().three_rounds(**CARD)
     async with dashboard(recording.run) as viewer:
         await viewer.sees("412k", "TowerTable")
-        recording.say(state="starting", devices=("GPU 3",))
+        recording.set_heartbeat(state="starting", devices=("GPU 3",))
         await viewer.sees("0 GPU 3 n/a n/a n/a n/a", "TowerTable")
 
 
@@ -67,18 +67,18 @@ async def test_many_towers_scroll_under_their_heading(record, dashboard):
 
 async def test_a_starting_run_shows_its_phase_with_a_running_clock(record, dashboard):
     recording = record()
-    recording.say(state="starting", phase="compiling", phase_since=time.time() - 65)
+    recording.set_heartbeat(state="starting", phase="compiling", phase_since=time.time() - 65)
     async with dashboard(recording.run) as viewer:
         await viewer.sees("◐ starting compiling 1m ", "RunHeader")
-        await viewer.loses(viewer.words("RunHeader"), "RunHeader")
-        recording.say(phase="validating", phase_done=0.4)
+        await viewer.stops_seeing(viewer.words("RunHeader"), "RunHeader")
+        recording.set_heartbeat(phase="validating", phase_done=0.4)
         await viewer.sees("40% validating", "RunHeader")
 
 
 @pytest.mark.parametrize(("state", "shown"), [("failed", "✗ failed"), ("done", "✓ done")])
-async def test_an_ended_run_says_why_and_marks_its_figures_as_old(record, dashboard, state, shown):
+async def test_an_ended_run_says_why_and_marks_its_values_as_old(record, dashboard, state, shown):
     recording = record().three_rounds(**CARD)
-    recording.say(state=state, reason="for this reason")
+    recording.set_heartbeat(state=state, reason="for this reason")
     async with dashboard(recording.run) as viewer:
         await viewer.sees("for this reason", "RunHeader")
         assert shown in viewer.words("RunHeader")
@@ -106,7 +106,7 @@ async def test_the_ledger_follows_its_newest_line_unless_one_is_selected(record,
         await viewer.press("b", "f", "a")
         assert "no longer kept" in viewer.words()
         await viewer.press("escape", "pagedown")
-        await viewer.loses("✓ 1 ", "Ledger")
+        await viewer.stops_seeing("✓ 1 ", "Ledger")
         await viewer.press("end")
         recording.decide(31, 1.4)
         await viewer.sees("✓ 31", "Ledger")
@@ -142,7 +142,7 @@ async def test_scoring_on_new_data_is_explained_and_not_counted_as_a_round(recor
         assert "2 accepted, 1 rejected" in viewer.words("Ledger")
 
 
-async def test_the_log_tells_of_every_kind_of_event_and_scrolls(record, dashboard):
+async def test_the_log_shows_every_kind_of_event_and_scrolls(record, dashboard):
     recording = record()
     recording.write(
         Started(format=1, step=0, devices=["CPU 0"]),
@@ -167,8 +167,8 @@ async def test_what_a_restart_abandoned_leaves_the_screen(record, dashboard):
     async with dashboard(recording.run) as viewer:
         await viewer.sees("✗ 3", "Ledger")
         recording.write(Started(format=1, step=200))
-        await viewer.loses("✗", "Ledger")
-        await viewer.loses("✗", "LossChart")
+        await viewer.stops_seeing("✗", "Ledger")
+        await viewer.stops_seeing("✗", "LossChart")
         await viewer.sees("no sample yet")
 
 
@@ -176,7 +176,7 @@ async def test_markup_and_escapes_show_as_text_everywhere(record, dashboard):
     recording = record("run[b]x[$y]")
     recording.decide(1, None, reason=HOSTILE)
     recording.write(Sample(step=1, text=HOSTILE), Notice(text=HOSTILE))
-    recording.say(state="paused", reason=HOSTILE, model="[i]")
+    recording.set_heartbeat(state="paused", reason=HOSTILE, model="[i]")
     async with dashboard(recording.run) as viewer:
         for part in ("RunHeader", "Ledger", "LatestSample", "RunLog"):
             await viewer.sees(SPELLED, part)
@@ -208,7 +208,7 @@ async def test_panels_compact_in_stages_and_come_back(record, dashboard):
             ((40, 9), "? help q leave", "towers"),
         ]:
             await viewer.resize(*size)
-            await viewer.loses(dropped)
+            await viewer.stops_seeing(dropped)
             await viewer.sees(kept)
         for size in [(12, 6), (3, 3), (1, 1), (200, 2), (160, 48)]:
             await viewer.resize(*size)
@@ -253,7 +253,7 @@ async def test_help_describes_every_key_of_the_screen(record, dashboard):
         for key in (*keys.ON_RUN, *keys.MOVES, keys.INTERRUPT):
             assert key.tooltip in viewer.words()
         await viewer.press("escape")
-        await viewer.loses("set the learning rate")
+        await viewer.stops_seeing("set the learning rate")
         await viewer.sees("decisions")
 
 
@@ -271,8 +271,8 @@ async def test_keys_are_answered_while_a_command_waits(record, dashboard):
     async with dashboard(recording.run) as viewer:
         await viewer.press("p")
         await viewer.sees("pausing… ● running", "RunHeader")
-        (order,) = await until(recording.folder.inbox.pending, "the order")
+        (command,) = await until(recording.folder.inbox.pending, "the command")
         await viewer.press("escape")
         await viewer.sees("enter open")
-        recording.write(Command(id=order.id, ok=True, step=7, reason="paused"))
+        recording.write(Command(id=command.id, ok=True, step=7, reason="paused"))
         await viewer.sees("step 7: paused", "Toast")

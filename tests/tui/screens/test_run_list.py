@@ -9,16 +9,16 @@ async def test_with_no_runs_it_says_how_to_start_one(home, dashboard):
         await viewer.sees("enter open the selected run")
 
 
-async def test_a_row_tells_of_its_run_and_keeps_up_with_it(record, dashboard):
+async def test_a_row_describes_its_run_and_keeps_up_with_it(record, dashboard):
     recording = record("prose", ["GPU 0", "GPU 2"]).three_rounds()
     async with dashboard() as viewer:
         await viewer.sees("gputui 1 running")
         assert re.search("prose ● running mlstm GPU 0,2 ━+─+ 25% .*1.733 <1m", viewer.words())
-        recording.say(state="paused")
+        recording.set_heartbeat(state="paused")
         await viewer.sees("prose ‖ paused")
 
 
-async def test_the_towers_of_a_cluster_are_counted(record, dashboard):
+async def test_the_towers_of_several_hosts_are_counted(record, dashboard):
     record("prose", ["north GPU 0", "south GPU 0"]).three_rounds()
     async with dashboard() as viewer:
         await viewer.sees("mlstm 2 × GPU")

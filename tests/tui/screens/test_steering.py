@@ -33,7 +33,7 @@ async def test_a_live_run_fills_the_screen(run, dashboard):
         await viewer.sees("0 CPU 0 0–3", "TowerTable")
         await viewer.sees("1 CPU 1 4–7", "TowerTable")
         await viewer.sees("round train valid", "Ledger")
-        await viewer.loses(viewer.words("LossChart"), "LossChart")
+        await viewer.stops_seeing(viewer.words("LossChart"), "LossChart")
 
 
 async def test_p_pauses_and_then_resumes(run, dashboard):
@@ -57,17 +57,17 @@ async def test_two_quick_presses_of_p_leave_the_run_going(run, dashboard):
     assert [answer.reason for answer in events(run, Command)[before:]] == ["paused", "resumed"]
 
 
-async def test_l_sets_the_rate_once_a_refused_value_is_corrected(run, dashboard):
+async def test_l_sets_the_learning_rate_once_a_refused_value_is_corrected(run, dashboard):
     async with dashboard(run) as viewer:
         await viewer.press("l", *"-1e-4", "enter")
         await viewer.sees("optimizer.lr must be a number from 0 up, not -0.0001", "#answer")
         await viewer.press("home", "delete", "enter")
         await viewer.sees("optimizer.lr", "Toast")
-        await viewer.loses("Learning rate")
+        await viewer.stops_seeing("Learning rate")
     assert (await run.config()).optimizer.lr == 1e-4
 
 
-async def test_escape_leaves_the_rate_alone_and_typing_presses_no_keys(run, dashboard):
+async def test_escape_leaves_the_learning_rate_alone_and_typing_presses_no_keys(run, dashboard):
     before = events(run, Command)
     async with dashboard(run) as viewer:
         await viewer.press("l", *"pq")
@@ -93,7 +93,7 @@ def editor(tmp_path, monkeypatch):
     return script.write_text
 
 
-async def test_e_explains_a_bad_edit_and_reloads_once_it_is_mended(run, dashboard, editor):
+async def test_e_explains_a_bad_edit_and_reloads_once_it_is_fixed(run, dashboard, editor):
     async with dashboard(run) as viewer:
         editor("s/^min_rounds = 0/min_rounds = -3/")
         await viewer.press("e")
@@ -105,7 +105,7 @@ async def test_e_explains_a_bad_edit_and_reloads_once_it_is_mended(run, dashboar
         await viewer.sees("restart optimizer.beta1 0.9 → 0.8")
         editor("s/^seed = 1/seed = 0/; s/^beta1 = 0.8/beta1 = 0.9/")
         await viewer.press("e")
-        await viewer.loses("seed")
+        await viewer.stops_seeing("seed")
         await viewer.sees("live gate.min_rounds 0 → 3")
         await viewer.press("r")
         await viewer.sees("reload: gate.min_rounds = 3", "Toast")
@@ -133,8 +133,10 @@ async def test_edits_are_kept_for_later_or_discarded(run, dashboard, editor, mon
 
 
 @pytest.mark.soak
-async def test_a_is_answered_by_one_modest_process_that_ends_with_the_dashboard(run, dashboard):
-    def answerers():
+async def test_a_is_answered_by_one_low_priority_process_that_ends_with_the_dashboard(
+    run, dashboard
+):
+    def query_processes():
         children = psutil.Process().children()
         return [
             c for c in children if c.status() != "zombie" and c.cmdline()[-1].endswith(".query")
@@ -145,15 +147,15 @@ async def test_a_is_answered_by_one_modest_process_that_ends_with_the_dashboard(
         await viewer.sees("paused", "RunHeader")
         await viewer.press("a", *"[/b] q", "enter")
         await viewer.sees(f"answered by step {first:,}, the latest")
-        (process,) = answerers()
+        (process,) = query_processes()
         assert process.nice() > psutil.Process().nice()
         await run.resume()
         await reaches(run, step=first + 1)
         second = (await run.pause()).step
         await viewer.press("escape", "a", "down", "right", "left", "enter")
         await viewer.sees(f"answered by step {second:,}, the latest")
-        assert answerers() == [process]
-    assert not answerers()
+        assert query_processes() == [process]
+    assert not query_processes()
 
 
 async def test_a_round_of_the_ledger_is_accepted_anyway_or_rolled_back_to(run, dashboard):

@@ -39,16 +39,16 @@ async def test_a_wide_screen_has_units_whole_labels_and_named_sets(record, dashb
 
 async def test_a_language_models_named_sets_show_their_loss(record, dashboard):
     recording = record()
-    recording.judge(1, 1.5, None, sets={"news": {"loss": 2.25}})
+    recording.decide_with_scores(1, 1.5, None, sets={"news": {"loss": 2.25}})
     async with dashboard(recording.run, (160, 48)) as viewer:
         await viewer.sees("valid best news lr ✓ 1 100 1.550 1.500 1.500 2.250 3.0e-3", "Ledger")
 
 
-async def test_the_ledger_takes_up_the_metric_that_rounds_are_judged_on(record, dashboard):
+async def test_the_ledger_shows_the_metric_that_the_gate_uses(record, dashboard):
     recording = record().three_translated_rounds()
     async with dashboard(recording.run, (160, 48)) as viewer:
         await viewer.sees("valid best BLEU lr", "Ledger")
-        recording.judge(4, 0.3, 80.0, accepted=False, metric="chrf", best_score=94.1)
+        recording.decide_with_scores(4, 0.3, 80.0, accepted=False, metric="chrf", best_score=94.1)
         await viewer.sees("valid BLEU chrF best lr", "Ledger")
         await viewer.sees("88.20 94.10 3.0e-3 ✗ 4 0.350 0.300 80.00 90.00 94.10 3.0e-3", "Ledger")
         await viewer.sees("✗", "MetricChart")
@@ -58,9 +58,9 @@ async def test_the_ledger_takes_up_the_metric_that_rounds_are_judged_on(record, 
 
 async def test_rounds_without_a_score_leave_the_bleu_chart_empty(record, dashboard):
     recording = record()
-    recording.say(task="translation")
+    recording.set_heartbeat(task="translation")
     recording.step(5, 2.0)
-    recording.judge(1, 1.5, None)
+    recording.decide_with_scores(1, 1.5, None)
     async with dashboard(recording.run) as viewer:
         await viewer.sees("✓ 1 1.500 n/a", "Ledger")
         await viewer.sees("no score yet", "MetricChart")
@@ -112,7 +112,7 @@ async def test_any_size_is_survived(record, dashboard):
     async with dashboard(record().three_translated_rounds(sets=SETS).run) as viewer:
         await viewer.sees("el gato", PANEL)
         await viewer.resize(50, 24)
-        await viewer.loses("translations")
+        await viewer.stops_seeing("translations")
         await viewer.sees("highest 88.20")
         for size in [(64, 20), (12, 6), (1, 1), (200, 2), (80, 24)]:
             await viewer.resize(*size)

@@ -13,5 +13,5 @@ async def test_what_is_behind_a_dialog_is_dimmed_as_textual_dims_it(record, dash
             await viewer.sees("Stop prose?")
             seen.append(viewer.cells())
             await viewer.press("n")
-            await viewer.loses("Stop prose?")
+            await viewer.stops_seeing("Stop prose?")
         assert seen[0] == seen[1]

@@ -19,5 +19,5 @@ CELLS = {"name": "[b]long", "bar": lambda width: "=" * width, "age": "2h"}
         (2, "[b]…"),
     ],
 )
-def test_bars_shrink_and_then_the_lesser_columns_go(width, row):
+def test_bars_shrink_and_then_the_optional_columns_go(width, row):
     assert TextTable.fitted(COLUMNS, width).row(CELLS).plain == row
