@@ -4,8 +4,10 @@ from typing import Annotated, Literal
 
 from gputui.engine.config.parsers import NAMES
 from gputui.engine.config.schema import Section, fixed
+from gputui.engine.io.cache import stamped_as
 
 
+@stamped_as("Points")
 class TableConfig(Section, frozen=True):
     """The `points` keys: how a table of numbers is read."""
 

@@ -92,7 +92,7 @@ def check_data(report: DataReport, config: FramesRunConfig, data: FrameSet, towe
     if data.kind == "classes":
         _check_classes(report, data, splits.train)
     else:
-        names = f": {listing(data.form.targets)}" if data.form.targets else ""
+        names = f": {listing(data.schema.targets)}" if data.schema.targets else ""
         report.add_line("targets", f"{data.outputs:,}, by regression{names}", targets=data.outputs)
     report.figures["kind"] = data.kind
 

@@ -10,7 +10,7 @@ from gputui.engine.training.tf.export_folder import export_keras
 
 
 def write_model(model: keras.Layer, spec: FramesRun, target: Path) -> None:
-    """Export the model into the empty folder `target`."""
+    """Exports the model into the empty folder `target`."""
     frames = spec.data
     about = {
         "task": "frames",

@@ -1,7 +1,7 @@
-"""Frames: predict a class, or regression targets, from each row of a user's arrays."""
+"""The frames task's loss and batches."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,10 @@ from gputui.engine.training.tf.runtime import prepare_keras
 
 
 class Standardised(keras.Layer):
-    """A model between two fixed scalings. As weights, they go wherever the model goes."""
+    """Wraps a model to standardise its features, and to scale its outputs to the targets' units.
+
+    The means and scales are frozen weights, so checkpoints and exports include them.
+    """
 
     def __init__(
         self, inner: keras_adapter.KerasAdapter, frame: tuple[int, ...], outputs: int
@@ -35,25 +38,30 @@ class Standardised(keras.Layer):
     def call(
         self, features: Tensor, state: Sequence[Tensor], training: bool = False
     ) -> tuple[Tensor, list[Tensor]]:
+        """Maps [rows, *frame] features to [rows, outputs], with a time axis for sequences."""
         mean, scale, target_mean, target_scale = self.moments
         outputs, state = self.inner((features - mean) / scale, state, training=training)
         return outputs * target_scale + target_mean, state
 
 
-class FramesModel:
-    """An `Objective`."""
+class FramesObjective:
+    """The `Objective` that predicts a class, or regression targets, from each frame."""
 
     def __init__(self, spec: FramesRun) -> None:
         config, data = spec.config, spec.data
         self.padded = data.buffer == "sequences"
         self.dynamic_axes = 0 if self.padded else 1  # an epoch's last batch is short
-        rows = (2, config.train.seq_length) if self.padded else (2,)
+        shape: tuple[int | None, ...]
+        if self.padded:
+            rows, shape, axes = [2, config.train.seq_length], (None, *data.shape), "rows, time"
+        else:
+            rows, shape, axes = [2], data.shape, "rows"
         what = "class, even of two" if data.kind == "classes" else "target"
         contract = keras_adapter.ModelContract(
-            {"shape": (None,) * self.padded + data.shape, "outputs": data.outputs},
-            [np.random.default_rng(0).random((*rows, *data.shape), np.float32)],
-            (*rows, data.outputs),
-            f"rows, {'time, ' * self.padded}and a number for each {what}",
+            arguments={"shape": shape, "outputs": data.outputs},
+            example_inputs=[np.random.default_rng(0).random((*rows, *data.shape), np.float32)],
+            output_shape=(*rows, data.outputs),
+            output_axes=f"{axes}, and a number for each {what}",
             classifies=data.kind == "classes",
             allows_state=self.padded,
         )
@@ -65,17 +73,17 @@ class FramesModel:
             inner = keras_adapter.KerasAdapter(build, config.model.name, contract)
         self.model = Standardised(inner, data.shape, data.outputs)
         if data.kind == "classes":
-            self._figures = inner.loss_and_metrics(
+            self._functions = inner.loss_and_metrics(
                 objectives.cross_entropy, accuracy=objectives.accuracy
             )
         else:
-            self._figures = inner.loss_and_metrics(
+            self._functions = inner.loss_and_metrics(
                 self._squared_error, mae=objectives.absolute_error
             )
-        self.metrics = tuple(self._figures)[1:]
+        self.metrics = tuple(self._functions)[1:]
 
     def _squared_error(self, labels: Tensor, outputs: Tensor) -> Tensor:
-        """Its value is in the targets' units. Its gradient is that of standardised targets."""
+        """Returns the error in the targets' units, with the gradient of standardised targets."""
         scale = self.model.moments[-1]
         standard = objectives.squared_error(labels / scale, outputs / scale)
         return tf.stop_gradient(objectives.squared_error(labels, outputs)) + (
@@ -93,44 +101,44 @@ class FramesModel:
         )
         weights = tf.convert_to_tensor(batch.weights)
         penalty = self.model.inner.penalty(training)
-        return objectives.sum_by_row(self._figures, batch.labels, outputs, weights, penalty), state
+        return objectives.sum_by_row(
+            self._functions, batch.labels, outputs, weights, penalty
+        ), state
 
 
 class FramesTask:
-    """A `Task`."""
+    """The `TrainingTask` for frames: it plans epochs, and sets the model's scaling."""
 
-    def __init__(self, objective: FramesModel, spec: FramesRun, data: Path) -> None:
-        self._data = data
+    def __init__(self, objective: FramesObjective, spec: FramesRun, data_folder: Path) -> None:
+        self._folder = data_folder
         self._spec = spec
-        self._opened = spec.data.open(data)
-        if spec.config.frames.standardise:  # a checkpoint's own take their place on a resume
-            for weight, moment in zip(objective.model.moments, self._opened.moments(), strict=True):
+        self._splits = spec.data.open(data_folder)
+        if spec.config.frames.standardise:  # on a resume, the checkpoint's moments replace these
+            for weight, moment in zip(objective.model.moments, self._splits.moments(), strict=True):
                 weight.assign(np.broadcast_to(np.squeeze(moment), weight.shape))
         self.configure(spec)
 
     def configure(self, spec: FramesRun) -> None:
         config, frames = spec.config, spec.data
         if frames != self._spec.data:
-            self._opened = frames.open(self._data)
+            self._splits = frames.open(self._folder)
         self._spec = spec
-        self._plans: dict[int, Batches] = {}
-        held = self._opened.validation(config)
+        self._plan = lru_cache(maxsize=1)(partial(self._splits.plan, config))
+        valid = self._splits.validation(config)
         self.examples = frames.frames
-        self.validation = None if held is None else EvalSet(held)
-        self.sets = {name: EvalSet(plan) for name, plan in self._opened.sets(config).items()}
+        self.validation = None if valid is None else EvalSet(valid)
+        self.sets = {name: EvalSet(plan) for name, plan in self._splits.sets(config).items()}
         self.training_key = frames.training_key(config)
         self.validation_key = frames.validation_key
 
     def plan(self, epoch: int) -> Batches:
-        if epoch not in self._plans:
-            self._plans = {epoch: self._opened.plan(self._spec.config, epoch)}
-        return self._plans[epoch]
+        return self._plan(epoch)
 
     def sample(self, step: int) -> None:
         return None
 
     def warm_up_sampler(self) -> None:
-        """It has no samples."""
+        """Does nothing, since frames have no samples."""
 
     def embedding_tokens(self) -> Mapping[str, Sequence[str]]:
         return {}

@@ -30,19 +30,19 @@ class FramesQuestions(KerasQuestions):
         notices: list[str],
         on_progress: OnProgress,
     ) -> Question:
-        return ScoreFrames(spec.data.read_extra(files, spec.config, on_progress))
+        return ScoreFrames(spec.data.prepare_eval_frames(files, spec.config, on_progress))
 
     def answer(self, question: Any, checkpoint: LoadedCheckpoint, answer: Answer) -> None:
         if not isinstance(question, ScoreFrames):
             super().answer(question, checkpoint, answer)
             return
         spec: FramesRun = checkpoint.spec
-        batches = spec.data.extra_plan(question.frames, spec.config)
+        batches = spec.data.eval_plan(question.frames, spec.config)
         load_tensorflow()
-        from gputui.engine.tasks.frames.objective import FramesModel
+        from gputui.engine.tasks.frames.objective import FramesObjective
         from gputui.engine.training.tf import runtime, saved
 
         names = runtime.open_devices(checkpoint.devices, spec.config)
-        _, mode = saved.restore(FramesModel, spec, checkpoint.arrays, names, checkpoint.devices)
+        _, mode = saved.restore(FramesObjective, spec, checkpoint.arrays, names, checkpoint.devices)
         scores, count = saved.mean_scores(mode, batches)
         answer.scores = scores | {"labels": count}

@@ -72,9 +72,9 @@ class FramesSpec(KerasTaskSpec[FramesRunConfig, FrameSet]):
         )
 
     def build_objective(self, spec: FramesRun) -> Objective:
-        from gputui.engine.tasks.frames.objective import FramesModel
+        from gputui.engine.tasks.frames.objective import FramesObjective
 
-        return FramesModel(spec)
+        return FramesObjective(spec)
 
     def open_batches(self, objective: Any, spec: FramesRun, data_folder: Path) -> TrainingTask:
         from gputui.engine.tasks.frames.objective import FramesTask

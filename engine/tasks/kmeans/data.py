@@ -1,4 +1,4 @@
-"""The data of a k-means run: its points, and the centroids to start from if a file gives them."""
+"""The record of a k-means run's data: its points, and initial centroids if a file gives them."""
 
 import contextlib
 from pathlib import Path
@@ -21,11 +21,13 @@ from gputui.engine.tasks.kmeans.points import PointMatrix
 
 
 class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
+    """A k-means run's prepared points and initial centroids."""
+
     points: PointMatrix
     distinct: int
-    """Different points, counted as far as the algorithm cares."""
+    """The number of distinct points, counted only up to the most centroids that the run needs."""
     start: PointMatrix | None = None
-    """In the units of the user's file, and not standardised."""
+    """The initial centroids, in the units of the user's file and not standardised."""
 
     @classmethod
     def prepare(
@@ -34,7 +36,7 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
         on_progress: OnProgress | None = None,
         before: "PointSet | None" = None,
     ) -> "PointSet":
-        """Read the files that `config` names. A run that has data `before` keeps its start."""
+        """Reads the files that `config` names. With data from `before`, its centroids are kept."""
         if len(config.data.train) != 1:
             raise InputError("k-means takes one file of points")
         settings = config.kmeans
@@ -52,13 +54,12 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
                 f"the points now have {len(points.names)} columns, and the run's centroids "
                 f"have {len(before.points.names)}"
             )
-        start = before.start if before else _read_start(settings.init, len(points.names))
-        matrix = points.open(cache.folder())
-        return cls(
-            points,
-            count_distinct(matrix.__getitem__, points.rows, settings.k + settings.breath),
-            start,
+        start = (
+            before.start if before else _read_initial_centroids(settings.init, len(points.names))
         )
+        matrix = points.open(cache.folder())
+        distinct = count_distinct(matrix.__getitem__, points.rows, settings.k + settings.breath)
+        return cls(points, distinct, start)
 
     def reread(self, config: KMeansRunConfig, on_progress: OnProgress) -> "PointSet":
         return self.prepare(config, on_progress, before=self)
@@ -67,16 +68,20 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
     def stored(self) -> list[StoredFile]:
         return [*self.points.stored, *(self.start.stored if self.start else [])]
 
-    def first_centroids(self, folder: Path) -> NDArray[np.float64] | None:
-        """Those that a file gives, as the points are stored. Named columns may be in any order."""
+    def initial_centroids(self, folder: Path) -> NDArray[np.float64] | None:
+        """Returns the file's [k, columns] centroids, scaled as the points are, or None.
+
+        Named columns may be in any order.
+        """
         if self.start is None:
             return None
-        given, names = self.start.open(folder), self.start.names
+        centroids, names = self.start.open(folder), self.start.names
         if not are_default_names(names) and sorted(set(names)) == sorted(self.points.names):
-            given = given[:, [names.index(name) for name in self.points.names]]
-        return self.points.from_source_units(given)
+            centroids = centroids[:, [names.index(name) for name in self.points.names]]
+        return self.points.from_source_units(centroids)
 
     def check(self, config: KMeansRunConfig, towers: int) -> None:
+        """Refuses too few points for k or for the towers, and centroids of the wrong shape."""
         k, rows, width = config.kmeans.k, self.points.rows, len(self.points.names)
         if self.distinct < k:
             raise InputError(too_few_message(self.distinct, k))
@@ -89,7 +94,7 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
             )
 
 
-def _read_start(init: str, width: int) -> PointMatrix | None:
+def _read_initial_centroids(init: str, width: int) -> PointMatrix | None:
     if init in KMeansConfig.METHODS:
         return None
     path = text_to_path(init)

@@ -112,7 +112,7 @@ class Clustering:
         state.points = points
         if before is None:
             yield Phase("seeding")
-            search.start(self._data.first_centroids(self._folder))
+            search.start(self._data.initial_centroids(self._folder))
             yield Save(label="seeded")
         elif before != points:
             yield Notice(text="the points have changed: Lloyd starts again from the best centroids")

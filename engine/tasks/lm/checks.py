@@ -15,7 +15,7 @@ from gputui.engine.io.report import DataReport, Location, cite
 from gputui.engine.io.sampling import sample
 from gputui.engine.tasks.lm import corpus
 from gputui.engine.tasks.lm.config import LMConfig
-from gputui.engine.tasks.lm.data import Texts, scored_paths
+from gputui.engine.tasks.lm.data import Texts, eval_paths
 from gputui.engine.text import excerpt, format_bytes, pluralize, printable
 
 MAX_BYTES = 32 * 2**20
@@ -63,7 +63,7 @@ def check_data(report: DataReport, config: LMConfig, data: Texts, towers: int) -
     """Adds the figures and the warnings about `data` to `report`."""
     text, offsets = corpus.load(data.train, cache.folder())
     starts, train_size, train = offsets.tolist(), data.training_size(config), config.train
-    names = _file_names(config.data.train, scored_paths(config.data), len(starts))
+    names = _file_names(config.data.train, eval_paths(config.data), len(starts))
     all_lines = _LineSample(text, starts, names)
     used = np.zeros(256, bool)
     used[np.frombuffer(b"\n".join([*all_lines.lines, b""]), np.uint8)] = True

@@ -1,4 +1,4 @@
-"""The data of a language model run: a corpus, and the text that it is validated on."""
+"""The record of a language model run's data: its corpus, validation text and named sets."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +20,8 @@ from gputui.engine.tasks.lm.corpus import Corpus
 
 
 class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
+    """A language model run's prepared corpora. Without `valid`, the end of `train` is held out."""
+
     train: Corpus
     valid: Corpus | None = None
     sets: dict[str, Corpus] = {}
@@ -31,19 +33,21 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
         on_progress: OnProgress | None = None,
         before: "Texts | None" = None,
     ) -> "Texts":
-        """Read the files that `data` names. What came from a pipe `before` is kept as it was."""
+        """Reads the files that `data` names. What `before` read from a pipe is kept as it was."""
         if not data.train:
             raise InputError("no corpus given: name a text file or a folder")
 
-        def read(texts: Sequence[str], old: Corpus | None, scored: Sequence[Path] = ()) -> Corpus:
+        def read(
+            texts: Sequence[str], old: Corpus | None, leave_out: Sequence[Path] = ()
+        ) -> Corpus:
             paths = [text_to_path(text) for text in texts]
             if old and old.piped and any(map(is_piped, paths)):
                 return old
-            return corpora.prepare(paths, scored, on_progress)
+            return corpora.prepare(paths, leave_out, on_progress)
 
         old_sets = before.sets if before else {}
         return cls(
-            read(data.train, before.train if before else None, scored_paths(data)),
+            read(data.train, before.train if before else None, eval_paths(data)),
             read(data.valid, before.valid if before else None) if data.valid else None,
             {name: read(texts, old_sets.get(name)) for name, texts in data.sets.items()},
         )
@@ -56,34 +60,31 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
         return [self.train, *([self.valid] if self.valid else []), *self.sets.values()]
 
     def training_size(self, config: LMConfig) -> int:
-        return _kept(self.train.size, config.valid.fraction)
+        """Returns the bytes that are trained on, once validation's share is held out."""
+        return _training_size(self.train.size, config.valid.fraction)
 
     def updates(self, config: LMConfig) -> int:
-        """Steps in an epoch."""
+        """Returns the steps in an epoch."""
         train = config.train
         return updates_in(self.training_size(config), train.batch_size, train.seq_length)
 
     def training_key(self, config: LMConfig) -> str:
-        """Changes when a position in an epoch would mean other bytes."""
+        """Returns a key that changes when a position in an epoch would mean other bytes."""
         return f"{self.train.digest} {config.train.batch_size}x{config.train.seq_length}"
 
     def check(self, config: LMConfig, towers: int = 1) -> None:
-        """Refuse data too small for one step or for validation, and a batch too small to share."""
+        """Refuses data too small for one step or for validation, and a batch too small to split."""
         check_split(config.train.batch_size, towers)
-        batch, window, fraction = (
-            config.train.batch_size,
-            config.train.seq_length,
-            config.valid.fraction,
-        )
-        size = self.train.size
+        batch, window = config.train.batch_size, config.train.seq_length
+        size, fraction = self.train.size, config.valid.fraction
         if self.updates(config) == 0:
             needed = max(int((batch * window + 1) / (1 - fraction)) - 2, 0)
-            while _kept(needed, fraction) <= batch * window:
+            while _training_size(needed, fraction) <= batch * window:
                 needed += 1
-            held = f" to train on, or {needed:,} with validation's share" if fraction else ""
+            detail = f" to train on, or {needed:,} with validation's share" if fraction else ""
             raise InputError(
                 f"the corpus is too small: it has {size:,} bytes, and a batch of "
-                f"{batch} × {window} needs at least {batch * window + 1:,}{held}. "
+                f"{batch} × {window} needs at least {batch * window + 1:,}{detail}. "
                 "Add text, or lower train.batch_size or train.seq_length"
             )
         held_out = self.valid.size if self.valid else size - self.training_size(config)
@@ -100,22 +101,24 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
         return {name: corpora.load(text, folder)[0] for name, text in self.sets.items()}
 
     def open(self, config: LMConfig, folder: Path) -> tuple[TrainingRows, NDArray[np.uint8] | None]:
-        """The training rows, and the validation text if there is one."""
+        """Maps the training rows, and the validation text if there is one."""
         text, starts = corpora.load(self.train, folder)
-        cut = self.training_size(config)
-        rows = TrainingRows(text[:cut], starts, config.train.batch_size, config.train.seq_length)
+        train_size = self.training_size(config)
+        rows = TrainingRows(
+            text[:train_size], starts, config.train.batch_size, config.train.seq_length
+        )
         if self.valid:
             return rows, corpora.load(self.valid, folder)[0]
-        return rows, text[cut:] if config.valid.fraction else None
+        return rows, text[train_size:] if config.valid.fraction else None
 
 
-def scored_paths(data: LMDataConfig) -> list[Path]:
-    """Those of validation and of the sets, which a folder of training text leaves out."""
+def eval_paths(data: LMDataConfig) -> list[Path]:
+    """Returns the paths of validation and of the named sets, which a training folder leaves out."""
     texts = [*data.valid, *(text for texts in data.sets.values() for text in texts)]
     return [path for path in map(text_to_path, texts) if path.exists()]
 
 
-def _kept(size: int, fraction: float) -> int:
+def _training_size(size: int, fraction: float) -> int:
     return int(size * (1 - fraction))
 
 

@@ -12,7 +12,7 @@ from gputui.engine.io import cache, sources
 from gputui.engine.io.excerpts import Excerpt, ExcerptsAndNotices
 from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.corpus import Corpus
-from gputui.engine.tasks.lm.data import Texts, scored_paths
+from gputui.engine.tasks.lm.data import Texts, eval_paths
 
 _CHUNK = 2**22
 
@@ -58,7 +58,7 @@ def _shard_names(corpus: Corpus, config: LMConfig) -> tuple[list[str], list[str]
     data = config.data
     paths = [text_to_path(text) for text in data.train]
     with contextlib.suppress(InputError, OSError):
-        files = sources.expand(paths, sources.expand(scored_paths(data)))
+        files = sources.expand(paths, sources.expand(eval_paths(data)))
         cached = None if corpus.piped else cache.recall(cache.stamp(files), Corpus)
         if corpus.in_place or (cached and cached.digest == corpus.digest):
             if len(files) > corpus.shards:  # an empty file is no shard

@@ -1,4 +1,4 @@
-"""The export of a language model."""
+"""Exports a language model for Keras and as a SavedModel."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ _UNROLLED = (
 
 
 def write_model(model: keras.Layer, spec: LMRun, target: Path) -> None:
-    """Export a built-in model or a user's into the empty folder `target`."""
+    """Exports a built-in model or a user's into the empty folder `target`."""
     if not spec.config.model.own:
         export_language_model(spec.config, model, target)
         return
@@ -33,13 +33,15 @@ def write_model(model: keras.Layer, spec: LMRun, target: Path) -> None:
 
 
 def export_language_model(config: LMConfig, model: keras.Layer, target: Path) -> None:
-    """`model` is a built-in one, in float32. `target` is an empty folder."""
-    twin = build_stock_language_model(config.model, model)
-    inner = twin.get_layer("step")
-    bytewise, size = inner.inputs[0].shape[1] == 1, inner.inputs[1].shape[1]
+    """Exports a built-in float32 model into the empty folder `target`."""
+    stock_model = build_stock_language_model(config.model, model)
+    step_model = stock_model.get_layer("step")
+    bytewise, size = step_model.inputs[0].shape[1] == 1, step_model.inputs[1].shape[1]
 
     def step(text: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
-        logits, state = _byte_by_byte(inner, text, state) if bytewise else inner([text, state])
+        logits, state = (
+            _byte_by_byte(step_model, text, state) if bytewise else step_model([text, state])
+        )
         return {"logits": logits, "state": state}
 
     def serve(text: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -57,17 +59,17 @@ def export_language_model(config: LMConfig, model: keras.Layer, target: Path) ->
         "vocabulary": {"kind": "bytes", "size": BYTES, "note": "A token's id is its byte's value."},
         "state_size": size,
     }
-    write_folder(twin, ["logits"], twin, signatures, target, about)
+    write_folder(stock_model, ["logits"], stock_model, signatures, target, about)
 
 
 def _byte_by_byte(
     step: keras.Model, text: tf.Tensor, state: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    def read(place: tf.Tensor, state: tf.Tensor, written: tf.TensorArray) -> tuple[object, ...]:
-        logits, state = step([text[:, place, None], state])
-        return place + 1, state, written.write(place, logits[:, 0])
+    def read(position: tf.Tensor, state: tf.Tensor, outputs: tf.TensorArray) -> tuple[object, ...]:
+        logits, state = step([text[:, position, None], state])
+        return position + 1, state, outputs.write(position, logits[:, 0])
 
     length = tf.shape(text)[1]
     start = (0, state, tf.TensorArray(tf.float32, length, element_shape=(None, BYTES)))
-    _, state, written = tf.while_loop(lambda place, *_: place < length, read, start)
-    return tf.transpose(written.stack(), [1, 0, 2]), state
+    _, state, outputs = tf.while_loop(lambda position, *_: position < length, read, start)
+    return tf.transpose(outputs.stack(), [1, 0, 2]), state

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from gputui.engine.tasks.lm.objective import LanguageModel
+from gputui.engine.tasks.lm.objective import LanguageObjective
 from gputui.engine.training.protocols import Tensor
 
 _ROWS = 64
@@ -15,7 +15,7 @@ _WINDOW = 16
 
 
 def embed(
-    objective: LanguageModel, lines: Sequence[bytes]
+    objective: LanguageObjective, lines: Sequence[bytes]
 ) -> Iterator[tuple[Any, NDArray[np.float32]]]:
     """Yields batches of line indices, with those lines' [lines, width] embeddings.
 

@@ -1,4 +1,4 @@
-"""The byte-level language model: predict each byte from those before it in its row."""
+"""The language model task's loss, batches and text generation."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,33 +18,34 @@ from gputui.engine.training.tf import keras_adapter, objectives
 from gputui.engine.training.tf.runtime import prepare_keras
 
 
-class LanguageModel:
-    """An `Objective`, which can also write."""
+class LanguageObjective:
+    """The `Objective` that predicts each byte from those before it. It also generates text."""
 
     padded = False
     dynamic_axes = 0
 
     def __init__(self, spec: LMRun) -> None:
         config = spec.config
-        self._window = config.train.seq_length
-        self._figures: dict[str, objectives.MetricFunction] = {"loss": objectives.cross_entropy}
+        self._window, self._is_user_model = config.train.seq_length, config.model.own
+        self._functions: dict[str, objectives.MetricFunction] = {"loss": objectives.cross_entropy}
         if config.model.own:
+            example = np.random.default_rng(0).integers(models.BYTES, size=(2, self._window))
             contract = keras_adapter.ModelContract(
-                {"shape": (None,), "inputs": models.BYTES, "outputs": models.BYTES},
-                [np.random.default_rng(0).integers(models.BYTES, size=(2, self._window))],
-                (2, self._window, models.BYTES),
-                "rows, time, and a number for each value of the next byte",
+                arguments={"shape": (None,), "inputs": models.BYTES, "outputs": models.BYTES},
+                example_inputs=[example],
+                output_shape=(2, self._window, models.BYTES),
+                output_axes="rows, time, and a number for each value of the next byte",
                 causal=True,
             )
             prepare_keras(config)
             self.model = keras_adapter.load_user_model(config, spec.code, contract)
-            self._figures = self.model.loss_and_metrics(objectives.cross_entropy)
+            self._functions = self.model.loss_and_metrics(objectives.cross_entropy)
         else:
             self.model = models.build(config)
-        self.metrics = tuple(self._figures)[1:]
+        self.metrics = tuple(self._functions)[1:]
         vector, scalar = tf.TensorSpec([None], tf.int64), tf.TensorSpec([], tf.float32)
         seed = tf.TensorSpec([2], tf.int64)
-        self._write = tf.function(self._write_graph, [vector, scalar, seed], autograph=False)
+        self._generate = tf.function(self._generate_graph, [vector, scalar, seed], autograph=False)
 
     def blank_state(self, rows: int) -> list[Any]:
         return [np.zeros((rows, *shape), np.float32) for shape in self.model.state_shapes]
@@ -55,20 +56,20 @@ class LanguageModel:
         outputs, state = self._predict(
             batch.inputs, objectives.reset_rows(batch.reset, state), training
         )
-        penalty = (
-            self.model.penalty(training)
-            if isinstance(self.model, keras_adapter.KerasAdapter)
-            else None
-        )
+        penalty = self.model.penalty(training) if self._is_user_model else None
         weights = tf.convert_to_tensor(batch.weights)
-        return objectives.sum_by_row(self._figures, batch.targets, outputs, weights, penalty), state
+        return objectives.sum_by_row(
+            self._functions, batch.targets, outputs, weights, penalty
+        ), state
 
-    def write(self, prompt: bytes, length: int, temperature: float, seed: tuple[int, int]) -> bytes:
-        """`length` bytes that follow `prompt`, or that follow a line's end if there is none."""
-        given = np.frombuffer(prompt or b"\n", np.uint8)
-        script = np.concatenate([given, np.full(length, -1)]).astype(np.int64)
-        written = self._write(script, np.float32(temperature), np.array(seed, np.int64)).numpy()
-        return bytes(written[len(given) :].astype(np.uint8))
+    def generate(
+        self, prompt: bytes, length: int, temperature: float, seed: tuple[int, int]
+    ) -> bytes:
+        """Generates `length` bytes that follow `prompt`, or a newline if the prompt is empty."""
+        prefix = np.frombuffer(prompt or b"\n", np.uint8)
+        template = np.concatenate([prefix, np.full(length, -1)]).astype(np.int64)
+        text = self._generate(template, np.float32(temperature), np.array(seed, np.int64)).numpy()
+        return bytes(text[len(prefix) :].astype(np.uint8))
 
     def _predict(
         self, inputs: Tensor, state: Sequence[Tensor], training: bool
@@ -76,47 +77,51 @@ class LanguageModel:
         logits, state = self.model(inputs, state, training=training)
         return tf.cast(logits, tf.float32), [tf.cast(part, tf.float32) for part in state]
 
-    def _write_graph(self, script: Tensor, temperature: Tensor, seed: Tensor) -> Tensor:
-        """Fill in each -1 of `script`, with stateless randomness that leaves training alone."""
+    def _generate_graph(self, template: Tensor, temperature: Tensor, seed: Tensor) -> Tensor:
+        """Replaces each -1 in `template` with a sampled byte.
 
-        def next_byte(place: Tensor, logits: Tensor, state: list[Tensor], written: Any) -> Any:
-            own_seed = seed + tf.cast(place, tf.int64) * [0, 2**32]
-            uniform = tf.random.stateless_uniform([models.BYTES], own_seed, minval=1e-20)
+        Its randomness is stateless, so sampling does not disturb training.
+        """
+
+        def next_byte(position: Tensor, logits: Tensor, state: list[Tensor], text: Any) -> Any:
+            step_seed = seed + tf.cast(position, tf.int64) * [0, 2**32]
+            uniform = tf.random.stateless_uniform([models.BYTES], step_seed, minval=1e-20)
             # The Gumbel-max trick. At temperature 0 it takes the likeliest byte.
             drawn = tf.argmax(logits - temperature * tf.math.log(-tf.math.log(uniform)))
-            byte = tf.where(script[place] < 0, drawn, script[place])
-            return (
-                place + 1,
-                *self._read(tf.reshape(byte, [1, 1]), state),
-                written.write(place, byte),
-            )
+            byte = tf.where(template[position] < 0, drawn, template[position])
+            logits, state = self._next_logits(tf.reshape(byte, [1, 1]), state)
+            return position + 1, logits, state, text.write(position, byte)
 
         blank = [tf.constant(part) for part in self.blank_state(1)]
         blank = blank or [tf.constant(ord("\n"), tf.int64, [1, self._window])]
-        start = (0, tf.zeros([models.BYTES]), blank, tf.TensorArray(tf.int64, tf.size(script)))
-        return tf.while_loop(lambda place, *_: place < tf.size(script), next_byte, start)[
-            -1
-        ].stack()
+        start = (0, tf.zeros([models.BYTES]), blank, tf.TensorArray(tf.int64, tf.size(template)))
+        *_, text = tf.while_loop(
+            lambda position, *_: position < tf.size(template), next_byte, start
+        )
+        return text.stack()
 
-    def _read(self, byte: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """The logits after one more byte. For a model with no state, that is the last window."""
+    def _next_logits(self, byte: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """Returns the logits after one more byte, and the new state.
+
+        For a model that carries no state, the state here is the last window of bytes.
+        """
         if self.model.state_shapes:
             outputs, state = self._predict(byte, state, False)
         else:
             state = [tf.concat([state[0][:, 1:], byte], axis=1)]
             outputs, _ = self._predict(state[0], [], False)
-        own = isinstance(self.model, keras_adapter.KerasAdapter)
-        return self.model.logits(outputs[0, -1]) if own else outputs[0, -1], state
+        last = outputs[0, -1]
+        return self.model.logits(last) if self._is_user_model else last, state
 
 
 class LanguageTask:
-    """A `Task`. Every epoch has the same plan: the corpus, as persistent rows."""
+    """The `TrainingTask` for text. Every epoch has the same plan: the corpus as persistent rows."""
 
     examples = None
 
-    def __init__(self, language: LanguageModel, spec: LMRun, data: Path) -> None:
-        self._language = language
-        self._data = data
+    def __init__(self, objective: LanguageObjective, spec: LMRun, data_folder: Path) -> None:
+        self._objective = objective
+        self._folder = data_folder
         self._spec = spec
         self._open(spec)
 
@@ -127,12 +132,12 @@ class LanguageTask:
 
     def _open(self, spec: LMRun) -> None:
         train, texts = spec.config.train, spec.data
-        self._rows, text = texts.open(spec.config, self._data)
+        self._rows, text = texts.open(spec.config, self._folder)
         scored = None if text is None else ScoringRows(text, train.batch_size, train.seq_length)
         self.validation = None if scored is None else EvalSet(scored)
         self.sets = {
-            name: EvalSet(ScoringRows(own, train.batch_size, train.seq_length))
-            for name, own in texts.open_sets(self._data).items()
+            name: EvalSet(ScoringRows(set_text, train.batch_size, train.seq_length))
+            for name, set_text in texts.open_sets(self._folder).items()
         }
         self.training_key = texts.training_key(spec.config)
         # Each scored row starts without context, so the number of rows shows in the loss.
@@ -146,14 +151,14 @@ class LanguageTask:
         config = self._spec.config
         if not config.sample.length:
             return None
-        text = self._language.write(
+        text = self._objective.generate(
             b"", config.sample.length, config.sample.temperature, (config.seed, step)
         )
         return Sample(step=step, text=text.decode(errors="backslashreplace"))
 
     def warm_up_sampler(self) -> None:
         if self._spec.config.sample.length:
-            self._language.write(b"", 0, 0.0, (0, 0))
+            self._objective.generate(b"", 0, 0.0, (0, 0))
 
     def embedding_tokens(self) -> Mapping[str, Sequence[str]]:
         names = [printable(bytes([byte])) for byte in range(models.BYTES)]

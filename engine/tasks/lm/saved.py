@@ -12,7 +12,7 @@ from gputui.engine.runs.export import replacing
 from gputui.engine.tasks.lm import features
 from gputui.engine.tasks.lm.batches import ScoringRows
 from gputui.engine.tasks.lm.config import LMConfig
-from gputui.engine.tasks.lm.objective import LanguageModel
+from gputui.engine.tasks.lm.objective import LanguageObjective
 from gputui.engine.tasks.questions import LoadedCheckpoint
 from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.saved import mean_scores, restore
@@ -26,12 +26,12 @@ class SavedLanguageModel:
         self._config: LMConfig = spec.config
         names = runtime.open_devices(devices, spec.config)
         self._objective, self._mode = restore(
-            LanguageModel, spec, checkpoint.arrays, names, devices
+            LanguageObjective, spec, checkpoint.arrays, names, devices
         )
 
     def generate(self, prompt: bytes, length: int, temperature: float, seed: int) -> bytes:
         """Return `length` bytes that continue the prompt."""
-        return self._objective.write(prompt, length, temperature, (seed, 0))
+        return self._objective.generate(prompt, length, temperature, (seed, 0))
 
     def score(self, text: NDArray[np.uint8]) -> dict[str, Any]:
         """Score a text in the rows that validation uses, so that the two losses agree."""

@@ -55,9 +55,9 @@ class LanguageModelSpec(KerasTaskSpec[LMConfig, Texts]):
         return excerpts.excerpts(spec.data, spec.config, data_folder, spot.position, rows)
 
     def build_objective(self, spec: LMRun) -> Objective:
-        from gputui.engine.tasks.lm.objective import LanguageModel
+        from gputui.engine.tasks.lm.objective import LanguageObjective
 
-        return LanguageModel(spec)
+        return LanguageObjective(spec)
 
     def open_batches(self, objective: Any, spec: LMRun, data_folder: Path) -> TrainingTask:
         from gputui.engine.tasks.lm.objective import LanguageTask

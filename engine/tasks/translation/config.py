@@ -7,6 +7,7 @@ from msgspec import field
 from gputui.engine.config.parsers import PATHS
 from gputui.engine.config.schema import Section, fixed, live, restart
 from gputui.engine.errors import InputError
+from gputui.engine.io.cache import stamped_as
 from gputui.engine.training.config import (
     ModelConfig,
     TrainConfig,
@@ -106,6 +107,7 @@ class VocabConfig(Section, frozen=True):
     ] = False
 
 
+@stamped_as("Beam")  # checkpoints hold this repr, in their validation key
 class BeamConfig(Section, frozen=True):
     """The `beam` keys: how beam search translates."""
 

@@ -1,4 +1,4 @@
-"""The export of a translation model. Its SavedModel is a trace of the trained model itself."""
+"""Exports a translation model. Its SavedModel is a trace of the trained model itself."""
 
 from functools import partial
 from pathlib import Path
@@ -27,7 +27,7 @@ _UNROLLED = (
 
 
 def write_model(model: keras.Layer, spec: TranslationRun, data_folder: Path, target: Path) -> None:
-    """Export a built-in model or a user's, with its vocabularies, into the empty `target`."""
+    """Exports a built-in model or a user's, with its vocabularies, into the empty `target`."""
     vocabularies = spec.data.vocabularies(data_folder)
     if not spec.config.model.own:
         export_translator(spec.config, model, vocabularies, target)
@@ -43,8 +43,8 @@ def export_translator(
     vocabularies: tuple[Vocabulary, Vocabulary],
     target: Path,
 ) -> None:
-    """`model` is a built-in one, in float32. `target` is an empty folder."""
-    twin = build_stock_translator(config.model, model)
+    """Exports a built-in float32 model into the empty folder `target`."""
+    stock_model = build_stock_translator(config.model, model)
     sizes = len(vocabularies[0]), len(vocabularies[1])
     if isinstance(model, AttentionRNN):  # a trace with cuDNN in it would load only beside a GPU
         weights, model = model.get_weights(), AttentionRNN(config.model, sizes, use_cudnn=False)
@@ -52,7 +52,7 @@ def export_translator(
 
     source, so_far = (tf.TensorSpec([None, None], tf.int32, name) for name in ("source", "target"))
     signatures = {
-        "serve": Signature(partial(_score, model), [source, so_far]),
+        "serve": Signature(partial(_logits, model), [source, so_far]),
         "translate": Signature(partial(_translate, model, config.beam), [source]),
     }
     about = {
@@ -61,47 +61,48 @@ def export_translator(
         "usage": _UNROLLED if isinstance(model, AttentionRNN) else _ANY_LENGTH,
         "vocabulary": write_vocabularies(vocabularies, target),
     }
-    write_folder(twin, ["logits"], model, signatures, target, about)
+    write_folder(stock_model, ["logits"], model, signatures, target, about)
 
 
-def _score(model: Translator, source: tf.Tensor, target: tf.Tensor) -> dict[str, tf.Tensor]:
+def _logits(model: Translator, source: tf.Tensor, target: tf.Tensor) -> dict[str, tf.Tensor]:
     features = model(source, target, training=False)
     logits = model.logits(tf.reshape(features, [-1, features.shape[-1]]))
     return {"logits": tf.reshape(logits, [*tf.unstack(tf.shape(target)), logits.shape[-1]])}
 
 
 def _translate(model: Translator, beam: BeamConfig, source: tf.Tensor) -> dict[str, tf.Tensor]:
-    """What the search finds with a beam of one, without marks and padded on the right."""
+    """Decodes greedily, as a beam of one does. Targets lack START and END, and are right-padded."""
     lengths = tf.reduce_sum(tf.cast(source != PAD, tf.float64), axis=1) - 1
-    most = tf.maximum(tf.cast(beam.longest * lengths, tf.int32) + beam.slack, 1)
-    least = tf.minimum(tf.cast(beam.shortest * lengths, tf.int32), most)
+    max_lengths = tf.maximum(tf.cast(beam.longest * lengths, tf.int32) + beam.slack, 1)
+    min_lengths = tf.minimum(tf.cast(beam.shortest * lengths, tf.int32), max_lengths)
     memory, state = model.encode(source)
-    every = tf.range(model.output_bias.shape[0])
+    ids = tf.range(model.output_bias.shape[0])
 
-    def extend(written: tf.Tensor, state: Tensors) -> tuple[tf.Tensor, Tensors]:
-        place, last = tf.shape(written)[1] - 1, written[:, -1:]
-        features, _, state = model.step(last, place, memory, state)
-        banned = (every == PAD) | (every == START) | ((every == END) & (place < least)[:, None])
+    def extend(decoded: tf.Tensor, state: Tensors) -> tuple[tf.Tensor, Tensors]:
+        position, last = tf.shape(decoded)[1] - 1, decoded[:, -1:]
+        features, _, state = model.step(last, position, memory, state)
+        too_short = (position < min_lengths)[:, None]
+        banned = (ids == PAD) | (ids == START) | ((ids == END) & too_short)
         best = tf.argmax(tf.where(banned, tf.float32.min, model.logits(features)), -1, tf.int32)
-        tokens = tf.where((last[:, 0] == END) | (place >= most), END, best)
-        return tf.concat([written, tokens[:, None]], axis=1), state
+        tokens = tf.where((last[:, 0] == END) | (position >= max_lengths), END, best)
+        return tf.concat([decoded, tokens[:, None]], axis=1), state
 
     # The Transformer's state, [rows, heads, time, width], grows with the target.
-    loose = [
+    state_shapes = [
         tf.TensorShape([None, x.shape[1], None, x.shape[3]]) if x.shape.rank == 4 else x.shape
         for x in state
     ]
-    written, _ = tf.while_loop(
-        lambda written, _: tf.reduce_any(written[:, -1] != END),
+    decoded, _ = tf.while_loop(
+        lambda decoded, _: tf.reduce_any(decoded[:, -1] != END),
         extend,
         (tf.fill([tf.shape(source)[0], 1], START), state),
-        shape_invariants=(tf.TensorShape([None, None]), loose),
+        shape_invariants=(tf.TensorShape([None, None]), state_shapes),
     )
-    return {"target": tf.where(written == END, PAD, written)[:, 1:-1]}
+    return {"target": tf.where(decoded == END, PAD, decoded)[:, 1:-1]}
 
 
 def write_vocabularies(vocabularies: tuple[Vocabulary, Vocabulary], target: Path) -> dict[str, Any]:
-    """Returns what about.json should say of them."""
+    """Writes the vocabularies' files into `target`, and returns their entry for about.json."""
     about: dict[str, Any] = {"pad": PAD, "unknown": UNK, "start": START, "end": END}
     for side, vocabulary in zip(("source", "target"), vocabularies, strict=True):
         about[side] = {"kind": vocabulary.kind, "size": len(vocabulary), "tokens": f"{side}.txt"}

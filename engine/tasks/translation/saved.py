@@ -12,7 +12,7 @@ from gputui.engine.tasks.translation import metrics
 from gputui.engine.tasks.translation.config import BeamConfig
 from gputui.engine.tasks.translation.data import EvalSentences, TranslationRun
 from gputui.engine.tasks.translation.ensemble import Ensemble
-from gputui.engine.tasks.translation.objective import TranslationModel
+from gputui.engine.tasks.translation.objective import TranslationObjective
 from gputui.engine.tasks.translation.pipeline import TranslationPipeline
 from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.saved import mean_scores, restore
@@ -29,7 +29,7 @@ class SavedTranslator:
     ) -> None:
         self._config, bitext = members[0][0].config, members[0][0].data
         names = runtime.open_devices(devices, self._config)
-        restored = [restore(TranslationModel, *member, names, devices) for member in members]
+        restored = [restore(TranslationObjective, *member, names, devices) for member in members]
         self._modes = [mode for _, mode in restored]
         self._vocabularies = bitext.vocabularies(data)
         stepper = Ensemble([objective.decoder for objective, _ in restored])

@@ -109,9 +109,9 @@ class TranslationSpec(KerasTaskSpec[TranslationConfig, Bitext]):
         )
 
     def build_objective(self, spec: TranslationRun) -> Objective:
-        from gputui.engine.tasks.translation.objective import TranslationModel
+        from gputui.engine.tasks.translation.objective import TranslationObjective
 
-        return TranslationModel(spec)
+        return TranslationObjective(spec)
 
     def open_batches(self, objective: Any, spec: TranslationRun, data_folder: Path) -> TrainingTask:
         from gputui.engine.tasks.translation.objective import TranslationTask

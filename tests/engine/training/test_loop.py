@@ -180,13 +180,13 @@ def test_samples_are_spaced_by_their_own_cost_and_not_by_that_of_tracing(job_for
     monkeypatch.setattr("gputui.engine.training.loop.time", clock)
 
     def slow_samples(job):
-        write, costs = job._task._language.write, iter([100, 1, 1])
+        write, costs = job._task._objective.generate, iter([100, 1, 1])
 
         def slowly(*given):
             clock.now += next(costs)
             return write(*given)
 
-        job._task._language.write = slowly
+        job._task._objective.generate = slowly
 
     job = job_for({"train.steps": 100, "sample.length": 4}, prepare=slow_samples).advance(1)
     for waited in (49, 2):

@@ -9,7 +9,7 @@ from gputui.engine.tasks.lm import features
 from gputui.engine.tasks.lm.batches import ByteBatch
 from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.models.mlstm import MLSTM
-from gputui.engine.tasks.lm.objective import LanguageModel
+from gputui.engine.tasks.lm.objective import LanguageObjective
 from gputui.engine.training.tf.layers import rnn_layer
 from support.marks import slow
 
@@ -26,7 +26,7 @@ def shake(layer):
 @pytest.fixture(scope="module", params=["mlstm", "transformer", *slow("lstm", "gru")])
 def language(request):
     sizes = {"model.width": 16, "model.layers": 2, "model.heads": 2, "model.context": 5}
-    language = LanguageModel(
+    language = LanguageObjective(
         RunSpec(keys.build(LMConfig, {"model.name": request.param} | sizes), None)
     )
     shake(language.model)
@@ -67,10 +67,10 @@ def test_a_reset_clears_its_own_row_alone(language):
 
 
 def test_sampling_at_zero_takes_the_likeliest_byte_and_otherwise_follows_its_seed(language):
-    text = b"prompt" + language.write(b"prompt", 10, 0.0, (0, 0))
+    text = b"prompt" + language.generate(b"prompt", 10, 0.0, (0, 0))
     likeliest = logits(language, np.array([list(text)]))[0][0].argmax(axis=1)
     assert list(text[6:]) == list(likeliest[5:-1])
-    first, again, other = (language.write(b"", 30, 1.0, (seed, 0)) for seed in (1, 1, 2))
+    first, again, other = (language.generate(b"", 30, 1.0, (seed, 0)) for seed in (1, 1, 2))
     assert first == again != other
 
 

@@ -17,7 +17,7 @@ from gputui.engine.errors import GputuiError
 from gputui.engine.events import Logged, Notice, Sample, Step, Translations
 from gputui.engine.io import user_code
 from gputui.engine.runs import export
-from gputui.engine.tasks.frames.objective import FramesModel
+from gputui.engine.tasks.frames.objective import FramesObjective
 from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.assembly import training_job_on
 from gputui.engine.training.tf.export import write_model
@@ -242,7 +242,7 @@ def test_any_chunks_and_slots_lose_what_whole_sequences_do(tmp_path, lengths, sl
     chosen = {"data.frames": tmp_path / "s.npz", "valid.fraction": 0.0, "model.width": 4}
     chosen |= {"train.batch_size": slots, "train.seq_length": chunk}
     spec = run_request.for_command("train", keys.check(chosen)).prepare(cpus(1), None)
-    objective = FramesModel(spec)
+    objective = FramesObjective(spec)
     total, state = 0.0, objective.blank_state(slots)
     for batch in spec.data.open(tmp_path).plan(spec.config, 0):
         sums, state = objective.loss(batch, state, False)

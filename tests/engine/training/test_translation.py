@@ -6,7 +6,7 @@ from gputui.engine.devices.device import cpus
 from gputui.engine.events import Step, Translations
 from gputui.engine.jobs import ModelSummary
 from gputui.engine.tasks.translation.data import END, PAD, START, PairBatch
-from gputui.engine.tasks.translation.objective import TranslationModel
+from gputui.engine.tasks.translation.objective import TranslationObjective
 from gputui.engine.training.tf.assembly import training_job_on
 from support.jobs import Driven
 from support.pairs import sources, translation_setup, write_pairs
@@ -133,7 +133,7 @@ def stirred(settings, folder):
     (folder / "pair.txt").write_text("a b c d ||| a b c d\n")
     shape = {"model.width": 16, "model.embedding": 8, "model.layers": 2, "model.heads": 2}
     shape |= {"model.tie": "none", "data.bitext": folder / "pair.txt"}
-    objective = TranslationModel(translation_setup(shape | settings))
+    objective = TranslationObjective(translation_setup(shape | settings))
     random = np.random.default_rng(0)
     for weight in objective.model.weights:
         weight.assign(weight.numpy() + random.normal(0, 0.2, weight.shape))

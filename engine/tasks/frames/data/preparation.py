@@ -34,7 +34,7 @@ _ZIP_MAGIC = (b"PK\3\4", b"PK\5\6")
 class PreparedFrames(msgspec.Struct, frozen=True):
     """The cache's record of one prepared set."""
 
-    form: FrameSchema
+    schema: FrameSchema = msgspec.field(name="form")
     frames: StoredFrames
 
 
@@ -80,7 +80,7 @@ def prepare(
         return cached
     prepared = _prepare_anew(inputs, config, schema, report)
     if stamp == stamp_of(schema):  # or else a file was edited while it was read
-        for each in {stamp, stamp_of(prepared.form)}:
+        for each in {stamp, stamp_of(prepared.schema)}:
             cache.remember(each, prepared, prepared.frames.labels.file)
     return prepared
 

@@ -40,7 +40,7 @@ class PrepareSettings(NamedTuple):
 class PreparedPairs(msgspec.Struct, frozen=True):
     """The record of prepared pairs: their files in the cache, and their sizes."""
 
-    lexicon: StoredFile
+    vocab: StoredFile = msgspec.field(name="lexicon")
     train: StoredFile
     valid: StoredFile | None
     sets: dict[str, StoredFile]
@@ -65,7 +65,7 @@ class PreparedPairs(msgspec.Struct, frozen=True):
     @property
     def stored(self) -> list[StoredFile]:
         optional = [part for part in (self.valid, self.origins) if part]
-        return [self.lexicon, self.train, *optional, *self.sets.values(), *self.copies.values()]
+        return [self.vocab, self.train, *optional, *self.sets.values(), *self.copies.values()]
 
 
 class _Split(NamedTuple):
@@ -92,7 +92,7 @@ def prepare(reader: PairReader, settings: PrepareSettings) -> PreparedPairs:
     prepared = _prepare_anew(reader, settings)
     if stamp in (None, stamp_of(settings)):  # or else a file was edited while it was read
         reread = settings._replace(
-            fraction=prepared.fraction, cutoff=prepared.cutoff, vocabulary=prepared.lexicon
+            fraction=prepared.fraction, cutoff=prepared.cutoff, vocabulary=prepared.vocab
         )
         for key in filter(None, map(stamp_of, (settings, reread))):
             cache.remember(key, prepared, prepared.train)
@@ -136,7 +136,7 @@ def _prepare_anew(reader: PairReader, settings: PrepareSettings) -> PreparedPair
     unknown = _unknown_token_notices(source, "source") + _unknown_token_notices(target, "target")
     notices = train.notices() + unknown
     prepared = PreparedPairs(
-        lexicon=(
+        vocab=(
             settings.vocabulary
             if isinstance(settings.vocabulary, StoredFile)
             else cache.store("the vocabulary", [vocabs.dump()])

@@ -1,4 +1,4 @@
-"""The data of a translation run: its vocabularies, its pairs, and the sets it is scored on."""
+"""The record of a translation run's data: its vocabularies, its pairs and its evaluation sets."""
 
 from pathlib import Path
 
@@ -24,7 +24,10 @@ _READ_KEYS = ("seed", "data.", "vocab.", "train.subword_sampling")
 
 
 class Bitext(PreparedPairs, frozen=True, tag="translation", tag_field="task"):
-    """A `folder` is the run's own, as for `cache.locate`. Other methods read the cache."""
+    """A translation run's prepared sentence pairs.
+
+    Methods that take a `folder` read the run's data folder, and the others read the cache.
+    """
 
     @classmethod
     def prepare(
@@ -33,44 +36,44 @@ class Bitext(PreparedPairs, frozen=True, tag="translation", tag_field="task"):
         on_progress: OnProgress | None = None,
         like: "Bitext | None" = None,
     ) -> "Bitext":
-        """Read the files that a user's keys name, and decide what those keys leave open.
+        """Reads the files that the user's settings name, and decides what those leave open.
 
-        The vocabulary is learnt, or taken from the bitext that this one is `like`.
+        The vocabulary is learnt, or taken from the bitext `like`.
         """
         config = keys.build_from(TranslationConfig, chosen, *_READ_KEYS)
         data = config.data
         joint = chosen.get("vocab.joint", True if chosen.get("model.tie") == "all" else None)
         fraction = 0.0 if data.valid or data.valid_source else chosen.get("valid.fraction")
-        order = PrepareSettings(
-            config.seed,
-            data.max_length,
-            fraction,
-            0,
-            like.lexicon if like else _recipe(config, joint),
+        settings = PrepareSettings(
+            seed=config.seed,
+            max_length=data.max_length,
+            fraction=fraction,
+            cutoff=0,
+            vocabulary=like.vocab if like else _vocab_settings(config, joint),
         )
         with wrap_os_errors("cannot prepare the pairs"):
-            made = preparation.prepare(PairReader(data, on_progress, {}, cache.folder()), order)
-        return cls(*msgspec.structs.astuple(made))
+            reader = PairReader(data, on_progress, {}, cache.folder())
+            return cls(*msgspec.structs.astuple(preparation.prepare(reader, settings)))
 
     def reread(self, config: TranslationConfig, on_progress: OnProgress | None = None) -> "Bitext":
-        """The files as they are now, under the same vocabulary."""
-        if self.lexicon.is_at(cache.folder() / self.lexicon.file_name):
-            return self._again(self.lexicon, config, on_progress)
-        again = self._again(_recipe(config, self.joint), config, on_progress)
-        if again.lexicon != self.lexicon:
+        """Prepares the files as they are now, with the same vocabulary."""
+        if self.vocab.is_at(cache.folder() / self.vocab.file_name):
+            return self._prepare_again(self.vocab, config, on_progress)
+        reread = self._prepare_again(_vocab_settings(config, self.joint), config, on_progress)
+        if reread.vocab != self.vocab:
             raise InputError(
                 "the run's vocabulary is missing, and the files no longer give the same one"
             )
-        return again
+        return reread
 
     def rebuilt(self, config: TranslationConfig, on_progress: OnProgress | None = None) -> "Bitext":
-        """The files as they are now, under a new vocabulary. `auto` keeps its kind."""
+        """Prepares the files as they are now, with a new vocabulary. `auto` keeps its kind."""
         if config.vocab.kind == "auto":
             config = keys.revise(config, {"vocab.kind": self.kind}, fork=True)
-        return self._again(_recipe(config, config.vocab.joint), config, on_progress)
+        return self._prepare_again(_vocab_settings(config, config.vocab.joint), config, on_progress)
 
     def check(self, config: TranslationConfig, towers: int = 1) -> None:
-        """Refuse settings that do not go with this data, and a batch too small to share."""
+        """Refuses settings that do not go with this data, and a batch too small to split."""
         check_split(config.train.batch_size, towers)
         if config.train.subword_sampling and self.kind == "words":
             raise InputError(
@@ -79,61 +82,61 @@ class Bitext(PreparedPairs, frozen=True, tag="translation", tag_field="task"):
             )
 
     def updates(self, config: TranslationConfig) -> int:
-        """Steps in the first epoch. With train.batch_tokens and pools, others differ by a few."""
+        """Returns the first epoch's steps. With train.batch_tokens, others may differ by a few."""
         if not config.train.batch_tokens:
             return -(-self.pairs // config.train.batch_size)
         sides = encoded.load(cache.locate(self.train, cache.folder()))
         return len(TrainingPairs(*sides).plan(config, 0))
 
     def training_key(self, config: TranslationConfig) -> str:
-        """Changes when a position in an epoch would mean other pairs."""
+        """Returns a key that changes when a position in an epoch would mean other pairs."""
         train = config.train
         return f"{self.train.digest} {train.batch_size} {train.batch_tokens} {train.pool}"
 
     @property
     def validation_key(self) -> str:
-        """Changes when validation's scores can no longer be compared. Empty if there is none."""
-        return f"{self.valid.digest} {self.lexicon.digest}" if self.valid else ""
+        """A key that changes when validation scores stop being comparable. Empty without any."""
+        return f"{self.valid.digest} {self.vocab.digest}" if self.valid else ""
 
     def vocabularies(self, folder: Path) -> tuple[Vocabulary, Vocabulary]:
-        """The source's and the target's: one and the same if they are joint."""
-        return preparation.load_vocab_pair(self.lexicon, folder)
+        """Loads the source and the target vocabulary, which are one object if they are joint."""
+        return preparation.load_vocab_pair(self.vocab, folder)
 
     def training(self, folder: Path) -> TrainingPairs:
-        return TrainingPairs(
-            *encoded.load(cache.locate(self.train, folder)), self.vocabularies(folder)
-        )
+        source, target = encoded.load(cache.locate(self.train, folder))
+        return TrainingPairs(source, target, self.vocabularies(folder))
 
     def validation(self, folder: Path) -> EvalSentences | None:
-        return self._held(self.valid, folder) if self.valid else None
+        return self._load_eval_sentences(self.valid, folder) if self.valid else None
 
     def named_sets(self, folder: Path) -> dict[str, EvalSentences]:
-        return {name: self._held(stored, folder) for name, stored in self.sets.items()}
+        return {
+            name: self._load_eval_sentences(stored, folder) for name, stored in self.sets.items()
+        }
 
-    def _held(self, stored: StoredFile, folder: Path) -> EvalSentences:
-        found = msgspec.json.decode(cache.locate(stored, folder).read_bytes(), type=EvalText)
-        return EvalSentences(found.sources, found.references, *self.vocabularies(folder))
+    def _load_eval_sentences(self, stored: StoredFile, folder: Path) -> EvalSentences:
+        text = msgspec.json.decode(cache.locate(stored, folder).read_bytes(), type=EvalText)
+        return EvalSentences(text.sources, text.references, *self.vocabularies(folder))
 
-    def _again(
+    def _prepare_again(
         self,
         vocabulary: VocabSettings | StoredFile,
         config: TranslationConfig,
         on_progress: OnProgress | None,
     ) -> "Bitext":
-        order = PrepareSettings(
+        settings = PrepareSettings(
             config.seed, config.data.max_length, self.fraction, self.cutoff, vocabulary
         )
         with wrap_os_errors("cannot prepare the pairs"):
-            inputs = PairReader(config.data, on_progress, self.copies, cache.folder())
-            return Bitext(*msgspec.structs.astuple(preparation.prepare(inputs, order)))
+            reader = PairReader(config.data, on_progress, self.copies, cache.folder())
+            return Bitext(*msgspec.structs.astuple(preparation.prepare(reader, settings)))
 
 
-def _recipe(config: TranslationConfig, joint: bool | None) -> VocabSettings:
+def _vocab_settings(config: TranslationConfig, joint: bool | None) -> VocabSettings:
     vocab = config.vocab
     implied: VocabKind | None = "sentencepiece" if config.train.subword_sampling else None
-    return VocabSettings(
-        implied if vocab.kind == "auto" else vocab.kind, vocab.size, vocab.min_count, joint
-    )
+    kind = implied if vocab.kind == "auto" else vocab.kind
+    return VocabSettings(kind, vocab.size, vocab.min_count, joint)
 
 
 TranslationRun = RunSpec[TranslationConfig, Bitext]

@@ -89,7 +89,7 @@ def test_a_slot_streams_whole_sequences_and_resets_between_them(
 
 def test_a_finished_slot_takes_the_next_sequence_at_its_next_chunk(numbered):
     loaded = numbered([5, 1, 3], train_batch_size=2, train_seq_length=2)
-    plan = loaded.data.extra_plan(loaded.data.train, loaded.config)
+    plan = loaded.data.eval_plan(loaded.data.train, loaded.config)
     assert [batch.features[..., 0].tolist() for batch in plan] == [
         [[1, 2], [6, 0]],
         [[3, 4], [7, 8]],
@@ -101,7 +101,7 @@ def test_a_finished_slot_takes_the_next_sequence_at_its_next_chunk(numbered):
 def test_a_sequences_one_label_counts_only_on_its_last_frame(load, npz):
     path = npz(x=np.ones((5, 2)), y=["a", "b"], lengths=[3, 2])
     loaded = load(path, train_batch_size=2, train_seq_length=2)
-    first, second = loaded.data.extra_plan(loaded.data.train, loaded.config)
+    first, second = loaded.data.eval_plan(loaded.data.train, loaded.config)
     assert (first.weights.tolist(), second.weights.tolist()) == ([[0, 0], [0, 1]], [[1, 0], [0, 0]])
     assert (first.labels[1, 1], second.labels[0, 0]) == (1, 0)
 

@@ -96,9 +96,9 @@ def test_the_run_folder_has_the_frames_once_the_cache_is_gone(load, npz, tmp_pat
 
 def test_other_frames_are_scored_under_the_runs_classes(load, npz, write):
     data, config = load(npz(**counting(9)))
-    extra = data.read_extra([write("x.npy", [5, 6]), write("y.npy", [3, 2])], config)
+    extra = data.prepare_eval_frames([write("x.npy", [5, 6]), write("y.npy", [3, 2])], config)
     sent = msgspec.json.decode(msgspec.json.encode(extra), type=StoredFrames)
-    assert data.extra_plan(sent, config)[0].labels.tolist() == [2, 1]
+    assert data.eval_plan(sent, config)[0].labels.tolist() == [2, 1]
 
 
 def test_moments_are_by_feature_for_flat_frames_and_never_scale_by_0(load, npz):

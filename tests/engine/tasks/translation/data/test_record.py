@@ -195,7 +195,7 @@ def test_a_run_needs_only_its_record_and_folder(prepare, write, folder, trained_
     path.write_text(counting(90))
     for part in bitext.stored:
         cache.restore(part, folder)
-    assert loaded.reread(config).lexicon == bitext.lexicon
+    assert loaded.reread(config).vocab == bitext.vocab
 
 
 def test_rereading_a_file_saved_anew_changes_nothing(prepare, write):
@@ -211,7 +211,7 @@ def test_rereading_keeps_the_vocabulary_and_each_pairs_side(prepare, write, fold
     held_out = new.validation(folder).sources
     assert {s for s in held_out if int(s[-1]) < 5} == set(old.validation(folder).sources)
     assert new.pairs + len(held_out) == 400
-    assert new.lexicon == old.lexicon
+    assert new.vocab == old.vocab
     assert new.training_key(config) != old.training_key(config)
     assert "source tokens in training are not in the vocabulary" in notices(new)[0]
     rebuilt = old.rebuilt(config)
