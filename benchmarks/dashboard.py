@@ -30,7 +30,7 @@ import psutil
 
 from gputui.engine import client, events
 from gputui.engine.config import keys
-from gputui.engine.jobs import RunSpec
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs import journal, status
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.tasks.lm.config import LMConfig
@@ -186,7 +186,9 @@ def synthetic_events(count: int) -> Iterator[events.Event]:
             ],
             worst_loss=loss + 2 * (step % 77_777 == 0),
             worst_step=step,
-            worst_rows=events.Spot(tower=1, rows=(16, 32), epoch=1, position=step, plan=2**31),
+            worst_rows=events.BatchSlice(
+                tower=1, rows=(16, 32), epoch=1, position=step, plan=2**31
+            ),
             epoch=1,
             tokens=step * 102_400,
             seconds=step / 4,

@@ -118,7 +118,7 @@ async def straggle(text: Path, settings: keys.Values, work: Path) -> None:
         values = await run_request.read_settings(None, chosen, {"data.train": text})
         spec = run_request.for_command("train", values).prepare(cpus(TOWERS), lambda *_: None)
         names = names or runtime.open_devices(cpus(TOWERS), spec.config)
-        jobs[mode] = assembly.training_job_on(names, spec, cpus(TOWERS), work)
+        jobs[mode] = assembly.build_job_on(names, spec, cpus(TOWERS), work)
         brake.fit(jobs[mode]._mode)
         list(jobs[mode].configure(spec, ()))
         tokens_a_second(jobs[mode], 5)

@@ -12,14 +12,14 @@ Count = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 Ending = Literal["done", "stopped", "failed"]
 
 
-class Stamped(msgspec.Struct, tag_field="event", tag=str.lower, kw_only=True):
+class BaseEvent(msgspec.Struct, tag_field="event", tag=str.lower, kw_only=True):
     """`seq` counts a run's events from 1, and `time` is in seconds since 1970."""
 
     seq: Count = 0
     time: float = 0.0
 
 
-class Started(Stamped, kw_only=True):
+class Started(BaseEvent, kw_only=True):
     """A worker took the run up at `step`. What was recorded beyond that step is abandoned."""
 
     format: int
@@ -54,7 +54,7 @@ class Tower(msgspec.Struct, kw_only=True):
     """Downpour: why it has been given no more work."""
 
 
-class Spot(msgspec.Struct, frozen=True, kw_only=True):
+class BatchSlice(msgspec.Struct, frozen=True, kw_only=True):
     """Where to find one tower's part of a batch again."""
 
     tower: int
@@ -67,7 +67,7 @@ class Spot(msgspec.Struct, frozen=True, kw_only=True):
     """A checksum of the data and of the settings that the batches follow from."""
 
 
-class Step(Stamped, kw_only=True):
+class Step(BaseEvent, kw_only=True):
     """The steps since the last such event, up to and including `step`."""
 
     step: Count
@@ -77,7 +77,7 @@ class Step(Stamped, kw_only=True):
     towers: list[Tower]
     worst_loss: float | None = None
     worst_step: int | None = None
-    worst_rows: Spot | None = None
+    worst_rows: BatchSlice | None = None
     """The part of that step's batch with the highest loss."""
     worst_staleness: Count | None = None
     epoch: int | None = None
@@ -91,14 +91,14 @@ class Step(Stamped, kw_only=True):
     """The model's other figures on the training batches, such as `accuracy`."""
 
 
-class Logged(Stamped, kw_only=True):
+class Logged(BaseEvent, kw_only=True):
     """Figures that hooks logged: the mean of each since the last such event."""
 
     step: Count
     metrics: dict[str, float | None]
 
 
-class Decision(Stamped, kw_only=True):
+class Decision(BaseEvent, kw_only=True):
     """What the gate made of a round. `lr` is the rate from here on."""
 
     step: Count
@@ -123,7 +123,7 @@ class Decision(Stamped, kw_only=True):
     """k-means: how many centroids the round added and took away. Round 0, plain Lloyd, has 0."""
 
 
-class Sample(Stamped, kw_only=True):
+class Sample(BaseEvent, kw_only=True):
     """Text that the model wrote. It may hold any character: show it through `printable`."""
 
     step: Count
@@ -136,14 +136,14 @@ class Example(msgspec.Struct):
     translation: str
 
 
-class Translations(Stamped, kw_only=True):
+class Translations(BaseEvent, kw_only=True):
     """The same few validation sentences, as the model translates them now. It is users' text."""
 
     step: Count
     examples: list[Example]
 
 
-class Scatter(Stamped, kw_only=True):
+class Scatter(BaseEvent, kw_only=True):
     """k-means: a fixed sample of the points, on a plane. Each worker writes it once."""
 
     points: list[tuple[float, float]]
@@ -151,7 +151,7 @@ class Scatter(Stamped, kw_only=True):
     """Column names, or what the points were projected on. One-dimensional points have y = 0."""
 
 
-class Clusters(Stamped, kw_only=True):
+class Clusters(BaseEvent, kw_only=True):
     """k-means: where the centroids are now, on the scatter's plane."""
 
     step: Count
@@ -172,7 +172,7 @@ class Neighbour(msgspec.Struct, frozen=True):
     memory: int | None = None
 
 
-class Neighbours(Stamped, kw_only=True):
+class Neighbours(BaseEvent, kw_only=True):
     """The other processes on one of the run's cards, whenever one has come or gone."""
 
     step: Count
@@ -180,7 +180,7 @@ class Neighbours(Stamped, kw_only=True):
     processes: list[Neighbour]
 
 
-class Command(Stamped, kw_only=True):
+class Command(BaseEvent, kw_only=True):
     """The worker's answer to a command."""
 
     id: str
@@ -189,11 +189,11 @@ class Command(Stamped, kw_only=True):
     reason: str
 
 
-class Notice(Stamped, kw_only=True):
+class Notice(BaseEvent, kw_only=True):
     text: str
 
 
-class Ended(Stamped, kw_only=True):
+class Ended(BaseEvent, kw_only=True):
     state: Ending
     reason: str
     step: Count = 0

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gputui.engine.devices import readings
 from gputui.engine.devices.device import Device, Reading
-from gputui.engine.events import Spot, Step, Tower
+from gputui.engine.events import BatchSlice, Step, Tower
 
 _MIN_REPORT_SECONDS = 0.25
 _MAX_REPORT_SECONDS = 2.0
@@ -22,7 +22,7 @@ _READING_SECONDS = 1.0
 
 
 class BatchLocation(NamedTuple):
-    """Says where to find a step's batch again. The fields are those of a `Spot`."""
+    """Says where to find a step's batch again. The fields are those of a `BatchSlice`."""
 
     epoch: int
     position: int
@@ -75,7 +75,7 @@ class StepResult:
         """The mean loss per token, over all towers."""
         return float(self.losses.sum() / (self.tokens.sum() or 1))
 
-    def worst_rows(self, location: BatchLocation) -> Spot:
+    def worst_rows(self, location: BatchLocation) -> BatchSlice:
         """Finds the tower, and its rows, with the highest mean loss."""
         if self.learners:
             tower, rows = self.learners.worst_slice
@@ -83,7 +83,7 @@ class StepResult:
             means = np.nan_to_num(self.losses / np.maximum(self.tokens, 1), nan=math.inf)
             tower = int(np.argmax(np.where(self.tokens > 0, means, -math.inf)))
             rows = self.rows[tower]
-        return Spot(tower=tower, rows=(rows.start, rows.stop), **location._asdict())
+        return BatchSlice(tower=tower, rows=(rows.start, rows.stop), **location._asdict())
 
 
 class _Entry(NamedTuple):

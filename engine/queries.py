@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from msgspec import Struct, field
 
 from gputui.engine.devices.device import Device
-from gputui.engine.jobs import AnyRunSpec
+from gputui.engine.run_spec import AnyRunSpec
 
 
 class Question(Struct, tag=True, frozen=True):

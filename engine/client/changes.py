@@ -18,9 +18,9 @@ from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io import user_code
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.io.cancellable import prepare
+from gputui.engine.io.cancellable import run_cancellable
 from gputui.engine.runs import launch
-from gputui.engine.runs.checkpoints import REWOUND
+from gputui.engine.runs.checkpoints import ROLLBACK_LABEL
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, ControlCommand
 
@@ -43,7 +43,7 @@ def plan(
         document.check_syntax(folder.config)
     revised = spec.revise(values)
     if verb == "reload" or revised.config.data != spec.config.data:
-        folder.offer_data(spec.data)
+        folder.restore_to_cache(spec.data)
         try:
             data = spec.data.reread(revised.config, on_progress)
         except InputError as error:
@@ -54,7 +54,9 @@ def plan(
     if verb == "resume" or revised.data == spec.data:
         folder.link_data(revised.data)
     # After a failure, an edit to the code is most likely its cure.
-    mended = verb == "resume" and folder.status().state == "failed" and user_code.edited(spec.code)
+    mended = (
+        verb == "resume" and folder.status().state == "failed" and user_code.edited_files(spec.code)
+    )
     if verb == "reload" or mended:
         recorded = spec.task.record_code(revised.config, spec.code)
     else:
@@ -82,7 +84,9 @@ async def resume(
             return Reply(status.step, f"already done{advice}")
         if not attended or (status.state == "queued" and names_devices):
             devices = await asyncio.to_thread(place, request, folder.devices())
-            order = await prepare(partial(plan, folder, "resume", values, devices), on_progress)
+            order = await run_cancellable(
+                partial(plan, folder, "resume", values, devices), on_progress
+            )
             if attended:  # it leaves the queue, now that the new request is known to be sound
                 await commands.steer(folder, ControlCommand("stop"), timeout)
             elif reply := _start_worker(folder, order, request):
@@ -97,7 +101,9 @@ async def resume(
             if names_devices:
                 moved = await _move(folder, "resume", values, request, timeout, on_progress)
             if values and not moved:
-                order = await prepare(partial(plan, folder, "resume", values, None), on_progress)
+                order = await run_cancellable(
+                    partial(plan, folder, "resume", values, None), on_progress
+                )
                 await commands.change(folder, order, timeout)
             values = {}
             if moved:
@@ -136,14 +142,14 @@ async def _move(
     with claim:  # until the worker has its own
         if devices == current:
             return None
-        order = await prepare(partial(plan, folder, verb, values, devices), on_progress)
+        order = await run_cancellable(partial(plan, folder, verb, values, devices), on_progress)
         return await commands.change(folder, order, timeout)
 
 
 def _rewound(folder: RunFolder) -> bool:
     """It has been given other weights, and no worker has taken them up yet."""
     saved = folder.checkpoints.latest()
-    return saved is not None and saved.label.startswith(REWOUND)
+    return saved is not None and saved.label.startswith(ROLLBACK_LABEL)
 
 
 def _start_worker(folder: RunFolder, order: Change, request: Request) -> Reply | None:
@@ -156,7 +162,7 @@ def _start_worker(folder: RunFolder, order: Change, request: Request) -> Reply |
         with claim:
             member = seat(request, devices, folder.spec())
             if order.values or order.code is not None:
-                folder.record(Change("resume", order.values, order.data, code=order.code))
+                folder.record_change(Change("resume", order.values, order.data, code=order.code))
             saved = folder.checkpoints.latest()
             launch.spawn(folder, lock, devices, claim, member)
             text = "resuming on " + ", ".join(device.label for device in devices)

@@ -10,7 +10,7 @@ from gputui.engine.events import Command
 from gputui.engine.runs import journal, rollback
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, ControlCommand, InboxCommand, Rollback
-from gputui.engine.runs.status import FORCE
+from gputui.engine.runs.status import FORCE_STOP_HINT
 
 POLL_SECONDS = 0.02
 
@@ -37,7 +37,7 @@ class Patience:
 
     async def wait(self) -> None:
         found = self._folder.status()
-        advice = self._then + ("" if FORCE in found.reason else f"; {FORCE}")
+        advice = self._then + ("" if FORCE_STOP_HINT in found.reason else f"; {FORCE_STOP_HINT}")
         if found.state == "stalled":
             raise NoAnswer(f"{found.name} is stalled ({found.reason}){advice}")
         if self._timeout is not None and time.monotonic() - self._began > self._timeout:
@@ -63,11 +63,11 @@ async def change(folder: RunFolder, order: Change, timeout: float | None) -> Rep
     if reply := await _deliver(folder, order, timeout):
         return reply
     # If another writer gets in first, it is a worker that will do this, or a client soon gone.
-    while folder.inbox.holds(order):
+    while folder.inbox.contains(order):
         if lock := folder.take_lock():
             with lock:
-                if folder.inbox.holds(order):
-                    folder.record(order)
+                if folder.inbox.contains(order):
+                    folder.record_change(order)
             break
         await asyncio.sleep(POLL_SECONDS)
     if reply := _answer(reader, order):
@@ -86,7 +86,7 @@ async def roll_back(folder: RunFolder, order: Rollback, timeout: float | None) -
             return reply
         if lock := folder.take_lock():
             with lock:
-                answer = await asyncio.to_thread(rollback.at_rest, folder, order)
+                answer = await asyncio.to_thread(rollback.apply_without_job, folder, order)
             return Reply(answer.step, answer.reason)
         await patience.wait()
 
@@ -97,7 +97,7 @@ async def _deliver(folder: RunFolder, order: InboxCommand, timeout: float | None
     patience = Patience(folder, timeout, "; the command waits in its inbox")
     while True:
         # Asked first, so that a last-moment answer is not missed.
-        attended = folder.has_writer and folder.inbox.holds(order)
+        attended = folder.has_writer and folder.inbox.contains(order)
         if reply := _answer(reader, order):
             return reply
         if not attended:

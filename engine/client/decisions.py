@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from gputui.engine.errors import InputError
 from gputui.engine.events import Command, Decision, Started
 from gputui.engine.runs import journal
-from gputui.engine.runs.checkpoints import REWOUND
+from gputui.engine.runs.checkpoints import ROLLBACK_LABEL
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Overruling, Rollback
-from gputui.engine.runs.rollback import OVERRULED
+from gputui.engine.runs.inbox import GateOverride, Rollback
+from gputui.engine.runs.rollback import ACCEPTED_ANYWAY
 
 
 def kept(folder: RunFolder, decisions: Sequence[Decision]) -> list[str | None]:
     # Several decisions may share a step. The best loss, and who decided, tell them apart.
     names = {}
-    for found in reversed(folder.checkpoints.kept()):
-        saved, rewound = found.manifest, found.label.startswith(REWOUND)
-        names[saved.kind, found.step, saved.progress.best_loss, rewound] = found.name
+    for found in reversed(folder.checkpoints.readable()):
+        saved, rolled_back = found.manifest, found.label.startswith(ROLLBACK_LABEL)
+        names[saved.kind, found.step, saved.progress.best_loss, rolled_back] = found.name
 
     def name(made: Decision) -> str | None:
-        by_user = made.reason.startswith((OVERRULED, "rolled back on request"))
+        by_user = made.reason.startswith((ACCEPTED_ANYWAY, "rolled back on request"))
         kind = "accepted" if made.accepted else "rejected"
         return names.get((kind, made.step, made.best_loss, by_user))
 
@@ -35,7 +35,7 @@ def overrule(folder: RunFolder, number: int | None) -> Rollback:
     names = dict(zip(rejected, kept(folder, list(rejected.values())), strict=True))
     number = max(rejected) if number is None else number
     if name := names.get(number):
-        return Rollback(name, Overruling(rejected[number], number in halved))
+        return Rollback(name, GateOverride(rejected[number], number in halved))
     why = "is no longer kept (see checkpoint.keep)" if number in rejected else "was not rejected"
     others = ", ".join(str(other) for other in names if names[other]) or "none"
     raise InputError(f"round {number} {why}; rejected rounds that are kept: {others}")
@@ -51,7 +51,7 @@ def _rejections(folder: RunFolder) -> tuple[dict[int, Decision], set[int]]:
                 rejected[event.round] = event
                 if "rate halved" in event.reason:
                     halved.add(event.round)
-            case Decision() if event.reason.startswith(OVERRULED):
+            case Decision() if event.reason.startswith(ACCEPTED_ANYWAY):
                 halved.discard(event.round)
             case Command(ok=True) if "optimizer.lr = " in event.reason:
                 halved.clear()

@@ -13,10 +13,10 @@ from gputui.engine.client.query_process import ask
 from gputui.engine.devices import choice
 from gputui.engine.errors import wrap_os_errors
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.io.cancellable import prepare
+from gputui.engine.io.cancellable import run_cancellable
 from gputui.engine.io.report import DataReport
-from gputui.engine.jobs import RunSpec
 from gputui.engine.queries import Trial, Tried
+from gputui.engine.run_spec import RunSpec
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ async def check(
             raise
         # Busy cards can still say what the defaults would be.
         towers = choice.resolve(request).weakest_devices
-    spec = await prepare(partial(wish.prepare, towers), on_progress)
+    spec = await run_cancellable(partial(wish.prepare, towers), on_progress)
     found = await asyncio.to_thread(report_on_data, spec, len(towers))
     found.warnings.extend(notices)
     tried = None

@@ -22,7 +22,7 @@ from gputui.engine.devices.choice import Request
 from gputui.engine.errors import GputuiError, InputError, wrap_os_errors
 from gputui.engine.events import Ending
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.io.cancellable import prepare
+from gputui.engine.io.cancellable import run_cancellable
 from gputui.engine.multihost import agreement, membership, rendezvous
 from gputui.engine.multihost.config import ClusterConfig
 from gputui.engine.multihost.follower_args import FollowerArgs
@@ -88,7 +88,7 @@ async def join(
             "train", await run_request.read_settings(config, settings, given)
         )
         towers = await asyncio.to_thread(place, request)
-        spec = await prepare(partial(wish.prepare, towers), on_progress)
+        spec = await run_cancellable(partial(wish.prepare, towers), on_progress)
         claim, values = agreement.of_spec(spec), wish.values
 
     with wrap_os_errors("cannot join the run"):

@@ -39,6 +39,6 @@ async def kill(folder: RunFolder, timeout: float | None) -> Reply:
         saved = folder.checkpoints.latest()
         step = saved.step if saved else 0
         reason = f"killed on request; a resume goes on from step {step}"
-        folder.tell([], Ended(state="stopped", reason=reason, step=found.step))
-        status.amend(folder.heartbeat, state="stopped", reason=reason)
+        folder.append_to_journal([], Ended(state="stopped", reason=reason, step=found.step))
+        status.update(folder.heartbeat, state="stopped", reason=reason)
     return Reply(found.step, reason)

@@ -12,7 +12,8 @@ from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.jobs import RunSpec, Save, Snapshot
+from gputui.engine.jobs import SaveRequest, Snapshot
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs import launch, status
 from gputui.engine.runs.checkpoints import Checkpoint
 from gputui.engine.runs.folder import RunFolder
@@ -45,7 +46,7 @@ def plan(
     keys.refuse_unused(values, task)
     if rebuild:
         task.require("rebuild_vocabulary", parent.name)
-    parent.offer_data(before.data)
+    parent.restore_to_cache(before.data)
     forked = task.fork_data(
         before, parent.data, config, rebuild_vocabulary=rebuild, on_progress=on_progress
     )
@@ -75,9 +76,11 @@ def _fill(fork: Fork, folder: RunFolder) -> None:
     for checkpoint, snapshot in fork.copies:
         was = checkpoint.manifest
         is_best = checkpoint.name == fork.copies[-1][0].manifest.best
-        request = Save("accepted" if is_best else "plain", checkpoint.label, is_best, was.epoch)
+        request = SaveRequest(
+            "accepted" if is_best else "plain", checkpoint.label, is_best, was.epoch
+        )
         saved = folder.checkpoints.save(request, snapshot, was.progress, fork.spec, best=best)
         best = saved.manifest.best
-    status.amend(folder.heartbeat, **msgspec.structs.asdict(saved.manifest.progress))
+    status.update(folder.heartbeat, **msgspec.structs.asdict(saved.manifest.progress))
     if fork.values:  # the setup has them, but the job must hear that they were set
         folder.inbox.put(Change("set", fork.values, written=True))

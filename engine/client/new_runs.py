@@ -17,8 +17,8 @@ from gputui.engine.devices.environment import cuda_libraries
 from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.files import text_to_path
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.io.cancellable import prepare
-from gputui.engine.jobs import RunSpec
+from gputui.engine.io.cancellable import run_cancellable
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs import launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.names import check_name
@@ -51,7 +51,7 @@ async def start_request(
     request = as_set(devices or Request(), wish.task, wish.values)
     seat(request)  # refuse now, not after a long preparation
     towers = await asyncio.to_thread(place, request)
-    spec = await prepare(partial(wish.prepare, towers), on_progress)
+    spec = await run_cancellable(partial(wish.prepare, towers), on_progress)
     member = seat(request, towers, spec)
     wanted = name or _default_name(spec)
     # Nothing is awaited from here on, so a caller that is cancelled never leaves a run behind.

@@ -10,9 +10,9 @@ from gputui.engine.devices import choice, claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, wrap_os_errors
-from gputui.engine.jobs import RunSpec
 from gputui.engine.multihost import membership, rendezvous
 from gputui.engine.multihost.membership import Membership
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.spec import AnyTask
 
 

@@ -18,7 +18,7 @@ from gputui.engine.devices.choice import Request
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.io.cancellable import prepare
+from gputui.engine.io.cancellable import run_cancellable
 from gputui.engine.jobs import Snapshot
 from gputui.engine.queries import (
     Answer,
@@ -26,11 +26,11 @@ from gputui.engine.queries import (
     Query,
     Question,
 )
-from gputui.engine.runs import export
+from gputui.engine.runs import export_files, metrics_csv, weights_npz
 from gputui.engine.runs.checkpoints import Checkpoint
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.history import History
-from gputui.engine.runs.history_reader import Fold
+from gputui.engine.runs.history_reader import HistoryReader
 from gputui.engine.runs.tower_history import TowerHistory
 from gputui.engine.tasks.questions import DecodingOptions, TaskQuestions
 from gputui.engine.tasks.traits import Feature
@@ -46,16 +46,16 @@ class Results:
         self._folder = folder
         self.name = folder.name
         self.folder = folder.path
-        self._fold = Fold(folder.journal, History())
+        self._fold = HistoryReader(folder.journal, History())
 
     async def history(self) -> History:
         """All that has happened so far. It is one object, brought up to date in place."""
         await self._fold.catch_up()
         return self._fold.history
 
-    def fold_towers(self) -> Fold[TowerHistory]:
+    def tower_history_reader(self) -> HistoryReader[TowerHistory]:
         """Each tower's figures, which `history` leaves out. They are read as the fold advances."""
-        return Fold(self._folder.journal, TowerHistory())
+        return HistoryReader(self._folder.journal, TowerHistory())
 
     async def worst_batch(self, step: int) -> WorstBatch:
         """What the tower with the highest loss was given, in the worst of the steps that were
@@ -129,7 +129,7 @@ class Results:
         notices: list[str] = []
         spec = await asyncio.to_thread(self._folder.spec)
         read = partial(questions.evaluate, spec, list(map(Path, files)), options, notices)
-        answer = await self._ask(await prepare(read, on_progress), checkpoint, gpu)
+        answer = await self._ask(await run_cancellable(read, on_progress), checkpoint, gpu)
         answer.notices[:0] = notices
         return answer
 
@@ -146,7 +146,7 @@ class Results:
         if Path(lines).is_dir():
             raise InputError(f"{lines} is a folder: name one file of lines")
         read = partial(self._questions("embed").embed, Path(lines), Path(target))
-        return await self._ask(await prepare(read, None), checkpoint, gpu)
+        return await self._ask(await run_cancellable(read, None), checkpoint, gpu)
 
     def check_targets(self, *targets: str | Path, formats: Sequence[str] = ()) -> None:
         """Refuse to export over the run's own input, or under a name in none of `formats`."""
@@ -154,7 +154,7 @@ class Results:
         lists = (v for key, v in values.items() if key.startswith("data.") and type(v) is tuple)
         inputs = [text for texts in lists for text in texts]
         for target in targets:
-            export.check_target(Path(target), formats, [text_to_path(text) for text in inputs])
+            export_files.check_file(Path(target), formats, [text_to_path(text) for text in inputs])
 
     async def export_centroids(self, target: str | Path, checkpoint: str = "best") -> Answer:
         """Write the centroids, in the units of the points' file, as .npy or .csv."""
@@ -177,13 +177,13 @@ class Results:
         """Write the model's weights to an .npz file."""
         self.check_targets(target)
         _, snapshot, answer = await self._load(checkpoint)
-        await asyncio.to_thread(export.weights, snapshot, Path(target))
+        await asyncio.to_thread(weights_npz.write_weights, snapshot, Path(target))
         return answer
 
     async def export_model(self, target: str | Path, checkpoint: str = "best") -> Answer:
         """Write a folder with the model in Keras's format and as a SavedModel."""
         questions = self._questions("export_model")
-        export.check_folder(Path(target))
+        export_files.check_folder(Path(target))
         return await self._ask(questions.export_model(Path(target)), checkpoint, None)
 
     async def verify(
@@ -195,7 +195,7 @@ class Results:
     async def export_metrics(self, target: str | Path) -> None:
         """Write every step event and decision to a CSV file."""
         self.check_targets(target)
-        await asyncio.to_thread(export.metrics, self._folder.journal, Path(target))
+        await asyncio.to_thread(metrics_csv.write_metrics, self._folder.journal, Path(target))
 
     async def _load(self, checkpoint: str) -> tuple[Checkpoint, Snapshot, Answer]:
         answer, store = Answer(), self._folder.checkpoints

@@ -13,7 +13,7 @@ from gputui.engine.client.commands import Patience, Reply
 from gputui.engine.client.conversation import Conversation
 from gputui.engine.client.placement import as_set
 from gputui.engine.client.results import Results
-from gputui.engine.client.run_list import Roster
+from gputui.engine.client.run_list import RunListReader
 from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
 from gputui.engine.devices.choice import Request
@@ -21,7 +21,7 @@ from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, NoAnswer
 from gputui.engine.events import Decision, Event
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.io.cancellable import prepare
+from gputui.engine.io.cancellable import run_cancellable
 from gputui.engine.runs import cleanup, journal
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.history import History
@@ -49,7 +49,7 @@ async def open_run(run: str | Path) -> "Run":
 
 async def list_runs() -> list[Status]:
     """Every run that can be read, newest first."""
-    return await Roster().read()
+    return await RunListReader().read()
 
 
 class Run(Results):
@@ -150,14 +150,18 @@ class Run(Results):
     ) -> Reply:
         """Change keys, all or none, and write them to the run's config.toml."""
         values = keys.check(settings)
-        order = await prepare(partial(changes.plan, self._folder, "set", values, None), on_progress)
+        order = await run_cancellable(
+            partial(changes.plan, self._folder, "set", values, None), on_progress
+        )
         return await commands.change(self._folder, order, timeout)
 
     async def reload(
         self, timeout: float | None = None, on_progress: OnProgress | None = None
     ) -> Reply:
         """Apply what differs in the run's config.toml, all or none, and read its data again."""
-        order = await prepare(partial(changes.plan, self._folder, "reload", {}, None), on_progress)
+        order = await run_cancellable(
+            partial(changes.plan, self._folder, "reload", {}, None), on_progress
+        )
         return await commands.change(self._folder, order, timeout)
 
     async def config_text(self) -> bytes:
@@ -203,7 +207,7 @@ class Run(Results):
         check_name(name)
         values = keys.check(settings or {})
         plan = partial(forks.plan, self._folder, checkpoint, values, rebuild_vocabulary)
-        fork = await prepare(plan, on_progress)
+        fork = await run_cancellable(plan, on_progress)
         return Run(forks.start(fork, name, as_set(devices or Request(), fork.spec.task, values)))
 
     async def remove(self) -> None:

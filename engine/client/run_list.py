@@ -11,7 +11,7 @@ from gputui.engine.runs.names import runs
 from gputui.engine.runs.status import Status
 
 
-class Roster:
+class RunListReader:
     """Newest first. An ended run is read again only once its heartbeat changes."""
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ from gputui.engine.config.keys import Values
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.jobs import RunSpec
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.spec import AnyTask
 
 Paths = str | Path | Sequence[str | Path]

@@ -20,8 +20,9 @@ from gputui.engine.devices.choice import Request, choose
 from gputui.engine.devices.claims import DeviceClaim
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.io import cache
-from gputui.engine.jobs import WEIGHTS, Arrays, RunSpec
+from gputui.engine.jobs import WEIGHTS, Arrays
 from gputui.engine.queries import Trial, Tried
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs import launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.training.init_from import store_weights
@@ -90,7 +91,7 @@ async def verify(folder: RunFolder, towers: int, tell: Callable[[str], None]) ->
     if not 2 <= towers <= own.config.train.batch_size:
         rows = own.config.train.batch_size
         raise InputError(f"--towers must be from 2 to the {rows} rows of the run's batch")
-    folder.offer_data(own.data)
+    folder.restore_to_cache(own.data)
     first = store_weights(snapshot.arrays)
     with contextlib.ExitStack() as ending:
         ending.callback(cache.sweep, [first.file_name])

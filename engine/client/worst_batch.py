@@ -5,10 +5,10 @@ from pathlib import Path
 import msgspec
 
 from gputui.engine.errors import InputError, wrap_os_errors
-from gputui.engine.events import Spot, Step
+from gputui.engine.events import BatchSlice, Step
 from gputui.engine.io import cache
 from gputui.engine.io.excerpts import Excerpt, ExcerptsAndNotices
-from gputui.engine.jobs import RunSpec
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs import journal
 from gputui.engine.runs.folder import RunFolder
 
@@ -36,27 +36,27 @@ def find(folder: RunFolder, seq: int) -> WorstBatch:
         report = journal.find(folder.journal, seq)
         if not isinstance(report, Step):
             raise InputError("cannot show the batch: its step is no longer in the journal")
-        step, spot = report.worst_step or report.step, report.worst_rows
-        if spot is None:
+        step, batch_slice = report.worst_step or report.step, report.worst_rows
+        if batch_slice is None:
             raise InputError(f"the journal does not say which rows were the worst at step {step:,}")
-        specs = [folder.spec(), *(c.manifest.spec for c in folder.checkpoints.kept()), first]
+        specs = [folder.spec(), *(c.manifest.spec for c in folder.checkpoints.readable()), first]
         for spec in specs:
-            if task.batch_checksum(spec) == spot.plan and (held := _holder(spec, folder)):
-                excerpts, notices = _excerpts(spec, held, spot)
+            if task.batch_checksum(spec) == batch_slice.plan and (held := _holder(spec, folder)):
+                excerpts, notices = _excerpts(spec, held, batch_slice)
                 break
         else:
             raise InputError(
                 f"the batch of step {step:,} cannot be shown: the data or the batch's shape has "
                 "changed since, and the run no longer keeps what it had then"
             )
-    known = 0 <= spot.tower < len(report.towers)
+    known = 0 <= batch_slice.tower < len(report.towers)
     return WorstBatch(
         step=step,
         loss=report.worst_loss,
-        epoch=spot.epoch,
-        tower=spot.tower,
-        device=report.towers[spot.tower].device if known else "",
-        rows=spot.rows,
+        epoch=batch_slice.epoch,
+        tower=batch_slice.tower,
+        device=report.towers[batch_slice.tower].device if known else "",
+        rows=batch_slice.rows,
         excerpts=excerpts,
         notices=notices,
     )
@@ -71,9 +71,9 @@ def _holder(spec: RunSpec, folder: RunFolder) -> Path | None:
     return None
 
 
-def _excerpts(spec: RunSpec, data_folder: Path, spot: Spot) -> ExcerptsAndNotices:
+def _excerpts(spec: RunSpec, data_folder: Path, batch_slice: BatchSlice) -> ExcerptsAndNotices:
     try:
-        return spec.task.batch_excerpts(spec, data_folder, spot)
+        return spec.task.batch_excerpts(spec, data_folder, batch_slice)
     except IndexError:
         raise InputError(
             "cannot show the batch: the journal names one that the data lacks"

@@ -21,7 +21,7 @@ from gputui.engine.doctor.checks import (
     Stages,
 )
 from gputui.engine.errors import GputuiError
-from gputui.engine.io.user_code import summary
+from gputui.engine.io.user_code import summarise_error
 
 LIBRARIES = (
     "libcudart.so.12",
@@ -93,7 +93,7 @@ def main() -> NoReturn:
     except GputuiError as error:
         send(Failed(str(error).partition(". ")[0]))  # the stage has its own advice
     except Exception as error:
-        send(Failed(summary(error)))
+        send(Failed(summarise_error(error)))
     os._exit(0)  # TensorFlow's own teardown is slow and can hang
 
 

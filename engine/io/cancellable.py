@@ -14,7 +14,9 @@ class _Abandoned(Exception):
     pass
 
 
-async def prepare(work: Callable[[OnProgress], Result], on_progress: OnProgress | None) -> Result:
+async def run_cancellable(
+    work: Callable[[OnProgress], Result], on_progress: OnProgress | None
+) -> Result:
     """Run `work`. If the caller is cancelled, it ends at its next report of progress."""
     abandoned = threading.Event()
 

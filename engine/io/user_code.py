@@ -51,14 +51,14 @@ def record(
     return code
 
 
-def go_beside(code: Code) -> None:
+def enter_code_folder(code: Code) -> None:
     """Make relative paths start beside the model, or the hooks, in every process that runs them."""
     for file in list(code)[:1]:
         with contextlib.suppress(OSError):
             os.chdir(text_to_path(file).parent)
 
 
-def edited(code: Code) -> list[str]:
+def edited_files(code: Code) -> list[str]:
     """The names of the files that are still there, and no longer as recorded."""
     names = []
     for file, source in code.items():
@@ -82,7 +82,7 @@ def write(code: Code, target: Path) -> None:
         copy.write_text(source, "utf-8")
 
 
-def blame(error: BaseException, code: Code) -> str | None:
+def locate_error(error: BaseException, code: Code) -> str | None:
     """An error in one line that starts with the user's own, if it passed through their code.
 
     Otherwise it is the note that the error was given on the way, if any.
@@ -96,10 +96,10 @@ def blame(error: BaseException, code: Code) -> str | None:
     if not own:
         return next(reversed(getattr(error, "__notes__", [])), None)
     file, line, function = own[-1]
-    return f"{Path(file).name}, line {line}, in {function}: {summary(error)}"
+    return f"{Path(file).name}, line {line}, in {function}: {summarise_error(error)}"
 
 
-def summary(error: BaseException) -> str:
+def summarise_error(error: BaseException) -> str:
     """Keras and TensorFlow wrap the cause in several paragraphs."""
     text = str(error)
     if bold := re.search(r"\x1b\[1m(.+?)\x1b\[0m", text, re.DOTALL):

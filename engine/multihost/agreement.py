@@ -9,7 +9,7 @@ import numpy as np
 from gputui.engine.config import keys
 from gputui.engine.files import text_to_path
 from gputui.engine.io.cache import StoredFile
-from gputui.engine.jobs import AnyRunSpec
+from gputui.engine.run_spec import AnyRunSpec
 
 Fingerprint = dict[str, str]
 """Maps each config key to its value as JSON, and the data and the code each to a digest."""

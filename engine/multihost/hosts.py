@@ -10,7 +10,7 @@ from gputui.engine.devices import readings
 from gputui.engine.devices.device import Device, Reading
 from gputui.engine.devices.watchdog import start_in_thread
 from gputui.engine.errors import GputuiError
-from gputui.engine.jobs import AnyRunSpec, Arrays
+from gputui.engine.jobs import Arrays
 from gputui.engine.multihost.connection import Connection, ConnectionLost
 from gputui.engine.multihost.messages import (
     HostInfo,
@@ -21,6 +21,7 @@ from gputui.engine.multihost.messages import (
     WorkRequest,
     WorkResult,
 )
+from gputui.engine.run_spec import AnyRunSpec
 
 _GRACE_SECONDS = 3.0
 """How long work that is not stuck gets to notice a lost host by itself."""

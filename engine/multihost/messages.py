@@ -6,8 +6,8 @@ import msgspec
 
 from gputui.engine.devices.device import Device, Reading
 from gputui.engine.events import Ending
-from gputui.engine.jobs import AnyRunSpec
 from gputui.engine.multihost.membership import Membership
+from gputui.engine.run_spec import AnyRunSpec
 
 
 class _Message(msgspec.Struct, tag=True, frozen=True):

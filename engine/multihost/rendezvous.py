@@ -17,12 +17,12 @@ import msgspec
 from gputui import __version__
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import GputuiError, InputError
-from gputui.engine.jobs import AnyRunSpec
 from gputui.engine.multihost import agreement, membership
 from gputui.engine.multihost.connection import Connection, ConnectionLost
 from gputui.engine.multihost.hosts import HostGroup
 from gputui.engine.multihost.membership import Membership
 from gputui.engine.multihost.messages import Hello, HostInfo, KeepAlive, Shutdown, Welcome
+from gputui.engine.run_spec import AnyRunSpec
 
 _POLL_SECONDS = 0.1
 _HELLO_SECONDS = 5.0

@@ -10,7 +10,7 @@ import numpy as np
 
 from gputui.engine.events import Decision, Ended, Started
 from gputui.engine.runs.history import History
-from gputui.engine.runs.milestones import Milestone, Visit
+from gputui.engine.runs.milestones import Milestone, NeighbourSighting
 
 _DROP, _RECOVERY = 0.8, 0.9
 """Shares of the usual throughput."""
@@ -26,13 +26,13 @@ _LEAD, _LAG = 120.0, 30.0
 
 
 @dataclass(frozen=True)
-class Drop:
+class ThroughputDrop:
     step: int
-    until: int | None
+    recovered_step: int | None
     """The step by which it had recovered."""
-    usual: float
-    rate: float
-    visits: list[Visit]
+    usual_throughput: float
+    throughput: float
+    sightings: list[NeighbourSighting]
     """The processes that came to the run's cards at about that time."""
 
 
@@ -41,7 +41,7 @@ class AwaySummary:
     steps: tuple[int, int]
     decisions: list[Decision]
     milestones: list[Milestone]
-    drops: list[Drop]
+    drops: list[ThroughputDrop]
     ended: Ended | None
 
     @classmethod
@@ -52,7 +52,7 @@ class AwaySummary:
         return cls(
             (steps[first - 1] if first else 0, steps[-1] if steps else 0),
             [one for one in history.decisions if one.seq > seq and one.step],
-            [one for one in history.milestones.passed if one.seq > seq],
+            [one for one in history.milestones.entries if one.seq > seq],
             list(_drops(history, first)),
             endings[-1] if endings and isinstance(endings[-1], Ended) else None,
         )
@@ -61,14 +61,14 @@ class AwaySummary:
         return bool(self.decisions or self.milestones or self.drops or self.ended)
 
 
-def _drops(history: History, first: int) -> Iterator[Drop]:
+def _drops(history: History, first: int) -> Iterator[ThroughputDrop]:
     """From the step event at index `first`. Other towers have another pace, which is no drop."""
     if history.inertias.steps:  # steps that report an inertia differ in how much work they do
         return
     steps, count = history.steps, len(history.steps)
     span = max(_LEAST_SPAN, math.ceil((count - first) / _MOST_SPANS))
     start = max(first - _MEMORY * span, 0)
-    resizes = (one.step for one in history.milestones.passed if one.kind == "resize")
+    resizes = (one.step for one in history.milestones.entries if one.kind == "resize")
     edges = sorted({start, count, *(max(bisect_right(steps, step), start) for step in resizes)})
     for begin, end in pairwise(edges):
         rates = np.array(history.rates[begin : end - (end - begin) % span]).reshape(-1, span)
@@ -80,7 +80,7 @@ def _drops(history: History, first: int) -> Iterator[Drop]:
             if index >= first:
                 until = steps[min(begin + high * span, end - 1)]
                 over = high < len(rates) or end < count
-                yield Drop(
+                yield ThroughputDrop(
                     steps[index], until if over else None, usual, rate, _came(history, index)
                 )
 
@@ -103,14 +103,14 @@ def _slow(rates: list[float]) -> Iterator[tuple[int, int, float, float]]:
         at += 1
 
 
-def _came(history: History, index: int) -> list[Visit]:
+def _came(history: History, index: int) -> list[NeighbourSighting]:
     def seconds(seq: int) -> float:
         return history.seconds[max(bisect_right(history.seqs, seq) - 1, 0)]
 
     step, fell = history.steps[index], history.seconds[index]
     return [
         visit
-        for visit in history.milestones.visits
+        for visit in history.milestones.sightings
         if -_LAG <= fell - seconds(visit.seq) <= _LEAD
         and (visit.left is None or visit.left >= step)
     ]

@@ -14,11 +14,12 @@ import safetensors.numpy
 
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.files import sync, temp_sibling, write_atomically
-from gputui.engine.jobs import AnyRunSpec, Progress, RunSpec, Save, Snapshot
+from gputui.engine.jobs import Progress, SaveRequest, Snapshot
+from gputui.engine.run_spec import AnyRunSpec, RunSpec
 
 FORMAT = 1
 """The version of a run folder and of all that is in it."""
-REWOUND = "weights-of-step"
+ROLLBACK_LABEL = "weights-of-step"
 """How the label starts of a checkpoint that `rollback` made."""
 
 _ARRAYS = "arrays.safetensors"
@@ -27,7 +28,7 @@ _MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 """Any other failure to read may pass, and must not get a good checkpoint set aside."""
 
 
-class Damaged(GputuiError):
+class DamagedCheckpoint(GputuiError):
     """A checkpoint does not match its checksums."""
 
 
@@ -75,11 +76,11 @@ class Checkpoint:
         except _MISSING:
             content = b""
         if _sha256(content) != self.manifest.arrays_sha256:
-            raise Damaged(f"checkpoint {self.name} is damaged")
+            raise DamagedCheckpoint(f"checkpoint {self.name} is damaged")
         return Snapshot(safetensors.numpy.load(content), self.manifest.state)
 
 
-class Store:
+class CheckpointStore:
     """A run's checkpoints. Names start with a serial number, so the newest is the last made."""
 
     def __init__(self, path: Path) -> None:
@@ -97,22 +98,22 @@ class Store:
                 return Checkpoint(path, msgspec.json.decode(sealed.manifest, type=Manifest))
         except (*_MISSING, msgspec.DecodeError, UnicodeDecodeError):
             pass
-        raise Damaged(f"checkpoint {path.name} is damaged")
+        raise DamagedCheckpoint(f"checkpoint {path.name} is damaged")
 
-    def kept(self) -> list[Checkpoint]:
+    def readable(self) -> list[Checkpoint]:
         """Those with a sound manifest, newest first. Their arrays are checked on loading."""
         while True:
             paths, found = self.paths(), []
             for path in paths:
                 try:
                     found.append(self.open(path))
-                except Damaged:
+                except DamagedCheckpoint:
                     continue
             if len(found) == len(paths) or self.paths() == paths:  # or the worker pruned meanwhile
                 return found
 
     def resumable(self) -> list[Checkpoint]:
-        return [found for found in self.kept() if found.manifest.kind != "rejected"]
+        return [found for found in self.readable() if found.manifest.kind != "rejected"]
 
     def latest(self) -> Checkpoint | None:
         """The one that a resume goes on from, if its arrays are sound too."""
@@ -126,21 +127,21 @@ class Store:
         damaged: set[str] = set()
         while True:
             try:
-                found = _pick(wanted, [c for c in self.kept() if c.name not in damaged])
+                found = _pick(wanted, [c for c in self.readable() if c.name not in damaged])
             except InputError as error:
                 if not damaged:
                     raise
                 raise InputError(f"checkpoint {max(damaged)} is damaged: {error}") from None
             try:
                 return found, found.load()
-            except Damaged as error:
+            except DamagedCheckpoint as error:
                 damaged.add(found.name)
                 if found.path.exists():  # and was not just pruned
                     tell(str(error))
 
     def save(
         self,
-        request: Save,
+        request: SaveRequest,
         snapshot: Snapshot,
         progress: Progress,
         spec: RunSpec,
@@ -183,7 +184,7 @@ class Store:
         Kept are the newest `keep` of each kind and of epochs' ends, the ends of epochs 1, 2, 4, 8
         and so on, and whichever was best at the time of each, without which it could not go on.
         """
-        kept = self.kept()
+        kept = self.readable()
         groups = [
             [c for c in kept if c.manifest.kind == kind]
             for kind in ("plain", "accepted", "rejected")
@@ -200,7 +201,7 @@ class Store:
             shutil.rmtree(part, ignore_errors=True)
         return [c for c in kept if c.name in wanted]
 
-    def set_aside(self, path: Path) -> None:
+    def quarantine(self, path: Path) -> None:
         """Take a damaged checkpoint out of use without destroying it."""
         if path.exists():
             path.rename(path.with_name(f"damaged_{path.name}"))
@@ -224,7 +225,7 @@ def _pick(wanted: str, kept: list[Checkpoint]) -> Checkpoint:
 
 
 def _aliases(checkpoint: Checkpoint) -> list[str]:
-    if checkpoint.label.startswith(REWOUND):  # its step still names what was there before
+    if checkpoint.label.startswith(ROLLBACK_LABEL):  # its step still names what was there before
         return []
     epoch = checkpoint.manifest.epoch
     return [f"step:{checkpoint.step}", *([] if epoch is None else [f"epoch:{epoch}"])]

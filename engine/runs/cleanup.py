@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from gputui.engine import files
 from gputui.engine.errors import InputError
 from gputui.engine.io import cache
-from gputui.engine.jobs import RunSpec
-from gputui.engine.runs.folder import ORIGIN, RunFolder
+from gputui.engine.run_spec import RunSpec
+from gputui.engine.runs.folder import RUN_FILE, RunFolder
 from gputui.engine.runs.lock import Lock
 from gputui.engine.runs.names import runs
 
 _PARTS = {
-    *(ORIGIN, "config.toml", "events.jsonl", "heartbeat.json", "devices.json", "lock"),
+    *(RUN_FILE, "config.toml", "events.jsonl", "heartbeat.json", "devices.json", "lock"),
     *("worker.log", "inbox", "checkpoints", "data", "source", "tensorboard"),
 }
 
@@ -22,7 +22,7 @@ _PARTS = {
 def check_deletable(folder: RunFolder) -> None:
     """Among the runs, a run may hold more, as from `end.command`. Elsewhere it may not."""
     names = {path.name for path in folder.path.iterdir() if not path.match(files.TEMP_PATTERN)}
-    others = sorted(origin.parent.name for origin in folder.path.glob(f"*/{ORIGIN}"))
+    others = sorted(origin.parent.name for origin in folder.path.glob(f"*/{RUN_FILE}"))
     if folder.path.resolve().parent != runs().resolve():
         others = sorted(names - _PARTS)
     if names.isdisjoint([folder.journal.name, folder.heartbeat.name]):
@@ -49,7 +49,7 @@ def delete(folder: RunFolder, held: Lock) -> None:
     cache.sweep(released)
 
 
-def clear_up(folder: RunFolder) -> None:
+def remove_partial_files(folder: RunFolder) -> None:
     """Delete what a writer that died left half-written. For the holder of the lock."""
     for part in [
         *folder.path.glob(files.TEMP_PATTERN),
@@ -63,7 +63,7 @@ def clear_up(folder: RunFolder) -> None:
                 part.unlink()
 
 
-def drop_data(folder: RunFolder, needed: Sequence[RunSpec]) -> None:
+def remove_unused_data(folder: RunFolder, needed: Sequence[RunSpec]) -> None:
     """Delete the data that none of these setups, and no waiting change, refers to."""
     waiting = [part for c in folder.inbox.changes() if c.data for part in c.data.stored]
     names = {part.file_name for part in waiting + [p for spec in needed for p in spec.stored]}

@@ -20,14 +20,14 @@ from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, describe_os_error
 from gputui.engine.events import Event, Notice
 from gputui.engine.io import cache, user_code
-from gputui.engine.jobs import AnyRunSpec, RunSpec, TaskData
+from gputui.engine.run_spec import AnyRunSpec, RunSpec, TaskData
 from gputui.engine.runs import journal, lock, status
-from gputui.engine.runs.checkpoints import FORMAT, Store
+from gputui.engine.runs.checkpoints import FORMAT, CheckpointStore
 from gputui.engine.runs.inbox import Change, Inbox
 from gputui.engine.runs.names import claim, clear_abandoned, runs
 from gputui.engine.text import printable
 
-ORIGIN = "run.json"
+RUN_FILE = "run.json"
 MAX_LOG_BYTES = 16 * 2**20
 
 _FULL_BYTES = 2**16
@@ -39,7 +39,7 @@ class _Version(msgspec.Struct, frozen=True):
     created: float
 
 
-class _Origin(_Version, frozen=True):
+class _RunFile(_Version, frozen=True):
     spec: AnyRunSpec = msgspec.field(name="setup")
     notices: list[str] = []
 
@@ -54,9 +54,9 @@ class RunFolder:
         self.log = path / "worker.log"
         self.data = path / "data"
         self.source = path / "source"
-        self.board = path / "tensorboard"
+        self.tensorboard = path / "tensorboard"
         self.inbox = Inbox(path / "inbox")
-        self.checkpoints = Store(path / "checkpoints")
+        self.checkpoints = CheckpointStore(path / "checkpoints")
         self._lock = path / "lock"
         self._devices = path / "devices.json"
 
@@ -66,7 +66,7 @@ class RunFolder:
         named = [runs() / run] if isinstance(run, str) and re.fullmatch(r"[^/.][^/]*", run) else []
         for path in [*named, Path(run)]:
             with contextlib.suppress(OSError):
-                if (path / ORIGIN).is_file():
+                if (path / RUN_FILE).is_file():
                     folder = cls(path.resolve())
                     folder._version()
                     return folder
@@ -87,7 +87,7 @@ class RunFolder:
 
     @classmethod
     def all(cls) -> list[Self]:
-        return [cls(origin.parent) for origin in sorted(runs().glob(f"[!.]*/{ORIGIN}"))]
+        return [cls(origin.parent) for origin in sorted(runs().glob(f"[!.]*/{RUN_FILE}"))]
 
     @classmethod
     @contextlib.contextmanager
@@ -123,8 +123,8 @@ class RunFolder:
                 status.write(
                     folder.heartbeat, status.Heartbeat(task=spec.task.name, moved=time.time())
                 )
-                origin = msgspec.json.encode(_Origin(FORMAT, time.time(), spec, list(notices)))
-                files.write_atomically(folder.path / ORIGIN, origin)
+                origin = msgspec.json.encode(_RunFile(FORMAT, time.time(), spec, list(notices)))
+                files.write_atomically(folder.path / RUN_FILE, origin)
                 if fill:
                     fill(folder)
                 folder = cls(claim(folder.path, name, exact=exact))
@@ -139,7 +139,7 @@ class RunFolder:
             raise InputError(f"{path} is a link, and gputui writes through none: put a file there")
         held = None if self._written_elsewhere() else lock.Lock.take(self._lock)
         if held:
-            status.admit_crash(self.heartbeat)
+            status.record_crash(self.heartbeat)
         return held
 
     @property
@@ -200,11 +200,11 @@ class RunFolder:
                 log.truncate()
 
     def first_spec(self) -> RunSpec:
-        return self._read(ORIGIN, _Origin).spec
+        return self._read(RUN_FILE, _RunFile).spec
 
     def first_notices(self) -> list[str]:
         """What its maker had to say, for the first worker to journal."""
-        return self._read(ORIGIN, _Origin).notices
+        return self._read(RUN_FILE, _RunFile).notices
 
     def spec(self) -> RunSpec:
         """What the run's next step will run under: the last saved setup, and waiting changes."""
@@ -216,14 +216,14 @@ class RunFolder:
                 spec = spec.revise(change.values, change.data, change.code)
         return spec
 
-    def record(self, change: Change) -> None:
+    def record_change(self, change: Change) -> None:
         """Leave a change for the next worker. For the holder of the lock."""
         if change.data:
             self.link_data(change.data)
         self.write_settings(change.values)
         self.inbox.put(msgspec.structs.replace(change, written=True))
 
-    def tell(self, texts: Sequence[str], *events: Event) -> None:
+    def append_to_journal(self, texts: Sequence[str], *events: Event) -> None:
         """Journal notices, then events. For a holder of the lock that has no job."""
         with contextlib.closing(journal.Writer(self.journal)) as writer:
             for text in texts:
@@ -244,7 +244,7 @@ class RunFolder:
         spec = self.spec()
         notices = [
             f"{name} has been edited: the run uses its own copy until `gputui reload`"
-            for name in user_code.edited(spec.code)
+            for name in user_code.edited_files(spec.code)
         ]
         try:
             edits = differences(spec.config, document.read(self.config))
@@ -261,7 +261,7 @@ class RunFolder:
         for part in data.stored:
             cache.locate(part, self.data)
 
-    def offer_data(self, data: TaskData) -> None:
+    def restore_to_cache(self, data: TaskData) -> None:
         """Put the folder's copy of this data back in the cache, where other runs find it."""
         for part in data.stored:
             cache.restore(part, self.data)
@@ -273,11 +273,11 @@ class RunFolder:
         except (OSError, msgspec.DecodeError):
             return []
 
-    def assign(self, devices: Sequence[Device]) -> None:
+    def write_devices(self, devices: Sequence[Device]) -> None:
         files.write_atomically(self._devices, msgspec.json.encode(devices))
 
     def _version(self) -> _Version:
-        version = self._read(ORIGIN, _Version)
+        version = self._read(RUN_FILE, _Version)
         if version.format > FORMAT:
             raise InputError(
                 f"{self.path} has format {version.format}, and this gputui reads up to {FORMAT}: "

@@ -26,7 +26,7 @@ from gputui.engine.events import (
 )
 from gputui.engine.runs import columns
 from gputui.engine.runs.columns import Series, doubles, ints, singles
-from gputui.engine.runs.journal import Block
+from gputui.engine.runs.journal import JournalChunk
 from gputui.engine.runs.milestones import Milestones
 
 _RECENT_STEPS = 120
@@ -96,7 +96,7 @@ class History:
     def add(self, event: Event) -> None:
         self._extend([event])
 
-    def take(self, block: Block, *, old: bool) -> None:
+    def add_chunk(self, block: JournalChunk, *, old: bool) -> None:
         """Fold in a part of the journal. The steps of an `old` one are too early to be `recent`."""
         self._extend(block.decode(_skim) if old else block.events())
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
 from gputui.engine.runs import journal
-from gputui.engine.runs.journal import Block
+from gputui.engine.runs.journal import JournalChunk
 
 _STRIDE = 2**22
 """Bytes at a time: a few milliseconds of work, so that keys are answered meanwhile."""
@@ -16,13 +16,13 @@ _NEW = 2**20
 
 
 class Foldable(Protocol):
-    def take(self, block: Block, *, old: bool) -> None: ...
+    def add_chunk(self, block: JournalChunk, *, old: bool) -> None: ...
 
 
 _Into = TypeVar("_Into", bound=Foldable)
 
 
-class Fold(Generic[_Into]):
+class HistoryReader(Generic[_Into]):
     """Any number of tasks may advance it, and be cancelled. It changes in the event loop only."""
 
     def __init__(self, path: Path, history: _Into) -> None:
@@ -33,7 +33,7 @@ class Fold(Generic[_Into]):
         self._turn = asyncio.Lock()
 
     @property
-    def done(self) -> float:
+    def fraction_read(self) -> float:
         """The share of the journal that has been read."""
         return self._offset / max(self._size, self._offset, 1)
 
@@ -43,7 +43,7 @@ class Fold(Generic[_Into]):
             block, self._size = await asyncio.to_thread(self._fetch)
             self._offset, self.caught_up = block.end, block.last
             for piece in block.pieces(_PIECE):
-                self.history.take(piece, old=self._size - piece.end > _NEW)
+                self.history.add_chunk(piece, old=self._size - piece.end > _NEW)
 
     async def catch_up(self, seconds: float | None = None) -> bool:
         """Advance to the journal's end, or for `seconds`. True if it got there."""
@@ -54,5 +54,5 @@ class Fold(Generic[_Into]):
             if self.caught_up or (seconds is not None and clock() - began >= seconds):
                 return self.caught_up
 
-    def _fetch(self) -> tuple[Block, int]:
-        return Block.at(self._path, self._offset, _STRIDE), journal.size(self._path)
+    def _fetch(self) -> tuple[JournalChunk, int]:
+        return JournalChunk.at(self._path, self._offset, _STRIDE), journal.size(self._path)

@@ -13,7 +13,7 @@ from gputui.engine.errors import InputError
 from gputui.engine.events import Decision
 from gputui.engine.files import sync, write_atomically
 from gputui.engine.io.user_code import Code
-from gputui.engine.jobs import decode_task_data
+from gputui.engine.run_spec import decode_task_data
 
 
 def _new_id() -> str:
@@ -28,7 +28,7 @@ class ControlCommand(msgspec.Struct, tag="flow", frozen=True):
     id: str = msgspec.field(default_factory=_new_id)
 
 
-class Overruling(msgspec.Struct, frozen=True):
+class GateOverride(msgspec.Struct, frozen=True):
     decision: Decision
     """The rejection."""
     halved: bool
@@ -39,11 +39,11 @@ class Rollback(msgspec.Struct, tag="rollback", frozen=True):
     """Like a `ControlCommand`, it is dropped if the worker dies. Its sender then does the work."""
 
     checkpoint: str
-    overruling: Overruling | None = None
+    override: GateOverride | None = msgspec.field(default=None, name="overruling")
     id: str = msgspec.field(default_factory=_new_id)
 
 
-class Note(msgspec.Struct, tag="note", frozen=True):
+class PendingNotice(msgspec.Struct, tag="note", frozen=True):
     """A notice for the journal, from someone who does not hold the lock."""
 
     text: str
@@ -81,7 +81,7 @@ class Change(msgspec.Struct, tag="change", frozen=True):
         return f"{self.verb}: {', '.join(parts) or 'nothing has changed'}"
 
 
-InboxCommand = ControlCommand | Rollback | Note | Change
+InboxCommand = ControlCommand | Rollback | PendingNotice | Change
 _decoder: msgspec.json.Decoder[InboxCommand] = msgspec.json.Decoder(InboxCommand)
 
 
@@ -109,7 +109,7 @@ class Inbox:
                 orders.append(order)
         return orders
 
-    def stamp(self) -> int:
+    def mtime_ns(self) -> int:
         """Changes as commands come and go, but not twice in one tick of the file system's clock.
 
         It costs a fraction of `pending`.
@@ -122,7 +122,7 @@ class Inbox:
     def changes(self) -> list[Change]:
         return [order for order in self.pending() if isinstance(order, Change)]
 
-    def holds(self, order: InboxCommand) -> bool:
+    def contains(self, order: InboxCommand) -> bool:
         return (self._path / f"{order.id}.json").exists()
 
     def remove(self, order: InboxCommand) -> None:

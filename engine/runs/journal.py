@@ -18,7 +18,7 @@ _decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 _Read = TypeVar("_Read")
 
 
-class Block(NamedTuple):
+class JournalChunk(NamedTuple):
     """Whole lines of a journal."""
 
     content: bytes
@@ -31,7 +31,7 @@ class Block(NamedTuple):
     """Nothing had been written beyond it, but for an unfinished line."""
 
     @classmethod
-    def at(cls, path: Path, offset: int, length: int = _BLOCK) -> "Block":
+    def at(cls, path: Path, offset: int, length: int = _BLOCK) -> "JournalChunk":
         try:
             with path.open("rb", buffering=0) as file:
                 # Asking for more than there is would allocate it, several times a second.
@@ -43,11 +43,11 @@ class Block(NamedTuple):
         taken = whole if whole or last else length  # no event is that long
         return cls(content, 0, whole, offset + taken, last)
 
-    def pieces(self, length: int) -> Iterator["Block"]:
+    def pieces(self, length: int) -> Iterator["JournalChunk"]:
         """The same lines, about `length` bytes at a time."""
         start = self.start
         while stop := self.content.find(b"\n", start + length, self.stop - 1) + 1:
-            yield Block(self.content, start, stop, self.end - self.stop + stop, False)
+            yield JournalChunk(self.content, start, stop, self.end - self.stop + stop, False)
             start = stop
         yield self._replace(start=start)
 
@@ -77,7 +77,7 @@ class Reader:
 
     def read(self) -> list[Event]:
         """The next events: at most a block of them, so that a long history never blocks."""
-        block = Block.at(self._path, self._offset)
+        block = JournalChunk.at(self._path, self._offset)
         self._offset, self.caught_up = block.end, block.last
         return block.events()
 
@@ -106,7 +106,10 @@ def find(path: Path, seq: int) -> Event | None:
     low, high = 0, size(path)
     while high - low > _BLOCK:
         middle = (low + high) // 2
-        sample = Block.at(path, middle, _BLOCK // 16).events() or Block.at(path, middle).events()
+        sample = (
+            JournalChunk.at(path, middle, _BLOCK // 16).events()
+            or JournalChunk.at(path, middle).events()
+        )
         low, high = (middle, high) if sample and sample[0].seq <= seq else (low, middle)
     for event in Reader(path, low):
         if event.seq >= seq:
@@ -133,7 +136,7 @@ class Writer:
         if durable:
             os.fsync(self._file.fileno())
 
-    def follow_name(self) -> None:
+    def reopen_if_replaced(self) -> None:
         """Go on in the file that has the journal's name now, if ours was deleted or replaced."""
         if not os.fstat(self._file.fileno()).st_nlink:
             old, self._file = self._file, self._path.open("a+b", buffering=0)

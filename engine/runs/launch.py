@@ -93,7 +93,7 @@ def spawn(
     for command in folder.inbox.pending():
         if isinstance(command, ControlCommand | Rollback):
             folder.inbox.remove(command)
-    folder.assign(devices)
+    folder.write_devices(devices)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     args = WorkerArgs(lock.descriptor, claim, visible, member=member)
     _write_first_heartbeat(folder, devices, claim, None)
@@ -119,7 +119,7 @@ def spawn(
 def replace_worker(folder: RunFolder, devices: Sequence[Device], args: WorkerArgs) -> NoReturn:
     """Exec a fresh worker in this process, which is the only way to free TensorFlow's devices."""
     with _stop_signals_blocked():
-        folder.assign(devices)
+        folder.write_devices(devices)
         _write_first_heartbeat(folder, devices, args.claim, os.getpid())
         for descriptor in args.descriptors:
             os.set_inheritable(descriptor, True)
@@ -163,7 +163,7 @@ def _write_first_heartbeat(
     """Write the heartbeat of a worker that is about to start, or to join the queue."""
     spec, now = folder.spec(), time.time()
     model, mode = spec.task.describe_model(spec.config, devices)
-    status.amend(
+    status.update(
         folder.heartbeat,
         state="queued" if claim.ticket else "starting",
         reason="",

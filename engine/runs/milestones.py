@@ -7,7 +7,7 @@ from typing import Literal
 
 from gputui.engine.events import Command, Decision, Event, Neighbour, Neighbours, Notice, Started
 
-Kind = Literal["resize", "restart", "rejection", "rate"]
+MilestoneKind = Literal["resize", "restart", "rejection", "lr"]
 
 _HALVED = "rate halved"
 """How the gate's reason ends when it has lowered the rate. The figures could not tell that from
@@ -18,7 +18,7 @@ _VISITS = 1000
 
 @dataclass(frozen=True)
 class Milestone:
-    kind: Kind
+    kind: MilestoneKind
     step: int
     text: str
     seq: int
@@ -26,7 +26,7 @@ class Milestone:
 
 
 @dataclass
-class Visit:
+class NeighbourSighting:
     """Another's process, from when it was first seen on one of the run's cards."""
 
     device: str
@@ -40,16 +40,16 @@ class Visit:
 
 @dataclass
 class Milestones:
-    passed: list[Milestone] = field(default_factory=list)
-    visits: deque[Visit] = field(default_factory=lambda: deque(maxlen=_VISITS))
+    entries: list[Milestone] = field(default_factory=list)
+    sightings: deque[NeighbourSighting] = field(default_factory=lambda: deque(maxlen=_VISITS))
     _devices: list[str] | None = None
-    _present: dict[str, dict[int, Visit]] = field(default_factory=dict)
+    _present: dict[str, dict[int, NeighbourSighting]] = field(default_factory=dict)
 
     def add(self, event: Event, step: int) -> None:
         """`step` is the last that was reported, for an event that names none."""
 
-        def passed(kind: Kind, step: int, text: str) -> None:
-            self.passed.append(Milestone(kind, step, text, event.seq, event.time))
+        def passed(kind: MilestoneKind, step: int, text: str) -> None:
+            self.entries.append(Milestone(kind, step, text, event.seq, event.time))
 
         match event:
             case Started():
@@ -64,13 +64,11 @@ class Milestones:
                     why = event.reason.removesuffix(f", {_HALVED}")
                     passed("rejection", event.step, f"round {event.round} rejected, {why}")
                 if (change := event.reason.rpartition(", ")[2]) in (_HALVED, "halving undone"):
-                    passed(
-                        "rate", event.step, change + (f": lr {event.lr:.3g}" if event.lr else "")
-                    )
+                    passed("lr", event.step, change + (f": lr {event.lr:.3g}" if event.lr else ""))
             case Notice() if event.text.endswith(_HALVED):
-                passed("rate", step, event.text)
+                passed("lr", step, event.text)
             case Command(ok=True) if changed := _RATE_KEY.findall(event.reason):
-                passed("rate", event.step, ", ".join(changed))
+                passed("lr", event.step, ", ".join(changed))
             case Neighbours():
                 self._meet(event)
 
@@ -78,8 +76,8 @@ class Milestones:
         before, now = self._present.get(event.device, {}), {}
         for process in event.processes:
             if (visit := before.pop(process.pid, None)) is None:
-                visit = Visit(event.device, process, event.step, event.seq, event.time)
-                self.visits.append(visit)
+                visit = NeighbourSighting(event.device, process, event.step, event.seq, event.time)
+                self.sightings.append(visit)
             now[process.pid] = visit
         for visit in before.values():
             visit.left = event.step
@@ -87,9 +85,9 @@ class Milestones:
 
     def _abandon_beyond(self, step: int) -> None:
         """What the gate did there is undone. A restart has happened all the same."""
-        self.passed = [
+        self.entries = [
             one if one.step <= step else replace(one, step=step)
-            for one in self.passed
+            for one in self.entries
             if one.step <= step or one.kind in ("restart", "resize")
         ]
 

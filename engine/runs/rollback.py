@@ -8,18 +8,18 @@ import msgspec
 import numpy as np
 
 from gputui.engine.events import Command, Decision
-from gputui.engine.jobs import CARRIED, ROLLED_BACK_TO, Progress, Save, Snapshot
+from gputui.engine.jobs import CARRIED, ROLLED_BACK_TO, Progress, SaveRequest, Snapshot
 from gputui.engine.runs import status
-from gputui.engine.runs.checkpoints import REWOUND, Checkpoint, Store
+from gputui.engine.runs.checkpoints import ROLLBACK_LABEL, Checkpoint, CheckpointStore
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Rollback
 
-OVERRULED = "accepted anyway"
+ACCEPTED_ANYWAY = "accepted anyway"
 """How the reason starts of the decision that `accept` makes."""
 
 
 @dataclass(frozen=True)
-class Rewound:
+class RollbackResult:
     checkpoint: Checkpoint
     """Both the latest and the best. After a rollback, the job scores it when it next adopts."""
     snapshot: Snapshot
@@ -28,11 +28,13 @@ class Rewound:
     """For the journal, where a rejection was overruled."""
 
 
-def rewind(store: Store, order: Rollback, tell: Callable[[str], None]) -> Rewound:
+def roll_back(
+    store: CheckpointStore, order: Rollback, tell: Callable[[str], None]
+) -> RollbackResult:
     """For the holder of the run's lock, once all that has been done is saved."""
     latest, now = store.load("latest", tell)
     if order.id in latest.manifest.applied:  # by a worker that died before it could answer
-        return Rewound(latest, now, "rolled back", None)
+        return RollbackResult(latest, now, "rolled back", None)
     target, then = store.load(order.checkpoint, tell)
     present, past = latest.manifest, target.manifest
     task = present.spec.task
@@ -40,8 +42,8 @@ def rewind(store: Store, order: Rollback, tell: Callable[[str], None]) -> Rewoun
     blank = {name: np.zeros_like(a) for name, a in now.arrays.items() if name.startswith(CARRIED)}
     learned = {name: a for name, a in then.arrays.items() if not name.startswith(CARRIED)}
 
-    if order.overruling:
-        state, progress, decision = task.accept_round(order.overruling, present, past)
+    if order.override:
+        state, progress, decision = task.accept_round(order.override, present, past)
         summary = f"round {decision.round} {decision.reason}"
     else:
         # Only a checkpoint that has been the best comes with its own figures.
@@ -50,20 +52,20 @@ def rewind(store: Store, order: Rollback, tell: Callable[[str], None]) -> Rewoun
         state, decision = now.state | {ROLLED_BACK_TO: target.step}, None
         summary = f"rolled back to the weights of step {target.step}"
     snapshot = Snapshot(learned | blank, state)
-    request = Save("accepted", f"{REWOUND}{target.step}", best=True)
+    request = SaveRequest("accepted", f"{ROLLBACK_LABEL}{target.step}", best=True)
     applied = [*present.applied, order.id]
     saved = store.save(request, snapshot, progress, present.spec, applied=applied)
-    return Rewound(saved, snapshot, summary, decision)
+    return RollbackResult(saved, snapshot, summary, decision)
 
 
-def at_rest(folder: RunFolder, order: Rollback) -> Command:
+def apply_without_job(folder: RunFolder, order: Rollback) -> Command:
     """Do it and journal it, for a holder of the lock that has no job."""
     notices: list[str] = []
-    rewound = rewind(folder.checkpoints, order, notices.append)
-    progress = rewound.checkpoint.manifest.progress
-    status.amend(folder.heartbeat, lr=progress.lr, **_figures(progress))
-    answer = Command(id=order.id, ok=True, step=progress.step, reason=rewound.summary)
-    folder.tell(notices, *filter(None, [rewound.decision]), answer)
+    rolled_back = roll_back(folder.checkpoints, order, notices.append)
+    progress = rolled_back.checkpoint.manifest.progress
+    status.update(folder.heartbeat, lr=progress.lr, **_figures(progress))
+    answer = Command(id=order.id, ok=True, step=progress.step, reason=rolled_back.summary)
+    folder.append_to_journal(notices, *filter(None, [rolled_back.decision]), answer)
     return answer
 
 

@@ -20,7 +20,7 @@ SILENT_SECONDS = 20.0
 """A worker beats twice a second. One silent for this long is stalled."""
 STUCK_SECONDS = 600.0
 """So is one that beats, but has spent this long on one step or one phase of starting."""
-FORCE = "if it hangs, `gputui stop --force` and then resume"
+FORCE_STOP_HINT = "if it hangs, `gputui stop --force` and then resume"
 
 
 class Heartbeat(Progress, frozen=True, kw_only=True):
@@ -71,12 +71,12 @@ def read(path: Path) -> Heartbeat:
         return Heartbeat()
 
 
-def amend(path: Path, **news: object) -> None:
+def update(path: Path, **news: object) -> None:
     """For a holder of the lock that has no pulse of its own."""
     write(path, msgspec.structs.replace(read(path), **news))
 
 
-def admit_crash(path: Path) -> None:
+def record_crash(path: Path) -> None:
     """For a new holder of the lock, which would make a dead worker's last words look true."""
     beat = read(path)
     seen = observe(beat, locked=False, now=time.time(), host=socket.gethostname())
@@ -98,6 +98,6 @@ def observe(beat: Heartbeat, *, locked: bool, now: float, host: str) -> Heartbea
         reason = f"no heartbeat from {beat.host} for {now - beat.time:.0f} s"
         return replace(beat, state="stalled", reason=reason, eta=None)
     if beat.state not in ("paused", "queued") and now - beat.moved > STUCK_SECONDS:
-        reason = f"no progress in {beat.phase} for {now - beat.moved:.0f} s; {FORCE}"
+        reason = f"no progress in {beat.phase} for {now - beat.moved:.0f} s; {FORCE_STOP_HINT}"
         return replace(beat, state="stalled", reason=reason, eta=None)
     return beat

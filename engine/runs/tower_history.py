@@ -9,9 +9,9 @@ from typing import Literal, get_args
 import msgspec
 
 from gputui.engine.runs import columns
-from gputui.engine.runs.journal import Block
+from gputui.engine.runs.journal import JournalChunk
 
-Figure = Literal["loss", "rate", "busy", "staleness"]
+TowerMetric = Literal["loss", "rate", "busy", "staleness"]
 
 
 class _Tower(msgspec.Struct, gc=False):
@@ -35,11 +35,11 @@ _decoder = msgspec.json.Decoder(_Event)
 @dataclass
 class TowerHistory:
     steps: "array[int]" = field(default_factory=columns.ints)
-    figures: dict[str, dict[Figure, "array[float]"]] = field(default_factory=dict)
+    figures: dict[str, dict[TowerMetric, "array[float]"]] = field(default_factory=dict)
     """By device, in the order that they joined. Each column is as long as `steps`."""
     seq: int = 0
 
-    def take(self, block: Block, *, old: bool) -> None:
+    def add_chunk(self, block: JournalChunk, *, old: bool) -> None:
         events = [one for one in block.decode(_decoder) if one.towers or one.event == "started"]
         for devices, alike in groupby(events, lambda one: [tower.device for tower in one.towers]):
             if devices:
@@ -52,7 +52,7 @@ class TowerHistory:
     def _advance(self, devices: list[str], events: list[_Event]) -> None:
         for device, place in {device: i for i, device in enumerate(devices)}.items():
             towers, own = [one.towers[place] for one in events], self.figures.setdefault(device, {})
-            for figure in get_args(Figure):
+            for figure in get_args(TowerMetric):
                 values = [getattr(tower, figure) for tower in towers]
                 if figure not in own and values.count(None) < len(values):
                     own[figure] = _gap(len(self.steps))

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from gputui.engine.config.keys import Values
 from gputui.engine.devices.device import Device
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.jobs import AnyRunSpec, Arrays
+from gputui.engine.jobs import Arrays
 from gputui.engine.queries import Answer, CheckpointRef, Question
+from gputui.engine.run_spec import AnyRunSpec
 
 if TYPE_CHECKING:
     from gputui.engine.runs.folder import RunFolder

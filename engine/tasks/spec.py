@@ -13,12 +13,13 @@ from gputui.engine.config.keys import Values
 from gputui.engine.config.schema import Config
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
-from gputui.engine.events import Decision, Spot
+from gputui.engine.events import BatchSlice, Decision
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.excerpts import ExcerptsAndNotices
 from gputui.engine.io.report import DataReport
 from gputui.engine.io.user_code import Code
-from gputui.engine.jobs import Arrays, Job, Phase, Progress, RunSpec, TaskData
+from gputui.engine.jobs import Arrays, Job, Phase, Progress
+from gputui.engine.run_spec import RunSpec, TaskData
 from gputui.engine.tasks.questions import TaskQuestions
 from gputui.engine.tasks.traits import Feature, TaskTraits
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from gputui.engine.multihost.messages import Welcome, WorkRequest
     from gputui.engine.queries import Tried
     from gputui.engine.runs.checkpoints import Manifest
-    from gputui.engine.runs.inbox import Overruling
+    from gputui.engine.runs.inbox import GateOverride
 
 _Config = TypeVar("_Config", bound=Config)
 _Data = TypeVar("_Data", bound=TaskData)
@@ -162,17 +163,17 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
     # Optional features. Each method is called only if `traits.features` has the one that it names.
 
     def accept_round(
-        self, overruling: Overruling, present: Manifest, rejected: Manifest
+        self, override: GateOverride, present: Manifest, rejected: Manifest
     ) -> tuple[dict[str, Any], Progress, Decision]:
         """`accept`: return the job's state and progress with a rejected round as the best."""
         raise NotImplementedError
 
     def batch_checksum(self, spec: RunSpec[_Config, _Data]) -> int:
-        """`worst_batch`: return the `Spot.plan` of the batches that this spec gives."""
+        """`worst_batch`: return the `BatchSlice.plan` of the batches that this spec gives."""
         raise NotImplementedError
 
     def batch_excerpts(
-        self, spec: RunSpec[_Config, _Data], data_folder: Path, spot: Spot
+        self, spec: RunSpec[_Config, _Data], data_folder: Path, batch_slice: BatchSlice
     ) -> ExcerptsAndNotices:
         """`worst_batch`: trace some rows of a batch back to the user's files."""
         raise NotImplementedError

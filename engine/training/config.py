@@ -9,8 +9,8 @@ from msgspec import field
 from gputui.engine.config.parsers import PATHS, RESOLVED_PATHS, Parser, absolute_path
 from gputui.engine.config.schema import Config, DataConfig, Section, fixed, live, restart
 from gputui.engine.errors import InputError
-from gputui.engine.jobs import RunSpec
 from gputui.engine.multihost.config import ClusterConfig
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.text import printable
 
 BUILT_IN_MODELS = ("mlstm", "lstm", "gru", "transformer", "mlp")

@@ -16,7 +16,8 @@ from gputui.engine.io import cache
 from gputui.engine.io.cache import StoredFile
 from gputui.engine.io.tables.arrays import check_member
 from gputui.engine.io.tables.table import Source
-from gputui.engine.jobs import WEIGHTS, AnyRunSpec, Arrays
+from gputui.engine.jobs import WEIGHTS, Arrays
+from gputui.engine.run_spec import AnyRunSpec
 from gputui.engine.runs.folder import RunFolder
 
 if TYPE_CHECKING:

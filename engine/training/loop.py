@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 
 from gputui.engine.events import Notice
-from gputui.engine.jobs import ModelSummary, Phase, Progress, Record, Save, Snapshot
+from gputui.engine.jobs import JobRecord, ModelSummary, Phase, Progress, SaveRequest, Snapshot
 from gputui.engine.meter import BatchLocation, Meter
 from gputui.engine.text import printable
 from gputui.engine.training.config import TrainingRun
@@ -32,7 +32,7 @@ class TrainingJob:
         mode: Mode,
         meter: Meter,
         hooks: Hooks,
-        initial: Iterable[Record] = (),
+        initial: Iterable[JobRecord] = (),
     ) -> None:
         """Going through `initial` puts the first weights in place, if there is no checkpoint."""
         self._hooks = hooks
@@ -67,7 +67,7 @@ class TrainingJob:
         self._mode.load(latest.arrays, carried=state.training_key == self._task.training_key)
         self._rounds.best, self._initial = best.arrays if best else None, ()
 
-    def configure(self, spec: TrainingRun, touched: Collection[str]) -> Iterator[Record]:
+    def configure(self, spec: TrainingRun, touched: Collection[str]) -> Iterator[JobRecord]:
         course, state, task = self._course, self._course.state, self._task
         course.config = spec.config
         task.configure(spec)
@@ -97,15 +97,15 @@ class TrainingJob:
         if self.finished:
             self._hooks.call("after_training", state.gate.best_loss)
 
-    def advance(self) -> Iterator[Record]:
+    def advance(self) -> Iterator[JobRecord]:
         return self._step(run_ahead=not self._hooks.stop_reason)
 
-    def drain(self) -> Iterator[Record]:
+    def drain(self) -> Iterator[JobRecord]:
         while self._mode.has_in_flight:
             yield from self._step(run_ahead=False)
         yield from self._report()
 
-    def _step(self, *, run_ahead: bool) -> Iterator[Record]:
+    def _step(self, *, run_ahead: bool) -> Iterator[JobRecord]:
         course, hooks = self._course, self._hooks
         state, config = course.state, course.config
         yield Phase("training" if self._warm else "compiling the first step")
@@ -155,14 +155,14 @@ class TrainingJob:
         elif (round_over and course.epoch_of_last_step >= config.valid.start) or last:
             yield from self._end_round(short=not round_over, epoch=epoch)
         elif epoch or course.checkpoint_due:
-            yield Save(epoch=epoch)
+            yield SaveRequest(epoch=epoch)
         finished = self.finished
         if finished or time.monotonic() >= self._next_sample:
             yield from self._sample()
         if finished:
             hooks.call("after_training", state.gate.best_loss)
 
-    def _report(self) -> Iterator[Record]:
+    def _report(self) -> Iterator[JobRecord]:
         course, state = self._course, self._course.state
         if report := self._meter.report():
             report.lr, report.tokens = course.last_rate, state.tokens
@@ -171,17 +171,17 @@ class TrainingJob:
         if logged := self._hooks.report(state.step):
             yield logged
 
-    def _end_round(self, *, short: bool, epoch: int | None) -> Iterator[Record]:
+    def _end_round(self, *, short: bool, epoch: int | None) -> Iterator[JobRecord]:
         if self._rounds.validated:
             yield from self._report()
         if not (yield from self._rounds.end(short=short, epoch=epoch)):
             yield from self._recover("non-finite loss in validation", epoch)
 
-    def _recover(self, fault: str, epoch: int | None) -> Iterator[Record]:
+    def _recover(self, fault: str, epoch: int | None) -> Iterator[JobRecord]:
         yield from self._report()
         yield from self._rounds.recover(fault, epoch)
 
-    def _sample(self) -> Iterator[Record]:
+    def _sample(self) -> Iterator[JobRecord]:
         self._mode.sync_weights()
         if not self._sampled:
             self._task.warm_up_sampler()

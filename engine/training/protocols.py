@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from gputui.engine.events import Event
-from gputui.engine.jobs import AnyRunSpec, Arrays, Record
+from gputui.engine.jobs import Arrays, JobRecord
 from gputui.engine.meter import StepResult
+from gputui.engine.run_spec import AnyRunSpec
 from gputui.engine.training.config import TrainingConfig
 
 Tensor = Any
@@ -34,7 +35,7 @@ class EvalSet(NamedTuple):
     """A held-out data set."""
 
     batches: Batches
-    scores: Callable[[], Generator[Record, None, dict[str, float]]] | None = None
+    scores: Callable[[], Generator[JobRecord, None, dict[str, float]]] | None = None
     """Computes further metrics, such as BLEU, and returns them by name. It may yield progress."""
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Decision, Notice
-from gputui.engine.jobs import Arrays, Record, Save
+from gputui.engine.jobs import Arrays, JobRecord, SaveRequest
 from gputui.engine.training.config import TrainingRun
 from gputui.engine.training.hooks import Hooks
 from gputui.engine.training.progress import TrainingProgress
@@ -32,7 +32,7 @@ class Rounds:
     def validated(self) -> bool:
         return self._course.task.validation is not None
 
-    def end(self, *, short: bool, epoch: int | None) -> Generator[Record, None, bool]:
+    def end(self, *, short: bool, epoch: int | None) -> Generator[JobRecord, None, bool]:
         """Returns False, with nothing decided, if the loss is not finite."""
         state, config = self._course.state, self._course.config
         marks = yield from self._validate()
@@ -43,7 +43,7 @@ class Rounds:
             # No gate. This only keeps sound weights at hand, in case the loss stops being finite.
             if safer := state.safe_loss is None or loss < state.safe_loss:
                 self.best, state.safe_loss, state.gate.faults = self._mode.save(), loss, 0
-            yield Save("accepted" if safer else "plain", best=safer, epoch=epoch)
+            yield SaveRequest("accepted" if safer else "plain", best=safer, epoch=epoch)
             return True
 
         verdict = state.gate.judge(config.gate, loss, marks.scores, short=short)
@@ -52,14 +52,14 @@ class Rounds:
         if verdict.gained:
             self.best = self._mode.save()
         if verdict.accepted:
-            yield Save("accepted", label, best=verdict.gained, epoch=epoch)
+            yield SaveRequest("accepted", label, best=verdict.gained, epoch=epoch)
         else:
-            yield Save("rejected", label)
+            yield SaveRequest("rejected", label)
             self._roll_back()
-            yield Save(label="rolled-back", epoch=epoch)
+            yield SaveRequest(label="rolled-back", epoch=epoch)
         return True
 
-    def recover(self, fault: str, epoch: int | None) -> Iterator[Record]:
+    def recover(self, fault: str, epoch: int | None) -> Iterator[JobRecord]:
         """From weights that can no longer be trusted."""
         state = self._course.state
         gate, fault = state.gate, f"{fault} at step {state.step}"
@@ -75,9 +75,9 @@ class Rounds:
         else:
             reason = f"{fault}: rolled back to round {gate.best_round}, rate halved"
             yield self._decision(False, reason, None, None)
-        yield Save(label="rolled-back", epoch=epoch)
+        yield SaveRequest(label="rolled-back", epoch=epoch)
 
-    def rebase(self) -> Iterator[Record]:
+    def rebase(self) -> Iterator[JobRecord]:
         """Score the best weights afresh: at step 0, on new terms, or where they are new."""
         state = self._course.state
         same_terms = state.validation_key == self._terms
@@ -107,7 +107,7 @@ class Rounds:
             yield self._decision(True, reason, marks, None)
         if self.best is present:
             label = _label(state.gate.round, self._course.rate, None, loss)
-            yield Save("accepted", label if self.validated else "", best=True)
+            yield SaveRequest("accepted", label if self.validated else "", best=True)
 
     @property
     def _terms(self) -> str:
@@ -115,7 +115,7 @@ class Rounds:
         config, task = self._course.config, self._course.task
         return f"{task.validation_key} {config.gate.metric} {config.valid.batches} {self._code}"
 
-    def _validate(self) -> Generator[Record, None, EvalResult]:
+    def _validate(self) -> Generator[JobRecord, None, EvalResult]:
         course = self._course
         most = course.config.valid.batches
         marks = yield from validate(course.task, self._mode, self._hooks, most)

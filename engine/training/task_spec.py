@@ -11,10 +11,11 @@ from gputui.engine.errors import InputError
 from gputui.engine.events import Decision
 from gputui.engine.io import user_code
 from gputui.engine.io.user_code import Code
-from gputui.engine.jobs import ROLLED_BACK_TO, Progress, RunSpec, TaskData
+from gputui.engine.jobs import ROLLED_BACK_TO, Progress
+from gputui.engine.run_spec import RunSpec, TaskData
 from gputui.engine.runs.checkpoints import Manifest
-from gputui.engine.runs.inbox import Overruling
-from gputui.engine.runs.rollback import OVERRULED
+from gputui.engine.runs.inbox import GateOverride
+from gputui.engine.runs.rollback import ACCEPTED_ANYWAY
 from gputui.engine.tasks.spec import TaskSpec
 from gputui.engine.training.config import TrainingConfig
 
@@ -64,9 +65,9 @@ class TrainingTaskSpec(TaskSpec[_Config, _Data]):
         return zlib.crc32(spec.data.training_key(spec.config).encode())
 
     def accept_round(
-        self, overruling: Overruling, present: Manifest, rejected: Manifest
+        self, override: GateOverride, present: Manifest, rejected: Manifest
     ) -> tuple[dict[str, Any], Progress, Decision]:
-        rejection, learning_rate = overruling.decision, present.progress.lr
+        rejection, learning_rate = override.decision, present.progress.lr
         scores = {name: score for name, score in rejection.scores.items() if score is not None}
         # These are the stored names of the fields of `Gate`.
         gate = present.state["gate"] | {
@@ -76,8 +77,8 @@ class TrainingTaskSpec(TaskSpec[_Config, _Data]):
             "strikes": 0,
             "converged": False,
         }
-        reason = f"{OVERRULED}: new best"
-        if overruling.halved and gate["factor"] < 1:
+        reason = f"{ACCEPTED_ANYWAY}: new best"
+        if override.halved and gate["factor"] < 1:
             gate["factor"] *= 2
             reason += ", halving undone"
             if learning_rate is not None and learning_rate > present.spec.config.optimizer.min_lr:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gputui.engine.jobs import Phase, Record
+from gputui.engine.jobs import JobRecord, Phase
 from gputui.engine.training.hooks import Hooks
 from gputui.engine.training.protocols import EvalSet, Mode, TrainingTask
 
@@ -21,7 +21,7 @@ class EvalResult:
 
 def validate(
     task: TrainingTask, mode: Mode, hooks: Hooks, most: int
-) -> Generator[Record, None, EvalResult]:
+) -> Generator[JobRecord, None, EvalResult]:
     """Up to `most` batches of each set, or all if that is 0.
 
     With no validation data, the loss is that on the first training batch.
@@ -39,7 +39,7 @@ def validate(
 
 def _sit(
     eval_set: EvalSet, name: str, mode: Mode, hooks: Hooks, most: int
-) -> Generator[Record, None, dict[str, float]]:
+) -> Generator[JobRecord, None, dict[str, float]]:
     phase, plan = "validating" if name == "valid" else f"scoring {name}", eval_set.batches
     yield Phase(phase, 0.0)
     hooks.enter(name, training=False)

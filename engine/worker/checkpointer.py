@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gputui.engine.errors import GputuiError
-from gputui.engine.jobs import Job, RunSpec, Save, Snapshot
+from gputui.engine.jobs import Job, SaveRequest, Snapshot
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs import cleanup
-from gputui.engine.runs.checkpoints import REWOUND, Checkpoint, Damaged
+from gputui.engine.runs.checkpoints import ROLLBACK_LABEL, Checkpoint, DamagedCheckpoint
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Rollback
-from gputui.engine.runs.rollback import Rewound, rewind
+from gputui.engine.runs.rollback import RollbackResult, roll_back
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ def recover(folder: RunFolder) -> Recovered:
             if checkpoint.name == newest.manifest.best:
                 best = latest if checkpoint is newest else checkpoint.load()
                 break
-        except Damaged as error:
-            store.set_aside(path)
+        except DamagedCheckpoint as error:
+            store.quarantine(path)
             notices.append(f"{error}, and is set aside")
     spec = newest.manifest.spec if newest else folder.first_spec()
     return Recovered(spec=spec, checkpoint=newest, latest=latest, best=best, notices=notices)
@@ -61,20 +62,23 @@ class Checkpointer:
         self._saved_at = time.monotonic()
         self.saved_step = latest.step if latest else None
 
-    def rewind(self, command: Rollback, on_notice: Callable[[str], None]) -> Rewound:
+    def roll_back(self, command: Rollback, on_notice: Callable[[str], None]) -> RollbackResult:
         """Save the state that a rollback asks for as the latest and best checkpoint."""
-        rewound = rewind(self._store, command, on_notice)
-        self._best_name, self._latest_label = rewound.checkpoint.name, rewound.checkpoint.label
-        return rewound
+        rolled_back = roll_back(self._store, command, on_notice)
+        self._best_name = rolled_back.checkpoint.name
+        self._latest_label = rolled_back.checkpoint.label
+        return rolled_back
 
     def is_overdue(self, minutes: float) -> bool:
         """Whether `minutes` have passed since the last save. Zero minutes means never."""
         return 0 < minutes * 60 <= time.monotonic() - self._saved_at
 
-    def save(self, request: Save, job: Job, spec: RunSpec, applied: Sequence[str]) -> Snapshot:
+    def save(
+        self, request: SaveRequest, job: Job, spec: RunSpec, applied: Sequence[str]
+    ) -> Snapshot:
         """Save the job's state, and return it. `applied` has the ids of commands it includes."""
         snapshot = job.snapshot()
-        if self._latest_label.startswith(REWOUND) and job.progress.step == self.saved_step:
+        if self._latest_label.startswith(ROLLBACK_LABEL) and job.progress.step == self.saved_step:
             # No step has been taken since a rollback, so its label still describes the weights.
             request = replace(request, label=request.label or self._latest_label)
         try:
@@ -94,5 +98,5 @@ class Checkpointer:
         self.saved_step, self._saved_at = saved.step, time.monotonic()
         self._folder.trim_log()
         kept = self._store.prune(spec.config.checkpoint.keep)
-        cleanup.drop_data(self._folder, [checkpoint.manifest.spec for checkpoint in kept])
+        cleanup.remove_unused_data(self._folder, [checkpoint.manifest.spec for checkpoint in kept])
         return snapshot

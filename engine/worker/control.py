@@ -7,9 +7,10 @@ from gputui.engine.config import keys
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.events import Ending
-from gputui.engine.jobs import Phase, RunSpec
+from gputui.engine.jobs import Phase
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Change, ControlCommand, InboxCommand, Note, Rollback
+from gputui.engine.runs.inbox import Change, ControlCommand, InboxCommand, PendingNotice, Rollback
 from gputui.engine.worker.event_writer import EventWriter
 from gputui.engine.worker.heartbeat import HeartbeatWriter
 from gputui.engine.worker.job_runner import JobRunner
@@ -57,7 +58,7 @@ class ControlLoop:
         """Loop until the job is finished or stopped. Returns that state, and the reason."""
         inbox, runner = self._folder.inbox, self._runner
         while True:
-            stamp, commands = inbox.stamp(), inbox.pending()
+            stamp, commands = inbox.mtime_ns(), inbox.pending()
             runner.check()  # if the folder was replaced, these are another run's commands
             for command in commands:
                 self._handle(command)
@@ -85,7 +86,7 @@ class ControlLoop:
             self._runner.save_if_overdue()
             if self._stop.reason or self._runner.finished:
                 return
-            if self._folder.inbox.stamp() != stamp or time.monotonic() >= deadline:
+            if self._folder.inbox.mtime_ns() != stamp or time.monotonic() >= deadline:
                 return
 
     def _advance(self) -> None:
@@ -103,7 +104,7 @@ class ControlLoop:
                 self._pause_or_resume(command)
             case Rollback():
                 self._roll_back(command)
-            case Note():
+            case PendingNotice():
                 self._events.notice(command.text)
                 self._folder.inbox.remove(command)
             case Change():
@@ -123,13 +124,13 @@ class ControlLoop:
     def _roll_back(self, command: Rollback) -> None:
         self._runner.flush_and_save()
         try:
-            rewound = self._runner.rewind_checkpoints(command)
+            rolled_back = self._runner.roll_back_checkpoints(command)
         except InputError as error:
             self._responder.answer(command, str(error), ok=False)
             return
         with self._runner.applying([command]):
-            self._runner.restore(rewound)
-            self._responder.answer(command, rewound.summary)
+            self._runner.restore(rolled_back)
+            self._responder.answer(command, rolled_back.summary)
 
     def _change(self, change: Change) -> None:
         spec = self._runner.spec

@@ -14,7 +14,7 @@ from gputui.engine.config.schema import EndConfig
 from gputui.engine.errors import describe_os_error
 from gputui.engine.runs import launch, status
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Note
+from gputui.engine.runs.inbox import PendingNotice
 
 
 def exec_end_command(folder: RunFolder, end: EndConfig, visible_devices: str | None) -> None:
@@ -38,7 +38,7 @@ def exec_end_command(folder: RunFolder, end: EndConfig, visible_devices: str | N
     try:
         os.execve(sys.executable, command, environment)
     except OSError as error:
-        folder.tell([f"end.command could not start: {describe_os_error(error)}"])
+        folder.append_to_journal([f"end.command could not start: {describe_os_error(error)}"])
 
 
 def _run_command(folder: RunFolder, command: str, timeout: float) -> str | None:
@@ -69,9 +69,9 @@ def main() -> None:
     with contextlib.suppress(OSError):  # the run may have been removed
         if lock := folder.take_lock():
             with lock:
-                folder.tell([text])
+                folder.append_to_journal([text])
         else:
-            folder.inbox.put(Note(text))
+            folder.inbox.put(PendingNotice(text))
 
 
 if __name__ == "__main__":

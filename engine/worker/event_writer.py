@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from gputui.engine.errors import describe_os_error
 from gputui.engine.events import Event, Notice
-from gputui.engine.jobs import ModelSummary, RunSpec
+from gputui.engine.jobs import ModelSummary
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs import journal
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.text import printable
@@ -24,7 +25,7 @@ class EventWriter:
     def write(self, event: Event, *, durable: bool = False) -> None:
         """Write an event. A `durable` one is synced to disk."""
         if durable:  # a client may be waiting for it, so reopen a journal that was replaced
-            self._journal.follow_name()
+            self._journal.reopen_if_replaced()
         self._journal.append(event, durable=durable)
         self.to_tensorboard(lambda board: board.add_event(event))
 
@@ -45,7 +46,7 @@ class EventWriter:
         elif not self._tensorboard_enabled:
             self._tensorboard_enabled = True
             try:
-                self._tensorboard = TensorBoardWriter(self._folder.board, step)
+                self._tensorboard = TensorBoardWriter(self._folder.tensorboard, step)
             except OSError as error:
                 self._abandon_tensorboard(error)
             if self._model_summary:

@@ -63,13 +63,14 @@ class Follower:
             traceback.print_exc()
             # If another host is the cause, the chief's `Shutdown` ends this process meanwhile.
             threading.Event().wait(_REPORT_DELAY_SECONDS)
-            blamed = user_code.blame(error, welcome.spec.code) or user_code.summary(error)
-            shutdown = Shutdown("failed", str(error) if isinstance(error, GputuiError) else blamed)
+            located = user_code.locate_error(error, welcome.spec.code)
+            reason = located or user_code.summarise_error(error)
+            shutdown = Shutdown("failed", str(error) if isinstance(error, GputuiError) else reason)
             connection.send(shutdown)
             self._exit(shutdown)
 
     def _serve(self, connection: Connection, welcome: Welcome) -> NoReturn:
-        user_code.go_beside(welcome.spec.code)
+        user_code.enter_code_folder(welcome.spec.code)
         handle = welcome.spec.task.follow(welcome, self._args.hello.member.rank)
         self._ready = True
         while True:

@@ -8,10 +8,11 @@ import msgspec
 from gputui.engine.devices.neighbours import NeighbourMonitor
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Decision
-from gputui.engine.jobs import Job, ModelSummary, Phase, Record, RunSpec, Save
+from gputui.engine.jobs import Job, JobRecord, ModelSummary, Phase, SaveRequest
 from gputui.engine.multihost.hosts import Hosts
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs.inbox import Change, InboxCommand, Rollback
-from gputui.engine.runs.rollback import Rewound
+from gputui.engine.runs.rollback import RollbackResult
 from gputui.engine.worker.checkpointer import Checkpointer
 from gputui.engine.worker.event_writer import EventWriter
 from gputui.engine.worker.heartbeat import HeartbeatWriter
@@ -63,19 +64,19 @@ class JobRunner:
             self._events.notice_data(spec)
         self.handle(self._job.configure(spec, {key for change in changes for key in change.values}))
         if changes:
-            self._save(Save())
+            self._save(SaveRequest())
 
-    def rewind_checkpoints(self, command: Rollback) -> Rewound:
+    def roll_back_checkpoints(self, command: Rollback) -> RollbackResult:
         """Save the state that a rollback asks for as the latest. Raises InputError to refuse."""
-        return self._checkpointer.rewind(command, self._events.notice)
+        return self._checkpointer.roll_back(command, self._events.notice)
 
-    def restore(self, rewound: Rewound) -> None:
-        """Load the result of `rewind_checkpoints` into the job, as both its latest and its best."""
-        self._job.restore(rewound.snapshot, rewound.snapshot)
-        if rewound.decision:
-            self.handle([msgspec.structs.replace(rewound.decision, lr=self._job.progress.lr)])
+    def restore(self, rolled_back: RollbackResult) -> None:
+        """Load the result of `roll_back_checkpoints` into the job, as its latest and its best."""
+        self._job.restore(rolled_back.snapshot, rolled_back.snapshot)
+        if rolled_back.decision:
+            self.handle([msgspec.structs.replace(rolled_back.decision, lr=self._job.progress.lr)])
         self.handle(self._job.configure(self.spec, ()))
-        self._save(Save())
+        self._save(SaveRequest())
 
     @contextlib.contextmanager
     def applying(self, commands: Sequence[InboxCommand]) -> Iterator[None]:
@@ -95,7 +96,7 @@ class JobRunner:
         """Flush, then save a checkpoint unless this step has one."""
         self.flush()
         if self._checkpointer.saved_step != self.step:
-            self._save(Save())
+            self._save(SaveRequest())
 
     def save_if_overdue(self) -> None:
         if self._checkpointer.is_overdue(self.spec.config.checkpoint.minutes):
@@ -108,7 +109,7 @@ class JobRunner:
         if not self._owns_folder():
             raise GputuiError("the run's folder has been deleted or moved")
 
-    def handle(self, records: Iterable[Record]) -> None:
+    def handle(self, records: Iterable[JobRecord]) -> None:
         """Act on each record before the job goes on to make the next."""
         for record in records:
             if self._hosts:
@@ -119,7 +120,7 @@ class JobRunner:
                 self._heartbeat.set_phase(record)
                 continue
             self._update_progress()
-            if isinstance(record, Save):
+            if isinstance(record, SaveRequest):
                 self._save(record)
             elif isinstance(record, ModelSummary):
                 self._events.write_graph(record)
@@ -130,7 +131,7 @@ class JobRunner:
                 self._events.write(record)
         self._update_progress()
 
-    def _save(self, request: Save) -> None:
+    def _save(self, request: SaveRequest) -> None:
         self.check()
         snapshot = self._checkpointer.save(request, self._job, self.spec, self._unanswered_ids)
         if request.kind != "rejected":

@@ -14,11 +14,12 @@ from gputui.engine.devices.neighbours import NeighbourMonitor
 from gputui.engine.errors import GputuiError, describe_os_error
 from gputui.engine.events import Command, Ended, Ending, Started, Step
 from gputui.engine.io import user_code
-from gputui.engine.jobs import Phase, RunSpec
+from gputui.engine.jobs import Phase
 from gputui.engine.multihost import rendezvous
 from gputui.engine.multihost.hosts import HostGroup, Hosts
 from gputui.engine.multihost.membership import Membership
 from gputui.engine.multihost.messages import Shutdown
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs import cleanup, journal, launch
 from gputui.engine.runs.checkpoints import FORMAT
 from gputui.engine.runs.folder import RunFolder
@@ -81,7 +82,8 @@ class Worker:
 
     def run(self) -> int:
         """Work until the run ends, record how it ended, and return the exit code."""
-        cleanup.clear_up(self._folder)  # before the heartbeat has a temporary file of its own there
+        # This comes before the heartbeat has a temporary file of its own in the folder.
+        cleanup.remove_partial_files(self._folder)
         self._heartbeat.start()
         state: Ending = "failed"
         try:
@@ -117,7 +119,7 @@ class Worker:
         spec, changes = self._accept_waiting_changes(recovered, answered)
         if not recovered.checkpoint:
             self._events.notice_data(spec)
-        user_code.go_beside(spec.code)
+        user_code.enter_code_folder(spec.code)
 
         def build_and_run(hosts: Hosts | None) -> tuple[Ending, str]:
             loop = self._build_loop(spec, recovered, checkpointer, hosts)
@@ -234,7 +236,7 @@ def describe_error(error: BaseException, spec: RunSpec | None, folder: RunFolder
     """Say in one line why a run failed, naming the user's own code if the error came from there."""
     if isinstance(error, GputuiError):
         return str(error)
-    blamed = user_code.blame(error, spec.code if spec else {})
-    if isinstance(error, OSError) and not blamed:
+    located = user_code.locate_error(error, spec.code if spec else {})
+    if isinstance(error, OSError) and not located:
         return f"{describe_os_error(error)}; put that right, then resume"
-    return f"{blamed or user_code.summary(error)} (the traceback is in {folder.log})"
+    return f"{located or user_code.summarise_error(error)} (the traceback is in {folder.log})"

@@ -14,7 +14,7 @@ from gputui.engine.files import text_to_path
 from gputui.engine.io import user_code
 from gputui.engine.io.user_code import Code
 from gputui.engine.queries import Answer, Query, Trial
-from gputui.engine.runs import averaging
+from gputui.engine.runs import checkpoint_average
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.tasks.questions import LoadedCheckpoint
 
@@ -24,7 +24,9 @@ def answer_query(query: Query) -> Answer:
     answer = Answer()
     folder = RunFolder(text_to_path(query.folder))
     # Read before the slow import: a refusal is then quick, and a live run may soon prune the file.
-    checkpoint, arrays = averaging.load(folder.checkpoints, query.checkpoint, answer.notices.append)
+    checkpoint, arrays = checkpoint_average.load(
+        folder.checkpoints, query.checkpoint, answer.notices.append
+    )
     answer.step, answer.checkpoint = checkpoint.step, checkpoint.name
     spec = checkpoint.manifest.spec
     identity = (query.folder, query.checkpoint, checkpoint.name)
@@ -46,13 +48,15 @@ def run_trial(trial: Trial) -> Answer:
 @contextlib.contextmanager
 def _running_user_code(code: Code) -> Iterator[None]:
     """Work in the folder of the user's code, and turn any error into a line that points into it."""
-    user_code.go_beside(code)
+    user_code.enter_code_folder(code)
     try:
         yield
     except GputuiError:
         raise
     except (Exception, SystemExit) as error:
-        raise GputuiError(user_code.blame(error, code) or user_code.summary(error)) from error
+        raise GputuiError(
+            user_code.locate_error(error, code) or user_code.summarise_error(error)
+        ) from error
 
 
 def main() -> None:

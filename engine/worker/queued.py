@@ -12,7 +12,7 @@ from gputui.engine.errors import InputError
 from gputui.engine.events import Command, Ended
 from gputui.engine.runs import journal, rollback, status
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import Change, ControlCommand, InboxCommand, Note, Rollback
+from gputui.engine.runs.inbox import Change, ControlCommand, InboxCommand, PendingNotice, Rollback
 from gputui.engine.runs.launch import STOP_SIGNALS
 from gputui.engine.text import printable
 from gputui.engine.worker.stop_flag import StopFlag
@@ -37,7 +37,7 @@ class QueuedWorker:
 
     def wait_for_devices(self) -> list[Device]:
         """Return the devices once the claim holds them, or none if the run is stopped first."""
-        self._folder.tell([f"queued: waiting for {self._request}"])
+        self._folder.append_to_journal([f"queued: waiting for {self._request}"])
         last_poll = 0.0
         while True:
             for command in self._folder.inbox.pending():
@@ -60,8 +60,8 @@ class QueuedWorker:
     def _handle(self, command: InboxCommand) -> None:
         try:
             match command:
-                case Note():
-                    self._folder.tell([command.text])
+                case PendingNotice():
+                    self._folder.append_to_journal([command.text])
                     self._folder.inbox.remove(command)
                 case ControlCommand(verb="stop"):
                     self._stop.set("stopped on request, while queued")
@@ -71,26 +71,28 @@ class QueuedWorker:
                 case ControlCommand():
                     raise InputError("nothing to pause yet: stop takes a run out of the queue")
                 case Rollback():
-                    rollback.at_rest(self._folder, command)
+                    rollback.apply_without_job(self._folder, command)
                     self._folder.inbox.remove(command)
                 case Change(written=False) if command.id not in self._handled_ids:
                     # The copy needs a new id, because a worker deletes changes that have an answer.
-                    self._folder.record(msgspec.structs.replace(command, id=f"{command.id}-kept"))
+                    self._folder.record_change(
+                        msgspec.structs.replace(command, id=f"{command.id}-kept")
+                    )
                     self._answer(command, f"{command.summary}; it takes effect when the run starts")
         except InputError as error:
             self._answer(command, str(error), ok=False)
 
     def _answer(self, command: InboxCommand, reason: str, *, ok: bool = True) -> None:
-        self._folder.tell(
+        self._folder.append_to_journal(
             [], Command(id=command.id, ok=ok, step=self._step, reason=printable(reason))
         )
         self._folder.inbox.remove(command)
 
     def _end(self, reason: str) -> None:
         self._claim.release_except([])
-        self._folder.tell([], Ended(state="stopped", reason=reason, step=self._step))
+        self._folder.append_to_journal([], Ended(state="stopped", reason=reason, step=self._step))
         self._update_heartbeat(state="stopped", reason=reason)
 
     def _update_heartbeat(self, **fields: object) -> None:
         with contextlib.suppress(OSError):  # a full disk need not cost the run its place
-            status.amend(self._folder.heartbeat, **fields)
+            status.update(self._folder.heartbeat, **fields)

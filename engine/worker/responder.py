@@ -6,7 +6,7 @@ from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.events import Command
 from gputui.engine.io import user_code
-from gputui.engine.jobs import RunSpec
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, InboxCommand
 from gputui.engine.text import printable

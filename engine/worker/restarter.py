@@ -96,7 +96,7 @@ class Restarter:
             else:
                 self._responder.answer(move, reason, ok=False)
         if not can_return:
-            self._folder.assign(fallback.devices)
+            self._folder.write_devices(fallback.devices)
             return reason
         if not moves:
             self._events.notice(reason)

@@ -80,7 +80,7 @@ def test_a_digest_cannot_be_a_path(tmp_path, monkeypatch):
     shutil.copy(next(folder.glob("data/*")), tmp_path / "a" / "planted.bytes")
     with pytest.raises(InputError):
         given = RunFolder.find(folder)
-        given.offer_data(given.spec().data)  # as a fork does
+        given.restore_to_cache(given.spec().data)  # as a fork does
     assert not (tmp_path / "planted.bytes").exists()
 
 

@@ -53,7 +53,7 @@ async def test_an_old_run_opens_and_exports_its_weights_and_metrics(fixture, hom
     # A reader skips what it cannot read, which would hide a change to an event or a manifest.
     folder = RunFolder(run.folder)
     assert len(events(run)) == folder.journal.read_bytes().count(b"\n")
-    assert len([c.load() for c in folder.checkpoints.kept()]) == len(folder.checkpoints.paths())
+    assert len([c.load() for c in folder.checkpoints.readable()]) == len(folder.checkpoints.paths())
     assert len(folder.inbox.pending()) == len(list(run.folder.glob("inbox/*")))
     assert await run.edits() == client.Edits([], "")
 

@@ -9,7 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gputui.engine.events import Decision, Logged, Step
-from gputui.engine.runs import export, journal
+from gputui.engine.runs import journal, metrics_csv
 from gputui.engine.tasks.kmeans.questions import write_table
 
 TEXT = st.text("=+-@＝ \t\r\n;,\"'\0\ufeffa1", max_size=6)
@@ -50,7 +50,7 @@ def test_names_of_metrics_and_sets_and_reasons(folder, text):
     writer.append(Logged(step=1, metrics=named))
     writer.append(Decision(step=1, metric=text, scores=named, sets={text: named}, **figures))
     writer.close()
-    export.metrics(folder / "j", folder / "m.csv")
+    metrics_csv.write_metrics(folder / "j", folder / "m.csv")
     assert formulas(folder / "m.csv") == []
 
 

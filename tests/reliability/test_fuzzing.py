@@ -21,7 +21,7 @@ from gputui.engine.config import document, keys
 from gputui.engine.errors import GputuiError
 from gputui.engine.multihost import membership
 from gputui.engine.runs.history import History
-from gputui.engine.runs.journal import Block
+from gputui.engine.runs.journal import JournalChunk
 from gputui.engine.tasks.lm.config import LMConfig
 from support import readers
 from support.readers import npy_with_header, written
@@ -177,7 +177,7 @@ def test_a_damaged_line_of_a_journal_costs_no_other(fuzz, saved):
     def read(line, old):
         path = saved(b"\n".join([*lines, line, msgspec.json.encode(last), b""]))
         history = History()
-        history.take(Block.at(path, 0), old=old)
+        history.add_chunk(JournalChunk.at(path, 0), old=old)
         assert history.log[-1] == last
 
     read(b'{"event":"notice","x":' + b"[" * 3000, old=False)

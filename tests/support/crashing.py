@@ -25,7 +25,7 @@ from gputui.engine.devices.device import cpus
 from gputui.engine.events import Command
 from gputui.engine.kmeans import KMeans
 from gputui.engine.runs import journal, launch
-from gputui.engine.runs.checkpoints import REWOUND
+from gputui.engine.runs.checkpoints import ROLLBACK_LABEL
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, ControlCommand, Rollback
 from gputui.engine.worker.control import ControlLoop
@@ -64,7 +64,7 @@ def work(name, *orders):
     """One worker's life. The orders come once it has started."""
     folder = RunFolder.find(name)
     with folder.take_lock() as lock:
-        folder.assign(cpus(1))
+        folder.write_devices(cpus(1))
         for order in folder.inbox.pending():
             if not isinstance(order, Change):
                 folder.inbox.remove(order)
@@ -94,8 +94,8 @@ def facts(name):
         "edits": folder.unapplied_edits(),
         "inbox": len(folder.inbox.pending()),
         "rollbacks": sum(
-            found.label.startswith(REWOUND) and found.manifest.best == found.name
-            for found in folder.checkpoints.kept()
+            found.label.startswith(ROLLBACK_LABEL) and found.manifest.best == found.name
+            for found in folder.checkpoints.readable()
         ),
         "litter": [path.name for path in folder.path.parent.rglob("*.part")],
     }
@@ -124,7 +124,7 @@ def scenarios(points):
     def send_again_unless_delivered():
         folder = RunFolder.find("run")
         answers = [e.id for e in journal.Reader(folder.journal) if isinstance(e, Command)]
-        delivered = folder.inbox.holds(change()) or "change" in answers
+        delivered = folder.inbox.contains(change()) or "change" in answers
         work("run", *[] if delivered else [change()])
 
     def fork():

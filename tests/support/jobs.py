@@ -3,7 +3,7 @@
 import json
 
 from gputui.engine.events import Decision
-from gputui.engine.jobs import Save, Snapshot
+from gputui.engine.jobs import SaveRequest, Snapshot
 
 
 class Driven:
@@ -33,7 +33,7 @@ class Driven:
     def take(self, records):
         for record in records:
             self.records.append(record)
-            if isinstance(record, Save):
+            if isinstance(record, SaveRequest):
                 self.saves.append((record, self.snapshot()))
                 self.best = self.saves[-1][1] if record.best else self.best
 

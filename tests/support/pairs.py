@@ -4,7 +4,7 @@ import itertools
 import random
 
 from gputui.engine.config import keys
-from gputui.engine.jobs import RunSpec
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.translation import sizing
 from gputui.engine.tasks.translation.data import Bitext
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gputui.engine.config import keys
-from gputui.engine.jobs import RunSpec
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.lm import sizing
 from gputui.engine.tasks.lm.config import LMDataConfig
 from gputui.engine.tasks.lm.data import Texts

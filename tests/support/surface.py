@@ -57,7 +57,7 @@ PUBLIC_MODULES = (
 
 def build_model(setup_json):
     """For the `setup` of a run.json: its weights and optimiser slots by name, and carried state."""
-    from gputui.engine.jobs import AnyRunSpec
+    from gputui.engine.run_spec import AnyRunSpec
     from gputui.engine.training.tf.optimizers import Optimizer
     from gputui.engine.training.tf.weights import named
 

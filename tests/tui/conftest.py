@@ -22,7 +22,7 @@ from gputui.engine.events import (
     Tower,
     Translations,
 )
-from gputui.engine.jobs import RunSpec
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs import journal, status
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.tasks.lm.config import LMConfig

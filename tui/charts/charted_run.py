@@ -7,7 +7,7 @@ import numpy as np
 
 from gputui.engine.client import History, Run, View
 from gputui.engine.events import Decision
-from gputui.engine.runs.milestones import Kind
+from gputui.engine.runs.milestones import MilestoneKind
 from gputui.engine.runs.tower_history import TowerHistory
 from gputui.tui.charts.metrics import Metric
 from gputui.tui.plot.curves import Curve
@@ -16,11 +16,11 @@ from gputui.tui.plot.x_range import StepConverter, Unit
 from gputui.tui.theme import SERIES
 from gputui.tui.widgets.indicators import REJECTED, VALID
 
-FLAGS: dict[Kind, tuple[str, str, str]] = {
+FLAGS: dict[MilestoneKind, tuple[str, str, str]] = {
     "resize": ("T", "bold $accent", "towers"),
     "restart": ("R", "bold $text", "restart"),
     "rejection": (REJECTED, "bold $bad", "rejected"),
-    "rate": ("L", "bold $warning", "rate"),
+    "lr": ("L", "bold $warning", "rate"),
 }
 """The symbol, style and legend word for each kind of milestone."""
 
@@ -132,8 +132,8 @@ class ChartedRun:
 
     def flags(self, unit: Unit) -> list[tuple[Mark, str]]:
         """Return a flag for each milestone with its description, the most important first."""
-        order = get_args(Kind)
-        passed = sorted(self.history.milestones.passed, key=lambda one: order.index(one.kind))
+        order = get_args(MilestoneKind)
+        passed = sorted(self.history.milestones.entries, key=lambda one: order.index(one.kind))
         if not self.has_unit(unit):
             return []
         xs = self.converter(unit).to_x(np.array([one.step for one in passed])).tolist()

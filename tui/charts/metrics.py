@@ -9,7 +9,7 @@ from typing import Any
 from gputui.engine.client import History, View
 from gputui.engine.events import Decision
 from gputui.engine.runs.columns import Series
-from gputui.engine.runs.tower_history import Figure
+from gputui.engine.runs.tower_history import TowerMetric
 from gputui.tui import formats
 
 Points = tuple["array[int]", "array[Any]", "array[Any]"]
@@ -28,7 +28,7 @@ class Metric:
     """Gets the metric's values during training."""
     round_value: Callable[[Decision], float | None] | None = None
     """Gets the metric's value at the end of a round."""
-    tower_field: Figure | None = None
+    tower_field: TowerMetric | None = None
     """The per-tower field that holds this metric, if there is one."""
     unit: str = ""
     decreasing: bool = False

@@ -13,8 +13,8 @@ from textual.content import Content
 from textual.screen import Screen
 
 from gputui.engine.client import Run, View
-from gputui.engine.runs.away_summary import AwaySummary, Drop
-from gputui.engine.runs.milestones import Visit
+from gputui.engine.runs.away_summary import AwaySummary, ThroughputDrop
+from gputui.engine.runs.milestones import NeighbourSighting
 from gputui.engine.text import format_bytes
 from gputui.tui import formats, keys, last_seen
 from gputui.tui.charts.charted_run import FLAGS
@@ -116,13 +116,17 @@ def _summary_lines(summary: AwaySummary) -> Iterator[str]:
         best = formats.loss(summary.decisions[-1].best_loss)
         rounds = f"{_pluralise(accepted, 'round')} accepted, {rejected or 'none'} rejected"
         yield f"{rounds}; best loss {best}"
-    nouns = (("rate change", "rate"), ("restart", "restart"), ("change of towers", "resize"))
+    nouns = (("rate change", "lr"), ("restart", "restart"), ("change of towers", "resize"))
     if changes := [_pluralise(counts[kind], noun) for noun, kind in nouns if counts[kind]]:
         yield ", ".join(changes)
     if summary.drops:
         # A drop that still lasts matters most.
         worst = min(
-            summary.drops, key=lambda drop: (drop.until is not None, drop.rate / drop.usual)
+            summary.drops,
+            key=lambda drop: (
+                drop.recovered_step is not None,
+                drop.throughput / drop.usual_throughput,
+            ),
         )
         more = len(summary.drops) - 1
         text = _describe_drop(worst, f" at step {worst.step:,}")
@@ -141,24 +145,27 @@ def _entries(summary: AwaySummary) -> Iterator[tuple[int, str, str, str]]:
     for milestone in summary.milestones:
         yield milestone.step, *FLAGS[milestone.kind][:2], milestone.text
     for drop in summary.drops:
-        detail = (
-            f", from {formats.throughput(drop.usual)} to {formats.throughput(drop.rate)} a second"
-        )
+        usual, slow = map(formats.throughput, (drop.usual_throughput, drop.throughput))
+        detail = f", from {usual} to {slow} a second"
         yield drop.step, "↓", "bold $warning", _describe_drop(drop, detail)
 
 
-def _describe_drop(drop: Drop, detail: str) -> str:
-    text = f"throughput fell {formats.share(1 - drop.rate / drop.usual)}{detail}"
-    text += ", and is still down" if drop.until is None else f", until step {drop.until:,}"
-    processes = " and ".join(map(_describe_process, drop.visits[:3]))
+def _describe_drop(drop: ThroughputDrop, detail: str) -> str:
+    text = f"throughput fell {formats.share(1 - drop.throughput / drop.usual_throughput)}{detail}"
+    text += (
+        ", and is still down"
+        if drop.recovered_step is None
+        else f", until step {drop.recovered_step:,}"
+    )
+    processes = " and ".join(map(_describe_process, drop.sightings[:3]))
     return f"{text}: {processes}" if processes else text
 
 
-def _describe_process(visit: Visit) -> str:
-    process = visit.process
+def _describe_process(sighting: NeighbourSighting) -> str:
+    process = sighting.process
     fields = [f"pid {process.pid}", *([format_bytes(process.memory)] if process.memory else [])]
     owner = f"{process.user}'s " if process.user else ""
-    return f"{owner}{process.name or 'process'} ({', '.join(fields)}) appeared on {visit.device}"
+    return f"{owner}{process.name or 'process'} ({', '.join(fields)}) appeared on {sighting.device}"
 
 
 def _pluralise(count: int, noun: str) -> str:

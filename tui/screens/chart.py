@@ -12,7 +12,7 @@ from textual.binding import Binding, BindingType
 from textual.widget import Widget
 
 from gputui.engine.client import GputuiError, Run
-from gputui.engine.runs.history_reader import Fold
+from gputui.engine.runs.history_reader import HistoryReader
 from gputui.engine.runs.tower_history import TowerHistory
 from gputui.tui import keys
 from gputui.tui.charts.charted_run import ChartedRun
@@ -153,19 +153,19 @@ class ChartScreen(BaseChartScreen):
 
     def redraw(self) -> None:
         if self._state.by_tower and self._charted.towers is None:
-            fold = self._charted.run.fold_towers()
-            self._charted.towers, self._plot.load_progress = fold.history, 0.0
-            self._read_towers(fold)
+            reader = self._charted.run.tower_history_reader()
+            self._charted.towers, self._plot.load_progress = reader.history, 0.0
+            self._read_towers(reader)
         super().redraw()
 
     @work
-    async def _read_towers(self, fold: Fold[TowerHistory]) -> None:
+    async def _read_towers(self, reader: HistoryReader[TowerHistory]) -> None:
         with contextlib.suppress(OSError):  # the header reports the error
             while True:
-                before = (fold.history.seq, self._plot.load_progress)
-                caught_up = await fold.catch_up(_TOWER_SECONDS)
-                self._plot.load_progress = None if caught_up else fold.done
-                if (fold.history.seq, self._plot.load_progress) != before:
+                before = (reader.history.seq, self._plot.load_progress)
+                caught_up = await reader.catch_up(_TOWER_SECONDS)
+                self._plot.load_progress = None if caught_up else reader.fraction_read
+                if (reader.history.seq, self._plot.load_progress) != before:
                     self._updated.set()
                 await asyncio.sleep(_TOWER_SECONDS if caught_up else 0)
 

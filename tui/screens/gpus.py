@@ -11,7 +11,7 @@ from textual.binding import BindingType
 from textual.content import Content
 from textual.message import Message
 
-from gputui.engine.client.run_list import Roster
+from gputui.engine.client.run_list import RunListReader
 from gputui.engine.text import format_bytes
 from gputui.tui import formats, keys, monitor
 from gputui.tui.screens.deferred_paint import DeferredPaintScreen
@@ -90,9 +90,9 @@ class GpuScreen(DeferredPaintScreen[None]):
 
     @work
     async def _follow_runs(self) -> None:
-        roster = Roster()
+        list_reader = RunListReader()
         while True:
-            self._monitor.runs = await roster.read()
+            self._monitor.runs = await list_reader.read()
             self._monitor.listen(lambda: self.post_message(self.Updated()))
             self._header.redraw()
             await asyncio.sleep(monitor.POLL_SECONDS)

@@ -12,7 +12,7 @@ from textual.screen import Screen
 from textual.widgets import Input, Static
 
 from gputui.engine import client
-from gputui.engine.client.run_list import Roster
+from gputui.engine.client.run_list import RunListReader
 from gputui.engine.files import text_to_path
 from gputui.engine.text import printable
 from gputui.tui import keys
@@ -53,7 +53,7 @@ class RunListScreen(Screen[None]):
     def __init__(self) -> None:
         super().__init__()
         self._summary = Static(BRAND, id="summary")
-        self._roster = Roster()
+        self._list_reader = RunListReader()
         self._runs: list[client.Status] | None = None
         self._selection = RunSelection()
         self._table = RunTable(self._selection.marks)
@@ -73,7 +73,7 @@ class RunListScreen(Screen[None]):
     @work(exclusive=True)
     async def _poll(self) -> None:
         while True:
-            self._runs = runs = await self._roster.read()
+            self._runs = runs = await self._list_reader.read()
             for gone in self._selection.marks.keys() - {run.folder for run in runs}:
                 del self._selection.marks[gone]
             self._show()

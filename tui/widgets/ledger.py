@@ -10,7 +10,7 @@ from textual.message import Message
 
 from gputui.engine.client import View
 from gputui.engine.events import Decision
-from gputui.engine.runs.rollback import OVERRULED
+from gputui.engine.runs.rollback import ACCEPTED_ANYWAY
 from gputui.tui import formats, keys
 from gputui.tui.keys import actions
 from gputui.tui.text import safe_text
@@ -152,7 +152,7 @@ def _is_baseline(decision: Decision) -> bool:
 
     That happens at step 0, on new data, and on the user's request.
     """
-    overruled = decision.reason.startswith(OVERRULED)
+    overruled = decision.reason.startswith(ACCEPTED_ANYWAY)
     return decision.accepted and (decision.train_loss is None or overruled)
 
 

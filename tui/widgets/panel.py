@@ -6,10 +6,10 @@ from typing import ClassVar, Generic, TypeVar
 from textual.content import Content
 
 from gputui.engine.client import View
-from gputui.engine.events import Stamped
+from gputui.engine.events import BaseEvent
 from gputui.tui.widgets.line_view import LineView
 
-_Event = TypeVar("_Event", bound=Stamped)
+_Event = TypeVar("_Event", bound=BaseEvent)
 
 
 class Panel(LineView, can_focus=True):

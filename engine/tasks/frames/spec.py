@@ -6,7 +6,7 @@ from typing import Any
 
 from gputui.engine.config.keys import Values
 from gputui.engine.errors import InputError
-from gputui.engine.events import Spot
+from gputui.engine.events import BatchSlice
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.excerpts import ExcerptsAndNotices
 from gputui.engine.io.report import DataReport
@@ -65,10 +65,12 @@ class FramesSpec(KerasTaskSpec[FramesRunConfig, FrameSet]):
     def report_on_data(self, report: DataReport, spec: FramesRun, towers: int) -> None:
         checks.check_data(report, spec.config, spec.data, towers)
 
-    def batch_excerpts(self, spec: FramesRun, data_folder: Path, spot: Spot) -> ExcerptsAndNotices:
-        rows = range(spec.config.train.batch_size)[slice(*spot.rows)]
+    def batch_excerpts(
+        self, spec: FramesRun, data_folder: Path, batch_slice: BatchSlice
+    ) -> ExcerptsAndNotices:
+        rows = range(spec.config.train.batch_size)[slice(*batch_slice.rows)]
         return excerpts.excerpts(
-            spec.data, spec.config, data_folder, spot.epoch - 1, spot.position, rows
+            spec.data, spec.config, data_folder, batch_slice.epoch - 1, batch_slice.position, rows
         )
 
     def build_objective(self, spec: FramesRun) -> Objective:

@@ -14,10 +14,14 @@ from gputui.engine.io.cache import OnProgress, StoredFile
 from gputui.engine.io.distinct_rows import count_distinct, too_few_message
 from gputui.engine.io.tables.config import TableConfig
 from gputui.engine.io.tables.table import are_default_names
-from gputui.engine.jobs import RunSpec
+from gputui.engine.jobs import WEIGHTS
 from gputui.engine.kmeans.config import KMeansConfig
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.kmeans.config import KMeansRunConfig
 from gputui.engine.tasks.kmeans.points import PointMatrix
+
+CENTROIDS = WEIGHTS + "centroids"
+"""The name of the centroids' array in a checkpoint."""
 
 
 class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):

@@ -10,19 +10,18 @@ import numpy as np
 from gputui.engine.devices.device import Device
 from gputui.engine.events import Decision, Notice
 from gputui.engine.jobs import (
-    CENTROIDS,
     ROLLED_BACK_TO,
+    JobRecord,
     ModelSummary,
     Phase,
     Progress,
-    Record,
-    Save,
+    SaveRequest,
     Snapshot,
 )
 from gputui.engine.kmeans.search import RoundResult, Search, SearchState, SearchStep
 from gputui.engine.kmeans.towers import Backend, ShardedPoints
 from gputui.engine.meter import Meter, StepResult
-from gputui.engine.tasks.kmeans.data import KMeansRun
+from gputui.engine.tasks.kmeans.data import CENTROIDS, KMeansRun
 from gputui.engine.tasks.kmeans.points import PointMatrix
 from gputui.engine.tasks.kmeans.projection import Projection
 
@@ -92,7 +91,7 @@ class Clustering:
             search.start(arrays[CENTROIDS])
             self._state.inertia = None
 
-    def configure(self, spec: KMeansRun, touched: Collection[str]) -> Iterator[Record]:
+    def configure(self, spec: KMeansRun, touched: Collection[str]) -> Iterator[JobRecord]:
         search, state = self._search, self._state
         self._config, search.settings = spec.config, spec.config.kmeans
         labels = [f"cluster{number}" for number in range(spec.config.kmeans.k)]
@@ -113,7 +112,7 @@ class Clustering:
         if before is None:
             yield Phase("seeding")
             search.start(self._data.initial_centroids(self._folder))
-            yield Save(label="seeded")
+            yield SaveRequest(label="seeded")
         elif before != points:
             yield Notice(text="the points have changed: Lloyd starts again from the best centroids")
             search.start(points.from_source_units(before.to_source_units(search.result)))
@@ -121,7 +120,7 @@ class Clustering:
         elif "kmeans.max_iter" in touched or "kmeans.tol" in touched:
             search.reopen()
 
-    def advance(self) -> Iterator[Record]:
+    def advance(self) -> Iterator[JobRecord]:
         search, state = self._search, self._state
         yield Phase(self._phase)
         start = time.perf_counter()
@@ -145,12 +144,12 @@ class Clustering:
         if result.round_result:
             yield from self._decide(result.round_result)
         elif every and step % every == 0:
-            yield Save()
+            yield SaveRequest()
 
-    def drain(self) -> Iterator[Record]:
+    def drain(self) -> Iterator[JobRecord]:
         return self._report(force_plot=True)
 
-    def _report(self, *, force_plot: bool) -> Iterator[Record]:
+    def _report(self, *, force_plot: bool) -> Iterator[JobRecord]:
         if report := self._meter.report():
             report.inertia, report.seconds = self._state.inertia, round(self._state.seconds, 3)
             yield report
@@ -173,7 +172,7 @@ class Clustering:
                 self._sent_notices.add(text)
                 yield Notice(text=text)
 
-    def _decide(self, round_result: RoundResult) -> Iterator[Record]:
+    def _decide(self, round_result: RoundResult) -> Iterator[JobRecord]:
         state, progress = self._search.state, self.progress
         yield Decision(
             step=state.step,
@@ -188,9 +187,9 @@ class Clustering:
         )
         if round_result.accepted:
             label = f"round{state.round}_inertia{round_result.inertia:.6g}"
-            yield Save("accepted", label, best=True)
+            yield SaveRequest("accepted", label, best=True)
         else:
-            yield Save(label=f"round{state.round}_undone")
+            yield SaveRequest(label=f"round{state.round}_undone")
 
     @property
     def _phase(self) -> str:

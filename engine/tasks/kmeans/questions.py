@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputui.engine.files import path_to_text, text_to_path
-from gputui.engine.jobs import CENTROIDS, Arrays
+from gputui.engine.jobs import Arrays
 from gputui.engine.kmeans.towers import Backend, ShardedPoints
 from gputui.engine.queries import Answer, Question
-from gputui.engine.runs.export import csv_cell, replacing
-from gputui.engine.tasks.kmeans.data import KMeansRun
+from gputui.engine.runs.export_files import atomic_file, csv_cell
+from gputui.engine.tasks.kmeans.data import CENTROIDS, KMeansRun
 from gputui.engine.tasks.questions import LoadedCheckpoint, TaskQuestions
 
 
@@ -49,7 +49,7 @@ class KMeansQuestions(TaskQuestions):
 
 def _write_labels(chunks: Iterable[NDArray[np.int32]], count: int, target: Path) -> None:
     """Write each point's cluster, counted from 0, as .npy or as one CSV column."""
-    with replacing(target) as temp, temp.open("wb") as file:
+    with atomic_file(target) as temp, temp.open("wb") as file:
         if target.suffix.lower() == ".npy":
             header = {"descr": "<i4", "fortran_order": False, "shape": (count,)}
             np.lib.format.write_array_header_1_0(file, header)
@@ -63,7 +63,7 @@ def _write_labels(chunks: Iterable[NDArray[np.int32]], count: int, target: Path)
 
 def write_table(matrix: NDArray[Any], names: Sequence[str], target: Path) -> None:
     """Write a matrix as .npy, or as CSV under the names of its columns."""
-    with replacing(target) as temp, temp.open("wb") as file:
+    with atomic_file(target) as temp, temp.open("wb") as file:
         if target.suffix.lower() == ".npy":
             np.save(file, matrix)
             return

@@ -9,7 +9,8 @@ from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.report import DataReport
-from gputui.engine.jobs import Job, Phase, RunSpec
+from gputui.engine.jobs import Job, Phase
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs.checkpoints import Manifest
 from gputui.engine.startup import gc_frozen
 from gputui.engine.tasks.kmeans import checks

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from gputui.engine.errors import InputError
 from gputui.engine.files import text_to_path
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.jobs import RunSpec
 from gputui.engine.pipes import is_piped
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.sharding import check_split
 from gputui.engine.tasks.lm import corpus as corpora
 from gputui.engine.tasks.lm.batches import TrainingRows, updates_in

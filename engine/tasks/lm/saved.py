@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.runs.export import replacing
+from gputui.engine.runs.export_files import atomic_file
 from gputui.engine.tasks.lm import features
 from gputui.engine.tasks.lm.batches import ScoringRows
 from gputui.engine.tasks.lm.config import LMConfig
@@ -44,7 +44,7 @@ class SavedLanguageModel:
     def write_features(self, lines: Sequence[bytes], target: Path) -> tuple[int, int]:
         """Write a row of features for each line to an .npy file, and return its shape."""
         shape = (len(lines), self._config.model.width)
-        with replacing(target) as temp, temp.open("wb") as file:
+        with atomic_file(target) as temp, temp.open("wb") as file:
             header = {"descr": "<f4", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
             start = file.tell()

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from gputui.engine.config import keys
 from gputui.engine.config.keys import Values
-from gputui.engine.events import Spot
+from gputui.engine.events import BatchSlice
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.excerpts import ExcerptsAndNotices
 from gputui.engine.io.report import DataReport
@@ -50,9 +50,11 @@ class LanguageModelSpec(KerasTaskSpec[LMConfig, Texts]):
     def report_on_data(self, report: DataReport, spec: LMRun, towers: int) -> None:
         checks.check_data(report, spec.config, spec.data, towers)
 
-    def batch_excerpts(self, spec: LMRun, data_folder: Path, spot: Spot) -> ExcerptsAndNotices:
-        rows = range(spec.config.train.batch_size)[slice(*spot.rows)]
-        return excerpts.excerpts(spec.data, spec.config, data_folder, spot.position, rows)
+    def batch_excerpts(
+        self, spec: LMRun, data_folder: Path, batch_slice: BatchSlice
+    ) -> ExcerptsAndNotices:
+        rows = range(spec.config.train.batch_size)[slice(*batch_slice.rows)]
+        return excerpts.excerpts(spec.data, spec.config, data_folder, batch_slice.position, rows)
 
     def build_objective(self, spec: LMRun) -> Objective:
         from gputui.engine.tasks.lm.objective import LanguageObjective

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from gputui.engine.events import Example, Translations
-from gputui.engine.jobs import WEIGHTS, Phase, Record
+from gputui.engine.jobs import WEIGHTS, JobRecord, Phase
 from gputui.engine.tasks.translation import metrics, models
 from gputui.engine.tasks.translation.data import (
     START,
@@ -165,7 +165,7 @@ class TranslationTask:
         scores = partial(self._scores, sentences) if config.valid.sentences else None
         return EvalSet(sentences.batches(config), scores)
 
-    def _scores(self, sentences: EvalSentences) -> Generator[Record, None, dict[str, float]]:
+    def _scores(self, sentences: EvalSentences) -> Generator[JobRecord, None, dict[str, float]]:
         config = self._spec.config
         chosen, translated = _evenly_spaced(sentences, config.valid.sentences), {}
         yield Phase("translating", 0.0)

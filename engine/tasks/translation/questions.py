@@ -11,7 +11,7 @@ from gputui.engine.files import text_to_path
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.jobs import Arrays
 from gputui.engine.queries import Answer, CheckpointRef, Question
-from gputui.engine.runs import averaging
+from gputui.engine.runs import checkpoint_average
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.tasks.questions import DecodingOptions, LoadedCheckpoint
 from gputui.engine.tasks.translation.config import BeamConfig, TranslationConfig
@@ -107,7 +107,9 @@ def _load_ensemble(
     members = [(first.spec, first.arrays)]
     for other in others:
         folder = RunFolder(text_to_path(other.folder))
-        checkpoint, arrays = averaging.load(folder.checkpoints, other.checkpoint, notices.append)
+        checkpoint, arrays = checkpoint_average.load(
+            folder.checkpoints, other.checkpoint, notices.append
+        )
         if tokens(checkpoint.manifest.spec, folder) != tokens(first.spec, first.folder):
             raise InputError(
                 f"{folder.name} and {first.folder.name} have different vocabularies. The runs of "

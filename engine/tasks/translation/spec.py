@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from gputui.engine.config import keys
 from gputui.engine.config.keys import Values
 from gputui.engine.errors import InputError
-from gputui.engine.events import Spot
+from gputui.engine.events import BatchSlice
 from gputui.engine.io import cache
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.excerpts import ExcerptsAndNotices
@@ -51,7 +51,7 @@ class TranslationSpec(KerasTaskSpec[TranslationConfig, Bitext]):
                     "vocabulary. `gputui fork` can rebuild that"
                 )
             parent_data = inherited.spec.data
-            inherited.folder.offer_data(parent_data)
+            inherited.folder.restore_to_cache(parent_data)
         bitext = Bitext.prepare(values, on_progress, like=parent_data)
         return sizing.size_config(values, bitext, gpu), bitext
 
@@ -101,11 +101,11 @@ class TranslationSpec(KerasTaskSpec[TranslationConfig, Bitext]):
         checks.check_data(report, spec.config, spec.data, towers)
 
     def batch_excerpts(
-        self, spec: TranslationRun, data_folder: Path, spot: Spot
+        self, spec: TranslationRun, data_folder: Path, batch_slice: BatchSlice
     ) -> ExcerptsAndNotices:
-        rows = range(spec.config.train.batch_size)[slice(*spot.rows)]
+        rows = range(spec.config.train.batch_size)[slice(*batch_slice.rows)]
         return excerpts.excerpts(
-            spec.data, spec.config, data_folder, spot.epoch - 1, spot.position, rows
+            spec.data, spec.config, data_folder, batch_slice.epoch - 1, batch_slice.position, rows
         )
 
     def build_objective(self, spec: TranslationRun) -> Objective:

@@ -24,18 +24,18 @@ from gputui.engine.training.tf.task_spec import keras_task_of
 _Objective = TypeVar("_Objective", bound=Objective)
 
 
-def training_job(
+def build_job(
     spec: TrainingRun, devices: Sequence[Device], data: Path, hosts: Hosts | None = None
 ) -> Job:
     """`devices` are this host's."""
     names = runtime.open_devices(devices, spec.config)
-    job = training_job_on(names, spec, hosts.devices if hosts else devices, data, hosts)
+    job = build_job_on(names, spec, hosts.devices if hosts else devices, data, hosts)
     if hosts:
         hosts.ready()
     return job
 
 
-def training_job_on(
+def build_job_on(
     names: Sequence[str],
     spec: TrainingRun,
     devices: Sequence[Device],
@@ -44,7 +44,7 @@ def training_job_on(
 ) -> TrainingJob:
     """A job on devices that TensorFlow has opened already, under these `names`."""
     task = keras_task_of(spec)
-    assemble = _downpour if spec.config.train.mode == "downpour" else mirrored
+    assemble = _downpour if spec.config.train.mode == "downpour" else build_mirrored
     objective, mode = assemble(task.build_objective, names, spec, devices, hosts)
     batches, model = task.open_batches(objective, spec, data), objective.model
     hooks = Hooks(spec, getattr(model, "network", model))
@@ -54,7 +54,7 @@ def training_job_on(
     )
 
 
-def mirrored(
+def build_mirrored(
     make: Callable[[Any], _Objective],
     names: Sequence[str],
     spec: TrainingRun,
@@ -81,7 +81,7 @@ def _downpour(
         return objective, Downpour(site, devices, objective, spec.config)
 
 
-def follow(welcome: Welcome, rank: int) -> Callable[[WorkRequest, Arrays], Arrays] | None:
+def set_up_follower(welcome: Welcome, rank: int) -> Callable[[WorkRequest, Arrays], Arrays] | None:
     """Take a follower's part. Returns what does the chief's work, unless TensorFlow does that."""
     spec, seats = welcome.spec, welcome.hosts
     runtime.open_devices(seats[rank].devices or cpus(1), spec.config)

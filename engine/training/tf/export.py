@@ -9,7 +9,7 @@ import numpy as np
 
 from gputui.engine.io import user_code
 from gputui.engine.jobs import Arrays
-from gputui.engine.runs import export
+from gputui.engine.runs import export_files
 from gputui.engine.tasks.questions import LoadedCheckpoint
 from gputui.engine.training.config import TrainingRun
 from gputui.engine.training.tf import weights
@@ -21,7 +21,7 @@ from gputui.engine.training.tf.task_spec import keras_task_of
 def export_checkpoint(checkpoint: LoadedCheckpoint, target: Path, notices: list[str]) -> None:
     """Write the export, and replace the folder `target` with it once it is complete."""
     spec = checkpoint.spec
-    with export.new_folder(target) as folder:
+    with export_files.atomic_folder(target) as folder:
         try:
             write_model(spec, checkpoint.arrays, checkpoint.folder.data, folder)
         except KerasSaveError:

@@ -12,7 +12,7 @@ import safetensors.numpy
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Notice
 from gputui.engine.io import cache
-from gputui.engine.io.user_code import summary
+from gputui.engine.io.user_code import summarise_error
 from gputui.engine.training.config import TrainingRun
 from gputui.engine.training.init_from import KERAS_FILES
 from gputui.engine.training.tf import weights
@@ -70,7 +70,7 @@ def _from_keras_file(
                 wrapped = keras.Model(given, network(given if given[1:] else given[0]))
                 wrapped.load_weights(named, skip_mismatch=True)
         except (ValueError, OSError, KeyError, zipfile.BadZipFile) as error:
-            raise GputuiError(f"cannot read {source}: {summary(error)}") from error
+            raise GputuiError(f"cannot read {source}: {summarise_error(error)}") from error
     left = unread()
     for name in left:
         own[name].assign(fresh[name])

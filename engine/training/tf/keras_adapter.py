@@ -14,7 +14,7 @@ from keras.src.utils.naming import reset_uids
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.files import text_to_path
-from gputui.engine.io.user_code import Code, summary
+from gputui.engine.io.user_code import Code, summarise_error
 from gputui.engine.training import user_modules
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.hooks import MAX_METRICS, check_metric_name
@@ -171,7 +171,9 @@ class KerasAdapter(keras.Layer):
         try:
             outputs, carried = self(list(map(tf.constant, contract.example_inputs)), state)
         except (ValueError, TypeError, tf.errors.OpError) as error:
-            error.add_note(f"{self._title} fails on an input of shape {shapes}: {summary(error)}")
+            error.add_note(
+                f"{self._title} fails on an input of shape {shapes}: {summarise_error(error)}"
+            )
             raise
         if outputs.shape != contract.output_shape:
             raise GputuiError(

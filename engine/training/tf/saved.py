@@ -23,7 +23,7 @@ def restore(
     """Build an objective on devices that TensorFlow has opened, and load these arrays into it."""
     if devices[0].kind == "cpu":  # half precision is slow there
         spec = spec.revise({"train.precision": "float32"})
-    objective, mode = assembly.mirrored(build, device_names, spec, devices)
+    objective, mode = assembly.build_mirrored(build, device_names, spec, devices)
     mode.load(arrays, carried=False)
     return objective, mode
 

@@ -15,9 +15,10 @@ from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.io import cache
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.jobs import Arrays, Job, Phase, RunSpec
+from gputui.engine.jobs import Arrays, Job, Phase
 from gputui.engine.multihost.messages import Welcome, WorkRequest
 from gputui.engine.queries import Answer, Question, Tried
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.questions import LoadedCheckpoint, TaskQuestions
 from gputui.engine.tasks.spec import JobContext
 from gputui.engine.training import footprint
@@ -117,13 +118,13 @@ class KerasTaskSpec(TrainingTaskSpec[_Config, _Data]):
         from gputui.engine.training.tf import assembly
 
         context.on_phase(Phase("building the model"))
-        return assembly.training_job(spec, context.devices, context.data_folder, context.hosts)
+        return assembly.build_job(spec, context.devices, context.data_folder, context.hosts)
 
     def follow(self, welcome: Welcome, rank: int) -> Callable[[WorkRequest, Arrays], Arrays] | None:
         load_tensorflow()
         from gputui.engine.training.tf import assembly
 
-        return assembly.follow(welcome, rank)
+        return assembly.set_up_follower(welcome, rank)
 
     def take_trial_step(
         self, spec: RunSpec[_Config, _Data], devices: Sequence[Device], notices: list[str]
@@ -131,7 +132,7 @@ class KerasTaskSpec(TrainingTaskSpec[_Config, _Data]):
         load_tensorflow()
         from gputui.engine.training.tf import trial
 
-        return trial.take_a_step(spec, devices, cache.folder(), notices.append)
+        return trial.take_trial_step(spec, devices, cache.folder(), notices.append)
 
 
 def keras_task_of(spec: RunSpec) -> KerasTaskSpec[Any, Any]:

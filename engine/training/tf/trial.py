@@ -24,12 +24,12 @@ _DRAWING = ("Random", "Multinomial", "TruncatedNormal", "ParameterizedTruncatedN
 """How the names start of operations that draw from a stream of their own."""
 
 
-def take_a_step(
+def take_trial_step(
     spec: TrainingRun, devices: Sequence[Device], data: Path, tell: Callable[[str], None]
 ) -> Tried:
     names = runtime.open_devices(devices, spec.config)
     task = keras_task_of(spec)
-    objective, mode = assembly.mirrored(task.build_objective, names, spec, devices)
+    objective, mode = assembly.build_mirrored(task.build_objective, names, spec, devices)
     plan, model = task.open_batches(objective, spec, data).plan(0), objective.model
     for notice in initial_weights.start_from(model, spec, data):
         tell(notice.text)

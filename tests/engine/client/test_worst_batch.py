@@ -9,9 +9,9 @@ import pytest
 
 from gputui.engine import client
 from gputui.engine.config import keys
-from gputui.engine.events import Spot, Step, Tower
+from gputui.engine.events import BatchSlice, Step, Tower
 from gputui.engine.io import cache
-from gputui.engine.jobs import RunSpec
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs import journal
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change
@@ -31,9 +31,9 @@ def recorded(spec, rows, positions=(0,), epoch=1):
     with RunFolder.create("run", spec, exact=False) as (folder, _):
         writer = journal.Writer(folder.journal)
         for number, position in enumerate(positions, 1):
-            spot = Spot(tower=1, rows=rows, epoch=epoch, position=position, plan=plan)
+            batch_slice = BatchSlice(tower=1, rows=rows, epoch=epoch, position=position, plan=plan)
             towers = [Tower(device="CPU 0"), Tower(device="CPU 1")]
-            worst = {"worst_loss": 9.0, "worst_step": number, "worst_rows": spot}
+            worst = {"worst_loss": 9.0, "worst_step": number, "worst_rows": batch_slice}
             writer.append(Step(step=number, loss=1, lr=1, rate=1, towers=towers, **worst))
         writer.close()
     return client.Run(folder)
@@ -93,7 +93,7 @@ async def test_an_old_shape_is_used_while_the_run_keeps_it_and_refused_after(cor
     spec = language(corpus)
     run = recorded(spec, (2, 4), [3])
     before, folder = await run.worst_batch(1), RunFolder(run.folder)
-    folder.record(Change("set", {"train.seq_length": 8}))
+    folder.record_change(Change("set", {"train.seq_length": 8}))
     assert await run.worst_batch(1) == before
     (run.folder / "data" / spec.data.train.file_name).unlink()
     assert await run.worst_batch(1) == before

@@ -29,7 +29,7 @@ def test_a_model_is_recorded_with_what_it_imports_from_its_folder_and_nothing_ru
     (tmp_path / "parts/c.py").unlink()
     again = recorded(tmp_path, {"engine.py": "x = 1"}, {"model.name": "net.py"}, found)
     assert again == found | {str(tmp_path / "engine.py"): "x = 1"}
-    assert user_code.edited(found) == ["engine.py"]
+    assert user_code.edited_files(found) == ["engine.py"]
     config = keys.build(LMConfig, keys.check({"model.name": "net.py"}, tmp_path))
     assert user_code.record(config.model.own, (), found, same_model=True) == found
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from gputui.engine.errors import InputError
-from gputui.engine.jobs import Progress, Save, Snapshot
-from gputui.engine.runs.checkpoints import Store
+from gputui.engine.jobs import Progress, SaveRequest, Snapshot
+from gputui.engine.runs.checkpoints import CheckpointStore
 from support.specs import make_spec
 
 
 @pytest.fixture
 def store(tmp_path):
-    return Store(tmp_path)
+    return CheckpointStore(tmp_path)
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def save(store, corpus):
         nonlocal best
         snapshot = Snapshot({"w": np.full(3, step), "count": np.array(step)}, {"step": step})
         progress = Progress(step=step, best_loss=best_loss)
-        saved = store.save(request or Save(), snapshot, progress, spec, best=best)
+        saved = store.save(request or SaveRequest(), snapshot, progress, spec, best=best)
         best = saved.manifest.best
         return saved
 
@@ -37,9 +37,9 @@ def step_of(store, wanted, tell=pytest.fail):
 
 
 def test_checkpoints_are_found_by_role_step_epoch_and_name(store, save):
-    save(10, Save("accepted", best=True, epoch=1))
+    save(10, SaveRequest("accepted", best=True, epoch=1))
     save(15)
-    rejected = save(20, Save("rejected", "round2"))
+    rejected = save(20, SaveRequest("rejected", "round2"))
     assert rejected.name == "000003_step20_round2.rejected"
     wanted = ["best", "latest", "step:15", "epoch:1", rejected.name]
     assert [step_of(store, name) for name in wanted] == [10, 15, 15, 10, 20]
@@ -48,7 +48,7 @@ def test_checkpoints_are_found_by_role_step_epoch_and_name(store, save):
 
 
 def test_best_means_latest_where_nothing_was_validated(store, save):
-    save(0, Save("accepted", best=True), best_loss=None)
+    save(0, SaveRequest("accepted", best=True), best_loss=None)
     save(5, best_loss=None)
     assert step_of(store, "best") == 5
 
@@ -69,14 +69,14 @@ def test_a_changed_manifest_is_not_believed(store, save):
 
 
 def test_pruning_keeps_the_newest_few_of_each_kind_and_always_the_best(store, save, tmp_path):
-    save(0, Save("accepted", best=True))
+    save(0, SaveRequest("accepted", best=True))
     for step in range(1, 6):
-        save(step, Save("accepted"))
-        save(step, Save("rejected"))
-        save(step, Save(epoch=1 if step == 1 else None))
+        save(step, SaveRequest("accepted"))
+        save(step, SaveRequest("rejected"))
+        save(step, SaveRequest(epoch=1 if step == 1 else None))
     (tmp_path / ".left.part").mkdir()
     store.prune(keep=2)
-    kept = sorted((c.manifest.kind, c.step) for c in store.kept())
+    kept = sorted((c.manifest.kind, c.step) for c in store.readable())
     assert kept == [
         *[("accepted", step) for step in (0, 4, 5)],
         *[("plain", step) for step in (1, 4, 5)],

@@ -19,7 +19,7 @@ from gputui.engine.events import (
 from gputui.engine.runs import journal
 from gputui.engine.runs.away_summary import AwaySummary
 from gputui.engine.runs.history import History
-from gputui.engine.runs.history_reader import Fold
+from gputui.engine.runs.history_reader import HistoryReader
 from gputui.engine.runs.tower_history import TowerHistory
 
 TWO = ["GPU 0", "GPU 1"]
@@ -71,22 +71,22 @@ def long(tmp_path_factory):
 
 async def test_a_fold_by_blocks_equals_one_by_events_however_many_advance_it(long):
     path, events = long
-    fold, slow = Fold(path, History()), History()
-    interrupted = asyncio.create_task(fold.catch_up())
+    reader, slow = HistoryReader(path, History()), History()
+    interrupted = asyncio.create_task(reader.catch_up())
     await asyncio.sleep(0)
     interrupted.cancel()
-    await asyncio.gather(fold.catch_up(), fold.catch_up())
+    await asyncio.gather(reader.catch_up(), reader.catch_up())
     for event in events:
         slow.add(event)
-    assert list(fold.history.steps) == list(range(1, 12_001))
+    assert list(reader.history.steps) == list(range(1, 12_001))
     for name in ("seqs", "losses", "lrs", "rates", "tokens", "seconds", "metrics", "recent", "seq"):
-        assert getattr(fold.history, name) == getattr(slow, name), name
+        assert getattr(reader.history, name) == getattr(slow, name), name
 
 
 async def test_a_tower_has_figures_for_as_long_as_it_took_part(long):
-    fold = Fold(long[0], TowerHistory())
-    await fold.catch_up()
-    towers = fold.history
+    reader = HistoryReader(long[0], TowerHistory())
+    await reader.catch_up()
+    towers = reader.history
     first, second = (towers.figures[device]["loss"] for device in TWO)
     assert list(towers.steps) == list(first) == list(range(1, 12_001))
     assert second[2999] == 3000.5
@@ -115,16 +115,16 @@ def test_the_gate_and_commands_change_the_rate_and_the_schedules_drift_does_not(
         decision(3, "accepted anyway: new best, halving undone", True),
         *(started(3), started(3, TWO[:1])),
     )
-    assert [(one.step, one.kind) for one in history.milestones.passed] == [
-        *[(2, "rejection"), (2, "rate"), (2, "rate"), (3, "rate"), (3, "rate")],
+    assert [(one.step, one.kind) for one in history.milestones.entries] == [
+        *[(2, "rejection"), (2, "lr"), (2, "lr"), (3, "lr"), (3, "lr")],
         *[(3, "restart"), (3, "resize")],
     ]
-    assert history.milestones.passed[2].text == "optimizer.lr = 0.5"
+    assert history.milestones.entries[2].text == "optimizer.lr = 0.5"
 
 
 def test_a_rejection_that_a_crash_abandoned_leaves_no_mark():
     history = folded(started(0), step(9), decision(9, "no gain, rate halved"), started(5))
-    assert [one.kind for one in history.milestones.passed] == ["restart"]
+    assert [one.kind for one in history.milestones.entries] == ["restart"]
 
 
 def paced(*stretches):
@@ -151,14 +151,22 @@ def test_a_drop_is_put_down_to_the_process_that_came_with_it():
         *(on_card(old, ALICE), (100, 60), on_card(old), (100, 100)),
     )
     (drop,) = AwaySummary.since(history, 50).drops
-    assert (drop.step, round(drop.usual, -1), round(drop.rate, -1)) == (634, 100, 60)
-    assert 730 <= drop.until <= 745
-    assert [(visit.device, visit.process) for visit in drop.visits] == [("GPU 1", ALICE)]
+    assert (drop.step, round(drop.usual_throughput, -1), round(drop.throughput, -1)) == (
+        634,
+        100,
+        60,
+    )
+    assert 730 <= drop.recovered_step <= 745
+    assert [(sighting.device, sighting.process) for sighting in drop.sightings] == [
+        ("GPU 1", ALICE)
+    ]
 
 
 def test_a_drop_that_lasts_has_no_end_and_one_already_seen_is_no_news():
     history = paced((100, 100), (100, 50))
-    assert [(d.until, d.visits) for d in AwaySummary.since(history, 0).drops] == [(None, [])]
+    assert [(d.recovered_step, d.sightings) for d in AwaySummary.since(history, 0).drops] == [
+        (None, [])
+    ]
     assert not AwaySummary.since(history, 150)
 
 

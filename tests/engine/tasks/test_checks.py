@@ -9,7 +9,7 @@ from gputui.engine.client.dry_run import report_on_data
 from gputui.engine.config import keys
 from gputui.engine.io import matrix_checks
 from gputui.engine.io.report import DataReport
-from gputui.engine.jobs import RunSpec
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.frames.data import FrameSet
 from gputui.engine.tasks.kmeans.data import PointSet
 from gputui.engine.tasks.lm import checks

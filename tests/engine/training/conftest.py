@@ -17,12 +17,12 @@ def device_names(no_cards):
 @pytest.fixture
 def job_for(device_names, corpus, tmp_path):
     """Makes a `Driven` job from settings, on some towers, perhaps taking up another's state."""
-    from gputui.engine.training.tf.assembly import training_job_on
+    from gputui.engine.training.tf.assembly import build_job_on
     from support.jobs import Driven
 
     def job_for(settings=None, towers=1, after=None, prepare=None):
         spec = make_spec(corpus, settings)
-        job = training_job_on(device_names[:towers], spec, cpus(towers), tmp_path)
+        job = build_job_on(device_names[:towers], spec, cpus(towers), tmp_path)
         if prepare:
             prepare(job)
         return Driven(job, spec, after)

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from gputui.engine.config import keys
-from gputui.engine.jobs import RunSpec
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.lm import features
 from gputui.engine.tasks.lm.batches import ByteBatch
 from gputui.engine.tasks.lm.config import LMConfig

@@ -16,12 +16,12 @@ from gputui.engine.devices.device import cpus
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Logged, Notice, Sample, Step, Translations
 from gputui.engine.io import user_code
-from gputui.engine.runs import export
+from gputui.engine.runs import weights_npz
 from gputui.engine.tasks.frames.objective import FramesObjective
 from gputui.engine.training.tf import runtime
-from gputui.engine.training.tf.assembly import training_job_on
+from gputui.engine.training.tf.assembly import build_job_on
 from gputui.engine.training.tf.export import write_model
-from gputui.engine.training.tf.trial import take_a_step
+from gputui.engine.training.tf.trial import take_trial_step
 from support.jobs import Driven
 from support.pairs import sources, write_pairs
 from support.specs import difference, identical, part
@@ -41,7 +41,7 @@ def job_for(device_names, tmp_path):
                 settings = settings | {key: str(path)}
         values = asyncio.run(run_request.read_settings(config, settings))
         spec = run_request.for_command("train", values).prepare(cpus(towers), None)
-        job = training_job_on(device_names[:towers], spec, cpus(towers), tmp_path)
+        job = build_job_on(device_names[:towers], spec, cpus(towers), tmp_path)
         return Driven(job, spec, after)
 
     return job_for
@@ -178,7 +178,7 @@ def test_an_error_is_traced_to_the_users_line(job_for, blobs, tmp_path, call, ca
     job = job_for(blobs, model=model)
     with pytest.raises((AttributeError, tf.errors.OpError)) as raised:
         job.advance(1)
-    assert user_code.blame(raised.value, job.spec.code).startswith(
+    assert user_code.locate_error(raised.value, job.spec.code).startswith(
         f"net.py, line 8, in call: {cause}"
     )
 
@@ -285,7 +285,7 @@ def test_a_trial_notices_randomness_that_leaves_no_mark_in_the_graph(
         return keras.Sequential(parts)
     """
     monkeypatch.setattr(runtime, "open_devices", lambda *_: device_names[:1])  # they are open
-    tried = take_a_step(job_for(blobs, model=model).spec, cpus(1), tmp_path, print)
+    tried = take_trial_step(job_for(blobs, model=model).spec, cpus(1), tmp_path, print)
     assert (bool(tried.unseeded), tried.dropout) == (noise.startswith("np"), True)
 
 
@@ -343,7 +343,7 @@ def test_the_seven_hooks_are_called_in_order_and_change_nothing(job_for, blobs):
 
 def test_first_weights_come_from_a_file_and_mismatches_are_named(job_for, blobs, tmp_path):
     trained = job_for(blobs | {"model.width": 8, "train.steps": 6}).finish()
-    export.weights(trained.snapshot(), tmp_path / "w.npz")
+    weights_npz.write_weights(trained.snapshot(), tmp_path / "w.npz")
     given = blobs | {"model.init_from": tmp_path / "w.npz", "model.width": 8}
     assert job_for(given).decisions[0].valid_loss == trained.decisions[-1].valid_loss
 

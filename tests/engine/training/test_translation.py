@@ -7,7 +7,7 @@ from gputui.engine.events import Step, Translations
 from gputui.engine.jobs import ModelSummary
 from gputui.engine.tasks.translation.data import END, PAD, START, PairBatch
 from gputui.engine.tasks.translation.objective import TranslationObjective
-from gputui.engine.training.tf.assembly import training_job_on
+from gputui.engine.training.tf.assembly import build_job_on
 from support.jobs import Driven
 from support.pairs import sources, translation_setup, write_pairs
 from support.specs import difference, identical, part
@@ -25,7 +25,7 @@ def job_for(device_names, tmp_path):
 
     def job_for(settings, towers=1, after=None):
         spec = translation_setup(files | settings)
-        job = training_job_on(device_names[:towers], spec, cpus(towers), tmp_path)
+        job = build_job_on(device_names[:towers], spec, cpus(towers), tmp_path)
         return Driven(job, spec, after)
 
     return job_for

@@ -55,7 +55,7 @@ def work(home, corpus, monkeypatch):
                 LanguageModelSpec, "build_job", lambda *_: Counting(lambda: in_step_3(folder))
             )
             os.utime(folder.path / "inbox", ns=(1, 1))
-            folder.assign(cpus(1))
+            folder.write_devices(cpus(1))
             worker = Worker(
                 folder, launch.WorkerArgs(lock.descriptor, DeviceClaim(), None), StopFlag()
             )

@@ -8,7 +8,8 @@ from tensorboard import plugin_util
 from tensorboard.compat.proto import graph_pb2
 
 from gputui.engine.events import Decision, Example, Notice, Sample, Step, Tower, Translations
-from gputui.engine.jobs import CENTROIDS, ModelSummary
+from gputui.engine.jobs import ModelSummary
+from gputui.engine.tasks.kmeans.data import CENTROIDS
 from gputui.engine.worker.tensorboard.writer import TensorBoardWriter
 from support import boards
 

@@ -7,7 +7,7 @@ import pytest
 
 from gputui.engine import client
 from gputui.engine.events import Decision, Step
-from gputui.engine.jobs import CENTROIDS
+from gputui.engine.tasks.kmeans.data import CENTROIDS
 from support import boards
 from support.blobs import blobs
 from support.runs import TINY, arrays, events

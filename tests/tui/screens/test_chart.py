@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from gputui.engine.events import Command, Logged, Spot, Started, Step, Tower
+from gputui.engine.events import BatchSlice, Command, Logged, Started, Step, Tower
 from gputui.tui.screens.chart import ChartScreen
 
 SPIKE = 1310
@@ -24,7 +24,7 @@ def write_history(recording):
             for i, device in enumerate(devices)
         ]
         worst = {"worst_loss": 9.0 if step == SPIKE else loss, "worst_step": step - 3}
-        worst["worst_rows"] = Spot(tower=1, rows=(4, 8), epoch=1, position=0, plan=plan)
+        worst["worst_rows"] = BatchSlice(tower=1, rows=(4, 8), epoch=1, position=0, plan=plan)
         counts = {"tokens": 64 * step, "seconds": step / 10, "worst_staleness": 3}
         recording.write(
             Step(step=step, loss=loss, lr=3e-3, rate=1e3, towers=towers, **worst, **counts)

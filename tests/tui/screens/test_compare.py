@@ -12,7 +12,7 @@ async def test_marked_runs_are_overlaid_above_the_settings_that_differ(record, d
     base, _, wide = record("base").three_rounds(), record("other"), record("wide")
     wide.step(100, 2.5), wide.step(200, 2.25)
     changed = {"optimizer.lr": 0.5, "valid.every": 7, "checkpoint.every": 9, "gate.patience": 2}
-    wide.folder.record(Change("set", changed))
+    wide.folder.record_change(Change("set", changed))
     async with dashboard() as viewer:
         await viewer.sees("▸ wide")
         await viewer.press("space", "end", "space")

@@ -125,7 +125,7 @@ async def test_t_gives_a_card_back_and_refuses_one_in_use(record, dashboard, mon
     cards[2].processes = 1
     recording = record(devices=("GPU 0", "GPU 1"))
     offered = [offer.device for offer in await client.cards()]
-    recording.folder.assign(offered[:2])
+    recording.folder.write_devices(offered[:2])
     async with dashboard(recording.run) as viewer:
         await viewer.press("t")
         await viewer.sees("[x] GPU 1 this run")

@@ -10,8 +10,8 @@ from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.files import text_to_path
 from gputui.engine.io import cache
 from gputui.engine.io.cache import OnProgress, StoredFile
-from gputui.engine.jobs import RunSpec
 from gputui.engine.pipes import is_piped
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.sharding import check_split
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import preparation, shuffle

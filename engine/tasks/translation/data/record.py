@@ -8,7 +8,7 @@ from gputui.engine.config import keys
 from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io import cache
 from gputui.engine.io.cache import OnProgress, StoredFile
-from gputui.engine.jobs import RunSpec
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.sharding import check_split
 from gputui.engine.tasks.translation.config import TranslationConfig
 from gputui.engine.tasks.translation.data import encoded, preparation

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import GputuiError
-from gputui.engine.io.user_code import summary
+from gputui.engine.io.user_code import summarise_error
 from gputui.engine.jobs import Arrays
 from gputui.engine.meter import StepResult
 from gputui.engine.sharding import split_rows
@@ -179,7 +179,9 @@ class Downpour:
             )
         if not self._site.remote:
             self._tally.trouble[learner] = "failed" if report else "timed out"
-        what = f"failed ({summary(report)})" if report else f"gave no update in {seconds:g} s"
+        what = (
+            f"failed ({summarise_error(report)})" if report else f"gave no update in {seconds:g} s"
+        )
         self._notices.append(f"{who} {what}: its work goes to the other {left}")
         return None
 

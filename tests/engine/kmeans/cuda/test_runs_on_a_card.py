@@ -6,8 +6,8 @@ import pytest
 from gputui.engine import client
 from gputui.engine.devices import choice
 from gputui.engine.events import Step
-from gputui.engine.jobs import CENTROIDS
 from gputui.engine.kmeans import KMeans
+from gputui.engine.tasks.kmeans.data import CENTROIDS
 from support.runs import arrays, events, reaches
 
 pytestmark = pytest.mark.gpu

@@ -6,10 +6,10 @@ from gputui.engine.devices import readings
 from gputui.engine.devices.device import Device, Reading, cpus
 from gputui.engine.errors import InputError
 from gputui.engine.events import Clusters, Notice, Scatter, Step
-from gputui.engine.jobs import CENTROIDS, RunSpec
 from gputui.engine.kmeans import KMeans, updates
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.kmeans.config import KMeansRunConfig
-from gputui.engine.tasks.kmeans.data import PointSet
+from gputui.engine.tasks.kmeans.data import CENTROIDS, PointSet
 from gputui.engine.tasks.kmeans.job import Clustering
 from support import cuda_stand_in
 from support.blobs import blobs, missed, squared_distances

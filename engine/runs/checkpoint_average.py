@@ -7,10 +7,12 @@ import numpy as np
 
 from gputui.engine.errors import InputError
 from gputui.engine.jobs import WEIGHTS, Arrays
-from gputui.engine.runs.checkpoints import REWOUND, Checkpoint, Store
+from gputui.engine.runs.checkpoints import ROLLBACK_LABEL, Checkpoint, CheckpointStore
 
 
-def load(store: Store, wanted: str, tell: Callable[[str], None]) -> tuple[Checkpoint, Arrays]:
+def load(
+    store: CheckpointStore, wanted: str, tell: Callable[[str], None]
+) -> tuple[Checkpoint, Arrays]:
     """`wanted` is a checkpoint, several with commas between, or `last:N`. Returns the newest."""
     names = [name.strip() for name in wanted.split(",")]
     if last := re.fullmatch(r"last:(\d{1,9})", wanted):
@@ -33,13 +35,13 @@ def load(store: Store, wanted: str, tell: Callable[[str], None]) -> tuple[Checkp
     return newest, snapshot.arrays | means
 
 
-def _last(store: Store, count: int) -> list[str]:
+def _last(store: CheckpointStore, count: int) -> list[str]:
     """The newest, one a step. Those made by rolling back only repeat older weights."""
     by_step: dict[int, str] = {}
     kept = store.resumable()
     skipped = {0} | {found.step for found in kept if found.label == "rolled-back"}
     for found in kept:
-        if found.step not in skipped and not found.label.startswith(REWOUND):
+        if found.step not in skipped and not found.label.startswith(ROLLBACK_LABEL):
             by_step.setdefault(found.step, found.name)
     # Beyond those lie only the far-off ends of epochs 1, 2, 4 and so on.
     recent = min(len(by_step), kept[0].manifest.spec.config.checkpoint.keep) if kept else 0
