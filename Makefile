@@ -8,6 +8,8 @@ BIN := $(VENV)/bin
 # The gpu extra is some gigabytes of CUDA libraries, so it comes only where there is a driver.
 GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# The tests start hundreds of processes, and each would compile any source that lacks bytecode.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -P -m pytest
 
 .PHONY: demo install test soak lint check clean
 
@@ -16,11 +18,13 @@ demo: install
 
 install: $(VENV)/.installed$(GPU)
 
+# Files go out in order, so the last are short ones. By default, xdist would send last the files
+# with the fewest tests, which are the slowest.
 test: $(VENV)/.dev
-	$(BIN)/python -P -m pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
+	$(PYTEST) --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 soak: $(VENV)/.dev
-	$(BIN)/python -P -m pytest -m soak $(ARGS)
+	$(PYTEST) -m 'soak and not gpu' $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,11 +1,14 @@
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 
-from support.runs import kill_workers, prose
+from support.marks import slow
+from support.runs import TINY, kill_workers, prose
+from support.trainers import Trainer, table
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -58,3 +61,20 @@ def corpus(tmp_path_factory):
     path = tmp_path_factory.mktemp("corpus") / "prose.txt"
     path.write_bytes(prose())
     return path
+
+
+@pytest.fixture(scope="module")
+def toy(tmp_path_factory):
+    """Registers the toy task here and in every command and worker, and returns its `Trainer`."""
+    path = tmp_path_factory.mktemp("toy") / "table.npy"
+    path.write_bytes(table())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPUTUI_TASKS", "support.toy_task")
+        patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+        yield Trainer("toy", "data.table", path, {"train.batch_size": 8, "toy.delay": 0.002})
+
+
+@pytest.fixture(scope="module", params=["toy", *slow("lm")])
+def trainer(request, toy, corpus):
+    """Runs a test with the toy, and under `make soak` with a real language model."""
+    return toy if request.param == "toy" else Trainer("lm", "data.train", corpus, TINY)

@@ -5,9 +5,11 @@ import inspect
 import time
 
 DEADLINE = 300
+SCREEN_DEADLINE = 20
+"""A screen shows what is already known, so a test that expects the wrong text can fail soon."""
 
 
-async def until(condition, what="the condition"):
+async def until(condition, what="the condition", deadline=DEADLINE):
     """The first true value of `condition()`, which may be a coroutine function."""
     began = time.monotonic()
     while True:
@@ -16,5 +18,5 @@ async def until(condition, what="the condition"):
             value = await value
         if value:
             return value
-        assert time.monotonic() - began < DEADLINE, f"gave up waiting for {what}"
+        assert time.monotonic() - began < deadline, f"gave up waiting for {what}"
         await asyncio.sleep(0.02)

@@ -30,7 +30,7 @@ from gputui.engine.tasks.lm.data import Texts
 from gputui.tui.app import Dashboard
 from support.layout import settled
 from support.runs import ENDLESS
-from support.waiting import until
+from support.waiting import SCREEN_DEADLINE, until
 
 
 class Recording:
@@ -214,10 +214,10 @@ class Viewer:
         self.app = pilot.app
 
     async def until(self, condition, what="the condition"):
-        await until(lambda: settled(self.app) and condition(), what)
+        await until(lambda: settled(self.app) and condition(), what, SCREEN_DEADLINE)
 
     async def _settle(self):
-        await until(lambda: settled(self.app), "the screen to settle")
+        await self.until(lambda: True, "the screen to settle")
 
     async def press(self, *keys):
         """Each key meets the screen that the last one left, however busy the machine is."""

@@ -15,7 +15,8 @@ from gputui.engine import client
 from gputui.engine.events import Sample
 from gputui.tui.terminal import InputDecoder
 from support.runs import ENDLESS, GPUTUI, reaches
-from support.waiting import until
+from support.waiting import SCREEN_DEADLINE, until
+from support.trainers import FOREVER
 
 MOUSE_REPORT = bytes.fromhex("1b5b4d439830")
 REPORT_THAT_SPELLS_KEYS = b"\x1b[Mp\xc3q"
@@ -66,7 +67,7 @@ class Terminal:
             assert self.process.poll() is None, self.text()
             return text in self.text()
 
-        await until(is_shown, f"{text!r} in the terminal")
+        await until(is_shown, f"{text!r} in the terminal", SCREEN_DEADLINE)
 
     async def send(self, data):
         """Returns once the viewer has read it, so that the next bytes come in another read."""
@@ -104,8 +105,8 @@ def watch():
 
 
 @pytest.fixture(scope="module")
-def live_run(corpus):
-    run = asyncio.run(client.train(corpus, name="watched", settings=ENDLESS))
+def live_run(toy):
+    run = asyncio.run(toy.start(FOREVER, name="watched"))
     yield run
     asyncio.run(run.stop())
 
