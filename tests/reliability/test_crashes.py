@@ -1,18 +1,20 @@
-"""A death at each write of the protocols, in turn. `support/crashing.py` does the killing."""
+"""A death at each write of the protocols, in turn. `support/crash_points.py` does the killing."""
 
 import subprocess
 import sys
 
 import pytest
 
-from support import crashing
+from support import crash_points
 from support.command import json_lines
 
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("crashes")
-    done = subprocess.run([sys.executable, "-P", crashing.__file__, folder], capture_output=True)
+    done = subprocess.run(
+        [sys.executable, "-P", crash_points.__file__, folder], capture_output=True
+    )
     assert done.returncode == 0, done.stderr.decode()
     return json_lines(done.stdout.decode())
 

@@ -58,7 +58,7 @@ class Host:
         ip("-n", self.namespace, "link", "set", "cable", "down")
 
 
-def ends(process, code):
+def expect_exit(process, code):
     """What the command said on stderr."""
     said = process.communicate(timeout=DEADLINE)[1]
     assert process.returncode == code, said

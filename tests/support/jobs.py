@@ -1,4 +1,4 @@
-"""Driving a job as the worker does, and keeping what it yields in memory."""
+"""Runs a job in the test's own process."""
 
 import json
 
@@ -6,14 +6,16 @@ from gputui.engine.events import Decision
 from gputui.engine.jobs import SaveRequest, Snapshot
 
 
-class Driven:
+class JobDriver:
+    """Advances a job as the worker does, and keeps its records and checkpoints in memory."""
+
     def __init__(self, job, spec, after=None):
         self.job, self.spec = job, spec
         self.records, self.saves, self.best = [], [], None
         if after:
             self.best = after.best
             job.restore(after.snapshot(), after.best)
-        self.take(job.configure(spec, ()))
+        self.consume(job.configure(spec, ()))
 
     def snapshot(self):
         snapshot = self.job.snapshot()
@@ -30,7 +32,7 @@ class Driven:
     def of(self, kind):
         return [record for record in self.records if isinstance(record, kind)]
 
-    def take(self, records):
+    def consume(self, records):
         for record in records:
             self.records.append(record)
             if isinstance(record, SaveRequest):
@@ -41,8 +43,8 @@ class Driven:
         """Each step is reported by itself."""
         for _ in range(steps):
             assert not self.job.finished
-            self.take(self.job.advance())
-            self.take(self.job.drain())
+            self.consume(self.job.advance())
+            self.consume(self.job.drain())
         return self
 
     def finish(self):
@@ -52,5 +54,5 @@ class Driven:
 
     def change(self, values, data=None):
         self.spec = self.spec.revise(values, data)
-        self.take(self.job.configure(self.spec, values))
+        self.consume(self.job.configure(self.spec, values))
         return self

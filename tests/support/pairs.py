@@ -39,7 +39,7 @@ def write_pairs(path, lines):
     return path
 
 
-def translation_setup(settings):
+def translation_spec(settings):
     chosen = keys.check(SMALL | settings)
     bitext = Bitext.prepare(chosen)
     return RunSpec(sizing.size_config(chosen, bitext, None), bitext)

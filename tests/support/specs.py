@@ -1,4 +1,4 @@
-"""A run's setup, with no run."""
+"""Makes a run's spec without a run, and compares sets of named arrays."""
 
 import numpy as np
 

@@ -11,12 +11,11 @@ import termios
 import pyte
 import pytest
 
-from gputui.engine import client
 from gputui.engine.events import Sample
 from gputui.tui.terminal import InputDecoder
-from support.runs import ENDLESS, GPUTUI, reaches
-from support.waiting import SCREEN_DEADLINE, until
+from support.runs import GPUTUI, reaches
 from support.trainers import FOREVER
+from support.waiting import SCREEN_DEADLINE, until
 
 MOUSE_REPORT = bytes.fromhex("1b5b4d439830")
 REPORT_THAT_SPELLS_KEYS = b"\x1b[Mp\xc3q"

@@ -8,7 +8,7 @@ import pytest
 
 from gputui.engine import client
 from gputui.engine.events import Decision, Started, Step
-from support.hosts import ADDRESSES, ends, two_hosts
+from support.hosts import ADDRESSES, expect_exit, two_hosts
 from support.runs import ENDLESS, TINY, arrays, events, flags, reaches
 from support.specs import difference
 from support.waiting import until
@@ -61,14 +61,14 @@ async def test_two_hosts_equal_two_towers_across_a_pause_and_the_loss_of_one(hos
     await reaches(run, "running", step=paused + 5)
 
     hosts[1].kill()
-    assert "host beta has gone" in ends(chief, 1)
-    ends(follower, -9)
+    assert "host beta has gone" in expect_exit(chief, 1)
+    expect_exit(follower, -9)
     await nothing_is_left(hosts)
 
     limit = {"train.steps": (await run.status()).step + 10}
     alone = hosts[0].start("resume", "shared", "--towers", 2, *flags(limit))
     peer = await client.train(corpus, devices=client.Request(towers=2), settings=settings | limit)
-    ends(alone, 0)
+    expect_exit(alone, 0)
     assert (await peer.wait()).state == "done"
     assert events(run, Started)[-1].step >= paused
     assert difference(arrays(run), arrays(peer)) < 1e-5
@@ -77,7 +77,7 @@ async def test_two_hosts_equal_two_towers_across_a_pause_and_the_loss_of_one(hos
 async def test_parameter_servers_learn_from_both_hosts(hosts, corpus):
     settings = TINY | {"train.mode": "downpour", "train.steps": 50, "optimizer.lr": 0.02}
     for command in [train(host, corpus, settings) for host in hosts]:
-        assert "reached step 50" in ends(command, 0)
+        assert "reached step 50" in expect_exit(command, 0)
     await nothing_is_left(hosts)
     run = await run_of(hosts[0])
     first, *_, last = events(run, Decision)
@@ -98,22 +98,24 @@ async def test_hosts_that_disagree_are_refused(hosts, corpus, tmp_path, text, se
     (tmp_path / "other.txt").write_bytes(corpus.read_bytes() + text)
     chief = train(hosts[0], corpus, TINY | SGD)
     follower = train(hosts[1], tmp_path / "other.txt", TINY | SGD | settings)
-    assert f"host beta differs from the chief in {named}" in ends(follower, 2)
-    assert named in ends(chief, 1)
+    assert f"host beta differs from the chief in {named}" in expect_exit(follower, 2)
+    assert named in expect_exit(chief, 1)
     await nothing_is_left(hosts)
 
 
 async def test_a_host_that_waits_in_vain_says_for_whom(hosts, corpus):
     waiting = TINY | {"cluster.wait": 1}
-    assert "only 1 of 2 hosts came in 1 s (missing: task 1)" in ends(
+    assert "only 1 of 2 hosts came in 1 s (missing: task 1)" in expect_exit(
         train(hosts[0], corpus, waiting), 1
     )
-    assert f"no chief at {ADDRESSES[0]} after 1 s" in ends(train(hosts[1], corpus, waiting), 1)
+    assert f"no chief at {ADDRESSES[0]} after 1 s" in expect_exit(
+        train(hosts[1], corpus, waiting), 1
+    )
     chief = hosts[0].start("resume", "shared", "--cluster", "--set", "cluster.wait=300")
     run = await run_of(hosts[0])
     await until(lambda: waits(run))
     await run.stop()
-    assert "before all hosts had come" in ends(chief, 3)
+    assert "before all hosts had come" in expect_exit(chief, 3)
 
 
 async def waits(run):
@@ -131,8 +133,8 @@ async def test_a_cluster_restarts_is_preempted_resumes_and_outlives_no_cut(hosts
     await reaches(run, "running", step=restarted.step + 10)
 
     follower.terminate()
-    assert "stopped by SIGTERM on beta" in ends(follower, 3)
-    ends(chief, 3)
+    assert "stopped by SIGTERM on beta" in expect_exit(follower, 3)
+    expect_exit(chief, 3)
     stopped = (await run.status()).step
 
     chief, follower = (host.start("resume", "shared", "--cluster") for host in hosts)
@@ -140,14 +142,14 @@ async def test_a_cluster_restarts_is_preempted_resumes_and_outlives_no_cut(hosts
     assert events(run, Started)[-1].step == stopped
     os.kill((await reaches(run, "running", step=stopped + 10)).pid, signal.SIGTERM)
     for command in (chief, follower):
-        assert "stopped by SIGTERM" in ends(command, 3)
+        assert "stopped by SIGTERM" in expect_exit(command, 3)
 
     chief, follower = (host.start("resume", "shared", "--cluster") for host in hosts)
     await until(lambda: len(events(run, Started)) == 4)
     await reaches(run, "running")
     hosts[1].unplug()
-    assert "host beta has been silent for 10 s" in ends(chief, 1)
-    assert "the chief, alpha, has been silent for 10 s" in ends(follower, 1)
+    assert "host beta has been silent for 10 s" in expect_exit(chief, 1)
+    assert "the chief, alpha, has been silent for 10 s" in expect_exit(follower, 1)
     await nothing_is_left(hosts)
 
 
@@ -163,6 +165,6 @@ async def test_a_ps_task_holds_the_weights_and_ends_with_a_killed_chief(hosts, c
     await until(lambda: len(events(run, Decision)) > 1)
     assert events(run, Decision)[1].accepted and (await run.status()).devices == ("alpha CPU 0",)
     hosts[0].kill()
-    ends(chief, -9)
-    assert "the chief, alpha, has gone" in ends(server, 1)
+    expect_exit(chief, -9)
+    assert "the chief, alpha, has gone" in expect_exit(server, 1)
     await nothing_is_left(hosts)

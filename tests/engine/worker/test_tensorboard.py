@@ -11,7 +11,7 @@ from gputui.engine.events import Decision, Example, Notice, Sample, Step, Tower,
 from gputui.engine.jobs import ModelSummary
 from gputui.engine.tasks.kmeans.data import CENTROIDS
 from gputui.engine.worker.tensorboard.writer import TensorBoardWriter
-from support import boards
+from support import tensorboard_files
 
 TABLE = "weights/embedding/table"
 
@@ -43,7 +43,7 @@ def model_summary(tokens=()):
 
 def shown(folder, tag):
     """The text of a tag as the page has it, which must be one block of code."""
-    (event,) = boards.read(folder).Tensors(tag)
+    (event,) = tensorboard_files.read(folder).Tensors(tag)
     page = plugin_util.markdown_to_safe_html(event.tensor_proto.string_val[0])
     inside = page.removeprefix("<pre><code>").removesuffix("\n</code></pre>")
     assert "<" not in inside
@@ -57,7 +57,7 @@ def test_a_step_can_be_read_at_once_without_its_unknown_figures(folder, board):
     ]
     board.add_event(step(3, 2.0, lr=0.25, rate=100, towers=towers))
     board.add_event(Notice(text="not a figure"))
-    assert boards.scalars(folder) == {
+    assert tensorboard_files.scalars(folder) == {
         "train/loss": [(3, 2.0)],
         "train/lr": [(3, 0.25)],
         "train/rate": [(3, 100)],
@@ -73,7 +73,7 @@ def test_a_round_gives_its_scores_and_those_of_each_named_set(folder, board):
     board.add_event(
         decision(metric="bleu", scores={"bleu": 40, "ter": None}, best_score=41, sets=sets)
     )
-    assert boards.scalars(folder) == {
+    assert tensorboard_files.scalars(folder) == {
         "valid/loss": [(8, 2.0)],
         "valid/bleu": [(8, 40)],
         "round/accepted": [(8, 1)],
@@ -87,7 +87,7 @@ def test_a_round_gives_its_scores_and_those_of_each_named_set(folder, board):
 def test_k_means_gives_inertia_and_no_validation(folder, board):
     board.add_event(step(8, inertia=64.0))
     board.add_event(decision(inertia=32.0))
-    found = boards.scalars(folder)
+    found = tensorboard_files.scalars(folder)
     assert (found["train/inertia"], found["round/inertia"]) == ([(8, 64)], [(8, 32)])
     assert "valid/loss" not in found
 
@@ -99,10 +99,10 @@ def test_what_a_crashed_worker_wrote_beyond_its_checkpoint_is_dropped(folder, bo
     (torn,) = folder.iterdir()
     torn.write_bytes(torn.read_bytes()[:-5])
     resumed = TensorBoardWriter(folder, 2)
-    assert boards.scalars(folder)["train/loss"] == [(1, 1), (2, 1)]
+    assert tensorboard_files.scalars(folder)["train/loss"] == [(1, 1), (2, 1)]
     resumed.add_event(step(3, 0.5))
     resumed.close()
-    assert boards.scalars(folder)["train/loss"] == [(1, 1), (2, 1), (3, 0.5)]
+    assert tensorboard_files.scalars(folder)["train/loss"] == [(1, 1), (2, 1), (3, 0.5)]
 
 
 def test_a_sample_is_shown_as_it_was_written(folder, board):
@@ -122,7 +122,7 @@ def test_translations_stand_under_their_sources_and_references(folder, board):
 
 def test_the_graph_is_read_back(folder, board):
     board.write_graph(model_summary())
-    assert [node.op for node in boards.read(folder).Graph().node] == ["MatMul"]
+    assert [node.op for node in tensorboard_files.read(folder).Graph().node] == ["MatMul"]
 
 
 def test_only_weights_have_histograms_and_only_of_finite_values(folder, board):
@@ -133,7 +133,7 @@ def test_only_weights_have_histograms_and_only_of_finite_values(folder, board):
         "slots/kernel": np.ones(4),
     }
     board.add_weights(7, arrays)
-    found = boards.read(folder)
+    found = tensorboard_files.read(folder)
     assert sorted(found.Tags()["histograms"]) == ["weights/bias", "weights/kernel"]
     (event,) = found.Histograms("weights/kernel")
     shape = event.histogram_value
@@ -146,7 +146,7 @@ def test_a_large_array_is_sampled_fairly(folder, board):
     matrix = np.zeros((2**15, 4), np.float32)
     matrix[:, 0] = 1
     board.add_weights(1, {"weights/kernel": matrix})
-    shape = boards.read(folder).Histograms("weights/kernel")[0].histogram_value
+    shape = tensorboard_files.read(folder).Histograms("weights/kernel")[0].histogram_value
     assert shape.num == matrix.size
     assert shape.sum == pytest.approx(matrix.sum(), rel=0.05)
 
@@ -155,7 +155,7 @@ def test_histograms_thin_out_over_many_rounds_but_keep_the_first_and_the_last(fo
     for number in [*range(1001), 1000]:
         board.add_weights(number, {"weights/bias": np.arange(3.0)})
     board.close()
-    steps = [event.step for event in boards.read(folder).Histograms("weights/bias")]
+    steps = [event.step for event in tensorboard_files.read(folder).Histograms("weights/bias")]
     assert steps[:50] == list(range(50))
     assert steps[-2] < steps[-1] == 1000
     assert len(steps) < 200
@@ -166,7 +166,7 @@ def test_every_token_keeps_its_own_row_in_the_projector(folder, board):
     matrix = np.random.default_rng(0).normal(size=(len(tokens), 3)).astype(np.float32)
     board.write_graph(model_summary(tokens))
     board.add_weights(1, {TABLE: matrix})
-    vectors, labels = boards.embeddings(folder)["embedding/table"]
+    vectors, labels = tensorboard_files.embeddings(folder)["embedding/table"]
     np.testing.assert_allclose(vectors, matrix, rtol=1e-6)
     assert labels == [r"\t", "a", r"\n", "␣", "∅", r"\r", r"\u3000", "b␣c", r"\xff", r"\x00", "猫"]
 
@@ -176,7 +176,7 @@ def test_the_projector_has_the_head_of_a_large_vocabulary_as_it_was_last(folder,
     for number in range(3):
         board.add_weights(number, {TABLE: np.full((30_000, 2), number, np.float32)})
     board.close()
-    vectors, labels = boards.embeddings(folder)["embedding/table"]
+    vectors, labels = tensorboard_files.embeddings(folder)["embedding/table"]
     assert (vectors.shape, labels[-1]) == ((10_000, 2), "w9999")
     assert (vectors == 2).all()
 
@@ -184,7 +184,7 @@ def test_the_projector_has_the_head_of_a_large_vocabulary_as_it_was_last(folder,
 def test_a_model_without_a_graph_still_has_its_embeddings(folder, board):
     board.write_graph(ModelSummary(None, {CENTROIDS: ["cluster0", "cluster1"]}))
     board.add_weights(1, {CENTROIDS: np.array([[0.0, 0.0], [1.5, -2.0]])})
-    vectors, labels = boards.embeddings(folder)["centroids"]
+    vectors, labels = tensorboard_files.embeddings(folder)["centroids"]
     assert (vectors.tolist(), labels) == ([[0, 0], [1.5, -2]], ["cluster0", "cluster1"])
 
 

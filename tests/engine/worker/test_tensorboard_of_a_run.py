@@ -8,7 +8,7 @@ import pytest
 from gputui.engine import client
 from gputui.engine.events import Decision, Step
 from gputui.engine.tasks.kmeans.data import CENTROIDS
-from support import boards
+from support import tensorboard_files
 from support.blobs import blobs
 from support.runs import TINY, arrays, events
 
@@ -26,7 +26,11 @@ async def test_a_language_model_leaves_its_figures_weights_graph_and_embeddings(
     run = await client.train(corpus, devices=client.Request(towers=2), settings=settings)
     folder = await finished(run)
 
-    scalars, found, saved = boards.scalars(folder), boards.read(folder), arrays(run)
+    scalars, found, saved = (
+        tensorboard_files.scalars(folder),
+        tensorboard_files.read(folder),
+        arrays(run),
+    )
     steps, decisions = events(run, Step), events(run, Decision)
     assert dict(scalars["tower1/loss"]) == pytest.approx({s.step: s.towers[1].loss for s in steps})
     assert dict(scalars["valid/loss"]) == pytest.approx({d.step: d.valid_loss for d in decisions})
@@ -34,7 +38,7 @@ async def test_a_language_model_leaves_its_figures_weights_graph_and_embeddings(
     assert any("MatMul" in node.op for node in found.Graph().node)
     assert set(found.Tags()["histograms"]) == {key for key in saved if key.startswith("weights/")}
 
-    ((name, (vectors, labels)),) = boards.embeddings(folder).items()
+    ((name, (vectors, labels)),) = tensorboard_files.embeddings(folder).items()
     assert [event.step for event in found.Histograms(f"weights/{name}")] == [0, 10, 20]
     np.testing.assert_allclose(vectors, saved[f"weights/{name}"], rtol=1e-6)
     assert (len(labels), labels[ord("a")], labels[ord(" ")]) == (len(vectors), "a", "␣")
@@ -45,7 +49,7 @@ async def test_k_means_leaves_its_inertia_and_centroids(tmp_path):
     run = await client.cluster(tmp_path / "points.npy", settings={"kmeans.k": 4})
     folder = await finished(run)
 
-    least = min(inertia for _, inertia in boards.scalars(folder)["round/inertia"])
+    least = min(inertia for _, inertia in tensorboard_files.scalars(folder)["round/inertia"])
     assert least == pytest.approx((await run.status()).inertia)
-    vectors, _ = boards.embeddings(folder)["centroids"]
+    vectors, _ = tensorboard_files.embeddings(folder)["centroids"]
     np.testing.assert_allclose(vectors, arrays(run)[CENTROIDS], rtol=1e-6)

@@ -1,6 +1,6 @@
 import pytest
 
-from support import boards
+from support import tensorboard_files
 from support.command import gputui, json_lines
 
 
@@ -17,6 +17,6 @@ def test_the_translation_demo_climbs_from_nothing_to_good_german(home):
     assert any(example["translation"] == example["reference"] for example in examples)
 
     folder = home / "runs/german/tensorboard"
-    assert boards.scalars(folder)["valid/bleu"][-1][1] > 90
-    vocabularies = [set(labels) for _, labels in boards.embeddings(folder).values()]
+    assert tensorboard_files.scalars(folder)["valid/bleu"][-1][1] > 90
+    vocabularies = [set(labels) for _, labels in tensorboard_files.embeddings(folder).values()]
     assert {"Vögel", "birds"} <= set.union(*vocabularies)

@@ -13,26 +13,26 @@ from gputui.engine.tasks.kmeans.data import CENTROIDS, PointSet
 from gputui.engine.tasks.kmeans.job import Clustering
 from support import cuda_stand_in
 from support.blobs import blobs, missed, squared_distances
-from support.jobs import Driven
+from support.jobs import JobDriver
 from support.specs import identical
 
 POINTS, CENTRES = blobs(9, 40, 3)
 
 
 @pytest.fixture
-def job_for(tmp_path, home):
-    def job_for(settings=None, towers=1, after=None, points=POINTS):
+def make_job(tmp_path, home):
+    def make_job(settings=None, towers=1, after=None, points=POINTS):
         np.save(tmp_path / "p.npy", points)
         base = {"data.train": tmp_path / "p.npy", "kmeans.k": 9, "kmeans.init": "random"}
         config = keys.build(KMeansRunConfig, keys.check(base | (settings or {})))
         spec = RunSpec(config, PointSet.prepare(config))
-        return Driven(Clustering(spec, cpus(towers), tmp_path), spec, after)
+        return JobDriver(Clustering(spec, cpus(towers), tmp_path), spec, after)
 
-    return job_for
+    return make_job
 
 
-def test_each_round_is_kept_or_undone_and_m_falls_to_zero(job_for):
-    job = job_for().finish()
+def test_each_round_is_kept_or_undone_and_m_falls_to_zero(make_job):
+    job = make_job().finish()
     first, *rounds = job.decisions
     assert (first.round, first.accepted, first.breath) == (0, True, 0)
     assert {decision.accepted for decision in rounds} == {True, False}
@@ -45,13 +45,13 @@ def test_each_round_is_kept_or_undone_and_m_falls_to_zero(job_for):
     assert job.job.progress.best_loss == pytest.approx(inertia / 360)
 
 
-def test_a_run_gives_what_the_estimator_gives_for_the_same_seed(job_for):
+def test_a_run_gives_what_the_estimator_gives_for_the_same_seed(make_job):
     fitted = KMeans(9, init="random", random_state=3).fit(POINTS)
-    assert (job_for({"seed": 3}).finish().arrays[CENTROIDS] == fitted.cluster_centers_).all()
+    assert (make_job({"seed": 3}).finish().arrays[CENTROIDS] == fitted.cluster_centers_).all()
 
 
-def test_towers_share_the_points_and_agree_with_one(job_for):
-    one, seven = (job_for({"kmeans.refine": False}, towers).finish() for towers in (1, 7))
+def test_towers_share_the_points_and_agree_with_one(make_job):
+    one, seven = (make_job({"kmeans.refine": False}, towers).finish() for towers in (1, 7))
     np.testing.assert_allclose(seven.arrays[CENTROIDS], one.arrays[CENTROIDS], atol=1e-10)
     step = seven.of(Step)[-1]
     assert [tower.rows for tower in step.towers[2:4]] == [(104, 156), (156, 207)]
@@ -59,28 +59,28 @@ def test_towers_share_the_points_and_agree_with_one(job_for):
 
 
 @pytest.mark.parametrize("batch_size", [0, 100])
-def test_resuming_after_any_step_ends_bit_for_bit(job_for, batch_size):
+def test_resuming_after_any_step_ends_bit_for_bit(make_job, batch_size):
     settings = {"kmeans.batch_size": batch_size, "kmeans.max_iter": 8, "kmeans.breath": 2}
-    unbroken, resumed = job_for(settings, 2).finish(), job_for(settings, 2)
+    unbroken, resumed = make_job(settings, 2).finish(), make_job(settings, 2)
     while not resumed.job.finished:
-        resumed = job_for(settings, 2, after=resumed.advance(1))
+        resumed = make_job(settings, 2, after=resumed.advance(1))
         assert len(resumed.arrays[CENTROIDS]) == 9
     assert resumed.job.progress == unbroken.job.progress
     assert identical(resumed.arrays, unbroken.arrays)
 
 
-def test_a_finished_run_goes_on_with_more_iterations_or_with_refinement(job_for):
+def test_a_finished_run_goes_on_with_more_iterations_or_with_refinement(make_job):
     plain = {"kmeans.refine": False, "kmeans.max_iter": 2}
-    job = job_for(plain).finish()
+    job = make_job(plain).finish()
     assert job.job.finished == "reached kmeans.max_iter after 2 iterations"
     job.change({"kmeans.max_iter": 4}).finish()
-    assert identical(job.arrays, job_for(plain | {"kmeans.max_iter": 4}).finish().arrays)
+    assert identical(job.arrays, make_job(plain | {"kmeans.max_iter": 4}).finish().arrays)
     before = job.job.progress.inertia
     assert job.change({"kmeans.refine": True}).finish().job.progress.inertia < before
 
 
-def test_new_points_are_clustered_from_the_best_centroids(job_for, tmp_path):
-    job = job_for().finish()
+def test_new_points_are_clustered_from_the_best_centroids(make_job, tmp_path):
+    job = make_job().finish()
     before = job.arrays[CENTROIDS]
     np.save(tmp_path / "p.npy", (POINTS[:300] + 0.5).astype(np.float32))
     job.change({}, job.spec.data.reread(job.spec.config, None))
@@ -92,9 +92,9 @@ def test_new_points_are_clustered_from_the_best_centroids(job_for, tmp_path):
 
 
 @pytest.mark.parametrize("width", [1, 2, 3])
-def test_the_last_plot_shows_the_result_on_the_points_plane(job_for, width):
+def test_the_last_plot_shows_the_result_on_the_points_plane(make_job, width):
     points = blobs(9, 40, width)[0]
-    job = job_for(points=points).finish()
+    job = make_job(points=points).finish()
     (scatter,), last = job.of(Scatter), job.of(Clusters)[-1]
     labels = squared_distances(points, job.arrays[CENTROIDS]).argmin(axis=1)
     assert (last.labels, last.sizes) == (labels.tolist(), np.bincount(labels).tolist())
@@ -108,46 +108,50 @@ def test_breathing_out_keeps_the_neighbour_of_a_removed_centroid():
     assert kept.ravel().tolist() == [0.1, 10.1, 20]
 
 
-def test_small_whole_numbers_between_commas_are_two_columns_for_points_and_start(job_for, tmp_path):
+def test_small_whole_numbers_between_commas_are_two_columns_for_points_and_start(
+    make_job, tmp_path
+):
     (tmp_path / "p.csv").write_text("0,0\n0,2\n10,10\n10,12\n")
     (tmp_path / "start.csv").write_text("1,5\n9,5\n")
     files = {"data.train": tmp_path / "p.csv", "kmeans.init": tmp_path / "start.csv"}
-    job = job_for(files | {"kmeans.k": 2}).finish()
+    job = make_job(files | {"kmeans.k": 2}).finish()
     assert job.arrays[CENTROIDS].tolist() == [[0, 1], [10, 11]]
 
 
 def test_on_simulated_cards_a_run_streams_with_a_notice_and_finds_what_the_cpu_finds(
-    job_for, tmp_path, monkeypatch
+    make_job, tmp_path, monkeypatch
 ):
     points, settings = blobs(9, 4000, 3)[0], {"kmeans.max_iter": 2, "kmeans.breath": 1}
-    on_cpu = job_for(settings, points=points).finish()
+    on_cpu = make_job(settings, points=points).finish()
     cuda_stand_in.install(monkeypatch, count=2, memory=300_000)
     cards = [Device("gpu", index) for index in (3, 1)]
     monkeypatch.setattr(readings, "read", lambda device: Reading())
-    on_cards = Driven(Clustering(on_cpu.spec, cards, tmp_path), on_cpu.spec).finish()
+    on_cards = JobDriver(Clustering(on_cpu.spec, cards, tmp_path), on_cpu.spec).finish()
     assert [tower.device for tower in on_cards.of(Step)[-1].towers] == ["GPU 3", "GPU 1"]
     assert [notice.text[:8] for notice in on_cards.of(Notice)] == ["tower 0:", "tower 1:"]
     assert on_cards.job.progress.inertia == pytest.approx(on_cpu.job.progress.inertia)
 
 
-def test_going_on_from_a_finished_run_breathes_again_and_never_loses_the_best(job_for):
-    job = job_for({"kmeans.max_iter": 0}).finish().change({"kmeans.max_iter": 300}).finish()
+def test_going_on_from_a_finished_run_breathes_again_and_never_loses_the_best(make_job):
+    job = make_job({"kmeans.max_iter": 0}).finish().change({"kmeans.max_iter": 300}).finish()
     assert missed(job.arrays[CENTROIDS], CENTRES) == 0
     best = job.job.progress.inertia
     job.change({"kmeans.batch_size": 8, "kmeans.max_iter": 9, "kmeans.refine": False}).finish()
     assert (job.decisions[-1].accepted, job.job.progress.inertia) == (False, best)
 
 
-def test_changed_points_that_standardise_differently_keep_the_centroids_in_place(job_for, tmp_path):
-    job = job_for({"points.standardise": True}).finish()
+def test_changed_points_that_standardise_differently_keep_the_centroids_in_place(
+    make_job, tmp_path
+):
+    job = make_job({"points.standardise": True}).finish()
     before = job.spec.data.points.to_source_units(job.arrays[CENTROIDS])
     np.save(tmp_path / "p.npy", np.vstack([POINTS, POINTS + 500]))
     job.change({}, job.spec.data.reread(job.spec.config, None))
     np.testing.assert_allclose(job.spec.data.points.to_source_units(job.arrays[CENTROIDS]), before)
 
 
-def test_a_file_of_centroids_is_matched_to_the_points_by_column_name(job_for, tmp_path):
+def test_a_file_of_centroids_is_matched_to_the_points_by_column_name(make_job, tmp_path):
     (tmp_path / "p.csv").write_text("x,y\n0,5\n1,9\n")
     (tmp_path / "start.csv").write_text("y,x\n7,2\n")
     files = {"data.train": tmp_path / "p.csv", "kmeans.init": tmp_path / "start.csv"}
-    assert job_for(files | {"kmeans.k": 1}).arrays[CENTROIDS].tolist() == [[2, 7]]
+    assert make_job(files | {"kmeans.k": 1}).arrays[CENTROIDS].tolist() == [[2, 7]]

@@ -8,32 +8,34 @@ from gputui.engine.jobs import ModelSummary
 from gputui.engine.tasks.translation.data import END, PAD, START, PairBatch
 from gputui.engine.tasks.translation.objective import TranslationObjective
 from gputui.engine.training.tf.assembly import build_job_on
-from support.jobs import Driven
-from support.pairs import sources, translation_setup, write_pairs
+from support.jobs import JobDriver
+from support.pairs import sources, translation_spec, write_pairs
 from support.specs import difference, identical, part
+
+pytestmark = pytest.mark.usefixtures("device_names")
 
 SGD = {"optimizer.name": "sgd", "optimizer.lr": 0.5, "optimizer.clip_norm": 0.5}
 
 
 @pytest.fixture
-def job_for(device_names, tmp_path):
+def make_job(device_names, tmp_path):
     lines = sources(205)
     files = {
         "data.bitext": write_pairs(tmp_path / "train.txt", lines[:200]),
         "data.valid": write_pairs(tmp_path / "valid.txt", lines[200:]),
     }
 
-    def job_for(settings, towers=1, after=None):
-        spec = translation_setup(files | settings)
+    def make_job(settings, towers=1, after=None):
+        spec = translation_spec(files | settings)
         job = build_job_on(device_names[:towers], spec, cpus(towers), tmp_path)
-        return Driven(job, spec, after)
+        return JobDriver(job, spec, after)
 
-    return job_for
+    return make_job
 
 
-def test_four_towers_count_all_five_validation_pairs_and_learn_what_one_does(job_for):
+def test_four_towers_count_all_five_validation_pairs_and_learn_what_one_does(make_job):
     settings = SGD | {"train.batch_size": 4, "train.steps": 5}
-    one, four = job_for(settings).finish(), job_for(settings, 4).finish()
+    one, four = make_job(settings).finish(), make_job(settings, 4).finish()
     losses = [[decision.valid_loss for decision in job.decisions] for job in (one, four)]
     assert losses[1] == pytest.approx(losses[0], abs=1e-5) and losses[0][1] < losses[0][0]
     assert difference(part(one.arrays, "weights/"), part(four.arrays, "weights/")) < 1e-5
@@ -42,45 +44,45 @@ def test_four_towers_count_all_five_validation_pairs_and_learn_what_one_does(job
     assert four.job._mode._replicas._step.function.experimental_get_tracing_count() == 1
 
 
-def test_one_downpour_learner_equals_one_mirrored_tower(job_for):
+def test_one_downpour_learner_equals_one_mirrored_tower(make_job):
     settings = SGD | {"model.dropout": 0.2, "train.steps": 4}
-    mirrored, learner = job_for(settings), job_for(settings | {"train.mode": "downpour"})
+    mirrored, learner = make_job(settings), make_job(settings | {"train.mode": "downpour"})
     assert difference(mirrored.finish().arrays, learner.finish().arrays) < 1e-6
 
 
 @pytest.mark.soak
-def test_towers_with_no_rows_and_several_passes_change_nothing(job_for):
+def test_towers_with_no_rows_and_several_passes_change_nothing(make_job):
     settings = SGD | {"model.name": "transformer", "train.batch_tokens": 5, "train.steps": 4}
-    plain = job_for(settings).finish()
-    split = job_for(settings | {"train.accumulate": 2}, 2).finish()
+    plain = make_job(settings).finish()
+    split = make_job(settings | {"train.accumulate": 2}, 2).finish()
     assert difference(part(plain.arrays, "weights/"), part(split.arrays, "weights/")) < 1e-5
     idle = [step.towers[1] for step in split.of(Step) if not step.towers[1].tokens]
     assert idle and all(tower.loss is None for tower in idle)
 
 
 @pytest.mark.soak
-def test_stopped_after_each_step_in_turn_a_run_sees_the_same_batches(job_for, tmp_path):
+def test_stopped_after_each_step_in_turn_a_run_sees_the_same_batches(make_job, tmp_path):
     numbered = tmp_path / "eight.txt"
     numbered.write_text("".join(f"{n} {'a ' * n}||| {n} {'b ' * n}\n" for n in range(8)))
     settings = {"data.bitext": numbered, "train.batch_size": 2, "train.epochs": 2}
     noisy = {"model.dropout": 0.2, "train.token_dropout": 0.2, "gate.policy": "off"}
     decaying = {"schedule.name": "step", "schedule.unit": "update", "schedule.gamma": 0.5}
-    whole = job_for(settings | noisy | decaying)
+    whole = make_job(settings | noisy | decaying)
     snapshots = [whole.advance(1).snapshot() for _ in range(8)]
     assert whole.job.finished == "reached epoch 2"
     steps = [(step.loss, step.lr) for step in whole.of(Step)]
     assert [lr for _, lr in steps] == [0.005 * 0.5**n for n in range(8)]
 
-    resumed = job_for(settings | noisy | decaying)
+    resumed = make_job(settings | noisy | decaying)
     for done, snapshot in enumerate(snapshots[:-1], 1):
         resumed.job.restore(snapshot, whole.best)
         resumed.records.clear()
-        resumed.take(resumed.job.configure(resumed.spec, ()))
+        resumed.consume(resumed.job.configure(resumed.spec, ()))
         assert [(step.loss, step.lr) for step in resumed.finish().of(Step)] == steps[done:]
         assert identical(resumed.arrays, whole.arrays)
 
 
-def test_a_run_gated_on_bleu_reports_sets_translations_and_padding(job_for, tmp_path):
+def test_a_run_gated_on_bleu_reports_sets_translations_and_padding(make_job, tmp_path):
     settings = {
         "data.sets.news": write_pairs(tmp_path / "news.txt", sources(260)[240:]),
         "gate.metric": "bleu",
@@ -90,7 +92,7 @@ def test_a_run_gated_on_bleu_reports_sets_translations_and_padding(job_for, tmp_
         "sample.sentences": 2,
         "train.epochs": 12,
     }
-    job = job_for(settings).finish()
+    job = make_job(settings).finish()
     first, *_, last = job.decisions
     assert [decision.step for decision in job.decisions] == [0, 117, 130, 143, 156]
     assert (last.metric, last.best_score) == ("bleu", max(d.scores["bleu"] for d in job.decisions))
@@ -133,7 +135,7 @@ def stirred(settings, folder):
     (folder / "pair.txt").write_text("a b c d ||| a b c d\n")
     shape = {"model.width": 16, "model.embedding": 8, "model.layers": 2, "model.heads": 2}
     shape |= {"model.tie": "none", "data.bitext": folder / "pair.txt"}
-    objective = TranslationObjective(translation_setup(shape | settings))
+    objective = TranslationObjective(translation_spec(shape | settings))
     random = np.random.default_rng(0)
     for weight in objective.model.weights:
         weight.assign(weight.numpy() + random.normal(0, 0.2, weight.shape))
@@ -178,9 +180,9 @@ def test_label_smoothing_has_the_smoothed_gradient_and_reports_the_plain_loss(tm
 
 @pytest.mark.parametrize("name", ["transformer", "gru"])
 @pytest.mark.soak
-def test_xla_compiles_the_step_as_it_would_on_a_gpu(job_for, name):
+def test_xla_compiles_the_step_as_it_would_on_a_gpu(make_job, name):
     settings = SGD | {"model.name": name, "train.steps": 1, "valid.fraction": 0.0}
-    job = job_for(settings | {"train.compile": True})
+    job = make_job(settings | {"train.compile": True})
     before = part(job.arrays, "weights/")
     assert np.isfinite(job.finish().of(Step)[0].loss)
     assert difference(before, part(job.saves[-1][1].arrays, "weights/")) > 0

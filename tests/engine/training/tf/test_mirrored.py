@@ -22,8 +22,8 @@ SGD = SHORT | {"optimizer.name": "sgd", "optimizer.lr": 0.5, "optimizer.clip_nor
 
 
 @pytest.mark.parametrize("model", ["mlstm", *slow("lstm", "gru", "transformer")])
-def test_one_two_and_three_towers_end_with_the_same_weights(job_for, model):
-    jobs = [job_for(SGD | {"model.name": model}, towers) for towers in (1, 2, 3)]
+def test_one_two_and_three_towers_end_with_the_same_weights(make_job, model):
+    jobs = [make_job(SGD | {"model.name": model}, towers) for towers in (1, 2, 3)]
     start = part(jobs[0].arrays, "weights/")
     one, two, three = (job.finish() for job in jobs)
     assert difference(start, part(one.arrays, "weights/")) > 1e-2
@@ -32,9 +32,9 @@ def test_one_two_and_three_towers_end_with_the_same_weights(job_for, model):
         assert several.decisions[-1].valid_loss == pytest.approx(one.decisions[-1].valid_loss)
 
 
-def test_muon_ends_alike_on_one_tower_and_on_three_and_resumes_bit_for_bit(job_for):
+def test_muon_ends_alike_on_one_tower_and_on_three_and_resumes_bit_for_bit(make_job):
     settings = SHORT | {"optimizer.name": "muon", "optimizer.lr": 0.01}
-    one, three = job_for(settings), job_for(settings, 3).advance(2)
+    one, three = make_job(settings), make_job(settings, 3).advance(2)
     start, midway = part(one.arrays, "weights/"), three.snapshot()
     end = part(one.finish().arrays, "weights/")
     unbroken = three.finish().arrays
@@ -45,24 +45,24 @@ def test_muon_ends_alike_on_one_tower_and_on_three_and_resumes_bit_for_bit(job_f
 
 
 @pytest.mark.parametrize("variant", [{"train.accumulate": 3}, {"train.compile": True}])
-def test_passes_and_compiling_leave_the_step_the_same(job_for, variant):
-    plain, varied = job_for(SGD).finish(), job_for(SGD | variant, towers=2).finish()
+def test_passes_and_compiling_leave_the_step_the_same(make_job, variant):
+    plain, varied = make_job(SGD).finish(), make_job(SGD | variant, towers=2).finish()
     assert difference(plain.arrays, varied.arrays) < 1e-5
 
 
-def test_a_run_moved_from_four_towers_to_three_is_the_same_experiment(job_for):
+def test_a_run_moved_from_four_towers_to_three_is_the_same_experiment(make_job):
     settings = SGD | {"train.steps": 9}
-    four = job_for(settings, 4).advance(4)
-    moved = job_for(settings, 3, after=four).finish()
+    four = make_job(settings, 4).advance(4)
+    moved = make_job(settings, 3, after=four).finish()
     assert [tower.rows for tower in moved.of(Step)[0].towers] == [(0, 3), (3, 6), (6, 8)]
     assert moved.job.progress.step == 9
     assert difference(moved.arrays, four.finish().arrays) < 1e-5
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", *slow("float16")])
-def test_mixed_precision_follows_float32_and_keeps_float32_weights(job_for, precision):
-    full = job_for(SGD).finish()
-    mixed = job_for(SGD | {"train.precision": precision}, towers=2).finish()
+def test_mixed_precision_follows_float32_and_keeps_float32_weights(make_job, precision):
+    full = make_job(SGD).finish()
+    mixed = make_job(SGD | {"train.precision": precision}, towers=2).finish()
     weights = part(mixed.arrays, "weights/")
     assert {array.dtype.name for array in weights.values()} == {"float32"}
     assert 0 < difference(part(full.arrays, "weights/"), weights) < 1e-2

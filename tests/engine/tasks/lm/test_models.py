@@ -13,6 +13,8 @@ from gputui.engine.tasks.lm.objective import LanguageObjective
 from gputui.engine.training.tf.layers import rnn_layer
 from support.marks import slow
 
+pytestmark = pytest.mark.usefixtures("device_names")
+
 TEXT = np.random.default_rng(0).integers(256, size=(2, 17))
 
 

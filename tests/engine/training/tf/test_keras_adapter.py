@@ -22,7 +22,7 @@ from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.assembly import build_job_on
 from gputui.engine.training.tf.export import write_model
 from gputui.engine.training.tf.trial import take_trial_step
-from support.jobs import Driven
+from support.jobs import JobDriver
 from support.pairs import sources, write_pairs
 from support.specs import difference, identical, part
 
@@ -30,8 +30,8 @@ SGD = {"optimizer.name": "sgd", "optimizer.lr": 0.1, "schedule.name": "constant"
 
 
 @pytest.fixture
-def job_for(device_names, tmp_path):
-    def job_for(settings, towers=1, after=None, model=None, hooks=None, config=None):
+def make_job(device_names, tmp_path):
+    def make_job(settings, towers=1, after=None, model=None, hooks=None, config=None):
         for key, name, source in (("model.name", "net", model), ("train.hooks", "hooks", hooks)):
             if source:
                 path = tmp_path / f"{name}.py"
@@ -42,9 +42,9 @@ def job_for(device_names, tmp_path):
         values = asyncio.run(run_request.read_settings(config, settings))
         spec = run_request.for_command("train", values).prepare(cpus(towers), None)
         job = build_job_on(device_names[:towers], spec, cpus(towers), tmp_path)
-        return Driven(job, spec, after)
+        return JobDriver(job, spec, after)
 
-    return job_for
+    return make_job
 
 
 @pytest.fixture
@@ -74,10 +74,10 @@ def build(outputs):
 """
 
 
-def test_dropout_and_batch_normalisation_resume_exactly_on_towers(job_for, blobs):
+def test_dropout_and_batch_normalisation_resume_exactly_on_towers(make_job, blobs):
     settings = blobs | {"train.steps": 8, "gate.policy": "off"}
-    first = job_for(settings, 3, model=NOISY).advance(4)
-    resumed = job_for(settings, 3, after=first, model=NOISY).finish()
+    first = make_job(settings, 3, model=NOISY).advance(4)
+    resumed = make_job(settings, 3, after=first, model=NOISY).finish()
     assert identical(first.finish().arrays, resumed.arrays)
     (mean,) = (
         w for name, w in first.job._mode._replicas.learned._named.items() if "moving_mean" in name
@@ -87,32 +87,32 @@ def test_dropout_and_batch_normalisation_resume_exactly_on_towers(job_for, blobs
 
 
 @pytest.mark.soak
-def test_in_downpour_a_noisy_constrained_model_learns_as_it_does_mirrored(job_for, blobs):
+def test_in_downpour_a_noisy_constrained_model_learns_as_it_does_mirrored(make_job, blobs):
     options = "kernel_constraint='unit_norm', kernel_regularizer='l2', activity_regularizer='l1'"
     model = NOISY.replace("Dense(8)", f"Dense(8, {options})")
     settings = blobs | SGD | {"train.steps": 7, "train.batch_size": 23, "gate.policy": "off"}
     downpour = settings | {"train.mode": "downpour"}
-    mirrored, learner = (job_for(s, model=model).finish() for s in (settings, downpour))
+    mirrored, learner = (make_job(s, model=model).finish() for s in (settings, downpour))
     assert difference(mirrored.arrays, learner.arrays) < 1e-6
     # An epoch's last batch has two rows, so one of three learners has no slice of it.
-    several = job_for(downpour | {"downpour.average_from": 2, "train.steps": 30}, 3, model=model)
+    several = make_job(downpour | {"downpour.average_from": 2, "train.steps": 30}, 3, model=model)
     assert several.finish().arrays["optimizer/iteration"] == 3 * 30 - 10
     assert several.decisions[-1].valid_loss < several.decisions[0].valid_loss
 
 
-def test_a_model_may_end_in_a_softmax_or_not(job_for, blobs):
+def test_a_model_may_end_in_a_softmax_or_not(make_job, blobs):
     models = (LINEAR, LINEAR.replace("outputs, name", 'outputs, "softmax", name'))
-    losses = [job_for(blobs, model=model).decisions[0].valid_loss for model in models]
+    losses = [make_job(blobs, model=model).decisions[0].valid_loss for model in models]
     assert losses[0] == pytest.approx(losses[1], rel=1e-5)
 
 
-def test_running_means_move_alike_on_any_number_of_towers(job_for, blobs):
-    jobs = [job_for(blobs | SGD, towers, model=NOISY).advance(1) for towers in (1, 3)]
+def test_running_means_move_alike_on_any_number_of_towers(make_job, blobs):
+    jobs = [make_job(blobs | SGD, towers, model=NOISY).advance(1) for towers in (1, 3)]
     means = [part(job.arrays, "weights/sequential/batch_normalization/moving_mean") for job in jobs]
     assert difference(*means) < 1e-6
 
 
-def test_an_own_loss_metric_and_regulariser_are_used_on_any_towers(job_for, blobs):
+def test_an_own_loss_metric_and_regulariser_are_used_on_any_towers(make_job, blobs):
     model = """
     def build(outputs):
         half = keras.regularizers.L2(0.5)
@@ -126,7 +126,7 @@ def test_an_own_loss_metric_and_regulariser_are_used_on_any_towers(job_for, blob
     settings = (
         blobs | SGD | {"optimizer.clip_norm": 0.0, "valid.fraction": 0.0, "train.batch_size": 60}
     )
-    job = job_for(settings, 2, model=model).advance(1)
+    job = make_job(settings, 2, model=model).advance(1)
     (step,) = job.of(Step)
     assert (step.loss, step.metrics["label"], list(step.metrics)) == (7, 1, ["accuracy", "label"])
     np.testing.assert_allclose(job.arrays["weights/sequential/dense/kernel"], 0.9, rtol=1e-6)
@@ -155,16 +155,16 @@ def test_an_own_loss_metric_and_regulariser_are_used_on_any_towers(job_for, blob
         ),
     ],
 )
-def test_a_model_that_breaks_the_contract_is_told_what_was_expected(job_for, blobs, model, cause):
+def test_a_model_that_breaks_the_contract_is_told_what_was_expected(make_job, blobs, model, cause):
     with pytest.raises(GputuiError, match=cause):
-        job_for(blobs, model=model)
+        make_job(blobs, model=model)
 
 
 @pytest.mark.parametrize(
     ("call", "cause"),
     [("x.nothing", "AttributeError"), ("keras.ops.take(x, [99], axis=1)", "InvalidArgumentError")],
 )
-def test_an_error_is_traced_to_the_users_line(job_for, blobs, tmp_path, call, cause):
+def test_an_error_is_traced_to_the_users_line(make_job, blobs, tmp_path, call, cause):
     model = f"""
     class Odd(keras.Model):
         def build(self, shape):
@@ -175,7 +175,7 @@ def test_an_error_is_traced_to_the_users_line(job_for, blobs, tmp_path, call, ca
     def build():
         return Odd()
     """
-    job = job_for(blobs, model=model)
+    job = make_job(blobs, model=model)
     with pytest.raises((AttributeError, tf.errors.OpError)) as raised:
         job.advance(1)
     assert user_code.locate_error(raised.value, job.spec.code).startswith(
@@ -183,7 +183,7 @@ def test_an_error_is_traced_to_the_users_line(job_for, blobs, tmp_path, call, ca
     )
 
 
-def test_a_stateless_language_model_trains_and_writes(job_for, corpus):
+def test_a_stateless_language_model_trains_and_writes(make_job, corpus):
     model = """
     def build(outputs):
         return keras.Sequential([
@@ -191,7 +191,9 @@ def test_a_stateless_language_model_trains_and_writes(job_for, corpus):
         ])
     """
     settings = {"data.train": corpus, "train.steps": 60, "optimizer.lr": 0.03}
-    job = job_for(settings | {"sample.length": 40, "sample.temperature": 0.5}, model=model).finish()
+    job = make_job(
+        settings | {"sample.length": 40, "sample.temperature": 0.5}, model=model
+    ).finish()
     assert job.decisions[-1].valid_loss < 1.5
     text = job.of(Sample)[-1].text
     pairs = [text[i : i + 2] in corpus.read_text() for i in range(len(text) - 1)]
@@ -199,7 +201,7 @@ def test_a_stateless_language_model_trains_and_writes(job_for, corpus):
 
 
 @pytest.mark.soak
-def test_an_own_translation_model_is_decoded_with_the_same_search(job_for, tmp_path):
+def test_an_own_translation_model_is_decoded_with_the_same_search(make_job, tmp_path):
     model = """
     def build(inputs, outputs):
         source, target = keras.Input((None,), dtype="int32"), keras.Input((None,), dtype="int32")
@@ -210,12 +212,12 @@ def test_an_own_translation_model_is_decoded_with_the_same_search(job_for, tmp_p
     """
     pairs = write_pairs(tmp_path / "pairs.txt", sources(300))
     settings = {"data.bitext": pairs, "train.steps": 200, "optimizer.lr": 0.02, "valid.beam": 2}
-    job = job_for(settings | {"valid.every": 200, "train.batch_size": 32}, model=model).finish()
+    job = make_job(settings | {"valid.every": 200, "train.batch_size": 32}, model=model).finish()
     assert job.decisions[-1].scores["chrf"] > 80
     assert any(e.translation == e.reference for e in job.of(Translations)[-1].examples)
 
 
-def test_chunked_sequences_lose_what_whole_ones_do_on_any_towers(job_for, tmp_path):
+def test_chunked_sequences_lose_what_whole_ones_do_on_any_towers(make_job, tmp_path):
     random = np.random.default_rng(1)
     lengths = random.integers(1, 12, 17)
     features, targets = (random.normal(size=(lengths.sum(), n)) for n in (3, 2))
@@ -224,7 +226,7 @@ def test_chunked_sequences_lose_what_whole_ones_do_on_any_towers(job_for, tmp_pa
     still |= {"data.frames": tmp_path / "s.npz", "data.valid": tmp_path / "s.npz"}
     losses = []
     for chunk, slots, towers in ((11, 17, 1), (1, 5, 2), (4, 3, 3)):
-        job = job_for(
+        job = make_job(
             still | {"train.seq_length": chunk, "train.batch_size": slots}, towers
         ).finish()
         losses += [job.decisions[-1].train_loss, job.decisions[-1].valid_loss]
@@ -253,13 +255,13 @@ def test_any_chunks_and_slots_lose_what_whole_sequences_do(tmp_path, lengths, sl
 
 
 @pytest.mark.soak
-def test_the_sample_transformer_trains(job_for, corpus):
+def test_the_sample_transformer_trains(make_job, corpus):
     config = sample_data.path("transformer.toml")
-    job = job_for({"data.train": corpus, "train.steps": 3, "sample.length": 0}, config=config)
+    job = make_job({"data.train": corpus, "train.steps": 3, "sample.length": 0}, config=config)
     assert job.finish().decisions[-1].valid_loss < job.decisions[0].valid_loss
 
 
-def test_a_compiled_loss_is_kept_and_an_infinite_metric_does_no_harm(job_for, blobs):
+def test_a_compiled_loss_is_kept_and_an_infinite_metric_does_no_harm(make_job, blobs):
     model = """
     def build(outputs):
         last = layers.Dense(outputs, "sigmoid", kernel_initializer="zeros")
@@ -267,13 +269,13 @@ def test_a_compiled_loss_is_kept_and_an_infinite_metric_does_no_harm(job_for, bl
         model.compile(loss="binary_crossentropy")
         return {"model": model, "metrics": {"wild": lambda labels, outputs: outputs[:, 0] / 0}}
     """
-    first, last = job_for(blobs | {"train.steps": 3}, model=model).finish().decisions
+    first, last = make_job(blobs | {"train.steps": 3}, model=model).finish().decisions
     assert last.accepted and first.valid_loss == pytest.approx(np.log(2))
 
 
 @pytest.mark.parametrize("noise", ["np.random.normal()", "keras.random.normal(())"])
 def test_a_trial_notices_randomness_that_leaves_no_mark_in_the_graph(
-    job_for, blobs, tmp_path, monkeypatch, device_names, noise
+    make_job, blobs, tmp_path, monkeypatch, device_names, noise
 ):
     model = f"""
     import numpy as np
@@ -285,17 +287,17 @@ def test_a_trial_notices_randomness_that_leaves_no_mark_in_the_graph(
         return keras.Sequential(parts)
     """
     monkeypatch.setattr(runtime, "open_devices", lambda *_: device_names[:1])  # they are open
-    tried = take_trial_step(job_for(blobs, model=model).spec, cpus(1), tmp_path, print)
+    tried = take_trial_step(make_job(blobs, model=model).spec, cpus(1), tmp_path, print)
     assert (bool(tried.unseeded), tried.dropout) == (noise.startswith("np"), True)
 
 
 @pytest.mark.soak
-def test_a_label_for_each_sequence_is_learnt_through_steps_that_hold_none(job_for, tmp_path):
+def test_a_label_for_each_sequence_is_learnt_through_steps_that_hold_none(make_job, tmp_path):
     labels = np.arange(40) % 2
     features = np.random.default_rng(0).normal(labels[:, None, None], 0.5, (40, 6, 1))
     np.savez(tmp_path / "s.npz", features=features, labels=labels, lengths=np.full(40, 6))
     settings = {"data.frames": tmp_path / "s.npz", "train.seq_length": 3, "train.epochs": 4}
-    job = job_for(settings | {"model.width": 8, "optimizer.lr": 0.03}).finish()
+    job = make_job(settings | {"model.width": 8, "optimizer.lr": 0.03}).finish()
     assert job.of(Step)[0].loss is None and job.decisions[-1].scores["accuracy"] == 1
 
 
@@ -318,9 +320,9 @@ after_forward = _noting("after_forward")
 """
 
 
-def test_the_seven_hooks_are_called_in_order_and_change_nothing(job_for, blobs):
+def test_the_seven_hooks_are_called_in_order_and_change_nothing(make_job, blobs):
     settings = blobs | SGD | {"train.batch_size": 40, "train.steps": 9}
-    job = job_for(settings, 2, model=LINEAR, hooks=RECORDING).finish()
+    job = make_job(settings, 2, model=LINEAR, hooks=RECORDING).finish()
     calls = job.job._hooks._functions["after_pass"][0].__globals__["calls"]
     batch = ["before_batch", "after_forward", "after_batch"]
     valid = [(name, "valid") for name in ("before_pass", *batch, "after_pass")]
@@ -337,63 +339,63 @@ def test_the_seven_hooks_are_called_in_order_and_change_nothing(job_for, blobs):
         (1, {"rows": 40}),
         (2, {"rows": 8}),
     ]
-    plain = job_for(settings, 2, model=LINEAR).advance(2)
+    plain = make_job(settings, 2, model=LINEAR).advance(2)
     assert identical(part(plain.arrays, "weights/"), part(job.arrays, "weights/"))
 
 
-def test_first_weights_come_from_a_file_and_mismatches_are_named(job_for, blobs, tmp_path):
-    trained = job_for(blobs | {"model.width": 8, "train.steps": 6}).finish()
+def test_first_weights_come_from_a_file_and_mismatches_are_named(make_job, blobs, tmp_path):
+    trained = make_job(blobs | {"model.width": 8, "train.steps": 6}).finish()
     weights_npz.write_weights(trained.snapshot(), tmp_path / "w.npz")
     given = blobs | {"model.init_from": tmp_path / "w.npz", "model.width": 8}
-    assert job_for(given).decisions[0].valid_loss == trained.decisions[-1].valid_loss
+    assert make_job(given).decisions[0].valid_loss == trained.decisions[-1].valid_loss
 
     with pytest.raises(GputuiError, match=r"mlp0/kernel \(6×8 given, 6×4 needed\).*init_partial"):
-        job_for(given | {"model.width": 4})
-    deeper = job_for(given | {"model.layers": 3, "model.init_partial": True})
+        make_job(given | {"model.width": 4})
+    deeper = make_job(given | {"model.layers": 3, "model.init_partial": True})
     assert "missing: mlp2/kernel, mlp2/bias" in deeper.of(Notice)[0].text
     assert identical(part(deeper.arrays, "weights/mlp1"), part(trained.arrays, "weights/mlp1"))
 
 
 @pytest.mark.filterwarnings("ignore:A total of")
-def test_first_weights_come_from_a_keras_file(job_for, blobs, tmp_path):
-    trained = job_for(blobs | {"train.steps": 6}, model=LINEAR).finish()
+def test_first_weights_come_from_a_keras_file(make_job, blobs, tmp_path):
+    trained = make_job(blobs | {"train.steps": 6}, model=LINEAR).finish()
     trained.job._hooks.moment.model.save_weights(tmp_path / "m.weights.h5")
-    job = job_for(blobs | {"model.init_from": tmp_path / "m.weights.h5"}, model=LINEAR)
+    job = make_job(blobs | {"model.init_from": tmp_path / "m.weights.h5"}, model=LINEAR)
     assert job.decisions[0].valid_loss == trained.decisions[-1].valid_loss
     write_model(trained.spec, trained.arrays, tmp_path, tmp_path)
     shaped = LINEAR.replace("[layers", "[keras.Input((3, 2)), layers")
-    job = job_for(blobs | {"model.init_from": tmp_path / "model.keras"}, model=shaped)
+    job = make_job(blobs | {"model.init_from": tmp_path / "model.keras"}, model=shaped)
     assert job.decisions[0].valid_loss == trained.decisions[-1].valid_loss
     wider = LINEAR.replace("Flatten(),", "Flatten(), layers.Dense(3),")
     with pytest.raises(GputuiError, match="another shape: sequential/last/kernel"):
-        job_for(blobs | {"model.init_from": tmp_path / "m.weights.h5"}, model=wider)
+        make_job(blobs | {"model.init_from": tmp_path / "m.weights.h5"}, model=wider)
 
 
-def test_a_language_model_that_looks_ahead_is_refused(job_for, corpus):
+def test_a_language_model_that_looks_ahead_is_refused(make_job, corpus):
     model = """
     def build(outputs):
         around = layers.Conv1D(outputs, 3, padding="same")
         return keras.Sequential([layers.Embedding(256, 4), around])
     """
     with pytest.raises(GputuiError, match="looks ahead"):
-        job_for({"data.train": corpus}, model=model)
+        make_job({"data.train": corpus}, model=model)
 
 
-def test_constraints_hold_and_a_layer_can_be_unfrozen_later(job_for, blobs):
+def test_constraints_hold_and_a_layer_can_be_unfrozen_later(make_job, blobs):
     model = LINEAR.replace("Flatten(),", "Flatten(), layers.Dense(4, trainable=False),")
     model = model.replace('name="last"', 'name="last", kernel_constraint="non_neg"')
-    frozen = job_for(blobs, 2, model=model).advance(2)
+    frozen = make_job(blobs, 2, model=model).advance(2)
     assert frozen.arrays["weights/sequential/last/kernel"].min() == 0
-    thawed = job_for(blobs, after=frozen, model=model.replace("False", "True")).advance(1)
+    thawed = make_job(blobs, after=frozen, model=model.replace("False", "True")).advance(1)
     assert difference(*(part(job.arrays, "weights/sequential/dense") for job in (frozen, thawed)))
 
 
 @pytest.mark.soak
-def test_targets_of_any_size_are_learnt_alike(job_for, tmp_path):
+def test_targets_of_any_size_are_learnt_alike(make_job, tmp_path):
     features = np.random.default_rng(0).normal(size=(200, 2))
     np.savez(tmp_path / "r.npz", features=features, labels=features * [1e-6, 1e6])
     settings = {"data.frames": tmp_path / "r.npz", "train.epochs": 12, "valid.epochs": 6}
-    job = job_for(settings | {"model.width": 32, "optimizer.lr": 0.02}).finish()
+    job = make_job(settings | {"model.width": 32, "optimizer.lr": 0.02}).finish()
     assert [decision.step for decision in job.decisions] == [0, 36, 72]
     outputs, _ = job.job._mode._objective.model(features.astype(np.float32), [])
     assert (np.abs(outputs / [1e-6, 1e6] - features).mean(axis=0) < 0.1).all()

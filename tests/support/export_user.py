@@ -1,4 +1,4 @@
-"""Uses exported models as someone without gputui would. A script: `outsider.py FOLDER`.
+"""Uses exported models as someone without gputui would. A script: `export_user.py FOLDER`.
 
 Each export in the folder comes with given.npz, and perhaps with examples to run. What the
 models return goes to found.npz, under keys that end in the name of what they should equal.

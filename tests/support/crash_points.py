@@ -1,4 +1,4 @@
-"""`python crashing.py FOLDER`: real workers that die at each of their writes in turn.
+"""`python crash_points.py FOLDER`: real workers that die at each of their writes in turn.
 
 Each worker is a fork of this process, which has the k-means kernels loaded, so hundreds take
 seconds. It prints what it finds after each death and recovery, as one JSON object a line.

@@ -24,11 +24,11 @@ from gputui.engine.tasks.translation.ensemble import Ensemble
 from gputui.engine.tasks.translation.export import export_translator
 from gputui.engine.tasks.translation.models import build_translator
 from gputui.engine.training.tf.export_folder import export_keras
-from support import outsider
+from support import export_user
 from support.marks import slow
 from support.pairs import sources, translated
 
-PAGE = Path(__file__).parents[3] / "docs" / "reference" / "files.md"
+PAGE = Path(__file__).parents[4] / "docs" / "reference" / "files.md"
 BEAM = BeamConfig(width=1, longest=1.5, shortest=0.5, slack=1)
 TINY = {"width": 8, "embedding": 6, "heads": 2, "context": 5, "layers": 2, "dropout": 0.3}
 
@@ -128,7 +128,7 @@ def exported(root, names):
     for number, (name, code) in enumerate(zip(EXAMPLES, examples, strict=False)):
         if name in names:
             (root / name / f"example{number}.py").write_text(code)
-    command = [sys.executable, "-P", outsider.__file__, root]
+    command = [sys.executable, "-P", export_user.__file__, root]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr[-3000:]
     return ours
@@ -184,7 +184,7 @@ def test_named_inputs_and_outputs_keep_their_names(tmp_path):
     outputs = {"sum": inputs["a"] + inputs["b"], "gap": inputs["a"] - inputs["b"]}
     export_keras(keras.Model(inputs, outputs), tmp_path, {"task": "frames"})
     saved = tf.saved_model.load(str(tmp_path / "saved_model"))
-    found = outsider.serve(saved, a=tf.fill((1, 2), 3.0), b=tf.ones((1, 2)))
+    found = export_user.serve(saved, a=tf.fill((1, 2), 3.0), b=tf.ones((1, 2)))
     assert {name: x[0, 0] for name, x in found.items()} == {"sum": 4, "gap": 2}
 
 

@@ -14,6 +14,8 @@ from gputui.engine.tasks.translation.data import END, START, UNK, WordVocabulary
 from gputui.engine.tasks.translation.ensemble import Ensemble, blocked_top_k
 from gputui.engine.tasks.translation.pipeline import TranslationPipeline
 
+pytestmark = pytest.mark.usefixtures("device_names")
+
 SOURCES = [[4, 5, 4], [5], [5, 4], [4, 4, 5]]
 TOKENS = (UNK, 4, 5)
 EVERYTHING = BeamConfig(width=256, shortest=0.0, longest=1.0, slack=1)
