@@ -30,7 +30,7 @@ from support.pairs import sources, translated
 
 PAGE = Path(__file__).parents[4] / "docs" / "reference" / "files.md"
 BEAM = BeamConfig(width=1, longest=1.5, shortest=0.5, slack=1)
-TINY = {"width": 8, "embedding": 6, "heads": 2, "context": 5, "layers": 2, "dropout": 0.3}
+TINY = {"width": 8, "embedding": 6, "heads": 2, "layers": 2, "dropout": 0.3}
 
 LANGUAGE = ["mlstm", "lstm", "gru", "transformer"]
 TRANSLATION = {
@@ -56,7 +56,7 @@ def padded(rows):
 
 
 def export_language(name, folder):
-    config = LMConfig(model=LMModelConfig(name=name, **TINY))
+    config = LMConfig(model=LMModelConfig(name=name, context=5, **TINY))
     model = randomised(models.build(config))
     export_language_model(config, model, folder)
     text = np.random.default_rng(1).integers(0, 256, (3, 18), np.int32)
