@@ -1,4 +1,4 @@
-"""How a large corpus affects the start.
+"""Measures how a large corpus affects a run's start-up time and memory.
 
     python benchmarks/large_corpus.py path/to/tinyshakespeare/input.txt
 
@@ -18,9 +18,9 @@ from gputui.engine import client
 from gputui.engine.events import Step
 
 
-async def start(corpus: Path, devices: client.Request, config: Path) -> tuple[float, int]:
-    """Seconds from the command to the first step, and private bytes 200 steps later."""
-    began = time.monotonic()
+async def measure_start(corpus: Path, devices: client.Request, config: Path) -> tuple[float, int]:
+    """Return the seconds from the command to the first step, and the private bytes at step 200."""
+    start_time = time.monotonic()
     # The same model on the same amount of validation text: only the corpus differs.
     run = await client.train(
         corpus, valid=config.with_name("valid"), devices=devices, config=config
@@ -28,7 +28,7 @@ async def start(corpus: Path, devices: client.Request, config: Path) -> tuple[fl
     seconds = 0.0
     async for event in run.follow():
         if isinstance(event, Step):
-            seconds = seconds or time.monotonic() - began
+            seconds = seconds or time.monotonic() - start_time
             if event.step >= 200:
                 break
     memory = psutil.Process((await run.status()).pid).memory_info()
@@ -51,11 +51,11 @@ async def compare_starts(
             while shard.tell() < gigabytes * 1e8:
                 shard.write(text)
     os.sync()
-    cold, _ = await start(work / "shards", devices, config)
+    cold, _ = await measure_start(work / "shards", devices, config)
     small, large = [], []
     for _ in range(3):
-        small.append(await start(corpus, devices, config))
-        large.append(await start(work / "shards", devices, config))
+        small.append(await measure_start(corpus, devices, config))
+        large.append(await measure_start(work / "shards", devices, config))
     (small_time, small_memory), (large_time, large_memory) = sorted(small)[1], sorted(large)[1]
     print(
         f"first step on {gigabytes:g} GB in 10 shards: {cold:.1f} s uncached, {large_time:.1f} s "

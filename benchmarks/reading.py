@@ -1,8 +1,8 @@
-"""How the time and memory of reading a file grow when it is ten times as large.
+"""Measures how the time and memory of reading an input grow when it is ten times as large.
 
     python benchmarks/reading.py [--scale 1] [CASE...]
 
-Time is the processor's. Memory is the peak of what Python and NumPy allocate, in a second pass.
+Time is CPU time. Memory is the peak of what Python and NumPy allocate, in a second pass.
 """
 
 import argparse
@@ -30,15 +30,15 @@ Read = Callable[[], object]
 
 
 def sentences(count: int, seed: int = 0) -> list[str]:
-    chance, words = random.Random(seed), [f"w{i}" for i in range(1000)]
-    return [" ".join(chance.choices(words, k=chance.randint(3, 20))) for _ in range(count)]
+    rng, words = random.Random(seed), [f"w{i}" for i in range(1000)]
+    return [" ".join(rng.choices(words, k=rng.randint(3, 20))) for _ in range(count)]
 
 
 def numbers(rows: int, columns: int) -> np.ndarray:
     return np.random.default_rng(0).random((rows, columns))
 
 
-def packed_corpus(path: Path, lines: int) -> Read:
+def gzipped_corpus(path: Path, lines: int) -> Read:
     path.write_bytes(gzip.compress("\n".join(sentences(1000)).encode()) * (lines // 1000))
     return lambda: corpus.prepare([path])
 
@@ -80,7 +80,7 @@ def config(path: Path, count: int) -> Read:
 
 
 CASES: dict[str, tuple[Callable[[Path, int], Read], int]] = {
-    "corpus-lines": (packed_corpus, 100_000),
+    "corpus-lines": (gzipped_corpus, 100_000),
     "corpus-files": (shards, 300),
     "pairs": (pairs, 3000),
     "table-rows": (table, 100_000),
@@ -92,14 +92,14 @@ CASES: dict[str, tuple[Callable[[Path, int], Read], int]] = {
 }
 
 
-def measure(make: Callable[[Path, int], Read], size: int) -> tuple[float, float]:
-    """Seconds and MiB, each with an empty cache."""
+def measure(make_input: Callable[[Path, int], Read], size: int) -> tuple[float, float]:
+    """Return the seconds and the peak MiB of reading an input, each with an empty cache."""
     with tempfile.TemporaryDirectory() as folder:
-        read = make(Path(folder, "data"), size)
+        read = make_input(Path(folder, "data"), size)
         os.environ["GPUTUI_HOME"] = f"{folder}/timed"
-        began = time.process_time()
+        start_time = time.process_time()
         read()
-        seconds = time.process_time() - began
+        seconds = time.process_time() - start_time
         os.environ["GPUTUI_HOME"] = f"{folder}/traced"
         tracemalloc.start()
         read()
@@ -112,13 +112,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--scale", type=float, default=1)
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     print("| case | size | seconds | at ten times | MiB | at ten times |\n" + "|---" * 6 + "|")
-    for name in given.cases:
-        make, size = CASES[name][0], int(CASES[name][1] * given.scale)
-        measure(make, size)  # loads what is imported on first use
-        (seconds, peak), (later, higher) = measure(make, size), measure(make, 10 * size)
-        print(f"| {name} | {size:,} | {seconds:.2f} | {later:.2f} | {peak:.1f} | {higher:.1f} |")
+    for name in arguments.cases:
+        make_input, size = CASES[name][0], int(CASES[name][1] * arguments.scale)
+        measure(make_input, size)  # loads what is imported on first use
+        (seconds, peak), (seconds_10x, peak_10x) = (
+            measure(make_input, size),
+            measure(make_input, 10 * size),
+        )
+        print(
+            f"| {name} | {size:,} | {seconds:.2f} | {seconds_10x:.2f} "
+            f"| {peak:.1f} | {peak_10x:.1f} |"
+        )
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 import tensorflow as tf
-from nanogpt.recipe import UNTIMED
+from nanogpt.recipe import UNTIMED_STEPS
 
 from gputui.engine.training import rounds
 from gputui.engine.training.loop import TrainingJob
@@ -50,7 +50,7 @@ def before_training(run):
 
 
 def after_batch(run):
-    if run.training and run.step == UNTIMED:
+    if run.training and run.step == UNTIMED_STEPS:
         spent.clear()
         began["at"] = time.perf_counter()
 

@@ -1,4 +1,4 @@
-"""Training a language model, beside nanoGPT's CPU recipe in PyTorch and beside Keras's `fit`.
+"""Compares training a language model with nanoGPT's CPU recipe in PyTorch, and with Keras's `fit`.
 
     pip install ".[baseline]"    # and the gpu extra, for a GPU
     python benchmarks/training.py tinyshakespeare/input.txt --loss 1.88
@@ -25,116 +25,129 @@ from nanogpt import recipe
 
 HERE = Path(__file__).resolve().parent
 PARTS = ("quick", "in-time", "standard", "thorough", "same", "towers")
-SHORT = 300
-"""Steps of a run that only measures a rate."""
-SPARE = 0.9
-"""The share of its time that a run is planned to fill, since a machine's pace drifts."""
+SHORT_STEPS = 300
+"""The length of a run that only measures throughput."""
+TIME_SHARE = 0.9
+"""The share of the baseline's time that a run is planned to fill, since a machine's speed drifts.
+"""
 STOPWATCH = {"train.hooks": HERE / "stopwatch.py"}
 SAME_MODEL = {
     "model.name": HERE / "nanogpt/in_keras.py",
     "train.batch_size": recipe.BATCH,
     "train.seq_length": recipe.CONTEXT,
-    "train.steps": SHORT,
+    "train.steps": SHORT_STEPS,
     "optimizer.name": "adamw",
-    "optimizer.lr": recipe.PEAK,
+    "optimizer.lr": recipe.PEAK_LR,
     "schedule.name": "cosine",
     "schedule.warmup": recipe.WARMUP,
     "schedule.length": recipe.STEPS,
-    "schedule.floor": recipe.FLOOR / recipe.PEAK,
+    "schedule.floor": recipe.MIN_LR / recipe.PEAK_LR,
     "valid.batches": 1,
 }
 
 
 @dataclass
 class Round:
+    """The best validation loss after a round, and the training time up to it."""
+
     loss: float
-    training: float
-    """Seconds in steps so far, with the tracing and compiling of the first."""
+    training_seconds: float
+    """The time spent in steps so far, including the tracing and compiling of the first."""
 
 
 @dataclass
-class Trained:
+class RunResult:
+    """The events and the worker's log of one `gputui train` command."""
+
     events: list[dict]
     seconds: float
-    """From the command to its exit."""
+    """The time from the command to its exit."""
     log: str
 
     @property
     def rounds(self) -> list[Round]:
-        rounds, training = [], 0.0
+        rounds, training_seconds = [], 0.0
         for event in self.events:
             if event["event"] == "step":
-                training = event["seconds"]
+                training_seconds = event["seconds"]
             elif event["event"] == "decision":
-                rounds.append(Round(event["best_loss"], training))
+                rounds.append(Round(event["best_loss"], training_seconds))
         return rounds
 
     @property
-    def rate(self) -> float:
-        """Tokens a second by the wall's clock, with all that the worker does between steps."""
+    def throughput(self) -> float:
+        """Tokens a second of wall time, including all that the worker does between steps."""
         steps = (event for event in self.events if event["event"] == "step")
-        first, *_, last = (event for event in steps if event["step"] >= recipe.UNTIMED)
+        first, *_, last = (event for event in steps if event["step"] >= recipe.UNTIMED_STEPS)
         return (last["tokens"] - first["tokens"]) / (last["time"] - first["time"])
 
     @property
-    def outside(self) -> str:
+    def time_breakdown(self) -> str:
         spent = json.loads(re.search(r"^stopwatch (.*)", self.log, re.MULTILINE)[1])
-        whole = spent.pop("all")
-        shares = ", ".join(f"{name} {seconds / whole:.1%}" for name, seconds in spent.items())
-        return f"{shares}, all else {1 - sum(spent.values()) / whole:.1%}"
+        total = spent.pop("all")
+        shares = ", ".join(f"{name} {seconds / total:.1%}" for name, seconds in spent.items())
+        return f"{shares}, all else {1 - sum(spent.values()) / total:.1%}"
 
 
-def train(text: Path, settings: dict, *flags: str) -> Trained:
-    """By the installed command, in a home of its own, so that nothing is cached."""
+def train(text: Path, settings: dict, *flags: str) -> RunResult:
+    """Run the installed command, with a new home folder so that nothing is cached."""
     command = [Path(sys.executable).with_name("gputui"), "train", text, "--name", "run"]
     command += ["--headless", *flags]
     for key, value in ({"valid.fraction": 0.1} | settings).items():
         command += ["--set", f"{key}={value}"]
     with tempfile.TemporaryDirectory() as home:
-        began = time.perf_counter()
+        start_time = time.perf_counter()
         output = subprocess.check_output(command, env=os.environ | {"GPUTUI_HOME": home})
-        seconds = time.perf_counter() - began
+        seconds = time.perf_counter() - start_time
         log = Path(home, "runs/run/worker.log").read_text()
-    return Trained([json.loads(line) for line in output.splitlines()], seconds, log)
+    return RunResult([json.loads(line) for line in output.splitlines()], seconds, log)
 
 
-def peer(script: str, text: Path, steps: int) -> dict:
-    began = time.perf_counter()
+def run_baseline(script: str, text: Path, steps: int) -> dict:
+    """Run a script in nanogpt/, and return its results with the command's duration."""
+    start_time = time.perf_counter()
     command = [sys.executable, HERE / "nanogpt" / script, text, str(steps)]
     output = subprocess.check_output(command, env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"})
-    return json.loads(output) | {"command": time.perf_counter() - began}
+    return json.loads(output) | {"command": time.perf_counter() - start_time}
 
 
-def quick(text: Path, baseline: dict, target: float, settings: dict, repeats: int) -> None:
+def quick(text: Path, baseline: dict, reference_loss: float, settings: dict, repeats: int) -> None:
     for seed in range(repeats):
         run = train(text, {"train.preset": "quick", "seed": seed} | settings)
         last = run.rounds[-1]
-        ratios = baseline["seconds"] / last.training, baseline["command"] / run.seconds
+        ratios = baseline["seconds"] / last.training_seconds, baseline["command"] / run.seconds
         print(
-            f"quick, seed {seed}: {last.loss:.4f}, {'under' if last.loss <= target else 'OVER'} "
-            f"{target:.4f}; training {last.training:.1f} s, {ratios[0]:.1f} times less; "
+            f"quick, seed {seed}: {last.loss:.4f}, beside {reference_loss:.4f}; "
+            f"training {last.training_seconds:.1f} s, {ratios[0]:.1f} times less; "
             f"command {run.seconds:.1f} s, {ratios[1]:.1f} times less"
         )
 
 
 def in_time(text: Path, baseline: dict, settings: dict) -> None:
-    """The defaults, with a schedule cut to end in the baseline's time, by a short run's pace."""
-    trial = train(text, {"train.steps": SHORT, "valid.batches": 1} | settings)
-    steps = int(SPARE * SHORT * baseline["seconds"] / trial.rounds[-1].training)
+    """Train the defaults for the baseline's time. A short run shows how many steps fit."""
+    trial = train(text, {"train.steps": SHORT_STEPS, "valid.batches": 1} | settings)
+    steps = int(TIME_SHARE * SHORT_STEPS * baseline["seconds"] / trial.rounds[-1].training_seconds)
     rounds = train(text, {"train.steps": steps} | settings).rounds
-    last = [each for each in rounds if each.training <= baseline["seconds"]][-1]
-    print(f"in the baseline's time: {last.loss:.4f} after {last.training:.0f} s, of {steps} steps")
+    last = [round_ for round_ in rounds if round_.training_seconds <= baseline["seconds"]][-1]
+    print(
+        f"in the baseline's time: {last.loss:.4f} after {last.training_seconds:.0f} s, "
+        f"of {steps} steps"
+    )
 
 
-def standard(text: Path, target: float | None, settings: dict) -> None:
+def standard(text: Path, reference_loss: float | None, settings: dict) -> None:
     run = train(text, STOPWATCH | settings)
     print(
-        f"defaults: {run.rounds[-1].loss:.4f} after {run.rounds[-1].training:.0f} s of training "
-        f"and {run.seconds:.0f} s in all; {run.outside}"
+        f"defaults: {run.rounds[-1].loss:.4f} after {run.rounds[-1].training_seconds:.0f} s "
+        f"of training and {run.seconds:.0f} s in all; {run.time_breakdown}"
     )
-    if target:
-        times = (f"after {each.training:.1f} s" for each in run.rounds if each.loss <= target)
-        print(f"  first under {target}: {next(times, 'never')}")
+    if reference_loss:
+        times = (
+            f"after {round_.training_seconds:.1f} s"
+            for round_ in run.rounds
+            if round_.loss <= reference_loss
+        )
+        print(f"  first under {reference_loss}: {next(times, 'never')}")
 
 
 def thorough(text: Path, settings: dict) -> None:
@@ -143,36 +156,40 @@ def thorough(text: Path, settings: dict) -> None:
 
 
 def same_model(text: Path, repeats: int) -> None:
-    """In turns, since a machine's speed drifts."""
-    ways = {"one tower, with XLA": ({"train.compile": True}, ())}
+    """Compare throughput on the baseline's model. Runs alternate, as a machine's speed drifts."""
+    variants = {"one tower, with XLA": ({"train.compile": True}, ())}
     if not shutil.which("nvidia-smi"):
-        ways["two CPU towers"] = ({}, ("--cpu", "--towers", "2"))
-    ours, peers = defaultdict(list), defaultdict(list)
+        variants["two CPU towers"] = ({}, ("--cpu", "--towers", "2"))
+    ours, baselines = defaultdict(list), defaultdict(list)
     for _ in range(repeats):
-        for way, (settings, flags) in ways.items():
-            ours[way].append(train(text, SAME_MODEL | STOPWATCH | settings, *flags))
+        for variant, (settings, flags) in variants.items():
+            ours[variant].append(train(text, SAME_MODEL | STOPWATCH | settings, *flags))
         for name, script in {"PyTorch": "in_pytorch.py", "Keras's fit": "in_keras.py"}.items():
-            peers[name].append(peer(script, text, SHORT)["rate"])
-    for way, runs in ours.items():
-        own = statistics.median(run.rate for run in runs)
-        print(f"the baseline's model on {way}: {own:,.0f} tokens/s; {runs[-1].outside}")
-        for name, rates in peers.items():
-            rate = statistics.median(rates)
-            spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
-            print(f"  {own / rate:.2f} times the {rate:,.0f} of {name} ({spread})")
+            baselines[name].append(run_baseline(script, text, SHORT_STEPS)["throughput"])
+    for variant, runs in ours.items():
+        median = statistics.median(run.throughput for run in runs)
+        print(
+            f"the baseline's model on {variant}: {median:,.0f} tokens/s; {runs[-1].time_breakdown}"
+        )
+        for name, throughputs in baselines.items():
+            throughput = statistics.median(throughputs)
+            spread = f"{min(throughputs):,.0f} to {max(throughputs):,.0f}"
+            print(f"  {median / throughput:.2f} times the {throughput:,.0f} of {name} ({spread})")
 
 
 def towers(text: Path, settings: dict, repeats: int) -> None:
-    short = {"train.steps": SHORT, "valid.batches": 1} | settings
-    rates = [train(text, short, "--cpu", "--towers", count).rate for count in "12" * repeats]
-    one, two = statistics.median(rates[::2]), statistics.median(rates[1::2])
+    short = {"train.steps": SHORT_STEPS, "valid.batches": 1} | settings
+    throughputs = [
+        train(text, short, "--cpu", "--towers", count).throughput for count in "12" * repeats
+    ]
+    one, two = statistics.median(throughputs[::2]), statistics.median(throughputs[1::2])
     print(f"two CPU towers: {two:,.0f} tokens/s, {two / one:.2f} times the {one:,.0f} of one")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("text", type=Path)
-    parser.add_argument("--loss", type=float, help="to reach; the default is the baseline's own")
+    parser.add_argument("--loss", type=float, help="to compare with; by default the baseline's")
     parser.add_argument("--only", action="append", choices=PARTS)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
@@ -180,7 +197,7 @@ def main() -> None:
     text, parts, repeats = arguments.text, arguments.only or PARTS, arguments.repeats
     settings = dict(assignment.split("=", 1) for assignment in arguments.set)
     if {"quick", "in-time"} & set(parts):
-        baseline = peer("in_pytorch.py", text, recipe.STEPS)
+        baseline = run_baseline("in_pytorch.py", text, recipe.STEPS)
         print(
             "baseline on {device}: {loss:.4f} after {seconds:.1f} s of training, {command:.1f} s "
             "as a command".format(**baseline)

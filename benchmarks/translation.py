@@ -1,4 +1,4 @@
-"""How well translation models learn, and what batching by length and batched decoding gain.
+"""Measures how well translation models learn, and what length batching and batched decoding gain.
 
     python benchmarks/translation.py --eutrans DIR --tatoeba eng-spa.tsv
 
@@ -42,16 +42,20 @@ HELD_OUT = 2000
 PARTS = ("published", "defaults", "tatoeba", "batching")
 
 
-async def learn(minutes: float, settings: keys.Values, **files: Path) -> client.Run:
+async def train_for(minutes: float, settings: keys.Values, **files: Path) -> client.Run:
     """Train until the run ends, or until `minutes` have passed since the command."""
-    began, last = time.time(), None
+    start_time, last = time.time(), None
     run = await client.train(**files, settings=settings)
     async for event in run.follow():
         last = event if isinstance(event, Step) else last
-        if time.time() - began > 60 * minutes:
+        if time.time() - start_time > 60 * minutes:
             await run.stop()
             break
-    seconds, status, model = time.time() - began, await run.status(), (await run.config()).model
+    seconds, status, model = (
+        time.time() - start_time,
+        await run.status(),
+        (await run.config()).model,
+    )
     arrays = RunFolder(run.folder).checkpoints.load("best", print)[1].arrays
     size = sum(array.size for name, array in arrays.items() if name.startswith("weights/"))
     print(
@@ -70,7 +74,7 @@ async def score(run: client.Run, files: list[Path], beam: int, what: str = "test
 
 
 async def eutrans(folder: Path, settings: keys.Values, beam: int) -> None:
-    run = await learn(
+    run = await train_for(
         5,
         settings,
         source=folder / "training.es",
@@ -88,23 +92,28 @@ def split(pairs: Path, work: Path) -> list[str]:
         source, target = line.split("\t")[:2]
         references[source].append(target)
     test = random.Random(0).sample(sorted(references), HELD_OUT)
-    for name, most in (("test-all", None), ("test-first", 1)):
-        lines = (" ||| ".join([source, *references[source][:most]]) + "\n" for source in test)
+    for name, max_references in (("test-all", None), ("test-first", 1)):
+        lines = (
+            " ||| ".join([source, *references[source][:max_references]]) + "\n" for source in test
+        )
         (work / name).write_text("".join(lines))
-    taken = set(test)
-    lines = (f"{s} ||| {t}\n" for s, own in references.items() if s not in taken for t in own)
+    held_out = set(test)
+    lines = (
+        f"{s} ||| {t}\n" for s, targets in references.items() if s not in held_out for t in targets
+    )
     (work / "train").write_text("".join(lines))
     return test
 
 
 async def batching(pairs: Path, settings: keys.Values) -> None:
-    rates = defaultdict(list)
+    """Compare the throughput of batches sorted by length with that of shuffled batches."""
+    throughputs = defaultdict(list)
     for pool in (1, 0) * 3:
-        quiet = {"valid.fraction": 0.0, "train.batch_size": 64, "train.steps": 120}
-        run = await client.train(bitext=pairs, settings=settings | quiet | {"train.pool": pool})
+        short = {"valid.fraction": 0.0, "train.batch_size": 64, "train.steps": 120}
+        run = await client.train(bitext=pairs, settings=settings | short | {"train.pool": pool})
         first, *_, last = [e async for e in run.follow() if isinstance(e, Step) and e.step >= 10]
-        rates[pool].append((last.tokens - first.tokens) / (last.seconds - first.seconds))
-    shuffled, homogeneous = (sorted(rates[pool])[1] for pool in (1, 0))
+        throughputs[pool].append((last.tokens - first.tokens) / (last.seconds - first.seconds))
+    shuffled, homogeneous = (sorted(throughputs[pool])[1] for pool in (1, 0))
     print(
         f"  real tokens/s, 64 sentences a batch: {homogeneous:,.0f} homogeneous, "
         f"{shuffled:,.0f} shuffled, {homogeneous / shuffled:.2f} times"
@@ -112,25 +121,26 @@ async def batching(pairs: Path, settings: keys.Values) -> None:
 
 
 def decoding(run: client.Run, sources: list[str]) -> None:
+    """Compare the speed and the output of batched decoding with one sentence at a time."""
     from gputui.engine.tasks.translation.saved import SavedTranslator
 
     folder = RunFolder(run.folder)
-    found, snapshot = folder.checkpoints.load("best", print)
-    spec = found.manifest.spec
+    checkpoint, snapshot = folder.checkpoints.load("best", print)
+    spec = checkpoint.manifest.spec
     model = SavedTranslator([(spec, snapshot.arrays)], folder.data, cpus(1))
     model.translate(sources[:8], spec.config.beam)  # traces
 
-    def timed(**how: int) -> tuple[float, list[str]]:
-        began = time.perf_counter()
-        texts = [best[0].text for best in model.translate(sources, spec.config.beam, **how)]
-        return len(sources) / (time.perf_counter() - began), texts
+    def timed(**options: int) -> tuple[float, list[str]]:
+        start_time = time.perf_counter()
+        texts = [best[0].text for best in model.translate(sources, spec.config.beam, **options)]
+        return len(sources) / (time.perf_counter() - start_time), texts
 
     rounds = [(timed(), timed(batch=1)) for _ in range(3)]
-    (together, first), (singly, second) = (sorted(way)[1] for way in zip(*rounds, strict=True))
+    (batched, first), (singly, second) = (sorted(way)[1] for way in zip(*rounds, strict=True))
     same = sum(a == b for a, b in zip(first, second, strict=True))
     print(
-        f"  sentences/s at beam {spec.config.beam.width}: {together:.0f} batched, "
-        f"{singly:.1f} one by one, {together / singly:.1f} times; "
+        f"  sentences/s at beam {spec.config.beam.width}: {batched:.0f} batched, "
+        f"{singly:.1f} one by one, {batched / singly:.1f} times; "
         f"{same:,} of {len(sources):,} outputs are the same"
     )
 
@@ -159,7 +169,7 @@ async def main() -> None:
         if arguments.tatoeba and "tatoeba" in parts:
             print("Tatoeba, defaults")
             sources = split(arguments.tatoeba, work)
-            run = await learn(20, settings, bitext=work / "train")
+            run = await train_for(20, settings, bitext=work / "train")
             await score(run, [work / "test-all"], 6, "every reference")
             await score(run, [work / "test-first"], 6, "first reference")
             decoding(run, sources)

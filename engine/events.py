@@ -1,6 +1,7 @@
-"""The events of a run. Jobs make them, the journal stamps and stores them, viewers read them.
+"""The events of a run. Jobs yield them, the journal stores them, and viewers read them.
 
-A number that does not apply or is not finite is stored as null, and read back as None.
+Each event's class name, in lower case, is its tag in the journal. A number that does not apply or
+is not finite is stored as null, and read back as None.
 """
 
 from typing import Annotated, Literal
@@ -8,19 +9,19 @@ from typing import Annotated, Literal
 import msgspec
 
 Count = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-"""One that fits a history's arrays."""
+"""An integer that fits in a history's 64-bit arrays."""
 Ending = Literal["done", "stopped", "failed"]
 
 
 class BaseEvent(msgspec.Struct, tag_field="event", tag=str.lower, kw_only=True):
-    """`seq` counts a run's events from 1, and `time` is in seconds since 1970."""
+    """The base of all events. `seq` counts them from 1, and `time` is in seconds since 1970."""
 
     seq: Count = 0
     time: float = 0.0
 
 
 class Started(BaseEvent, kw_only=True):
-    """A worker took the run up at `step`. What was recorded beyond that step is abandoned."""
+    """A worker started the run at `step`. Anything recorded beyond that step is abandoned."""
 
     format: int
     step: Count
@@ -29,46 +30,49 @@ class Started(BaseEvent, kw_only=True):
 
 
 class Tower(msgspec.Struct, kw_only=True):
-    """One tower's figures, over the steps of one `Step` event."""
+    """One tower's metrics over the steps of one `Step` event. `rate` is its throughput."""
 
     device: str
     loss: float | None = None
     rate: float | None = None
     rows: tuple[int, int] | None = None
-    """Its share of the global batch: the first row, and one past the last."""
+    """The tower's rows of the global batch: the first, and one past the last."""
     busy: float | None = None
-    """The share of wall time that it computed. It waited for the rest."""
+    """The share of wall time that it spent computing. It waited for the rest."""
     memory: int | None = None
-    """Bytes in use on its card, or by the whole worker for a CPU tower."""
+    """The bytes in use on its GPU, or by the whole worker for a CPU tower."""
     memory_total: int | None = None
     temperature: float | None = None
     tokens: Count | None = None
-    """The real tokens that it was given."""
+    """The number of tokens that it was given, without padding."""
     padded: int | None = None
-    """The places that those filled, padding included."""
+    """The same number with padding included."""
     updates: int | None = None
-    """Downpour: those of its updates that have been applied since this worker started."""
+    """Downpour: how many of its updates have been applied since this worker started."""
     staleness: float | None = None
-    """Downpour: how many others' updates came between its weights and its own, on average."""
+    """Downpour: the mean number of other updates between its reading weights and its own update."""
     trouble: Literal["failed", "timed out"] | None = None
-    """Downpour: why it has been given no more work."""
+    """Downpour: why it is given no more work."""
 
 
 class BatchSlice(msgspec.Struct, frozen=True, kw_only=True):
-    """Where to find one tower's part of a batch again."""
+    """Identifies one tower's rows of one batch, so that they can be found again."""
 
     tower: int
     rows: tuple[int, int]
     epoch: int
-    """From 1."""
+    """The epoch, counted from 1."""
     position: int
-    """Among the epoch's batches, from 0."""
+    """The batch's index in its epoch, counted from 0."""
     plan: int
-    """A checksum of the data and of the settings that the batches follow from."""
+    """A checksum of the data, and of the settings that determine the batches."""
 
 
 class Step(BaseEvent, kw_only=True):
-    """The steps since the last such event, up to and including `step`."""
+    """Reports the steps since the last such event, up to and including `step`.
+
+    `lr` is the learning rate, and `rate` is the throughput.
+    """
 
     step: Count
     loss: float | None
@@ -78,28 +82,28 @@ class Step(BaseEvent, kw_only=True):
     worst_loss: float | None = None
     worst_step: int | None = None
     worst_rows: BatchSlice | None = None
-    """The part of that step's batch with the highest loss."""
+    """The part of the batch of `worst_step` that had the highest loss."""
     worst_staleness: Count | None = None
     epoch: int | None = None
     tokens: Count | None = None
-    """Trained on since the run began."""
+    """The tokens trained on since the run began."""
     seconds: float | None = None
-    """Spent in steps since the run began: no start-up, validation or pauses."""
+    """The time spent in steps since the run began, without start-up, validation or pauses."""
     inertia: float | None = None
     """k-means: the summed squared distance, of which `loss` is the mean."""
     metrics: dict[str, float | None] = {}
-    """The model's other figures on the training batches, such as `accuracy`."""
+    """The model's other metrics on the training batches, such as `accuracy`."""
 
 
 class Logged(BaseEvent, kw_only=True):
-    """Figures that hooks logged: the mean of each since the last such event."""
+    """Reports the metrics that hooks logged, each as its mean since the last such event."""
 
     step: Count
     metrics: dict[str, float | None]
 
 
 class Decision(BaseEvent, kw_only=True):
-    """What the gate made of a round. `lr` is the rate from here on."""
+    """Reports whether the gate accepted a round. `lr` is the learning rate from here on."""
 
     step: Count
     accepted: bool
@@ -110,17 +114,17 @@ class Decision(BaseEvent, kw_only=True):
     round: int = 0
     train_loss: float | None = None
     metric: str = "loss"
-    """What the round was judged on. `best_loss` is the loss of the round that was best by it."""
+    """The metric that the gate compared. `best_loss` is the loss of the best round by it."""
     scores: dict[str, float | None] = {}
-    """Other figures on the validation data, such as `bleu` and `chrf`."""
+    """Other metrics on the validation data, such as `bleu` and `chrf`."""
     best_score: float | None = None
     """The best round's `metric`, unless that is the loss."""
     sets: dict[str, dict[str, float | None]] = {}
-    """The `loss` and the other figures on each named set."""
+    """The `loss` and the other metrics on each named evaluation set."""
     inertia: float | None = None
-    """k-means: at the round's end. `valid_loss` and `best_loss` are means over the points."""
+    """k-means: the inertia after the round. `valid_loss` and `best_loss` are means per point."""
     breath: int | None = None
-    """k-means: how many centroids the round added and took away. Round 0, plain Lloyd, has 0."""
+    """k-means: how many centroids the round added and then removed. Round 0 is plain Lloyd: 0."""
 
 
 class Sample(BaseEvent, kw_only=True):
@@ -131,24 +135,26 @@ class Sample(BaseEvent, kw_only=True):
 
 
 class Example(msgspec.Struct):
+    """One validation sentence, with its reference and the model's translation."""
+
     source: str
     reference: str
     translation: str
 
 
 class Translations(BaseEvent, kw_only=True):
-    """The same few validation sentences, as the model translates them now. It is users' text."""
+    """Shows how the model now translates a fixed few validation sentences, which are user text."""
 
     step: Count
     examples: list[Example]
 
 
 class Scatter(BaseEvent, kw_only=True):
-    """k-means: a fixed sample of the points, on a plane. Each worker writes it once."""
+    """k-means: a fixed sample of the points, projected on a plane. Each worker writes it once."""
 
     points: list[tuple[float, float]]
     axes: tuple[str, str]
-    """Column names, or what the points were projected on. One-dimensional points have y = 0."""
+    """The names of the two columns or projection axes. One-dimensional points have y = 0."""
 
 
 class Clusters(BaseEvent, kw_only=True):
@@ -156,15 +162,15 @@ class Clusters(BaseEvent, kw_only=True):
 
     step: Count
     centroids: list[tuple[float, float]]
-    """The first 1,024 at most, as is `sizes`."""
+    """At most the first 1,024 centroids. `sizes` has the same limit."""
     sizes: list[float]
-    """The points in each cluster."""
+    """The number of points in each cluster."""
     labels: list[int]
     """The cluster of each point of the scatter."""
 
 
 class Neighbour(msgspec.Struct, frozen=True):
-    """Another process on a card. Its owner chose its name: show it through `printable`."""
+    """Another process on a GPU. Its owner chose its `name`, so show it through `printable`."""
 
     pid: int
     user: str | None = None
@@ -173,7 +179,7 @@ class Neighbour(msgspec.Struct, frozen=True):
 
 
 class Neighbours(BaseEvent, kw_only=True):
-    """The other processes on one of the run's cards, whenever one has come or gone."""
+    """Lists the other processes on one of the run's GPUs, whenever one has come or gone."""
 
     step: Count
     device: str
@@ -181,7 +187,7 @@ class Neighbours(BaseEvent, kw_only=True):
 
 
 class Command(BaseEvent, kw_only=True):
-    """The worker's answer to a command."""
+    """The reply to the command with this `id`. If it is not `ok`, `reason` says why not."""
 
     id: str
     ok: bool
@@ -190,10 +196,14 @@ class Command(BaseEvent, kw_only=True):
 
 
 class Notice(BaseEvent, kw_only=True):
+    """A message for the user."""
+
     text: str
 
 
 class Ended(BaseEvent, kw_only=True):
+    """The worker ended the run at `step`, in this `state`."""
+
     state: Ending
     reason: str
     step: Count = 0

@@ -19,9 +19,9 @@ Arrays = dict[str, NDArray[Any]]
 WEIGHTS = "weights/"
 """The prefix of the arrays that are the model itself."""
 CARRIED = "carried/"
-"""The prefix of what rows carry from one step to the next. Zeros are a fresh start."""
+"""The prefix of the state that batch rows carry from step to step. Zeros mean a fresh start."""
 ROLLED_BACK_TO = "rolled_back_to"
-"""In a snapshot's state: a user has put this step's weights in place, to be scored as the best."""
+"""A key in a snapshot's state: a user restored this step's weights, to be scored as the best."""
 
 
 @dataclass(frozen=True)
@@ -33,26 +33,28 @@ class Snapshot:
 
 
 class Progress(msgspec.Struct, frozen=True, kw_only=True):
+    """How far a job has got, as heartbeats and manifests store it."""
+
     step: int = 0
     total_steps: int | None = None
     epoch: int | None = None
-    """The one under way, from 1."""
+    """The epoch under way, counted from 1."""
     total_epochs: int | None = None
     lr: float | None = None
     best_loss: float | None = None
     best_scores: dict[str, float | None] = {}
-    """The best checkpoint's other validation figures, such as `bleu`."""
+    """The best checkpoint's other validation metrics, such as `bleu`."""
     examples: int | None = None
-    """The pairs, or the frames, that are trained on."""
+    """The number of sentence pairs, or frames, that are trained on."""
     inertia: float | None = None
-    """k-means: of the best centroids so far; before any round is judged, of the latest."""
+    """k-means: the inertia of the best centroids, or of the latest before the first decision."""
     n_points: int | None = None
     k: int | None = None
 
 
 @dataclass(frozen=True)
 class Phase:
-    """What the job does from now on, with the share of it done where that is known."""
+    """Names what the job is doing now, with the fraction that is `done` if that is known."""
 
     name: str
     done: float | None = None
@@ -60,50 +62,53 @@ class Phase:
 
 @dataclass(frozen=True)
 class SaveRequest:
-    """Asks for a checkpoint of the job as it is now."""
+    """Asks the worker for a checkpoint of the job as it is now."""
 
     kind: Literal["plain", "accepted", "rejected"] = "plain"
     label: str = ""
     best: bool = False
-    """It becomes the checkpoint that the job rolls back to."""
+    """Whether it becomes the checkpoint that the job rolls back to."""
     epoch: int | None = None
     """The epoch that it ends, if it ends one."""
 
 
 @dataclass(frozen=True)
 class ModelSummary:
-    """What a model is made of, for TensorBoard. It comes after a worker's first step."""
+    """Describes a model for TensorBoard. A job yields it after a worker's first step."""
 
     graph: Callable[[], bytes] | None
-    """Gives the training step as a serialised GraphDef, if the job has one."""
+    """Returns the training step as a serialised GraphDef. None if the job has no graph."""
     tokens: Mapping[str, Sequence[str]]
-    """For each array that is an embedding, by its name in a snapshot: the token of each row."""
+    """The token of each row of each embedding, by the embedding's name in a snapshot."""
 
 
 JobRecord = Event | Phase | SaveRequest | ModelSummary
 
 
 class Job(Protocol):
-    """The worker takes each iterator to its end, and acts on each record before the next."""
+    """The computation that a worker drives, one step at a time.
+
+    The worker exhausts each iterator, and acts on each record before it asks for the next.
+    """
 
     @property
     def progress(self) -> Progress: ...
 
     @property
     def finished(self) -> str | None:
-        """Why there is no more to do, once that is so."""
+        """The reason that the job has finished, or None while there is more to do."""
 
     def restore(self, latest: Snapshot, best: Snapshot | None) -> None:
-        """Take up saved state. `best` is None where it could not be read."""
+        """Load saved state. `best` is None if it could not be read."""
 
     def configure(self, spec: AnyRunSpec, touched: Collection[str]) -> Iterator[JobRecord]:
-        """Get ready to advance under `spec`: at the start, and after each live change.
+        """Get ready to advance under `spec`. This is called at the start, and after each change.
 
-        `touched` has the keys that a user set, even if to the values they had.
+        `touched` has the keys that a user set, even to the values that they already had.
         """
 
     def advance(self) -> Iterator[JobRecord]:
-        """Take one step, and whatever falls due after it. Raises GputuiError to fail the run."""
+        """Take one step, and do whatever is due after it. Raises GputuiError to fail the run."""
 
     def drain(self) -> Iterator[JobRecord]:
         """Finish whatever is under way, and yield what has not been reported yet."""

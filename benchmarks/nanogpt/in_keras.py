@@ -18,8 +18,8 @@ from recipe import BATCH, CONTEXT, HEADS, WIDTH
 BYTES = 256
 
 
-def dense(units: int, spread: float = recipe.SPREAD) -> layers.Dense:
-    normal = keras.initializers.RandomNormal(stddev=spread)
+def dense(units: int, std: float = recipe.INIT_STD) -> layers.Dense:
+    normal = keras.initializers.RandomNormal(stddev=std)
     return layers.Dense(units, use_bias=False, kernel_initializer=normal)
 
 
@@ -28,18 +28,18 @@ def norm() -> layers.Layer:
 
 
 def gelu(x):
-    """The exact one. Keras's goes through erfc, which is slower."""
+    """Compute the exact GELU. Keras's own goes through erfc, which is slower."""
     return 0.5 * x * (1 + ops.erf(x * 0.5**0.5))
 
 
 class Block(keras.Layer):
-    """On a matrix of all the batch's vectors, so that each dense layer is one product."""
+    """A transformer block. Its input has a row for each token, so a dense layer is one product."""
 
     def __init__(self) -> None:
         super().__init__()
         self.norms = [norm(), norm()]
-        self.project, self.merge = dense(3 * WIDTH), dense(WIDTH, recipe.SPREAD_OUT)
-        self.widen, self.narrow = dense(4 * WIDTH), dense(WIDTH, recipe.SPREAD_OUT)
+        self.project, self.merge = dense(3 * WIDTH), dense(WIDTH, recipe.RESIDUAL_STD)
+        self.widen, self.narrow = dense(4 * WIDTH), dense(WIDTH, recipe.RESIDUAL_STD)
 
     def call(self, x, mask):
         size = WIDTH // HEADS
@@ -56,16 +56,18 @@ class Block(keras.Layer):
 class Model(keras.Model):
     def __init__(self) -> None:
         super().__init__()
-        normal = keras.initializers.RandomNormal(stddev=recipe.SPREAD)
+        normal = keras.initializers.RandomNormal(stddev=recipe.INIT_STD)
         self.symbols = self.add_weight((BYTES, WIDTH), normal, name="symbols")
-        self.places = self.add_weight((CONTEXT, WIDTH), normal, name="places")
+        self.positions = self.add_weight((CONTEXT, WIDTH), normal, name="places")
         self.blocks = [Block() for _ in range(recipe.LAYERS)]
         self.norm = norm()
 
     def call(self, inputs):
         length = inputs.shape[1]
         future = np.triu(np.full((length, length), -1e9, np.float32), 1)
-        x = ops.reshape(ops.take(self.symbols, inputs, axis=0) + self.places[:length], (-1, WIDTH))
+        x = ops.reshape(
+            ops.take(self.symbols, inputs, axis=0) + self.positions[:length], (-1, WIDTH)
+        )
         for block in self.blocks:
             x = block(x, future)
         logits = ops.einsum("nd,sd->ns", self.norm(x), self.symbols)
@@ -81,17 +83,17 @@ def fit(path: str, steps: int) -> None:
     starts = np.random.default_rng(0).integers(int(0.9 * len(text)) - CONTEXT, size=steps * BATCH)
     windows = text[starts[:, None] + np.arange(CONTEXT + 1)].astype(np.int32)
     optimizer = keras.optimizers.AdamW(
-        recipe.PEAK, recipe.DECAY, *recipe.BETAS, global_clipnorm=recipe.CLIP
+        recipe.PEAK_LR, recipe.WEIGHT_DECAY, *recipe.BETAS, global_clipnorm=recipe.CLIP_NORM
     )
-    model, clock = build(), []
+    model, step_times = build(), []
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(optimizer, loss, jit_compile=True)
-    note = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_, **__: clock.append(time.perf_counter())
+    timer = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_, **__: step_times.append(time.perf_counter())
     )
-    model.fit(windows[:, :-1], windows[:, 1:], BATCH, shuffle=False, callbacks=[note], verbose=0)
-    timed = clock[recipe.UNTIMED :]
-    print(json.dumps({"rate": (len(timed) - 1) * BATCH * CONTEXT / (timed[-1] - timed[0])}))
+    model.fit(windows[:, :-1], windows[:, 1:], BATCH, shuffle=False, callbacks=[timer], verbose=0)
+    timed = step_times[recipe.UNTIMED_STEPS :]
+    print(json.dumps({"throughput": (len(timed) - 1) * BATCH * CONTEXT / (timed[-1] - timed[0])}))
 
 
 if __name__ == "__main__":

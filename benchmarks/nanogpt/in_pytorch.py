@@ -1,4 +1,4 @@
-"""The baseline: the recipe in eager PyTorch. Prints one JSON object.
+"""Trains the baseline, nanoGPT's recipe in eager PyTorch, and prints one JSON object.
 
 python in_pytorch.py TEXT [STEPS]
 """
@@ -15,9 +15,9 @@ from torch import nn
 from torch.nn import functional
 
 
-def linear(inputs: int, outputs: int, spread: float = recipe.SPREAD) -> nn.Linear:
+def linear(inputs: int, outputs: int, std: float = recipe.INIT_STD) -> nn.Linear:
     layer = nn.Linear(inputs, outputs, bias=False)
-    nn.init.normal_(layer.weight, std=spread)
+    nn.init.normal_(layer.weight, std=std)
     return layer
 
 
@@ -25,12 +25,12 @@ class Block(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.project = nn.Sequential(nn.LayerNorm(WIDTH, bias=False), linear(WIDTH, 3 * WIDTH))
-        self.merge = linear(WIDTH, WIDTH, recipe.SPREAD_OUT)
+        self.merge = linear(WIDTH, WIDTH, recipe.RESIDUAL_STD)
         self.mlp = nn.Sequential(
             nn.LayerNorm(WIDTH, bias=False),
             linear(WIDTH, 4 * WIDTH),
             nn.GELU(),
-            linear(4 * WIDTH, WIDTH, recipe.SPREAD_OUT),
+            linear(4 * WIDTH, WIDTH, recipe.RESIDUAL_STD),
         )
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -44,24 +44,26 @@ class Block(nn.Module):
 class Model(nn.Module):
     def __init__(self, symbols: int) -> None:
         super().__init__()
-        self.symbols = nn.Parameter(torch.randn(symbols, WIDTH) * recipe.SPREAD)
-        self.places = nn.Parameter(torch.randn(CONTEXT, WIDTH) * recipe.SPREAD)
+        self.symbols = nn.Parameter(torch.randn(symbols, WIDTH) * recipe.INIT_STD)
+        self.positions = nn.Parameter(torch.randn(CONTEXT, WIDTH) * recipe.INIT_STD)
         blocks = (Block() for _ in range(recipe.LAYERS))
         self.body = nn.Sequential(*blocks, nn.LayerNorm(WIDTH, bias=False))
 
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
-        """The loss on every symbol of each window but its first."""
+        """Return the loss on every symbol of each window except its first."""
         inputs, targets = windows[:, :-1], windows[:, 1:]
-        x = functional.embedding(inputs, self.symbols) + self.places[: inputs.shape[1]]
+        x = functional.embedding(inputs, self.symbols) + self.positions[: inputs.shape[1]]
         logits = functional.linear(self.body(x), self.symbols)
         return functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
 
 
 def validate(model: Model, text: torch.Tensor) -> float:
-    """Every symbol but the first once, in windows that do not overlap."""
+    """Return the mean loss on every symbol but the first, in windows that do not overlap."""
     windows = text.unfold(0, CONTEXT + 1, CONTEXT)
     rest = text[len(windows) * CONTEXT :]
-    batches = [*windows.split(64), *[rest[None]] * (len(rest) > 1)]
+    batches = list(windows.split(64))
+    if len(rest) > 1:
+        batches.append(rest[None])
     with torch.no_grad():
         return torch.cat([model(batch) for batch in batches]).mean().item()
 
@@ -75,23 +77,32 @@ def main(path: str, steps: int) -> None:
     model = Model(len(symbols)).to(device)
     groups = [
         {"params": [p for p in model.parameters() if p.dim() == rank], "weight_decay": decay}
-        for rank, decay in ((2, recipe.DECAY), (1, 0.0))
+        for rank, decay in ((2, recipe.WEIGHT_DECAY), (1, 0.0))
     ]
     optimizer = torch.optim.AdamW(groups, betas=recipe.BETAS, fused=device == "cuda")
-    windows, clock = train.unfold(0, CONTEXT + 1, 1), [time.perf_counter()]
+    windows, step_times = train.unfold(0, CONTEXT + 1, 1), [time.perf_counter()]
     for step in range(steps):
         for group in optimizer.param_groups:
-            group["lr"] = recipe.rate(step)
+            group["lr"] = recipe.learning_rate(step)
         loss = model(windows[torch.randint(len(windows), (BATCH,))]).mean()
         optimizer.zero_grad()
         loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), recipe.CLIP)
+        nn.utils.clip_grad_norm_(model.parameters(), recipe.CLIP_NORM)
         optimizer.step()
         loss.item()  # waits for a GPU
-        clock.append(time.perf_counter())
-    rate = (steps - recipe.UNTIMED) * BATCH * CONTEXT / (clock[-1] - clock[recipe.UNTIMED])
-    figures = {"seconds": clock[-1] - clock[0], "rate": rate, "loss": validate(model, valid)}
-    print(json.dumps(figures | {"device": device}))
+        step_times.append(time.perf_counter())
+    throughput = (
+        (steps - recipe.UNTIMED_STEPS)
+        * BATCH
+        * CONTEXT
+        / (step_times[-1] - step_times[recipe.UNTIMED_STEPS])
+    )
+    results = {
+        "seconds": step_times[-1] - step_times[0],
+        "throughput": throughput,
+        "loss": validate(model, valid),
+    }
+    print(json.dumps(results | {"device": device}))
 
 
 if __name__ == "__main__":

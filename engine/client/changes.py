@@ -1,4 +1,4 @@
-"""Turning `set`, `reload`, `resume` and `move` into checked changes.
+"""Turns `set`, `reload`, `resume` and `move` into checked changes, and delivers them.
 
 Data is prepared here, in the caller's process, so that training never waits for it.
 """
@@ -9,8 +9,13 @@ from functools import partial
 from typing import Literal
 
 from gputui.engine.client import commands
-from gputui.engine.client.commands import Patience, Reply
-from gputui.engine.client.placement import as_set, offers, place, seat
+from gputui.engine.client.commands import Poller, Reply
+from gputui.engine.client.placement import (
+    apply_cpu_setting,
+    chief_membership,
+    list_offers,
+    preview_devices,
+)
 from gputui.engine.config import document, keys
 from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
@@ -32,13 +37,13 @@ def plan(
     devices: list[Device] | None,
     on_progress: OnProgress,
 ) -> Change:
-    """A change that the worker will accept. Raises InputError if it would not."""
+    """Build a change that the worker will accept. Raises InputError if it would refuse it."""
     spec = folder.spec()
     if verb == "reload":
-        # What someone has just set is not in the file yet, and its old value there is no edit.
-        coming = {key for c in folder.inbox.changes() if not c.written for key in c.values}
+        # A pending `set` is not in the file yet, so the old value there must not count as an edit.
+        pending_keys = {key for c in folder.inbox.changes() if not c.written for key in c.values}
         edits = keys.differences(spec.config, document.read(folder.config))
-        values = {key: value for key, value in edits.items() if key not in coming}
+        values = {key: value for key, value in edits.items() if key not in pending_keys}
     elif values:
         document.check_syntax(folder.config)
     revised = spec.revise(values)
@@ -47,17 +52,17 @@ def plan(
         try:
             data = spec.data.reread(revised.config, on_progress)
         except InputError as error:
-            other_way = " (`gputui set` changes keys without reading the data)"
-            raise InputError(f"{error}{other_way if verb == 'reload' and values else ''}") from None
+            hint = " (`gputui set` changes keys without reading the data)"
+            raise InputError(f"{error}{hint if verb == 'reload' and values else ''}") from None
         revised = spec.revise(values, data)
     revised.check(devices or folder.devices())
     if verb == "resume" or revised.data == spec.data:
         folder.link_data(revised.data)
-    # After a failure, an edit to the code is most likely its cure.
-    mended = (
+    # After a failure, an edit to the user's code is most likely the fix for it, so take it up.
+    code_fixed = (
         verb == "resume" and folder.status().state == "failed" and user_code.edited_files(spec.code)
     )
-    if verb == "reload" or mended:
+    if verb == "reload" or code_fixed:
         recorded = spec.task.record_code(revised.config, spec.code)
     else:
         recorded = spec.task.revise_code(spec, revised.config)
@@ -72,24 +77,27 @@ async def resume(
     timeout: float | None,
     on_progress: OnProgress | None,
 ) -> Reply:
+    """Make the run go on: start a worker if it has none, or else unpause the one that it has."""
     task = folder.first_spec().task
-    patience, request = Patience(folder, timeout), as_set(request, task, values)
+    poller, request = Poller(folder, timeout), apply_cpu_setting(request, task, values)
     names_devices = replace(request, queue=False, cluster=False) != Request()
     while True:
-        status, attended = folder.status(), folder.has_writer
-        if status.state == "done" and not (values or folder.inbox.changes() or _rewound(folder)):
+        status, has_writer = folder.status(), folder.has_writer
+        if status.state == "done" and not (
+            values or folder.inbox.changes() or _has_unused_rollback(folder)
+        ):
             advice = (
                 "; to go on, raise train.epochs or train.steps" if task.traits.known_end else ""
             )
             return Reply(status.step, f"already done{advice}")
-        if not attended or (status.state == "queued" and names_devices):
-            devices = await asyncio.to_thread(place, request, folder.devices())
-            order = await run_cancellable(
+        if not has_writer or (status.state == "queued" and names_devices):
+            devices = await asyncio.to_thread(preview_devices, request, folder.devices())
+            change = await run_cancellable(
                 partial(plan, folder, "resume", values, devices), on_progress
             )
-            if attended:  # it leaves the queue, now that the new request is known to be sound
+            if has_writer:  # leave the queue, now that the new request is known to be valid
                 await commands.steer(folder, ControlCommand("stop"), timeout)
-            elif reply := _start_worker(folder, order, request):
+            elif reply := _start_worker(folder, change, request):
                 return reply
         elif status.live and request.cluster:
             raise InputError(
@@ -101,19 +109,20 @@ async def resume(
             if names_devices:
                 moved = await _move(folder, "resume", values, request, timeout, on_progress)
             if values and not moved:
-                order = await run_cancellable(
+                change = await run_cancellable(
                     partial(plan, folder, "resume", values, None), on_progress
                 )
-                await commands.change(folder, order, timeout)
+                await commands.send_change(folder, change, timeout)
             values = {}
             if moved:
                 return moved
             if reply := await commands.steer(folder, ControlCommand("resume"), timeout):
                 return reply
-        await patience.wait()
+        await poller.wait()
 
 
 async def move(folder: RunFolder, request: Request, timeout: float | None) -> Reply:
+    """Move a live run to other devices, or queue a queued run for them instead."""
     status = folder.status()
     if status.state == "queued":
         return await resume(folder, {}, request, timeout, None)
@@ -131,42 +140,43 @@ async def _move(
     timeout: float | None,
     on_progress: OnProgress | None,
 ) -> Reply | None:
-    """None if the run is on those devices already."""
+    """Claim the devices and send the change. Returns None if the run is on them already."""
     current = folder.devices()
-    if request.queue and request.gpus:  # named cards are wanted only if they are free
-        named = set(place(request)) - set(current)
-        if busy := [o.device.label for o in offers() if o.device in named and not o.free]:
+    if request.queue and request.gpus:  # a live run cannot queue, so the GPUs must be free
+        requested = set(preview_devices(request)) - set(current)
+        if busy := [o.device.label for o in list_offers() if o.device in requested and not o.free]:
             raise InputError(f"{', '.join(busy)} in use: stop the run to queue for that")
     with wrap_os_errors("cannot claim the devices"):
         devices, claim = claims.reserve(replace(request, queue=False), current, holds_current=True)
-    with claim:  # until the worker has its own
+    with claim:  # held until the worker has claimed the devices itself
         if devices == current:
             return None
-        order = await run_cancellable(partial(plan, folder, verb, values, devices), on_progress)
-        return await commands.change(folder, order, timeout)
+        change = await run_cancellable(partial(plan, folder, verb, values, devices), on_progress)
+        return await commands.send_change(folder, change, timeout)
 
 
-def _rewound(folder: RunFolder) -> bool:
-    """It has been given other weights, and no worker has taken them up yet."""
+def _has_unused_rollback(folder: RunFolder) -> bool:
+    """Whether the latest checkpoint came from a rollback that no worker has gone on from yet."""
     saved = folder.checkpoints.latest()
     return saved is not None and saved.label.startswith(ROLLBACK_LABEL)
 
 
-def _start_worker(folder: RunFolder, order: Change, request: Request) -> Reply | None:
-    """None if another writer got there first."""
+def _start_worker(folder: RunFolder, change: Change, request: Request) -> Reply | None:
+    """Record the change and spawn a worker. Returns None if another writer took the lock first."""
     lock = folder.take_lock()
     if lock is None:
         return None
     with lock:
         devices, claim = claims.reserve(request, folder.devices())
         with claim:
-            member = seat(request, devices, folder.spec())
-            if order.values or order.code is not None:
-                folder.record_change(Change("resume", order.values, order.data, code=order.code))
+            member = chief_membership(request, devices, folder.spec())
+            if change.values or change.code is not None:
+                folder.record_change(Change("resume", change.values, change.data, code=change.code))
             saved = folder.checkpoints.latest()
             launch.spawn(folder, lock, devices, claim, member)
             text = "resuming on " + ", ".join(device.label for device in devices)
-            text += f", and on {member.size - 1} more of the cluster's hosts" if member else ""
+            if member:
+                text += f", and on {member.size - 1} more of the cluster's hosts"
             if claim.ticket:
                 text = f"queued, and waiting for {claims.queued_for(claim)}"
     return Reply(saved.step if saved else 0, text)

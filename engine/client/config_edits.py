@@ -1,4 +1,4 @@
-"""A run's config.toml in a person's hands: how it differs from the run, and undoing that."""
+"""Compares a run's config.toml with the run's settings, and undoes a user's edits to it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,8 @@ from gputui.engine.runs.folder import RunFolder
 
 @dataclass(frozen=True)
 class Edit:
+    """One key whose value in config.toml differs from the run's, and `when` it may change."""
+
     key: str
     old: Any
     new: Any
@@ -20,12 +22,15 @@ class Edit:
 
 @dataclass(frozen=True)
 class Edits:
+    """The differences between a run's config.toml and its settings."""
+
     changed: list[Edit]
     fault: str
-    """Why `reload` would refuse them, as far as can be told without reading the data."""
+    """Why `reload` would refuse the edits, or empty. The data is not read to find this out."""
 
 
-def edits(folder: RunFolder) -> Edits:
+def find(folder: RunFolder) -> Edits:
+    """Compare config.toml with the run's settings."""
     spec, changed = folder.spec(), []
     old = keys.flatten(spec.config)
     try:
@@ -37,13 +42,13 @@ def edits(folder: RunFolder) -> Edits:
     return Edits(changed, "")
 
 
-def text(folder: RunFolder) -> bytes:
-    folder.write_settings({})  # which makes the file, if it has been deleted
+def read_text(folder: RunFolder) -> bytes:
+    folder.write_settings({})  # this writes the file again if it has been deleted
     return folder.config.read_bytes()
 
 
 def discard(folder: RunFolder, before: bytes) -> None:
-    """The text from `before` keeps its comments, but the run may have been changed since."""
+    """Restore the text from `before`, with its comments, then update keys changed since then."""
     write_atomically(folder.config, before)
     spec = folder.spec()
     try:
@@ -52,6 +57,8 @@ def discard(folder: RunFolder, before: bytes) -> None:
         document.write(folder.config, spec.config, spec.task)
         return
     if stale:
-        own = keys.flatten(spec.config)
-        limits = {key: own[key] for key in ("train.steps", "train.epochs") if own[key] is not None}
-        document.update(folder.config, {key: own.get(key) for key in stale} | limits)
+        current = keys.flatten(spec.config)
+        limits = {
+            key: current[key] for key in ("train.steps", "train.epochs") if current[key] is not None
+        }
+        document.update(folder.config, {key: current.get(key) for key in stale} | limits)

@@ -1,4 +1,4 @@
-"""From a ledger's decisions to the checkpoints that hold their weights."""
+"""Finds the checkpoints that hold the weights of the ledger's decisions."""
 
 from collections.abc import Sequence
 
@@ -11,38 +11,42 @@ from gputui.engine.runs.inbox import GateOverride, Rollback
 from gputui.engine.runs.rollback import ACCEPTED_ANYWAY
 
 
-def kept(folder: RunFolder, decisions: Sequence[Decision]) -> list[str | None]:
+def checkpoint_names(folder: RunFolder, decisions: Sequence[Decision]) -> list[str | None]:
+    """Return the name of each decision's checkpoint, or None where it is no longer kept."""
     # Several decisions may share a step. The best loss, and who decided, tell them apart.
     names = {}
-    for found in reversed(folder.checkpoints.readable()):
-        saved, rolled_back = found.manifest, found.label.startswith(ROLLBACK_LABEL)
-        names[saved.kind, found.step, saved.progress.best_loss, rolled_back] = found.name
+    for checkpoint in reversed(folder.checkpoints.readable()):
+        manifest, from_rollback = checkpoint.manifest, checkpoint.label.startswith(ROLLBACK_LABEL)
+        key = manifest.kind, checkpoint.step, manifest.progress.best_loss, from_rollback
+        names[key] = checkpoint.name
 
-    def name(made: Decision) -> str | None:
-        by_user = made.reason.startswith((ACCEPTED_ANYWAY, "rolled back on request"))
-        kind = "accepted" if made.accepted else "rejected"
-        return names.get((kind, made.step, made.best_loss, by_user))
+    def name(decision: Decision) -> str | None:
+        by_user = decision.reason.startswith((ACCEPTED_ANYWAY, "rolled back on request"))
+        kind = "accepted" if decision.accepted else "rejected"
+        return names.get((kind, decision.step, decision.best_loss, by_user))
 
     return list(map(name, decisions))
 
 
-def overrule(folder: RunFolder, number: int | None) -> Rollback:
-    """The order that accepts a rejected round: by default, the last."""
+def accept_command(folder: RunFolder, number: int | None) -> Rollback:
+    """Build the command that accepts a rejected round, which by default is the last one."""
     folder.first_spec().task.require("accept", folder.name)
     rejected, halved = _rejections(folder)
     if not rejected:
         raise InputError(f"{folder.name} has no rejected round")
-    names = dict(zip(rejected, kept(folder, list(rejected.values())), strict=True))
+    names = dict(zip(rejected, checkpoint_names(folder, list(rejected.values())), strict=True))
     number = max(rejected) if number is None else number
     if name := names.get(number):
         return Rollback(name, GateOverride(rejected[number], number in halved))
-    why = "is no longer kept (see checkpoint.keep)" if number in rejected else "was not rejected"
+    problem = (
+        "is no longer kept (see checkpoint.keep)" if number in rejected else "was not rejected"
+    )
     others = ", ".join(str(other) for other in names if names[other]) or "none"
-    raise InputError(f"round {number} {why}; rejected rounds that are kept: {others}")
+    raise InputError(f"round {number} {problem}; rejected rounds that are kept: {others}")
 
 
 def _rejections(folder: RunFolder) -> tuple[dict[int, Decision], set[int]]:
-    """The rejected rounds by number, and those whose halving of the rate still stands."""
+    """Return the rejected rounds by number, and those whose learning rate halving still stands."""
     rejected: dict[int, Decision] = {}
     halved: set[int] = set()
     for event in journal.Reader(folder.journal):
@@ -56,6 +60,8 @@ def _rejections(folder: RunFolder) -> tuple[dict[int, Decision], set[int]]:
             case Command(ok=True) if "optimizer.lr = " in event.reason:
                 halved.clear()
             case Started():
-                rejected = {n: made for n, made in rejected.items() if made.step <= event.step}
+                rejected = {
+                    n: decision for n, decision in rejected.items() if decision.step <= event.step
+                }
                 halved &= rejected.keys()
     return rejected, halved

@@ -1,4 +1,4 @@
-"""`check`: what a run would be like, without starting one."""
+"""`check`: reports what a run would be like, without starting one."""
 
 import asyncio
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gputui.engine.client import run_request
-from gputui.engine.client.placement import as_set, at_once, place
+from gputui.engine.client.placement import apply_cpu_setting, available_now, preview_devices
 from gputui.engine.client.query_process import ask
 from gputui.engine.devices import choice
 from gputui.engine.errors import wrap_os_errors
@@ -21,10 +21,12 @@ from gputui.engine.run_spec import RunSpec
 
 @dataclass(frozen=True)
 class Report:
+    """What `check` found out about the data and the model of a run of `task`."""
+
     task: str
     data: DataReport
     model: Tried | None
-    """What one step showed, if one was taken."""
+    """The results of the trial step, or None if no step was taken."""
 
 
 async def check(
@@ -35,36 +37,37 @@ async def check(
     step: bool | None = None,
     on_progress: OnProgress | None = None,
 ) -> Report:
-    """Report on the data that these keys name. The keys also select the task.
+    """Report on the data that `settings` and the `config` file name. They also select the task.
 
-    One `step` is taken too: by default, if any `model` key is set.
+    With `step`, one training step is taken too. By default it is taken if any `model` key is set.
+    Raises InputError on bad input, or if a step needs devices that are busy.
     """
-    wish = run_request.for_any_command(await run_request.read_settings(config, settings))
+    requested = run_request.for_any_command(await run_request.read_settings(config, settings))
     if step is None:
-        step = any(key.startswith("model.") for key in wish.values)
+        step = any(key.startswith("model.") for key in requested.values)
     if step:
-        wish.task.require("trial_step")
-    request = as_set(devices or choice.Request(), wish.task, wish.values)
-    notices = wish.notices
-    towers = await asyncio.to_thread(at_once, request) if request.queue else []
+        requested.task.require("trial_step")
+    request = apply_cpu_setting(devices or choice.Request(), requested.task, requested.values)
+    notices = requested.notices
+    towers = await asyncio.to_thread(available_now, request) if request.queue else []
     if step and request.queue and not towers:
         step, notices = False, [*notices, "no step was taken, as the devices are not free yet"]
     try:
-        towers = towers or await asyncio.to_thread(place, request)
+        towers = towers or await asyncio.to_thread(preview_devices, request)
     except choice.DevicesBusy:
         if step:
             raise
-        # Busy cards can still say what the defaults would be.
+        # Busy GPUs are good enough for sizing the defaults.
         towers = choice.resolve(request).weakest_devices
-    spec = await run_cancellable(partial(wish.prepare, towers), on_progress)
-    found = await asyncio.to_thread(report_on_data, spec, len(towers))
-    found.warnings.extend(notices)
+    spec = await run_cancellable(partial(requested.prepare, towers), on_progress)
+    data_report = await asyncio.to_thread(report_on_data, spec, len(towers))
+    data_report.warnings.extend(notices)
     tried = None
     if step:
         answer = await ask(Trial(spec, towers))
         tried = answer.tried
-        found.warnings.extend(answer.notices)
-    return Report(wish.task.name, found, tried)
+        data_report.warnings.extend(answer.notices)
+    return Report(requested.task.name, data_report, tried)
 
 
 def report_on_data(spec: RunSpec, towers: int) -> DataReport:

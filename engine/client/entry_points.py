@@ -32,13 +32,14 @@ async def train(
     settings: Mapping[str, Any] | None = None,
     on_progress: OnProgress | None = None,
 ) -> Run:
-    """Start training, in a worker that outlives this process: a byte-level language model on a
-    `corpus`, a translation model on a `source` and a `target` or on a `bitext`, or a
-    classifier or a regression on `frames`.
+    """Start training in a worker that outlives this process.
+
+    It trains a byte-level language model on a `corpus`, a translation model on a `source` and a
+    `target` or on a `bitext`, or a classifier or a regression on `frames`.
 
     `settings` (by flat key) override the `config` file, which overrides the defaults. A run
     with no `name` is named after its corpus. `on_progress` is called, from another thread, while
-    a corpus is prepared. Raises InputError, with nothing changed, on bad input.
+    data is prepared. Returns the new run. Raises InputError, with nothing changed, on bad input.
     """
     files = {
         "data.train": corpus,
@@ -65,9 +66,9 @@ async def cluster(
     settings: Mapping[str, Any] | None = None,
     on_progress: OnProgress | None = None,
 ) -> Run:
-    """Start k-means on a file of points. The other arguments are as for `train`."""
-    given = {"data.train": points, "kmeans.k": k}
-    values = await run_request.read_settings(config, settings, given)
+    """Start k-means with `k` clusters on a file of `points`. The rest is as for `train`."""
+    arguments = {"data.train": points, "kmeans.k": k}
+    values = await run_request.read_settings(config, settings, arguments)
     return await start_request(
         run_request.for_command("cluster", values), name, devices, on_progress
     )

@@ -1,4 +1,4 @@
-"""Taking part in a cluster's run, from a host other than the chief."""
+"""Joins a multi-host run from a host other than the chief."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ import msgspec
 
 from gputui.engine import files
 from gputui.engine.client import run_request
-from gputui.engine.client.placement import place
+from gputui.engine.client.placement import preview_devices
 from gputui.engine.client.run_request import Paths
 from gputui.engine.config import keys
 from gputui.engine.devices import claims
@@ -31,7 +31,10 @@ from gputui.engine.runs import launch
 
 
 class Part:
-    """This host's process in a run. It outlives its starter, and ends with the run."""
+    """This host's process in a multi-host run. It outlives its starter, and ends with the run.
+
+    `chief` is the chief's address, and `log` is the file that has this process's output.
+    """
 
     def __init__(self, process: "subprocess.Popen[bytes]", chief: str, log: Path) -> None:
         self._process = process
@@ -43,21 +46,25 @@ class Part:
         self._process.terminate()
 
     async def wait(self) -> tuple[Ending, str]:
-        """How the run ended, and why. Raises InputError if the chief refused the cluster."""
+        """Wait for the run to end, and return its final state and the reason.
+
+        Raises InputError if the chief refused the hosts, and GputuiError if this host's process
+        died.
+        """
         while self._process.poll() is None:
             await asyncio.sleep(0.05)
-        # TensorFlow's threads may have had a word after it.
-        said = re.findall(rb'^\{"type":"Farewell".*\}$', self.log.read_bytes(), re.MULTILINE)
-        if not said:
+        # TensorFlow's threads may have logged more after the shutdown message.
+        lines = re.findall(rb'^\{"type":"Farewell".*\}$', self.log.read_bytes(), re.MULTILINE)
+        if not lines:
             raise GputuiError(f"this host's process died without a word: see {self.log}")
-        farewell = msgspec.json.decode(said[-1], type=Shutdown)
-        if farewell.state == "refused":
-            raise InputError(farewell.reason)
-        return "stopped" if farewell.state == "restarting" else farewell.state, farewell.reason
+        shutdown = msgspec.json.decode(lines[-1], type=Shutdown)
+        if shutdown.state == "refused":
+            raise InputError(shutdown.reason)
+        return "stopped" if shutdown.state == "restarting" else shutdown.state, shutdown.reason
 
 
 def is_chief() -> bool:
-    """Whether `TF_CONFIG`, or Slurm, makes this process the one that owns the run."""
+    """Whether `TF_CONFIG` or Slurm makes this process the chief, which owns the run."""
     return membership.find(os.environ).rank == 0
 
 
@@ -72,32 +79,33 @@ async def join(
 ) -> Part:
     """Join the run that the chief starts, resumes or forks with `Request(cluster=True)`.
 
-    The arguments are as for `train`. The chief refuses to start if any that are given lead to
-    other data, code or settings than its own.
+    The arguments are as for `train`. The chief refuses to start if any that are given lead to other
+    data, code or settings than its own. Returns this host's process. Raises InputError on bad
+    input, for a queued request, and on the chief itself.
     """
     member, request = membership.find(os.environ), replace(devices or Request(), cluster=False)
     if member.rank == 0 or request.queue:
         raise InputError(
             membership.NO_QUEUE if request.queue else "the chief starts the run itself"
         )
-    given = {"data.train": corpus} | {f"data.{name}": paths for name, paths in data.items()}
+    arguments = {"data.train": corpus} | {f"data.{name}": paths for name, paths in data.items()}
     values = keys.check(settings or {})
-    claim = agreement.of_values(values)
-    if member.role == "tower" and (config or any(given.values())):
-        wish = run_request.for_command(
-            "train", await run_request.read_settings(config, settings, given)
+    expectations = agreement.of_values(values)
+    if member.role == "tower" and (config or any(arguments.values())):
+        requested = run_request.for_command(
+            "train", await run_request.read_settings(config, settings, arguments)
         )
-        towers = await asyncio.to_thread(place, request)
-        spec = await run_cancellable(partial(wish.prepare, towers), on_progress)
-        claim, values = agreement.of_spec(spec), wish.values
+        towers = await asyncio.to_thread(preview_devices, request)
+        spec = await run_cancellable(partial(requested.prepare, towers), on_progress)
+        expectations, values = agreement.of_spec(spec), requested.values
 
     with wrap_os_errors("cannot join the run"):
-        towers, held = (
+        towers, claim = (
             claims.reserve(request) if member.role == "tower" else ([], claims.DeviceClaim())
         )
         wait = values.get("cluster.wait", ClusterConfig().wait)
-        ticket = FollowerArgs(rendezvous.hello(member, towers, claim), wait)
+        args = FollowerArgs(rendezvous.hello(member, towers, expectations), wait)
         log = files.home() / "hosts" / f"{member.address}.log"
         files.make_private_folder(log.parent)
-        with held:
-            return Part(launch.spawn_follower(ticket, held, log), member.chief, log)
+        with claim:
+            return Part(launch.spawn_follower(args, claim, log), member.chief, log)

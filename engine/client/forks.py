@@ -1,4 +1,4 @@
-"""`fork`: a new run that goes on from another's checkpoint."""
+"""`fork`: starts a new run that goes on from another run's checkpoint."""
 
 import contextlib
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import partial
 
 import msgspec
 
-from gputui.engine.client.placement import seat
+from gputui.engine.client.placement import chief_membership
 from gputui.engine.config import keys
 from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
@@ -22,65 +22,77 @@ from gputui.engine.runs.inbox import Change
 
 @dataclass(frozen=True)
 class Fork:
+    """Everything that a fork needs, read and checked before its folder is made."""
+
     parent: RunFolder
     spec: RunSpec
     values: keys.Values
     copies: list[tuple[Checkpoint, Snapshot]]
-    """The checkpoint to go on from, after the one that was best at its time."""
+    """The checkpoint to go on from comes last, after the one that was best at its time."""
     notices: list[str]
 
 
 def plan(
-    parent: RunFolder, wanted: str, values: keys.Values, rebuild: bool, on_progress: OnProgress
+    parent: RunFolder,
+    checkpoint_name: str,
+    values: keys.Values,
+    rebuild: bool,
+    on_progress: OnProgress,
 ) -> Fork:
     """Read and check all that the fork needs. The parent may be training meanwhile."""
     notices: list[str] = []
-    found, snapshot = parent.checkpoints.load(wanted, notices.append)
-    copies, before = [(found, snapshot)], found.manifest.spec
-    if found.manifest.best not in (None, found.name):
-        with contextlib.suppress(InputError):  # the worker says so, if the best is lost
-            copies.insert(0, parent.checkpoints.load(str(found.manifest.best), notices.append))
-    notices.append(f"forked from {parent.name} at step {found.step}")
+    checkpoint, snapshot = parent.checkpoints.load(checkpoint_name, notices.append)
+    copies, parent_spec = [(checkpoint, snapshot)], checkpoint.manifest.spec
+    if checkpoint.manifest.best not in (None, checkpoint.name):
+        with contextlib.suppress(InputError):  # the worker reports a lost best checkpoint
+            copies.insert(0, parent.checkpoints.load(str(checkpoint.manifest.best), notices.append))
+    notices.append(f"forked from {parent.name} at step {checkpoint.step}")
 
-    task, config = before.task, keys.revise(before.config, values, fork=True)
+    task, config = parent_spec.task, keys.revise(parent_spec.config, values, fork=True)
     keys.refuse_unused(values, task)
     if rebuild:
         task.require("rebuild_vocabulary", parent.name)
-    parent.restore_to_cache(before.data)
+    parent.restore_to_cache(parent_spec.data)
     forked = task.fork_data(
-        before, parent.data, config, rebuild_vocabulary=rebuild, on_progress=on_progress
+        parent_spec, parent.data, config, rebuild_vocabulary=rebuild, on_progress=on_progress
     )
     copies = [(c, Snapshot(forked.convert_arrays(s.arrays), s.state)) for c, s in copies]
     notices += forked.notices
-    if forked.data != before.data:
+    if forked.data != parent_spec.data:
         notices += [text for part in forked.data.stored for text in part.notices]
-    spec = RunSpec(config, forked.data, task.revise_code(before, config))
+    spec = RunSpec(config, forked.data, task.revise_code(parent_spec, config))
     return Fork(parent, spec, values, copies, notices)
 
 
 def start(fork: Fork, name: str, request: Request) -> RunFolder:
+    """Claim devices, make the fork's folder and spawn its worker."""
     with wrap_os_errors("cannot make the run"):
         towers, claim = claims.reserve(request, fork.parent.devices())
         with claim:
             fork.spec.check(towers)
-            member = seat(request, towers, fork.spec)
-            fill = partial(_fill, fork)
-            made = RunFolder.create(name, fork.spec, exact=True, notices=fork.notices, fill=fill)
-            with made as (folder, lock):
+            member = chief_membership(request, towers, fork.spec)
+            fill = partial(_copy_checkpoints, fork)
+            creation = RunFolder.create(
+                name, fork.spec, exact=True, notices=fork.notices, fill=fill
+            )
+            with creation as (folder, lock):
                 launch.spawn(folder, lock, towers, claim, member)
     return folder
 
 
-def _fill(fork: Fork, folder: RunFolder) -> None:
+def _copy_checkpoints(fork: Fork, folder: RunFolder) -> None:
     best = None
     for checkpoint, snapshot in fork.copies:
-        was = checkpoint.manifest
+        manifest = checkpoint.manifest
         is_best = checkpoint.name == fork.copies[-1][0].manifest.best
         request = SaveRequest(
-            "accepted" if is_best else "plain", checkpoint.label, is_best, was.epoch
+            kind="accepted" if is_best else "plain",
+            label=checkpoint.label,
+            best=is_best,
+            epoch=manifest.epoch,
         )
-        saved = folder.checkpoints.save(request, snapshot, was.progress, fork.spec, best=best)
+        saved = folder.checkpoints.save(request, snapshot, manifest.progress, fork.spec, best=best)
         best = saved.manifest.best
     status.update(folder.heartbeat, **msgspec.structs.asdict(saved.manifest.progress))
-    if fork.values:  # the setup has them, but the job must hear that they were set
+    if fork.values:  # the spec has these values, but the job must learn that a user set them
         folder.inbox.put(Change("set", fork.values, written=True))

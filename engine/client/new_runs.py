@@ -1,4 +1,4 @@
-"""Making a new run. Everything that can be refused is checked before its folder exists."""
+"""Starts new runs. Everything that can be refused is checked before a run's folder exists."""
 
 import asyncio
 from collections.abc import Mapping
@@ -8,7 +8,13 @@ from typing import Any
 
 from gputui.engine import tasks
 from gputui.engine.client import run_request
-from gputui.engine.client.placement import Offer, as_set, offers, place, seat
+from gputui.engine.client.placement import (
+    Offer,
+    apply_cpu_setting,
+    chief_membership,
+    list_offers,
+    preview_devices,
+)
 from gputui.engine.client.run import Run
 from gputui.engine.config import keys
 from gputui.engine.devices import claims
@@ -41,37 +47,40 @@ async def start(
 
 
 async def start_request(
-    wish: run_request.RunRequest,
+    requested: run_request.RunRequest,
     name: str | None,
     devices: Request | None,
     on_progress: OnProgress | None,
 ) -> Run:
+    """Prepare the data, claim devices, make the run's folder and spawn its worker."""
     if name is not None:
         check_name(name)
-    request = as_set(devices or Request(), wish.task, wish.values)
-    seat(request)  # refuse now, not after a long preparation
-    towers = await asyncio.to_thread(place, request)
-    spec = await run_cancellable(partial(wish.prepare, towers), on_progress)
-    member = seat(request, towers, spec)
-    wanted = name or _default_name(spec)
+    request = apply_cpu_setting(devices or Request(), requested.task, requested.values)
+    chief_membership(request)  # refuse now, not after a long preparation
+    towers = await asyncio.to_thread(preview_devices, request)
+    spec = await run_cancellable(partial(requested.prepare, towers), on_progress)
+    member = chief_membership(request, towers, spec)
+    base_name = name or _default_name(spec)
     # Nothing is awaited from here on, so a caller that is cancelled never leaves a run behind.
     with wrap_os_errors("cannot make the run"):
         towers, claim = claims.reserve(request)
-        made = RunFolder.create(wanted, spec, exact=name is not None, notices=wish.notices)
-        with claim, made as (folder, lock):
+        creation = RunFolder.create(
+            base_name, spec, exact=name is not None, notices=requested.notices
+        )
+        with claim, creation as (folder, lock):
             launch.spawn(folder, lock, towers, claim, member)
     return Run(folder)
 
 
 async def cards() -> list[Offer]:
-    """The GPUs that a run could be given, and which of them are free."""
-    return await asyncio.to_thread(offers)
+    """Return the GPUs that a run could be given, and whether each is free."""
+    return await asyncio.to_thread(list_offers)
 
 
 async def gpus_ready(count: int) -> bool:
     """Whether this many GPUs are idle, with the CUDA libraries installed."""
     try:
-        devices = await asyncio.to_thread(place, Request(towers=count))
+        devices = await asyncio.to_thread(preview_devices, Request(towers=count))
     except InputError:
         return False
     return devices[0].kind == "gpu" and bool(cuda_libraries())

@@ -1,4 +1,4 @@
-"""Choosing devices with the user's other runs in mind."""
+"""Chooses a run's devices, taking into account those that the user's other runs hold."""
 
 import dataclasses
 import os
@@ -18,29 +18,36 @@ from gputui.engine.tasks.spec import AnyTask
 
 @dataclass(frozen=True)
 class Offer:
-    """A card that a run could be given."""
+    """A GPU that a run could be given, and whether it is `free` now."""
 
     device: Device
     free: bool
 
 
-def as_set(request: Request, task: AnyTask, values: Values) -> Request:
+def apply_cpu_setting(request: Request, task: AnyTask, values: Values) -> Request:
     """Add `cpu` to a request for devices, if the task's settings ask for the CPU."""
     on_cpu = task.wants_cpu(values) and not request.gpus
     return dataclasses.replace(request, cpu=True) if on_cpu else request
 
 
-def place(request: Request, current: Sequence[Device] = ()) -> list[Device]:
-    """The devices to size and check a run for, which claims none. `current` is as for `choose`."""
+def preview_devices(request: Request, current: Sequence[Device] = ()) -> list[Device]:
+    """Return the devices to size and check a run for, without claiming them.
+
+    `current` has the run's present devices, as for `choice.choose`.
+    """
     if request.queue:
         return choice.resolve(request, current).weakest_devices
     return choice.choose(request, current=current, taken=_unavailable())
 
 
-def seat(
+def chief_membership(
     request: Request, towers: Sequence[Device] = (), spec: RunSpec | None = None
 ) -> Membership | None:
-    """This host's place as a chief, checked for what is known so far. One host is no cluster."""
+    """Return this host's membership as the chief of a multi-host run, or None for one host.
+
+    Raises InputError if this host cannot be the chief. With a `spec`, the run and its towers are
+    checked too.
+    """
     if not request.cluster:
         return None
     member = membership.find(os.environ)
@@ -55,12 +62,13 @@ def seat(
     return member
 
 
-def at_once(request: Request) -> list[Device]:
-    """What a queued request would get now. Empty if it would have to wait."""
+def available_now(request: Request) -> list[Device]:
+    """Return the devices that a queued request would get now, or none if it would have to wait."""
     return choice.resolve(request).allocate(_unavailable())
 
 
-def offers() -> list[Offer]:
+def list_offers() -> list[Offer]:
+    """Return every visible GPU, and whether it is free."""
     taken = _unavailable()
     return [Offer(card, choice.is_idle(card, taken)) for card in choice.visible()]
 

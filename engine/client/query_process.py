@@ -1,4 +1,4 @@
-"""Putting questions to a saved model, in a process of its own."""
+"""Puts questions to a saved model, which runs in a separate process."""
 
 import asyncio
 import contextlib
@@ -18,45 +18,46 @@ _NICENESS = 10
 _ONE_THREAD = dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"), "1")
 
 
-class Answerer:
-    """A process that starts with the first question, on its devices, and stays for the next.
+class QueryProcess:
+    """A process that starts on the devices of its first query, and stays up for later ones.
 
-    One that is `modest` takes one core at a low priority.
+    With `low_priority`, it uses one CPU core and yields to other work.
     """
 
-    def __init__(self, *, modest: bool = False) -> None:
-        self._modest = modest
+    def __init__(self, *, low_priority: bool = False) -> None:
+        self._low_priority = low_priority
         self._process: Process | None = None
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        self._turn = asyncio.Lock()
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
+        self._lock = asyncio.Lock()
 
     async def ask(self, query: Query | Trial) -> Answer:
-        async with self._turn:
+        """Return the answer. Raises InputError for a refused query, and otherwise GputuiError."""
+        async with self._lock:
             try:
                 answer = await self._exchange(query)
-            except BaseException:  # cancelled, too: the next question would get this one's answer
-                await self._end()
+            except BaseException:  # even on cancellation, or the next query would get this answer
+                await self._kill()
                 raise
         if answer.error:
             raise (InputError if answer.refused else GputuiError)(answer.error)
         return answer
 
     async def aclose(self) -> None:
-        await self._end()
-        self._errors.close()
+        await self._kill()
+        self._stderr.close()
 
     async def _exchange(self, query: Query | Trial) -> Answer:
         if self._process is None or self._process.returncode is not None:
-            variables = environment(query.devices) | (_ONE_THREAD if self._modest else {})
+            variables = environment(query.devices) | (_ONE_THREAD if self._low_priority else {})
             self._process = await asyncio.create_subprocess_exec(
                 *launch.python("gputui.engine.worker.query"),
                 stdin=PIPE,
                 stdout=PIPE,
-                stderr=self._errors,
+                stderr=self._stderr,
                 env=variables,
                 limit=sys.maxsize,
             )
-            if self._modest:
+            if self._low_priority:
                 with contextlib.suppress(OSError):
                     os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS)
         process = self._process
@@ -65,11 +66,11 @@ class Answerer:
         try:
             return msgspec.json.decode(await process.stdout.readline(), type=Answer)
         except msgspec.DecodeError:
-            self._errors.seek(0)
-            last_words = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise GputuiError(f"the model's process ended with no answer: {last_words}") from None
+            self._stderr.seek(0)
+            last_line = self._stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise GputuiError(f"the model's process ended with no answer: {last_line}") from None
 
-    async def _end(self) -> None:
+    async def _kill(self) -> None:
         process, self._process = self._process, None
         if process and process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
@@ -78,5 +79,6 @@ class Answerer:
 
 
 async def ask(query: Query | Trial) -> Answer:
-    async with contextlib.aclosing(Answerer()) as answerer:
-        return await answerer.ask(query)
+    """Answer one query in a process of its own."""
+    async with contextlib.aclosing(QueryProcess()) as process:
+        return await process.ask(query)

@@ -1,4 +1,4 @@
-"""Using what a run has learned. None of this disturbs its worker."""
+"""The methods that read a run's results. None of them disturbs its worker."""
 
 import asyncio
 import secrets
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gputui.engine.client import verification, worst_batch
-from gputui.engine.client.placement import place
+from gputui.engine.client.placement import preview_devices
 from gputui.engine.client.query_process import ask
 from gputui.engine.client.verification import Finding
 from gputui.engine.client.worst_batch import WorstBatch
@@ -40,26 +40,36 @@ TABLE_FORMATS = (".npy", ".csv")
 
 
 class Results:
-    """The part of a `Run` that reads its checkpoints and its journal."""
+    """The base class of `Run` and `Conversation`, which is not used on its own.
+
+    It has the methods that read a run's checkpoints and journal. In these, `checkpoint` is `best`,
+    `latest`, `step:N`, `epoch:N` or a checkpoint's name. Those that run the model use the CPU
+    unless `gpu` names a card, and also take `last:N` or several checkpoints between commas, whose
+    weights they average. They raise InputError on bad input, or if the run's task lacks the
+    feature.
+    """
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self.name = folder.name
         self.folder = folder.path
-        self._fold = HistoryReader(folder.journal, History())
+        self._history_reader = HistoryReader(folder.journal, History())
 
     async def history(self) -> History:
-        """All that has happened so far. It is one object, brought up to date in place."""
-        await self._fold.catch_up()
-        return self._fold.history
+        """Return the run's history so far. Every call updates and returns the same object."""
+        await self._history_reader.catch_up()
+        return self._history_reader.history
 
     def tower_history_reader(self) -> HistoryReader[TowerHistory]:
-        """Each tower's figures, which `history` leaves out. They are read as the fold advances."""
+        """Return a new reader of each tower's metrics, which `history` leaves out."""
         return HistoryReader(self._folder.journal, TowerHistory())
 
     async def worst_batch(self, step: int) -> WorstBatch:
-        """What the tower with the highest loss was given, in the worst of the steps that were
-        reported together with `step`. Raises InputError, with the reason, if that is not known."""
+        """Return the data that the tower with the highest loss was given near `step`.
+
+        Steps are reported in groups, and the worst step of this one's group is used. Raises
+        InputError, with the reason, if the batch is not known.
+        """
         history = await self.history()
         if (index := bisect_left(history.steps, step)) == len(history.steps) or step < 1:
             raise InputError(f"{self.name} has reported no step {step:,}")
@@ -75,7 +85,7 @@ class Results:
         checkpoint: str = "best",
         gpu: str | int | None = None,
     ) -> Answer:
-        """The answer's `text` has the `length` bytes that the model writes after `prompt`."""
+        """Generate `length` bytes after `prompt`, and return them in the answer's `text`."""
         if not 0 <= length <= MAX_SAMPLE:
             raise InputError(f"the length must be from 0 to {MAX_SAMPLE:,}, not {length}")
         keys.check({"seed": seed or 0})
@@ -93,10 +103,10 @@ class Results:
         checkpoint: str = "best",
         gpu: str | int | None = None,
     ) -> Answer:
-        """The answer's `translations` has an entry for each of a file's lines, or of a list's.
+        """Translate a file's lines, or a list of lines.
 
-        `settings` are `beam` keys, for this call alone. `ensemble` has further models, each
-        as `RUN` or `RUN@CKPT`.
+        The answer's `translations` has the `n_best` candidates for each line. `settings` are `beam`
+        keys for this call alone. `ensemble` names further models, each as `RUN` or `RUN@CKPT`.
         """
         questions = self._questions("translate")
         options = _decoding_options(settings, ensemble, n_best)
@@ -118,10 +128,10 @@ class Results:
         gpu: str | int | None = None,
         on_progress: OnProgress | None = None,
     ) -> Answer:
-        """The answer's `scores` has the model's `loss` on these files, in nats a token.
+        """Score the model on these files. The answer's `scores` has the `loss`, in nats a token.
 
-        For translation the files are a source and its references, or one file of pairs, and
-        there are also `bleu`, `chrf`, `ter` and their `signatures`.
+        For translation, the files are a source and its references, or one file of pairs. The scores
+        then also have `bleu`, `chrf`, `ter` and their `signatures`.
         """
         if settings or ensemble:
             self._questions("translate")
@@ -149,10 +159,16 @@ class Results:
         return await self._ask(await run_cancellable(read, None), checkpoint, gpu)
 
     def check_targets(self, *targets: str | Path, formats: Sequence[str] = ()) -> None:
-        """Refuse to export over the run's own input, or under a name in none of `formats`."""
+        """Raise InputError unless each target is a file that an export may write.
+
+        Its folder must exist, and it must not be one of the run's inputs. If there are `formats`,
+        its name must end in one of them.
+        """
         values = keys.flatten(self._folder.spec().config)
-        lists = (v for key, v in values.items() if key.startswith("data.") and type(v) is tuple)
-        inputs = [text for texts in lists for text in texts]
+        path_lists = (
+            v for key, v in values.items() if key.startswith("data.") and type(v) is tuple
+        )
+        inputs = [text for texts in path_lists for text in texts]
         for target in targets:
             export_files.check_file(Path(target), formats, [text_to_path(text) for text in inputs])
 
@@ -160,15 +176,15 @@ class Results:
         """Write the centroids, in the units of the points' file, as .npy or .csv."""
         questions = self._questions("clusters")
         self.check_targets(target, formats=TABLE_FORMATS)
-        found, snapshot, answer = await self._load(checkpoint)
-        spec = found.manifest.spec
+        saved, snapshot, answer = await self._load(checkpoint)
+        spec = saved.manifest.spec
         await asyncio.to_thread(questions.write_centroids, spec, snapshot.arrays, Path(target))
         return answer
 
     async def export_labels(
         self, target: str | Path, checkpoint: str = "best", *, gpu: str | int | None = None
     ) -> Answer:
-        """Write each point's nearest centroid, as .npy or .csv."""
+        """Write the index of each point's nearest centroid, as .npy or .csv."""
         self.check_targets(target, formats=TABLE_FORMATS)
         question = self._questions("clusters").export_labels(Path(target))
         return await self._ask(question, checkpoint, gpu)
@@ -189,7 +205,11 @@ class Results:
     async def verify(
         self, towers: int = 3, tell: Callable[[str], None] = lambda _: None
     ) -> list[Finding]:
-        """Test that one tower equals several, and that a kill and a resume change nothing."""
+        """Test that one tower trains as `towers` do, and that a kill and a resume change nothing.
+
+        Returns a finding for each of the two claims. The trials run on the CPU, in a temporary
+        folder. `tell` is called with progress messages.
+        """
         return await verification.verify(self._folder, towers, tell)
 
     async def export_metrics(self, target: str | Path) -> None:
@@ -199,9 +219,9 @@ class Results:
 
     async def _load(self, checkpoint: str) -> tuple[Checkpoint, Snapshot, Answer]:
         answer, store = Answer(), self._folder.checkpoints
-        found, snapshot = await asyncio.to_thread(store.load, checkpoint, answer.notices.append)
-        answer.step, answer.checkpoint = found.step, found.name
-        return found, snapshot, answer
+        saved, snapshot = await asyncio.to_thread(store.load, checkpoint, answer.notices.append)
+        answer.step, answer.checkpoint = saved.step, saved.name
+        return saved, snapshot, answer
 
     def _questions(self, feature: Feature) -> TaskQuestions:
         """Return the task's questions, or raise InputError if it lacks this feature."""
@@ -210,8 +230,9 @@ class Results:
         return task.questions
 
     async def _ask(self, question: Question, checkpoint: str, gpu: str | int | None) -> Answer:
+        """Put a question to a checkpoint, in a new query process."""
         request = Request(cpu=True) if gpu is None else Request(gpus=[gpu])
-        devices = await asyncio.to_thread(place, request)
+        devices = await asyncio.to_thread(preview_devices, request)
         return await ask(Query(path_to_text(self.folder), checkpoint, devices, question))
 
 

@@ -1,4 +1,4 @@
-"""A handle on one run. It only remembers what it has read, so any number can share a run."""
+"""`Run`: a handle on one run. It holds only what it has read, so many handles can share a run."""
 
 import asyncio
 import shlex
@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from gputui.engine.client import changes, commands, config_edits, decisions, force_stop, forks
-from gputui.engine.client.commands import Patience, Reply
+from gputui.engine.client.commands import Poller, Reply
 from gputui.engine.client.conversation import Conversation
-from gputui.engine.client.placement import as_set
+from gputui.engine.client.placement import apply_cpu_setting
 from gputui.engine.client.results import Results
 from gputui.engine.client.run_list import RunListReader
 from gputui.engine.config import keys
@@ -34,66 +34,76 @@ _FOLLOW_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class View:
-    """All that a screen shows of a run. `history` is one object, brought up to date in place."""
+    """Everything that a screen shows of a run. All views share one `history`, updated in place."""
 
     status: Status
     history: History
     whole: bool = True
-    """False in the first view of a long journal, which has only its start."""
+    """Whether `history` has the whole journal. A long one's first view has only its start."""
 
 
 async def open_run(run: str | Path) -> "Run":
-    """The run with this name, or in this folder."""
+    """Open the run that has this name, or is in this folder. Raises InputError if there is none."""
     return Run(await asyncio.to_thread(RunFolder.find, run))
 
 
 async def list_runs() -> list[Status]:
-    """Every run that can be read, newest first."""
+    """Return the status of every run that can be read, newest first."""
     return await RunListReader().read()
 
 
 class Run(Results):
-    """Commands return once applied. They raise InputError if refused, and NoAnswer if the
-    worker is stalled or `timeout` seconds pass."""
+    """Follows and steers one run, and reads its results. `name` and `folder` identify it.
+
+    A command returns a `Reply` once it has been applied. It raises InputError if it is refused, and
+    NoAnswer if the worker is stalled or `timeout` seconds pass.
+    """
 
     async def status(self) -> Status:
+        """Return the run's current state and progress."""
         return await asyncio.to_thread(self._folder.status)
 
     async def config(self) -> Config:
-        """The settings that the run's next step will run under."""
+        """Return the settings that the run's next step will use."""
         return (await asyncio.to_thread(self._folder.spec)).config
 
     def mark(self) -> int:
-        """The present end of the journal, for `follow` to start from."""
+        """Return the current end of the journal, for `follow` to start from."""
         return journal.size(self._folder.journal)
 
     async def follow(self, since: int = 0) -> AsyncIterator[Event]:
-        """The run's events, from its first or from a `mark`, until its worker has gone."""
+        """Yield the run's events until its worker has gone, from the first or `since` a `mark`."""
         reader = journal.Reader(self._folder.journal, since)
         while True:
-            over = self._over()
+            ended = self._final_status()
             for event in reader.read():
                 yield event
-            if over and reader.caught_up:
+            if ended and reader.caught_up:
                 return
             await asyncio.sleep(_FOLLOW_SECONDS if reader.caught_up else 0)
 
     async def watch(self, interval: float = 0.5) -> AsyncIterator[View]:
-        """A view at once, and then whenever anything has changed. It goes on across restarts."""
-        history, shown = self._fold.history, None
+        """Yield a view at once, and then one for each change, checking every `interval` seconds.
+
+        It never ends, and so it goes on across restarts.
+        """
+        history, last_version = self._history_reader.history, None
         while True:
             status = await self.status()
-            whole = await self._fold.catch_up(None if shown else 0)
-            if (news := (status, history.seq, whole)) != shown:
-                shown = news
+            whole = await self._history_reader.catch_up(None if last_version else 0)
+            if (version := (status, history.seq, whole)) != last_version:
+                last_version = version
                 yield View(status, history, whole)
             await asyncio.sleep(interval if whole else 0)
 
     async def wait(self, timeout: float | None = None) -> Status:
-        """The run's status once its worker has gone. A paused run is waited for."""
+        """Wait until the run's worker has gone, and return the run's status.
+
+        A paused run still has its worker. Raises NoAnswer if `timeout` seconds pass.
+        """
         try:
             async with asyncio.timeout(timeout):
-                while not (ended := self._over()):
+                while not (ended := self._final_status()):
                     await asyncio.sleep(_FOLLOW_SECONDS)
         except TimeoutError:
             state = (await self.status()).state
@@ -101,22 +111,24 @@ class Run(Results):
         return ended
 
     async def pause(self, timeout: float | None = None) -> Reply:
-        """Hold the run between two steps. Its worker keeps its devices and memory."""
+        """Pause the run between two steps. Its worker keeps its devices and memory."""
         if reply := await commands.steer(self._folder, ControlCommand("pause"), timeout):
             return reply
         raise InputError(f"nothing to pause: {self.name} is {(await self.status()).state}")
 
     async def stop(self, timeout: float | None = None, *, force: bool = False) -> Reply:
-        """Save a checkpoint and end the worker, or by `force` kill it without one. The devices
-        are free on return."""
+        """Save a checkpoint and end the worker. The devices are free when this returns.
+
+        With `force`, the worker is killed and saves no checkpoint.
+        """
         if force:
             return await force_stop.kill(self._folder, timeout)
         reply = await commands.steer(self._folder, ControlCommand("stop"), timeout)
-        patience = Patience(self._folder, timeout)
-        worker = (await self.status()).pid
+        poller = Poller(self._folder, timeout)
+        worker_pid = (await self.status()).pid
         # Someone may resume the run at once, so wait for this worker only.
-        while not self._over() and (await self.status()).pid in (worker, None):
-            await patience.wait()
+        while not self._final_status() and (await self.status()).pid in (worker_pid, None):
+            await poller.wait()
         status = await self.status()
         return reply or Reply(status.step, f"already {status.state}")
 
@@ -127,19 +139,25 @@ class Run(Results):
         timeout: float | None = None,
         on_progress: OnProgress | None = None,
     ) -> Reply:
-        """Go on after a pause, a stop or a crash, or past a limit that has been raised."""
+        """Continue after a pause, a stop or a crash, or past a limit that has been raised.
+
+        `settings` are changed first, as by `set`. `devices` asks for other devices than the last
+        ones.
+        """
         values = keys.check(settings or {})
         return await changes.resume(
             self._folder, values, devices or Request(), timeout, on_progress
         )
 
     async def devices(self) -> list[Device]:
-        """One for each tower: where the run is, or last was."""
+        """Return the device of each tower, where the run is now or last was."""
         return await asyncio.to_thread(self._folder.devices)
 
     async def move(self, devices: Request, timeout: float | None = None) -> Reply:
-        """Put a live run on other devices, running or paused as it is. If it cannot take a step
-        there, it goes back, and this raises InputError."""
+        """Move a live run to other devices, where it stays running or paused as it was.
+
+        If it cannot take a step there, it returns to its old devices, and this raises InputError.
+        """
         return await changes.move(self._folder, devices, timeout)
 
     async def set(
@@ -148,50 +166,54 @@ class Run(Results):
         timeout: float | None = None,
         on_progress: OnProgress | None = None,
     ) -> Reply:
-        """Change keys, all or none, and write them to the run's config.toml."""
+        """Change these keys, all or none of them, and write them to the run's config.toml."""
         values = keys.check(settings)
-        order = await run_cancellable(
+        change = await run_cancellable(
             partial(changes.plan, self._folder, "set", values, None), on_progress
         )
-        return await commands.change(self._folder, order, timeout)
+        return await commands.send_change(self._folder, change, timeout)
 
     async def reload(
         self, timeout: float | None = None, on_progress: OnProgress | None = None
     ) -> Reply:
-        """Apply what differs in the run's config.toml, all or none, and read its data again."""
-        order = await run_cancellable(
+        """Apply the edits in the run's config.toml, all or none, and read its data again."""
+        change = await run_cancellable(
             partial(changes.plan, self._folder, "reload", {}, None), on_progress
         )
-        return await commands.change(self._folder, order, timeout)
+        return await commands.send_change(self._folder, change, timeout)
 
     async def config_text(self) -> bytes:
-        """The run's config.toml as it is now, for `discard_edits`."""
-        return await asyncio.to_thread(config_edits.text, self._folder)
+        """Return the current content of the run's config.toml, to pass to `discard_edits`."""
+        return await asyncio.to_thread(config_edits.read_text, self._folder)
 
     async def edits(self) -> config_edits.Edits:
-        """What `reload` would find changed in config.toml."""
-        return await asyncio.to_thread(config_edits.edits, self._folder)
+        """Return the edits in config.toml that `reload` would apply."""
+        return await asyncio.to_thread(config_edits.find, self._folder)
 
     async def discard_edits(self, before: bytes) -> None:
-        """Put config.toml back as it was `before`, with the settings that the run has now."""
+        """Restore config.toml to the text from `before`, with the run's current settings."""
         await asyncio.to_thread(config_edits.discard, self._folder, before)
 
     def conversation(self) -> Conversation:
+        """Return a `Conversation`, which keeps one process up for many questions."""
         return Conversation(self._folder)
 
     async def rollback(self, checkpoint: str = "best", timeout: float | None = None) -> Reply:
-        """Put a checkpoint's weights and optimiser state in place, and make them the best."""
+        """Restore a checkpoint's weights and optimiser state, and make them the best."""
         return await commands.roll_back(self._folder, Rollback(checkpoint), timeout)
 
     async def accept(self, round: int | None = None, timeout: float | None = None) -> Reply:
-        """Overrule the gate on a round, by default the last that it rejected. That round's weights
-        are put in place and become the best, and its halving of the rate is undone."""
-        order = await asyncio.to_thread(decisions.overrule, self._folder, round)
-        return await commands.roll_back(self._folder, order, timeout)
+        """Override the gate on a rejected round, which by default is the last one.
+
+        That round's weights are restored and become the best. If the rejection halved the learning
+        rate, that is undone.
+        """
+        command = await asyncio.to_thread(decisions.accept_command, self._folder, round)
+        return await commands.roll_back(self._folder, command, timeout)
 
     async def kept(self, ledger: Sequence[Decision]) -> list[str | None]:
-        """For each decision, the checkpoint with the weights that it judged, if that is kept."""
-        return await asyncio.to_thread(decisions.kept, self._folder, ledger)
+        """Return the name of each decision's checkpoint, or None where it is no longer kept."""
+        return await asyncio.to_thread(decisions.checkpoint_names, self._folder, ledger)
 
     async def fork(
         self,
@@ -203,15 +225,17 @@ class Run(Results):
         rebuild_vocabulary: bool = False,
         on_progress: OnProgress | None = None,
     ) -> "Run":
-        """Start a new run from all of a checkpoint's state. This run is left as it is."""
+        """Start a new run from a checkpoint's whole state, and return it. This run is unchanged."""
         check_name(name)
         values = keys.check(settings or {})
         plan = partial(forks.plan, self._folder, checkpoint, values, rebuild_vocabulary)
         fork = await run_cancellable(plan, on_progress)
-        return Run(forks.start(fork, name, as_set(devices or Request(), fork.spec.task, values)))
+        return Run(
+            forks.start(fork, name, apply_cpu_setting(devices or Request(), fork.spec.task, values))
+        )
 
     async def remove(self) -> None:
-        """Delete the run's folder. A run with a worker is refused."""
+        """Delete the run's folder. Raises InputError if the run has a worker."""
         await asyncio.to_thread(cleanup.check_deletable, self._folder)
         lock = await asyncio.to_thread(self._folder.take_lock)
         if lock is None:
@@ -219,7 +243,7 @@ class Run(Results):
             raise InputError(f"{self.name} is {(await self.status()).state}: `{stop}` first")
         await asyncio.to_thread(cleanup.delete, self._folder, lock)
 
-    def _over(self) -> Status | None:
-        """The run's status, if it has ended and nobody is writing it."""
+    def _final_status(self) -> Status | None:
+        """Return the run's status if it has ended and nobody holds its lock, or else None."""
         status = self._folder.status()
         return None if status.live or self._folder.locked else status

@@ -1,4 +1,4 @@
-"""All runs, for a viewer that asks again and again."""
+"""Lists all runs cheaply, for a viewer that polls."""
 
 import asyncio
 import contextlib
@@ -12,38 +12,39 @@ from gputui.engine.runs.status import Status
 
 
 class RunListReader:
-    """Newest first. An ended run is read again only once its heartbeat changes."""
+    """Reads the status of every run. An ended run is read again only if its heartbeat changes."""
 
     def __init__(self) -> None:
-        self._known: dict[str, tuple[object, Status]] = {}
+        self._cache: dict[str, tuple[object, Status]] = {}
 
     async def read(self) -> list[Status]:
-        return await asyncio.to_thread(self._gather)
+        """Return the status of every run that can be read, newest first."""
+        return await asyncio.to_thread(self._read_all)
 
-    def _gather(self) -> list[Status]:
-        home, found = runs(), {}
+    def _read_all(self) -> list[Status]:
+        home, entries = runs(), {}
         with contextlib.suppress(OSError):
             for name in os.listdir(home):
                 with contextlib.suppress(InputError, OSError):
                     if not name.startswith("."):
-                        found[name] = self._look(home / name)
-        self._known = found
-        statuses = (status for _, status in found.values())
+                        entries[name] = self._read_one(home / name)
+        self._cache = entries
+        statuses = (status for _, status in entries.values())
         return sorted(statuses, key=lambda status: (-status.created, status.name))
 
-    def _look(self, path: Path) -> tuple[object, Status]:
-        stamp, known = _stamp(f"{path}/heartbeat.json"), self._known.get(path.name)
-        if known and known[0] == stamp and not _may_change(known[1]):
-            return known
-        return stamp, RunFolder(path).status()
+    def _read_one(self, path: Path) -> tuple[object, Status]:
+        version, cached = _file_version(f"{path}/heartbeat.json"), self._cache.get(path.name)
+        if cached and cached[0] == version and not _may_change(cached[1]):
+            return cached
+        return version, RunFolder(path).status()
 
 
 def _may_change(status: Status) -> bool:
-    """These states are observed, and not only read from the heartbeat."""
+    """Whether the status can change with no new heartbeat, as it also depends on lock and clock."""
     return status.live or status.state == "crashed"
 
 
-def _stamp(path: str) -> object:
+def _file_version(path: str) -> object:
     with contextlib.suppress(FileNotFoundError):
         stat = os.stat(path)
         return stat.st_ino, stat.st_mtime_ns

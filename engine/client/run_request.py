@@ -47,11 +47,13 @@ async def read_settings(
     arguments: Mapping[str, Any] | None = None,
 ) -> Values:
     """Merge a config file, `settings` and a command's arguments. Each overrides the one before."""
-    given = {key: value for key, value in (arguments or {}).items() if value not in (None, (), [])}
+    present = {
+        key: value for key, value in (arguments or {}).items() if value not in (None, (), [])
+    }
     return keys.merge(
         {} if config is None else await asyncio.to_thread(document.read, Path(config)),
         keys.check(settings or {}),
-        keys.check(given),
+        keys.check(present),
     )
 
 
@@ -72,13 +74,13 @@ def for_task(task: AnyTask, values: Values) -> RunRequest:
 
 
 def for_command(command: str, values: Values) -> RunRequest:
-    """Make the request for the one of this command's tasks whose data the settings name."""
+    """Make the request for whichever of this command's tasks the settings name data for."""
     candidates = _started_by(command)
     selected = [task for task in candidates if task.is_selected_by(values)]
     if len(selected) > 1:
         kinds = ", or ".join(task.input_noun for task in candidates)
         raise InputError(f"give one kind of data: {kinds}")
-    # With no data at all, the command's first task refuses the request and says what to give.
+    # With no data at all, the command's first task refuses the request and says what is missing.
     return for_task((selected or candidates)[0], values)
 
 

@@ -1,4 +1,4 @@
-"""From a step in the journal to the data that its worst tower was given."""
+"""Traces a step in the journal back to the data that its worst tower was given."""
 
 from pathlib import Path
 
@@ -14,10 +14,12 @@ from gputui.engine.runs.folder import RunFolder
 
 
 class WorstBatch(msgspec.Struct, frozen=True, kw_only=True):
+    """The rows that the tower with the highest loss was given in one step, as excerpts."""
+
     step: int
-    """The worst of those that were reported together with the one asked for."""
+    """The worst of the steps that were reported together with the requested one."""
     loss: float | None
-    """Of that step, over all towers. None if it was not finite."""
+    """That step's loss over all towers, or None if it was not finite."""
     epoch: int
     tower: int
     device: str
@@ -28,46 +30,52 @@ class WorstBatch(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def find(folder: RunFolder, seq: int) -> WorstBatch:
-    """For the step event with this `seq`. Raises InputError, with the reason, if it cannot."""
+    """Return the worst batch of the step event with this `seq`, or raise InputError."""
     with wrap_os_errors("cannot show the batch"):
-        first = folder.first_spec()
-        task = first.task
+        first_spec = folder.first_spec()
+        task = first_spec.task
         task.require("worst_batch", folder.name)
-        report = journal.find(folder.journal, seq)
-        if not isinstance(report, Step):
+        event = journal.find(folder.journal, seq)
+        if not isinstance(event, Step):
             raise InputError("cannot show the batch: its step is no longer in the journal")
-        step, batch_slice = report.worst_step or report.step, report.worst_rows
+        step, batch_slice = event.worst_step or event.step, event.worst_rows
         if batch_slice is None:
             raise InputError(f"the journal does not say which rows were the worst at step {step:,}")
-        specs = [folder.spec(), *(c.manifest.spec for c in folder.checkpoints.readable()), first]
+        specs = [
+            folder.spec(),
+            *(c.manifest.spec for c in folder.checkpoints.readable()),
+            first_spec,
+        ]
         for spec in specs:
-            if task.batch_checksum(spec) == batch_slice.plan and (held := _holder(spec, folder)):
-                excerpts, notices = _excerpts(spec, held, batch_slice)
+            if task.batch_checksum(spec) == batch_slice.plan and (
+                data_folder := _folder_with_data(spec, folder)
+            ):
+                excerpts, notices = _excerpts(spec, data_folder, batch_slice)
                 break
         else:
             raise InputError(
                 f"the batch of step {step:,} cannot be shown: the data or the batch's shape has "
                 "changed since, and the run no longer keeps what it had then"
             )
-    known = 0 <= batch_slice.tower < len(report.towers)
+    has_tower = 0 <= batch_slice.tower < len(event.towers)
     return WorstBatch(
         step=step,
-        loss=report.worst_loss,
+        loss=event.worst_loss,
         epoch=batch_slice.epoch,
         tower=batch_slice.tower,
-        device=report.towers[batch_slice.tower].device if known else "",
+        device=event.towers[batch_slice.tower].device if has_tower else "",
         rows=batch_slice.rows,
         excerpts=excerpts,
         notices=notices,
     )
 
 
-def _holder(spec: RunSpec, folder: RunFolder) -> Path | None:
-    """A folder with all of the data. In any other, opening it would write links."""
+def _folder_with_data(spec: RunSpec, folder: RunFolder) -> Path | None:
+    """Find a folder that has all of the data. Opening the data in any other would write links."""
     copied = [part for part in spec.data.stored if not part.in_place]
-    for place in (folder.data, cache.folder()):
-        if all(part.is_at(place / part.file_name) for part in copied):
-            return place
+    for candidate in (folder.data, cache.folder()):
+        if all(part.is_at(candidate / part.file_name) for part in copied):
+            return candidate
     return None
 
 

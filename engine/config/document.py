@@ -23,8 +23,7 @@ MAX_BYTES = 4 * 2**20
 MAX_KEYS = 2000
 """The most keys, tables and lists in a file. tomlkit's time grows faster than their number."""
 
-_TEXT = re.compile(r""""(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'?|#.*""")
-"""Matches a string or a comment."""
+_STRING_OR_COMMENT = re.compile(r""""(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'?|#.*""")
 
 _HEADING = """\
 # Edit this file, then apply it with `gputui reload` or the r key.
@@ -36,7 +35,7 @@ def read(path: Path) -> Values:
     """Read and check a file's values. Relative paths start from its folder, unless it is a pipe."""
     tables = _load(path).unwrap()
     try:
-        return keys.check(dict(_leaves(tables)), Path() if is_piped(path) else path.parent)
+        return keys.check(dict(_flatten(tables)), Path() if is_piped(path) else path.parent)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -50,12 +49,12 @@ def check_syntax(path: Path) -> None:
 def write(path: Path, config: Config, task: "AnyTask") -> None:
     """Write every key of a task, each with a line on what it means."""
     values = {n: value for n, value in keys.flatten(config).items() if keys.accepts(task, n)}
-    _store(path, tomlkit.parse(_HEADING), values)
+    _write_values(path, tomlkit.parse(_HEADING), values)
 
 
 def update(path: Path, values: Values) -> None:
     """Change these keys in the file, and leave the rest of it as it is."""
-    _store(path, _load(path), keys.merge(values))
+    _write_values(path, _load(path), keys.merge(values))
 
 
 def _load(path: Path) -> tomlkit.TOMLDocument:
@@ -67,26 +66,26 @@ def _load(path: Path) -> tomlkit.TOMLDocument:
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path} is over {format_bytes(MAX_BYTES)}, the limit for a config file")
     text = decode(raw)
-    if sum(map(_TEXT.sub("", text).count, "=[")) > MAX_KEYS:
+    if sum(map(_STRING_OR_COMMENT.sub("", text).count, "=[")) > MAX_KEYS:
         raise InputError(f"{path} has over {MAX_KEYS:,} keys, the limit for a config file")
     try:
         return tomlkit.parse(text)
     except (TOMLKitError, RecursionError) as error:
         number = error.line if isinstance(error, ParseError) else 0
         line = "".join(text.splitlines()[number - 1 : number]).strip()
-        shown = f", which is `{excerpt(line, 60)}`" if line else ""
-        raise InputError(f"{path} is not valid TOML: {excerpt(str(error), 200)}{shown}") from None
+        detail = f", which is `{excerpt(line, 60)}`" if line else ""
+        raise InputError(f"{path} is not valid TOML: {excerpt(str(error), 200)}{detail}") from None
 
 
-def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in table.items():
         if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{name}.")
+            yield from _flatten(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
 
 
-def _store(path: Path, document: tomlkit.TOMLDocument, values: Values) -> None:
+def _write_values(path: Path, document: tomlkit.TOMLDocument, values: Values) -> None:
     for name, value in values.items():
         *sections, leaf = name.split(".")
         table: MutableMapping[str, Any] = document

@@ -1,4 +1,4 @@
-"""Preparing data in a thread, in a way that cancelling can end."""
+"""Runs slow work, such as preparing data, in a thread that stops when its caller is cancelled."""
 
 import asyncio
 import threading
@@ -7,26 +7,26 @@ from typing import TypeVar
 
 from gputui.engine.io.cache import OnProgress
 
-Result = TypeVar("Result")
+_Result = TypeVar("_Result")
 
 
-class _Abandoned(Exception):
+class _Cancelled(Exception):
     pass
 
 
 async def run_cancellable(
-    work: Callable[[OnProgress], Result], on_progress: OnProgress | None
-) -> Result:
-    """Run `work`. If the caller is cancelled, it ends at its next report of progress."""
-    abandoned = threading.Event()
+    work: Callable[[OnProgress], _Result], on_progress: OnProgress | None
+) -> _Result:
+    """Run `work` in a thread. If the caller is cancelled, it stops at its next progress report."""
+    cancelled = threading.Event()
 
     def report(done: int, total: int) -> None:
-        if abandoned.is_set():
-            raise _Abandoned
+        if cancelled.is_set():
+            raise _Cancelled
         if on_progress:
             on_progress(done, total)
 
     try:
         return await asyncio.to_thread(work, report)
     finally:
-        abandoned.set()
+        cancelled.set()

@@ -1,4 +1,4 @@
-"""What happened to a run since some event of its journal."""
+"""Summarises what has happened to a run since a given event, for a user who was away."""
 
 import math
 from bisect import bisect_right
@@ -12,32 +12,36 @@ from gputui.engine.events import Decision, Ended, Started
 from gputui.engine.runs.history import History
 from gputui.engine.runs.milestones import Milestone, NeighbourSighting
 
-_DROP, _RECOVERY = 0.8, 0.9
-"""Shares of the usual throughput."""
-_LEAST_SPAN = 8
-"""Step events whose median is taken together: some two seconds."""
-_MOST_SPANS = 4000
-_LASTING = 3
-"""Spans that a drop must last, and that the usual pace is first learnt from."""
-_MEMORY = 20
-"""Spans that the usual pace follows."""
-_LEAD, _LAG = 120.0, 30.0
-"""Seconds of training by which a process may come before a drop, or be noticed after it."""
+_DROP_SHARE, _RECOVERY_SHARE = 0.8, 0.9
+"""A drop starts below the first share of the usual throughput, and ends at the second."""
+_MIN_SPAN = 8
+"""A span is a group of step events with one median throughput. This many are about two seconds."""
+_MAX_SPANS = 4000
+_MIN_DROP_SPANS = 3
+"""A drop must last this many spans. As many are needed to learn the usual throughput."""
+_AVERAGE_SPANS = 20
+"""The usual throughput is a moving average over about this many spans."""
+_LEAD_SECONDS, _LAG_SECONDS = 120.0, 30.0
+"""A process is linked to a drop if it is first seen within this much training before, or after."""
 
 
 @dataclass(frozen=True)
 class ThroughputDrop:
+    """A stretch of training, from `step` on, that was much slower than usual."""
+
     step: int
     recovered_step: int | None
-    """The step by which it had recovered."""
+    """The step by which the throughput had recovered, or None if it is still down."""
     usual_throughput: float
     throughput: float
     sightings: list[NeighbourSighting]
-    """The processes that came to the run's cards at about that time."""
+    """The processes that appeared on the run's GPUs at about that time."""
 
 
 @dataclass(frozen=True)
 class AwaySummary:
+    """What happened between two `steps`. It is false if nothing is worth reporting."""
+
     steps: tuple[int, int]
     decisions: list[Decision]
     milestones: list[Milestone]
@@ -46,14 +50,15 @@ class AwaySummary:
 
     @classmethod
     def since(cls, history: History, seq: int) -> "AwaySummary":
+        """Summarise the events that come after the one with this `seq`."""
         first = bisect_right(history.seqs, seq)
         steps = history.steps
         endings = [e for e in history.log if e.seq > seq and isinstance(e, Ended | Started)]
         return cls(
             (steps[first - 1] if first else 0, steps[-1] if steps else 0),
-            [one for one in history.decisions if one.seq > seq and one.step],
-            [one for one in history.milestones.entries if one.seq > seq],
-            list(_drops(history, first)),
+            [item for item in history.decisions if item.seq > seq and item.step],
+            [item for item in history.milestones.entries if item.seq > seq],
+            list(_find_drops(history, first)),
             endings[-1] if endings and isinstance(endings[-1], Ended) else None,
         )
 
@@ -61,56 +66,68 @@ class AwaySummary:
         return bool(self.decisions or self.milestones or self.drops or self.ended)
 
 
-def _drops(history: History, first: int) -> Iterator[ThroughputDrop]:
-    """From the step event at index `first`. Other towers have another pace, which is no drop."""
+def _find_drops(history: History, first: int) -> Iterator[ThroughputDrop]:
+    """Find drops from the step event at index `first`. A change of towers does not count as one."""
     if history.inertias.steps:  # steps that report an inertia differ in how much work they do
         return
     steps, count = history.steps, len(history.steps)
-    span = max(_LEAST_SPAN, math.ceil((count - first) / _MOST_SPANS))
-    start = max(first - _MEMORY * span, 0)
-    resizes = (one.step for one in history.milestones.entries if one.kind == "resize")
+    span = max(_MIN_SPAN, math.ceil((count - first) / _MAX_SPANS))
+    start = max(first - _AVERAGE_SPANS * span, 0)
+    resizes = (item.step for item in history.milestones.entries if item.kind == "resize")
     edges = sorted({start, count, *(max(bisect_right(steps, step), start) for step in resizes)})
     for begin, end in pairwise(edges):
-        rates = np.array(history.rates[begin : end - (end - begin) % span]).reshape(-1, span)
-        for low, high, usual, rate in _slow(np.median(rates, axis=1).tolist()):
-            # The span in which it fell may still have had the usual median.
+        throughputs = np.array(history.rates[begin : end - (end - begin) % span]).reshape(-1, span)
+        for low, high, usual, throughput in _slow_stretches(
+            np.median(throughputs, axis=1).tolist()
+        ):
+            # The drop may have begun in the span before, whose median was still usual.
             near = range(begin + max(low - 1, 0) * span, begin + (low + 1) * span)
-            index = next((i for i in reversed(near) if history.rates[i] >= _DROP * usual), near[0])
+            index = next(
+                (i for i in reversed(near) if history.rates[i] >= _DROP_SHARE * usual), near[0]
+            )
             index = min(index + 1, near[-1])
             if index >= first:
                 until = steps[min(begin + high * span, end - 1)]
-                over = high < len(rates) or end < count
+                recovered = high < len(throughputs) or end < count
                 yield ThroughputDrop(
-                    steps[index], until if over else None, usual, rate, _came(history, index)
+                    steps[index],
+                    until if recovered else None,
+                    usual,
+                    throughput,
+                    _neighbours_near(history, index),
                 )
 
 
-def _slow(rates: list[float]) -> Iterator[tuple[int, int, float, float]]:
-    """Each slow stretch's start and end, the pace before it, and its own."""
-    usual, learnt, at = 0.0, 0, 0
-    while at < len(rates):
-        if learnt >= _LASTING and rates[at] < _DROP * usual:
-            start = at
-            while at < len(rates) and not rates[at] >= _RECOVERY * usual:
-                at += 1
-            rate = float(np.nanmedian(rates[start:at]))
-            if at - start >= _LASTING and rate < _DROP * usual:
-                yield start, at, usual, rate
+def _slow_stretches(throughputs: list[float]) -> Iterator[tuple[int, int, float, float]]:
+    """Yield each slow stretch's start and end, the throughput before it, and its own."""
+    usual, seen, position = 0.0, 0, 0
+    while position < len(throughputs):
+        if seen >= _MIN_DROP_SPANS and throughputs[position] < _DROP_SHARE * usual:
+            start = position
+            while (
+                position < len(throughputs) and not throughputs[position] >= _RECOVERY_SHARE * usual
+            ):
+                position += 1
+            throughput = float(np.nanmedian(throughputs[start:position]))
+            if position - start >= _MIN_DROP_SPANS and throughput < _DROP_SHARE * usual:
+                yield start, position, usual, throughput
             continue
-        if math.isfinite(rates[at]):
-            learnt += 1
-            usual += (rates[at] - usual) / min(learnt, _MEMORY)
-        at += 1
+        if math.isfinite(throughputs[position]):
+            seen += 1
+            usual += (throughputs[position] - usual) / min(seen, _AVERAGE_SPANS)
+        position += 1
 
 
-def _came(history: History, index: int) -> list[NeighbourSighting]:
+def _neighbours_near(history: History, index: int) -> list[NeighbourSighting]:
+    """Return the processes that appeared at about the time of the step event at `index`."""
+
     def seconds(seq: int) -> float:
         return history.seconds[max(bisect_right(history.seqs, seq) - 1, 0)]
 
-    step, fell = history.steps[index], history.seconds[index]
+    step, drop_seconds = history.steps[index], history.seconds[index]
     return [
-        visit
-        for visit in history.milestones.sightings
-        if -_LAG <= fell - seconds(visit.seq) <= _LEAD
-        and (visit.left is None or visit.left >= step)
+        sighting
+        for sighting in history.milestones.sightings
+        if -_LAG_SECONDS <= drop_seconds - seconds(sighting.seq) <= _LEAD_SECONDS
+        and (sighting.gone_at_step is None or sighting.gone_at_step >= step)
     ]

@@ -1,4 +1,4 @@
-"""Checkpoints: folders of named arrays with a manifest, which appear whole or not at all."""
+"""Stores checkpoints. Each is a folder of named arrays with a manifest, written atomically."""
 
 import hashlib
 import re
@@ -18,14 +18,14 @@ from gputui.engine.jobs import Progress, SaveRequest, Snapshot
 from gputui.engine.run_spec import AnyRunSpec, RunSpec
 
 FORMAT = 1
-"""The version of a run folder and of all that is in it."""
+"""The format version of a run folder and of everything in it."""
 ROLLBACK_LABEL = "weights-of-step"
-"""How the label starts of a checkpoint that `rollback` made."""
+"""The label of a checkpoint that a rollback made starts with this."""
 
 _ARRAYS = "arrays.safetensors"
 _MANIFEST = "manifest.json"
-_MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
-"""Any other failure to read may pass, and must not get a good checkpoint set aside."""
+_MISSING_ERRORS = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+"""Only these count as damage. Any other read error may be temporary, and the checkpoint good."""
 
 
 class DamagedCheckpoint(GputuiError):
@@ -33,27 +33,33 @@ class DamagedCheckpoint(GputuiError):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """Describes a checkpoint, and holds all of its state that is not an array."""
+
     format: int = FORMAT
     kind: str
     progress: Progress
     epoch: int | None
     """The epoch that this checkpoint ends, if it ends one."""
     best: str | None
-    """The name of the checkpoint that was best at the time: perhaps this one."""
+    """The name of the checkpoint that was best at the time, which may be this one."""
     spec: AnyRunSpec = msgspec.field(name="setup")
     state: dict[str, Any]
     applied: list[str]
-    """Ids of commands that this state includes, and that may still be in the inbox."""
+    """The ids of commands that this state includes, and that may still be in the inbox."""
     arrays_sha256: str
 
 
-class _Sealed(msgspec.Struct):
+class _ManifestFile(msgspec.Struct):
+    """The content of manifest.json: the manifest, and a checksum of its bytes."""
+
     sha256: str
     manifest: msgspec.Raw
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint on disk whose manifest has been read and checked."""
+
     path: Path
     manifest: Manifest
 
@@ -67,13 +73,14 @@ class Checkpoint:
 
     @property
     def label(self) -> str:
-        """What its name says after the serial number and the step."""
+        """The part of its name after the serial number and the step."""
         return "_".join(self.name.removesuffix(".rejected").split("_")[2:])
 
     def load(self) -> Snapshot:
+        """Read the arrays and the state. Raises DamagedCheckpoint if the checksum is wrong."""
         try:
             content = (self.path / _ARRAYS).read_bytes()
-        except _MISSING:
+        except _MISSING_ERRORS:
             content = b""
         if _sha256(content) != self.manifest.arrays_sha256:
             raise DamagedCheckpoint(f"checkpoint {self.name} is damaged")
@@ -81,63 +88,71 @@ class Checkpoint:
 
 
 class CheckpointStore:
-    """A run's checkpoints. Names start with a serial number, so the newest is the last made."""
+    """Saves, finds and prunes a run's checkpoints, whose names start with a serial number."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
 
     def paths(self) -> list[Path]:
-        """Newest first, readable or not."""
-        found = [path for path in self._path.glob("*") if re.match(r"\d+_", path.name)]
-        return sorted(found, key=_serial, reverse=True)
+        """Return the folder of every checkpoint, readable or not, newest first."""
+        paths = [path for path in self._path.glob("*") if re.match(r"\d+_", path.name)]
+        return sorted(paths, key=_serial, reverse=True)
 
     def open(self, path: Path) -> Checkpoint:
+        """Read a checkpoint's manifest. Raises DamagedCheckpoint if it is missing or corrupt."""
         try:
-            sealed = msgspec.json.decode((path / _MANIFEST).read_bytes(), type=_Sealed)
-            if _sha256(bytes(sealed.manifest)) == sealed.sha256:
-                return Checkpoint(path, msgspec.json.decode(sealed.manifest, type=Manifest))
-        except (*_MISSING, msgspec.DecodeError, UnicodeDecodeError):
+            manifest_file = msgspec.json.decode((path / _MANIFEST).read_bytes(), type=_ManifestFile)
+            if _sha256(bytes(manifest_file.manifest)) == manifest_file.sha256:
+                return Checkpoint(path, msgspec.json.decode(manifest_file.manifest, type=Manifest))
+        except (*_MISSING_ERRORS, msgspec.DecodeError, UnicodeDecodeError):
             pass
         raise DamagedCheckpoint(f"checkpoint {path.name} is damaged")
 
     def readable(self) -> list[Checkpoint]:
-        """Those with a sound manifest, newest first. Their arrays are checked on loading."""
+        """Return the checkpoints with a valid manifest, newest first. Arrays are not checked."""
         while True:
-            paths, found = self.paths(), []
+            paths, checkpoints = self.paths(), []
             for path in paths:
                 try:
-                    found.append(self.open(path))
+                    checkpoints.append(self.open(path))
                 except DamagedCheckpoint:
                     continue
-            if len(found) == len(paths) or self.paths() == paths:  # or the worker pruned meanwhile
-                return found
+            # If some failed and the listing has changed, the worker pruned meanwhile: try again.
+            if len(checkpoints) == len(paths) or self.paths() == paths:
+                return checkpoints
 
     def resumable(self) -> list[Checkpoint]:
-        return [found for found in self.readable() if found.manifest.kind != "rejected"]
+        """Return the readable checkpoints that the gate did not reject, newest first."""
+        return [
+            checkpoint for checkpoint in self.readable() if checkpoint.manifest.kind != "rejected"
+        ]
 
     def latest(self) -> Checkpoint | None:
-        """The one that a resume goes on from, if its arrays are sound too."""
+        """Return the checkpoint that a resume goes on from, provided that its arrays load."""
         return next(iter(self.resumable()), None)
 
-    def load(self, wanted: str, tell: Callable[[str], None]) -> tuple[Checkpoint, Snapshot]:
-        """Read `latest`, `best`, `step:N`, `epoch:N`, or a checkpoint by name.
+    def load(self, selector: str, on_notice: Callable[[str], None]) -> tuple[Checkpoint, Snapshot]:
+        """Load `latest`, `best`, `step:N`, `epoch:N`, or a checkpoint by name.
 
-        A damaged one is passed over, as if it had never been written, and `tell` is told.
+        A damaged checkpoint is reported to `on_notice`, and skipped as if it had never been
+        written. Raises InputError if none matches.
         """
         damaged: set[str] = set()
         while True:
             try:
-                found = _pick(wanted, [c for c in self.readable() if c.name not in damaged])
+                checkpoint = _select(
+                    selector, [c for c in self.readable() if c.name not in damaged]
+                )
             except InputError as error:
                 if not damaged:
                     raise
                 raise InputError(f"checkpoint {max(damaged)} is damaged: {error}") from None
             try:
-                return found, found.load()
+                return checkpoint, checkpoint.load()
             except DamagedCheckpoint as error:
-                damaged.add(found.name)
-                if found.path.exists():  # and was not just pruned
-                    tell(str(error))
+                damaged.add(checkpoint.name)
+                if checkpoint.path.exists():  # otherwise it was only pruned
+                    on_notice(str(error))
 
     def save(
         self,
@@ -149,6 +164,7 @@ class CheckpointStore:
         best: str | None = None,
         applied: Sequence[str] = (),
     ) -> Checkpoint:
+        """Write a checkpoint. `best` names the best one so far, unless this one replaces it."""
         serial = max(map(_serial, self.paths()), default=0) + 1
         name = "_".join(filter(None, [f"{serial:06d}", f"step{progress.step}", request.label]))
         path = self._path / (f"{name}.rejected" if request.kind == "rejected" else name)
@@ -165,41 +181,42 @@ class CheckpointStore:
             arrays_sha256=_sha256(content),
         )
         body = msgspec.json.encode(manifest)
-        part = temp_sibling(path)
+        temp = temp_sibling(path)
         try:
             self._path.mkdir(exist_ok=True)  # a copy of the run may lack its empty folders
-            part.mkdir()
-            write_atomically(part / _ARRAYS, content)
-            sealed = _Sealed(_sha256(body), msgspec.Raw(body))
-            write_atomically(part / _MANIFEST, msgspec.json.encode(sealed))
-            part.rename(path)
+            temp.mkdir()
+            write_atomically(temp / _ARRAYS, content)
+            manifest_file = _ManifestFile(_sha256(body), msgspec.Raw(body))
+            write_atomically(temp / _MANIFEST, msgspec.json.encode(manifest_file))
+            temp.rename(path)
         finally:
-            shutil.rmtree(part, ignore_errors=True)
+            shutil.rmtree(temp, ignore_errors=True)
         sync(self._path)
         return Checkpoint(path, manifest)
 
     def prune(self, keep: int) -> list[Checkpoint]:
-        """Delete all but the checkpoints that the policy keeps, and return those.
+        """Delete the checkpoints that are no longer needed, and return the rest.
 
-        Kept are the newest `keep` of each kind and of epochs' ends, the ends of epochs 1, 2, 4, 8
-        and so on, and whichever was best at the time of each, without which it could not go on.
+        It keeps the newest `keep` of each kind, the newest `keep` ends of epochs, and the ends of
+        epochs 1, 2, 4, 8 and so on. It also keeps the checkpoint that was best at the time of each
+        of those, since a run cannot go on without it.
         """
-        kept = self.readable()
+        checkpoints = self.readable()
         groups = [
-            [c for c in kept if c.manifest.kind == kind]
+            [c for c in checkpoints if c.manifest.kind == kind]
             for kind in ("plain", "accepted", "rejected")
         ]
-        groups.append([c for c in kept if c.manifest.epoch is not None])
-        wanted: set[str | None] = {c.name for group in groups for c in group[:keep]}
-        wanted |= {c.name for c in kept if (c.manifest.epoch or 0).bit_count() == 1}
-        resumable = [c for c in kept if c.manifest.kind != "rejected"]
-        wanted |= {c.manifest.best for c in resumable if c.name in wanted}
-        for checkpoint in kept:
-            if checkpoint.name not in wanted:
+        groups.append([c for c in checkpoints if c.manifest.epoch is not None])
+        kept_names: set[str | None] = {c.name for group in groups for c in group[:keep]}
+        kept_names |= {c.name for c in checkpoints if (c.manifest.epoch or 0).bit_count() == 1}
+        resumable = [c for c in checkpoints if c.manifest.kind != "rejected"]
+        kept_names |= {c.manifest.best for c in resumable if c.name in kept_names}
+        for checkpoint in checkpoints:
+            if checkpoint.name not in kept_names:
                 checkpoint.path.rename(temp_sibling(checkpoint.path))
-        for part in self._path.glob(".*.part"):
-            shutil.rmtree(part, ignore_errors=True)
-        return [c for c in kept if c.name in wanted]
+        for temp in self._path.glob(".*.part"):
+            shutil.rmtree(temp, ignore_errors=True)
+        return [c for c in checkpoints if c.name in kept_names]
 
     def quarantine(self, path: Path) -> None:
         """Take a damaged checkpoint out of use without destroying it."""
@@ -207,25 +224,25 @@ class CheckpointStore:
             path.rename(path.with_name(f"damaged_{path.name}"))
 
 
-def _pick(wanted: str, kept: list[Checkpoint]) -> Checkpoint:
-    usable = [found for found in kept if found.manifest.kind != "rejected"]
+def _select(selector: str, checkpoints: list[Checkpoint]) -> Checkpoint:
+    usable = [checkpoint for checkpoint in checkpoints if checkpoint.manifest.kind != "rejected"]
     if not usable:
         raise InputError("the run has no checkpoint yet")
     latest = usable[0]
     validated = latest.manifest.progress.best_loss is not None
     names = {"latest": latest.name, "best": latest.manifest.best if validated else latest.name}
-    for found in usable:
-        for alias in _aliases(found):
-            names.setdefault(alias, found.name)
-    for found in kept:
-        if found.name == names.get(wanted, wanted):
-            return found
-    offer = ", ".join(name for name in names if name != wanted)
-    raise InputError(f"no checkpoint {wanted!r}; kept are {offer}")
+    for checkpoint in usable:
+        for alias in _aliases(checkpoint):
+            names.setdefault(alias, checkpoint.name)
+    for checkpoint in checkpoints:
+        if checkpoint.name == names.get(selector, selector):
+            return checkpoint
+    choices = ", ".join(name for name in names if name != selector)
+    raise InputError(f"no checkpoint {selector!r}; kept are {choices}")
 
 
 def _aliases(checkpoint: Checkpoint) -> list[str]:
-    if checkpoint.label.startswith(ROLLBACK_LABEL):  # its step still names what was there before
+    if checkpoint.label.startswith(ROLLBACK_LABEL):  # `step:N` still means the earlier checkpoint
         return []
     epoch = checkpoint.manifest.epoch
     return [f"step:{checkpoint.step}", *([] if epoch is None else [f"epoch:{epoch}"])]

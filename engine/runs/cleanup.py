@@ -1,4 +1,4 @@
-"""Deleting a run, and what a run no longer needs."""
+"""Deletes runs, and the files that a run no longer needs."""
 
 import contextlib
 import os
@@ -13,18 +13,22 @@ from gputui.engine.runs.folder import RUN_FILE, RunFolder
 from gputui.engine.runs.lock import Lock
 from gputui.engine.runs.names import runs
 
-_PARTS = {
+_RUN_ENTRIES = {
     *(RUN_FILE, "config.toml", "events.jsonl", "heartbeat.json", "devices.json", "lock"),
     *("worker.log", "inbox", "checkpoints", "data", "source", "tensorboard"),
 }
 
 
 def check_deletable(folder: RunFolder) -> None:
-    """Among the runs, a run may hold more, as from `end.command`. Elsewhere it may not."""
+    """Raise InputError unless the folder is a whole run that can be deleted safely.
+
+    Inside the runs folder, a run may hold extra files, such as those that `end.command` wrote, but
+    no other run. Anywhere else it may hold nothing extra.
+    """
     names = {path.name for path in folder.path.iterdir() if not path.match(files.TEMP_PATTERN)}
     others = sorted(origin.parent.name for origin in folder.path.glob(f"*/{RUN_FILE}"))
     if folder.path.resolve().parent != runs().resolve():
-        others = sorted(names - _PARTS)
+        others = sorted(names - _RUN_ENTRIES)
     if names.isdisjoint([folder.journal.name, folder.heartbeat.name]):
         raise InputError(f"{folder.path} is not a whole run: delete it yourself if you mean to")
     if others:
@@ -33,9 +37,9 @@ def check_deletable(folder: RunFolder) -> None:
         )
 
 
-def delete(folder: RunFolder, held: Lock) -> None:
-    """It lets go of the lock first, since NFS cannot delete a file that is open."""
-    with held:
+def delete(folder: RunFolder, lock: Lock) -> None:
+    """Delete a run's folder. The lock is released first, since NFS cannot delete an open file."""
+    with lock:
         released, real = [path.name for path in folder.data.glob("*")], folder.path.resolve()
         links = [
             path
@@ -44,29 +48,29 @@ def delete(folder: RunFolder, held: Lock) -> None:
         ]
         hidden = real.rename(files.temp_sibling(real))
     shutil.rmtree(hidden)
-    for link in links:  # which would keep its name taken
+    for link in links:  # a dangling link would keep the run's name taken
         link.unlink(missing_ok=True)
     cache.sweep(released)
 
 
 def remove_partial_files(folder: RunFolder) -> None:
-    """Delete what a writer that died left half-written. For the holder of the lock."""
-    for part in [
+    """Delete the temporary files that a dead writer left. The caller must hold the lock."""
+    for path in [
         *folder.path.glob(files.TEMP_PATTERN),
         *folder.path.glob(f"*/{files.TEMP_PATTERN}"),
     ]:
         with contextlib.suppress(OSError):
-            if part.is_dir():
-                shutil.rmtree(part)
+            if path.is_dir():
+                shutil.rmtree(path)
             # Anyone may be writing a command, or linking data, at this moment.
-            elif part.parent == folder.path or files.is_abandoned(part):
-                part.unlink()
+            elif path.parent == folder.path or files.is_abandoned(path):
+                path.unlink()
 
 
 def remove_unused_data(folder: RunFolder, needed: Sequence[RunSpec]) -> None:
-    """Delete the data that none of these setups, and no waiting change, refers to."""
-    waiting = [part for c in folder.inbox.changes() if c.data for part in c.data.stored]
-    names = {part.file_name for part in waiting + [p for spec in needed for p in spec.stored]}
+    """Delete the data files that none of these specs, and no pending change, refers to."""
+    pending = [part for c in folder.inbox.changes() if c.data for part in c.data.stored]
+    names = {part.file_name for part in pending + [p for spec in needed for p in spec.stored]}
     unused = [path for path in folder.data.glob("*.bytes") if path.name not in names]
     for path in unused:
         path.unlink()

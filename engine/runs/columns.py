@@ -1,4 +1,4 @@
-"""Figures by step, in arrays: a long run has millions. NaN marks a gap."""
+"""Stores metrics by step in compact arrays, since a long run has millions. NaN marks a gap."""
 
 import math
 import struct
@@ -23,16 +23,16 @@ def singles() -> "array[float]":
 
 
 def extend(column: "array[Any]", values: list[Any]) -> None:
-    """None becomes NaN."""
+    """Append values to a column, with NaN for None."""
     try:
-        # Several times as fast as `fromlist`.
+        # This is several times as fast as `fromlist`.
         column.frombytes(struct.pack(f"{len(values)}{column.typecode}", *values))
     except (struct.error, OverflowError):
         column.fromlist([math.nan if value is None else value for value in values])
 
 
 def extend_total(column: "array[float]", values: list[Any]) -> None:
-    """For a running total, which stays where it was through a None."""
+    """Append values to a running total, which stays unchanged where a value is None."""
     start = len(column)
     extend(column, values)
     tail = np.frombuffer(column)[max(start - 1, 0) :]
@@ -42,7 +42,7 @@ def extend_total(column: "array[float]", values: list[Any]) -> None:
 
 
 def cut(steps: "array[int]", step: int, *columns: "array[Any]") -> None:
-    """Drop what lies beyond `step`."""
+    """Drop the entries after `step` from `steps` and from its parallel columns."""
     keep = bisect_right(steps, step)
     for column in (steps, *columns):
         del column[keep:]
@@ -50,6 +50,8 @@ def cut(steps: "array[int]", step: int, *columns: "array[Any]") -> None:
 
 @dataclass
 class Series:
+    """One metric's `values`, and the `steps` at which it was measured."""
+
     steps: "array[int]" = field(default_factory=ints)
     values: "array[float]" = field(default_factory=doubles)
 

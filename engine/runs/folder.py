@@ -1,4 +1,4 @@
-"""The run folder: its parts, and finding and making it."""
+"""`RunFolder`: finds, makes, locks and reads the folder that holds a run."""
 
 import contextlib
 import difflib
@@ -30,21 +30,27 @@ from gputui.engine.text import printable
 RUN_FILE = "run.json"
 MAX_LOG_BYTES = 16 * 2**20
 
-_FULL_BYTES = 2**16
-_Kind = TypeVar("_Kind")
+_MIN_FREE_BYTES = 2**16
+_Struct = TypeVar("_Struct")
 
 
 class _Version(msgspec.Struct, frozen=True):
+    """The fields of run.json that every format version has."""
+
     format: int
     created: float
 
 
 class _RunFile(_Version, frozen=True):
+    """The content of run.json, which is written once, when the run is made."""
+
     spec: AnyRunSpec = msgspec.field(name="setup")
     notices: list[str] = []
 
 
 class RunFolder:
+    """Names the files of one run, and reads and writes them. Only the lock's holder may write."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = path.name
@@ -62,7 +68,7 @@ class RunFolder:
 
     @classmethod
     def find(cls, run: str | Path) -> Self:
-        """The run with this name, or in this folder."""
+        """Find the run that has this name, or is in this folder. Raises InputError if none."""
         named = [runs() / run] if isinstance(run, str) and re.fullmatch(r"[^/.][^/]*", run) else []
         for path in [*named, Path(run)]:
             with contextlib.suppress(OSError):
@@ -76,7 +82,7 @@ class RunFolder:
 
     @classmethod
     def find_with_checkpoint(cls, text: str) -> tuple[Self, str]:
-        """From `RUN`, which means its best, or `RUN@CKPT`. A run's own name may hold an @."""
+        """Parse `RUN@CKPT`, or `RUN` for its best checkpoint. A run's name may contain an @."""
         try:
             return cls.find(text), "best"
         except InputError:
@@ -101,18 +107,19 @@ class RunFolder:
         notices: Sequence[str] = (),
         fill: Callable[["RunFolder"], None] | None = None,
     ) -> Iterator[tuple[Self, lock.Lock]]:
-        """Make a run and hold its lock. A name that need not be `exact` is numbered if taken.
+        """Make a run, and yield it with its lock held. A taken name is numbered, unless `exact`.
 
-        It is put together under a hidden name, and by `fill` last, so it appears whole.
+        The folder is built under a hidden name, with `fill` called last, so that it appears
+        complete.
         """
         parent = files.make_private_folder(inside or runs())
         clear_abandoned(parent)
         folder = cls(files.temp_sibling(parent / "run"))
         try:
             folder.path.mkdir(mode=0o700)
-            held = folder.take_lock()
-            assert held, "nobody else knows of this folder yet"
-            with held:
+            run_lock = folder.take_lock()
+            assert run_lock, "nobody else knows of this folder yet"
+            with run_lock:
                 for part in ("data", "inbox", "checkpoints"):
                     (folder.path / part).mkdir()
                 for stored in spec.stored:
@@ -128,19 +135,19 @@ class RunFolder:
                 if fill:
                     fill(folder)
                 folder = cls(claim(folder.path, name, exact=exact))
-                yield folder, held
+                yield folder, run_lock
         except (OSError, InputError):
             shutil.rmtree(folder.path, ignore_errors=True)
             raise
 
     def take_lock(self) -> lock.Lock | None:
-        """None while the run has a writer."""
+        """Take the run's lock, or return None if the run has a writer."""
         for path in filter(Path.is_symlink, (self._lock, self.journal, self.log)):
             raise InputError(f"{path} is a link, and gputui writes through none: put a file there")
-        held = None if self._written_elsewhere() else lock.Lock.take(self._lock)
-        if held:
+        run_lock = None if self._written_elsewhere() else lock.Lock.take(self._lock)
+        if run_lock:
             status.record_crash(self.heartbeat)
-        return held
+        return run_lock
 
     @property
     def locked(self) -> bool:
@@ -148,49 +155,50 @@ class RunFolder:
 
     @property
     def has_writer(self) -> bool:
-        """On this host, or on another that shares the folder."""
+        """Whether a process writes the run, on this host or on another that shares the folder."""
         return self.locked or self._written_elsewhere()
 
     def _written_elsewhere(self) -> bool:
-        beat = status.read(self.heartbeat)
-        elsewhere = beat.host != socket.gethostname() and beat.state not in status.ENDED
-        return elsewhere and time.time() - beat.time < status.SILENT_SECONDS
+        heartbeat = status.read(self.heartbeat)
+        elsewhere = heartbeat.host != socket.gethostname() and heartbeat.state not in status.ENDED
+        return elsewhere and time.time() - heartbeat.time < status.SILENT_SECONDS
 
     def status(self) -> status.Status:
+        """Work out the run's status from its heartbeat and its lock."""
         created = self._version().created
-        # A worker may start or end while the heartbeat is read, so look at the lock both sides.
+        # A worker may start or end while the heartbeat is read, so check the lock twice.
         locked = self.locked
-        said = status.read(self.heartbeat)
-        beat = status.observe(
-            said, locked=locked or self.locked, now=time.time(), host=socket.gethostname()
+        reported = status.read(self.heartbeat)
+        heartbeat = status.observe(
+            reported, locked=locked or self.locked, now=time.time(), host=socket.gethostname()
         )
-        if beat.state == "crashed" and (fault := self._unwritable()):
-            reason = f"the worker died, and {fault}: put that right, then `gputui resume`"
-            beat = msgspec.structs.replace(beat, reason=reason)
-        if not beat.task:  # the heartbeat is lost or damaged
-            beat = msgspec.structs.replace(beat, task=self.first_spec().task.name)
+        if heartbeat.state == "crashed" and (problem := self._why_unwritable()):
+            reason = f"the worker died, and {problem}: put that right, then `gputui resume`"
+            heartbeat = msgspec.structs.replace(heartbeat, reason=reason)
+        if not heartbeat.task:  # the heartbeat is lost or damaged
+            heartbeat = msgspec.structs.replace(heartbeat, task=self.first_spec().task.name)
         return status.Status(
             name=printable(self.name),
             folder=files.path_to_text(self.path),
             created=created,
-            **msgspec.structs.asdict(beat),
+            **msgspec.structs.asdict(heartbeat),
         )
 
-    def _unwritable(self) -> str | None:
-        """What would have kept a worker from saying why it failed."""
+    def _why_unwritable(self) -> str | None:
+        """Name a problem that would have kept a worker from recording why it failed."""
         if not os.access(self.path, os.W_OK):
             return "the run's folder is read-only"
-        return "the disk is full" if shutil.disk_usage(self.path).free < _FULL_BYTES else None
+        return "the disk is full" if shutil.disk_usage(self.path).free < _MIN_FREE_BYTES else None
 
     def is_held_by(self, descriptor: int) -> bool:
-        """False once the folder has been deleted or moved, even if another has its name."""
+        """Whether `descriptor` is this folder's lock. It is not after a deletion or a move."""
         try:
             return os.path.samestat(os.fstat(descriptor), self._lock.stat())
         except FileNotFoundError:
             return False
 
     def trim_log(self) -> None:
-        """A user's code may print at every step."""
+        """Cut an oversized worker log to its newest lines. User code may print at every step."""
         with contextlib.suppress(OSError), self.log.open("r+b") as log:
             if log.seek(0, os.SEEK_END) > MAX_LOG_BYTES:
                 log.seek(-MAX_LOG_BYTES // 4, os.SEEK_END)
@@ -200,14 +208,15 @@ class RunFolder:
                 log.truncate()
 
     def first_spec(self) -> RunSpec:
+        """Return the spec that the run was made with."""
         return self._read(RUN_FILE, _RunFile).spec
 
     def first_notices(self) -> list[str]:
-        """What its maker had to say, for the first worker to journal."""
+        """Return the notices from making the run, which its first worker journals."""
         return self._read(RUN_FILE, _RunFile).notices
 
     def spec(self) -> RunSpec:
-        """What the run's next step will run under: the last saved setup, and waiting changes."""
+        """Return the spec for the run's next step: the last saved one, with pending changes."""
         changes = self.inbox.changes()  # read first: a change is saved before it is removed
         saved = self.checkpoints.latest()
         spec = saved.manifest.spec if saved else self.first_spec()
@@ -217,14 +226,14 @@ class RunFolder:
         return spec
 
     def record_change(self, change: Change) -> None:
-        """Leave a change for the next worker. For the holder of the lock."""
+        """Leave a change for the next worker. The caller must hold the lock."""
         if change.data:
             self.link_data(change.data)
         self.write_settings(change.values)
         self.inbox.put(msgspec.structs.replace(change, written=True))
 
     def append_to_journal(self, texts: Sequence[str], *events: Event) -> None:
-        """Journal notices, then events. For a holder of the lock that has no job."""
+        """Journal notices, then events. The caller must hold the lock, and be running no job."""
         with contextlib.closing(journal.Writer(self.journal)) as writer:
             for text in texts:
                 writer.append(Notice(text=printable(text)))
@@ -232,7 +241,7 @@ class RunFolder:
                 writer.append(event, durable=True)
 
     def write_settings(self, values: Values) -> None:
-        """Put changed keys into config.toml. For the holder of the lock."""
+        """Write changed keys to config.toml. The caller must hold the lock."""
         if not self.config.exists():
             spec = self.spec()
             document.write(self.config, spec.config, spec.task)
@@ -240,7 +249,7 @@ class RunFolder:
             document.update(self.config, values)
 
     def unapplied_edits(self) -> list[str]:
-        """A word on config.toml or on the user's code, if it says what the run is not doing."""
+        """Return notices about edits to config.toml or the user's code that are not in effect."""
         spec = self.spec()
         notices = [
             f"{name} has been edited: the run uses its own copy until `gputui reload`"
@@ -267,7 +276,7 @@ class RunFolder:
             cache.restore(part, self.data)
 
     def devices(self) -> list[Device]:
-        """The devices last given to a worker."""
+        """Return the devices that were last given to a worker."""
         try:
             return msgspec.json.decode(self._devices.read_bytes(), type=list[Device])
         except (OSError, msgspec.DecodeError):
@@ -285,9 +294,9 @@ class RunFolder:
             )
         return version
 
-    def _read(self, name: str, kind: type[_Kind]) -> _Kind:
+    def _read(self, name: str, struct_type: type[_Struct]) -> _Struct:
         try:
-            return msgspec.json.decode((self.path / name).read_bytes(), type=kind)
+            return msgspec.json.decode((self.path / name).read_bytes(), type=struct_type)
         except OSError as error:
             raise InputError(f"cannot read the run: {describe_os_error(error)}") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:

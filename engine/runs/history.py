@@ -1,4 +1,4 @@
-"""The fold from a journal to what a screen shows. A live run and an old one take the same path."""
+"""`History`: what a screen shows of a journal. Live and finished runs are read in the same way."""
 
 from array import array
 from collections import deque
@@ -33,7 +33,7 @@ _RECENT_STEPS = 120
 _LOG_LINES = 500
 
 
-class _Brief(msgspec.Struct, tag_field="event", tag="step", kw_only=True, gc=False):
+class _StepWithoutTowers(msgspec.Struct, tag_field="event", tag="step", kw_only=True, gc=False):
     """A `Step` without its towers, which take most of the time to decode."""
 
     seq: Count = 0
@@ -49,21 +49,22 @@ class _Brief(msgspec.Struct, tag_field="event", tag="step", kw_only=True, gc=Fal
     metrics: dict[str, float | None] | None = None
 
 
-def _skimmer() -> msgspec.json.Decoder[Any]:
-    kinds: Any = _Brief
+def _make_fast_decoder() -> msgspec.json.Decoder[Any]:
+    union: Any = _StepWithoutTowers
     for kind in get_args(Event):
-        kinds = kinds if kind is Step else kinds | kind
-    return msgspec.json.Decoder(kinds)
+        union = union if kind is Step else union | kind
+    return msgspec.json.Decoder(union)
 
 
-_skim = _skimmer()
+_fast_decoder = _make_fast_decoder()
 
 
 @dataclass
 class History:
-    """The live line of a run: whatever a restart abandoned is dropped.
+    """A run's metrics and events so far, without the steps that a restart abandoned.
 
-    The first fields are parallel columns, with an entry for each step event.
+    The fields from `steps` to `seconds` are parallel columns, with an entry for each step event.
+    `rates` holds the throughput, and `lrs` the learning rate.
     """
 
     steps: "array[int]" = field(default_factory=ints)
@@ -76,11 +77,11 @@ class History:
     seconds: "array[float]" = field(default_factory=doubles)
     inertias: Series = field(default_factory=Series)
     staleness: Series = field(default_factory=Series)
-    """The worst in each step event."""
+    """The worst staleness in each step event."""
     metrics: dict[str, Series] = field(default_factory=dict)
-    """The model's other figures in training, and those that hooks logged."""
+    """The model's other training metrics, and those that hooks logged."""
     recent: deque[Step] = field(default_factory=lambda: deque(maxlen=_RECENT_STEPS))
-    """The last step events, whole, oldest first."""
+    """The last step events, with their towers, oldest first."""
     decisions: list[Decision] = field(default_factory=list)
     milestones: Milestones = field(default_factory=Milestones)
     sample: Sample | None = None
@@ -91,55 +92,56 @@ class History:
         default_factory=lambda: deque(maxlen=_LOG_LINES)
     )
     seq: Count = 0
-    """Of the last event folded in."""
+    """The `seq` of the last event that was added."""
 
     def add(self, event: Event) -> None:
+        """Add the run's next event."""
         self._extend([event])
 
     def add_chunk(self, block: JournalChunk, *, old: bool) -> None:
-        """Fold in a part of the journal. The steps of an `old` one are too early to be `recent`."""
-        self._extend(block.decode(_skim) if old else block.events())
+        """Add a part of the journal. An `old` one is too early for `recent`, and decodes faster."""
+        self._extend(block.decode(_fast_decoder) if old else block.events())
 
     def _extend(self, events: Sequence[Any]) -> None:
-        steps: list[Step | _Brief] = []
+        steps: list[Step | _StepWithoutTowers] = []
         for event in events:
-            if type(event) is _Brief or type(event) is Step:
+            if type(event) is _StepWithoutTowers or type(event) is Step:
                 steps.append(event)
                 if event.metrics:
-                    self._measure(event.step, event.metrics)
+                    self._add_metrics(event.step, event.metrics)
             elif type(event) is Sample:
                 self.sample = event
             elif type(event) is Logged:
-                self._measure(event.step, event.metrics)
+                self._add_metrics(event.step, event.metrics)
             else:
-                if isinstance(event, Started | Notice):  # these depend on where the run has got to
-                    self._advance(steps)
+                if isinstance(event, Started | Notice):  # these need the steps before them
+                    self._add_steps(steps)
                     steps = []
-                self._note(event)
-        self._advance(steps)
+                self._add_other(event)
+        self._add_steps(steps)
         if events:
             self.seq = events[-1].seq
 
-    def _advance(self, steps: Sequence[Step | _Brief]) -> None:
+    def _add_steps(self, steps: Sequence[Step | _StepWithoutTowers]) -> None:
         if not steps:
             return
-        columns.extend(self.steps, [one.step for one in steps])
-        columns.extend(self.seqs, [one.seq for one in steps])
-        columns.extend(self.losses, [one.loss for one in steps])
-        columns.extend(self.worst_losses, [one.worst_loss for one in steps])
-        columns.extend(self.lrs, [one.lr for one in steps])
-        columns.extend(self.rates, [one.rate for one in steps])
-        columns.extend_total(self.tokens, [one.tokens for one in steps])
-        columns.extend_total(self.seconds, [one.seconds for one in steps])
-        for one in steps:
-            if one.inertia is not None:
-                self.inertias.add(one.step, one.inertia)
-            if one.worst_staleness is not None:
-                self.staleness.add(one.step, one.worst_staleness)
+        columns.extend(self.steps, [event.step for event in steps])
+        columns.extend(self.seqs, [event.seq for event in steps])
+        columns.extend(self.losses, [event.loss for event in steps])
+        columns.extend(self.worst_losses, [event.worst_loss for event in steps])
+        columns.extend(self.lrs, [event.lr for event in steps])
+        columns.extend(self.rates, [event.rate for event in steps])
+        columns.extend_total(self.tokens, [event.tokens for event in steps])
+        columns.extend_total(self.seconds, [event.seconds for event in steps])
+        for event in steps:
+            if event.inertia is not None:
+                self.inertias.add(event.step, event.inertia)
+            if event.worst_staleness is not None:
+                self.staleness.add(event.step, event.worst_staleness)
         if isinstance(steps[-1], Step):
-            self.recent.extend(one for one in steps[-_RECENT_STEPS:] if isinstance(one, Step))
+            self.recent.extend(event for event in steps[-_RECENT_STEPS:] if isinstance(event, Step))
 
-    def _note(self, event: Event) -> None:
+    def _add_other(self, event: Event) -> None:
         self.milestones.add(event, self.steps[-1] if self.steps else 0)
         if isinstance(event, Translations):
             self.translations = event
@@ -152,23 +154,23 @@ class History:
             if isinstance(event, Started):
                 self._abandon_beyond(event.step)
             elif isinstance(event, Decision):
-                self._decide(event)
+                self._add_decision(event)
 
-    def _measure(self, step: int, metrics: dict[str, float | None]) -> None:
+    def _add_metrics(self, step: int, metrics: dict[str, float | None]) -> None:
         for name, value in metrics.items():
             if name not in self.metrics:
                 self.metrics[name] = Series()
             self.metrics[name].add(step, value)
 
-    def _decide(self, decision: Decision) -> None:
-        # A worker killed before its first checkpoint has step 0 judged again.
+    def _add_decision(self, decision: Decision) -> None:
+        # A worker killed before its first checkpoint validates step 0 again when it restarts.
         if decision.step == 0:
             self.decisions.clear()
         self.decisions.append(decision)
 
     def _abandon_beyond(self, step: int) -> None:
-        figures = (self.losses, self.worst_losses, self.lrs, self.rates, self.tokens, self.seconds)
-        columns.cut(self.steps, step, self.seqs, *figures)
+        metrics = (self.losses, self.worst_losses, self.lrs, self.rates, self.tokens, self.seconds)
+        columns.cut(self.steps, step, self.seqs, *metrics)
         for series in (self.inertias, self.staleness, *self.metrics.values()):
             columns.cut(series.steps, step, series.values)
         while self.recent and self.recent[-1].step > step:

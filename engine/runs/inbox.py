@@ -1,4 +1,7 @@
-"""Commands on their way to the worker, one file each. Anyone may add; only the writer removes."""
+"""The inbox holds commands for the worker, one in each file.
+
+Any process may add a command, and the run's writer removes it.
+"""
 
 import os
 import secrets
@@ -17,26 +20,28 @@ from gputui.engine.run_spec import decode_task_data
 
 
 def _new_id() -> str:
-    """Ids sort in the order they were made."""
+    """Make an id that sorts after all earlier ones."""
     return f"{time.time_ns():016x}-{secrets.token_hex(3)}"
 
 
 class ControlCommand(msgspec.Struct, tag="flow", frozen=True):
-    """Meant for the worker that is there now, and dropped if that one dies."""
+    """Pauses, resumes or stops the current worker. It is dropped if that worker dies."""
 
     verb: Literal["pause", "resume", "stop"]
     id: str = msgspec.field(default_factory=_new_id)
 
 
 class GateOverride(msgspec.Struct, frozen=True):
+    """Names a rejected round that the user accepts anyway."""
+
     decision: Decision
-    """The rejection."""
+    """The gate's rejection of the round."""
     halved: bool
-    """It halved the rate, and nothing has undone that since."""
+    """Whether the rejection halved the learning rate, and nothing has undone that since."""
 
 
 class Rollback(msgspec.Struct, tag="rollback", frozen=True):
-    """Like a `ControlCommand`, it is dropped if the worker dies. Its sender then does the work."""
+    """Restores a checkpoint's weights. If the worker dies first, the sender does it instead."""
 
     checkpoint: str
     override: GateOverride | None = msgspec.field(default=None, name="overruling")
@@ -44,14 +49,14 @@ class Rollback(msgspec.Struct, tag="rollback", frozen=True):
 
 
 class PendingNotice(msgspec.Struct, tag="note", frozen=True):
-    """A notice for the journal, from someone who does not hold the lock."""
+    """Carries a notice to the journal from a process that does not hold the lock."""
 
     text: str
     id: str = msgspec.field(default_factory=_new_id)
 
 
 class Change(msgspec.Struct, tag="change", frozen=True):
-    """New settings, data or devices. It waits for a worker, however long that takes."""
+    """Brings new settings, data, code or devices. It waits until a worker applies it."""
 
     verb: Literal["set", "reload", "resume", "move"]
     values: dict[str, Any] = {}
@@ -60,7 +65,7 @@ class Change(msgspec.Struct, tag="change", frozen=True):
     devices: list[Device] | None = None
     code: Code | None = None
     written: bool = False
-    """config.toml has had these values. The user may have edited it since."""
+    """Whether the values have been written to config.toml. The user may have edited it since."""
     id: str = msgspec.field(default_factory=_new_id)
 
     def __post_init__(self) -> None:
@@ -86,33 +91,35 @@ _decoder: msgspec.json.Decoder[InboxCommand] = msgspec.json.Decoder(InboxCommand
 
 
 class Inbox:
+    """The folder of commands that have not been dealt with yet."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def put(self, order: InboxCommand) -> None:
+    def put(self, command: InboxCommand) -> None:
         self._path.mkdir(exist_ok=True)  # git, for one, drops an empty folder
-        write_atomically(self._path / f"{order.id}.json", msgspec.json.encode(order))
+        write_atomically(self._path / f"{command.id}.json", msgspec.json.encode(command))
 
     def pending(self) -> list[InboxCommand]:
-        """Oldest first. Files that are not commands are left alone."""
+        """Return the commands, oldest first. Files that are not commands are ignored."""
         try:
             names = os.listdir(self._path)
         except (FileNotFoundError, NotADirectoryError):
             return []
-        orders = []
+        commands = []
         for name in sorted(names):
             try:
-                order = _decoder.decode((self._path / name).read_bytes())
+                command = _decoder.decode((self._path / name).read_bytes())
             except (OSError, msgspec.DecodeError, UnicodeDecodeError, InputError):
                 continue
-            if name == f"{order.id}.json":
-                orders.append(order)
-        return orders
+            if name == f"{command.id}.json":
+                commands.append(command)
+        return commands
 
     def mtime_ns(self) -> int:
-        """Changes as commands come and go, but not twice in one tick of the file system's clock.
+        """Return the folder's modification time, which is much cheaper to poll than `pending`.
 
-        It costs a fraction of `pending`.
+        It changes as commands come and go, but not twice in one tick of the file system's clock.
         """
         try:
             return os.stat(self._path).st_mtime_ns
@@ -120,11 +127,11 @@ class Inbox:
             return 0
 
     def changes(self) -> list[Change]:
-        return [order for order in self.pending() if isinstance(order, Change)]
+        return [command for command in self.pending() if isinstance(command, Change)]
 
-    def contains(self, order: InboxCommand) -> bool:
-        return (self._path / f"{order.id}.json").exists()
+    def contains(self, command: InboxCommand) -> bool:
+        return (self._path / f"{command.id}.json").exists()
 
-    def remove(self, order: InboxCommand) -> None:
-        (self._path / f"{order.id}.json").unlink(missing_ok=True)
+    def remove(self, command: InboxCommand) -> None:
+        (self._path / f"{command.id}.json").unlink(missing_ok=True)
         sync(self._path)

@@ -8,7 +8,7 @@ from typing import Self
 
 from gputui.engine.files import try_lock
 
-# A viewer's probe holds the lock for microseconds. A taker tries for long enough to outlast it.
+# A viewer's probe holds the lock for microseconds. These retries are enough to outlast it.
 _TRIES = 10
 _PAUSE_SECONDS = 0.005
 
@@ -21,7 +21,7 @@ class Lock:
 
     @classmethod
     def take(cls, path: Path) -> Self | None:
-        """The lock, or None if another process has it."""
+        """Take the lock, or return None if another process holds it."""
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         for _ in range(_TRIES):
             if try_lock(descriptor, fcntl.LOCK_EX):
@@ -34,4 +34,4 @@ class Lock:
         return self
 
     def __exit__(self, *_: object) -> None:
-        os.close(self.descriptor)  # not LOCK_UN, which would take it from a child too
+        os.close(self.descriptor)  # not LOCK_UN, which would release a child's hold too

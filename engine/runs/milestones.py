@@ -1,4 +1,4 @@
-"""What befell a run between its steps: rejections, new rates, restarts, and others on its cards."""
+"""Tracks a run's rejections, learning rate changes, restarts, and other processes on its GPUs."""
 
 import re
 from collections import deque
@@ -10,14 +10,18 @@ from gputui.engine.events import Command, Decision, Event, Neighbour, Neighbours
 MilestoneKind = Literal["resize", "restart", "rejection", "lr"]
 
 _HALVED = "rate halved"
-"""How the gate's reason ends when it has lowered the rate. The figures could not tell that from
-a schedule's own change."""
-_RATE_KEY = re.compile(r"\b(?:optimizer\.(?:min_)?lr|schedule\.\w+) = [^,]+")
-_VISITS = 1000
+"""The gate's reason ends with this when it has lowered the learning rate.
+
+The numbers alone could not tell that from a change by the schedule.
+"""
+_LR_ASSIGNMENT = re.compile(r"\b(?:optimizer\.(?:min_)?lr|schedule\.\w+) = [^,]+")
+_MAX_SIGHTINGS = 1000
 
 
 @dataclass(frozen=True)
 class Milestone:
+    """Something that happened between two steps, which charts mark."""
+
     kind: MilestoneKind
     step: int
     text: str
@@ -27,28 +31,32 @@ class Milestone:
 
 @dataclass
 class NeighbourSighting:
-    """Another's process, from when it was first seen on one of the run's cards."""
+    """Another process on one of the run's GPUs, and when it was first seen there."""
 
     device: str
     process: Neighbour
     step: int
     seq: int
     time: float
-    left: int | None = None
-    """The step at which it was gone."""
+    gone_at_step: int | None = None
+    """The step by which it had gone, or None if it is still there."""
 
 
 @dataclass
 class Milestones:
+    """Collects milestones and sightings of other processes from a run's events."""
+
     entries: list[Milestone] = field(default_factory=list)
-    sightings: deque[NeighbourSighting] = field(default_factory=lambda: deque(maxlen=_VISITS))
+    sightings: deque[NeighbourSighting] = field(
+        default_factory=lambda: deque(maxlen=_MAX_SIGHTINGS)
+    )
     _devices: list[str] | None = None
     _present: dict[str, dict[int, NeighbourSighting]] = field(default_factory=dict)
 
     def add(self, event: Event, step: int) -> None:
-        """`step` is the last that was reported, for an event that names none."""
+        """Take note of an event. `step` is the last one reported, for an event that has none."""
 
-        def passed(kind: MilestoneKind, step: int, text: str) -> None:
+        def record(kind: MilestoneKind, step: int, text: str) -> None:
             self.entries.append(Milestone(kind, step, text, event.seq, event.time))
 
         match event:
@@ -56,43 +64,46 @@ class Milestones:
                 self._abandon_beyond(event.step)
                 before, self._devices = self._devices, event.devices
                 if before and event.devices and before != event.devices:
-                    passed("resize", event.step, _move(before, event.devices))
+                    record("resize", event.step, _describe_move(before, event.devices))
                 elif before is not None:
-                    passed("restart", event.step, "restarted")
+                    record("restart", event.step, "restarted")
             case Decision():
                 if not event.accepted:
-                    why = event.reason.removesuffix(f", {_HALVED}")
-                    passed("rejection", event.step, f"round {event.round} rejected, {why}")
+                    reason = event.reason.removesuffix(f", {_HALVED}")
+                    record("rejection", event.step, f"round {event.round} rejected, {reason}")
                 if (change := event.reason.rpartition(", ")[2]) in (_HALVED, "halving undone"):
-                    passed("lr", event.step, change + (f": lr {event.lr:.3g}" if event.lr else ""))
+                    record("lr", event.step, change + (f": lr {event.lr:.3g}" if event.lr else ""))
             case Notice() if event.text.endswith(_HALVED):
-                passed("lr", step, event.text)
-            case Command(ok=True) if changed := _RATE_KEY.findall(event.reason):
-                passed("lr", event.step, ", ".join(changed))
+                record("lr", step, event.text)
+            case Command(ok=True) if changed := _LR_ASSIGNMENT.findall(event.reason):
+                record("lr", event.step, ", ".join(changed))
             case Neighbours():
-                self._meet(event)
+                self._update_sightings(event)
 
-    def _meet(self, event: Neighbours) -> None:
-        before, now = self._present.get(event.device, {}), {}
+    def _update_sightings(self, event: Neighbours) -> None:
+        before, present = self._present.get(event.device, {}), {}
         for process in event.processes:
-            if (visit := before.pop(process.pid, None)) is None:
-                visit = NeighbourSighting(event.device, process, event.step, event.seq, event.time)
-                self.sightings.append(visit)
-            now[process.pid] = visit
-        for visit in before.values():
-            visit.left = event.step
-        self._present[event.device] = now
+            if (sighting := before.pop(process.pid, None)) is None:
+                sighting = NeighbourSighting(
+                    event.device, process, event.step, event.seq, event.time
+                )
+                self.sightings.append(sighting)
+            present[process.pid] = sighting
+        for sighting in before.values():
+            sighting.gone_at_step = event.step
+        self._present[event.device] = present
 
     def _abandon_beyond(self, step: int) -> None:
-        """What the gate did there is undone. A restart has happened all the same."""
+        """Drop the milestones after `step`, except restarts and resizes, which move back to it."""
         self.entries = [
-            one if one.step <= step else replace(one, step=step)
-            for one in self.entries
-            if one.step <= step or one.kind in ("restart", "resize")
+            entry if entry.step <= step else replace(entry, step=step)
+            for entry in self.entries
+            if entry.step <= step or entry.kind in ("restart", "resize")
         ]
 
 
-def _move(before: list[str], after: list[str]) -> str:
+def _describe_move(before: list[str], after: list[str]) -> str:
     if len(before) == len(after):
         return f"moved to {', '.join(after)}"
-    return f"moved from {len(before)} to {len(after)} tower{'s' * (len(after) > 1)}"
+    noun = "towers" if len(after) > 1 else "tower"
+    return f"moved from {len(before)} to {len(after)} {noun}"

@@ -1,4 +1,4 @@
-"""The folder that holds all runs, and their names in it."""
+"""Checks and assigns the names of runs in the folder that holds them all."""
 
 import contextlib
 import errno
@@ -17,11 +17,12 @@ MAX_NAME = 80
 
 
 def runs() -> Path:
+    """Return the folder that holds all runs."""
     return files.home() / "runs"
 
 
 def check_name(name: str) -> None:
-    """Refuse a name that is unsafe as a folder, or that is taken."""
+    """Raise InputError if a name is unsafe for a folder, or is taken."""
     plain = printable(name) == name == name.strip() and len(name.encode()) <= MAX_NAME
     if not (plain and re.fullmatch(r"[^/.\-~][^/]*", name)):
         raise InputError(
@@ -29,39 +30,42 @@ def check_name(name: str) -> None:
             "with no slash, not starting with a dot, dash or tilde"
         )
     if (runs() / name).exists():
-        raise _taken(name)
+        raise _name_taken_error(name)
 
 
-def _taken(name: str) -> InputError:
+def _name_taken_error(name: str) -> InputError:
     return InputError(
         f"a run named {name!r} already exists: resume it, remove it, or pick another --name"
     )
 
 
-def _names_like(text: str) -> Iterator[str]:
+def _numbered_names(text: str) -> Iterator[str]:
     stem = re.sub(r"[^\w.-]+", "-", text).strip(".-").encode()[:60].decode(errors="ignore") or "run"
     yield stem
     yield from (f"{stem}-{number}" for number in itertools.count(2))
 
 
-def claim(made: Path, wanted: str, *, exact: bool) -> Path:
-    """Give a folder its name, numbered if need be unless `exact`. A rename replaces no run."""
-    for name in [wanted] if exact else _names_like(wanted):
-        if not os.path.lexists(path := made.with_name(name)):
+def claim(folder: Path, base_name: str, *, exact: bool) -> Path:
+    """Rename a new run's folder, and never over another run.
+
+    A taken name is numbered, unless it must be `exact`.
+    """
+    for name in [base_name] if exact else _numbered_names(base_name):
+        if not os.path.lexists(path := folder.with_name(name)):
             try:
-                made.rename(path)
+                folder.rename(path)
             except OSError as error:
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                     raise
             else:
                 files.sync(path.parent)
                 return path
-    raise _taken(wanted)
+    raise _name_taken_error(base_name)
 
 
 def clear_abandoned(parent: Path) -> None:
-    """Runs whose making or deleting was cut short."""
-    for part in parent.glob(files.TEMP_PATTERN):
+    """Delete the hidden folders of runs whose creation or deletion was interrupted."""
+    for path in parent.glob(files.TEMP_PATTERN):
         with contextlib.suppress(OSError):
-            if files.is_abandoned(part) and not files.is_locked(part / "lock"):
-                shutil.rmtree(part)
+            if files.is_abandoned(path) and not files.is_locked(path / "lock"):
+                shutil.rmtree(path)

@@ -1,4 +1,4 @@
-"""`rollback` and `accept`: an earlier checkpoint's weights and optimiser state, at this step."""
+"""`rollback` and `accept`: restore an earlier checkpoint's weights and optimiser state."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,59 +15,75 @@ from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Rollback
 
 ACCEPTED_ANYWAY = "accepted anyway"
-"""How the reason starts of the decision that `accept` makes."""
+"""The reason of a decision that `accept` made starts with this."""
 
 
 @dataclass(frozen=True)
 class RollbackResult:
+    """The checkpoint that a rollback saved, and what to report about it."""
+
     checkpoint: Checkpoint
-    """Both the latest and the best. After a rollback, the job scores it when it next adopts."""
+    """It is both the latest and the best. The job scores a plain rollback at its next `configure`.
+    """
     snapshot: Snapshot
     summary: str
     decision: Decision | None
-    """For the journal, where a rejection was overruled."""
+    """The decision to journal, if a rejection was overridden."""
 
 
 def roll_back(
-    store: CheckpointStore, order: Rollback, tell: Callable[[str], None]
+    store: CheckpointStore, command: Rollback, on_notice: Callable[[str], None]
 ) -> RollbackResult:
-    """For the holder of the run's lock, once all that has been done is saved."""
-    latest, now = store.load("latest", tell)
-    if order.id in latest.manifest.applied:  # by a worker that died before it could answer
-        return RollbackResult(latest, now, "rolled back", None)
-    target, then = store.load(order.checkpoint, tell)
+    """Save a checkpoint with the target's arrays at the latest step.
+
+    The caller must hold the run's lock, and must have saved all progress.
+    """
+    latest, latest_snapshot = store.load("latest", on_notice)
+    if command.id in latest.manifest.applied:  # a worker did this, and died before replying
+        return RollbackResult(latest, latest_snapshot, "rolled back", None)
+    target, target_snapshot = store.load(command.checkpoint, on_notice)
     present, past = latest.manifest, target.manifest
     task = present.spec.task
     task.check_rollback(present.spec, past)
-    blank = {name: np.zeros_like(a) for name, a in now.arrays.items() if name.startswith(CARRIED)}
-    learned = {name: a for name, a in then.arrays.items() if not name.startswith(CARRIED)}
+    zeroed_carried = {
+        name: np.zeros_like(a)
+        for name, a in latest_snapshot.arrays.items()
+        if name.startswith(CARRIED)
+    }
+    restored = {
+        name: a for name, a in target_snapshot.arrays.items() if not name.startswith(CARRIED)
+    }
 
-    if order.override:
-        state, progress, decision = task.accept_round(order.override, present, past)
+    if command.override:
+        state, progress, decision = task.accept_round(command.override, present, past)
         summary = f"round {decision.round} {decision.reason}"
     else:
-        # Only a checkpoint that has been the best comes with its own figures.
-        own = {past.best: past.progress, present.best: present.progress}.get(target.name)
-        progress = msgspec.structs.replace(present.progress, **_figures(own or Progress()))
-        state, decision = now.state | {ROLLED_BACK_TO: target.step}, None
+        # Only a checkpoint that has been the best records its own validation metrics.
+        target_progress = {past.best: past.progress, present.best: present.progress}.get(
+            target.name
+        )
+        progress = msgspec.structs.replace(
+            present.progress, **_best_metrics(target_progress or Progress())
+        )
+        state, decision = latest_snapshot.state | {ROLLED_BACK_TO: target.step}, None
         summary = f"rolled back to the weights of step {target.step}"
-    snapshot = Snapshot(learned | blank, state)
+    snapshot = Snapshot(restored | zeroed_carried, state)
     request = SaveRequest("accepted", f"{ROLLBACK_LABEL}{target.step}", best=True)
-    applied = [*present.applied, order.id]
+    applied = [*present.applied, command.id]
     saved = store.save(request, snapshot, progress, present.spec, applied=applied)
     return RollbackResult(saved, snapshot, summary, decision)
 
 
-def apply_without_job(folder: RunFolder, order: Rollback) -> Command:
-    """Do it and journal it, for a holder of the lock that has no job."""
+def apply_without_job(folder: RunFolder, command: Rollback) -> Command:
+    """Roll back and journal the reply. The caller must hold the lock, and be running no job."""
     notices: list[str] = []
-    rolled_back = roll_back(folder.checkpoints, order, notices.append)
-    progress = rolled_back.checkpoint.manifest.progress
-    status.update(folder.heartbeat, lr=progress.lr, **_figures(progress))
-    answer = Command(id=order.id, ok=True, step=progress.step, reason=rolled_back.summary)
-    folder.append_to_journal(notices, *filter(None, [rolled_back.decision]), answer)
+    result = roll_back(folder.checkpoints, command, notices.append)
+    progress = result.checkpoint.manifest.progress
+    status.update(folder.heartbeat, lr=progress.lr, **_best_metrics(progress))
+    answer = Command(id=command.id, ok=True, step=progress.step, reason=result.summary)
+    folder.append_to_journal(notices, *filter(None, [result.decision]), answer)
     return answer
 
 
-def _figures(progress: Progress) -> dict[str, Any]:
+def _best_metrics(progress: Progress) -> dict[str, Any]:
     return {name: getattr(progress, name) for name in ("best_loss", "best_scores", "inertia")}

@@ -1,4 +1,4 @@
-"""A run's state is observed, from its lock and its heartbeat. A dead worker cannot report it."""
+"""Works out a run's state from its lock and its heartbeat, since a dead worker cannot report it."""
 
 import contextlib
 import socket
@@ -17,14 +17,14 @@ State = Literal[
 ENDED: tuple[State, ...] = ("stopped", "crashed", "failed", "done")
 
 SILENT_SECONDS = 20.0
-"""A worker beats twice a second. One silent for this long is stalled."""
+"""A worker writes its heartbeat twice a second. After this long without one, it is stalled."""
 STUCK_SECONDS = 600.0
-"""So is one that beats, but has spent this long on one step or one phase of starting."""
+"""A worker is also stalled once it has spent this long on one step, or one phase of starting."""
 FORCE_STOP_HINT = "if it hangs, `gputui stop --force` and then resume"
 
 
 class Heartbeat(Progress, frozen=True, kw_only=True):
-    """What the run's writer last said of itself."""
+    """The content of heartbeat.json: the state and progress that the run's writer last reported."""
 
     state: State = "starting"
     reason: str = ""
@@ -40,14 +40,15 @@ class Heartbeat(Progress, frozen=True, kw_only=True):
     phase_since: float = 0.0
     phase_done: float | None = None
     eta: float | None = None
-    """Seconds to go, at the recent pace."""
+    """The seconds to go, at the recent throughput."""
     time: float = 0.0
+    """When this heartbeat was written, in seconds since 1970."""
     moved: float = 0.0
-    """When the worker last got anything done."""
+    """When the worker last made any progress, in seconds since 1970."""
 
 
 class Status(Heartbeat, frozen=True, kw_only=True):
-    """A run as an observer finds it."""
+    """A run's state and progress: its heartbeat, corrected by what can be seen of its worker."""
 
     name: str
     folder: str
@@ -55,49 +56,52 @@ class Status(Heartbeat, frozen=True, kw_only=True):
 
     @property
     def live(self) -> bool:
-        """It has a worker, as far as can be told."""
+        """Whether the run has a worker, as far as can be told."""
         return self.state not in ENDED
 
 
-def write(path: Path, beat: Heartbeat) -> None:
-    stamped = msgspec.structs.replace(beat, time=time.time())
-    write_atomically(path, msgspec.json.encode(stamped), durable=beat.state in ENDED)
+def write(path: Path, heartbeat: Heartbeat) -> None:
+    stamped = msgspec.structs.replace(heartbeat, time=time.time())
+    write_atomically(path, msgspec.json.encode(stamped), durable=heartbeat.state in ENDED)
 
 
 def read(path: Path) -> Heartbeat:
+    """Read a heartbeat. A missing or damaged file gives the defaults."""
     try:
         return msgspec.json.decode(path.read_bytes(), type=Heartbeat)
     except (OSError, msgspec.DecodeError, UnicodeDecodeError):
         return Heartbeat()
 
 
-def update(path: Path, **news: object) -> None:
-    """For a holder of the lock that has no pulse of its own."""
-    write(path, msgspec.structs.replace(read(path), **news))
+def update(path: Path, **fields: object) -> None:
+    """Change some fields. The caller must hold the lock, and have no heartbeat thread."""
+    write(path, msgspec.structs.replace(read(path), **fields))
 
 
 def record_crash(path: Path) -> None:
-    """For a new holder of the lock, which would make a dead worker's last words look true."""
-    beat = read(path)
-    seen = observe(beat, locked=False, now=time.time(), host=socket.gethostname())
-    if beat.time and beat.state not in ENDED and seen.state == "crashed":
+    """Call on taking the lock. Records `crashed`, or the stale heartbeat would read as running."""
+    heartbeat = read(path)
+    observed = observe(heartbeat, locked=False, now=time.time(), host=socket.gethostname())
+    if heartbeat.time and heartbeat.state not in ENDED and observed.state == "crashed":
         with contextlib.suppress(OSError):  # a run on a full disk must still be removable
-            write(path, seen)
+            write(path, observed)
 
 
-def observe(beat: Heartbeat, *, locked: bool, now: float, host: str) -> Heartbeat:
-    """Correct what a worker last said by what can be seen of it now."""
+def observe(heartbeat: Heartbeat, *, locked: bool, now: float, host: str) -> Heartbeat:
+    """Correct the last heartbeat by whether the lock is held, and by how old the heartbeat is."""
     replace = msgspec.structs.replace
-    if beat.state in ENDED:
-        return replace(beat, pid=None, phase="", eta=None)
+    if heartbeat.state in ENDED:
+        return replace(heartbeat, pid=None, phase="", eta=None)
     # Locks may not cross a shared file system, so only this host's workers can be called dead.
-    if beat.host == host and not locked:
+    if heartbeat.host == host and not locked:
         reason = "the worker died without a word; `gputui resume` goes on from the last checkpoint"
-        return replace(beat, state="crashed", reason=reason, pid=None, phase="", eta=None)
-    if now - beat.time > SILENT_SECONDS:
-        reason = f"no heartbeat from {beat.host} for {now - beat.time:.0f} s"
-        return replace(beat, state="stalled", reason=reason, eta=None)
-    if beat.state not in ("paused", "queued") and now - beat.moved > STUCK_SECONDS:
-        reason = f"no progress in {beat.phase} for {now - beat.moved:.0f} s; {FORCE_STOP_HINT}"
-        return replace(beat, state="stalled", reason=reason, eta=None)
-    return beat
+        return replace(heartbeat, state="crashed", reason=reason, pid=None, phase="", eta=None)
+    if now - heartbeat.time > SILENT_SECONDS:
+        reason = f"no heartbeat from {heartbeat.host} for {now - heartbeat.time:.0f} s"
+        return replace(heartbeat, state="stalled", reason=reason, eta=None)
+    if heartbeat.state not in ("paused", "queued") and now - heartbeat.moved > STUCK_SECONDS:
+        reason = (
+            f"no progress in {heartbeat.phase} for {now - heartbeat.moved:.0f} s; {FORCE_STOP_HINT}"
+        )
+        return replace(heartbeat, state="stalled", reason=reason, eta=None)
+    return heartbeat

@@ -1,4 +1,4 @@
-"""Each tower's figures over a whole run. They cost far more to read than the rest of a history."""
+"""Collects each tower's metrics over a whole run. They cost far more to read than a `History`."""
 
 import math
 from array import array
@@ -34,36 +34,45 @@ _decoder = msgspec.json.Decoder(_Event)
 
 @dataclass
 class TowerHistory:
+    """Each tower's metrics at every step event, without the steps that a restart abandoned."""
+
     steps: "array[int]" = field(default_factory=columns.ints)
     figures: dict[str, dict[TowerMetric, "array[float]"]] = field(default_factory=dict)
-    """By device, in the order that they joined. Each column is as long as `steps`."""
+    """The columns by device, in the order that devices joined. Each is as long as `steps`."""
     seq: int = 0
 
-    def add_chunk(self, block: JournalChunk, *, old: bool) -> None:
-        events = [one for one in block.decode(_decoder) if one.towers or one.event == "started"]
-        for devices, alike in groupby(events, lambda one: [tower.device for tower in one.towers]):
+    def add_chunk(self, chunk: JournalChunk, *, old: bool) -> None:
+        events = [
+            event for event in chunk.decode(_decoder) if event.towers or event.event == "started"
+        ]
+        for devices, group in groupby(
+            events, lambda event: [tower.device for tower in event.towers]
+        ):
             if devices:
-                self._advance(devices, list(alike))
+                self._add_steps(devices, list(group))
             else:
-                columns.cut(self.steps, min(one.step for one in alike), *self._columns())
+                columns.cut(self.steps, min(event.step for event in group), *self._columns())
         if events:
             self.seq = events[-1].seq
 
-    def _advance(self, devices: list[str], events: list[_Event]) -> None:
-        for device, place in {device: i for i, device in enumerate(devices)}.items():
-            towers, own = [one.towers[place] for one in events], self.figures.setdefault(device, {})
-            for figure in get_args(TowerMetric):
-                values = [getattr(tower, figure) for tower in towers]
-                if figure not in own and values.count(None) < len(values):
-                    own[figure] = _gap(len(self.steps))
-                if figure in own:
-                    columns.extend(own[figure], values)
-        self.steps.fromlist([one.step for one in events])
+    def _add_steps(self, devices: list[str], events: list[_Event]) -> None:
+        for device, index in {device: i for i, device in enumerate(devices)}.items():
+            towers, by_metric = (
+                [event.towers[index] for event in events],
+                self.figures.setdefault(device, {}),
+            )
+            for metric in get_args(TowerMetric):
+                values = [getattr(tower, metric) for tower in towers]
+                if metric not in by_metric and values.count(None) < len(values):
+                    by_metric[metric] = _gap(len(self.steps))
+                if metric in by_metric:
+                    columns.extend(by_metric[metric], values)
+        self.steps.fromlist([event.step for event in events])
         for column in self._columns():
             column.extend(_gap(len(self.steps) - len(column)))
 
     def _columns(self) -> list["array[float]"]:
-        return [column for own in self.figures.values() for column in own.values()]
+        return [column for by_metric in self.figures.values() for column in by_metric.values()]
 
 
 def _gap(length: int) -> "array[float]":

@@ -10,11 +10,11 @@ from gputui.engine.runs.export_files import atomic_file
 
 
 def write_weights(snapshot: Snapshot, target: Path) -> None:
-    """The model's weights by name, as .npz."""
-    named: dict[str, Any] = {
+    """Write each of the model's weights under its own name."""
+    weights: dict[str, Any] = {
         name.removeprefix(WEIGHTS): array
         for name, array in sorted(snapshot.arrays.items())
         if name.startswith(WEIGHTS)
     }
-    with atomic_file(target) as part, part.open("wb") as file:
-        np.savez(file, **named)
+    with atomic_file(target) as temp, temp.open("wb") as file:
+        np.savez(file, **weights)

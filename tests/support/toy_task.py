@@ -17,8 +17,8 @@ from gputui.engine.config.schema import Section, live
 from gputui.engine.errors import InputError
 from gputui.engine.io import cache
 from gputui.engine.io.cache import StoredFile
-from gputui.engine.jobs import RunSpec
 from gputui.engine.meter import Meter, StepResult
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.sharding import check_split, split_rows
 from gputui.engine.tasks.traits import TaskTraits
 from gputui.engine.training.config import TrainingConfig, TrainingDataConfig

@@ -1,4 +1,4 @@
-"""One step of a model that has no run, and what that shows of it."""
+"""Takes a training step with a model that has no run, to measure it and find its randomness."""
 
 import resource
 import time
@@ -20,35 +20,47 @@ from gputui.engine.training.protocols import Batch, Objective, StepRequest
 from gputui.engine.training.tf import assembly, initial_weights, runtime
 from gputui.engine.training.tf.task_spec import keras_task_of
 
-_DRAWING = ("Random", "Multinomial", "TruncatedNormal", "ParameterizedTruncatedNormal")
-"""How the names start of operations that draw from a stream of their own."""
+_UNSEEDED_OP_PREFIXES = ("Random", "Multinomial", "TruncatedNormal", "ParameterizedTruncatedNormal")
+"""The names of operations that draw from their own random stream start with one of these."""
 
 
 def take_trial_step(
-    spec: TrainingRun, devices: Sequence[Device], data: Path, tell: Callable[[str], None]
+    spec: TrainingRun,
+    devices: Sequence[Device],
+    data_folder: Path,
+    on_notice: Callable[[str], None],
 ) -> Tried:
-    names = runtime.open_devices(devices, spec.config)
+    """Train twice on the first batch at a learning rate of 0, and time the second step."""
+    device_names = runtime.open_devices(devices, spec.config)
     task = keras_task_of(spec)
-    objective, mode = assembly.build_mirrored(task.build_objective, names, spec, devices)
-    plan, model = task.open_batches(objective, spec, data).plan(0), objective.model
-    for notice in initial_weights.start_from(model, spec, data):
-        tell(notice.text)
+    objective, mode = assembly.build_mirrored(task.build_objective, device_names, spec, devices)
+    plan, model = task.open_batches(objective, spec, data_folder).plan(0), objective.model
+    for notice in initial_weights.start_from(model, spec, data_folder):
+        on_notice(notice.text)
     request = StepRequest(plan=plan, position=0, step=0, learning_rate=0.0, clip_norm=0.0)
     first = mode.train(request)
     if first.error and spec.config.train.precision != "float16":
         raise GputuiError(f"the first step has a {first.error}")
-    began = time.perf_counter()  # the first was mostly tracing
+    start_time = time.perf_counter()  # the first step was mostly tracing
     mode.train(request)
-    seconds = time.perf_counter() - began
+    seconds = time.perf_counter() - start_time
 
     if devices[0].kind == "gpu":
-        memory = max(tf.config.experimental.get_memory_info(name[1:])["peak"] for name in names)
+        memory = max(
+            tf.config.experimental.get_memory_info(name[1:])["peak"] for name in device_names
+        )
     else:
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     operations = list(_operations(mode.traced))
     layers = model._flatten_layers()
-    unseeded = sorted({_place(o, spec.code) for o in operations if o.type.startswith(_DRAWING)})
-    if spec.config.model.own and not unseeded and not _repeats(objective, plan[0]):
+    unseeded = sorted(
+        {
+            _describe_operation(o, spec.code)
+            for o in operations
+            if o.type.startswith(_UNSEEDED_OP_PREFIXES)
+        }
+    )
+    if spec.config.model.own and not unseeded and not _is_repeatable(objective, plan[0]):
         unseeded = ["NumPy's or Python's, whose draws tracing turns into constants"]
     return Tried(
         parameters=sum(int(tf.size(weight.value)) for weight in model.trainable_weights),
@@ -63,8 +75,8 @@ def take_trial_step(
     )
 
 
-def _repeats(objective: Objective, batch: Batch) -> bool:
-    """Whether two calls outside any graph agree, under the same seeds."""
+def _is_repeatable(objective: Objective, batch: Batch) -> bool:
+    """Whether two eager calls of the loss agree, when they start from the same seeds."""
     batch = batch._make(tf.constant(array[:4]) for array in batch)
     state = [tf.constant(part) for part in objective.blank_state(len(batch.weights))]
     variables = objective.model.variables
@@ -74,19 +86,24 @@ def _repeats(objective: Objective, batch: Batch) -> bool:
         for variable, value in zip(variables, before, strict=True):
             variable.assign(value)
         losses.append(objective.loss(batch, state, True)[0])
-    return bool(np.allclose(losses[0], losses[1], 1e-6, 0, equal_nan=True))
+    return bool(np.allclose(losses[0], losses[1], rtol=1e-6, atol=0, equal_nan=True))
 
 
 def _operations(graph: tf.Graph) -> Iterator[tf.Operation]:
-    """Those inside loops and branches too."""
+    """Yield a graph's operations, including those inside loops and branches."""
     yield from graph.get_operations()
     for function in graph._functions.values():
         if inner := getattr(function, "graph", None):
             yield from inner.get_operations()
 
 
-def _place(operation: Any, code: Code) -> str:
+def _describe_operation(operation: Any, code: Code) -> str:
+    """Name an operation's type, with the line of the user's code that made it, if any."""
     files = {str(text_to_path(file)) for file in code}
-    own = [frame for frame in operation.traceback or () if frame.filename in files]
-    where = f" at {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
-    return f"{operation.type}{where}"
+    user_frames = [frame for frame in operation.traceback or () if frame.filename in files]
+    location = (
+        f" at {Path(user_frames[-1].filename).name}, line {user_frames[-1].lineno}"
+        if user_frames
+        else ""
+    )
+    return f"{operation.type}{location}"
