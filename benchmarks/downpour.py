@@ -72,29 +72,32 @@ class Brake:
                 self.wait(began)
             return result
 
-        def on_a_replica(batch, state, scale, seeds):
-            sums, state, gradients = learn(batch, state, scale, seeds)
-            if next(traced) < TOWERS - 1:  # the towers are traced once each, in order
-                return sums, state, gradients
+        def on_a_replica(*arguments):
+            output = accumulate(*arguments)
+            # Scoring has no gradients. For training, the towers are traced once each, in order.
+            if not output.gradients or next(traced) < TOWERS - 1:
+                return output
             # Not stateful, or it would also wait for the other towers.
-            norm = tf.linalg.global_norm(gradients)
+            norm = tf.linalg.global_norm(output.gradients)
             one = tf.numpy_function(one_after_waiting, [norm], "float32", stateful=False)
-            return sums, state, [gradient * tf.ensure_shape(one, []) for gradient in gradients]
+            return output._replace(
+                gradients=[g * tf.ensure_shape(one, []) for g in output.gradients]
+            )
 
         def one_after_waiting(_):
             self.wait(self.step_began)
             return np.float32(1)
 
-        def timed_step(*given):
+        def timed_step(*arguments, **options):
             self.step_began = time.perf_counter()
-            return step(*given)
+            return step(*arguments, **options)
 
-        if hasattr(mode, "_site"):
-            run, mode._site.run = mode._site.run, on_a_learner
+        if hasattr(mode, "_backend"):
+            run, mode._backend.run = mode._backend.run, on_a_learner
         else:
-            replicas = mode._replicas
-            learn, replicas._passes.learn = replicas._passes.learn, on_a_replica
-            step, replicas.learn = replicas.learn, timed_step
+            towers, accumulator = mode._towers, mode._towers._accumulator
+            accumulate, accumulator.accumulate = accumulator.accumulate, on_a_replica
+            step, towers.train = towers.train, timed_step
 
 
 def tokens_a_second(job, seconds: float) -> float:

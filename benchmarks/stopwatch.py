@@ -9,7 +9,7 @@ from nanogpt.recipe import UNTIMED_STEPS
 
 from gputui.engine.training import rounds
 from gputui.engine.training.loop import TrainingJob
-from gputui.engine.training.tf.tracing import Traced
+from gputui.engine.training.tf import host_towers
 
 spent: Counter[str] = Counter()
 began = {}
@@ -34,17 +34,23 @@ def timed(name, steps):
 
 
 def before_training(run):
-    call, on_a_gpu = Traced.__call__, tf.config.list_logical_devices("GPU")
+    trace, on_a_gpu = host_towers.trace, tf.config.list_logical_devices("GPU")
 
-    def timed_call(*given):
-        start = time.perf_counter()
-        result = call(*given)
-        if on_a_gpu:
-            tf.test.experimental.sync_devices()
-        spent["step"] += time.perf_counter() - start
-        return result
+    def timed_trace(*arguments):
+        function = trace(*arguments)
 
-    Traced.__call__ = timed_call
+        def timed_call(*inputs):
+            start = time.perf_counter()
+            result = function(*inputs)
+            if on_a_gpu:
+                tf.test.experimental.sync_devices()
+            spent["step"] += time.perf_counter() - start
+            return result
+
+        timed_call.get_concrete_function = function.get_concrete_function
+        return timed_call
+
+    host_towers.trace = timed_trace
     rounds.validate = timed("validation", rounds.validate)
     TrainingJob._sample = timed("samples", TrainingJob._sample)
 

@@ -1,4 +1,5 @@
-"""Training jobs. This is the only package that imports TensorFlow.
+"""Trains models by gradient descent.
 
-A job is a task, a mode and a gate. The loop, the gate and the schedules are plain Python.
+`loop.TrainingJob` drives a task, which supplies batches, and a mode, which updates the weights.
+Only the `tf` subpackage imports TensorFlow: the loop, gate, schedules and hooks are plain Python.
 """

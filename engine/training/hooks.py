@@ -1,9 +1,10 @@
-"""The seven points at which a user's functions are called."""
+"""Calls a user's hook functions at seven points of the training loop."""
 
 import math
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from gputui.engine.events import Logged
@@ -16,6 +17,7 @@ MAX_METRICS = 64
 
 
 def check_metric_name(name: object) -> str:
+    """Returns `name` if a user's metric may have it, and raises ValueError if not."""
     if not (isinstance(name, str) and re.fullmatch(r"[^\W\d][\w ./@-]{0,39}", name)):
         raise ValueError(
             f"{name!r} cannot name a metric: use up to 40 letters, digits, spaces or _ . / @ -, "
@@ -24,10 +26,19 @@ def check_metric_name(name: object) -> str:
     return name
 
 
-class HookContext:
-    """What a hook is given. It is one object, kept up to date."""
+@dataclass
+class _Exchange:
+    """Holds what passes between `Hooks` and its context, other than public attributes."""
 
-    def __init__(self, model: Any, config: TrainingConfig) -> None:
+    plan: Batches | None = None
+    logged: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    stop_reason: str | None = None
+
+
+class HookContext:
+    """Shows a hook the state of the run. Every hook receives the same, updated object."""
+
+    def __init__(self, model: Any, config: TrainingConfig, exchange: _Exchange) -> None:
         self.model = model
         self.config = config
         self.step = 0
@@ -36,53 +47,67 @@ class HookContext:
         self.set = "train"
         self.position = 0
         self.loss: float | None = None
-        self._plan: Batches | None = None
-        self._logged: dict[str, list[float]] = defaultdict(list)
-        self._names: set[str] = set()
-        self._stop: str | None = None
+        self._exchange = exchange
+        self._metric_names: set[str] = set()
 
     @property
     def batch(self) -> Batch | None:
-        return None if self._plan is None else self._plan[self.position]
+        """The current batch, or None in a hook that is not about one batch."""
+        plan = self._exchange.plan
+        return None if plan is None else plan[self.position]
 
     def log(self, name: str, value: Any) -> None:
-        self._names.add(check_metric_name(name))
-        if len(self._names) > MAX_METRICS:
+        """Records a metric. Each report has the mean of the values since the one before."""
+        self._metric_names.add(check_metric_name(name))
+        if len(self._metric_names) > MAX_METRICS:
             raise ValueError(f"hooks may log up to {MAX_METRICS} different metrics")
-        self._logged[name].append(float(value))
+        self._exchange.logged[name].append(float(value))
 
     def stop(self, reason: str = "") -> None:
-        self._stop = f"stopped by a hook: {reason}"[:300].removesuffix(": ")
+        """Ends the run once the steps under way have finished."""
+        self._exchange.stop_reason = f"stopped by a hook: {reason}"[:300].removesuffix(": ")
 
 
 class Hooks:
+    """Loads the files of `train.hooks`, calls their functions, and collects what those log."""
+
     def __init__(self, spec: TrainingRun, model: Any) -> None:
         modules = [user_modules.load(file, spec.code) for file in spec.config.train.hooks]
         self._functions: dict[str, list[Callable[[HookContext], object]]] = {
             name: [getattr(module, name) for module in modules if hasattr(module, name)]
             for name in HOOKS
         }
-        self.moment = HookContext(model, spec.config)
+        self._exchange = _Exchange()
+        self._context = HookContext(model, spec.config, self._exchange)
 
     def __contains__(self, name: str) -> bool:
         return bool(self._functions[name])
 
     @property
     def stop_reason(self) -> str | None:
-        return self.moment._stop
+        return self._exchange.stop_reason
 
-    def enter(self, name: str, position: int = 0, *, training: bool) -> None:
-        """From now on the data set is `train`, `valid` or a named one."""
-        self.moment.set, self.moment.position, self.moment.training = name, position, training
+    def configure(self, config: TrainingConfig) -> None:
+        self._context.config = config
+
+    def set_progress(self, *, step: int, epoch: int) -> None:
+        """Sets the steps taken and the current epoch, counted from 1, for later calls."""
+        self._context.step, self._context.epoch = step, epoch
+
+    def set_batch(self, set_name: str, position: int, *, training: bool) -> None:
+        """Sets the position for later calls, in `train`, `valid` or a named set."""
+        context = self._context
+        context.set, context.position, context.training = set_name, position, training
 
     def call(self, name: str, loss: float | None = None, plan: Batches | None = None) -> None:
-        """`plan` has the batch in hand, if there is one."""
+        """Calls each function of this name. `plan` holds the current batch, if there is one."""
         for function in self._functions[name]:
-            self.moment.loss, self.moment._plan = loss, plan
-            function(self.moment)
+            self._context.loss, self._exchange.plan = loss, plan
+            function(self._context)
 
     def report(self, step: int) -> Logged | None:
-        logged, self.moment._logged = self.moment._logged, defaultdict(list)
+        """Returns the mean of each metric logged since the last report, if there are any."""
+        logged, self._exchange.logged = self._exchange.logged, defaultdict(list)
         means = {name: sum(values) / len(values) for name, values in logged.items()}
         finite = {name: mean if math.isfinite(mean) else None for name, mean in means.items()}
         return Logged(step=step, metrics=finite) if logged else None

@@ -1,4 +1,4 @@
-"""What follows from a run's settings and its place: the rate, the limit, and where rounds end."""
+"""Works out a run's learning rate, its limit, and when rounds and checkpoints are due."""
 
 from dataclasses import dataclass, field
 
@@ -6,19 +6,21 @@ from gputui.engine.jobs import Progress
 from gputui.engine.training import schedules
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.protocols import TrainingTask
-from gputui.engine.training.state import State
+from gputui.engine.training.state import LoopState
 
 
 @dataclass
 class TrainingProgress:
+    """Combines the config with the loop's counters, to say where the run is and what is due."""
+
     config: TrainingConfig
     task: TrainingTask
-    state: State = field(default_factory=State)
-    last_rate: float = 0.0
-    """That of the last step taken."""
+    state: LoopState = field(default_factory=LoopState)
+    last_learning_rate: float = 0.0
+    """The learning rate of the last step taken."""
 
     @property
-    def progress(self) -> Progress:
+    def summary(self) -> Progress:
         state, total = self.state, self.total_steps
         mid_epoch = state.position > 0 or state.step < total
         return Progress(
@@ -26,17 +28,17 @@ class TrainingProgress:
             total_steps=total,
             epoch=max(state.epoch + mid_epoch, 1),
             total_epochs=self.config.train.epochs,
-            lr=self.rate,
+            lr=self.learning_rate,
             best_loss=state.gate.best_loss,
             best_scores=dict(state.gate.best_scores),
             examples=self.task.examples,
         )
 
     @property
-    def rate(self) -> float:
-        """That of the next step."""
+    def learning_rate(self) -> float:
+        """The learning rate of the next step."""
         state = self.state
-        return schedules.rate(self.config, state.step, state.epoch, state.gate.factor)
+        return schedules.learning_rate(self.config, state.step, state.epoch, state.gate.lr_factor)
 
     @property
     def epoch_of_last_step(self) -> int:
@@ -55,15 +57,15 @@ class TrainingProgress:
     def at_limit(self) -> bool:
         return self.state.step >= self.total_steps
 
-    def reach(self, epoch_steps: int) -> int:
-        """How many steps may follow the next before all towers must be at one position."""
+    def lookahead(self, epoch_steps: int) -> int:
+        """Counts the steps that may follow the next one before all towers must be in step."""
         state, config = self.state, self.config
         periods = filter(None, (config.valid.every, config.checkpoint.every))
         ends = [epoch_steps - state.position, self.total_steps - state.step]
         return min(ends + [period - state.step % period for period in periods]) - 1
 
     def round_over(self, epoch: int | None) -> bool:
-        """After a step. `epoch` is the one that it ended, if any."""
+        """Tells whether the last step ended a round. `epoch` is the one that it ended, if any."""
         valid = self.config.valid
         if epoch and not valid.every:
             return _every(valid.epochs, epoch)
@@ -73,10 +75,10 @@ class TrainingProgress:
     def checkpoint_due(self) -> bool:
         return _every(self.config.checkpoint.every, self.state.step)
 
-    def spent_schedule(self) -> str | None:
-        """A warning, if the run will outlast its schedule."""
+    def schedule_warning(self) -> str | None:
+        """Returns a warning if the run will outlast its schedule."""
         schedule = self.config.schedule
-        if schedule.name not in schedules.ENDING or self.total_steps <= schedule.length:
+        if schedule.name not in schedules.FINITE or self.total_steps <= schedule.length:
             return None
         return (
             f"the {schedule.name} schedule ends at step {schedule.length}, and stays at "

@@ -1,4 +1,4 @@
-"""The end of a round: validate, ask the gate, and keep the weights or go back to the best."""
+"""Ends each round: validates, asks the gate, and keeps the weights or rolls them back."""
 
 import math
 import zlib
@@ -17,75 +17,84 @@ from gputui.engine.training.validation import EvalResult, validate
 
 
 class Rounds:
-    """`epoch`, in its methods, is the one that the last step ended, if it ended one."""
+    """Carries out the gate's decisions, and keeps the best weights in memory to roll back to.
+
+    In its methods, `epoch` is the epoch that the last step ended, if it ended one.
+    """
 
     def __init__(
-        self, spec: TrainingRun, course: TrainingProgress, mode: Mode, hooks: Hooks
+        self, spec: TrainingRun, progress: TrainingProgress, mode: Mode, hooks: Hooks
     ) -> None:
-        self._code = zlib.crc32(msgspec.json.encode(spec.code)) if spec.config.model.own else 0
-        self._course = course
+        self._code_checksum = (
+            zlib.crc32(msgspec.json.encode(spec.code)) if spec.config.model.own else 0
+        )
+        self._progress = progress
         self._mode = mode
         self._hooks = hooks
         self.best: Arrays | None = None
 
     @property
-    def validated(self) -> bool:
-        return self._course.task.validation is not None
+    def has_validation(self) -> bool:
+        return self._progress.task.validation is not None
 
     def end(self, *, short: bool, epoch: int | None) -> Generator[JobRecord, None, bool]:
-        """Returns False, with nothing decided, if the loss is not finite."""
-        state, config = self._course.state, self._course.config
-        marks = yield from self._validate()
-        if not math.isfinite(loss := marks.loss):
+        """Validates, and acts on the result. Returns False instead if the loss is not finite."""
+        state, config = self._progress.state, self._progress.config
+        result = yield from self._validate()
+        if not math.isfinite(loss := result.loss):
             return False
         train_loss = state.close_round()
-        if not self.validated:
-            # No gate. This only keeps sound weights at hand, in case the loss stops being finite.
-            if safer := state.safe_loss is None or loss < state.safe_loss:
-                self.best, state.safe_loss, state.gate.faults = self._mode.save(), loss, 0
-            yield SaveRequest("accepted" if safer else "plain", best=safer, epoch=epoch)
+        if not self.has_validation:
+            # There is no gate. This only keeps fallback weights, in case of a non-finite loss.
+            if is_best := state.safe_loss is None or loss < state.safe_loss:
+                self.best, state.safe_loss = self._mode.save(), loss
+                state.gate.recoveries = 0
+            yield SaveRequest("accepted" if is_best else "plain", best=is_best, epoch=epoch)
             return True
 
-        verdict = state.gate.judge(config.gate, loss, marks.scores, short=short)
-        yield self._decision(verdict.accepted, verdict.reason, marks, train_loss)
-        label = _label(state.gate.round, self._course.last_rate, train_loss, loss)
-        if verdict.gained:
+        outcome = state.gate.judge(config.gate, loss, result.scores, short=short)
+        yield self._decision(outcome.accepted, outcome.reason, result, train_loss)
+        label = _label(state.gate.round, self._progress.last_learning_rate, train_loss, loss)
+        if outcome.improved:
             self.best = self._mode.save()
-        if verdict.accepted:
-            yield SaveRequest("accepted", label, best=verdict.gained, epoch=epoch)
+        if outcome.accepted:
+            yield SaveRequest("accepted", label, best=outcome.improved, epoch=epoch)
         else:
             yield SaveRequest("rejected", label)
             self._roll_back()
             yield SaveRequest(label="rolled-back", epoch=epoch)
         return True
 
-    def recover(self, fault: str, epoch: int | None) -> Iterator[JobRecord]:
-        """From weights that can no longer be trusted."""
-        state = self._course.state
-        gate, fault = state.gate, f"{fault} at step {state.step}"
-        if not gate.recover(self._course.config.gate):
+    def recover(self, error: str, epoch: int | None) -> Iterator[JobRecord]:
+        """After a non-finite loss, restores the best weights and halves the learning rate."""
+        state = self._progress.state
+        gate, error = state.gate, f"{error} at step {state.step}"
+        if not gate.recover(self._progress.config.gate):
             raise GputuiError(
-                f"{fault}, after {gate.faults} recoveries. Resume with a lower optimizer.lr, "
+                f"{error}, after {gate.recoveries} recoveries. Resume with a lower optimizer.lr, "
                 "or with train.precision=float32 if it is not that already"
             )
         self._roll_back()
         state.close_round()
         if gate.best_loss is None:
-            yield Notice(text=f"{fault}: rolled back to the last sound weights, rate halved")
+            yield Notice(text=f"{error}: rolled back to the last sound weights, rate halved")
         else:
-            reason = f"{fault}: rolled back to round {gate.best_round}, rate halved"
+            reason = f"{error}: rolled back to round {gate.best_round}, rate halved"
             yield self._decision(False, reason, None, None)
         yield SaveRequest(label="rolled-back", epoch=epoch)
 
-    def rebase(self) -> Iterator[JobRecord]:
-        """Score the best weights afresh: at step 0, on new terms, or where they are new."""
-        state = self._course.state
-        same_terms = state.validation_key == self._terms
-        if self.best is not None and same_terms and state.rolled_back_to is None:
+    def score_baseline(self) -> Iterator[JobRecord]:
+        """Scores the best weights, if later rounds have no valid result to be compared with.
+
+        That is so at step 0, after the validation changes, and after the best weights are replaced.
+        """
+        state = self._progress.state
+        comparable = state.validation_key == self._validation_key
+        if self.best is not None and comparable and state.rolled_back_to is None:
             return
-        present = self._mode.save()
+        current = self._mode.save()
         if self.best is None:
-            self.best = present
+            self.best = current
             state.gate.best_round = state.gate.round
             reason = "the best checkpoint is lost: the latest takes its place"
             reason = reason if state.step else "before training"
@@ -95,58 +104,58 @@ class Rounds:
         else:
             reason = "the validation has changed: best re-scored"
         self._mode.load(self.best, carried=False)
-        marks = yield from self._validate()
-        self._mode.load(present, carried=True)
-        if not math.isfinite(loss := marks.loss):
+        result = yield from self._validate()
+        self._mode.load(current, carried=True)
+        if not math.isfinite(loss := result.loss):
             raise GputuiError("the loss is not finite even with the best weights so far")
 
-        state.validation_key, state.rolled_back_to = self._terms, None
-        state.gate.rebase(loss if self.validated else None, marks.scores)
-        state.safe_loss = None if self.validated else loss
-        if self.validated:
-            yield self._decision(True, reason, marks, None)
-        if self.best is present:
-            label = _label(state.gate.round, self._course.rate, None, loss)
-            yield SaveRequest("accepted", label if self.validated else "", best=True)
+        state.validation_key, state.rolled_back_to = self._validation_key, None
+        state.gate.set_baseline(loss if self.has_validation else None, result.scores)
+        state.safe_loss = None if self.has_validation else loss
+        if self.has_validation:
+            yield self._decision(True, reason, result, None)
+        if self.best is current:
+            label = _label(state.gate.round, self._progress.learning_rate, None, loss)
+            yield SaveRequest("accepted", label if self.has_validation else "", best=True)
 
     @property
-    def _terms(self) -> str:
-        """Changes when rounds can no longer be compared. A model's code may hold its loss."""
-        config, task = self._course.config, self._course.task
-        return f"{task.validation_key} {config.gate.metric} {config.valid.batches} {self._code}"
+    def _validation_key(self) -> str:
+        """Changes when rounds stop being comparable. A user's model code may define the loss."""
+        config, data_key = self._progress.config, self._progress.task.validation_key
+        return f"{data_key} {config.gate.metric} {config.valid.batches} {self._code_checksum}"
 
     def _validate(self) -> Generator[JobRecord, None, EvalResult]:
-        course = self._course
-        most = course.config.valid.batches
-        marks = yield from validate(course.task, self._mode, self._hooks, most)
-        if logged := self._hooks.report(course.state.step):
+        progress = self._progress
+        max_batches = progress.config.valid.batches
+        result = yield from validate(progress.task, self._mode, self._hooks, max_batches)
+        if logged := self._hooks.report(progress.state.step):
             yield logged
-        return marks
+        return result
 
     def _roll_back(self) -> None:
-        assert self.best is not None, "rebase makes sure of it"
+        assert self.best is not None, "score_baseline makes sure of it"
         self._mode.load(self.best, carried=False)
 
     def _decision(
-        self, accepted: bool, reason: str, marks: EvalResult | None, train_loss: float | None
+        self, accepted: bool, reason: str, result: EvalResult | None, train_loss: float | None
     ) -> Decision:
-        state, metric = self._course.state, self._course.config.gate.metric
+        state, metric = self._progress.state, self._progress.config.gate.metric
         return Decision(
             step=state.step,
             accepted=accepted,
-            valid_loss=marks.loss if marks else None,
+            valid_loss=result.loss if result else None,
             best_loss=state.gate.best_loss,
-            lr=self._course.rate,
+            lr=self._progress.learning_rate,
             reason=reason,
             round=state.gate.round,
             train_loss=train_loss,
             metric=metric,
-            scores=dict(marks.scores) if marks else {},
+            scores=dict(result.scores) if result else {},
             best_score=state.gate.best_scores.get(metric),
-            sets={name: dict(own) for name, own in marks.sets.items()} if marks else {},
+            sets={name: dict(scores) for name, scores in result.sets.items()} if result else {},
         )
 
 
-def _label(round_: int, rate: float, train_loss: float | None, valid_loss: float) -> str:
+def _label(round_: int, learning_rate: float, train_loss: float | None, valid_loss: float) -> str:
     train = "" if train_loss is None else f"_train{train_loss:.4g}"
-    return f"round{round_}_lr{rate:.2e}{train}_valid{valid_loss:.4g}"
+    return f"round{round_}_lr{learning_rate:.2e}{train}_valid{valid_loss:.4g}"

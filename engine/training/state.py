@@ -1,4 +1,4 @@
-"""Where a training run has got to."""
+"""The training loop's counters, which are saved in every checkpoint."""
 
 import msgspec
 
@@ -6,29 +6,30 @@ from gputui.engine.meter import StepResult
 from gputui.engine.training.gate import Gate
 
 
-class State(msgspec.Struct):
-    """All that a resumed run needs, beside the mode's arrays."""
+class LoopState(msgspec.Struct):
+    """Holds all that a resumed run needs, apart from the mode's arrays."""
 
     step: int = 0
     epoch: int = 0
-    """Epochs finished."""
+    """The number of epochs finished."""
     position: int = 0
-    """Steps taken in this epoch."""
+    """The number of steps taken in this epoch."""
     tokens: int = 0
     seconds: float = 0.0
     gate: Gate = msgspec.field(default_factory=Gate)
     round_began: int = 0
+    """The step at which this round began."""
     round_loss: float = 0.0
     round_tokens: float = 0.0
     safe_loss: float | None = None
-    """With no validation: the loss, on the first training batch, of the weights to go back to."""
+    """In a run without validation, the fallback weights' loss on the first training batch."""
     training_key: str | None = None
     validation_key: str | None = None
     rolled_back_to: int | None = None
-    """The step whose weights a user has made the best, until they are scored."""
+    """The step that a user rolled back to. It is cleared once those weights are scored."""
 
-    def count(self, result: StepResult, epoch_steps: int) -> int | None:
-        """Move on by a step. Returns the epoch that it ends, if it ends one."""
+    def count_step(self, result: StepResult, epoch_steps: int) -> int | None:
+        """Adds a step to the counters. Returns the epoch that it ends, if it ends one."""
         self.step += 1
         self.position += 1
         self.tokens += int(result.tokens.sum())
@@ -41,7 +42,7 @@ class State(msgspec.Struct):
         return self.epoch
 
     def close_round(self) -> float | None:
-        """Start the next round's tally. Returns this one's training loss."""
+        """Starts the next round's totals, and returns this round's mean training loss."""
         loss = self.round_loss / self.round_tokens if self.round_tokens else None
         self.round_began, self.round_loss, self.round_tokens = self.step, 0.0, 0.0
         return loss

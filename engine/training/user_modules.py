@@ -1,7 +1,7 @@
-"""Importing a user's code from the run's record of it, under the files' own names.
+"""Imports a user's code from the copy that the run recorded, under the original file names.
 
-So editing or deleting the files changes nothing, tracebacks name the user's own lines, and
-`__file__` still leads to the data beside them.
+Editing or deleting the files therefore changes nothing, while tracebacks still name the user's
+lines, and `__file__` still leads to the data beside them.
 """
 
 import importlib.abc
@@ -17,13 +17,16 @@ from gputui.engine.files import text_to_path
 from gputui.engine.io.user_code import Code
 
 
-class _Record(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+class _RecordedImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Finds and executes modules whose source is in memory."""
+
     def __init__(self) -> None:
         self.sources: dict[Path, str] = {}
         self.roots: list[Path] = []
         self.modules: dict[Path, ModuleType] = {}
 
     def use(self, code: Code) -> None:
+        """Serves `code` from now on, and forgets the modules of any different code."""
         sources = {text_to_path(file): source for file, source in code.items()}
         if sources != self.sources:
             for name, module in list(sys.modules.items()):
@@ -37,16 +40,16 @@ class _Record(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
         for folder in self.roots if path is None else map(Path, path):
-            place = folder / name.rpartition(".")[2]
-            if place / "__init__.py" in self.sources:
-                return self.module_spec(name, place / "__init__.py", place)
-            if (file := place.with_name(f"{place.name}.py")) in self.sources:
+            package_folder = folder / name.rpartition(".")[2]
+            if package_folder / "__init__.py" in self.sources:
+                return self.module_spec(name, package_folder / "__init__.py", package_folder)
+            if (file := package_folder.with_name(f"{package_folder.name}.py")) in self.sources:
                 return self.module_spec(name, file)
             # A folder with no __init__.py yields to an installed package, as it does in Python.
-            if any(place in file.parents for file in self.sources):
+            if any(package_folder in file.parents for file in self.sources):
                 installed = importlib.machinery.PathFinder.find_spec(name, path)
                 if not (installed and installed.origin):
-                    return self.module_spec(name, place / "__init__.py", place)
+                    return self.module_spec(name, package_folder / "__init__.py", package_folder)
         return None
 
     def module_spec(
@@ -65,22 +68,22 @@ class _Record(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self.modules[Path(file)] = module
 
 
-_record = _Record()
+_importer = _RecordedImporter()
 
 
 def load(file: str, code: Code) -> ModuleType:
-    """The module of one recorded file. It is executed once."""
-    _record.use(code)
+    """Returns the module of one recorded file, executing it on the first call."""
+    _importer.use(code)
     path = text_to_path(file)
-    if path not in _record.modules:
-        _record.roots.insert(0, path.parent)
+    if path not in _importer.modules:
+        _importer.roots.insert(0, path.parent)
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))  # for imports that parsing cannot see
         name = path.stem
         while name in sys.modules:
             name += "_"
         module = sys.modules[name] = importlib.util.module_from_spec(
-            _record.module_spec(name, path)
+            _importer.module_spec(name, path)
         )
-        _record.exec_module(module)
-    return _record.modules[path]
+        _importer.exec_module(module)
+    return _importer.modules[path]

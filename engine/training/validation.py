@@ -1,4 +1,4 @@
-"""Scoring the weights as they are, on the data that a task holds out."""
+"""Scores the current weights on a task's held-out data."""
 
 import math
 from collections.abc import Generator
@@ -13,6 +13,8 @@ from gputui.engine.training.protocols import EvalSet, Mode, TrainingTask
 
 @dataclass(frozen=True)
 class EvalResult:
+    """Holds the loss and other scores on the validation set."""
+
     loss: float
     scores: dict[str, float] = field(default_factory=dict)
     sets: dict[str, dict[str, float]] = field(default_factory=dict)
@@ -20,41 +22,42 @@ class EvalResult:
 
 
 def validate(
-    task: TrainingTask, mode: Mode, hooks: Hooks, most: int
+    task: TrainingTask, mode: Mode, hooks: Hooks, max_batches: int
 ) -> Generator[JobRecord, None, EvalResult]:
-    """Up to `most` batches of each set, or all if that is 0.
+    """Scores up to `max_batches` batches of each set, or all of them if that is 0.
 
-    With no validation data, the loss is that on the first training batch.
+    With no validation data, it returns the loss on the first training batch.
     """
     if task.validation is None:
         ((loss, tokens, *_),) = mode.score([task.plan(0)[0]])
         return EvalResult(loss / max(tokens, 1))
-    scores = yield from _sit(task.validation, "valid", mode, hooks, most)
-    marks = EvalResult(scores.pop("loss"), scores)
-    if math.isfinite(marks.loss):
+    scores = yield from _evaluate(task.validation, "valid", mode, hooks, max_batches)
+    result = EvalResult(scores.pop("loss"), scores)
+    if math.isfinite(result.loss):
         for name, eval_set in task.sets.items():
-            marks.sets[name] = yield from _sit(eval_set, name, mode, hooks, most)
-    return marks
+            result.sets[name] = yield from _evaluate(eval_set, name, mode, hooks, max_batches)
+    return result
 
 
-def _sit(
-    eval_set: EvalSet, name: str, mode: Mode, hooks: Hooks, most: int
+def _evaluate(
+    eval_set: EvalSet, name: str, mode: Mode, hooks: Hooks, max_batches: int
 ) -> Generator[JobRecord, None, dict[str, float]]:
     phase, plan = "validating" if name == "valid" else f"scoring {name}", eval_set.batches
     yield Phase(phase, 0.0)
-    hooks.enter(name, training=False)
+    hooks.set_batch(name, 0, training=False)
     hooks.call("before_pass")
-    scored, rows = iter(mode.score(plan)), []
-    count = min(most or len(plan), len(plan))
+    scored, batch_sums = iter(mode.score(plan)), []
+    count = min(max_batches or len(plan), len(plan))
     for position in range(count):
-        hooks.moment.position = position
+        hooks.set_batch(name, position, training=False)
         hooks.call("before_batch", plan=plan)
-        rows.append(next(scored))
-        loss = rows[-1][0] / rows[-1][1] if rows[-1][1] else None
+        batch_sums.append(next(scored))
+        total, tokens, *_ = batch_sums[-1]
+        loss = total / tokens if tokens else None
         hooks.call("after_forward", loss, plan)
         hooks.call("after_batch", loss, plan)
         yield Phase(phase, (position + 1) / count)
-    total, tokens, *sums = np.sum(rows, axis=0).tolist()
+    total, tokens, *sums = np.sum(batch_sums, axis=0).tolist()
     names = ("loss", *mode.metrics)
     scores = {name: x / max(tokens, 1) for name, x in zip(names, (total, *sums), strict=True)}
     hooks.call("after_pass", scores["loss"])

@@ -1,1 +1,1 @@
-"""The part of training that needs TensorFlow."""
+"""The part of training that needs TensorFlow. One training step is in `step.py`."""

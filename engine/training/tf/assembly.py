@@ -14,11 +14,11 @@ from gputui.engine.training.config import TrainingRun
 from gputui.engine.training.hooks import Hooks
 from gputui.engine.training.loop import TrainingJob
 from gputui.engine.training.protocols import Mode, Objective
-from gputui.engine.training.tf import distributed, initial_weights, lockstep, runtime
-from gputui.engine.training.tf.downpour.learners import OwnDevices
+from gputui.engine.training.tf import distributed, followers, initial_weights, runtime
+from gputui.engine.training.tf.downpour.learners import LocalDevices
 from gputui.engine.training.tf.downpour.mode import Downpour
+from gputui.engine.training.tf.host_towers import HostTowers
 from gputui.engine.training.tf.mirrored import Mirrored
-from gputui.engine.training.tf.replicas import Replicas
 from gputui.engine.training.tf.task_spec import keras_task_of
 
 _Objective = TypeVar("_Objective", bound=Objective)
@@ -76,9 +76,9 @@ def _downpour(
     hosts: Hosts | None,
 ) -> tuple[_Objective, Mode]:
     with runtime.memory_advice(devices, spec.config):
-        site = distributed.ParameterServers(hosts.welcome) if hosts else OwnDevices(names)
+        backend = distributed.ParameterServers(hosts.welcome) if hosts else LocalDevices(names)
         objective = make(spec)
-        return objective, Downpour(site, devices, objective, spec.config)
+        return objective, Downpour(backend, devices, objective, spec.config)
 
 
 def set_up_follower(welcome: Welcome, rank: int) -> Callable[[WorkRequest, Arrays], Arrays] | None:
@@ -94,10 +94,10 @@ def set_up_follower(welcome: Welcome, rank: int) -> Callable[[WorkRequest, Array
         strategy = distributed.mirror(welcome, rank)
         with strategy.scope():
             objective = keras_task_of(spec).build_objective(spec)
-        replicas = Replicas(strategy, objective, spec.config, rank * len(seats[0].devices))
+        towers = HostTowers(strategy, objective, spec.config, rank * len(seats[0].devices))
 
     def obey(work: WorkRequest, arrays: Arrays) -> Arrays:
         with advised():
-            return lockstep.obey(replicas, work, arrays)
+            return followers.do_work(towers, work, arrays)
 
     return obey

@@ -1,4 +1,4 @@
-"""Importing TensorFlow and Keras, which is most of a worker's start."""
+"""Imports TensorFlow and Keras as quickly as possible, since that is most of a worker's start."""
 
 import importlib
 import sys
@@ -10,7 +10,10 @@ _UNUSED = ("sklearn", "scipy", "pandas", "matplotlib")
 
 
 def load_tensorflow() -> None:
-    """Call this before anything else imports it. A user's code can import all it likes after."""
+    """Imports both without Keras's optional packages, which a user's code may still import later.
+
+    Call this before anything else imports TensorFlow.
+    """
     if "keras" in sys.modules:
         return
     hidden = [name for name in _UNUSED if name not in sys.modules]

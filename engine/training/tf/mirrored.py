@@ -1,4 +1,4 @@
-"""Mirrored towers: each holds the weights and its own rows, and all take every step together."""
+"""The mirrored mode: each tower has a copy of the weights, and all take every step together."""
 
 import math
 import time
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from gputui.engine.devices.device import Device
 from gputui.engine.jobs import Arrays
@@ -16,14 +17,18 @@ from gputui.engine.multihost.hosts import Hosts
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.protocols import Batches, Objective, StepRequest
 from gputui.engine.training.tf import runtime
-from gputui.engine.training.tf.feed import Feed
-from gputui.engine.training.tf.lockstep import Followers
+from gputui.engine.training.tf.followers import Followers
+from gputui.engine.training.tf.host_towers import HostTowers, Table
 from gputui.engine.training.tf.loss_scale import LossScale
-from gputui.engine.training.tf.replicas import Replicas, Table
+from gputui.engine.training.tf.shards import Prefetcher, ShardedBatch
+from gputui.engine.training.tf.step import FIRST_METRIC, LOSS, READY_AT, TOTAL_NORM, TOWER_NORM
 
 
 class Mirrored:
-    """A `Mode`."""
+    """Implements `Mode` by synchronous data parallelism. The step itself is in `step.py`.
+
+    This class splits each batch among the towers of all hosts, and reports on the result.
+    """
 
     has_in_flight = False
 
@@ -35,94 +40,117 @@ class Mirrored:
         config: TrainingConfig,
         hosts: Hosts | None = None,
     ) -> None:
-        """`devices` are those of all hosts, with this one's first."""
-        self._devices = devices
-        self._objective = objective
-        self._config = config
-        self._memory_advice = partial(runtime.memory_advice, devices, config)
-        self._replicas = Replicas(strategy, objective, config)
-        self._own = len(self._replicas.names)
-        self._followers = Followers(hosts, self._own)
+        """`devices` lists the towers of all hosts, with this host's first."""
         self.metrics = objective.metrics
-        self._scale = LossScale(active=config.train.precision == "float16")
-        places = [*self._replicas.names, *[None] * (len(devices) - self._own)]
-        self._feed, self._scoring_feed = (Feed(places, objective, config) for _ in range(2))
+        self._devices = devices
+        self._padded = objective.padded
+        self._compile = config.train.compile
+        self._memory_advice = partial(runtime.memory_advice, devices, config)
+        self._towers = HostTowers(strategy, objective, config)
+        self._local_count = len(self._towers.device_names)
+        self._followers = Followers(hosts, towers_per_host=self._local_count)
+        self._loss_scale = LossScale(active=config.train.precision == "float16")
+        names = [*self._towers.device_names, *[None] * (len(devices) - self._local_count)]
+        self._prefetcher = Prefetcher(names, objective, config)
+        self._scoring_prefetcher = Prefetcher(names, objective, config)
         self._shapes_seen: set[Any] = set()
 
     def configure(self, config: TrainingConfig) -> None:
-        """None of its settings is live."""
+        """Does nothing, since none of this mode's settings can change during a run."""
 
     def train(self, request: StepRequest) -> StepResult:
-        plan, position, step = request.plan, request.position, request.step
-        rate, clip_norm, midway = request.learning_rate, request.clip_norm, request.after_forward
-        began = time.perf_counter()
+        started_at = time.perf_counter()
         with self._memory_advice():
-            batch = self._feed.get(plan, position)
-            # Dividing by the global count, never a tower's own, weights every token alike.
-            scale, count = self._scale.value, sum(batch.tokens)
-            with np.errstate(over="ignore"):
-                controls = [rate, clip_norm or math.inf, scale / (count or 1), 1 / scale]
-                packed = np.array(controls, np.float32)
-            with_theirs = self._followers.learn(batch.parts, packed, step)
+            batch = self._prefetcher.get(request.plan, request.position)
+            tokens = sum(batch.tokens)
+            controls = self._controls(request, tokens)
+            add_followers = self._followers.train(batch.shards, controls, request.step)
 
-            def tell(own: Table) -> None:
-                assert midway
-                midway(float(with_theirs(own)[:, 3].sum() / count) if count else None)
+            def call_hook(local_table: Table) -> None:
+                assert request.after_forward
+                total_loss = float(add_followers(local_table)[:, LOSS].sum())
+                request.after_forward(total_loss / tokens if tokens else None)
 
-            own = self._replicas.learn(
-                batch.parts[: self._own], packed, step, began, tell if midway else None
+            local_table = self._towers.train(
+                batch.shards[: self._local_count],
+                controls,
+                step=request.step,
+                started_at=started_at,
+                before_update=call_hook if request.after_forward else None,
             )
-            norms, compute, total_norms, losses, *metrics = with_theirs(own).T
-        seconds = time.perf_counter() - began
-
-        sound = math.isfinite(total_norms[0])
-        fault = self._blame("loss", losses)
-        if not fault and not self._scale.absorb(sound):
-            fault = self._blame("gradient", norms) or "non-finite sum of gradients"
-        # XLA compiles each new shape.
-        shapes = self._config.train.compile and tuple(tuple(x.shape) for x in batch.parts[0])
-        warm_up = shapes not in self._shapes_seen
-        self._shapes_seen.add(shapes)
-        tokens, places = np.array(batch.tokens), np.array(batch.places)
-        padded = places if self._objective.padded else None
+            table = add_followers(local_table)
+        seconds = time.perf_counter() - started_at
+        metrics = zip(self.metrics, table[:, FIRST_METRIC:].T, strict=True)
         return StepResult(
-            *(batch.rows, losses, tokens, compute, seconds, warm_up, fault, padded),
-            {name: float(sums.sum()) for name, sums in zip(self.metrics, metrics, strict=True)},
+            rows=batch.rows,
+            losses=table[:, LOSS],
+            tokens=np.array(batch.tokens),
+            compute_seconds=table[:, READY_AT],
+            seconds=seconds,
+            warm_up=self._is_warm_up(batch),
+            error=self._check_finite(table),
+            padded_tokens=np.array(batch.padded_tokens) if self._padded else None,
+            metrics={name: float(sums.sum()) for name, sums in metrics},
         )
-
-    def sync_weights(self) -> None:
-        """The model's own weights are the ones that learn."""
 
     def score(self, batches: Batches) -> Iterator[tuple[float, ...]]:
         for position in range(len(batches)):
             with self._memory_advice():
-                batch = self._scoring_feed.get(batches, position)
-                with_theirs = self._followers.score(batch.parts, first=position == 0)
-                own = self._replicas.score(batch.parts[: self._own], first=position == 0)
-            loss, *metrics = with_theirs(own).sum(axis=0).tolist()
+                batch, first = self._scoring_prefetcher.get(batches, position), position == 0
+                add_followers = self._followers.score(batch.shards, first=first)
+                local_table = self._towers.score(batch.shards[: self._local_count], first=first)
+            loss, *metrics = add_followers(local_table).sum(axis=0).tolist()
             yield loss, sum(batch.tokens), *metrics
+
+    def sync_weights(self) -> None:
+        """Does nothing, since this mode trains the model's own weights."""
 
     @property
     def traced(self) -> tf.Graph:
-        return self._replicas.traced
+        """The graph of the training step, once one has been taken."""
+        return self._towers.traced
 
     def graph(self) -> bytes:
         return bytes(self.traced.as_graph_def().SerializeToString())
 
     def save(self) -> Arrays:
-        # By global row, so that any number of towers can take it up.
-        carried = self._followers.carried(self._replicas.carried())
-        return self._replicas.learned.save() | carried | self._scale.save()
+        # The carried state is saved by row of the whole batch, so any number of towers can load it.
+        carried = self._followers.add_carried_state(self._towers.carried_state())
+        return self._towers.train_state.save() | carried | self._loss_scale.save()
 
     def load(self, arrays: Arrays, *, carried: bool) -> None:
-        self._replicas.load(arrays, carried=carried)
+        self._towers.load(arrays, carried=carried)
         self._followers.load(arrays, carried=carried)
-        self._scale.load(arrays)
+        self._loss_scale.load(arrays)
 
-    def _blame(self, what: str, values: Any) -> str | None:
+    def _controls(self, request: StepRequest, tokens: float) -> NDArray[np.float32]:
+        """Packs the numbers that `MirroredStep.train_step` unpacks in its first line."""
+        # Dividing by the tokens of all towers, never a tower's own, weights every token equally.
+        loss_factor, unscale = self._loss_scale.value / (tokens or 1), 1 / self._loss_scale.value
+        clip_norm = request.clip_norm or math.inf
+        with np.errstate(over="ignore"):
+            return np.array([request.learning_rate, clip_norm, loss_factor, unscale], np.float32)
+
+    def _is_warm_up(self, batch: ShardedBatch) -> bool:
+        """Tells whether this step was traced or compiled. XLA compiles again for each new shape."""
+        shapes = self._compile and tuple(tuple(x.shape) for x in batch.shards[0])
+        is_new = shapes not in self._shapes_seen
+        self._shapes_seen.add(shapes)
+        return is_new
+
+    def _check_finite(self, table: Table) -> str | None:
+        """Adjusts the loss scale, and describes any non-finite value that it cannot account for."""
+        if error := self._describe_non_finite("loss", table[:, LOSS]):
+            return error
+        if self._loss_scale.adjust(finite=math.isfinite(table[0, TOTAL_NORM])):
+            return None
+        error = self._describe_non_finite("gradient", table[:, TOWER_NORM])
+        return error or "non-finite sum of gradients"
+
+    def _describe_non_finite(self, quantity: str, values: NDArray[np.float64]) -> str | None:
         towers = [
             f"tower {tower} ({device.label})"
             for tower, device in enumerate(self._devices)
             if not math.isfinite(values[tower])
         ]
-        return f"non-finite {what} on {' and '.join(towers)}" if towers else None
+        return f"non-finite {quantity} on {' and '.join(towers)}" if towers else None

@@ -1,4 +1,4 @@
-"""The update rules, applied to a gradient that is already summed and clipped.
+"""The optimisers' update rules, applied to a gradient that is already summed and clipped.
 
 Keras's `Optimizer.apply` is of no use here: on towers it clips before it sums, and sums whatever
 it is given once more. SGD and Adam are TensorFlow's fused kernels, which give Keras's results in
@@ -15,111 +15,119 @@ import tensorflow as tf
 from gputui.engine.training.config import OptimizerConfig
 from gputui.engine.training.tf.weights import distinct
 
-Update = Callable[[int, tf.Variable, tf.Tensor], None]
-"""Moves one copy of the weight with this index, by its gradient."""
+UpdateWeight = Callable[[int, tf.Variable, tf.Tensor], None]
+"""Applies a gradient to one copy of the weight with this index."""
 
 _EPSILON = 1e-7
-_MUON_SIZE = 0.4
-"""The root mean square of Muon's update at a rate of 1, which lets it share a rate with Adam."""
+_MUON_RMS = 0.4
+"""The root mean square of Muon's unscaled update, which lets it share Adam's learning rate."""
 _QUINTICS = ((7.943, -22.29, 15.826), (3.588, -2.584, 0.489), (2.66, -1.913, 0.419))
-"""Each is the odd quintic nearest to 1 on the range that the last one leaves. Together they take
-all of 0.01 to 1 into 0.71 to 1.29."""
+"""The Newton-Schulz coefficients. Each is the odd quintic nearest to 1 on the range that the one
+before leaves. Together they map every singular value from 0.01 to 1 into 0.71 to 1.29."""
 
 
 class Optimizer:
-    def __init__(self, settings: OptimizerConfig, weights: Sequence[keras.Variable]) -> None:
+    """Implements SGD, Adam, AdamW and Muon, one weight at a time, and holds their slots."""
+
+    def __init__(self, config: OptimizerConfig, weights: Sequence[keras.Variable]) -> None:
         """Call this in the scope of the weights' strategy."""
-        self._settings = settings
-        self._decay = settings.weight_decay if settings.name in ("adamw", "muon") else 0.0
-        self._hidden = _hidden_matrices(weights) if settings.name == "muon" else set()
+        self._config = config
+        self._decay = config.weight_decay if config.name in ("adamw", "muon") else 0.0
+        self._muon_indices = _hidden_matrices(weights) if config.name == "muon" else set()
         self._count = tf.Variable(
             0, False, dtype=tf.int64, aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA
         )
-        self._own = [
-            {kind: _zeros_beside(weight) for kind in self._kinds(index)}
+        self._weight_slots = [
+            {kind: _colocated_zeros(weight) for kind in self._slot_kinds(index)}
             for index, weight in enumerate(weights)
         ]
         named = [
             (f"{weight.path.replace('/', '_')}_{kind}", slot)
-            for weight, own in zip(weights, self._own, strict=True)
-            for kind, slot in own.items()
+            for weight, weight_slots in zip(weights, self._weight_slots, strict=True)
+            for kind, slot in weight_slots.items()
         ]
         names, slots = zip(("iteration", self._count), *named, strict=True)
         self.slots: dict[str, tf.Variable] = dict(zip(distinct(names), slots, strict=True))
-        """What it remembers, by name. It holds no rate: every step is told one."""
+        """The optimiser's variables, by name. The learning rate is an argument of each step."""
 
-    def _kinds(self, index: int) -> tuple[str, ...]:
-        if self._settings.name == "sgd":
-            return ("momentum",) if self._settings.momentum else ()
-        return ("momentum",) if index in self._hidden else ("momentum", "velocity")
+    def _slot_kinds(self, index: int) -> tuple[str, ...]:
+        if self._config.name == "sgd":
+            return ("momentum",) if self._config.momentum else ()
+        return ("momentum",) if index in self._muon_indices else ("momentum", "velocity")
 
-    def begin_step(self, rate: tf.Tensor) -> Update:
-        """Count a step, and return what takes it for each weight."""
-        settings = self._settings
+    def begin_step(self, learning_rate: tf.Tensor) -> UpdateWeight:
+        """Counts a step, and returns the function that updates each weight in that step."""
+        config = self._config
         count = tf.cast(self._count + 1, tf.float32)
         self._count.assign_add(1)
-        numbers = {
-            "lr": rate,
-            "beta1": tf.constant(settings.beta1),
-            "beta2": tf.constant(settings.beta2),
-            "beta1_power": settings.beta1**count,
-            "beta2_power": settings.beta2**count,
+        adam_arguments = {
+            "lr": learning_rate,
+            "beta1": tf.constant(config.beta1),
+            "beta2": tf.constant(config.beta2),
+            "beta1_power": config.beta1**count,
+            "beta2_power": config.beta2**count,
             "epsilon": tf.constant(_EPSILON),
         }
 
         def update(index: int, weight: tf.Variable, gradient: tf.Tensor) -> None:
-            slots = self._own[index]
+            slots = self._weight_slots[index]
             if self._decay and weight.shape.rank > 1:  # biases and gains do not decay
-                weight.assign_sub(weight * (self._decay * rate))
+                weight.assign_sub(weight * (self._decay * learning_rate))
             if not slots:
-                weight.assign_sub(gradient * rate)
-            elif settings.name == "sgd":
+                weight.assign_sub(gradient * learning_rate)
+            elif config.name == "sgd":
                 tf.raw_ops.ResourceApplyKerasMomentum(
                     var=weight.handle,
                     accum=slots["momentum"].handle,
-                    lr=rate,
+                    lr=learning_rate,
                     grad=gradient,
-                    momentum=settings.momentum,
+                    momentum=config.momentum,
                 )
-            elif index in self._hidden:
-                _muon(weight, slots["momentum"], gradient, rate, settings.beta1)
+            elif index in self._muon_indices:
+                _muon(weight, slots["momentum"], gradient, learning_rate, config.beta1)
             else:
                 m, v = slots["momentum"].handle, slots["velocity"].handle
-                tf.raw_ops.ResourceApplyAdam(var=weight.handle, m=m, v=v, grad=gradient, **numbers)
+                tf.raw_ops.ResourceApplyAdam(
+                    var=weight.handle, m=m, v=v, grad=gradient, **adam_arguments
+                )
 
         return update
 
 
-def _zeros_beside(weight: keras.Variable) -> tf.Variable:
+def _colocated_zeros(weight: keras.Variable) -> tf.Variable:
     with tf.distribute.get_strategy().extended.colocate_vars_with(weight.value):
         return tf.Variable(np.zeros(weight.shape, weight.dtype), trainable=False)
 
 
 def _hidden_matrices(weights: Sequence[keras.Variable]) -> set[int]:
-    """Not tables with a row for each token, nor the output layer: those do better under Adam."""
+    """Picks the weights for Muon. Embeddings and the output layer do better under Adam."""
     matrices = {
         index: weight.path
         for index, weight in enumerate(weights)
         if len(weight.shape) > 1 and not weight.path.endswith("bias")
     }
     if matrices and not any(path.endswith("_tokens") for path in matrices.values()):
-        matrices.popitem()  # a translator's output layer is one of its tables
+        matrices.popitem()  # the output layer, unless a token table serves as that
     return {i for i, path in matrices.items() if not path.endswith(("embeddings", "_tokens"))}
 
 
 def _muon(
-    weight: tf.Variable, mean: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, beta: float
+    weight: tf.Variable,
+    momentum_slot: tf.Variable,
+    gradient: tf.Tensor,
+    learning_rate: tf.Tensor,
+    beta: float,
 ) -> None:
-    """Nesterov momentum, with the update's singular values brought near 1."""
-    momentum = mean * beta + gradient
-    mean.assign(momentum)
+    """Applies Nesterov momentum, with the update's singular values brought near 1."""
+    momentum = momentum_slot * beta + gradient
+    momentum_slot.assign(momentum)
     matrix = tf.reshape(momentum * beta + gradient, [-1, weight.shape[-1]])
-    size = _MUON_SIZE * math.sqrt(max(matrix.shape))
-    weight.assign_sub(tf.reshape(orthogonalise(matrix), weight.shape) * (rate * size))
+    size = _MUON_RMS * math.sqrt(max(matrix.shape))
+    weight.assign_sub(tf.reshape(orthogonalise(matrix), weight.shape) * (learning_rate * size))
 
 
 def orthogonalise(matrix: tf.Tensor) -> tf.Tensor:
-    """Newton-Schulz iterations, which need only products, on the matrix's shorter side."""
+    """Brings the singular values near 1, by Newton-Schulz iterations on the shorter side."""
     tall = matrix.shape[0] > matrix.shape[1]
     x = tf.math.l2_normalize(matrix, epsilon=1e-30)
     identity = tf.eye(min(matrix.shape), dtype=matrix.dtype)

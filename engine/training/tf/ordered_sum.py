@@ -1,8 +1,8 @@
-"""Making TensorFlow add in one order, however its threads happen to run.
+"""Makes TensorFlow add in a fixed order, however its threads are scheduled.
 
-Its `AddN` starts from whichever term's buffer no other operation still holds. With three terms or
-more, that race changes the rounding, and `enable_op_determinism` does not stop it. Two terms give
-the same sum either way round.
+TensorFlow's `AddN` starts from whichever term's buffer no other operation still holds. With three
+terms or more, that race changes the rounding, and `enable_op_determinism` does not stop it. Two
+terms give the same sum either way round.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _add_n = gen_math_ops.add_n
 
 
 def keep_order() -> None:
-    """For every graph that this process traces from now on."""
+    """Fixes the order of sums in every graph that this process traces from now on."""
     # Gradients and reductions over towers all end in this function, and offer no other way in.
     gen_math_ops.add_n = _two_at_a_time
     # This pass would gather the chain, and any other `a + b + c`, into one `AddN` again.

@@ -1,4 +1,4 @@
-"""Setting TensorFlow up on a run's devices. This can be done only once in a process."""
+"""Sets TensorFlow up on a run's devices, which can be done only once in a process."""
 
 import contextlib
 import os
@@ -15,14 +15,14 @@ from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.tf import ordered_sum
 
 SUM_SECONDS = 120.0
-"""For the known sum, which would wait for ever where traffic between cards does not flow."""
+"""The time limit of the test sum, which hangs if the cards cannot reach each other."""
 
-_SIDE = 256
+_TEST_SIZE = 256
 _POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
 
 
 def open_devices(devices: Sequence[Device], config: TrainingConfig) -> list[str]:
-    """TensorFlow's name for each tower's device."""
+    """Configures TensorFlow for these devices, and returns its name for each of them."""
     train = config.train
     if train.deterministic:
         tf.config.experimental.enable_op_determinism()
@@ -39,7 +39,7 @@ def open_devices(devices: Sequence[Device], config: TrainingConfig) -> list[str]
 
 
 def _set_threads(devices: Sequence[Device], config: TrainingConfig) -> None:
-    """Unless the user has, in TensorFlow's own variables."""
+    """Sizes TensorFlow's thread pools, unless the user set its environment variables for them."""
     cores, threading = len(os.sched_getaffinity(0)), tf.config.threading
     if config.train.mode == "downpour" and "TF_NUM_INTEROP_THREADS" not in os.environ:
         # A learner that hangs keeps a thread, and the others and the master each need one.
@@ -60,7 +60,7 @@ def _logical_cpus(count: int) -> list[str]:
 
 
 def _cards(devices: Sequence[Device]) -> list[str]:
-    """The environment shows TensorFlow these cards alone, in the towers' order."""
+    """Opens the GPUs. The environment makes only these visible, in the towers' order."""
     cards = tf.config.list_physical_devices("GPU")
     if len(cards) < len(devices):
         raise GputuiError(
@@ -74,7 +74,7 @@ def _cards(devices: Sequence[Device]) -> list[str]:
 
 
 def mirror(names: Sequence[str]) -> tf.distribute.Strategy:
-    """A strategy over these devices of this process."""
+    """Builds a mirrored strategy over these local devices, and checks it with a known sum."""
     # GPUs get the default, NCCL. CPU towers share memory, so a plain sum beats a ring.
     nccl = "GPU" in names[0] and os.environ.get(NO_NCCL) != "1"
     plain = None if nccl else tf.distribute.ReductionToOneDevice()
@@ -82,58 +82,60 @@ def mirror(names: Sequence[str]) -> tf.distribute.Strategy:
 
 
 def checked(strategy: tf.distribute.Strategy, wait: float = 0.0) -> tf.distribute.Strategy:
-    """The strategy, once a known sum has come out right, and in time, on each of its devices.
+    """Returns the strategy once a known sum comes out right, and in time, on each of its devices.
 
-    `wait` is how much later than this host another may come to the sum.
+    `wait` is how many seconds later than this host another may start the sum.
     """
-    own, towers = strategy.extended.worker_devices, strategy.num_replicas_in_sync
+    local_names, towers = strategy.extended.worker_devices, strategy.num_replicas_in_sync
 
-    def part() -> tf.Tensor:
-        """Each tower's differs, so that none can stand in for another's."""
-        ones = tf.ones((_SIDE, _SIDE))
+    def term() -> tf.Tensor:
+        """Returns a different term on each tower, so that a repeated or missing one shows."""
+        ones = tf.ones((_TEST_SIZE, _TEST_SIZE))
         tower = tf.distribute.get_replica_context().replica_id_in_sync_group
         return tf.matmul(ones, ones) * tf.cast(tower + 1, tf.float32)
 
     @tf.function(autograph=False)
     def known_sum() -> Sequence[tf.Tensor]:
-        parts = strategy.run(part)
+        parts = strategy.run(term)
         (total,) = strategy.extended.batch_reduce_to("SUM", [(parts, parts)])
         totals: Sequence[tf.Tensor] = strategy.experimental_local_results(total)
         return totals
 
-    def right() -> bool:
-        expected = _SIDE * towers * (towers + 1) // 2
+    def sum_is_right() -> bool:
+        expected = _TEST_SIZE * towers * (towers + 1) // 2
         return all((total.numpy() == expected).all() for total in known_sum())
 
     # The driver may have a card's first kernels to compile, which is slow but no hang.
-    for name in own:
+    for name in local_names:
         with tf.device(name):
-            tf.matmul(tf.ones((_SIDE, _SIDE)), tf.ones((_SIDE, _SIDE))).numpy()
+            tf.matmul(tf.ones((_TEST_SIZE, _TEST_SIZE)), tf.ones((_TEST_SIZE, _TEST_SIZE))).numpy()
     try:
-        if call_with_timeout(SUM_SECONDS + wait, right) if towers > 1 else right():
+        if call_with_timeout(SUM_SECONDS + wait, sum_is_right) if towers > 1 else sum_is_right():
             return strategy
-        fault = "came out wrong"
+        problem = "came out wrong"
     except CallTimeout as error:
-        fault = f"gave {error}"
-    advice = ["See that every host can reach every other's port"] * (towers > len(own))
-    if "GPU" in own[0]:
+        problem = f"gave {error}"
+    advice = []
+    if towers > len(local_names):
+        advice.append("See that every host can reach every other's port")
+    if "GPU" in local_names[0]:
         advice.append(
             "IOMMU or ACS often breaks traffic between GPUs: try NCCL_P2P_DISABLE=1 or "
             f"{NO_NCCL}=1, and NCCL_DEBUG=INFO to see more"
         )
     advice.append("`gputui doctor` tests the machine")
-    raise GputuiError(". ".join([f"a known sum over the towers {fault}", *advice]))
+    raise GputuiError(". ".join([f"a known sum over the towers {problem}", *advice]))
 
 
 @contextlib.contextmanager
 def memory_advice(devices: Sequence[Device], config: TrainingConfig) -> Iterator[None]:
-    """Turn running out of memory into a message that says what to change."""
+    """Turns running out of memory into a message that says what to change."""
     try:
         yield
     except (tf.errors.ResourceExhaustedError, tf.errors.InternalError, MemoryError) as error:
         if isinstance(error, tf.errors.InternalError) and "Dst tensor" not in str(error):
             raise
-        # Each host numbers its devices from 0, so in a cluster the number does not tell which.
+        # Each host numbers its devices from 0, so with several hosts the number is ambiguous.
         local = enumerate(device for device in devices if not device.host)
         named = [d for i, d in local if f"device:{d.kind.upper()}:{i} " in str(error)]
         train = config.train
@@ -151,6 +153,6 @@ def _labels(devices: Sequence[Device]) -> str:
 
 
 def prepare_keras(config: TrainingConfig) -> None:
-    """Seed Keras and set its precision, so that the next model depends on the config alone."""
+    """Seeds Keras and sets its precision, so that the next model depends on the config alone."""
     keras.utils.set_random_seed(config.seed)
     keras.config.set_dtype_policy(_POLICIES[config.train.precision])

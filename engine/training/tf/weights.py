@@ -1,4 +1,4 @@
-"""A model's weights by name, and how given arrays fail to fit them."""
+"""Names a model's weights as checkpoints do, and compares them with stored arrays."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,16 +7,17 @@ import keras
 
 from gputui.engine.jobs import WEIGHTS, Arrays
 
-_LISTED = 12
+_MAX_LISTED = 12
 
 
 def named(model: keras.Layer) -> dict[str, keras.Variable]:
+    """Returns the model's weights by their names in a checkpoint."""
     paths = (WEIGHTS + weight.path.removeprefix("model/") for weight in model.weights)
     return dict(zip(distinct(paths), model.weights, strict=True))
 
 
 def distinct(names: Iterable[str]) -> list[str]:
-    """Two layers of a user's model may have one name."""
+    """Numbers repeated names, since two layers of a user's model may have the same one."""
     seen: dict[str, None] = {}
     for name in names:
         unique, number = name, 1
@@ -28,7 +29,7 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 
 def statistics(model: keras.Layer) -> list[keras.Variable]:
-    """Weights that a forward pass may change, such as batch normalisation's running means."""
+    """Lists the weights that a forward pass may change, such as batch normalisation's means."""
     frozen = {
         id(w) for layer in model._flatten_layers() if not layer.trainable for w in layer.weights
     }
@@ -37,24 +38,25 @@ def statistics(model: keras.Layer) -> list[keras.Variable]:
 
 
 def mismatches(weights: Mapping[str, Any], arrays: Arrays) -> str:
-    """In words, or empty if they fit."""
-    given = {name: array for name, array in arrays.items() if name.startswith(WEIGHTS)}
+    """Describes how `arrays` fail to fit `weights`. The result is empty if they fit."""
+    stored = {name: array for name, array in arrays.items() if name.startswith(WEIGHTS)}
     kinds = {
         "of another shape": [
-            f"{name} ({_shape(given[name])} given, {_shape(weight)} needed)"
+            f"{name} ({_shape(stored[name])} given, {_shape(weight)} needed)"
             for name, weight in weights.items()
-            if name in given and given[name].shape != tuple(weight.shape)
+            if name in stored and stored[name].shape != tuple(weight.shape)
         ],
-        "missing": [name for name in weights if name not in given],
-        "not in the model": [name for name in given if name not in weights],
+        "missing": [name for name in weights if name not in stored],
+        "not in the model": [name for name in stored if name not in weights],
     }
-    return "; ".join(f"{kind}: {listed(names)}" for kind, names in kinds.items() if names)
+    return "; ".join(f"{kind}: {list_names(names)}" for kind, names in kinds.items() if names)
 
 
 def _shape(array: Any) -> str:
     return "×".join(map(str, array.shape)) or "1"
 
 
-def listed(names: list[str]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(name.removeprefix(WEIGHTS) for name in names[:_LISTED]) + more
+def list_names(names: list[str]) -> str:
+    """Joins the first few weight names for a message, and counts the rest."""
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(name.removeprefix(WEIGHTS) for name in names[:_MAX_LISTED]) + more

@@ -6,54 +6,54 @@ from gputui.engine.config import keys
 from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.training.config import GateConfig
 from gputui.engine.training.gate import Gate
-from gputui.engine.training.schedules import rate
+from gputui.engine.training.schedules import learning_rate
 
 
-def judged(rules, first, *losses):
+def judged(config, first, *losses):
     gate = Gate(best_loss=first)
-    return gate, [gate.judge(rules, loss).accepted for loss in losses]
+    return gate, [gate.judge(config, loss).accepted for loss in losses]
 
 
 def test_halving_accepts_a_gain_and_rejects_a_tie():
     gate, accepted = judged(GateConfig(), 2.0, 1.5, 1.5, 1.4)
-    assert (accepted, gate.factor, gate.best_loss) == ([True, False, True], 0.5, 1.4)
+    assert (accepted, gate.lr_factor, gate.best_loss) == ([True, False, True], 0.5, 1.4)
 
 
 def test_off_keeps_every_round_and_still_tracks_the_best():
     gate, accepted = judged(GateConfig(policy="off"), 2.0, 1.5, 1.9)
-    assert (accepted, gate.factor, gate.best_loss, gate.best_round) == ([True, True], 1, 1.5, 1)
+    assert (accepted, gate.lr_factor, gate.best_loss, gate.best_round) == ([True, True], 1, 1.5, 1)
 
 
 def test_patience_counts_rounds_in_a_row():
-    rules = GateConfig(patience=2)
-    gate, _ = judged(rules, 2.0, 2.1, 1.9, 2.0)
-    assert gate.stop_reason(rules) is None
-    gate.judge(rules, 2.0)
-    assert "no gain in 2 rounds" in gate.stop_reason(rules)
+    config = GateConfig(patience=2)
+    gate, _ = judged(config, 2.0, 2.1, 1.9, 2.0)
+    assert gate.stop_reason(config) is None
+    gate.judge(config, 2.0)
+    assert "no gain in 2 rounds" in gate.stop_reason(config)
     assert gate.stop_reason(GateConfig(patience=2, min_rounds=5)) is None
     assert gate.stop_reason(GateConfig(patience=0)) is None
     assert gate.stop_reason(GateConfig(patience=0, max_rounds=4)) == "reached round 4"
 
 
-def test_a_short_round_is_judged_but_changes_neither_rate_nor_patience():
+def test_a_short_round_is_judged_but_changes_neither_learning_rate_nor_patience():
     gate = Gate(best_loss=2.0)
     assert not gate.judge(GateConfig(), 2.5, short=True).accepted
-    assert (gate.factor, gate.strikes) == (1, 0)
+    assert (gate.lr_factor, gate.bad_rounds) == (1, 0)
 
 
 def test_newbob_halves_every_round_once_gains_are_small_and_stops_once_they_are_tiny():
-    rules, gate, seen = GateConfig(policy="newbob"), Gate(best_loss=2.0), []
+    config, gate, seen = GateConfig(policy="newbob"), Gate(best_loss=2.0), []
     for loss in (1.0, 0.9995, 0.9, 0.8999):  # gains of 50%, 0.05%, 10% and 0.01%
-        assert gate.judge(rules, loss).accepted
-        seen.append((gate.factor, bool(gate.stop_reason(rules))))
+        assert gate.judge(config, loss).accepted
+        seen.append((gate.lr_factor, bool(gate.stop_reason(config))))
     assert seen == [(1, False), (0.5, False), (0.25, False), (0.125, True)]
 
 
 def test_recoveries_are_bounded_until_the_next_gain():
-    rules, gate = GateConfig(recoveries=2), Gate(best_loss=2.0)
-    assert [gate.recover(rules) for _ in range(3)] == [True, True, False]
-    gate.judge(rules, 1.0)
-    assert gate.recover(rules)
+    config, gate = GateConfig(recoveries=2), Gate(best_loss=2.0)
+    assert [gate.recover(config) for _ in range(3)] == [True, True, False]
+    gate.judge(config, 1.0)
+    assert gate.recover(config)
 
 
 @pytest.mark.parametrize(
@@ -63,22 +63,22 @@ def test_recoveries_are_bounded_until_the_next_gain():
 def test_a_schedule_warms_up_to_the_peak_and_then_follows_its_formula(name, at_quarter, at_end):
     schedule = {"schedule.name": name, "schedule.warmup": 4, "schedule.length": 104}
     config = keys.build(LMConfig, schedule | {"optimizer.lr": 2.0, "schedule.floor": 0.0})
-    shares = [rate(config, step, 0, 1.0) / 2 for step in (0, 1, 3, 4, 29, 104, 999)]
+    shares = [learning_rate(config, step, 0, 1.0) / 2 for step in (0, 1, 3, 4, 29, 104, 999)]
     assert shares == pytest.approx([0.25, 0.5, 1, 1, at_quarter, at_end, at_end])
 
 
 def test_a_schedule_holds_its_peak_before_it_falls():
     schedule = {"schedule.warmup": 2, "schedule.hold": 0.6, "schedule.length": 100}
     config = keys.build(LMConfig, schedule | {"optimizer.lr": 1.0, "schedule.floor": 0.0})
-    shares = [rate(config, step, 0, 1.0) for step in (0, 2, 60, 70, 100)]
+    shares = [learning_rate(config, step, 0, 1.0) for step in (0, 2, 60, 70, 100)]
     assert shares == pytest.approx([0.5, 1, 1, 0.75, 0])
 
 
-def test_the_rate_is_scaled_by_the_gate_down_to_its_minimum():
+def test_the_learning_rate_is_scaled_by_the_gate_down_to_its_minimum():
     config = keys.build(
         LMConfig, {"schedule.name": "constant", "optimizer.lr": 1.0, "optimizer.min_lr": 0.2}
     )
-    assert [rate(config, 0, 0, factor) for factor in (0.5, 0.125)] == [0.5, 0.2]
+    assert [learning_rate(config, 0, 0, factor) for factor in (0.5, 0.125)] == [0.5, 0.2]
 
 
 @pytest.mark.parametrize(
@@ -111,20 +111,22 @@ def test_a_schedule_by_epoch_or_update_equals_its_formula(settings, formula):
     values = {f"schedule.{name}": value for name, value in ({"floor": 0.0} | settings).items()}
     config = keys.build(LMConfig, values | {"optimizer.lr": 2.0})
     for step in range(60):
-        assert rate(config, step, step // 7, 1.0) == pytest.approx(2 * formula(step, step // 7))
+        assert learning_rate(config, step, step // 7, 1.0) == pytest.approx(
+            2 * formula(step, step // 7)
+        )
 
 
 @pytest.mark.parametrize(("metric", "better", "worse"), [("bleu", 30, 10), ("ter", 10, 30)])
 def test_a_metric_is_judged_in_its_own_direction_and_the_loss_settles_ties(metric, better, worse):
-    rules, gate = GateConfig(metric=metric), Gate(best_loss=2.0, best_scores={metric: 20})
+    config, gate = GateConfig(metric=metric), Gate(best_loss=2.0, best_scores={metric: 20})
     rounds = [(1.0, worse), (2.5, better), (2.5, better), (2.4, better)]
-    verdicts = [gate.judge(rules, loss, {metric: score}).accepted for loss, score in rounds]
-    assert (verdicts, gate.best_loss) == ([False, True, False, True], 2.4)
-    assert gate.strikes == 2
+    accepted = [gate.judge(config, loss, {metric: score}).accepted for loss, score in rounds]
+    assert (accepted, gate.best_loss) == ([False, True, False, True], 2.4)
+    assert gate.bad_rounds == 2
 
 
 @pytest.mark.parametrize(("metric", "untrained", "first"), [("bleu", 0.2, 0.0), ("ter", 99, 130)])
 def test_an_untrained_models_lucky_score_does_not_undo_the_first_round(metric, untrained, first):
     gate = Gate(best_loss=6.0, best_scores={metric: untrained})
     assert gate.judge(GateConfig(metric=metric), 3.0, {metric: first, "odd": math.nan}).accepted
-    assert (gate.best_scores, gate.strikes) == ({metric: first}, 0)
+    assert (gate.best_scores, gate.bad_rounds) == ({metric: first}, 0)

@@ -33,7 +33,7 @@ def poison(driver, rows):
     driver.job.restore(poisoned, driver.best)
 
 
-def test_rejections_after_a_restart_go_back_to_the_best_and_halve_the_rate(make_job):
+def test_rejections_after_a_restart_go_back_to_the_best_and_halve_the_learning_rate(make_job):
     first = make_job(ROUNDS_OF_2, prepare=scripted(2.0, 1.5)).advance(2)
     second = make_job(ROUNDS_OF_2, after=first, prepare=scripted(1.8, 1.7)).advance(4)
     assert [(d.step, d.accepted, d.best_loss, d.lr) for d in second.decisions] == [
@@ -48,14 +48,14 @@ def test_rejections_after_a_restart_go_back_to_the_best_and_halve_the_rate(make_
     assert (latest.state["step"], latest.state["position"]) == (6, 6)
 
 
-def test_a_run_stops_early_and_goes_on_once_the_rate_is_set(make_job):
+def test_a_run_stops_early_and_goes_on_once_the_learning_rate_is_set(make_job):
     job = make_job(ROUNDS_OF_2 | {"gate.patience": 2}, prepare=scripted(2, 3, 3)).finish()
     assert (job.job.progress.step, job.job.finished) == (4, "stopped early: no gain in 2 rounds")
     job.change({"optimizer.lr": 0.01})
     assert (job.job.finished, job.job.progress.lr) == (None, 0.01)
 
 
-def test_a_last_short_round_is_judged_and_leaves_the_rate(make_job):
+def test_a_last_short_round_is_judged_and_leaves_the_learning_rate(make_job):
     job = make_job(ROUNDS_OF_2 | {"train.steps": 3}, prepare=scripted(2, 1, 3)).finish()
     assert [(d.step, d.accepted, d.lr) for d in job.decisions][1:] == [
         (2, True, 0.01),
@@ -68,7 +68,7 @@ def test_lowering_the_limit_ends_the_run_with_its_steps_judged(make_job):
     assert job.job.finished and job.decisions[-1].step == 3
 
 
-def test_a_rate_that_is_set_is_the_rate_of_the_next_update(make_job):
+def test_a_learning_rate_that_is_set_is_the_learning_rate_of_the_next_update(make_job):
     plain = {"optimizer.name": "sgd", "optimizer.momentum": 0.0, "optimizer.clip_norm": 0.1}
     job = make_job(plain | {"train.steps": 9}).advance(1).change({"optimizer.lr": 1e-2})
     before, after = part(job.arrays, "weights/"), part(job.advance(1).arrays, "weights/")
@@ -76,7 +76,7 @@ def test_a_rate_that_is_set_is_the_rate_of_the_next_update(make_job):
     assert moved == pytest.approx(1e-2 * 0.1, rel=1e-2)
 
 
-def test_at_rate_zero_two_windows_of_8_lose_what_one_of_16_does(make_job, tmp_path):
+def test_at_learning_rate_zero_two_windows_of_8_lose_what_one_of_16_does(make_job, tmp_path):
     (tmp_path / "a.txt").write_bytes(prose(8 * 16 * 3 + 1))
     (tmp_path / "v.txt").write_bytes(prose(100))
     still = {
@@ -133,12 +133,12 @@ def test_nan_on_one_tower_is_named_rolled_back_and_never_saved(make_job):
     assert all(np.isfinite(a).all() for _, saved in job.saves for a in saved.arrays.values())
 
 
-def test_with_no_validation_nan_goes_back_to_the_last_sound_weights(make_job):
+def test_with_no_validation_nan_goes_back_to_the_last_finite_weights(make_job):
     job = make_job(ROUNDS_OF_2 | {"valid.fraction": 0.0}).advance(4)
-    sound = part(job.arrays, *LEARNED)
+    finite = part(job.arrays, *LEARNED)
     poison(job.advance(1), 0)
     assert "at step 6: rolled back" in job.advance(1).of(Notice)[-1].text
-    assert identical(part(job.arrays, *LEARNED), sound)
+    assert identical(part(job.arrays, *LEARNED), finite)
     assert job.job.progress.best_loss is None
 
 

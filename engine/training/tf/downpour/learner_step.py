@@ -1,11 +1,6 @@
-"""What a learner does with an item, as one graph that any device of any host can run.
+"""The graph that a downpour learner runs."""
 
-The graph copies the master's weights as it starts, and from then on touches no variable. So
-learners cannot disturb each other, and one tracing serves them all.
-"""
-
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import keras
 import tensorflow as tf
@@ -13,50 +8,66 @@ import tensorflow as tf
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.protocols import Batch, Objective, Tensor
 from gputui.engine.training.tf import weights
-from gputui.engine.training.tf.accumulator import GradientAccumulator, Outcome
 from gputui.engine.training.tf.downpour.master import Master, flatten
+from gputui.engine.training.tf.step import GradientAccumulator, PassOutput
 
 
 class LearnerStep:
+    """Computes gradients for one slice of a batch, from a copy of the master's weights.
+
+    The graph copies the weights as it starts, and touches no variable after that. So learners
+    cannot disturb each other, and one tracing serves every device of every host.
+    """
+
     def __init__(self, objective: Objective, master: Master, config: TrainingConfig) -> None:
         self._model = objective.model
         self._master = master
         self._statistics = weights.statistics(objective.model)
-        self._passes = GradientAccumulator(objective, config)
-        self.seeds_at = self._passes.seeds_at
-        self._once: Callable[..., Any] = self._passes.compiled(self._pass_graph)
+        self._accumulator = GradientAccumulator(objective, config)
+        self.seeds_at = self._accumulator.seeds_at
+        self._pass = self._accumulator.maybe_compile(self._stateless_pass)
 
     def graph(
-        self, batch: Batch, state: list[Tensor], scale: Tensor, seeds: Tensor
+        self, batch: Batch, state: list[Tensor], loss_factor: Tensor, seeds: Tensor
     ) -> tuple[Tensor, list[Tensor], Tensor]:
-        """The gradient's norm with the summed loss and metrics, the state, and the changes."""
+        """Returns [gradient norm, summed loss, *summed metrics], the next state, and the changes.
+
+        The changes are the gradients and then the running statistics' deltas, in one vector.
+        """
         model = self._model
-        first = {
-            id(weight): tf.identity(held.value)
-            for weight, held in zip(model.weights, self._master.weights, strict=True)
+        initial = {
+            id(weight): tf.identity(source.value)
+            for weight, source in zip(model.weights, self._master.learner_weights, strict=True)
         }
-        now, passes = dict(first), 0
+        current, passes = dict(initial), 0
 
-        def once(rows: Batch, own: Sequence[Tensor]) -> Outcome:
+        def run_pass(rows: Batch, rows_state: Sequence[Tensor]) -> PassOutput:
             nonlocal passes
-            values = [now[id(weight)] for weight in model.weights]
-            outcome, moved = self._once(values, seeds + passes * 2**16, rows, own, scale)
-            now.update(zip(map(id, self._statistics), moved, strict=True))
+            values = [current[id(weight)] for weight in model.weights]
+            output, statistics = self._pass(
+                values, seeds + passes * 2**16, rows, rows_state, loss_factor
+            )
+            current.update(zip(map(id, self._statistics), statistics, strict=True))
             passes += 1
-            sums, carried, gradients = outcome
-            return sums, carried, gradients
+            return PassOutput(*output)
 
-        sums, state, gradients = self._passes.in_passes(once, batch, state)
-        moves = [now[id(statistic)] - first[id(statistic)] for statistic in self._statistics]
+        sums, state, gradients = self._accumulator.accumulate(run_pass, batch, state)
+        deltas = [current[id(weight)] - initial[id(weight)] for weight in self._statistics]
         norm = tf.cast(tf.linalg.global_norm(gradients), sums.dtype)
-        return tf.concat([[norm], sums], 0), state, flatten(gradients + moves)
+        return tf.concat([[norm], sums], 0), state, flatten(gradients + deltas)
 
-    def _pass_graph(
-        self, values: list[Tensor], seeds: Tensor, batch: Batch, state: list[Tensor], scale: Tensor
-    ) -> tuple[Outcome, list[Tensor]]:
-        given = [*zip(self._model.weights, values, strict=True)]
-        given += [(variable, seeds[row]) for row, variable in enumerate(self._passes.seeds)]
-        with keras.StatelessScope(given, collect_losses=True) as scope:
-            trained = [scope.get_current_value(w) for w in self._model.trainable_weights]
-            outcome = self._passes.gradients(trained, batch, state, scale)
-        return outcome, [scope.get_current_value(weight) for weight in self._statistics]
+    def _stateless_pass(
+        self,
+        values: list[Tensor],
+        seeds: Tensor,
+        batch: Batch,
+        state: list[Tensor],
+        loss_factor: Tensor,
+    ) -> tuple[PassOutput, list[Tensor]]:
+        """Runs one pass with `values` as the weights. It also returns the new statistics."""
+        mapping = [*zip(self._model.weights, values, strict=True)]
+        mapping += [(v, seeds[index]) for index, v in enumerate(self._accumulator.seed_variables)]
+        with keras.StatelessScope(mapping, collect_losses=True) as scope:
+            trainable = [scope.get_current_value(w) for w in self._model.trainable_weights]
+            output = self._accumulator.gradients(trainable, batch, state, loss_factor)
+        return output, [scope.get_current_value(weight) for weight in self._statistics]

@@ -1,4 +1,4 @@
-"""Learners: a thread each, which runs one lesson at a time and reports to the master's thread."""
+"""Runs downpour's learners, each in a thread that reports its results to the master's thread."""
 
 import queue
 import threading
@@ -9,97 +9,120 @@ from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from gputui.engine.training.protocols import Tensor
 
-_LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 
 
-class Site(Protocol):
-    """Where lessons run."""
+class LearnerBackend(Protocol):
+    """Runs the learners' graph, on this host's devices or on other hosts."""
 
     strategy: tf.distribute.Strategy
-    """Under which the master's variables are made."""
+    """The strategy under which the master's variables are created."""
     remote: bool
 
-    def trace(self, lesson: Callable[..., Any], specs: Sequence[Any]) -> Any:
-        """A concrete function."""
+    def trace(self, graph: Callable[..., Any], specs: Sequence[Any]) -> Any:
+        """Traces `graph` into a concrete function that `run` accepts."""
 
-    def run(self, learner: int, function: Any, given: Sequence[Any]) -> tuple[int, Any]:
-        """The tower that ran it, and what it returned. Learners call this at the same time."""
+    def run(self, learner: int, function: Any, inputs: Sequence[Any]) -> tuple[int, Any]:
+        """Returns the tower that ran `function`, and its outputs. Calls may be concurrent."""
 
 
-class OwnDevices:
-    """A `Site`: each learner has a device of this process."""
+class LocalDevices:
+    """Implements `LearnerBackend` by giving each learner one device of this process."""
 
     remote = False
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
-        self.strategy = tf.distribute.get_strategy()  # none: the master is on the first device
+        self.strategy = tf.distribute.get_strategy()  # the default: the master is on device 0
 
-    def trace(self, lesson: Callable[..., Any], specs: Sequence[Any]) -> Any:
-        return tf.function(lesson, autograph=False).get_concrete_function(*specs)
+    def trace(self, graph: Callable[..., Any], specs: Sequence[Any]) -> Any:
+        return tf.function(graph, autograph=False).get_concrete_function(*specs)
 
-    def run(self, learner: int, function: Any, given: Sequence[Any]) -> tuple[int, Any]:
+    def run(self, learner: int, function: Any, inputs: Sequence[Any]) -> tuple[int, Any]:
         with tf.device(self._names[learner]):
-            return learner, function(*given)
+            return learner, function(*inputs)
 
 
 @dataclass(frozen=True)
-class Result:
+class LearnerResult:
+    """Holds what a learner computed for one slice of a batch."""
+
     tower: int
     seconds: float
-    figures: NDArray[np.float64]
-    """The gradient's norm, and the summed loss and metrics."""
+    gradient_norm: float
+    """This still includes the loss scale."""
+    loss: float
+    metrics: Sequence[float]
+    """Like the loss, these are summed over the slice's real tokens."""
     state: list[Tensor]
     changes: Tensor
+    """The gradients and then the running statistics' deltas, in one vector."""
 
 
 class Learners:
-    def __init__(self, site: Site, count: int) -> None:
-        self._site = site
-        self._reports: queue.SimpleQueue[tuple[int, Result | Exception]] = queue.SimpleQueue()
-        self._desks: list[queue.SimpleQueue[Any]] = [queue.SimpleQueue() for _ in range(count)]
-        self._due: dict[int, float] = {}
+    """Owns one thread for each learner, and collects their results, errors and time-outs."""
+
+    def __init__(self, backend: LearnerBackend, count: int) -> None:
+        self._backend = backend
+        self._reports: queue.SimpleQueue[tuple[int, LearnerResult | Exception]] = (
+            queue.SimpleQueue()
+        )
+        self._work_queues: list[queue.SimpleQueue[Any]] = [
+            queue.SimpleQueue() for _ in range(count)
+        ]
+        self._deadlines: dict[int, float] = {}
         for learner in range(count):
-            # Daemons, since nothing can interrupt one that hangs.
+            # The threads are daemons, since nothing can interrupt one that hangs.
             name = f"learner {learner}"
             threading.Thread(target=self._work, args=(learner,), name=name, daemon=True).start()
 
-    def give(self, learner: int, function: Any, given: Sequence[Any], timeout: float) -> None:
-        self._due[learner] = time.monotonic() + timeout
-        self._desks[learner].put((function, given))
+    def submit(self, learner: int, function: Any, inputs: Sequence[Any], timeout: float) -> None:
+        self._deadlines[learner] = time.monotonic() + timeout
+        self._work_queues[learner].put((function, inputs))
 
-    def next_report(self) -> tuple[int, Result | Exception | None]:
-        """A busy learner's result or error, or None once it is overdue."""
+    def next_report(self) -> tuple[int, LearnerResult | Exception | None]:
+        """Waits for any busy learner. Returns it with its result, its error, or None if overdue."""
         while True:
-            late = min(self._due, key=self._due.__getitem__)
-            report: Result | Exception | None
-            began = time.monotonic()
-            patience = max(self._due[late] - began, 0)
+            earliest = min(self._deadlines, key=self._deadlines.__getitem__)
+            report: LearnerResult | Exception | None
+            started_at = time.monotonic()
+            remaining = max(self._deadlines[earliest] - started_at, 0)
             try:
-                learner, report = self._reports.get(timeout=min(patience, _LOOK_SECONDS))
+                learner, report = self._reports.get(timeout=min(remaining, _POLL_SECONDS))
             except queue.Empty:
                 # While the whole process was suspended, no learner could work.
-                asleep = max(time.monotonic() - began - _LOOK_SECONDS, 0)
-                self._due = {learner: due + asleep for learner, due in self._due.items()}
-                if patience:
+                suspended = max(time.monotonic() - started_at - _POLL_SECONDS, 0)
+                self._deadlines = {
+                    learner: deadline + suspended for learner, deadline in self._deadlines.items()
+                }
+                if remaining:
                     continue
-                learner, report = late, None
-            if self._due.pop(learner, None) is not None:  # or it was given up on already
+                learner, report = earliest, None
+            if self._deadlines.pop(learner, None) is not None:  # else it has already timed out
                 return learner, report
 
     def _work(self, learner: int) -> None:
         while True:
-            self._reports.put((learner, self._attempt(learner, *self._desks[learner].get())))
+            self._reports.put((learner, self._attempt(learner, *self._work_queues[learner].get())))
 
-    def _attempt(self, learner: int, function: Any, given: Sequence[Any]) -> Result | Exception:
-        began = time.perf_counter()
+    def _attempt(
+        self, learner: int, function: Any, inputs: Sequence[Any]
+    ) -> LearnerResult | Exception:
+        started_at = time.perf_counter()
         try:
-            tower, (figures, state, changes) = self._site.run(learner, function, given)
-            figures = np.asarray(figures, np.float64)  # this waits for the device
+            tower, (numbers, state, changes) = self._backend.run(learner, function, inputs)
+            norm, loss, *metrics = np.asarray(numbers, np.float64)  # this waits for the device
         except Exception as error:
             return error
-        return Result(tower, time.perf_counter() - began, figures, state, changes)
+        return LearnerResult(
+            tower=tower,
+            seconds=time.perf_counter() - started_at,
+            gradient_norm=norm,
+            loss=loss,
+            metrics=metrics,
+            state=state,
+            changes=changes,
+        )

@@ -12,120 +12,142 @@ from gputui.engine.jobs import WEIGHTS, Arrays
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.protocols import Tensor
 from gputui.engine.training.tf import weights
-from gputui.engine.training.tf.downpour.learners import Site
-from gputui.engine.training.tf.train_state import TrainState
+from gputui.engine.training.tf.downpour.learners import LearnerBackend
+from gputui.engine.training.tf.train_state import TrainState, Update
 
 _UNAVERAGED = "unaveraged/"
-"""Where a checkpoint's weights are the running average, the prefix of the ones that learn."""
-_COUNT = "averaged_updates"
+"""If a checkpoint's weights are the running average, the trained ones have this prefix."""
+_AVERAGED_UPDATES = "averaged_updates"
 
 
 class Master:
-    def __init__(
-        self, site: Site, model: keras.Layer, config: TrainingConfig, learners: int
-    ) -> None:
-        """The model's own weights learn, unless they are remote or are shown as an average."""
-        strategy, optimizer = site.strategy, config.optimizer
-        self._strategy = strategy
-        self._shown = weights.named(model)
-        self._average_from = config.downpour.average_from
-        self._apart = site.remote or bool(self._average_from)
-        self._held = self._copies(self._shown) if self._apart else self._shown
-        self._average = self._copies(self._shown if self._average_from else {})
-        self._momentum = optimizer.momentum if optimizer.name == "sgd" else optimizer.beta1
-        moving = {name: weight for name, weight in self._shown.items() if weight.trainable}
-        self._forecast = self._copies(moving if learners > 1 else {})
-        """Where momentum will have taken the weights by the time that a new item comes back."""
-        self._count = 0
-        self._in_charge = not self._apart
+    """Applies the learners' gradients, and publishes the weights that they read.
 
-        twin = {id(self._shown[name]): held for name, held in self._held.items()}
-        read = twin | {id(self._shown[name]): ahead for name, ahead in self._forecast.items()}
-        self.weights = [read[id(weight)] for weight in model.weights]
-        """What learners read, in the order of the model's own."""
-        moved = (model.trainable_weights, weights.statistics(model))
-        trained, statistics = ([twin[id(weight)] for weight in some] for some in moved)
-        # Each slice is an update, so this keeps the variance's memory the same in tokens.
-        rule = msgspec.structs.replace(optimizer, beta2=optimizer.beta2 ** (1 / learners))
-        self._learned = TrainState(strategy, self._held, trained, statistics, rule)
+    It trains the model's own weights. If those are on parameter servers, or the model is to hold
+    their running average, it trains a separate copy.
+    """
+
+    def __init__(
+        self, backend: LearnerBackend, model: keras.Layer, config: TrainingConfig, learners: int
+    ) -> None:
+        self._strategy, optimizer = backend.strategy, config.optimizer
+        self._model_weights = named = weights.named(model)
+        self._average_from = config.downpour.average_from
+        self._separate = backend.remote or bool(self._average_from)
+        self._master_weights = self._copies(named) if self._separate else named
+        self._average = self._copies(named if self._average_from else {})
+        self._momentum = optimizer.momentum if optimizer.name == "sgd" else optimizer.beta1
+        trainable = {name: weight for name, weight in named.items() if weight.trainable}
+        self._predicted = self._copies(trainable if learners > 1 else {})
+        """Predicts where momentum will have taken the weights when a new item's result arrives."""
+        self._averaged_updates = 0
+        self._initialised = not self._separate
+
+        name_of = {id(weight): name for name, weight in named.items()}
+        published = self._master_weights | self._predicted
+        self.learner_weights = [published[name_of[id(weight)]] for weight in model.weights]
+        """The variables that learners read, in the order of the model's weights."""
+        self._train_state = TrainState(
+            self._strategy,
+            named=self._master_weights,
+            trainable=[self._master_weights[name_of[id(w)]] for w in model.trainable_weights],
+            statistics=[self._master_weights[name_of[id(w)]] for w in weights.statistics(model)],
+            # Each slice is an update, so this keeps the variance's window the same in tokens.
+            config=msgspec.structs.replace(optimizer, beta2=optimizer.beta2 ** (1 / learners)),
+        )
         flat, controls = tf.TensorSpec([None]), tf.TensorSpec([4])
         update = tf.function(self._update_graph, autograph=False)
         self._update = update.get_concrete_function(flat, controls)
 
-    def apply(self, changes: Tensor, factor: float, rate: float, step: int, due: int) -> None:
-        """`changes` has the gradients, and then the moves of running statistics, in one vector.
+    def apply(
+        self,
+        changes: Tensor,
+        *,
+        gradient_factor: float,
+        learning_rate: float,
+        step: int,
+        in_flight: int,
+    ) -> None:
+        """Applies one learner's `changes`: the gradients and then the statistics' deltas.
 
-        `due` is how many other updates are being worked out.
+        `in_flight` is the number of other updates that learners are still computing.
         """
-        coasting = sum(self._momentum**later for later in range(1, due + 1))
+        momentum_factor = sum(self._momentum**later for later in range(1, in_flight + 1))
         averaging = 0 < self._average_from <= step + 1
-        self._count = self._count + 1 if averaging else 0
+        self._averaged_updates = self._averaged_updates + 1 if averaging else 0
+        average_weight = 1 / max(self._averaged_updates, 1)
         with np.errstate(over="ignore"):
-            controls = np.array([factor, rate, 1 / max(self._count, 1), coasting], np.float32)
+            controls = np.array(
+                [gradient_factor, learning_rate, average_weight, momentum_factor], np.float32
+            )
         self._update(changes, tf.constant(controls))
 
     def begin(self) -> None:
-        """Get ready for learners, all of which are idle."""
-        self._take_charge()
-        for name, ahead in self._forecast.items():
-            ahead.assign(self._held[name].value)
+        """Resets the weights that learners read to the master's. Every learner must be idle."""
+        self._initialise()
+        for name, predicted in self._predicted.items():
+            predicted.assign(self._master_weights[name].value)
 
-    def _take_charge(self) -> None:
-        """Until this is first called, others may put first weights into the model."""
-        if not self._in_charge:
-            self._in_charge = True
-            for name, weight in self._shown.items():
-                self._held[name].assign(weight.value)
+    def _initialise(self) -> None:
+        """Copies the model's weights on first use, since `model.init_from` sets them late."""
+        if not self._initialised:
+            self._initialised = True
+            for name, weight in self._model_weights.items():
+                self._master_weights[name].assign(weight.value)
 
     def sync_weights(self) -> None:
-        """Put the weights that are judged and exported into the model."""
-        if self._apart and self._in_charge:
-            for name, weight in (self._average if self._count else self._held).items():
-                self._shown[name].assign(weight.value)
+        """Copies the weights that are validated and exported into the model."""
+        if self._separate and self._initialised:
+            source = self._average if self._averaged_updates else self._master_weights
+            for name, weight in source.items():
+                self._model_weights[name].assign(weight.value)
 
     def save(self) -> Arrays:
-        self._take_charge()
-        arrays = self._learned.save()
-        if self._count:
+        self._initialise()
+        arrays = self._train_state.save()
+        if self._averaged_updates:
             for name, weight in self._average.items():
                 arrays[_UNAVERAGED + name.removeprefix(WEIGHTS)] = arrays[name]
                 arrays[name] = np.asarray(weight.numpy())
-            arrays[_COUNT] = np.array([self._count])
+            arrays[_AVERAGED_UPDATES] = np.array([self._averaged_updates])
         return arrays
 
     def load(self, arrays: Arrays) -> None:
-        learning = {
+        unaveraged = {
             WEIGHTS + name.removeprefix(_UNAVERAGED): array
             for name, array in arrays.items()
-            if name.startswith(_UNAVERAGED) and self._average  # or it goes on from the average
+            if name.startswith(_UNAVERAGED) and self._average  # else resume from the average
         }
-        self._learned.load(arrays | learning)
-        self._count = int(arrays[_COUNT][0]) if learning else 0
+        self._train_state.load(arrays | unaveraged)
+        self._averaged_updates = int(arrays[_AVERAGED_UPDATES][0]) if unaveraged else 0
         for name, weight in self._average.items():
             weight.assign(arrays[name])
-        self._in_charge = True
+        self._initialised = True
         self.sync_weights()
 
     def _update_graph(self, changes: Tensor, controls: Tensor) -> None:
-        trained = self._learned.trained
-        before = {name: self._read(name) for name in self._forecast}
-        with tf.device(trained[0].value.device):  # which may be another host's
-            factor, rate, share, coasting = tf.unstack(controls)
-            pieces = _unflatten(changes, [*trained, *self._learned.statistics])
-            self._learned.update(pieces[: len(trained)], pieces[len(trained) :], factor, rate)
-        for name, ahead in self._forecast.items():
+        trainable = self._train_state.trainable
+        before = {name: self._read(name) for name in self._predicted}
+        with tf.device(trainable[0].value.device):  # which may be another host's
+            gradient_factor, learning_rate, average_weight, momentum_factor = tf.unstack(controls)
+            pieces = _unflatten(changes, [*trainable, *self._train_state.statistics])
+            gradients, deltas = pieces[: len(trainable)], pieces[len(trainable) :]
+            self._train_state.apply(Update(gradients, deltas, gradient_factor, learning_rate))
+        for name, predicted in self._predicted.items():
             now = self._read(name)
-            with tf.device(ahead.value.device):
-                ahead.assign(now + (now - before[name]) * tf.cast(coasting, now.dtype))
+            with tf.device(predicted.value.device):
+                predicted.assign(now + (now - before[name]) * tf.cast(momentum_factor, now.dtype))
         for name, mean in self._average.items():
             now = self._read(name)
             with tf.device(mean.value.device):
-                fractional = "float" in mean.dtype
-                mean.assign(mean + (now - mean) * tf.cast(share, now.dtype) if fractional else now)
+                is_float = "float" in mean.dtype
+                mean.assign(
+                    mean + (now - mean) * tf.cast(average_weight, now.dtype) if is_float else now
+                )
 
     def _read(self, name: str) -> Tensor:
-        with tf.device(self._held[name].value.device):
-            return tf.identity(self._held[name].value)
+        with tf.device(self._master_weights[name].value.device):
+            return tf.identity(self._master_weights[name].value)
 
     def _copies(self, named: Mapping[str, keras.Variable]) -> dict[str, keras.Variable]:
         values = {name: weight.numpy() for name, weight in named.items()}
@@ -139,7 +161,7 @@ class Master:
 
 
 def flatten(changes: Sequence[Tensor]) -> Tensor:
-    """One tensor crosses between devices, or hosts, far quicker than many."""
+    """Joins tensors into one vector, which crosses devices or hosts far faster than many do."""
     return tf.concat([tf.reshape(tf.cast(change, tf.float32), [-1]) for change in changes], 0)
 
 

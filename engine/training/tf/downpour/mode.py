@@ -1,6 +1,6 @@
-"""Downpour: a slice of rows goes to the next idle learner, and its update is applied at once.
+"""The downpour mode: each idle learner takes a slice of rows, and its update is applied at once.
 
-The thread that calls `train` is the master, so the weights move only inside that call.
+The thread that calls `train` is the master, so the weights change only inside that call.
 """
 
 import math
@@ -20,89 +20,92 @@ from gputui.engine.sharding import split_rows
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.protocols import Batches, Objective, StepRequest
 from gputui.engine.training.tf import runtime
-from gputui.engine.training.tf.accumulator import GradientAccumulator
-from gputui.engine.training.tf.carried import States, gather, spread
 from gputui.engine.training.tf.downpour.dispatch import Dispatcher
 from gputui.engine.training.tf.downpour.learner_step import LearnerStep
-from gputui.engine.training.tf.downpour.learners import Learners, Result, Site
+from gputui.engine.training.tf.downpour.learners import LearnerBackend, LearnerResult, Learners
 from gputui.engine.training.tf.downpour.master import Master
-from gputui.engine.training.tf.feed import Feed
+from gputui.engine.training.tf.downpour.totals import BatchTotals, LearnerTotals
 from gputui.engine.training.tf.loss_scale import LossScale
-from gputui.engine.training.tf.tally import BatchTally, LearnerTally
-from gputui.engine.training.tf.tracing import Traced, specs_of
+from gputui.engine.training.tf.shards import (
+    Prefetcher,
+    States,
+    gather_state,
+    input_signature,
+    shard_state,
+    trace,
+)
+from gputui.engine.training.tf.step import GradientAccumulator
 
-_WARM_UP_PATIENCE = 5
+_WARM_UP_TIMEOUTS = 5
 """A learner's first item of a shape may take this many time-outs, since it compiles."""
 
 
 class Downpour:
-    """A `Mode`."""
+    """Implements `Mode` with asynchronous learners, whose gradients may be slightly stale."""
 
     def __init__(
-        self, site: Site, devices: Sequence[Device], objective: Objective, config: TrainingConfig
+        self,
+        backend: LearnerBackend,
+        devices: Sequence[Device],
+        objective: Objective,
+        config: TrainingConfig,
     ) -> None:
         count = len(devices)
-        self._site = site
+        self._backend = backend
         self._devices = devices
         self._objective = objective
         self._config = config
         self._memory_advice = partial(runtime.memory_advice, devices, config)
         self.metrics = objective.metrics
         self.has_in_flight = False
-        self._master = Master(site, objective.model, config, count)
-        self._lesson = LearnerStep(objective, self._master, config)
+        self._master = Master(backend, objective.model, config, count)
+        self._learner_step = LearnerStep(objective, self._master, config)
         self._functions: dict[Any, Any] = {}
-        self._warm: set[Any] = set()
-        self._scale = LossScale(active=config.train.precision == "float16")
+        self._compiled: set[Any] = set()
+        self._loss_scale = LossScale(active=config.train.precision == "float16")
         self._rows = split_rows(config.train.batch_size, count)
-        self._states = self._spread(None)
+        self._states = self._shard_state(None)
         self._dispatcher = Dispatcher(count, chained=bool(self._states[0]))
-        self._learners = Learners(site, count)
-        self._scales = [1.0] * count
+        self._learners = Learners(backend, count)
+        self._learner_scales = [1.0] * count
         """The loss scale that each learner was last given."""
-        self._batches: dict[int, BatchTally] = {}
-        self._tally = LearnerTally(count, self.metrics, padded=objective.padded)
+        self._batches: dict[int, BatchTotals] = {}
+        self._learner_totals = LearnerTotals(count, self.metrics, padded=objective.padded)
         self._notices: list[str] = []
-        self._feed = Feed(["/CPU:0"] * count, objective, config)
-        self._scoring_feed = Feed(["/CPU:0"], objective, config)
-        scoring = GradientAccumulator(objective, config)
-        self._score = Traced(
-            lambda parts, state: scoring.score(parts[0], state), objective.dynamic_axes
-        )
+        self._prefetcher = Prefetcher(["/CPU:0"] * count, objective, config)
+        self._scoring_prefetcher = Prefetcher(["/CPU:0"], objective, config)
+        self._accumulator = GradientAccumulator(objective, config)
+        self._score_function: Any = None
 
     def configure(self, config: TrainingConfig) -> None:
         self._config = config
 
     def train(self, request: StepRequest) -> StepResult:
-        plan, position, step = request.plan, request.position, request.step
-        rate, clip_norm, midway = request.learning_rate, request.clip_norm, request.after_forward
-        reach = request.lookahead
-        dispatcher = self._dispatcher
+        dispatcher, position = self._dispatcher, request.position
         if not self.has_in_flight:
             self._master.begin()
             self._batches.clear()
             dispatcher.begin(position)
-            self._tally.restart()
+            self._learner_totals.restart()
         with self._memory_advice():
-            self._hand_out(plan, position + reach, step - position)
+            self._assign_work(request)
             while not dispatcher.finished(position):
-                if landed := self._await_result():
-                    self._apply(*landed, rate, clip_norm, step)
-                self._hand_out(plan, position + reach, step - position)
-            batch = self._batches.pop(position)
-            self.has_in_flight = dispatcher.begun_beyond(position) and not batch.fault
-            while (
-                not self.has_in_flight and dispatcher.flying
-            ):  # the loop is about to roll all this back
-                if landed := self._await_result():
-                    dispatcher.land(landed[0])
+                if finished := self._await_result():
+                    self._apply(*finished, request)
+                self._assign_work(request)
+            totals = self._batches.pop(position)
+            self.has_in_flight = dispatcher.started_beyond(position) and not totals.error
+            # After an error the loop rolls back, so the results still to come are discarded.
+            while not self.has_in_flight and dispatcher.in_flight:
+                if finished := self._await_result():
+                    dispatcher.complete(finished[0])
         if not self.has_in_flight:
             self.sync_weights()
-        measured = self._tally.close(batch, self._notices)
+        result = self._learner_totals.end_step(totals, self._notices)
         self._notices = []
-        if midway:
-            midway(measured.loss if measured.tokens.any() else None)
-        return measured
+        if request.after_forward:
+            request.after_forward(result.loss if result.tokens.any() else None)
+        return result
 
     def sync_weights(self) -> None:
         self._master.sync_weights()
@@ -111,105 +114,115 @@ class Downpour:
         state = list(map(tf.constant, self._objective.blank_state(self._config.train.batch_size)))
         for position in range(len(batches)):
             with self._memory_advice():
-                batch = self._scoring_feed.get(batches, position)
-                sums, state, _ = self._score(batch.parts, state)
+                batch = self._scoring_prefetcher.get(batches, position)
+                inputs = (batch.shards[0], state)
+                if self._score_function is None:
+                    dynamic_axes = self._objective.dynamic_axes
+                    self._score_function = trace(self._accumulator.score, inputs, dynamic_axes)
+                sums, state, _ = self._score_function(*inputs)
             loss, *metrics = sums.numpy().tolist()
             yield loss, sum(batch.tokens), *metrics
 
     def graph(self) -> bytes:
-        lesson = next(iter(self._functions.values()))
-        return bytes(lesson.graph.as_graph_def().SerializeToString())
+        function = next(iter(self._functions.values()))
+        return bytes(function.graph.as_graph_def().SerializeToString())
 
     def save(self) -> Arrays:
         assert not self.has_in_flight, "the loop drains first"
-        return self._master.save() | gather(self._states) | self._scale.save()
+        return self._master.save() | gather_state(self._states) | self._loss_scale.save()
 
     def load(self, arrays: Arrays, *, carried: bool) -> None:
         assert not self.has_in_flight, "the loop drains first"
         self._master.load(arrays)
-        self._scale.load(arrays)
-        self._states = self._spread(arrays if carried else None)
+        self._loss_scale.load(arrays)
+        self._states = self._shard_state(arrays if carried else None)
 
-    def _hand_out(self, plan: Batches, last: int, first_step: int) -> None:
-        """`first_step` is the step at the plan's position 0."""
+    def _assign_work(self, request: StepRequest) -> None:
+        """Gives every idle learner a slice, of this batch or a later one, as far as is allowed."""
+        last = request.position + request.lookahead
+        epoch_first_step = request.step - request.position
         count, settings = len(self._devices), self._config.downpour
 
         def open_batch(position: int) -> int:
-            placed = self._feed.get(plan, position)
-            self._batches[position] = BatchTally(placed, count, len(self.metrics))
+            batch = self._prefetcher.get(request.plan, position)
+            self._batches[position] = BatchTotals(batch, count, len(self.metrics))
             return self._batches[position].slices
 
-        for learner, item in self._dispatcher.hand_out(last, settings.max_staleness, open_batch):
-            tally = self._batches[item.position]
-            rows, state = tally.batch.parts[item.slice], self._states[item.slice]
-            # Dividing by a mean slice's tokens, never its own, weights every token alike.
-            tokens = sum(tally.batch.tokens) / tally.slices
-            scale = self._scales[learner] = self._scale.value
-            seeds = self._lesson.seeds_at(first_step + item.position, count)[item.slice]
+        for learner, item in self._dispatcher.assign(last, settings.max_staleness, open_batch):
+            totals = self._batches[item.position]
+            rows, state = totals.batch.shards[item.slice], self._states[item.slice]
+            # Dividing by a mean slice's tokens, never its own, weights every token equally.
+            tokens = sum(totals.batch.tokens) / totals.slices
+            scale = self._learner_scales[learner] = self._loss_scale.value
+            seeds = self._learner_step.seeds_at(epoch_first_step + item.position, count)[item.slice]
             with tf.device("/CPU:0"):
                 numbers = map(tf.constant, (np.float32(scale / (tokens or 1)), seeds))
-                given = (rows, state, *numbers)
+                inputs = (rows, state, *numbers)
 
-            free, shapes = self._objective.dynamic_axes, tuple(tuple(x.shape) for x in rows)
-            traced_for = tuple(shape[free:] for shape in shapes)
+            dynamic_axes, shapes = self._objective.dynamic_axes, tuple(tuple(x.shape) for x in rows)
+            traced_for = tuple(shape[dynamic_axes:] for shape in shapes)
             if traced_for not in self._functions:
-                specs = specs_of(given, free)
-                self._functions[traced_for] = self._site.trace(self._lesson.graph, specs)
+                specs = input_signature(inputs, dynamic_axes)
+                self._functions[traced_for] = self._backend.trace(self._learner_step.graph, specs)
             compiled_for = (learner, shapes if self._config.train.compile else traced_for)
-            cold = compiled_for not in self._warm
-            self._warm.add(compiled_for)
-            self._tally.warm_up |= cold
-            timeout = settings.timeout * (_WARM_UP_PATIENCE if cold else 1)
-            self._learners.give(learner, self._functions[traced_for], given, timeout)
+            is_warm_up = compiled_for not in self._compiled
+            self._compiled.add(compiled_for)
+            self._learner_totals.warm_up |= is_warm_up
+            timeout = settings.timeout * (_WARM_UP_TIMEOUTS if is_warm_up else 1)
+            self._learners.submit(learner, self._functions[traced_for], inputs, timeout)
 
-    def _await_result(self) -> tuple[int, Result] | None:
-        """None if a learner was lost instead."""
+    def _await_result(self) -> tuple[int, LearnerResult] | None:
+        """Waits for a learner and its result. Returns None if a learner failed or timed out."""
         learner, report = self._learners.next_report()
-        if isinstance(report, Result):
+        if isinstance(report, LearnerResult):
             return learner, report
         self._dispatcher.retire(learner)
-        left, seconds = self._dispatcher.learners, self._config.downpour.timeout
-        if report and (self._site.remote or not left):
+        remaining, seconds = self._dispatcher.learners, self._config.downpour.timeout
+        if report and (self._backend.remote or not remaining):
             raise report  # a coordinator that has met an error drops all its work
-        who = "a learner" if self._site.remote else self._name(learner)
-        if not left:
+        learner_name = "a learner" if self._backend.remote else self._learner_name(learner)
+        if not remaining:
             raise GputuiError(
-                f"{who} gave no update in {seconds:g} s, and no other is left. If updates do take "
-                "that long, resume with a higher downpour.timeout"
+                f"{learner_name} gave no update in {seconds:g} s, and no other is left. If "
+                "updates do take that long, resume with a higher downpour.timeout"
             )
-        if not self._site.remote:
-            self._tally.trouble[learner] = "failed" if report else "timed out"
-        what = (
+        if not self._backend.remote:
+            self._learner_totals.trouble[learner] = "failed" if report else "timed out"
+        problem = (
             f"failed ({summarise_error(report)})" if report else f"gave no update in {seconds:g} s"
         )
-        self._notices.append(f"{who} {what}: its work goes to the other {left}")
+        self._notices.append(f"{learner_name} {problem}: its work goes to the other {remaining}")
         return None
 
-    def _apply(
-        self, learner: int, result: Result, rate: float, clip_norm: float, step: int
-    ) -> None:
-        item, staleness = self._dispatcher.land(learner)
-        tally, scale = self._batches[item.position], self._scales[learner]
+    def _apply(self, learner: int, result: LearnerResult, request: StepRequest) -> None:
+        """Checks that a learner's gradient is finite, clips it, and has the master apply it."""
+        item, staleness = self._dispatcher.complete(learner)
+        totals, scale = self._batches[item.position], self._learner_scales[learner]
         self._states[item.slice] = result.state
-        tally.add(item.slice, result)
-        self._tally.add(result, tally.batch.tokens[item.slice], staleness)
+        totals.add(item.slice, result)
+        self._learner_totals.add(result, totals.batch.tokens[item.slice], staleness)
 
-        norm, loss = result.figures[0] / scale, result.figures[1]
-        sound = math.isfinite(norm)
-        # Learners that overflow together halve the scale once.
-        news = sound or scale <= self._scale.value
-        if not math.isfinite(loss):
-            tally.fault = f"non-finite loss on {self._name(result.tower)}"
-        elif news and not self._scale.absorb(sound):
-            tally.fault = f"non-finite gradient on {self._name(result.tower)}"
-        elif sound:
-            factor = 1 / scale / max(norm / (clip_norm or math.inf), 1)
-            damped = rate / (1 + staleness) ** self._config.downpour.damping
-            self._master.apply(result.changes, factor, damped, step, len(self._dispatcher.flying))
+        norm = result.gradient_norm / scale
+        finite = math.isfinite(norm)
+        # Learners that overflow together halve the scale only once.
+        already_halved = not finite and scale > self._loss_scale.value
+        if not math.isfinite(result.loss):
+            totals.error = f"non-finite loss on {self._learner_name(result.tower)}"
+        elif not already_halved and not self._loss_scale.adjust(finite=finite):
+            totals.error = f"non-finite gradient on {self._learner_name(result.tower)}"
+        elif finite:
+            damping = (1 + staleness) ** self._config.downpour.damping
+            self._master.apply(
+                result.changes,
+                gradient_factor=1 / scale / max(norm / (request.clip_norm or math.inf), 1),
+                learning_rate=request.learning_rate / damping,
+                step=request.step,
+                in_flight=len(self._dispatcher.in_flight),
+            )
 
-    def _name(self, tower: int) -> str:
+    def _learner_name(self, tower: int) -> str:
         return f"learner {tower} ({self._devices[tower].label})"
 
-    def _spread(self, saved: Arrays | None) -> States:
+    def _shard_state(self, saved: Arrays | None) -> States:
         blank = self._objective.blank_state(self._config.train.batch_size)
-        return spread(blank, saved, self._rows, [None] * len(self._rows))
+        return shard_state(blank, saved, self._rows, [None] * len(self._rows))

@@ -26,7 +26,7 @@ def test_a_keras_file_gives_its_weights_and_its_own_model_is_never_built(tmp_pat
     theirs(np.ones((1, 2)))
     theirs.save(tmp_path / "given.keras")
     os.remove(mark)
-    _from_keras_file(model, tmp_path / "given.keras", ".keras", "given.keras", partly=False)
+    _from_keras_file(model, tmp_path / "given.keras", ".keras", "given.keras", allow_partial=False)
     model(np.ones((1, 2)))
     assert np.array_equal(model.get_weights(), theirs.get_weights()) and not os.path.exists(mark)
 
@@ -47,5 +47,5 @@ def test_an_h5_file_cannot_draw_on_another_file(tmp_path, how):
         else:
             held.create_dataset("0", (2, 2), "<f4", external=[(str(tmp_path / "raw"), 0, 16)])
     with contextlib.suppress(GputuiError):
-        _from_keras_file(model, given, ".weights.h5", given.name, partly=False)
+        _from_keras_file(model, given, ".weights.h5", given.name, allow_partial=False)
     assert not (model.get_weights()[0] == 7).any()

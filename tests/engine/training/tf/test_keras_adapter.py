@@ -80,7 +80,7 @@ def test_dropout_and_batch_normalisation_resume_exactly_on_towers(make_job, blob
     resumed = make_job(settings, 3, after=first, model=NOISY).finish()
     assert identical(first.finish().arrays, resumed.arrays)
     (mean,) = (
-        w for name, w in first.job._mode._replicas.learned._named.items() if "moving_mean" in name
+        w for name, w in first.job._mode._towers.train_state._named.items() if "moving_mean" in name
     )
     copies = [copy.numpy() for copy in mean.value.values]
     assert copies[0].any() and all((copy == copies[0]).all() for copy in copies)
@@ -359,7 +359,7 @@ def test_first_weights_come_from_a_file_and_mismatches_are_named(make_job, blobs
 @pytest.mark.filterwarnings("ignore:A total of")
 def test_first_weights_come_from_a_keras_file(make_job, blobs, tmp_path):
     trained = make_job(blobs | {"train.steps": 6}, model=LINEAR).finish()
-    trained.job._hooks.moment.model.save_weights(tmp_path / "m.weights.h5")
+    trained.job._hooks._context.model.save_weights(tmp_path / "m.weights.h5")
     job = make_job(blobs | {"model.init_from": tmp_path / "m.weights.h5"}, model=LINEAR)
     assert job.decisions[0].valid_loss == trained.decisions[-1].valid_loss
     write_model(trained.spec, trained.arrays, tmp_path, tmp_path)

@@ -35,12 +35,12 @@ def test_one_two_and_three_towers_end_with_the_same_weights(make_job, model):
 def test_muon_ends_alike_on_one_tower_and_on_three_and_resumes_bit_for_bit(make_job):
     settings = SHORT | {"optimizer.name": "muon", "optimizer.lr": 0.01}
     one, three = make_job(settings), make_job(settings, 3).advance(2)
-    start, midway = part(one.arrays, "weights/"), three.snapshot()
+    start, halfway = part(one.arrays, "weights/"), three.snapshot()
     end = part(one.finish().arrays, "weights/")
     unbroken = three.finish().arrays
     assert difference(start, end) > 1e-2
     assert difference(end, part(unbroken, "weights/")) < 1e-5
-    three.job.restore(midway, three.saves[0][1])
+    three.job.restore(halfway, three.saves[0][1])
     assert identical(three.finish().arrays, unbroken)
 
 

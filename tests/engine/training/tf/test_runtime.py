@@ -59,7 +59,7 @@ def test_the_doctors_operations_pass_and_a_wrong_answer_does_not(device_names):
         list(tensorflow_probe.operations(device_names[1:2]))
 
 
-def test_in_a_cluster_no_card_of_the_chief_is_blamed_for_anothers_memory():
+def test_on_several_hosts_no_card_of_the_chief_is_blamed_for_anothers_memory():
     towers = [Device("gpu", 0, host=host) for host in ("first", "second")]
     with (
         pytest.raises(GputuiError, match="on first GPU 0, second GPU 0,"),

@@ -21,18 +21,18 @@ def make_job(make_job):
     return lambda settings, **options: make_job(short | settings, **options)
 
 
-def meddling(act):
+def intercepting(act):
     """Calls `act(learner)` before each item, in the learner's own thread."""
 
     def prepare(job):
-        site = job._mode._site
-        run = site.run
+        backend = job._mode._backend
+        run = backend.run
 
-        def meddled(learner, function, given):
+        def intercepted(learner, function, inputs):
             act(learner)
-            return run(learner, function, given)
+            return run(learner, function, inputs)
 
-        site.run = meddled
+        backend.run = intercepted
 
     return prepare
 
@@ -108,15 +108,15 @@ def test_a_learner_that_fails_or_hangs_is_reported_and_its_work_redone(make_job)
         if learner == 2 and calls[2] == 3:
             released.wait()
 
-    job = make_job(DOWNPOUR | {"train.steps": 20}, towers=3, prepare=meddling(trouble))
+    job = make_job(DOWNPOUR | {"train.steps": 20}, towers=3, prepare=intercepting(trouble))
     learners = job.job._mode._learners
-    give = learners.give
+    submit = learners.submit
 
-    def impatient(learner, function, given, timeout):
+    def impatient(learner, function, inputs, timeout):
         """Only the item that hangs is short of time, however slow this machine is."""
-        give(learner, function, given, 0.01 if learner == 2 and calls[2] == 2 else timeout)
+        submit(learner, function, inputs, 0.01 if learner == 2 and calls[2] == 2 else timeout)
 
-    learners.give = impatient
+    learners.submit = impatient
     run_on(job, steps=15)
     released.set()  # its result comes too late to count
     run_on(job)
@@ -134,7 +134,7 @@ def test_the_last_learners_error_fails_the_run(make_job):
     def trouble(learner):
         raise MemoryError
 
-    job = make_job(DOWNPOUR, towers=2, prepare=meddling(trouble))
+    job = make_job(DOWNPOUR, towers=2, prepare=intercepting(trouble))
     with pytest.raises(GputuiError, match="out of memory"):
         job.advance(1)
 
@@ -150,13 +150,15 @@ def test_a_non_finite_loss_names_its_learner_and_rolls_back(make_job):
     assert run_on(job).decisions[-1].accepted
 
 
-def test_staleness_damps_the_rate(make_job):
-    both, rates = threading.Barrier(2), []
+def test_staleness_damps_the_learning_rate(make_job):
+    both, learning_rates = threading.Barrier(2), []
     settings = DOWNPOUR | {"train.steps": 1, "optimizer.lr": 0.1, "downpour.damping": 1.0}
-    job = make_job(settings, towers=2, prepare=meddling(lambda _: both.wait()))
-    job.job._mode._master.apply = lambda changes, factor, rate, *_: rates.append(rate)
+    job = make_job(settings, towers=2, prepare=intercepting(lambda _: both.wait()))
+    job.job._mode._master.apply = lambda _, learning_rate, **rest: learning_rates.append(
+        learning_rate
+    )
     run_on(job)
-    assert rates == [0.1, 0.05]
+    assert learning_rates == [0.1, 0.05]
 
 
 def test_learners_read_weights_that_momentum_has_moved_on(make_job):
@@ -164,10 +166,16 @@ def test_learners_read_weights_that_momentum_has_moved_on(make_job):
     master, trained = mode._master, mode._objective.model.trainable_weights
     before = trained[0].numpy()
     master.begin()
-    master.apply(tf.ones(sum(weight.numpy().size for weight in trained)), 1.0, 0.1, 0, due=2)
+    master.apply(
+        tf.ones(sum(weight.numpy().size for weight in trained)),
+        gradient_factor=1.0,
+        learning_rate=0.1,
+        step=0,
+        in_flight=2,
+    )
     np.testing.assert_allclose(trained[0].numpy(), before - 0.1, atol=1e-6)
-    coasted = before - 0.1 * (1 + 0.9 + 0.81)
-    np.testing.assert_allclose(master.weights[0].numpy(), coasted, atol=1e-6)
+    predicted = before - 0.1 * (1 + 0.9 + 0.81)
+    np.testing.assert_allclose(master.learner_weights[0].numpy(), predicted, atol=1e-6)
 
 
 def test_the_average_of_the_weights_is_what_is_judged_and_saved(make_job):

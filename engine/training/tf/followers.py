@@ -1,0 +1,96 @@
+"""Keeps the mirrored towers of several hosts in step: the chief sends work, and followers do it.
+
+Only the chief has a loop, a gate or an inbox, so no two hosts can disagree on a step.
+"""
+
+import time
+from collections import namedtuple
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from gputui.engine.jobs import Arrays
+from gputui.engine.multihost.hosts import Hosts
+from gputui.engine.multihost.messages import WorkRequest
+from gputui.engine.training.protocols import Batch
+from gputui.engine.training.tf.host_towers import HostTowers, Table
+
+AddFollowers = Callable[[Table], Table]
+"""Waits for the followers' rows of a table, and appends them to the chief's rows."""
+
+
+class Followers:
+    """Sends the chief's work to the other hosts. With no `hosts`, it does nothing."""
+
+    def __init__(self, hosts: Hosts | None, towers_per_host: int) -> None:
+        self._hosts = hosts
+        self._towers_per_host = towers_per_host
+
+    def train(
+        self, shards: Sequence[Batch], controls: NDArray[np.float32], step: int
+    ) -> AddFollowers:
+        """Starts a training step on the followers, without waiting for it."""
+        return self._send(
+            WorkRequest("learn", step, shards[0]._fields), shards, {"controls": controls}
+        )
+
+    def score(self, shards: Sequence[Batch], *, first: bool) -> AddFollowers:
+        """Starts scoring a batch on the followers, without waiting for it."""
+        return self._send(
+            WorkRequest("score", fields=shards[0]._fields, reset_state=first), shards, {}
+        )
+
+    def add_carried_state(self, local: Arrays) -> Arrays:
+        """Appends the followers' rows of the carried state to the chief's."""
+        if not (self._hosts and local):
+            return local
+        remote = self._hosts.submit(WorkRequest("carried"), lambda _: {})()
+        return {name: np.concatenate([host[name] for host in (local, *remote)]) for name in local}
+
+    def load(self, arrays: Arrays, *, carried: bool) -> None:
+        if self._hosts:
+            self._hosts.submit(WorkRequest("load", reset_state=not carried), lambda _: arrays)()
+
+    def _send(self, work: WorkRequest, shards: Sequence[Batch], common: Arrays) -> AddFollowers:
+        if not self._hosts:
+            return lambda local: local
+
+        def arrays_for(rank: int) -> Arrays:
+            host_shards = shards[rank * self._towers_per_host :][: self._towers_per_host]
+            return common | {
+                f"{tower}/{field}": array
+                for tower, shard in enumerate(host_shards)
+                for field, array in shard._asdict().items()
+            }
+
+        replies = cache(self._hosts.submit(work, arrays_for))
+        return lambda local: np.concatenate([local, *(reply["table"] for reply in replies())])
+
+
+def do_work(towers: HostTowers, work: WorkRequest, arrays: Arrays) -> Arrays:
+    """Does one piece of the chief's work on a follower, and returns the arrays of the reply."""
+    started_at = time.perf_counter()
+    if work.verb == "carried":
+        return towers.carried_state()
+    if work.verb == "load":
+        towers.load(arrays, carried=not work.reset_state)
+        return {}
+    shards = []
+    for tower, name in enumerate(towers.device_names):
+        with tf.device(name):
+            tensors = [tf.constant(arrays[f"{tower}/{field}"]) for field in work.fields]
+        shards.append(_batch_type(work.fields)(*tensors))
+    if work.verb == "score":
+        return {"table": towers.score(shards, first=work.reset_state)}
+    return {
+        "table": towers.train(shards, arrays["controls"], step=work.step, started_at=started_at)
+    }
+
+
+@cache
+def _batch_type(fields: tuple[str, ...]) -> Any:
+    return namedtuple("Batch", fields)

@@ -1,0 +1,117 @@
+"""Runs the mirrored step on one host's towers, and keeps their weights and carried state."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from gputui.engine.jobs import Arrays
+from gputui.engine.sharding import split_rows
+from gputui.engine.training.config import TrainingConfig
+from gputui.engine.training.protocols import Batch, Objective
+from gputui.engine.training.tf import weights
+from gputui.engine.training.tf.shards import States, gather_state, shard_state, trace
+from gputui.engine.training.tf.step import READY_AT, GradientAccumulator, MirroredStep
+from gputui.engine.training.tf.train_state import TrainState
+
+Table = NDArray[np.float64]
+"""A matrix with a row for each tower."""
+
+
+class HostTowers:
+    """Traces and calls the graphs of `MirroredStep`. The chief and each follower have one."""
+
+    def __init__(
+        self,
+        strategy: tf.distribute.Strategy,
+        objective: Objective,
+        config: TrainingConfig,
+        first_tower: int = 0,
+    ) -> None:
+        """`first_tower` is the index, among all hosts' towers, of this host's first."""
+        self._objective = objective
+        self._batch_size = config.train.batch_size
+        self.device_names = strategy.extended.worker_devices
+        self._all_towers = strategy.num_replicas_in_sync
+        self._local = slice(first_tower, first_tower + len(self.device_names))
+        model = objective.model
+        self.train_state = TrainState(
+            strategy,
+            named=weights.named(model),
+            trainable=model.trainable_weights,
+            statistics=weights.statistics(model) if self._all_towers > 1 else [],
+            config=config.optimizer,
+        )
+        self._accumulator = GradientAccumulator(objective, config)
+        self._step = MirroredStep(
+            strategy,
+            self._accumulator,
+            self.train_state,
+            first_tower=first_tower,
+            loss_scaling=config.train.precision == "float16",
+        )
+        self._states = self._scoring_states = self._shard_state(None)
+        self._train_functions: dict[bool, Any] = {}
+        """The traced step, by whether it defers the update."""
+        self._score_function: Any = None
+        self._update_function = tf.function(self.train_state.apply, autograph=False)
+
+    def train(
+        self,
+        shards: list[Batch],
+        controls: NDArray[np.float32],
+        *,
+        step: int,
+        started_at: float,
+        before_update: Callable[[Table], None] | None = None,
+    ) -> Table:
+        """Takes a step, and returns its table with the times counted from `started_at`.
+
+        `before_update` is called with that table before the weights change.
+        """
+        seeds = self._accumulator.seeds_at(step, self._all_towers)[self._local]
+        inputs, defer = (shards, self._states, seeds, controls), before_update is not None
+        if defer not in self._train_functions:
+            graph = partial(self._step.train_step, defer_update=defer)
+            self._train_functions[defer] = trace(graph, inputs, self._objective.dynamic_axes)
+        table_tensor, self._states, update = self._train_functions[defer](*inputs)
+        table: Table = table_tensor.numpy().copy()
+        table[:, READY_AT] -= started_at
+        if before_update:
+            before_update(table)
+            self._update_function(update)
+        if "GPU" in self.device_names[0]:
+            tf.test.experimental.sync_devices()
+        return table
+
+    def score(self, shards: list[Batch], *, first: bool) -> Table:
+        """Returns each tower's summed loss and metrics. A set's `first` batch has a blank state."""
+        inputs = (shards, self._shard_state(None) if first else self._scoring_states)
+        if self._score_function is None:
+            self._score_function = trace(
+                self._step.score_step, inputs, self._objective.dynamic_axes
+            )
+        sums, self._scoring_states = self._score_function(*inputs)
+        return np.asarray(sums.numpy(), np.float64)
+
+    @property
+    def traced(self) -> tf.Graph:
+        """The graph of the training step, once one has been taken."""
+        return next(iter(self._train_functions.values())).get_concrete_function().graph
+
+    def carried_state(self) -> Arrays:
+        """Returns the state that this host's rows carry."""
+        return gather_state(self._states)
+
+    def load(self, arrays: Arrays, *, carried: bool) -> None:
+        """Loads the weights and slots, and this host's rows of the carried state if `carried`."""
+        self.train_state.load(arrays)
+        self._states = self._shard_state(arrays if carried else None)
+
+    def _shard_state(self, saved: Arrays | None) -> States:
+        rows = split_rows(self._batch_size, self._all_towers)[self._local]
+        blank = self._objective.blank_state(self._batch_size)
+        return shard_state(blank, saved, rows, self.device_names)

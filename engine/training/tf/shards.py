@@ -1,0 +1,107 @@
+"""Splits batches and carried state into shards, one for each tower, and places them on devices."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from gputui.engine.jobs import CARRIED, Arrays
+from gputui.engine.sharding import split_rows
+from gputui.engine.training.config import TrainingConfig
+from gputui.engine.training.protocols import Batch, Batches, Objective, Tensor
+
+_PREFETCHED_BATCHES = 2
+
+States = list[list[Tensor]]
+"""The recurrent state that rows carry from batch to batch: a list of tensors for each shard."""
+
+
+@dataclass(frozen=True)
+class ShardedBatch:
+    """A batch split by rows. Each list has an entry for every tower."""
+
+    shards: list[Batch]
+    """The tower's rows, as tensors on its device."""
+    rows: list[range]
+    tokens: list[float]
+    padded_tokens: list[float]
+    """Real tokens plus padding."""
+
+
+class Prefetcher:
+    """Builds and shards the next batches in a thread, while the towers work on this one."""
+
+    def __init__(
+        self, devices: Sequence[str | None], objective: Objective, config: TrainingConfig
+    ) -> None:
+        """A device of None is another host's, and its shard stays as NumPy arrays."""
+        self._devices = devices
+        self._min_rows = config.train.accumulate if objective.dynamic_axes else 1
+        """A shard with fewer rows than this is padded with rows of zero weight."""
+        self._thread = ThreadPoolExecutor(1, "feed")
+        self._plan: Batches = ()
+        self._pending: dict[int, Future[ShardedBatch]] = {}
+
+    def get(self, plan: Batches, position: int) -> ShardedBatch:
+        """Returns `plan[position]` in shards, and starts on the batches that follow it."""
+        pending = self._pending if plan is self._plan else {}
+        positions = range(position, min(position + 1 + _PREFETCHED_BATCHES, len(plan)))
+        self._plan = plan
+        self._pending = {
+            i: pending.get(i) or self._thread.submit(self._shard, plan, i) for i in positions
+        }
+        return self._pending.pop(position).result()
+
+    def _shard(self, plan: Batches, position: int) -> ShardedBatch:
+        batch = plan[position]
+        ranges = split_rows(len(batch.weights), len(self._devices))
+        sharded = ShardedBatch(shards=[], rows=ranges, tokens=[], padded_tokens=[])
+        for device, rows in zip(self._devices, ranges, strict=True):
+            padding = max(self._min_rows - len(rows), 0)
+            indices = np.pad(np.arange(rows.start, rows.stop), (0, padding))
+            shard = batch._make(array[indices] for array in batch)
+            shard.weights[len(rows) :] = 0
+            with tf.device(device):
+                sharded.shards.append(shard._make(map(tf.constant, shard)) if device else shard)
+            sharded.tokens.append(float(shard.weights.sum()))
+            sharded.padded_tokens.append(shard.weights.size)
+        return sharded
+
+
+def shard_state(
+    blank: Sequence[Any], saved: Arrays | None, rows: Sequence[range], devices: Sequence[str | None]
+) -> States:
+    """Places each range of rows of the `saved` state, or else of the `blank` one, on its device."""
+    parts = [saved[f"{CARRIED}{index}"] for index in range(len(blank))] if saved else blank
+    states = []
+    for device, shard_rows in zip(devices, rows, strict=True):
+        with tf.device(device):
+            states.append([tf.constant(part[shard_rows.start : shard_rows.stop]) for part in parts])
+    return states
+
+
+def gather_state(states: States) -> Arrays:
+    """Joins the shards of the carried state into the arrays of a checkpoint."""
+    return {
+        f"{CARRIED}{index}": np.concatenate(pieces)
+        for index, pieces in enumerate(zip(*states, strict=True))
+    }
+
+
+def input_signature(inputs: Sequence[Any], dynamic_axes: int) -> list[Any]:
+    """Describes `inputs`. The first holds shards, whose first `dynamic_axes` axes have any size."""
+
+    def relax(spec: tf.TensorSpec) -> tf.TensorSpec:
+        shape = [None if axis < dynamic_axes else size for axis, size in enumerate(spec.shape)]
+        return tf.TensorSpec(shape, spec.dtype)
+
+    shards, *rest = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), tuple(inputs))
+    return [tf.nest.map_structure(relax, shards), *rest]
+
+
+def trace(graph: Callable[..., Any], inputs: Sequence[Any], dynamic_axes: int) -> Any:
+    """Makes a `tf.function` for inputs like these, which is traced once for all shapes of batch."""
+    return tf.function(graph, input_signature(inputs, dynamic_axes), autograph=False)
