@@ -214,7 +214,9 @@ def record(name: str, steps: int, spec: RunSpec) -> RunFolder:
                 file.write(msgspec.json.encode(event) + b"\n")
         devices = tuple(f"GPU {number}" for number in range(TOWERS))
         progress = {"step": steps, "total_steps": steps, "best_loss": 1.2, "devices": devices}
-        status.write(folder.heartbeat, status.Heartbeat(state="done", model="mlstm", **progress))
+        status.write(
+            folder.heartbeat, status.Heartbeat(state="done", task="lm", model="mlstm", **progress)
+        )
     return folder
 
 

@@ -6,12 +6,13 @@ An unknown value is None, and is shown as "n/a".
 import math
 from itertools import pairwise
 
+from gputui.engine.tasks.traits import TaskTraits
+
 UNKNOWN = "n/a"
 HIGHER_IS_BETTER = ("bleu", "chrf", "accuracy")
 """Metrics that start from 0 and improve as they rise."""
 
 _METRIC_TITLES = {"bleu": "BLEU", "chrf": "chrF", "ter": "TER"}
-_LOSS_UNITS = {"lm": "nats/byte", "translation": "nats/token"}
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -46,9 +47,9 @@ def loss(value: float | None) -> str:
     return _scientific(value)
 
 
-def loss_unit(task: str) -> str:
-    """Empty for k-means and frames, whose losses may be in the data's own units."""
-    return _LOSS_UNITS.get(task, "")
+def task_loss(traits: TaskTraits, value: float | None, digits: int = 6) -> str:
+    """Format a loss as its task asks: like `loss`, or else with `digits` significant digits."""
+    return significant(value, digits) if traits.loss_format == "significant" else loss(value)
 
 
 def score(value: float | None) -> str:

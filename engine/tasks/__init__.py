@@ -14,9 +14,10 @@ from gputui.engine.text import excerpt
 
 if TYPE_CHECKING:
     from gputui.engine.tasks.spec import AnyTask
+    from gputui.engine.tasks.traits import TaskTraits
 
 _BUILT_IN = ("lm", "translation", "frames", "kmeans")
-"""Each names a package here, whose `spec` module has a `TASK`. Lists show them in this order."""
+"""Each names a package here, with `spec.TASK` and `traits.TRAITS`. Lists keep this order."""
 
 EXTRA_TASKS = "GPUTUI_TASKS"
 """This environment variable may list further modules that have a `TASK`, between commas."""
@@ -37,6 +38,14 @@ def get(name: str) -> "AnyTask":
         f"unknown task {excerpt(name)!r}: this gputui knows {known}. "
         "If a later release made the run, upgrade gputui"
     )
+
+
+def traits_of(name: str) -> "TaskTraits":
+    """Return `get(name).traits`, without the slow import of the specs if the task is built in."""
+    if name in _BUILT_IN:
+        traits: TaskTraits = importlib.import_module(f"{__name__}.{name}.traits").TRAITS
+        return traits
+    return get(name).traits
 
 
 @cache

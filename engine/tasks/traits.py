@@ -1,6 +1,9 @@
-"""The plain facts about a task that the screens and the client need."""
+"""The plain facts about a task that the screens and the client need.
 
-from dataclasses import dataclass
+The dashboard imports each task's `traits` module before its first frame, so those import only this.
+"""
+
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 Feature = Literal[
@@ -20,6 +23,29 @@ Feature = Literal[
 ]
 """A command or an option that only some tasks support. `TaskSpec.require` refuses the others."""
 
+PanelKind = Literal["text sample", "translations", "scatter"]
+"""A panel that draws one kind of event: `sample`, `translations`, or `scatter` with `clusters`."""
+
+
+@dataclass(frozen=True)
+class FormField:
+    """A field of the dashboard's form for a new run, which sets one config key."""
+
+    label: str
+    key: str
+    hint: str
+    _: KW_ONLY
+    required: bool = False
+    is_path: bool = True
+    """Whether it takes a path or a pattern. Any other text is parsed as `--set` parses it."""
+    partner_key: str = ""
+    """The key of a file that goes with this one, such as a source's target."""
+    key_without_partner: str = ""
+    """The key that this field sets instead, if `partner_key` is not set."""
+
+
+VALIDATION_FIELD = FormField("validation", "data.valid", "none holds out part of the data")
+
 
 @dataclass(frozen=True, kw_only=True)
 class TaskTraits:
@@ -30,6 +56,26 @@ class TaskTraits:
     features: frozenset[Feature] = frozenset()
     known_end: bool = True
     """Whether a run has a limit in steps, which gives it a progress bar and can be raised."""
+    has_learning_rate: bool = True
+    """Whether the dashboard charts a learning rate, and offers the key that sets it."""
+    loss_unit: str = ""
+    """The unit of the loss, such as "nats/byte". Leave it empty if that depends on the data."""
+    loss_format: Literal["fixed", "significant"] = "fixed"
+    """How a loss is written. Significant digits suit a loss that may be of any magnitude."""
+    throughput_unit: str = "items/s"
+    short_throughput_unit: str = ""
+    """An abbreviation of `throughput_unit` for a column's heading, if it needs one."""
+    headline_metric: str | None = None
+    """A score that every run of the task reports, such as "bleu", and that goes beside the loss.
+
+    Accuracy needs no mention here: it is shown whenever a run reports it.
+    """
+    padded_batches: bool = False
+    """Whether batches are padded, so that each tower has a fraction of real tokens to show."""
+    panels: tuple[PanelKind, ...] = ()
+    """The panels that a run's screen has besides its chart, ledger, towers and log."""
+    form_fields: tuple[FormField, ...] = ()
+    """What the form for a new run asks for. By default, that is the spec's `input_keys`."""
 
 
 KERAS_FEATURES: frozenset[Feature] = frozenset(

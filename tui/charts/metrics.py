@@ -11,11 +11,12 @@ from gputui.engine.events import Decision
 from gputui.engine.runs.columns import Series
 from gputui.engine.runs.tower_history import TowerMetric
 from gputui.tui import formats
+from gputui.tui.run_traits import traits_of
 
 Points = tuple["array[int]", "array[Any]", "array[Any]"]
 """A curve's steps, means and peaks."""
 
-_RATE_UNITS = {"kmeans": "points/s", "frames": "frames/s"}
+_BUILT_IN_NAMES = ("loss", "valid loss", "inertia", "lr", "throughput", "busy", "staleness")
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,9 @@ def available(views: Iterable[View]) -> list[Metric]:
 
 
 def _run_metrics(view: View) -> Iterator[Metric]:
-    history, task = view.history, view.status.task
-    unit, kmeans = formats.loss_unit(task), task == "kmeans"
-    if kmeans:
+    history, traits = view.history, traits_of(view.status)
+    format_loss, clustering = partial(formats.task_loss, traits), "clusters" in traits.features
+    if clustering:
         yield Metric(
             "inertia",
             formats.significant,
@@ -62,23 +63,27 @@ def _run_metrics(view: View) -> Iterator[Metric]:
         )
     yield Metric(
         "loss",
-        formats.significant if kmeans else formats.loss,
-        lambda history: (history.steps, history.losses, history.worst_losses),
-        _valid_loss,
-        "loss",
-        unit,
+        format_loss,
+        train_points=lambda history: (history.steps, history.losses, history.worst_losses),
+        round_value=_valid_loss,
+        tower_field="loss",
+        unit=traits.loss_unit,
         decreasing=True,
-        line_name="Lloyd" if kmeans else "train",
+        line_name="Lloyd" if clustering else "train",
     )
-    if history.decisions and not kmeans:
+    if history.decisions and not clustering:
         yield Metric(
-            "valid loss", formats.loss, round_value=_valid_loss, unit=unit, decreasing=True
+            "valid loss",
+            format_loss,
+            round_value=_valid_loss,
+            unit=traits.loss_unit,
+            decreasing=True,
         )
     scored = {name: 0 for one in history.decisions for name in one.scores}
     for name in {**scored, **history.metrics}:
-        taken = name in ("loss", "valid loss", "inertia", "lr", "throughput", "busy", "staleness")
+        title = formats.metric_title(name)
         yield Metric(
-            formats.metric_title(name) + " (logged)" * taken,
+            f"{title} (logged)" if name in _BUILT_IN_NAMES else title,
             partial(formats.metric_value, name),
             partial(_logged, name),
             partial(_score, None, name),
@@ -96,7 +101,7 @@ def _run_metrics(view: View) -> Iterator[Metric]:
             round_value=partial(_score, title, name),
             decreasing=name == "loss",
         )
-    if not kmeans:
+    if traits.has_learning_rate:
         yield Metric(
             "lr",
             _format_learning_rate,
@@ -109,7 +114,7 @@ def _run_metrics(view: View) -> Iterator[Metric]:
         formats.throughput,
         lambda history: (history.steps, history.rates, history.rates),
         tower_field="rate",
-        unit=_RATE_UNITS.get(task, "tokens/s"),
+        unit=traits.throughput_unit,
         from_zero=True,
         line_name="all towers",
     )

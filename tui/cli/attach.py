@@ -13,6 +13,7 @@ import typer
 from gputui.engine.client import InputError, OnProgress, Run, Status
 from gputui.engine.startup import gc_frozen
 from gputui.tui.cli.output import command, print_json, print_stderr, print_text, show_preparation
+from gputui.tui.run_traits import require_known_task
 
 EXIT_CODES = {"done": 0, "failed": 1, "crashed": 1, "stopped": 3}
 
@@ -44,8 +45,10 @@ def attach(opener: Opener, *, headless: bool, detach: bool = False) -> NoReturn:
     run = asyncio.run(_open(opener)).run
     if detach:
         print_text(run.name)
-    elif code := dashboard(run):
-        raise typer.Exit(code)
+    else:
+        asyncio.run(require_known_task(run))
+        if code := dashboard(run):
+            raise typer.Exit(code)
     if not run.folder.exists():  # removed while it was watched
         raise typer.Exit
     status = asyncio.run(run.status())

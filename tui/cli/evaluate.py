@@ -149,25 +149,27 @@ def evaluate(
             return await opened.evaluate(files, gpu=gpu, on_progress=on_progress, **model)
 
     answer = print_notices(asyncio.run(score()))
-    scores, weights = answer.scores, f"with the weights of step {answer.step:,}"
-    loss = formats.loss(scores["loss"])
     if json:
-        print_json(scores | {"step": answer.step})
-    elif "bleu" in scores:
-        for name in ("BLEU", "chrF", "TER"):
-            print_text(
-                f"{name:4} {scores[name.lower()]:6.2f}  {scores['signatures'][name.lower()]}"
-            )
-        print_text(f"loss {loss} nats/token on {scores['sentences']:,} sentences, {weights}")
-    elif "labels" in scores:
-        metrics = (
-            f"{name} {value:.4g}"
-            for name, value in scores.items()
-            if name != "labels" and value is not None
-        )
-        print_text(f"{', '.join(metrics)} on {scores['labels']:,} labels, {weights}")
+        print_json(answer.scores | {"step": answer.step})
     else:
+        print_text(f"{describe_scores(answer.scores)}, with the weights of step {answer.step:,}")
+
+
+def describe_scores(scores: dict[str, Any]) -> str:
+    """Put an evaluation's scores into words. Scores of no known kind are listed by name."""
+    loss = formats.loss(scores.get("loss"))
+    if "signatures" in scores:
+        lines = [
+            f"{formats.metric_title(name):4} {scores[name]:6.2f}  {scores['signatures'][name]}"
+            for name in ("bleu", "chrf", "ter")
+        ]
+        return "\n".join([*lines, f"loss {loss} nats/token on {scores['sentences']:,} sentences"])
+    if "bits_per_byte" in scores and "bytes" in scores:
         bits = formats.loss(scores["bits_per_byte"])
-        print_text(
-            f"loss {loss} nats/byte ({bits} bits/byte) on {scores['bytes']:,} bytes, {weights}"
-        )
+        return f"loss {loss} nats/byte ({bits} bits/byte) on {scores['bytes']:,} bytes"
+    listed = ", ".join(
+        f"{name} {value:.4g}" if isinstance(value, int | float) else f"{name} {value}"
+        for name, value in scores.items()
+        if name != "labels" and value is not None
+    )
+    return f"{listed} on {scores['labels']:,} labels" if "labels" in scores else listed

@@ -11,6 +11,7 @@ from gputui.tui import formats
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach, report_outcome
 from gputui.tui.cli.output import print_json, print_table, print_text
+from gputui.tui.run_traits import traits_of
 
 commands = typer.Typer()
 
@@ -44,7 +45,7 @@ def list_runs(json: options.Json = False) -> None:
                 run.model,
                 ", ".join(run.devices),
                 formats.out_of(run.step, run.total_steps),
-                _best(run),
+                formats.task_loss(traits_of(run), run.best_loss),
             )
             for run in runs
         ]
@@ -71,7 +72,7 @@ def status(run: options.RunName, json: options.Json = False) -> None:
         "step": formats.out_of(current.step, current.total_steps),
         "time left": current.eta and formats.duration(current.eta),
         "learning rate": current.lr is not None and formats.learning_rate(current.lr),
-        "best loss": _best(current),
+        "best loss": formats.task_loss(traits_of(current), current.best_loss),
         "points": current.n_points and f"{current.n_points:,} in {current.k:,} clusters",
         "inertia": current.inertia is not None and f"{current.inertia:.8g}",
         "worker": current.pid and f"pid {current.pid} on {current.host}",
@@ -111,8 +112,3 @@ def keys() -> None:
                 subsequent_indent=" " * 4,
             )
         )
-
-
-def _best(status: client.Status) -> str:
-    """A mean squared distance may be of any magnitude."""
-    return (formats.significant if status.task == "kmeans" else formats.loss)(status.best_loss)

@@ -8,6 +8,7 @@ from textual.content import Content
 
 from gputui.engine.client import GputuiError, Run
 from gputui.engine.config.keys import flatten
+from gputui.engine.tasks.traits import TaskTraits
 from gputui.tui import keys
 from gputui.tui.keys import actions
 from gputui.tui.screens.form import FormDialog, error_message
@@ -31,8 +32,9 @@ class _Exchange:
 class AskSession:
     """Holds a run's questions and answers, and the process that answers. It outlives the dialog."""
 
-    def __init__(self, run: Run, *, translating: bool) -> None:
-        self.translating = translating
+    def __init__(self, run: Run, traits: TaskTraits) -> None:
+        self.translating = "translate" in traits.features
+        """Whether a question is a sentence to translate. Otherwise it is a prompt to continue."""
         self.on_change: Callable[[], None] = lambda: None
         self._run = run
         self._conversation = run.conversation()

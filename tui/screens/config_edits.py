@@ -106,7 +106,7 @@ class EditsDialog(ActionDialog[None]):
             if self.is_active:
                 self.dismiss()
 
-        self.run_task("waiting for the run", reload, outlive_dialog=True)
+        self.run_in_background("waiting for the run", reload, outlive_dialog=True)
 
     def action_edit_again(self) -> None:
         async def again() -> None:
@@ -114,7 +114,7 @@ class EditsDialog(ActionDialog[None]):
             self._edits = await self._run.edits()
             self._show()
 
-        self.run_task("editing", again)
+        self.run_in_background("editing", again)
 
     def action_discard(self) -> None:
         async def discard() -> None:
@@ -122,7 +122,7 @@ class EditsDialog(ActionDialog[None]):
             toast(self.app, "the edits are discarded")
             self.dismiss()
 
-        self.run_task("discarding", discard)
+        self.run_in_background("discarding", discard)
 
 
 def _format_value(value: Any) -> str:

@@ -111,7 +111,7 @@ class ForkForm(FormDialog[Run]):
         )
 
     def action_go(self) -> None:
-        self.run_task("copying the checkpoint", self._fork)
+        self.run_in_background("copying the checkpoint", self._fork)
 
     async def _fork(self) -> None:
         fork = await self._run.fork(

@@ -60,7 +60,7 @@ class ActionDialog(Dialog[_Result]):
     def show_message(self, text: str, style: str = "$muted") -> None:
         self.message_line.update(safe_text(text, style))
 
-    def run_task(
+    def run_in_background(
         self,
         progress_text: str,
         work: Callable[[], Awaitable[object]],

@@ -1,12 +1,15 @@
-"""What a run's screen holds for each task. The style sheet sizes it."""
+"""Chooses the panels and keys of a run's screen from its task's traits.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+The style sheet sizes the panels, by the ids and classes that are given here.
+"""
+
+from collections.abc import Callable
 
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 from textual.widget import Widget
 
+from gputui.engine.tasks.traits import PanelKind, TaskTraits
 from gputui.tui import keys
 from gputui.tui.keys import actions
 from gputui.tui.widgets.breath_ledger import BreathLedger
@@ -15,54 +18,48 @@ from gputui.tui.widgets.clusters import ClusterLayout, ClusterScatter, ClusterSi
 from gputui.tui.widgets.ledger import Ledger
 from gputui.tui.widgets.log import RunLog
 from gputui.tui.widgets.sample import LatestSample
-from gputui.tui.widgets.towers import FrameTowers, PairTowers, PointTowers, TowerTable
+from gputui.tui.widgets.towers import TowerTable
 from gputui.tui.widgets.translations import LatestTranslations
 
+ALL_KEYS: tuple[Binding, ...] = (*keys.ON_RUN, *actions.ON_RUN)
 
-@dataclass(frozen=True)
-class Layout:
-    panels: Callable[[], Iterator[Widget]]
-    keys: tuple[Binding, ...]
-
-
-def _language() -> Iterator[Widget]:
-    yield Horizontal(LossChart(), MetricChart(), Ledger(), id="learning")
-    yield TowerTable()
-    yield Horizontal(LatestSample(), RunLog(), id="words")
+_TEXT_PANELS: dict[PanelKind, Callable[[], Widget]] = {
+    "text sample": LatestSample,
+    "translations": LatestTranslations,
+}
 
 
-def _translation() -> Iterator[Widget]:
-    yield Horizontal(LossChart(), MetricChart(), Ledger(), id="learning", classes="-translation")
-    yield PairTowers()
-    yield Horizontal(LatestTranslations(), RunLog(), id="words", classes="-translation")
+def panels_for(traits: TaskTraits) -> list[Widget]:
+    """Build the panels: charts and a ledger, then the towers, then any text beside the log."""
+    if "scatter" in traits.panels:
+        return _cluster_panels()
+    text_panels = [_TEXT_PANELS[kind]() for kind in traits.panels]
+    classes = "" if text_panels else "-log-only"
+    if "translations" in traits.panels:
+        classes = "-translations"
+    return [
+        Horizontal(LossChart(), MetricChart(), Ledger(), id="chart-row", classes=classes),
+        TowerTable(),
+        Horizontal(*text_panels, RunLog(), id="text-row", classes=classes),
+    ]
 
 
-def _frames() -> Iterator[Widget]:
-    yield Horizontal(LossChart(), MetricChart(), Ledger(), id="learning", classes="-frames")
-    yield FrameTowers()
-    yield Horizontal(RunLog(), id="words", classes="-frames")
+def keys_for(traits: TaskTraits) -> tuple[Binding, ...]:
+    """Return the keys that apply to a run of this task."""
+    applies = {
+        keys.RATE: traits.has_learning_rate,
+        keys.METRIC: "scatter" not in traits.panels,  # that layout has no chart of metrics
+        actions.ASK: bool(traits.features & {"sample", "translate"}),
+    }
+    return tuple(key for key in ALL_KEYS if applies.get(key, True))
 
 
-def _kmeans() -> Iterator[Widget]:
-    plane = ClusterLayout()
-    yield Horizontal(
-        Vertical(ClusterScatter(plane), ClusterSizes(plane), RunLog(), id="clusters"),
-        Vertical(InertiaChart(), BreathLedger(), PointTowers(), id="descent"),
-    )
-
-
-KEYS = (*keys.ON_RUN, *actions.ON_RUN)
-
-
-def _without(*unused: Binding) -> tuple[Binding, ...]:
-    return tuple(key for key in KEYS if key not in unused)
-
-
-LANGUAGE = Layout(_language, KEYS)
-TRANSLATION = Layout(_translation, KEYS)
-FRAMES = Layout(_frames, _without(actions.ASK))
-KMEANS = Layout(_kmeans, _without(keys.RATE, keys.METRIC, actions.ASK))
-
-
-def of(task: str) -> Layout:
-    return {"translation": TRANSLATION, "frames": FRAMES, "kmeans": KMEANS}.get(task, LANGUAGE)
+def _cluster_panels() -> list[Widget]:
+    """Build two columns: the scatter plot needs most of the screen's height."""
+    layout = ClusterLayout()
+    return [
+        Horizontal(
+            Vertical(ClusterScatter(layout), ClusterSizes(layout), RunLog(), id="clusters"),
+            Vertical(InertiaChart(), BreathLedger(), TowerTable(), id="convergence"),
+        )
+    ]

@@ -47,4 +47,4 @@ class LearningRateDialog(FormDialog[None]):
             if self.is_active:
                 self.dismiss()
 
-        self.run_task("waiting for the run", send, outlive_dialog=True)
+        self.run_in_background("waiting for the run", send, outlive_dialog=True)

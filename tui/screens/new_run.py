@@ -1,8 +1,8 @@
-"""The form for a new run of any kind, and the check of its data."""
+"""The form for starting a run of any task, and the dialog that reports on its data."""
 
 import glob
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from textual.app import ComposeResult
@@ -12,6 +12,8 @@ from textual.containers import Vertical
 from gputui.engine import client, tasks
 from gputui.engine.config.keys import parse
 from gputui.engine.runs.names import check_name
+from gputui.engine.tasks.spec import AnyTask
+from gputui.engine.tasks.traits import FormField
 from gputui.tui import keys
 from gputui.tui.keys import actions
 from gputui.tui.screens.form import ActionDialog, FormDialog, parse_settings
@@ -22,54 +24,32 @@ from gputui.tui.widgets.picker import DevicePicker
 from gputui.tui.widgets.wrapped_text import Paragraph, WrappedText
 
 
-@dataclass(frozen=True)
-class _Ask:
-    label: str
-    key: str
-    hint: str
-    needed: bool = False
+class TaskFields(Vertical):
+    """The rows of the form that belong to one task."""
 
+    DEFAULT_CSS = "TaskFields { height: auto; }"
 
-_VALID = _Ask("validation", "data.valid", "none holds out part of the data")
-_ASKED: dict[str, tuple[_Ask, ...]] = {
-    "lm": (_Ask("corpus", "data.train", "a text file, a folder or a pattern", True), _VALID),
-    "translation": (
-        _Ask("source", "data.source", "sentences, or a file of pairs", True),
-        _Ask("target", "data.target", "their translations; none for a file of pairs"),
-        _Ask("valid source", "data.valid_source", "none holds out part of the data"),
-        _Ask("valid target", "data.valid_target", "their references; none for a file of pairs"),
-    ),
-    "frames": (
-        _Ask("frames", "data.frames", "an .npz, a folder of .npy files, or a table", True),
-        _Ask("labels", "data.labels", "only where the frames are one .npy file"),
-        _VALID,
-    ),
-    "kmeans": (
-        _Ask("points", "data.train", "CSV, .npy, .npz, Parquet, .fvecs or .bvecs", True),
-        _Ask("k", "kmeans.k", "how many clusters to find", True),
-        _Ask("columns", "points.columns", "such as a,b,3; none is all"),
-    ),
-}
-_PAIRS = {
-    "data.source": ("data.target", "data.bitext"),
-    "data.valid_source": ("data.valid_target", "data.valid"),
-}
-"""Without its other half, a file of sentences is taken for one of pairs."""
+    def __init__(self, spec: AnyTask) -> None:
+        fields = spec.traits.form_fields or [
+            FormField(key.rpartition(".")[2], key, "a file or a pattern") for key in spec.input_keys
+        ]
+        self.spec = spec
+        self.inputs = {
+            field: TextField(field.hint, complete_path if field.is_path else None)
+            for field in fields
+        }
+        super().__init__(*(FormRow(field.label, widget) for field, widget in self.inputs.items()))
 
 
 class NewRunForm(FormDialog[None]):
-    """It opens the run that it starts."""
+    """Asks for a task, its data and devices. It checks the data, starts the run and opens it."""
 
     RESERVED_LINES = 18
-    DEFAULT_CSS = "NewRunForm Vertical.data { height: auto; }"
 
     def __init__(self) -> None:
         super().__init__()
-        self._kind = ChoiceField(tasks.get(task).traits.title for task in _ASKED)
-        self._data = {
-            task: {a: TextField(a.hint, complete_path if "data." in a.key else None) for a in asked}
-            for task, asked in _ASKED.items()
-        }
+        self._kind = ChoiceField(task.traits.title for task in tasks.every())
+        self._groups = [TaskFields(task) for task in tasks.every()]
         self._run_name = TextField("none names it after its data")
         self._config = TextField("a TOML file of settings, if you have one", complete_path)
         self._settings = TextField("KEY=VALUE KEY=VALUE", complete_key)
@@ -80,10 +60,7 @@ class NewRunForm(FormDialog[None]):
         yield self.frame(
             "New run",
             FormRow("kind", self._kind),
-            *(
-                Vertical(*(FormRow(a.label, f) for a, f in fields.items()), id=task, classes="data")
-                for task, fields in self._data.items()
-            ),
+            *self._groups,
             FormRow("name", self._run_name),
             FormRow("config", self._config),
             FormRow("settings", self._settings),
@@ -103,70 +80,79 @@ class NewRunForm(FormDialog[None]):
         self.on_choice_field_changed()
 
     def on_choice_field_changed(self) -> None:
-        for group in self.query(".data"):
-            group.display = group.id == self._task_chosen
+        for group in self._groups:
+            group.display = group is self._chosen_group
 
     def action_go(self) -> None:
-        self.run_task("checking the data", self._check)
+        self.run_in_background("checking the data", self._check_and_start)
 
     @property
-    def _task_chosen(self) -> str:
-        return list(_ASKED)[self._kind.index]
+    def _chosen_group(self) -> TaskFields:
+        return self._groups[self._kind.index]
 
     def _values(self) -> dict[str, Any]:
+        """Merge the settings field and the chosen task's fields into config values."""
         values: dict[str, Any] = parse_settings(self._settings.value)
-        for ask, field in self._data[self._task_chosen].items():
-            if text := field.value.strip():
-                is_path = ask.key.startswith("data.")
-                values |= {ask.key: _paths(text)} if is_path else parse([f"{ask.key}={text}"])
-            elif ask.needed and ask.key not in values and not self._config.value.strip():
-                field.focus()
-                raise client.InputError(f"fill in {ask.label}: {ask.hint}")
-        for half, (other, whole) in _PAIRS.items():
-            if half in values and other not in values:
-                values[whole] = values.pop(half)
+        inputs = self._chosen_group.inputs
+        for field, widget in inputs.items():
+            text = widget.value.strip()
+            if text and field.is_path:
+                values[field.key] = _paths(text)
+            elif text:
+                values |= parse([f"{field.key}={text}"])
+            elif field.required and field.key not in values and not self._config.value.strip():
+                widget.focus()
+                raise client.InputError(f"fill in {field.label}: {field.hint}")
+        for field in inputs:
+            if field.partner_key and field.key in values and field.partner_key not in values:
+                values[field.key_without_partner] = values.pop(field.key)
         return values
 
-    async def _check(self) -> None:
+    async def _check_and_start(self) -> None:
+        task = self._chosen_group.spec
         values, name = self._values(), self._run_name.value.strip() or None
         if name:
             check_name(name)
-        given: dict[str, Any] = {
+        arguments: dict[str, Any] = {
             "config": os.path.expanduser(self._config.value.strip()) or None,
             "devices": replace(self._picker.request, queue=bool(self._when.index)),
             "on_progress": self.show_progress,
         }
-        report = await client.check(values, step=False, **given)
+        report = await client.check(values, step=False, **arguments)
         self.show_message("")
-        if report.task != self._task_chosen:
-            kind = tasks.get(self._task_chosen).traits.title
+        if report.task != task.name:
+            kind = task.traits.title
             raise client.InputError(f"the config and the settings are not those of a {kind} run")
         if await self.app.push_screen_wait(DataCheckDialog(report)):
             self.show_message("starting…")
-            start = client.cluster if report.task == "kmeans" else client.train
-            open_run_screen(self.app, await start(settings=values, name=name, **given))
+            run = await client.start(task.name, settings=values, name=name, **arguments)
+            open_run_screen(self.app, run)
 
 
 class DataCheckDialog(ActionDialog[bool]):
+    """Shows the report on a new run's data. Returns True if the user starts the run."""
+
     RESERVED_LINES = 6
     BINDINGS: ClassVar[list[BindingType]] = [actions.GO, keys.CANCEL]
 
     def __init__(self, report: client.Report) -> None:
         super().__init__()
-        self._survey = report.data
+        self._data_report = report.data
 
     def compose(self) -> ComposeResult:
         back = replace(keys.CANCEL, description="back to the form")
-        count = len(self._survey.warnings)
-        title = "Data check" + f": {count} {'warning' if count == 1 else 'warnings'}" * bool(count)
+        count = len(self._data_report.warnings)
+        title = "Data check"
+        if count:
+            title += f": {count} {'warning' if count == 1 else 'warnings'}"
         scroll = replace(keys.MOVES[1], description="scroll", show=True)
         yield self.frame(
             title, WrappedText(self._findings()), footer_keys=(actions.START, scroll, back)
         )
 
     def _findings(self) -> list[Paragraph]:
-        entries = [(label, text, "$muted") for label, text in self._survey.lines]
-        entries += [("warning", text, "$warning") for text in self._survey.warnings]
+        entries = [(label, text, "$muted") for label, text in self._data_report.lines]
+        entries += [("warning", text, "$warning") for text in self._data_report.warnings]
         margin = max(len(label) for label, *_ in entries) + 2
         return [
             Paragraph(safe_text(text), safe_text(label.ljust(margin), color))
@@ -178,6 +164,6 @@ class DataCheckDialog(ActionDialog[bool]):
 
 
 def _paths(text: str) -> list[str]:
-    """A name that is no file may be a pattern."""
+    """Return the path that `text` names, or else the paths that it matches as a pattern."""
     path = os.path.expanduser(text)
     return [path] if os.path.lexists(path) else sorted(glob.glob(path)) or [path]

@@ -8,12 +8,14 @@ from typing import ClassVar
 
 from textual import work
 from textual.app import App, ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.screen import Screen
 
+from gputui.engine import tasks
 from gputui.engine.client import GputuiError, Reply, Run, Status, View
 from gputui.engine.events import Decision
+from gputui.engine.tasks.traits import TaskTraits
 from gputui.tui import keys
 from gputui.tui.keys import actions
 from gputui.tui.screens import away, layouts
@@ -39,7 +41,7 @@ _BASIC_KEYS = (keys.RUNS, keys.HELP, keys.LEAVE)
 class RunScreen(Screen[None]):
     """Shows one run live, in the panels that its task's traits ask for, and handles its keys."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [*layouts.KEYS]
+    BINDINGS: ClassVar[list[BindingType]] = [*layouts.ALL_KEYS]
     # The style sheet has a layout for each of these classes.
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (64, "-medium"), (120, "-wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "-tiny"), (13, "-low"), (20, "-full")]  # noqa: RUF012
@@ -49,7 +51,8 @@ class RunScreen(Screen[None]):
         self._run = run
         self._status: Status | None = None
         self._header = RunHeader(run.name)
-        self._task_layout: layouts.Layout | None = None
+        self._traits: TaskTraits | None = None
+        self._keys = layouts.ALL_KEYS
         self._panels = Vertical()
         self._footer = KeyLine(_BASIC_KEYS)
         self._pending: list[str] = []
@@ -77,7 +80,7 @@ class RunScreen(Screen[None]):
     async def _follow(self) -> None:
         try:
             async for view in self._run.watch():
-                await self._arrange(layouts.of(view.status.task))
+                await self._arrange(tasks.traits_of(view.status.task))
                 self._show(view)
                 if view.whole:
                     first, self._view = self._view is None, view
@@ -90,20 +93,16 @@ class RunScreen(Screen[None]):
             )
             self._footer.show(_BASIC_KEYS)
 
-    async def _arrange(self, layout: layouts.Layout) -> None:
-        if layout is not self._task_layout:
-            self._task_layout = layout
+    async def _arrange(self, traits: TaskTraits) -> None:
+        if traits is not self._traits:
+            self._traits, self._keys = traits, layouts.keys_for(traits)
             await self._panels.remove_children()
-            await self._panels.mount_all(layout.panels())
+            await self._panels.mount_all(layouts.panels_for(traits))
             for ledger in self.query(Ledger):  # none, if the screen has been left meanwhile
                 self.set_focus(ledger if ledger.display else next(iter(self.focus_chain), None))
 
-    @property
-    def _keys(self) -> tuple[Binding, ...]:
-        return self._task_layout.keys if self._task_layout else layouts.KEYS
-
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return all(key in self._keys for key in layouts.KEYS if key.action == action)
+        return all(key in self._keys for key in layouts.ALL_KEYS if key.action == action)
 
     def _show(self, view: View) -> None:
         status = self._status = view.status
@@ -171,11 +170,8 @@ class RunScreen(Screen[None]):
         self._run_dialogs(partial(edit_config, self.app, self._run))
 
     def action_ask(self) -> None:
-        if self._status:
-            translating = self._status.task == "translation"
-            session = self._ask_session = self._ask_session or AskSession(
-                self._run, translating=translating
-            )
+        if self._traits:
+            session = self._ask_session = self._ask_session or AskSession(self._run, self._traits)
             self.app.push_screen(
                 AskDialog(session, lambda *asked: self.run_worker(session.ask(*asked)))
             )

@@ -18,6 +18,7 @@ from gputui.engine.text import printable
 from gputui.tui import keys
 from gputui.tui.charts.run_selection import MAX_MARKS, RunSelection
 from gputui.tui.keys import charts
+from gputui.tui.run_traits import require_known_task
 from gputui.tui.screens.chart import ChartScreen
 from gputui.tui.screens.compare import CompareScreen
 from gputui.tui.screens.run import RunScreen
@@ -104,6 +105,8 @@ class RunListScreen(Screen[None]):
         """Open the runs. Returns none if any fails, or if an earlier press has opened a screen."""
         try:
             runs = [await client.open_run(text_to_path(folder)) for folder in folders]
+            for run in runs:
+                await require_known_task(run)
         except client.GputuiError as error:
             toast(self.app, str(error), "error")
             return []

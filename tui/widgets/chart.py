@@ -15,6 +15,7 @@ from gputui.tui.plot.braille import Floats
 from gputui.tui.plot.curves import Curve
 from gputui.tui.plot.figure import Figure, Scale
 from gputui.tui.plot.x_range import XRange
+from gputui.tui.run_traits import traits_of
 from gputui.tui.widgets.indicators import REJECTED, VALID, round_mark
 from gputui.tui.widgets.panel import Panel
 
@@ -27,7 +28,7 @@ class LossChart(Panel, can_focus=False):
 
     def draw_view(self, view: View, width: int, height: int) -> list[Content]:
         history = view.history
-        if unit := formats.loss_unit(view.status.task):
+        if unit := self.traits.loss_unit:
             self.set_title(f"{self.BORDER_TITLE} ({unit})")
         # These are views of the history's arrays, which cannot grow while a view is kept.
         columns = (history.steps, history.losses, history.worst_losses)
@@ -88,7 +89,8 @@ def _metrics(view: View) -> list[str]:
     scored = next(
         (decision.scores for decision in reversed(history.decisions) if decision.scores), {}
     )
-    expected = ["bleu"] if view.status.task == "translation" else []
+    headline = traits_of(view.status).headline_metric
+    expected = [headline] if headline else []
     return list(dict.fromkeys([*expected, *scored, *history.metrics]))
 
 

@@ -6,6 +6,7 @@ from textual.content import Content
 
 from gputui.engine.client import Status, View
 from gputui.tui import formats
+from gputui.tui.run_traits import traits_of
 from gputui.tui.text import safe_text
 from gputui.tui.widgets import indicators
 from gputui.tui.widgets.line_view import LineView, spread
@@ -70,17 +71,18 @@ class RunHeader(LineView):
 def _latest_values(view: View, room: int) -> Content:
     """Format as many of the latest values as fit in `room` cells."""
     status, history = view.status, view.history
-    if status.task == "kmeans":
+    traits = traits_of(status)
+    if "clusters" in traits.features:  # the inertia is on the next line, and the step is not
         choices = [{"step": f"{status.step:,}"}]
     else:
-        loss = formats.loss(history.recent[-1].loss) if history.recent else ""
-        name = "bleu" if status.task == "translation" else "accuracy"
-        scores = (one.scores.get(name) for one in reversed(history.decisions))
+        loss = formats.task_loss(traits, history.recent[-1].loss) if history.recent else ""
+        name = traits.headline_metric or "accuracy"
+        scores = (decision.scores.get(name) for decision in reversed(history.decisions))
         latest = next((formats.metric_value(name, x) for x in scores if x is not None), "")
         score = {formats.metric_title(name): latest}
-        rate = "" if status.lr is None else formats.learning_rate(status.lr)
-        fields = {"loss": loss, **score, "lr": rate}
-        with_unit = fields | {"loss": loss and f"{loss} {formats.loss_unit(status.task)}".strip()}
+        lr = "" if status.lr is None else formats.learning_rate(status.lr)
+        fields = {"loss": loss, **score, "lr": lr}
+        with_unit = fields | {"loss": loss and f"{loss} {traits.loss_unit}".strip()}
         choices = [with_unit, fields, fields | {"lr": ""}, score]
     lines = map(indicators.labelled, choices)
     return next((line for line in lines if line.cell_length <= room), Content())
@@ -89,27 +91,27 @@ def _latest_values(view: View, room: int) -> Content:
 def _progress_line(status: Status, width: int) -> Content:
     if status.state in ("queued", "starting"):
         return _startup_phase(status, width)
-    return (
-        _open_ended_progress(status, width)
-        if status.task == "kmeans"
-        else _step_progress(status, width)
-    )
+    if traits_of(status).known_end:
+        return _step_progress(status, width)
+    return _open_ended_progress(status, width)
 
 
 def _open_ended_progress(status: Status, width: int) -> Content:
     """Show a run that has no known end, with its phase in place of a bar."""
-    fields = {
-        "k": f"{status.k:,}" if status.k else "",
-        "points": f"{status.n_points:,}" if status.n_points else "",
-        "inertia": formats.significant(status.inertia),
-    }
+    fields = {"step": f"{status.step:,}"}
+    if "clusters" in traits_of(status).features:
+        fields = {
+            "k": f"{status.k:,}" if status.k else "",
+            "points": f"{status.n_points:,}" if status.n_points else "",
+            "inertia": formats.significant(status.inertia),
+        }
     phase_name = "" if status.phase == status.state else status.phase
     phase = safe_text(phase_name, "$accent" if status.state == "running" else "$muted")
     if phase_name and status.phase_done is not None:
         phase += f" {formats.share(status.phase_done):>4}"
     for optional in ("points", "k"):
         if indicators.labelled(fields).cell_length + 2 + phase.cell_length > width:
-            del fields[optional]
+            fields.pop(optional, None)
     return spread(indicators.labelled(fields), phase, width)
 
 

@@ -11,6 +11,7 @@ from textual.message import Message
 from gputui.engine.client import View
 from gputui.engine.events import Decision
 from gputui.engine.runs.rollback import ACCEPTED_ANYWAY
+from gputui.engine.tasks.traits import TaskTraits
 from gputui.tui import formats, keys
 from gputui.tui.keys import actions
 from gputui.tui.text import safe_text
@@ -128,12 +129,13 @@ class Ledger(Panel):
             return []
         last, shown = decisions[-1], decisions[-MAX_ROUNDS:]
         gate_metric = last.metric
-        scores = ["bleu"] if view.status.task == "translation" else []
-        scores += ["accuracy"] * any("accuracy" in one.scores for one in shown[-8:])
-        scores += [] if gate_metric in ("loss", *scores) else [gate_metric]
+        scores = _score_columns(self.traits, shown)
         sets = _sets(shown, scores[-1] if scores else "loss")
         self.set_class(bool(sets), "-sets")
-        table = TextTable.fitted(_columns(last, scores, sets), width - 1)  # clear of the scroll bar
+        columns = _columns(last, scores, sets)
+        if self.traits.has_learning_rate:
+            columns.append(Column("lr", 6, grows=2))
+        table = TextTable.fitted(columns, width - 1)  # clear of the scroll bar
 
         def entry(decision: Decision) -> list[Content]:
             row = table.row(_cells(decision, gate_metric, scores, sets))
@@ -168,6 +170,15 @@ def _tally(rounds: list[Decision]) -> Content:
     return Content(f"{accepted.count(True):,} accepted, {accepted.count(False):,} rejected")
 
 
+def _score_columns(traits: TaskTraits, decisions: list[Decision]) -> list[str]:
+    """Choose the scores to show beside the loss: the headline one, accuracy, and the gate's."""
+    names = [traits.headline_metric] if traits.headline_metric else []
+    if any("accuracy" in decision.scores for decision in decisions[-8:]):
+        names.append("accuracy")
+    names.append(decisions[-1].metric)
+    return [name for name in dict.fromkeys(names) if name != "loss"]
+
+
 def _sets(decisions: list[Decision], preferred: str) -> dict[str, str]:
     """Map each named set of the last scored round to the metric to show for it."""
     latest = next((one.sets for one in reversed(decisions) if one.valid_loss is not None), {})
@@ -179,12 +190,11 @@ def _columns(last: Decision, scores: list[str], sets: dict[str, str]) -> list[Co
     validation = []
     for name in ("loss", *scores):
         title = {"loss": "valid", "accuracy": "acc"}.get(name, formats.metric_title(name))
+        width = 6 if name == "accuracy" else 5
         optional = name not in ("loss", scores[-1] if scores else "")
-        validation.append(
-            Column(name, 5 + (name == "accuracy"), title, grows=2, optional=2 if optional else 0)
-        )
+        validation.append(Column(name, width, title, grows=2, optional=2 if optional else 0))
         if name == last.metric:
-            validation.append(Column("best", 5 + (name == "accuracy"), grows=2, optional=1))
+            validation.append(Column("best", width, grows=2, optional=1))
     named = [
         Column(f"set {name}", 5, _set_title(name, metric), grows=2, optional=4 + rank)
         for rank, (name, metric) in enumerate(sets.items())
@@ -195,7 +205,6 @@ def _columns(last: Decision, scores: list[str], sets: dict[str, str]) -> list[Co
         Column("train", 5, grows=2, optional=3),
         *validation,
         *named,
-        Column("lr", 6, grows=2),
     ]
 
 

@@ -1,6 +1,7 @@
 """The log panel, which lists everything that happened to a run except its steps and samples."""
 
 import time
+from functools import partial
 from typing import assert_never
 
 from textual.content import Content
@@ -28,44 +29,40 @@ class RunLog(Panel):
         self._line_cache = LineCache[LogEvent]()
 
     def draw_view(self, view: View, width: int, height: int) -> list[Content]:
-        return self._line_cache.lines(view.history.log, width, lambda event: _entry(event, width))
+        entry = partial(_entry, width=width, headline=self.traits.headline_metric)
+        return self._line_cache.lines(view.history.log, width, entry)
 
 
-def _entry(event: LogEvent, width: int) -> list[Content]:
+def _entry(event: LogEvent, width: int, headline: str | None) -> list[Content]:
     clock = Content.styled(time.strftime("%H:%M:%S  ", time.localtime(event.time)), "$muted")
-    return hanging_indent(clock, safe_text(*_sentence(event), multiline=True), width)
+    return hanging_indent(clock, safe_text(*_sentence(event, headline), multiline=True), width)
 
 
-def _validation(decision: Decision) -> str:
-    """Format the validation loss, with the gate's metric if that is a score, or else with BLEU."""
-    name = "bleu" if decision.metric == "loss" else decision.metric
-    score = decision.scores.get(name)
-    more = (
-        ""
-        if score is None
-        else f", {formats.metric_title(name)} {formats.metric_value(name, score)}"
-    )
-    return f"valid {formats.loss(decision.valid_loss)}{more}"
+def _validation(decision: Decision, headline: str | None) -> str:
+    """Format the validation loss, with the gate's metric if that is a score, else the headline."""
+    text = f"valid {formats.loss(decision.valid_loss)}"
+    name = headline if decision.metric == "loss" else decision.metric
+    if name and (score := decision.scores.get(name)) is not None:
+        text += f", {formats.metric_title(name)} {formats.metric_value(name, score)}"
+    return text
 
 
-def _sentence(event: LogEvent) -> tuple[str, str]:
+def _sentence(event: LogEvent, headline: str | None) -> tuple[str, str]:
     """Return the text for an event, and its style."""
     match event:
         case Started():
             verb = f"resumed at step {event.step:,}" if event.step else "started"
             return (f"{verb} on {', '.join(event.devices)}" if event.devices else verb), ""
         case Decision(accepted=True, inertia=float()):
-            return (
-                f"{ACCEPTED} round {event.round}, inertia {formats.significant(event.inertia)}",
-                "",
-            )
+            inertia = formats.significant(event.inertia)
+            return f"{ACCEPTED} round {event.round}, inertia {inertia}", ""
         # K-means normally ends this way, so it is not red.
         case Decision(accepted=False, inertia=float()):
             return f"{REJECTED} round {event.round}, {event.reason}", "$muted"
         case Decision(accepted=True, train_loss=None):  # the weights were scored, not trained
-            return f"{event.reason}, {_validation(event)}", ""
+            return f"{event.reason}, {_validation(event, headline)}", ""
         case Decision(accepted=True):
-            return f"{ACCEPTED} round {event.round}, {_validation(event)}", ""
+            return f"{ACCEPTED} round {event.round}, {_validation(event, headline)}", ""
         case Decision():
             return f"{REJECTED} round {event.round}, {event.reason}", "$bad"
         case Command(ok=True):

@@ -7,6 +7,8 @@ from textual.content import Content
 
 from gputui.engine.client import View
 from gputui.engine.events import BaseEvent
+from gputui.engine.tasks.traits import TaskTraits
+from gputui.tui.run_traits import traits_of
 from gputui.tui.widgets.line_view import LineView
 
 _Event = TypeVar("_Event", bound=BaseEvent)
@@ -22,6 +24,12 @@ class Panel(LineView, can_focus=True):
         super().__init__()
         self._view: View | None = None
         self._version: Hashable = None
+
+    @property
+    def traits(self) -> TaskTraits:
+        """The traits of the run that is being drawn."""
+        assert self._view, "a panel draws nothing before it has a view"
+        return traits_of(self._view.status)
 
     def draw_view(self, view: View, width: int, height: int) -> Sequence[Content]:
         """Return every line, or no lines while there is nothing to show."""

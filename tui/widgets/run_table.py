@@ -1,6 +1,7 @@
 """The table of all runs."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -13,6 +14,7 @@ from textual.message import Message
 from gputui.engine.client import Status
 from gputui.tui import formats
 from gputui.tui.charts.charted_run import RunTag
+from gputui.tui.run_traits import traits_of
 from gputui.tui.text import safe_text
 from gputui.tui.widgets import indicators
 from gputui.tui.widgets.line_view import LineView, centred
@@ -150,7 +152,9 @@ def _table(runs: Sequence[Status], width: int) -> TextTable:
 
 def _columns(runs: Sequence[Status]) -> list[Column]:
     longest = max(safe_text(run.name).cell_length for run in runs)
-    unit = max(len(formats.loss_unit(run.task)) for run in runs)
+    all_traits = [traits_of(run) for run in runs]
+    unit = max(len(traits.loss_unit) for traits in all_traits)
+    headlines = sorted({traits.headline_metric for traits in all_traits if traits.headline_metric})
     return [
         Column("name", min(longest, 18), left=True, grows=max(longest - 18, 0) + 4),
         Column("state", 10, left=True, grows=2),
@@ -162,15 +166,19 @@ def _columns(runs: Sequence[Status]) -> list[Column]:
         Column("ETA", 7, grows=2, optional=6),
         Column("best loss", max(len(_best(run)) for run in runs), grows=2, optional=1),
         *([Column("unit", unit, "", left=True, optional=8)] if unit else []),
-        *([Column("BLEU", 5, grows=2, optional=1)] if any(map(_bleu, runs)) else []),
+        *(
+            Column(f"score {name}", 5, formats.metric_title(name), grows=2, optional=1)
+            for name in headlines
+        ),
         Column("age", 4, grows=2, optional=2),
     ]
 
 
 def _cells(run: Status, age: str) -> dict[str, Cell]:
-    done = indicators.progress(run)
-    unit = "" if run.best_loss is None else formats.loss_unit(run.task)
-    cells: dict[str, Cell] = {
+    traits, done = traits_of(run), indicators.progress(run)
+    unit = "" if run.best_loss is None else traits.loss_unit
+    cells: dict[str, Cell] = defaultdict(str)  # other tasks' score columns stay empty
+    cells |= {
         "name": safe_text(run.name, "bold"),
         "state": indicators.state(run),
         "model": safe_text(_model(run)),
@@ -181,10 +189,11 @@ def _cells(run: Status, age: str) -> dict[str, Cell]:
         "ETA": formats.duration(run.eta) if run.state == "running" else "",
         "best loss": _best(run),
         "unit": Content.styled(unit, "$muted"),
-        "BLEU": _bleu(run),
         "age": Content.styled(age, "$muted"),
     }
-    if run.task == "kmeans":  # it has no known end to measure against
+    if name := traits.headline_metric:
+        cells[f"score {name}"] = formats.metric_value(name, run.best_scores.get(name))
+    if not traits.known_end:
         cells |= {"bar": lambda width: _phase_text(run, width), "done": "", "ETA": ""}
     return cells
 
@@ -194,14 +203,7 @@ def _model(run: Status) -> str:
 
 
 def _best(run: Status) -> str:
-    if run.task == "kmeans":
-        return formats.significant(run.best_loss, 4)
-    return formats.loss(run.best_loss)
-
-
-def _bleu(run: Status) -> str:
-    """Of the best checkpoint."""
-    return formats.score(run.best_scores.get("bleu")) if run.task == "translation" else ""
+    return formats.task_loss(traits_of(run), run.best_loss, digits=4)
 
 
 def _phase_text(run: Status, width: int) -> Content:

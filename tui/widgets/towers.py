@@ -1,12 +1,12 @@
 """The panel that shows each tower's latest throughput, loss and memory."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 from textual.content import Content
 
 from gputui.engine.client import View
 from gputui.engine.events import Step, Tower
+from gputui.engine.tasks.traits import TaskTraits
 from gputui.engine.text import format_bytes
 from gputui.tui import formats
 from gputui.tui.text import safe_text
@@ -16,14 +16,11 @@ from gputui.tui.widgets.table import Cell, Column, TextTable
 
 
 class TowerTable(Panel):
+    """Shows a row for each tower, or for each learner of a downpour run."""
+
     BORDER_TITLE = "towers"
     EMPTY_TEXT = "no devices yet"
     PINNED_LINES = 1
-    UNIT: ClassVar[str] = "tok/s"
-    PADDED: ClassVar[bool] = False
-
-    def loss(self, tower: Tower) -> str:
-        return formats.loss(tower.loss)
 
     def draw_view(self, view: View, width: int, height: int) -> list[Content]:
         devices = view.status.devices
@@ -34,11 +31,11 @@ class TowerTable(Panel):
             return []
         fresh = view.status.state == "running"
         self.set_caption(Content(f"as of step {steps[-1].step:,}" if steps and not fresh else ""))
-        losses = [self.loss(tower) for tower in towers]
+        losses = [formats.task_loss(self.traits, tower.loss, digits=3) for tower in towers]
         learners = view.status.mode == "downpour"
         self.set_title("learners" if learners else self.BORDER_TITLE)
         widest = max(5, *map(len, losses))
-        columns = _columns(towers, self.UNIT, widest, padded=self.PADDED, learners=learners)
+        columns = _columns(towers, self.traits, loss_width=widest, learners=learners)
         table = TextTable.fitted(columns, width)
         rows = [
             table.row(_cells(index, tower, steps) | {"loss": losses[index]})
@@ -47,31 +44,12 @@ class TowerTable(Panel):
         return [table.heading(), *(row if fresh else _faded(row) for row in rows)]
 
 
-class PairTowers(TowerTable):
-    """Those of a translation run, whose batches are padded."""
-
-    PADDED = True
-
-
-class FrameTowers(TowerTable):
-    UNIT = "frames/s"
-
-
-class PointTowers(TowerTable):
-    """Those of a k-means run, whose loss is a mean squared distance in the points' own units."""
-
-    UNIT = "pts/s"
-
-    def loss(self, tower: Tower) -> str:
-        return formats.significant(tower.loss, 3)
-
-
 def _columns(
-    towers: Sequence[Tower], unit: str, loss_width: int, *, padded: bool, learners: bool
+    towers: Sequence[Tower], traits: TaskTraits, *, loss_width: int, learners: bool
 ) -> list[Column]:
     on_cpu = all(map(_on_cpu, towers))
     rows = max(len(_rows(tower)) for tower in towers)
-    drop_rows_early = padded or rows >= 10  # rather than the history column
+    drop_rows_early = traits.padded_batches or rows >= 10  # rather than the history column
     padding = [
         Column("padding", 11, "real/padded", optional=1),
         Column("real", 4),
@@ -87,10 +65,10 @@ def _columns(
             if learners
             else [Column("rows", rows, optional=5 if drop_rows_early else 2)]
         ),
-        Column("rate", 5, unit),
+        Column("throughput", 5, traits.short_throughput_unit or traits.throughput_unit),
         Column("history", 7, "", left=True, grows=73, optional=4),
         Column("loss", loss_width),
-        *(padding if padded else []),
+        *(padding if traits.padded_batches else []),
         Column("busy", 4),
         Column("busy bar", 8, "", grows=32, optional=6),
         Column("memory", 13, "worker memory" if on_cpu else None, optional=1),
@@ -113,7 +91,7 @@ def _cells(index: int, tower: Tower, steps: Sequence[Step]) -> dict[str, Cell]:
         "rows": _rows(tower),
         "updates": formats.UNKNOWN if tower.updates is None else _count(tower.updates),
         "stale": _staleness(tower),
-        "rate": formats.throughput(tower.rate),
+        "throughput": formats.throughput(tower.rate),
         "history": lambda width: indicators.sparkline(throughputs, width, "$train 40%"),
         "padding": formats.UNKNOWN if real is None else counts,
         "real": formats.share(real),
