@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING, ClassVar
 
 from textual.binding import BindingType
 
-from gputui.engine.client import Run
+from gputui.engine.client import InputError, Run
 from gputui.tui import keys
 from gputui.tui.appearance import ThemedApp
 from gputui.tui.screens.help import HelpDialog
 from gputui.tui.screens.run import RunScreen
 from gputui.tui.screens.run_list import RunListScreen
 from gputui.tui.terminal import TerminalDriver
+from gputui.tui.text import toast
 
 if TYPE_CHECKING:
     from gputui.tui.monitor import MachineMonitor
@@ -51,7 +52,10 @@ class Dashboard(ThemedApp):
     def action_new_run(self) -> None:
         from gputui.tui.screens.new_run import NewRunForm
 
-        self.push_screen(NewRunForm())
+        try:
+            self.push_screen(NewRunForm())
+        except InputError as error:  # a task in GPUTUI_TASKS cannot be loaded
+            toast(self, str(error), "error")
 
     def action_gpus(self) -> None:
         from gputui.tui.monitor import MachineMonitor
