@@ -1,4 +1,4 @@
-"""Downpour against mirrored towers: how well it learns, and what one slow tower costs each.
+"""Compares downpour with mirrored towers: how well each learns, and what a slow tower costs.
 
     python benchmarks/downpour.py --text tinyshakespeare/input.txt --eutrans DIR
 
@@ -28,8 +28,8 @@ SLOWDOWN = 5
 MODES = ("mirrored", "downpour")
 
 
-async def learn(name: str, settings: keys.Values, **files: Path) -> None:
-    """The same batches, to the same limit. Any number of mirrored towers equal one."""
+async def compare_learning(name: str, settings: keys.Values, **files: Path) -> None:
+    """Train each mode on the same batches. One mirrored tower gives the same result as several."""
     losses = []
     for mode in MODES:
         devices = client.Request(towers=TOWERS if mode == "downpour" else 1)
@@ -51,25 +51,25 @@ def as_bitext(folder: Path, name: str, work: Path) -> Path:
     return path
 
 
-class Brake:
-    """Makes the last tower take SLOWDOWN times as long over its rows as it has just taken."""
+class Slowdown:
+    """Makes the last tower take SLOWDOWN times as long as it really needs for its rows."""
 
-    on = False
-    step_began = 0.0
+    enabled = False
+    step_start = 0.0
 
-    def wait(self, began: float) -> None:
-        if self.on:
-            time.sleep((SLOWDOWN - 1) * (time.perf_counter() - began))
+    def wait(self, start_time: float) -> None:
+        if self.enabled:
+            time.sleep((SLOWDOWN - 1) * (time.perf_counter() - start_time))
 
-    def fit(self, mode) -> None:
+    def install(self, mode) -> None:
         import tensorflow as tf
 
         traced = itertools.count()
 
-        def on_a_learner(learner, function, given):
-            began, result = time.perf_counter(), run(learner, function, given)
+        def on_a_learner(learner, function, arguments):
+            start_time, result = time.perf_counter(), run(learner, function, arguments)
             if learner == TOWERS - 1:
-                self.wait(began)
+                self.wait(start_time)
             return result
 
         def on_a_replica(*arguments):
@@ -85,11 +85,11 @@ class Brake:
             )
 
         def one_after_waiting(_):
-            self.wait(self.step_began)
+            self.wait(self.step_start)
             return np.float32(1)
 
         def timed_step(*arguments, **options):
-            self.step_began = time.perf_counter()
+            self.step_start = time.perf_counter()
             return step(*arguments, **options)
 
         if hasattr(mode, "_backend"):
@@ -100,37 +100,39 @@ class Brake:
             step, towers.train = towers.train, timed_step
 
 
-def tokens_a_second(job, seconds: float) -> float:
-    began, before = time.perf_counter(), job.snapshot().state["tokens"]
-    while time.perf_counter() - began < seconds:
+def throughput(job, seconds: float) -> float:
+    """Train for about `seconds`, and return the tokens a second."""
+    start_time, before = time.perf_counter(), job.snapshot().state["tokens"]
+    while time.perf_counter() - start_time < seconds:
         list(job.advance())
     list(job.drain())
-    return (job.snapshot().state["tokens"] - before) / (time.perf_counter() - began)
+    return (job.snapshot().state["tokens"] - before) / (time.perf_counter() - start_time)
 
 
-async def straggle(text: Path, settings: keys.Values, work: Path) -> None:
-    """In this process, since nothing in a worker can slow a tower."""
+async def compare_with_straggler(text: Path, settings: keys.Values, work: Path) -> None:
+    """Measure each mode's throughput. The jobs run in this process, so a tower can be patched."""
     # A sleeping tower keeps a thread, in either mode.
     os.environ |= {"TF_NUM_INTEROP_THREADS": str(TOWERS + 1), "CUDA_VISIBLE_DEVICES": ""}
     from gputui.engine.training.tf import assembly, runtime
 
-    brake, jobs, names = Brake(), {}, None
-    quiet = {"valid.fraction": 0.0, "valid.every": 0, "sample.length": 0, "train.epochs": 1000}
+    slowdown, jobs, names = Slowdown(), {}, None
+    only_steps = {"valid.fraction": 0.0, "valid.every": 0, "sample.length": 0, "train.epochs": 1000}
     for mode in MODES:
-        chosen = quiet | settings | {"train.mode": mode}
-        values = await run_request.read_settings(None, chosen, {"data.train": text})
+        mode_settings = only_steps | settings | {"train.mode": mode}
+        values = await run_request.read_settings(None, mode_settings, {"data.train": text})
         spec = run_request.for_command("train", values).prepare(cpus(TOWERS), lambda *_: None)
         names = names or runtime.open_devices(cpus(TOWERS), spec.config)
         jobs[mode] = assembly.build_job_on(names, spec, cpus(TOWERS), work)
-        brake.fit(jobs[mode]._mode)
+        slowdown.install(jobs[mode]._mode)
         list(jobs[mode].configure(spec, ()))
-        tokens_a_second(jobs[mode], 5)
-    for brake.on in (False, True):
-        turns = [[tokens_a_second(jobs[mode], 4) for mode in MODES] for _ in range(3)]
-        mirrored, downpour = map(statistics.median, zip(*turns, strict=True))
+        throughput(jobs[mode], 5)
+    for slowdown.enabled in (False, True):
+        samples = [[throughput(jobs[mode], 4) for mode in MODES] for _ in range(3)]
+        mirrored, downpour = map(statistics.median, zip(*samples, strict=True))
+        case = f"one tower {SLOWDOWN} times slower" if slowdown.enabled else "equal towers"
         print(
-            f"{f'one tower {SLOWDOWN} times slower' if brake.on else 'equal towers'}: mirrored "
-            f"{mirrored:,.0f} tokens/s, downpour {downpour:,.0f}, {downpour / mirrored:.2f} times"
+            f"{case}: mirrored {mirrored:,.0f} tokens/s, downpour {downpour:,.0f}, "
+            f"{downpour / mirrored:.2f} times"
         )
 
 
@@ -145,12 +147,12 @@ async def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["GPUTUI_HOME"], work = folder, Path(folder)
         if arguments.text and arguments.only != "straggler":
-            await learn("text", {"train.epochs": 2} | settings, corpus=arguments.text)
+            await compare_learning("text", {"train.epochs": 2} | settings, corpus=arguments.text)
         if arguments.eutrans and arguments.only != "straggler":
             pairs, dev = (as_bitext(arguments.eutrans, name, work) for name in ("training", "dev"))
-            await learn("EuTrans", settings, bitext=pairs, valid=dev)
+            await compare_learning("EuTrans", settings, bitext=pairs, valid=dev)
         if arguments.text and arguments.only != "learning":
-            await straggle(arguments.text, settings, work)
+            await compare_with_straggler(arguments.text, settings, work)
 
 
 if __name__ == "__main__":

@@ -12,14 +12,14 @@ from gputui.engine.training.loop import TrainingJob
 from gputui.engine.training.tf import host_towers
 
 spent: Counter[str] = Counter()
-began = {}
+timed_since = {}
 
 
 def timed(name, steps):
-    """Time within a generator, and not that which its caller takes over what it yields."""
+    """Wrap a generator function, to count the time inside it but not its caller's time."""
 
-    def wrapped(*given):
-        inner = steps(*given)
+    def wrapped(*arguments):
+        inner = steps(*arguments)
         while True:
             start, before = time.perf_counter(), spent["step"]
             try:
@@ -58,8 +58,12 @@ def before_training(run):
 def after_batch(run):
     if run.training and run.step == UNTIMED_STEPS:
         spent.clear()
-        began["at"] = time.perf_counter()
+        timed_since["at"] = time.perf_counter()
 
 
 def after_training(run):
-    print("stopwatch", json.dumps({**spent, "all": time.perf_counter() - began["at"]}), flush=True)
+    print(
+        "stopwatch",
+        json.dumps({**spent, "all": time.perf_counter() - timed_since["at"]}),
+        flush=True,
+    )

@@ -1,4 +1,4 @@
-"""Putting a job together from its parts."""
+"""Builds a training job from a task's objective, its batches and a training mode."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -25,79 +25,85 @@ _Objective = TypeVar("_Objective", bound=Objective)
 
 
 def build_job(
-    spec: TrainingRun, devices: Sequence[Device], data: Path, hosts: Hosts | None = None
+    spec: TrainingRun, devices: Sequence[Device], data_folder: Path, hosts: Hosts | None = None
 ) -> Job:
-    """`devices` are this host's."""
-    names = runtime.open_devices(devices, spec.config)
-    job = build_job_on(names, spec, hosts.devices if hosts else devices, data, hosts)
+    """Open this host's `devices`, and build a job on them and on those of any other `hosts`."""
+    device_names = runtime.open_devices(devices, spec.config)
+    job = build_job_on(device_names, spec, hosts.devices if hosts else devices, data_folder, hosts)
     if hosts:
         hosts.ready()
     return job
 
 
 def build_job_on(
-    names: Sequence[str],
+    device_names: Sequence[str],
     spec: TrainingRun,
     devices: Sequence[Device],
-    data: Path,
+    data_folder: Path,
     hosts: Hosts | None = None,
 ) -> TrainingJob:
-    """A job on devices that TensorFlow has opened already, under these `names`."""
+    """Build a job on devices that TensorFlow has already opened under `device_names`."""
     task = keras_task_of(spec)
-    assemble = _downpour if spec.config.train.mode == "downpour" else build_mirrored
-    objective, mode = assemble(task.build_objective, names, spec, devices, hosts)
-    batches, model = task.open_batches(objective, spec, data), objective.model
+    assemble = _build_downpour if spec.config.train.mode == "downpour" else build_mirrored
+    objective, mode = assemble(task.build_objective, device_names, spec, devices, hosts)
+    batches, model = task.open_batches(objective, spec, data_folder), objective.model
     hooks = Hooks(spec, getattr(model, "network", model))
     meter = Meter(devices, read=hosts.read) if hosts else Meter(devices)
     return TrainingJob(
-        spec, batches, mode, meter, hooks, initial_weights.start_from(model, spec, data)
+        spec, batches, mode, meter, hooks, initial_weights.start_from(model, spec, data_folder)
     )
 
 
 def build_mirrored(
-    make: Callable[[Any], _Objective],
-    names: Sequence[str],
+    build_objective: Callable[[Any], _Objective],
+    device_names: Sequence[str],
     spec: TrainingRun,
     devices: Sequence[Device],
     hosts: Hosts | None = None,
 ) -> tuple[_Objective, Mirrored]:
+    """Build the objective under a mirrored strategy, and the mode that trains it."""
     with runtime.memory_advice(devices, spec.config):
-        strategy = distributed.mirror(hosts.welcome, 0) if hosts else runtime.mirror(names)
+        strategy = distributed.mirror(hosts.welcome, 0) if hosts else runtime.mirror(device_names)
         with strategy.scope():
-            objective = make(spec)
+            objective = build_objective(spec)
         return objective, Mirrored(strategy, devices, objective, spec.config, hosts)
 
 
-def _downpour(
-    make: Callable[[Any], _Objective],
-    names: Sequence[str],
+def _build_downpour(
+    build_objective: Callable[[Any], _Objective],
+    device_names: Sequence[str],
     spec: TrainingRun,
     devices: Sequence[Device],
     hosts: Hosts | None,
 ) -> tuple[_Objective, Mode]:
     with runtime.memory_advice(devices, spec.config):
-        backend = distributed.ParameterServers(hosts.welcome) if hosts else LocalDevices(names)
-        objective = make(spec)
+        backend = (
+            distributed.ParameterServers(hosts.welcome) if hosts else LocalDevices(device_names)
+        )
+        objective = build_objective(spec)
         return objective, Downpour(backend, devices, objective, spec.config)
 
 
 def set_up_follower(welcome: Welcome, rank: int) -> Callable[[WorkRequest, Arrays], Arrays] | None:
-    """Take a follower's part. Returns what does the chief's work, unless TensorFlow does that."""
-    spec, seats = welcome.spec, welcome.hosts
-    runtime.open_devices(seats[rank].devices or cpus(1), spec.config)
+    """Set up a host other than the chief, and return its handler of the chief's work requests.
+
+    In downpour mode it returns None, since TensorFlow's own server does the work.
+    """
+    spec, hosts = welcome.spec, welcome.hosts
+    runtime.open_devices(hosts[rank].devices or cpus(1), spec.config)
     if spec.config.train.mode == "downpour":
         distributed.serve(welcome, rank)
         return None
-    everyone = [device for seat in seats for device in seat.devices]
-    advised = partial(runtime.memory_advice, everyone, spec.config)
-    with advised():
+    all_devices = [device for host in hosts for device in host.devices]
+    memory_advice = partial(runtime.memory_advice, all_devices, spec.config)
+    with memory_advice():
         strategy = distributed.mirror(welcome, rank)
         with strategy.scope():
             objective = keras_task_of(spec).build_objective(spec)
-        towers = HostTowers(strategy, objective, spec.config, rank * len(seats[0].devices))
+        towers = HostTowers(strategy, objective, spec.config, rank * len(hosts[0].devices))
 
-    def obey(work: WorkRequest, arrays: Arrays) -> Arrays:
-        with advised():
+    def handle_request(work: WorkRequest, arrays: Arrays) -> Arrays:
+        with memory_advice():
             return followers.do_work(towers, work, arrays)
 
-    return obey
+    return handle_request
