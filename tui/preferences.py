@@ -16,7 +16,7 @@ from gputui.engine.text import decode
 _Type = TypeVar("_Type")
 _MAX_BYTES = 2**16
 _MAX_LINE = 2000
-"""In characters. A long dotted key would cost tomllib quadratic time and memory."""
+"""The limit on a line's characters. A long dotted key costs tomllib quadratic time and memory."""
 
 
 class Preferences(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

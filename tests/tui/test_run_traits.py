@@ -32,6 +32,20 @@ def unknown_run(record):
     return recording.run
 
 
+async def test_the_form_starts_a_new_task_and_its_run_fills_the_screen(home, toy, dashboard):
+    async with dashboard(size=(100, 30)) as viewer:
+        await viewer.press("n", "left", "down")
+        await viewer.sees("[toy] table a file or a pattern")
+        viewer.app.focused.value = str(toy.data)
+        await viewer.press("enter")
+        await viewer.sees("Data check")
+        await viewer.press("enter")
+        await viewer.sees("✓ done", "RunHeader")
+        await viewer.sees("✓ 1", "Ledger")
+        await viewer.sees("0 CPU 0", "TowerTable")
+        await viewer.sees("done: ", "RunLog")
+
+
 async def test_a_task_with_only_a_title_gets_the_general_screen(with_traits, dashboard):
     async with dashboard(with_traits(), (160, 48)) as viewer:
         await viewer.sees("round step train valid best lr", "Ledger")

@@ -119,6 +119,7 @@ async def _print_events(attachment: Attachment) -> bool:
         try:
             print_json(event)
         except OSError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
+            # So that the final flush cannot fail.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return False
     return True

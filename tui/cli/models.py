@@ -104,7 +104,7 @@ def export(
 
     async def write() -> None:
         opened, source = await client.open_run(run), checkpoint
-        opened.check_targets(*targets)  # all of them, before any is written
+        opened.check_targets(*targets)  # check every target before writing any
         opened.check_targets(*filter(None, (centroids, labels)), formats=TABLE_FORMATS)
         exports: list[tuple[str, Path | None, Callable[..., Awaitable[client.Answer]]]] = [
             ("model", model, opened.export_model),

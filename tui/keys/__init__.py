@@ -15,7 +15,7 @@ from gputui.tui.keys.binding import key
 
 PAUSE = key("p", "pause", "pause", "pause, or resume a paused, stopped or crashed run")
 RELOAD = key("r", "reload", "reload", "apply the run's config.toml, and read its data again")
-RATE = key("l", "rate", "learning rate", "set the learning rate")
+LEARNING_RATE = key("l", "rate", "learning rate", "set the learning rate")
 STOP = key("s", "stop", "stop", "save a checkpoint and free the devices; asks first")
 METRIC = key("m", "metric", "metric", "chart the next metric beside the loss", show=False)
 NEXT_PANEL = key(
@@ -58,7 +58,7 @@ MOVES = (
 
 EVERYWHERE = (NEW, GPUS, PALETTE, HELP, LEAVE, INTERRUPT)
 """The app binds these, so they work on every screen. In a dialog only INTERRUPT works."""
-ON_RUN = (PAUSE, RELOAD, RATE, STOP, METRIC, NEXT_PANEL, RUNS, HELP, LEAVE)
+ON_RUN = (PAUSE, RELOAD, LEARNING_RATE, STOP, METRIC, NEXT_PANEL, RUNS, HELP, LEAVE)
 ON_RUN_LIST = (OPEN, NEW, GPUS, HELP, LEAVE)
 ON_GPUS = (NEXT_PANEL, BACK, HELP, LEAVE)
 

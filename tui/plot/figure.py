@@ -29,9 +29,9 @@ class Mark:
     """A symbol at one point of a chart."""
 
     x: float
-    """In the unit of the x axis."""
+    """The position, in the unit of the x axis."""
     value: float | None
-    """None for a flag, and for a non-finite value, which is drawn as off the scale."""
+    """The y value. It is None for a flag, or if non-finite, which is drawn as off the scale."""
     symbol: str
     style: str
 

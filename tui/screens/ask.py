@@ -18,12 +18,12 @@ from gputui.tui.widgets.wrapped_text import Paragraph, WrappedText
 
 _CHECKPOINTS = ("latest", "best")
 _SAMPLE_BYTES = 300
-_MAX_EXCHANGES = 50
-_ABOUT = "A process on the CPU answers from a checkpoint, and training goes on."
+_MAX_ENTRIES = 50
+_INTRODUCTION = "A process on the CPU answers from a checkpoint, and training goes on."
 
 
 @dataclass
-class _Exchange:
+class _TranscriptEntry:
     question: str
     note: Content
     answer: str = ""
@@ -38,7 +38,7 @@ class AskSession:
         self.on_change: Callable[[], None] = lambda: None
         self._run = run
         self._conversation = run.conversation()
-        self._exchanges: list[_Exchange] = []
+        self._entries: list[_TranscriptEntry] = []
         self._model_loaded = False
 
     async def ask(self, question: str, checkpoint: str) -> None:
@@ -47,37 +47,37 @@ class AskSession:
             if self._model_loaded
             else "loading the model, which only the first waits for…"
         )
-        exchange = _Exchange(question, safe_text(wait, "$muted"))
-        self._exchanges = [*self._exchanges[-_MAX_EXCHANGES:], exchange]
+        entry = _TranscriptEntry(question, safe_text(wait, "$muted"))
+        self._entries = [*self._entries[-_MAX_ENTRIES:], entry]
         self.on_change()
         try:
             if self.translating:
                 answer = await self._conversation.translate([question], checkpoint=checkpoint)
-                exchange.answer = "\n" + answer.translations[0][0].text
+                entry.answer = "\n" + answer.translations[0][0].text
             else:
                 temperature = flatten(await self._run.config())["sample.temperature"]
                 answer = await self._conversation.sample(
                     question.encode(), _SAMPLE_BYTES, temperature=temperature, checkpoint=checkpoint
                 )
-                exchange.answer = answer.text.decode(errors="backslashreplace")
+                entry.answer = answer.text.decode(errors="backslashreplace")
         except (GputuiError, OSError) as error:
-            exchange.note = safe_text(error_message(error), "$bad")
+            entry.note = safe_text(error_message(error), "$bad")
         else:
             self._model_loaded = True
             source = f"answered by step {answer.step:,}, the {checkpoint} checkpoint"
-            exchange.note = safe_text("; ".join([source, *answer.notices]), "$muted")
+            entry.note = safe_text("; ".join([source, *answer.notices]), "$muted")
         self.on_change()
 
     async def aclose(self) -> None:
         await self._conversation.aclose()
 
     def transcript(self) -> list[Paragraph]:
-        texts = [] if self._exchanges else [safe_text(_ABOUT, "$muted"), Content()]
-        for exchange in self._exchanges:
-            dialogue = safe_text(exchange.question, "bold $accent") + safe_text(
-                exchange.answer, multiline=True
+        texts = [] if self._entries else [safe_text(_INTRODUCTION, "$muted"), Content()]
+        for entry in self._entries:
+            dialogue = safe_text(entry.question, "bold $accent") + safe_text(
+                entry.answer, multiline=True
             )
-            texts += [dialogue, exchange.note, Content()]
+            texts += [dialogue, entry.note, Content()]
         return list(map(Paragraph, texts))
 
 

@@ -47,7 +47,7 @@ def panels_for(traits: TaskTraits) -> list[Widget]:
 def keys_for(traits: TaskTraits) -> tuple[Binding, ...]:
     """Return the keys that apply to a run of this task."""
     applies = {
-        keys.RATE: traits.has_learning_rate,
+        keys.LEARNING_RATE: traits.has_learning_rate,
         keys.METRIC: "scatter" not in traits.panels,  # that layout has no chart of metrics
         actions.ASK: bool(traits.features & {"sample", "translate"}),
     }

@@ -153,6 +153,8 @@ class DataCheckDialog(ActionDialog[bool]):
     def _findings(self) -> list[Paragraph]:
         entries = [(label, text, "$muted") for label, text in self._data_report.lines]
         entries += [("warning", text, "$warning") for text in self._data_report.warnings]
+        if not entries:
+            return [Paragraph(safe_text("The data was read, with nothing to report."))]
         margin = max(len(label) for label, *_ in entries) + 2
         return [
             Paragraph(safe_text(text), safe_text(label.ljust(margin), color))

@@ -115,7 +115,7 @@ def _users(device: Usage) -> Content:
     runs = sorted({process.run for process in device.processes if process.run})
     others = sorted({p.user or "unknown" for p in device.processes if not p.run})
     names = [
-        *(safe_text(f"{indicators.OURS} {run}", "$good") for run in runs),
+        *(safe_text(f"{indicators.OWN_RUN} {run}", "$good") for run in runs),
         *map(safe_text, others),
     ]
     # In a container NVML does not list other containers' processes, but their memory still counts.

@@ -7,7 +7,7 @@ from textual.content import Content
 from gputui.engine.client import Status
 
 ACCEPTED, REJECTED, VALID, CENTROID = "✓", "✗", "●", "◆"
-OURS = "●"
+OWN_RUN = "●"
 
 # The full block is left out, since it would touch the row above.
 _BLOCKS = "▁▂▃▄▅▆▇"

@@ -72,7 +72,7 @@ class ProcessTable(LineView, can_focus=True):
     def _cells(self, device: Usage, process: Process) -> dict[str, Cell]:
         owner = self._owner(process)
         if process.run:
-            command = safe_text(f"{indicators.OURS} {process.run}", "bold $good")
+            command = safe_text(f"{indicators.OWN_RUN} {process.run}", "bold $good")
         elif process.pid == os.getpid() and device.label == "CPU":
             command = Content.styled("this dashboard", "$muted")
         else:

@@ -49,7 +49,7 @@ def _columns(
 ) -> list[Column]:
     on_cpu = all(map(_on_cpu, towers))
     rows = max(len(_rows(tower)) for tower in towers)
-    drop_rows_early = traits.padded_batches or rows >= 10  # rather than the history column
+    drop_rows_early = traits.padded_batches or rows >= 10  # to leave room for the history column
     padding = [
         Column("padding", 11, "real/padded", optional=1),
         Column("real", 4),
