@@ -75,6 +75,10 @@ def toy(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=["toy", *slow("lm")])
-def trainer(request, toy, corpus):
+def trainer(request, toy, corpus, tmp_path_factory):
     """Runs a test with the toy, and under `make soak` with a real language model."""
-    return toy if request.param == "toy" else Trainer("lm", "data.train", corpus, TINY)
+    path = tmp_path_factory.mktemp("trainer-home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPUTUI_HOME", str(path))  # both tasks' runs may then have the same names
+        yield toy if request.param == "toy" else Trainer("lm", "data.train", corpus, TINY)
+    kill_workers(path)

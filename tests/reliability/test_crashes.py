@@ -7,14 +7,14 @@ import pytest
 
 from support import crash_points
 from support.command import json_lines
+from support.marks import slow
 
 
-@pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
+@pytest.fixture(scope="module", params=["toy", *slow("kmeans")])
+def outcomes(request, toy, tmp_path_factory):
     folder = tmp_path_factory.mktemp("crashes")
-    done = subprocess.run(
-        [sys.executable, "-P", crash_points.__file__, folder], capture_output=True
-    )
+    script = [sys.executable, "-P", crash_points.__file__]
+    done = subprocess.run([*script, folder, request.param], capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return json_lines(done.stdout.decode())
 
@@ -30,11 +30,11 @@ def outcomes(tmp_path_factory):
     ],
 )
 def test_a_death_at_any_write_ends_as_no_death_does(outcomes, scenario, command):
-    *killed, unbroken = (found for found in outcomes if found["scenario"] == scenario)
+    *killed, unbroken = (outcome for outcome in outcomes if outcome["scenario"] == scenario)
     assert len(killed) > 10 and unbroken["survived"]
-    for write, found in enumerate(killed):
-        assert found["state"] == "done", write
+    for write, outcome in enumerate(killed):
+        assert outcome["state"] == "done", write
         for fact in ("latest", "best", "minutes", "rollbacks"):
-            assert found[fact] == unbroken[fact], (write, fact)
-        assert found["answers"].count(command) == bool(command), write
-        assert (found["edits"], found["inbox"], found["litter"]) == ([], 0, []), write
+            assert outcome[fact] == unbroken[fact], (write, fact)
+        assert outcome["answers"].count(command) == bool(command), write
+        assert (outcome["edits"], outcome["inbox"], outcome["litter"]) == ([], 0, []), write

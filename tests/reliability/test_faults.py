@@ -1,4 +1,4 @@
-"""What a machine can do to a run. Most runs here are k-means, whose worker starts quickly."""
+"""What a machine can do to a run."""
 
 import asyncio
 import json
@@ -16,6 +16,7 @@ from gputui.engine.events import Notice, Started
 from gputui.engine.runs.folder import MAX_LOG_BYTES, RunFolder
 from support.command import gputui
 from support.runs import ENDLESS_K_MEANS, GPUTUI, events, reaches
+from support.trainers import FOREVER, table
 from support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -37,13 +38,20 @@ def small_disk(tmp_path, monkeypatch):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-async def running(points, **more):
-    run = await client.cluster(points, 5, settings=ENDLESS_K_MEANS, **more)
+@pytest.fixture
+def endless(tmp_path):
+    """Settings under which the toy's first epoch, and so its next checkpoint, is minutes away."""
+    (tmp_path / "long.npy").write_bytes(table(rows=8000))
+    return FOREVER | {"data.table": tmp_path / "long.npy", "train.batch_size": 1, "toy.delay": 0.1}
+
+
+async def running(toy, settings, **options):
+    run = await toy.start(settings, **options)
     return run, (await reaches(run, "running")).pid
 
 
-async def test_a_disk_with_no_byte_left_is_named_and_costs_no_checkpoint(small_disk, points):
-    run, pid = await running(points)
+async def test_a_disk_with_no_byte_left_is_named_and_costs_no_checkpoint(small_disk, toy, endless):
+    run, pid = await running(toy, endless)
     paused = await run.pause()
     await run.resume()
     with (small_disk / "filler").open("wb", buffering=0) as filler:
@@ -69,7 +77,7 @@ async def test_a_disk_with_no_byte_left_is_named_and_costs_no_checkpoint(small_d
     await run.stop()
 
 
-async def test_a_folder_made_read_only_is_named_and_can_still_be_read(points, home):
+async def test_a_folder_made_read_only_is_named_and_can_still_be_read(toy, endless, home):
     # Root writes anywhere, unless it gives that up.
     bound = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
     program, *first = [*bound, GPUTUI] if os.geteuid() == 0 else [GPUTUI]
@@ -79,14 +87,14 @@ async def test_a_folder_made_read_only_is_named_and_can_still_be_read(points, ho
     def command(*words, **options):
         return gputui(*first, *words, program=program, **options)
 
-    settings = [f"--set={key}={value}" for key, value in ENDLESS_K_MEANS.items()]
-    command("cluster", points, "-k", 5, "--detach", "--set=checkpoint.minutes=0.005", *settings)
+    settings = toy.flags(endless | {"checkpoint.minutes": 0.005})
+    command("train", "--name", "p", "--detach", *settings)
     run = await client.open_run("p")
     await reaches(run, "running")
     subprocess.run(["chmod", "-R", "a-w", run.folder], capture_output=True)
     await run.wait()
     assert "read-only" in json.loads(command("status", "p", "--json").stdout)["reason"]
-    command("export", "p", "--centroids", home / "c.npy")
+    command("export", "p", "--weights", home / "w.npz")
     assert "Permission denied" in command("resume", "p", expect=1).stderr
 
     subprocess.run(["chmod", "-R", "u+w", run.folder], check=True)
@@ -94,13 +102,15 @@ async def test_a_folder_made_read_only_is_named_and_can_still_be_read(points, ho
     await reaches(run, "running")
 
 
-async def test_a_worker_whose_folder_is_deleted_ends_and_spares_a_new_run_of_that_name(points):
-    run, pid = await running(points, name="same")
+async def test_a_worker_whose_folder_is_deleted_ends_and_spares_a_new_run_of_that_name(
+    toy, endless
+):
+    run, pid = await running(toy, endless, name="same")
     os.kill(pid, signal.SIGSTOP)
     shutil.rmtree(run.folder)
     with pytest.raises(client.InputError, match="cannot read the run"):
         await run.wait()
-    new, _ = await running(points, name="same")
+    new, _ = await running(toy, endless, name="same")
     await new.stop()
 
     def files():
@@ -113,7 +123,8 @@ async def test_a_worker_whose_folder_is_deleted_ends_and_spares_a_new_run_of_tha
 
 
 async def test_a_run_outlives_damage_to_its_journal_config_data_and_source(points):
-    run, _ = await running(points)
+    run = await client.cluster(points, 5, settings=ENDLESS_K_MEANS)
+    await reaches(run, "running")
     folder, source = RunFolder(run.folder), points.read_bytes()
     folder.journal.unlink()
     folder.log.write_bytes(b"chatter\n" * (MAX_LOG_BYTES // 4) + b"last words\n")

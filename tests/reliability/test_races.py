@@ -1,4 +1,4 @@
-"""Commands at the same time, and in any order. The runs are k-means that never converges."""
+"""Commands at the same time, and in any order. The runs never end by themselves."""
 
 import asyncio
 import os
@@ -21,13 +21,19 @@ from gputui.engine.runs import status
 from gputui.engine.runs.folder import RunFolder
 from support.command import gputui
 from support.runs import ENDLESS_K_MEANS, GPUTUI, events, prose, reaches
+from support.trainers import FOREVER
 from support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("home")
 
 
 @pytest.fixture
-def start(tmp_path):
+def start(toy):
+    return lambda: toy.start(FOREVER)
+
+
+@pytest.fixture
+def start_k_means(tmp_path):
     np.save(tmp_path / "p.npy", np.random.default_rng(0).random((2000, 2)))
     return lambda: client.cluster(tmp_path / "p.npy", 5, settings=ENDLESS_K_MEANS)
 
@@ -47,7 +53,7 @@ async def test_twenty_commands_and_five_viewers_at_once(start):
         "end.timeout": 9.0,
     }
     commands = [run.set({key: value}) for key, value in values.items()]
-    commands += [order() for order in (run.pause, run.resume, run.reload, run.rollback) * 4]
+    commands += [send() for send in (run.pause, run.resume, run.reload, run.rollback) * 4]
     assert len(await asyncio.gather(*commands)) == 20
     await run.stop()
 
@@ -175,17 +181,20 @@ class Commands(RuleBasedStateMachine):
 
     @invariant()
     def agrees(self):
-        found, folder = self.do(self.run.status()), RunFolder(self.run.folder)
-        assert (found.state, folder.locked) == (self.state, self.live)
-        assert found.step >= self.safe_step
-        assert self.state != "paused" or found.step == self.safe_step
+        observed, folder = self.do(self.run.status()), RunFolder(self.run.folder)
+        assert (observed.state, folder.locked) == (self.state, self.live)
+        assert observed.step >= self.safe_step
+        assert self.state != "paused" or observed.step == self.safe_step
         assert self.do(self.run.config()).checkpoint.keep == self.keep
         assert document.read(folder.config)["checkpoint.keep"] == self.keep
 
 
-@pytest.mark.parametrize("examples", [2, pytest.param(15, marks=pytest.mark.soak)])
-def test_any_sequence_of_commands_follows_the_states(start, monkeypatch, examples):
-    monkeypatch.setattr(Commands, "start", start)
+@pytest.mark.parametrize(
+    ("starter", "examples"),
+    [("start", 2), pytest.param("start_k_means", 15, marks=pytest.mark.soak)],
+)
+def test_any_sequence_of_commands_follows_the_states(request, monkeypatch, starter, examples):
+    monkeypatch.setattr(Commands, "start", request.getfixturevalue(starter))
     chosen = settings(
         max_examples=examples, stateful_step_count=25, suppress_health_check=list(HealthCheck)
     )

@@ -1,10 +1,11 @@
-"""`python crash_points.py FOLDER`: real workers that die at each of their writes in turn.
+"""`python crash_points.py FOLDER TASK`: real workers that die at each of their writes in turn.
 
-Each worker is a fork of this process, which has the k-means kernels loaded, so hundreds take
+Each worker is a fork of this process, which has the task's code loaded, so hundreds take
 seconds. It prints what it finds after each death and recovery, as one JSON object a line.
 """
 
 import asyncio
+import gc
 import hashlib
 import itertools
 import json
@@ -19,11 +20,10 @@ from unittest import mock
 
 import numpy as np
 
-from gputui.engine import client, files
+from gputui.engine import client, files, tasks
 from gputui.engine.devices.claims import DeviceClaim
 from gputui.engine.devices.device import cpus
 from gputui.engine.events import Command
-from gputui.engine.kmeans import KMeans
 from gputui.engine.runs import journal, launch
 from gputui.engine.runs.checkpoints import ROLLBACK_LABEL
 from gputui.engine.runs.folder import RunFolder
@@ -32,7 +32,12 @@ from gputui.engine.worker.control import ControlLoop
 from gputui.engine.worker.lifecycle import Worker
 from gputui.engine.worker.stop_flag import StopFlag
 
-SETTINGS = {"kmeans.refine": False, "checkpoint.keep": 2, "tensorboard.enabled": False}
+SETTINGS = {"checkpoint.keep": 2, "tensorboard.enabled": False}
+TASKS = {
+    "toy": ("data.table", {"train.steps": 2}, {"train.steps": 4}),
+    "kmeans": ("data.train", {"kmeans.k": 3, "kmeans.refine": False}, {"kmeans.max_iter": 3}),
+}
+"""For each task: the key of its data, its settings, and a limit that leads to pruning."""
 _WRITES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.link"}
 
 
@@ -44,8 +49,8 @@ def in_a_fork(work, fatal=None):
         return status == 0
     writes = itertools.count()
 
-    def audit(event, given):
-        writing = event in _WRITES or (event == "open" and given[2] & (os.O_WRONLY | os.O_RDWR))
+    def audit(event, arguments):
+        writing = event in _WRITES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
         # The heartbeat's own thread would make the count depend on the clock.
         if writing and threading.current_thread().name != "heartbeat" and next(writes) == fatal:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -60,20 +65,20 @@ def in_a_fork(work, fatal=None):
     os._exit(0)
 
 
-def work(name, *orders):
-    """One worker's life. The orders come once it has started."""
+def work(name, *commands):
+    """One worker's life. The commands arrive once it has started."""
     folder = RunFolder.find(name)
     with folder.take_lock() as lock:
         folder.write_devices(cpus(1))
-        for order in folder.inbox.pending():
-            if not isinstance(order, Change):
-                folder.inbox.remove(order)
+        for command in folder.inbox.pending():
+            if not isinstance(command, Change):
+                folder.inbox.remove(command)
         worker = Worker(folder, launch.WorkerArgs(lock.descriptor, DeviceClaim(), None), StopFlag())
         run_loop = ControlLoop.run
 
         def commanded(loop):
-            for order in orders:
-                folder.inbox.put(order)
+            for command in commands:
+                folder.inbox.put(command)
             return run_loop(loop)
 
         with mock.patch.object(ControlLoop, "run", commanded):
@@ -83,10 +88,10 @@ def work(name, *orders):
 def facts(name):
     folder = RunFolder.find(name)
     digests = {}
-    for wanted in ("latest", "best"):
-        checkpoint, snapshot = folder.checkpoints.load(wanted, sys.exit)
+    for checkpoint_name in ("latest", "best"):
+        checkpoint, snapshot = folder.checkpoints.load(checkpoint_name, sys.exit)
         content = b"".join(array.tobytes() for _, array in sorted(snapshot.arrays.items()))
-        digests[wanted] = [checkpoint.step, hashlib.sha256(content).hexdigest()]
+        digests[checkpoint_name] = [checkpoint.step, hashlib.sha256(content).hexdigest()]
     return digests | {
         "state": folder.status().state,
         "answers": [e.id for e in journal.Reader(folder.journal) if isinstance(e, Command)],
@@ -94,21 +99,24 @@ def facts(name):
         "edits": folder.unapplied_edits(),
         "inbox": len(folder.inbox.pending()),
         "rollbacks": sum(
-            found.label.startswith(ROLLBACK_LABEL) and found.manifest.best == found.name
-            for found in folder.checkpoints.readable()
+            kept.label.startswith(ROLLBACK_LABEL) and kept.manifest.best == kept.name
+            for kept in folder.checkpoints.readable()
         ),
         "litter": [path.name for path in folder.path.parent.rglob("*.part")],
     }
 
 
-def scenarios(points):
+def scenarios(task, points):
     """For each: what comes first, what is killed, and what a user then does about it."""
 
+    data_key, task_settings, limit = TASKS[task]
+
     def make(more=None):
-        asyncio.run(client.cluster(points, 3, name="run", settings=SETTINGS | (more or {})))
+        settings = SETTINGS | task_settings | {data_key: points} | (more or {})
+        asyncio.run(client.start(task, name="run", settings=settings))
 
     def make_to_prune():
-        make({"checkpoint.every": 1, "kmeans.max_iter": 3})
+        make({"checkpoint.every": 1} | limit)
 
     def finish():
         make()
@@ -166,16 +174,21 @@ def scenarios(points):
 
 
 def main():
-    base, wanted = Path(sys.argv[1]), sys.argv[2:]
+    base, task, chosen = Path(sys.argv[1]), sys.argv[2], sys.argv[3:]
     points = np.random.default_rng(0).random((60, 2))
     np.save(base / "points.npy", points)
-    KMeans(3).fit(points)
+    tasks.get(task)
+    if task == "kmeans":
+        from gputui.engine.kmeans import KMeans
+
+        KMeans(3).fit(points)
+    gc.freeze()  # or each fork's collections would copy this process's memory
     launch.spawn = lambda *_: None  # `work` is what starts a worker here
     files._ABANDONED_SECONDS = 0  # no two processes are alive at once here
     home, start = base / "home", base / "start"
     os.environ["GPUTUI_HOME"] = str(home)
-    for name, (before, killed, recover) in scenarios(base / "points.npy").items():
-        if wanted and name not in wanted:
+    for name, (before, killed, recover) in scenarios(task, base / "points.npy").items():
+        if chosen and name not in chosen:
             continue
         for path in (home, start):
             shutil.rmtree(path, ignore_errors=True)

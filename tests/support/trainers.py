@@ -15,11 +15,11 @@ EPOCH = 84
 FOREVER = {"train.steps": 10**9, "gate.patience": 0}
 
 
-def table(rows=750, features=4):
+def table(rows=750, features=4, noise=0.1):
     """Returns the bytes of a .npy file for the toy: features, then a noisy linear target."""
     random, file = np.random.default_rng(0), io.BytesIO()
     inputs = random.normal(size=(rows, features))
-    targets = inputs.mean(axis=1) + random.normal(0, 0.1, rows)
+    targets = inputs.mean(axis=1) + random.normal(0, noise, rows)
     np.save(file, np.column_stack([inputs, targets]).astype(np.float32))
     return file.getvalue()
 
@@ -32,6 +32,10 @@ class Trainer:
     data_key: str
     data: Path
     defaults: dict
+
+    def choose(self, **by_task):
+        """Returns the argument that is named after this task."""
+        return by_task[self.task]
 
     def settings(self, overrides=None):
         return {self.data_key: self.data} | self.defaults | (overrides or {})

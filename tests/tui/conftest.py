@@ -213,8 +213,8 @@ class Viewer:
         self.pilot = pilot
         self.app = pilot.app
 
-    async def until(self, condition, what="the condition"):
-        await until(lambda: settled(self.app) and condition(), what, SCREEN_DEADLINE)
+    async def until(self, condition, what="the condition", deadline=SCREEN_DEADLINE):
+        await until(lambda: settled(self.app) and condition(), what, deadline)
 
     async def _settle(self):
         await self.until(lambda: True, "the screen to settle")
@@ -268,8 +268,8 @@ class Viewer:
             for character in text
         ]
 
-    async def sees(self, words, part=None):
-        await self.until(lambda: words in self.words(part), f"{words!r} on the screen")
+    async def sees(self, words, part=None, deadline=SCREEN_DEADLINE):
+        await self.until(lambda: words in self.words(part), f"{words!r} on the screen", deadline)
 
     async def sees_badges(self, *badges):
         """On the lines of a full-screen chart, and not on its axes."""

@@ -1,3 +1,5 @@
+"""Forks and rollbacks, with real workers."""
+
 import numpy as np
 import pytest
 import pytest_asyncio
@@ -5,22 +7,22 @@ import pytest_asyncio
 from gputui.engine import client
 from gputui.engine.events import Command, Decision, Notice, Step
 from gputui.engine.runs.folder import RunFolder
-from support.runs import TINY, arrays, events, prose, reaches
+from support.runs import arrays, events, prose, reaches
 from support.specs import identical, part
+from support.trainers import EPOCH, FOREVER, table
 
 LEARNED = ("weights/", "optimizer/")
-EPOCH = 84
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def parent(corpus, tmp_path_factory):
-    other = tmp_path_factory.mktemp("sets") / "other.txt"
-    other.write_bytes(prose(300))
+async def parent(trainer, tmp_path_factory):
+    other = tmp_path_factory.mktemp("sets") / "other"
+    other.write_bytes(trainer.choose(toy=table(40), lm=prose(300)))
     decay = {"schedule.name": "exponential", "schedule.half_life": 2, "data.sets.other": other}
-    settings = TINY | decay | {"train.epochs": 7, "model.dropout": 0.1, "gate.policy": "off"}
-    run = await client.train(corpus, name="parent", settings=settings)
+    settings = decay | {"train.epochs": 7, "model.dropout": 0.1, "gate.policy": "off"}
+    run = await trainer.start(settings, name="parent")
     assert (await run.wait()).state == "done"
     return run
 
@@ -50,13 +52,13 @@ async def test_a_missing_checkpoint_or_a_fixed_key_is_refused_and_makes_no_run(p
 
 
 async def test_rollback_restores_weights_and_slots_with_a_worker_or_without(parent):
-    fork = await parent.fork("back", "epoch:4", settings={"train.steps": 10**9, "gate.patience": 0})
+    fork = await parent.fork("back", "epoch:4", settings=FOREVER)
     await reaches(fork, "running", 4 * EPOCH + 1)
     step = (await fork.pause()).step
-    rate = (await fork.status()).lr
+    learning_rate = (await fork.status()).lr
     reply = await fork.rollback("epoch:4")
     status, fourth = await fork.status(), events(parent, Decision)[4]
-    assert (reply.step, status.state, status.lr) == (step, "paused", rate)
+    assert (reply.step, status.state, status.lr) == (step, "paused", learning_rate)
     assert status.best_loss == pytest.approx(fourth.valid_loss)
     assert "rolled back on request" in events(fork, Decision)[-1].reason
     for name in ("latest", "best"):

@@ -7,7 +7,7 @@ from gputui.engine import client
 from gputui.engine.devices import claims
 from gputui.engine.events import Notice, Started, Step
 from support import cards
-from support.runs import ENDLESS, TINY, arrays, events, reaches
+from support.runs import ENDLESS, arrays, events, reaches
 from support.specs import difference, part
 from support.waiting import until
 
@@ -30,16 +30,17 @@ def before_batch(run):
 """
 
 
-@pytest.mark.soak
-async def test_a_run_moved_from_4_towers_to_3_in_mid_epoch_ends_as_one_left_alone(corpus, tmp_path):
+async def test_a_run_moved_from_4_towers_to_3_in_mid_epoch_ends_as_one_left_alone(
+    trainer, tmp_path
+):
     (tmp_path / "pauser.py").write_text(PAUSER)
-    settings = TINY | {"train.steps": 100, "optimizer.name": "sgd", "optimizer.lr": 0.1}
+    settings = {"train.steps": 100, "optimizer.name": "sgd", "optimizer.lr": 0.1}
     four = client.Request(towers=4)
-    alone = await client.train(corpus, devices=four, settings=settings)
+    alone = await trainer.start(settings, devices=four)
     settings |= {"train.hooks": tmp_path / "pauser.py"}
-    moved = await client.train(corpus, name="moved", devices=four, settings=settings)
-    held = await reaches(moved, "paused")
-    assert (held.step, held.epoch) == (30, 1)
+    moved = await trainer.start(settings, name="moved", devices=four)
+    paused = await reaches(moved, "paused")
+    assert (paused.step, paused.epoch) == (30, 1)
 
     with pytest.raises(client.InputError, match="9 towers"):
         await moved.move(client.Request(towers=9))
@@ -50,8 +51,8 @@ async def test_a_run_moved_from_4_towers_to_3_in_mid_epoch_ends_as_one_left_alon
     assert [(await run.wait(timeout=120)).step for run in (moved, alone)] == [100, 100]
     assert [tower.rows for tower in events(moved, Step)[-1].towers] == [(0, 3), (3, 6), (6, 8)]
     ours, theirs, then = (
-        part(found, "weights/")
-        for found in (arrays(moved), arrays(alone), arrays(moved, "step:30"))
+        part(saved, "weights/")
+        for saved in (arrays(moved), arrays(alone), arrays(moved, "step:30"))
     )
     assert difference(ours, theirs) < 1e-5 < 1e-2 < difference(ours, then)
 

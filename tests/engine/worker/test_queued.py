@@ -1,4 +1,4 @@
-"""The queue and the end command, with real k-means workers."""
+"""The queue and the end command, with real workers."""
 
 import os
 import signal
@@ -24,33 +24,32 @@ def points(tmp_path, home):
     return tmp_path / "p.npy"
 
 
-async def in_place(run, place):
+async def queued_at(run, place):
     await until(lambda: f"number {place} in" in RunFolder(run.folder).status().phase)
     return await run.status()
 
 
-def said(run):
+def notices(run):
     return "\n".join(notice.text for notice in events(run, Notice))
 
 
-async def test_queued_runs_go_in_order_and_can_be_steered_while_they_wait(points, tmp_path):
+async def test_queued_runs_go_in_order_and_can_be_steered_while_they_wait(toy, points, tmp_path):
     hostile = "$(touch pasted) `x`"
     report = f'echo "$GPUTUI_RUN|$GPUTUI_STATE|$GPUTUI_STEP" > {tmp_path}/told; exec sleep 600'
     with claims.reserve(client.Request())[1]:
-        killed, first, second = [
-            await client.cluster(points, 3, name=name, devices=QUEUE)
-            for name in ("killed", hostile, "second")
-        ]
-        waiting = await in_place(second, 3)
+        killed = await client.cluster(points, 3, devices=QUEUE)
+        first, second = [await toy.start(name=name, devices=QUEUE) for name in (hostile, "second")]
+        waiting = await queued_at(second, 3)
         assert (waiting.state, waiting.phase.split(",")[0]) == ("queued", "waiting for the CPU")
-        assert "numba" not in Path(f"/proc/{waiting.pid}/maps").read_text()
-        os.kill((await killed.status()).pid, signal.SIGKILL)
-        await in_place(second, 2)
+        pid = (await queued_at(killed, 1)).pid
+        assert "numba" not in Path(f"/proc/{pid}/maps").read_text()
+        os.kill(pid, signal.SIGKILL)
+        await queued_at(second, 2)
 
         assert (await second.resume()).text == "already queued"
         with pytest.raises(client.InputError, match="nothing to pause yet"):
             await second.pause()
-        reply = await second.set({"kmeans.refine": False, "end.command": "exit 7"})
+        reply = await second.set({"train.epochs": 1, "end.command": "exit 7"})
         assert "when the run starts" in reply.text
         await first.set({"end.command": report, "end.timeout": 3})
         await second.stop()
@@ -60,10 +59,10 @@ async def test_queued_runs_go_in_order_and_can_be_steered_while_they_wait(points
     ends = [await run.wait(timeout=120) for run in (first, second)]
     assert [end.state for end in ends] == ["done", "done"]
     assert events(first, Ended)[0].time <= events(second, Started)[0].time
-    assert "refined" in ends[0].reason and "converged" in ends[1].reason
+    assert [end.reason for end in ends] == ["reached epoch 3", "reached epoch 1"]
 
-    await until(lambda: "end.command failed with exit code 7" in said(second))
-    await until(lambda: "end.command was killed after 3 s" in said(first))
+    await until(lambda: "end.command failed with exit code 7" in notices(second))
+    await until(lambda: "end.command was killed after 3 s" in notices(first))
     assert (tmp_path / "told").read_text() == f"{hostile}|done|{ends[0].step}\n"
     assert not (first.folder / "pasted").exists() and not claims.unavailable()
 

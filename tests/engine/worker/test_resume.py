@@ -1,4 +1,4 @@
-"""Real workers, ended in unkind ways."""
+"""Resuming after a kill, a signal, a full disk or a limit, with real workers."""
 
 import asyncio
 import csv
@@ -12,8 +12,9 @@ from gputui.engine import client
 from gputui.engine.events import Command, Decision, Ended, Notice, Started, Step
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change
-from support.runs import ENDLESS, TINY, arrays, events, reaches
+from support.runs import TINY, arrays, events, reaches
 from support.specs import identical
+from support.trainers import FOREVER, table
 from support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -31,17 +32,22 @@ def notices(run):
     return "\n".join(notice.text for notice in events(run, Notice))
 
 
-async def test_a_killed_run_resumes_and_ends_bit_for_bit_as_an_unbroken_one(corpus, tmp_path):
-    settings = TINY | {"train.steps": 900, "model.dropout": 0.2, "optimizer.lr": 0.3}
-    settings |= {"schedule.name": "cosine", "valid.every": 100, "gate.patience": 0}
+async def test_a_killed_run_resumes_and_ends_bit_for_bit_as_an_unbroken_one(trainer, tmp_path):
+    settings = {"optimizer.lr": 0.3, "schedule.name": "cosine", "gate.patience": 0}
     settings |= {"valid.fraction": 0.3, "train.batch_size": 7}
-    unbroken = await client.train(corpus, devices=TWO, settings=settings)
-    killed = await client.train(corpus, devices=TWO, settings=settings | {"sample.length": 20})
+    # A round must outlast the time between two step events.
+    settings |= trainer.choose(
+        toy={"train.steps": 240, "schedule.length": 240, "valid.every": 40, "toy.delay": 0.01},
+        lm={"train.steps": 900, "valid.every": 100, "model.dropout": 0.2},
+    )
+    samples = trainer.choose(toy={}, lm={"sample.length": 20})
+    unbroken = await trainer.start(settings, devices=TWO)
+    killed = await trainer.start(settings | samples, devices=TWO)
     folder = RunFolder(killed.folder)
 
     def beyond_a_checkpoint():
         steps, saved = events(killed, Step), folder.checkpoints.resumable()
-        return steps and steps[-1].step > saved[0].step >= 100
+        return steps and steps[-1].step > saved[0].step >= settings["valid.every"]
 
     # The worker is frozen for each look, so that the kill lands where the look was taken.
     pid = (await killed.status()).pid
@@ -97,9 +103,12 @@ async def test_three_adam_steps_and_three_more_in_a_new_process_equal_six(corpus
 
 
 async def test_a_full_disk_and_a_damaged_checkpoint_lose_only_the_steps_since_the_one_before(
-    corpus,
+    trainer, tmp_path
 ):
-    run = await client.train(corpus, settings=ENDLESS | {"model.width": 64, "gate.policy": "off"})
+    # The checkpoints must be the run's largest files.
+    (wide := tmp_path / "wide.npy").write_bytes(table(rows=100, features=20_000))
+    large = trainer.choose(toy={"data.table": wide, "toy.delay": 0.02}, lm={"model.width": 64})
+    run = await trainer.start(FOREVER | large | {"gate.policy": "off"})
     store = RunFolder(run.folder).checkpoints
     await reaches(run, step=1)
     paused = await run.pause()
@@ -123,8 +132,8 @@ async def test_a_full_disk_and_a_damaged_checkpoint_lose_only_the_steps_since_th
     assert f"steps {before.step + 1} to {status.step} were lost" in notices(run)
 
 
-async def test_a_change_saved_just_before_a_crash_is_answered_and_not_applied_again(corpus):
-    run = await client.train(corpus, settings=ENDLESS | {"valid.every": 10**6})
+async def test_a_change_saved_just_before_a_crash_is_answered_and_not_applied_again(trainer):
+    run = await trainer.start(FOREVER | {"valid.every": 10**6})
     folder = RunFolder(run.folder)
     await run.pause()
     before = folder.journal.read_bytes()

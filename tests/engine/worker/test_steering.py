@@ -11,30 +11,28 @@ from gputui.engine import client
 from gputui.engine.events import Command, Decision, Notice, Started, Step
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change
-from support.runs import ENDLESS, arrays, events, prose, reaches
+from support.runs import arrays, events, prose, reaches
 from support.specs import identical, part
+from support.trainers import FOREVER, table
 from support.waiting import until
 
 LEARNED = ("weights/", "optimizer/")
 
 
 @pytest.fixture(scope="module")
-def texts(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("texts")
-    (folder / "train.txt").write_bytes(prose())
-    (folder / "valid.txt").write_bytes(prose(300))
+def inputs(trainer, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    (folder / "train").write_bytes(trainer.data.read_bytes())
+    (folder / "valid").write_bytes(trainer.choose(toy=table(40), lm=prose(300)))
     return folder
 
 
 @pytest.fixture(scope="module")
-def run(texts):
+def run(trainer, inputs):
     async def start():
-        run = await client.train(
-            texts / "train.txt",
-            valid=texts / "valid.txt",
-            devices=client.Request(towers=2),
-            settings=ENDLESS | {"gate.policy": "off"},
-        )
+        files = {trainer.data_key: inputs / "train", "data.valid": inputs / "valid"}
+        settings = FOREVER | files | {"gate.policy": "off"}
+        run = await trainer.start(settings, devices=client.Request(towers=2))
         await reaches(run, "running", step=5)
         await run.pause()
         return run
@@ -52,13 +50,13 @@ async def train_a_little(run):
 
 
 async def test_pause_holds_the_step_and_repeating_a_command_is_harmless(run):
-    held = await run.status()
-    await until(lambda: RunFolder(run.folder).status().time > held.time, "another heartbeat")
-    assert await run.pause() == client.Reply(held.step, "already paused")
-    assert (held.state, events(run, Step)[-1].step) == ("paused", held.step)
-    assert await run.resume() == client.Reply(held.step, "resumed")
+    paused = await run.status()
+    await until(lambda: RunFolder(run.folder).status().time > paused.time, "another heartbeat")
+    assert await run.pause() == client.Reply(paused.step, "already paused")
+    assert (paused.state, events(run, Step)[-1].step) == ("paused", paused.step)
+    assert await run.resume() == client.Reply(paused.step, "resumed")
     assert (await run.resume()).text == "already running"
-    assert (await train_a_little(run)).step > held.step
+    assert (await train_a_little(run)).step > paused.step
 
 
 async def test_the_worker_is_detached_and_listens_on_no_socket(run):
@@ -67,7 +65,7 @@ async def test_the_worker_is_detached_and_listens_on_no_socket(run):
     assert psutil.Process(pid).net_connections("all") == []
 
 
-async def test_a_rate_that_is_set_is_used_written_down_and_survives_a_restart(run):
+async def test_a_learning_rate_that_is_set_is_used_written_down_and_survives_a_restart(run):
     await run.set({"optimizer.lr": 1e-4})
     for bad in (float("nan"), -1):
         with pytest.raises(client.InputError, match="optimizer.lr must be"):
@@ -103,16 +101,20 @@ async def test_reload_applies_all_of_the_files_edits_or_none(run):
     assert (await run.reload()).text == "reload: nothing has changed"
 
 
-async def test_edited_data_counts_only_after_a_reload(run, texts):
+async def test_edited_data_counts_only_after_a_reload(run, trainer, inputs):
+    harder, too_small, longer = trainer.choose(
+        toy=(table(40, noise=5), table(2), table(900)),
+        lm=(prose(300).upper(), b"short", prose(7000)),
+    )
     best = (await run.status()).best_loss
-    (texts / "valid.txt").write_bytes(prose(300).upper())
-    (texts / "train.txt").write_bytes(b"short")
+    (inputs / "valid").write_bytes(harder)
+    (inputs / "train").write_bytes(too_small)
     await train_a_little(run)
     assert (await run.status()).best_loss <= best
     with pytest.raises(client.InputError, match="too small"):
         await run.reload()
 
-    (texts / "train.txt").write_bytes(prose(7000))
+    (inputs / "train").write_bytes(longer)
     await run.reload()
     assert "re-scored" in events(run, Decision)[-1].reason
     assert "new epoch" in events(run, Notice)[-1].text
@@ -128,9 +130,9 @@ async def test_commands_sent_at_once_are_each_answered_once(run):
 
 
 async def test_the_worker_checks_for_itself_what_it_finds_in_its_inbox(run):
-    order = Change("set", {"model.width": 3})
-    RunFolder(run.folder).inbox.put(order)
-    (answer,) = await until(lambda: [e for e in events(run, Command) if e.id == order.id])
+    command = Change("set", {"model.width": 3})
+    RunFolder(run.folder).inbox.put(command)
+    (answer,) = await until(lambda: [e for e in events(run, Command) if e.id == command.id])
     assert not answer.ok and "model.width cannot change" in answer.reason
 
 
@@ -167,16 +169,16 @@ async def test_a_rejected_round_is_accepted_anyway_with_a_worker_or_without(run)
     names, before = await run.kept([first, second]), await run.status()
     assert all(name.endswith(".rejected") for name in names)
 
-    async def is_best(name, decision, rate):
-        for wanted in ("best", "latest"):
-            assert identical(*(part(arrays(run, n), *LEARNED) for n in (name, wanted)))
+    async def is_best(name, decision, learning_rate):
+        for checkpoint in ("best", "latest"):
+            assert identical(*(part(arrays(run, n), *LEARNED) for n in (name, checkpoint)))
         status, line = await run.status(), events(run, Decision)[-1]
         assert (status.step, status.best_loss, status.lr) == (
             before.step,
             decision.valid_loss,
-            rate,
+            learning_rate,
         )
-        assert (line.accepted, line.round, line.lr) == (True, decision.round, rate)
+        assert (line.accepted, line.round, line.lr) == (True, decision.round, learning_rate)
         assert identical(arrays(run, *await run.kept([line])), arrays(run, "best"))
 
     assert "halving undone" in (await run.accept(first.round)).text

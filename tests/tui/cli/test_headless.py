@@ -9,7 +9,8 @@ import pytest
 
 from gputui.engine import client
 from support.command import gputui, json_lines
-from support.runs import ENDLESS, GPUTUI, flags, reaches
+from support.runs import GPUTUI, reaches
+from support.trainers import FOREVER
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -25,8 +26,8 @@ async def keeps_going(run):
     return await reaches(run, "running", step=(await run.status()).step + 50)
 
 
-async def test_only_the_command_that_set_a_run_going_stops_it_when_interrupted(corpus):
-    starter = following("train", corpus, "--name", "a", *flags(ENDLESS), until="step")
+async def test_only_the_command_that_set_a_run_going_stops_it_when_interrupted(trainer):
+    starter = following("train", "--name", "a", *trainer.flags(FOREVER), until="step")
     run = await client.open_run("a")
     starter.send_signal(signal.SIGHUP)
     starter.communicate(timeout=120)
@@ -59,13 +60,14 @@ async def test_only_the_command_that_set_a_run_going_stops_it_when_interrupted(c
     assert json.loads(gputui("list", "--json").stdout) == []
 
 
-def test_a_loss_that_stays_non_finite_exits_1_with_valid_json(corpus):
-    done = gputui("train", corpus, *flags(ENDLESS | {"optimizer.lr": 1e38}), expect=1)
+def test_a_loss_that_stays_non_finite_exits_1_with_valid_json(trainer):
+    done = gputui("train", *trainer.flags(FOREVER | {"optimizer.lr": 1e38}), expect=1)
     events = json_lines(done.stdout)
     rejections = [e for e in events if e["event"] == "decision" and not e["accepted"]]
     assert [event["valid_loss"] for event in rejections] == [None] * 5
     assert events[-1]["state"] == "failed"
-    assert "non-finite loss on tower 0 (CPU 0) at step" in events[-1]["reason"]
+    where = trainer.choose(toy="", lm=" on tower 0 (CPU 0)")
+    assert f"non-finite loss{where} at step" in events[-1]["reason"]
     assert "Traceback" not in done.stderr
 
 

@@ -11,11 +11,10 @@ from sklearn.datasets import load_digits
 
 from gputui import sample_data
 from support.command import gputui, json_lines
-from support.marks import slow
 from support.pairs import SMALL, sources, write_pairs
 from support.runs import flags
 
-OUTSIDER = """
+USE_THE_EXPORT = """
 import json, sys
 sys.modules["gputui"] = None
 import keras, numpy as np, tensorflow as tf
@@ -73,13 +72,18 @@ def test_with_defaults_digits_are_told_apart_by_the_mlp_and_by_a_users_model(fol
     assert scores["accuracy"] >= 0.97 and scores["labels"] == 450
 
 
-@pytest.mark.parametrize("name", ["cnn", *slow("mlp")])
+def test_a_users_model_is_trained_and_then_evaluated_from_the_runs_own_copy_of_it(cnn):
+    assert cnn["accuracy"] > 0.5 and cnn["labels"] == 450
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("name", ["cnn", "mlp"])
 def test_exports_give_the_same_outputs_where_gputui_cannot_be_imported(request, folder, name):
-    own, out = request.getfixturevalue(name), folder / f"{name}-out"
-    assert own["accuracy"] > 0.5
+    scores, out = request.getfixturevalue(name), folder / f"{name}-out"
+    assert scores["accuracy"] > 0.5
     gputui("export", name, "--model", out)
-    said = subprocess.check_output([sys.executable, "-c", OUTSIDER, out], cwd=folder)
-    assert json.loads(said) == pytest.approx([own["loss"], own["accuracy"]], abs=1e-5)
+    output = subprocess.check_output([sys.executable, "-c", USE_THE_EXPORT, out], cwd=folder)
+    assert json.loads(output) == pytest.approx([scores["loss"], scores["accuracy"]], abs=1e-5)
     if name == "cnn":
         assert "Conv2D" in (out / "source/digits_cnn.py").read_text()
     assert "holds other things" in gputui("export", name, "--model", folder, expect=2).stderr
@@ -87,9 +91,9 @@ def test_exports_give_the_same_outputs_where_gputui_cannot_be_imported(request, 
 
 @pytest.mark.soak
 def test_verify_attributes_a_difference_to_dropout_and_batch_normalisation(cnn):
-    found = json.loads(gputui("verify", "cnn", "--json").stdout)
-    assert (found["resume"]["holds"], found["resume"]["difference"]) == (True, 0)
-    towers = found["towers"]
+    findings = json.loads(gputui("verify", "cnn", "--json").stdout)
+    assert (findings["resume"]["holds"], findings["resume"]["difference"]) == (True, 0)
+    towers = findings["towers"]
     assert towers["cause"] == "dropout and batch normalisation"
     assert towers["difference"] > 1e-5 > towers["difference_without"]
 
@@ -107,31 +111,35 @@ def test_verify_fails_on_unseeded_randomness_and_names_its_line(folder):
     )
     words = flags({"model.name": "noisy.py:build", "train.steps": 2})
     gputui("train", "--frames", "digits.npz", "--name", "noisy", *words, cwd=folder)
-    said = gputui("verify", "noisy", "--towers", "2", expect=1).stdout
-    assert "FAILED  a kill" in said and "unseeded randomness" in said and "noisy.py, line 4" in said
+    output = gputui("verify", "noisy", "--towers", "2", expect=1).stdout
+    assert (
+        "FAILED  a kill" in output
+        and "unseeded randomness" in output
+        and "noisy.py, line 4" in output
+    )
 
 
-def test_a_hook_that_raises_fails_the_run_and_its_fix_is_picked_up(folder, corpus):
-    (folder / "engine.py").write_text("open(__file__ + '.ran', 'w')\nLIMIT = 4\n")
-    (folder / "hooks.py").write_text(
+def test_a_hook_that_raises_fails_the_run_which_resumes_once_it_is_fixed(trainer, tmp_path):
+    (tmp_path / "engine.py").write_text("open(__file__ + '.ran', 'w')\nLIMIT = 4\n")
+    (tmp_path / "hooks.py").write_text(
         "import engine\ndef after_batch(run):\n    run.log('n', 1 / (run.step - engine.LIMIT))\n"
     )
     settings = {"train.hooks": "hooks.py", "train.steps": 6, "checkpoint.every": 2}
-    failed = gputui("train", corpus, "--name", "hooked", *flags(settings), expect=1, cwd=folder)
+    failed = gputui("train", "--name", "hooked", *trainer.flags(settings), expect=1, cwd=tmp_path)
     assert "hooks.py, line 3, in after_batch: ZeroDivisionError" in of(failed, "ended")[0]["reason"]
 
-    (folder / "engine.py.ran").unlink()
+    (tmp_path / "engine.py.ran").unlink()
     for words in (["list"], ["status", "hooked"], ["export", "hooked", "--metrics", "m.csv"]):
-        gputui(*words, cwd=folder)
+        gputui(*words, cwd=tmp_path)
     gputui("watch", "hooked", "--headless", expect=1)
-    assert not (folder / "engine.py.ran").exists()
+    assert not (tmp_path / "engine.py.ran").exists()
 
-    (folder / "engine.py").write_text("LIMIT = 7\n")
+    (tmp_path / "engine.py").write_text("LIMIT = 7\n")
     resumed = gputui("resume", "hooked")
     assert (of(resumed, "started")[0]["step"], of(resumed, "ended")[0]["step"]) == (2, 6)
     assert of(resumed, "logged")[-1]["metrics"] == {"n": -1}
     source = json.loads(gputui("status", "hooked", "--json").stdout)["folder"] + "/source/engine.py"
-    assert (folder / source).read_text() == "LIMIT = 7\n"
+    assert (tmp_path / source).read_text() == "LIMIT = 7\n"
 
 
 @pytest.mark.soak

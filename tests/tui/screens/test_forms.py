@@ -11,7 +11,7 @@ from gputui.tui.screens.new_run import NewRunForm
 from gputui.tui.widgets.fields import complete_path
 from support import cards as simulated
 from support.runs import events, prose, reaches
-from support.waiting import until
+from support.waiting import DEADLINE, until
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -92,7 +92,7 @@ async def test_k_means_is_started_forked_from_a_round_and_moved(here, dashboard)
         await viewer.press("9", "enter")
         await viewer.sees("Data check")
         await viewer.press("enter")
-        await viewer.sees("✓ done", "RunHeader")
+        await viewer.sees("✓ done", "RunHeader", deadline=DEADLINE)  # kernels may need compiling
         parent = await client.open_run("points")
         lloyd = events(parent, Decision)[0]
 

@@ -169,6 +169,7 @@ async def test_a_real_run_fills_the_screen_and_p_pauses_and_resumes_it(home, tmp
     devices = client.Request(towers=2)
     run = await client.cluster(tmp_path / "flat.npy", 6, devices=devices, settings=endless)
     async with dashboard(run) as viewer:
+        await reaches(run, "running", step=1)
         await viewer.sees("6 clusters", "ClusterSizes")
         await viewer.sees("k 6 points 20,000 inertia", "RunHeader")
         await viewer.until(lambda: colors_of(viewer, "InertiaChart", "[⠁-⣿]"), "a curve")

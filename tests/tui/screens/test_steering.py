@@ -9,13 +9,14 @@ from gputui.engine import client
 from gputui.engine.config import document
 from gputui.engine.events import Command, Decision
 from support.runs import ENDLESS, events, reaches
-from support.waiting import until
+from support.trainers import FOREVER
+from support.waiting import DEADLINE, until
 
 
 @pytest.fixture(scope="module")
-def shared_run(corpus):
+def shared_run(trainer):
     devices = client.Request(towers=2)
-    run = asyncio.run(client.train(corpus, name="steered", devices=devices, settings=ENDLESS))
+    run = asyncio.run(trainer.start(FOREVER, name="steered", devices=devices))
     yield run
     asyncio.run(run.stop())
 
@@ -27,9 +28,10 @@ async def run(shared_run):
     return shared_run
 
 
-async def test_a_live_run_fills_the_screen(run, dashboard):
+async def test_a_live_run_fills_the_screen(run, trainer, dashboard):
+    model = trainer.choose(toy="linear", lm="mlstm")
     async with dashboard(run) as viewer:
-        await viewer.sees("steered · mlstm · mirrored × 2 loss ")
+        await viewer.sees(f"steered · {model} · mirrored × 2 loss ")
         await viewer.sees("0 CPU 0 0–3", "TowerTable")
         await viewer.sees("1 CPU 1 4–7", "TowerTable")
         await viewer.sees("round train valid", "Ledger")
@@ -134,7 +136,7 @@ async def test_edits_are_kept_for_later_or_discarded(run, dashboard, editor, mon
 
 @pytest.mark.soak
 async def test_a_is_answered_by_one_low_priority_process_that_ends_with_the_dashboard(
-    run, dashboard
+    corpus, home, dashboard
 ):
     def query_processes():
         children = psutil.Process().children()
@@ -142,11 +144,13 @@ async def test_a_is_answered_by_one_low_priority_process_that_ends_with_the_dash
             c for c in children if c.status() != "zombie" and c.cmdline()[-1].endswith(".query")
         ]
 
+    run = await client.train(corpus, settings=ENDLESS)
+    await reaches(run, "running", step=1)
     first = (await run.pause()).step
     async with dashboard(run) as viewer:
         await viewer.sees("paused", "RunHeader")
         await viewer.press("a", *"[/b] q", "enter")
-        await viewer.sees(f"answered by step {first:,}, the latest")
+        await viewer.sees(f"answered by step {first:,}, the latest", deadline=DEADLINE)
         (process,) = query_processes()
         assert process.nice() > psutil.Process().nice()
         await run.resume()
@@ -186,7 +190,7 @@ async def test_a_round_of_the_ledger_is_accepted_anyway_or_rolled_back_to(run, d
         await viewer.sees("rolled back on request", "Ledger")
 
 
-async def test_s_stops_only_once_confirmed_and_p_starts_the_run_again(run, dashboard):
+async def test_s_stops_only_once_confirmed_and_p_starts_the_run_again(run, trainer, dashboard):
     async with dashboard(run) as viewer:
         await viewer.press("s")
         await viewer.sees("Stop steered?")
@@ -196,6 +200,8 @@ async def test_s_stops_only_once_confirmed_and_p_starts_the_run_again(run, dashb
         await viewer.sees("■ stopped", "RunHeader")
         stopped = await run.wait()
         await viewer.press("p")
-        await viewer.sees("◐ starting", "RunHeader")
+        if trainer.task == "lm":  # the toy may start between two of the dashboard's polls
+            await viewer.sees("◐ starting", "RunHeader")
+        await viewer.loses("■ stopped", "RunHeader")
         await reaches(run, "running", step=stopped.step + 1)
         await viewer.sees("● running", "RunHeader")
