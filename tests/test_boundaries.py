@@ -20,8 +20,8 @@ def test_the_import_contracts_hold():
         ("gputui.tui.app", {"tensorflow", "keras", "cupy", "numba"}),
         ("gputui.tui.cli.root", {"tensorflow", "keras", "cupy", "numba", "textual"}),
         ("gputui.engine.client", {"tensorflow", "keras", "cupy", "numba", "textual", "rich"}),
-        ("gputui.engine.worker.lifecycle", {"tensorflow", "textual"}),
-        ("gputui.engine.kmeans", {"tensorflow", "keras", "textual", "cupy", "sklearn"}),
+        ("gputui.engine.worker.lifecycle", {"tensorflow", "numba", "textual"}),
+        ("gputui.engine.kmeans.estimator", {"tensorflow", "keras", "textual", "cupy", "sklearn"}),
         ("gputui.engine.training.loop", {"tensorflow", "textual"}),
     ],
 )

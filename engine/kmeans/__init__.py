@@ -5,6 +5,18 @@
 search in the caller's process, and the k-means task runs one in a worker.
 """
 
-from gputui.engine.kmeans.estimator import KMeans
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gputui.engine.kmeans.estimator import KMeans
 
 __all__ = ["KMeans"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import `KMeans` on first use, so that clients can read `config` without loading Numba."""
+    if name != "KMeans":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from gputui.engine.kmeans.estimator import KMeans
+
+    return KMeans
