@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.jobs import Arrays
-from gputui.engine.kmeans.towers import Backend, ShardedPoints
 from gputui.engine.queries import Answer, Question
 from gputui.engine.runs.export_files import atomic_file, csv_cell
 from gputui.engine.tasks.kmeans.data import CENTROIDS, KMeansRun
@@ -37,6 +36,8 @@ class KMeansQuestions(TaskQuestions):
         return LabelPoints(path_to_text(target))
 
     def answer(self, question: LabelPoints, checkpoint: LoadedCheckpoint, answer: Answer) -> None:
+        from gputui.engine.kmeans.towers import Backend, ShardedPoints  # this loads Numba
+
         spec: KMeansRun = checkpoint.spec
         centroids = checkpoint.arrays[CENTROIDS]
         points = spec.data.points.open(checkpoint.folder.data)

@@ -22,6 +22,7 @@ async def parent(trainer, tmp_path_factory):
     other.write_bytes(trainer.choose(toy=table(40), lm=prose(300)))
     decay = {"schedule.name": "exponential", "schedule.half_life": 2, "data.sets.other": other}
     settings = decay | {"train.epochs": 7, "model.dropout": 0.1, "gate.policy": "off"}
+    settings |= trainer.choose(toy={"optimizer.lr": 1e-4}, lm={})  # so that each epoch is the best
     run = await trainer.start(settings, name="parent")
     assert (await run.wait()).state == "done"
     return run
