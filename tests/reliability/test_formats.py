@@ -98,9 +98,14 @@ async def test_a_copy_from_before_the_first_checkpoint_takes_commands_and_starts
 
 
 @pytest.mark.parametrize("fixture", IN_ORDER + slow(*RACING))
-async def test_an_old_training_exports_its_model_and_resumes(fixture, home, tmp_path):
-    run = await copied(fixture, home)
-    await run.export_model(tmp_path / "model")
-    assert (tmp_path / "model" / "model.keras").is_file()
+async def test_an_old_training_resumes(fixture, home):
     tolerance = 0.02 if fixture in RACING else 1e-4
-    await goes_on_as_under_its_own_release(run, EXPECTED[fixture], tolerance)
+    await goes_on_as_under_its_own_release(
+        await copied(fixture, home), EXPECTED[fixture], tolerance
+    )
+
+
+@pytest.mark.parametrize("fixture", [f if f.endswith("frames") else slow(f)[0] for f in TRAINED])
+async def test_an_old_training_exports_its_model(fixture, home, tmp_path):
+    await (await copied(fixture, home)).export_model(tmp_path / "model")
+    assert (tmp_path / "model" / "model.keras").is_file()

@@ -47,7 +47,7 @@ async def test_it_queues_is_steered_and_loads_no_framework(toy):
     gputui("set", "table", "optimizer.lr=0.125", "toy.delay=0.5")
     assert status("table").items() >= {"state": "paused", "lr": 0.125}.items()
     assert (await run.config()).toy.delay == 0.5
-    assert "no use for kmeans.k" in gputui("set", "table", "kmeans.k=2", expect=2).stderr
+    assert "no use for kmeans.tol" in gputui("set", "table", "kmeans.tol=1", expect=2).stderr
     gputui("stop", "table")
     assert (await run.status()).state == "stopped"
 
@@ -59,7 +59,7 @@ async def test_it_resumes_bit_for_bit_after_a_kill(toy):
     os.kill((await reaches(killed, step=20)).pid, signal.SIGKILL)
     gputui("wait", "killed", expect=1)
 
-    limit = (await killed.status()).step + 500  # well beyond the last heartbeat
+    limit = (await killed.status()).step + 400  # well beyond the last heartbeat
     gputui("resume", "killed", "--set", f"train.steps={limit}", "--set", "toy.delay=0")
     settings |= {"train.steps": limit, "toy.delay": 0}
     gputui("train", "--name", "unbroken", "--towers", 2, *toy.flags(settings))

@@ -105,25 +105,34 @@ EXPORTS = {
     **dict.fromkeys(TRANSLATION, export_translation),
     "classifier": export_classifier,
 }
-SLOW = ["lstm", "transformer", "attending-lstm", "plain-lstm"]
+QUICK = ["mlstm", SENTENCEPIECE, "classifier"]
+"""One model of each task. They are exported together, and the others only under `make soak`."""
+
+
+def cases(*names):
+    return [name if name in QUICK else slow(name)[0] for name in names]
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory):
-    return tmp_path_factory.mktemp("exports")
+def export(tmp_path_factory):
+    """Returns a model's export folder and our own outputs, exporting it on the first call."""
+    exports = {}
+
+    def export(name):
+        if name not in exports:
+            root = tmp_path_factory.mktemp("exports")
+            exports.update(export_and_use(root, QUICK if name in QUICK else [name]))
+        return exports[name]
+
+    return export
 
 
-@pytest.fixture(scope="module")
-def ours(root):
-    return exported(root, [name for name in EXPORTS if name not in SLOW])
-
-
-def exported(root, names):
-    """Our own outputs by model, once one process without gputui has used these exports."""
-    ours = {}
+def export_and_use(root, names):
+    """Exports these models, and has one process without gputui use them all."""
+    exports = {}
     for name in names:
         (root / name).mkdir()
-        ours[name] = EXPORTS[name](name, root / name)
+        exports[name] = root / name, EXPORTS[name](name, root / name)
     examples = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
     for number, (name, code) in enumerate(zip(EXAMPLES, examples, strict=False)):
         if name in names:
@@ -131,52 +140,64 @@ def exported(root, names):
     command = [sys.executable, "-P", export_user.__file__, root]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr[-3000:]
-    return ours
+    return exports
 
 
 def about(folder):
     return json.loads((folder / "about.json").read_text())
 
 
-@pytest.mark.parametrize("name", [*(name for name in EXPORTS if name not in SLOW), *slow(*SLOW)])
-def test_both_formats_give_our_outputs_where_gputui_cannot_be_imported(request, tmp_path, name):
-    root = tmp_path if name in SLOW else request.getfixturevalue("root")
-    ours = exported(root, [name]) if name in SLOW else request.getfixturevalue("ours")
-    found = np.load(root / name / "found.npz")
-    assert {key.split()[0] for key in found} == {"keras", "saved"}
-    for key, array in found.items():
-        expected = ours[name][key.split()[-1]]
+def printed_by_example(folder, number):
+    return (folder / f"example{number}.out").read_text("utf-8").split()
+
+
+@pytest.mark.parametrize("name", cases(*EXPORTS))
+def test_both_formats_give_our_outputs_where_gputui_cannot_be_imported(export, name):
+    folder, ours = export(name)
+    theirs = np.load(folder / "found.npz")
+    assert {key.split()[0] for key in theirs} == {"keras", "saved"}
+    for key, array in theirs.items():
+        expected = ours[key.split()[-1]]
         assert array.shape == expected.shape and expected.std() > 0.1, key
         np.testing.assert_allclose(array, expected, rtol=0, atol=1e-4, err_msg=key)
 
 
-def test_the_examples_in_the_docs_print_what_our_models_predict(ours, root):
-    printed = [
-        (root / name / f"example{number}.out").read_text("utf-8").split()
-        for number, name in enumerate(EXAMPLES)
-    ]
-    assert printed[0] == printed[1] == [str(ours["mlstm"]["logits"][0, -1].argmax())]
-    pieces, words = ours[SENTENCEPIECE], ours["attending-gru"]
-    assert printed[2] == pieces["vocabularies"][1].decode(pieces["translations"][0]).split()
-    assert printed[3] == [words["vocabularies"][1].tokens[words["logits"][0, 0].argmax()]]
+def test_the_examples_in_the_docs_print_what_our_models_predict(export):
+    folder, ours = export("mlstm")
+    likeliest = [str(ours["logits"][0, -1].argmax())]
+    assert printed_by_example(folder, 0) == printed_by_example(folder, 1) == likeliest
+    folder, ours = export(SENTENCEPIECE)
+    translation = ours["vocabularies"][1].decode(ours["translations"][0])
+    assert printed_by_example(folder, 2) == translation.split()
 
 
-@pytest.mark.parametrize("name", ["attending-gru", SENTENCEPIECE])
-def test_vocabularies_are_listed_by_id(ours, root, name):
-    for side, vocabulary in zip(("source", "target"), ours[name]["vocabularies"], strict=True):
-        said = about(root / name)["vocabulary"][side]
-        lines = (root / name / said["tokens"]).read_text("utf-8").splitlines()
-        assert lines == list(vocabulary.tokens) and said["size"] == len(lines)
-        assert (root / name / f"{side}.model").exists() == (name == SENTENCEPIECE)
+@pytest.mark.soak
+def test_the_example_with_whole_words_prints_what_our_model_predicts(export):
+    folder, ours = export("attending-gru")
+    likeliest = ours["vocabularies"][1].tokens[ours["logits"][0, 0].argmax()]
+    assert printed_by_example(folder, 3) == [likeliest]
 
 
-def test_about_says_which_lengths_each_format_takes(ours, root):
-    for name, length in {"mlstm": 64, "gru": None}.items():
-        said = about(root / name)
-        assert said["inputs"] == {"bytes": {"shape": [None, length], "dtype": "int32"}}
-        assert said["outputs"] == {"logits": {"shape": [None, length, 256], "dtype": "float32"}}
-        assert said["signatures"]["serve"]["inputs"]["bytes"]["shape"] == [None, None]
-    assert about(root / "classifier")["classes"] == list("abcde")
+@pytest.mark.parametrize("name", cases("attending-gru", SENTENCEPIECE))
+def test_vocabularies_are_listed_by_id(export, name):
+    folder, ours = export(name)
+    for side, vocabulary in zip(("source", "target"), ours["vocabularies"], strict=True):
+        described = about(folder)["vocabulary"][side]
+        lines = (folder / described["tokens"]).read_text("utf-8").splitlines()
+        assert lines == list(vocabulary.tokens) and described["size"] == len(lines)
+        assert (folder / f"{side}.model").exists() == (name == SENTENCEPIECE)
+
+
+@pytest.mark.parametrize("name", cases("mlstm", "gru"))
+def test_about_says_which_lengths_each_format_takes(export, name):
+    described, length = about(export(name)[0]), {"mlstm": 64, "gru": None}[name]
+    assert described["inputs"] == {"bytes": {"shape": [None, length], "dtype": "int32"}}
+    assert described["outputs"] == {"logits": {"shape": [None, length, 256], "dtype": "float32"}}
+    assert described["signatures"]["serve"]["inputs"]["bytes"]["shape"] == [None, None]
+
+
+def test_about_lists_a_classifiers_classes(export):
+    assert about(export("classifier")[0])["classes"] == list("abcde")
 
 
 def test_named_inputs_and_outputs_keep_their_names(tmp_path):

@@ -44,7 +44,7 @@ def test_muon_ends_alike_on_one_tower_and_on_three_and_resumes_bit_for_bit(make_
     assert identical(three.finish().arrays, unbroken)
 
 
-@pytest.mark.parametrize("variant", [{"train.accumulate": 3}, {"train.compile": True}])
+@pytest.mark.parametrize("variant", [{"train.accumulate": 3}, *slow({"train.compile": True})])
 def test_passes_and_compiling_leave_the_step_the_same(make_job, variant):
     plain, varied = make_job(SGD).finish(), make_job(SGD | variant, towers=2).finish()
     assert difference(plain.arrays, varied.arrays) < 1e-5

@@ -8,6 +8,7 @@ import tensorflow as tf
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Notice, Step
 from gputui.engine.jobs import Snapshot
+from support.marks import slow
 from support.specs import difference, identical, part
 
 DOWNPOUR = {"train.mode": "downpour"}
@@ -53,7 +54,7 @@ def last_towers(driver):
     "variant",
     [
         {"model.dropout": 0.3, "optimizer.name": "adamw", "optimizer.lr": 0.01},
-        {"model.name": "transformer", "train.accumulate": 2, "train.compile": True},
+        *slow({"model.name": "transformer", "train.accumulate": 2, "train.compile": True}),
     ],
 )
 def test_one_learner_equals_one_mirrored_tower(make_job, variant):
