@@ -27,7 +27,7 @@ def check_metric_name(name: object) -> str:
 
 
 @dataclass
-class _Exchange:
+class _SharedState:
     """Holds what passes between `Hooks` and its context, other than public attributes."""
 
     plan: Batches | None = None
@@ -38,7 +38,7 @@ class _Exchange:
 class HookContext:
     """Shows a hook the state of the run. Every hook receives the same, updated object."""
 
-    def __init__(self, model: Any, config: TrainingConfig, exchange: _Exchange) -> None:
+    def __init__(self, model: Any, config: TrainingConfig, shared: _SharedState) -> None:
         self.model = model
         self.config = config
         self.step = 0
@@ -47,13 +47,13 @@ class HookContext:
         self.set = "train"
         self.position = 0
         self.loss: float | None = None
-        self._exchange = exchange
+        self._shared = shared
         self._metric_names: set[str] = set()
 
     @property
     def batch(self) -> Batch | None:
         """The current batch, or None in a hook that is not about one batch."""
-        plan = self._exchange.plan
+        plan = self._shared.plan
         return None if plan is None else plan[self.position]
 
     def log(self, name: str, value: Any) -> None:
@@ -61,11 +61,11 @@ class HookContext:
         self._metric_names.add(check_metric_name(name))
         if len(self._metric_names) > MAX_METRICS:
             raise ValueError(f"hooks may log up to {MAX_METRICS} different metrics")
-        self._exchange.logged[name].append(float(value))
+        self._shared.logged[name].append(float(value))
 
     def stop(self, reason: str = "") -> None:
         """Ends the run once the steps under way have finished."""
-        self._exchange.stop_reason = f"stopped by a hook: {reason}"[:300].removesuffix(": ")
+        self._shared.stop_reason = f"stopped by a hook: {reason}"[:300].removesuffix(": ")
 
 
 class Hooks:
@@ -77,15 +77,15 @@ class Hooks:
             name: [getattr(module, name) for module in modules if hasattr(module, name)]
             for name in HOOKS
         }
-        self._exchange = _Exchange()
-        self._context = HookContext(model, spec.config, self._exchange)
+        self._shared = _SharedState()
+        self._context = HookContext(model, spec.config, self._shared)
 
     def __contains__(self, name: str) -> bool:
         return bool(self._functions[name])
 
     @property
     def stop_reason(self) -> str | None:
-        return self._exchange.stop_reason
+        return self._shared.stop_reason
 
     def configure(self, config: TrainingConfig) -> None:
         self._context.config = config
@@ -102,12 +102,12 @@ class Hooks:
     def call(self, name: str, loss: float | None = None, plan: Batches | None = None) -> None:
         """Calls each function of this name. `plan` holds the current batch, if there is one."""
         for function in self._functions[name]:
-            self._context.loss, self._exchange.plan = loss, plan
+            self._context.loss, self._shared.plan = loss, plan
             function(self._context)
 
     def report(self, step: int) -> Logged | None:
         """Returns the mean of each metric logged since the last report, if there are any."""
-        logged, self._exchange.logged = self._exchange.logged, defaultdict(list)
+        logged, self._shared.logged = self._shared.logged, defaultdict(list)
         means = {name: sum(values) / len(values) for name, values in logged.items()}
         finite = {name: mean if math.isfinite(mean) else None for name, mean in means.items()}
         return Logged(step=step, metrics=finite) if logged else None

@@ -25,9 +25,8 @@ class Rounds:
     def __init__(
         self, spec: TrainingRun, progress: TrainingProgress, mode: Mode, hooks: Hooks
     ) -> None:
-        self._code_checksum = (
-            zlib.crc32(msgspec.json.encode(spec.code)) if spec.config.model.own else 0
-        )
+        model_code = msgspec.json.encode(spec.code) if spec.config.model.own else b""
+        self._code_checksum = zlib.crc32(model_code)
         self._progress = progress
         self._mode = mode
         self._hooks = hooks

@@ -82,11 +82,8 @@ class MirroredStep:
         if not defer_update:
             self._train_state.apply(update)
 
-        return (
-            self._table(towers, norm),
-            list(local(towers.state)),
-            update if defer_update else None,
-        )
+        table, next_states = self._table(towers, norm), list(local(towers.state))
+        return table, next_states, update if defer_update else None
 
     def score_step(self, shards: list[Batch], states: States) -> tuple[Tensor, States]:
         """Runs the forward pass only. Returns each tower's sums, and the next carried states."""
