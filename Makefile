@@ -3,6 +3,7 @@
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 VENV ?= .venv
+FRAMEWORKS ?= .venv-frameworks
 JOBS ?= 2
 BIN := $(VENV)/bin
 # The gpu extra is some gigabytes of CUDA libraries, so it comes only where there is a driver.
@@ -11,19 +12,23 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 # The tests start hundreds of processes, and each would compile any source that lacks bytecode.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -P -m pytest
 
-.PHONY: demo install test soak lint check clean
+.PHONY: demo install frameworks test soak lint check clean
 
 demo: install
 	@$(BIN)/gputui demo $(ARGS)
 
 install: $(VENV)/.installed$(GPU)
 
+# A user's environment, with nothing of gputui in it, for the tests of `gputui run`. PyTorch can be
+# a download of some gigabytes, so `make test` does not ask for it, and skips those tests without it.
+frameworks: $(FRAMEWORKS)/.installed
+
 # Files go out in order, so the last are short ones. By default, xdist would send last the files
 # with the fewest tests, which are the slowest.
 test: $(VENV)/.dev
 	$(PYTEST) --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
-soak: $(VENV)/.dev
+soak: $(VENV)/.dev frameworks
 	$(PYTEST) -m 'soak and not gpu' $(ARGS)
 
 lint: $(VENV)/.dev
@@ -34,7 +39,7 @@ lint: $(VENV)/.dev
 check: lint test
 
 clean:
-	rm -rf $(VENV) dist .mypy_cache .pytest_cache .ruff_cache .hypothesis
+	rm -rf $(VENV) $(FRAMEWORKS) dist .mypy_cache .pytest_cache .ruff_cache .hypothesis
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "gputui needs Python 3.11 or later: try make PYTHON=..." >&2; exit 2; }
@@ -50,4 +55,9 @@ $(VENV)/.installed$(GPU): pyproject.toml constraints.txt | $(BIN)/pip
 
 $(VENV)/.dev: $(VENV)/.installed$(GPU)
 	@$(PIP) --editable ".[dev]"
+	@touch $@
+
+$(FRAMEWORKS)/.installed: tests/frameworks.txt
+	$(PYTHON) -m venv $(FRAMEWORKS)
+	$(FRAMEWORKS)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@

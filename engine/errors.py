@@ -22,6 +22,10 @@ class NoAnswer(GputuiError):
     exit_code = 4
 
 
+class ProgramFailed(GputuiError):
+    """A user's program has failed. Its own output has the details, so no traceback is added."""
+
+
 def describe_os_error(error: OSError) -> str:
     """Returns an OSError's message, preceded by its file name if it has one."""
     cause = error.strerror or str(error)

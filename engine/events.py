@@ -27,6 +27,8 @@ class Started(BaseEvent, kw_only=True):
     step: Count
     host: str = ""
     devices: list[str] = []
+    rewind: bool = False
+    """True if no new worker has started, and the run has only gone back to `step`."""
 
 
 class Tower(msgspec.Struct, kw_only=True):

@@ -50,6 +50,14 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     """k-means: the inertia of the best centroids, or of the latest before the first decision."""
     n_points: int | None = None
     k: int | None = None
+    framework: str | None = None
+    """Scripts: what it trains with, if an agent has seen that."""
+    controls: dict[str, str] = {}
+    """Scripts: for each way of steering, an empty string if it works now, or else why not."""
+    lost_by_stop: str = ""
+    """The work that a stop would lose now, in words. It is empty if a stop saves everything."""
+    exit_code: int | None = None
+    """Scripts: how the command ended. Death by a signal gives 128 plus the signal's number."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +90,15 @@ class ModelSummary:
     """The token of each row of each embedding, by the embedding's name in a snapshot."""
 
 
-JobRecord = Event | Phase | SaveRequest | ModelSummary
+@dataclass(frozen=True)
+class PauseRequest:
+    """Asks the worker to pause the run, as a user would, or to end a pause."""
+
+    paused: bool = True
+    reason: str = ""
+
+
+JobRecord = Event | Phase | SaveRequest | ModelSummary | PauseRequest
 
 
 class Job(Protocol):
@@ -114,3 +130,30 @@ class Job(Protocol):
         """Finish whatever is under way, and yield what has not been reported yet."""
 
     def snapshot(self) -> Snapshot: ...
+
+    # The methods below matter to a job whose work goes on by itself, in other processes. A job that
+    # works only while it is advanced inherits them.
+
+    def check_change(self, spec: AnyRunSpec, *, moving: bool) -> None:
+        """Raise InputError if the job cannot take up `spec`, or move to other devices, just now."""
+        return None
+
+    def pause(self) -> Iterator[JobRecord]:
+        """Hold the work. Raises InputError, with the reason, if that is not possible."""
+        return iter(())
+
+    def idle(self) -> Iterator[JobRecord]:
+        """Do what must go on during a pause. This is called in place of `advance`."""
+        yield Phase("paused")
+
+    def resume(self) -> None:
+        """Let the work go on after a pause."""
+        return None
+
+    def stop(self) -> Iterator[JobRecord]:
+        """End the work in good order, before the last checkpoint. This may be called twice."""
+        return iter(())
+
+    def close(self) -> None:
+        """End the work at once, as the worker ends or fails."""
+        return None

@@ -9,7 +9,7 @@ from gputui.engine.client.commands import Reply
 from gputui.engine.client.config_edits import Edits
 from gputui.engine.client.conversation import Conversation
 from gputui.engine.client.dry_run import Report, check
-from gputui.engine.client.entry_points import cluster, train
+from gputui.engine.client.entry_points import cluster, run_command, train
 from gputui.engine.client.follower import Part, is_chief, join
 from gputui.engine.client.new_runs import cards, gpus_ready, start
 from gputui.engine.client.placement import Offer
@@ -49,6 +49,7 @@ __all__ = [
     "join",
     "list_runs",
     "open_run",
+    "run_command",
     "start",
     "train",
 ]

@@ -3,7 +3,7 @@
 They only turn their arguments into config keys. `start` takes any task, and keys alone.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -72,3 +72,19 @@ async def cluster(
     return await start_request(
         run_request.for_command("cluster", values), name, devices, on_progress
     )
+
+
+async def run_command(
+    command: Sequence[str | Path],
+    *,
+    name: str | None = None,
+    devices: Request | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Run:
+    """Start any `command` as a run, in the present folder and environment.
+
+    The rest is as for `train`.
+    """
+    values = await run_request.read_settings(config, settings, {"script.command": command})
+    return await start_request(run_request.for_command("run", values), name, devices, None)

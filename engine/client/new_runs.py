@@ -16,15 +16,12 @@ from gputui.engine.client.placement import (
     preview_devices,
 )
 from gputui.engine.client.run import Run
-from gputui.engine.config import keys
 from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.environment import cuda_libraries
 from gputui.engine.errors import InputError, wrap_os_errors
-from gputui.engine.files import text_to_path
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.cancellable import run_cancellable
-from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs import launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.names import check_name
@@ -60,7 +57,7 @@ async def start_request(
     towers = await asyncio.to_thread(preview_devices, request)
     spec = await run_cancellable(partial(requested.prepare, towers), on_progress)
     member = chief_membership(request, towers, spec)
-    base_name = name or _default_name(spec)
+    base_name = name or spec.task.default_name(spec.config)
     # Nothing is awaited from here on, so a caller that is cancelled never leaves a run behind.
     with wrap_os_errors("cannot make the run"):
         towers, claim = claims.reserve(request)
@@ -84,14 +81,3 @@ async def gpus_ready(count: int) -> bool:
     except InputError:
         return False
     return devices[0].kind == "gpu" and bool(cuda_libraries())
-
-
-def _default_name(spec: RunSpec) -> str:
-    """Name a run after its first input file, or after its task if it reads no file."""
-    values = keys.flatten(spec.config)
-    inputs = [text for key in spec.task.input_keys for text in values[key]]
-    if not inputs:
-        return spec.task.name
-    path = text_to_path(inputs[0]).resolve()
-    stem = path.name.lstrip(".").partition(".")[0]
-    return path.parent.name if stem == "input" else stem

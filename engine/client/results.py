@@ -191,6 +191,7 @@ class Results:
 
     async def export_weights(self, target: str | Path, checkpoint: str = "best") -> Answer:
         """Write the model's weights to an .npz file."""
+        self._folder.first_spec().task.require_weights(self.name)
         self.check_targets(target)
         _, snapshot, answer = await self._load(checkpoint)
         await asyncio.to_thread(weights_npz.write_weights, snapshot, Path(target))

@@ -200,6 +200,7 @@ class Run(Results):
 
     async def rollback(self, checkpoint: str = "best", timeout: float | None = None) -> Reply:
         """Restore a checkpoint's weights and optimiser state, and make them the best."""
+        self._folder.first_spec().task.require_weights(self.name)
         return await commands.roll_back(self._folder, Rollback(checkpoint), timeout)
 
     async def accept(self, round: int | None = None, timeout: float | None = None) -> Reply:
@@ -226,6 +227,7 @@ class Run(Results):
         on_progress: OnProgress | None = None,
     ) -> "Run":
         """Start a new run from a checkpoint's whole state, and return it. This run is unchanged."""
+        self._folder.first_spec().task.require_weights(self.name)
         check_name(name)
         values = keys.check(settings or {})
         plan = partial(forks.plan, self._folder, checkpoint, values, rebuild_vocabulary)

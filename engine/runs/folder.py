@@ -58,6 +58,7 @@ class RunFolder:
         self.journal = path / "events.jsonl"
         self.heartbeat = path / "heartbeat.json"
         self.log = path / "worker.log"
+        self.output = path / "output.log"
         self.data = path / "data"
         self.source = path / "source"
         self.tensorboard = path / "tensorboard"
@@ -142,7 +143,7 @@ class RunFolder:
 
     def take_lock(self) -> lock.Lock | None:
         """Take the run's lock, or return None if the run has a writer."""
-        for path in filter(Path.is_symlink, (self._lock, self.journal, self.log)):
+        for path in filter(Path.is_symlink, (self._lock, self.journal, self.log, self.output)):
             raise InputError(f"{path} is a link, and gputui writes through none: put a file there")
         run_lock = None if self._written_elsewhere() else lock.Lock.take(self._lock)
         if run_lock:

@@ -177,5 +177,6 @@ def _write_first_heartbeat(
         phase_since=now,
         phase_done=None,
         eta=None,
+        exit_code=None,
         moved=now,
     )

@@ -65,7 +65,7 @@ class Milestones:
                 before, self._devices = self._devices, event.devices
                 if before and event.devices and before != event.devices:
                     record("resize", event.step, _describe_move(before, event.devices))
-                elif before is not None:
+                elif before is not None and not event.rewind:
                     record("restart", event.step, "restarted")
             case Decision():
                 if not event.accepted:

@@ -9,16 +9,18 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from gputui.engine import tasks
+from gputui.engine.config import keys
 from gputui.engine.config.keys import Values
 from gputui.engine.config.schema import Config
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.events import BatchSlice, Decision
+from gputui.engine.files import text_to_path
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.excerpts import ExcerptsAndNotices
 from gputui.engine.io.report import DataReport
 from gputui.engine.io.user_code import Code
-from gputui.engine.jobs import Arrays, Job, Phase, Progress
+from gputui.engine.jobs import Arrays, Job, Phase, Progress, Snapshot
 from gputui.engine.run_spec import RunSpec, TaskData
 from gputui.engine.tasks.questions import TaskQuestions
 from gputui.engine.tasks.traits import Feature, TaskTraits
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from gputui.engine.multihost.messages import Welcome, WorkRequest
     from gputui.engine.queries import Tried
     from gputui.engine.runs.checkpoints import Manifest
+    from gputui.engine.runs.folder import RunFolder
     from gputui.engine.runs.inbox import GateOverride
 
 _Config = TypeVar("_Config", bound=Config)
@@ -39,12 +42,22 @@ class JobContext(NamedTuple):
 
     devices: Sequence[Device]
     """The devices of this host."""
-    data_folder: Path
-    """The run's own copy of its prepared data."""
+    folder: RunFolder
+    step: int
+    """The step that the worker has announced as its first."""
+    checkpoint: Snapshot | None
+    """The state that the job will be restored to, unless this is the run's first start."""
+    held_descriptors: Sequence[int]
+    """The run's lock and its claims on devices. They last while any process has them open."""
     on_phase: Callable[[Phase], None]
     """Shows what a slow start is doing."""
     hosts: Hosts | None = None
     """The other hosts, if the run has any."""
+
+    @property
+    def data_folder(self) -> Path:
+        """The run's own copy of its prepared data."""
+        return self.folder.data
 
 
 class ForkedData(NamedTuple, Generic[_Data]):
@@ -96,6 +109,14 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
             f"that needs a {able.traits.title} run, and {run_name} is a {self.traits.title} run"
         )
 
+    def require_weights(self, run_name: str) -> None:
+        """Raise InputError unless the run's own checkpoints hold its weights."""
+        if self.traits.own_checkpoints:
+            raise InputError(
+                f"{run_name} is a {self.traits.title} run, "
+                "whose weights are in checkpoints of its own"
+            )
+
     # Making a run. These run in the client, before the run's folder exists.
 
     def is_selected_by(self, values: Values) -> bool:
@@ -117,6 +138,16 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
 
     def check(self, spec: RunSpec[_Config, _Data], devices: Sequence[Device]) -> None:
         """Raise InputError if the run cannot work on these devices. Every change is checked too."""
+
+    def default_name(self, config: _Config) -> str:
+        """Name a run after its first input file, or after its task if it reads no file."""
+        values = keys.flatten(config)
+        inputs = [text for key in self.input_keys for text in values[key]]
+        if not inputs:
+            return self.name
+        path = text_to_path(inputs[0]).resolve()
+        stem = path.name.lstrip(".").partition(".")[0]
+        return path.parent.name if stem == "input" else stem
 
     def report_on_data(
         self, report: DataReport, spec: RunSpec[_Config, _Data], towers: int

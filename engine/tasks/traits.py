@@ -56,6 +56,12 @@ class TaskTraits:
     features: frozenset[Feature] = frozenset()
     known_end: bool = True
     """Whether a run has a limit in steps, which gives it a progress bar and can be raised."""
+    own_checkpoints: bool = False
+    """Whether the weights are in checkpoints of the program's own, and not in the run's.
+
+    The job then decides which step a resume goes on from, and its weights cannot be exported,
+    forked or rolled back to.
+    """
     has_learning_rate: bool = True
     """Whether the dashboard charts a learning rate, and offers the key that sets it."""
     loss_unit: str = ""

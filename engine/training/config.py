@@ -219,6 +219,15 @@ class GateConfig(Section, frozen=True):
     ] = 5
 
 
+class GuardConfig(Section, frozen=True):
+    """The `guard` keys: what a spike in the training loss leads to."""
+
+    policy: Annotated[
+        Literal["off", "warn", "rollback"],
+        live("what a loss spike or a non-finite value leads to; new runs warn", sized=True),
+    ] = "off"
+
+
 class ValidConfig(Section, frozen=True):
     """The `valid` keys: what is held out, and how often it is scored."""
 
@@ -243,6 +252,7 @@ class TrainingConfig(Config, frozen=True):
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
     gate: GateConfig = field(default_factory=GateConfig)
+    guard: GuardConfig = field(default_factory=GuardConfig)
     valid: ValidConfig = field(default_factory=ValidConfig)
 
     def check(self) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 
 from gputui.engine.events import Notice
-from gputui.engine.jobs import JobRecord, ModelSummary, Phase, Progress, SaveRequest, Snapshot
+from gputui.engine.jobs import Job, JobRecord, ModelSummary, Phase, Progress, SaveRequest, Snapshot
 from gputui.engine.meter import BatchLocation, Meter
 from gputui.engine.text import printable
 from gputui.engine.training.config import TrainingRun
@@ -23,7 +23,7 @@ _SAMPLE_SHARE = 0.02
 """Samples are spaced so that they take no more than this share of the time."""
 
 
-class TrainingJob:
+class TrainingJob(Job):
     """Implements `Job` for gradient descent, with any `TrainingTask` and `Mode`."""
 
     def __init__(

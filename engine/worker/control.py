@@ -1,5 +1,6 @@
 """The worker's control loop, which advances the job and handles commands between steps."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 
@@ -7,7 +8,6 @@ from gputui.engine.config import keys
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.events import Ending
-from gputui.engine.jobs import Phase
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, ControlCommand, InboxCommand, PendingNotice, Rollback
@@ -66,14 +66,19 @@ class ControlLoop:
                 runner.flush_and_save()
                 return "done", reason
             if self._stop.reason:
-                runner.flush_and_save()
+                runner.stop()
                 return "stopped", self._stop.reason
             if self._paused:
                 self._heartbeat.set_state("paused")
-                self._heartbeat.set_phase(Phase("paused"))
+                runner.idle()
+                self._obey_pause_request()
                 time.sleep(_PAUSED_POLL_SECONDS)
             else:
                 self._advance_until_interrupted(stamp)
+
+    def close(self) -> None:
+        """End any work of the job's that is still going on."""
+        self._runner.close()
 
     def _advance_until_interrupted(self, stamp: int) -> None:
         """Take steps until the inbox changes, the run should end, or a full check is due.
@@ -84,7 +89,7 @@ class ControlLoop:
         while True:
             self._advance()
             self._runner.save_if_overdue()
-            if self._stop.reason or self._runner.finished:
+            if self._stop.reason or self._runner.finished or self._paused:
                 return
             if self._folder.inbox.mtime_ns() != stamp or time.monotonic() >= deadline:
                 return
@@ -93,11 +98,26 @@ class ControlLoop:
         self._runner.advance()
         self._restarter.end_trial()
         self._heartbeat.set_state("running")
+        self._obey_pause_request()
+
+    def _obey_pause_request(self) -> None:
+        request = self._runner.take_pause_request()
+        if request and request.paused != self._paused:
+            with contextlib.suppress(InputError):  # the job's program has ended meanwhile
+                self._set_paused(request.paused, request.reason)
+
+    def _set_paused(self, paused: bool, reason: str = "") -> None:
+        if paused:
+            self._runner.pause()
+        else:
+            self._runner.resume()
+        self._paused = paused
+        self._heartbeat.set_state("paused" if paused else "running", reason)
 
     def _handle(self, command: InboxCommand) -> None:
         match command:
             case ControlCommand(verb="stop"):
-                self._runner.flush_and_save()
+                self._runner.stop()
                 self._stop.set("stopped on request")
                 self._responder.answer(command, "stopped")
             case ControlCommand():
@@ -112,13 +132,14 @@ class ControlLoop:
 
     def _pause_or_resume(self, command: ControlCommand) -> None:
         pause = command.verb == "pause"
-        if pause:
-            self._runner.flush_and_save()
         if pause == self._paused:
             self._responder.answer(command, "already paused" if pause else "already running")
             return
-        self._paused = pause
-        self._heartbeat.set_state("paused" if pause else "running")
+        try:
+            self._set_paused(pause)
+        except InputError as error:
+            self._responder.answer(command, str(error), ok=False)
+            return
         self._responder.answer(command, "paused" if pause else "resumed")
 
     def _roll_back(self, command: Rollback) -> None:
@@ -137,13 +158,18 @@ class ControlLoop:
         revised = self._responder.accept_or_refuse(change, spec, self._towers)
         if revised is None or self._stop.reason:
             return  # the change was refused, or is left for the next worker
+        try:
+            self._runner.check_change(revised, moving=self._restarter.is_move(change))
+        except InputError as error:
+            self._responder.answer(change, str(error), ok=False)
+            return
         if (
             self._restarter.is_move(change)
             or revised.code != spec.code
             or keys.needs_restart(spec.config, revised.config)
         ):
             # The change stays in the inbox, and the new worker applies it as it starts.
-            self._runner.flush_and_save()
+            self._runner.stop()
             if not self._stop.reason:
                 self._restarter.restart_for(change, paused=self._paused)
         else:

@@ -8,7 +8,7 @@ import msgspec
 from gputui.engine.devices.neighbours import NeighbourMonitor
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Decision
-from gputui.engine.jobs import Job, JobRecord, ModelSummary, Phase, SaveRequest
+from gputui.engine.jobs import Job, JobRecord, ModelSummary, PauseRequest, Phase, SaveRequest
 from gputui.engine.multihost.hosts import Hosts
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs.inbox import Change, InboxCommand, Rollback
@@ -44,6 +44,7 @@ class JobRunner:
         self._hosts = hosts
         self._owns_folder = owns_folder
         self._unanswered_ids: list[str] = []
+        self._pause_request: PauseRequest | None = None
 
     @property
     def finished(self) -> str | None:
@@ -55,6 +56,35 @@ class JobRunner:
         self.handle(self._job.advance())
         if changes := self._neighbours.poll(self.step):
             self.handle(changes)
+
+    def idle(self) -> None:
+        """Let the job do what must go on during a pause."""
+        self.handle(self._job.idle())
+
+    def pause(self) -> None:
+        """Hold the job, and save it. Raises InputError if it cannot be paused."""
+        self.handle(self._job.pause())
+        self.flush_and_save()
+
+    def resume(self) -> None:
+        self._job.resume()
+
+    def stop(self) -> None:
+        """End the job's work in good order, and save it."""
+        self.handle(self._job.stop())
+        self.flush_and_save()
+
+    def close(self) -> None:
+        self._job.close()
+
+    def take_pause_request(self) -> PauseRequest | None:
+        """Return the job's latest request to pause or to go on, once."""
+        request, self._pause_request = self._pause_request, None
+        return request
+
+    def check_change(self, spec: RunSpec, *, moving: bool) -> None:
+        """Raise InputError if the job cannot take this change just now."""
+        self._job.check_change(spec, moving=moving)
 
     def configure(self, spec: RunSpec, changes: Sequence[Change]) -> None:
         """Put the job under `spec`, and save a checkpoint if there are `changes` that led to it."""
@@ -122,6 +152,8 @@ class JobRunner:
             self._update_progress()
             if isinstance(record, SaveRequest):
                 self._save(record)
+            elif isinstance(record, PauseRequest):
+                self._pause_request = record
             elif isinstance(record, ModelSummary):
                 self._events.write_graph(record)
             elif isinstance(record, Decision):

@@ -11,7 +11,7 @@ import msgspec
 from gputui.engine.config.schema import EndConfig
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.neighbours import NeighbourMonitor
-from gputui.engine.errors import GputuiError, describe_os_error
+from gputui.engine.errors import GputuiError, ProgramFailed, describe_os_error
 from gputui.engine.events import Command, Ended, Ending, Started, Step
 from gputui.engine.io import user_code
 from gputui.engine.jobs import Phase
@@ -90,7 +90,8 @@ class Worker:
             state, reason = self._start_and_run()
         except (Exception, SystemExit) as error:
             # No checkpoint here: the step that failed may have updated only some weights.
-            traceback.print_exc()
+            if not isinstance(error, ProgramFailed):
+                traceback.print_exc()
             reason = printable(describe_error(error, self._current.spec, self._folder))
             if self._restarter.on_trial:
                 with contextlib.suppress(OSError, GputuiError):
@@ -123,8 +124,11 @@ class Worker:
 
         def build_and_run(hosts: Hosts | None) -> tuple[Ending, str]:
             loop = self._build_loop(spec, recovered, checkpointer, hosts)
-            loop.start(changes)
-            return loop.run()
+            try:
+                loop.start(changes)
+                return loop.run()
+            finally:
+                loop.close()
 
         if not self._host_group:
             return build_and_run(None)
@@ -156,14 +160,18 @@ class Worker:
     def _write_started(self, recovered: Recovered) -> set[str]:
         """Journal this start and any lost steps. Returns the ids of recently answered commands."""
         recent, step = journal.tail(self._folder.journal), recovered.step
+        last_step = next((e.step for e in reversed(recent) if isinstance(e, Step | Started)), None)
+        reached = max(last_step or 0, self._heartbeat.previous_step)
+        if recovered.spec.task.traits.own_checkpoints:  # only the job will know what was lost
+            step = max(step, reached)
+            self._current = _StartUp(step, recovered.spec)
         labels = [device.label for device in self._towers]
         self._heartbeat.set_devices(labels)
         self._events.write(Started(format=FORMAT, step=step, host=Heartbeat().host, devices=labels))
-        last_step = next((e.step for e in reversed(recent) if isinstance(e, Step | Started)), None)
         if last_step is None:
             self._events.notice(*self._folder.first_notices())
         self._events.notice(*recovered.notices)
-        if (reached := max(last_step or 0, self._heartbeat.previous_step)) > step:
+        if reached > step:
             self._events.notice(
                 f"going on from step {step}: steps {step + 1} to {reached} "
                 "were lost, and will be done again"
@@ -185,7 +193,7 @@ class Worker:
                 self._responder.confirm(change, spec)
             elif revised := self._responder.accept_or_refuse(change, spec, self._towers):
                 spec = revised
-                self._current = _StartUp(recovered.step, spec)
+                self._current = _StartUp(self._current.step, spec)
                 moved_to = change.devices if change.devices == self._devices else None
                 changes.append(msgspec.structs.replace(change, devices=moved_to))
         return spec, changes
@@ -193,14 +201,22 @@ class Worker:
     def _build_loop(
         self, spec: RunSpec, recovered: Recovered, checkpointer: Checkpointer, hosts: Hosts | None
     ) -> ControlLoop:
-        context = JobContext(self._devices, self._folder.data, self._heartbeat.set_phase, hosts)
+        context = JobContext(
+            devices=self._devices,
+            folder=self._folder,
+            step=self._current.step,
+            checkpoint=recovered.latest,
+            held_descriptors=self._args.descriptors,
+            on_phase=self._heartbeat.set_phase,
+            hosts=hosts,
+        )
         job = spec.task.build_job(spec, context)
         if recovered.latest:
             job.restore(recovered.latest, recovered.best)
         self._current = runner = JobRunner(
             job,
             spec,
-            step=recovered.step,
+            step=context.step,
             events=self._events,
             heartbeat=self._heartbeat,
             checkpointer=checkpointer,

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from gputui.engine.client import Request
+from gputui.engine.errors import InputError
 
 _DATA_FLAGS = (
     "valid",
@@ -122,3 +123,15 @@ def devices(
 ) -> Request:
     chosen = () if gpus is None else tuple(gpus.split(","))
     return Request(towers=towers, gpus=chosen, cpu=cpu, queue=queue, cluster=cluster)
+
+
+Guard = Annotated[
+    bool, Option("--guard", help="Roll a loss spike back by itself, as guard.policy=rollback does.")
+]
+
+
+def with_guard(values: dict[str, Any], guard: bool) -> dict[str, Any]:
+    """Add the meaning of `--guard` to the settings."""
+    if guard and values.setdefault("guard.policy", "rollback") != "rollback":
+        raise InputError("--guard means guard.policy=rollback: give one of them")
+    return values

@@ -74,6 +74,47 @@ def train(
     attach(start, headless=headless, detach=detach)
 
 
+@commands.command("run", context_settings={"allow_interspersed_args": False})
+def run_command(
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="-- COMMAND", help="The program and its arguments."),
+    ] = None,
+    guard: options.Guard = False,
+    name: options.Name = None,
+    towers: options.Towers = None,
+    gpus: options.Gpus = None,
+    cpu: options.Cpu = False,
+    queue: options.Queue = False,
+    config: options.ConfigFile = None,
+    settings: options.Settings = None,
+    headless: options.Headless = False,
+    detach: options.Detach = False,
+) -> None:
+    """Run any command, and watch and steer it with no change to it.
+
+    It starts in this folder and environment, on one idle GPU or on --towers of them, and goes on
+    after the terminal closes. The figures that it prints become charts. A script in PyTorch,
+    Lightning, Hugging Face Trainer or Keras can also be paused, and given another learning rate.
+
+    \b
+    gputui run -- python train.py
+    gputui run --guard --towers 2 --queue -- torchrun --nproc-per-node 2 train.py
+    """
+
+    async def start(on_progress: client.OnProgress) -> Attachment:
+        run = await client.run_command(
+            command or (),
+            name=name,
+            devices=options.devices(towers, gpus, cpu, queue),
+            config=config,
+            settings=options.with_guard(keys.parse(settings or ()), guard),
+        )
+        return Attachment(run, owned=True)
+
+    attach(start, headless=headless, detach=detach)
+
+
 @commands.command()
 def cluster(
     points: Annotated[

@@ -11,6 +11,7 @@ from gputui.engine.devices.device import Device
 from gputui.engine.events import Decision, Notice
 from gputui.engine.jobs import (
     ROLLED_BACK_TO,
+    Job,
     JobRecord,
     ModelSummary,
     Phase,
@@ -38,7 +39,7 @@ class _JobState(msgspec.Struct):
     seconds: float
 
 
-class Clustering:
+class Clustering(Job):
     """The `Job` of a k-means run. It steps a `Search`, and turns its results into records."""
 
     def __init__(self, spec: KMeansRun, devices: Sequence[Device], folder: Path) -> None:

@@ -9,7 +9,7 @@ import pytest
 from gputui.engine.devices.claims import DeviceClaim
 from gputui.engine.devices.device import cpus
 from gputui.engine.events import Command
-from gputui.engine.jobs import Phase, Progress, Snapshot
+from gputui.engine.jobs import Job, Phase, Progress, Snapshot
 from gputui.engine.runs import journal, launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import ControlCommand
@@ -22,7 +22,9 @@ from support.specs import make_spec
 STEPS = 10
 
 
-class Counting:
+class Counting(Job):
+    progress = None
+
     def __init__(self, in_step_3):
         self._in_step_3, self._steps, self.progress = in_step_3, itertools.count(1), Progress()
 

@@ -1,0 +1,109 @@
+"""The script task, as the registry sees it."""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+from typing import ClassVar
+
+from gputui.engine.config import keys
+from gputui.engine.config.keys import Values
+from gputui.engine.devices.device import Device
+from gputui.engine.errors import InputError
+from gputui.engine.files import path_to_text, text_to_path
+from gputui.engine.io.cache import OnProgress
+from gputui.engine.io.report import DataReport
+from gputui.engine.jobs import Job
+from gputui.engine.run_spec import RunSpec
+from gputui.engine.tasks.script.config import ScriptRunConfig
+from gputui.engine.tasks.script.data import ScriptRecord, ScriptRun
+from gputui.engine.tasks.script.environment import Environment
+from gputui.engine.tasks.script.traits import TRAITS
+from gputui.engine.tasks.spec import JobContext, TaskSpec
+
+_OWN_WEIGHTS = "{run} is a script run, whose weights are in checkpoints of its own"
+
+
+class ScriptSpec(TaskSpec[ScriptRunConfig, ScriptRecord]):
+    """Runs any command, in the user's own folder and environment."""
+
+    traits = TRAITS
+    config_type = ScriptRunConfig
+    data_type = ScriptRecord
+    input_keys = ("script.command",)
+    command = "run"
+    refusals: ClassVar = {
+        "accept": _OWN_WEIGHTS,
+        "evaluate": _OWN_WEIGHTS,
+        "export_model": _OWN_WEIGHTS,
+        "multihost": "gputui runs a script on one host",
+        "trial_step": "gputui cannot take a single step of a script",
+        "verify": _OWN_WEIGHTS,
+        "worst_batch": "a script reads its own data, so gputui cannot show a batch",
+    }
+
+    def check_request(self, values: Values) -> None:
+        if not values.get("script.command"):
+            raise InputError("say what to run, as in `gputui run -- python train.py`")
+
+    def prepare(
+        self, values: Values, devices: Sequence[Device], on_progress: OnProgress
+    ) -> ScriptRun:
+        asks_for_gate = any(key.startswith("gate.") for key in values)
+        defaults = {
+            "gate.policy": "halving" if asks_for_gate else "off",
+            "gate.patience": 0,
+            "guard.policy": "warn",
+        }
+        folder = text_to_path(values.get("script.folder") or ".")
+        config = keys.build(
+            ScriptRunConfig, defaults | values | {"script.folder": path_to_text(folder)}
+        )
+        _check_startable(config.script.command[0], folder)
+        return RunSpec(config, ScriptRecord(Environment.record(os.environ)))
+
+    def default_name(self, config: ScriptRunConfig) -> str:
+        return PurePath(_title(config.script.command)).stem
+
+    def report_on_data(self, report: DataReport, spec: ScriptRun, towers: int) -> None:
+        report.add_line("command", " ".join(spec.config.script.command))
+        report.add_line("folder", spec.config.script.folder)
+
+    def describe_model(self, config: ScriptRunConfig, devices: Sequence[Device]) -> tuple[str, str]:
+        return _title(config.script.command), "script"
+
+    def build_job(self, spec: ScriptRun, context: JobContext) -> Job:
+        from gputui.engine.tasks.script.job import ScriptJob
+
+        return ScriptJob(spec, context)
+
+
+def _check_startable(program: str, folder: Path) -> None:
+    """Refuse now what would otherwise fail after a wait in the queue."""
+    if not folder.is_dir():
+        raise InputError(f"script.folder: there is no folder {folder}")
+    if shutil.which(folder / program if "/" in program else program):
+        return
+    if program and (folder / program).is_file():
+        how = f"python {program}" if program.endswith(".py") else f"./{program}, after chmod +x"
+        raise InputError(f"{program} cannot be run by that name: try `gputui run -- {how}`")
+    hint = (
+        ". For a line of shell, use `gputui run -- sh -c '...'`"
+        if " " in program or "=" in program
+        else ""
+    )
+    raise InputError(f"command not found: {program!r}{hint}")
+
+
+def _title(command: Sequence[str]) -> str:
+    """Return the script's file name or module, or else the program's name."""
+    for previous, word in zip(("", *command), command, strict=False):
+        if re.fullmatch(r"[^\s=]+\.(py|sh|R|jl|lua)", word):
+            return PurePath(word).name
+        if previous == "-m" and not word.startswith("torch.distributed"):
+            return word.rpartition(".")[2]
+    return PurePath(command[0]).name
+
+
+TASK = ScriptSpec()
