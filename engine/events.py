@@ -103,7 +103,7 @@ class Logged(BaseEvent, kw_only=True):
 
 
 class Decision(BaseEvent, kw_only=True):
-    """Reports whether the gate accepted a round. `lr` is the learning rate from here on."""
+    """Reports whether a round's weights were kept. `lr` is the learning rate from here on."""
 
     step: Count
     accepted: bool

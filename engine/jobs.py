@@ -45,7 +45,7 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     best_scores: dict[str, float | None] = {}
     """The best checkpoint's other validation metrics, such as `bleu`."""
     examples: int | None = None
-    """The number of sentence pairs, or frames, that are trained on."""
+    """The number of examples, such as sentence pairs, that are trained on."""
     inertia: float | None = None
     """k-means: the inertia of the best centroids, or of the latest before the first decision."""
     n_points: int | None = None

@@ -194,7 +194,7 @@ def store(description: str, chunks: Iterable[bytes], notices: Sequence[str] = ()
 
 
 def in_place(path: Path) -> StoredFile:
-    """Returns the record of a user's file that will be mapped where it is."""
+    """Returns a `StoredFile` for a user's file that will be mapped where it is."""
     size = path.stat().st_size
     notice = (
         f"{printable(path.name)} ({format_bytes(size)}) is read in place, not copied: "

@@ -73,7 +73,10 @@ class DataReport(msgspec.Struct):
 
 
 def cite(indices: Sequence[int], locate: Locate, noun: str) -> str:
-    """Lists locations for a message, as in `a.txt, lines 2, 7; b.txt, line 9 and 12 more`."""
+    """Lists locations for a message, as in `a.txt, lines 2, 7; b.txt, line 9 and 12 more`.
+
+    `noun` is the unit that locations count, such as "line".
+    """
     parts = []
     for name, locations in groupby(
         map(locate, indices[:_MAX_CITED]), key=lambda location: location[0]

@@ -1,6 +1,6 @@
 """The inbox holds commands for the worker, one in each file.
 
-Any process may add a command, and the run's writer removes it.
+Any process may add a command, and the holder of the run's lock removes it.
 """
 
 import os

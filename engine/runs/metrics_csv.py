@@ -16,7 +16,7 @@ _SCORE_COLUMNS = ("metric", "best_score", "bleu", "chrf", "ter")
 
 
 def write_metrics(source: Path, target: Path) -> None:
-    """Write a row for each step, logged and decision event of the journal at `source`."""
+    """Write a row for each `Step`, `Logged` and `Decision` event of the journal at `source`."""
     starts: list[Started] = []
     score_columns = dict.fromkeys(_SCORE_COLUMNS)
     for event in journal.Reader(source):

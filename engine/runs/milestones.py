@@ -44,7 +44,7 @@ class NeighbourSighting:
 
 @dataclass
 class Milestones:
-    """Collects milestones and sightings of other processes from a run's events."""
+    """Collects a run's rejections, learning rate changes, restarts, moves and GPU neighbours."""
 
     entries: list[Milestone] = field(default_factory=list)
     sightings: deque[NeighbourSighting] = field(

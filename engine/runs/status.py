@@ -24,7 +24,7 @@ FORCE_STOP_HINT = "if it hangs, `gputui stop --force` and then resume"
 
 
 class Heartbeat(Progress, frozen=True, kw_only=True):
-    """The content of heartbeat.json: the state and progress that the run's writer last reported."""
+    """The content of heartbeat.json: the state and progress that the worker last reported."""
 
     state: State = "starting"
     reason: str = ""

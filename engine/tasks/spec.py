@@ -66,7 +66,7 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
     config_type: type[_Config]
     """Declares the task's config keys."""
     data_type: type[_Data]
-    """The record of its prepared data: a struct with the task's name as the tag `task`."""
+    """The struct that describes its prepared data. Its tag `task` is the task's name."""
     input_keys: tuple[str, ...]
     """The keys that name the files to learn from. An unnamed run is named after the first file."""
     input_noun: str = "data"

@@ -91,11 +91,11 @@ class Hooks:
         self._context.config = config
 
     def set_progress(self, *, step: int, epoch: int) -> None:
-        """Sets the steps taken and the current epoch, counted from 1, for later calls."""
+        """Tells later hook calls the steps taken and the current epoch, counted from 1."""
         self._context.step, self._context.epoch = step, epoch
 
     def set_batch(self, set_name: str, position: int, *, training: bool) -> None:
-        """Sets the position for later calls, in `train`, `valid` or a named set."""
+        """Tells later hook calls the batch index, and the set: `train`, `valid` or a named one."""
         context = self._context
         context.set, context.position, context.training = set_name, position, training
 

@@ -21,13 +21,13 @@ from gputui.engine.training.config import TrainingConfig
 
 
 class TrainingData(TaskData, Protocol):
-    """The record of a training task's prepared data."""
+    """Describes a training task's prepared data, and where its files are."""
 
     def check(self, config: Any, towers: int) -> None:
         """Raise InputError if the data does not suit the config, or this many towers."""
 
     def training_key(self, config: Any) -> str:
-        """Return text that changes whenever a position in an epoch would mean another batch."""
+        """Return text that changes whenever the same batch index would mean another batch."""
 
 
 _Config = TypeVar("_Config", bound=TrainingConfig)

@@ -63,7 +63,7 @@ class EventWriter:
         self.to_tensorboard(lambda board: board.write_graph(model_summary))
 
     def to_tensorboard(self, write: Callable[[TensorBoardWriter], None]) -> None:
-        """Write to TensorBoard's files, if they are in use. A failure never fails the run."""
+        """Call `write` if TensorBoard output is on. An OSError turns it off until a restart."""
         try:
             if self._tensorboard:
                 write(self._tensorboard)

@@ -76,7 +76,7 @@ def mark_seen(run: Run, view: View) -> None:
 
 
 class AwayDialog(Dialog[None]):
-    """Lists every round, milestone and throughput drop since the user last watched the run."""
+    """Lists the rounds, restarts, changes and slowdowns since the user last watched the run."""
 
     BINDINGS: ClassVar[list[BindingType]] = [keys.CLOSE]
 

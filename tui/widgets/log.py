@@ -18,7 +18,7 @@ LogEvent = Started | Decision | Command | Notice | Ended
 
 
 class RunLog(Panel):
-    """Shows each logged event as a sentence with its time."""
+    """Shows a run's starts, decisions, commands, notices and endings, with their times."""
 
     BORDER_TITLE = "log"
     EMPTY_TEXT = "nothing yet"

@@ -1,6 +1,6 @@
 """Finds the few centroids that a point's Elkan bounds no longer rule out, and measures them.
 
-These candidates are collected as pairs of row and column, and measured in batches. Taken point by
+These candidates are collected as pairs of row and group, and measured in batches. Taken point by
 point, their uneven number would cause branches that the processor cannot predict.
 """
 
@@ -23,13 +23,13 @@ from gputui.engine.kmeans.cpu.compiler import (
 from gputui.engine.kmeans.cpu.quantised_bounds import BASE, STEP, QuantisedBounds
 from gputui.engine.kmeans.shards import Matrix
 
-MAX_COLUMNS = 1024
+MAX_GROUPS = 1024
 # Measuring one candidate costs several times its share of a matrix product, and renews no bound.
 _CENTROIDS_PER_CANDIDATE = 16
 # Batches are small enough that their points are still in the cache when they are measured.
 _BATCH_ROWS = 32
 _BATCH_PAIRS = 256
-PAIRS_CAPACITY = _BATCH_PAIRS + MAX_COLUMNS
+PAIRS_CAPACITY = _BATCH_PAIRS + MAX_GROUPS
 
 
 class BoundsCache(NamedTuple):
@@ -80,23 +80,23 @@ def _reassign_if_nearer(
 @inlined
 def _unpack(pairs: Labels, i: int, shift: int, last: int) -> tuple[int, int]:
     pair = nonnegative(pairs[np.uint64(i)])
-    return pair // MAX_COLUMNS, min(pair % MAX_COLUMNS + shift, last)
+    return pair // MAX_GROUPS, min(pair % MAX_GROUPS + shift, last)
 
 
 @subroutine
 def _measure_pairs(
     points: Matrix,
     centroids: CentredCentroids,
-    columns: int,
+    groups: int,
     pairs: Labels,
     count: int,
     assignment: Assignment,
 ) -> None:
-    """Measures each pair's point against the centroids of its column, four pairs at a time."""
+    """Measures each pair's point against the centroids of its group, four pairs at a time."""
     width, values, last = vectors.width(points), centroids.values, len(centroids.values) - 1
     # Measuring a pair twice does no harm, so the first pair pads the count to a multiple of four.
     pairs[count] = pairs[count + 1] = pairs[count + 2] = pairs[0]
-    for shift in range(0, last + 1, columns):
+    for shift in range(0, last + 1, groups):
         for i in range(0, count, 4):
             r0, l0 = _unpack(pairs, i, shift, last)
             r1, l1 = _unpack(pairs, i + 1, shift, last)
@@ -135,12 +135,12 @@ def check_bounds(
 ) -> int:
     """Corrects the guessed labels in `assignment` for the rows that have few candidates.
 
-    It lists the other rows in `to_search`, and returns their number. `drifts` is [versions,
-    columns], the newest first, and `pairs` is scratch space.
+    It lists the other rows in `to_search`, and returns their number. `drifts[age, group]` is
+    how far that group of centroids has moved in the last `age` versions. `pairs` is scratch space.
     """
-    error, bounds, columns = centroids.error, cache.bounds, drifts.shape[1]
-    width, max_candidates = vectors.width(drifts), max(columns // _CENTROIDS_PER_CANDIDATE, 4)
-    own_columns = len(centroids.values) <= columns
+    error, bounds, groups = centroids.error, cache.bounds, drifts.shape[1]
+    width, max_candidates = vectors.width(drifts), max(groups // _CENTROIDS_PER_CANDIDATE, 4)
+    one_per_group = len(centroids.values) <= groups
     count = n_pairs = 0
     for row in range(len(cache.labels)):
         if row % _BATCH_ROWS == 0:
@@ -154,22 +154,22 @@ def check_bounds(
         base = vectors.broadcast(bounds.scales[row, BASE], drifts)
         step = vectors.broadcast(bounds.scales[row, STEP], drifts)
         upper, end = vectors.broadcast(math.sqrt(limit), drifts), n_pairs
-        for word in range(0, columns, 64):
+        for word in range(0, groups, 64):
             bits = 0
             vectors.prefetch(bounds.levels, row + _BATCH_ROWS, word)
-            for at in range(word, min(word + 64, columns), width):
+            for at in range(word, min(word + 64, groups), width):
                 no_unroll()
                 levels = vectors.load_bytes(bounds.levels, row, at, drifts)
                 lower = simd.multiply_add(levels, step, base)
                 threshold = simd.add(upper, vectors.load(drifts, age, at))
                 bits |= simd.at_most(lower, simd.multiply(threshold, threshold)) << (at - word)
-            # The guess is not a candidate, unless it shares its column with other centroids.
-            bits &= ~(nonnegative(own_columns and guess & -64 == word) << (guess & 63))
+            # The guess is not a candidate, unless it shares its group with other centroids.
+            bits &= ~(nonnegative(one_per_group and guess & -64 == word) << (guess & 63))
             at, end = end, end + simd.count_bits(bits)
             # Always writing four pairs avoids a branch. The surplus lies beyond `end`.
             while end - n_pairs <= max_candidates:
                 for extra in range(4):
-                    pairs[np.uint64(at + extra)] = row * MAX_COLUMNS + word + simd.first_bit(bits)
+                    pairs[np.uint64(at + extra)] = row * MAX_GROUPS + word + simd.first_bit(bits)
                     bits &= bits - 1
                 at += 4
                 if not bits:
@@ -177,7 +177,7 @@ def check_bounds(
         count += end - n_pairs > max_candidates
         n_pairs = n_pairs if end - n_pairs > max_candidates else end
         if n_pairs >= _BATCH_PAIRS:
-            _measure_pairs(points, centroids, columns, pairs, n_pairs, assignment)
+            _measure_pairs(points, centroids, groups, pairs, n_pairs, assignment)
             n_pairs = 0
-    _measure_pairs(points, centroids, columns, pairs, n_pairs, assignment)
+    _measure_pairs(points, centroids, groups, pairs, n_pairs, assignment)
     return count

@@ -28,7 +28,7 @@ from gputui.engine.kmeans.cpu.assignment import (
 )
 from gputui.engine.kmeans.cpu.blas import serial_blas
 from gputui.engine.kmeans.cpu.candidates import (
-    MAX_COLUMNS,
+    MAX_GROUPS,
     PAIRS_CAPACITY,
     BoundsCache,
     check_bounds,
@@ -70,13 +70,11 @@ class Elkan:
         n, k, budget = len(self._points), len(centroids), bounds_budget(self._points)
         overhead = 8 + 2 * self._points.itemsize
         # Where a byte for each centroid is too much, several centroids share one.
-        columns = min(
-            k + -k % MIN_SIZE, (budget // n - overhead) // MIN_SIZE * MIN_SIZE, MAX_COLUMNS
-        )
-        columns = max(columns, MIN_SIZE)
+        groups = min(k + -k % MIN_SIZE, (budget // n - overhead) // MIN_SIZE * MIN_SIZE, MAX_GROUPS)
+        groups = max(groups, MIN_SIZE)
         allocated = self._cache.bounds.levels.shape[1]
-        if not self._history or not columns / 2 < allocated < columns * 2:
-            self._cache = self._allocate(min(n, budget // (columns + overhead)), columns)
+        if not self._history or not groups / 2 < allocated < groups * 2:
+            self._cache = self._allocate(min(n, budget // (groups + overhead)), groups)
             self._history.clear()
         if not (self._history and np.array_equal(self._history[0], centroids)):
             self._version += 1
@@ -84,9 +82,9 @@ class Elkan:
         while len(self._history) > min(max(budget // (5 * centroids.nbytes), 2), _MAX_HISTORY):
             self._history.pop()
 
-    def _allocate(self, rows: int, columns: int) -> BoundsCache:
+    def _allocate(self, rows: int, groups: int) -> BoundsCache:
         bounds = QuantisedBounds(
-            aligned((rows, columns), np.uint8), np.empty((rows, 2), self._points.dtype)
+            aligned((rows, groups), np.uint8), np.empty((rows, 2), self._points.dtype)
         )
         return BoundsCache(bounds, np.zeros(rows, np.int32), np.full(rows, -1, np.int32))
 
@@ -137,13 +135,13 @@ class _ElkanPass(NamedTuple):
 
 @kernel
 def _measure_drift(old: Matrix, centroids: CentredCentroids, drifts: Array) -> None:
-    """Writes to `drifts` [columns] the furthest that each column's centroids are from `old`."""
+    """Writes to `drifts` [groups] the furthest that each group's centroids are from `old`."""
     error = centroids.error
-    for column in range(len(drifts)):
+    for group in range(len(drifts)):
         largest = 0.0
-        for index in range(column, len(centroids.doubles), len(drifts)):
+        for index in range(group, len(centroids.doubles), len(drifts)):
             squared = np.inf
             if index < len(old):
                 squared = exact.distance(old, index, centroids.doubles, index)
             largest = squared if squared > largest else largest
-        drifts[column] = math.sqrt(largest * (1 + error.relative) + error.absolute)
+        drifts[group] = math.sqrt(largest * (1 + error.relative) + error.absolute)

@@ -16,9 +16,10 @@ NORM, LOWEST, MIDDLE = range(3)
 
 
 class QuantisedBounds(NamedTuple):
-    """Lower bounds, as `levels` [rows, columns] in uint8 and `scales` [rows, 2].
+    """Lower bounds, as `levels` [rows, groups] in uint8 and `scales` [rows, 2].
 
-    The bound for centroid j is scales[row, BASE] + levels[row, j % columns] · scales[row, STEP].
+    Centroid j is in group j % groups, and the centroids of a group share one bound.
+    The bound for centroid j is scales[row, BASE] + levels[row, j % groups] · scales[row, STEP].
     """
 
     levels: Array
@@ -40,7 +41,7 @@ def write_bounds(
 
     Centroids that share a byte store the least of their bounds. `stats` is [3, rows].
     """
-    width, columns, error = vectors.width(scores), bounds.levels.shape[1], centroids.error
+    width, groups, error = vectors.width(scores), bounds.levels.shape[1], centroids.error
     max_level = vectors.broadcast(255.0, scores)
     for i in range(len(rows)):
         row, norm, low = np.uint32(rows[i]), stats[NORM, i], stats[LOWEST, i]
@@ -55,11 +56,11 @@ def write_bounds(
         bounds.scales[row, BASE] = base - abs(base) * error.relative
         bounds.scales[row, STEP] = step * (1 - error.relative)
         floor, per_step = vectors.broadcast(low, scores), vectors.broadcast(1 / step, scores)
-        for column in range(0, columns, width):
-            least, at = vectors.broadcast(np.inf, scores), column
+        for group in range(0, groups, width):
+            least, at = vectors.broadcast(np.inf, scores), group
             while at < scores.shape[1]:
                 no_unroll()
                 least = simd.minimum(least, vectors.load(scores, i, at))
-                at += columns
+                at += groups
             level = simd.multiply(simd.subtract(least, floor), per_step)
-            vectors.store_bytes(bounds.levels, row, column, simd.minimum(level, max_level))
+            vectors.store_bytes(bounds.levels, row, group, simd.minimum(level, max_level))

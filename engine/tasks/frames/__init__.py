@@ -1,1 +1,4 @@
-"""The frames task: classification and regression on arrays or tables."""
+"""The frames task: classification and regression on arrays or tables.
+
+A frame is one example: a row of features with its label. Frames may form sequences.
+"""

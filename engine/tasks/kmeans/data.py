@@ -1,4 +1,4 @@
-"""The record of a k-means run's data: its points, and initial centroids if a file gives them."""
+"""Describes where a k-means run's data is in the cache: its points, and initial centroids if a file gives them."""
 
 import contextlib
 from pathlib import Path

@@ -17,7 +17,7 @@ from gputui.engine.pipes import is_piped
 
 
 class PointMatrix(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans", tag_field="task"):
-    """The record of a prepared matrix with one point in each row."""
+    """The location and shape of a prepared matrix with one point in each row."""
 
     file: StoredFile
     rows: int

@@ -18,7 +18,7 @@ from gputui.engine.text import BOM_ENCODINGS, detect_encoding, format_bytes, pri
 
 
 class Corpus(StoredFile, frozen=True):
-    """The record of a prepared corpus. Each file that it was joined from is a shard."""
+    """The location and size of a prepared corpus. Each file that went into it is a shard."""
 
     shards: int = 1
 
@@ -30,7 +30,10 @@ class Corpus(StoredFile, frozen=True):
 def prepare(
     paths: Sequence[Path], leave_out: Sequence[Path] = (), on_progress: OnProgress | None = None
 ) -> Corpus:
-    """Joins files, folders and compressed shards into a corpus, or finds it in the cache."""
+    """Joins files, folders and compressed shards into a corpus, or finds it in the cache.
+
+    The files in `leave_out`, such as the validation text, are skipped where a folder holds them.
+    """
     with wrap_os_errors("cannot prepare the corpus"):
         shards = sources.expand(paths, sources.expand(leave_out))
         if any(map(is_piped, shards)):

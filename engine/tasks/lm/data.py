@@ -1,4 +1,4 @@
-"""The record of a language model run's data: its corpus, validation text and named sets."""
+"""Describes where a language model run's data is in the cache: its corpus, validation text and named sets."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -69,7 +69,7 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
         return updates_in(self.training_size(config), train.batch_size, train.seq_length)
 
     def training_key(self, config: LMConfig) -> str:
-        """Returns a key that changes when a position in an epoch would mean other bytes."""
+        """Returns a key that changes when the same batch index would mean other bytes."""
         return f"{self.train.digest} {config.train.batch_size}x{config.train.seq_length}"
 
     def check(self, config: LMConfig, towers: int = 1) -> None:

@@ -65,7 +65,7 @@ class LanguageObjective:
     def generate(
         self, prompt: bytes, length: int, temperature: float, seed: tuple[int, int]
     ) -> bytes:
-        """Generates `length` bytes that follow `prompt`, or a newline if the prompt is empty."""
+        """Generates `length` bytes after `prompt`. An empty prompt stands for a newline."""
         prefix = np.frombuffer(prompt or b"\n", np.uint8)
         template = np.concatenate([prefix, np.full(length, -1)]).astype(np.int64)
         text = self._generate(template, np.float32(temperature), np.array(seed, np.int64)).numpy()

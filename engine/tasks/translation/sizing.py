@@ -13,7 +13,7 @@ from gputui.engine.training.config import BUILT_IN_MODELS
 from gputui.engine.training.sizing import GpuLimits
 
 
-class _Tier(NamedTuple):
+class _TranslationTier(NamedTuple):
     up_to: float
     """The most target tokens in a corpus of this tier."""
     recurrent_width: int
@@ -25,13 +25,13 @@ class _Tier(NamedTuple):
 
 
 _CPU_TIERS = (
-    _Tier(3e5, 96, 96, 2, 600, 0.1, 12),
-    _Tier(math.inf, 256, 160, 2, 1200, 0.1, 4),
+    _TranslationTier(3e5, 96, 96, 2, 600, 0.1, 12),
+    _TranslationTier(math.inf, 256, 160, 2, 1200, 0.1, 4),
 )
 _GPU_TIERS = (
-    _Tier(3e5, 256, 256, 3, 2048, 0.2, 60),
-    _Tier(1e7, 512, 384, 4, 4096, 0.2, 40),
-    _Tier(math.inf, 1024, 512, 6, 16384, 0.1, 20),
+    _TranslationTier(3e5, 256, 256, 3, 2048, 0.2, 60),
+    _TranslationTier(1e7, 512, 384, 4, 4096, 0.2, 40),
+    _TranslationTier(math.inf, 1024, 512, 6, 16384, 0.1, 20),
 )
 _CPU_TOKENS, _GPU_TOKENS = 2e7, 3e9
 """The most tokens to train on by default."""

@@ -1,4 +1,4 @@
-"""The record of a frames run's data: its training frames, validation split and named sets."""
+"""Describes where a frames run's data is in the cache: its training frames, validation split and named sets."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -116,7 +116,7 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         return len(plan_batches(kept, self.buffer, config, 0))
 
     def training_key(self, config: FramesRunConfig) -> str:
-        """Returns a key that changes when a position in an epoch would mean other frames."""
+        """Returns a key that changes when the same batch index would mean other frames."""
         time = config.train.seq_length if self.buffer == "sequences" else 1
         return f"{self._split_key} {config.train.batch_size} {time}"
 

@@ -32,7 +32,7 @@ class FrameSchema(msgspec.Struct, frozen=True):
 
 
 class StoredArray(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The record of an array in the cache, or in a user's file that is mapped in place."""
+    """The location and shape of an array, in the cache or in a user's file."""
 
     file: StoredFile
     dtype: cache.NumericDtype
@@ -59,7 +59,7 @@ class StoredArray(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class StoredFrames(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The record of one set of frames: to train on, to validate on or to score."""
+    """Locates the stored features and labels of one set of examples."""
 
     features: StoredArray
     labels: StoredArray

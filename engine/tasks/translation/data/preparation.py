@@ -38,7 +38,7 @@ class PrepareSettings(NamedTuple):
 
 
 class PreparedPairs(msgspec.Struct, frozen=True):
-    """The record of prepared pairs: their files in the cache, and their sizes."""
+    """The locations and sizes of prepared sentence pairs in the cache."""
 
     vocab: StoredFile = msgspec.field(name="lexicon")
     train: StoredFile
@@ -78,7 +78,7 @@ class _Split(NamedTuple):
 
 
 def prepare(reader: PairReader, settings: PrepareSettings) -> PreparedPairs:
-    """Returns the record of the prepared pairs, from the cache if the files have not changed."""
+    """Prepares the pairs, or finds them in the cache if the files have not changed."""
 
     def stamp_of(settings: PrepareSettings) -> str | None:
         seed_unused = settings.fraction == 0  # only the split depends on the seed

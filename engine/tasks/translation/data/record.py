@@ -1,4 +1,4 @@
-"""The record of a translation run's data: its vocabularies, its pairs and its evaluation sets."""
+"""Describes where a translation run's data is in the cache: its vocabularies, its pairs and its evaluation sets."""
 
 from pathlib import Path
 
@@ -89,7 +89,7 @@ class Bitext(PreparedPairs, frozen=True, tag="translation", tag_field="task"):
         return len(TrainingPairs(*sides).plan(config, 0))
 
     def training_key(self, config: TranslationConfig) -> str:
-        """Returns a key that changes when a position in an epoch would mean other pairs."""
+        """Returns a key that changes when the same batch index would mean other pairs."""
         train = config.train
         return f"{self.train.digest} {train.batch_size} {train.batch_tokens} {train.pool}"
 
