@@ -167,7 +167,7 @@ def vector_type(path: Path, head: bytes) -> str | None:
     for suffix in path.suffixes[-2:]:
         if cell := _VECTOR_TYPES.get(suffix.lower()):
             return cell
-    if 0 < width <= columns.MAX_GROUPS:
+    if 0 < width <= columns.MAX_COLUMNS:
         for cell in ("<f4", "u1"):
             stride = 4 + width * np.dtype(cell).itemsize
             if {head[at : at + 4] for at in (stride, 2 * stride)} == {head[:4]}:

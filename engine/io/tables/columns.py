@@ -10,7 +10,7 @@ from gputui.engine.errors import InputError
 from gputui.engine.io.tables.table import default_name, label, listing
 from gputui.engine.text import excerpt
 
-MAX_GROUPS = 4096
+MAX_COLUMNS = 4096
 MAX_WIDTH = 2**17
 """The most columns that a file may have, whether they are chosen or not."""
 
@@ -55,16 +55,16 @@ def check_width(path: Path, width: int) -> None:
     """Refuses a file with too many columns in all."""
     if width > MAX_WIDTH:
         raise InputError(
-            f"{path} has {width:,} columns, and at most {MAX_GROUPS:,} can be read; "
+            f"{path} has {width:,} columns, and at most {MAX_COLUMNS:,} can be read; "
             "if each point is a column, transpose it"
         )
 
 
 def check_count(path: Path, count: int) -> None:
     """Refuses too many chosen columns."""
-    if count > MAX_GROUPS:
+    if count > MAX_COLUMNS:
         raise InputError(
-            f"{path} has {count:,} columns of numbers, and at most {MAX_GROUPS:,} can be "
+            f"{path} has {count:,} columns of numbers, and at most {MAX_COLUMNS:,} can be "
             "read; choose some with points.columns"
         )
 

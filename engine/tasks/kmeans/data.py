@@ -1,4 +1,4 @@
-"""Describes where a k-means run's data is in the cache: its points, and initial centroids if a file gives them."""
+"""Describes a k-means run's prepared data, and reads it from the cache."""
 
 import contextlib
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Describes where a language model run's data is in the cache: its corpus, validation text and named sets."""
+"""Describes a language model run's prepared data, and reads it from the cache."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Describes where a frames run's data is in the cache: its training frames, validation split and named sets."""
+"""Describes a frames run's prepared data, and reads it from the cache."""
 
 from collections.abc import Sequence
 from pathlib import Path

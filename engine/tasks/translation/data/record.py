@@ -1,4 +1,4 @@
-"""Describes where a translation run's data is in the cache: its vocabularies, its pairs and its evaluation sets."""
+"""Describes a translation run's prepared data, and reads it from the cache."""
 
 from pathlib import Path
 
