@@ -16,7 +16,7 @@ from gputui.engine.runs.names import runs
 _RUN_ENTRIES = {
     *(RUN_FILE, "config.toml", "events.jsonl", "heartbeat.json", "devices.json", "lock"),
     *("worker.log", "inbox", "checkpoints", "data", "source", "tensorboard"),
-    *("output.log", "agent", "script-checkpoints"),
+    *("output.log", "output.unfinished", "agent", "script-checkpoints"),
 }
 
 

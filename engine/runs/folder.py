@@ -28,7 +28,6 @@ from gputui.engine.runs.names import claim, clear_abandoned, runs
 from gputui.engine.text import printable
 
 RUN_FILE = "run.json"
-MAX_LOG_BYTES = 16 * 2**20
 
 _MIN_FREE_BYTES = 2**16
 _Struct = TypeVar("_Struct")
@@ -197,16 +196,6 @@ class RunFolder:
             return os.path.samestat(os.fstat(descriptor), self._lock.stat())
         except FileNotFoundError:
             return False
-
-    def trim_log(self) -> None:
-        """Cut an oversized worker log to its newest lines. User code may print at every step."""
-        with contextlib.suppress(OSError), self.log.open("r+b") as log:
-            if log.seek(0, os.SEEK_END) > MAX_LOG_BYTES:
-                log.seek(-MAX_LOG_BYTES // 4, os.SEEK_END)
-                newest = log.read()
-                log.seek(0)
-                log.write(b"(older lines have been dropped)\n" + newest)
-                log.truncate()
 
     def first_spec(self) -> RunSpec:
         """Return the spec that the run was made with."""

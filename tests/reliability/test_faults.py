@@ -13,7 +13,8 @@ import pytest
 
 from gputui.engine import client
 from gputui.engine.events import Notice, Started
-from gputui.engine.runs.folder import MAX_LOG_BYTES, RunFolder
+from gputui.engine.runs.folder import RunFolder
+from gputui.engine.runs.logs import MAX_LOG_BYTES
 from support.command import gputui
 from support.runs import ENDLESS_K_MEANS, GPUTUI, events, reaches
 from support.trainers import FOREVER, table
