@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from gputui.engine.client import GputuiError, Status
 from gputui.engine.devices import machine, processes
+from gputui.engine.devices.processes import descendants
 from gputui.engine.devices.usage import Process, Usage
 
 POLL_SECONDS = 2.0
@@ -90,8 +91,10 @@ def label_workers(devices: Sequence[Usage], runs: Sequence[Status]) -> tuple[Usa
     GPUs, so its worker is listed anyway. If that GPU has exactly one unidentified process, it is
     taken to be the worker.
     """
-    workers = {run.pid: run.name for run in runs if run.pid}
-    listed = {(d.card, p.pid) for d in devices for p in d.processes or () if p.local}
+    workers = {pid: run.name for run in runs if run.pid for pid in (run.pid, *descendants(run.pid))}
+    listed = {
+        (d.card, workers.get(p.pid or 0)) for d in devices for p in d.processes or () if p.local
+    }
     labelled = []
     for device in devices:
         named = [
@@ -103,7 +106,7 @@ def label_workers(devices: Sequence[Usage], runs: Sequence[Status]) -> tuple[Usa
             for run in runs
             if device.label in run.devices
             and run.state not in ("queued", "starting")
-            and (device.card, run.pid) not in listed
+            and (device.card, run.name) not in listed
         ]
         foreign = [process for process in named if not process.local]
         if len(unlisted) == len(foreign) == 1 and processes.in_container():

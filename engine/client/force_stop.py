@@ -39,7 +39,9 @@ async def kill(folder: RunFolder, timeout: float | None) -> Reply:
     with lock:
         saved = folder.checkpoints.latest()
         step = saved.step if saved else 0
-        reason = f"killed on request; a resume goes on from step {step}"
+        reason = "killed on request"
+        if not folder.first_spec().task.traits.own_checkpoints:
+            reason += f"; a resume goes on from step {step}"
         folder.append_to_journal([], Ended(state="stopped", reason=reason, step=current.step))
         status.update(folder.heartbeat, state="stopped", reason=reason)
     return Reply(current.step, reason)

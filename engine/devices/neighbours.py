@@ -62,7 +62,7 @@ class NeighbourMonitor:
         return {card: listed for card, listed in listing.items() if listed is not None}
 
     def _own_pids(self, listing: _Listing) -> set[int | None]:
-        """Returns the pids in NVML's listing that may belong to this process.
+        """Returns the pids in NVML's listing that may belong to this process or its descendants.
 
         In a container, the worker may not know its pid on the host. But that pid is on all of its
         cards from the first step on. Another process that fits this pattern goes unreported, which
@@ -71,7 +71,9 @@ class NeighbourMonitor:
         by_card = [{process.pid for process in listed} for listed in listing.values()]
         present: set[int | None] = set().union(*by_card)
         if os.getpid() in present or not processes.in_container():
-            return {os.getpid()}
+            return {os.getpid(), *processes.descendants(os.getpid())}
+        if any(map(processes.uses_cuda, processes.descendants(os.getpid()))):
+            return present - self._preexisting  # a script's ranks come and go at any time
         if self._own_candidates is None and present:
             new = present - self._preexisting or present
             self._own_candidates = new.intersection(*by_card) or new

@@ -34,6 +34,14 @@ def uses_cuda(pid: int) -> bool:
     return False
 
 
+def descendants(pid: int) -> list[int]:
+    """Returns the pids of a process's children, of their children, and so on."""
+    try:
+        return [child.pid for child in psutil.Process(pid).children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
 def identify(process: Process) -> Process:
     """Adds the owner and command to a card's process, if its pid can be trusted."""
     if not process.pid or (in_container() and not uses_cuda(process.pid)):

@@ -18,7 +18,7 @@ class Process(Struct, frozen=True):
     cores: float | None = None
     """How many CPU cores it keeps busy."""
     run: str | None = None
-    """The run whose worker it is."""
+    """The run whose worker it is, or descends from."""
 
 
 class Usage(Struct, frozen=True):

@@ -103,7 +103,9 @@ async def _follow(opener: Opener) -> int:
     if signal_number := signal_number or await interruption(printing):
         if not attachment.owned:
             return 128 + signal_number
-        print_stderr("stopping, with a checkpoint; interrupt again to leave without waiting")
+        lost = (await attachment.run.status()).lost_by_stop
+        how = f"which loses {lost}" if lost else "with a checkpoint"
+        print_stderr(f"stopping, {how}; interrupt again to leave without waiting")
         stopping = asyncio.create_task(attachment.run.stop())
         if signal_number := await interruption(stopping):
             return 128 + signal_number

@@ -78,9 +78,21 @@ def stop(
     force: Annotated[
         bool, typer.Option("--force", help="Kill a worker that hangs. It saves no checkpoint.")
     ] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Do not ask first, even if work would be lost.")
+    ] = False,
     timeout: options.Timeout = None,
 ) -> None:
-    """Save a checkpoint, end the worker and free its devices."""
+    """Save a checkpoint, end the worker and free its devices.
+
+    A script may have no way to save. This then says what would be lost, and on a terminal it asks
+    first.
+    """
+    status = asyncio.run(asyncio.run(client.open_run(run)).status())
+    if status.live and status.lost_by_stop and not force:
+        print_stderr(f"stopping {status.name} loses {status.lost_by_stop}")
+        if has_terminal() and not yes and not typer.confirm("Stop it?"):
+            return
     _send(run, lambda opened, _: opened.stop(timeout, force=force))
 
 

@@ -11,6 +11,7 @@ from gputui.engine.tasks.script.agent import channel
 from gputui.engine.tasks.script.data import ScriptRun
 from gputui.engine.tasks.script.messages import Saved
 from gputui.engine.tasks.script.process import ScriptProcess
+from gputui.engine.tasks.script.provenance import read_code
 from gputui.engine.tasks.spec import JobContext
 
 
@@ -29,6 +30,7 @@ def start(
     script, environment = spec.config.script, spec.data.environment
     command = [*script.command, *(script.resume_args if resuming else ())]
     notices = [f"running {shlex.join(command)} in {script.folder}"]
+    notices += _record_code(spec, context.folder.source, resuming=resuming)
     if missing := environment.missing():
         notices.append(
             f"{', '.join(missing)} is not set: a run does not store secrets, so set it in the "
@@ -45,3 +47,19 @@ def start(
         held_descriptors=context.held_descriptors,
     )
     return process, notices
+
+
+def _record_code(spec: ScriptRun, target: Path, *, resuming: bool) -> list[str]:
+    """Write down the code of this start in a numbered file, and return notices about it."""
+    script = spec.config.script
+    version, diff, notices = read_code(text_to_path(script.folder), script.command)
+    if changes := spec.data.code.differences(version):
+        when = "since the run was made" if resuming else "while the run was queued"
+        notices.append(f"the code has changed {when}, and runs as it is now: {', '.join(changes)}")
+    if version.commit:
+        target.mkdir(exist_ok=True)
+        patch = target / f"start{len(list(target.glob('start*.patch'))) + 1}.patch"
+        patch.write_bytes(f"Changes to commit {version.commit}\n\n".encode() + diff)
+        changed = f", with the changes in {patch}" if diff else ""
+        notices.append(f"the code is git commit {version.commit}{changed}")
+    return notices

@@ -12,6 +12,7 @@ from gputui.engine.config.keys import Values
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
+from gputui.engine.io import cache
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.report import DataReport
 from gputui.engine.jobs import Job
@@ -19,6 +20,7 @@ from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.script.config import ScriptRunConfig
 from gputui.engine.tasks.script.data import ScriptRecord, ScriptRun
 from gputui.engine.tasks.script.environment import Environment
+from gputui.engine.tasks.script.provenance import read_code
 from gputui.engine.tasks.script.traits import TRAITS
 from gputui.engine.tasks.spec import JobContext, TaskSpec
 
@@ -61,7 +63,9 @@ class ScriptSpec(TaskSpec[ScriptRunConfig, ScriptRecord]):
             ScriptRunConfig, defaults | values | {"script.folder": path_to_text(folder)}
         )
         _check_startable(config.script.command[0], folder)
-        return RunSpec(config, ScriptRecord(Environment.record(os.environ)))
+        code = read_code(folder, config.script.command)
+        diff = cache.store("the uncommitted changes", [code.diff]) if code.diff else None
+        return RunSpec(config, ScriptRecord(Environment.record(os.environ), code.version, diff))
 
     def default_name(self, config: ScriptRunConfig) -> str:
         return PurePath(_title(config.script.command)).stem
@@ -99,7 +103,7 @@ def _check_startable(program: str, folder: Path) -> None:
 def _title(command: Sequence[str]) -> str:
     """Return the script's file name or module, or else the program's name."""
     for previous, word in zip(("", *command), command, strict=False):
-        if re.fullmatch(r"[^\s=]+\.(py|sh|R|jl|lua)", word):
+        if previous != "-c" and re.fullmatch(r"[^=]+\.(py|sh|R|jl|lua)", word):
             return PurePath(word).name
         if previous == "-m" and not word.startswith("torch.distributed"):
             return word.rpartition(".")[2]
