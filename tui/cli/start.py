@@ -1,6 +1,7 @@
 """The commands that create a run: train, cluster and fork."""
 
 from functools import partial
+from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ import typer
 
 from gputui.engine import client
 from gputui.engine.config import keys
+from gputui.engine.errors import InputError
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach
 from gputui.tui.cli.join import join_chief
@@ -90,6 +92,13 @@ def run_command(
     settings: options.Settings = None,
     headless: options.Headless = False,
     detach: options.Detach = False,
+    print_module: Annotated[
+        bool,
+        typer.Option(
+            "--print-module",
+            help="Print gputui_script.py, with which a script can log figures, save and resume.",
+        ),
+    ] = False,
 ) -> None:
     """Run any command, and watch and steer it with no change to it.
 
@@ -100,7 +109,14 @@ def run_command(
     \b
     gputui run -- python train.py
     gputui run --guard --towers 2 --queue -- torchrun --nproc-per-node 2 train.py
+    gputui run --print-module > gputui_script.py
     """
+    if print_module:
+        if command:
+            raise InputError("--print-module runs nothing: leave out the command")
+        module = resources.files("gputui.engine.tasks.script") / "agent/site/gputui_script.py"
+        typer.echo(module.read_text(encoding="utf-8"), nl=False)
+        return
 
     async def start(on_progress: client.OnProgress) -> Attachment:
         run = await client.run_command(

@@ -73,6 +73,12 @@ class Session:
         self.weights: Weights | None = None
         self.stop_requested = False
         """Once this is set, the integration saves at its next safe point and calls `stop_here`."""
+        self.rank, self.ranks = 0, 1
+        self.script_saves = False
+        """Whether the script has given its own functions to save and load, which come first."""
+        self.after_step: list[Callable[[], None]] = []
+        """What `end_step` calls last. The script's state must be its own again by then."""
+        self._on_connect: list[Callable[[], None]] = []
         self._folder = os.environ.get(FOLDER_VARIABLE, "")
         self._channel: Channel | None = None
         self._may_connect = bool(self._folder)
@@ -123,7 +129,17 @@ class Session:
             while self._channel and self._limit == -1:  # until the welcome
                 self._receive(wait=True)
             self._step_began = time.perf_counter()
+            self.rank, self.ranks = rank, ranks
+            for call in self._on_connect:
+                call()
         return self.active
+
+    def on_connect(self, call: Callable[[], None]) -> None:
+        """Make a call once some integration has connected, or now if one has."""
+        if self.active:
+            call()
+        else:
+            self._on_connect.append(call)
 
     def resume_point(self) -> ResumePoint | None:
         """Return the checkpoint to go on from, if this start of the script is a resume."""
@@ -157,10 +173,11 @@ class Session:
             }
         )
 
-    def saved(self, path: str, **details: Any) -> None:
-        """Report a complete checkpoint of the present step, from which a resume can go on."""
+    def saved(self, path: str, *, step: int | None = None, **details: Any) -> None:
+        """Report a complete checkpoint, from which a resume can go on. `step` is now by default."""
         self.flush()
-        self._send({"type": "saved", "path": path, "step": self.step, "details": details})
+        step = self.step if step is None else step
+        self._send({"type": "saved", "path": path, "step": step, "details": details})
 
     def begin_step(self) -> None:
         """Wait until the next step is allowed, and carry out the actions that are due before it."""
@@ -192,6 +209,8 @@ class Session:
         if self._restore_slot and self.weights:
             self.weights.restore_from(self._restore_slot)
         self._restore_slot = None
+        for call in self.after_step:
+            call()
 
     def flush(self) -> None:
         """Report every finished step, waiting for the device if need be."""
