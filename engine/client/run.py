@@ -26,6 +26,7 @@ from gputui.engine.runs import cleanup, journal
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.history import History
 from gputui.engine.runs.inbox import ControlCommand, Rollback
+from gputui.engine.runs.log_reader import LogReader, LogUpdate
 from gputui.engine.runs.names import check_name
 from gputui.engine.runs.status import Status
 
@@ -95,6 +96,33 @@ class Run(Results):
                 last_version = version
                 yield View(status, history, whole)
             await asyncio.sleep(interval if whole else 0)
+
+    async def logs(self, follow: bool = False) -> AsyncIterator[str]:
+        """Yield each finished line that the run's code has printed, as plain text.
+
+        With `follow`, it goes on until the run's worker has gone.
+        """
+        async for update in self.log_updates(follow):
+            for line in update.lines:
+                yield line
+
+    async def log_updates(self, follow: bool = False) -> AsyncIterator[LogUpdate]:
+        """Yield the lines of `logs` in batches, each with the lines that are still being drawn."""
+        reader = self.log_reader()
+        while True:
+            ended = self._final_status()
+            update = await asyncio.to_thread(reader.read, follow=follow)
+            if ended and update.caught_up:  # nothing will finish those lines now
+                update = LogUpdate(update.lines + update.unfinished, [], caught_up=True)
+            yield update
+            if update.caught_up:
+                if ended or not follow:
+                    return
+                await asyncio.sleep(_FOLLOW_SECONDS)
+
+    def log_reader(self, tail_bytes: int | None = None) -> LogReader:
+        """Return a reader of the run's logs, or of their last bytes, for a screen to poll."""
+        return LogReader(self._folder, tail_bytes)
 
     async def wait(self, timeout: float | None = None) -> Status:
         """Wait until the run's worker has gone, and return the run's status.

@@ -92,11 +92,11 @@ class TerminalText:
         drawn, self._drawn = self._drawn, []
         return drawn
 
-    def take_finished(self) -> list[str]:
-        """Return the lines that have become final since the last call."""
+    def take_finished(self, *, settle: bool = True) -> list[str]:
+        """Return the lines that have become final. Unless told to `settle`, none waits for time."""
         settled = self._clock() - SETTLE_SECONDS
         count = self._row if self._display_top is None else min(self._row, self._display_top)
-        if self._redrawn_at > settled:
+        if settle and self._redrawn_at > settled:
             count = next((row for row in range(count) if self._left_at[row] > settled), count)
         self._finish(count)
         finished, self._finished = self._finished, []
@@ -181,6 +181,11 @@ class TerminalText:
         self._column = min(max(column, 0), MAX_LINE_CHARACTERS)
         self._redrawn_at = self._now
 
+    def _begin_redraw(self) -> None:
+        """Note that a live display now starts at this row, so that the rows above are final."""
+        if self._display_top is not None:
+            self._display_top = self._row
+
     def _move(self, letter: str, number: int) -> None:
         """Obey the sequence that ends in this letter, as ECMA-48 defines it."""
         count, column = number or 1, self._column
@@ -189,8 +194,7 @@ class TerminalText:
                 self._report_row()
                 self._row = max(self._row - count, 0)
                 self._go_to_column(column if letter == "A" else 0)
-                if self._display_top is not None:
-                    self._display_top = self._row
+                self._begin_redraw()
             case "B" | "E":  # down
                 for _ in range(min(count, _MAX_ROWS)):
                     self._new_line()
@@ -203,6 +207,7 @@ class TerminalText:
                 self._report_row()
                 rest = self._rows[self._row][column:] if number == 1 else ""
                 self._rows[self._row] = rest and " " * column + rest
+                self._begin_redraw()
             case "K" | "J" if not number:  # erase the rest of the row, or of the screen
                 self._rows[self._row] = self._rows[self._row][:column]
                 if letter == "J":

@@ -1,5 +1,6 @@
 """The worker's entry point, `python -m gputui.engine.worker FOLDER ARGS`. See `runs.launch`."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -20,6 +21,8 @@ def main() -> None:
     for descriptor in args.descriptors:
         os.set_inheritable(descriptor, False)  # a child process must not keep the run locked
     sys.stdin.read()  # the launcher closes it after its last write to the heartbeat
+    if isinstance(sys.stdout, io.TextIOWrapper):  # what a hook prints must reach the log at once
+        sys.stdout.reconfigure(line_buffering=True)
 
     stop = StopFlag()
     if args.claim.ticket:

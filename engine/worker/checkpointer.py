@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from gputui.engine.errors import GputuiError
 from gputui.engine.jobs import Job, SaveRequest, Snapshot
 from gputui.engine.run_spec import RunSpec
-from gputui.engine.runs import cleanup, logs
+from gputui.engine.runs import cleanup
 from gputui.engine.runs.checkpoints import ROLLBACK_LABEL, Checkpoint, DamagedCheckpoint
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Rollback
@@ -96,7 +96,6 @@ class Checkpointer:
             return snapshot  # the state to continue from is saved next, and that save prunes
         self._best_name, self._latest_label = saved.manifest.best, saved.label
         self.saved_step, self._saved_at = saved.step, time.monotonic()
-        logs.trim(self._folder.log)
         kept = self._store.prune(spec.config.checkpoint.keep)
         cleanup.remove_unused_data(self._folder, [checkpoint.manifest.spec for checkpoint in kept])
         return snapshot

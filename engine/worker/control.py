@@ -9,6 +9,7 @@ from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.events import Ending
 from gputui.engine.run_spec import RunSpec
+from gputui.engine.runs import logs
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, ControlCommand, InboxCommand, PendingNotice, Rollback
 from gputui.engine.worker.event_writer import EventWriter
@@ -60,6 +61,7 @@ class ControlLoop:
         while True:
             stamp, commands = inbox.mtime_ns(), inbox.pending()
             runner.check()  # if the folder was replaced, these are another run's commands
+            logs.trim(self._folder.log)  # a user's hook may print at every step
             for command in commands:
                 self._handle(command)
             if (reason := runner.finished) and not self._paused:

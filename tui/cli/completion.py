@@ -15,8 +15,9 @@ from gputui.engine.files import home
 from gputui.engine.text import printable
 
 RUN_COMMANDS = frozenset(
-    {"accept", "embed", "evaluate", "export", "fork", "pause", "reload", "remove", "resume"}
-    | {"rollback", "sample", "set", "status", "stop", "translate", "verify", "wait", "watch"}
+    {"accept", "embed", "evaluate", "export", "fork", "logs", "pause", "reload", "remove"}
+    | {"resume", "rollback", "sample", "set", "status", "stop", "translate", "verify", "wait"}
+    | {"watch"}
 )
 """The commands whose first argument is a run. Any that is missing still completes, but slowly."""
 

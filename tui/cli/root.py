@@ -9,7 +9,18 @@ import typer
 
 from gputui import __version__
 from gputui.engine.errors import GputuiError, describe_os_error
-from gputui.tui.cli import attach, check, control, demo, doctor, evaluate, models, start, status
+from gputui.tui.cli import (
+    attach,
+    check,
+    control,
+    demo,
+    doctor,
+    evaluate,
+    logs,
+    models,
+    start,
+    status,
+)
 from gputui.tui.cli.completion import is_completing, with_run_names
 from gputui.tui.cli.output import StdoutClosed, flush, print_stderr
 
@@ -20,7 +31,7 @@ app = typer.Typer(
     epilog="Exit codes: 0 done; 1 failed or crashed; 2 bad input or a refused command; "
     "3 stopped before the end; 4 no answer in time.",
 )
-for group in (demo, start, status, control, evaluate, models, check, doctor):
+for group in (demo, start, status, logs, control, evaluate, models, check, doctor):
     app.add_typer(group.commands)
 
 
