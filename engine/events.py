@@ -104,8 +104,17 @@ class Logged(BaseEvent, kw_only=True):
     metrics: dict[str, float | None]
 
 
+GUARD = "guard"
+"""The `metric` of the guard's decisions."""
+GUARD_WARNING = "guard: "
+"""A notice that starts with this is a warning of the guard's."""
+
+
 class Decision(BaseEvent, kw_only=True):
-    """Reports whether a round's weights were kept. `lr` is the learning rate from here on."""
+    """Reports whether a round's weights were kept, or that the guard has undone some steps.
+
+    `lr` is the learning rate from here on.
+    """
 
     step: Count
     accepted: bool
@@ -127,6 +136,11 @@ class Decision(BaseEvent, kw_only=True):
     """k-means: the inertia after the round. `valid_loss` and `best_loss` are means per point."""
     breath: int | None = None
     """k-means: how many centroids the round added and then removed. Round 0 is plain Lloyd: 0."""
+
+    @property
+    def by_guard(self) -> bool:
+        """Whether this is an action of the guard, which is not a round."""
+        return self.metric == GUARD
 
 
 class Sample(BaseEvent, kw_only=True):

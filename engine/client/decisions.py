@@ -21,6 +21,8 @@ def checkpoint_names(folder: RunFolder, decisions: Sequence[Decision]) -> list[s
         names[key] = checkpoint.name
 
     def name(decision: Decision) -> str | None:
+        if decision.by_guard:  # the weights that it dropped are never saved
+            return None
         by_user = decision.reason.startswith((ACCEPTED_ANYWAY, "rolled back on request"))
         kind = "accepted" if decision.accepted else "rejected"
         return names.get((kind, decision.step, decision.best_loss, by_user))

@@ -83,6 +83,7 @@ class History:
     recent: deque[Step] = field(default_factory=lambda: deque(maxlen=_RECENT_STEPS))
     """The last step events, with their towers, oldest first."""
     decisions: list[Decision] = field(default_factory=list)
+    """The ledger: the rounds, and the guard's actions among them."""
     milestones: Milestones = field(default_factory=Milestones)
     sample: Sample | None = None
     translations: Translations | None = None
@@ -93,6 +94,11 @@ class History:
     )
     seq: Count = 0
     """The `seq` of the last event that was added."""
+
+    @property
+    def rounds(self) -> list[Decision]:
+        """The decisions without the guard's."""
+        return [decision for decision in self.decisions if not decision.by_guard]
 
     def add(self, event: Event) -> None:
         """Add the run's next event."""

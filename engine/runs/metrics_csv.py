@@ -35,7 +35,12 @@ def write_metrics(source: Path, target: Path) -> None:
                 continue
             # A row is abandoned if any later start went back to before it.
             resumed_at = min((s.step for s in starts if s.seq > event.seq), default=math.inf)
-            derived = {"event": type(event).__name__.lower(), "abandoned": event.step > resumed_at}
+            derived: dict[str, object] = {
+                "event": type(event).__name__.lower(),
+                "abandoned": event.step > resumed_at,
+            }
+            if isinstance(event, Decision) and event.by_guard:
+                derived["round"] = None
             event_towers = event.towers if isinstance(event, Step) else []
             cells = [derived.get(name, getattr(event, name, None)) for name in _COLUMNS]
             cells += [

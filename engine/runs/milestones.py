@@ -1,13 +1,23 @@
-"""Tracks a run's rejections, learning rate changes, restarts, and other processes on its GPUs."""
+"""Tracks a run's rejections, spikes, rate changes, restarts, and other processes on its GPUs."""
 
 import re
 from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from gputui.engine.events import Command, Decision, Event, Neighbour, Neighbours, Notice, Started
+from gputui.engine.events import (
+    GUARD_WARNING,
+    Command,
+    Decision,
+    Event,
+    Neighbour,
+    Neighbours,
+    Notice,
+    Started,
+)
 
-MilestoneKind = Literal["resize", "restart", "rejection", "lr"]
+MilestoneKind = Literal["resize", "restart", "rejection", "guard", "warning", "lr"]
+"""`guard` is a rollback by the guard, and `warning` is a warning of the guard's."""
 
 _HALVED = "rate halved"
 """The gate's reason ends with this when it has lowered the learning rate.
@@ -68,11 +78,15 @@ class Milestones:
                 elif before is not None and not event.rewind:
                     record("restart", event.step, "restarted")
             case Decision():
-                if not event.accepted:
-                    reason = event.reason.removesuffix(f", {_HALVED}")
+                reason = event.reason.removesuffix(f", {_HALVED}")
+                if event.by_guard:
+                    record("guard", event.step, reason)
+                elif not event.accepted:
                     record("rejection", event.step, f"round {event.round} rejected, {reason}")
                 if (change := event.reason.rpartition(", ")[2]) in (_HALVED, "halving undone"):
                     record("lr", event.step, change + (f": lr {event.lr:.3g}" if event.lr else ""))
+            case Notice() if event.text.startswith(GUARD_WARNING):
+                record("warning", step, event.text.removeprefix(GUARD_WARNING))
             case Notice() if event.text.endswith(_HALVED):
                 record("lr", step, event.text)
             case Command(ok=True) if changed := _LR_ASSIGNMENT.findall(event.reason):

@@ -20,6 +20,8 @@ FLAGS: dict[MilestoneKind, tuple[str, str, str]] = {
     "resize": ("T", "bold $accent", "towers"),
     "restart": ("R", "bold $text", "restart"),
     "rejection": (REJECTED, "bold $bad", "rejected"),
+    "guard": ("G", "bold $bad", "guard"),
+    "warning": ("!", "bold $warning", "spike"),
     "lr": ("L", "bold $warning", "rate"),
 }
 """The symbol, style and legend word for each kind of milestone."""

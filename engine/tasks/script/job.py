@@ -61,10 +61,8 @@ class ScriptJob(Job):
         agent_folder = launch.make_agent_folder(context.folder.path)
         self._agents = Agents(agent_folder)
         self._gate = ScriptGate(self._agents, spec.config)
-        self._supervisors: dict[str, Supervisor] = {
-            "guard": ScriptGuard(self._agents, spec.config),
-            "gate": self._gate,
-        }
+        self._guard = ScriptGuard(self._agents, spec.config)
+        self._supervisors: dict[str, Supervisor] = {"guard": self._guard, "gate": self._gate}
         for name, state in self._state.supervisors.items():
             self._supervisors[name].restore(state)
         self._steering = Steering(self._agents, list(self._supervisors.values()))
@@ -129,6 +127,8 @@ class ScriptJob(Job):
             self._require("learning_rate", "cannot change the learning rate")
         if new.gate.policy != old.gate.policy and old.gate.policy == "off":
             self._require("rollback", "cannot put the gate on")
+        if new.guard.policy == "rollback" != old.guard.policy:
+            self._require("rollback", "the guard cannot roll back")
         if moving and (lost := self._lost_by_stop()):
             raise InputError(f"a move would stop the script, and lose {lost}: stop it, then resume")
 
@@ -155,12 +155,16 @@ class ScriptJob(Job):
 
     def resume(self) -> None:
         self._paused, self._active_at = False, time.monotonic()
+        for supervisor in self._supervisors.values():
+            supervisor.resume()
         self._steer()
 
     def stop(self) -> Iterator[JobRecord]:
         if self._exit_code is not None:
             return
         self._paused, self._stopping = False, True
+        for supervisor in self._supervisors.values():
+            supervisor.resume()
         script = self._config.script
         if (group := self._agents.group) and not self._agents.obstacle("resume"):
             yield Phase("waiting for the script to save")
@@ -286,6 +290,8 @@ class ScriptJob(Job):
             else:
                 if isinstance(news, Step):
                     self._learning_rate = news.lr
+                    if not self._agents.ever_connected:
+                        yield from self._guard.observe_printed(news)
                 yield news
 
     def _end(self, ended: Outcome) -> Iterator[JobRecord]:

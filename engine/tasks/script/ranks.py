@@ -102,6 +102,10 @@ class RankGroup:
         """Why the ranks cannot be made to act together, if they cannot."""
         self.pids: list[int | None] = [None] * self.size
         """The process of each rank that has joined."""
+        self.restores = 0
+        """How many restores have been scheduled."""
+        self.restore_step = -1
+        """The step whose result the last of them replaces."""
         self._deadline = time.monotonic() + _GATHER_SECONDS
         if first.local_ranks < first.ranks:
             self.release("some of its ranks are on other hosts")
@@ -160,6 +164,8 @@ class RankGroup:
         """Have every rank act at the first step that none can have passed. Returns that step."""
         at = self.step if self.limit is None else self.limit
         self._broadcast(msgspec.structs.replace(action, at=at))
+        if isinstance(action, messages.Restore):
+            self.restores, self.restore_step = self.restores + 1, at + 1
         return at
 
     def release(self, reason: str) -> None:

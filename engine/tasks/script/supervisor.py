@@ -41,6 +41,9 @@ class Supervisor:
         """New ranks count on from `step`. They have no copies of their weights."""
         return iter(())
 
+    def resume(self) -> None:
+        """A pause has ended, because the run goes on or is being stopped."""
+
     def observe_step(self, step: ScriptStep) -> Iterator[JobRecord]:
         return iter(())
 

@@ -84,6 +84,9 @@ def _step_scalars(step: Step) -> _Scalars:
 
 
 def _decision_scalars(decision: Decision) -> _Scalars:
+    if decision.by_guard:
+        yield "guard/rollback", 1.0
+        return
     yield "round/accepted", float(decision.accepted)
     yield "round/best_loss", decision.best_loss
     yield f"round/best_{decision.metric}", decision.best_score
