@@ -11,6 +11,7 @@ from typing import Any
 
 INTEGRATIONS = {
     "torch": "pytorch",
+    "torch._dynamo": "pytorch_hooks",
 }
 """For each module to wait for: the module of this package whose `attach` is then given it."""
 

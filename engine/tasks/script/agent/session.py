@@ -94,6 +94,11 @@ class Session:
     def active(self) -> bool:
         return self._channel is not None
 
+    @property
+    def is_off(self) -> bool:
+        """Whether it is neither active nor able to become so."""
+        return self._channel is None and not self._may_connect
+
     def shield(self, function: Callable[..., _Result]) -> Callable[..., _Result | None]:
         """Wrap code of the agent, so that an error in it only switches the agent off.
 
