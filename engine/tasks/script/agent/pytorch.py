@@ -6,6 +6,7 @@ learning rate and rollback. They use `connect`, `watch_model` and `sum_losses`.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,10 +27,20 @@ def watch_model(module: Any) -> None:
         _steps.weights.watch_model(module)
 
 
-def sum_losses() -> None:
-    """Say that the framework has normalised its losses, so that a step's loss is their sum."""
+def sum_losses(factor: float = 1.0) -> None:
+    """Say that the framework has normalised its losses: a step's loss is their sum × `factor`."""
     if _steps:
-        _steps.losses.are_normalised = True
+        _steps.losses.are_normalised, _steps.losses.sum_factor = True, factor
+
+
+@contextlib.contextmanager
+def ignoring_steps() -> Iterator[None]:
+    """Neither count nor steer the steps that are taken meanwhile."""
+    with contextlib.ExitStack() as undo:
+        if _steps:
+            undo.callback(setattr, _steps, "are_ignored", _steps.are_ignored)
+            _steps.are_ignored = True
+        yield
 
 
 def attach(torch: Any) -> None:

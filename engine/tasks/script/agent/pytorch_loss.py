@@ -56,7 +56,7 @@ class Losses:
     """The losses since each optimiser's last step. Its memory is bounded, should none step."""
 
     def __init__(self, torch: Any) -> None:
-        self.are_normalised = False
+        self.are_normalised, self.sum_factor = False, 1.0
         self._torch = torch
         self._scale: Any = None
         self._terms: dict[Any, _Term] = {}
@@ -111,7 +111,7 @@ class Losses:
         if not terms:
             return None
         if self.are_normalised:
-            parts = [term.total for term in terms.values()]
+            parts = [term.total * self.sum_factor for term in terms.values()]
         else:
             parts = [self._combine(site, term) for site, term in _merge_branches(terms).items()]
         terms.clear()

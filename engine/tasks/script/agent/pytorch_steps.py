@@ -38,6 +38,7 @@ class Steps:
         self.norms = GradientNorms(torch, self._optimizers.counted_optimizer)
         self.clock = BusyClock(torch)
         self.weights = TorchWeights(torch)
+        self.are_ignored = False
         self._ranks = 0
         """The number of ranks, once this has connected."""
         self._step: _Step | None = None
@@ -60,6 +61,8 @@ class Steps:
 
     def observe_backward(self, call: Call) -> Iterator[None]:
         if self._in_backward:  # activation checkpointing and tensor subclasses call it again
+            return
+        if self.are_ignored:
             return
         self.norms.forget()
         tensors = _as_list(call.argument(0, "tensors"))
@@ -85,6 +88,8 @@ class Steps:
             self.losses.take(call.argument(1, "optimizer"))
 
     def observe_step(self, call: Call) -> Iterator[None]:
+        if self.are_ignored:
+            return
         optimizer, outer = call.args[0], self._step
         if outer:
             if outer.thread == threading.get_ident() and not outer.in_closure:
