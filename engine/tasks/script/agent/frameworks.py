@@ -12,6 +12,9 @@ from typing import Any
 INTEGRATIONS = {
     "torch": "pytorch",
     "torch._dynamo": "pytorch_hooks",
+    "lightning.pytorch": "lightning",
+    "pytorch_lightning": "lightning",
+    "transformers.trainer": "trainer",
 }
 """For each module to wait for: the module of this package whose `attach` is then given it."""
 
