@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -22,9 +23,11 @@ _OTHER_RANKS_SECONDS = 600.0
 
 
 class CheckpointWriter:
-    """Writes the checkpoints of one rank. Every rank must make the same calls."""
+    """Writes the checkpoints of one rank."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, all_ranks: bool) -> None:
+        """With `all_ranks`, every rank must make the same calls. Otherwise only rank 0 writes."""
+        self._all_ranks = all_ranks
         self._count = 0
         self._previous: Path | None = None
 
@@ -45,7 +48,8 @@ class CheckpointWriter:
                 own.with_suffix(".failed").write_text(f"{type(error).__name__}: {error}")
             raise
         if session.rank == 0:
-            _wait_for_ranks(checkpoint)
+            if self._all_ranks:
+                _wait_for_ranks(checkpoint)
             session.saved(str(checkpoint), step=step, **details)
             self._remove_older(checkpoint)
 
@@ -65,6 +69,11 @@ def folder_to_load(point: ResumePoint, rank: int) -> Path:
     """Return the rank's own part of a checkpoint, or that of rank 0 if it wrote nothing."""
     own = Path(point.path, f"rank-{rank}")
     return own if own.is_dir() and any(own.iterdir()) else own.with_name("rank-0")
+
+
+def script_name() -> str:
+    """Return a name that tells this script's checkpoints from another's in the same command."""
+    return ascii(os.path.basename(sys.argv[0]))
 
 
 def _start_id() -> str:

@@ -11,6 +11,8 @@ from typing import Any
 
 INTEGRATIONS = {
     "torch": "pytorch",
+    "keras": "keras",
+    "tf_keras": "keras",
     "torch._dynamo": "pytorch_hooks",
     "lightning.pytorch": "lightning",
     "pytorch_lightning": "lightning",

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .checkpoints import CheckpointWriter, folder_to_load
+from .checkpoints import CheckpointWriter, folder_to_load, script_name
 from .session import Figures, session
 
 _Function = Callable[[Path], object]
@@ -44,7 +44,7 @@ class ManualLoop:
     def __init__(self) -> None:
         self._save: _Function | None = None
         self._every: int | None = None
-        self._writer = CheckpointWriter()
+        self._writer = CheckpointWriter(all_ranks=True)
         self._iterations = 0
         """The calls of `step`, including those before a resume."""
         self._calls_step = False
@@ -75,8 +75,8 @@ class ManualLoop:
         self._save, self._every = save, every
         point = session.shield(session.resume_point)()
         # Another script of the same command must not be given this one's checkpoint.
-        if point and point.details.get("script") == _script_name():
-            load(folder_to_load(point, _place()[0]))
+        if point and point.details.get("script") == script_name():
+            load(folder_to_load(point, place()[0]))
             self._iterations = point.details["iterations"]
         session.script_saves = True
         session.after_step.append(self._after_optimiser_step)
@@ -104,7 +104,7 @@ class ManualLoop:
     def _report(self, figures: dict[str, float], *, validation: bool) -> None:
         if session.active:
             session.shield(session.log)(figures, validation=validation)
-        elif figures and _place()[0] == 0:
+        elif figures and place()[0] == 0:
             # To connect now would settle the rank and the first step too early. The worker reads
             # printed figures too, which also serves a script that never takes a step.
             print(json.dumps(figures), file=sys.stderr, flush=True)
@@ -113,7 +113,7 @@ class ManualLoop:
         """Return whether the steps are to be counted here. If so, the session is connected."""
         if self._counts_steps is None:
             self._counts_steps = not session.active and not _has_torch_optimiser()
-            rank, ranks, local_ranks = _place()
+            rank, ranks, local_ranks = place()
             if self._counts_steps and session.connect(
                 rank=rank, ranks=ranks, local_ranks=local_ranks, step=None
             ):
@@ -151,9 +151,7 @@ class ManualLoop:
         if not (session.stop_requested or (self._every and done % self._every == 0)):
             return
         try:
-            self._writer.write(
-                self._save, step=session.step, iterations=done, script=_script_name()
-            )
+            self._writer.write(self._save, step=session.step, iterations=done, script=script_name())
             failure = ""
         except Exception as error:  # alone, the script would not have saved, so it goes on
             traceback.print_exc()
@@ -181,7 +179,7 @@ def _numbers(figures: Mapping[str, Any]) -> dict[str, float]:
     return numbers
 
 
-def _place() -> tuple[int, int, int]:
+def place() -> tuple[int, int, int]:
     """Return this process's rank, the number of ranks, and how many of them are on this host."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
@@ -200,10 +198,6 @@ def _has_torch_optimiser() -> bool:
     """PyTorch may be imported only for its data loader, and an optimiser may not have stepped."""
     optim = sys.modules.get("torch.optim")
     return bool(optim and any(issubclass(type(one), optim.Optimizer) for one in gc.get_objects()))
-
-
-def _script_name() -> str:
-    return ascii(os.path.basename(sys.argv[0]))
 
 
 _refused: set[str] = set()

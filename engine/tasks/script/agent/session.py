@@ -99,6 +99,11 @@ class Session:
         """Whether it is neither active nor able to become so."""
         return self._channel is None and not self._may_connect
 
+    @property
+    def will_restore(self) -> bool:
+        """Whether the next `end_step` puts a copy of the weights back."""
+        return self._restore_slot is not None
+
     def shield(self, function: Callable[..., _Result]) -> Callable[..., _Result | None]:
         """Wrap code of the agent, so that an error in it only switches the agent off.
 
@@ -139,12 +144,19 @@ class Session:
                 call()
         return self.active
 
+    def leave(self) -> None:
+        """Leave the run, so as to connect again as a new training. It is for a single rank."""
+        if self._channel:
+            self.flush()
+            self._close()
+            self._actions.clear()
+            self._restore_slot, self._may_connect = None, True
+
     def on_connect(self, call: Callable[[], None]) -> None:
         """Make a call once some integration has connected, or now if one has."""
+        self._on_connect.append(call)
         if self.active:
             call()
-        else:
-            self._on_connect.append(call)
 
     def resume_point(self) -> ResumePoint | None:
         """Return the checkpoint to go on from, if this start of the script is a resume."""
