@@ -23,11 +23,17 @@ def environment(devices: Sequence[Device]) -> dict[str, str]:
     """Returns this process's environment, changed so that CUDA sees only `devices`."""
     # Cards are named by UUID, because CUDA's numbering need not match nvidia-smi's.
     uuids = [device.uuid for device in devices if device.kind == "gpu"]
-    quiet = {"TF_CPP_MIN_LOG_LEVEL": "1"}
-    required = {"CUDA_VISIBLE_DEVICES": ",".join(uuids), "KERAS_BACKEND": "tensorflow"}
+    required = {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}
     required["GPUTUI_HOME"] = str(home())  # it may be relative, and the child changes directory
-    if uuids:
+    return dict(os.environ) | tensorflow_variables(with_cuda=bool(uuids)) | required
+
+
+def tensorflow_variables(*, with_cuda: bool) -> dict[str, str]:
+    """Returns the variables that make Keras use the TensorFlow which is installed with gputui."""
+    log_level = os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1")
+    variables = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": log_level}
+    if with_cuda:
         # TensorFlow's own search path leaves out NVRTC and nvJitLink.
         folders = [*map(str, cuda_libraries()), *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
-        required["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, folders)))
-    return quiet | dict(os.environ) | required
+        variables["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, folders)))
+    return variables

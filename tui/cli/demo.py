@@ -1,21 +1,24 @@
 """The `demo` command, which starts a small run on data that comes with gputui."""
 
+import os
+import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from gputui import sample_data
 from gputui.engine import client, files
 from gputui.engine.config import keys
+from gputui.engine.devices.environment import tensorflow_variables
 from gputui.sample_data import generated, grammar
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach
 
 commands = typer.Typer()
 
-_TOWERS = {"downpour": 4}
+_TOWERS = {"downpour": 4, "script": 1}
 _DEFAULT_TOWERS = 2
 _DEMOS = {
     "lm": ("demo.txt", generated.language_reference, "demo.toml"),
@@ -28,7 +31,7 @@ _DEMOS = {
 @commands.command()
 def demo(
     kind: Annotated[
-        Literal["lm", "translation", "downpour", "kmeans"],
+        Literal["lm", "translation", "downpour", "kmeans", "script"],
         typer.Argument(metavar="KIND", help="Which demo."),
     ] = "lm",
     name: options.Name = None,
@@ -53,14 +56,21 @@ def demo(
     `gputui demo kmeans` starts from random rows of made-up points, and leaves it to the rounds
     of refinement to find the clusters that Lloyd missed.
 
+    `gputui demo script` runs an ordinary Keras script that knows nothing of gputui, as
+    `gputui run --guard` would. Three of its steps have 300 times the learning rate: watch the
+    guard roll them back.
+
     Nothing is downloaded. A demo uses GPUs where enough are idle, and otherwise the CPU.
     """
-    file_name, content, config = _DEMOS[kind]
 
     async def start(on_progress: client.OnProgress) -> Attachment:
         default_towers = _TOWERS.get(kind, _DEFAULT_TOWERS)
         count = default_towers if towers is None and gpus is None else towers
         on_cpu = cpu or (gpus is None and not await client.gpus_ready(count or default_towers))
+        devices, values = options.devices(count, gpus, on_cpu), keys.parse(settings or ())
+        if kind == "script":
+            return Attachment(await _start_script(name, devices, values), owned=True)
+        file_name, content, config = _DEMOS[kind]
         path = files.make_private_folder(files.home()) / file_name
         files.write_atomically(path, content(), durable=False)
         start_run: Callable[..., Awaitable[client.Run]] = (
@@ -70,11 +80,25 @@ def demo(
         )
         run = await start_run(
             name=name,
-            devices=options.devices(count, gpus, on_cpu),
+            devices=devices,
             config=sample_data.path(config),
-            settings=keys.parse(settings or ()),
+            settings=values,
             on_progress=on_progress,
         )
         return Attachment(run, owned=True)
 
     attach(start, headless=headless, detach=detach)
+
+
+async def _start_script(
+    name: str | None, devices: client.Request, settings: dict[str, Any]
+) -> client.Run:
+    # A script gets this process's environment, and this one needs gputui's own TensorFlow.
+    os.environ.update(tensorflow_variables(with_cuda=not devices.cpu))
+    folder = files.make_private_folder(files.home())
+    return await client.run_command(
+        [sys.executable, sample_data.path("demo_script.py")],
+        name=name,
+        devices=devices,
+        settings={"script.folder": folder, "guard.policy": "rollback"} | settings,
+    )

@@ -46,7 +46,7 @@ class Recorder(keras.callbacks.Callback):
             while not os.path.exists(f"go-{done}"):
                 time.sleep(0.01)
         if done == args.crash and not os.path.exists("fixed"):
-            os._exit(3)
+            raise RuntimeError("a bad batch")
         if args.blow_up is not None and done in (args.blow_up, args.blow_up + 3):
             self.model.optimizer.learning_rate = 3.0 if done == args.blow_up else 0.01
         rates.append(float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate)))

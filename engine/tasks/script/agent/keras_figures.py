@@ -31,7 +31,7 @@ class _Batch(NamedTuple):
     running_mean: Any
     before: int
     """How many of the epoch's batches came before this execution."""
-    count: int
+    batches: int
 
 
 class _FutureFigures(Figures):

@@ -28,10 +28,7 @@ def variables_of(keras: Any, model: Any) -> dict[str, list[Any]]:
 
 def is_sharded(keras: Any) -> bool:
     """Return whether the weights are split over devices."""
-    distribution = getattr(keras, "distribution", None)
-    return bool(distribution) and isinstance(
-        distribution.distribution(), distribution.ModelParallel
-    )
+    return isinstance(keras.distribution.distribution(), keras.distribution.ModelParallel)
 
 
 def to_host(keras: Any, variable: Any) -> Any:

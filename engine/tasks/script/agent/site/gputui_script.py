@@ -24,7 +24,7 @@ from typing import Any, SupportsFloat
 
 
 def log(**figures: SupportsFloat) -> None:
-    """Chart figures at the present step."""
+    """Chart figures, at the number of steps that have been counted so far."""
     _forward("log", figures)
 
 
