@@ -66,7 +66,7 @@ def metric_value(name: str, value: float | None) -> str:
     """Format as suits the metric: `67.87` for BLEU, `97.8%` for accuracy, others by size."""
     if value is None or not math.isfinite(value):
         return UNKNOWN
-    if name == "accuracy":
+    if name == "accuracy" and value <= 1:  # a script may print a percentage
         return f"{value:.1%}"
     if name in _METRIC_TITLES:
         return score(value)

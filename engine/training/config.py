@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import field
 
+from gputui.engine.config.key import quoted
 from gputui.engine.config.parsers import PATHS, RESOLVED_PATHS, Parser, absolute_path
 from gputui.engine.config.schema import Config, DataConfig, Section, fixed, live, restart
 from gputui.engine.errors import InputError
@@ -196,6 +197,10 @@ class ScheduleConfig(Section, frozen=True):
     half_life: Annotated[int, live("exponential: in units", ge=1)] = 5
 
 
+_GATE_METRICS = ("loss", "bleu", "chrf", "ter", "accuracy")
+"""What built-in training can be judged on. Each task takes those that suit its data."""
+
+
 class GateConfig(Section, frozen=True):
     """The `gate` keys: what a validation result leads to."""
 
@@ -203,7 +208,11 @@ class GateConfig(Section, frozen=True):
         Literal["halving", "newbob", "off"], live("what a round without gain leads to")
     ] = "halving"
     metric: Annotated[
-        Literal["loss", "bleu", "chrf", "ter", "accuracy"], live("what rounds are judged on")
+        str,
+        live(
+            "what rounds are judged on: loss, bleu, chrf, ter or accuracy; for a script, any "
+            "validation figure, as NAME, max:NAME or min:NAME"
+        ),
     ] = "loss"
     patience: Annotated[
         int, live("stop after this many rounds in a row without gain; 0 is never", ge=0, sized=True)
@@ -257,6 +266,11 @@ class TrainingConfig(Config, frozen=True):
 
     def check(self) -> None:
         model = self.model
+        if self.gate.metric not in _GATE_METRICS:
+            choices = ", ".join(_GATE_METRICS)
+            raise InputError(
+                f"gate.metric must be one of {choices}, not {quoted(self.gate.metric)}"
+            )
         if model.name == "transformer" and model.width % (2 * model.heads):
             raise InputError(
                 f"model.width ({model.width}) must be a multiple of twice model.heads "

@@ -8,6 +8,9 @@ from msgspec import Struct, field
 
 from gputui.engine.training.config import GateConfig
 
+RATE_HALVED = ", rate halved"
+"""The end of the reason for a decision that lowers the learning rate."""
+
 _CHANCE = {"bleu": 1.0, "chrf": 10.0, "ter": 95.0, "accuracy": 0.0}
 """The scores of an untrained model, which can beat a half-trained one. Worse scores all tie."""
 
@@ -53,7 +56,6 @@ class Gate(Struct):
     ) -> RoundOutcome:
         """Judges a round. A `short` last round changes neither learning rate nor patience."""
         assert self.best_loss is not None, "the untrained model is scored first"
-        self.round += 1
         # The loss breaks a tie in another metric, or the first rounds would all be rejected.
         best, new, metric = self.best_loss, loss, config.metric
         tied = False
@@ -61,6 +63,24 @@ class Gate(Struct):
             ranks = [_rank(metric, each[metric]) for each in (self.best_scores, scores)]
             tied = ranks[0] == ranks[1] != _rank(metric, _CHANCE[metric])
             best, new = (best, new) if ranks[0] == ranks[1] else ranks
+        return self.decide(config, best, new, loss=loss, scores=scores, tied=tied, short=short)
+
+    def decide(
+        self,
+        config: GateConfig,
+        best: float,
+        new: float,
+        *,
+        loss: float | None,
+        scores: Mapping[str, float] | None,
+        tied: bool,
+        short: bool = False,
+    ) -> RoundOutcome:
+        """Judges a round by two numbers, of which the lower is the better.
+
+        `tied` says that they are losses which break a tie in the metric, and so earn no patience.
+        """
+        self.round += 1
         improved = new < best
         gain = (best - new) / abs(best) if best else math.inf if improved else 0.0
         accepted = improved or config.policy == "off"
@@ -82,7 +102,7 @@ class Gate(Struct):
             self.halving = self.halving or gain < config.halve_below
         if not accepted or (newbob and self.halving):
             self.lr_factor /= 2
-            reason += ", rate halved"
+            reason += RATE_HALVED
         return RoundOutcome(accepted, improved, reason)
 
     def recover(self, config: GateConfig) -> bool:

@@ -8,6 +8,7 @@ from msgspec import field
 
 from gputui.engine.config.parsers import Parser, absolute_path
 from gputui.engine.config.schema import Config, Section, fixed, live
+from gputui.engine.tasks.script import gate_metric
 from gputui.engine.training.config import GateConfig, GuardConfig
 
 
@@ -57,3 +58,6 @@ class ScriptRunConfig(Config, frozen=True):
     script: ScriptConfig = field(default_factory=ScriptConfig)
     guard: GuardConfig = field(default_factory=GuardConfig)
     gate: GateConfig = field(default_factory=GateConfig)
+
+    def check(self) -> None:
+        gate_metric.parse(self.gate.metric)

@@ -18,15 +18,20 @@ from gputui.engine.runs.checkpoints import FORMAT
 from gputui.engine.runs.logs import LogWriter
 from gputui.engine.tasks.script import launch, messages, outcome
 from gputui.engine.tasks.script.agents import Agents, GroupFormed, RankReport
+from gputui.engine.tasks.script.counter import StepCounter
 from gputui.engine.tasks.script.data import ScriptRun
-from gputui.engine.tasks.script.figures import FigureReporter, Validation
+from gputui.engine.tasks.script.figure_events import FigureEvents
+from gputui.engine.tasks.script.figures import FigureReporter, Rewind
 from gputui.engine.tasks.script.gate import ScriptGate
 from gputui.engine.tasks.script.guard import ScriptGuard
 from gputui.engine.tasks.script.messages import Control, Saved
+from gputui.engine.tasks.script.readers.event_files import EventFileFinder
+from gputui.engine.tasks.script.readers.tensorboard import TensorBoardReader
 from gputui.engine.tasks.script.reaper import Outcome
 from gputui.engine.tasks.script.steering import Steering
 from gputui.engine.tasks.script.steps import ScriptStep, StepReporter
 from gputui.engine.tasks.script.supervisor import Supervisor
+from gputui.engine.tasks.script.validations import Validation
 from gputui.engine.tasks.spec import JobContext
 from gputui.engine.text import pluralize, printable
 
@@ -43,6 +48,8 @@ class ScriptState(msgspec.Struct):
     saved: Saved | None = None
     """The newest of those."""
     seconds: float = 0.0
+    prints_its_steps: bool = True
+    """Whether a step that the script prints is the run's step, and not a count within an epoch."""
     supervisors: dict[str, dict[str, Any]] = {}
 
 
@@ -71,11 +78,15 @@ class ScriptJob(Job):
             spec, context, agent_folder, resuming=restored is not None, saved=self._state.saved
         )
         self._first_records += [*(Notice(text=printable(text)) for text in notices), SaveRequest()]
-        self._figures = FigureReporter(
+        event_files = EventFileFinder(
             folder=text_to_path(spec.config.script.folder),
-            devices=context.devices,
+            agent_folder=agent_folder,
             reaper_pid=self._process.pid,
-            step=self._step,
+        )
+        self._figures = FigureReporter(
+            StepCounter(self._step, may_go_back=self._state.prints_its_steps),
+            FigureEvents(context.devices, self._state.seconds),
+            TensorBoardReader(event_files),
         )
         self._reporter: StepReporter | None = None
         self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
@@ -88,11 +99,12 @@ class ScriptJob(Job):
     @property
     def progress(self) -> Progress:
         described, (best_loss, best_scores) = self._agents.description, self._gate.best
+        counted = described if self._agents.ever_connected else self._figures.counter
         return Progress(
             step=self._step,
-            total_steps=described.total_steps,
-            epoch=described.epoch,
-            total_epochs=described.total_epochs,
+            total_steps=counted.total_steps,
+            epoch=counted.epoch,
+            total_epochs=counted.total_epochs,
             lr=self._learning_rate,
             best_loss=best_loss,
             best_scores=best_scores,
@@ -221,17 +233,18 @@ class ScriptJob(Job):
         pipes = self._agents.descriptors(urgent=self._steering.is_urgent)
         select.select([self._process.descriptor, *pipes], [], [], seconds)
         ended = self._process.poll()  # asked first, so that the last output is not missed
-        # Read on both sides of the reports: a line then finds the steps that came before it
-        # counted, and a rank that waits at its limit finds the lines that it printed judged.
+        # Read before the reports, so that a line finds the steps that came before it counted. Read
+        # again if the ranks wait at their limit, so that they go on only once all of it is judged.
         output = self._process.read()
         yield from self._receive_reports()
-        output += self._process.read()
+        if held := bool(self._agents.group and self._agents.group.is_held):
+            output += self._process.read()
         lines = self._log.write(output) + (self._log.close() if ended else [])
         if output:
             self._active_at = time.monotonic()
         self._last_lines.extend(lines[-_LAST_LINES:])
         self._figures.add_output(lines, self._agent_step)
-        yield from self._report(flush=ended is not None)
+        yield from self._report(flush=ended is not None, held=held, ended=ended is not None)
         self._steer()
         if ended:
             yield from self._end(ended)
@@ -273,26 +286,35 @@ class ScriptJob(Job):
             pids = group.pids if group else [None] * (max(step.ranks) + 1)
             self._reporter = StepReporter(self._devices, pids)
         self._reporter.add(step)
+        self._figures.add_step(step.first)
         self._step, self._learning_rate = step.step, step.first.lr
         self._steering.observe_pace(step.first.seconds)
 
-    def _report(self, *, flush: bool) -> Iterator[JobRecord]:
+    def _report(
+        self, *, flush: bool, held: bool = False, ended: bool = False
+    ) -> Iterator[JobRecord]:
         reporter = self._reporter
         if reporter and (flush or reporter.due) and (event := reporter.report(self._state.seconds)):
             self._state.seconds = event.seconds or 0.0
             yield event
-        for news in self._figures.take(self._agent_step, flush=flush):
+        counter = self._figures.counter
+        for news in self._figures.take(self._agent_step, flush=flush, held=held, ended=ended):
+            if isinstance(news, Rewind):
+                yield from self._go_to(news.step)
+                continue
             if not self._agents.ever_connected:
-                self._step = self._figures.step
+                self._step = counter.step
             if isinstance(news, Validation):
                 for supervisor in self._supervisors.values():
                     yield from supervisor.observe_validation(news.step, news.figures)
             else:
                 if isinstance(news, Step):
-                    self._learning_rate = news.lr
+                    self._learning_rate, self._state.seconds = news.lr, news.seconds or 0.0
                     if not self._agents.ever_connected:
                         yield from self._guard.observe_printed(news)
                 yield news
+        if not self._agents.ever_connected:
+            self._step, self._state.prints_its_steps = counter.step, counter.follows_script
 
     def _end(self, ended: Outcome) -> Iterator[JobRecord]:
         self._exit_code = outcome.exit_code(ended)

@@ -18,6 +18,8 @@ FOLDER_VARIABLE = "GPUTUI_AGENT_FOLDER"
 HELLO = "hello"
 RESUME = "resume.json"
 """A file in the same folder. If it exists, it names the checkpoint that the script resumes from."""
+EVENT_FILES = "event-files"
+"""A file in the same folder, which lists the script's TensorBoard files. A zero byte ends each."""
 
 _F_SETPIPE_SZ = 1031
 _PIPE_BYTES = 2**20

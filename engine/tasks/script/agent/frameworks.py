@@ -17,6 +17,7 @@ INTEGRATIONS = {
     "lightning.pytorch": "lightning",
     "pytorch_lightning": "lightning",
     "transformers.trainer": "trainer",
+    "tensorboard.summary.writer.event_file_writer": "tensorboard",
 }
 """For each module to wait for: the module of this package whose `attach` is then given it."""
 

@@ -202,11 +202,11 @@ class Session:
             return
         self._receive(wait=False)
         self._act()
-        if self._is_held():
+        if self.is_held():
             self.flush()
             began = time.perf_counter()
             self._send({"type": "waiting", "step": self.step})
-            while self._is_held():
+            while self.is_held():
                 self._receive(wait=True)
                 self._act()
             self._step_began += time.perf_counter() - began
@@ -241,7 +241,8 @@ class Session:
             self._receive(wait=True)
         raise SystemExit(128 + signal.SIGTERM)
 
-    def _is_held(self) -> bool:
+    def is_held(self) -> bool:
+        """Return whether the worker has yet to allow the next step."""
         return self.active and self._limit is not None and self.step >= self._limit
 
     def _receive(self, *, wait: bool) -> None:

@@ -1,0 +1,1 @@
+"""Finds figures in what a script prints, and in the files that it writes for TensorBoard."""
