@@ -13,6 +13,7 @@ from gputui.engine.meter import BatchLocation, Meter
 from gputui.engine.text import printable
 from gputui.engine.training.config import TrainingRun
 from gputui.engine.training.hooks import Hooks
+from gputui.engine.training.loop_guard import LoopGuard
 from gputui.engine.training.progress import TrainingProgress
 from gputui.engine.training.protocols import Mode, StepRequest, TrainingTask
 from gputui.engine.training.rounds import Rounds
@@ -42,7 +43,8 @@ class TrainingJob(Job):
         self._mode = mode
         self._meter = meter
         self._progress = TrainingProgress(spec.config, task)
-        self._rounds = Rounds(spec, self._progress, mode, hooks)
+        self._guard = LoopGuard(self._progress, mode)
+        self._rounds = Rounds(spec, self._progress, mode, hooks, on_roll_back=self._guard.reset)
         self._next_sample_at = 0.0
         self._started = self._sampled = self._stepped = False
 
@@ -67,6 +69,7 @@ class TrainingJob(Job):
         state = self._progress.state = msgspec.convert(latest.state, LoopState)
         self._mode.load(latest.arrays, carried=state.training_key == self._task.training_key)
         self._rounds.best, self._initial = best.arrays if best else None, ()
+        self._guard.reset()
 
     def configure(self, spec: TrainingRun, touched: Collection[str]) -> Iterator[JobRecord]:
         progress, state, task = self._progress, self._progress.state, self._task
@@ -81,12 +84,16 @@ class TrainingJob(Job):
             self._hooks.call("before_training")
         if "optimizer.lr" in touched:
             state.gate.reset_learning_rate()
+            state.guard.reset_learning_rate()
+        if "guard.policy" in touched:
+            self._guard.change_policy()
         new_limit = "train.steps" in touched or "train.epochs" in touched
         new_batches = state.training_key not in (None, task.training_key)
         if new_limit:
             state.gate.reset_patience()
         if new_batches:
             state.position = 0
+            self._guard.reset()
             advice = (
                 "raise the limit to train on them" if progress.at_limit else "a new epoch starts"
             )
@@ -95,13 +102,14 @@ class TrainingJob(Job):
             yield Notice(text=warning)
         state.training_key = task.training_key
         yield from self._rounds.score_baseline()
+        yield from self._guard.check_memory(self._rounds.best or {})
         if progress.at_limit and state.step > state.round_began:  # the limit was lowered
             yield from self._end_round(short=True, epoch=None)
         if self.finished:
             self._hooks.call("after_training", state.gate.best_loss)
 
     def advance(self) -> Iterator[JobRecord]:
-        return self._step(run_ahead=not self._hooks.stop_reason)
+        return self._step(run_ahead=not (self._hooks.stop_reason or self._guard.needs_drain))
 
     def drain(self) -> Iterator[JobRecord]:
         while self._mode.has_in_flight:
@@ -149,7 +157,9 @@ class TrainingJob(Job):
         self._meter.add(state.step, result, location)
         if self._meter.due:
             yield from self._report()
-        yield from self._after_step(result.error, ended_epoch, is_last=is_last)
+        is_restored = yield from self._guard.after_step(request, result, self._report)
+        error = None if is_restored else result.error
+        yield from self._after_step(error, ended_epoch, is_last=is_last)
 
     def _after_step(
         self, error: str | None, epoch: int | None, *, is_last: bool

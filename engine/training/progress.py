@@ -38,7 +38,8 @@ class TrainingProgress:
     def learning_rate(self) -> float:
         """The learning rate of the next step."""
         state = self.state
-        return schedules.learning_rate(self.config, state.step, state.epoch, state.gate.lr_factor)
+        factor = state.gate.lr_factor * state.guard.lr_factor
+        return schedules.learning_rate(self.config, state.step, state.epoch, factor)
 
     @property
     def epoch_of_last_step(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 import msgspec
 
@@ -23,13 +23,19 @@ class Rounds:
     """
 
     def __init__(
-        self, spec: TrainingRun, progress: TrainingProgress, mode: Mode, hooks: Hooks
+        self,
+        spec: TrainingRun,
+        progress: TrainingProgress,
+        mode: Mode,
+        hooks: Hooks,
+        on_roll_back: Callable[[], None],
     ) -> None:
         model_code = msgspec.json.encode(spec.code) if spec.config.model.own else b""
         self._code_checksum = zlib.crc32(model_code)
         self._progress = progress
         self._mode = mode
         self._hooks = hooks
+        self._on_roll_back = on_roll_back
         self.best: Arrays | None = None
 
     @property
@@ -134,6 +140,7 @@ class Rounds:
     def _roll_back(self) -> None:
         assert self.best is not None, "score_baseline makes sure of it"
         self._mode.load(self.best, carried=False)
+        self._on_roll_back()
 
     def _decision(
         self, accepted: bool, reason: str, result: EvalResult | None, train_loss: float | None

@@ -40,9 +40,9 @@ def _elapsed(schedule: ScheduleConfig, finished: int) -> int:
     return max(finished - schedule.start, 0) // schedule.every * schedule.every
 
 
-def learning_rate(config: TrainingConfig, step: int, epoch: int, gate_lr_factor: float) -> float:
-    """Returns the learning rate for the next update, after the schedule and the gate."""
+def learning_rate(config: TrainingConfig, step: int, epoch: int, lr_factor: float) -> float:
+    """Returns the learning rate for the next update, after the schedule and any halvings."""
     optimizer = config.optimizer
     return max(
-        optimizer.min_lr, optimizer.lr * _multiplier(config.schedule, step, epoch) * gate_lr_factor
+        optimizer.min_lr, optimizer.lr * _multiplier(config.schedule, step, epoch) * lr_factor
     )

@@ -22,7 +22,7 @@ _LEVEL_SHARE, _PEAK_SHARE = 0.05, 0.02
 """A rise must also exceed these shares of the usual loss and of its peak. A smooth loss, or one
 near zero, has hardly any noise."""
 _LASTING_STEPS = 3
-_EPISODE_STEPS = 20
+_EPISODE_STEPS = 30
 """After this many suspect steps without damage, they are taken as the new normal."""
 _BRIEF_MARGINS = 4.0
 """A spike that passes at once is worth a warning only if it is this many times the margin."""
@@ -31,8 +31,11 @@ _LR_OVER_PEAK = 3.0
 """A restart returns to the earlier peak, and a warm-up passes it only a little at each step."""
 _UPDATE_OVER_PEAK = 20.0
 """New data can make Adam's update about ten times its earlier peak, but no more."""
+_GRADIENT_OVER_PEAK = 50.0
+"""New data gives gradients like those of an untrained model, times the growth of the weights."""
 _UPDATE_OVER_RECENT, _GRADIENT_OVER_RECENT = 4.0, 10.0
 _RUNAWAY_OVER_PEAK = 10.0
+_STALLED_SHARE = 1 / 3
 
 
 class StepFigures(NamedTuple):
@@ -149,7 +152,7 @@ class SpikeDetector:
             self._accept(figures)
             return None
         if not (is_high or episode.cause):
-            brief = self._close(episode, is_new_level=False)
+            brief = self._close(episode, has_passed=True)
             return self._observe_finite(figures, loss) or brief
 
         self._episode = episode
@@ -160,7 +163,7 @@ class SpikeDetector:
             spike = None
         episode.reported = spike or earlier
         if len(episode.steps) >= _EPISODE_STEPS:
-            self._close(episode, is_new_level=True)
+            return self._close(episode, has_passed=False) or spike
         return spike
 
     def _baseline(self) -> _Baseline:
@@ -174,18 +177,18 @@ class SpikeDetector:
 
     def _find_cause(self, figures: StepFigures, loss: float, baseline: _Baseline) -> str:
         """Describe what was abnormal in this step's update, unless its batch could explain it."""
-        is_usual_batch = loss <= baseline.level + _SIGMAS * baseline.noise
         lr_ratio = _ratio(figures.lr, self._peaks.get("lr"))
         if lr_ratio > _LR_OVER_PEAK and loss <= baseline.level + baseline.margin():
             return f"after the learning rate rose to {lr_ratio:,.0f} times its earlier peak"
         ratio = _ratio(figures.update_size, self._peaks.get("update_size"))
         if ratio > _UPDATE_OVER_PEAK:
             return f"after the weights moved {ratio:,.0f} times as far as in earlier steps"
-        if not is_usual_batch:
+        ratio = _ratio(figures.grad_norm, self._peaks.get("grad_norm"))
+        if ratio > _GRADIENT_OVER_PEAK:
+            return f"after a gradient {ratio:,.0f} times as large as earlier ones"
+        if loss > baseline.level + _SIGMAS * baseline.noise:
             return ""
-        # An update is divided by its learning rate, so that a restart does not look abnormal.
-        largest = max(_ratio(recent.update_size, recent.lr or 1.0) for recent in self._window)
-        ratio = _ratio(_ratio(figures.update_size, figures.lr or 1.0), largest)
+        ratio = _ratio(_unit_update(figures), max(map(_unit_update, self._window)))
         if ratio > _UPDATE_OVER_RECENT:
             return f"after an update {ratio:,.0f} times as large as any recent one"
         ratio = _ratio(figures.grad_norm, max(_values(self._window, "grad_norm"), default=None))
@@ -199,7 +202,11 @@ class SpikeDetector:
             return None
         rise = median(losses) - baseline.level
         if episode.cause and rise <= baseline.margin(len(losses)):
-            return None
+            if not self._has_stalled(episode):
+                return None
+            step = episode.steps[0].step
+            symptom = f"training stalled at step {step:,}"
+            return Spike(step=step, symptom=symptom, cause=episode.cause, is_damage=True)
         cause = episode.cause or ("and kept climbing" if self._is_runaway(episode) else "")
         return Spike(
             step=episode.steps[0].step,
@@ -208,6 +215,13 @@ class SpikeDetector:
             is_damage=bool(cause),
             lasting_rise=rise,
         )
+
+    def _has_stalled(self, episode: _Episode) -> bool:
+        """Tell whether a huge gradient has shrunk the updates. Adam divides by it for long."""
+        gradient = _ratio(episode.steps[0].grad_norm, self._peaks.get("grad_norm"))
+        latest = max(map(_unit_update, episode.steps[-_LASTING_STEPS:]))
+        usual = median(map(_unit_update, self._window))
+        return gradient > _GRADIENT_OVER_PEAK and 0 < latest < _STALLED_SHARE * usual
 
     def _is_runaway(self, episode: _Episode) -> bool:
         """Tell whether training drives the loss far up. On new data, it would bring it down."""
@@ -223,17 +237,17 @@ class SpikeDetector:
         excess = max(_ratio(latest, peak), _ratio(gradient, self._peaks.get("grad_norm")))
         return excess > _RUNAWAY_OVER_PEAK
 
-    def _close(self, episode: _Episode, *, is_new_level: bool) -> Spike | None:
+    def _close(self, episode: _Episode, *, has_passed: bool) -> Spike | None:
         """Move an episode's steps into the window. Returns its spike, if that was brief and big."""
         self._episode, baseline = None, episode.baseline
-        if is_new_level:
-            if episode.reported:
-                self._window.clear()
+        if episode.reported and not has_passed:  # the loss has a new level
+            self._window.clear()
             self._window.extend(episode.steps)
             return None
         # Outliers are clipped: heavy tails then widen the margin, but one outlier hardly does.
         ceiling = baseline.level + baseline.margin()
-        self._window.extend(figures._replace(loss=ceiling) for figures in episode.steps)
+        for figures, loss in zip(episode.steps, episode.losses, strict=True):
+            self._window.append(figures._replace(loss=min(loss, ceiling)))
         notable = baseline.level + _BRIEF_MARGINS * baseline.margin()
         if episode.reported or max(episode.losses) <= max(notable, self._peaks.get("loss", 0.0)):
             return None
@@ -260,6 +274,11 @@ def _is_finite(value: float | None) -> bool:
 def _ratio(value: float | None, reference: float | None) -> float:
     """Return 0 where either figure is missing."""
     return value / reference if value and reference else 0.0
+
+
+def _unit_update(figures: StepFigures) -> float:
+    """Return the update's size at a learning rate of 1, which a schedule does not change."""
+    return _ratio(figures.update_size, figures.lr or 1.0)
 
 
 def _describe_rise(episode: _Episode) -> str:

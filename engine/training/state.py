@@ -4,6 +4,7 @@ import msgspec
 
 from gputui.engine.meter import StepResult
 from gputui.engine.training.gate import Gate
+from gputui.engine.training.guard import GuardState
 
 
 class LoopState(msgspec.Struct):
@@ -17,6 +18,7 @@ class LoopState(msgspec.Struct):
     tokens: int = 0
     seconds: float = 0.0
     gate: Gate = msgspec.field(default_factory=Gate)
+    guard: GuardState = msgspec.field(default_factory=GuardState)
     round_began: int = 0
     """The step at which this round began."""
     round_loss: float = 0.0

@@ -195,7 +195,7 @@ class ToySpec(TrainingTaskSpec):
     input_noun = "a table"
 
     def prepare(self, values, devices, on_progress):
-        defaults = {"train.epochs": 3, "schedule.name": "constant"}
+        defaults = {"train.epochs": 3, "schedule.name": "constant", "guard.policy": "warn"}
         config = keys.build(ToyConfig, keys.merge(defaults, values))
         return RunSpec(config, ToyData.prepare(config.data), self.record_code(config))
 

@@ -41,6 +41,7 @@ def train(
     cpu: options.Cpu = False,
     queue: options.Queue = False,
     cluster: options.Cluster = False,
+    guard: options.Guard = False,
     config: options.ConfigFile = None,
     settings: options.Settings = None,
     headless: options.Headless = False,
@@ -64,7 +65,7 @@ def train(
         ),
         "devices": options.devices(towers, gpus, cpu, queue, cluster),
         "config": config,
-        "settings": keys.parse(settings or ()),
+        "settings": options.with_guard(keys.parse(settings or ()), guard),
     }
     if cluster and not client.is_chief():
         join_chief(partial(client.join, corpus or (), **arguments), detach=detach)
@@ -198,6 +199,7 @@ def fork(
     cpu: options.Cpu = False,
     queue: options.Queue = False,
     cluster: options.Cluster = False,
+    guard: options.Guard = False,
     settings: options.Settings = None,
     headless: options.Headless = False,
     detach: options.Detach = False,
@@ -210,7 +212,8 @@ def fork(
     \b
     gputui fork my-run slower --from epoch:2 --set optimizer.lr=3e-4
     """
-    devices, values = options.devices(towers, gpus, cpu, queue, cluster), keys.parse(settings or ())
+    devices = options.devices(towers, gpus, cpu, queue, cluster)
+    values = options.with_guard(keys.parse(settings or ()), guard)
     if cluster and not client.is_chief():
         join_chief(partial(client.join, devices=devices, settings=values), detach=detach)
 

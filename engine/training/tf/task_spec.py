@@ -90,7 +90,7 @@ class KerasTaskSpec(TrainingTaskSpec[_Config, _Data]):
         self, values: Values, devices: Sequence[Device], on_progress: OnProgress
     ) -> RunSpec[_Config, _Data]:
         inherited = read_initial_weights(values, self)
-        values = inherited.values | values
+        values = {"guard.policy": "warn"} | inherited.values | values
         # Code is quick to refuse, so it is read before the data.
         unsized = keys.build_from(self.config_type, values, "model.name", "train.hooks")
         code = self.record_code(unsized, inherited.spec.code if inherited.spec else None)
