@@ -57,7 +57,7 @@ class RankStep(_Message, tag="step", frozen=True):
     """The learning rate in force, which includes the scale."""
     grad_norm: float | None = None
     update_size: float | None = None
-    """How far the step moved a fixed sample of the weights, for the guard."""
+    """How far a fixed sample of the weights has moved since the step before, for the guard."""
     busy: float | None = None
     """The part of `seconds` spent computing, and not waiting for data or for other ranks."""
     metrics: dict[str, float] = {}

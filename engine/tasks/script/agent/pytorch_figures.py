@@ -14,7 +14,7 @@ from .session import Figures
 Number = Any
 """A float, or a tensor of one float that is still on a GPU."""
 
-_SAMPLED_TENSORS, _SAMPLED_WEIGHTS = 8, 512
+_SAMPLED_TENSORS, _SAMPLED_WEIGHTS = 32, 128
 _MAX_NORMS = 4096
 
 
@@ -155,6 +155,7 @@ class WeightSample:
         ]
         usable = [parameter for parameter in usable if parameter.device == usable[0].device]
         self._tensors = usable[:: max(1, math.ceil(len(usable) / _SAMPLED_TENSORS))]
+        self._last = self.read()
 
     def read(self) -> Any:
         """Return a copy of the sampled weights, or None if there are none."""
@@ -165,8 +166,10 @@ class WeightSample:
             parts.append(tensor.detach().reshape(-1)[::stride])
         return self._torch.cat(parts).float() if parts else None
 
-    def distance_from(self, before: Any) -> Number | None:
-        after = self.read()
+    def take_distance(self) -> Number | None:
+        """Return how far they have moved since the last call, by a step or between two steps."""
+        before, after = self._last, self.read()
+        self._last = after
         if after is None or after.shape != before.shape:
             return None
         return to_number((after - before).norm())

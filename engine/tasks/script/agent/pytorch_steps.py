@@ -127,7 +127,7 @@ class Steps:
         self.weights.add(optimizer)
 
     def _follow(self, step: _Step, tracked: Tracked, call: Call) -> Iterator[None]:
-        optimizer, sampled = step.optimizer, None
+        optimizer = step.optimizer
         if step.is_counted:
             if tracked.first_figures:
                 self._other_losses.clear()
@@ -137,7 +137,8 @@ class Steps:
             self._begin(optimizer)
             if session.measures_updates and not self.weights.refusal:
                 tracked.sample = tracked.sample or WeightSample(self._torch, optimizer)
-                sampled = tracked.sample.read()
+            else:
+                tracked.sample = None
         if callable(closure := call.argument(1, "closure")):
             observer = functools.partial(self._observe_closure, step)
             call.replace(1, "closure", self._hooks.wrap(closure, observer))
@@ -151,8 +152,8 @@ class Steps:
         if "loss" not in step.numbers:  # the optimiser has not called its closure
             self._take_gradient(step)
         if step.is_counted:
-            if tracked.sample and sampled is not None:
-                step.numbers["update_size"] = tracked.sample.distance_from(sampled)
+            if tracked.sample:
+                step.numbers["update_size"] = tracked.sample.take_distance()
             self._end(step.numbers)
             return
         if tracked.steps == 1:
