@@ -111,12 +111,11 @@ class ScriptGuard(Supervisor):
 
     def observe_printed(self, event: Step) -> Iterator[JobRecord]:
         """Judge a loss that a script without an agent has printed. It can only be warned of."""
-        if self._config.guard.policy == "off":
+        if self._config.guard.policy == "off" or event.worst_step is None:
             return
-        loss = event.loss
-        if event.worst_step is not None:  # an event holds None in place of a non-finite loss
-            loss = math.nan if event.worst_loss is None else event.worst_loss
-        if spike := self._guard.observe(StepFigures(event.step, loss, event.lr)):
+        # An event holds None in place of a loss that is not finite.
+        loss = math.nan if event.worst_loss is None else event.worst_loss
+        if spike := self._guard.observe(StepFigures(event.worst_step, loss, event.lr)):
             yield from self._guard.warn(spike, rolls_back=False)
 
     def observe_copy(self, rank: int, copied: Copied) -> Iterator[JobRecord]:

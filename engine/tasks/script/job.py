@@ -175,8 +175,6 @@ class ScriptJob(Job):
         if self._exit_code is not None:
             return
         self._paused, self._stopping = False, True
-        for supervisor in self._supervisors.values():
-            supervisor.resume()
         script = self._config.script
         if (group := self._agents.group) and not self._agents.obstacle("resume"):
             yield Phase("waiting for the script to save")
@@ -334,6 +332,9 @@ class ScriptJob(Job):
         yield PauseRequest(paused=False)
 
     def _steer(self) -> None:
+        if self._stopping:  # the script needs another step in order to save
+            for supervisor in self._supervisors.values():
+                supervisor.resume()
         self._steering.update(
             lr_scale=self._config.script.lr_scale,
             measure_updates=self._config.guard.policy == "rollback",
