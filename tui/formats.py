@@ -4,6 +4,7 @@ An unknown value is None, and is shown as "n/a".
 """
 
 import math
+import re
 from itertools import pairwise
 
 from gputui.engine.tasks.traits import TaskTraits
@@ -114,6 +115,8 @@ def throughput(value: float | None) -> str:
     """Format with three digits and no unit: `950`, `41.2k`, `412k`, `1.20M`."""
     if value is None or not math.isfinite(value):
         return UNKNOWN
+    if 0 < value < 9.995 and value % 1:  # such as a script's steps a second
+        return f"{value:.2f}"
     if round(value) < 1000:
         return f"{value:.0f}"
     for prefix in "kMGT":
@@ -122,6 +125,15 @@ def throughput(value: float | None) -> str:
             if round(value, decimals) < 10 ** (3 - decimals):
                 return f"{value:.{decimals}f}{prefix}"
     return f"{value:.0f}T"
+
+
+def pace(steps_per_second: float | None) -> str:
+    """Format as `12 steps/s`, or as `4.2 s/step` if a step takes over a second."""
+    if not steps_per_second or not math.isfinite(steps_per_second):
+        return ""
+    if steps_per_second < 1:
+        return f"{1 / steps_per_second:,.1f} s/step"
+    return f"{throughput(steps_per_second)} steps/s"
 
 
 def share(value: float | None) -> str:
@@ -143,6 +155,11 @@ def temperature(celsius: float | None) -> str:
 def out_of(done: int, total: int | None) -> str:
     """Format as `1,240/3,300`, or as `1,240` if there is no total."""
     return f"{done:,}" if total is None else f"{done:,}/{total:,}"
+
+
+def short_command(command: str) -> str:
+    """Leave out the folder of a command's program: `python train.py` for `/env/bin/python ...`."""
+    return re.sub(r"^/\S*/", "", command)
 
 
 def _scientific(value: float, decimals: int = 1) -> str:

@@ -1,4 +1,4 @@
-"""Records how far the user has watched each run.
+"""Records how far the user has watched each run, and which metric they chose to see.
 
 The record is kept outside the run's folder, which only its worker writes to.
 """
@@ -21,6 +21,8 @@ class LastSeen(msgspec.Struct, frozen=True):
     """When the run was created. This tells it from a later run with the same name."""
     seq: int
     time: float
+    metric: str = ""
+    """The metric that they chose to chart beside the loss."""
 
 
 def load(folder: Path, view: View) -> LastSeen | None:
@@ -32,15 +34,14 @@ def load(folder: Path, view: View) -> LastSeen | None:
     return None
 
 
-def save(folder: Path, view: View) -> None:
-    """Record `view` as seen.
+def save(folder: Path, view: View, *, metric: str = "") -> None:
+    """Record `view` as seen, and the user's choice of a `metric` if there is a new one.
 
     The position never moves back, even if this viewer leaves before it has read every event.
     """
-    previous = load(folder, view)
-    seen = LastSeen(
-        view.status.created, max(view.history.seq, previous.seq if previous else 0), time.time()
-    )
+    previous = load(folder, view) or LastSeen(view.status.created, 0, 0.0)
+    seq = max(view.history.seq, previous.seq)
+    seen = LastSeen(previous.created, seq, time.time(), metric or previous.metric)
     with contextlib.suppress(OSError):  # a home that is full or read-only must not stop a viewer
         files.make_private_folder(_path(folder).parent)
         files.write_atomically(_path(folder), msgspec.json.encode(seen), durable=False)

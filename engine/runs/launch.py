@@ -22,11 +22,12 @@ from gputui.engine.runs import status
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import ControlCommand, Rollback
 from gputui.engine.runs.lock import Lock
-from gputui.engine.text import printable
+from gputui.engine.text import excerpt, printable
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _WORKER_MODULE = "gputui.engine.worker"
+_MAX_COMMAND_CHARACTERS = 1000
 
 
 class FallbackDevices(msgspec.Struct, frozen=True):
@@ -172,6 +173,7 @@ def _write_first_heartbeat(
         task=spec.task.name,
         model=printable(model),
         mode=mode,
+        command=excerpt(spec.task.describe_command(spec.config), _MAX_COMMAND_CHARACTERS),
         devices=() if claim.ticket else tuple(device.label for device in devices),
         phase=f"waiting for {queued_for(claim)}" if claim.ticket else "starting the worker",
         phase_since=now,

@@ -24,7 +24,7 @@ _HALVED = "rate halved"
 
 The numbers alone could not tell that from a change by the schedule.
 """
-_LR_ASSIGNMENT = re.compile(r"\b(?:optimizer\.(?:min_)?lr|schedule\.\w+) = [^,]+")
+_LR_ASSIGNMENT = re.compile(r"\b(?:optimizer\.(?:min_)?lr|schedule\.\w+|\w+\.lr_scale) = [^,]+")
 _MAX_SIGHTINGS = 1000
 
 

@@ -35,6 +35,8 @@ class Heartbeat(Progress, frozen=True, kw_only=True):
     """The name of the run's task in the registry."""
     model: str = ""
     mode: str = ""
+    command: str = ""
+    """Scripts: the command, quoted as for a shell. A very long one is cut."""
     devices: tuple[str, ...] = ()
     phase: str = ""
     phase_since: float = 0.0

@@ -164,6 +164,10 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
     def describe_model(self, config: _Config, devices: Sequence[Device]) -> tuple[str, str]:
         """Return the `model` and the `mode` that the run's status shows."""
 
+    def describe_command(self, config: _Config) -> str:
+        """Return the `command` that the run's status shows, if it runs one of the user's."""
+        return ""
+
     @abstractmethod
     def build_job(self, spec: RunSpec[_Config, _Data], context: JobContext) -> Job:
         """Load the framework, and build the job that the worker will advance."""

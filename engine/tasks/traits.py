@@ -23,8 +23,11 @@ Feature = Literal[
 ]
 """A command or an option that only some tasks support. `TaskSpec.require` refuses the others."""
 
-PanelKind = Literal["text sample", "translations", "scatter"]
-"""A panel that draws one kind of event: `sample`, `translations`, or `scatter` with `clusters`."""
+PanelKind = Literal["text sample", "translations", "scatter", "output"]
+"""A panel that draws one kind of event: `sample`, `translations`, or `scatter` with `clusters`.
+
+`output` is what the run's program prints. The other panels then appear once they have something.
+"""
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class TaskTraits:
     """What messages call the task, as in "a language model run"."""
     features: frozenset[Feature] = frozenset()
     known_end: bool = True
-    """Whether a run has a limit in steps, which gives it a progress bar and can be raised."""
+    """Whether a run has a limit in steps, which can be raised. Others may still report a total."""
     own_checkpoints: bool = False
     """Whether the weights are in checkpoints of the program's own, and not in the run's.
 
@@ -64,6 +67,10 @@ class TaskTraits:
     """
     has_learning_rate: bool = True
     """Whether the dashboard charts a learning rate, and offers the key that sets it."""
+    lr_scale_key: str = ""
+    """The config key that multiplies the learning rate, if the run's program sets that itself."""
+    towers_are_ranks: bool = False
+    """Whether the towers are a program's processes, however many, and have no rows of a batch."""
     loss_unit: str = ""
     """The unit of the loss, such as "nats/byte". Leave it empty if that depends on the data."""
     loss_format: Literal["fixed", "significant"] = "fixed"

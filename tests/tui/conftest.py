@@ -15,6 +15,7 @@ from gputui.engine.events import (
     Clusters,
     Decision,
     Example,
+    Logged,
     Sample,
     Scatter,
     Started,
@@ -118,6 +119,37 @@ class Recording:
             ("we see two white houses", "vemos dos casas blancas", "vemos dos casas blancos"),
         )
         self.set_heartbeat(best_loss=0.4, best_scores={"bleu": 88.2})
+        return self
+
+    def script(self, command="python train.py --lr 3e-3", **fields):
+        """Make this a script run that has reported nothing."""
+        self.set_heartbeat(
+            task="script", model="train.py", mode="script", command=command, **fields
+        )
+        self.write(Started(format=1, step=0, devices=list(self.devices)))
+        return self
+
+    def print(self, output):
+        with self.folder.output.open("a") as log:
+            log.write(output)
+
+    def two_ranks(self):
+        """Write 300 steps of a PyTorch script that prints a validation loss, and cannot resume."""
+        for step in range(5, 301, 5):
+            loss = 1.6 + 0.7 * math.exp(-step / 120) + 3 * math.exp(-step / 12)
+            fields = {"loss": loss, "rate": 4.25, "busy": 0.96, "memory": 800 * 2**20}
+            towers = [Tower(device=f"CPU {rank}", **fields) for rank in (0, 1)]
+            metrics = {"grad_norm": loss / 2}
+            self.write(
+                Step(step=step, loss=loss, lr=3e-3, rate=4.25, towers=towers, metrics=metrics)
+            )
+            if step % 50 == 0:
+                self.write(Logged(step=step, metrics={"val_loss": loss + 0.1}))
+                self.print(f"step {step}: val loss {loss + 0.1:.3f}\n")
+        self.print(f" 25%|{'█' * 30:120}| 300/1200 [01:10<03:32, 4.25it/s]\n")
+        controls = {"pause": "", "learning_rate": "", "rollback": "", "resume": "it saves nothing"}
+        self.set_heartbeat(step=300, total_steps=1200, eta=212, lr=3e-3, phase="training")
+        self.set_heartbeat(framework="PyTorch", controls=controls, lost_by_stop="all 300 steps")
         return self
 
     def lloyd(self, step, loss):

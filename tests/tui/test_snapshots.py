@@ -90,3 +90,14 @@ async def test_the_main_screens_look_as_they_did(machine, record, dashboard, mon
         for name, presses in tour:
             await viewer.press(*presses)
             await matches(viewer, name)
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 48)], ids=["80x24", "160x48"])
+async def test_a_script_and_its_logs_look_as_they_did(record, dashboard, size):
+    recording = record("train", ["CPU 0"]).script().two_ranks()
+    async with dashboard(recording.run, size) as viewer:
+        await matches(viewer, "script")
+        await viewer.press("L")
+        await viewer.sees("7 lines")
+        await viewer.press("slash", *"1.8", "enter")
+        await matches(viewer, "logs")

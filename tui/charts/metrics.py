@@ -49,6 +49,13 @@ def available(views: Iterable[View]) -> list[Metric]:
     return list(by_name.values())
 
 
+def last_step(history: History) -> int:
+    """Return the last step that has a value. A program may log figures and report no steps."""
+    logged = (series.steps[-1] for series in history.metrics.values() if series.steps)
+    decided = (decision.step for decision in history.decisions[-1:])
+    return max([*history.steps[-1:], *decided, *logged], default=0)
+
+
 def _run_metrics(view: View) -> Iterator[Metric]:
     history, traits = view.history, traits_of(view.status)
     format_loss, clustering = partial(formats.task_loss, traits), "clusters" in traits.features

@@ -178,12 +178,10 @@ class ChartState:
         low, high = math.inf, 0.0
         for run in self.runs:
             history, status = run.history, run.view and run.view.status
-            if not (status and history.steps and run.has_unit(template.unit)):
+            if not (status and (history.steps or history.metrics) and run.has_unit(template.unit)):
                 continue
-            last = max([history.steps[-1], *(one.step for one in history.decisions[-1:])])
-            first, end = (
-                run.converter(template.unit).to_x(np.array([history.steps[0], last])).tolist()
-            )
+            ends = [history.steps[0] if history.steps else 0, metrics.last_step(history)]
+            first, end = run.converter(template.unit).to_x(np.array(ends)).tolist()
             if status.live:
                 end = step_limit(
                     math.ceil(end), status.total_steps if template.unit == "step" else None

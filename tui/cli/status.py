@@ -7,13 +7,16 @@ import typer
 
 from gputui.engine import client
 from gputui.engine.config import keys as config_keys
-from gputui.tui import formats
+from gputui.engine.text import excerpt
+from gputui.tui import controls, formats
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach, report_outcome
 from gputui.tui.cli.output import print_json, print_table, print_text
 from gputui.tui.run_traits import traits_of
 
 commands = typer.Typer()
+
+_COMMAND_CHARACTERS = 32
 
 
 @commands.command()
@@ -41,8 +44,9 @@ def list_runs(json: options.Json = False) -> None:
         rows = [
             (
                 run.name,
-                run.state,
-                run.model,
+                run.state
+                + (f" (exit {run.exit_code})" if run.state == "failed" and run.exit_code else ""),
+                excerpt(formats.short_command(run.command), _COMMAND_CHARACTERS) or run.model,
                 ", ".join(run.devices),
                 formats.out_of(run.step, run.total_steps),
                 formats.task_loss(traits_of(run), run.best_loss),
@@ -68,17 +72,35 @@ def status(run: options.RunName, json: options.Json = False) -> None:
     rows = {
         "name": current.name,
         "state": f"{current.state} ({detail})" if detail else current.state,
-        "model": f"{current.model}, {current.mode} on {devices}",
+        **_what_runs(current, devices),
         "step": formats.out_of(current.step, current.total_steps),
         "time left": current.eta and formats.duration(current.eta),
         "learning rate": current.lr is not None and formats.learning_rate(current.lr),
-        "best loss": formats.task_loss(traits_of(current), current.best_loss),
+        "best loss": (current.best_loss is not None or not current.command)
+        and formats.task_loss(traits_of(current), current.best_loss),
         "points": current.n_points and f"{current.n_points:,} in {current.k:,} clusters",
         "inertia": current.inertia is not None and f"{current.inertia:.8g}",
         "worker": current.pid and f"pid {current.pid} on {current.host}",
         "folder": current.folder,
     }
     print_table([(label, str(value)) for label, value in rows.items() if value])
+
+
+def _what_runs(status: client.Status, devices: str) -> dict[str, str]:
+    """Describe the run's model, or else its command and the ways in which that can be steered."""
+    if not status.command:
+        return {"model": f"{status.model}, {status.mode} on {devices}"}
+    groups = controls.by_obstacle(status)
+    available = ", ".join(groups.pop("", []))
+    return {
+        "command": status.command,
+        "exit code": "" if status.exit_code is None else str(status.exit_code),
+        "devices": devices,
+        "framework": status.framework or "",
+        "controls": available,
+        "lacks": "; ".join(f"{', '.join(names)} ({why})" for why, names in groups.items()),
+        "a stop loses": status.lost_by_stop if status.live else "",
+    }
 
 
 @commands.command()

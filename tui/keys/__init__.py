@@ -18,6 +18,7 @@ RELOAD = key("r", "reload", "reload", "apply the run's config.toml, and read its
 LEARNING_RATE = key("l", "rate", "learning rate", "set the learning rate")
 STOP = key("s", "stop", "stop", "save a checkpoint and free the devices; asks first")
 METRIC = key("m", "metric", "metric", "chart the next metric beside the loss", show=False)
+METRIC_LIST = key("M", "metric_list", "metrics", "choose that metric from a list", show=False)
 NEXT_PANEL = key(
     "tab", "app.focus_next", "panel", "choose the panel to scroll", show=False, name="panel"
 )
@@ -58,7 +59,7 @@ MOVES = (
 
 EVERYWHERE = (NEW, GPUS, PALETTE, HELP, LEAVE, INTERRUPT)
 """The app binds these, so they work on every screen. In a dialog only INTERRUPT works."""
-ON_RUN = (PAUSE, RELOAD, LEARNING_RATE, STOP, METRIC, NEXT_PANEL, RUNS, HELP, LEAVE)
+ON_RUN = (PAUSE, RELOAD, LEARNING_RATE, STOP, METRIC, METRIC_LIST, NEXT_PANEL, RUNS, HELP, LEAVE)
 ON_RUN_LIST = (OPEN, NEW, GPUS, HELP, LEAVE)
 ON_GPUS = (NEXT_PANEL, BACK, HELP, LEAVE)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from textual.binding import Binding
 
 from gputui.tui import keys
-from gputui.tui.keys import actions, charts
+from gputui.tui.keys import actions, charts, logs
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,15 @@ class KeyContext:
 
 
 _IN_DIALOG = (keys.INTERRUPT, keys.CANCEL, *keys.MOVES)
+_EXCEPT_NEW = tuple(key for key in keys.EVERYWHERE if key is not keys.NEW)
+"""In the logs, `n` goes to the next match, as it does in a pager."""
 
 CONTEXTS = (
     KeyContext("Every screen", keys.EVERYWHERE),
     KeyContext("Lists and panels", keys.MOVES),
-    KeyContext("The list of runs", (*keys.ON_RUN_LIST, *charts.ARRANGE_LIST)),
-    KeyContext("A run", (*keys.ON_RUN, *actions.ON_RUN, actions.DECISION)),
+    KeyContext("The list of runs", (*keys.ON_RUN_LIST, *charts.ARRANGE_LIST, logs.OPEN)),
+    KeyContext("A run", (*keys.ON_RUN, *actions.ON_RUN, actions.DECISION, logs.OPEN)),
+    KeyContext("The logs", logs.ON_LOGS, (*_EXCEPT_NEW, *keys.MOVES)),
     KeyContext("A chart", charts.ON_CHART, keys.EVERYWHERE),
     KeyContext("A comparison", (), (*charts.ON_COMPARISON, *keys.EVERYWHERE, *keys.MOVES[:2])),
     KeyContext("The GPUs", keys.ON_GPUS),

@@ -18,6 +18,7 @@ from gputui.tui import keys
 from gputui.tui.charts.charted_run import ChartedRun
 from gputui.tui.charts.state import ChartState
 from gputui.tui.keys import charts
+from gputui.tui.run_traits import traits_of
 from gputui.tui.screens.batch import BatchDialog
 from gputui.tui.screens.deferred_paint import DeferredPaintScreen
 from gputui.tui.text import toast
@@ -156,7 +157,16 @@ class ChartScreen(BaseChartScreen):
             reader = self._charted.run.tower_history_reader()
             self._charted.towers, self._plot.load_progress = reader.history, 0.0
             self._read_towers(reader)
+        offered = [key for key in self._footer_keys if self.check_action(key.action, ())]
+        for footer in self.query(KeyLine):
+            footer.show(offered)
         super().redraw()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        view = self._charted.view
+        return action != charts.BATCH.action or not (
+            view and traits_of(view.status).towers_are_ranks
+        )
 
     @work
     async def _read_towers(self, reader: HistoryReader[TowerHistory]) -> None:

@@ -28,9 +28,9 @@ class DecisionDialog(Dialog[Binding]):
 
     BINDINGS: ClassVar[list[BindingType]] = [*actions.ON_DECISION, keys.CANCEL]
 
-    def __init__(self, decision: Decision, *, has_checkpoint: bool) -> None:
+    def __init__(self, decision: Decision, *, has_checkpoint: bool, own_checkpoints: bool) -> None:
         super().__init__()
-        self._decision = decision
+        self._decision, self._own_checkpoints = decision, own_checkpoints
         restore = actions.ROLL_BACK if decision.accepted else actions.ACCEPT
         self._offered = (restore, actions.FORK) if has_checkpoint else ()
 
@@ -60,6 +60,8 @@ class DecisionDialog(Dialog[Binding]):
             verb = "Rolling back" if decision.accepted else "Accepting it"
             rest = "The step stays as it is." if decision.accepted else "Its halving is undone."
             return f"{verb} puts its {what} in place, as the best. {rest} A fork is a new run."
+        if self._own_checkpoints:
+            return "The program keeps its own checkpoints, so gputui cannot go back to this round."
         if not decision.accepted and (decision.inertia is not None or decision.valid_loss is None):
             return f"The {what} of such a round are never saved."
         return "Its checkpoint is no longer kept. checkpoint.keep sets how many are."

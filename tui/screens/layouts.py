@@ -9,19 +9,27 @@ from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 from textual.widget import Widget
 
+from gputui.engine.client import Run
 from gputui.engine.tasks.traits import PanelKind, TaskTraits
 from gputui.tui import keys
-from gputui.tui.keys import actions
+from gputui.tui.keys import actions, logs
 from gputui.tui.widgets.breath_ledger import BreathLedger
 from gputui.tui.widgets.chart import InertiaChart, LossChart, MetricChart
 from gputui.tui.widgets.clusters import ClusterLayout, ClusterScatter, ClusterSizes
 from gputui.tui.widgets.ledger import Ledger
 from gputui.tui.widgets.log import RunLog
+from gputui.tui.widgets.program_panels import ProgramPanels
 from gputui.tui.widgets.sample import LatestSample
 from gputui.tui.widgets.towers import TowerTable
 from gputui.tui.widgets.translations import LatestTranslations
 
-ALL_KEYS: tuple[Binding, ...] = (*keys.ON_RUN, *actions.ON_RUN)
+_LAST_KEYS = (keys.RUNS, keys.HELP, keys.LEAVE)
+ALL_KEYS: tuple[Binding, ...] = (
+    *(key for key in keys.ON_RUN if key not in _LAST_KEYS),
+    logs.OPEN,
+    *_LAST_KEYS,
+    *actions.ON_RUN,
+)
 
 _TEXT_PANELS: dict[PanelKind, Callable[[], Widget]] = {
     "text sample": LatestSample,
@@ -29,10 +37,12 @@ _TEXT_PANELS: dict[PanelKind, Callable[[], Widget]] = {
 }
 
 
-def panels_for(traits: TaskTraits) -> list[Widget]:
+def panels_for(traits: TaskTraits, run: Run) -> list[Widget]:
     """Build the panels: charts and a ledger, then the towers, then any text beside the log."""
     if "scatter" in traits.panels:
         return _cluster_panels()
+    if "output" in traits.panels:
+        return [ProgramPanels(run)]
     text_panels = [_TEXT_PANELS[kind]() for kind in traits.panels]
     classes = "" if text_panels else "-log-only"
     if "translations" in traits.panels:
@@ -49,6 +59,7 @@ def keys_for(traits: TaskTraits) -> tuple[Binding, ...]:
     applies = {
         keys.LEARNING_RATE: traits.has_learning_rate,
         keys.METRIC: "scatter" not in traits.panels,  # that layout has no chart of metrics
+        keys.METRIC_LIST: "scatter" not in traits.panels,
         actions.ASK: bool(traits.features & {"sample", "translate"}),
     }
     return tuple(key for key in ALL_KEYS if applies.get(key, True))

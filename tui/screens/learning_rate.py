@@ -1,11 +1,13 @@
 """The dialog for setting a run's learning rate."""
 
+import contextlib
+
 from textual.app import ComposeResult
 from textual.content import Content
 from textual.widgets import Static
 
-from gputui.engine.client import Run
-from gputui.engine.config.keys import parse
+from gputui.engine.client import GputuiError, Run
+from gputui.engine.config.keys import flatten, parse
 from gputui.tui import formats, keys
 from gputui.tui.screens.form import FormDialog
 from gputui.tui.text import safe_text, toast
@@ -19,31 +21,44 @@ class LearningRateDialog(FormDialog[None]):
 
     WIDTH = None
 
-    def __init__(self, run: Run, current: float | None) -> None:
+    def __init__(self, run: Run, current: float | None, scale_key: str = "") -> None:
+        """With a `scale_key`, the user gives a factor on the rate that the program sets."""
         super().__init__()
         self._run = run
         self._current = current
-        self._field = TextField("such as 1e-3")
+        self._scale_key = scale_key
+        self._field = TextField("a factor, such as 0.5" if scale_key else "such as 1e-3")
+        self._explanation = Static()
 
     def compose(self) -> ComposeResult:
         now = Content.assemble(
             "The rate is now ", (formats.learning_rate(self._current), "bold"), "."
         )
-        explanation = f"This sets {_KEY}, the schedule's peak, and undoes the gate's halvings."
         yield self.frame(
             "Learning rate",
             Static(now),
-            Static(safe_text(explanation, "$muted")),
+            self._explanation,
             self._field,
             self.message_line,
             footer_keys=(keys.SUBMIT, keys.CANCEL),
         )
 
+    def on_mount(self) -> None:
+        self.run_worker(self._explain())
+
+    async def _explain(self) -> None:
+        text = f"This sets {_KEY}, the schedule's peak, and undoes the gate's halvings."
+        if key := self._scale_key:
+            text = f"This sets {key}, which multiplies whatever rate the program sets."
+            with contextlib.suppress(GputuiError, OSError):  # setting it will report the error
+                text += f" It is now {flatten(await self._run.config())[key]:g}."
+        self._explanation.update(safe_text(text, "$muted"))
+
     def action_go(self) -> None:
         app, text = self.app, self._field.value
 
         async def send() -> None:
-            toast(app, str(await self._run.set(parse([f"{_KEY}={text}"]))))
+            toast(app, str(await self._run.set(parse([f"{self._scale_key or _KEY}={text}"]))))
             if self.is_active:
                 self.dismiss()
 

@@ -10,6 +10,7 @@ from gputui.engine.client import InputError, Request, Status
 from gputui.engine.devices.device import Device
 from gputui.tui import keys
 from gputui.tui.keys import actions
+from gputui.tui.run_traits import traits_of
 from gputui.tui.screens.form import FormDialog
 from gputui.tui.text import safe_text
 from gputui.tui.widgets.picker import DevicePicker
@@ -31,6 +32,8 @@ class MoveDialog(FormDialog[Request]):
             "The run saves a checkpoint and goes on from it, with the same batches. "
             "If it does not fit there, it comes back."
         )
+        if traits_of(self._status).own_checkpoints:
+            explanation = "The program is stopped and resumed there, unless that would lose work."
         if self._status.state == "queued":
             explanation = "The run leaves its place, and queues for these devices."
         elif not self._status.live:

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from textual import work
 from textual.app import App, ComposeResult
-from textual.binding import BindingType
+from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.screen import Screen
 
@@ -16,7 +16,7 @@ from gputui.engine import tasks
 from gputui.engine.client import GputuiError, Reply, Run, Status, View
 from gputui.engine.events import Decision
 from gputui.engine.tasks.traits import TaskTraits
-from gputui.tui import keys
+from gputui.tui import controls, keys, last_seen
 from gputui.tui.keys import actions
 from gputui.tui.screens import away, layouts
 from gputui.tui.screens.ask import AskDialog, AskSession
@@ -26,16 +26,21 @@ from gputui.tui.screens.confirm import ConfirmDialog
 from gputui.tui.screens.decision import DecisionDialog, ForkForm
 from gputui.tui.screens.form import error_message
 from gputui.tui.screens.learning_rate import LearningRateDialog
+from gputui.tui.screens.logs import LogScreen
+from gputui.tui.screens.metric_list import MetricDialog
 from gputui.tui.screens.move import MoveDialog
 from gputui.tui.text import toast
-from gputui.tui.widgets.chart import MetricChart
+from gputui.tui.widgets.chart import MetricChart, latest_metrics
 from gputui.tui.widgets.footer import KeyLine
 from gputui.tui.widgets.header import RunHeader
 from gputui.tui.widgets.ledger import Ledger
 from gputui.tui.widgets.panel import Panel
+from gputui.tui.widgets.program_panels import ProgramPanels
 
 _RESUME = replace(keys.PAUSE, description="resume")
 _BASIC_KEYS = (keys.RUNS, keys.HELP, keys.LEAVE)
+_CONTROLS = {keys.PAUSE: "pause", keys.LEARNING_RATE: "learning_rate"}
+"""The keys that need one of the `controls` of a run's status."""
 
 
 class RunScreen(Screen[None]):
@@ -85,6 +90,7 @@ class RunScreen(Screen[None]):
                 if view.whole:
                     first, self._view = self._view is None, view
                     if first:
+                        self._recall_metric(view)
                         await away.announce(self, self._run, view)
         except (GputuiError, OSError) as error:
             exists = await asyncio.to_thread(self._run.folder.exists)
@@ -97,7 +103,7 @@ class RunScreen(Screen[None]):
         if traits is not self._traits:
             self._traits, self._keys = traits, layouts.keys_for(traits)
             await self._panels.remove_children()
-            await self._panels.mount_all(layouts.panels_for(traits))
+            await self._panels.mount_all(layouts.panels_for(traits, self._run))
             for ledger in self.query(Ledger):  # none, if the screen has been left meanwhile
                 self.set_focus(ledger if ledger.display else next(iter(self.focus_chain), None))
 
@@ -107,14 +113,26 @@ class RunScreen(Screen[None]):
     def _show(self, view: View) -> None:
         status = self._status = view.status
         self._header.show(view)
-        for panel in self.query(Panel):
-            panel.show(view)
+        for part in (*self.query(ProgramPanels), *self.query(Panel)):
+            part.show(view)
         footer_keys = [
-            _RESUME if key is keys.PAUSE and _can_resume(status) else key for key in self._keys
+            _RESUME if key is keys.PAUSE and _can_resume(status) else key
+            for key in self._keys
+            if not self._obstacle(key)
         ]
         self._footer.show(footer_keys, "(the run goes on)" if status.live else "")
 
+    def _obstacle(self, key: Binding) -> str:
+        """Return why the run cannot obey this key now, or an empty string if it may."""
+        status = self._status
+        if not status or key not in _CONTROLS or (key is keys.PAUSE and _can_resume(status)):
+            return ""
+        return controls.obstacle(status, _CONTROLS[key])
+
     def action_pause(self) -> None:
+        if obstacle := self._obstacle(keys.PAUSE):
+            toast(self.app, f"cannot pause: {obstacle}", "error")
+            return
         self._send(
             "resuming" if self._status and _can_resume(self._status) else "pausing",
             self._toggle_pause,
@@ -133,16 +151,42 @@ class RunScreen(Screen[None]):
                 self._send("stopping", self._run.stop)
 
         detail = "It saves a checkpoint and frees its devices. You can resume it later."
+        if self._status and self._status.lost_by_stop:
+            detail = f"This loses {self._status.lost_by_stop}."
         self.app.push_screen(ConfirmDialog(f"Stop {self._run.name}?", detail), on_answer)
 
     def action_rate(self) -> None:
-        self.app.push_screen(
-            LearningRateDialog(self._run, self._status.lr if self._status else None)
-        )
+        if obstacle := self._obstacle(keys.LEARNING_RATE):
+            toast(self.app, f"cannot change the learning rate: {obstacle}", "error")
+            return
+        current = self._status.lr if self._status else None
+        scale_key = self._traits.lr_scale_key if self._traits else ""
+        self.app.push_screen(LearningRateDialog(self._run, current, scale_key))
 
     def action_metric(self) -> None:
         for chart in self.query(MetricChart):
-            chart.show_next()
+            self._choose_metric(chart.next_metric)
+
+    def action_metric_list(self) -> None:
+        if self._view and (latest := latest_metrics(self._view)):
+            chosen = self.query_one(MetricChart).metric
+            self.app.push_screen(MetricDialog(latest, chosen), self._choose_metric)
+        else:
+            toast(self.app, "the run has reported no metric other than its loss")
+
+    def _choose_metric(self, name: str | None) -> None:
+        if name:
+            self.query_one(MetricChart).choose(name)
+            if self._view:
+                last_seen.save(self._run.folder, self._view, metric=name)
+
+    def _recall_metric(self, view: View) -> None:
+        if (last := last_seen.load(self._run.folder, view)) and last.metric:
+            for chart in self.query(MetricChart):
+                chart.choose(last.metric)
+
+    def action_logs(self) -> None:
+        self.app.push_screen(LogScreen(self._run))
 
     def action_chart(self) -> None:
         self.app.push_screen(ChartScreen(self._run))
@@ -181,8 +225,13 @@ class RunScreen(Screen[None]):
 
     async def _act_on(self, decision: Decision) -> None:
         run, show = self._run, self.app.push_screen_wait
-        (checkpoint,) = await run.kept([decision])
-        chosen = await show(DecisionDialog(decision, has_checkpoint=bool(checkpoint)))
+        own_checkpoints = bool(self._traits and self._traits.own_checkpoints)
+        (checkpoint,) = [None] if own_checkpoints else await run.kept([decision])
+        chosen = await show(
+            DecisionDialog(
+                decision, has_checkpoint=bool(checkpoint), own_checkpoints=own_checkpoints
+            )
+        )
         if not (chosen and checkpoint):
             return
         self.query_one(Ledger).action_jump(1)  # scroll to where the outcome will appear

@@ -17,10 +17,11 @@ from gputui.engine.files import text_to_path
 from gputui.engine.text import printable
 from gputui.tui import keys
 from gputui.tui.charts.run_selection import MAX_MARKS, RunSelection
-from gputui.tui.keys import charts
+from gputui.tui.keys import charts, logs
 from gputui.tui.run_traits import require_known_task
 from gputui.tui.screens.chart import ChartScreen
 from gputui.tui.screens.compare import CompareScreen
+from gputui.tui.screens.logs import LogScreen
 from gputui.tui.screens.run import RunScreen
 from gputui.tui.text import safe_text, toast
 from gputui.tui.widgets.footer import KeyLine
@@ -31,7 +32,11 @@ _POLL_SECONDS = 1.0
 _FOOTER_KEYS = (
     keys.OPEN,
     *charts.ARRANGE_LIST,
-    *(k for k in keys.ON_RUN_LIST if k is not keys.OPEN),
+    keys.NEW,
+    keys.GPUS,
+    logs.OPEN,
+    keys.HELP,
+    keys.LEAVE,
 )
 _WHILE_TYPING = (replace(keys.SUBMIT, description="keep"), replace(charts.CLEAR, show=True))
 
@@ -39,7 +44,7 @@ _WHILE_TYPING = (replace(keys.SUBMIT, description="keep"), replace(charts.CLEAR,
 class RunListScreen(Screen[None]):
     """Polls the runs and lists them, with keys to open, sort, filter, mark and compare them."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [*keys.ON_RUN_LIST, *charts.ARRANGE_LIST]
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.ON_RUN_LIST, *charts.ARRANGE_LIST, logs.OPEN]
     AUTO_FOCUS = "RunTable"
     DEFAULT_CSS = """
     RunListScreen { overflow: hidden; }
@@ -118,6 +123,10 @@ class RunListScreen(Screen[None]):
 
     async def on_run_table_chosen(self) -> None:
         await self.action_open()
+
+    async def action_logs(self) -> None:
+        if (selected := self._table.selected) and (runs := await self._open(selected.folder)):
+            self.app.push_screen(LogScreen(*runs))
 
     def action_mark(self) -> None:
         if selected := self._table.selected:

@@ -1,6 +1,7 @@
 """The small charts on a run's screen: a curve against steps, with a mark for each round."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from textual.content import Content
 from gputui.engine.client import View
 from gputui.engine.events import Decision
 from gputui.tui import formats, keys
+from gputui.tui.charts.metrics import last_step
 from gputui.tui.plot import figure
 from gputui.tui.plot.axes import step_limit
 from gputui.tui.plot.braille import Floats
@@ -18,6 +20,9 @@ from gputui.tui.plot.x_range import XRange
 from gputui.tui.run_traits import traits_of
 from gputui.tui.widgets.indicators import REJECTED, VALID, round_mark
 from gputui.tui.widgets.panel import Panel
+
+_VALIDATION_LOSS = re.compile(r"(val|valid|validation|eval|test)_loss")
+"""Of the figures that a run logs, this one is charted until the user chooses another."""
 
 
 class LossChart(Panel, can_focus=False):
@@ -46,10 +51,24 @@ class MetricChart(Panel, can_focus=False):
 
     def __init__(self) -> None:
         super().__init__()
-        self._choice = 0
+        self._choice = ""
 
-    def show_next(self) -> None:
-        self._choice += 1
+    @property
+    def metric(self) -> str:
+        """The metric on the chart: the user's choice, or else the first."""
+        return self._choice if self._choice in self._names else self._names[0]
+
+    @property
+    def next_metric(self) -> str:
+        names = self._names
+        return names[(names.index(self.metric) + 1) % len(names)]
+
+    @property
+    def _names(self) -> list[str]:
+        return (_metrics(self._view) if self._view else []) or [""]
+
+    def choose(self, name: str) -> None:
+        self._choice = name
         self.redraw()
 
     def show(self, view: View) -> None:
@@ -57,8 +76,7 @@ class MetricChart(Panel, can_focus=False):
         super().show(view)
 
     def draw_view(self, view: View, width: int, height: int) -> list[Content]:
-        names = _metrics(view) or [""]
-        name = names[self._choice % len(names)]
+        names, name = self._names, self.metric
         key = keys.labels(keys.METRIC)[0]
         position = f" ({key}: {names.index(name) + 1}/{len(names)})" if len(names) > 1 else ""
         self.set_title(formats.metric_title(name) + position)
@@ -91,7 +109,18 @@ def _metrics(view: View) -> list[str]:
     )
     headline = traits_of(view.status).headline_metric
     expected = [headline] if headline else []
-    return list(dict.fromkeys([*expected, *scored, *history.metrics]))
+    logged = sorted(history.metrics, key=lambda name: not _VALIDATION_LOSS.fullmatch(name))
+    return list(dict.fromkeys([*expected, *scored, *logged]))
+
+
+def latest_metrics(view: View) -> dict[str, float | None]:
+    """Return the latest value of each metric that a `MetricChart` can show."""
+    history, latest = view.history, {}
+    for name in _metrics(view):
+        scores = (one.scores[name] for one in reversed(history.decisions) if name in one.scores)
+        series = history.metrics.get(name)
+        latest[name] = series.values[-1] if series and series.values else next(scores, None)
+    return latest
 
 
 class InertiaChart(Panel, can_focus=False):
@@ -148,12 +177,12 @@ def _chart(
     view: View, curve: Curve, scale: Scale, marks: list[figure.Mark], width: int, height: int
 ) -> list[Content]:
     history, status = view.history, view.status
-    last = max([*history.steps[-1:], *(d.step for d in history.decisions[-1:])], default=0)
+    last = last_step(history)
     limit = step_limit(last, status.total_steps if status.live else last)
     if drawing := figure.draw(Figure([curve], XRange(0, limit), scale, marks), width, height):
         return drawing.lines
     # A blank line, so that a lack of room does not read as "no steps".
-    return [Content()] if history.steps else []
+    return [Content()] if last else []
 
 
 def _marks(

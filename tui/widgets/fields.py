@@ -119,14 +119,16 @@ class ChoiceField(LineView, can_focus=True, inherit_bindings=False):
         self.index = 0
 
     def draw(self, width: int, height: int) -> Sequence[Content]:
-        return [
-            Content(" ").join(
-                safe_text(f"[{text}]", "bold")
-                if i == self.index
-                else safe_text(f" {text} ", "$muted")
-                for i, text in enumerate(self._options)
-            )
+        options = [
+            safe_text(f"[{text}]", "bold") if i == self.index else safe_text(f" {text} ", "$muted")
+            for i, text in enumerate(self._options)
         ]
+        if (line := Content(" ").join(options)).cell_length <= width:
+            return [line]
+        first = 0  # scroll far enough to show the selected option
+        while first < self.index and sum(map(len, options[first : self.index + 1])) >= width:
+            first += 1
+        return [Content("…" if first else "") + Content().join(options[first:])]
 
     def action_more(self, by: int = 1) -> None:
         self.index = (self.index + by) % len(self._options)

@@ -15,6 +15,8 @@ BRAND = Content.styled("gputui  ", "bold $accent")
 
 _MIN_BAR_WIDTH = 8
 _MAX_REASON_LINES = 3
+_PACE_WIDTH = 13
+"""The pace is padded to this width, so that the bar beside it holds still."""
 
 
 class RunHeader(LineView):
@@ -52,8 +54,7 @@ class RunHeader(LineView):
         if self._view is None:
             return [title, Content()]
         status = self._view.status
-        towers = f" × {len(status.devices)}" if status.devices else ""
-        for part in (status.model, status.mode and status.mode + towers):
+        for part in (status.model, _mode(self._view)):
             if part:
                 title += Content.styled(" · ", "$muted") + safe_text(part)
         state = indicators.state(status).stylize("bold")
@@ -63,9 +64,18 @@ class RunHeader(LineView):
             state = latest + "  " + state
         return [
             spread(title, state, width),
-            _progress_line(status, width),
+            _progress_line(self._view, width),
             *_reason(status.reason, indicators.state_color(status), width),
         ]
+
+
+def _mode(view: View) -> str:
+    """Say how the run trains, and on how many towers. A program is known by its framework."""
+    status, recent = view.status, view.history.recent
+    if traits_of(status).towers_are_ranks:
+        ranks = len(recent[-1].towers) if recent else 0
+        return (status.framework or status.mode) + (f" × {ranks}" if ranks > 1 else "")
+    return status.mode and status.mode + (f" × {len(status.devices)}" if status.devices else "")
 
 
 def _latest_values(view: View, room: int) -> Content:
@@ -76,6 +86,8 @@ def _latest_values(view: View, room: int) -> Content:
         choices = [{"step": f"{status.step:,}"}]
     else:
         loss = formats.task_loss(traits, history.recent[-1].loss) if history.recent else ""
+        if traits.towers_are_ranks and not any(step.loss is not None for step in history.recent):
+            loss = ""  # the program may have none
         name = traits.headline_metric or "accuracy"
         scores = (decision.scores.get(name) for decision in reversed(history.decisions))
         latest = next((formats.metric_value(name, x) for x in scores if x is not None), "")
@@ -88,23 +100,49 @@ def _latest_values(view: View, room: int) -> Content:
     return next((line for line in lines if line.cell_length <= room), Content())
 
 
-def _progress_line(status: Status, width: int) -> Content:
+def _progress_line(view: View, width: int) -> Content:
+    status, traits = view.status, traits_of(view.status)
     if status.state in ("queued", "starting"):
         return _startup_phase(status, width)
-    if traits_of(status).known_end:
+    if traits.known_end:
         return _step_progress(status, width)
-    return _open_ended_progress(status, width)
+    if "clusters" in traits.features:
+        return _cluster_progress(status, width)
+    return _reported_progress(view, width)
 
 
-def _open_ended_progress(status: Status, width: int) -> Content:
-    """Show a run that has no known end, with its phase in place of a bar."""
-    fields = {"step": f"{status.step:,}"}
-    if "clusters" in traits_of(status).features:
-        fields = {
-            "k": f"{status.k:,}" if status.k else "",
-            "points": f"{status.n_points:,}" if status.n_points else "",
-            "inertia": formats.significant(status.inertia),
-        }
+def _reported_progress(view: View, width: int) -> Content:
+    """Show as much as a run with no limit of its own has reported, which may be nothing."""
+    status, recent = view.status, view.history.recent
+    moving = recent and status.state == "running"
+    pace = formats.pace(recent[-1].rate).rjust(_PACE_WIDTH) if moving else ""
+    note = Content()
+    if status.exit_code is not None and not status.live:
+        note = indicators.labelled({"exit code": str(status.exit_code)})
+    elif status.phase not in ("", "training", status.state):
+        note = safe_text(status.phase, "$accent")
+    elif pace:
+        note = Content(pace)
+    room = width - note.cell_length - 2 if note else width
+    if status.total_steps:
+        progress = _step_progress(status, room)
+    else:
+        epoch = formats.out_of(status.epoch, status.total_epochs) if status.epoch else ""
+        progress = indicators.labelled({"epoch": epoch, "step": f"{status.step:,}"})
+        if not status.step:
+            progress = safe_text(
+                f"on {', '.join(status.devices)}" if status.devices else "", "$muted"
+            )
+    return spread(progress, note, width) if note else progress
+
+
+def _cluster_progress(status: Status, width: int) -> Content:
+    """Show the size and the inertia of a clustering, with its phase in place of a bar."""
+    fields = {
+        "k": f"{status.k:,}" if status.k else "",
+        "points": f"{status.n_points:,}" if status.n_points else "",
+        "inertia": formats.significant(status.inertia),
+    }
     phase_name = "" if status.phase == status.state else status.phase
     phase = safe_text(phase_name, "$accent" if status.state == "running" else "$muted")
     if phase_name and status.phase_done is not None:

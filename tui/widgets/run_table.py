@@ -21,6 +21,7 @@ from gputui.tui.widgets.line_view import LineView, centred
 from gputui.tui.widgets.table import Cell, Column, TextTable
 
 _MIN_BAR_WIDTH = 24
+_MAX_MODEL_WIDTH = 24
 _WELCOME = [
     Content.styled("No runs yet. Start one from the shell:", "bold"),
     Content(),
@@ -28,6 +29,7 @@ _WELCOME = [
         Content.assemble((f"{command:25}", "$accent"), purpose)
         for command, purpose in (
             ("gputui demo", "watch a small model learn English"),
+            ("gputui run -- COMMAND", "watch and steer a script of your own"),
             ("gputui train my.txt", "train on your own text"),
             ("gputui demo translation", "watch a model learn to translate"),
             ("gputui demo kmeans", "watch k-means find clusters"),
@@ -152,17 +154,18 @@ def _table(runs: Sequence[Status], width: int) -> TextTable:
 
 def _columns(runs: Sequence[Status]) -> list[Column]:
     longest = max(safe_text(run.name).cell_length for run in runs)
+    model = max(len(_model(run)) for run in runs)
     all_traits = [traits_of(run) for run in runs]
     unit = max(len(traits.loss_unit) for traits in all_traits)
     headlines = sorted({traits.headline_metric for traits in all_traits if traits.headline_metric})
     return [
         Column("name", min(longest, 18), left=True, grows=max(longest - 18, 0) + 4),
         Column("state", 10, left=True, grows=2),
-        Column("model", max(len(_model(run)) for run in runs), left=True, grows=4, optional=3),
+        Column("model", min(model, _MAX_MODEL_WIDTH), left=True, grows=4, optional=3),
         Column("devices", max(len(_devices(run)) for run in runs), left=True, grows=4, optional=4),
         Column("step", max(len(_steps(run)) for run in runs), optional=7),
         Column("bar", 6, "", grows=40, optional=5),
-        Column("done", 4),
+        Column("done", max(4, *(len(_exit_text(run)) for run in runs))),
         Column("ETA", 7, grows=2, optional=6),
         Column("best loss", max(len(_best(run)) for run in runs), grows=2, optional=1),
         *([Column("unit", unit, "", left=True, optional=8)] if unit else []),
@@ -193,8 +196,10 @@ def _cells(run: Status, age: str) -> dict[str, Cell]:
     }
     if name := traits.headline_metric:
         cells[f"score {name}"] = formats.metric_value(name, run.best_scores.get(name))
-    if not traits.known_end:
+    if not (traits.known_end or run.total_steps):
         cells |= {"bar": lambda width: _phase_text(run, width), "done": "", "ETA": ""}
+    if exit_text := _exit_text(run):
+        cells["done"] = Content.styled(exit_text, "$bad")
     return cells
 
 
@@ -202,13 +207,22 @@ def _model(run: Status) -> str:
     return f"{run.model} k={run.k}" if run.k else run.model
 
 
+def _exit_text(run: Status) -> str:
+    return f"exit {run.exit_code}" if run.exit_code and run.state == "failed" else ""
+
+
 def _best(run: Status) -> str:
+    if run.command and run.best_loss is None:  # only a gate would give it one
+        return ""
     return formats.task_loss(traits_of(run), run.best_loss, digits=4)
 
 
 def _phase_text(run: Status, width: int) -> Content:
-    """Return the phase, cut at its colon if too long. With no phase, give the number of points."""
+    """Return the phase, cut at its colon if too long, or else the points or the command."""
     size = f"{run.n_points:,} points" if run.n_points else ""
+    if run.command and run.phase in ("", "training", run.state):
+        command = safe_text(formats.short_command(run.command), "$muted")
+        return command.truncate(width, ellipsis=True, pad=True)
     choices = (
         (run.phase, run.phase.partition(":")[0]) if run.phase not in ("", run.state) else (size,)
     )

@@ -16,16 +16,19 @@ from gputui.tui.widgets.table import Cell, Column, TextTable
 
 
 class TowerTable(Panel):
-    """Shows a row for each tower, or for each learner of a downpour run."""
+    """Shows a row for each tower, which may be a learner of a downpour run or a script's rank."""
 
     BORDER_TITLE = "towers"
     EMPTY_TEXT = "no devices yet"
     PINNED_LINES = 1
 
     def draw_view(self, view: View, width: int, height: int) -> list[Content]:
-        devices = view.status.devices
+        devices, recent = view.status.devices, view.history.recent
+        if ranks := self.traits.towers_are_ranks:  # there need not be one for each device
+            latest = next((step.towers for step in reversed(recent) if step.towers), [])
+            devices = tuple(tower.device for tower in latest)
         # Steps from before a move to other devices do not describe the current ones.
-        steps = [s for s in view.history.recent if tuple(t.device for t in s.towers) == devices]
+        steps = [s for s in recent if tuple(t.device for t in s.towers) == devices]
         towers = steps[-1].towers if steps else [Tower(device=device) for device in devices]
         if not towers:
             return []
@@ -33,7 +36,7 @@ class TowerTable(Panel):
         self.set_caption(Content(f"as of step {steps[-1].step:,}" if steps and not fresh else ""))
         losses = [formats.task_loss(self.traits, tower.loss, digits=3) for tower in towers]
         learners = view.status.mode == "downpour"
-        self.set_title("learners" if learners else self.BORDER_TITLE)
+        self.set_title("learners" if learners else "ranks" if ranks else self.BORDER_TITLE)
         widest = max(5, *map(len, losses))
         columns = _columns(towers, self.traits, loss_width=widest, learners=learners)
         table = TextTable.fitted(columns, width)
@@ -57,21 +60,19 @@ def _columns(
     ]
     troubled = any(tower.trouble for tower in towers)
     learner_columns = [Column("updates", 7), Column("stale", 11 if troubled else 5)]
+    batch_columns = [Column("rows", rows, optional=5 if drop_rows_early else 2)]
+    ranks = traits.towers_are_ranks
     columns = [
-        Column("tower", len(str(len(towers) - 1)), "#", optional=5),
+        Column("tower", len(str(len(towers) - 1)), "#", optional=0 if ranks else 5),
         Column("device", max(len(tower.device) for tower in towers), left=True),
-        *(
-            learner_columns
-            if learners
-            else [Column("rows", rows, optional=5 if drop_rows_early else 2)]
-        ),
+        *(learner_columns if learners else [] if ranks else batch_columns),
         Column("throughput", 5, traits.short_throughput_unit or traits.throughput_unit),
         Column("history", 7, "", left=True, grows=73, optional=4),
         Column("loss", loss_width),
         *(padding if traits.padded_batches else []),
         Column("busy", 4),
         Column("busy bar", 8, "", grows=32, optional=6),
-        Column("memory", 13, "worker memory" if on_cpu else None, optional=1),
+        Column("memory", 13, "worker memory" if on_cpu and not ranks else None, optional=1),
     ]
     if not on_cpu:
         columns.append(Column("memory bar", 8, "", grows=32, optional=7))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Sequence
 from pathlib import Path, PurePath
@@ -76,6 +77,9 @@ class ScriptSpec(TaskSpec[ScriptRunConfig, ScriptRecord]):
 
     def describe_model(self, config: ScriptRunConfig, devices: Sequence[Device]) -> tuple[str, str]:
         return _title(config.script.command), "script"
+
+    def describe_command(self, config: ScriptRunConfig) -> str:
+        return shlex.join(config.script.command)
 
     def build_job(self, spec: ScriptRun, context: JobContext) -> Job:
         from gputui.engine.tasks.script.job import ScriptJob

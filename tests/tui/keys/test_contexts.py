@@ -45,8 +45,9 @@ def test_the_page_of_keys_is_the_declarations():
 
 
 def test_no_screens_key_hides_one_of_every_screen():
-    everywhere = {name for binding in keys.EVERYWHERE for name in binding.key.split(",")}
     for context in CONTEXTS:
+        active = set(keys.EVERYWHERE) & set(context.also_active)
+        everywhere = {name for binding in active for name in binding.key.split(",")}
         if keys.HELP in context.also_active:
             for binding in set(context.bindings) - set(keys.EVERYWHERE):
                 assert not everywhere & set(binding.key.split(",")), binding.id
