@@ -14,13 +14,13 @@ from gputui.tui.plot.curves import Curve
 from gputui.tui.plot.figure import Mark
 from gputui.tui.plot.x_range import StepConverter, Unit
 from gputui.tui.theme import SERIES
-from gputui.tui.widgets.indicators import REJECTED, VALID
+from gputui.tui.widgets.indicators import GUARD, REJECTED, VALID
 
 FLAGS: dict[MilestoneKind, tuple[str, str, str]] = {
     "resize": ("T", "bold $accent", "towers"),
     "restart": ("R", "bold $text", "restart"),
     "rejection": (REJECTED, "bold $bad", "rejected"),
-    "guard": ("G", "bold $bad", "guard"),
+    "guard": (GUARD, "bold $bad", "guard"),
     "warning": ("!", "bold $warning", "spike"),
     "lr": ("L", "bold $warning", "rate"),
 }
@@ -113,7 +113,7 @@ class ChartedRun:
             return []
         return [
             (decision.step, value, decision)
-            for decision in self.history.decisions
+            for decision in self.history.rounds
             if (value := metric.round_value(decision)) is not None or metric.name == "loss"
         ]
 

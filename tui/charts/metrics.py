@@ -78,7 +78,7 @@ def _run_metrics(view: View) -> Iterator[Metric]:
         decreasing=True,
         line_name="Lloyd" if clustering else "train",
     )
-    if history.decisions and not clustering:
+    if history.rounds and not clustering:
         yield Metric(
             "valid loss",
             format_loss,

@@ -116,6 +116,9 @@ def _summary_lines(summary: AwaySummary) -> Iterator[str]:
         best = formats.loss(summary.decisions[-1].best_loss)
         rounds = f"{_pluralise(accepted, 'round')} accepted, {rejected or 'none'} rejected"
         yield f"{rounds}; best loss {best}"
+    by_guard = (("rollback", "guard"), ("warning", "warning"))
+    if actions := [_pluralise(counts[kind], noun) for noun, kind in by_guard if counts[kind]]:
+        yield f"the guard: {', '.join(actions)}"
     nouns = (("rate change", "lr"), ("restart", "restart"), ("change of towers", "resize"))
     if changes := [_pluralise(counts[kind], noun) for noun, kind in nouns if counts[kind]]:
         yield ", ".join(changes)

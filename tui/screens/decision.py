@@ -38,7 +38,9 @@ class DecisionDialog(Dialog[Binding]):
         decision = self._decision
         symbol, color = verdict(decision)
         fields = {"step": f"{decision.step:,}"}
-        if decision.inertia is not None:
+        if decision.by_guard:
+            fields["lr"] = formats.learning_rate(decision.lr)
+        elif decision.inertia is not None:
             fields["inertia"] = formats.significant(decision.inertia)
         else:
             fields |= {
@@ -47,7 +49,7 @@ class DecisionDialog(Dialog[Binding]):
             }
         lines = [safe_text(f"{symbol} {decision.reason}", color), labelled(fields), Content()]
         yield self.frame(
-            f"Round {decision.round}",
+            "The guard" if decision.by_guard else f"Round {decision.round}",
             Static(Content("\n").join([*lines, safe_text(self._advice)])),
             footer_keys=(*self._offered, keys.CANCEL),
         )
@@ -60,6 +62,8 @@ class DecisionDialog(Dialog[Binding]):
             verb = "Rolling back" if decision.accepted else "Accepting it"
             rest = "The step stays as it is." if decision.accepted else "Its halving is undone."
             return f"{verb} puts its {what} in place, as the best. {rest} A fork is a new run."
+        if decision.by_guard:
+            return "The data went on, and the weights that the guard dropped are not saved."
         if self._own_checkpoints:
             return "The program keeps its own checkpoints, so gputui cannot go back to this round."
         if not decision.accepted and (decision.inertia is not None or decision.valid_loss is None):

@@ -18,7 +18,7 @@ from gputui.tui.plot.curves import Curve
 from gputui.tui.plot.figure import Figure, Scale
 from gputui.tui.plot.x_range import XRange
 from gputui.tui.run_traits import traits_of
-from gputui.tui.widgets.indicators import REJECTED, VALID, round_mark
+from gputui.tui.widgets.indicators import GUARD, REJECTED, VALID, round_mark
 from gputui.tui.widgets.panel import Panel
 
 _VALIDATION_LOSS = re.compile(r"(val|valid|validation|eval|test)_loss")
@@ -39,7 +39,9 @@ class LossChart(Panel, can_focus=False):
         columns = (history.steps, history.losses, history.worst_losses)
         steps, means, peaks = map(np.asarray, columns)
         self.set_caption(_legend(view, "train", "valid", width))
-        marks = _marks(history.decisions, lambda decision: decision.valid_loss)
+        marks = _marks(history.rounds, lambda decision: decision.valid_loss)
+        by_guard = (decision for decision in history.decisions if decision.by_guard)
+        marks += [figure.Mark(decision.step, None, GUARD, "bold $bad") for decision in by_guard]
         curve = Curve(steps, means, peaks, "$train")
         return _chart(view, curve, Scale(fit_plateau=True), marks, width, height)
 
@@ -196,10 +198,12 @@ def _marks(
 def _legend(view: View, curve: str, accepted: str, width: int) -> Content:
     history = view.history
     entries = [("─", "$train", curve)] if history.recent else []
-    if history.decisions:
+    if rounds := history.rounds:
         entries.append((VALID, "$good", accepted))
-    if not all(decision.accepted for decision in history.decisions):
+    if not all(decision.accepted for decision in rounds):
         entries.append((REJECTED, "$bad", "rejected"))
+    if len(rounds) < len(history.decisions):
+        entries.append((GUARD, "$bad", "guard"))
     while entries and sum(len(word) + 4 for *_, word in entries) > width:
         entries.pop()
     return Content("  ").join(

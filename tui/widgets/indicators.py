@@ -8,6 +8,7 @@ from gputui.engine.client import Status
 
 ACCEPTED, REJECTED, VALID, CENTROID = "✓", "✗", "●", "◆"
 OWN_RUN = "●"
+GUARD = "G"
 
 # The full block is left out, since it would touch the row above.
 _BLOCKS = "▁▂▃▄▅▆▇"

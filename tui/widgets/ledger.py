@@ -1,6 +1,7 @@
-"""The ledger panel, which lists the gate's decision on each round."""
+"""The ledger panel, which lists the gate's decision on each round, and the guard's actions."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import ClassVar
 
 from textual import events
@@ -15,7 +16,7 @@ from gputui.engine.tasks.traits import TaskTraits
 from gputui.tui import formats, keys
 from gputui.tui.keys import actions
 from gputui.tui.text import safe_text
-from gputui.tui.widgets.indicators import ACCEPTED, REJECTED
+from gputui.tui.widgets.indicators import ACCEPTED, GUARD, REJECTED
 from gputui.tui.widgets.line_view import hanging_indent
 from gputui.tui.widgets.panel import LineCache, Panel
 from gputui.tui.widgets.table import Cell, Column, TextTable
@@ -81,7 +82,8 @@ class Ledger(Panel):
         return lines
 
     def update_caption(self, rounds: list[Decision]) -> None:
-        hint = Content(f"{keys.labels(actions.DECISION)[0]} acts on it")
+        verb = "shows" if self.traits.own_checkpoints else "acts on"
+        hint = Content(f"{keys.labels(actions.DECISION)[0]} {verb} it")
         self.set_caption(_tally(rounds) if self._selected is None else hint)
 
     @property
@@ -127,10 +129,14 @@ class Ledger(Panel):
         self.update_caption([decision for decision in decisions if not _is_baseline(decision)])
         if not decisions:
             return []
-        last, shown = decisions[-1], decisions[-MAX_ROUNDS:]
+        shown, rounds = decisions[-MAX_ROUNDS:], view.history.rounds[-MAX_ROUNDS:]
+        if not rounds:
+            heading = TextTable.fitted([Column("rollbacks", width - 1, left=True)], width - 1)
+            return self.layout_rows(heading, shown, heading, partial(_guard_entry, width=width))
+        last = rounds[-1]
         gate_metric = last.metric
-        scores = _score_columns(self.traits, shown)
-        sets = _sets(shown, scores[-1] if scores else "loss")
+        scores = _score_columns(self.traits, rounds)
+        sets = _sets(rounds, scores[-1] if scores else "loss")
         self.set_class(bool(sets), "-sets")
         columns = _columns(last, scores, sets)
         if self.traits.has_learning_rate:
@@ -138,15 +144,24 @@ class Ledger(Panel):
         table = TextTable.fitted(columns, width - 1)  # clear of the scroll bar
 
         def entry(decision: Decision) -> list[Content]:
+            if decision.by_guard:
+                return _guard_entry(decision, width)
             row = table.row(_cells(decision, gate_metric, scores, sets))
             if decision.accepted and not (_is_baseline(decision) and decision.step):
                 return [row]
-            return [
-                row,
-                *hanging_indent(Content("  "), safe_text(decision.reason, "$muted"), width),
-            ]
+            return [row, *_reason(decision, width)]
 
         return self.layout_rows(table, shown, (table, width, gate_metric), entry)
+
+
+def _guard_entry(decision: Decision, width: int) -> list[Content]:
+    """Draw an action of the guard, which has none of a round's columns."""
+    row = Content.assemble((f"{GUARD} guard", "$bad"), f" at step {decision.step:,}")
+    return [row, *_reason(decision, width)]
+
+
+def _reason(decision: Decision, width: int) -> list[Content]:
+    return hanging_indent(Content("  "), safe_text(decision.reason, "$muted"), width)
 
 
 def _is_baseline(decision: Decision) -> bool:
@@ -159,15 +174,19 @@ def _is_baseline(decision: Decision) -> bool:
 
 
 def verdict(decision: Decision) -> tuple[str, str]:
-    """Return the symbol and the colour for an accepted or a rejected round."""
+    """Return the symbol and the colour for an accepted or a rejected round, or the guard."""
+    if decision.by_guard:
+        return GUARD, "$bad"
     return (ACCEPTED, "$good") if decision.accepted else (REJECTED, "$bad")
 
 
-def _tally(rounds: list[Decision]) -> Content:
-    accepted = [decision.accepted for decision in rounds]
-    if not accepted:
-        return Content()
-    return Content(f"{accepted.count(True):,} accepted, {accepted.count(False):,} rejected")
+def _tally(decisions: list[Decision]) -> Content:
+    parts = []
+    if accepted := [decision.accepted for decision in decisions if not decision.by_guard]:
+        parts.append(f"{accepted.count(True):,} accepted, {accepted.count(False):,} rejected")
+    if by_guard := len(decisions) - len(accepted):
+        parts.append(f"{by_guard:,} {GUARD}" if parts else f"{by_guard:,} by the guard")
+    return Content(", ".join(parts))
 
 
 def _score_columns(traits: TaskTraits, decisions: list[Decision]) -> list[str]:

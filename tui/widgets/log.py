@@ -53,6 +53,8 @@ def _sentence(event: LogEvent, headline: str | None) -> tuple[str, str]:
         case Started():
             verb = f"resumed at step {event.step:,}" if event.step else "started"
             return (f"{verb} on {', '.join(event.devices)}" if event.devices else verb), ""
+        case Decision(by_guard=True):
+            return f"guard: {event.reason}", "$bad"
         case Decision(accepted=True, inertia=float()):
             inertia = formats.significant(event.inertia)
             return f"{ACCEPTED} round {event.round}, inertia {inertia}", ""
