@@ -20,7 +20,10 @@ def with_traits(record, monkeypatch):
     def make(**fields):
         traits = TaskTraits(title="speech", **fields)
         monkeypatch.setattr(tasks, "traits_of", lambda name: traits)
-        return record().three_rounds(rate=900.0).run
+        recording = record().three_rounds(rate=900.0)
+        if not traits.known_end:
+            recording.set_heartbeat(total_steps=None, epoch=None)
+        return recording.run
 
     return make
 

@@ -17,7 +17,7 @@ from gputui.engine.client import GputuiError, Reply, Run, Status, View
 from gputui.engine.events import Decision
 from gputui.engine.tasks.traits import TaskTraits
 from gputui.tui import controls, keys, last_seen
-from gputui.tui.keys import actions
+from gputui.tui.keys import actions, logs
 from gputui.tui.screens import away, layouts
 from gputui.tui.screens.ask import AskDialog, AskSession
 from gputui.tui.screens.chart import ChartScreen
@@ -115,10 +115,11 @@ class RunScreen(Screen[None]):
         self._header.show(view)
         for part in (*self.query(ProgramPanels), *self.query(Panel)):
             part.show(view)
+        logs_matter = bool(status.command) or status.state in ("failed", "crashed")
         footer_keys = [
             _RESUME if key is keys.PAUSE and _can_resume(status) else key
             for key in self._keys
-            if not self._obstacle(key)
+            if not self._obstacle(key) and (key is not logs.OPEN or logs_matter)
         ]
         self._footer.show(footer_keys, "(the run goes on)" if status.live else "")
 

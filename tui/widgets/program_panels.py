@@ -19,9 +19,9 @@ class ProgramPanels(Vertical):
     """
 
     def __init__(self, run: Run) -> None:
-        self._controls = ControlsLine()
+        self._controls, self._ledger = ControlsLine(), Ledger()
         super().__init__(
-            Horizontal(LossChart(), MetricChart(), Ledger(), id="chart-row"),
+            Horizontal(LossChart(), MetricChart(), self._ledger, id="chart-row"),
             TowerTable(),
             Horizontal(LatestOutput(run), RunLog(), id="text-row"),
             self._controls,
@@ -31,8 +31,11 @@ class ProgramPanels(Vertical):
         history = view.history
         has_loss = self.has_class("-loss") or bool(np.isfinite(np.asarray(history.losses)).any())
         self.set_class(has_loss, "-loss")
+        is_first_decision = history.decisions and not self.has_class("-decisions")
         self.set_class(bool(history.decisions), "-decisions")
         has_charts = has_loss or bool(history.metrics or history.decisions)
         self.set_class(has_charts, "-charts").set_class(not has_charts, "-no-charts")
         self.set_class(any(step.towers for step in history.recent), "-ranks")
         self._controls.show(view)
+        if is_first_decision:  # on other runs' screens, the ledger has the focus from the start
+            self.screen.set_focus(self._ledger)

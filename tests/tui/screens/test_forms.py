@@ -87,7 +87,7 @@ async def test_pairs_and_frames_are_checked(here, dashboard, kind, file, shown):
 async def test_k_means_is_started_forked_from_a_round_and_moved(here, dashboard):
     async with dashboard() as viewer:
         await viewer.app.push_screen(NewRunForm())
-        await viewer.press("left", "down")
+        await viewer.press("left", "left", "down")
         await fill(viewer, "my data/points.npy")
         await viewer.press("9", "enter")
         await viewer.sees("Data check")

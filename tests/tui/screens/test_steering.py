@@ -202,6 +202,6 @@ async def test_s_stops_only_once_confirmed_and_p_starts_the_run_again(run, train
         await viewer.press("p")
         if trainer.task == "lm":  # the toy may start between two of the dashboard's polls
             await viewer.sees("◐ starting", "RunHeader")
-        await viewer.loses("■ stopped", "RunHeader")
+        await viewer.stops_seeing("■ stopped", "RunHeader")
         await reaches(run, "running", step=stopped.step + 1)
         await viewer.sees("● running", "RunHeader")
