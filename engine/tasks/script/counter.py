@@ -65,9 +65,9 @@ class StepCounter:
         if not self._leads(reading):
             return False
         before, count = self.step, reading.step
-        if count and not reading.is_validation:
+        if count and self._counts_training(reading):
             self._follow(count)
-        elif count and count.named and (self._last or self._may_go_back or self._offset == 0):
+        elif count and count.named:
             if self._offset + count.number > self.step or self._may_go_back:
                 self._follow(count)
         elif not count and reading.figures:
@@ -91,6 +91,12 @@ class StepCounter:
             return False
         # The tags of an event file may count in different units, so only one is followed.
         return self._leader[1] in reading.figures or (source is Source.OUTPUT and importance > 0)
+
+    def _counts_training(self, reading: Reading) -> bool:
+        """Whether a reading's counter is the main one, so that a fall in it means a new epoch."""
+        if reading.is_validation or not self._leader:
+            return False
+        return reading.is_bar or max(map(_importance, reading.figures)) >= self._leader[2]
 
     def _follow(self, count: Count) -> None:
         last, number = self._last, count.number

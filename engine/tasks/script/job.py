@@ -83,8 +83,9 @@ class ScriptJob(Job):
             agent_folder=agent_folder,
             reaper_pid=self._process.pid,
         )
+        may_go_back = self._state.prints_its_steps and not self._state.saved
         self._figures = FigureReporter(
-            StepCounter(self._step, may_go_back=self._state.prints_its_steps),
+            StepCounter(self._step, may_go_back=may_go_back),
             FigureEvents(context.devices, self._state.seconds),
             TensorBoardReader(event_files),
         )

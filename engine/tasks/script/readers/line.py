@@ -32,7 +32,7 @@ _NAME = re.compile(
     re.VERBOSE,
 )
 _BAR = re.compile(r"\d%\||[━█]|\[[=>.]{8}|it/s|s/it")
-_BAR_TIMES = re.compile(r"\[[\d:]+<[^,\]]*,[^,\]]*|[\d.]+ ?(?:it/s|s/it)|\d+[mu]?s/step")
+_BAR_PARTS = re.compile(r"\d+%\||\[[\d:]+<[^,\]]*,[^,\]]*|[\d.]+ ?(?:it/s|s/it)|\d+[mu]?s/step")
 _LOGGER = re.compile(r"^(?:DEBUG|INFO|WARNING):[\w.]*:")
 _SPLIT = re.compile(
     r"(?<![\w/.-])(train|val|valid|validation|validating|dev|eval|evaluation|evaluating|test)"
@@ -79,7 +79,7 @@ class LineParser:
         reading = Reading(is_bar=bool(_BAR.search(line)))
         line = _BARE_LOSS.sub("loss=", _LOGGER.sub("", line))
         if reading.is_bar:
-            line = _BAR_TIMES.sub("|", line)
+            line = _BAR_PARTS.sub("|", line)
         end = 0
         for match in _NUMBER.finditer(line):
             before, end = line[end : match.start()], match.end()
