@@ -3,8 +3,10 @@
 Each named loop runs in a process of its own, and writes to NAME.json what it saw at each step.
 """
 
+import atexit
 import contextlib
 import copy
+import gc
 import hashlib
 import json
 import os
@@ -334,7 +336,7 @@ def normalised():
 
 
 def too_large():
-    model, optimizer = setup()
+    model, optimizer = setup(torch.optim.SGD)
     vast = torch.zeros(1).expand(2**45)
     for _ in range(STEPS):
         (loss := error(model)).backward()
@@ -367,8 +369,9 @@ def slow_loader():
 
 def no_optimizer():
     x = torch.ones(3, requires_grad=True)
-    tracemalloc.start()
-    for _ in range(2000):
+    for step in range(4500):
+        if step == 2500:  # by when Python's own lists of free objects are full
+            tracemalloc.start()
         (loss := x.sum() / 2).backward()
     last = weakref.ref(loss)
     del loss
@@ -489,6 +492,7 @@ def with_fault(where):
 
 
 torch.set_num_threads(1)
+gc.freeze()
 for name in sys.argv[2:]:
     if child := os.fork():
         assert os.waitpid(child, 0)[1] == 0, f"{name} failed"
@@ -498,4 +502,5 @@ for name in sys.argv[2:]:
         steps = list(with_fault(name) if "." in name else globals()[name]())
     with open(f"{name}.json", "w") as file:
         json.dump(steps, file)
-    break
+    atexit._run_exitfuncs()
+    os._exit(0)  # tearing PyTorch down takes longer than any of the loops

@@ -6,6 +6,7 @@ from gputui.engine.tasks.script.agent.pytorch_memory import available_host_memor
 from gputui.engine.tasks.script.messages import Copy, Drop, Restore, Set
 from support.scripts import needs_frameworks
 from support.torch_loops import alone, watched
+from support.training_scripts import on_a_card
 
 pytestmark = needs_frameworks
 
@@ -28,8 +29,11 @@ SLOWED = [(2, Set(lr_scale=0.5, measure_updates=True))]
 
 
 @pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    return request.param
+def device(request, users_cards):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "cuda":
+            on_a_card(patch, users_cards)
+        yield request.param
 
 
 @pytest.fixture(scope="module")
@@ -77,9 +81,10 @@ def test_the_rate_is_scaled_once_and_the_scheduler_does_not_notice(loops, name):
 
 def test_the_size_of_an_update_is_measured_only_when_it_is_asked_for(loops):
     loop = loops["scheduled"]  # so small a model is sampled whole
-    expected = [None, None, *(own["moved"] for own in loop.own[2:])]
+    sizes = [step.update_size for step in loop.steps]
 
-    assert [step.update_size for step in loop.steps] == pytest.approx(expected, rel=1e-4)
+    assert sizes[:2] == [None, None]
+    assert sizes[2:] == pytest.approx([own["moved"] for own in loop.own[2:]], rel=1e-4)
 
 
 def test_a_step_that_raises_is_not_counted_and_leaves_the_rate_as_it_was(loops):
@@ -191,7 +196,8 @@ def test_sharded_training_is_charted_and_steered_but_not_copied(tmp_path):
 
 
 @pytest.mark.gpu
-def test_no_step_waits_for_the_card_and_a_captured_one_is_left_alone(tmp_path):
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_no_step_waits_for_the_card_and_a_captured_one_is_left_alone(device, tmp_path):
     measured = [(0, Set(lr_scale=0.5, measure_updates=True))]
     loops = watched({"ahead_of_the_card": measured, "captured": []}, tmp_path, "cuda")
     ahead, captured = loops.values()
