@@ -28,12 +28,12 @@ def hold(moment):
 class Classifier(pl.LightningModule):
     def __init__(self):
         super().__init__()
-        self.lr = lr
+        self.lr, self.is_tuning = lr, False
         self.net = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Dropout(0.2), nn.Linear(16, 2))
         self.history = {"losses": {}, "rates": {}, "validation": []}
 
     def on_train_batch_start(self, batch, index):
-        if self.trainer.max_epochs == epochs:  # and not in the tuner
+        if not self.is_tuning:
             hold(f"step-{self.global_step + 1}")
         self.history["rates"][self.global_step] = self.trainer.optimizers[0].param_groups[0]["lr"]
 
@@ -68,7 +68,6 @@ class Classifier(pl.LightningModule):
         return [optimizer], [decay, plateau] if on_plateau else [decay]
 
 
-epochs = options.get("max_epochs", 4)  # of 4 steps, the last of them short
 if __name__ == "__main__":
     torch.set_num_threads(1)
     pl.seed_everything(0)
@@ -78,16 +77,21 @@ if __name__ == "__main__":
     valid = DataLoader(TensorDataset(x[28:], y[28:]), 5)
     model = Classifier()
     settings = {
-        "max_epochs": epochs,
+        "max_epochs": 4,  # of 4 steps, the last of them short
         "accumulate_grad_batches": 2,
         "log_every_n_steps": 1,
         "logger": False,
         "enable_checkpointing": checkpoints is not None,
         "callbacks": [pl.callbacks.ModelCheckpoint("out", **checkpoints)] if checkpoints else [],
     }
+    if options.pop("scaler", False):  # as "16-mixed" has on a GPU
+        scaler = torch.amp.GradScaler("cpu", init_scale=1024)
+        settings["plugins"] = [pl.plugins.MixedPrecision("16-mixed", "cpu", scaler)]
     trainer = pl.Trainer(**settings | options)
     if tune:
+        model.is_tuning = True
         pl.tuner.Tuner(trainer).lr_find(model, train, min_lr=1e-3, num_training=14)
+        model.is_tuning = False
     trainer.fit(model, train, valid, ckpt_path=ckpt_path)
 
     weights = b"".join(p.detach().cpu().numpy().tobytes() for p in model.parameters())

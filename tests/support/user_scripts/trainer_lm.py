@@ -20,6 +20,7 @@ from transformers import (
 
 options = json.loads(sys.argv[1]) if sys.argv[1:] else {}
 stages, patience = options.pop("stages", 1), options.pop("patience", 0)
+has_scaler = options.pop("scaler", False)
 torch.set_num_threads(1)
 set_seed(0)
 rows = (torch.randint(20, (38, 1)) + torch.arange(8) + torch.randint(2, (38, 8))) % 20
@@ -74,6 +75,8 @@ for stage in range(stages):
         eval_dataset=data[28:],
         callbacks=[Hold(), *([EarlyStoppingCallback(patience, 10.0)] if patience else [])],
     )
+    if has_scaler:  # as `fp16` has on a GPU
+        trainer.accelerator.scaler = torch.amp.GradScaler("cpu")
     trainer.train()
     earlier_steps += trainer.state.global_step
     history += trainer.state.log_history

@@ -21,7 +21,7 @@ from .session import session
 
 
 class Position:
-    """The random states of one rank: as its epoch began, and at a checkpoint."""
+    """One rank's random states, as its epoch began and at a checkpoint, and its last figures."""
 
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
@@ -42,6 +42,12 @@ class Position:
     def save(self) -> None:
         """Write the states into the run's folder, for a checkpoint that is being made now."""
         self.mark("checkpoint")
+        metrics = self._trainer.callback_metrics
+        self._states["metrics"] = {
+            name: value.detach().cpu().clone()
+            for name, value in metrics.items()
+            if isinstance(value, torch.Tensor)
+        }
         self._saved.append((self._trainer.global_step, dict(self._states)))
         os.makedirs(session.checkpoint_folder, exist_ok=True)
         with open(f"{self._path}.part", "wb") as file:
@@ -49,11 +55,18 @@ class Position:
         os.replace(f"{self._path}.part", self._path)
 
     def load(self) -> bool:
-        """Read what `save` wrote. Returns whether that is there for the trainer's present step."""
+        """Read what `save` wrote. Returns whether that is there for the trainer's present step.
+
+        The last logged figures are put back at once: a scheduler or early stopping may ask for
+        one before the next validation, and raises an error if it is missing.
+        """
         with contextlib.suppress(FileNotFoundError), open(self._path, "rb") as file:
             if states := pickle.load(file).get(self._trainer.global_step):
                 self._saved.append((self._trainer.global_step, dict(states)))
                 self._states = states
+                device = self._trainer.strategy.root_device
+                for name, value in states["metrics"].items():
+                    self._trainer.callback_metrics[name] = value.to(device)
                 return True
         return False
 

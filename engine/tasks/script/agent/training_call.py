@@ -35,7 +35,11 @@ class TrainingCall:
 
     def __init__(self, framework: str, number: int, model: Any) -> None:
         self._framework = framework
-        self._identity = {"program": _PROGRAM, "call": number, "model": type(model).__name__}
+        self._identity: dict[str, Any] = {
+            "program": _PROGRAM,
+            "call": number,
+            "model": type(model).__name__,
+        }
         self._progress: dict[str, Any] = {}
         self._first_notice = ""
         self._is_first_start = True

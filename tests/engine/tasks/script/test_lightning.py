@@ -33,18 +33,30 @@ def checkpoints(run):
 
 @pytest.mark.soak
 @pytest.mark.parametrize(
-    "options",
-    [{}, {"package": "pytorch_lightning", "max_steps": 15, "workers": 1, "val_check_interval": 4}],
+    ("options", "validation"),
+    [
+        ({}, 4),
+        (
+            {
+                "package": "pytorch_lightning",
+                "max_steps": 15,
+                "workers": 1,
+                "val_check_interval": 4,
+            },
+            6,
+        ),
+    ],
     ids=["by epochs", "by steps"],
 )
 async def test_stopped_within_an_epoch_between_epochs_and_at_the_end_it_ends_as_if_unbroken(
-    options, tmp_path
+    options, validation, tmp_path
 ):
     command, last = script(**options), options.get("max_steps", 16)
 
     run, step = await stop_when(started_until("step-2", command, tmp_path))
     assert step == 2
-    for moment, expected in [("validation-4", 5), ("step-8", 8), (f"step-{last}", last)]:
+    stops = {f"validation-{validation}": validation + 1, "step-8": 8, f"step-{last}": last}
+    for moment, expected in stops.items():
         assert (await stop_when(resumed_until(moment, run, tmp_path)))[1] == expected
         assert result(tmp_path) is None and len(checkpoints(run)) == 1
     status = await finish(run)
@@ -128,6 +140,14 @@ async def test_two_ranks_stop_at_one_step_and_end_as_unbroken_ones_do(strategy, 
     assert result(tmp_path) == result_alone(command, tmp_path)
     last = events(run, Step)[-1]
     assert (last.step, len(last.towers)) == (12, 2)
+
+
+@pytest.mark.soak
+async def test_the_charted_loss_is_free_of_a_gradient_scalers_scale(tmp_path):
+    run = await start(script(scaler=True), tmp_path)
+    await finish(run, resume=False)
+
+    assert_curve(run, result(tmp_path)["losses"])
 
 
 @pytest.mark.gpu

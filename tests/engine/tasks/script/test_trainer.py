@@ -157,6 +157,14 @@ async def test_two_ranks_stop_at_one_step_and_end_as_unbroken_ones_do(tmp_path):
     assert_curve(run, alone["losses"])
 
 
+@pytest.mark.soak
+async def test_the_charted_loss_is_free_of_a_gradient_scalers_scale(tmp_path):
+    run = await start(script(scaler=True, max_grad_norm=0), tmp_path)
+    await finish(run, resume=False)
+
+    assert_curve(run, result(tmp_path)["losses"])
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("fp16", [False, True])
 async def test_on_a_card_it_resumes_and_charts_the_scripts_own_loss(
