@@ -34,7 +34,7 @@ from gputui.engine.worker.stop_flag import StopFlag
 
 SETTINGS = {"checkpoint.keep": 2, "tensorboard.enabled": False}
 TASKS = {
-    "toy": ("data.table", {"train.steps": 2}, {"train.steps": 4}),
+    "toy": ("data.table", {"train.steps": 2, "train.batch_size": 8}, {"train.steps": 4}),
     "kmeans": ("data.train", {"kmeans.k": 3, "kmeans.refine": False}, {"kmeans.max_iter": 3}),
 }
 """For each task: the key of its data, its settings, and a limit that leads to pruning."""

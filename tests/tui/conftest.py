@@ -269,7 +269,11 @@ class Viewer:
         ]
 
     async def sees(self, words, part=None, deadline=SCREEN_DEADLINE):
-        await self.until(lambda: words in self.words(part), f"{words!r} on the screen", deadline)
+        try:
+            await self.until(lambda: words in self.words(part), repr(words), deadline)
+        except AssertionError as error:
+            error.add_note(f"The screen shows:\n{self.text()}")
+            raise
 
     async def sees_badges(self, *badges):
         """On the lines of a full-screen chart, and not on its axes."""

@@ -74,6 +74,7 @@ async def test_two_hosts_equal_two_towers_across_a_pause_and_the_loss_of_one(hos
     assert difference(arrays(run), arrays(peer)) < 1e-5
 
 
+@pytest.mark.soak
 async def test_parameter_servers_learn_from_both_hosts(hosts, corpus):
     settings = TINY | {"train.mode": "downpour", "train.steps": 50, "optimizer.lr": 0.02}
     for command in [train(host, corpus, settings) for host in hosts]:

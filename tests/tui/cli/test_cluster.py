@@ -66,9 +66,9 @@ def test_a_spreadsheets_table_is_clustered_and_exported_in_its_own_units(tmp_pat
         ("0\n1\n", "-k 1 --set train.steps=3", "no use for train.steps"),
     ],
 )
-def test_bad_input_is_refused_and_makes_no_run(tmp_path, home, text, words, message):
+def test_bad_input_is_refused_and_makes_no_run(refused, tmp_path, home, text, words, message):
     (tmp_path / "p.txt").write_text(text)
-    done = gputui("cluster", "p.txt", *words.split(), expect=2, cwd=tmp_path)
+    done = refused("cluster", "p.txt", *words.split(), cwd=tmp_path)
     assert message in done.stderr and done.stderr.count("\n") == 1
     assert not list(home.glob("runs/*"))
 

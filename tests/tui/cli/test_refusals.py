@@ -12,6 +12,14 @@ from support.runs import GPUTUI, prose
 from support.specs import make_spec
 
 
+@pytest.fixture
+def decoy(tmp_path, monkeypatch):
+    """Makes any new process fail if it imports TensorFlow."""
+    (tmp_path / "decoy").mkdir()
+    (tmp_path / "decoy/tensorflow.py").write_text("raise SystemExit('TensorFlow was loaded')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "decoy"), prepend=os.pathsep)
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -46,7 +54,7 @@ def contents(folder):
         ("export taken --metrics no/where.csv", "cannot write no/where.csv"),
     ],
 )
-def test_bad_input_is_refused(words, message, home, tmp_path, corpus):
+def test_bad_input_is_refused(words, message, refused, home, tmp_path, corpus, decoy):
     files = {
         "empty.txt": b"",
         "100.txt": prose(100),
@@ -56,13 +64,10 @@ def test_bad_input_is_refused(words, message, home, tmp_path, corpus):
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     (tmp_path / "bare").mkdir()
-    (tmp_path / "decoy").mkdir()
-    (tmp_path / "decoy/tensorflow.py").write_text("raise SystemExit('TensorFlow was loaded')")
     with RunFolder.create("taken", make_spec(corpus), exact=True):
         before = contents(home / "runs")
 
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "decoy")}
-    done = gputui(*words.split(" "), expect=2, cwd=tmp_path, env=environment)
+    done = refused(*words.split(" "), cwd=tmp_path)
     assert message in done.stderr
     assert (done.stdout, done.stderr.count("\n")) == ("", 1)
     assert contents(home / "runs") == before
@@ -86,3 +91,8 @@ def test_every_command_and_every_parameter_has_help():
         assert f"  {name} " in listing
         assert command.help and all(parameter.help for parameter in command.params), name
     assert "...\n" not in listing.partition("Commands:")[2]
+
+
+def test_even_the_last_check_of_a_new_run_needs_no_tensorflow(corpus, home, decoy):
+    done = gputui("train", corpus, "--towers", 3, "--set", "train.batch_size=2", expect=2)
+    assert "3 towers cannot share" in done.stderr and done.stderr.count("\n") == 1

@@ -100,8 +100,8 @@ def test_evaluate_gives_the_runs_own_scores_and_sacrebleus_signatures(events, fo
         ),
     ],
 )
-def test_a_mistake_is_refused_with_its_cause(events, folder, words, cause):
-    assert cause in gputui(*words, expect=2, cwd=folder).stderr
+def test_a_mistake_is_refused_with_its_cause(refused, events, folder, words, cause):
+    assert cause in refused(*words, cwd=folder).stderr
 
 
 def test_a_fork_rebuilds_the_vocabulary_and_keeps_each_tokens_rows(events, folder):

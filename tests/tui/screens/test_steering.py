@@ -16,7 +16,8 @@ from support.waiting import DEADLINE, until
 @pytest.fixture(scope="module")
 def shared_run(trainer):
     devices = client.Request(towers=2)
-    run = asyncio.run(trainer.start(FOREVER, name="steered", devices=devices))
+    settings = FOREVER | {"gate.policy": "off"}  # halvings would soon crowd the ledger
+    run = asyncio.run(trainer.start(settings, name="steered", devices=devices))
     yield run
     asyncio.run(run.stop())
 
@@ -163,7 +164,7 @@ async def test_a_is_answered_by_one_low_priority_process_that_ends_with_the_dash
 
 
 async def test_a_round_of_the_ledger_is_accepted_anyway_or_rolled_back_to(run, dashboard):
-    await run.set({"optimizer.lr": 8.0, "valid.every": 5})
+    await run.set({"gate.policy": "halving", "optimizer.lr": 8.0, "valid.every": 5})
     while True:  # a later round may be accepted before the pause lands
         await until(lambda: not events(run, Decision)[-1].accepted)
         await run.pause()
@@ -202,6 +203,6 @@ async def test_s_stops_only_once_confirmed_and_p_starts_the_run_again(run, train
         await viewer.press("p")
         if trainer.task == "lm":  # the toy may start between two of the dashboard's polls
             await viewer.sees("◐ starting", "RunHeader")
-        await viewer.loses("■ stopped", "RunHeader")
+        await viewer.stops_seeing("■ stopped", "RunHeader")
         await reaches(run, "running", step=stopped.step + 1)
         await viewer.sees("● running", "RunHeader")

@@ -4,11 +4,18 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from gputui.engine.kmeans.cuda.kernels import FUSED_THREADS, OPTIONS, THREADS, Program, round_up
+from gputui.engine.kmeans.cuda.kernels import (
+    FUSED_DIMENSIONS,
+    FUSED_THREADS,
+    NARROW_DIMENSIONS,
+    OPTIONS,
+    THREADS,
+    Program,
+    round_up,
+)
 from gputui.engine.kmeans.shards import MAX_DIMENSIONS
 from support.cuda_host_kernels import KERNEL
 from support.cuda_nvrtc import compile_for
-from support.marks import slow
 
 PROGRAMS = {
     Program.choose(np.dtype(dtype), d, bfloat16)
@@ -20,9 +27,19 @@ REGISTERS_PER_BLOCK = 65_536
 SHARED_WITHOUT_OPTING_IN = 48 * 1024
 
 
-@pytest.mark.parametrize("architecture", [*slow("sm_75", "sm_80"), "sm_90"])
+@pytest.mark.soak
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
 def test_every_kernel_compiles_without_warnings_and_fits_a_processor(architecture):
     programs = [p for p in PROGRAMS if not (p.tensor and architecture == "sm_75")]
+    assert_compile_and_fit(programs, architecture)
+
+
+def test_one_program_of_each_kind_compiles_without_warnings_and_fits_a_processor():
+    widths = (FUSED_DIMENSIONS, NARROW_DIMENSIONS, 0)
+    assert_compile_and_fit([p for p in PROGRAMS if p.itemsize == 4 and p.width in widths], "sm_90")
+
+
+def assert_compile_and_fit(programs, architecture):
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         built = list(pool.map(lambda p: compile_for(p.source(), architecture, OPTIONS), programs))
     for program, (kernels, log) in zip(programs, built, strict=True):

@@ -33,6 +33,7 @@ def make_job(device_names, tmp_path):
     return make_job
 
 
+@pytest.mark.soak
 def test_four_towers_count_all_five_validation_pairs_and_learn_what_one_does(make_job):
     settings = SGD | {"train.batch_size": 4, "train.steps": 5}
     one, four = make_job(settings).finish(), make_job(settings, 4).finish()
