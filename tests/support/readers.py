@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 
+from gputui.engine import tasks
 from gputui.engine.config import document, keys
 from gputui.engine.io import cache
 from gputui.engine.io.lines import split_lines
@@ -13,7 +14,7 @@ from gputui.engine.tasks.kmeans.points import PointMatrix
 from gputui.engine.tasks.lm import corpus as corpora
 from gputui.engine.tasks.translation.data import read_lines
 from gputui.engine.tasks.translation.data.sentences import read_test_set
-from gputui.engine.training.init_from import inherit
+from gputui.engine.training.init_from import read_initial_weights
 
 
 def corpus(path):
@@ -51,7 +52,7 @@ def config(path):
 
 
 def first_weights(path):
-    return inherit({"model.init_from": str(path)}, "lm")
+    return read_initial_weights({"model.init_from": str(path)}, tasks.get("lm"))
 
 
 def theme(path):
