@@ -57,7 +57,10 @@ def test_the_wheel_installs_one_top_level_name(wheel):
 
 
 @pytest.mark.parametrize("kind", ["wheel", *slow("git")])
-def test_an_installed_copy_runs_the_demo_from_any_folder(kind, wheel, source, tmp_path, home):
+def test_an_installed_copy_runs_the_demo_from_any_folder(
+    kind, wheel, source, tmp_path, home, monkeypatch
+):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     # A new environment that borrows the dependencies, but not the editable gputui, from ours.
     prefix = tmp_path / "env"
     venv.create(prefix, symlinks=True)
