@@ -27,10 +27,10 @@ import json, resource, sys
 from pathlib import Path
 for limit, most in (("CPU", 40), ("DATA", 2**30), ("FSIZE", 2**25)):
     resource.setrlimit(getattr(resource, "RLIMIT_" + limit), (most, most))
-from gputui.engine.io import unpacking
+from gputui.engine.io import compression
 from gputui.engine.errors import InputError
 from support import readers
-unpacking.ANY_RATIO_BYTES = int(sys.argv[1])
+compression.ANY_RATIO_BYTES = int(sys.argv[1])
 for reader, path in json.load(sys.stdin):
     try:
         getattr(readers, reader)(Path(path))

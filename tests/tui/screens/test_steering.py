@@ -16,7 +16,7 @@ from support.waiting import DEADLINE, until
 @pytest.fixture(scope="module")
 def shared_run(trainer):
     devices = client.Request(towers=2)
-    settings = FOREVER | {"gate.policy": "off"}  # halvings would soon crowd the ledger
+    settings = FOREVER | {"valid.every": 10**6}  # from round 10, the ledger drops a column
     run = asyncio.run(trainer.start(settings, name="steered", devices=devices))
     yield run
     asyncio.run(run.stop())
@@ -164,7 +164,7 @@ async def test_a_is_answered_by_one_low_priority_process_that_ends_with_the_dash
 
 
 async def test_a_round_of_the_ledger_is_accepted_anyway_or_rolled_back_to(run, dashboard):
-    await run.set({"gate.policy": "halving", "optimizer.lr": 8.0, "valid.every": 5})
+    await run.set({"optimizer.lr": 8.0, "valid.every": 5})
     while True:  # a later round may be accepted before the pause lands
         await until(lambda: not events(run, Decision)[-1].accepted)
         await run.pause()
