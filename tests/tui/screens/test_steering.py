@@ -16,8 +16,7 @@ from support.waiting import DEADLINE, until
 @pytest.fixture(scope="module")
 def shared_run(trainer):
     devices = client.Request(towers=2)
-    settings = FOREVER | {"valid.every": 10**6}  # from round 10, the ledger drops a column
-    run = asyncio.run(trainer.start(settings, name="steered", devices=devices))
+    run = asyncio.run(trainer.start(FOREVER, name="steered", devices=devices))
     yield run
     asyncio.run(run.stop())
 
@@ -35,7 +34,8 @@ async def test_a_live_run_fills_the_screen(run, trainer, dashboard):
         await viewer.sees(f"steered · {model} · mirrored × 2 loss ")
         await viewer.sees("0 CPU 0 0–3", "TowerTable")
         await viewer.sees("1 CPU 1 4–7", "TowerTable")
-        await viewer.sees("round train valid", "Ledger")
+        # A task with no text panel has a narrower ledger.
+        await viewer.sees(trainer.choose(toy="round valid best", lm="round train valid"), "Ledger")
         await viewer.stops_seeing(viewer.words("LossChart"), "LossChart")
 
 
