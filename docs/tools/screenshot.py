@@ -2,7 +2,7 @@
 
 It takes a few minutes. The pictures on the page of keys come from the `lm` demo.
 
-    .venv/bin/python docs/tools/screenshot.py [lm] [translation] [kmeans]
+    .venv/bin/python docs/tools/screenshot.py [lm] [translation] [kmeans] [script]
 
 Textual's own export leaves braille and borders to the reader's fonts, which seldom fit the grid.
 Here they are drawn as shapes, and each word is placed on its own cell.
@@ -193,6 +193,7 @@ DEMOS: dict[str, tuple[list[str], Capture, str]] = {
     "lm": (["demo"], language, "screenshot.svg"),
     "translation": (["demo", "translation"], partial(training, 0.5), "screenshot-translation.svg"),
     "kmeans": (["demo", "kmeans"], kmeans, "screenshot-kmeans.svg"),
+    "script": (["demo", "script"], partial(training, 0.85), "screenshot-script.svg"),
 }
 
 

@@ -13,6 +13,7 @@ from rich.cells import set_cell_size
 from gputui.engine import client
 from gputui.tui.cli import options
 from gputui.tui.cli.output import StdoutClosed, flush, print_bytes, print_stderr, print_text
+from gputui.tui.progress_bars import shrink_bar
 
 commands = typer.Typer()
 
@@ -60,7 +61,7 @@ def _print_lines(lines: list[str]) -> None:
 def _fitted(lines: list[str]) -> list[str]:
     """Cut lines to the terminal's size, since the cursor must be able to go back over them."""
     width, height = shutil.get_terminal_size()
-    last = lines[-max(height - 1, 1) :]
+    last = [shrink_bar(line, width - 1) for line in lines[-max(height - 1, 1) :]]
     return [set_cell_size(line.expandtabs(), width - 1).rstrip() for line in last]
 
 

@@ -1,6 +1,5 @@
 """The widget that scrolls through a run's logs, and draws only the lines that are in view."""
 
-import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import accumulate, islice
@@ -10,6 +9,7 @@ from textual import events
 from textual.content import Content, Span
 
 from gputui.tui.log_buffer import LogBuffer
+from gputui.tui.progress_bars import shrink_bar
 from gputui.tui.text import safe_text
 from gputui.tui.widgets.line_view import LineView
 
@@ -17,25 +17,11 @@ _Place = tuple[int, int]
 """A line's number, and which of the rows that it is wrapped into."""
 
 _WHEEL_ROWS = 3
-_BAR = re.compile(r"(?<=%\|)[ █-▏#\d]{20,}(?=\|)|[━╸╺]{20,}")
-"""The bar of tqdm, or of Keras or rich."""
-_MIN_BAR_WIDTH = 5
 
 
 def wrap_line(line: str, width: int) -> list[Content]:
     """Return a line of a log as rows of this width."""
-    return _chop(safe_text(_shrink_bar(line, width), multiline=True), width)
-
-
-def _shrink_bar(line: str, width: int) -> str:
-    """Scale down a progress bar that was drawn for a wider terminal, so that its figures fit."""
-    excess = len(line) - width
-    if excess > 0 and (bar := _BAR.search(line)):
-        inner = bar[0][1:-1]
-        cells = max(len(inner) - excess, _MIN_BAR_WIDTH)
-        scaled = "".join(inner[cell * len(inner) // cells] for cell in range(cells))
-        return line[: bar.start() + 1] + scaled + line[bar.end() - 1 :]
-    return line
+    return _chop(safe_text(shrink_bar(line, width), multiline=True), width)
 
 
 def _chop(line: Content, width: int) -> list[Content]:
@@ -112,7 +98,7 @@ class LogView(LineView, can_focus=True):
         self.redraw()
 
     def action_jump(self, direction: int) -> None:
-        self._top = (self._buffer.first, 0) if direction < 0 else None
+        self._top, self._left = (self._buffer.first, 0) if direction < 0 else None, 0
         self.redraw()
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
@@ -136,7 +122,7 @@ class LogView(LineView, can_focus=True):
     def _text(self, number: int) -> Content:
         line = self._buffer.line(number)
         if self._wrapping:
-            line = _shrink_bar(line, self._width)
+            line = shrink_bar(line, self._width)
         return safe_text(line, multiline=True)
 
     def _rows(self, number: int) -> list[Content]:
