@@ -158,8 +158,8 @@ def out_of(done: int, total: int | None) -> str:
 
 
 def short_command(command: str) -> str:
-    """Leave out the folder of a command's program: `python train.py` for `/env/bin/python ...`."""
-    return re.sub(r"^/\S*/", "", command)
+    """Leave out the folders of a command's program and Python file, where they are absolute."""
+    return re.sub(r"^/\S*/|(?<= )/\S*/(?=\S+\.py( |$))", "", command)
 
 
 def _scientific(value: float, decimals: int = 1) -> str:

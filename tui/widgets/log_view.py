@@ -8,6 +8,7 @@ from rich.cells import chop_cells
 from textual import events
 from textual.content import Content, Span
 
+from gputui.engine.text import pluralize
 from gputui.tui.log_buffer import LogBuffer
 from gputui.tui.progress_bars import shrink_bar
 from gputui.tui.text import safe_text
@@ -167,13 +168,13 @@ class LogView(LineView, can_focus=True):
             matches, query = buffer.matches, safe_text(buffer.query).truncate(20, ellipsis=True)
             index = bisect_left(matches, self._current_match or 0)
             is_current = matches[index : index + 1] == [self._current_match]
-            count = (
-                f"{index + 1:,} of {len(matches):,}" if is_current else f"{len(matches):,} lines"
-            )
+            count = f"{index + 1:,} of " * is_current + pluralize(len(matches), "line")
             parts.append(f"“{query.plain}” {count if matches else 'not found'}")
         if self._left:
             parts.append(f"from column {self._left + 1:,}")
         if in_view:
             span = f"{in_view[0] + 1:,}–{in_view[-1] + 1:,} of {buffer.end:,}"
-            parts.append(f"following, {buffer.end:,} lines" if self._top is None else span)
+            parts.append(
+                f"following, {pluralize(buffer.end, 'line')}" if self._top is None else span
+            )
         return Content(" · ".join(parts))
