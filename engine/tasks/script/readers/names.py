@@ -36,6 +36,10 @@ _NOT_FIGURES = STEP_NAMES | _words(
     "epoch timestamp pid rank local_rank seed v_num version line lineno port id eta hp_metric "
     "cuda mps xla max_epochs max_steps"
 )
+_TRAINER_TOTALS = re.compile(
+    r"train_train_|(train|eval|test)_(runtime|total_flos|(samples|steps)_per_second)$"
+)
+"""Hugging Face's Trainer adds these timings to each evaluation, and to its closing summary."""
 _MAX_LENGTH = 60
 
 
@@ -57,9 +61,10 @@ def stem(name: str) -> str:
     return "_".join("accuracy" if word == "acc" else word for word in words)
 
 
+@lru_cache(maxsize=4096)
 def is_figure(name: str) -> bool:
     """Whether a name is worth a chart, unlike a counter or a process's id."""
-    return bool(name) and name not in _NOT_FIGURES and stem(name) not in _NOT_FIGURES
+    return bool(name) and not ({name, stem(name)} & _NOT_FIGURES or _TRAINER_TOTALS.match(name))
 
 
 @lru_cache(maxsize=4096)

@@ -12,7 +12,8 @@ _MAX_LINE_CHARACTERS = 4000
 _LINE_COST = 50
 """What a line costs to parse beyond its length, in characters."""
 _BURST_CHARACTERS = 2_000_000
-_CHARACTERS_PER_SECOND = 200_000
+_CHARACTERS_PER_SECOND = 100_000
+_RESERVED_CHARACTERS = 20_000
 _MAX_SHAPES = 200
 _SIGHTINGS = 3
 
@@ -64,17 +65,22 @@ class PrintedReader:
     def _within_budget(self, lines: Sequence[str], now: float) -> Sequence[str]:
         refill = max(now - self._refilled_at, 0) * _CHARACTERS_PER_SECOND
         self._budget, self._refilled_at = min(self._budget + refill, _BURST_CHARACTERS), now
-        if _cost(lines) > self._budget and len(lines) > 1:
+        if lines and _cost(lines) > self._budget - _RESERVED_CHARACTERS:
             if not self._sampled:
                 self._sampled = True
                 self.notices.append(
                     "the script prints too fast for every line to be read: while it does, "
                     "figures are taken from a sample of its lines"
                 )
-            likely = [line for line in lines if "oss" in line or "val" in line] or lines
+            if self._budget < 0:
+                return []
+            # Other lines must not use up the time, or a rare loss among them would be missed.
+            likely = [line for line in lines if "oss" in line or "val" in line]
+            if not likely and self._budget > _RESERVED_CHARACTERS:
+                likely = list(lines[-1:])
             stride = int(_cost(likely) / max(self._budget, 1)) + 1
             lines = likely[::-stride][::-1]  # counted from the newest
-        self._budget = max(self._budget - _cost(lines), 0)
+        self._budget -= _cost(lines)
         return lines
 
     def _parse(self, line: str) -> Reading | None:

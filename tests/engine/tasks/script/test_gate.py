@@ -13,8 +13,9 @@ from gputui.engine.tasks.script import gate_metric
 from gputui.engine.tasks.script.config import ScriptRunConfig
 from gputui.engine.tasks.script.gate_rounds import ScriptRounds
 from gputui.engine.training.config import GateConfig
-from support.runs import events
+from support.runs import events, reaches
 from support.scripts import needs_frameworks, python, start
+from support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -132,3 +133,23 @@ async def test_the_gate_ends_a_run_and_a_resume_goes_on_with_a_new_best(tmp_path
     assert "the gate's copy of round 2 went with the script's last process" in notices(run)
     reasons = [one.reason.partition(":")[0] for one in events(run, Decision)]
     assert reasons == ["first validation", "new best", "there is no copy of round 2", "new best"]
+
+
+@needs_frameworks
+@pytest.mark.soak
+async def test_the_gate_can_be_put_on_later_and_a_new_scale_undoes_its_halvings(tmp_path):
+    def first_halvings():
+        return [one for one in events(run, Decision) if one.lr == pytest.approx(0.005)]
+
+    command = python("line_fit.py", *[1] * 5000, "--every", 100)
+    run = await start(command, tmp_path, {"guard.policy": "off"})
+    await reaches(run, step=300)
+    assert not events(run, Decision)
+    await run.set({"gate.policy": "halving"})
+    await until(lambda: len(events(run, Decision)) >= 3)
+    baseline, rejected, *_ = events(run, Decision)
+    assert baseline.reason.startswith("there is no copy of round")
+    assert (baseline.accepted, first_halvings()) == (True, [rejected])
+    await run.set({"script.lr_scale": 1.0})
+    await until(lambda: len(first_halvings()) == 2)
+    assert "cannot" not in notices(run)

@@ -153,7 +153,7 @@ def test_the_trainers_quoted_values_are_read(tmp_path):
     series = captured("trainer", tmp_path)
     assert series["loss"] == [1.136, 0.9808, 0.7901]
     assert series["learning_rate"] == [4.167e-05, 2.5e-05, 8.333e-06]
-    assert not {"epoch", "num_examples", "batch_size"} & series.keys()
+    assert series.keys() == {"loss", "grad_norm", "learning_rate", "eval_loss", "train_loss"}
 
 
 def test_a_flood_is_sampled_with_one_notice_and_its_rare_losses_are_kept():
