@@ -5,6 +5,7 @@ import math
 import re
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 
@@ -23,7 +24,7 @@ from support.command import gputui
 from support.jobs import JobDriver
 from support.marks import slow
 from support.runs import events, reaches
-from support.specs import identical
+from support.specs import identical, part
 from support.trainers import FOREVER
 
 GUARDED = {"guard.policy": "rollback"}
@@ -43,10 +44,13 @@ def make_toy(toy, tmp_path):
 
 
 def corrupt(driver, amount):
-    """Add to every weight, behind the loop's back."""
-    mode = driver.job._mode
+    """Add `amount` to each weight or take it away, behind the loop's back."""
+    mode, choose = driver.job._mode, np.random.default_rng(0).choice
     arrays = mode.save()
-    weights = {name: a + amount for name, a in arrays.items() if name.startswith("weights/")}
+    weights = {
+        name: array + choose([-amount, amount], array.shape).astype(array.dtype)
+        for name, array in part(arrays, "weights/").items()
+    }
     mode.load(arrays | weights, carried=True)
     return driver
 
