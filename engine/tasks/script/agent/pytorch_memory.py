@@ -27,7 +27,8 @@ class Copier:
     ) -> None:
         """Plan to copy `tensors`. Raises MemoryError, and changes nothing, without room."""
         self._torch = torch
-        self.made: list[Saved] = []
+        self._made: list[Saved] = []
+        self._reused: list[tuple[Any, Any]] = []
         self._spare: dict[Any, list[Any]] = defaultdict(list)
         for saved in earlier:
             self._spare[self._kind(saved.tensor, saved.device)].append(saved.tensor)
@@ -49,13 +50,21 @@ class Copier:
             require_host_memory(on_host, local_ranks)
 
     def copy(self, tensor: Any) -> Saved:
+        """Return a tensor's copy, which is complete only after `finish`."""
         if spare := self._spare.get(self._kind(tensor, tensor.device)):
-            copy = spare.pop().copy_(tensor.detach())
+            copy = spare.pop()
+            self._reused.append((copy, tensor))
         else:
             device = tensor.device if tensor.device in self._roomy else "cpu"
             copy = tensor.detach().to(device, copy=True)
-        self.made.append(Saved(copy, tensor.device))
-        return self.made[-1]
+        self._made.append(Saved(copy, tensor.device))
+        return self._made[-1]
+
+    def finish(self) -> list[Saved]:
+        """Overwrite the earlier copy, now that no allocation can fail, and return all copies."""
+        for copy, tensor in self._reused:
+            copy.copy_(tensor.detach())
+        return self._made
 
     def _kind(self, tensor: Any, device: Any) -> Any:
         torch = self._torch

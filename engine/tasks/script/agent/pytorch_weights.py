@@ -108,7 +108,7 @@ class TorchWeights(Weights):
         slot.parameters.update({key: (trained[key], saved) for key, saved in copies[0].items()})
         slot.buffers.update(copies[1])
         slot.states.update(copies[2])
-        slot.tensors += copier.made
+        slot.tensors += copier.finish()
 
     def _restore(self, slot: _Slot) -> None:
         for parameter, saved in slot.parameters.values():
