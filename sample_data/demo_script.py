@@ -1,7 +1,7 @@
 """An ordinary Keras script, which learns to predict the next byte of Python's language reference.
 
-Its schedule has a deliberate fault: three steps run at 300 times the learning rate. Run alone, the
-model never makes up what it loses there.
+Its schedule has a deliberate fault: three steps run at 300 times the learning rate. That undoes
+what the model has learned, unless something puts its weights back.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import numpy as np
 CONTEXT, BATCH, RATE = 12, 256, 3e-3
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--epochs", type=int, default=10)
+parser.add_argument("--epochs", type=int, default=8)
 parser.add_argument("--steps-per-epoch", type=int, default=400)
 args = parser.parse_args()
 total_steps = args.epochs * args.steps_per_epoch

@@ -18,6 +18,7 @@ from support.runs import GPUTUI, prose
 from support.waiting import DEADLINE
 
 SHORT = {
+    "demo script": "",
     "demo kmeans": "--set kmeans.max_iter=2 --set kmeans.refine=false",
     "demo": "--set train.steps=4 --set train.compile=false",
     "train": "--set train.epochs=1 --set train.compile=false",

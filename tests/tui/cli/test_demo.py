@@ -1,6 +1,9 @@
+import importlib.util
+
 import pytest
 
-from support import tensorboard_files
+from gputui.engine.devices import choice
+from support import cards, tensorboard_files
 from support.command import gputui, json_lines
 
 
@@ -20,3 +23,30 @@ def test_the_translation_demo_climbs_from_nothing_to_good_german(home):
     assert tensorboard_files.scalars(folder)["valid/bleu"][-1][1] > 90
     vocabularies = [set(labels) for _, labels in tensorboard_files.embeddings(folder).values()]
     assert {"Vögel", "birds"} <= set.union(*vocabularies)
+
+
+def check_the_script_demo(folder, *flags):
+    """Returns the device that it ran on."""
+    events = json_lines(gputui("demo", "script", *flags, timeout=900, cwd=folder).stdout)
+    assert (events[-1]["state"], events[-1]["step"]) == ("done", 3200)
+    (rollback,) = [event for event in events if event["event"] == "decision"]
+    assert rollback["metric"] == "guard" and "rolled back" in rollback["reason"]
+    losses = [event["metrics"]["val_loss"] for event in events if event["event"] == "logged"]
+    assert len(losses) == 8 and max(losses) == losses[0] > losses[-1] + 0.3
+    assert not list(folder.iterdir())
+    return events[0]["devices"][0]
+
+
+@pytest.mark.soak
+def test_the_script_demo_is_rolled_back_once_and_leaves_no_files(home, tmp_path_factory):
+    assert check_the_script_demo(tmp_path_factory.mktemp("users")) == "CPU 0"
+    assert "val_accuracy" in gputui("logs", "demo_script").stdout
+
+
+@pytest.mark.gpu
+def test_the_script_demo_runs_on_a_card(home, tmp_path_factory, monkeypatch, users_cards):
+    cards.reveal(monkeypatch, users_cards)
+    if not importlib.util.find_spec("tensorflow") or not (visible := choice.visible()):
+        pytest.skip("this needs TensorFlow and a card")
+    flags = ["--gpus", visible[0].uuid]
+    assert check_the_script_demo(tmp_path_factory.mktemp("users"), *flags) == visible[0].label

@@ -23,7 +23,8 @@ def attach(keras: Any) -> None:
     is_keras_3 = hasattr(keras, "ops")
     watcher = _Watcher(keras, Resumer(keras) if is_keras_3 else None)
     keras.Model.fit = watcher.wrap_fit(keras.Model.fit)
-    keras_step.watch_train_functions(keras, can_steer=is_keras_3)
+    if is_keras_3:
+        keras_step.watch_train_functions(keras)
     for name in ("train_begin", "epoch_begin", "train_batch_begin", "train_batch_end", "epoch_end"):
         original = getattr(keras.callbacks.CallbackList, f"on_{name}")
         setattr(keras.callbacks.CallbackList, f"on_{name}", watcher.wrap_hook(name, original))
