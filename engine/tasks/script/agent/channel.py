@@ -20,6 +20,8 @@ RESUME = "resume.json"
 """A file in the same folder. If it exists, it names the checkpoint that the script resumes from."""
 EVENT_FILES = "event-files"
 """A file in the same folder, which lists the script's TensorBoard files. A zero byte ends each."""
+FIGURES_PREFIX = "gputui figures: "
+"""Begins a printed line whose figures the script has asked for, before it has connected."""
 
 _F_SETPIPE_SZ = 1031
 _PIPE_BYTES = 2**20

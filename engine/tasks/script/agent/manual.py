@@ -16,6 +16,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from .channel import FIGURES_PREFIX
 from .checkpoints import CheckpointWriter, folder_to_load, script_name
 from .session import Figures, session
 
@@ -107,7 +108,7 @@ class ManualLoop:
         elif figures and place()[0] == 0:
             # To connect now would settle the rank and the first step too early. The worker reads
             # printed figures too, which also serves a script that never takes a step.
-            print(json.dumps(figures), file=sys.stderr, flush=True)
+            print(FIGURES_PREFIX + json.dumps(figures), file=sys.stderr, flush=True)
 
     def _should_count(self) -> bool:
         """Return whether the steps are to be counted here. If so, the session is connected."""

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from gputui.engine.tasks.script.agent.channel import FIGURES_PREFIX
 from gputui.engine.tasks.script.readers import names
 from gputui.engine.tasks.script.readers.line import LineParser, heading_split
 from gputui.engine.tasks.script.readers.reading import Reading
@@ -49,7 +50,7 @@ class PrintedReader:
             if not (reading := self._parse(line[:_MAX_LINE_CHARACTERS])):
                 continue
             reading.time = now
-            if any(map(names.is_measure, reading.figures)):
+            if FIGURES_PREFIX in line or any(map(names.is_measure, reading.figures)):
                 yield self._without_repeats(reading)
             elif not reading.figures:
                 if reading.epoch:
