@@ -19,6 +19,7 @@ from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.metrics_csv import write_metrics
 from gputui.engine.training.guard import Guard, GuardState
 from gputui.engine.training.spikes import Spike
+from gputui.engine.worker.tensorboard import summaries
 from support import toy_task
 from support.command import gputui
 from support.jobs import JobDriver
@@ -177,6 +178,7 @@ async def test_a_rate_that_is_set_too_high_pauses_a_run_and_makes_no_round(toy, 
     write_metrics(RunFolder(run.folder).journal, tmp_path / "metrics.csv")
     table = csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines())
     assert [row["round"] for row in table if row["metric"] == "guard"] == [""] * 4
+    assert [value.tag for value in summaries.of_event(ledger[0])] == ["guard/rollback"]
 
 
 @pytest.mark.parametrize(

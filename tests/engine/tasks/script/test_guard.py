@@ -45,6 +45,13 @@ def notices(run):
     return [event.text for event in events(run, Notice) if "guard" in event.text.split(" /")[0]]
 
 
+def history_of(run):
+    history = History()
+    for event in events(run):
+        history.add(event)
+    return history
+
+
 def last_figure(run, name):
     return float(re.findall(rf"{name} (\S+)", output(run))[-1])
 
@@ -81,9 +88,7 @@ async def test_it_rolls_back_then_lowers_the_rate_then_pauses(devices, tmp_path)
     assert (done.lr, events(run, Decision)) == (0.01, ledger)
     assert last_figure(run, "result") < 0.02  # which needs sound running means, too
 
-    history = History()
-    for event in events(run):
-        history.add(event)
+    history = history_of(run)
     away = AwaySummary.since(history, 0)
     assert (history.decisions, history.rounds, away.decisions) == (ledger, [], [])
     kinds = [milestone.kind for milestone in away.milestones]
@@ -102,6 +107,8 @@ async def test_printed_losses_get_warnings_and_rollback_is_refused(tmp_path):
         "guard: the loss rose from 2.01 to 9 at step 30",
         "guard: non-finite loss at step 50",
     ]
+    _, last = AwaySummary.since(history_of(run), 0).milestones
+    assert (last.kind, last.text) == ("warning", "non-finite loss at step 50")
 
 
 async def test_a_rollback_that_never_could_apply_is_reported_at_the_end(tmp_path):
