@@ -24,7 +24,8 @@ def trim(path: Path) -> None:
     """Cut an oversized log to its newest lines, under a header that counts the dropped bytes.
 
     The file is changed in place, since other processes may have it open for appending. It shrinks
-    first and then only grows, so a reader never finds old lines under the new header.
+    first and then only grows, so a reader never finds old lines under the new header. A write
+    by another process in the instant before it shrinks is lost.
     """
     with contextlib.suppress(OSError):
         if path.stat().st_size <= MAX_LOG_BYTES:
@@ -35,8 +36,9 @@ def trim(path: Path) -> None:
             newest = log.read(MAX_LOG_BYTES)
             cut = newest.find(b"\n", 0, 2**16) + 1
             header = _HEADER.format(dropped + start + cut - header_length).encode()
+            added_meanwhile = log.read(2**16)
             log.truncate(len(header))
-            os.pwrite(log.fileno(), header + newest[cut:], 0)
+            os.pwrite(log.fileno(), header + newest[cut:] + added_meanwhile, 0)
 
 
 def read_header(descriptor: int) -> tuple[int, int]:

@@ -1,13 +1,14 @@
 """Drives a job, and sends its records to the journal, the heartbeat and the checkpoints."""
 
 import contextlib
+import errno
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import msgspec
 
 from gputui.engine.devices.neighbours import NeighbourMonitor
 from gputui.engine.errors import GputuiError
-from gputui.engine.events import Decision
+from gputui.engine.events import Decision, Event
 from gputui.engine.jobs import Job, JobRecord, ModelSummary, PauseRequest, Phase, SaveRequest
 from gputui.engine.multihost.hosts import Hosts
 from gputui.engine.run_spec import RunSpec
@@ -45,6 +46,7 @@ class JobRunner:
         self._owns_folder = owns_folder
         self._unanswered_ids: list[str] = []
         self._pause_request: PauseRequest | None = None
+        self._disk_was_full = False
 
     @property
     def finished(self) -> str | None:
@@ -130,7 +132,8 @@ class JobRunner:
 
     def save_if_overdue(self) -> None:
         if self._checkpointer.is_overdue(self.spec.config.checkpoint.minutes):
-            self.flush_and_save()
+            with self._outlasting_full_disk():
+                self.flush_and_save()
 
     def check(self) -> None:
         """Raise GputuiError if the run has lost a host, or its folder."""
@@ -150,18 +153,40 @@ class JobRunner:
                 self._heartbeat.set_phase(record)
                 continue
             self._update_progress()
-            if isinstance(record, SaveRequest):
-                self._save(record)
-            elif isinstance(record, PauseRequest):
+            if isinstance(record, PauseRequest):
                 self._pause_request = record
-            elif isinstance(record, ModelSummary):
-                self._events.write_graph(record)
-            elif isinstance(record, Decision):
-                self._heartbeat.write()
-                self._events.write(record, durable=True)
             else:
-                self._events.write(record)
+                with self._outlasting_full_disk():
+                    self._store(record)
         self._update_progress()
+
+    def _store(self, record: SaveRequest | ModelSummary | Event) -> None:
+        if isinstance(record, SaveRequest):
+            self._save(record)
+        elif isinstance(record, ModelSummary):
+            self._events.write_graph(record)
+        elif isinstance(record, Decision):
+            self._heartbeat.write()
+            self._events.write(record, durable=True)
+        else:
+            self._events.write(record)
+
+    @contextlib.contextmanager
+    def _outlasting_full_disk(self) -> Iterator[None]:
+        """Drop what does not fit, if the job's program saves its own work and so can go on."""
+        try:
+            yield
+            if self._disk_was_full:
+                self._events.notice(
+                    "the disk was full: the run went on, but some of its record is lost"
+                )
+                self._disk_was_full = False
+        except (OSError, GputuiError) as error:
+            cause = error if isinstance(error, OSError) else error.__cause__
+            is_full = isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT)
+            if not (is_full and self.spec.task.traits.own_checkpoints):
+                raise
+            self._disk_was_full = True
 
     def _save(self, request: SaveRequest) -> None:
         self.check()

@@ -1,6 +1,7 @@
 """What a machine can do to a run."""
 
 import asyncio
+import contextlib
 import json
 import os
 import shutil
@@ -13,8 +14,10 @@ import pytest
 
 from gputui.engine import client
 from gputui.engine.events import Notice, Started
+from gputui.engine.files import write_atomically
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.logs import MAX_LOG_BYTES
+from support import scripts
 from support.command import gputui
 from support.runs import ENDLESS_K_MEANS, GPUTUI, events, reaches
 from support.trainers import FOREVER, table
@@ -128,7 +131,7 @@ async def test_a_run_outlives_damage_to_its_journal_config_data_and_source(point
     await reaches(run, "running")
     folder, source = RunFolder(run.folder), points.read_bytes()
     folder.journal.unlink()
-    folder.log.write_bytes(b"chatter\n" * (MAX_LOG_BYTES // 4) + b"last words\n")
+    write_atomically(folder.log, b"chatter\n" * (MAX_LOG_BYTES // 4) + b"last words\n")
     async with asyncio.timeout(120):
         stopped = await run.stop()
     assert folder.log.stat().st_size < MAX_LOG_BYTES and b"last words" in folder.log.read_bytes()
@@ -177,3 +180,31 @@ async def test_memory_and_disk_stay_flat_over_100000_steps(tmp_path):
     print([round(each / 2**20, 1) for each in memory], kept)
     assert memory[-1] - memory[0] < 10 * 2**20
     assert max(kept) < 36  # three of four kinds, nine epochs' ends, and the best of each
+
+
+PRINTS_LOSSES = """
+import itertools, os, time
+for step in itertools.count(1):
+    print(f"step {step} loss {1 / step:.6f}")
+    open(f"step-{step // 500}", "w").close()
+    time.sleep(0.01)
+    if os.path.exists("enough"):
+        break
+"""
+
+
+@pytest.mark.soak
+async def test_a_script_outlasts_a_full_disk_and_its_run_says_what_was_lost(small_disk, tmp_path):
+    run = await scripts.start([*scripts.BARE_PYTHON, "-c", PRINTS_LOSSES], tmp_path)
+    try:
+        await reaches(run, "running", step=1)
+        with contextlib.suppress(OSError):
+            (small_disk / "ballast").write_bytes(bytes(70 * 2**20))
+        later = tmp_path / f"step-{len(list(tmp_path.glob('step-*'))) + 1}"
+        await until(lambda: later.exists() or not RunFolder(run.folder).locked)
+        (small_disk / "ballast").unlink()
+    finally:
+        (tmp_path / "enough").touch()
+    assert (await run.wait()).state == "done"
+    assert "lost here: No space left on device" in scripts.output(run)
+    assert "the disk was full" in (run.folder / "events.jsonl").read_text()

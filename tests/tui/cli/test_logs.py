@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 
 import pytest
@@ -5,7 +6,8 @@ import pytest
 from gputui.engine.runs.logs import MAX_LOG_BYTES
 from support import scripts
 from support.command import gputui
-from support.runs import GPUTUI
+from support.runs import GPUTUI, reaches
+from support.trainers import FOREVER
 from support.waiting import DEADLINE, until
 
 WAITS_THEN_FAILS = r"""
@@ -53,3 +55,19 @@ async def test_a_gigabyte_of_output_leaves_a_bounded_log_that_ends_as_it_did(hom
     assert (run.folder / "output.log").stat().st_size <= MAX_LOG_BYTES
     lines = [line async for line in run.logs()]
     assert lines[0].startswith("(older lines have been dropped: 9") and lines[-1] == "end"
+
+
+async def test_following_shows_a_hooks_prints_and_goes_on_across_a_restart(home, toy, tmp_path):
+    hooks = tmp_path / "hooks.py"
+    hooks.write_text("def before_training(run):\n    print('first code')\n")
+    run = await toy.start(FOREVER | {"train.hooks": str(hooks)})
+    lines = run.logs(follow=True)
+    async with asyncio.timeout(DEADLINE):
+        assert await anext(lines) == "first code"
+        hooks.write_text(
+            "def before_training(run):\n    print('second code', end='', flush=True)\n"
+        )
+        await run.reload()
+        await reaches(run, "running", step=(await run.status()).step + 1)
+        await run.stop()
+        assert [line async for line in lines] == ["second code"]
