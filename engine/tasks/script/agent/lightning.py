@@ -132,10 +132,13 @@ def _leave_unwatched(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _position_data(original: Any, *args: Any, **kwargs: Any) -> None:
     original(*args, **kwargs)
-    if _fit and (skipped := session.shield(_fit.rewind_data)()) is not None:
-        for _ in range(skipped):  # these are the script's loaders, whose errors are its own
+    if not _fit:
+        return
+    if session.shield(_fit.rewind_data)():
+        iter(_fit.fetcher)  # this runs the script's loaders, whose errors are its own
+        for _ in range(session.shield(_fit.prepare_skip)() or 0):
             next(_fit.fetcher, None)
-        session.shield(_fit.before_first_batch)()
+    session.shield(_fit.before_first_batch)()
 
 
 def _log_first(log: Any, original: Any, connector: Any, *args: Any, **kwargs: Any) -> Any:

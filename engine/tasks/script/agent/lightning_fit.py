@@ -67,38 +67,39 @@ class Fit:
             total_epochs=trainer.max_epochs if trainer.max_epochs >= 0 else None,
         )
 
-    def rewind_data(self) -> int:
-        """On a resume, make the epoch's order again. Returns how many batches to skip in it."""
+    def rewind_data(self) -> bool:
+        """On a resume, prepare to make the epoch's order again. Returns whether to do that."""
         if not self._resuming:
-            return 0
-        done = self._trainer.fit_loop.epoch_loop.batch_progress.current.ready
+            return False
         if not self._has_position:
             session.notice("the checkpoint's random state is lost: this epoch is shuffled anew")
-            return 0
-        if done >= self._trainer.num_training_batches:
+            return False
+        if self._batches_done >= self._trainer.num_training_batches:
             self.fetcher.done = True
-            return 0
+            return False
         if self._position.loaders_keep_state:
-            return 0
-        self._position.restore("iterator" if done else "checkpoint")
-        iter(self.fetcher)
-        if done:
+            return False
+        self._position.restore("iterator" if self._batches_done else "checkpoint")
+        return True
+
+    def prepare_skip(self) -> int:
+        """With the epoch's iterator made again, return how many of its batches to skip."""
+        if done := self._batches_done:
             session.notice(f"reading past the batches of this epoch that are done: {done:,}")
             self._position.restore("first batch")
         else:
             self._has_position = False  # the checkpoint's state has been used
-        return int(done)
+        return done
 
     def before_first_batch(self) -> None:
-        is_within_epoch = self._trainer.fit_loop.epoch_loop.batch_progress.current.ready > 0
         if self._resuming:
             self._end_resume()
-        if not is_within_epoch or not self._has_position:
+        if not self._batches_done or not self._has_position:
             self._position.mark("first batch")
 
     def before_batch(self, loop: Any, *fetcher: Any) -> None:
         trainer = self._trainer
-        done, accumulate = loop.batch_progress.current.ready, trainer.accumulate_grad_batches
+        done, accumulate = self._batches_done, trainer.accumulate_grad_batches
         if done % accumulate:
             return
         if self.call.must_stop:
@@ -120,6 +121,10 @@ class Fit:
         is_whole = not callback.save_weights_only and not self._writes_in_background
         if is_whole and trainer is self._trainer and session.active:
             self._report(str(filepath))
+
+    @property
+    def _batches_done(self) -> int:
+        return int(self._trainer.fit_loop.epoch_loop.batch_progress.current.ready)
 
     @property
     def _writes_in_background(self) -> bool:

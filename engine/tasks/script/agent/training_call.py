@@ -1,8 +1,8 @@
 """One call of a framework's `train` or `fit`, and its part in stopping and resuming the run.
 
 A script may train several times, and a resume runs it again from its top. So the calls are
-numbered, and a checkpoint goes only to the call that made it. Those before it are done again, out
-of sight, since the run has their steps already.
+numbered, and a checkpoint goes only to the call that made it. Those before it are done again,
+unwatched, since the run has their steps already.
 """
 
 from __future__ import annotations
@@ -32,6 +32,8 @@ class TrainingCall:
 
     _newest_own: str | None = None
     """The folder of the newest checkpoint that was made for a stop, while a resume needs it."""
+    _written_before_repeats: float | None = None
+    """When the checkpoint to resume from had been written, before any call was done again."""
 
     def __init__(self, framework: str, number: int, model: Any) -> None:
         self._framework = framework
@@ -43,6 +45,7 @@ class TrainingCall:
         self._progress: dict[str, Any] = {}
         self._first_notice = ""
         self._is_first_start = True
+        self._first_step: int | None = None
         self.resume_point: ResumePoint | None = None
         """The checkpoint that this call goes on from."""
         self.is_repeat = False
@@ -60,10 +63,18 @@ class TrainingCall:
             return
         if same_program and number < saved["call"]:
             self.is_repeat = True
+            if TrainingCall._written_before_repeats is None:
+                TrainingCall._written_before_repeats = _last_written(point.path)
             print(
                 f"gputui: the checkpoint is of this script's training number {saved['call']}, so "
                 f"number {number} is done again first, and is not charted",
                 file=sys.stderr,
+            )
+        elif self._written_before_repeats not in (None, _last_written(point.path)):
+            self._first_step = max(point.step - saved["global_step"], 0)
+            self._first_notice = (
+                f"the script's earlier training has replaced {point.path}, so this one starts "
+                "again: give each training a folder of its own"
             )
         elif same_program and saved["model"] == self._identity["model"]:
             self.resume_point = point
@@ -79,7 +90,7 @@ class TrainingCall:
             # A file such as `last.ckpt` may have been written again since it was reported.
             step = max(point.step + global_step - point.details["global_step"], 0)
         elif not self._is_first_start:
-            step = None
+            step = self._first_step
         pytorch.connect(step=step)
         pytorch.watch_model(model)
         session.describe(framework=self._framework)
@@ -134,3 +145,12 @@ class TrainingCall:
             session.stop_here()
         finally:  # also if the worker's signal makes a data loader raise an error here
             raise SystemExit(128 + signal.SIGTERM)
+
+
+def _last_written(path: str) -> float:
+    """Return when a file, or the newest file in a folder, was written, or 0 if it is gone."""
+    try:
+        names = os.listdir(path) if os.path.isdir(path) else []
+        return max(map(os.path.getmtime, [path, *(os.path.join(path, name) for name in names)]))
+    except OSError:
+        return 0.0

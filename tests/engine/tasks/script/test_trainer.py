@@ -120,6 +120,18 @@ async def test_only_the_training_that_was_stopped_gets_the_checkpoint(tmp_path):
 
 
 @pytest.mark.soak
+async def test_a_checkpoint_that_a_repeated_training_replaces_is_not_resumed_from(tmp_path, home):
+    command = script(stages=2, num_train_epochs=2, output_dir="shared", save_strategy="epoch")
+
+    run = await crash_when(started_until("step-14", command, tmp_path), home, step=13)
+    await finish(run)
+
+    alone = result_alone(command, tmp_path)
+    assert result(tmp_path) == alone
+    assert_curve(run, alone["losses"])
+
+
+@pytest.mark.soak
 async def test_the_scale_multiplies_the_schedule_and_stays_out_of_checkpoints(tmp_path):
     halved = result_alone(script(learning_rate=0.005), tmp_path)
 
