@@ -85,6 +85,7 @@ def _leads_up_to_a_command(word):
 def write_example_files(folder, text):
     """Writes small data files under the names that pages use, and the Python files in `text`."""
     (folder / "sample_data").symlink_to(ROOT / "sample_data")
+    (folder / "train.py").write_text("print('loss 2.31')\n")
     for _, body in _FENCE.findall(text):
         if named := re.match(r"# (\w+\.py)\n", body):
             (folder / named[1]).write_text(body)

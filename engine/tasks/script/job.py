@@ -6,7 +6,6 @@ import socket
 import time
 from collections import deque
 from collections.abc import Collection, Iterator
-from typing import Any
 
 import msgspec
 
@@ -16,7 +15,7 @@ from gputui.engine.files import text_to_path
 from gputui.engine.jobs import Job, JobRecord, PauseRequest, Phase, Progress, SaveRequest, Snapshot
 from gputui.engine.runs.checkpoints import FORMAT
 from gputui.engine.runs.logs import LogWriter
-from gputui.engine.tasks.script import launch, messages, outcome
+from gputui.engine.tasks.script import launch, messages, outcome, resume
 from gputui.engine.tasks.script.agents import Agents, GroupFormed, RankReport
 from gputui.engine.tasks.script.counter import StepCounter
 from gputui.engine.tasks.script.data import ScriptRun
@@ -25,9 +24,11 @@ from gputui.engine.tasks.script.figures import FigureReporter, Rewind
 from gputui.engine.tasks.script.gate import ScriptGate
 from gputui.engine.tasks.script.guard import ScriptGuard
 from gputui.engine.tasks.script.messages import Control, Saved
+from gputui.engine.tasks.script.ranks import RankGroup
 from gputui.engine.tasks.script.readers.event_files import EventFileFinder
 from gputui.engine.tasks.script.readers.tensorboard import TensorBoardReader
 from gputui.engine.tasks.script.reaper import Outcome
+from gputui.engine.tasks.script.resume import ScriptState
 from gputui.engine.tasks.script.steering import Steering
 from gputui.engine.tasks.script.steps import ScriptStep, StepReporter
 from gputui.engine.tasks.script.supervisor import Supervisor
@@ -39,18 +40,10 @@ _POLL_SECONDS = 0.05
 _PAUSE_REPLY_SECONDS = 5.0
 """How long the reply to a pause waits for the script to reach its next step."""
 _QUIET_SECONDS = 60.0
+_EXIT_SECONDS = 5.0
+"""How long a launcher gets to exit, once its ranks have ended by themselves during a stop."""
 _LAST_LINES = 400
-
-
-class ScriptState(msgspec.Struct):
-    """What a script run's checkpoint holds. The weights are in the script's own checkpoints."""
-
-    saved: Saved | None = None
-    """The newest of those."""
-    seconds: float = 0.0
-    prints_its_steps: bool = True
-    """Whether a step that the script prints is the run's step, and not a count within an epoch."""
-    supervisors: dict[str, dict[str, Any]] = {}
+_FINISHED = "the command has ended"
 
 
 class ScriptJob(Job):
@@ -176,19 +169,13 @@ class ScriptJob(Job):
         if self._exit_code is not None:
             return
         self._paused, self._stopping = False, True
-        script = self._config.script
         if (group := self._agents.group) and not self._agents.obstacle("resume"):
-            yield Phase("waiting for the script to save")
-            group.schedule(messages.Stop())
-            self._steer()
-            deadline = time.monotonic() + script.save_timeout
-            while not all(rank.stopped for rank in group.ranks.values()):
-                if time.monotonic() > deadline:
-                    yield Notice(text=f"the script did not save in {script.save_timeout:g} s")
-                    break
-                yield from self._poll(_POLL_SECONDS)
+            yield from self._wait_for_save(group)
+            if self._exit_code == 0:  # it reached its end before the step of the stop
+                self._finished = _FINISHED
+                return
         yield Phase("ending the script")
-        self._process.terminate(script.kill_timeout)
+        self._process.terminate(self._config.script.kill_timeout)
         if group:  # a script that handles SIGTERM itself must be free to finish its step
             group.dismiss()
         while self._exit_code is None:
@@ -197,6 +184,22 @@ class ScriptJob(Job):
 
     def close(self) -> None:
         self._process.kill()
+
+    def _wait_for_save(self, group: RankGroup) -> Iterator[JobRecord]:
+        """Ask the ranks to save, and return once they have, or have ended, or the time is up."""
+        yield Phase("waiting for the script to save")
+        group.schedule(messages.Stop())
+        self._steer()
+        timeout = self._config.script.save_timeout
+        deadline = time.monotonic() + timeout
+        while not all(rank.stopped for rank in group.ranks.values()):
+            if time.monotonic() > deadline:
+                yield Notice(text=f"the script did not save in {timeout:g} s")
+                return
+            yield from self._poll(_POLL_SECONDS)
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while not group.ranks and self._exit_code is None and time.monotonic() < deadline:
+            yield from self._poll(_POLL_SECONDS)
 
     def _choose_first_step(self, *, resuming: bool) -> None:
         """Go back to the step that the script will start at, as far as that is known yet."""
@@ -329,7 +332,7 @@ class ScriptJob(Job):
             return
         if self._exit_code:
             raise ProgramFailed(outcome.describe_failure(ended, self._last_lines))
-        self._finished = "the command has ended"
+        self._finished = _FINISHED
         yield PauseRequest(paused=False)
 
     def _steer(self) -> None:
@@ -370,23 +373,9 @@ class ScriptJob(Job):
         return controls | {"resume": ""} if self._config.script.resume_args else controls
 
     def _describe_resume(self) -> str:
-        if saved := self._state.saved:
-            return f"goes on from the script's checkpoint of step {saved.step:,}"
-        if self._config.script.resume_args:
-            return "adds script.resume_args to the command"
-        return "runs the command again from its beginning, since script.resume_args is not set"
+        return resume.describe_resume(self._state, self._config.script)
 
     def _lost_by_stop(self) -> str:
-        """Return the work that a stop would lose now, in words, or an empty string for none."""
         if self._exit_code is not None:
             return ""
-        if not self._agents.obstacle("resume"):
-            by_epoch = self._agents.description.resumes_from == "epoch"
-            return "the steps of the present epoch" if by_epoch else ""
-        if saved := self._state.saved:
-            return f"the work since its checkpoint of step {saved.step:,}"
-        if self._config.script.resume_args:
-            return "the work since the script last saved"
-        return (
-            "all that the script has not saved itself, since a resume starts it from its beginning"
-        )
+        return resume.lost_by_stop(self._state, self._config.script, self._agents)
