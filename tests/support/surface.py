@@ -89,7 +89,7 @@ def source_files():
 def all_modules():
     modules = []
     for name in sorted(source_files()):
-        if name.endswith("__main__"):
+        if name.endswith(("__main__", "demo_script")):  # importing these would run them
             continue
         try:
             modules.append(importlib.import_module(name))
