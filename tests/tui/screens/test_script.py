@@ -23,6 +23,9 @@ async def test_a_script_gains_panels_as_it_reports_and_refuses_what_it_lacks(rec
         await viewer.sees("cannot change the learning rate: it is not Python", "Toast")
         assert not recording.folder.inbox.pending()
         viewer.app.clear_notifications()
+        await viewer.resize(40, 10)
+        await viewer.sees("reading [/data]", "LatestOutput")
+        await viewer.resize(80, 24)
 
         recording.write(*(Logged(step=step, metrics={"reward": step / 4}) for step in (1, 90)))
         await viewer.sees("latest 22.50", "MetricChart")
