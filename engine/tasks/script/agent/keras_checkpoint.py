@@ -1,7 +1,8 @@
 """Writes and loads the state of a Keras `fit` at the end of an epoch.
 
 `arrays.npz` has the variables by owner and position. `state.json` has the rest: how to build the
-model and its optimisers, the histories, and what callbacks such as `EarlyStopping` remember.
+model and its optimisers, the histories, the global random generators, and what callbacks such as
+`EarlyStopping` remember.
 """
 
 from __future__ import annotations
@@ -9,12 +10,14 @@ from __future__ import annotations
 import contextlib
 import json
 import numbers
+import random
 import sys
 import zipfile
 from pathlib import Path
 from typing import Any
 
 from .keras_state import copy_all, optimizers_of, to_host, variables_of
+from .session import session
 
 _CALLBACK_STATE = ("best", "best_epoch", "wait", "cooldown_counter", "stopped_epoch")
 
@@ -35,6 +38,7 @@ class EpochState:
             },
             "counts": {owner: len(variables) for owner, variables in self._arrays.items()},
             "histories": histories,
+            "random": _random_state() if session.ranks == 1 else None,
             "callbacks": {
                 key: {
                     name: value
@@ -101,6 +105,28 @@ def load(keras: Any, folder: Path, model: Any, callbacks: Any, *, optimizers: bo
                     _typed(arrays[f"{key}/{index}"], weight)
                     for index, weight in enumerate(model.weights)
                 ]
+    if optimizers and state["random"]:
+        _set_random_state(state["random"])
+
+
+def _random_state() -> dict[str, Any]:
+    """Shuffling draws on these generators, and so does dropout with PyTorch."""
+    state = {"python": random.getstate(), "numpy": sys.modules["numpy"].random.get_state()}
+    if torch := sys.modules.get("torch"):
+        state["torch"] = torch.get_rng_state().tolist()
+        if torch.cuda.is_initialized():
+            state["cuda"] = torch.cuda.get_rng_state().tolist()
+    return state
+
+
+def _set_random_state(state: dict[str, Any]) -> None:
+    version, words, gauss = state["python"]
+    random.setstate((version, tuple(words), gauss))
+    sys.modules["numpy"].random.set_state(tuple(state["numpy"]))
+    if (torch := sys.modules.get("torch")) and "torch" in state:
+        torch.set_rng_state(torch.ByteTensor(state["torch"]))
+        if "cuda" in state and torch.cuda.is_available():
+            torch.cuda.set_rng_state(torch.ByteTensor(state["cuda"]))
 
 
 def _check_count(owner: str, variables: list[Any], state: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -49,6 +50,7 @@ class FigureReader:
         self._batches: list[_Batch] = []
         self._in_epoch = 0
         self._last_mean = self._last_ready = 0.0
+        self._last_sample: list[float] | None = None
 
     def begin_epoch(self) -> None:
         self._in_epoch = 0
@@ -61,13 +63,16 @@ class FigureReader:
         self._batches.append(_Batch(execution, mean, self._in_epoch, count))
         self._in_epoch += count
 
-    def take_step(self) -> Figures:
-        """Return the figures of the batches since the last step, whose loss is their mean."""
+    def take_step(self, *, is_undone: bool) -> Figures:
+        """Return the figures of the batches since the last step, whose loss is their mean.
+
+        `is_undone` says that a rollback follows, which must not count as the next step's update.
+        """
         batches, self._batches = self._batches, []
         last = batches[-1].execution
         if last and "loss" in last.figures and "grad_norm" not in last.figures:
             self.notice_once(_NO_GRADIENT_NORM)
-        return _FutureFigures(_thread.submit(self._read, batches))
+        return _FutureFigures(_thread.submit(self._read, batches, is_undone))
 
     def notice_once(self, text: str) -> None:
         """Give a notice, unless this process has given it already."""
@@ -75,14 +80,16 @@ class FigureReader:
             _noticed.add(text)
             session.notice(text)
 
-    def _read(self, batches: list[_Batch]) -> dict[str, float]:
+    def _read(self, batches: list[_Batch], is_undone: bool) -> dict[str, float]:
         figures: dict[str, float] = {}
-        losses, busy = [], []
+        losses, busy, sample = [], [], None
         for execution, running_mean, before, count in batches:
             figures = {}
             if execution:
                 began = time.perf_counter()
-                figures = {name: float(value) for name, value in execution.figures.items()}
+                tensors = dict(execution.figures)
+                sample = _to_list(tensors.pop("sample")) if "sample" in tensors else None
+                figures = {name: float(value) for name, value in tensors.items()}
                 now = time.perf_counter()
                 ready = now if now - began > _WAITED_SECONDS else execution.returned
                 busy.append(max(0.0, ready - max(execution.began, self._last_ready)))
@@ -97,4 +104,11 @@ class FigureReader:
             figures["loss"] = sum(losses) / len(losses)
         if busy:
             figures["busy"] = sum(busy)
+        if sample and self._last_sample and len(sample) == len(self._last_sample):
+            figures["update_size"] = math.dist(sample, self._last_sample)
+        self._last_sample = None if is_undone else sample
         return figures
+
+
+def _to_list(tensor: Any) -> list[float]:
+    return list((tensor if hasattr(tensor, "tolist") else tensor.numpy()).tolist())

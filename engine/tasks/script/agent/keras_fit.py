@@ -82,7 +82,7 @@ class Fit:
         self._reader.add(keras_step.take_execution(), logs, count)
         if not steps:
             return
-        figures = self._reader.take_step()
+        figures = self._reader.take_step(is_undone=session.will_restore)
         # Only the last batch of an execution has figures. Those after a restore would be stale.
         is_stale = steps > 1 and session.will_restore
         for _ in range(steps - 1):
@@ -132,7 +132,10 @@ class Fit:
         if self._is_new and session.ranks == 1:
             session.leave()  # the guard and the gate must not compare one model with another
         rank, ranks, local_ranks = place()
-        if not session.connect(rank=rank, ranks=ranks, local_ranks=local_ranks, step=None):
+        step = None
+        if self._resumer:  # the worker may have counted the printed steps of a repeated call
+            step, self._resumer.first_step = self._resumer.first_step, None
+        if not session.connect(rank=rank, ranks=ranks, local_ranks=local_ranks, step=step):
             return
         model, obstacle = self._model, ""
         if self._resumer:

@@ -91,10 +91,7 @@ class _Probe:
             scope = self._keras.StatelessScope(list(zip(optimizer.variables, state[2])))
         with scope:
             rate = ops.cast(ops.convert_to_tensor(optimizer.learning_rate), "float32")
-        return {
-            "lr": ops.stop_gradient(rate) * self._settings.lr_scale,
-            "sample": self._sample(state),
-        }
+        return {"lr": ops.stop_gradient(rate) * self._settings.lr_scale}
 
     def after(
         self, before: dict[str, Any], result: Any, losses: dict[str, Any], gradients: Any
@@ -114,9 +111,8 @@ class _Probe:
             and (norm := self._norm(gradients, graph)) is not None
         ):
             figures["grad_norm"] = norm
-        if before["sample"] is not None:
-            moved = self._sample(result[1] if self._backend == "jax" else None) - before["sample"]
-            figures["update_size"] = ops.sqrt(ops.sum(moved * moved))
+        if (sample := self._sample(result[1] if self._backend == "jax" else None)) is not None:
+            figures["sample"] = sample
         return figures
 
     def _norm(self, gradients: list[Any], graph: Any) -> Any:
@@ -134,7 +130,7 @@ class _Probe:
     def _sample(self, state: Any) -> Any:
         """Return a copy of a fixed few of the weights, if the guard wants to know how they move."""
         ops, variables = self._keras.ops, self._model.trainable_variables
-        if not (self._settings.measures_updates and variables and self._model.built):
+        if not (self._settings.measures_updates and variables):
             return None
         values = state[0] if state else variables
         small = [v for v in values if math.prod(v.shape) <= _LARGE_VARIABLE] or values

@@ -34,6 +34,8 @@ class Resumer:
     """Saves and resumes the calls of `fit` in this process."""
 
     def __init__(self, keras: Any) -> None:
+        self.first_step: int | None = None
+        """The step of the checkpoint that this process resumes from, if any."""
         self._keras = keras
         self._writer = CheckpointWriter(all_ranks=False)
         self._call = self._first_call_of_model = -1
@@ -60,7 +62,7 @@ class Resumer:
             self._next_save = time.monotonic() + _MIN_SECONDS_BETWEEN_SAVES
             point = session.shield(session.resume_point)()
             if point and point.details.get("keras_script") == script_name():
-                self._point, self._has_saved = point, True
+                self._point, self._has_saved, self.first_step = point, True, point.step
         if not self._model or self._model() is not model:
             self._model, self._first_call_of_model = weakref.ref(model), self._call
             self._histories = []

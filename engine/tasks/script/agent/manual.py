@@ -48,6 +48,7 @@ class ManualLoop:
         self._writer = CheckpointWriter(all_ranks=True)
         self._iterations = 0
         """The calls of `step`, including those before a resume."""
+        self._first_step: int | None = None
         self._calls_step = False
         self._steps_without_call = 0
         self._counts_steps: bool | None = None
@@ -78,7 +79,7 @@ class ManualLoop:
         # Another script of the same command must not be given this one's checkpoint.
         if point and point.details.get("script") == script_name():
             load(folder_to_load(point, place()[0]))
-            self._iterations = point.details["iterations"]
+            self._iterations, self._first_step = point.details["iterations"], point.step
         session.script_saves = True
         session.after_step.append(self._after_optimiser_step)
         session.shield(session.on_connect)(lambda: self._describe_resume(""))
@@ -116,7 +117,7 @@ class ManualLoop:
             self._counts_steps = not session.active and not _has_torch_optimiser()
             rank, ranks, local_ranks = place()
             if self._counts_steps and session.connect(
-                rank=rank, ranks=ranks, local_ranks=local_ranks, step=None
+                rank=rank, ranks=ranks, local_ranks=local_ranks, step=self._first_step
             ):
                 session.describe(
                     framework="gputui_script", controls={"learning_rate": _NO_LR_SCALE}

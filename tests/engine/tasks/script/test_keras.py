@@ -36,7 +36,8 @@ def backend(request, monkeypatch):
 @pytest.fixture
 def fit(backend):
     python = FRAMEWORKS_PYTHON if backend == "torch" else sys.executable
-    return lambda flags: [python, str(SCRIPTS / "keras_fit.py"), *flags.split()]
+    jit = ["--jit"] if backend == "jax" else []
+    return lambda flags: [python, str(SCRIPTS / "keras_fit.py"), *flags.split(), *jit]
 
 
 def result(folder):
