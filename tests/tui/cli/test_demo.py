@@ -31,7 +31,8 @@ def check_the_script_demo(folder, *flags):
     assert (events[-1]["state"], events[-1]["step"]) == ("done", 3200)
     (rollback,) = [event for event in events if event["event"] == "decision"]
     assert rollback["metric"] == "guard" and "rolled back" in rollback["reason"]
-    losses = [event["metrics"]["val_loss"] for event in events if event["event"] == "logged"]
+    logged = [event["metrics"] for event in events if event["event"] == "logged"]
+    losses = [figures["val_loss"] for figures in logged if "val_loss" in figures]
     assert len(losses) == 8 and max(losses) == losses[0] > losses[-1] + 0.3
     assert not list(folder.iterdir())
     return events[0]["devices"][0]
