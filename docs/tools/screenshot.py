@@ -126,18 +126,31 @@ def _shapes(text: str, left: int, y: int, ink: str, bold: bool) -> Iterator[str]
         yield f'<path d="{dots}" stroke="{ink}" stroke-width="2.6" stroke-linecap="round"/>'
 
 
-async def training(share_done: float, run: client.Run) -> str:
-    """Captures the screen once `share_done` of the run's steps are finished."""
+async def wait_until(share_done: float, run: client.Run) -> None:
     status = await run.status()
     while not status.total_steps or status.step < share_done * status.total_steps:
         if not status.live:
             sys.exit(f"the demo is {status.state} at step {status.step}: {status.reason}")
         await asyncio.sleep(0.25)
         status = await run.status()
+
+
+async def training(share_done: float, run: client.Run) -> str:
+    """Captures the screen once `share_done` of the run's steps are finished."""
+    await wait_until(share_done, run)
     app = Dashboard(run)
     async with app.run_test(size=SIZE) as pilot:
         await pilot.pause(1)
         return picture(app)
+
+
+async def script(run: client.Run) -> str:
+    """Steers the run first, which also scrolls the command's local paths out of the log."""
+    await wait_until(0.6, run)
+    await run.pause()
+    await run.set({"script.lr_scale": 0.5})
+    await run.resume()
+    return await training(0.85, run)
 
 
 async def language(run: client.Run) -> str:
@@ -193,7 +206,7 @@ DEMOS: dict[str, tuple[list[str], Capture, str]] = {
     "lm": (["demo"], language, "screenshot.svg"),
     "translation": (["demo", "translation"], partial(training, 0.5), "screenshot-translation.svg"),
     "kmeans": (["demo", "kmeans"], kmeans, "screenshot-kmeans.svg"),
-    "script": (["demo", "script"], partial(training, 0.85), "screenshot-script.svg"),
+    "script": (["demo", "script"], script, "screenshot-script.svg"),
 }
 
 
