@@ -29,7 +29,7 @@ from gputui.engine.tasks.script.readers.event_files import EventFileFinder
 from gputui.engine.tasks.script.readers.tensorboard import TensorBoardReader
 from gputui.engine.tasks.script.reaper import Outcome
 from gputui.engine.tasks.script.resume import ScriptState
-from gputui.engine.tasks.script.steering import Steering
+from gputui.engine.tasks.script.steering import REPORT_SECONDS, Steering
 from gputui.engine.tasks.script.steps import ScriptStep, StepReporter
 from gputui.engine.tasks.script.supervisor import Supervisor
 from gputui.engine.tasks.script.validations import Validation
@@ -37,6 +37,7 @@ from gputui.engine.tasks.spec import JobContext
 from gputui.engine.text import pluralize, printable
 
 _POLL_SECONDS = 0.05
+"""How often it looks for news while a command waits on the script."""
 _PAUSE_REPLY_SECONDS = 5.0
 """How long the reply to a pause waits for the script to reach its next step."""
 _QUIET_SECONDS = 60.0
@@ -139,7 +140,7 @@ class ScriptJob(Job):
             raise InputError(f"a move would stop the script, and lose {lost}: stop it, then resume")
 
     def advance(self) -> Iterator[JobRecord]:
-        yield from self._poll(_POLL_SECONDS)
+        yield from self._poll(REPORT_SECONDS)
         for supervisor in self._supervisors.values():
             if supervisor.stop_reason and self._exit_code is None:
                 yield from self.stop()

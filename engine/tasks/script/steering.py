@@ -10,7 +10,10 @@ from gputui.engine.tasks.script.supervisor import Supervisor
 _LOOKAHEAD_SECONDS = 0.5
 """How far several ranks may run ahead. It bounds how late a command takes effect."""
 _MIN_LOOKAHEAD_STEPS, _MAX_LOOKAHEAD_STEPS = 2, 1000
-_URGENT_SECONDS = 0.15
+REPORT_SECONDS = 0.2
+"""How long the ranks' reports may lie unread. Each time that the worker wakes, it takes a core from
+a script that uses them all, and so holds up every one of the script's threads."""
+_URGENT_SECONDS = REPORT_SECONDS + 0.1
 
 
 class Steering:
