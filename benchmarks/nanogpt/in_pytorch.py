@@ -100,6 +100,7 @@ def main(path: str, steps: int) -> None:
     results = {
         "seconds": step_times[-1] - step_times[0],
         "throughput": throughput,
+        "timed": [step_times[recipe.UNTIMED_STEPS], step_times[-1]],
         "loss": validate(model, valid),
     }
     print(json.dumps(results | {"device": device}))
