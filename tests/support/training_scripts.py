@@ -126,7 +126,9 @@ def assert_curve(run, losses):
     points = _kept(run, Step)
     ends = [point.step for point in points]
     assert ends == sorted(set(ends)) and ends[-1] == len(losses)
-    restarts = [event.step for event in events(run, Started) if event.rewind]
+    rewinds = [event.step for event in events(run, Started) if event.rewind]
+    # A rewind to an earlier step abandons the restarts beyond it.
+    restarts = [step for index, step in enumerate(rewinds) if step == min(rewinds[index:])]
     for before, point in zip([0, *ends], points, strict=False):
         first = max([before, *(step for step in restarts if step < point.step)])
         window = losses[first : point.step]
