@@ -17,6 +17,7 @@ from unittest import mock
 
 from gputui.engine import tasks
 from gputui.engine.config import keys
+from gputui.engine.io import cache
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.frames import memory as frames_memory
 from gputui.engine.tasks.frames.config import FramesRunConfig
@@ -79,7 +80,7 @@ def allocated(task: str, spec: RunSpec, batch: tuple, dump: Path) -> int:
 
     from gputui.engine.training.tf.accumulator import GradientAccumulator
 
-    objective = tasks.get(task).build_objective(spec)
+    objective = tasks.get(task).build_objective(spec, cache.folder())
     state = [tf.constant(part) for part in objective.blank_state(len(batch.weights))]
     function = GradientAccumulator(objective, spec.config).model_gradients
     function.experimental_get_compiler_ir(batch, state, tf.constant(1.0))("optimized_hlo")

@@ -1,6 +1,7 @@
 """Records a language model's run on one tower, through gputui's own sizing, batches and step."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -16,13 +17,14 @@ from gputui.engine.devices.device import cpus
 from gputui.engine.io import cache
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.lm import memory, sizing
-from gputui.engine.tasks.lm.config import LMConfig, LMDataConfig
+from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.data import LMRun, Texts
 from gputui.engine.tasks.lm.spec import TASK
 from gputui.engine.training import footprint
 from gputui.engine.training.progress import TrainingProgress
 from gputui.engine.training.protocols import Mode, StepRequest, TrainingTask
 from gputui.engine.training.sizing import GpuLimits
+from gputui.engine.training.text_config import TextDataConfig
 from gputui.engine.training.tf import assembly, step, weights
 
 H100 = GpuLimits(memory=80 * 2**30, capability=(9, 0))
@@ -37,7 +39,7 @@ _SETTINGS = (
 def gpu_defaults(text: Path, settings: Mapping[str, Any], size: int | None = None) -> LMRun:
     """Makes a run on `text`, with an H100's defaults for it or for a corpus of `size` bytes."""
     values = keys.check({"data.train": text, **settings})
-    texts = Texts.prepare(LMDataConfig(train=values["data.train"]))
+    texts = Texts.prepare(TextDataConfig(train=values["data.train"]))
     spec = RunSpec(sizing.size_config(values, size or texts.train.size, H100), texts)
     texts.check(spec.config)
     return spec
@@ -46,7 +48,8 @@ def gpu_defaults(text: Path, settings: Mapping[str, Any], size: int | None = Non
 def record(spec: LMRun, *, steps: int | None = None, run_tensorflow: bool = False) -> Recording:
     """Records the whole run with its validations, or only its first `steps` steps."""
     config = spec.config
-    objective, mode = assembly.build_mirrored(TASK.build_objective, ["/CPU:0"], spec, cpus(1))
+    build = partial(TASK.build_objective, data_folder=cache.folder())
+    objective, mode = assembly.build_mirrored(build, ["/CPU:0"], spec, cpus(1))
     task = TASK.open_batches(objective, spec, cache.folder())
     named = weights.named(objective.model)
     variables = {id(w.value.values[0].handle): _describe(name, w) for name, w in named.items()}

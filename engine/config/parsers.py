@@ -69,6 +69,24 @@ def _parse_name(value: Any, base: Path) -> str | None:
     return printable(str(value)) if type(value) in (str, int) else None
 
 
+def _parse_path(value: Any, base: Path) -> str | None:
+    if not isinstance(value, str | Path):
+        return None
+    return absolute_path(value, base) if value else ""
+
+
+def name_or_path(value: Any, base: Path) -> str | None:
+    """Take text as a path if it starts like one or something has that name, or else as a name."""
+    if not isinstance(value, str | Path):
+        return None
+    text = str(value)
+    is_path = isinstance(value, Path) or text.startswith(("/", ".", "~"))
+    if is_path or (text and (base / text).exists()):
+        return absolute_path(text, base)
+    return printable(text)
+
+
+PATH = Parser(_parse_path, expects="a path")
 PATHS = Parser(_parse_paths, expects="a path or a list of paths")
 RESOLVED_PATHS = Parser(partial(_parse_paths, resolve=True), expects=PATHS.expects)
 NAME = Parser(_parse_name, expects="a name, or a number from 1")

@@ -18,7 +18,7 @@ from gputui.engine.text import printable
 BUILT_IN_MODELS = ("mlstm", "lstm", "gru", "transformer", "mlp")
 
 SeqLength = Annotated[
-    int, restart("bytes or frames of each row in a step", ge=1, le=2**16, sized=True)
+    int, restart("bytes, tokens or frames of each row in a step", ge=1, le=2**16, sized=True)
 ]
 """The declaration of `train.seq_length`, for the tasks whose rows are sequences of one length."""
 

@@ -5,15 +5,15 @@ import numpy as np
 from gputui.engine.config import keys
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.lm import sizing
-from gputui.engine.tasks.lm.config import LMDataConfig
 from gputui.engine.tasks.lm.data import Texts
+from gputui.engine.training.text_config import TextDataConfig
 from support.runs import TINY
 
 
 def make_spec(corpus, settings=None):
     chosen = keys.check(TINY | {"data.train": corpus} | (settings or {}))
     data = Texts.prepare(
-        LMDataConfig(train=chosen["data.train"], valid=chosen.get("data.valid", ()))
+        TextDataConfig(train=chosen["data.train"], valid=chosen.get("data.valid", ()))
     )
     return RunSpec(sizing.size_config(chosen, data.train.size, None), data)
 

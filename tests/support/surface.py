@@ -62,7 +62,7 @@ def build_model(setup_json):
     from gputui.engine.training.tf.weights import named
 
     setup = msgspec.json.decode(json.dumps(setup_json), type=AnyRunSpec)
-    objective = setup.task.build_objective(setup)
+    objective = setup.task.build_objective(setup, data_folder=None)
     optimizer = Optimizer(setup.config.optimizer, objective.model.trainable_weights)
     return named(objective.model), optimizer.slots, objective.blank_state(1)
 

@@ -74,7 +74,7 @@ class FramesSpec(KerasTaskSpec[FramesRunConfig, FrameSet]):
             spec.data, spec.config, data_folder, batch_slice.epoch - 1, batch_slice.position, rows
         )
 
-    def build_objective(self, spec: FramesRun) -> Objective:
+    def build_objective(self, spec: FramesRun, data_folder: Path) -> Objective:
         from gputui.engine.tasks.frames.objective import FramesObjective
 
         return FramesObjective(spec)

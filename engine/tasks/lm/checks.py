@@ -12,10 +12,11 @@ from gputui.engine.io import cache
 from gputui.engine.io.report import DataReport, Location, cite
 from gputui.engine.io.sampling import sample
 from gputui.engine.tasks.lm import corpus
-from gputui.engine.tasks.lm.config import LMConfig, LMDataConfig
+from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.corpus import Corpus
 from gputui.engine.tasks.lm.data import Texts, shard_names
 from gputui.engine.text import excerpt, format_bytes, pluralize
+from gputui.engine.training.text_config import TextDataConfig
 
 
 class SampleSize(NamedTuple):
@@ -126,7 +127,7 @@ def check_data(report: DataReport, config: LMConfig, data: Texts, towers: int) -
     )
 
 
-def _file_names(data: LMDataConfig, text: Corpus, *, valid: bool = False) -> Sequence[str]:
+def _file_names(data: TextDataConfig, text: Corpus, *, valid: bool = False) -> Sequence[str]:
     numbered = (f"file {number + 1}" for number in range(text.shards))
     return shard_names(data, text, valid=valid) or list(numbered)
 

@@ -17,9 +17,10 @@ from gputui.engine.run_spec import RunSpec
 from gputui.engine.sharding import check_split
 from gputui.engine.tasks.lm import corpus as corpora
 from gputui.engine.tasks.lm.batches import TrainingRows, updates_in
-from gputui.engine.tasks.lm.config import LMConfig, LMDataConfig
+from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.corpus import Corpus
 from gputui.engine.tasks.lm.corpus_writer import Reading
+from gputui.engine.training.text_config import TextDataConfig
 
 
 class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
@@ -34,7 +35,7 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
     @classmethod
     def prepare(
         cls,
-        data: LMDataConfig,
+        data: TextDataConfig,
         on_progress: OnProgress | None = None,
         before: "Texts | None" = None,
     ) -> "Texts":
@@ -131,7 +132,7 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
         return rows, text[train_size:] if config.valid.fraction else None
 
 
-def reading_of(data: LMDataConfig) -> Reading:
+def reading_of(data: TextDataConfig) -> Reading:
     if data.field and data.format == "bytes":
         raise InputError(
             "data.field has no use while data.format is bytes: set data.format=auto as well"
@@ -147,13 +148,15 @@ def refuse_unused_field(field: str, texts: Sequence[Corpus]) -> None:
         )
 
 
-def eval_paths(data: LMDataConfig) -> list[Path]:
+def eval_paths(data: TextDataConfig) -> list[Path]:
     """Returns the files of validation and of the named sets, which a training folder leaves out."""
     texts = [*data.valid, *(text for texts in data.sets.values() for text in texts)]
     return sources.existing(map(text_to_path, texts))
 
 
-def shard_names(data: LMDataConfig, corpus: Corpus, *, valid: bool = False) -> Sequence[str] | None:
+def shard_names(
+    data: TextDataConfig, corpus: Corpus, *, valid: bool = False
+) -> Sequence[str] | None:
     """Names the files of the training or the validation corpus, if they have not changed."""
     paths = [text_to_path(text) for text in (data.valid if valid else data.train)]
     return corpora.shard_names(corpus, paths, () if valid else eval_paths(data), reading_of(data))

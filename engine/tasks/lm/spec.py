@@ -59,7 +59,7 @@ class LanguageModelSpec(KerasTaskSpec[LMConfig, Texts]):
         rows = batch_slice.rows_within(spec.config.train.batch_size)
         return excerpts.excerpts(spec.data, spec.config, data_folder, batch_slice.position, rows)
 
-    def build_objective(self, spec: LMRun) -> Objective:
+    def build_objective(self, spec: LMRun, data_folder: Path) -> Objective:
         from gputui.engine.tasks.lm.objective import LanguageObjective
 
         return LanguageObjective(spec)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import field
 
-from gputui.engine.config.parsers import Parser, absolute_path
+from gputui.engine.config.parsers import PATH, Parser
 from gputui.engine.config.schema import Config, Section, fixed, live
 from gputui.engine.tasks.script import gate_metric
 from gputui.engine.training.config import GateConfig, GuardConfig
@@ -23,21 +23,14 @@ def _parse_words(value: Any, base: Path) -> tuple[str, ...] | None:
     return None
 
 
-def _parse_folder(value: Any, base: Path) -> str | None:
-    if not isinstance(value, str | Path):
-        return None
-    return absolute_path(value, base) if value else ""
-
-
 _WORDS = Parser(_parse_words, expects="a list of words in UTF-8, or text quoted as for a shell")
-_FOLDER = Parser(_parse_folder, expects="a path")
 
 
 class ScriptConfig(Section, frozen=True):
     """The `script` keys: what is run, and how it is steered."""
 
     command: Annotated[tuple[str, ...], fixed("the program and its arguments", parser=_WORDS)] = ()
-    folder: Annotated[str, fixed("where the command starts", sized=True, parser=_FOLDER)] = ""
+    folder: Annotated[str, fixed("where the command starts", sized=True, parser=PATH)] = ""
     lr_scale: Annotated[float, live("multiplies whatever learning rate the script sets", ge=0)] = (
         1.0
     )

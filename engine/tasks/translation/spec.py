@@ -107,7 +107,7 @@ class TranslationSpec(KerasTaskSpec[TranslationConfig, Bitext]):
             spec.data, spec.config, data_folder, batch_slice.epoch - 1, batch_slice.position, rows
         )
 
-    def build_objective(self, spec: TranslationRun) -> Objective:
+    def build_objective(self, spec: TranslationRun, data_folder: Path) -> Objective:
         from gputui.engine.tasks.translation.objective import TranslationObjective
 
         return TranslationObjective(spec)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gputui.engine.devices.device import Device, cpus
+from gputui.engine.io import cache
 from gputui.engine.jobs import Arrays, Job
 from gputui.engine.meter import Meter
 from gputui.engine.multihost.hosts import Hosts
@@ -45,7 +46,8 @@ def build_job_on(
     """Build a job on devices that TensorFlow has already opened under `device_names`."""
     task = keras_task_of(spec)
     assemble = _build_downpour if spec.config.train.mode == "downpour" else build_mirrored
-    objective, mode = assemble(task.build_objective, device_names, spec, devices, hosts)
+    build = partial(task.build_objective, data_folder=data_folder)
+    objective, mode = assemble(build, device_names, spec, devices, hosts)
     batches, model = task.open_batches(objective, spec, data_folder), objective.model
     hooks = Hooks(spec, getattr(model, "network", model))
     meter = Meter(devices, read=hosts.read) if hosts else Meter(devices)
@@ -98,7 +100,7 @@ def set_up_follower(welcome: Welcome, rank: int) -> Callable[[WorkRequest, Array
     with memory_advice():
         strategy = distributed.mirror(welcome, rank)
         with strategy.scope():
-            objective = keras_task_of(spec).build_objective(spec)
+            objective = keras_task_of(spec).build_objective(spec, cache.folder())
         towers = HostTowers(strategy, objective, spec.config, rank * len(hosts[0].devices))
 
     def handle_request(work: WorkRequest, arrays: Arrays) -> Arrays:

@@ -37,7 +37,7 @@ def write_model(spec: TrainingRun, arrays: Arrays, data_folder: Path, target: Pa
     """Build the model in float32 with these weights, and write it into the empty `target`."""
     spec = spec.revise({"train.precision": "float32", "train.compile": False})
     task = keras_task_of(spec)
-    model = task.build_objective(spec).model
+    model = task.build_objective(spec, data_folder).model
     for name, weight in weights.named(model).items():
         weight.assign(arrays[name])
     task.write_model(model, spec, data_folder, target)

@@ -73,7 +73,7 @@ class KerasTaskSpec(TrainingTaskSpec[_Config, _Data]):
         """Count what the built-in model holds in a step, without building it."""
 
     @abstractmethod
-    def build_objective(self, spec: RunSpec[_Config, _Data]) -> Objective:
+    def build_objective(self, spec: RunSpec[_Config, _Data], data_folder: Path) -> Objective:
         """Build the model and its loss. TensorFlow is loaded by now."""
 
     @abstractmethod

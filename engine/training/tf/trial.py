@@ -3,6 +3,7 @@
 import resource
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,8 @@ def take_trial_step(
     """Train twice on the first batch at a learning rate of 0, and time the second step."""
     device_names = runtime.open_devices(devices, spec.config)
     task = keras_task_of(spec)
-    objective, mode = assembly.build_mirrored(task.build_objective, device_names, spec, devices)
+    build = partial(task.build_objective, data_folder=data_folder)
+    objective, mode = assembly.build_mirrored(build, device_names, spec, devices)
     plan, model = task.open_batches(objective, spec, data_folder).plan(0), objective.model
     for notice in initial_weights.start_from(model, spec, data_folder):
         on_notice(notice.text)
@@ -79,7 +81,7 @@ def build_and_trace(spec: TrainingRun, devices: Sequence[Device], data_folder: P
     """Build the model and trace its loss. A real step, sized for GPUs, may be too much here."""
     runtime.open_devices(devices, spec.config)
     task = keras_task_of(spec)
-    objective = task.build_objective(spec)
+    objective = task.build_objective(spec, data_folder)
     batch = task.open_batches(objective, spec, data_folder).plan(0)[0]
     list(initial_weights.start_from(objective.model, spec, data_folder))
     batch = batch._make(map(tf.constant, batch))

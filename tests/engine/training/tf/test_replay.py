@@ -60,7 +60,7 @@ def test_the_pytorch_peer_trains_the_same_model(corpus, tmp_path):
 def test_tensorflow_lowers_the_pass_alike_for_a_cpu_and_for_a_gpu(corpus):
     """A function with variables cannot be lowered for an absent GPU, so this one takes tensors."""
     spec = recorder.gpu_defaults(corpus, SMALL | pack.LONG_ROWS)
-    objective = spec.task.build_objective(spec)
+    objective = spec.task.build_objective(spec, cache.folder())
     model, accumulator = objective.model, GradientAccumulator(objective, spec.config)
 
     @tf.function(jit_compile=True, autograph=False)

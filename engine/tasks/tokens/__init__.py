@@ -1,0 +1,1 @@
+"""Language models on tokens: a pretrained base that is fine-tuned, or a new Llama-shaped model."""

@@ -1,0 +1,1 @@
+"""Turns text, chats and prompts into tokens, and those into packed batches."""

@@ -1,0 +1,18 @@
+"""How the screens and the client treat a run of a language model on tokens."""
+
+from gputui.engine.tasks.traits import KERAS_FEATURES, VALIDATION_FIELD, FormField, TaskTraits
+
+TRAITS = TaskTraits(
+    title="token language model",
+    features=KERAS_FEATURES - {"export_model"} | {"sample", "embed"},
+    loss_unit="nats/token",
+    throughput_unit="tokens/s",
+    short_throughput_unit="tok/s",
+    padded_batches=True,
+    panels=("text sample",),
+    form_fields=(
+        FormField("examples", "data.train", "text, chats or prompts with answers", required=True),
+        FormField("base", "model.base", "a Hub name or a folder", required=True, is_path=False),
+        VALIDATION_FIELD,
+    ),
+)
