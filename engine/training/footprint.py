@@ -13,6 +13,7 @@ class Workload(NamedTuple):
     """What a task's model holds for its largest batch. These count numbers, and not bytes."""
 
     parameters: int
+    """The weights that are trained."""
     rows: int
     """The rows in that batch, over all towers."""
     activations: int
@@ -23,12 +24,23 @@ class Workload(NamedTuple):
     """The state that one row carries from batch to batch."""
     loop_copies: int = 0
     """The copies of weights that a recurrence keeps from its time steps, whatever the rows."""
+    frozen: int = 0
+    """The weights that are not trained. They are held in `train.precision`."""
+    max_logits: int | None = None
+    """The most outputs that a pass holds at a time, if it computes its loss in chunks."""
+    alternatives: "tuple[tuple[str, Workload], ...]" = ()
+    """Settings that need less memory, each with the workload that it leads to."""
+    last_resort: str = "lower model.width or model.layers"
+    """The advice when the weights themselves are too large."""
+    footnote: str = ""
+    """A sentence that follows any advice which changes the experiment or its devices."""
 
 
 class Footprint(NamedTuple):
     """The bytes that are live at the peak, on the tower that needs the most."""
 
     weights: int
+    frozen_weights: int
     slots: int
     gradients: int
     weight_copies: int
@@ -62,9 +74,10 @@ def estimate(config: TrainingConfig, workload: Workload, towers: int) -> Footpri
 
     def one_pass(rows: int) -> tuple[int, int]:
         pass_rows = -(-rows // train.accumulate)
+        logits = pass_rows * workload.logits
+        logits = min(logits, workload.max_logits or logits)
         # The loss keeps the logits and their gradient in float32.
-        sizes = workload.activations * itemsize, workload.logits * (8 + itemsize)
-        return pass_rows * sizes[0], pass_rows * sizes[1]
+        return pass_rows * workload.activations * itemsize, logits * (8 + itemsize)
 
     if train.mode == "downpour":
         # The first tower holds the master too, and validates whole batches by itself.
@@ -84,6 +97,7 @@ def estimate(config: TrainingConfig, workload: Workload, towers: int) -> Footpri
     scoring = (tower_rows + 2 * scored_rows) * state + sum(one_pass(scored_rows)) // _FORWARD_SHARE
     return Footprint(
         weights=weights * weight_sets,
+        frozen_weights=workload.frozen * itemsize,
         slots=weights * slot_sets,
         gradients=weights * gradient_sets,
         weight_copies=(workload.parameters * (itemsize < 4) + workload.loop_copies) * itemsize,

@@ -30,6 +30,11 @@ def budget(memory: int) -> int:
     return max(memory - 2**30, memory // 2) * 4 // 5
 
 
+def machine_memory() -> int:
+    """Return the bytes that towers on this machine's CPU share, without swap."""
+    return int(psutil.virtual_memory().total)
+
+
 def most_passes(workload: Workload, towers: int) -> int:
     """Return the highest `train.accumulate` that is of any use."""
     return min(-(-workload.rows // towers), _MAX_PASSES)
@@ -103,7 +108,7 @@ def _least_room(config: TrainingConfig, devices: Sequence[Device]) -> _Room | No
         devices = [device for device in devices[:1] if not device.host]
     rooms = [_Room(d.label, d.memory) for d in devices if d.kind == "gpu" and d.memory]
     if cpu_towers := sum(device.kind == "cpu" and not device.host for device in devices):
-        memory = psutil.virtual_memory().total + psutil.swap_memory().total
+        memory = machine_memory() + psutil.swap_memory().total
         where = "this machine" if cpu_towers == 1 else "each tower's share of this machine"
         rooms.append(_Room(where, memory // cpu_towers))
     return min(rooms, key=lambda room: room.memory, default=None)
@@ -115,8 +120,10 @@ def _shortfall(
     towers, (where, memory) = len(devices), room
     needs = estimate(config, workload, towers)
     advice = _advice(config, workload, towers, budget(memory), on_cards=devices[0].kind == "gpu")
+    kinds = f" trained and {workload.frozen:,} frozen" if workload.frozen else ""
     return (
-        f"with {workload.parameters:,} parameters and a batch of {config.describe_batch()[0]}, a "
+        f"with {workload.parameters:,}{kinds} parameters and a batch of "
+        f"{config.describe_batch()[0]}, a "
         f"tower needs about {format_bytes(needs.total)} ({needs.describe()}), and {where} has "
         f"{format_bytes(memory)}, not all of which is usable. {advice}"
     )
@@ -129,6 +136,10 @@ def _advice(
     if passes := fewest_passes(config, workload, towers, limit):
         return f"Set train.accumulate={passes}, which keeps the experiment the same"
     remedies = []
+    for settings, smaller in workload.alternatives:
+        if fewest_passes(config, smaller, towers, limit):
+            remedies.append(f"set {settings}")
+            break
     for more in range(towers + 1, min(_MAX_TOWERS, workload.rows) + 1) if on_cards else ():
         if passes := fewest_passes(config, workload, more, limit):
             remedies.append(f"use {more} towers with train.accumulate={passes}")
@@ -140,8 +151,9 @@ def _advice(
             remedies.append(f"set train.batch_size={rows} and train.accumulate={passes}")
             break
     if not remedies:
-        if fewest_passes(config, Workload(workload.parameters, 1, 0, 0), towers, limit):
+        weights_alone = Workload(workload.parameters, 1, 0, 0, frozen=workload.frozen)
+        if fewest_passes(config, weights_alone, towers, limit):
             remedies.append("make the rows shorter")
-        remedies.append("lower model.width or model.layers")
+        remedies.append(workload.last_resort)
     text = ", or ".join(remedies)
-    return text[0].upper() + text[1:]
+    return text[0].upper() + text[1:] + (workload.footnote and f". {workload.footnote}")

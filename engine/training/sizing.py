@@ -66,10 +66,19 @@ def fit_to_gpu(
     workload_of: Callable[[_Config], Workload],
 ) -> None:
     """Choose precision, compilation, and the passes with which a step fits on the cards."""
+    set_precision_and_compilation(values, gpu)
+    if values["model.name"] in BUILT_IN_MODELS and gpu.memory and "train.accumulate" not in values:
+        config = keys.build(config_type, values)
+        workload = workload_of(config)
+        values["train.accumulate"] = passes_within(config, workload, gpu.towers, gpu.memory)
+
+
+def set_precision_and_compilation(values: Values, gpu: GpuLimits) -> None:
+    """Choose what suits the model on the weakest card."""
     name = values["model.name"]
     values.setdefault("train.compile", name == "transformer")
     values.setdefault("train.compile_update", True)  # or it is hundreds of small launches
-    if name not in BUILT_IN_MODELS:  # it may not survive half precision, and its size is unknown
+    if name not in BUILT_IN_MODELS:  # it may not survive half precision
         return
     # Tensor cores came with 7.0, and bfloat16, which needs no loss scaling, with 8.0.
     major = gpu.capability[0] if gpu.capability else 0
@@ -78,14 +87,13 @@ def fit_to_gpu(
         # cuDNN's recurrences have no bfloat16, and on these cards float32 uses tensor cores too.
         precision = "float32"
     values.setdefault("train.precision", precision)
-    if gpu.memory and "train.accumulate" not in values:
-        config = keys.build(config_type, values)
-        workload = workload_of(config)
-        # If no number of passes leaves the usual room, the most passes leave the most.
-        passes = memory_fit.fewest_passes(
-            config, workload, gpu.towers, memory_fit.budget(gpu.memory)
-        )
-        values["train.accumulate"] = passes or memory_fit.most_passes(workload, gpu.towers)
+
+
+def passes_within(config: TrainingConfig, workload: Workload, towers: int, memory: int) -> int:
+    """Choose `train.accumulate` for towers that have this much memory each."""
+    passes = memory_fit.fewest_passes(config, workload, towers, memory_fit.budget(memory))
+    # If no number of passes leaves the usual room, the most passes leave the most.
+    return passes or memory_fit.most_passes(workload, towers)
 
 
 def count_scored(values: Values, batches: Iterable[float]) -> float:
@@ -103,11 +111,13 @@ def set_limit_and_rounds(
     scored_batches: float,
     warmup: int,
     min_round_steps: int = 0,
+    min_rounds: int = 2,
 ) -> None:
     """Choose the limit, the schedule and the length of a round, for `updates` steps an epoch.
 
     A round has about `round_steps`, or more if validation's `scored_batches` would cost too much.
-    A round of whole epochs has at least `min_round_steps`.
+    A round of whole epochs has at least `min_round_steps`. Validation's cost never leaves a run of
+    the default length fewer than `min_rounds`.
     """
     default = values.setdefault
     default_steps = min(epochs * updates, max(max_steps, 1))
@@ -128,7 +138,7 @@ def set_limit_and_rounds(
             default("schedule.warmup", 1 if values.get("schedule.unit") == "epoch" else warmup)
 
     # Longer rounds, and not a part of the validation set, so that every loss is of the whole set.
-    longest = min(max(updates, default_steps / _MIN_ROUNDS), default_steps / 2)
+    longest = min(max(updates, default_steps / _MIN_ROUNDS), default_steps / min_rounds)
     shortest = min(scored_batches * _FORWARD_COST / _VALIDATION_SHARE, longest)
     rounds_an_epoch = min(
         math.ceil(updates / max(round_steps, default_steps / _MAX_ROUNDS)),
