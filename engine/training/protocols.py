@@ -157,5 +157,6 @@ class Objective(Protocol):
     ) -> tuple[Tensor, list[Tensor]]:
         """Returns each row's loss, summed over its real tokens, and the next batch's state.
 
-        With metrics, the first tensor is [rows, 1 + metrics] and holds their sums too.
+        With metrics, the first tensor is [rows, 1 + metrics] and holds their sums too. Only its
+        sum over the rows is used, so it may be that sum already.
         """

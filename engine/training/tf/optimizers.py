@@ -21,6 +21,8 @@ UpdateWeight = Callable[[int, tf.Variable, tf.Tensor], None]
 _EPSILON = 1e-7
 _MUON_RMS = 0.4
 """The root mean square of Muon's unscaled update, which lets it share Adam's learning rate."""
+_TOKEN_TABLES = ("_tokens", "embed_tokens.weight", "wte.weight", "wpe.weight", "lm_head.weight")
+"""How the names end of the tables that embed tokens, or that score them, in built-in models."""
 _QUINTICS = ((7.943, -22.29, 15.826), (3.588, -2.584, 0.489), (2.66, -1.913, 0.419))
 """The Newton-Schulz coefficients. Each is the odd quintic nearest to 1 on the range that the one
 before leaves. Together they map every singular value from 0.01 to 1 into 0.71 to 1.29."""
@@ -111,9 +113,9 @@ def _hidden_matrices(weights: Sequence[keras.Variable]) -> set[int]:
         for index, weight in enumerate(weights)
         if len(weight.shape) > 1 and not weight.path.endswith("bias")
     }
-    if matrices and not any(path.endswith("_tokens") for path in matrices.values()):
+    if matrices and not any(path.endswith(_TOKEN_TABLES) for path in matrices.values()):
         matrices.popitem()  # the output layer, unless a token table serves as that
-    return {i for i, path in matrices.items() if not path.endswith(("embeddings", "_tokens"))}
+    return {i for i, path in matrices.items() if not path.endswith(("embeddings", *_TOKEN_TABLES))}
 
 
 def _muon(

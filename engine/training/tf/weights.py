@@ -13,10 +13,21 @@ UNAVERAGED = "unaveraged/"
 _MAX_LISTED = 12
 
 
+class ExternalWeights(keras.Layer):
+    """Holds frozen weights that the task loads by itself, and that checkpoints leave out."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name=name, trainable=False)
+        self.built = True
+
+
 def named(model: keras.Layer) -> dict[str, keras.Variable]:
-    """Returns the model's weights by their names in a checkpoint."""
-    paths = (WEIGHTS + weight.path.removeprefix("model/") for weight in model.weights)
-    return dict(zip(distinct(paths), model.weights, strict=True))
+    """Returns the weights that a checkpoint holds, by their names in it."""
+    holders = (layer for layer in model._flatten_layers() if isinstance(layer, ExternalWeights))
+    external = {id(weight) for holder in holders for weight in holder.weights}
+    saved = [weight for weight in model.weights if id(weight) not in external]
+    paths = (WEIGHTS + weight.path.removeprefix("model/") for weight in saved)
+    return dict(zip(distinct(paths), saved, strict=True))
 
 
 def distinct(names: Iterable[str]) -> list[str]:

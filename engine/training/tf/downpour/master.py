@@ -44,7 +44,9 @@ class Master:
 
         name_of = {id(weight): name for name, weight in named.items()}
         published = self._master_weights | self._predicted
-        self.learner_weights = [published[name_of[id(weight)]] for weight in model.weights]
+        self.learner_weights = [
+            published[name_of[id(w)]] if id(w) in name_of else w for w in model.weights
+        ]
         """The variables that learners read, in the order of the model's weights."""
         self._train_state = TrainState(
             self._strategy,
