@@ -78,8 +78,10 @@ def for_command(command: str, values: Values) -> RunRequest:
     """Make the request for whichever of this command's tasks the settings name data for."""
     candidates = _started_by(command)
     selected = [task for task in candidates if task.is_selected_by(values)]
+    for preferred in [task for task in selected if task.takes_precedence(values)]:
+        selected = [t for t in selected if t is preferred or t.input_keys != preferred.input_keys]
     if len(selected) > 1:
-        kinds = ", or ".join(task.input_noun for task in candidates)
+        kinds = ", or ".join(dict.fromkeys(task.input_noun for task in candidates))
         raise InputError(f"give one kind of data: {kinds}")
     # With no data at all, the command's first task refuses the request and says what is missing.
     return for_task((selected or candidates)[0], values)

@@ -24,7 +24,9 @@ def of_values(values: keys.Values) -> Fingerprint:
 
     def is_path(name: str, value: object) -> bool:
         listed = name.startswith(("data.", "train.hooks")) and isinstance(value, tuple)
-        return listed or name == "model.init_from" or (name == "model.name" and ":" in str(value))
+        # The files that these name are compared by their digests.
+        named = name in ("model.init_from", "tokenizer.template") or str(value).startswith("/")
+        return listed or named
 
     return {
         name: msgspec.json.encode(value).decode()

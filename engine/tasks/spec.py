@@ -128,6 +128,10 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
         """Whether a user's settings ask for this task."""
         return any(map(values.get, self.input_keys))
 
+    def takes_precedence(self, values: Values) -> bool:
+        """Whether these settings ask for this task, though its files would select another too."""
+        return False
+
     def check_request(self, values: Values) -> None:
         """Raise InputError if a setting that has no default is missing."""
 

@@ -1,5 +1,6 @@
 """Reads the weights that `model.init_from` names, for a new run to start from."""
 
+import os
 import zipfile
 import zlib
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from gputui.engine.run_spec import AnyRunSpec
 from gputui.engine.runs.folder import RunFolder
 
 if TYPE_CHECKING:
+    from gputui.engine.tasks.spec import AnyTask
     from gputui.engine.training.tf.task_spec import KerasTaskSpec
 
 KERAS_FILES = (".weights.h5", ".keras")
@@ -53,7 +55,7 @@ def read_initial_weights(values: keys.Values, task: "KerasTaskSpec[Any, Any]") -
             if not task.loads_keras_files and ":" not in values.get("model.name", ""):
                 raise InputError(f"{path.name} holds a Keras model: name yours with model.name")
             return InitialWeights(cache.store(_WHAT, [path.read_bytes()]))
-        if path.is_file() or path.suffix.lower() in (".npz", ".safetensors"):
+        if _is_file(source):
             return InitialWeights(store_weights(_read(path)))
 
     folder, name = RunFolder.find_with_checkpoint(source)
@@ -71,6 +73,19 @@ def read_initial_weights(values: keys.Values, task: "KerasTaskSpec[Any, Any]") -
         and keys.accepts(task, key)
     }
     return InitialWeights(store_weights(snapshot.arrays), inherited, spec, folder)
+
+
+def source_task(values: keys.Values) -> "AnyTask | None":
+    """Return the task of the run that `model.init_from` names, if it names a run."""
+    source = values.get("model.init_from")
+    if not source or _is_file(source):
+        return None
+    return RunFolder.find_with_checkpoint(source)[0].first_spec().task
+
+
+def _is_file(source: str) -> bool:
+    suffixes = (*KERAS_FILES, ".npz", ".safetensors")
+    return source.lower().endswith(suffixes) or os.path.isfile(text_to_path(source))
 
 
 def store_weights(arrays: Arrays) -> StoredFile:

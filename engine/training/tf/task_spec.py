@@ -82,11 +82,14 @@ class KerasTaskSpec(TrainingTaskSpec[_Config, _Data]):
     ) -> TrainingTask:
         """Open the prepared data, as batches for that objective."""
 
-    @abstractmethod
     def write_model(
         self, model: Any, spec: RunSpec[_Config, _Data], data_folder: Path, target: Path
     ) -> None:
-        """Export an objective's model, in float32, into the empty folder `target`."""
+        """Export an objective's model, in float32, into the empty folder `target`.
+
+        This is called only if the task has the feature `export_model`.
+        """
+        raise NotImplementedError
 
     def prepare(
         self, values: Values, devices: Sequence[Device], on_progress: OnProgress
