@@ -24,9 +24,8 @@ def of_values(values: keys.Values) -> Fingerprint:
 
     def is_path(name: str, value: object) -> bool:
         listed = name.startswith(("data.", "train.hooks")) and isinstance(value, tuple)
-        # The files that these name are compared by their digests.
-        named = name in ("model.init_from", "tokenizer.template") or str(value).startswith("/")
-        return listed or named
+        may_be_path = name in ("model.name", "model.base", "tokenizer.name", "tokenizer.template")
+        return listed or name == "model.init_from" or (may_be_path and str(value).startswith("/"))
 
     return {
         name: msgspec.json.encode(value).decode()
