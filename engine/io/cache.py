@@ -225,8 +225,12 @@ def restore(stored: StoredFile, source: Path) -> None:
     """Links a file that the cache has lost back into it, from the folder `source`."""
     path, cached = source / stored.file_name, folder() / stored.file_name
     if stored.is_at(path) and not stored.is_at(cached):
-        _ensure_folder()
-        _link(path, cached)
+        link_in(stored, path)
+
+
+def link_in(stored: StoredFile, path: Path) -> None:
+    """Makes `path`, which nothing may ever rewrite, the cache's copy of `stored`."""
+    _link(path, _ensure_folder() / stored.file_name)
 
 
 def _link(source: Path, target: Path) -> None:
