@@ -59,8 +59,8 @@ class WorkerArgs(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 @contextlib.contextmanager
-def _stop_signals_blocked() -> Iterator[None]:
-    """Block the stop signals. A new worker inherits the mask until it can stop cleanly."""
+def stop_signals_blocked() -> Iterator[None]:
+    """Block the stop signals. A new program inherits the mask until it can handle them."""
     previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
@@ -102,7 +102,7 @@ def spawn(
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     args = WorkerArgs(lock.descriptor, claim, visible, member=member)
     _write_first_heartbeat(folder, devices, claim, None)
-    with folder.log.open("ab") as log, _stop_signals_blocked():
+    with folder.log.open("ab") as log, stop_signals_blocked():
         process = subprocess.Popen(
             _worker_command(folder, args),
             stdin=subprocess.PIPE,
@@ -123,7 +123,7 @@ def spawn(
 
 def replace_worker(folder: RunFolder, devices: Sequence[Device], args: WorkerArgs) -> NoReturn:
     """Exec a fresh worker in this process, which is the only way to free TensorFlow's devices."""
-    with _stop_signals_blocked():
+    with stop_signals_blocked():
         folder.write_devices(devices)
         _write_first_heartbeat(folder, devices, args.claim, os.getpid())
         for descriptor in args.descriptors:
@@ -133,7 +133,7 @@ def replace_worker(folder: RunFolder, devices: Sequence[Device], args: WorkerArg
 
 def spawn_follower(args: FollowerArgs, claim: DeviceClaim, log: Path) -> "subprocess.Popen[bytes]":
     """Start the detached process of a host other than the chief."""
-    with log.open("wb") as output, _stop_signals_blocked():
+    with log.open("wb") as output, stop_signals_blocked():
         return subprocess.Popen(
             follower_command(args),
             stdin=subprocess.DEVNULL,

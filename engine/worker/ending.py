@@ -39,7 +39,8 @@ def exec_end_command(
         environment["CUDA_VISIBLE_DEVICES"] = visible_devices
     command = [*launch.python(__name__), str(folder.path), end.command, str(end.timeout)]
     try:
-        os.execve(sys.executable, command, environment)
+        with launch.stop_signals_blocked():  # exec drops the handlers, until `main` sets its own
+            os.execve(sys.executable, command, environment)
     except OSError as error:
         folder.append_to_journal([f"end.command could not start: {describe_os_error(error)}"])
 
@@ -70,7 +71,11 @@ def _creation_time(folder: RunFolder) -> float | None:
 
 
 def main() -> None:
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, launch.STOP_SIGNALS)  # a chief leaves them blocked
+    # This process has the worker's pid, so a signal to stop a run that was just ending comes here.
+    # Unlike an ignored or a blocked signal, a handled one is not inherited by the command.
+    for number in launch.STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, launch.STOP_SIGNALS)
     path, command, timeout = sys.argv[1:]
     folder = RunFolder(Path(path))
     created = _creation_time(folder)
