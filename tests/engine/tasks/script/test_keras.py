@@ -200,7 +200,9 @@ async def test_a_resume_skips_finished_fits_of_its_model_and_repeats_those_of_ot
 @pytest.mark.soak
 async def test_a_crash_resumes_from_a_saved_epoch_and_a_changed_model_is_refused(fit, tmp_path):
     script = tmp_path / "train.py"
-    source = (SCRIPTS / "keras_fit.py").read_text()
+    # Only an epoch that counts as long is kept for a crash, so here every epoch does.
+    source = "from _gputui_agent import keras_fit\nkeras_fit._SHORT_EPOCH_SECONDS = 0\n"
+    source += (SCRIPTS / "keras_fit.py").read_text()
     script.write_text(source)
     run = await start([sys.executable, str(script), "--crash", "30"], tmp_path)
     assert (await run.wait()).reason == "RuntimeError: a bad batch"
