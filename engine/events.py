@@ -169,6 +169,23 @@ class Translations(BaseEvent, kw_only=True):
     examples: list[Example]
 
 
+class AnswerPair(msgspec.Struct, kw_only=True):
+    """One held-out prompt, with its reference and what the base and the tuned model answer."""
+
+    prompt: str
+    reference: str
+    base: str | None
+    """None if the base was not asked while the worker still had its weights."""
+    tuned: str
+
+
+class Answers(BaseEvent, kw_only=True):
+    """Shows how fine-tuning has changed the answers to a fixed few prompts, which are user text."""
+
+    step: Count
+    pairs: list[AnswerPair]
+
+
 class Scatter(BaseEvent, kw_only=True):
     """k-means: a fixed sample of the points, projected on a plane. Each worker writes it once."""
 
@@ -236,6 +253,7 @@ Event = (
     | Decision
     | Sample
     | Translations
+    | Answers
     | Scatter
     | Clusters
     | Neighbours

@@ -1,21 +1,38 @@
 """The messages between a client and the query process, which uses a run's checkpoints.
 
+Each is a line of JSON. The client sends a query. The process sends any text that the model writes,
+piece by piece as `bytes`, and then an `Answer`. After a piece, the client may send `STOP_LINE`.
+
 The questions themselves belong to the tasks: see `tasks/questions.py`.
 """
 
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct, field
 
 from gputui.engine.devices.device import Device
 from gputui.engine.run_spec import AnyRunSpec
 
+STOP_LINE = b"\n"
+"""Ends the text that is being written. It is ignored if that has ended by itself."""
+
+OnText = Callable[[bytes], None]
+"""A callback that receives each piece of a model's text as it is written."""
+
+
+class Message(Struct, frozen=True, forbid_unknown_fields=True):
+    """One turn of a chat."""
+
+    role: Literal["system", "user", "assistant"]
+    content: str
+
 
 class Question(Struct, tag=True, frozen=True):
     """The base of every task's questions."""
 
     INTERACTIVE: ClassVar[bool] = False
-    """Whether it is quick enough for a `Conversation`, which has one CPU core."""
+    """Whether it is quick enough for a `Conversation`, which may have one CPU core."""
 
 
 class CheckpointRef(Struct, frozen=True):

@@ -13,7 +13,11 @@ UNKNOWN = "n/a"
 HIGHER_IS_BETTER = ("bleu", "chrf", "accuracy")
 """Metrics that start from 0 and improve as they rise."""
 
-_METRIC_TITLES = {"bleu": "BLEU", "chrf": "chrF", "ter": "TER"}
+BITS_PER_BYTE = "bits_per_byte"
+"""The metric by which language models compare, whatever their tokenizers."""
+
+_TRANSLATION_SCORES = {"bleu": "BLEU", "chrf": "chrF", "ter": "TER"}
+_METRIC_TITLES = _TRANSLATION_SCORES | {BITS_PER_BYTE: "bits/byte"}
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -69,7 +73,7 @@ def metric_value(name: str, value: float | None) -> str:
         return UNKNOWN
     if name == "accuracy" and value <= 1:  # a script may print a percentage
         return f"{value:.1%}"
-    if name in _METRIC_TITLES:
+    if name in _TRANSLATION_SCORES:
         return score(value)
     return loss(value) if name == "loss" or 0.1 <= abs(value) < 1e4 else significant(value)
 

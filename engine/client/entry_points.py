@@ -26,6 +26,7 @@ async def train(
     bitext: Paths = (),
     frames: Paths = (),
     labels: Paths = (),
+    base: str | Path | None = None,
     name: str | None = None,
     devices: Request | None = None,
     config: str | Path | None = None,
@@ -35,13 +36,14 @@ async def train(
     """Start training in a worker that outlives this process.
 
     It trains a byte-level language model on a `corpus`, a translation model on a `source` and a
-    `target` or on a `bitext`, or a classifier or a regression on `frames`.
+    `target` or on a `bitext`, or a classifier or a regression on `frames`. With a `base`, which is
+    a Hub name or a folder, it fine-tunes that model on the `corpus`.
 
     `settings` (by flat key) override the `config` file, which overrides the defaults. A run
     with no `name` is named after its corpus. `on_progress` is called, from another thread, while
     data is prepared. Returns the new run. Raises InputError, with nothing changed, on bad input.
     """
-    files = {
+    arguments = {
         "data.train": corpus,
         "data.valid": valid,
         "data.source": source,
@@ -51,8 +53,9 @@ async def train(
         "data.bitext": bitext,
         "data.frames": frames,
         "data.labels": labels,
+        "model.base": base,
     }
-    values = await run_request.read_settings(config, settings, files)
+    values = await run_request.read_settings(config, settings, arguments)
     return await start_request(run_request.for_command("train", values), name, devices, on_progress)
 
 

@@ -71,6 +71,7 @@ def is_chief() -> bool:
 async def join(
     corpus: Paths = (),
     *,
+    base: str | Path | None = None,
     devices: Request | None = None,
     config: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -92,6 +93,8 @@ async def join(
     spanning = next(task for task in tasks.every() if "multihost" in task.traits.features)
     request = replace(request, library=spanning.gpu_library)
     arguments = {"data.train": corpus} | {f"data.{name}": paths for name, paths in data.items()}
+    if base is not None:
+        settings = {**(settings or {}), "model.base": base}
     values = keys.check(settings or {})
     expectations = agreement.of_values(values)
     if member.role == "tower" and (config or any(arguments.values())):

@@ -11,7 +11,7 @@ import msgspec
 
 from gputui.engine.devices.environment import environment
 from gputui.engine.errors import GputuiError, InputError
-from gputui.engine.queries import Answer, AnyQuery
+from gputui.engine.queries import STOP_LINE, Answer, AnyQuery, OnText
 from gputui.engine.runs import launch
 
 _NICENESS = 10
@@ -29,15 +29,22 @@ class QueryProcess:
         self._process: Process | None = None
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         self._lock = asyncio.Lock()
+        self._stop_wanted = False
 
-    async def ask(self, query: AnyQuery) -> Answer:
+    def stop_writing(self) -> None:
+        """End the answer that is under way at its next piece of text. The model stays loaded."""
+        self._stop_wanted = True
+
+    async def ask(self, query: AnyQuery, on_text: OnText | None = None) -> Answer:
         """Return the answer. Raises InputError for a refused query, and otherwise GputuiError."""
         async with self._lock:
             try:
-                answer = await self._exchange(query)
+                answer = await self._exchange(query, on_text)
             except BaseException:  # even on cancellation, or the next query would get this answer
                 await self._kill()
                 raise
+            finally:
+                self._stop_wanted = False
         if answer.error:
             raise (InputError if answer.refused else GputuiError)(answer.error)
         return answer
@@ -46,7 +53,7 @@ class QueryProcess:
         await self._kill()
         self._stderr.close()
 
-    async def _exchange(self, query: AnyQuery) -> Answer:
+    async def _exchange(self, query: AnyQuery, on_text: OnText | None) -> Answer:
         if self._process is None or self._process.returncode is not None:
             variables = environment(query.devices) | (_ONE_THREAD if self._low_priority else {})
             self._process = await asyncio.create_subprocess_exec(
@@ -64,8 +71,18 @@ class QueryProcess:
         process = self._process
         assert process.stdin and process.stdout
         process.stdin.write(msgspec.json.encode(query) + b"\n")
+        while isinstance(message := self._decode(await process.stdout.readline()), bytes):
+            if on_text and message:
+                on_text(message)
+            if self._stop_wanted:
+                self._stop_wanted = False
+                process.stdin.write(STOP_LINE)
+        return message
+
+    def _decode(self, line: bytes) -> bytes | Answer:
         try:
-            return msgspec.json.decode(await process.stdout.readline(), type=Answer)
+            message: bytes | Answer = msgspec.json.decode(line, type=bytes | Answer)
+            return message
         except msgspec.DecodeError:
             self._stderr.seek(0)
             last_line = self._stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
@@ -79,7 +96,7 @@ class QueryProcess:
             await process.wait()
 
 
-async def ask(query: AnyQuery) -> Answer:
+async def ask(query: AnyQuery, on_text: OnText | None = None) -> Answer:
     """Answer one query in a process of its own."""
     async with contextlib.aclosing(QueryProcess()) as process:
-        return await process.ask(query)
+        return await process.ask(query, on_text)

@@ -8,12 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from gputui.engine.client import verification, worst_batch
 from gputui.engine.client.query_process import ask
 from gputui.engine.client.verification import Finding
 from gputui.engine.client.worst_batch import WorstBatch
 from gputui.engine.config import keys
 from gputui.engine.devices.choice import Request, choose
+from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.io.cache import OnProgress
@@ -22,6 +25,8 @@ from gputui.engine.jobs import Snapshot
 from gputui.engine.queries import (
     Answer,
     CheckpointRef,
+    Message,
+    OnText,
     Query,
     Question,
 )
@@ -98,14 +103,50 @@ class Results:
         seed: int | None = None,
         checkpoint: str = "best",
         gpu: str | int | None = None,
+        on_text: OnText | None = None,
     ) -> Answer:
-        """Generate `length` bytes after `prompt`, and return them in the answer's `text`."""
-        if not 0 <= length <= MAX_SAMPLE:
-            raise InputError(f"the length must be from 0 to {MAX_SAMPLE:,}, not {length}")
-        keys.check({"seed": seed or 0})
-        seed = secrets.randbits(32) if seed is None else seed
+        """Generate `length` bytes or tokens after `prompt`, and return them in the answer's `text`.
+
+        A token model may end its text sooner. `on_text` is given each piece as it is written.
+        """
+        seed = _checked_seed(length, seed)
         question = self._questions("sample").sample(prompt, length, temperature, seed)
-        return await self._ask(question, checkpoint, gpu)
+        return await self._ask(question, checkpoint, gpu, on_text)
+
+    async def chat(
+        self,
+        messages: str | Sequence[Mapping[str, str]],
+        length: int = 500,
+        *,
+        temperature: float = 0.8,
+        seed: int | None = None,
+        checkpoint: str = "best",
+        gpu: str | int | None = None,
+        on_text: OnText | None = None,
+    ) -> Answer:
+        """Return the assistant's next turn, of at most `length` tokens, in the answer's `text`.
+
+        `messages` is what the user says, or the chat so far, each turn with a `role` and a
+        `content`. The rest is as for `sample`.
+        """
+        await self.check_chat()
+        seed = _checked_seed(length, seed)
+        question = self._questions("chat").chat(_checked_chat(messages), length, temperature, seed)
+        return await self._ask(question, checkpoint, gpu, on_text)
+
+    async def check_chat(self) -> None:
+        """Raise InputError unless the run's model can be given a chat."""
+        questions = self._questions("chat")
+        if not questions.has_chat_template(await asyncio.to_thread(self._folder.spec)):
+            raise InputError(
+                f"{self.name} was not trained on chats, and its tokenizer has no chat template: "
+                "`gputui sample` continues a text"
+            )
+
+    async def trains_on_chats(self) -> bool:
+        """Return whether the run's examples are chats."""
+        spec = await asyncio.to_thread(self._folder.spec)
+        return spec.task.questions.trains_on_chats(spec)
 
     async def translate(
         self,
@@ -274,13 +315,44 @@ class Results:
         task.require(feature, self.name)
         return task.questions
 
-    async def _ask(self, question: Question, checkpoint: str, gpu: str | int | None) -> Answer:
+    async def _ask(
+        self,
+        question: Question,
+        checkpoint: str,
+        gpu: str | int | None,
+        on_text: OnText | None = None,
+    ) -> Answer:
         """Put a question to a checkpoint, in a new query process."""
+        devices = await self._choose_devices(gpu)
+        return await ask(Query(path_to_text(self.folder), checkpoint, devices, question), on_text)
+
+    async def _choose_devices(self, gpu: str | int | None) -> list[Device]:
         library = self._folder.first_spec().task.gpu_library
         request = Request(cpu=True) if gpu is None else Request(gpus=[gpu], library=library)
         # Other runs' claims do not matter here, and reading them needs a home that is writable.
-        devices = await asyncio.to_thread(choose, request)
-        return await ask(Query(path_to_text(self.folder), checkpoint, devices, question))
+        return await asyncio.to_thread(choose, request)
+
+
+def _checked_seed(length: int, seed: int | None) -> int:
+    """Check the length and the seed of a text, and draw a seed if there is none."""
+    if not 0 <= length <= MAX_SAMPLE:
+        raise InputError(f"the length must be from 0 to {MAX_SAMPLE:,}, not {length}")
+    keys.check({"seed": seed or 0})
+    return secrets.randbits(32) if seed is None else seed
+
+
+def _checked_chat(messages: str | Sequence[Mapping[str, str]]) -> list[Message]:
+    turns = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+    try:
+        chat = msgspec.convert(list(turns), list[Message])
+        msgspec.json.encode(chat)
+    except msgspec.ValidationError as error:
+        raise InputError(f"the messages are not a chat: {error}") from None
+    except UnicodeEncodeError:
+        raise InputError("a message is not UTF-8, which a tokenizer needs") from None
+    if not chat or chat[-1].role != "user":
+        raise InputError("a chat must end with a message of the user's, for the model to answer")
+    return chat
 
 
 def _decoding_options(

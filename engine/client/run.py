@@ -234,9 +234,14 @@ class Run(Results):
         """Restore config.toml to the text from `before`, with the run's current settings."""
         await asyncio.to_thread(config_edits.discard, self._folder, before)
 
-    def conversation(self) -> Conversation:
-        """Return a `Conversation`, which keeps one process up for many questions."""
-        return Conversation(self._folder)
+    def conversation(
+        self, *, low_priority: bool = True, gpu: str | int | None = None
+    ) -> Conversation:
+        """Return a `Conversation`, which keeps one process up for many questions.
+
+        That uses the CPU unless `gpu` names a card. With `low_priority` it takes one core at most.
+        """
+        return Conversation(self._folder, low_priority=low_priority, gpu=gpu)
 
     async def rollback(
         self, checkpoint: str = "best", timeout: float | None = None, *, restore_lr: bool = False

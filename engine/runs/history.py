@@ -9,6 +9,7 @@ from typing import Any, get_args
 import msgspec
 
 from gputui.engine.events import (
+    Answers,
     Clusters,
     Command,
     Count,
@@ -87,6 +88,7 @@ class History:
     milestones: Milestones = field(default_factory=Milestones)
     sample: Sample | None = None
     translations: Translations | None = None
+    answers: Answers | None = None
     scatter: Scatter | None = None
     clusters: Clusters | None = None
     log: deque[Started | Decision | Command | Notice | Ended] = field(
@@ -162,6 +164,8 @@ class History:
         self.milestones.add(event, self.steps[-1] if self.steps else 0)
         if isinstance(event, Translations):
             self.translations = event
+        elif isinstance(event, Answers):
+            self.answers = event
         elif isinstance(event, Scatter):
             self.scatter = event
         elif isinstance(event, Clusters):
@@ -197,5 +201,7 @@ class History:
             self.sample = None
         if self.translations and self.translations.step > step:
             self.translations = None
+        if self.answers and self.answers.step > step:
+            self.answers = None
         if self.clusters and self.clusters.step > step:
             self.clusters = None

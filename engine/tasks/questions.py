@@ -6,7 +6,7 @@ and returns a `Question`. In the query process, `answer` loads the framework and
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,7 +15,7 @@ from gputui.engine.config.keys import Values
 from gputui.engine.devices.device import Device
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.jobs import Arrays
-from gputui.engine.queries import Answer, CheckpointRef, Question
+from gputui.engine.queries import Answer, CheckpointRef, Message, Question
 from gputui.engine.run_spec import AnyRunSpec
 
 if TYPE_CHECKING:
@@ -69,9 +69,29 @@ class TaskQuestions:
         """Fill in `answer`. This runs in the query process."""
         raise NotImplementedError
 
+    def stream(
+        self, question: Any, checkpoint: LoadedCheckpoint, answer: Answer
+    ) -> Iterator[bytes]:
+        """Fill in `answer`, and yield its text as that is written. By default it is one piece."""
+        self.answer(question, checkpoint, answer)
+        if answer.text:
+            yield answer.text
+
     def sample(self, prompt: bytes, length: int, temperature: float, seed: int) -> Question:
         """Ask for text that continues a prompt."""
         raise NotImplementedError
+
+    def chat(self, messages: list[Message], length: int, temperature: float, seed: int) -> Question:
+        """Ask for the assistant's next turn."""
+        raise NotImplementedError
+
+    def has_chat_template(self, spec: AnyRunSpec) -> bool:
+        """Whether the run's model can be given a chat."""
+        return False
+
+    def trains_on_chats(self, spec: AnyRunSpec) -> bool:
+        """Whether the run's examples are chats, so that a question is best put as one."""
+        return False
 
     def embed(
         self, spec: AnyRunSpec, lines: Path, target: Path, on_progress: OnProgress

@@ -9,6 +9,7 @@ from typing import Literal
 Feature = Literal[
     "accept",
     "average",
+    "chat",
     "clusters",
     "embed",
     "evaluate",
@@ -23,8 +24,10 @@ Feature = Literal[
 ]
 """A command or an option that only some tasks support. `TaskSpec.require` refuses the others."""
 
-PanelKind = Literal["text sample", "translations", "scatter", "output"]
+PanelKind = Literal["text sample", "answers", "translations", "scatter", "output"]
 """A panel that draws one kind of event: `sample`, `translations`, or `scatter` with `clusters`.
+
+`answers` shows a `sample` in a run that has no such events.
 
 `output` is what the run's program prints. The other panels then appear once they have something.
 """
@@ -73,6 +76,8 @@ class TaskTraits:
     """Whether the towers are a program's processes, however many, and have no rows of a batch."""
     loss_unit: str = ""
     """The unit of the loss, such as "nats/byte". Leave it empty if that depends on the data."""
+    loss_is_per_byte: bool = False
+    """Whether the loss is in nats a byte, so that it gives the bits a byte of other tasks."""
     loss_format: Literal["fixed", "significant"] = "fixed"
     """How a loss is written. Significant digits suit a loss that may be of any magnitude."""
     throughput_unit: str = "items/s"

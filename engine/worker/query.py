@@ -1,12 +1,12 @@
 """`python -m gputui.engine.worker.query`: the process that uses checkpoints for a client.
 
-It reads one query as a line of JSON on stdin, and writes one answer as a line on stdout.
+It reads queries on stdin, and writes their answers on stdout, as `engine/queries.py` describes.
 """
 
 import contextlib
 import os
 import select
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -15,15 +15,18 @@ from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.files import text_to_path
 from gputui.engine.io import user_code
 from gputui.engine.io.user_code import Code
-from gputui.engine.queries import Answer, AnyQuery, CodeCheck, Query, Trial
+from gputui.engine.queries import STOP_LINE, Answer, AnyQuery, CodeCheck, Query, Trial
 from gputui.engine.runs import checkpoint_average
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.tasks.questions import LoadedCheckpoint
 from gputui.engine.worker import children
 
 
-def answer_query(query: Query) -> Answer:
-    """Load the checkpoint, and let its task answer the question."""
+def answer_query(query: Query, send_text: Callable[[bytes], bool] = lambda _: True) -> Answer:
+    """Load the checkpoint, and let its task answer the question.
+
+    `send_text` is given each piece of the answer's text, and returns whether more is wanted.
+    """
     answer = Answer()
     folder = RunFolder(text_to_path(query.folder))
     # Read before the slow import: a refusal is then quick, and a live run may soon prune the file.
@@ -36,7 +39,12 @@ def answer_query(query: Query) -> Answer:
     loaded = LoadedCheckpoint(folder, spec, arrays, query.devices, identity)
     questions = spec.task.questions
     with _running_user_code(spec.code):
-        questions.answer(msgspec.convert(query.question, questions.question_type), loaded, answer)
+        question, text = msgspec.convert(query.question, questions.question_type), bytearray()
+        for piece in questions.stream(question, loaded, answer):
+            text += piece
+            if not send_text(piece):
+                break
+    answer.text = bytes(text)
     return answer
 
 
@@ -83,14 +91,28 @@ def main() -> None:
     questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+
+    def send(message: bytes | Answer) -> None:
+        answers.write(msgspec.json.encode(message) + b"\n")
+        answers.flush()
+
+    def send_text(piece: bytes) -> bool:
+        send(piece)
+        waiting, _, _ = select.select([questions], [], [], 0)  # only a stop can come just now
+        return not waiting
+
     for line in questions:
+        if line == STOP_LINE:
+            continue
         try:
             asked = msgspec.json.decode(line, type=AnyQuery)
-            result = answer_query(asked) if isinstance(asked, Query) else try_model(asked)
+            if isinstance(asked, Query):
+                result = answer_query(asked, send_text)
+            else:
+                result = try_model(asked)
         except GputuiError as error:
             result = Answer(error=str(error), refused=isinstance(error, InputError))
-        answers.write(msgspec.json.encode(result) + b"\n")
-        answers.flush()
+        send(result)
     os._exit(0)
 
 

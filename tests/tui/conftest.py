@@ -12,6 +12,8 @@ from textual._context import visible_screen_stack
 from gputui.engine import client
 from gputui.engine.config import keys
 from gputui.engine.events import (
+    AnswerPair,
+    Answers,
     Clusters,
     Decision,
     Example,
@@ -119,6 +121,38 @@ class Recording:
             ("we see two white houses", "vemos dos casas blancas", "vemos dos casas blancos"),
         )
         self.set_heartbeat(best_loss=0.4, best_scores={"bleu": 88.2})
+        return self
+
+    def answer(self, *texts):
+        """Write answers, each as its prompt, the reference, the base's and the tuned model's."""
+        fields = ("prompt", "reference", "base", "tuned")
+        pairs = [AnswerPair(**dict(zip(fields, one, strict=True))) for one in texts]
+        self.write(Answers(step=300, pairs=pairs))
+
+    def three_tuned_rounds(self, *, forgets=True):
+        """Write a fine-tuning whose loss on the named set `news` rises, if it `forgets`."""
+        self.set_heartbeat(task="tokens", model="llama", step=300, total_steps=400, lr=3e-3)
+        self.write(Started(format=1, step=0, devices=list(self.devices)))
+        for step in range(5, 301, 5):
+            loss = 0.9 + 2 * math.exp(-step / 70)
+            towers = [Tower(device="CPU 0", loss=loss, rate=182, tokens=980, padded=1024)]
+            bits = {"bits_per_byte": loss / 2.5}
+            self.write(Step(step=step, loss=loss, lr=3e-3, rate=182, towers=towers, metrics=bits))
+        for round, valid in enumerate([3.0, 1.5, 1.1, 1.0]):
+            sets = {"news": {"loss": 2 + round / 10, "bits_per_byte": 0.8}} if forgets else {}
+            scores = {"bits_per_byte": valid / 2.5}
+            self.decide_with_scores(round, valid, None, scores=scores, sets=sets)
+        self.answer(
+            (
+                "Translate: the red cat",
+                "el gato rojo",
+                "A red cat is a cat that is red.",
+                "el gato",
+            ),
+            ("Translate: two houses", "dos casas", "Two houses stood. " * 30, "dos casas"),
+            ("Translate: good night", "buenas noches", "Sleep well!", "buenas noches"),
+        )
+        self.set_heartbeat(best_loss=1.0, best_scores={"bits_per_byte": 0.4})
         return self
 
     def script(self, command="python train.py --lr 3e-3", **fields):

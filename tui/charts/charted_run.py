@@ -9,7 +9,7 @@ from gputui.engine.client import History, Run, View
 from gputui.engine.events import Decision
 from gputui.engine.runs.milestones import MilestoneKind
 from gputui.engine.runs.tower_history import TowerHistory
-from gputui.tui.charts.metrics import Metric
+from gputui.tui.charts.metrics import Metric, for_run
 from gputui.tui.plot.curves import Curve
 from gputui.tui.plot.figure import Mark
 from gputui.tui.plot.x_range import StepConverter, Unit
@@ -104,7 +104,7 @@ class ChartedRun:
                     badge = _TOWER_BADGES[number % len(_TOWER_BADGES)]
                     lines[device] = Curve(steps, values, values, style, show_dips, converter, badge)
             return lines
-        if points := metric.train_points(self.history):
+        if points := for_run(metric, self.view).train_points(self.history):
             name, style, (steps, means, peaks) = metric.line_name, "$train", map(np.asarray, points)
         elif rounds := [
             (step, value) for step, value, _ in self.rounds(metric) if value is not None
@@ -123,12 +123,12 @@ class ChartedRun:
 
     def rounds(self, metric: Metric) -> list[tuple[int, float | None, Decision]]:
         """Return each round's step, value and decision. Only a loss may be None, if non-finite."""
-        if not metric.round_value:
+        if not (round_value := for_run(metric, self.view).round_value):
             return []
         return [
             (decision.step, value, decision)
             for decision in self.history.rounds
-            if (value := metric.round_value(decision)) is not None or metric.name == "loss"
+            if (value := round_value(decision)) is not None or metric.name == "loss"
         ]
 
     def marks(self, metric: Metric, unit: Unit) -> list[Mark]:

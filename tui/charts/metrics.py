@@ -1,10 +1,14 @@
 """Lists the metrics of a run that can be charted, and says where their values come from."""
 
+import math
 from array import array
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gputui.engine.client import History, View
 from gputui.engine.events import Decision
@@ -13,7 +17,7 @@ from gputui.engine.runs.tower_history import TowerMetric
 from gputui.tui import formats
 from gputui.tui.run_traits import traits_of
 
-Points = tuple["array[int]", "array[Any]", "array[Any]"]
+Points = tuple["array[int]", "array[Any] | NDArray[Any]", "array[Any] | NDArray[Any]"]
 """A curve's steps, means and peaks."""
 
 _BUILT_IN_NAMES = ("loss", "valid loss", "inertia", "lr", "throughput", "busy", "staleness")
@@ -47,6 +51,14 @@ def available(views: Iterable[View]) -> list[Metric]:
         for metric in _run_metrics(view):
             by_name.setdefault(metric.name, metric)
     return list(by_name.values())
+
+
+def for_run(metric: Metric, view: View | None) -> Metric:
+    """Return the metric as this run has it. A byte model's bits a byte come from its loss."""
+    is_bits = metric.name == formats.metric_title(formats.BITS_PER_BYTE)
+    if is_bits and view and traits_of(view.status).loss_is_per_byte:
+        return replace(metric, train_points=_loss_in_bits, round_value=_valid_loss_in_bits)
+    return metric
 
 
 def last_step(history: History) -> int:
@@ -87,6 +99,8 @@ def _run_metrics(view: View) -> Iterator[Metric]:
             decreasing=True,
         )
     scored = {name: 0 for one in history.decisions for name in one.scores}
+    if traits.loss_is_per_byte:
+        scored[formats.BITS_PER_BYTE] = 0
     for name in {**scored, **history.metrics}:
         title = formats.metric_title(name)
         yield Metric(
@@ -94,6 +108,7 @@ def _run_metrics(view: View) -> Iterator[Metric]:
             partial(formats.metric_value, name),
             partial(_logged, name),
             partial(_score, None, name),
+            decreasing=name == formats.BITS_PER_BYTE,
         )
     named = {
         (s, name): 0
@@ -150,6 +165,15 @@ def _logged(name: str, history: History) -> Points | None:
 
 def _valid_loss(decision: Decision) -> float | None:
     return decision.valid_loss
+
+
+def _loss_in_bits(history: History) -> Points:
+    bits = np.asarray(history.losses) / math.log(2)
+    return history.steps, bits, bits
+
+
+def _valid_loss_in_bits(decision: Decision) -> float | None:
+    return decision.valid_loss and decision.valid_loss / math.log(2)
 
 
 def _score(named_set: str | None, name: str, decision: Decision) -> float | None:

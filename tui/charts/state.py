@@ -151,7 +151,9 @@ class ChartState:
                 min_span=1e-5,
             )
             # With several runs, round marks would bury the lines. `valid loss` shows them.
-            crowded = len(self.runs) > 1 and metric.train_points(self.runs[0].history)
+            first = self.runs[0]
+            train_points = metrics.for_run(metric, first.view).train_points
+            crowded = len(self.runs) > 1 and train_points(first.history)
             marks = (
                 [] if crowded else [m for run in self.runs for m in run.marks(metric, self.unit)]
             )

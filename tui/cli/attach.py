@@ -75,6 +75,8 @@ def dashboard(run: Run | None) -> int:
 def report_outcome(status: Status) -> int:
     """Print how a run ended, and return the matching exit code."""
     best = "" if status.best_loss is None else f"; best validation loss {status.best_loss:.5g}"
+    if (bits := status.best_scores.get("bits_per_byte")) is not None:
+        best += f", {bits:.4g} bits/byte"
     if (bleu := status.best_scores.get("bleu")) is not None:
         best += f", BLEU {bleu:.1f}"
     if (accuracy := status.best_scores.get("accuracy")) is not None:

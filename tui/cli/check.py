@@ -40,6 +40,7 @@ def check(
     bitext: options.Bitext = None,
     frames: options.Frames = None,
     labels: options.Labels = None,
+    base: options.Base = None,
     k: options.K = None,
     columns: options.Columns = None,
     standardise: options.Standardise = False,
@@ -70,7 +71,7 @@ def check(
     flags = options.data_files(
         valid, source, target, valid_source, valid_target, bitext, frames, labels
     )
-    data_settings = {"data.train": files, "kmeans.k": k} | {
+    data_settings = {"data.train": files, "kmeans.k": k, "model.base": options.base_model(base)} | {
         f"data.{flag}": v for flag, v in flags.items()
     }
     values = keys.parse(settings or ()) | options.column_settings(

@@ -140,8 +140,9 @@ def evaluate(
 ) -> None:
     """Score a run's model on held-out data.
 
-    It gives the loss, with accuracy, or with BLEU, chrF and TER. A language model scores several
-    files as one text, and predicts every byte but the first once.
+    It gives the loss, with accuracy, or with BLEU, chrF and TER. A byte model scores several
+    files as one text, and predicts every byte but the first once. A token model scores the tokens
+    that it would train on.
 
     \b
     gputui evaluate my-lm held-out.txt
@@ -174,6 +175,12 @@ def describe_scores(scores: dict[str, Any]) -> str:
     if "bits_per_byte" in scores and "bytes" in scores:
         bits = formats.loss(scores["bits_per_byte"])
         return f"loss {loss} nats/byte ({bits} bits/byte) on {scores['bytes']:,} bytes"
+    if "perplexity" in scores:
+        perplexity, bits = (formats.loss(scores[name]) for name in ("perplexity", "bits_per_byte"))
+        return (
+            f"loss {loss} nats/token (perplexity {perplexity}, {bits} bits/byte) "
+            f"on {scores['tokens']:,} tokens"
+        )
     listed = ", ".join(
         f"{name} {value:.4g}" if isinstance(value, int | float) else f"{name} {value}"
         for name, value in scores.items()

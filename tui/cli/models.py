@@ -13,9 +13,8 @@ from typer import Option
 from gputui.engine import client
 from gputui.engine.client.results import EXPORT_FORMATS
 from gputui.engine.runs.export_formats import choose_format
-from gputui.engine.text import printable
 from gputui.tui.cli import options
-from gputui.tui.cli.output import print_bytes, print_notices, print_stderr, print_text
+from gputui.tui.cli.output import print_notices, print_stderr, print_streamed
 
 commands = typer.Typer()
 
@@ -24,9 +23,9 @@ commands = typer.Typer()
 def sample(
     run: options.RunName,
     prompt: Annotated[str, Option(metavar="TEXT", help="Text for the model to continue.")] = "",
-    length: Annotated[int, Option(metavar="N", help="Bytes to write.")] = 500,
-    temperature: Annotated[float, Option(metavar="T", help="0 takes the likeliest byte.")] = 0.8,
-    seed: Annotated[int | None, Option(metavar="N", help="Gives the same text every time.")] = None,
+    length: Annotated[int, Option(metavar="N", help="Bytes to write, or the most tokens.")] = 500,
+    temperature: options.Temperature = 0.8,
+    seed: options.Seed = None,
     raw: Annotated[
         bool, Option("--raw", help="Print bytes as they are, escapes included.")
     ] = False,
@@ -42,15 +41,18 @@ def sample(
 
     async def write() -> client.Answer:
         opened = await client.open_run(run)
-        return await opened.sample(
-            prompt_bytes, length, temperature=temperature, seed=seed, checkpoint=checkpoint, gpu=gpu
-        )
+        with print_streamed(prompt_bytes, raw=raw) as on_text:
+            return await opened.sample(
+                prompt_bytes,
+                length,
+                temperature=temperature,
+                seed=seed,
+                checkpoint=checkpoint,
+                gpu=gpu,
+                on_text=on_text,
+            )
 
-    text = prompt_bytes + print_notices(asyncio.run(write())).text
-    if raw:
-        print_bytes(text)
-    else:
-        print_text(printable(text.replace(b"\r\n", b"\n"), keep="\n\t"))
+    print_notices(asyncio.run(write()))
 
 
 @commands.command()

@@ -38,6 +38,12 @@ Frames = Annotated[
     list[Path] | None, _file("Features and labels: an .npz, a folder of .npy files, or a table.")
 ]
 Labels = Annotated[list[Path] | None, _file("The labels, where --frames is one .npy file.")]
+Base = Annotated[
+    str | None,
+    Option(
+        "--base", metavar="MODEL", help="Fine-tune this pretrained model: a Hub name or a folder."
+    ),
+]
 K = Annotated[int | None, Option("-k", metavar="K", help="How many clusters to find.")]
 Columns = Annotated[
     str | None, Option(metavar="A,B,3", help="Use these columns, by name or by number from 1.")
@@ -99,7 +105,13 @@ From = Annotated[
         help="best, latest, step:N or epoch:N. In a run with no validation, best means latest.",
     ),
 ]
-Gpu = Annotated[str | None, Option("--gpus", metavar="N", help="Use this GPU, and not the CPU.")]
+Gpu = Annotated[
+    str | None, Option("--gpus", "--gpu", metavar="N", help="Use this GPU, and not the CPU.")
+]
+Temperature = Annotated[
+    float, Option("--temperature", metavar="T", help="0 takes the likeliest byte or token.")
+]
+Seed = Annotated[int | None, Option("--seed", metavar="N", help="Gives the same text every time.")]
 Timeout = Annotated[
     float | None,
     Option(
@@ -111,6 +123,13 @@ Timeout = Annotated[
 def data_files(*flag_values: list[Path] | None) -> dict[str, list[Path]]:
     """Name the values of the flags from `Valid` to `Labels`, in that order, and drop empty ones."""
     return {name: paths for name, paths in zip(_DATA_FLAGS, flag_values, strict=True) if paths}
+
+
+def base_model(text: str | None) -> str | None:
+    """Refuse an empty `--base`, as from an unset variable, which would train from scratch."""
+    if text is not None and not text.strip():
+        raise InputError("--base is empty: give a Hub name or a folder")
+    return text
 
 
 def column_settings(

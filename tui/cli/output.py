@@ -1,10 +1,11 @@
 """Prints for the commands. Results go to stdout, and everything else to stderr."""
 
+import codecs
 import contextlib
 import shlex
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -36,14 +37,43 @@ def _detect_closed_stdout() -> Iterator[None]:
         raise StdoutClosed from None
 
 
-def print_text(text: str) -> None:
+def print_text(text: str, end: str = "\n") -> None:
     with _detect_closed_stdout():
-        print(_encodable(printable(text, keep="\n\t")))
+        print(_encodable(printable(text, keep="\n\t")), end=end)
 
 
 def print_bytes(data: bytes) -> None:
     with _detect_closed_stdout():
         sys.stdout.buffer.write(data)
+
+
+@contextlib.contextmanager
+def print_streamed(prefix: bytes = b"", *, raw: bool = False) -> Iterator[Callable[[bytes], None]]:
+    """Yield a callback that prints each piece of a model's text at once, the first after `prefix`.
+
+    Unless it is `raw`, the text is made printable, and ends with a newline.
+    """
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    held, has_begun = "", False
+
+    def show(piece: bytes, *, is_last: bool = False) -> None:
+        nonlocal held, has_begun
+        piece, has_begun = piece if has_begun else prefix + piece, True
+        if raw:
+            print_bytes(piece)
+        else:
+            text = (held + decoder.decode(piece, is_last)).replace("\r\n", "\n")
+            held = "\r" if text.endswith("\r") and not is_last else ""  # a newline may follow
+            print_text(text.removesuffix(held), end="\n" if is_last else "")
+        flush()
+
+    try:
+        yield show
+    except BaseException:
+        if has_begun:  # so that the error's message has a line of its own
+            show(b"", is_last=True)
+        raise
+    show(b"", is_last=True)
 
 
 def flush() -> None:

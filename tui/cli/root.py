@@ -11,6 +11,7 @@ from gputui import __version__
 from gputui.engine.errors import GputuiError, describe_os_error
 from gputui.tui.cli import (
     attach,
+    chat,
     check,
     control,
     demo,
@@ -31,7 +32,7 @@ app = typer.Typer(
     epilog="Exit codes: 0 done; 1 failed or crashed; 2 bad input or a refused command; "
     "3 stopped before the end; 4 no answer in time.",
 )
-for group in (demo, start, status, logs, control, evaluate, models, check, doctor):
+for group in (demo, start, status, logs, control, evaluate, models, chat, check, doctor):
     app.add_typer(group.commands)
 
 

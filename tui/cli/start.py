@@ -35,6 +35,7 @@ def train(
     bitext: options.Bitext = None,
     frames: options.Frames = None,
     labels: options.Labels = None,
+    base: options.Base = None,
     columns: options.Columns = None,
     name: options.Name = None,
     towers: options.Towers = None,
@@ -55,6 +56,7 @@ def train(
 
     \b
     gputui train my.txt
+    gputui train chat.jsonl --base HuggingFaceTB/SmolLM2-135M-Instruct
     gputui train shards/ --gpus 0,2 --set model.name=transformer
     gputui train 'shards/*.jsonl.zst' --set data.field=content
     gputui train --source train.es --target train.en
@@ -65,6 +67,7 @@ def train(
         **options.data_files(
             valid, source, target, valid_source, valid_target, bitext, frames, labels
         ),
+        "base": options.base_model(base),
         "devices": options.devices(towers, gpus, cpu, queue, cluster),
         "config": config,
         "settings": options.with_guard(keys.parse(settings or ()), guard)

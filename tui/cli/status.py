@@ -12,7 +12,7 @@ from gputui.tui import controls, formats
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach, report_outcome
 from gputui.tui.cli.output import print_json, print_table, print_text
-from gputui.tui.run_traits import traits_of
+from gputui.tui.run_traits import best_bits_per_byte, traits_of
 
 commands = typer.Typer()
 
@@ -69,6 +69,7 @@ def status(run: options.RunName, json: options.Json = False) -> None:
         return
     detail = current.reason or (current.phase if current.phase != current.state else "")
     devices = ", ".join(current.devices) or "no device yet"
+    bits = best_bits_per_byte(current)
     rows = {
         "name": current.name,
         "state": f"{current.state} ({detail})" if detail else current.state,
@@ -78,6 +79,7 @@ def status(run: options.RunName, json: options.Json = False) -> None:
         "learning rate": current.lr is not None and formats.learning_rate(current.lr),
         "best loss": (current.best_loss is not None or not current.command)
         and formats.task_loss(traits_of(current), current.best_loss),
+        "bits a byte": bits is not None and formats.loss(bits),
         "points": current.n_points and f"{current.n_points:,} in {current.k:,} clusters",
         "inertia": current.inertia is not None and f"{current.inertia:.8g}",
         "worker": current.pid and f"pid {current.pid} on {current.host}",

@@ -13,6 +13,7 @@ from gputui.engine.client import Run
 from gputui.engine.tasks.traits import PanelKind, TaskTraits
 from gputui.tui import keys
 from gputui.tui.keys import actions, logs
+from gputui.tui.widgets.answers import LatestAnswers
 from gputui.tui.widgets.breath_ledger import BreathLedger
 from gputui.tui.widgets.chart import InertiaChart, LossChart, MetricChart
 from gputui.tui.widgets.clusters import ClusterLayout, ClusterScatter, ClusterSizes
@@ -33,6 +34,7 @@ ALL_KEYS: tuple[Binding, ...] = (
 
 _TEXT_PANELS: dict[PanelKind, Callable[[], Widget]] = {
     "text sample": LatestSample,
+    "answers": LatestAnswers,
     "translations": LatestTranslations,
 }
 
@@ -45,8 +47,8 @@ def panels_for(traits: TaskTraits, run: Run) -> list[Widget]:
         return [ProgramPanels(run)]
     text_panels = [_TEXT_PANELS[kind]() for kind in traits.panels]
     classes = "" if text_panels else "-log-only"
-    if "translations" in traits.panels:
-        classes = "-translations"
+    if {"translations", "answers"} & set(traits.panels):
+        classes = "-examples"
     return [
         Horizontal(LossChart(), MetricChart(), Ledger(), id="chart-row", classes=classes),
         TowerTable(),

@@ -244,12 +244,19 @@ class RunScreen(Screen[None]):
         elif await self.app.push_screen_wait(ConfirmDialog("Refit the decay?", warning)):
             self._send("refitting", partial(self._run.set, {"schedule.fit": True}))
 
-    def action_ask(self) -> None:
-        if self._traits:
-            session = self._ask_session = self._ask_session or AskSession(self._run, self._traits)
-            self.app.push_screen(
-                AskDialog(session, lambda *asked: self.run_worker(session.ask(*asked)))
+    async def action_ask(self) -> None:
+        if not self._traits:
+            return
+        try:
+            session = self._ask_session = self._ask_session or AskSession(
+                self._run, self._traits, is_chat=await self._run.trains_on_chats()
             )
+        except (GputuiError, OSError) as error:
+            toast(self.app, error_message(error), "error")
+            return
+        self.app.push_screen(
+            AskDialog(session, lambda *asked: self.run_worker(session.ask(*asked)))
+        )
 
     def on_ledger_chosen(self, message: Ledger.Chosen) -> None:
         self._run_dialogs(partial(self._act_on, message.decision))

@@ -25,6 +25,7 @@ from gputui.tui.widgets.panel import Panel
 
 _VALIDATION_LOSS = re.compile(r"(val|valid|validation|eval|test)_loss")
 """Of the figures that a run logs, this one is charted until the user chooses another."""
+_SET_LOSS = " loss"
 
 _Layer = tuple[Curve, list[figure.Mark]]
 """What a chart shows of one history."""
@@ -89,7 +90,7 @@ class MetricChart(Panel, can_focus=False):
         key = keys.labels(keys.METRIC)[0]
         position = f" ({key}: {names.index(name) + 1}/{len(names)})" if len(names) > 1 else ""
         self.set_title(formats.metric_title(name) + position)
-        scores = [one.scores[name] for one in _scored(view.history, name)]
+        scores = [_score(one, name) for one in _scored(view.history, name)]
         values = _metric_layer(name, view.history)[0].means
         finite = np.concatenate([values[np.isfinite(values)], np.array(scores, np.float64)])
         scale = Scale(must_include=(0, 1) if name in formats.HIGHER_IS_BETTER else ())
@@ -100,22 +101,43 @@ class MetricChart(Panel, can_focus=False):
         elif name in formats.HIGHER_IS_BETTER and scores:
             highest = finite[-len(scores) :].max()
             self.set_caption(Content(f"highest {formats.metric_value(name, highest)}"))
+        elif name in _set_losses(view.history):
+            self.set_caption(_change_since_start(scores[0], scores[-1], width))
         else:
             self.set_caption(Content(f"latest {formats.metric_value(name, finite[-1])}"))
         return _chart(view, partial(_metric_layer, name), scale, width, height)
 
 
+def _change_since_start(first: float | None, latest: float | None, width: int) -> Content:
+    """Put a named set's loss beside its first, which shows what training has made it forget."""
+    ends = f"{formats.loss(first)} → {formats.loss(latest)}"
+    with_change = f"{ends} ({formats.change(latest, first)})"
+    return Content(with_change if len(with_change) + 2 <= width else ends)
+
+
+def _set_losses(history: History) -> list[str]:
+    """Name the loss on each named set of the last round that scored any."""
+    sets = next((decision.sets for decision in reversed(history.decisions) if decision.sets), {})
+    return [name + _SET_LOSS for name in sets]
+
+
+def _score(decision: Decision, name: str) -> float | None:
+    if name.endswith(_SET_LOSS) and name not in decision.scores:
+        return decision.sets.get(name.removesuffix(_SET_LOSS), {}).get("loss")
+    return decision.scores.get(name)
+
+
 def _scored(history: History, name: str) -> list[Decision]:
-    return [decision for decision in history.decisions if decision.scores.get(name) is not None]
+    return [decision for decision in history.decisions if _score(decision, name) is not None]
 
 
 def _metric_layer(name: str, history: History) -> _Layer:
     scored = _scored(history, name)
     steps: Sequence[int] = [decision.step for decision in scored]
-    values, style = np.array([one.scores[name] for one in scored], dtype=np.float64), "$good 60%"
+    values, style = np.array([_score(one, name) for one in scored], dtype=np.float64), "$good 60%"
     if series := history.metrics.get(name):
         steps, values, style = series.steps, np.frombuffer(series.values), "$train"
-    marks = _marks(scored, lambda decision: decision.scores[name])
+    marks = _marks(scored, lambda decision: _score(decision, name))
     return Curve(np.asarray(steps), values, values, style), marks
 
 
@@ -127,14 +149,16 @@ def _metrics(view: View) -> list[str]:
     headline = traits_of(view.status).headline_metric
     expected = [headline] if headline else []
     logged = sorted(history.metrics, key=lambda name: not _VALIDATION_LOSS.fullmatch(name))
-    return list(dict.fromkeys([*expected, *scored, *logged]))
+    names = dict.fromkeys([*expected, *scored, *logged, *_set_losses(history)])
+    # Bits a byte have the shape of the loss, so any other chart says more.
+    return sorted(names, key=lambda name: name == formats.BITS_PER_BYTE)
 
 
 def latest_metrics(view: View) -> dict[str, float | None]:
     """Return the latest value of each metric that a `MetricChart` can show."""
     history, latest = view.history, {}
     for name in _metrics(view):
-        scores = (one.scores[name] for one in reversed(history.decisions) if name in one.scores)
+        scores = (_score(one, name) for one in reversed(_scored(history, name)))
         series = history.metrics.get(name)
         latest[name] = series.values[-1] if series and series.values else next(scores, None)
     return latest

@@ -24,6 +24,7 @@ from gputui.tui.widgets.table import Cell, Column, TextTable
 MAX_ROUNDS = 1000
 
 _MAX_SET_NAME = 10
+_SHORT_TITLES = {"loss": "valid", "accuracy": "acc", formats.BITS_PER_BYTE: "bits/B"}
 
 
 class Ledger(Panel):
@@ -205,6 +206,8 @@ def _score_columns(traits: TaskTraits, decisions: list[Decision]) -> list[str]:
 
 def _sets(decisions: list[Decision], preferred: str) -> dict[str, str]:
     """Map each named set of the last scored round to the metric to show for it."""
+    if preferred == formats.BITS_PER_BYTE:  # it says no more than the loss, under a longer title
+        preferred = "loss"
     latest = next((one.sets for one in reversed(decisions) if one.valid_loss is not None), {})
     return {name: preferred if preferred in scored else "loss" for name, scored in latest.items()}
 
@@ -215,7 +218,7 @@ def _columns(
     """Build the columns. `best` goes to the right of the metric that the gate uses."""
     validation = []
     for name in ("loss", *scores):
-        title = {"loss": "valid", "accuracy": "acc"}.get(name, formats.metric_title(name))
+        title = _SHORT_TITLES.get(name, formats.metric_title(name))
         width = 6 if name == "accuracy" else 5
         optional = name not in ("loss", scores[-1] if scores else "")
         validation.append(Column(name, width, title, grows=2, optional=2 if optional else 0))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gputui.engine.runs.export_files import atomic_file
+from gputui.engine.runs.export_features import write_features
 from gputui.engine.tasks.lm import features
 from gputui.engine.tasks.lm.batches import ScoringRows
 from gputui.engine.tasks.lm.config import LMConfig
@@ -44,13 +44,5 @@ class SavedLanguageModel:
     def write_features(self, lines: Sequence[bytes], target: Path) -> tuple[int, int]:
         """Write a row of features for each line to an .npy file, and return its shape."""
         shape = (len(lines), self._config.model.width)
-        with atomic_file(target) as temp, temp.open("wb") as file:
-            header = {"descr": "<f4", "fortran_order": False, "shape": shape}
-            np.lib.format.write_array_header_1_0(file, header)
-            start = file.tell()
-            # Lines are batched by length, so their rows come in any order.
-            for line_numbers, rows in features.embed(self._objective, lines):
-                for number, row in zip(line_numbers, rows, strict=True):
-                    file.seek(start + int(number) * row.nbytes)
-                    file.write(row.astype("<f4").tobytes())
+        write_features(target, shape, features.embed(self._objective, lines))
         return shape

@@ -30,6 +30,9 @@ class LanguageModelSpec(KerasTaskSpec[LMConfig, Texts]):
     input_keys = ("data.train",)
     input_noun = "a corpus"
     questions = LanguageModelQuestions()
+    refusals: ClassVar = {
+        "chat": "{run} reads bytes, and has no chat template: `gputui sample` continues a text"
+    }
     no_samples: ClassVar = {"sample.length": 0}
 
     def prepare_and_size(

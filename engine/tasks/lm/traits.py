@@ -8,6 +8,7 @@ TRAITS = TaskTraits(
     title="language model",
     features=KERAS_FEATURES | {"sample", "embed"},
     loss_unit="nats/byte",
+    loss_is_per_byte=True,
     throughput_unit="tokens/s",
     short_throughput_unit="tok/s",
     panels=("text sample",),

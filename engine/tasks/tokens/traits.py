@@ -4,12 +4,13 @@ from gputui.engine.tasks.traits import KERAS_FEATURES, VALIDATION_FIELD, FormFie
 
 TRAITS = TaskTraits(
     title="token language model",
-    features=KERAS_FEATURES - {"export_model"} | {"sample", "embed"},
+    features=KERAS_FEATURES - {"export_model"} | {"sample", "chat", "embed"},
     loss_unit="nats/token",
     throughput_unit="tokens/s",
     short_throughput_unit="tok/s",
+    headline_metric="bits_per_byte",
     padded_batches=True,
-    panels=("text sample",),
+    panels=("answers",),
     form_fields=(
         FormField("examples", "data.train", "text, chats or prompts with answers", required=True),
         FormField("base", "model.base", "a Hub name or a folder", required=True, is_path=False),

@@ -9,18 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 from tensorboard.compat.proto import summary_pb2, tensor_pb2, types_pb2
 
-from gputui.engine.events import Decision, Logged, Sample, Step, Translations
+from gputui.engine.events import Answers, Decision, Logged, Sample, Step, Translations
 from gputui.engine.text import printable
 
 _BUCKETS = 30
 _SAMPLE_SIZE = 2**15
 """A larger array's histogram is estimated from this many of its values."""
 
+Summarised = Step | Logged | Decision | Sample | Translations | Answers
+"""The events that TensorBoard shows."""
+
 _Value = summary_pb2.Summary.Value
 _Scalars = Iterator[tuple[str, float | None]]
 
 
-def of_event(event: Step | Logged | Decision | Sample | Translations) -> list[Any]:
+def of_event(event: Summarised) -> list[Any]:
     """Return the event's text, or one scalar for each of its finite metrics."""
     if isinstance(event, Sample):
         return [_text("sample", printable(event.text, keep="\n"))]
@@ -32,6 +35,16 @@ def of_event(event: Step | Logged | Decision | Sample | Translations) -> list[An
             for example in event.examples
         ]
         return [_text("translations", "\n\n".join(paragraphs))] if paragraphs else []
+    if isinstance(event, Answers):
+        paragraphs = [
+            "\n".join(
+                f"{part:11}" + printable(text, keep="\n").replace("\n", "\n" + " " * 11)
+                for part in ("prompt", "reference", "base", "tuned")
+                if (text := getattr(pair, part)) is not None
+            )
+            for pair in event.pairs
+        ]
+        return [_text("answers", "\n\n".join(paragraphs))]
     if isinstance(event, Logged):
         scalars: _Scalars = ((f"hooks/{name}", value) for name, value in event.metrics.items())
     else:

@@ -11,7 +11,7 @@ from typing import Any
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from gputui.engine.events import Decision, Event, Logged, Sample, Step, Translations
+from gputui.engine.events import Event
 from gputui.engine.jobs import WEIGHTS, Arrays, ModelSummary
 from gputui.engine.worker.tensorboard import summaries
 from gputui.engine.worker.tensorboard.projector import Projector
@@ -39,7 +39,7 @@ class TensorBoardWriter:
         self._write(step + 1, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))
 
     def add_event(self, event: Event) -> None:
-        if isinstance(event, Step | Logged | Decision | Sample | Translations):
+        if isinstance(event, summaries.Summarised):
             self._write_summary(event.step, summaries.of_event(event), event.time)
 
     def write_graph(self, model_summary: ModelSummary) -> None:

@@ -1,0 +1,117 @@
+"""The questions that a saved token model answers: sample, chat, evaluate and embed."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gputui.engine.config import keys
+from gputui.engine.errors import InputError
+from gputui.engine.files import path_to_text, text_to_path
+from gputui.engine.io import cache, sources
+from gputui.engine.io.cache import OnProgress, StoredFile
+from gputui.engine.io.lines import split_lines
+from gputui.engine.queries import Answer, Message, Question
+from gputui.engine.tasks.questions import DecodingOptions, LoadedCheckpoint, TaskQuestions
+from gputui.engine.tasks.tokens.data.record import PreparedSet, TokenRun
+from gputui.engine.training.tf.loader import load_tensorflow
+
+if TYPE_CHECKING:
+    from gputui.engine.tasks.tokens.saved import SavedTokenModel
+
+
+class WriteTokens(Question, frozen=True):
+    """Asks for up to `length` tokens that continue a text, or that answer a chat."""
+
+    INTERACTIVE = True
+
+    prompt: str | list[Message]
+    length: int
+    temperature: float
+    seed: int
+
+
+class ScoreTokens(Question, frozen=True):
+    """Asks for the loss on examples that are in the cache."""
+
+    examples: PreparedSet
+
+
+class EmbedTexts(Question, frozen=True):
+    """Asks for the features of each line of a cached text to be written to `target`."""
+
+    text: StoredFile
+    target: str
+
+
+class TokenQuestions(TaskQuestions):
+    """Prepares the questions in the client, and answers them in the query process."""
+
+    question_type = WriteTokens | ScoreTokens | EmbedTexts
+    evaluate_keys = ("data.field",)
+
+    def sample(self, prompt: bytes, length: int, temperature: float, seed: int) -> Question:
+        keys.check({"sample.temperature": temperature})
+        try:
+            return WriteTokens(prompt.decode(), length, temperature, seed)
+        except UnicodeDecodeError:
+            raise InputError("the prompt is not UTF-8, which a tokenizer needs") from None
+
+    def chat(self, messages: list[Message], length: int, temperature: float, seed: int) -> Question:
+        keys.check({"sample.temperature": temperature})
+        return WriteTokens(messages, length, temperature, seed)
+
+    def has_chat_template(self, spec: TokenRun) -> bool:
+        return spec.data.tokenizer.template is not None
+
+    def trains_on_chats(self, spec: TokenRun) -> bool:
+        return spec.data.is_chat
+
+    def embed(self, spec: TokenRun, lines: Path, target: Path, on_progress: OnProgress) -> Question:
+        text = cache.store("the lines", (chunk for chunk, _ in sources.chunks(lines)))
+        return EmbedTexts(text, path_to_text(target))
+
+    def evaluate(
+        self,
+        spec: TokenRun,
+        files: list[Path],
+        options: DecodingOptions,
+        notices: list[str],
+        on_progress: OnProgress,
+    ) -> Question:
+        data = keys.revise(spec.config, options.settings).data
+        examples = spec.data.prepare_scored(files, data, on_progress)
+        notices += examples.notices
+        return ScoreTokens(examples)
+
+    def stream(
+        self, question: Any, checkpoint: LoadedCheckpoint, answer: Answer
+    ) -> Iterator[bytes]:
+        if not isinstance(question, WriteTokens):
+            yield from super().stream(question, checkpoint, answer)
+            return
+        for piece in _load_model(checkpoint).write(question, answer.notices):
+            yield piece.encode()
+
+    def answer(self, question: Any, checkpoint: LoadedCheckpoint, answer: Answer) -> None:
+        match question:
+            case ScoreTokens(examples):
+                answer.scores = _load_model(checkpoint).score(examples)
+            case EmbedTexts(text, target):
+                lines = _read_lines(text)
+                model, path = _load_model(checkpoint), text_to_path(target)
+                answer.shape = model.write_features(lines, path, answer.notices)
+
+
+def _read_lines(text: StoredFile) -> Sequence[str]:
+    content = np.fromfile(cache.locate(text, cache.folder()), np.uint8)
+    return [line.decode(errors="replace") for line in split_lines(content)]
+
+
+def _load_model(checkpoint: LoadedCheckpoint) -> "SavedTokenModel":
+    load_tensorflow()
+    from gputui.engine.tasks.tokens.saved import SavedTokenModel
+
+    return checkpoint.model(partial(SavedTokenModel, checkpoint))
