@@ -107,7 +107,9 @@ class Decoder(keras.Layer):
         self, context: Context, seeds: list[Tensor], x: Tensor, weights: Mapping[str, Tensor]
     ) -> Tensor:
         def drop(added: Tensor, index: int) -> Tensor:
-            return keras.random.dropout(added, self._dropout, seed=seeds[index]) if seeds else added
+            if not seeds:
+                return added
+            return tf.nn.experimental.stateless_dropout(added, self._dropout, seeds[index])
 
         block = Block(self.architecture, weights, self._lora_scale)
         x += drop(block.attend(x, context)[0], 0)
