@@ -58,8 +58,9 @@ def _count(config: TokenConfig, architecture: Architecture) -> Workload:
 def _layer_vectors(config: TokenConfig, architecture: Architecture) -> int:
     """Count the numbers that one layer keeps of one token, apart from its attention weights."""
     queries = architecture.heads * architecture.head_size
-    residual = (6 + 2 * (config.model.dropout > 0)) * architecture.width
-    return residual + 4 * queries + 4 * architecture.mlp_width
+    # Dropout keeps its masks, and trained norms keep their inputs.
+    streams = 6 + 2 * (config.model.dropout > 0) + 3 * (not config.lora.rank)
+    return streams * architecture.width + 4 * queries + 4 * architecture.mlp_width
 
 
 def _size(shapes: Shapes) -> int:
