@@ -30,10 +30,11 @@ from gputui.engine.queries import (
     Query,
     Question,
 )
-from gputui.engine.runs import export_files
+from gputui.engine.runs import checkpoint_average, export_files
 from gputui.engine.runs.checkpoints import Checkpoint
 from gputui.engine.runs.export_formats import (
     FEATURES_FORMATS,
+    GGUF_FORMATS,
     MATRIX_FORMATS,
     METRICS_FORMATS,
     WEIGHTS_FORMATS,
@@ -45,7 +46,7 @@ from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.history import History
 from gputui.engine.runs.history_reader import HistoryReader
 from gputui.engine.runs.tower_history import TowerHistory
-from gputui.engine.tasks.questions import DecodingOptions, TaskQuestions
+from gputui.engine.tasks.questions import DecodingOptions, LoadedCheckpoint, TaskQuestions
 from gputui.engine.tasks.traits import Feature
 
 MAX_SAMPLE = 10**7
@@ -54,6 +55,7 @@ EXPORT_FORMATS = {
     "centroids": MATRIX_FORMATS,
     "labels": MATRIX_FORMATS,
     "metrics": METRICS_FORMATS,
+    "gguf": GGUF_FORMATS,
 }
 """The formats of each export that is one file."""
 
@@ -231,21 +233,26 @@ class Results:
         for target in targets:
             export_files.check_file(Path(target), formats, [text_to_path(text) for text in inputs])
 
-    def check_export(self, what: str, target: str | Path) -> None:
+    def check_export(self, what: str, target: str | Path, dtype: str = "float32") -> None:
         """Raise InputError unless the run has this export, and it may be written to the target.
 
-        `what` is `model`, `weights`, `centroids`, `labels` or `metrics`.
+        `what` is `model`, `weights`, `centroids`, `labels`, `metrics`, `hf`, `adapter` or `gguf`.
+        Only the last three take a `dtype`.
         """
         task = self._folder.first_spec().task
         if what == "model":
             task.require("export_model", self.name)
-            export_files.check_folder(Path(target))
-            return
-        if what == "weights":
+        elif what in ("hf", "adapter", "gguf"):
+            questions = self._questions("export_pretrained")
+            questions.check_pretrained(self._folder.spec(), what, Path(target), dtype)
+        elif what == "weights":
             task.require_weights(self.name)
         elif what != "metrics":
             task.require("clusters", self.name)
-        self.check_targets(target, formats=EXPORT_FORMATS[what])
+        if what in EXPORT_FORMATS:
+            self.check_targets(target, formats=EXPORT_FORMATS[what])
+        else:
+            export_files.check_folder(Path(target))
 
     async def export_centroids(self, target: str | Path, checkpoint: str = "best") -> Answer:
         """Write the centroids, in the units of the points' file, as .npy or as a table."""
@@ -288,6 +295,24 @@ class Results:
         questions = self._questions("export_model")
         return await self._ask(questions.export_model(Path(target)), checkpoint, None)
 
+    async def export_hf(
+        self, target: str | Path, checkpoint: str = "best", *, dtype: str = "float32"
+    ) -> Answer:
+        """Write a folder that transformers loads, with any adapter merged into the weights."""
+        return await self._export_pretrained("hf", Path(target), checkpoint, dtype)
+
+    async def export_adapter(
+        self, target: str | Path, checkpoint: str = "best", *, dtype: str = "float32"
+    ) -> Answer:
+        """Write a LoRA run's adapter as a folder that PEFT loads."""
+        return await self._export_pretrained("adapter", Path(target), checkpoint, dtype)
+
+    async def export_gguf(
+        self, target: str | Path, checkpoint: str = "best", *, dtype: str = "float32"
+    ) -> Answer:
+        """Write a file that llama.cpp runs, with the tokenizer and the chat template."""
+        return await self._export_pretrained("gguf", Path(target), checkpoint, dtype)
+
     async def verify(
         self, towers: int = 3, tell: Callable[[str], None] = lambda _: None
     ) -> list[Finding]:
@@ -302,6 +327,20 @@ class Results:
         """Write every step event and decision as a table."""
         self.check_export("metrics", target)
         await asyncio.to_thread(write_metrics, self._folder.journal, Path(target))
+
+    async def _export_pretrained(
+        self, what: str, target: Path, checkpoint: str, dtype: str
+    ) -> Answer:
+        await asyncio.to_thread(self.check_export, what, target, dtype)
+        answer, folder = Answer(), self._folder
+        saved, arrays = await asyncio.to_thread(
+            checkpoint_average.load, folder.checkpoints, checkpoint, answer.notices.append
+        )
+        answer.step, answer.checkpoint = saved.step, saved.name
+        loaded = LoadedCheckpoint(folder, saved.manifest.spec, arrays, (), saved.name)
+        write = self._questions("export_pretrained").write_pretrained
+        answer.notices += await run_cancellable(partial(write, loaded, what, target, dtype), None)
+        return answer
 
     async def _load(self, checkpoint: str) -> tuple[Checkpoint, Snapshot, Answer]:
         answer, store = Answer(), self._folder.checkpoints

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -11,10 +12,11 @@ from gputui.engine.errors import InputError
 from gputui.engine.files import temp_sibling
 from gputui.engine.runs.export_formats import check_folder_name, choose_format
 
-_MODEL_EXPORT_ENTRIES = {
-    *("about.json", "model.keras", "saved_model", "source"),
-    *(f"{side}.{kind}" for side in ("source", "target") for kind in ("txt", "model")),
-}
+_MODEL_EXPORT_ENTRIES = re.compile(
+    r"about\.json|model\.keras|saved_model|source|(source|target)\.(txt|model)"
+    r"|(adapter_|generation_|tokenizer_)?config\.json|tokenizer\.json|chat_template\.jinja"
+    r"|(adapter_)?model(-\d+-of-\d+)?\.safetensors(\.index\.json)?"
+)
 
 
 def check_file(target: Path, formats: Sequence[str], inputs: Sequence[Path]) -> None:
@@ -38,7 +40,8 @@ def check_folder(target: Path) -> None:
     with _naming_errors(target):
         if target.exists():
             names = {path.name for path in target.iterdir()} if target.is_dir() else {target.name}
-            if names and not ("about.json" in names and names <= _MODEL_EXPORT_ENTRIES):
+            is_export = "about.json" in names and all(map(_MODEL_EXPORT_ENTRIES.fullmatch, names))
+            if names and not is_export:
                 raise InputError(f"{target} holds other things: export to a new or empty folder")
         existing = (parent for parent in target.resolve().parents if parent.exists())
         _check_writable(target, next(existing, target))

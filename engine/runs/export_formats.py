@@ -18,6 +18,7 @@ METRICS_FORMATS = (*TABLE_FORMATS, ".txt")
 """A .txt file holds CSV, which is text, and which programs have long asked for by that name."""
 WEIGHTS_FORMATS = (".npz", ".safetensors")
 FEATURES_FORMATS = (".npy",)
+GGUF_FORMATS = (".gguf",)
 
 _SYNONYMS = {".ndjson": ".jsonl", ".pq": ".parquet", ".zstd": ".zst"}
 _NEUTRAL_ENDINGS = re.compile(r"(\.(tmp|temp|part|new|old|bak|out|dat|log))+\Z")
@@ -67,9 +68,8 @@ def check_folder_name(target: Path) -> None:
     """Raise InputError if the name for a model's folder says that it is a file."""
     if (suffix := target.suffix.lower()) in _MODEL_FILE_ENDINGS:
         raise InputError(
-            f"cannot write {target} as {suffix}: a model is exported as a folder, which holds "
-            "model.keras and a SavedModel, so leave that ending out. The weights alone can be "
-            f"exported as {_either(WEIGHTS_FORMATS)}"
+            f"cannot write {target} as {suffix}: a model is exported as a folder, so leave that "
+            f"ending out. The weights alone can be exported as {_either(WEIGHTS_FORMATS)}"
         )
 
 

@@ -124,6 +124,21 @@ class TaskQuestions:
         """Ask for a folder with the model in a form that loads without gputui."""
         raise NotImplementedError
 
+    def check_pretrained(self, spec: AnyRunSpec, what: str, target: Path, dtype: str) -> None:
+        """Raise InputError unless the run has the export `hf`, `adapter` or `gguf` in this type."""
+        raise NotImplementedError
+
+    def write_pretrained(
+        self,
+        checkpoint: LoadedCheckpoint,
+        what: str,
+        target: Path,
+        dtype: str,
+        on_progress: OnProgress,
+    ) -> list[str]:
+        """Write that export, and return notices. This needs no framework, so the client does it."""
+        raise NotImplementedError
+
     def export_labels(self, target: Path, with_ids: bool) -> Question:
         """Ask for a file with each point's cluster, and `with_ids` its row and ids."""
         raise NotImplementedError

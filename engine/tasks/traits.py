@@ -14,6 +14,7 @@ Feature = Literal[
     "embed",
     "evaluate",
     "export_model",
+    "export_pretrained",
     "multihost",
     "rebuild_vocabulary",
     "sample",

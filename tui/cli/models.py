@@ -86,6 +86,22 @@ def export(
     model: Annotated[
         Path | None, Option(metavar="DIR", help="The model, for Keras and as a SavedModel.")
     ] = None,
+    hf: Annotated[
+        Path | None, Option(metavar="DIR", help="Token models: a merged folder for transformers.")
+    ] = None,
+    adapter: Annotated[
+        Path | None, Option(metavar="DIR", help="Token models: the LoRA adapter, for PEFT.")
+    ] = None,
+    gguf: Annotated[
+        Path | None, Option(metavar="F", help="Token models: a file for llama.cpp.")
+    ] = None,
+    dtype: Annotated[
+        str | None,
+        Option(
+            metavar="TYPE",
+            help="For those three: float32 (the default), bfloat16, float16, or q8_0 in a GGUF.",
+        ),
+    ] = None,
     metrics: Annotated[
         Path | None, Option(metavar="F", help="A table with every step event and decision.")
     ] = None,
@@ -108,6 +124,9 @@ def export(
     """
     flags = {
         "model": model,
+        "hf": hf,
+        "adapter": adapter,
+        "gguf": gguf,
         "weights": weights,
         "centroids": centroids,
         "labels": labels,
@@ -116,8 +135,12 @@ def export(
     targets = {what: target for what, target in flags.items() if target}
     if not targets:
         raise client.InputError(
-            "say what to export: --model, --weights, --metrics, --centroids or --labels"
+            "say what to export: --model, --hf, --adapter, --gguf, --weights, --metrics, "
+            "--centroids or --labels"
         )
+    if dtype is not None and not (hf or adapter or gguf):
+        raise client.InputError("--dtype is for --hf, --adapter and --gguf: give one of them too")
+    number_type = "float32" if dtype is None else dtype
     if ids and not labels:
         raise client.InputError("--ids adds columns to the file of --labels: give that too")
     if len({target.resolve() for target in targets.values()}) < len(targets):
@@ -126,9 +149,12 @@ def export(
     async def write() -> None:
         opened, source = await client.open_run(run), checkpoint
         for what, path in targets.items():  # check every target before writing any
-            opened.check_export(what, path)
+            opened.check_export(what, path, number_type)
         exports: list[tuple[str, Path | None, Callable[..., Awaitable[client.Answer]]]] = [
             ("model", model, opened.export_model),
+            ("model", hf, partial(opened.export_hf, dtype=number_type)),
+            ("adapter", adapter, partial(opened.export_adapter, dtype=number_type)),
+            ("model", gguf, partial(opened.export_gguf, dtype=number_type)),
             ("weights", weights, opened.export_weights),
             ("centroids", centroids, opened.export_centroids),
             ("labels", labels, partial(opened.export_labels, gpu=gpu, ids=ids)),
@@ -136,7 +162,8 @@ def export(
         for what, target, save in exports:
             if target:
                 answer = print_notices(await save(target, source))
-                source = answer.checkpoint  # so that all exports match, even if the run trains on
+                if "," not in source and not source.startswith("last:"):  # an average has no name
+                    source = answer.checkpoint  # so that all exports match as the run trains on
                 where = _describe_target(what, target)
                 print_stderr(f"wrote the {what} of step {answer.step:,} to {where}")
         if metrics:

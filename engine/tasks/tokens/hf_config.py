@@ -41,6 +41,8 @@ _HARMLESS = re.compile(
 )
 _ONLY_VALUE: dict[str, Any] = {
     "scale_attn_weights": True,
+    "is_causal": True,
+    "use_rope": True,
     "partial_rotary_factor": 1,
     "position_embedding_type": "rope",
 }

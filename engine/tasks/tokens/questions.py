@@ -86,6 +86,23 @@ class TokenQuestions(TaskQuestions):
         notices += examples.notices
         return ScoreTokens(examples)
 
+    def check_pretrained(self, spec: TokenRun, what: str, target: Path, dtype: str) -> None:
+        from gputui.engine.tasks.tokens.export import formats
+
+        formats.check(spec, what, target, dtype)
+
+    def write_pretrained(
+        self,
+        checkpoint: LoadedCheckpoint,
+        what: str,
+        target: Path,
+        dtype: str,
+        on_progress: OnProgress,
+    ) -> list[str]:
+        from gputui.engine.tasks.tokens.export import formats
+
+        return formats.write(checkpoint, what, target, dtype, on_progress)
+
     def stream(
         self, question: Any, checkpoint: LoadedCheckpoint, answer: Answer
     ) -> Iterator[bytes]:

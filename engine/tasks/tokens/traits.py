@@ -4,7 +4,7 @@ from gputui.engine.tasks.traits import KERAS_FEATURES, VALIDATION_FIELD, FormFie
 
 TRAITS = TaskTraits(
     title="token language model",
-    features=KERAS_FEATURES - {"export_model"} | {"sample", "chat", "embed"},
+    features=KERAS_FEATURES - {"export_model"} | {"sample", "chat", "embed", "export_pretrained"},
     loss_unit="nats/token",
     throughput_unit="tokens/s",
     short_throughput_unit="tok/s",
