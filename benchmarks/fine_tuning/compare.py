@@ -39,7 +39,7 @@ async def ours(data: Path, settings: dict) -> tuple[list[events.Event], int]:
     devices = client.Request(cpu=True)
     run = await client.train(data, base=BASE, devices=devices, settings=ADAPTER | settings)
     seen, peak = [], 0
-    async for event in run.events():
+    async for event in run.follow():
         seen.append(event)
         with contextlib.suppress(OSError, TypeError):  # the worker may have ended
             status = Path(f"/proc/{(await run.status()).pid}/status").read_text()
