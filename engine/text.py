@@ -1,6 +1,7 @@
 """Decodes users' text files, and formats text so that it is safe to show in a terminal."""
 
 import codecs
+import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -36,6 +37,14 @@ def detect_encoding(raw: bytes) -> str:
 def decode(raw: bytes) -> str:
     """Decodes text however an editor saved it, and turns CRLF and CR into newlines."""
     return raw.decode(detect_encoding(raw), "replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_large(raw: bytes) -> str:
+    """Like `decode`, but takes valid UTF-8 as that, since guessing is slow on megabytes."""
+    if b"\0" not in raw:
+        with contextlib.suppress(UnicodeDecodeError):
+            return raw.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    return decode(raw)
 
 
 def to_utf8(chunks: Iterable[bytes], errors: str) -> Iterator[bytes]:

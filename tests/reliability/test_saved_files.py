@@ -13,8 +13,8 @@ import pytest
 
 from gputui.engine.errors import InputError
 from gputui.engine.io import cache
+from gputui.engine.io.corpus_files import Reading
 from gputui.engine.tasks.lm import corpus as corpora
-from gputui.engine.tasks.lm.corpus_writer import Reading
 from gputui.tui import preferences, theme
 from support import readers
 

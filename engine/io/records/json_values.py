@@ -56,6 +56,13 @@ def first_values(source: Source, limit: int) -> Values:
     return Values(values[:limit], numbers[:limit], 0)
 
 
+def all_values(source: Source) -> Iterator[Values]:
+    """Yields every value of a file in batches, whether it is JSON lines or an array."""
+    if not is_one_per_line(source):
+        return stream(source)
+    return (parse_lines(source.path, block) for block in lines.blocks(source, lines.MAX_RECORD))
+
+
 def stream(source: Source, batch_size: int = 2**16) -> Iterator[Values]:
     """Yields the items of an array, or objects that follow one another, in batches."""
     return _Stream(source).batches(batch_size)

@@ -88,14 +88,17 @@ def long_line_error(path: Path, line: int, limit: int) -> InputError:
     )
 
 
+def zero_byte_error(path: Path, line: int) -> InputError:
+    return InputError(
+        f"{path} has a zero byte in line {line}: it is damaged, "
+        "or in a binary format that gputui does not read"
+    )
+
+
 def _check_content(path: Path, content: bytes, line: int, max_line: int) -> None:
     """Refuses a zero byte, or a line longer than `max_line`."""
     if (zero := content.find(b"\0")) >= 0:
-        line += content.count(b"\n", 0, zero)
-        raise InputError(
-            f"{path} has a zero byte in line {line}: it is damaged, "
-            "or in a binary format that gputui does not read"
-        )
+        raise zero_byte_error(path, line + content.count(b"\n", 0, zero))
     start = 0
     while len(content) - start > max_line:
         end = content.rfind(b"\n", start, start + max_line + 1)

@@ -15,13 +15,12 @@ from numpy.typing import NDArray
 
 from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.files import text_to_path
-from gputui.engine.io import cache, sources
+from gputui.engine.io import cache, corpus_files, sources
 from gputui.engine.io.cache import OnProgress, StoredFile
+from gputui.engine.io.corpus_files import CorpusFile, LeftOut, Reading
 from gputui.engine.io.source_file import Source
 from gputui.engine.pipes import is_piped
-from gputui.engine.tasks.lm import corpus_files
-from gputui.engine.tasks.lm.corpus_files import CorpusFile, LeftOut
-from gputui.engine.tasks.lm.corpus_writer import CorpusWriter, Reading, plain_notices
+from gputui.engine.tasks.lm.corpus_writer import CorpusWriter, plain_notices
 from gputui.engine.text import format_bytes, pluralize
 
 _DEFAULT_READING = Reading()
@@ -64,21 +63,16 @@ def prepare(
     """
     on_progress = on_progress or (lambda done, total: None)
     with wrap_os_errors("cannot prepare the corpus"):
-        groups = _expand(paths, leave_out)
+        groups = corpus_files.expand(paths, leave_out)
         files = [file for group in groups for file in group]
         piped = any(map(is_piped, files))
         stamp = "" if piped else _stamp(paths, files, reading)
         if stamp and (cached := cache.recall(stamp, _IndexedCorpus)):
             return cached.corpus
 
-        chosen: list[CorpusFile] = []
         left_out = LeftOut()
         on_file = partial(on_progress, 0, sum(file.stat().st_size for file in files))
-        for path, group in zip(paths, groups, strict=True):
-            if group == [path] or reading.format == "bytes":
-                chosen += map(CorpusFile, group)
-            else:
-                chosen += corpus_files.choose(path, group, left_out, on_file)
+        chosen = corpus_files.choose_all(paths, groups, reading, left_out, on_file)
         if len(chosen) == 1 and not piped and (large := _in_place(chosen[0].path, reading)):
             return msgspec.structs.replace(large, notices=(*large.notices, *left_out.notices))
 
@@ -97,7 +91,7 @@ def shard_names(
     if corpus.piped:
         return None
     with contextlib.suppress(InputError, OSError):
-        files = [file for group in _expand(paths, leave_out) for file in group]
+        files = [file for group in corpus_files.expand(paths, leave_out) for file in group]
         cached = cache.recall(_stamp(paths, files, reading), _IndexedCorpus)
         if cached and cached.digest == corpus.digest:
             # An entry from an earlier release has no names. It left out only the empty files.
@@ -112,11 +106,6 @@ def load(corpus: Corpus, folder: Path) -> tuple[NDArray[np.uint8], NDArray[np.in
     if corpus.in_place:
         return mapped, np.zeros(1, np.int64)
     return mapped[: corpus.size], np.frombuffer(mapped[corpus.size :].tobytes(), "<i8")
-
-
-def _expand(paths: Sequence[Path], leave_out: Sequence[Path]) -> list[list[Path]]:
-    skipped = sources.expand(leave_out)
-    return [[path] if path.is_file() else sources.expand([path], skipped) for path in paths]
 
 
 def _stamp(paths: Sequence[Path], files: Sequence[Path], reading: Reading) -> str:

@@ -1,34 +1,20 @@
 """Streams the text of files, plain or in records, into one file in the cache."""
 
-import contextlib
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from gputui.engine.errors import InputError
-from gputui.engine.io import cache, records
+from gputui.engine.io import cache, corpus_files
 from gputui.engine.io.cache import OnProgress
+from gputui.engine.io.corpus_files import CorpusFile, LeftOut, Reading
 from gputui.engine.io.records import formats
 from gputui.engine.io.source_file import Source, open_source
-from gputui.engine.tasks.lm import corpus_files
-from gputui.engine.tasks.lm.corpus_files import CorpusFile, LeftOut
 from gputui.engine.text import BOM_ENCODINGS, detect_encoding, listing, pluralize, printable
 
 if TYPE_CHECKING:
-    from gputui.engine.io.records.record_file import RecordBatch, RecordFile
+    from gputui.engine.io.records.record_file import RecordBatch
 
 _MAX_FILE_NOTICES = 3
-
-
-class Reading(NamedTuple):
-    """How a corpus's files are read: the keys `data.format` and `data.field`."""
-
-    format: str = "auto"
-    field: str = ""
-    as_lines: bool = False
-    """Each record becomes exactly one line, as `embed` needs."""
 
 
 class CorpusWriter:
@@ -92,7 +78,11 @@ class CorpusWriter:
 
     def _add_records(self, source: Source, file: CorpusFile, size: int) -> str:
         """Appends a file's documents, and returns the name of their field."""
-        with self._open_records(source, file) as opened:
+        from gputui.engine.io.records.text_field import text_field
+
+        with corpus_files.open_records(
+            source, file, self._reading.field, text_field, self._left_out, self._report
+        ) as opened:
             if opened is None:
                 return ""
             records_file, field = opened
@@ -105,34 +95,6 @@ class CorpusWriter:
                     self._report(batch.done * size)
             self._file_notices += records_file.notices
             return records_file.names[field]
-
-    @contextlib.contextmanager
-    def _open_records(
-        self, source: Source, file: CorpusFile
-    ) -> "Iterator[tuple[RecordFile, int] | None]":
-        """Opens records and finds their text. Gives None for a file that is left out."""
-        from gputui.engine.io.records.record_file import NoRecords
-        from gputui.engine.tasks.lm import documents
-
-        is_header, opened = partial(documents.is_header, self._reading.field), None
-        with contextlib.ExitStack() as stack:
-            try:
-                found = stack.enter_context(
-                    records.open_text_records(source, is_header, self._report)
-                )
-                opened = found, documents.text_field(found, self._reading.field)
-            except InputError as error:
-                # Among source files, a .json or .csv file may be anything. A broken shard is not.
-                is_shard = source.suffix in (".parquet", *formats.JSON_LINES_SUFFIXES)
-                if isinstance(error, NoRecords) and not file.is_named:
-                    self._left_out.add("with no records", file.path)
-                elif file.is_stray and (isinstance(error, documents.NoTextField) or not is_shard):
-                    self._left_out.add("of data with no field of text", file.path)
-                elif is_shard or isinstance(error, documents.NoTextField):
-                    raise
-                else:
-                    raise InputError(f"{error} (data.format=bytes takes it as it is)") from None
-            yield opened
 
     def _add_documents(self, batch: "RecordBatch") -> None:
         from gputui.engine.tasks.lm import documents

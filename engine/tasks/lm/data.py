@@ -1,6 +1,5 @@
 """Describes a language model run's prepared data, and reads it from the cache."""
 
-import glob
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,17 +9,20 @@ from numpy.typing import NDArray
 
 from gputui.engine.errors import InputError
 from gputui.engine.files import text_to_path
-from gputui.engine.io import sources
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.pipes import is_piped
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.sharding import check_split
 from gputui.engine.tasks.lm import corpus as corpora
 from gputui.engine.tasks.lm.batches import TrainingRows, updates_in
 from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.corpus import Corpus
-from gputui.engine.tasks.lm.corpus_writer import Reading
 from gputui.engine.training.text_config import TextDataConfig
+from gputui.engine.training.text_files import (
+    eval_paths,
+    is_spent_pipe,
+    reading_of,
+    refuse_unused_field,
+)
 
 
 class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
@@ -48,16 +50,8 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
             texts: Sequence[str], old: Corpus | None, leave_out: Sequence[Path] = ()
         ) -> Corpus:
             paths = [text_to_path(text) for text in texts]
-            if (
-                old
-                and old.piped
-                and any(is_piped(path) and not glob.has_magic(str(path)) for path in paths)
-            ):
-                if before and before.read_with != read_with:
-                    raise InputError(
-                        "data.field and data.format cannot change, as the text came through a "
-                        "pipe: set its files too, or start a new run"
-                    )
+            changed = before is not None and before.read_with != read_with
+            if old and is_spent_pipe(old, paths, reading_changed=changed):
                 return old
             return corpora.prepare(paths, leave_out, on_progress, reading)
 
@@ -69,7 +63,7 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
             {name: read(texts, old_sets.get(name)) for name, texts in data.sets.items()},
             read_with,
         )
-        refuse_unused_field(data.field, texts.stored)
+        refuse_unused_field(data.field, any(text.documents for text in texts.stored))
         return texts
 
     def reread(self, config: LMConfig, on_progress: OnProgress) -> "Texts":
@@ -130,28 +124,6 @@ class Texts(msgspec.Struct, frozen=True, tag="lm", tag_field="task"):
         if self.valid:
             return rows, corpora.load(self.valid, folder)[0]
         return rows, text[train_size:] if config.valid.fraction else None
-
-
-def reading_of(data: TextDataConfig) -> Reading:
-    if data.field and data.format == "bytes":
-        raise InputError(
-            "data.field has no use while data.format is bytes: set data.format=auto as well"
-        )
-    return Reading(data.format, data.field)
-
-
-def refuse_unused_field(field: str, texts: Sequence[Corpus]) -> None:
-    if field and not any(text.documents for text in texts):
-        raise InputError(
-            f"data.field is '{field}', but the files are plain text and have no fields: "
-            'leave it out, or set data.field="". A CSV file needs a header, or a name in .csv'
-        )
-
-
-def eval_paths(data: TextDataConfig) -> list[Path]:
-    """Returns the files of validation and of the named sets, which a training folder leaves out."""
-    texts = [*data.valid, *(text for texts in data.sets.values() for text in texts)]
-    return sources.existing(map(text_to_path, texts))
 
 
 def shard_names(

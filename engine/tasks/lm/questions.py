@@ -16,8 +16,9 @@ from gputui.engine.io.lines import split_lines
 from gputui.engine.queries import Answer, Question
 from gputui.engine.tasks.lm import corpus
 from gputui.engine.tasks.lm.corpus import Corpus
-from gputui.engine.tasks.lm.data import LMRun, reading_of, refuse_unused_field
+from gputui.engine.tasks.lm.data import LMRun
 from gputui.engine.tasks.questions import DecodingOptions, LoadedCheckpoint
+from gputui.engine.training.text_files import reading_of, refuse_unused_field
 from gputui.engine.training.tf.loader import load_tensorflow
 from gputui.engine.training.tf.task_spec import ExportModel, KerasQuestions
 
@@ -76,7 +77,7 @@ class LanguageModelQuestions(KerasQuestions):
     ) -> Question:
         data = keys.revise(spec.config, options.settings).data
         text = corpus.prepare(files, (), on_progress, reading_of(data))
-        refuse_unused_field(options.settings.get("data.field", ""), [text])
+        refuse_unused_field(options.settings.get("data.field", ""), text.documents > 0)
         notices += text.notices
         if text.size < 2:
             raise InputError("the text is too small to score: it needs at least 2 bytes")

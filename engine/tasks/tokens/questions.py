@@ -15,7 +15,8 @@ from gputui.engine.io.cache import OnProgress, StoredFile
 from gputui.engine.io.lines import split_lines
 from gputui.engine.queries import Answer, Message, Question
 from gputui.engine.tasks.questions import DecodingOptions, LoadedCheckpoint, TaskQuestions
-from gputui.engine.tasks.tokens.data.record import PreparedSet, TokenRun
+from gputui.engine.tasks.tokens.data.batches import PreparedSet
+from gputui.engine.tasks.tokens.data.record import TokenRun
 from gputui.engine.training.tf.loader import load_tensorflow
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from gputui.engine.io import cache
 from gputui.engine.runs.export_features import write_features
 from gputui.engine.tasks.questions import LoadedCheckpoint
-from gputui.engine.tasks.tokens.data.batches import scoring_batches
-from gputui.engine.tasks.tokens.data.record import PreparedSet, TokenRun
+from gputui.engine.tasks.tokens.data.batches import PreparedSet, scoring_batches
+from gputui.engine.tasks.tokens.data.record import TokenRun
 from gputui.engine.tasks.tokens.generation import Generator
 from gputui.engine.tasks.tokens.objective import TokenObjective
 from gputui.engine.tasks.tokens.questions import WriteTokens

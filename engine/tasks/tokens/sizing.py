@@ -29,7 +29,7 @@ _LORA_KEYS = ("lora.rank", "lora.alpha", "lora.targets")
 
 def size_config(user_values: Values, data: TokenData, gpu: GpuLimits | None) -> TokenConfig:
     """Make a run's config from the user's values, with sized defaults for the other keys."""
-    values = keys.merge(user_values)
+    values = data.sized_values | keys.merge(user_values)
     default, tokens = values.setdefault, data.train.tokens
     preset = default("train.preset", "standard")
     if data.base:

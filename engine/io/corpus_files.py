@@ -4,11 +4,13 @@ A file that the user names is read or refused. One that a folder or a pattern br
 left out, with a notice: source code sits beside images, and a dataset's shards beside a README.
 """
 
+import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from gputui.engine import text
 from gputui.engine.errors import InputError
@@ -16,6 +18,11 @@ from gputui.engine.io import records, sources
 from gputui.engine.io.records import formats
 from gputui.engine.io.source_file import Source
 from gputui.engine.pipes import is_piped
+
+if TYPE_CHECKING:
+    from gputui.engine.io.records.record_file import RecordFile
+
+_Fields = TypeVar("_Fields")
 
 TEXT_FIELDS = ("text", "content", "body", "document", "article", "story", "code")
 """The usual names of the field that holds a record's text."""
@@ -33,6 +40,15 @@ _SIGNATURES = {
 }
 _TAR_NAME = re.compile(r".*\.(tar(\.\w+)?|tgz|tbz2?|txz)", re.IGNORECASE)
 _README_NAME = re.compile(r"(readme|licen[cs]e|copying|citation|notice)(\..*)?", re.IGNORECASE)
+
+
+class Reading(NamedTuple):
+    """How a corpus's files are read: the keys `data.format` and `data.field`."""
+
+    format: str = "auto"
+    field: str = ""
+    as_lines: bool = False
+    """Each record becomes exactly one line, as `embed` needs."""
 
 
 class CorpusFile(NamedTuple):
@@ -95,7 +111,64 @@ def describe_unreadable(head: bytes) -> str | None:
     return formats.describe_unreadable(head) or next(known, None)
 
 
-def choose(
+def expand(paths: Sequence[Path], leave_out: Sequence[Path]) -> list[list[Path]]:
+    """Returns the files behind each path. Folders and patterns skip those in `leave_out`."""
+    skipped = sources.expand(leave_out)
+    return [[path] if path.is_file() else sources.expand([path], skipped) for path in paths]
+
+
+def choose_all(
+    paths: Sequence[Path],
+    groups: Sequence[Sequence[Path]],
+    reading: Reading,
+    left_out: LeftOut,
+    on_file: Callable[[], None],
+) -> list[CorpusFile]:
+    """Returns the files to read, given the `groups` that `expand` found for `paths`."""
+    chosen: list[CorpusFile] = []
+    for path, group in zip(paths, groups, strict=True):
+        if group == [path] or reading.format == "bytes":
+            chosen += map(CorpusFile, group)
+        else:
+            chosen += _choose(path, group, left_out, on_file)
+    return chosen
+
+
+@contextlib.contextmanager
+def open_records(
+    source: Source,
+    file: CorpusFile,
+    field: str,
+    find_fields: "Callable[[RecordFile, str], _Fields]",
+    left_out: LeftOut,
+    on_copy: Callable[[], None],
+) -> "Iterator[tuple[RecordFile, _Fields] | None]":
+    """Opens records and finds the fields to read. Gives None for a file that is left out."""
+    from gputui.engine.io.records.record_file import NoRecords
+    from gputui.engine.io.records.text_field import NoTextField, is_header
+
+    opened = None
+    with contextlib.ExitStack() as stack:
+        try:
+            found = stack.enter_context(
+                records.open_text_records(source, partial(is_header, field), on_copy)
+            )
+            opened = found, find_fields(found, field)
+        except InputError as error:
+            # Among source files, a .json or .csv file may be anything. A broken shard is not.
+            is_shard = source.suffix in (".parquet", *formats.JSON_LINES_SUFFIXES)
+            if isinstance(error, NoRecords) and not file.is_named:
+                left_out.add("with no records", file.path)
+            elif file.is_stray and (isinstance(error, NoTextField) or not is_shard):
+                left_out.add("of data with no field of text", file.path)
+            elif is_shard or isinstance(error, NoTextField):
+                raise
+            else:
+                raise InputError(f"{error} (data.format=bytes takes it as it is)") from None
+        yield opened
+
+
+def _choose(
     where: Path, files: Sequence[Path], left_out: LeftOut, on_file: Callable[[], None]
 ) -> list[CorpusFile]:
     """Returns those of the `files` of a folder or pattern that belong in the corpus, in order."""
