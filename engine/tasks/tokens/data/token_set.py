@@ -95,7 +95,7 @@ class MappedSet:
 
     @cached_property
     def files(self) -> list[tuple[str, str]]:
-        """The name of each of the user's files, and whether it has a "line" or a "row"."""
+        """Each file's name, and whether an entry of it is a "line", a "row" or plain "text"."""
         if self.record.is_pretokenised:
             paths = [text_to_path(file.in_place or "") for file in self.record.files]
             return [(name, "token") for name in sources.short_names(paths)]

@@ -22,7 +22,7 @@ from gputui.engine.tasks.tokens.data.token_set import ENTRY, QUANTILES, UNTRAINE
 from gputui.engine.tasks.tokens.tokenizer import Tokenizer
 from gputui.engine.text import listing, pluralize, printable
 
-_FORMAT = "tokens 1"
+_FORMAT = "tokens 2"
 """Part of the cache's key. Change it when the same files would give other tokens."""
 _BATCH_EXAMPLES = 1000
 _BATCH_CHARACTERS = 2**21
@@ -131,7 +131,7 @@ class _SetWriter:
             entries.append((*place, *bounds, *question, is_text, zlib.crc32(ids[start:])))
             self._kinds[type(example)] += 1
             if file not in self._units:
-                self._units[file] = "line" if is_passage else self._reader.unit(file)
+                self._units[file] = "text" if is_passage else self._reader.unit(file)
         stored = np.array(ids, "<u4") | np.uint32(UNTRAINED)
         for start, stop in trained_spans:
             stored[start:stop] &= np.uint32(UNTRAINED - 1)
