@@ -14,9 +14,9 @@ from support.waiting import SCREEN_DEADLINE, until
 
 
 class Terminal:
-    """`gputui watch` at 80 × 24, and an emulator of the screen that it draws on."""
+    """`gputui watch`, or another command, at 80 × 24, and an emulator of the screen that it draws on."""
 
-    def __init__(self, run, sighup="sent"):
+    def __init__(self, run, sighup="sent", words=("watch",)):
         self._master, self._slave = os.openpty()
         termios.tcsetwinsize(self._slave, (24, 80))
         os.set_blocking(self._master, False)
@@ -32,7 +32,7 @@ class Terminal:
 
         inherited = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES")}
         self.process = subprocess.Popen(
-            [GPUTUI, "watch", str(run.folder)],
+            [GPUTUI, *words, str(run.folder)],
             stdin=self._slave,
             stdout=self._slave,
             stderr=self._slave,

@@ -99,17 +99,8 @@ def _run_metrics(view: View) -> Iterator[Metric]:
             decreasing=True,
         )
     scored = {name: 0 for one in history.decisions for name in one.scores}
-    if traits.loss_is_per_byte:
-        scored[formats.BITS_PER_BYTE] = 0
     for name in {**scored, **history.metrics}:
-        title = formats.metric_title(name)
-        yield Metric(
-            f"{title} (logged)" if name in _BUILT_IN_NAMES else title,
-            partial(formats.metric_value, name),
-            partial(_logged, name),
-            partial(_score, None, name),
-            decreasing=name == formats.BITS_PER_BYTE,
-        )
+        yield _reported(name)
     named = {
         (s, name): 0
         for one in history.decisions
@@ -153,6 +144,20 @@ def _run_metrics(view: View) -> Iterator[Metric]:
             from_zero=True,
             line_name="worst",
         )
+    if traits.loss_is_per_byte:
+        yield _reported(formats.BITS_PER_BYTE)
+
+
+def _reported(name: str) -> Metric:
+    """Return the metric that step events or decisions report under this name."""
+    title = formats.metric_title(name)
+    return Metric(
+        f"{title} (logged)" if name in _BUILT_IN_NAMES else title,
+        partial(formats.metric_value, name),
+        partial(_logged, name),
+        partial(_score, None, name),
+        decreasing=name == formats.BITS_PER_BYTE,
+    )
 
 
 def _points(series: Series | None) -> Points | None:

@@ -7,7 +7,17 @@ import pytest
 from tensorboard import plugin_util
 from tensorboard.compat.proto import graph_pb2
 
-from gputui.engine.events import Decision, Example, Notice, Sample, Step, Tower, Translations
+from gputui.engine.events import (
+    AnswerPair,
+    Answers,
+    Decision,
+    Example,
+    Notice,
+    Sample,
+    Step,
+    Tower,
+    Translations,
+)
 from gputui.engine.jobs import ModelSummary
 from gputui.engine.tasks.kmeans.data import CENTROIDS
 from gputui.engine.worker.tensorboard.writer import TensorBoardWriter
@@ -117,6 +127,17 @@ def test_translations_stand_under_their_sources_and_references(folder, board):
         "source       a _cat_",
         "reference    un gato",
         r"translation  <unk>\x0agato",
+    ]
+
+
+def test_answers_stand_under_their_prompts(folder, board):
+    pair = AnswerPair(prompt="a _cat_?", reference="yes", base=None, tuned="<b>\n\x1b")
+    board.add_event(Answers(step=1, pairs=[pair]))
+    assert shown(folder, "answers").splitlines() == [
+        "prompt     a _cat_?",
+        "reference  yes",
+        "tuned      <b>",
+        r"           \x1b",
     ]
 
 
