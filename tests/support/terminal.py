@@ -14,7 +14,7 @@ from support.waiting import SCREEN_DEADLINE, until
 
 
 class Terminal:
-    """`gputui watch`, or another command, at 80 × 24, and an emulator of the screen that it draws on."""
+    """A command on a run, at 80 × 24, and an emulator of the screen that it draws on."""
 
     def __init__(self, run, sighup="sent", words=("watch",)):
         self._master, self._slave = os.openpty()

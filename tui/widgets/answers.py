@@ -26,26 +26,33 @@ class LatestAnswers(LatestSample):
         latest = view.history.answers
         if latest is None:
             return super().draw_view(view, width, height)
-        self.set_title("answers")
+        names = list(_STYLES)[: 3 if width >= _MIN_WIDTH_FOR_REFERENCES else 2]
+        has_heading = height > 2 * len(latest.pairs)
+        self.set_title("answers" if has_heading else f"answers: {', '.join(names)}")
         self.set_caption(Content(f"step {latest.step:,}"))
         return self._line_cache.lines(
-            [latest], (width, height), lambda one: _page(one.pairs, width, height)
+            [latest],
+            (width, height),
+            lambda one: _page(one.pairs, names, width, height, has_heading=has_heading),
         )
 
 
-def _page(pairs: list[AnswerPair], width: int, height: int) -> list[Content]:
-    """Give each prompt an equal share of the height, so that one long answer hides no other."""
-    names = list(_STYLES)[: 3 if width >= _MIN_WIDTH_FOR_REFERENCES else 2]
+def _page(
+    pairs: list[AnswerPair], names: list[str], width: int, height: int, *, has_heading: bool
+) -> list[Content]:
+    """Shorten the longest answers until all fit, so that one long answer hides no other."""
     column = max((width + _DIVIDER.cell_length) // len(names) - _DIVIDER.cell_length, 4)
-    share = max((height - 1) // max(len(pairs), 1), 2)
-    lines = [_row([Content.styled(name, f"bold {_STYLES[name]}") for name in names], column)]
-    for pair in pairs:
-        prompt = _shortened(
-            safe_text(" ".join(pair.prompt.split()), "bold"), width, share // 3 or 1
-        )
-        columns = [_shortened(_text(pair, name), column, share - len(prompt)) for name in names]
-        lines += prompt
-        lines += [_row(list(row), column) for row in zip_longest(*columns, fillvalue=Content())]
+    heading = _row([Content.styled(name, f"bold {_STYLES[name]}") for name in names], column)
+    prompts = [_wrap(safe_text(" ".join(pair.prompt.split()), "bold"), width) for pair in pairs]
+    answers = [[_wrap(_text(pair, name), column) for name in names] for pair in pairs]
+    for most in range(max(height, 1), 0, -1):
+        lines = [heading] if has_heading else []
+        for prompt, columns in zip(prompts, answers, strict=True):
+            lines += _shortened(prompt, width, most // 2 or 1)
+            kept = (_shortened(one, column, most) for one in columns)
+            lines += [_row(list(row), column) for row in zip_longest(*kept, fillvalue=Content())]
+        if len(lines) <= height:
+            break
     return lines
 
 
@@ -57,12 +64,15 @@ def _text(pair: AnswerPair, name: str) -> Content:
     return safe_text(text.strip(), _STYLES[name], multiline=True)
 
 
-def _shortened(text: Content, width: int, height: int) -> list[Content]:
-    lines = [line for line in text.wrap(width) if line.plain.strip()]
-    if len(lines) > height:
-        lines[height - 1 :] = [lines[height - 1].rstrip().truncate(width - 1) + "…"]
-    return lines
+def _wrap(text: Content, width: int) -> list[Content]:
+    return [line for line in text.wrap(width) if line.plain.strip()]
+
+
+def _shortened(lines: list[Content], width: int, height: int) -> list[Content]:
+    if len(lines) <= height:
+        return lines
+    return [*lines[: height - 1], lines[height - 1].rstrip().truncate(width - 1) + "…"]
 
 
 def _row(cells: list[Content], width: int) -> Content:
-    return _DIVIDER.join(cell.truncate(width, pad=True) for cell in cells)
+    return _DIVIDER.join(cell.pad_right(width - cell.cell_length) for cell in cells).rstrip()

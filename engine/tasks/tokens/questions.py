@@ -1,22 +1,20 @@
 """The questions that a saved token model answers: sample, chat, evaluate and embed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from gputui.engine.config import keys
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
-from gputui.engine.io import cache, sources
-from gputui.engine.io.cache import OnProgress, StoredFile
-from gputui.engine.io.lines import split_lines
+from gputui.engine.io.cache import OnProgress
 from gputui.engine.queries import Answer, Message, Question
 from gputui.engine.tasks.questions import DecodingOptions, LoadedCheckpoint, TaskQuestions
 from gputui.engine.tasks.tokens.data.batches import PreparedSet
 from gputui.engine.tasks.tokens.data.record import TokenRun
+from gputui.engine.tasks.tokens.embedded_texts import read_texts
+from gputui.engine.training import text_files
 from gputui.engine.training.tf.loader import load_tensorflow
 
 if TYPE_CHECKING:
@@ -41,9 +39,10 @@ class ScoreTokens(Question, frozen=True):
 
 
 class EmbedTexts(Question, frozen=True):
-    """Asks for the features of each line of a cached text to be written to `target`."""
+    """Asks for the features of each of these lines to be written to `target`."""
 
-    text: StoredFile
+    lines: list[str]
+    notices: list[str]
     target: str
 
 
@@ -51,7 +50,7 @@ class TokenQuestions(TaskQuestions):
     """Prepares the questions in the client, and answers them in the query process."""
 
     question_type = WriteTokens | ScoreTokens | EmbedTexts
-    evaluate_keys = ("data.field",)
+    evaluate_keys = ("data.field", "data.format")
 
     def sample(self, prompt: bytes, length: int, temperature: float, seed: int) -> Question:
         keys.check({"sample.temperature": temperature})
@@ -71,8 +70,8 @@ class TokenQuestions(TaskQuestions):
         return spec.data.is_chat
 
     def embed(self, spec: TokenRun, lines: Path, target: Path, on_progress: OnProgress) -> Question:
-        text = cache.store("the lines", (chunk for chunk, _ in sources.chunks(lines)))
-        return EmbedTexts(text, path_to_text(target))
+        texts, notices = read_texts(lines, spec.config.data.field, on_progress)
+        return EmbedTexts(texts, notices, path_to_text(target))
 
     def evaluate(
         self,
@@ -84,6 +83,8 @@ class TokenQuestions(TaskQuestions):
     ) -> Question:
         data = keys.revise(spec.config, options.settings).data
         examples = spec.data.prepare_scored(files, data, on_progress)
+        field = options.settings.get("data.field", "")
+        text_files.refuse_unused_field(field, bool(examples.tokens.fields))
         notices += examples.notices
         return ScoreTokens(examples)
 
@@ -117,15 +118,10 @@ class TokenQuestions(TaskQuestions):
         match question:
             case ScoreTokens(examples):
                 answer.scores = _load_model(checkpoint).score(examples)
-            case EmbedTexts(text, target):
-                lines = _read_lines(text)
+            case EmbedTexts(lines, notices, target):
+                answer.notices += notices
                 model, path = _load_model(checkpoint), text_to_path(target)
                 answer.shape = model.write_features(lines, path, answer.notices)
-
-
-def _read_lines(text: StoredFile) -> Sequence[str]:
-    content = np.fromfile(cache.locate(text, cache.folder()), np.uint8)
-    return [line.decode(errors="replace") for line in split_lines(content)]
 
 
 def _load_model(checkpoint: LoadedCheckpoint) -> "SavedTokenModel":

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from gputui.engine.events import AnswerPair, Answers, Sample
 from gputui.engine.io import cache
-from gputui.engine.tasks.tokens.data.record import OpenedData, TokenRun
+from gputui.engine.tasks.tokens.data.opened import OpenedData
+from gputui.engine.tasks.tokens.data.record import TokenRun
 from gputui.engine.tasks.tokens.text_writer import TextWriter
 from gputui.engine.tasks.tokens.tokenizer import Tokenizer
 
@@ -39,7 +40,7 @@ class Sampler:
         spec: TokenRun,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._writer = TextWriter(generator, tokenizer, spec.data.base)
+        self._writer = TextWriter(generator, tokenizer)
         self._tokenizer = tokenizer
         self._clock = clock
         self._is_warm = False

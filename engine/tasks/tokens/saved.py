@@ -10,7 +10,6 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from gputui.engine.io import cache
 from gputui.engine.runs.export_features import write_features
 from gputui.engine.tasks.questions import LoadedCheckpoint
 from gputui.engine.tasks.tokens.data.batches import PreparedSet, scoring_batches
@@ -37,27 +36,28 @@ class SavedTokenModel:
         names = runtime.open_devices(devices, spec.config)
         build = partial(TokenObjective, data_folder=data_folder)
         objective, self._mode = restore(build, spec, checkpoint.arrays, names, devices)
+        self._data_folder = data_folder
         self._config, self._decoder = spec.config, objective.model
         self._positions = self._decoder.architecture.max_positions
         self._tokenizer = spec.data.tokenizer.open(data_folder)
-        self._writer = TextWriter(Generator(self._decoder), self._tokenizer, spec.data.base)
+        self._writer = TextWriter(Generator(self._decoder), self._tokenizer)
 
     def write(self, question: WriteTokens, notices: list[str]) -> Iterator[str]:
         """Yield the text that continues a prompt or answers a chat, a token at a time."""
-        length, written = question.length, 0
+        length, written, is_chat = question.length, 0, not isinstance(question.prompt, str)
         ids = fit_prompt(question.prompt, self._tokenizer, self._positions, length, notices)
         for piece in self._writer.write(
-            ids, length, temperature=question.temperature, seed=(question.seed,)
+            ids, length, temperature=question.temperature, seed=(question.seed,), is_chat=is_chat
         ):
             written += 1
             yield piece
-        if written == length and not isinstance(question.prompt, str):
+        if written == length and is_chat:
             notices.append(f"the answer was cut at {pluralize(length, 'token')}")
 
     def score(self, examples: PreparedSet) -> dict[str, Any]:
         """Score examples in the batches that validation uses, so that the two losses agree."""
         scores, count = mean_scores(
-            self._mode, scoring_batches(examples, self._config, cache.folder())
+            self._mode, scoring_batches(examples, self._config, self._data_folder)
         )
         return scores | {"perplexity": math.exp(min(scores["loss"], 700)), "tokens": count}
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from gputui.engine.queries import Message
-from gputui.engine.tasks.tokens.base import Base
 from gputui.engine.tasks.tokens.tokenizer import Tokenizer
 from gputui.engine.text import pluralize
 
@@ -17,10 +16,9 @@ if TYPE_CHECKING:
 class TextWriter:
     """Writes text of any length. Once the model's positions are full, it rereads the last half."""
 
-    def __init__(self, generator: "Generator", tokenizer: Tokenizer, base: Base | None) -> None:
+    def __init__(self, generator: "Generator", tokenizer: Tokenizer) -> None:
         self._generator = generator
         self._tokenizer = tokenizer
-        self._stop_tokens = {*tokenizer.stop_tokens, *(base.stop_tokens if base else ())}
 
     def write(
         self,
@@ -30,9 +28,12 @@ class TextWriter:
         temperature: float,
         seed: Sequence[int],
         adapter: bool = True,
+        is_chat: bool = False,
     ) -> Iterator[str]:
         """Yield the text of each token, which is empty for the first part of a character."""
-        positions, decode = self._generator.max_positions, self._tokenizer.decode_stream()
+        positions = self._generator.max_positions
+        # Some tokenizers drop the space that a text starts with, which only an answer can spare.
+        decode = self._tokenizer.decode_stream(() if is_chat else prompt_ids)
         context, written = list(prompt_ids[-positions:]), 0
         while written < max_tokens:
             for token in self._generator.stream(
@@ -40,7 +41,7 @@ class TextWriter:
                 max_tokens - written,
                 temperature=temperature,
                 seed=(*seed, written),
-                stop_tokens=self._stop_tokens,
+                stop_tokens=self._tokenizer.stop_tokens,
                 adapter=adapter,
             ):
                 context.append(token)
