@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gputui.engine.tasks.spec import AnyTask
     from gputui.engine.tasks.traits import TaskTraits
 
-_BUILT_IN = ("lm", "translation", "frames", "kmeans", "script")
+_BUILT_IN = ("lm", "tokens", "translation", "frames", "kmeans", "script")
 """Each names a package here, with `spec.TASK` and `traits.TRAITS`. Lists keep this order."""
 
 EXTRA_TASKS = "GPUTUI_TASKS"

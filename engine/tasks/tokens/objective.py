@@ -12,6 +12,7 @@ from gputui.engine.tasks.tokens.cross_entropy import summed_cross_entropy
 from gputui.engine.tasks.tokens.data.batch import TokenBatch
 from gputui.engine.tasks.tokens.data.record import TokenRun
 from gputui.engine.tasks.tokens.decoder import Decoder
+from gputui.engine.tasks.tokens.memory import MAX_LOGITS
 from gputui.engine.training.protocols import Tensor
 from gputui.engine.training.tf.runtime import prepare_keras
 
@@ -21,14 +22,14 @@ class TokenObjective:
 
     padded = True
     dynamic_axes = 0
-    metrics = ("bits_per_byte",)
+    metrics: tuple[str, ...] = ("bits_per_byte",)
 
     def __init__(self, spec: TokenRun, data_folder: Path) -> None:
         config, data = spec.config, spec.data
         prepare_keras(config)
         pretrained = base.read_weights(data.base, data_folder) if data.base else None
         self.model = Decoder(data.architecture(config), config, pretrained)
-        self._chunk = max(2**24 // self.model.architecture.vocabulary, 1)
+        self._chunk = max(MAX_LOGITS // self.model.architecture.vocabulary, 1)
 
     def blank_state(self, rows: int) -> list[Any]:
         return []

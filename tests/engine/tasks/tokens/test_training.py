@@ -1,0 +1,100 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from gputui.engine import client, events
+from gputui.engine.devices.choice import Request
+from gputui.engine.errors import InputError
+from gputui.engine.io import cache
+from support import runs, tiny_models
+
+CPU = Request(cpu=True)
+SHORT = {"train.steps": 8, "train.batch_size": 4, "valid.every": 4, "sample.length": 0}
+
+
+@pytest.fixture
+def chats(tmp_path):
+    words = runs.prose().decode().split()
+    turns = [
+        [{"role": "user", "content": f"say {word}"}, {"role": "assistant", "content": word}]
+        for word in words[:200]
+    ]
+    path = tmp_path / "chat.jsonl"
+    path.write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in turns))
+    return path
+
+
+@pytest.fixture
+def base(tmp_path):
+    return tiny_models.write_tiny_model(tmp_path / "base")
+
+
+async def trained(data, settings, *, devices=CPU, **options):
+    run = await client.train(data, devices=devices, settings=SHORT | settings, **options)
+    status = await run.wait()
+    assert status.state == "done", status.reason
+    return run
+
+
+def losses(run):
+    return [decision.valid_loss for decision in runs.events(run, events.Decision)]
+
+
+async def test_a_base_with_sentence_pairs_is_refused(home, chats, base):
+    with pytest.raises(InputError, match="give one kind of data: a corpus, or sentence pairs"):
+        await client.train(chats, bitext=chats, base=base, devices=CPU)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    "settings",
+    [{"lora.rank": 4, "train.recompute": True}, {"lora.rank": 0, "train.accumulate": 2}],
+    ids=["lora", "all weights"],
+)
+async def test_towers_agree_and_a_killed_run_resumes_bit_for_bit(home, chats, base, settings):
+    run = await trained(chats, settings | {"optimizer.lr": 3e-3}, base=base)
+    assert losses(run)[-1] < losses(run)[0]
+    towers, resume = await run.verify(towers=3)
+    assert towers.holds and towers.difference < 1e-5
+    assert resume.holds and resume.difference == 0
+
+
+@pytest.mark.soak
+async def test_a_run_resumes_exactly_once_its_base_and_the_cache_are_gone(home, chats, base):
+    settings = {"model.dropout": 0.1, "schedule.name": "constant", "optimizer.lr": 1e-3}
+    whole = await trained(chats, settings, base=base)
+    halved = await trained(chats, settings | {"train.steps": 4}, base=base)
+    shutil.rmtree(base)
+    shutil.rmtree(cache.folder())
+    await halved.resume({"train.steps": 8})
+    assert (await halved.wait()).state == "done"
+    np.testing.assert_equal(runs.arrays(halved), runs.arrays(whole))
+
+
+@pytest.mark.soak
+async def test_downpour_trains_an_adapter(home, chats, base):
+    settings = {"train.mode": "downpour", "optimizer.lr": 3e-3}
+    run = await trained(chats, settings, base=base, devices=Request(cpu=True, towers=2))
+    assert losses(run)[-1] < losses(run)[0]
+
+
+@pytest.mark.soak
+async def test_a_run_from_scratch_goes_on_in_another_that_starts_from_it(home, corpus):
+    first = await trained(corpus, {"tokenizer.name": "bpe", "model.width": 32})
+    second = await trained(corpus, {"model.init_from": first.name})
+    assert losses(second)[0] == pytest.approx(min(losses(first)), abs=1e-5)
+
+
+@pytest.mark.soak
+async def test_a_lora_checkpoint_of_smollm2_is_under_100_mb(home, chats):
+    settings = {"train.steps": 2, "train.seq_length": 64}
+    run = await trained(chats, settings, base="HuggingFaceTB/SmolLM2-135M-Instruct")
+    assert losses(run)[-1] < losses(run)[0]
+    sizes = [
+        sum(file.stat().st_size for file in checkpoint.iterdir())
+        for checkpoint in (run.folder / "checkpoints").iterdir()
+        if checkpoint.is_dir()
+    ]
+    assert 50e6 < max(sizes) < 100e6
