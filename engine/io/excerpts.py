@@ -14,7 +14,7 @@ class Excerpt(msgspec.Struct, frozen=True, kw_only=True):
     bytes: tuple[int, int] | None = None
     """The first byte and one past the last, counted from 0 in the decompressed content."""
     rows: tuple[int, int] | None = None
-    """For frames, the first and the last row of the file, counted from 1."""
+    """For frames and Parquet, the first and the last row of the file, counted from 1."""
     text: str
     """A passage of a corpus, a source sentence, or the frames' labels."""
     target: str = ""

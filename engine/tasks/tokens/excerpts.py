@@ -15,7 +15,7 @@ def excerpts(spec: TokenRun, data_folder: Path, batch_slice: BatchSlice) -> Exce
     opened = spec.data.open(spec.config, data_folder)
     tokens, held = (
         opened.rows.train.tokens,
-        opened.plan(batch_slice.epoch).pieces(batch_slice.position),
+        opened.plan(batch_slice.epoch - 1).pieces(batch_slice.position),
     )
     trace = _trace_ids if spec.data.train.is_pretokenised else _trace_text
     result = []

@@ -46,10 +46,15 @@ class OpenedData:
         self.validation = None if rows.valid is None else scored(rows.valid)
         self.sets = {name: scored(each) for name, each in rows.sets.items()}
         self.examples = len(rows.train.used) if isinstance(rows.train, PackedRows) else None
+        self._last_plan: tuple[int, TokenBatches] | None = None
 
     def plan(self, epoch: int) -> TokenBatches:
-        size, shuffle = self._config.train.batch_size, (self._config.seed, epoch)
-        return TokenBatches(self.rows.train, size, self.tokenizer.scored_bytes, shuffle)
+        """Return an epoch's batches. The loop asks at every step, so the last are kept."""
+        if self._last_plan is None or self._last_plan[0] != epoch:
+            size, shuffle = self._config.train.batch_size, (self._config.seed, epoch)
+            batches = TokenBatches(self.rows.train, size, self.tokenizer.scored_bytes, shuffle)
+            self._last_plan = epoch, batches
+        return self._last_plan[1]
 
     def held_out_prompts(self, count: int) -> list[Prompt]:
         """Return the same prompts at every call. A run with no validation has none."""
