@@ -5,7 +5,7 @@ import contextlib
 import importlib
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import typer
@@ -53,51 +53,74 @@ def chat(
         "seed": seed,
         "checkpoint": checkpoint,
     }
-    start = [] if system is None else [{"role": "system", "content": system}]
-    is_typed = prompt is None and bool(sys.stdin) and sys.stdin.isatty()
     # The loop runs only during an answer, so that `input` has the main thread and its Ctrl-C.
     with asyncio.Runner() as runner:
         opened = runner.run(client.open_run(run))
         runner.run(opened.check_chat())
         conversation = opened.conversation(low_priority=False, gpu=gpu)
+        session = _ChatSession(runner, conversation, system, settings)
         try:
-            if is_typed:
+            if prompt is not None:
+                session.say(prompt)
+            elif sys.stdin and sys.stdin.isatty():
                 print_stderr(f"loading {opened.name}…")
-                loaded = runner.run(conversation.chat("Hello", **settings | {"length": 0}))
-                print_stderr(f"The weights are those of step {loaded.step:,}. {_HELP}")
-            history = start
-            lines = _typed_lines() if is_typed else _piped_lines() if prompt is None else [prompt]
-            for line in filter(str.strip, lines):
-                if prompt is None and line.strip() == _LEAVE:
-                    break
-                if prompt is None and line.strip() == _AFRESH:
-                    history = start
-                    print_stderr("started afresh")
-                    continue
-                history = [*history, {"role": "user", "content": line}]
-                reply = runner.run(_answer(conversation, history, settings, stoppable=is_typed))
-                history.append({"role": "assistant", "content": reply})
+                print_stderr(f"The weights are those of step {session.load():,}. {_HELP}")
+                session.converse(_typed_lines(), is_typed=True)
+            else:
+                session.converse(_piped_lines(), is_typed=False)
         finally:
             runner.run(conversation.aclose())
 
 
-async def _answer(
-    conversation: client.Conversation,
-    history: list[dict[str, str]],
-    settings: dict[str, Any],
-    *,
-    stoppable: bool,
-) -> str:
-    """Print the model's answer as it comes, and return it."""
-    loop = asyncio.get_running_loop()
-    if stoppable:
-        loop.add_signal_handler(signal.SIGINT, conversation.stop_writing)
-    try:
+class _ChatSession:
+    """Keeps a chat's history, and prints each answer as it is written."""
+
+    def __init__(
+        self,
+        runner: asyncio.Runner,
+        conversation: client.Conversation,
+        system: str | None,
+        settings: dict[str, Any],
+    ) -> None:
+        self._runner, self._conversation, self._settings = runner, conversation, settings
+        self._start = [] if system is None else [{"role": "system", "content": system}]
+        self._history = self._start
+
+    def load(self) -> int:
+        """Load the model by asking it for one token, and return the step of its weights."""
+        chat = [*self._start, {"role": "user", "content": "Hello"}]
+        settings = self._settings | {"length": min(self._settings["length"], 1)}
+        return self._runner.run(self._conversation.chat(chat, **settings)).step
+
+    def converse(self, lines: Iterable[str], *, is_typed: bool) -> None:
+        for line in filter(str.strip, lines):
+            if line.strip() == _LEAVE:
+                return
+            if line.strip() == _AFRESH:
+                self._history = self._start
+                print_stderr("started afresh")
+            elif is_typed:
+                self._say_typed(line)
+            else:
+                self.say(line)
+
+    def say(self, message: str) -> None:
+        chat = [*self._history, {"role": "user", "content": message}]
         with print_streamed() as on_text:
-            answer = await conversation.chat(history, on_text=on_text, **settings)
-    finally:
-        loop.remove_signal_handler(signal.SIGINT)
-    return print_notices(answer).text.decode()
+            asked = self._conversation.chat(chat, on_text=on_text, **self._settings)
+            answer = self._runner.run(asked)
+        print_notices(answer)
+        self._history = [*chat, {"role": "assistant", "content": answer.text.decode()}]
+
+    def _say_typed(self, message: str) -> None:
+        """Let Ctrl-C stop the answer, and go on after a refusal."""
+        before = signal.signal(signal.SIGINT, lambda *_: self._conversation.stop_writing())
+        try:
+            self.say(message)
+        except client.InputError as error:
+            print_stderr(f"error: {error}")
+        finally:
+            signal.signal(signal.SIGINT, before)
 
 
 def _typed_lines() -> Iterator[str]:
