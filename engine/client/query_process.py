@@ -32,8 +32,8 @@ class QueryProcess:
         self._stop_wanted = False
 
     def stop_writing(self) -> None:
-        """End the answer that is under way at its next piece of text. The model stays loaded."""
-        self._stop_wanted = True
+        """End any answer that is under way at its next piece of text. The model stays loaded."""
+        self._stop_wanted = self._lock.locked()
 
     async def ask(self, query: AnyQuery, on_text: OnText | None = None) -> Answer:
         """Return the answer. Raises InputError for a refused query, and otherwise GputuiError."""

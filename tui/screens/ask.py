@@ -62,6 +62,8 @@ class AskSession:
         entry = _TranscriptEntry(question, safe_text(wait, "$muted"))
         self._entries = [*self._entries[-_MAX_ENTRIES:], entry]
         self.on_change()
+        if self._starts_afresh(question):
+            self._conversation.stop_writing()
         async with self._turn:  # a message must follow the answer to the one before
             try:
                 entry.note = safe_text(await self._answer(entry, checkpoint), "$muted")
@@ -69,9 +71,12 @@ class AskSession:
                 entry.note = safe_text(error_message(error), "$bad")
         self.on_change()
 
+    def _starts_afresh(self, question: str) -> bool:
+        return self.kind == "message" and question.strip() == _AFRESH
+
     async def _answer(self, entry: _TranscriptEntry, checkpoint: str) -> str:
         """Fill in the entry's answer as it is written, and return a note on where it came from."""
-        if self.kind == "message" and entry.question.strip() == _AFRESH:
+        if self._starts_afresh(entry.question):
             self._chat = []
             return "started afresh"
         if self.kind == "sentence":

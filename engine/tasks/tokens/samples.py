@@ -10,7 +10,7 @@ from gputui.engine.events import AnswerPair, Answers, Sample
 from gputui.engine.io import cache
 from gputui.engine.tasks.tokens.data.opened import OpenedData
 from gputui.engine.tasks.tokens.data.record import TokenRun
-from gputui.engine.tasks.tokens.text_writer import TextWriter
+from gputui.engine.tasks.tokens.text_writer import TextWriter, opening_text
 from gputui.engine.tasks.tokens.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 SAMPLE_SECONDS = 5.0
 """All the answers of one model share this time, since a pause or a stop must wait for them."""
+MIN_TOKENS = 16
+"""A shorter answer would show nothing, so these are written however long they take."""
 CUT_MARK = "…"
 
 
@@ -51,7 +53,7 @@ class Sampler:
 
     def configure(self, opened_data: OpenedData, spec: TokenRun) -> None:
         self._config, self._base = spec.config, spec.data.base
-        sample = spec.config.sample
+        self._opening, sample = opening_text(spec.data), spec.config.sample
         wanted = self._base and sample.length and sample.prompts
         self._prompts = opened_data.held_out_prompts(sample.prompts) if wanted else []
 
@@ -64,7 +66,8 @@ class Sampler:
 
     def sample(self, step: int) -> Answers | Sample | None:
         if not self._base and self._config.sample.length:
-            return Sample(step=step, text=self._write(self._tokenizer.encode_text(""), step))
+            opening = self._tokenizer.encode_text(self._opening)
+            return Sample(step=step, text=self._write(opening, step))
         if not self._prompts:
             return None
         self.warm_up()  # a live change may have brought new prompts
@@ -101,14 +104,15 @@ class Sampler:
         self._trace()
         sample, text = self._config.sample, ""
         deadline = self._clock() + SAMPLE_SECONDS / max(len(self._prompts), 1)
-        for piece in self._writer.write(
+        pieces = self._writer.write(
             prompt_ids,
             sample.length,
             temperature=sample.temperature,
             seed=(self._config.seed, step),
             adapter=adapter,
-        ):
+        )
+        for count, piece in enumerate(pieces, 1):
             text += piece
-            if self._clock() > deadline:
+            if self._clock() > deadline and MIN_TOKENS <= count < sample.length:
                 return text + CUT_MARK
         return text

@@ -17,7 +17,7 @@ from gputui.engine.tasks.tokens.data.record import TokenRun
 from gputui.engine.tasks.tokens.generation import Generator
 from gputui.engine.tasks.tokens.objective import TokenObjective
 from gputui.engine.tasks.tokens.questions import WriteTokens
-from gputui.engine.tasks.tokens.text_writer import TextWriter, fit_prompt
+from gputui.engine.tasks.tokens.text_writer import TextWriter, fit_prompt, opening_text
 from gputui.engine.text import pluralize
 from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.saved import mean_scores, restore
@@ -36,7 +36,7 @@ class SavedTokenModel:
         names = runtime.open_devices(devices, spec.config)
         build = partial(TokenObjective, data_folder=data_folder)
         objective, self._mode = restore(build, spec, checkpoint.arrays, names, devices)
-        self._data_folder = data_folder
+        self._data_folder, self._opening = data_folder, opening_text(spec.data)
         self._config, self._decoder = spec.config, objective.model
         self._positions = self._decoder.architecture.max_positions
         self._tokenizer = spec.data.tokenizer.open(data_folder)
@@ -45,7 +45,8 @@ class SavedTokenModel:
     def write(self, question: WriteTokens, notices: list[str]) -> Iterator[str]:
         """Yield the text that continues a prompt or answers a chat, a token at a time."""
         length, written, is_chat = question.length, 0, not isinstance(question.prompt, str)
-        ids = fit_prompt(question.prompt, self._tokenizer, self._positions, length, notices)
+        prompt = question.prompt or self._opening
+        ids = fit_prompt(prompt, self._tokenizer, self._positions, length, notices)
         for piece in self._writer.write(
             ids, length, temperature=question.temperature, seed=(question.seed,), is_chat=is_chat
         ):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from gputui.engine.queries import Message
+from gputui.engine.tasks.tokens.data.record import TokenData
 from gputui.engine.tasks.tokens.tokenizer import Tokenizer
 from gputui.engine.text import pluralize
 
@@ -50,6 +51,11 @@ class TextWriter:
             if len(context) <= positions:  # it had room to go on
                 return
             context = context[-max(positions // 2, 1) :]
+
+
+def opening_text(data: TokenData) -> str:
+    """Return what stands for an empty prompt. Plain text has many lines, but few starts."""
+    return "\n" if data.base is None and data.train.is_continuous else ""
 
 
 def fit_prompt(

@@ -56,6 +56,7 @@ async def test_a_conversation_streams_stops_and_keeps_its_history(run):
             b"the", 10**7, temperature=0, on_text=lambda _: conversation.stop_writing()
         )
         assert 0 < len(stopped.text) < 10**6
+        conversation.stop_writing()  # too late, and so of no effect
         assert (await conversation.chat("say cat", 30, temperature=0)).text == whole.text
         with pytest.raises(client.InputError, match="must end with a message of the user's"):
             await conversation.chat([{"role": "system", "content": "hello"}])

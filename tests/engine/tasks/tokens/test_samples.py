@@ -71,8 +71,13 @@ def test_trained_weights_are_never_passed_off_as_the_base(data, tokenizer):
 
 def test_a_slow_models_answers_are_cut_short(data, tokenizer):
     a_second_a_token = itertools.count().__next__
-    sampler = Sampler(Repeater(tokenizer, "t"), tokenizer, *opened(data), a_second_a_token)
-    assert [pair.tuned for pair in sampler.sample(1).pairs] == ["tt…"] * 3
+    sampler = Sampler(
+        Repeater(tokenizer, "t"),
+        tokenizer,
+        *opened(data, **{"sample.length": 99}),
+        a_second_a_token,
+    )
+    assert [pair.tuned for pair in sampler.sample(1).pairs] == ["t" * 16 + "…"] * 3
 
 
 def test_text_goes_on_beyond_the_models_positions(tokenizer):
