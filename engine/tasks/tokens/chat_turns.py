@@ -39,7 +39,9 @@ def find(
             continue
         answer = str(message.get("content", "")).rpartition("</think>")[2].strip()
         start = _start(text, number, render, end) if number else max(text.find(answer), 0)
-        end = _end(text, start, answer, end_tokens)
+        is_plain = number + 1 < len(messages) and not message.get("tool_calls")
+        following = str(messages[number + 1].get("content", "")).strip() if is_plain else ""
+        end = _end(text, start, answer, following, end_tokens)
         if number >= first:
             spans.append((start, end))
     return spans
@@ -62,14 +64,12 @@ def _start(text: str, number: int, render: Render, after: int) -> int:
     return text.find(prompt[cut:], after) + len(prompt) - cut
 
 
-def _end(text: str, start: int, answer: str, end_tokens: Sequence[str]) -> int:
+def _end(text: str, start: int, answer: str, following: str, end_tokens: Sequence[str]) -> int:
+    """`following` is the next message. An end token that comes after it is another turn's."""
     found = text.find(answer, start)
     answer_end = found + len(answer) if found >= 0 else start
     # An answer may quote an end token, and tool calls may follow it.
-    quotes_one = any(token in answer for token in end_tokens)
-    ends = [
-        at + len(token)
-        for token in end_tokens
-        if (at := text.find(token, answer_end if quotes_one else start)) >= 0
-    ]
-    return min(ends, default=answer_end)
+    after = answer_end if any(token in answer for token in end_tokens) else start
+    places = [(at, token) for token in end_tokens if (at := text.find(token, after)) >= 0]
+    at, token = min(places, default=(answer_end, ""))
+    return answer_end if following and following in text[answer_end:at] else at + len(token)

@@ -125,7 +125,8 @@ def _check_examples(report: DataReport, packed: list[PackedRows]) -> None:
 def _check_overlap(report: DataReport, train: PackedRows, valid: PackedRows) -> None:
     def identities(rows: PackedRows) -> Indices:
         index = rows.tokens.index
-        return index["length"][rows.used].astype(np.int64) << 32 | index["checksum"][rows.used]
+        lengths: Indices = index["length"][rows.used].astype(np.int64)
+        return np.asarray(lengths << 32 | index["checksum"][rows.used])
 
     shared = valid.used[np.isin(identities(valid), identities(train))]
     report.add_overlap(len(shared), len(valid.used), "example")

@@ -26,11 +26,15 @@ class Encoder:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._sizes: list[int] = tokenizer.spelled_bytes.tolist()
+        self._writes_tool_calls = "tool_calls" in tokenizer.template_or_default
         self._after_passage = False
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
         """Raises ChatError with the index of an example that the template fails on."""
         chats = {n: example for n, example in enumerate(examples) if isinstance(example, Chat)}
+        for number, chat in chats.items():
+            if not self._writes_tool_calls and any(m.get("tool_calls") for m in chat.messages):
+                raise ChatError("it has no way to write this chat's tool_calls", number)
         try:
             results = self._tokenizer.chat.render(list(chats.values())) if chats else []
         except ChatError as error:
@@ -62,8 +66,11 @@ class Encoder:
     def _chat(self, chat: Chat, rendered: RenderedChat, ids: list[int]) -> Encoded:
         text, spans = rendered
         answers = [m for m in chat.messages[chat.trained_from :] if m["role"] == "assistant"]
+        if len(answers) == len(spans):  # OpenAI's format gives a weight of 0 to an answer to skip
+            spans = [span for span, m in zip(spans, answers, strict=True) if m.get("weight") != 0]
+            answers = [m for m in answers if m.get("weight") != 0]
         # An end token alone would only teach the model to say nothing.
-        if not (spans and any(m["content"].strip() or len(m) > 2 for m in answers)):
+        if not (spans and any(m["content"].strip() or m.get("tool_calls") for m in answers)):
             return Encoded(ids, [])
         before = chat.messages[: next(n for n, m in enumerate(chat.messages) if m is answers[0])]
         asked = before[-1]["content"].strip() if before else ""

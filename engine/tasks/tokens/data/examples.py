@@ -1,6 +1,7 @@
 """Finds the fields of a file's records, and turns each record into an example."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -43,6 +44,7 @@ _PAIRS: tuple[tuple[Literal["prompt", "instruction"], tuple[str, ...]], ...] = (
     ("instruction", ("output", "response")),
 )
 _CHAT_EXTRAS = ("system", "tools", "chat_template_kwargs")
+_MESSAGES_AS_JSON = re.compile(r'\[\s*\{\s*"(role|content)"\s*:')
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant"}
 _KNOWN_ROLES = ("system", "user", "assistant", "tool", "developer", "ipython", "function")
 
@@ -111,6 +113,13 @@ def _example(layout: Layout, record: Any) -> Example:
         has_system = messages and messages[0]["role"] == "system"
         return Chat(messages if has_system else system + messages, _variables(parts))
     prompt, answer = parts["prompt"], parts["answer"]
+    if isinstance(prompt, str) and _MESSAGES_AS_JSON.match(prompt) and layout.kind == "prompt":
+        prompt = _parsed(prompt, layout.fields["prompt"])
+        answer = (
+            _parsed(answer, layout.fields["answer"])
+            if _MESSAGES_AS_JSON.match(str(answer))
+            else answer
+        )
     if layout.kind == "instruction":
         prompt = "\n\n".join(_text(part) for part in (prompt, parts["input"]) if part)
     elif not (system or isinstance(prompt, list) or isinstance(answer, list)):

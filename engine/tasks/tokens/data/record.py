@@ -92,20 +92,21 @@ class TokenData(Struct, frozen=True, kw_only=True, tag="tokens", tag_field="task
         def read(files: Sequence[str], old: TokenSet | None) -> TokenSet:
             return self._read(files, old, data, tokenizer, on_progress)
 
-        record = self.tokenizer
-        if train.chats and not record.template:
-            notices = (*record.notices, _DEFAULT_TEMPLATE_NOTICE)
-            record = replace(record, template=tokenizer.template_or_default, notices=notices)
         result = replace(
             self,
-            tokenizer=record,
             train=train,
             valid=read(data.valid, self.valid) if data.valid else None,
             sets={name: read(files, self.sets.get(name)) for name, files in data.sets.items()},
             read_with=(data.format, data.field),
         )
         text_files.refuse_unused_field(data.field, any(each.fields for each in result.all_sets))
-        return result
+        record = self.tokenizer
+        if not record.template and any(each.chats for each in result.all_sets):
+            notices = tuple(dict.fromkeys([*record.notices, _DEFAULT_TEMPLATE_NOTICE]))
+            # Only a model that is trained on the default template is exported with it.
+            template = tokenizer.template_or_default if train.chats else None
+            record = replace(record, template=template, notices=notices)
+        return replace(result, tokenizer=record)
 
     def _read(
         self,

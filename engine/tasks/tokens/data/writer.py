@@ -22,7 +22,7 @@ from gputui.engine.tasks.tokens.data.token_set import ENTRY, QUANTILES, UNTRAINE
 from gputui.engine.tasks.tokens.tokenizer import Tokenizer
 from gputui.engine.text import listing, pluralize, printable
 
-_FORMAT = "tokens 2"
+_FORMAT = "tokens 3"
 """Part of the cache's key. Change it when the same files would give other tokens."""
 _BATCH_EXAMPLES = 1000
 _BATCH_CHARACTERS = 2**21
@@ -156,7 +156,8 @@ class _SetWriter:
 
 def _check_ids(paths: Sequence[Path], tokenizer: Tokenizer, on_progress: OnProgress) -> TokenSet:
     """Read each file through once, because a card gives NaN for an id that is out of range."""
-    files, tokens, total = [], 0, sum(path.stat().st_size for path in paths)
+    files: list[StoredFile] = []
+    tokens, total = 0, sum(path.stat().st_size for path in paths)
     for path in paths:
         size = path.stat().st_size
         if not path.is_file() or path.suffix.lower() != ".bin":

@@ -174,7 +174,7 @@ def test_records_with_no_text_are_counted(save):
         ({"a.jsonl": jsonl([{"q": "a b", "a": "c d"}])}, {}, "set data.field to one of q, a,"),
         ({"a.csv": b"x,y,kind\n1,2,cat\n3,4,dog\n"}, {}, "set data.field to one of x, y, kind,"),
         ({"a.jsonl": jsonl([CHAT])}, {}, "holds chats: 'messages' is a list of turns"),
-        ({"a.parquet": parquet([CHAT])}, {"data.field": "messages"}, "holds chats"),
+        ({"a.parquet": parquet([CHAT])}, {"data.field": "messages"}, "Add --base MODEL"),
         ({"a.jsonl": jsonl(RECORDS)}, {"data.field": "body"}, "no column 'body'.*: id, text"),
         ({"a.jsonl": jsonl([{"text": ""}])}, {}, "has no text: skipped 1 record"),
         ({"a.txt": TEXT}, {"data.field": "text"}, "data.field is 'text', but .* plain text"),

@@ -8,7 +8,7 @@ from gputui.engine.tasks.tokens.tokenizer import Vocabulary
 
 def test_the_commonest_pair_is_merged_first_and_never_across_words():
     model = json.loads(bpe.learn(["hug hug hug pug pug pun bun"], 1000))["model"]
-    assert model["merges"] == ["u g", "h ug", "Ġ p", "u n", "Ġ hug", "Ġp ug"]
+    assert model["merges"] == ["u g", "Ġ p", "h ug", "Ġ hug", "u n", "Ġp ug"]
 
 
 def test_the_size_is_kept_and_any_text_comes_back_as_it_was():

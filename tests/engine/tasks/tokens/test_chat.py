@@ -11,6 +11,7 @@ from gputui.engine.errors import InputError
 from gputui.engine.io import cache
 from gputui.engine.tasks.tokens import chat as chats
 from gputui.engine.tasks.tokens.chat import Chat, ChatTemplate
+from support import token_data
 from support.scripts import FRAMEWORKS_PYTHON, needs_frameworks
 from support.token_data import chat, examples, marked, prepare, write_records
 
@@ -87,7 +88,7 @@ def assert_equal_to_transformers(runs, tmp_path):
                 "text": tokenizer.encode_text(text),
             }
         )
-    command = [FRAMEWORKS_PYTHON, Path(__file__).with_name("tokenizer_oracle.py")]
+    command = [FRAMEWORKS_PYTHON, Path(token_data.__file__).with_name("tokenizer_oracle.py")]
     theirs = subprocess.check_output(command, input=json.dumps(cases), text=True)
     for case, mine, other in zip(cases, ours, json.loads(theirs), strict=True):
         assert mine == other, case
@@ -122,6 +123,24 @@ def test_ids_and_masks_of_real_models_equal_those_of_transformers(tmp_path):
     opening = smol.data.tokenizer.template.partition("{% endif %}")[0] + "{% endif %}{% endfor %}"
     gpt2 = prepare(file, {"tokenizer.name": "distilbert/distilgpt2"})
     assert_equal_to_transformers([(smol, opening + CHATML), (gpt2, DEFAULT)], tmp_path)
+
+
+def test_a_question_is_not_trained_on_where_only_the_whole_chat_has_an_end_token(tmp_path):
+    template = "{% for m in messages %}{{ m.content }};{% endfor %}"
+    template += "{{ eos_token if messages[-1].role == 'assistant' }}"
+    run = prepare(write_records(tmp_path / "a.jsonl", [chat(*"1234")]), template=template)
+    assert marked(run) == ["1;«2»;3;«4;<|im_end|>»"]
+
+
+def test_an_answer_of_weight_0_is_skipped_and_a_tool_call_is_trained_on_or_refused(tmp_path):
+    record, call = chat("a", "b", "c", ""), [{"name": "é", "arguments": {"x": 1}}]
+    record["messages"][1]["weight"], record["messages"][3]["tool_calls"] = 0, call
+    file = write_records(tmp_path / "a.jsonl", [record])
+    calls = "{{ m.content }}{{ m.tool_calls | tojson if m.tool_calls }}"
+    (text,) = marked(prepare(file, template=untagged(CHATML).replace("{{ m.content }}", calls)))
+    assert re.findall("«(.*?)»", text) == [json.dumps(call, ensure_ascii=False) + "<|im_end|>"]
+    with pytest.raises(InputError, match=r"line 1: .* no way to write this chat's tool_calls"):
+        prepare(file)
 
 
 def test_a_model_without_a_template_gets_a_plain_one_and_a_notice(tmp_path):

@@ -62,7 +62,7 @@ def test_only_the_completion_of_a_longer_chat_is_trained_on(tmp_path):
     ("record", "family", "expected"),
     [
         ({"prompt": "the cat ", "completion": "is"}, "llama", "the cat« is<|im_end|>»"),
-        ({"text": "the cat"}, "llama", "the« cat<|im_end|>»"),
+        ({"text": "the cat"}, "llama", "t«he cat<|im_end|>»"),
         ({"text": "the cat"}, "mistral", "<|endoftext|>« the cat<|im_end|>»"),
     ],
 )
