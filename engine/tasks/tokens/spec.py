@@ -50,6 +50,8 @@ class TokenModelSpec(KerasTaskSpec[TokenConfig, TokenData]):
         on_progress: OnProgress,
     ) -> tuple[TokenConfig, TokenData]:
         kept = inherited.spec.data if inherited.spec else None
+        if kept and inherited.folder:
+            inherited.folder.restore_to_cache(kept)
         data = TokenData.prepare(values, on_progress, kept)
         return sizing.size_config(values, data, gpu), data
 
