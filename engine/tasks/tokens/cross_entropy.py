@@ -33,8 +33,9 @@ def summed_cross_entropy(
     needed = tf.cast(tf.math.ceil(tf.reduce_sum(is_trained) / chunk), tf.int32)
 
     def in_chunks(values: Tensor) -> Tensor:
-        padding = [[0, chunks * chunk - count]] + [[0, 0]] * (len(values.shape) - 1)
-        padded = tf.pad(tf.gather(values, order), padding)
+        # Not `tf.pad`, which has no GPU kernel for int64.
+        padding = tf.zeros([chunks * chunk - count, *values.shape[1:]], values.dtype)
+        padded = tf.concat([tf.gather(values, order), padding], axis=0)
         return tf.reshape(padded, [chunks, chunk, *values.shape[1:]])
 
     @tf.custom_gradient

@@ -21,6 +21,7 @@ from gputui.engine.training.tf.task_spec import KerasTaskSpec
 from support.gpu_kernels import operations
 from support.jobs import JobDriver
 from support.pairs import sources, write_pairs
+from support.tiny_models import FAMILIES, write_tiny_model
 
 soak = pytest.mark.soak
 
@@ -30,15 +31,11 @@ MODELS = {
     "classes": ["mlp"],
     "regression": ["mlp"],
     "sequences": ["mlp", "lstm", "gru"],
+    "tokens": ["transformer"],
 }
 CAPABILITIES = {"float32": (6, 0), "float16": (7, 0), "bfloat16": (9, 0)}
-SMALL = {
-    "model.width": 16,
-    "model.layers": 1,
-    "model.dropout": 0.1,
-    "train.batch_size": 4,
-    "train.steps": 1,
-}
+SMALL = {"model.dropout": 0.1, "train.batch_size": 4, "train.steps": 1}
+NARROW = {"model.width": 16, "model.layers": 1}
 # A dry call gives size 1 to every axis that is not fixed, and only this search can go on from that.
 ONE_SENTENCE = {"valid.sentences": 1, "sample.sentences": 1, "beam.shortest": 0.0}
 MATRIX = [
@@ -58,6 +55,11 @@ VARIANTS = [
     ("pairs", "gru", {"model.layers": 2, "model.layer_norm": False}),
     ("pairs", "lstm", {"model.attention": "dot", "model.conditional": False}),
 ]
+FINE_TUNING = [
+    *itertools.product(["llama", "gpt2"], [4, 0], [False, True]),
+    *((family, 4, False) for family in FAMILIES if family not in ("llama", "gpt2")),
+]
+"""The base's family, `lora.rank` and `train.recompute`."""
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +72,12 @@ def data_settings(corpus, tmp_path_factory):
     np.savez(folder / "sequences.npz", features=features, labels=classes, lengths=[4] * 30)
     pairs = write_pairs(folder / "pairs.txt", sources(60))
     frames = ("classes", "regression", "sequences")
+    tokens = {"data.train": corpus, "train.seq_length": 8, "valid.fraction": 0.01}
+    tokens |= {"sample.length": 2}
+    bases = {name: write_tiny_model(folder / name, name, layers=1) for name in FAMILIES}
     return {
+        "tokens": ("tokens", tokens | {"tokenizer.name": "bpe", "tokenizer.size": 300}),
+        **{name: ("tokens", tokens | {"model.base": base}) for name, base in bases.items()},
         "text": ("lm", {"data.train": corpus, "train.seq_length": 4, "valid.fraction": 0.01}),
         "pairs": ("translation", {"data.bitext": pairs} | ONE_SENTENCE),
         **{name: ("frames", {"data.frames": folder / f"{name}.npz"}) for name in frames},
@@ -83,7 +90,8 @@ def cards(precision):
 
 
 def prepare(task, settings, precision):
-    values = keys.check(SMALL | settings | {"train.precision": precision})
+    shape = {} if "model.base" in settings else NARROW
+    values = keys.check(SMALL | shape | settings | {"train.precision": precision})
     return tasks.get(task).prepare(values, cards(precision), lambda *_: None)
 
 
@@ -137,10 +145,27 @@ def test_so_has_every_operation_of_the_other_settings(
     assert found and without_a_kernel(found) == []
 
 
+@soak
+@pytest.mark.parametrize(
+    ("precision", "compiled"), [("bfloat16", True), ("float16", True), ("bfloat16", False)]
+)
+@pytest.mark.parametrize(("family", "rank", "recompute"), FINE_TUNING)
+def test_so_has_every_operation_of_fine_tuning(
+    traced, family, rank, recompute, precision, compiled
+):
+    settings = {"lora.rank": rank, "train.recompute": recompute, "train.compile": compiled}
+    found = traced(family, precision, settings)
+    assert without_a_kernel(found) == []
+    assert any(op.name == "Softmax" and op.compiled == compiled for op in found)
+
+
 def test_the_matrix_has_every_built_in_model_of_every_keras_task(data_settings):
     for data, (task, settings) in data_settings.items():
         spec = prepare(task, settings, "float32")
-        assert list(spec.task.choices(spec.data).models) == MODELS[data]
+        assert (
+            list(spec.task.choices(spec.data).models)
+            == MODELS["tokens" if data in FAMILIES else data]
+        )
     keras_tasks = {task.name for task in tasks.every() if isinstance(task, KerasTaskSpec)}
     assert keras_tasks == {task for task, _ in data_settings.values()}
 
