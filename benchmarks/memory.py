@@ -1,6 +1,7 @@
 """Compares the estimate of a pass's memory with XLA's buffer assignment for it, on the CPU.
 
     python benchmarks/memory.py estimates
+    python benchmarks/memory.py decoders
     python benchmarks/memory.py attention
 
 The passes are compiled and never run, so the figures do not depend on the machine's load. They are
@@ -15,6 +16,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+from card.decoders import GPT2, SMOLLM2
+from msgspec.structs import replace
+
 from gputui.engine import tasks
 from gputui.engine.config import keys
 from gputui.engine.io import cache
@@ -25,6 +29,10 @@ from gputui.engine.tasks.frames.data import FrameBatch
 from gputui.engine.tasks.lm import memory as lm_memory
 from gputui.engine.tasks.lm.batches import ByteBatch
 from gputui.engine.tasks.lm.sizing import size_config
+from gputui.engine.tasks.tokens import memory as tokens_memory
+from gputui.engine.tasks.tokens.architecture import Architecture, llama_shaped
+from gputui.engine.tasks.tokens.config import TokenConfig
+from gputui.engine.tasks.tokens.data.batch import TokenBatch
 from gputui.engine.tasks.translation import memory as translation_memory
 from gputui.engine.tasks.translation.config import TranslationConfig
 from gputui.engine.tasks.translation.data import PairBatch
@@ -74,6 +82,17 @@ def frames(name: str, width: int, layers: int) -> tuple:
     return "frames", RunSpec(config, data), frames_memory.workload(config, data), batch
 
 
+def decoder(architecture: Architecture, rows: int, time: int, settings: dict) -> tuple:
+    import tensorflow as tf
+
+    settings = settings | {"train.batch_size": rows, "train.seq_length": time}
+    config = keys.build(TokenConfig, ONE_PASS | settings)
+    data = SimpleNamespace(base=None, architecture=lambda _: architecture)
+    ids = tf.zeros((rows, time), tf.int64)
+    batch = TokenBatch(ids, ids, tf.ones((rows, time)), ids, tf.ones(rows))
+    return "tokens", RunSpec(config, data), tokens_memory.workload(config, architecture), batch
+
+
 def allocated(task: str, spec: RunSpec, batch: tuple, dump: Path) -> int:
     """Compile one pass, and return the bytes of its arguments, results and temporary buffers."""
     import tensorflow as tf
@@ -103,6 +122,25 @@ def estimates(dump: Path) -> None:
         "frames, mlp 2 × 512": frames("mlp", 512, 2),
         "frames, gru 256": frames("gru", 256, 1),
     }
+    compare(cases, dump)
+
+
+def decoders(dump: Path) -> None:
+    llama, gpt2 = replace(SMOLLM2, layers=8), replace(GPT2, layers=6)
+    new = llama_shaped(vocabulary=4096, width=256, layers=6, heads=4, max_positions=128)
+    lora, recomputed = {"lora.rank": 16}, {"lora.rank": 16, "train.recompute": True}
+    cases = {
+        "Llama 8 × 576, LoRA, 16 × 256": decoder(llama, 16, 256, lora),
+        "Llama 8 × 576, LoRA, 2 × 2,048": decoder(llama, 2, 2048, lora),
+        "Llama 8 × 576, LoRA, recomputed, 8 × 1,024": decoder(llama, 8, 1024, recomputed),
+        "Llama 8 × 576, all weights, 16 × 256": decoder(llama, 16, 256, {}),
+        "GPT-2 6 × 768, all weights, 8 × 512": decoder(gpt2, 8, 512, {}),
+        "new Llama 6 × 256, 32 × 128": decoder(new, 32, 128, {"model.dropout": 0.2}),
+    }
+    compare(cases, dump)
+
+
+def compare(cases: dict[str, tuple], dump: Path) -> None:
     for name, (task, spec, workload, batch) in cases.items():
         parts = footprint.estimate(spec.config, workload, towers=1)
         estimate = parts.total - parts.slots - parts.validation
@@ -123,7 +161,7 @@ def attention(dump: Path) -> None:
 
 
 def main() -> None:
-    parts = {"estimates": estimates, "attention": attention}
+    parts = {"estimates": estimates, "decoders": decoders, "attention": attention}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=parts)
     part = parts[parser.parse_args().part]

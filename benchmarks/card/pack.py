@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import decoders
 from recording import Recording
 
 from gputui.engine.errors import InputError
@@ -36,6 +37,18 @@ WITHOUT_DROPOUT = {"train.precision": "float32", "model.dropout": 0.0}
 """PyTorch draws other masks, so only this run can check its model against ours."""
 LONG_ROWS = {"train.batch_size": 2, "train.seq_length": 160}
 """These are attended to in blocks, as at the largest sizes."""
+DECODER_CHECKED = {key: value for key, value in CHECKED.items() if not key.startswith("model.")}
+DECODER_CHECKS = {
+    "float32": (decoders.TINY_LLAMA, {"train.precision": "float32", "optimizer.lr": 0.01}),
+    "bfloat16": (
+        decoders.TINY_GPT2,
+        {"lora.rank": 0, "train.recompute": True, "optimizer.lr": 0.003},
+    ),
+}
+DECODER_SIZES = {
+    "lora": (decoders.SMOLLM2, {}),
+    "full": (decoders.GPT2, {"lora.rank": 0}),
+}
 LIBRARIES = (
     *("backports.zstd", "chardet", "msgspec", "nvidia-ml-py", "platformdirs", "psutil"),
     *("safetensors", "threadpoolctl", "tomlkit", "typing-extensions"),
@@ -47,7 +60,7 @@ LIBRARIES = (
 def recordings(text: Path) -> Iterator[tuple[str, Recording]]:
     """Records the checks, the whole default run on `text`, and a few steps at each other size."""
     load_tensorflow()
-    from recorder import gpu_defaults, record
+    from recorder import H100, gpu_defaults, record
 
     for name, settings in (("float32", WITHOUT_DROPOUT), ("bfloat16", LONG_ROWS)):
         yield f"check-{name}", record(gpu_defaults(text, CHECKED | settings), run_tensorflow=True)
@@ -61,13 +74,28 @@ def recordings(text: Path) -> Iterator[tuple[str, Recording]]:
         smaller = tier.up_to
         gc.collect()  # the largest model takes some gigabytes
 
+    for name, (architecture, settings) in DECODER_CHECKS.items():
+        spec = decoders.fine_tuning(text, architecture, DECODER_CHECKED | settings, H100)
+        yield f"check-decoder-{name}", record(spec, run_tensorflow=True)
+    for name, (architecture, settings) in DECODER_SIZES.items():
+        spec = decoders.fine_tuning(text, architecture, settings, H100)
+        yield f"size-decoder-{name}", record(spec, steps=TIMED_STEPS)
+        gc.collect()
+
 
 def copy_code(folder: Path) -> None:
     ignore = shutil.ignore_patterns("__pycache__", "fixtures", "snapshots")
     shutil.copytree(ROOT / "src" / "gputui", folder / "libraries" / "gputui", ignore=ignore)
     shutil.copytree(ROOT / "tests", folder / "tests", ignore=ignore)
     shutil.copy(ROOT / "pyproject.toml", folder)
-    for name in ("prove.py", "report.py", "recording.py", "replay.py", "peer.py"):
+    for name in (
+        "prove.py",
+        "report.py",
+        "recording.py",
+        "replay.py",
+        "peer.py",
+        "peer_decoder.py",
+    ):
         shutil.copy(Path(__file__).with_name(name), folder)
 
 

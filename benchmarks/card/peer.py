@@ -1,6 +1,7 @@
 """Trains a recording's model in PyTorch, with `torch.compile` and fused attention and AdamW.
 
-It has the same first weights, batches and learning rates, and prints one JSON object.
+It has the same first weights, batches and learning rates, and prints one JSON object. The token
+task's decoder comes from transformers, and is not compiled, as in its Trainer.
 
 python peer.py RECORDING cuda|cpu
 """
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from recording import TRAIN, Recording
+from recording import TRAIN, WEIGHTS, Recording
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -31,6 +32,8 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 class Transformer(nn.Module):
     """The built-in Transformer, in which each byte sees `context` bytes back, across batches."""
 
+    COLUMNS = ("inputs", "targets", "reset")
+
     def __init__(self, recording: Recording) -> None:
         super().__init__()
         settings = recording.settings
@@ -41,7 +44,7 @@ class Transformer(nn.Module):
             {
                 "_".join(variable.name.split("/")[1:-1]): torch.from_numpy(variable.first_value())
                 for variable in recording.variables
-                if variable.name.startswith("weights/")
+                if variable.name.startswith(WEIGHTS)
             }
         )
         half = settings["model.width"] // self.heads // 2
@@ -52,6 +55,11 @@ class Transformer(nn.Module):
         self.register_buffer("sin", angles.sin().to(self.dtype))
         self.register_buffer("in_reach", (distance >= 0) & (distance <= self.context))
         self.register_buffer("is_new", places >= self.context)
+        shape = (settings["train.batch_size"], self.context, 2 * settings["model.width"])
+        self.cache_shapes = [shape] * settings["model.layers"]
+
+    def blank_state(self, device: str) -> list[Tensor]:
+        return [torch.zeros(shape, dtype=self.dtype, device=device) for shape in self.cache_shapes]
 
     def forward(
         self, inputs: Tensor, targets: Tensor, reset: Tensor, caches: list[Tensor]
@@ -83,11 +91,18 @@ class Transformer(nn.Module):
 
 
 def train(recording: Recording, device: str) -> dict[str, Any]:
-    settings, model = recording.settings, Transformer(recording).to(device)
+    settings = recording.settings
+    if recording.transformers_config:
+        from peer_decoder import Decoder
+
+        model = compiled = Decoder(recording).to(device)
+    else:
+        model = Transformer(recording).to(device)
+        compiled = torch.compile(model, fullgraph=True)
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(
-        model.parameters(),
+        trained,
         betas=(settings["optimizer.beta1"], settings["optimizer.beta2"]),
-        eps=1e-7,
         weight_decay=settings["optimizer.weight_decay"],
         fused=True,
     )
@@ -95,25 +110,23 @@ def train(recording: Recording, device: str) -> dict[str, Any]:
     for argument in recording.programs[TRAIN].arguments:
         values, order = recording.inputs(TRAIN, argument)
         columns[argument.name.split(".")[-1]] = torch.from_numpy(values[order[:MAX_STEPS]])
-    batches = [columns[name].to(device) for name in ("inputs", "targets", "reset")]
-    shape = (settings["train.batch_size"], settings["model.context"], 2 * settings["model.width"])
-    caches = [
-        torch.zeros(shape, dtype=model.dtype, device=device)
-        for _ in range(settings["model.layers"])
-    ]
+    batches = [columns[name].to(device) for name in model.COLUMNS]
 
     def clock() -> float:
         getattr(torch, device).synchronize()
         return time.perf_counter()
 
-    compiled, losses, started_at = torch.compile(model, fullgraph=True), [], clock()
+    caches, losses, started_at = model.blank_state(device), [], clock()
     for step, batch in enumerate(zip(*batches, strict=True)):
         if step == WARM_UP_STEPS:
             warm_at = clock()
         loss, caches = compiled(*batch, caches)
         loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), settings["optimizer.clip_norm"] or torch.inf)
+        nn.utils.clip_grad_norm_(trained, settings["optimizer.clip_norm"] or torch.inf)
         optimizer.param_groups[0]["lr"] = recording.learning_rates[step]
+        # TensorFlow adds epsilon before it corrects the variance's bias, and PyTorch after.
+        correction = (1 - settings["optimizer.beta2"] ** (step + 1)) ** 0.5
+        optimizer.param_groups[0]["eps"] = 1e-7 / correction
         optimizer.step()
         optimizer.zero_grad()
         losses.append(loss.detach())

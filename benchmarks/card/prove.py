@@ -27,7 +27,7 @@ from report import Figures, Verdict
 
 HERE = Path(__file__).resolve().parent
 NEEDS = {
-    "replay": ["jax", "torch"],
+    "replay": ["jax", "torch", "transformers"],
     "kmeans": ["cupy", "numba", "tensorboard"],
     "scripts": ["accelerate", "lightning", "tensorboard", "torch", "transformers"],
 }
@@ -41,6 +41,7 @@ TESTS = {
         ["guard", "lightning", "pytorch", "pytorch_loops", "trainer"],
     ),
 }
+_CHECKS = (("replay", "float32"), ("replay", "bfloat16"), ("peer", "float32"))
 _CLAIMS = {"kmeans": "the k-means kernels pass their tests", "scripts": "scripts pass their tests"}
 
 
@@ -119,7 +120,7 @@ def run_tests(runner: Runner, part: str) -> Verdict:
 
 def check(runner: Runner, script: str, folder: Path, claim: str) -> Verdict:
     recording = Recording.load(folder)
-    exact = script == "replay" and folder.name == "check-float32" and not runner.on_card
+    exact = script == "replay" and folder.name.endswith("float32") and not runner.on_card
     tolerance = report.EXACT_TOLERANCE if exact else report.TOLERANCE
     return report.follows(claim, recording, runner.figures(script, folder), tolerance)
 
@@ -157,14 +158,11 @@ def verdicts(runner: Runner, parts: list[str], cache: str) -> Iterator[Verdict]:
             untimed[_CLAIMS[part]] = partial(run_tests, runner, part)
         else:
             sizes = sorted(HERE.glob("recordings/size-*"))[: None if runner.on_card else 1]
-            for script, kind in (
-                ("replay", "float32"),
-                ("replay", "bfloat16"),
-                ("peer", "float32"),
-            ):
-                claim = f"the {script} follows TensorFlow in {kind}"
-                folder = HERE / "recordings" / f"check-{kind}"
-                untimed[claim] = partial(check, runner, script, folder, claim)
+            for model, prefix in (("byte model", "check"), ("decoder", "check-decoder")):
+                for script, kind in _CHECKS:
+                    claim = f"the {model}'s {script} follows TensorFlow in {kind}"
+                    folder = HERE / "recordings" / f"{prefix}-{kind}"
+                    untimed[claim] = partial(check, runner, script, folder, claim)
 
     # A test that hangs must leave time for the timings.
     reserved = 0.45 * (runner.deadline - time.monotonic()) if sizes and runner.on_card else 0

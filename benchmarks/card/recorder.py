@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from dry_calls import dry_calls
 from lowering import lower
-from recording import SCORE, TRAIN, Argument, Program, Recording, Variable
+from recording import SCORE, TRAIN, WEIGHTS, Argument, Program, Recording, Variable
 
 from gputui.engine.config import keys
 from gputui.engine.devices.device import cpus
@@ -19,8 +19,11 @@ from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.lm import memory, sizing
 from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.lm.data import LMRun, Texts
-from gputui.engine.tasks.lm.spec import TASK
+from gputui.engine.tasks.tokens import base, hf_config
+from gputui.engine.tasks.tokens.architecture import Architecture
+from gputui.engine.tasks.tokens.config import TokenConfig
 from gputui.engine.training import footprint
+from gputui.engine.training.config import TrainingConfig, TrainingRun
 from gputui.engine.training.progress import TrainingProgress
 from gputui.engine.training.protocols import Mode, StepRequest, TrainingTask
 from gputui.engine.training.sizing import GpuLimits
@@ -33,6 +36,7 @@ _SETTINGS = (
     *("model.width", "model.layers", "model.heads", "model.context", "model.dropout"),
     *("train.batch_size", "train.seq_length", "train.precision", "optimizer.clip_norm"),
     *("optimizer.beta1", "optimizer.beta2", "optimizer.weight_decay"),
+    *("lora.rank", "lora.alpha", "train.recompute"),
 )
 
 
@@ -45,13 +49,20 @@ def gpu_defaults(text: Path, settings: Mapping[str, Any], size: int | None = Non
     return spec
 
 
-def record(spec: LMRun, *, steps: int | None = None, run_tensorflow: bool = False) -> Recording:
+def record(
+    spec: TrainingRun, *, steps: int | None = None, run_tensorflow: bool = False
+) -> Recording:
     """Records the whole run with its validations, or only its first `steps` steps."""
     config = spec.config
-    build = partial(TASK.build_objective, data_folder=cache.folder())
-    objective, mode = assembly.build_mirrored(build, ["/CPU:0"], spec, cpus(1))
-    task = TASK.open_batches(objective, spec, cache.folder())
+    decoder = spec.data.architecture(config) if isinstance(config, TokenConfig) else None
+    build = partial(spec.task.build_objective, data_folder=cache.folder())
+    # Only a weight's distribution is recorded, so a base gets random weights too.
+    with mock.patch.object(base, "read_weights", lambda *_: None):
+        objective, mode = assembly.build_mirrored(build, ["/CPU:0"], spec, cpus(1))
+    task = spec.task.open_batches(objective, spec, cache.folder())
     named = weights.named(objective.model)
+    if decoder:  # a checkpoint's names leave out the frozen weights
+        named = {WEIGHTS + weight.name: weight for weight in objective.model.weights}
     variables = {id(w.value.values[0].handle): _describe(name, w) for name, w in named.items()}
 
     logs: dict[Any, _CallLog] = {}
@@ -67,15 +78,19 @@ def record(spec: LMRun, *, steps: int | None = None, run_tensorflow: bool = Fals
     with no_clock, dry_calls(log_call):
         rates = [rate for rate, _, _ in _train(config, task, mode, steps)]
 
-    all_values, estimate = keys.flatten(config), footprint.estimate(config, TASK.workload(spec), 1)
+    all_values, estimate = (
+        keys.flatten(config),
+        footprint.estimate(config, spec.task.workload(spec), 1),
+    )
     recording = Recording(
-        settings={key: all_values[key] for key in _SETTINGS},
-        operations=_operations(config),
+        settings={key: all_values[key] for key in _SETTINGS if key in all_values},
+        operations=_decoder_operations(config, decoder) if decoder else _operations(config),
         estimated_bytes=estimate.total - (estimate.validation if steps else 0),
         variables=[],
         programs={},
         calls=calls,
         learning_rates=rates,
+        transformers_config=decoder and hf_config.from_architecture(decoder),
     )
     for log in logs.values():
         log.write(recording, variables)
@@ -90,7 +105,7 @@ def record(spec: LMRun, *, steps: int | None = None, run_tensorflow: bool = Fals
 
 
 def _train(
-    config: LMConfig, task: TrainingTask, mode: Mode, steps: int | None
+    config: TrainingConfig, task: TrainingTask, mode: Mode, steps: int | None
 ) -> Iterator[tuple[float, float, float | None]]:
     """Trains with no gate. Yields each step's learning rate, loss, and any validation's loss."""
     progress = TrainingProgress(config, task)
@@ -107,7 +122,7 @@ def _train(
         result = mode.train(request)
         ended_epoch = state.count_step(result, len(plan))
         if not steps and (progress.round_over(ended_epoch) or progress.at_limit):
-            loss, tokens = np.sum(list(mode.score(task.validation.batches)), axis=0)
+            loss, tokens, *_ = np.sum(list(mode.score(task.validation.batches)), axis=0)
             validation = float(loss / tokens)
         yield rate, result.loss, validation
 
@@ -170,7 +185,7 @@ def _distinct(arrays: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 def _describe(name: str, weight: Any) -> Variable:
     """Recognises a weight's initialiser by its values, since Keras does not keep it."""
-    value = weight.numpy()
+    value = weight.numpy().astype(np.float32)
     deviation, largest = float(value.std()), float(np.abs(value).max())
     if value.min() == value.max():
         distribution, scale = "constant", float(value.flat[0])
@@ -187,3 +202,14 @@ def _operations(config: LMConfig) -> float:
     multiplied = memory.count_parameters(model) - 256 * model.width  # the embedding is looked up
     attended = 2 * model.layers * model.width * (model.context + 1)
     return 6.0 * (multiplied + attended) * train.batch_size * train.seq_length
+
+
+def _decoder_operations(config: TokenConfig, architecture: Architecture) -> float:
+    """Counts as `_operations` does. A frozen weight has no gradient, so it is used only twice."""
+    train, linears = config.train, architecture.adapted_layers(()).values()
+    multiplied = architecture.vocabulary * architecture.width
+    multiplied += sum(linear.inputs * linear.outputs for linear in linears)
+    # A token attends to half of its row on average, once for scores and once for values.
+    attended = architecture.layers * architecture.heads * architecture.head_size * train.seq_length
+    uses = (2 if config.lora.rank else 3) * multiplied + 3 * attended
+    return 2.0 * uses * train.batch_size * train.seq_length

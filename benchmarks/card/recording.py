@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 TRAIN, SCORE = "train", "score"
+WEIGHTS = "weights/"
+"""How the names of the model's variables start."""
 
 
 @dataclass
@@ -72,6 +74,8 @@ class Recording:
     learning_rates: list[float]
     expected: dict[str, list[float]] | None = None
     """TensorFlow's own `losses` and `validations` from the same first weights, if it ran."""
+    transformers_config: dict[str, Any] | None = None
+    """The config.json of the token task's decoder. The byte model has none."""
     modules: dict[str, bytes] = field(default_factory=dict)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 

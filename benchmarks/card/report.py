@@ -67,4 +67,6 @@ def fits_estimate(name: str, recording: Recording, ours: Figures) -> Verdict:
 
 def shape(recording: Recording) -> str:
     keys = ("model.layers", "model.width", "train.batch_size", "train.seq_length")
-    return "the model of {} × {} on {} × {}".format(*map(recording.settings.get, keys))
+    model = (recording.transformers_config or {}).get("model_type", "byte")
+    size = "{} × {} on {} × {}".format(*map(recording.settings.get, keys))
+    return f"the {model} model of {size}" + " with LoRA" * bool(recording.settings.get("lora.rank"))

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 
+import decoders
 import keras
 import pack
 import pytest
@@ -55,6 +56,23 @@ def test_the_pytorch_peer_trains_the_same_model(corpus, tmp_path):
     recording = recorder.record(spec, run_tensorflow=True)
     losses = run("peer.py", recording, tmp_path)["losses"]
     assert losses == pytest.approx(recording.expected["losses"], abs=3e-3)
+
+
+@needs_frameworks
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 5e-3)])
+def test_jax_and_transformers_follow_the_decoders_losses(corpus, tmp_path, precision, tolerance):
+    architecture, settings = pack.DECODER_CHECKS[precision]
+    settings = pack.DECODER_CHECKED | settings | {"valid.fraction": 0.2}
+    spec = decoders.fine_tuning(corpus, architecture, settings, recorder.H100)
+    recording = recorder.record(spec, run_tensorflow=True)
+    replayed, expected = run("replay.py", recording, tmp_path / "jax"), recording.expected
+
+    assert spec.config.train.precision == precision
+    assert expected["losses"][-1] < expected["losses"][0] - 0.1
+    assert replayed["losses"] == pytest.approx(expected["losses"], abs=tolerance)
+    assert replayed["validations"] == pytest.approx(expected["validations"], abs=tolerance)
+    losses = run("peer.py", recording, tmp_path / "torch")["losses"]
+    assert losses == pytest.approx(expected["losses"], abs=tolerance + 1e-3)
 
 
 def test_tensorflow_lowers_the_pass_alike_for_a_cpu_and_for_a_gpu(corpus):
