@@ -89,7 +89,7 @@ class _ChatSession:
     def load(self) -> int:
         """Load the model by asking it for one token, and return the step of its weights."""
         chat = [*self._start, {"role": "user", "content": "Hello"}]
-        settings = self._settings | {"length": min(self._settings["length"], 1)}
+        settings: dict[str, Any] = self._settings | {"length": min(self._settings["length"], 1)}
         return self._runner.run(self._conversation.chat(chat, **settings)).step
 
     def converse(self, lines: Iterable[str], *, is_typed: bool) -> None:

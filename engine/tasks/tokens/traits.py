@@ -13,7 +13,12 @@ TRAITS = TaskTraits(
     panels=("answers",),
     form_fields=(
         FormField("examples", "data.train", "text, chats or prompts with answers", required=True),
-        FormField("base", "model.base", "a Hub name or a folder", required=True, is_path=False),
+        FormField(
+            "base",
+            "model.base",
+            "a Hub name or a folder, unless you set tokenizer.name",
+            is_path=False,
+        ),
         VALIDATION_FIELD,
     ),
 )

@@ -12,7 +12,9 @@ from gputui.engine.events import Decision, Started
 from gputui.tui.screens.new_run import NewRunForm
 from gputui.tui.widgets.fields import complete_path
 from support import cards as simulated
+from support.chats import write_chats
 from support.runs import events, prose, reaches
+from support.tiny_models import write_tiny_model
 from support.waiting import DEADLINE, until
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -75,7 +77,7 @@ async def test_a_new_run_is_completed_checked_and_queued_for_a_card(here, dashbo
 
 @pytest.mark.parametrize(
     "kind, file, shown",
-    [(0, "**/*.jsonl", "the field 'body'"), (1, "pair*.txt", "pairs"), (2, "fr*.npz", "classes")],
+    [(0, "**/*.jsonl", "the field 'body'"), (2, "pair*.txt", "pairs"), (3, "fr*.npz", "classes")],
 )
 async def test_patterns_of_records_pairs_and_frames_are_checked(here, dashboard, kind, file, shown):
     Path("my data/a.jsonl").write_text('{"body": "some words"}\n' * 500)
@@ -86,6 +88,20 @@ async def test_patterns_of_records_pairs_and_frames_are_checked(here, dashboard,
         await viewer.press("enter")
         await viewer.sees("Data check")
         assert shown in viewer.words("WrappedText")
+
+
+async def test_a_base_and_its_chats_are_checked(here, dashboard):
+    write_chats(Path("chats.jsonl"))
+    write_tiny_model(Path("tiny"))
+    async with dashboard() as viewer:
+        await viewer.app.push_screen(NewRunForm())
+        await viewer.press("right", "down")
+        await fill(viewer, "chats.jsonl")
+        await viewer.press("down")
+        await fill(viewer, "tiny")
+        await viewer.press("enter")
+        await viewer.sees("Data check")
+        assert "assistant" in viewer.words("WrappedText")
 
 
 async def test_k_means_is_started_forked_from_a_round_and_moved(here, dashboard):
