@@ -149,7 +149,7 @@ def _messages(turns: Any) -> list[Message]:
         if not isinstance(turn, dict):
             raise ValueError(f"message {number} is not an object with a role and content")
         message = {key: value for key, value in turn.items() if value is not None}
-        role = str(message.pop("role", None) or message.pop("from", "")).lower()
+        role = str(message.pop("role", None) or message.pop("from", "")).strip().lower()
         role = _ROLES.get(role, role)
         if role not in _KNOWN_ROLES:
             found = f"the role '{excerpt(role)}'" if role else "no role"

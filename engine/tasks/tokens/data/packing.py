@@ -6,6 +6,9 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
+_CANDIDATES = 64
+"""How many lengths are tried in search of a pair that fills a row."""
+
 
 def pack(lengths: NDArray[np.int64], room: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Return the lengths in packed order, and where each row starts among them, and the last ends.
@@ -28,13 +31,17 @@ def pack(lengths: NDArray[np.int64], room: int) -> tuple[NDArray[np.int64], NDAr
 
 
 def _fill_row(sizes: list[int], left: list[int], room: int) -> list[int]:
-    """Take the longest that fits, again and again, but leave no gap that a pair could fill."""
+    """Take the longest that fits, again and again, unless a shorter one leaves an exact gap."""
     row: list[int] = []
     while sizes and room >= sizes[0]:
-        size = sizes[bisect_right(sizes, room) - 1]
-        if row and 0 < room - size < sizes[0] <= room // 2:
-            shorter = sizes[bisect_right(sizes, room - sizes[0]) - 1]
-            size = shorter if shorter + sizes[0] > size and left[sizes[0]] > 1 else size
+        stop = bisect_right(sizes, room)
+        size = sizes[stop - 1]
+        if row and size < room < len(left) + size:
+            stop = bisect_right(sizes, room - sizes[0])
+            for other in reversed(sizes[max(stop - _CANDIDATES, 0) : stop]):
+                if (gap := room - other) < len(left) and left[gap] > (gap == other):
+                    size = other
+                    break
         row.append(size)
         room -= size
         _take(sizes, left, size, 1)
