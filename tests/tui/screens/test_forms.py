@@ -97,7 +97,6 @@ async def test_a_base_and_its_chats_are_checked(here, dashboard):
         await viewer.app.push_screen(NewRunForm())
         await viewer.press("right", "down")
         await fill(viewer, "chats.jsonl")
-        await viewer.press("down")
         await fill(viewer, "tiny")
         await viewer.press("enter")
         await viewer.sees("Data check")
