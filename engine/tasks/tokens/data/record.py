@@ -57,7 +57,7 @@ class TokenData(Struct, frozen=True, kw_only=True, tag="tokens", tag_field="task
         keys.build_from(TokenConfig, values, "tokenizer.")
         if not data.train:
             raise InputError("no examples given: name a file of text or records, or a folder")
-        kept = (inherited.base, inherited.tokenizer) if inherited else None
+        kept = (inherited.base, replace(inherited.tokenizer, notices=())) if inherited else None
         with (
             wrap_os_errors("cannot prepare the data"),
             _reader(data.train, data, on_progress, text_files.eval_paths(data)) as corpus,
