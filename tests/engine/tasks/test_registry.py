@@ -24,6 +24,10 @@ MAY_NAME_A_TASK = (
 )
 SAME_WORD_OTHER_MEANING = {
     ("tui/widgets/translations.py", "translation"),  # the label of an event's field
+    ("engine/runs/export_metrics.py", "tokens"),  # this and the rest: the count of them
+    ("tui/charts/charted_run.py", "tokens"),
+    ("tui/charts/readout.py", "tokens"),
+    ("tui/plot/x_range.py", "tokens"),
 }
 
 
@@ -75,7 +79,9 @@ def test_each_way_of_naming_a_task_is_noticed(source):
 
 
 def test_an_unknown_task_is_refused_with_the_names_of_the_known_ones():
-    with pytest.raises(InputError, match="unknown task 'speech'.*lm, translation, frames, kmeans"):
+    with pytest.raises(
+        InputError, match="unknown task 'speech'.*lm, tokens, translation, frames, kmeans"
+    ):
         tasks.get("speech")
 
 

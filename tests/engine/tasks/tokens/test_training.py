@@ -43,7 +43,7 @@ def losses(run):
 
 
 async def test_a_base_with_sentence_pairs_is_refused(home, chats, base):
-    with pytest.raises(InputError, match="give one kind of data: a corpus, or sentence pairs"):
+    with pytest.raises(InputError, match="give one kind of data: a corpus, or pairs to"):
         await client.train(chats, bitext=chats, base=base, devices=CPU)
 
 
