@@ -40,7 +40,8 @@ def random_checkpoint(folder, model=None, settings=None, *, chat=False):
         examples = write_chats(folder / "chats.jsonl")
     else:
         (examples := folder / "text.txt").write_bytes(prose())
-    chosen = {"model.base": model, "lora.rank": 4, "lora.alpha": 2} if model else SCRATCH
+    lora = {} if "lora.rank" in (settings or {}) else {"lora.rank": 4, "lora.alpha": 2}
+    chosen = {"model.base": model} | lora if model else SCRATCH
     values = keys.check(
         {"data.train": examples, "train.seq_length": 24} | chosen | (settings or {})
     )

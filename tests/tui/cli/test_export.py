@@ -51,6 +51,8 @@ async def test_metrics_are_the_same_as_parquet_and_as_csv(name, home, tmp_path):
         ("--weights w.npz --metrics .", "it is a folder"),
         ("--weights w.npz --labels l.csv", "language"),
         ("--model m.keras", "a model is exported as a folder"),
+        ("--weights w.npz --gguf m.gguf", "needs a token language model run"),
+        ("--weights w.npz --dtype float16", "--dtype is for --hf"),
         ("--model /dev/null/m", "/dev/null is not a folder"),
     ],
 )

@@ -1,8 +1,6 @@
 """Writes a model as one GGUF file, in llama.cpp's names and layouts."""
 
-import json
 import math
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +38,7 @@ def write_gguf(model: TrainedModel, path: Path, dtype: str, title: str) -> list[
     writer.add_file_type(_TYPES[dtype][1])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     notices = _add_architecture(writer, architecture)
-    with tempfile.TemporaryDirectory() as folder:
-        model.tokenizer.write(Path(folder))
-        description = json.loads(Path(folder, "tokenizer.json").read_bytes())
-    notices += add_vocabulary(writer, model, description)
+    notices += add_vocabulary(writer, model)
 
     # The header lists every tensor, so all are planned before the first is computed.
     types, size = _plan_tensors(writer, architecture, _TYPES[dtype][0])

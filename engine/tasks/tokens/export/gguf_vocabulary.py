@@ -42,8 +42,9 @@ def unreproducible(what: str) -> InputError:
     )
 
 
-def add_vocabulary(writer: GGUFWriter, model: TrainedModel, description: Step) -> list[str]:
+def add_vocabulary(writer: GGUFWriter, model: TrainedModel) -> list[str]:
     """Add the tokenizer and the chat template, and return notices of where llama.cpp differs."""
+    description = json.loads(model.tokenizer.definition)
     bpe = description["model"]
     if bpe.get("type", "BPE") != "BPE" or not bpe.get("merges"):
         raise unreproducible(f"its tokenizer, a {bpe.get('type', 'BPE')} model with no merges")
@@ -157,11 +158,12 @@ def _add_pieces(
 
 def _add_special_tokens(writer: GGUFWriter, model: TrainedModel, types: list[TokenType]) -> None:
     tokenizer, ends = model.tokenizer, model.stop_tokens
-    first = tokenizer.encode_text("a")[0]
-    adds_start = types[first] == TokenType.CONTROL
-    start = first if adds_start else tokenizer.bos
+    if len(tokenizer.start) > 1:
+        raise unreproducible("its tokenizer, which puts several tokens before a text")
+    adds_start = bool(tokenizer.start)
+    start = tokenizer.start[0] if adds_start else tokenizer.bos
     if adds_start and model.is_chat:  # llama.cpp would put it before chats too
-        adds_start = tokenizer.encode_chat([{"role": "user", "content": "a"}])[0] == first
+        adds_start = tokenizer.encode_chat([{"role": "user", "content": "a"}])[0] == start
     writer.add_add_bos_token(adds_start)
     writer.add_add_eos_token(False)
     # Without a start token, llama.cpp would take an ordinary token for one.

@@ -20,7 +20,7 @@ from support.token_exports import (
 )
 
 pytestmark = [pytest.mark.soak, needs_frameworks, pytest.mark.usefixtures("home")]
-SHORT = {"train.max_steps": 4, "train.seq_length": 64, "train.batch_size": 2, "sample.prompts": 0}
+SHORT = {"train.steps": 4, "train.seq_length": 64, "train.batch_size": 2, "sample.prompts": 0}
 PROMPT = "The capital of France is"
 
 
@@ -29,7 +29,7 @@ PROMPT = "The capital of France is"
     [
         ("chats.jsonl", {"model.base": "HuggingFaceTB/SmolLM2-135M-Instruct"}),
         ("text.txt", {"model.base": "distilbert/distilgpt2"}),
-        ("text.txt", SCRATCH | {"train.max_steps": 60}),
+        ("text.txt", SCRATCH | {"train.steps": 60}),
     ],
     ids=["smollm2", "distilgpt2", "scratch"],
 )
