@@ -34,6 +34,9 @@ class TokenModelSpec(KerasTaskSpec[TokenConfig, TokenData]):
     inherited_keys = ("model.", "lora.", "tokenizer.")
     questions = TokenQuestions()
     no_samples: ClassVar = {"sample.length": 0}
+    refusals: ClassVar = {
+        "export_model": "{run} is a token model: export it with --hf, --adapter or --gguf"
+    }
 
     def is_selected_by(self, values: Values) -> bool:
         return super().is_selected_by(values) and self.takes_precedence(values)
