@@ -86,6 +86,14 @@ def read_weights(base: Base, data_folder: Path) -> Iterator[tuple[str, NDArray[A
         yield name, tensors[name].read()
 
 
+def fetch_again(base: Base) -> None:
+    """Put a base into this host's cache, unless it is there. Raises InputError if it differs."""
+    if not cache.renew(base.weights):
+        fetched, _ = prepare(hub.pinned(base.name, base.revision))
+        if [file.digest for file in fetched.weights] != [file.digest for file in base.weights]:
+            raise InputError(f"{printable(base.name)} has other weights here than the run's base")
+
+
 def _read_config(folder: Path) -> dict[str, Any]:
     if (folder / "config.json").is_file():
         return hub.read_json(folder / "config.json", "its config")

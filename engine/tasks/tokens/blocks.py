@@ -28,19 +28,20 @@ class Context(NamedTuple):
     sin: Tensor
 
 
-def context_of(architecture: Architecture, positions: Tensor, past: Tensor, dtype: str) -> Context:
-    """Describe tokens at these [rows, time] `positions`, which follow `past` cached tokens.
-
-    A token sees as far back as its position, which is where its example starts.
-    """
+def context_of(
+    architecture: Architecture, positions: Tensor, shared: Tensor, past: Tensor, dtype: str
+) -> Context:
+    """Describe tokens with a `TokenBatch`'s `positions` and `shared`, after `past` cached ones."""
     time = ops.shape(positions)[1]
-    queries, keys = past + ops.arange(time, dtype="int32"), ops.arange(past + time, dtype="int32")
-    distance = ops.cast(queries[:, None] - keys, "float32")
     places = ops.cast(positions, "float32")[..., None]
-    reach = places
+    shared = ops.cast(shared, "float32")[:, None, None]
+    keys = ops.cast(ops.arange(past + time, dtype="int32"), "float32")
+    steps_back = keys[past:, None] - keys
+    is_shared, is_own = keys < shared, steps_back <= places - shared
+    is_seen = (steps_back >= 0) & (is_shared | is_own)
     if architecture.sliding_window:
-        reach = ops.minimum(reach, architecture.sliding_window - 1.0)
-    mask = ops.where((distance >= 0) & (distance <= reach), 0.0, _MASKED)
+        is_seen &= ops.where(is_shared, places - keys, steps_back) < architecture.sliding_window
+    mask = ops.where(is_seen, 0.0, _MASKED)
     angles = (places * rotary_frequencies(architecture))[:, None]
     cos, sin = ops.cast(ops.cos(angles), dtype), ops.cast(ops.sin(angles), dtype)
     return Context(mask[:, None, None], cos, sin)

@@ -51,7 +51,8 @@ def check_data(report: DataReport, spec: TokenRun, towers: int) -> None:
     steps = steps_in(rows.train, train.batch_size)
     step_size = f"{train.batch_size:,} rows × {train.seq_length:,} tokens"
     report.add_steps(steps, step_size, train.batch_size, towers)
-    filled = rows.train.inputs / max(steps * train.batch_size * train.seq_length, 1)
+    placed = rows.train.inputs - rows.train.saved_by_sharing
+    filled = placed / max(steps * train.batch_size * train.seq_length, 1)
     report.add_line("rows", f"{filled:.1%} full", row_fill=filled)
 
     packed = [r for r in (rows.train, rows.valid, *rows.sets.values()) if isinstance(r, PackedRows)]

@@ -66,9 +66,11 @@ class Decoder(keras.Layer):
         """[vocabulary, width]: the logits are the features' products with its rows."""
         return self._by_name[self.architecture.output_name]
 
-    def features(self, ids: Tensor, positions: Tensor, training: bool = False) -> Tensor:
+    def features(
+        self, ids: Tensor, positions: Tensor, shared: Tensor = (0,), training: bool = False
+    ) -> Tensor:
         """Return the [rows, time, width] features of packed examples, after the last norm."""
-        context = context_of(self.architecture, positions, 0, self.compute_dtype)
+        context = context_of(self.architecture, positions, shared, 0, self.compute_dtype)
         x = self._embed(ids, positions)
         for layer in range(self.architecture.layers):
             weights = self._tensors(self.architecture.block_name(layer))
@@ -89,7 +91,7 @@ class Decoder(keras.Layer):
         """
         past = ops.shape(cache[0][0])[2]
         positions = ops.cast(past + ops.arange(ops.shape(ids)[0], dtype="int32"), "int64")[None]
-        context = context_of(self.architecture, positions, past, self.compute_dtype)
+        context = context_of(self.architecture, positions, (0,), past, self.compute_dtype)
         scale = ops.cast(adapter_share * self._lora_scale, self.compute_dtype)
         x, extended = self._embed(ids[None], positions), []
         for layer, cached in enumerate(cache):

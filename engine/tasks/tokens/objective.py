@@ -37,7 +37,7 @@ class TokenObjective:
     def loss(
         self, batch: TokenBatch, state: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
-        features = self.model.features(batch.inputs, batch.positions, training)
+        features = self.model.features(batch.inputs, batch.positions, batch.shared, training)
         table = self.model.output_table
         loss = summed_cross_entropy(
             tf.reshape(features, [-1, features.shape[-1]]),

@@ -124,7 +124,8 @@ def _length_for_examples(data: TokenData, recipe: Recipe) -> int:
     """Choose rows that hold every example, unless a few long ones would make all rows dear."""
     longest = min(data.train.length_quantile(1.0), 2 * data.train.length_quantile(0.99))
     # Rows of several examples leave less padding.
-    packed = min(4 * data.train.length_quantile(0.5), recipe.row)
+    shared = data.train.shared_prefix
+    packed = shared + min(4 * (data.train.length_quantile(0.5) - shared), recipe.row)
     length = math.ceil(max(longest, packed, 1) / _ROW_MULTIPLE) * _ROW_MULTIPLE
     return min(length, recipe.longest_row)
 
@@ -140,6 +141,8 @@ def _size_optimizer(values: Values, data: TokenData, gpu: GpuLimits | None) -> N
     if data.base:
         learning_rate = 2e-4 if values["lora.rank"] else 2e-5
         default("optimizer.weight_decay", 0.0)
+        # Packed rows make for few steps, so most of them are taken at the full rate.
+        default("schedule.hold", 0.7)
     else:
         at_192 = 4e-3 if optimizer == "muon" else 3e-3
         learning_rate = at_192 * min(192 / values["model.width"], 1.3)

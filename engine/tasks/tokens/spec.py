@@ -1,6 +1,6 @@
 """The task of language models on tokens, as the registry sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,7 +10,9 @@ from gputui.engine.events import BatchSlice
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.excerpts import ExcerptsAndNotices
 from gputui.engine.io.report import DataReport
-from gputui.engine.tasks.tokens import checks, excerpts, memory, sizing
+from gputui.engine.jobs import Arrays
+from gputui.engine.multihost.messages import Welcome, WorkRequest
+from gputui.engine.tasks.tokens import base, checks, excerpts, memory, sizing
 from gputui.engine.tasks.tokens.config import TokenConfig
 from gputui.engine.tasks.tokens.data.record import TokenData, TokenRun
 from gputui.engine.tasks.tokens.questions import TokenQuestions
@@ -75,6 +77,12 @@ class TokenModelSpec(KerasTaskSpec[TokenConfig, TokenData]):
         self, spec: TokenRun, data_folder: Path, batch_slice: BatchSlice
     ) -> ExcerptsAndNotices:
         return excerpts.excerpts(spec, data_folder, batch_slice)
+
+    def follow(self, welcome: Welcome, rank: int) -> Callable[[WorkRequest, Arrays], Arrays] | None:
+        # The chief sends only the weights that are trained. Downpour's learners keep none at all.
+        if welcome.spec.data.base and welcome.spec.config.train.mode == "mirrored":
+            base.fetch_again(welcome.spec.data.base)
+        return super().follow(welcome, rank)
 
     def build_objective(self, spec: TokenRun, data_folder: Path) -> Objective:
         from gputui.engine.tasks.tokens.objective import TokenObjective

@@ -45,12 +45,14 @@ class TokenBatches:
         for row, pieces in enumerate(self.pieces(position)):
             end = 0
             for start, count in pieces:
-                ids, is_trained = self.rows.tokens.read(start, start + count + 1)
-                place, end = (row, slice(end, end + count)), end + count
+                first = self.rows.shared if end else 0
+                ids, is_trained = self.rows.tokens.read(start + first, start + count + 1)
+                place, end = (row, slice(end, end + count - first)), end + count - first
                 inputs[place], targets[place], weights[place] = ids[:-1], ids[1:], is_trained[1:]
-                positions[place] = np.arange(count)
+                positions[place] = np.arange(first, count)
         ratio = np.full(self._batch_size, self._tokens_per_byte(targets[weights > 0]), np.float32)
-        return TokenBatch(inputs, targets, weights, positions, ratio)
+        shared = np.full(self._batch_size, self.rows.shared, np.int64)
+        return TokenBatch(inputs, targets, weights, positions, shared, ratio)
 
     def _tokens_per_byte(self, trained: NDArray[np.int64]) -> float:
         return len(trained) / max(int(self._token_bytes[trained].sum()), 1)

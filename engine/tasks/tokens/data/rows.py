@@ -25,6 +25,8 @@ Shuffle = tuple[int, int] | None
 class CutRows:
     """A stretch of continuous text, in which every token but the first is a target once."""
 
+    shared = saved_by_sharing = 0
+
     def __init__(self, tokens: MappedSet, start: int, stop: int, length: int) -> None:
         self.tokens, self.start, self.length = tokens, start, length
         self.inputs = max(stop - start - 1, 0)
@@ -51,10 +53,14 @@ class CutRows:
 
 
 class PackedRows:
-    """Some of a set's examples. A long document goes on in further rows, and a long chat is cut."""
+    """Some of a set's examples. A long document goes on in further rows, and a long chat is cut.
+
+    A row holds the `shared` tokens with which all examples start only once, in its first piece.
+    """
 
     def __init__(self, tokens: MappedSet, chosen: Indices, length: int) -> None:
         self.tokens, self.chosen, self.length = tokens, chosen, length
+        self.shared = min(tokens.record.shared_prefix, length - 1)
         first, end, is_text, start = (
             tokens.index[name][chosen].astype(np.int64)
             for name in ("first_trained", "trained_end", "is_text", "start")
@@ -75,10 +81,16 @@ class PackedRows:
 
     @cached_property
     def _packed(self) -> tuple[Indices, Indices]:
-        return pack(self._sizes, self.length)
+        sizes, bounds = pack(self._sizes - self.shared, self.length - self.shared)
+        return sizes + self.shared, bounds
 
     def __len__(self) -> int:
         return len(self._packed[1]) - 1
+
+    @property
+    def saved_by_sharing(self) -> int:
+        """How many of the `inputs` take no room, since an earlier piece of their row has them."""
+        return self.shared * (len(self._sizes) - len(self))
 
     def order(self, shuffle: Shuffle) -> RowOrder:
         """Pieces of one length swap places from epoch to epoch, so the rows are always as many."""

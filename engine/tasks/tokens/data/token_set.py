@@ -57,6 +57,8 @@ class TokenSet(Struct, frozen=True, kw_only=True):
     """The fields of the records that were read."""
     lengths: tuple[int, ...] = ()
     """The `QUANTILES` of the examples' lengths."""
+    shared_prefix: int = 0
+    """How many untrained tokens all examples start with, such as a system prompt's."""
 
     @property
     def is_pretokenised(self) -> bool:

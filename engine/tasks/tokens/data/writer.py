@@ -22,7 +22,7 @@ from gputui.engine.tasks.tokens.data.token_set import ENTRY, QUANTILES, UNTRAINE
 from gputui.engine.tasks.tokens.tokenizer import Tokenizer
 from gputui.engine.text import listing, pluralize, printable
 
-_FORMAT = "tokens 3"
+_FORMAT = "tokens 4"
 """Part of the cache's key. Change it when the same files would give other tokens."""
 _BATCH_EXAMPLES = 1000
 _BATCH_CHARACTERS = 2**21
@@ -63,6 +63,8 @@ class _SetWriter:
         self._units: dict[int, str] = {}
         self._trained = self._empty = 0
         self._first_empty = ""
+        self._prefix: Sequence[int] | None = None
+        """The tokens with which every example so far starts, short of any that has a target."""
 
     def write(self) -> TokenSet:
         for batch in self._batches(self._reader.examples()):
@@ -93,6 +95,7 @@ class _SetWriter:
             completions=self._kinds[Completion],
             fields=tuple(self._reader.fields),
             lengths=tuple(lengths.tolist()),
+            shared_prefix=len(self._prefix or ()),
         )
 
     def _batches(self, examples: Iterable[Located]) -> Iterator[list[Located]]:
@@ -126,6 +129,8 @@ class _SetWriter:
             ]
             trained_spans += [(start + a, start + b) for a, b in spans]
             bounds = (spans[0][0], spans[-1][1]) if spans else (0, 0)
+            if spans:
+                self._shorten_prefix(tokens[: max(bounds[0] - 1, 0)])
             place = (self._draft.size // 4 + start, line, file, len(tokens))
             is_text = is_passage or isinstance(example, str)
             entries.append((*place, *bounds, *question, is_text, zlib.crc32(ids[start:])))
@@ -138,6 +143,12 @@ class _SetWriter:
         self._trained += int(np.count_nonzero(stored < UNTRAINED))
         self._draft.write(stored.tobytes())
         self._index.write(np.array(entries, ENTRY).tobytes())
+
+    def _shorten_prefix(self, context: Sequence[int]) -> None:
+        prefix = context if self._prefix is None else self._prefix[: len(context)]
+        if context[: len(prefix)] != prefix:
+            prefix = prefix[: next(i for i, token in enumerate(prefix) if token != context[i])]
+        self._prefix = prefix
 
     def _where(self, located: Located, *, short: bool = False) -> str:
         path = self._reader.files[located.file][0].path

@@ -43,8 +43,8 @@ def tiny_decoder(family, settings=None):
     return decoder
 
 
-def logits(decoder, ids=IDS, positions=POSITIONS):
-    features = decoder.features(tf.constant(ids), tf.constant(positions))
+def logits(decoder, ids=IDS, positions=POSITIONS, shared=0):
+    features = decoder.features(tf.constant(ids), tf.constant(positions), [shared])
     return features.numpy() @ decoder.output_table.numpy().T
 
 
@@ -75,13 +75,16 @@ def test_before_training_the_logits_of_real_models_are_those_of_transformers(hom
 
 
 @pytest.mark.parametrize("family", ["mistral", "gpt2"])
-def test_a_packed_example_has_the_logits_that_it_has_alone(family):
-    decoder, lengths = tiny_decoder(family, {"lora.rank": 2}), [7, 1, 32]
-    packed = logits(decoder, IDS[:1], np.concatenate([np.arange(n) for n in lengths])[None])
-    ends = np.cumsum(lengths)
-    for start, end in zip(ends - lengths, ends, strict=True):
-        alone = logits(decoder, IDS[:1, start:end], POSITIONS[:1, : end - start])
-        np.testing.assert_allclose(packed[:, start:end], alone, atol=2e-5)
+@pytest.mark.parametrize("shared", [0, 9])
+def test_a_packed_example_has_the_logits_that_it_has_alone(family, shared):
+    decoder = tiny_decoder(family, {"lora.rank": 2})
+    places = np.split(np.arange(shared, 40), [3, 4])
+    positions = np.concatenate([np.arange(shared), *(shared + p - p[0] for p in places)])
+    packed = logits(decoder, IDS[:1], positions[None], shared)
+    for own in places:
+        example = np.concatenate([np.arange(shared), own])
+        alone = logits(decoder, IDS[:1, example], POSITIONS[:1, : len(example)])
+        np.testing.assert_allclose(packed[:, example], alone, atol=2e-5)
 
 
 @pytest.mark.parametrize("family", ["mistral", "gpt2"])

@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 
 from gputui.engine import client, events
+from gputui.engine.config import keys
 from gputui.engine.devices.choice import Request
+from gputui.engine.devices.device import cpus
 from gputui.engine.errors import InputError
 from gputui.engine.io import cache
+from gputui.engine.tasks.tokens.spec import TASK
 from support import runs, tiny_models
 
 CPU = Request(cpu=True)
@@ -45,6 +48,21 @@ def losses(run):
 async def test_a_base_with_sentence_pairs_is_refused(home, chats, base):
     with pytest.raises(InputError, match="give one kind of data: a corpus, or pairs to"):
         await client.train(chats, bitext=chats, base=base, devices=CPU)
+
+
+def test_the_loss_of_packed_chats_is_the_sum_of_their_losses_alone(home, chats, base, device_names):
+    values = keys.check({"data.train": chats, "model.base": base, "train.seq_length": 128})
+    spec = TASK.prepare(values, cpus(1), lambda done, total: None)
+    objective = TASK.build_objective(spec, cache.folder())
+    plan = spec.data.open(spec.config, cache.folder()).plan(0)
+    batch, alone = plan[0], 0.0
+    assert batch.shared[0] > 3 and len(plan.pieces(0)[0]) > 3
+    for start, count in plan.pieces(0)[0]:
+        ids, is_trained = plan.rows.tokens.read(start, start + count + 1)
+        parts = ids[:-1], ids[1:], np.float32(is_trained[1:]), np.arange(count), 0, np.float32(1)
+        alone += objective.loss(batch._make(np.array([x]) for x in parts), [], False)[0][0]
+    packed = objective.loss(batch._make(x[:1] for x in batch), [], False)[0][0]
+    assert float(packed) == pytest.approx(float(alone), rel=1e-5)
 
 
 @pytest.mark.soak
