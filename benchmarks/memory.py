@@ -89,7 +89,7 @@ def decoder(architecture: Architecture, rows: int, time: int, settings: dict) ->
     config = keys.build(TokenConfig, ONE_PASS | settings)
     data = SimpleNamespace(base=None, architecture=lambda _: architecture)
     ids = tf.zeros((rows, time), tf.int64)
-    batch = TokenBatch(ids, ids, tf.ones((rows, time)), ids, tf.ones(rows))
+    batch = TokenBatch(ids, ids, tf.ones((rows, time)), ids, 0 * ids[:, 0], tf.ones(rows))
     return "tokens", RunSpec(config, data), tokens_memory.workload(config, architecture), batch
 
 

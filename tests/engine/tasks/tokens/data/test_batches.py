@@ -17,8 +17,10 @@ def pieces(batches):
     """Return the inputs and the trained targets of each example in some batches."""
     found = []
     for batch in batches:
-        for inputs, targets, weights, positions, _ in zip(*batch, strict=True):
-            for part in np.split(np.arange(len(inputs)), np.flatnonzero(positions == 0)[1:]):
+        for inputs, targets, weights, positions, shared, _ in zip(*batch, strict=True):
+            starts = np.flatnonzero((positions == shared) | (positions == 0))
+            for own in np.split(np.arange(len(inputs)), starts)[1:]:
+                part = np.concatenate([np.arange(shared), own]) if positions[own[0]] else own
                 if weights[part].any():
                     assert positions[part].tolist() == list(range(len(part)))
                     found.append((tuple(inputs[part]), tuple(targets[part][weights[part] > 0])))
