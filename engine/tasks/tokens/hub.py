@@ -31,7 +31,7 @@ def fetch(
             raise InputError(f"{what}: {printable(str(folder))} {problem}")
         return folder, ""
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import httpx
+    from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
     # Its warnings would be drawn over the screen, and its errors are reported here.
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
@@ -104,7 +104,7 @@ def _explain(error: BaseException, repository: str, revision: str) -> str:
 
 def _progress_bar(on_progress: OnProgress | None) -> Any:
     """Return a class of progress bar that draws nothing, and reports the bytes written."""
-    from huggingface_hub.utils import tqdm
+    from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
     class Bar(tqdm):
         monitor_interval = 0
@@ -113,7 +113,8 @@ def _progress_bar(on_progress: OnProgress | None) -> Any:
             # The library also counts files, and the bytes on the wire, in bars of their own.
             self._reports = options.get("unit") == "B" and "transfer" not in options.get("name", "")
             self._done = 0
-            super().__init__(*arguments, **options | {"file": io.StringIO(), "disable": True})
+            options |= {"file": io.StringIO(), "disable": True}
+            super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
 
         def update(self, n: float | None = 1) -> None:
             self._done += int(n or 0)

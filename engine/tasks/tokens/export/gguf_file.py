@@ -153,5 +153,5 @@ def _rope_divisors(architecture: Architecture, scaling: RopeScaling) -> NDArray[
     exponents = np.arange(0, architecture.head_size, 2) / architecture.head_size
     turns = scaling.original_positions / (2 * np.pi * architecture.rope_theta**exponents)
     bounds = (scaling.low_frequency_factor, scaling.high_frequency_factor)
-    divisors: NDArray[np.float32] = 1 / np.interp(turns, bounds, (1 / scaling.factor, 1))
+    divisors: NDArray[np.float64] = 1 / np.interp(turns, bounds, (1 / scaling.factor, 1))
     return divisors.astype(np.float32)
