@@ -13,7 +13,7 @@ from support.scripts import needs_frameworks
 from support.tiny_models import FAMILIES, write_tiny_model
 from support.token_exports import assert_oracle_agrees, export, random_checkpoint
 
-pytestmark = pytest.mark.usefixtures("home")
+pytestmark = pytest.mark.usefixtures("home", "device_names")
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ from support.token_exports import (
     random_checkpoint,
 )
 
-pytestmark = pytest.mark.usefixtures("home")
+pytestmark = pytest.mark.usefixtures("home", "device_names")
 PROMPT = "the cat is on the dog"
 AWKWARD = "It's the  cat's 12345 hello\n\n\té 猫 🙂 in    to 123 "
 BIASES = {"qkv_bias": True, "attention_output_bias": True, "mlp_bias": True}

@@ -19,7 +19,7 @@ from support.token_exports import (
     write_chats,
 )
 
-pytestmark = [pytest.mark.soak, needs_frameworks, pytest.mark.usefixtures("home")]
+pytestmark = [pytest.mark.soak, needs_frameworks, pytest.mark.usefixtures("home", "device_names")]
 SHORT = {"train.steps": 4, "train.seq_length": 64, "train.batch_size": 2, "sample.prompts": 0}
 PROMPT = "The capital of France is"
 
