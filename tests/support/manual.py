@@ -12,6 +12,7 @@ import numpy as np
 from gputui.engine.io.compression import zstd
 from support import pairs
 from support.blobs import blobs
+from support.chats import write_chats
 from support.runs import prose
 
 ROOT = Path(__file__).parents[2]
@@ -100,6 +101,11 @@ def write_example_files(folder, text):
     record = json.dumps({"content": prose().decode()})
     (folder / "web/1.jsonl.zst").write_bytes(zstd.compress(record.encode()))
     (folder / "more.txt.gz").write_bytes(gzip.compress(prose(600)))
+
+    write_chats(folder / "chat.jsonl")
+    (folder / "book.txt").write_bytes(prose())
+    for name in ("train.bin", "val.bin"):
+        np.random.default_rng(0).integers(50257, size=3000, dtype=np.uint16).tofile(folder / name)
 
     sentences = pairs.sources(120)
     (folder / "lines.txt").write_text("\n".join(sentences))
