@@ -1,6 +1,6 @@
 """A small convolutional classifier for square grey images, such as scikit-learn's digits.
 
-gputui train --frames digits.npz --config sample_data/digits.toml
+gputui train --data digits.npz --config sample_data/digits.toml
 """
 
 import math

@@ -12,6 +12,7 @@ from gputui.engine.client.new_runs import start_request
 from gputui.engine.client.run import Run
 from gputui.engine.client.run_request import Paths
 from gputui.engine.devices.choice import Request
+from gputui.engine.errors import InputError
 from gputui.engine.io.cache import OnProgress
 
 
@@ -24,6 +25,7 @@ async def train(
     valid_source: Paths = (),
     valid_target: Paths = (),
     bitext: Paths = (),
+    data: Paths = (),
     frames: Paths = (),
     labels: Paths = (),
     base: str | Path | None = None,
@@ -36,13 +38,16 @@ async def train(
     """Start training in a worker that outlives this process.
 
     It trains a byte-level language model on a `corpus`, a translation model on a `source` and a
-    `target` or on a `bitext`, or a classifier or a regression on `frames`. With a `base`, which is
-    a Hub name or a folder, it fine-tunes that model on the `corpus`.
+    `target` or on a `bitext`, or a model of the arrays, tables or images in `data`, which is also
+    called `frames`. With a `base`, which is a Hub name or a folder, it fine-tunes that model on
+    the `corpus`.
 
     `settings` (by flat key) override the `config` file, which overrides the defaults. A run
     with no `name` is named after its corpus. `on_progress` is called, from another thread, while
     data is prepared. Returns the new run. Raises InputError, with nothing changed, on bad input.
     """
+    if data and frames:
+        raise InputError("data and frames are two names for one argument: give only one")
     arguments = {
         "data.train": corpus,
         "data.valid": valid,
@@ -51,7 +56,7 @@ async def train(
         "data.valid_source": valid_source,
         "data.valid_target": valid_target,
         "data.bitext": bitext,
-        "data.frames": frames,
+        "data.frames": data or frames,
         "data.labels": labels,
         "model.base": base,
     }

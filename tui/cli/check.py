@@ -66,7 +66,7 @@ def check(
 
     \b
     gputui check --source train.es --target train.en --towers 2
-    gputui check --frames digits.npz --set model.name=my_model.py:build
+    gputui check --data digits.npz --set model.name=my_model.py:build
     """
     flags = options.data_files(
         valid, source, target, valid_source, valid_target, bitext, frames, labels

@@ -35,9 +35,15 @@ ValidSource = Annotated[list[Path] | None, _file("Sentences to validate on.")]
 ValidTarget = Annotated[list[Path] | None, _file("Their references; repeat it for more of them.")]
 Bitext = Annotated[list[Path] | None, _file("Pairs: TSV, `a ||| b`, CSV, JSON, Parquet or TMX.")]
 Frames = Annotated[
-    list[Path] | None, _file("Features and labels: an .npz, a folder of .npy files, or a table.")
+    list[Path] | None,
+    Option(
+        "--data",
+        "--frames",
+        metavar="FILE",
+        help="Rows to learn from: a table, an .npz, or a folder of images or of .npy files.",
+    ),
 ]
-Labels = Annotated[list[Path] | None, _file("The labels, where --frames is one .npy file.")]
+Labels = Annotated[list[Path] | None, _file("The labels, where --data is one .npy file.")]
 Base = Annotated[
     str | None,
     Option(

@@ -61,7 +61,7 @@ def train(
     gputui train 'shards/*.jsonl.zst' --set data.field=content
     gputui train --source train.es --target train.en
     gputui train --bitext pairs.tsv
-    gputui train --frames digits.npz --set model.name=my_model.py:build
+    gputui train --data digits.npz --set model.name=my_model.py:build
     """
     arguments: dict[str, Any] = {
         **options.data_files(

@@ -94,7 +94,7 @@ def check_data(report: DataReport, config: FramesRunConfig, data: FrameSet, towe
     if data.kind == "classes":
         _check_classes(report, data, splits.train)
     else:
-        names = f": {listing(data.schema.targets)}" if data.schema.targets else ""
+        names = f": {listing(data.schema.target_columns)}" if data.schema.target_columns else ""
         report.add_line("targets", f"{data.outputs:,}, by regression{names}", targets=data.outputs)
     report.figures["kind"] = data.kind
     _add_first_record(report, data)
@@ -132,7 +132,7 @@ def check_data(report: DataReport, config: FramesRunConfig, data: FrameSet, towe
 
 def _add_first_record(report: DataReport, data: FrameSet) -> None:
     if record := data.train.first_record:
-        columns = len(data.schema.table_encoding.columns) + len(data.schema.targets)
+        columns = len(data.schema.table_encoding.columns) + len(data.schema.target_columns)
         report.add_first_record(record, columns - len(record))
         return
     frames, first = MappedFrames(data.train, cache.folder()), np.array([0])

@@ -47,6 +47,7 @@ class FramesConfig(Section, frozen=True):
         fixed("tables: the columns of labels, by name or number from 1", parser=NAMES),
     ] = ()
     sequence: Annotated[str, fixed("tables: a column that is the same within a sequence")] = ""
+    ignore: Annotated[int, fixed("a label that is no class and adds no loss")] | None = None
     standardise: Annotated[
         bool, fixed("the model scales features and targets by the training data's", sized=True)
     ] = True

@@ -10,6 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from gputui.engine.training.config import TrainingConfig
+from gputui.engine.training.nested import map_arrays
 from gputui.engine.training.protocols import Batch, Objective, Tensor
 from gputui.engine.training.tf.xla import compile_if
 
@@ -78,7 +79,7 @@ class GradientAccumulator:
             # Each pass waits for the one before, or all their activations would be held at once.
             with tf.control_dependencies(totals):
                 cut = itemgetter(slice(index * rows // passes, (index + 1) * rows // passes))
-                output = run_pass(*tf.nest.map_structure(cut, (batch, list(state))), *args)
+                output = run_pass(*map_arrays(cut, (batch, list(state))), *args)
             terms = [output.sums, *output.gradients]
             totals = self._add_each(totals, terms) if totals else terms
             states.append(output.state)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from gputui.engine.jobs import Arrays
 from gputui.engine.multihost.hosts import Hosts
 from gputui.engine.multihost.messages import WorkRequest
+from gputui.engine.training.nested import flatten_batch, map_arrays, unflatten_field
 from gputui.engine.training.protocols import Batch
 from gputui.engine.training.tf.host_towers import HostTowers, Table
 
@@ -64,7 +65,7 @@ class Followers:
             return common | {
                 f"{tower}/{field}": array
                 for tower, shard in enumerate(host_shards)
-                for field, array in shard._asdict().items()
+                for field, array in flatten_batch(shard).items()
             }
 
         replies = cache(self._hosts.submit(work, arrays_for))
@@ -81,8 +82,9 @@ def do_work(towers: HostTowers, work: WorkRequest, arrays: Arrays) -> Arrays:
         return {}
     shards = []
     for tower, name in enumerate(towers.device_names):
+        fields = [unflatten_field(arrays, f"{tower}/{field}") for field in work.fields]
         with tf.device(name):
-            tensors = [tf.constant(arrays[f"{tower}/{field}"]) for field in work.fields]
+            tensors = map_arrays(tf.constant, fields)
         shards.append(_batch_type(work.fields)(*tensors))
     if work.verb == "score":
         return {"table": towers.score(shards, first=work.reset_state)()}

@@ -17,6 +17,7 @@ from gputui.engine.jobs import Arrays
 from gputui.engine.meter import StepResult
 from gputui.engine.multihost.hosts import Hosts
 from gputui.engine.training.config import TrainingConfig
+from gputui.engine.training.nested import flatten_batch
 from gputui.engine.training.protocols import Batches, Objective, StepRequest
 from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.followers import Followers
@@ -183,7 +184,9 @@ class Mirrored:
 
     def _is_warm_up(self, batch: ShardedBatch) -> bool:
         """Tells whether this step was traced or compiled. XLA compiles again for each new shape."""
-        shapes = self._compile and tuple(tuple(x.shape) for x in batch.shards[0])
+        shapes = self._compile and tuple(
+            tuple(x.shape) for x in flatten_batch(batch.shards[0]).values()
+        )
         is_new = shapes not in self._shapes_seen
         self._shapes_seen.add(shapes)
         return is_new

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from gputui.engine.jobs import CARRIED, Arrays
 from gputui.engine.sharding import split_rows
 from gputui.engine.training.config import TrainingConfig
+from gputui.engine.training.nested import map_arrays
 from gputui.engine.training.protocols import Batch, Batches, Objective, Tensor
 
 _PREFETCHED_BATCHES = 2
@@ -67,10 +69,10 @@ class Prefetcher:
         for device, rows in zip(self._devices, ranges, strict=True):
             padding = max(self._min_rows - len(rows), -len(rows) % self._row_multiple)
             indices = np.pad(np.arange(rows.start, rows.stop), (0, padding))
-            shard = batch._make(array[indices] for array in batch)
+            shard = map_arrays(itemgetter(indices), batch)
             shard.weights[len(rows) :] = 0
             with tf.device(device):
-                sharded.shards.append(shard._make(map(tf.constant, shard)) if device else shard)
+                sharded.shards.append(map_arrays(tf.constant, shard) if device else shard)
             sharded.tokens.append(float(shard.weights.sum()))
             sharded.padded_tokens.append(shard.weights.size)
         return sharded
@@ -122,19 +124,21 @@ def input_signature(inputs: Sequence[Any], dynamic_axes: int) -> list[Any]:
         shape = [None if axis < dynamic_axes else size for axis, size in enumerate(spec.shape)]
         return tf.TensorSpec(shape, spec.dtype)
 
-    shards, *rest = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), tuple(inputs))
-    return [tf.nest.map_structure(relax, shards), *rest]
+    shards, *rest = map_arrays(lambda x: tf.TensorSpec(x.shape, x.dtype), tuple(inputs))
+    return [map_arrays(relax, shards), *rest]
 
 
 class TracedFunction:
     """A graph that is traced once, for inputs like the first, whatever the shape of the batch."""
 
     def __init__(self, graph: Callable[..., Any], inputs: Sequence[Any], dynamic_axes: int) -> None:
-        self._function = tf.function(graph, input_signature(inputs, dynamic_axes), autograph=False)
-        self._concrete = self._function.get_concrete_function()
+        self._function = tf.function(graph, autograph=False)
+        self._concrete = self._function.get_concrete_function(
+            *input_signature(inputs, dynamic_axes)
+        )
         self.graph: tf.Graph = self._concrete.graph
 
     def __call__(self, *inputs: Any) -> Any:
         # A public call checks its arguments' types for half a millisecond, while the towers idle.
-        tensors = [tf.convert_to_tensor(x) for x in tf.nest.flatten(inputs)]
+        tensors = [tf.convert_to_tensor(x) for x in tf.nest.flatten(inputs) if x is not None]
         return self._concrete._call_flat(tensors, self._concrete.captured_inputs)

@@ -17,6 +17,7 @@ from gputui.engine.files import text_to_path
 from gputui.engine.io.user_code import Code
 from gputui.engine.queries import Tried
 from gputui.engine.training.config import TrainingRun
+from gputui.engine.training.nested import map_arrays
 from gputui.engine.training.protocols import Batch, Objective, StepRequest
 from gputui.engine.training.tf import assembly, initial_weights, runtime
 from gputui.engine.training.tf.task_spec import keras_task_of
@@ -84,7 +85,7 @@ def build_and_trace(spec: TrainingRun, devices: Sequence[Device], data_folder: P
     objective = task.build_objective(spec, data_folder)
     batch = task.open_batches(objective, spec, data_folder).plan(0)[0]
     list(initial_weights.start_from(objective.model, spec, data_folder))
-    batch = batch._make(map(tf.constant, batch))
+    batch = map_arrays(tf.constant, batch)
     state = [tf.constant(part) for part in objective.blank_state(len(batch.weights))]
     loss = tf.function(objective.loss, autograph=False)
     loss.get_concrete_function(batch, state, spec.config.model.training)
@@ -92,7 +93,7 @@ def build_and_trace(spec: TrainingRun, devices: Sequence[Device], data_folder: P
 
 def _is_repeatable(objective: Objective, batch: Batch) -> bool:
     """Whether two eager calls of the loss agree, when they start from the same seeds."""
-    batch = batch._make(tf.constant(array[:4]) for array in batch)
+    batch = map_arrays(lambda array: tf.constant(array[:4]), batch)
     state = [tf.constant(part) for part in objective.blank_state(len(batch.weights))]
     variables = objective.model.variables
     before = [variable.numpy() for variable in variables]

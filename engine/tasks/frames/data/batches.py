@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gputui.engine.io.sampling import Indices
 from gputui.engine.tasks.frames.config import FramesRunConfig
-from gputui.engine.tasks.frames.data.mapped import Labels, MappedFrames
+from gputui.engine.tasks.frames.data.mapped import MappedFrames
 from gputui.engine.tasks.frames.data.shuffle import LazyPermutation
 from gputui.engine.tasks.frames.data.stored import BufferKind
 
@@ -21,13 +21,17 @@ _SHUFFLE_BLOCK = 4096
 class FrameBatch(NamedTuple):
     """A batch of shuffled frames, [rows, ...], or of sequences, [rows, time, ...]."""
 
-    features: NDArray[np.float32]
-    labels: Labels
-    """A class index for each frame, or its regression targets on a further axis."""
+    features: Any
+    """An array, or a dict of them for named inputs. `FrameSchema.inputs` describes them."""
+    labels: Any
+    """An array, or a dict of them for named targets. `FrameSchema.targets` describes them."""
     weights: NDArray[np.float32]
     """1 for a frame that counts, 0 for padding and for a frame with no label of its own."""
     reset: NDArray[np.bool_]
     """[rows]: the row continues nothing, so its carried state is zeroed first."""
+    sample_weights: Any = None
+    """None, an array, or a dict by target. It has the shape of `weights`, followed by the
+    target's axes if each position has its own weight. Class weights are multiplied in."""
 
 
 class FrameBatchPlan(ABC):

@@ -13,12 +13,42 @@ from gputui.engine.io.cache import StoredFile
 from gputui.engine.io.tables.encoding import FeatureEncoding
 from gputui.engine.io.tables.identity import RowIdentity
 
-LabelKind = Literal["classes", "regression"]
+LabelKind = Literal["classes", "multilabel", "regression"]
 BufferKind = Literal["shuffled", "sequences"]
 
 
+class Input(msgspec.Struct, frozen=True):
+    """One of the arrays that the model takes."""
+
+    shape: tuple[int, ...]
+    """The shape of one frame."""
+    dtype: Literal["float32", "int64"] = "float32"
+    """Its type in batches. Only a user's model is ever given integers."""
+
+
+class Target(msgspec.Struct, frozen=True):
+    """One of the arrays that the model predicts. Batches hold int64 classes, or else float32."""
+
+    kind: LabelKind
+    shape: tuple[int, ...]
+    """The shape of one frame's labels in a batch: () for a class, or (8, 8) for a mask of them."""
+    outputs: int
+    """The classes, the last axis of multi-label rows, or all the numbers of a regression."""
+    classes: tuple[str, ...] = ()
+    ignored: int | None = None
+    """The number that stands in batches for a label that is no class."""
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The shape of the model's outputs for one frame, with a unit for each class."""
+        return (*self.shape, self.outputs) if self.kind == "classes" else self.shape
+
+
 class FrameSchema(msgspec.Struct, frozen=True):
-    """The shapes and labels of the training files, which every other file must agree with."""
+    """The shapes and labels of the training files, which every other file must agree with.
+
+    `shape` is that of the first input, and `kind`, `outputs` and `classes` are the first target's.
+    """
 
     kind: LabelKind
     buffer: BufferKind
@@ -28,10 +58,28 @@ class FrameSchema(msgspec.Struct, frozen=True):
     classes: tuple[str, ...]
     columns: tuple[str, ...]
     """The features' column names, if they came from a table."""
-    targets: tuple[str, ...]
+    target_columns: tuple[str, ...] = msgspec.field(name="targets")
     """The labels' column names, if they came from a table."""
     encoding: FeatureEncoding | None = None
     """How a table's cells become the features. Older runs took plain numbers, and lack this."""
+    all_inputs: dict[str, Input] = {}
+    all_targets: dict[str, Target] = {}
+    """Older runs lack these two, so read `inputs` and `targets` instead."""
+    autoencoder: bool = False
+    """There are no labels, and the targets are the features."""
+    images: bool = False
+    """The features are decoded from image files, to `shape`: height, width and channels."""
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        """The inputs by name. A single one has the name "", and is no dict in batches."""
+        return self.all_inputs or {"": Input(self.shape)}
+
+    @property
+    def targets(self) -> dict[str, Target]:
+        """The targets by name. A single one has the name "", and is no dict in batches."""
+        shape = () if self.kind == "classes" else (self.outputs,)
+        return self.all_targets or {"": Target(self.kind, shape, self.outputs, self.classes)}
 
     @property
     def table_encoding(self) -> FeatureEncoding:

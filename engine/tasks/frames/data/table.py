@@ -60,7 +60,7 @@ class _ColumnPicker:
         ]
 
     def _default_targets(self, names: Sequence[str], free: Sequence[int]) -> list[int]:
-        expected = self._schema.targets if self._schema else ()
+        expected = self._schema.target_columns if self._schema else ()
         if expected and not are_default_names(expected) and not are_default_names(names):
             return fields.find(self._path, names, expected, "frames.target")
         if not free:

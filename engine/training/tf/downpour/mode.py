@@ -18,6 +18,7 @@ from gputui.engine.jobs import Arrays
 from gputui.engine.meter import StepResult
 from gputui.engine.sharding import split_rows
 from gputui.engine.training.config import TrainingConfig
+from gputui.engine.training.nested import flatten_batch
 from gputui.engine.training.protocols import Batches, Objective, StepRequest
 from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.accumulator import GradientAccumulator
@@ -161,7 +162,8 @@ class Downpour:
                 numbers = map(tf.constant, (np.float32(scale / (tokens or 1)), seeds))
                 inputs = (rows, state, *numbers)
 
-            dynamic_axes, shapes = self._objective.dynamic_axes, tuple(tuple(x.shape) for x in rows)
+            dynamic_axes = self._objective.dynamic_axes
+            shapes = tuple(tuple(x.shape) for x in flatten_batch(rows).values())
             traced_for = tuple(shape[dynamic_axes:] for shape in shapes)
             if traced_for not in self._functions:
                 specs = input_signature(inputs, dynamic_axes)

@@ -32,7 +32,7 @@ def seen(plan, towers=1):
     values = []
     for batch in plan:
         for rows in split_rows(len(batch.weights), towers):
-            features, labels, weights, _ = (part[rows.start : rows.stop] for part in batch)
+            features, labels, weights, _ = (part[rows.start : rows.stop] for part in batch[:4])
             assert (labels == -features).all()
             assert not features[weights == 0].any()
             values += features[weights == 1, 0].tolist()
