@@ -64,6 +64,8 @@ class CodeCheck(Struct, tag=True, frozen=True):
 
     spec: AnyRunSpec
     devices: list[Device]
+    overridden: bool | None = None
+    """Whether the model's compiled optimiser is not to be used. None leaves that to the config."""
 
 
 AnyQuery = Query | Trial | CodeCheck
@@ -95,6 +97,32 @@ class Tried(Struct, frozen=True):
     """The operations that draw unseeded random numbers, with the user's lines that made them."""
 
 
+class OptimizerInfo(Struct, frozen=True):
+    """The optimiser that a user's model was compiled with."""
+
+    description: str
+    peak_rate: float = 0.0
+    """Its learning rate, or the highest of its schedule."""
+    scales_loss: bool = False
+
+
+class CompileInfo(Struct, frozen=True, kw_only=True):
+    """What a user's model asks for, which the client can learn only by having it built."""
+
+    optimizer: OptimizerInfo | None = None
+    float16: bool = False
+    """Whether any of its layers computes in float16."""
+    ignore_class: int | None = None
+    losses: list[str] = []
+    """The names of its own losses, which are from `compile` unless `loss_is_returned`."""
+    loss_is_returned: bool = False
+    compiled_loss: bool = False
+    metrics: list[str] = []
+    """The names of all the metrics that the run will report."""
+    returned_metrics: list[str] = []
+    compiled_metrics: bool = False
+
+
 class Answer(Struct, kw_only=True):
     """The reply to a query. Each kind of question fills in only some of the fields."""
 
@@ -106,6 +134,7 @@ class Answer(Struct, kw_only=True):
     """The candidates for each line, best first."""
     scores: dict[str, Any] = {}
     tried: Tried | None = None
+    compiled: CompileInfo | None = None
     shape: tuple[int, int] | None = None
     """The rows and columns of the table that was written."""
     notices: list[str] = []

@@ -3,18 +3,17 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gputui.engine.client import run_request
+from gputui.engine.client.code_check import prepare_new_run
 from gputui.engine.client.placement import available_now, preview_devices, request_for_task
 from gputui.engine.client.query_process import ask
 from gputui.engine.devices import choice
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import wrap_os_errors
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.io.cancellable import run_cancellable
 from gputui.engine.io.report import FIRST_RECORD, DataReport
 from gputui.engine.queries import Trial, Tried
 from gputui.engine.run_spec import RunSpec
@@ -66,10 +65,11 @@ async def check(
             raise
         # Busy GPUs are good enough for sizing the defaults.
         towers = choice.resolve(request).weakest_devices
-    spec = await run_cancellable(partial(requested.prepare, towers), on_progress)
+    spec, taken = await prepare_new_run(requested, towers, on_progress)
     data_report = await asyncio.to_thread(report_on_data, spec, len(towers))
     spec.task.report_on_memory(data_report, spec, towers)
     data_report.warnings.extend(notices)
+    data_report.add_notices(taken)
     tried = None
     if step:
         answer = await ask(Trial(spec, towers))

@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gputui.engine import tasks
 from gputui.engine.client import run_request
-from gputui.engine.client.code_check import check_code
+from gputui.engine.client.code_check import prepare_new_run
 from gputui.engine.client.dry_run import start_notices
 from gputui.engine.client.placement import (
     Offer,
@@ -23,7 +22,6 @@ from gputui.engine.devices.choice import Request
 from gputui.engine.devices.compatibility import GpuLibrary
 from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.io.cancellable import run_cancellable
 from gputui.engine.runs import launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.names import check_name
@@ -57,11 +55,9 @@ async def start_request(
     request = request_for_task(devices or Request(), requested.task, requested.values)
     chief_membership(request)  # refuse now, not after a long preparation
     towers = await asyncio.to_thread(preview_devices, request)
-    spec = await run_cancellable(partial(requested.prepare, towers), on_progress)
-    notices = [*requested.notices, *await asyncio.to_thread(start_notices, spec, towers)]
+    spec, taken = await prepare_new_run(requested, towers, on_progress, queued=request.queue)
+    notices = [*requested.notices, *await asyncio.to_thread(start_notices, spec, towers), *taken]
     member = chief_membership(request, towers, spec)
-    if request.queue:
-        await check_code(spec)
     base_name = name or spec.task.default_name(spec.config)
     # Nothing is awaited from here on, so a caller that is cancelled never leaves a run behind.
     with wrap_os_errors("cannot make the run"):

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from gputui.engine import tasks
 from gputui.engine.config import document, keys
 from gputui.engine.config.keys import Values
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.io.cache import OnProgress
+from gputui.engine.queries import CompileInfo
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.spec import AnyTask
 
@@ -40,6 +43,16 @@ class RunRequest:
         spec.config.check_given(self.values)
         spec.check(devices)
         return spec
+
+    def adopt(
+        self, spec: RunSpec, info: CompileInfo, devices: Sequence[Device]
+    ) -> tuple[RunSpec, list[str]]:
+        """Give a prepared spec the defaults that the user's model asks for, and check it again."""
+        config, notices = self.task.adopt(spec.config, info, self.values)
+        config.check_given(self.values)
+        spec = msgspec.structs.replace(spec, config=config)
+        spec.check(devices)
+        return spec, notices
 
 
 async def read_settings(

@@ -30,7 +30,7 @@ from gputui.engine.tasks.traits import Feature, TaskTraits
 if TYPE_CHECKING:
     from gputui.engine.multihost.hosts import Hosts
     from gputui.engine.multihost.messages import Welcome, WorkRequest
-    from gputui.engine.queries import Tried
+    from gputui.engine.queries import CompileInfo, Tried
     from gputui.engine.runs.checkpoints import Checkpoint, Manifest
     from gputui.engine.runs.folder import RunFolder
     from gputui.engine.runs.inbox import GateOverride
@@ -176,8 +176,27 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
         """Read the user's source files that `config` names. A deleted one stays as `before`."""
         return {}
 
-    def check_code(self, spec: RunSpec[_Config, _Data], devices: Sequence[Device]) -> None:
+    def check_code(
+        self, spec: RunSpec[_Config, _Data], devices: Sequence[Device], overridden: bool | None
+    ) -> CompileInfo | None:
         """Run the user's code as a start would, short of a step. The query process calls this."""
+        return None
+
+    def has_own_model(self, config: _Config) -> bool:
+        """Whether the model is the user's, so that a new run needs the answer of `check_code`."""
+        return False
+
+    def overrides_optimizer(self, values: Values) -> bool:
+        """Whether these settings replace any optimiser that such a model comes with."""
+        return False
+
+    def data_settings(self, config: _Config, info: CompileInfo) -> Values:
+        """Return any further settings with which the model needs its data to be prepared."""
+        return {}
+
+    def adopt(self, config: _Config, info: CompileInfo, given: Values) -> tuple[_Config, list[str]]:
+        """Return the config with the model's own choices as its defaults, and notices of them."""
+        return config, []
 
     # Running it. These run in the worker.
 

@@ -17,6 +17,10 @@ from gputui.engine.text import printable
 
 BUILT_IN_MODELS = ("mlstm", "lstm", "gru", "transformer", "mlp")
 
+COMPILED = "compiled"
+"""As `optimizer.name` or `schedule.name`, this means whatever a user's `model.compile` gave."""
+OWN_RULES = "sgd, adam, adamw or muon"
+
 SeqLength = Annotated[
     int, restart("bytes, tokens or frames of each row in a step", ge=1, le=2**16, sized=True)
 ]
@@ -160,7 +164,8 @@ class OptimizerConfig(Section, frozen=True):
     """The `optimizer` keys: the update rule and the learning rate."""
 
     name: Annotated[
-        Literal["sgd", "adam", "adamw", "muon"], fixed("the update rule", sized=True)
+        Literal["sgd", "adam", "adamw", "muon", "compiled"],
+        fixed("the update rule; compiled is that of your model's compile", sized=True),
     ] = "adamw"
     lr: Annotated[
         float, live("peak learning rate; setting it undoes the gate's halvings", ge=0, sized=True)
@@ -179,8 +184,8 @@ class ScheduleConfig(Section, frozen=True):
     """The `schedule` keys: how the learning rate changes during a run."""
 
     name: Annotated[
-        Literal["constant", "linear", "cosine", "step", "exponential", "noam"],
-        live("how the rate falls after warm-up"),
+        Literal["constant", "linear", "cosine", "step", "exponential", "noam", "compiled"],
+        live("how the rate falls after warm-up; compiled is as in your model's compile"),
     ] = "linear"
     warmup: Annotated[
         int, live("steps over which the rate rises; for noam, units", ge=0, sized=True)
@@ -209,6 +214,20 @@ class ScheduleConfig(Section, frozen=True):
     base: Annotated[float, live("exponential: what a half-life leaves", ge=0, le=1)] = 0.5
     half_life: Annotated[int, live("exponential: in units", ge=1)] = 5
 
+
+_RULE_KEYS = ("momentum", "beta1", "beta2", "weight_decay")
+_FINITE_KEYS, _COUNTING_KEYS = (
+    ("hold", "floor", "length", "fit"),
+    ("floor", "unit", "start", "every"),
+)
+_SCHEDULE_KEYS = {
+    "linear": _FINITE_KEYS,
+    "cosine": _FINITE_KEYS,
+    "step": (*_COUNTING_KEYS, "gamma"),
+    "exponential": (*_COUNTING_KEYS, "base", "half_life"),
+    "noam": _COUNTING_KEYS,
+}
+"""The keys that each schedule reads, beside `name` and `warmup`."""
 
 _GATE_METRICS = ("loss", "bleu", "chrf", "ter", "accuracy")
 """What built-in training can be judged on. Each task takes those that suit its data."""
@@ -289,13 +308,46 @@ class TrainingConfig(Config, frozen=True):
                 f"model.width ({model.width}) must be a multiple of twice model.heads "
                 f"({model.heads})"
             )
+        if self.optimizer.name == COMPILED:
+            if not model.own:
+                raise InputError("a compiled optimiser or schedule needs your own model.name")
+            if self.downpour.average_from and self.train.mode == "downpour":
+                raise InputError(
+                    "downpour.average_from does not work with a compiled optimiser: give that "
+                    f"use_ema=True, or set optimizer.name to {OWN_RULES}"
+                )
+        elif self.schedule.name == COMPILED:
+            raise InputError(
+                f"schedule.name=compiled needs compile's optimiser, not {self.optimizer.name}"
+            )
 
     def check_given(self, names: Collection[str]) -> None:
+        if self.optimizer.name == COMPILED:
+            self._refuse_idle_keys(names)
         peak, least = self.optimizer.lr, self.optimizer.min_lr
         if least > peak and ("optimizer.lr" in names or "optimizer.min_lr" in names):
             raise InputError(
                 f"optimizer.min_lr ({least:g}) is above optimizer.lr ({peak:g}), so the learning "
                 f"rate would always be {least:g}: lower optimizer.min_lr, or raise optimizer.lr"
+            )
+
+    def _refuse_idle_keys(self, names: Collection[str]) -> None:
+        """Raise InputError for keys that could have no effect on a compiled optimiser."""
+        schedule = self.schedule.name
+        read = ("name", "warmup", *_SCHEDULE_KEYS.get(schedule, ()))
+        rule_keys = [f"optimizer.{key}" for key in _RULE_KEYS]
+        unread = [f"schedule.{key}" for key in self.schedule.__struct_fields__ if key not in read]
+        if all(key in names for key in rule_keys + unread):
+            return  # a run's config.toml has every key, and may start another run
+        if idle := [key for key in rule_keys if key in names]:
+            raise InputError(
+                f"{', '.join(idle)} would have no effect on the optimiser of the model's compile: "
+                f"change it there, or start a run with optimizer.name set to {OWN_RULES}"
+            )
+        if idle := [key for key in unread if key in names]:
+            raise InputError(
+                f"{', '.join(idle)} would have no effect, as schedule.name is {schedule}: set "
+                "that too, to replace the schedule of the model's compile"
             )
 
     @property

@@ -15,6 +15,7 @@ class TrainingProgress:
 
     config: TrainingConfig
     task: TrainingTask
+    compiled_schedule: schedules.CompiledSchedule | None = None
     state: LoopState = field(default_factory=LoopState)
     last_learning_rate: float = 0.0
     """The learning rate of the last step taken."""
@@ -41,9 +42,10 @@ class TrainingProgress:
 
     def learning_rate_after(self, steps: int) -> float:
         """Returns the learning rate so many steps after the next, within this epoch and round."""
-        state = self.state
+        state, schedule = self.state, self.compiled_schedule
+        step = state.step + steps
         return schedules.learning_rate(
-            self.config, state.step + steps, state.epoch, state.lr_factor, self.total_steps
+            self.config, step, state.epoch, state.lr_factor, self.total_steps, schedule
         )
 
     @property

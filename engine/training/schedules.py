@@ -1,11 +1,15 @@
 """Computes the learning rate, as a pure function of the steps and epochs that are finished."""
 
 import math
+from collections.abc import Callable
 
-from gputui.engine.training.config import ScheduleConfig, TrainingConfig
+from gputui.engine.training.config import COMPILED, ScheduleConfig, TrainingConfig
 
 FINITE = ("linear", "cosine")
 """These schedules reach their floor at a given step. The others have no end."""
+
+CompiledSchedule = Callable[[int], float]
+"""The schedule of a user's `compile`. It maps the steps finished to a fraction of its peak."""
 
 _LENGTH_TOLERANCE = 0.01
 """A limit this close to the schedule's end gets no warning, since epochs may vary in length."""
@@ -17,7 +21,7 @@ def _multiplier(schedule: ScheduleConfig, step: int, epoch: int, total_steps: in
         return _noam(schedule, epoch if schedule.unit == "epoch" else step)
     if step < schedule.warmup:
         return (step + 1) / schedule.warmup
-    if schedule.name == "constant":
+    if schedule.name in ("constant", COMPILED):
         return 1.0
     if schedule.name in FINITE:
         length = total_steps if schedule.fit else schedule.length
@@ -45,10 +49,17 @@ def _elapsed(schedule: ScheduleConfig, finished: int) -> int:
 
 
 def learning_rate(
-    config: TrainingConfig, step: int, epoch: int, lr_factor: float, total_steps: int
+    config: TrainingConfig,
+    step: int,
+    epoch: int,
+    lr_factor: float,
+    total_steps: int,
+    compiled: CompiledSchedule | None = None,
 ) -> float:
     """Returns the learning rate for the next update, after the schedule and any halvings."""
     multiplier = _multiplier(config.schedule, step, epoch, total_steps)
+    if compiled and config.schedule.name == COMPILED:
+        multiplier *= compiled(step)
     return max(config.optimizer.min_lr, config.optimizer.lr * multiplier * lr_factor)
 
 

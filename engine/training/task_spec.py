@@ -13,6 +13,7 @@ from gputui.engine.events import Decision
 from gputui.engine.io import user_code
 from gputui.engine.io.user_code import Code
 from gputui.engine.jobs import ROLLED_BACK_TO, Progress
+from gputui.engine.queries import CompileInfo
 from gputui.engine.run_spec import RunSpec, TaskData
 from gputui.engine.runs.checkpoints import Checkpoint, Manifest
 from gputui.engine.runs.inbox import GateOverride
@@ -57,9 +58,12 @@ class TrainingTaskSpec(TaskSpec[_Config, _Data]):
     def record_code(self, config: _Config, before: Code | None = None) -> Code:
         return user_code.record(config.model.own, config.train.hooks, before)
 
-    def check_code(self, spec: RunSpec[_Config, _Data], devices: Sequence[Device]) -> None:
+    def check_code(
+        self, spec: RunSpec[_Config, _Data], devices: Sequence[Device], overridden: bool | None
+    ) -> CompileInfo | None:
         for file in spec.config.train.hooks:
             user_modules.load(file, spec.code)
+        return None
 
     def revise_code(self, spec: RunSpec[_Config, _Data], config: _Config) -> Code:
         if config.train.hooks == spec.config.train.hooks:
@@ -94,8 +98,15 @@ class TrainingTaskSpec(TaskSpec[_Config, _Data]):
         present, past = (msgspec.convert(c.manifest.state, LoopState) for c in (latest, target))
         total_steps = _total_steps(config, now) or config.schedule.length
 
+        # Only the worker can work out a compiled schedule, but the rate that it reports implies it.
+        reported = latest.manifest.spec.config if lr_is_new else config
+        peak = reported.optimizer.lr * present.lr_factor
+        share = now.lr / peak if peak and now.lr is not None else 1.0
+
         def rate(config: TrainingConfig, lr_factor: float) -> float:
-            return schedules.learning_rate(config, now.step, present.epoch, lr_factor, total_steps)
+            return schedules.learning_rate(
+                config, now.step, present.epoch, lr_factor, total_steps, lambda _: share
+            )
 
         past_peak = keys.flatten(target.manifest.spec.config)["optimizer.lr"] * past.lr_factor
         settings = {"optimizer.lr": max(past_peak, config.optimizer.min_lr)}

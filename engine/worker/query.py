@@ -55,7 +55,7 @@ def try_model(trial: Trial | CodeCheck) -> Answer:
         if isinstance(trial, Trial):
             answer.tried = spec.task.take_trial_step(spec, trial.devices, answer.notices)
         else:
-            spec.task.check_code(spec, trial.devices)
+            answer.compiled = spec.task.check_code(spec, trial.devices, trial.overridden)
     return answer
 
 

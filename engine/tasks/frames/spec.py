@@ -9,6 +9,7 @@ from gputui.engine.events import BatchSlice
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.excerpts import ExcerptsAndNotices
 from gputui.engine.io.report import DataReport
+from gputui.engine.queries import CompileInfo
 from gputui.engine.tasks.frames import checks, excerpts, memory, sizing
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FrameSet, FramesRun
@@ -53,6 +54,10 @@ class FramesSpec(KerasTaskSpec[FramesRunConfig, FrameSet]):
                         "order: model.init_partial=true takes whatever weights fit all the same"
                     )
         return config, frames
+
+    def data_settings(self, config: FramesRunConfig, info: CompileInfo) -> Values:
+        is_new = info.ignore_class is not None and config.frames.ignore is None
+        return {"frames.ignore": info.ignore_class} if is_new else {}
 
     def choices(self, data: FrameSet) -> Choices:
         metrics = ["loss", "accuracy"] if data.kind == "classes" else ["loss"]

@@ -1,11 +1,12 @@
 """Builds a training job from a task's objective, its batches and a training mode."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from gputui.engine.devices.device import Device, cpus
+from gputui.engine.events import Notice
 from gputui.engine.io import cache
 from gputui.engine.jobs import Arrays, Job
 from gputui.engine.meter import Meter
@@ -14,7 +15,7 @@ from gputui.engine.multihost.messages import Welcome, WorkRequest
 from gputui.engine.training.config import TrainingRun
 from gputui.engine.training.hooks import Hooks
 from gputui.engine.training.loop import TrainingJob
-from gputui.engine.training.protocols import Mode, Objective
+from gputui.engine.training.protocols import Objective
 from gputui.engine.training.tf import distributed, followers, initial_weights, runtime, weights
 from gputui.engine.training.tf.downpour.learners import LocalDevices
 from gputui.engine.training.tf.downpour.mode import Downpour
@@ -51,8 +52,15 @@ def build_job_on(
     batches, model = task.open_batches(objective, spec, data_folder), objective.model
     hooks = Hooks(spec, getattr(model, "network", model))
     meter = Meter(devices, read=hosts.read) if hosts else Meter(devices)
-    initial = initial_weights.start_from(model, spec, data_folder)
-    return TrainingJob(spec, batches, mode, meter, hooks, initial, weights.frozen_names(model))
+    optimizer, frozen = mode.users_optimizer, weights.frozen_names(model)
+
+    def start() -> Iterator[Notice]:
+        yield from initial_weights.start_from(model, spec, data_folder)
+        if optimizer and spec.initial:
+            optimizer.follow_weights()
+
+    rate = optimizer.rate if optimizer else None
+    return TrainingJob(spec, batches, mode, meter, hooks, start(), frozen, rate)
 
 
 def build_mirrored(
@@ -76,7 +84,7 @@ def _build_downpour(
     spec: TrainingRun,
     devices: Sequence[Device],
     hosts: Hosts | None,
-) -> tuple[_Objective, Mode]:
+) -> tuple[_Objective, Downpour]:
     with runtime.memory_advice(devices, spec.config):
         backend = (
             distributed.ParameterServers(hosts.welcome) if hosts else LocalDevices(device_names)

@@ -12,7 +12,7 @@ from gputui.engine.jobs import Arrays
 from gputui.engine.sharding import split_rows
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.protocols import Batch, Objective, Tensor
-from gputui.engine.training.tf import weights
+from gputui.engine.training.tf import compiled_optimizer, weights
 from gputui.engine.training.tf.accumulator import GradientAccumulator
 from gputui.engine.training.tf.shards import States, TracedFunction, gather_state, shard_state
 from gputui.engine.training.tf.step import READY_AT, MirroredStep
@@ -45,6 +45,7 @@ class HostTowers:
             trainable=model.trainable_weights,
             statistics=weights.statistics(model) if self._all_towers > 1 else [],
             config=config.optimizer,
+            users_optimizer=compiled_optimizer.build_if_chosen(strategy, model, config),
             compiled=config.train.update_is_compiled,
             skip_overflows=config.train.precision == "float16",
         )

@@ -55,6 +55,7 @@ class Mirrored:
         self._compile = config.train.compile
         self._memory_advice = partial(runtime.memory_advice, devices, config)
         self._towers = HostTowers(strategy, objective, config)
+        self.users_optimizer = self._towers.train_state.users_optimizer
         self._local_count = len(self._towers.device_names)
         self._followers = Followers(hosts, towers_per_host=self._local_count)
         self._loss_scale = LossScale(active=config.train.precision == "float16")

@@ -1,8 +1,7 @@
 """The optimisers' update rules, applied to a gradient that is already summed and clipped.
 
-Keras's `Optimizer.apply` is of no use here: on towers it clips before it sums, and sums whatever
-it is given once more. SGD and Adam are TensorFlow's fused kernels, which give Keras's results in
-one pass over a weight.
+SGD and Adam are TensorFlow's fused kernels, which give Keras's results in one pass over a weight.
+The optimiser of a user's `compile` is run by `compiled_optimizer.py` instead.
 """
 
 import math
@@ -33,7 +32,7 @@ class Optimizer:
 
     def __init__(self, config: OptimizerConfig, weights: Sequence[keras.Variable]) -> None:
         """Call this in the scope of the weights' strategy."""
-        self._config = config
+        self._config, self._weights = config, weights
         self._decay = config.weight_decay if config.name in ("adamw", "muon") else 0.0
         self._muon_indices = _hidden_matrices(weights) if config.name == "muon" else set()
         self.count = tf.Variable(
@@ -56,6 +55,22 @@ class Optimizer:
         if self._config.name == "sgd":
             return ("momentum",) if self._config.momentum else ()
         return ("momentum",) if index in self._muon_indices else ("momentum", "velocity")
+
+    def update(
+        self,
+        gradients: Sequence[tf.Tensor],
+        factor: tf.Tensor,
+        learning_rate: tf.Tensor,
+        own: Callable[[tf.Variable], tf.Variable],
+    ) -> None:
+        """Applies `factor` times the gradients on one tower, whose variables `own` returns."""
+        update_weight = self.begin_step(learning_rate, own)
+        for index, (weight, gradient) in enumerate(zip(self._weights, gradients, strict=True)):
+            copy = own(weight.value)
+            with tf.device(copy.device):  # parameter servers each hold some of the weights
+                update_weight(index, copy, gradient * factor)
+                if weight.constraint:
+                    copy.assign(weight.constraint(copy))
 
     def begin_step(
         self, learning_rate: tf.Tensor, own: Callable[[tf.Variable], tf.Variable]

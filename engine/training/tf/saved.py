@@ -4,9 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import msgspec
+
+from gputui.engine.config import keys
 from gputui.engine.devices.device import Device
 from gputui.engine.jobs import Arrays
-from gputui.engine.training.config import TrainingRun
+from gputui.engine.training.config import COMPILED, TrainingRun
 from gputui.engine.training.protocols import Batches, Mode, Objective
 from gputui.engine.training.tf import assembly
 
@@ -23,6 +26,10 @@ def restore(
     """Build an objective on devices that TensorFlow has opened, and load these arrays into it."""
     if devices[0].kind == "cpu":  # half precision is slow there
         spec = spec.revise({"train.precision": "float32"})
+    if spec.config.optimizer.name == COMPILED:  # nothing is trained, and any average is to be kept
+        unused = {"optimizer.name": "sgd", "optimizer.momentum": 0.0, "schedule.name": "constant"}
+        config = keys.build(spec.task.config_type, keys.flatten(spec.config) | unused)
+        spec = msgspec.structs.replace(spec, config=config)
     objective, mode = assembly.build_mirrored(build, device_names, spec, devices)
     mode.load(arrays, carried=False)
     return objective, mode

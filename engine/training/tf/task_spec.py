@@ -18,12 +18,12 @@ from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.report import DataReport
 from gputui.engine.jobs import Arrays, Job, Phase
 from gputui.engine.multihost.messages import Welcome, WorkRequest
-from gputui.engine.queries import Answer, Question, Tried
+from gputui.engine.queries import Answer, CompileInfo, Question, Tried
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.questions import LoadedCheckpoint, TaskQuestions
 from gputui.engine.tasks.spec import JobContext
-from gputui.engine.training import footprint, memory_fit
-from gputui.engine.training.config import TrainingConfig
+from gputui.engine.training import compile_defaults, footprint, memory_fit
+from gputui.engine.training.config import COMPILED, TrainingConfig
 from gputui.engine.training.init_from import InitialWeights, read_initial_weights
 from gputui.engine.training.protocols import Objective, TrainingTask
 from gputui.engine.training.sizing import GpuLimits, weakest_gpu
@@ -96,6 +96,8 @@ class KerasTaskSpec(TrainingTaskSpec[_Config, _Data]):
     ) -> RunSpec[_Config, _Data]:
         inherited = read_initial_weights(values, self)
         values = {"guard.policy": "warn"} | inherited.values | values
+        if values.get("schedule.name") == COMPILED:
+            values.setdefault("optimizer.name", COMPILED)
         # Code is quick to refuse, so it is read before the data.
         unsized = keys.build_from(self.config_type, values, "model.name", "train.hooks")
         code = self.record_code(unsized, inherited.spec.code if inherited.spec else None)
@@ -137,13 +139,31 @@ class KerasTaskSpec(TrainingTaskSpec[_Config, _Data]):
 
         return assembly.set_up_follower(welcome, rank)
 
-    def check_code(self, spec: RunSpec[_Config, _Data], devices: Sequence[Device]) -> None:
+    def check_code(
+        self, spec: RunSpec[_Config, _Data], devices: Sequence[Device], overridden: bool | None
+    ) -> CompileInfo | None:
+        info = None
         if spec.config.model.own or spec.initial:
             load_tensorflow()
-            from gputui.engine.training.tf import trial
+            from gputui.engine.training.tf import probe, runtime
 
-            trial.build_and_trace(spec, devices, cache.folder())
-        super().check_code(spec, devices)
+            runtime.open_devices(devices, spec.config)
+            if overridden is None:
+                overridden = spec.config.optimizer.name != COMPILED
+            info = probe.probe(spec, cache.folder(), overridden=overridden)
+        super().check_code(spec, devices, overridden)
+        return info
+
+    def has_own_model(self, config: _Config) -> bool:
+        return config.model.own is not None
+
+    def overrides_optimizer(self, values: Values) -> bool:
+        return bool(values.get("optimizer.name", COMPILED) != COMPILED)
+
+    def adopt(self, config: _Config, info: CompileInfo, given: Values) -> tuple[_Config, list[str]]:
+        values = keys.flatten(config) | compile_defaults.defaults(info, given)
+        config = keys.build(self.config_type, values)
+        return config, compile_defaults.notices(info, config, given)
 
     def take_trial_step(
         self, spec: RunSpec[_Config, _Data], devices: Sequence[Device], notices: list[str]

@@ -8,13 +8,16 @@ import keras
 import tensorflow as tf
 
 from gputui.engine.errors import GputuiError
-from gputui.engine.jobs import Arrays
+from gputui.engine.jobs import WEIGHTS, Arrays
 from gputui.engine.training.config import OptimizerConfig
 from gputui.engine.training.protocols import Tensor
 from gputui.engine.training.tf import weights
+from gputui.engine.training.tf.compiled_optimizer import CompiledOptimizer
 from gputui.engine.training.tf.host_copies import HostCopier, to_host
 from gputui.engine.training.tf.optimizers import Optimizer
 from gputui.engine.training.tf.xla import compile_if
+
+_SLOTS = "optimizer/"
 
 
 class Update(NamedTuple):
@@ -41,12 +44,14 @@ class TrainState:
         trainable: Sequence[keras.Variable],
         statistics: Sequence[keras.Variable],
         config: OptimizerConfig,
+        users_optimizer: CompiledOptimizer | None = None,
         compiled: bool = False,
         skip_overflows: bool = False,
     ) -> None:
         """`named` has every weight by its checkpoint name, including those of the two lists.
 
         Gradients change the `trainable` weights, and forward passes change the `statistics`.
+        A `users_optimizer`, of the `trainable` weights, replaces the one that `config` describes.
         With `skip_overflows`, as under loss scaling, a gradient that is not finite changes nothing.
         """
         self._strategy = strategy
@@ -54,8 +59,9 @@ class TrainState:
         self.trainable = trainable
         self.statistics = statistics
         with strategy.scope():
-            self._optimizer = Optimizer(config, trainable)
-        slots = {f"optimizer/{name}": slot for name, slot in self._optimizer.slots.items()}
+            self._optimizer = users_optimizer or Optimizer(config, trainable)
+        self.users_optimizer = users_optimizer
+        slots = {_SLOTS + name: slot for name, slot in self._optimizer.slots.items()}
         self._variables = {**named, **slots}
         self._untrained = {name: weight for name, weight in named.items() if not weight.trainable}
         self._copier = HostCopier(
@@ -99,27 +105,38 @@ class TrainState:
         def own(variable: tf.Variable) -> tf.Variable:
             return self._copies(variable)[tower]
 
-        optimizer_step = self._optimizer.begin_step(update.learning_rate, own)
-        pairs = zip(self.trainable, update.gradients, strict=True)
-        for index, (weight, gradient) in enumerate(pairs):
-            copy = own(weight.value)
-            with tf.device(copy.device):  # parameter servers each hold some of the weights
-                optimizer_step(index, copy, gradient * update.gradient_factor)
-                if weight.constraint:
-                    copy.assign(weight.constraint(copy))
+        self._optimizer.update(update.gradients, update.gradient_factor, update.learning_rate, own)
         for statistic, delta in zip(self.statistics, update.statistic_deltas, strict=True):
             own(statistic.value).assign_add(delta)
 
     def save(self) -> Arrays:
         untrained = {name: to_host(weight) for name, weight in self._untrained.items()}
-        return self._copier.copy() | untrained
+        arrays = self._copier.copy() | untrained
+        # `fit` ends by giving a model the averages of `use_ema`, so they are what is exported.
+        averages = self.users_optimizer.averages() if self.users_optimizer else {}
+        for name, weight in self._named.items():
+            if id(weight) in averages:
+                arrays[_unaveraged(name)] = arrays[name]
+                arrays[name] = to_host(averages[id(weight)].value)
+        return arrays
 
     def load(self, arrays: Arrays) -> None:
         if problems := weights.mismatches(self._named, arrays):
             raise GputuiError(
                 f"the model has changed, and its checkpoint no longer fits ({problems})"
             )
+        if self.users_optimizer:
+            slots = {n.removeprefix(_SLOTS): x for n, x in arrays.items() if n.startswith(_SLOTS)}
+            self.users_optimizer.check_fits(slots)
+            arrays = arrays | {n: arrays.get(_unaveraged(n), arrays[n]) for n in self._named}
         for name, variable in self._variables.items():
             # A layer that was frozen when the checkpoint was saved has no slots in it.
-            variable.assign(arrays[name] if name in arrays else tf.zeros_like(variable))
+            if name in arrays:
+                variable.assign(arrays[name])
+            elif not self.users_optimizer:  # whose slots need not start as zeros
+                variable.assign(tf.zeros_like(variable))
         self._copier.reserve()  # every run loads as it starts, and keeps those arrays as its best
+
+
+def _unaveraged(name: str) -> str:
+    return weights.UNAVERAGED + name.removeprefix(WEIGHTS)

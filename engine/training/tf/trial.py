@@ -78,11 +78,9 @@ def take_trial_step(
     )
 
 
-def build_and_trace(spec: TrainingRun, devices: Sequence[Device], data_folder: Path) -> None:
-    """Build the model and trace its loss. A real step, sized for GPUs, may be too much here."""
-    runtime.open_devices(devices, spec.config)
+def trace_loss(objective: Objective, spec: TrainingRun, data_folder: Path) -> None:
+    """Load any first weights and trace the loss. A real step, sized for GPUs, may be too much."""
     task = keras_task_of(spec)
-    objective = task.build_objective(spec, data_folder)
     batch = task.open_batches(objective, spec, data_folder).plan(0)[0]
     list(initial_weights.start_from(objective.model, spec, data_folder))
     batch = map_arrays(tf.constant, batch)

@@ -8,7 +8,7 @@ import keras
 from gputui.engine.jobs import WEIGHTS, Arrays
 
 UNAVERAGED = "unaveraged/"
-"""If a checkpoint's weights are downpour's running average, the trained ones have this prefix."""
+"""If a checkpoint's weights are a running average, the trained ones have this prefix."""
 
 _MAX_LISTED = 12
 

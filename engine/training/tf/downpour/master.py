@@ -8,10 +8,11 @@ import msgspec
 import numpy as np
 import tensorflow as tf
 
+from gputui.engine.errors import GputuiError
 from gputui.engine.jobs import WEIGHTS, Arrays
-from gputui.engine.training.config import TrainingConfig
+from gputui.engine.training.config import COMPILED, TrainingConfig
 from gputui.engine.training.protocols import Tensor
-from gputui.engine.training.tf import weights
+from gputui.engine.training.tf import compiled_optimizer, weights
 from gputui.engine.training.tf.downpour.learners import LearnerBackend
 from gputui.engine.training.tf.host_copies import to_host
 from gputui.engine.training.tf.train_state import TrainState, Update
@@ -30,12 +31,20 @@ class Master:
         self, backend: LearnerBackend, model: keras.Layer, config: TrainingConfig, learners: int
     ) -> None:
         self._strategy, optimizer = backend.strategy, config.optimizer
+        if backend.remote and optimizer.name == COMPILED:
+            raise GputuiError(
+                "downpour on several hosts cannot run the optimiser of the model's compile: use "
+                f"train.mode=mirrored, or {compiled_optimizer.OVERRIDE_ADVICE}"
+            )
+        self.users_optimizer = compiled_optimizer.build_if_chosen(self._strategy, model, config)
         self._model_weights = named = weights.named(model)
         self._average_from = config.downpour.average_from
         self._separate = backend.remote or bool(self._average_from)
         self._master_weights = self._copies(named) if self._separate else named
         self._average = self._copies(named if self._average_from else {})
         self._momentum = optimizer.momentum if optimizer.name == "sgd" else optimizer.beta1
+        if self.users_optimizer:
+            self._momentum = self.users_optimizer.momentum
         trainable = {name: weight for name, weight in named.items() if weight.trainable}
         self._predicted = self._copies(trainable if learners > 1 else {})
         """Predicts where momentum will have taken the weights when a new item's result arrives."""
@@ -55,6 +64,7 @@ class Master:
             statistics=[self._master_weights[name_of[id(w)]] for w in weights.statistics(model)],
             # Each slice is an update, so this keeps the variance's window the same in tokens.
             config=msgspec.structs.replace(optimizer, beta2=optimizer.beta2 ** (1 / learners)),
+            users_optimizer=self.users_optimizer,
             compiled=config.train.update_is_compiled and not backend.remote,
         )
         flat, controls = tf.TensorSpec([None]), tf.TensorSpec([4])

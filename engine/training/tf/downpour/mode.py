@@ -60,6 +60,7 @@ class Downpour:
         self.metrics = objective.metrics
         self.has_in_flight = False
         self._master = Master(backend, objective.model, config, count)
+        self.users_optimizer = self._master.users_optimizer
         self._learner_step = LearnerStep(objective, self._master, config)
         self._functions: dict[Any, Any] = {}
         self._compiled: set[Any] = set()
