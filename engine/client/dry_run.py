@@ -69,7 +69,8 @@ async def check(
     data_report = await asyncio.to_thread(report_on_data, spec, len(towers))
     spec.task.report_on_memory(data_report, spec, towers)
     data_report.warnings.extend(notices)
-    data_report.add_notices(taken)
+    for notice in taken:
+        data_report.add_line("note", notice)
     tried = None
     if step:
         answer = await ask(Trial(spec, towers))

@@ -100,7 +100,9 @@ class TrainingTaskSpec(TaskSpec[_Config, _Data]):
 
         # Only the worker can work out a compiled schedule, but the rate that it reports implies it.
         reported = latest.manifest.spec.config if lr_is_new else config
-        peak = reported.optimizer.lr * present.lr_factor
+        peak = schedules.learning_rate(
+            reported, now.step, present.epoch, present.lr_factor, total_steps
+        )
         share = now.lr / peak if peak and now.lr is not None else 1.0
 
         def rate(config: TrainingConfig, lr_factor: float) -> float:

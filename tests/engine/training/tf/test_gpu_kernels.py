@@ -159,6 +159,41 @@ def test_so_has_every_operation_of_fine_tuning(
     assert any(op.name == "Softmax" and op.compiled == compiled for op in found)
 
 
+COMPILED_MODEL = """
+import keras
+from keras.optimizers import *
+
+def build(shape, outputs):
+    model = keras.Sequential([keras.Input(shape), keras.layers.Dense(outputs, "softmax")])
+    model.compile({}, "sparse_categorical_crossentropy")
+    return model
+"""
+
+
+@soak
+@pytest.mark.parametrize(
+    ("mode", "precision", "compiled"),
+    [("mirrored", "float32", False), ("mirrored", "float16", True), ("downpour", "float32", True)],
+)
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        "RMSprop(global_clipnorm=1.0)",
+        "AdamW(schedules.CosineDecay(0.1, 9), clipnorm=1.0, use_ema=True, "
+        "ema_overwrite_frequency=2, gradient_accumulation_steps=2)",
+    ],
+)
+def test_so_has_every_operation_of_a_compiled_optimiser(
+    traced, tmp_path, optimizer, mode, precision, compiled
+):
+    (tmp_path / "net.py").write_text(COMPILED_MODEL.format(optimizer))
+    settings = {"model.name": str(tmp_path / "net.py"), "optimizer.name": "compiled"}
+    settings |= {"train.mode": mode, "train.compile_update": compiled}
+    found = traced("classes", precision, settings)
+    assert without_a_kernel(found) == []
+    assert any(op.name == "AssignSubVariableOp" and op.compiled == compiled for op in found)
+
+
 def test_the_matrix_has_every_built_in_model_of_every_keras_task(data_settings):
     for data, (task, settings) in data_settings.items():
         spec = prepare(task, settings, "float32")
