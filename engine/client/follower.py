@@ -6,7 +6,6 @@ import re
 import subprocess
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import msgspec
 
 from gputui.engine import files, tasks
 from gputui.engine.client import run_request
+from gputui.engine.client.code_check import prepare_new_run
 from gputui.engine.client.placement import preview_devices
 from gputui.engine.client.run_request import Paths
 from gputui.engine.config import keys
@@ -22,7 +22,6 @@ from gputui.engine.devices.choice import Request
 from gputui.engine.errors import GputuiError, InputError, wrap_os_errors
 from gputui.engine.events import Ending
 from gputui.engine.io.cache import OnProgress
-from gputui.engine.io.cancellable import run_cancellable
 from gputui.engine.multihost import agreement, membership, rendezvous
 from gputui.engine.multihost.config import ClusterConfig
 from gputui.engine.multihost.follower_args import FollowerArgs
@@ -102,7 +101,7 @@ async def join(
             "train", await run_request.read_settings(config, settings, arguments)
         )
         towers = await asyncio.to_thread(preview_devices, request)
-        spec = await run_cancellable(partial(requested.prepare, towers), on_progress)
+        spec, _ = await prepare_new_run(requested, towers, on_progress)
         expectations, values = agreement.of_spec(spec), requested.values
 
     with wrap_os_errors("cannot join the run"):

@@ -147,7 +147,7 @@ def test_it_learns_in_float16_and_with_several_learners(make_job, settings):
 
 def test_the_reported_rate_is_the_schedule_s_times_halvings_and_optimizer_lr(make_job):
     job = make_job("SGD(schedules.ExponentialDecay(0.4, 1, 0.5))").advance(2)
-    job.job._progress.state.gate.factor = 0.5
+    job.job._progress.state.gate.lr_factor = 0.5
     job.advance(1).change({"optimizer.lr": 4.0}).advance(1)
     job.change({"schedule.name": "constant"}).advance(1)
     assert [step.lr for step in job.of(Step)] == pytest.approx([0.4, 0.2, 0.05, 0.5, 4.0])
