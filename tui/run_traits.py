@@ -1,19 +1,23 @@
 """Looks up the traits of a run's task, which may be one that only a later release knows."""
 
 import math
+from dataclasses import replace
 
 from gputui.engine import tasks
 from gputui.engine.client import InputError, Run, Status
 from gputui.engine.tasks.traits import TaskTraits
+from gputui.engine.text import printable
 from gputui.tui.formats import BITS_PER_BYTE
 
 
 def traits_of(status: Status) -> TaskTraits:
     """Return the traits to show a run with. An unknown task gets the defaults, so it is listed."""
     try:
-        return tasks.traits_of(status.task)
+        traits = tasks.traits_of(status.task)
     except InputError:
         return TaskTraits(title=status.task)
+    unit = printable(status.throughput_unit)
+    return replace(traits, throughput_unit=unit) if unit else traits
 
 
 def best_bits_per_byte(status: Status) -> float | None:

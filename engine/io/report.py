@@ -22,11 +22,15 @@ _HARMLESS_NOTICES = (
     "one-hot encoded as",
     "left out as an index",
     "left out as ids",
+    "images are decoded to",
+    "part is scored",
+    "part is used for",
+    "text is counted by word",
 )
 
 Figure = int | float | str | list[Any]
 Location = tuple[str, int]
-"""A file's name, and a line or row number counted from 1."""
+"""A file's name, and a line or row number counted from 1, or 0 for the whole file."""
 Locate = Callable[[int], Location]
 
 
@@ -108,6 +112,6 @@ def cite(indices: Sequence[int], locate: Locate, noun: str) -> str:
     ):
         numbers = [str(number) for _, number in locations]
         plural = "s" if len(numbers) > 1 else ""
-        parts.append(f"{name}, {noun}{plural} {listing(numbers)}")
+        parts.append(name if numbers == ["0"] else f"{name}, {noun}{plural} {listing(numbers)}")
     more = len(indices) - _MAX_CITED
     return "; ".join(parts) + (f" and {more:,} more" if more > 0 else "")

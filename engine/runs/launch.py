@@ -184,6 +184,7 @@ def _write_first_heartbeat(
         model=printable(model),
         mode=mode,
         command=excerpt(spec.task.describe_command(spec.config), _MAX_COMMAND_CHARACTERS),
+        throughput_unit=spec.task.throughput_unit(spec.config),
         devices=() if claim.ticket else tuple(device.label for device in devices),
         phase=f"waiting for {queued_for(claim)}" if claim.ticket else "starting the worker",
         phase_since=now,

@@ -40,6 +40,8 @@ class Heartbeat(Progress, frozen=True, kw_only=True):
     mode: str = ""
     command: str = ""
     """Scripts: the command, quoted as for a shell. A very long one is cut."""
+    throughput_unit: str = ""
+    """The unit of the throughput, if it is not the task's usual one."""
     devices: tuple[str, ...] = ()
     phase: str = ""
     phase_since: float = 0.0

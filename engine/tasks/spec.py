@@ -86,7 +86,7 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
     input_keys: tuple[str, ...]
     """The keys that name the files to learn from. An unnamed run is named after the first file."""
     input_noun: str = "data"
-    """What those files hold, as in "give one kind of data: a corpus, or frames"."""
+    """What those files hold, as in "give one kind of data: a corpus, or rows"."""
     command: str = "train"
     """The command that starts it."""
     gpu_library: GpuLibrary | None = None
@@ -206,6 +206,10 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
 
     def describe_command(self, config: _Config) -> str:
         """Return the `command` that the run's status shows, if it runs one of the user's."""
+        return ""
+
+    def throughput_unit(self, config: _Config) -> str:
+        """Return the unit of this run's throughput, if it is not the one in `traits`."""
         return ""
 
     @abstractmethod

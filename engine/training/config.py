@@ -15,7 +15,7 @@ from gputui.engine.multihost.config import ClusterConfig
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.text import printable
 
-BUILT_IN_MODELS = ("mlstm", "lstm", "gru", "transformer", "mlp")
+BUILT_IN_MODELS = ("mlstm", "lstm", "gru", "transformer", "mlp", "cnn")
 
 COMPILED = "compiled"
 """As `optimizer.name` or `schedule.name`, this means whatever a user's `model.compile` gave."""

@@ -46,11 +46,14 @@ class TrainingTaskSpec(TaskSpec[_Config, _Data]):
         config = spec.config
         spec.data.check(config, len(devices))
         self.check_model(spec, devices)
-        validated = config.valid.fraction or config.data.has_validation_files
+        validated = self.is_validated(spec)
         if config.data.sets and not validated:
             raise InputError("data.sets are scored along with validation, and this run has none")
         if config.gate.metric != "loss" and not validated:
             raise InputError("gate.metric is measured in validation, and this run has none")
+
+    def is_validated(self, spec: RunSpec[_Config, _Data]) -> bool:
+        return bool(spec.config.valid.fraction or spec.config.data.has_validation_files)
 
     def check_model(self, spec: RunSpec[_Config, _Data], devices: Sequence[Device]) -> None:
         """Raise InputError if the model does not suit the data or the devices."""

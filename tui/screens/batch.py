@@ -69,7 +69,7 @@ def _describe(batch: WorstBatch) -> list[Paragraph]:
         budget -= len(excerpt.text) + len(excerpt.target) + 50
         row, indent = Content.styled(f"{excerpt.row:>{margin},}  ", "$muted"), " " * (margin + 2)
         where = safe_text(excerpt.file, "$accent") + Content.styled(_where(excerpt), "$muted")
-        if excerpt.rows:
+        if excerpt.rows or not (excerpt.lines or excerpt.bytes):
             paragraphs.append(Paragraph(where + "  " + safe_text(excerpt.text), row))
             continue
         paragraphs.append(Paragraph(where, row))

@@ -1,5 +1,7 @@
 """Turns a raw table's rows into features, in a way that is fitted once and stored with the run."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from gputui.engine.io.tables import matrix
 from gputui.engine.io.tables.matrix import Matrix
 from gputui.engine.io.tables.raw_table import RawTable
 from gputui.engine.io.tables.stream import Features
+from gputui.engine.io.tables.words import MAX_WORDS, encode_words, learn_vocabulary
 from gputui.engine.text import listing, pluralize
 
 TrainingRows = Sequence[tuple[RawTable, Indices | None]]
@@ -36,13 +39,16 @@ class FeatureEncoding(msgspec.Struct, frozen=True, omit_defaults=True):
     """What is subtracted from numbers, such as Unix times, that float32 could not tell apart."""
     header: tuple[str, ...] = ()
     """All the columns of a table with labels, so that a later one can do without a header."""
+    words: dict[int, tuple[str, ...]] = {}
+    """The vocabulary of each column of free text. A word's column is 1 if the cell has it."""
 
     @classmethod
     def fit(cls, training: TrainingRows, *, for_float32: bool = False) -> "FeatureEncoding":
         first = training[0][0]
-        names, categorical, header = first.expected
+        names, categorical, header, text = first.expected
         sums, counts = np.zeros((2, len(names)))
-        seen: dict[int, set[str]] = {place: set() for place in categorical}
+        seen: dict[int, set[str]] = {place: set() for place in categorical if place not in text}
+        texts: dict[int, Counter[str]] = {place: Counter() for place in text}
         for table, rows in training:
             for block, _ in table.blocks(rows):
                 block = _features(table, block)
@@ -52,14 +58,20 @@ class FeatureEncoding(msgspec.Struct, frozen=True, omit_defaults=True):
                 for place, found in seen.items():
                     cells, codes = table.codes[table.features[place]], np.unique(block[:, place])
                     found.update(cells[int(code)] for code in codes[~np.isnan(codes)])
+                for place, counted in texts.items():
+                    counted.update(_cells(table, block, place))
         fills = sums / np.maximum(counts, 1)
-        fills[list(seen)] = 0
+        fills[list(categorical)] = 0
         encoding = cls(
             columns=tuple(names),
             fills=tuple(fills.tolist()),
             categories={place: tuple(sorted(found)) for place, found in seen.items()},
             offsets=_fit_offsets(*training[0]) if for_float32 else {},
             header=tuple(header) if first.extras else (),
+            words={
+                place: learn_vocabulary(counted, MAX_WORDS // len(texts))
+                for place, counted in texts.items()
+            },
         )
         if not encoding.names:
             raise InputError(f"{first.path} has no values in the rows that are trained on")
@@ -68,25 +80,23 @@ class FeatureEncoding(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def expected(self) -> Features:
-        return Features(self.columns, list(self.categories), self.header)
+        return Features(self.columns, [*self.categories, *self.words], self.header, [*self.words])
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The features' names, which are such as `colour=red` for a category."""
-        return tuple(
-            each
-            for place, name in enumerate(self.columns)
-            for each in (
-                [f"{name}={cell}" for cell in self.categories[place]]
-                if place in self.categories
-                else [name]
-            )
-        )
+        """The features' names, such as `colour=red` for a category and `note:late` for a word."""
+        return tuple(name for place in range(len(self.columns)) for name in self._names_at(place))
+
+    def _names_at(self, place: int) -> list[str]:
+        name = self.columns[place]
+        if place in self.categories:
+            return [f"{name}={cell}" for cell in self.categories[place]]
+        return [f"{name}:{word}" for word in self.words[place]] if place in self.words else [name]
 
     def changes(self, table: RawTable) -> bool:
         """Returns whether the features differ from the table's raw values."""
         unused = table.kept is not None or len(table.features) < len(table.names)
-        return bool(self.categories or self.offsets or table.has_missing or unused)
+        return bool(self.categories or self.words or self.offsets or table.has_missing or unused)
 
     def encoder(self, table: RawTable) -> Callable[[Matrix], Matrix]:
         """Returns a function from a block of the table's values to its features."""
@@ -102,12 +112,13 @@ class FeatureEncoding(msgspec.Struct, frozen=True, omit_defaults=True):
             fill = table.has_missing and self.fills
             values = np.where(np.isnan(raw), self.fills, raw) if fill else raw
             parts, start = [], 0
-            for place, indices in one_hot.items():
-                found = indices[np.nan_to_num(raw[:, place], nan=-1).astype(np.int64)]
-                parts += [
-                    values[:, start:place],
-                    found[:, None] == np.arange(len(self.categories[place])),
-                ]
+            for place in sorted({*one_hot, *self.words}):
+                if place in self.words:
+                    spread = encode_words(_cells(table, raw, place), self.words[place])
+                else:
+                    found = one_hot[place][np.nan_to_num(raw[:, place], nan=-1).astype(np.int64)]
+                    spread = found[:, None] == np.arange(len(self.categories[place]))
+                parts += [values[:, start:place], spread]
                 start = place + 1
             return self.subtract_offsets(
                 np.hstack([*parts, values[:, start:]]) if parts else values
@@ -123,7 +134,7 @@ class FeatureEncoding(msgspec.Struct, frozen=True, omit_defaults=True):
     def feature_offsets(self) -> NDArray[np.float64]:
         """The offset of each feature, which is 0 for most."""
         places = range(len(self.columns))
-        widths = [len(self.categories[at]) if at in self.categories else 1 for at in places]
+        widths = [len(self._names_at(at)) for at in places]
         return np.repeat([self.offsets.get(at, 0.0) for at in places], widths)
 
     def describe(self, path: Path) -> list[str]:
@@ -131,6 +142,8 @@ class FeatureEncoding(msgspec.Struct, frozen=True, omit_defaults=True):
         categories = [f"{self.columns[at]} ({len(each)})" for at, each in self.categories.items()]
         offsets = [f"{value:.10g} from {self.columns[at]}" for at, value in self.offsets.items()]
         notices = [f"one-hot encoded as categories: {listing(categories, 20)}"] * bool(categories)
+        if words := [f"{self.columns[at]} ({len(each):,})" for at, each in self.words.items()]:
+            notices.append(f"text is counted by word, with a column for each: {listing(words)}")
         if offsets:
             notices.append(f"subtracted {listing(offsets)}, so that float32 keeps values apart")
         return [file_notice(path, text) for text in notices]
@@ -170,6 +183,12 @@ def _fit_offsets(table: RawTable, rows: Indices | None) -> dict[int, float]:
     count = len(table.values) if rows is None else len(rows)
     chosen = sample(count, max(_OFFSET_SAMPLE_NUMBERS // len(table.names), 2))
     return float32_offsets(_features(table, table.values[chosen if rows is None else rows[chosen]]))
+
+
+def _cells(table: RawTable, features: Matrix, place: int) -> list[str]:
+    """Returns the text behind a column of codes. A missing cell is empty."""
+    cells = table.codes[table.features[place]]
+    return ["" if math.isnan(code) else cells[int(code)] for code in features[:, place].tolist()]
 
 
 def _features(table: RawTable, block: Matrix) -> Matrix:

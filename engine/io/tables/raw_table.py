@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from gputui.engine.io.tables.files import Shards, open_file
 from gputui.engine.io.tables.matrix import Matrix
 from gputui.engine.io.tables.missing import MissingCells
 from gputui.engine.io.tables.stream import Block, Features, TableRequest, TableStream
-from gputui.engine.text import listing
+from gputui.engine.text import excerpt, listing
 
 if TYPE_CHECKING:
     from gputui.engine.io.tables.record_columns import RecordColumns
@@ -58,12 +58,15 @@ class RawTable:
     id_names: tuple[str, ...]
     ids: Draft
     """A line of JSON for each block of rows, with a list for each column of ids."""
+    text: Collection[int] = ()
+    """The columns whose `codes` stand for free text, and not for categories."""
 
     @property
     def expected(self) -> Features:
         """What a later table needs, to be read in the same way."""
         categorical = [place for place, at in enumerate(self.features) if at in self.codes]
-        return Features([self.names[at] for at in self.features], categorical, self.header)
+        text = [place for place, at in enumerate(self.features) if at in self.text]
+        return Features([self.names[at] for at in self.features], categorical, self.header, text)
 
     def blocks(self, rows: Indices | None, width: int = 1) -> Iterator[tuple[Matrix, float]]:
         """Yields these rows, or all, each block with the share of them covered so far.
@@ -83,6 +86,8 @@ class RawTable:
             value = self.values[0, at]
             if math.isnan(value):
                 return "(missing)"
+            if at in self.text:
+                return excerpt(self.codes[at][int(value)], 200)
             return self.codes[at][int(value)] if at in self.codes else str(value).removesuffix(".0")
 
         return tuple((self.names[at], text(at)) for at in (*self.features[:limit], *self.extras))
@@ -202,6 +207,7 @@ class _Reader:
             offset=offset,
             id_names=columns.id_names if columns else (),
             ids=self._ids,
+            text=columns.text_places() if columns else (),
         )
 
     def _describe_left_out(self) -> list[str]:

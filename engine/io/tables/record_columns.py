@@ -60,6 +60,10 @@ class RecordColumns:
         """Returns the cell that each code stands for, by the column of the blocks."""
         return {at: each.codes.cells for at, each in self._placed() if each.codes}
 
+    def text_places(self) -> list[int]:
+        """Returns the columns of the blocks whose codes stand for free text."""
+        return [at for at, each in self._placed() if each.kind == "text" and each.codes]
+
     def absent_spellings(self, at: int) -> list[str]:
         """Returns the words that were taken for missing values in a column of codes."""
         codes = next((each.codes for place, each in self._placed() if place == at), None)

@@ -10,7 +10,7 @@ from gputui.engine.errors import InputError
 from gputui.engine.io.records import cells, fields
 from gputui.engine.io.records.fields import are_default_names, label
 from gputui.engine.io.records.record_file import RecordFile, is_list
-from gputui.engine.io.tables import kinds
+from gputui.engine.io.tables import kinds, words
 from gputui.engine.io.tables.columns import Codes, Column
 from gputui.engine.io.tables.config import find_columns
 from gputui.engine.io.tables.matrix import MAX_COLUMNS
@@ -42,6 +42,9 @@ class Selection:
                 if self._kinds[i] in ("list", "other"):
                     raise InputError(f"{file.path}, {label(file.names[i])} holds lists, not {kind}")
                 self._kinds[i] = "words" if kind == "words" else "ids"
+        self._text = fields.find(
+            file.path, file.names, () if request.expected else request.text, "frames.text"
+        )
         self._free = [i for i in range(len(file.names)) if i not in file.index]
         self.extras = {each.column: self._extra(each) for each in self._pick_extras()}
         self._free = [i for i in self._free if i not in self.extras]
@@ -67,6 +70,8 @@ class Selection:
         likely = [
             i for i in filled if self._kinds[i] != "dates" and i not in (*ids, *self._given_ids)
         ]
+        # In a table of labels and sentences, the sentences are often last.
+        likely = [i for i in likely if not self._is_text(i)] or likely
         return pick(file.names, likely or filled, text)
 
     def _extra(self, extra: ExtraColumn) -> Column:
@@ -82,12 +87,14 @@ class Selection:
 
     def _requested(self) -> list[int]:
         found = find_columns(self._file.path, self._file.names, self._request.options.columns)
-        found = list(dict.fromkeys([*found, *self._categories])) if found else []
+        found = list(dict.fromkeys([*found, *self._categories, *self._text])) if found else []
         return [i for i in found if i not in self.extras]
 
     def _named(self, i: int) -> Column:
         """Reads a column that the user named as whatever it can be."""
         kind = self._kinds[i]
+        if self._is_text(i):
+            return self._text_column(i)
         if what := _UNUSABLE.get(kind):
             raise InputError(
                 f"{self._file.path}, {label(self._file.names[i])} holds {what}: "
@@ -108,6 +115,8 @@ class Selection:
         for i, kind in enumerate(self._kinds):
             if i in self._categories and i not in self.extras:
                 features[i] = self._column(i, as_category=True)
+            elif i in self._free and (i in self._text or not embeddings) and self._is_text(i):
+                features[i] = self._text_column(i)
             elif i in self._free and (i in embeddings if embeddings else kind in usable):
                 codes = Codes(kinds.MAX_CATEGORIES) if kind == "words" else None
                 features[i] = column = Column.of(self._file.sample, i, kind, codes)
@@ -139,7 +148,29 @@ class Selection:
         if not self._request.options.columns:
             others = [i for i in self._free if i not in found and self._kinds[i] == "numbers"]
             self.left_out["since the run does not use them"] = [names[i] for i in others]
-        return {i: self._column(i, each) for i, (_, each) in zip(found, wanted, strict=True)}
+        text = [expected.names[place] for place in expected.text]
+        return {
+            i: self._text_column(i) if name in text else self._column(i, is_category)
+            for i, (name, is_category) in zip(found, wanted, strict=True)
+        }
+
+    def _is_text(self, i: int) -> bool:
+        """Whether a column is named as text, or has sentences that do not recur as categories."""
+        if i in self._text:
+            return True
+        may_be = self._kinds[i] in ("words", "text") and i not in self._categories
+        if not (may_be and self._request.use_categories):
+            return False
+        present = kinds.present_cells(self._file.sample.texts(i))
+        recur = self._kinds[i] == "words" and kinds.are_categories(len(set(present)), len(present))
+        return not recur and words.is_prose(present)
+
+    def _text_column(self, i: int) -> Column:
+        if self._kinds[i] in ("list", "other"):
+            raise InputError(
+                f"{self._file.path}, {label(self._file.names[i])} holds lists, not text"
+            )
+        return Column.of(self._file.sample, i, "text", Codes(is_absent=cells.is_blank, spell=str))
 
     def _column(self, i: int, as_category: bool) -> Column:
         if as_category:

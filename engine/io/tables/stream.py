@@ -30,6 +30,8 @@ class Features(NamedTuple):
     categorical: Collection[int] = ()
     header: Sequence[str] = ()
     """The names of all that table's columns, for a later one that has no header."""
+    text: Collection[int] = ()
+    """Those of the `categorical` columns that are free text."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class TableRequest:
     """Whether categories are features even if `points.columns` does not name them."""
     pick_extras: PickExtraColumns | None = None
     expected: Features | None = None
+    text: Sequence[str] = ()
+    """The columns to read as free text. With `use_categories`, sentences are so by default."""
 
 
 class Block(NamedTuple):

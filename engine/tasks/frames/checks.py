@@ -1,7 +1,7 @@
 """Checks a frames run's data for `gputui check`: sizes, classes, leaks, duplicates and overlap."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,14 @@ from gputui.engine.io.records.fields import default_name
 from gputui.engine.io.report import DataReport, Location, cite
 from gputui.engine.io.sampling import sample, splitmix64
 from gputui.engine.io.tables.encoding import float32_offsets
+from gputui.engine.tasks.frames import label_checks
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FrameSet
 from gputui.engine.tasks.frames.data.mapped import MappedFrames
 from gputui.engine.tasks.frames.data.raw import locate, starts_of
-from gputui.engine.text import excerpt, listing, pluralize
+from gputui.engine.tasks.frames.excerpts import format_label
+from gputui.engine.text import listing, pluralize
 
-MAX_LABELS = 10**6
-
-_FEW_EXAMPLES = 5
-_RARE_SHARE = 0.01
-"""A class is rare below this share of the examples that it would have if all were equal."""
 _MIN_LEAK_ROWS = 20
 _MAX_COLUMNS = 2**16
 
@@ -33,11 +30,12 @@ class _Sample:
 
     def __init__(self, frames: MappedFrames, data: FrameSet, quick: bool) -> None:
         self._record = record = frames.record
-        max_frames = matrix_checks.max_rows(
-            math.prod(data.shape) + data.outputs * (data.kind != "classes"), quick
-        )
+        inputs, targets = data.schema.inputs, data.schema.targets
+        numbers = sum(math.prod(each.shape) for each in (*inputs.values(), *targets.values()))
+        max_frames = matrix_checks.max_rows(numbers, quick)
         self._by_sequence = data.buffer == "sequences"
         self.noun = "sequence" if self._by_sequence else "frame" if record.lengths else "row"
+        self.noun = "image" if record.row_names else self.noun
         if self._by_sequence:
             chosen = sample(
                 len(frames.lengths), max(max_frames * len(frames.lengths) // len(frames), 1)
@@ -54,15 +52,18 @@ class _Sample:
         self.features = frames.features(members).reshape(len(members), -1)
         self.labels = frames.labels(members)
 
-        def keys(values: NDArray[Any]) -> Hashes:
-            timed = splitmix64(matrix_checks.hashes(values) + times.astype(np.uint64))
+        def keys(arrays: Iterable[NDArray[Any]]) -> Hashes:
+            timed = times.astype(np.uint64)
+            for values in arrays:
+                timed = splitmix64(matrix_checks.hashes(values.reshape(len(values), -1)) + timed)
             return np.add.reduceat(timed, starts[:-1])
 
-        self.keys, self.label_keys = keys(self.features), keys(self.labels)
+        self.keys = keys([self.features, *(frames.features(members, n) for n in [*inputs][1:])])
+        self.label_keys = keys(frames.labels(members, name) for name in targets)
 
     def location_of(self, index: int) -> Location:
         record, row, folder = self._record, int(self._rows[index]), cache.folder()
-        name, number = record.identity.locate(row, folder)
+        name, number = record.locate([row], folder)[0]
         if self._by_sequence and record.lengths:
             starts = starts_of(record.lengths.open(folder))[:-1]
             firsts = record.identity.source_rows(starts, folder)
@@ -85,22 +86,20 @@ def check_data(report: DataReport, config: FramesRunConfig, data: FrameSet, towe
         report.add_line("validation", text, valid_frames=len(splits.valid))
     for name, frames in splits.named.items():
         report.add_line(f"set {name}", _describe_size(frames))
-    shape = " × ".join(f"{size:,}" for size in data.shape)
-    names = f": {listing(data.columns)}" if data.columns else ""
-    dtype = np.dtype(data.train.features.dtype).name
-    report.add_line(
-        "features", f"{shape} {dtype}{names}", shape=list(data.shape), buffer=data.buffer
-    )
-    if data.kind == "classes":
-        _check_classes(report, data, splits.train)
-    else:
-        names = f": {listing(data.schema.target_columns)}" if data.schema.target_columns else ""
-        report.add_line("targets", f"{data.outputs:,}, by regression{names}", targets=data.outputs)
+    for name, each in data.schema.inputs.items():
+        shape = " × ".join(f"{size:,}" for size in each.shape)
+        names = f": {listing(data.columns)}" if data.columns else ""
+        dtype = np.dtype(data.train.named_inputs.get(name, data.train.features).dtype).name
+        report.add_line(f"input {name}" if name else "features", f"{shape} {dtype}{names}")
+    report.figures |= {"shape": list(data.shape), "buffer": data.buffer}
+    if data.train.named_inputs:
+        report.figures["inputs"] = list(data.schema.inputs)
+    label_checks.check_labels(report, data, splits.train)
     report.figures["kind"] = data.kind
     _add_first_record(report, data)
 
     steps, time = len(splits.plan(config, 0)), config.train.seq_length
-    step_size = pluralize(rows, "frame")
+    step_size = pluralize(rows, "frame" if data.sequences else "row")
     if data.buffer == "sequences":
         padding = report.figures["padding_share"] = 1 - data.frames / (steps * rows * time)
         step_size = (
@@ -127,7 +126,7 @@ def check_data(report: DataReport, config: FramesRunConfig, data: FrameSet, towe
                 f"{cite(shared, valid.location_of, valid.noun)}: validated on, and training has "
                 "the same features, which flatters validation"
             )
-    report.add_coverage(done, total, f"{done:,} frames were searched, from all over the data")
+    report.add_coverage(done, total, f"{done:,} rows were searched, from all over the data")
 
 
 def _add_first_record(report: DataReport, data: FrameSet) -> None:
@@ -140,39 +139,23 @@ def _add_first_record(report: DataReport, data: FrameSet) -> None:
     def start_of(values: NDArray[Any]) -> str:
         return " ".join(f"{x:.4g}" for x in values.flat[:8]) + " …" * (values.size > 8)
 
-    labels = frames.labels(first)[0]
-    label = data.classes[labels] if data.kind == "classes" else start_of(labels)
-    report.add_first_record([("features", start_of(frames.features(first))), ("label", label)])
+    cells = [(n or "features", start_of(frames.features(first, n))) for n in data.schema.inputs]
+    if data.schema.images:
+        cells = [("file", data.train.locate([0], cache.folder())[0][0])]
+    for name, target in {} if data.schema.autoencoder else data.schema.targets.items():
+        cells.append((name or "label", format_label(frames.labels(first, name)[0], target)))
+    report.add_first_record(cells)
 
 
 def _describe_size(frames: MappedFrames) -> str:
-    text, lengths = pluralize(len(frames), "frame"), frames.lengths
+    lengths = frames.lengths
+    noun = "frame" if len(lengths) else "image" if frames.record.row_names else "row"
+    text = pluralize(len(frames), noun)
     if not len(lengths):
         return text
     return (
         f"{text} in {pluralize(len(lengths), 'sequence')} of {lengths.min():,} to {lengths.max():,}"
     )
-
-
-def _check_classes(report: DataReport, data: FrameSet, train: MappedFrames) -> None:
-    total = data.sequences if train.record.last_only else data.frames
-    chosen = sample(total, MAX_LABELS)
-    labels = train.labels(train.starts[chosen] if train.record.last_only else chosen)
-    counts = np.bincount(labels.astype(np.int64), minlength=data.outputs)
-    names, top = [excerpt(name) for name in data.classes], int(counts.argmax())
-    share = float(counts[top] / len(chosen))
-    report.add_line(
-        "classes", f"{data.outputs:,}: {listing(names, 10)}", classes=list(data.classes)
-    )
-    report.add_line("commonest", f"{names[top]}, with {share:.1%}", commonest_share=share)
-    report.figures["class_counts"] = counts.tolist()
-    min_examples = max(_FEW_EXAMPLES, _RARE_SHARE * len(chosen) / data.outputs)
-    rare = [i for i in np.argsort(counts, kind="stable").tolist() if counts[i] < min_examples]
-    report.figures["rare_classes"] = len(rare)
-    if rare:
-        among = f"a sample of {len(chosen):,}" if len(chosen) < total else "training"
-        listed = listing([f"{names[i]} ({counts[i]:,})" for i in rare])
-        report.warnings.append(f"classes with very few examples in {among}: {listed}")
 
 
 def _check_columns(report: DataReport, data: FrameSet, train: _Sample) -> None:
@@ -182,9 +165,9 @@ def _check_columns(report: DataReport, data: FrameSet, train: _Sample) -> None:
             "the targets are the same in every row, so there is nothing to learn"
         )
     # An image's corners are often constant, and no mistake.
-    if len(data.shape) > 1 or data.shape[0] > _MAX_COLUMNS:
+    if len(data.shape) > 1 or data.shape[0] > _MAX_COLUMNS or data.train.named_inputs:
         if len(features) > 1 and (features == features[0]).all():
-            report.warnings.append("the features are the same in every frame")
+            report.warnings.append("the features are the same in every row")
         return
     names = data.columns or [default_name(i) for i in range(data.shape[0])]
     matrix_checks.constant_columns(report, features, names)
@@ -196,7 +179,8 @@ def _check_columns(report: DataReport, data: FrameSet, train: _Sample) -> None:
                 "float32, which the model takes, rounds nearby values together in "
                 f"{listing([names[i] for i in rounded])}: subtract their mean first"
             )
-    leaks = [names[i] for i in _leaking_columns(features, labels)]
+    flat = labels.reshape(len(labels), -1) if labels.ndim > 1 else labels
+    leaks = [] if data.schema.autoencoder else [names[i] for i in _leaking_columns(features, flat)]
     report.figures["leaking_columns"] = leaks
     if leaks:
         report.warnings.append(

@@ -1,20 +1,33 @@
 """The config keys of a frames run, beyond those of all training."""
 
-from typing import Annotated, Literal
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from msgspec import field
 
-from gputui.engine.config.parsers import NAMES, PATHS
+from gputui.engine.config.parsers import NAME, NAMES, PATHS, Parser
 from gputui.engine.config.schema import Section, fixed, live
 from gputui.engine.io.tables.config import MissingKey, TableConfig
 from gputui.engine.training.config import SeqLength, TrainConfig, TrainingConfig, TrainingDataConfig
+
+
+def _parse_size(value: Any, base: Path) -> str | None:
+    sides = value if isinstance(value, list | tuple) else re.split(r"[xX×,]", str(value))
+    words = [str(side).strip() for side in sides]
+    is_size = all(re.fullmatch(r"[1-9][0-9]{0,3}", word) and int(word) <= 4096 for word in words)
+    return "x".join(words) if value == "" or (is_size and len(words) in (1, 2)) else None
+
+
+_SIZE = Parser(_parse_size, expects="a side such as 64, or height x width such as 48x64, to 4,096")
 
 
 class FramesDataConfig(TrainingDataConfig, frozen=True):
     """Adds the files of features and labels to the `data` keys."""
 
     frames: Annotated[
-        tuple[str, ...], live("features and labels: .npz, a folder or a table", parser=PATHS)
+        tuple[str, ...],
+        live("the rows: a table, an .npz, or a folder of images or arrays", parser=PATHS),
     ] = ()
     labels: Annotated[
         tuple[str, ...], live("the labels, where data.frames is one .npy", parser=PATHS)
@@ -35,18 +48,37 @@ class FramesConfig(Section, frozen=True):
     """The `frames` keys: how features and labels are read."""
 
     kind: Annotated[
-        Literal["auto", "classes", "regression"],
+        Literal["auto", "classes", "multilabel", "regression"],
         fixed("what labels are; auto takes text and whole numbers for classes", sized=True),
     ] = "auto"
     buffer: Annotated[
         Literal["auto", "shuffled", "sequences"],
-        fixed("single frames, or sequences in slots; auto follows the data", sized=True),
+        fixed("single rows, or sequences in slots; auto follows the data", sized=True),
     ] = "auto"
     target: Annotated[
         tuple[str, ...],
-        fixed("tables: the columns of labels, by name or number from 1", parser=NAMES),
+        fixed("the arrays of labels, or a table's columns by name or number from 1", parser=NAMES),
     ] = ()
     sequence: Annotated[str, fixed("tables: a column that is the same within a sequence")] = ""
+    inputs: Annotated[
+        tuple[str, ...], fixed("arrays: those that the model takes, by name", parser=NAMES)
+    ] = ()
+    autoencoder: Annotated[
+        bool, fixed("there are no labels, and the model gives back its input", sized=True)
+    ] = False
+    text: Annotated[
+        tuple[str, ...], fixed("tables: columns of free text, to count by word", parser=NAMES)
+    ] = ()
+    weight: Annotated[str, fixed("tables: a column of sample weights", parser=NAME)] = ""
+    class_weight: Annotated[
+        str, fixed("balanced, or the weights of classes, as in cat:1,dog:2.5")
+    ] = ""
+    image_size: Annotated[
+        str, fixed("the size that images are decoded to; none follows the files", parser=_SIZE)
+    ] = ""
+    image_channels: Annotated[
+        Literal["auto", "grey", "rgb"], fixed("auto is grey only if every image file is")
+    ] = "auto"
     ignore: Annotated[int, fixed("a label that is no class and adds no loss")] | None = None
     standardise: Annotated[
         bool, fixed("the model scales features and targets by the training data's", sized=True)
@@ -66,5 +98,5 @@ class FramesRunConfig(TrainingConfig, frozen=True):
     def describe_batch(self) -> tuple[str, str]:
         train = self.train
         if self.frames.buffer == "shuffled":
-            return f"{train.batch_size} frames", "train.batch_size"
+            return f"{train.batch_size} rows", "train.batch_size"
         return f"{train.batch_size} × {train.seq_length}", "train.batch_size or train.seq_length"

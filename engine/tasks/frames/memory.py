@@ -2,6 +2,7 @@
 
 import math
 
+from gputui.engine.tasks.frames import cnn_layout
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FrameSet
 from gputui.engine.training import layer_sizes
@@ -16,18 +17,44 @@ def count_parameters(model: ModelConfig, features: int, outputs: int) -> int:
 
 def workload(config: FramesRunConfig, data: FrameSet) -> Workload:
     """Count the numbers that a step holds."""
+    if config.model.name == "cnn":
+        return cnn_workload(config, data.shape, data.schema.targets[""].output_shape)
     model, features = config.model, math.prod(data.shape)
     time = config.train.seq_length if data.buffer == "sequences" else 1
+    outputs = math.prod(data.schema.targets[""].output_shape)
     per_layer = layer_sizes.ACTIVATIONS[model.name] + (model.dropout > 0)
     # The features are there as they came, standardised, and in the order that a layer wants.
     per_frame = model.layers * model.width * per_layer + 3 * features
     in_a_loop = config.train.compile and model.name != "mlp"
     return Workload(
-        parameters=count_parameters(model, features, data.outputs),
+        parameters=count_parameters(model, features, outputs),
         rows=config.train.batch_size,
         activations=time * per_frame,
-        logits=time * data.outputs,
+        logits=time * outputs,
         carried=model.layers * model.width * {"lstm": 2, "gru": 1}.get(model.name, 0),
         # The features get no gradient, so the weights that read them are not kept.
         loop_copies=time * layer_sizes.stack(model, 0, model.width) * in_a_loop,
+    )
+
+
+def cnn_workload(
+    config: FramesRunConfig, frame: tuple[int, ...], outputs: tuple[int, ...]
+) -> Workload:
+    """Count the numbers that a step of the convolutional model holds."""
+    _, layout = cnn_layout.for_run(config, frame, outputs)
+    parameters, activations = 0, 3 * math.prod(frame) + 4 * layout.hidden
+    for each in layout.convolutions:
+        parameters += layer_sizes.dense(cnn_layout.KERNEL**2 * each.takes.channels, each.filters)
+        # A layer's outputs are there before and after the activation, and so is their gradient.
+        activations += 3 * each.takes.height * each.takes.width * each.filters
+    if layout.hidden:
+        parameters += layer_sizes.dense(math.prod(layout.result[:3]), layout.hidden)
+        parameters += layer_sizes.dense(layout.hidden, math.prod(outputs))
+    else:
+        parameters += layer_sizes.dense(layout.result.channels, math.prod(outputs[2:]))
+    return Workload(
+        parameters=parameters,
+        rows=config.train.batch_size,
+        activations=activations,
+        logits=math.prod(outputs),
     )

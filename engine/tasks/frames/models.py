@@ -1,19 +1,25 @@
-"""The built-in MLP, GRU and LSTM for frames. They are plain Keras models, as a user's would be."""
+"""The built-in MLP, CNN, GRU and LSTM. They are plain Keras models, as a user's would be."""
 
 import math
 
 import keras
 
+from gputui.engine.tasks.frames import cnn_layout
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.training.tf.layers import rnn_layer
 
 
-def build(config: FramesRunConfig, frame: tuple[int, ...], outputs: int) -> keras.Model:
-    """Builds a model from [rows, *frame] to [rows, outputs], with a time axis for sequences.
+def build(
+    config: FramesRunConfig, frame: tuple[int, ...], outputs: int | tuple[int, ...]
+) -> keras.Model:
+    """Builds a model from [rows, *frame] to [rows, *outputs], with a time axis for sequences.
 
     A recurrent model also takes and returns each layer's state, of [rows, width].
     """
     settings, in_sequences = config.model, config.frames.buffer == "sequences"
+    shape = (outputs,) if isinstance(outputs, int) else outputs
+    if settings.name == "cnn":
+        return _build_cnn(config, frame, shape)
     inputs = [keras.Input((None, *frame) if in_sequences else frame, name="features")]
     flat = (-1, math.prod(frame)) if in_sequences else (math.prod(frame),)
     x = keras.layers.Reshape(flat)(inputs[0])
@@ -32,5 +38,31 @@ def build(config: FramesRunConfig, frame: tuple[int, ...], outputs: int) -> kera
             inputs, carried = inputs + state, carried + new_state
         if settings.dropout:
             x = keras.layers.Dropout(settings.dropout)(x)
-    y = keras.layers.Dense(outputs, name="head")(x)
+    y = _head(x, shape)
     return keras.Model(inputs, [y, *carried]) if carried else keras.Model(inputs[0], y)
+
+
+def _build_cnn(
+    config: FramesRunConfig, frame: tuple[int, ...], outputs: tuple[int, ...]
+) -> keras.Model:
+    image, layout = cnn_layout.for_run(config, frame, outputs)
+    x = inputs = keras.Input(frame, name="features")
+    x = keras.layers.Permute((2, 3, 1))(x) if image.channels_first else x
+    x = keras.layers.Reshape(image[:3])(x)
+    for depth, each in enumerate(layout.convolutions):
+        x = keras.layers.Conv2D(
+            each.filters, cnn_layout.KERNEL, padding="same", activation="relu", name=f"cnn{depth}"
+        )(x)
+        x = keras.layers.MaxPooling2D(padding="same")(x) if each.pools else x
+    if layout.hidden:
+        x = keras.layers.Dense(layout.hidden, "relu", name="hidden")(keras.layers.Flatten()(x))
+    if config.model.dropout:
+        x = keras.layers.Dropout(config.model.dropout)(x)
+    return keras.Model(inputs, _head(x, outputs if layout.hidden else outputs[2:]))
+
+
+def _head(x: keras.KerasTensor, shape: tuple[int, ...]) -> keras.KerasTensor:
+    """Maps the last axis to outputs of this shape."""
+    y = keras.layers.Dense(math.prod(shape), name="head")(x)
+    leading = [size or -1 for size in x.shape[1:-1]]
+    return y if len(shape) == 1 else keras.layers.Reshape((*leading, *shape))(y)

@@ -69,7 +69,7 @@ class FramesObjective:
         if config.model.own:
             inner = keras_adapter.load_user_model(config, spec.code, contract)
         else:
-            build = partial(models.build, config, data.shape, data.outputs)
+            build = partial(models.build, config, data.shape, data.schema.targets[""].output_shape)
             inner = keras_adapter.KerasAdapter(build, config.model.name, contract)
         self.model = Standardised(inner, data.shape, data.outputs)
         if data.kind == "classes":

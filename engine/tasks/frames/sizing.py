@@ -5,10 +5,12 @@ from functools import partial
 
 from gputui.engine.config import keys
 from gputui.engine.config.keys import Values
+from gputui.engine.errors import InputError
 from gputui.engine.io.tables.config import NEW_RUN_DEFAULTS
-from gputui.engine.tasks.frames import memory
+from gputui.engine.tasks.frames import cnn_layout, memory
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FrameSet
+from gputui.engine.text import listing
 from gputui.engine.training import sizing
 from gputui.engine.training.config import BUILT_IN_MODELS
 from gputui.engine.training.sizing import GpuLimits
@@ -18,13 +20,20 @@ _STEPS = 3000
 _MIN_EPOCHS, _MAX_EPOCHS = 5, 200
 _MIN_ROUND_STEPS = 300
 """After fewer steps than this, a small validation set shows more noise than gain."""
+_CURVE_ROUNDS = 20
+"""Even so, a short run has about this many rounds, so that there is a curve to see."""
 _CPU_FRAMES, _GPU_FRAMES = 2e7, 2e9
 """The most frames to train on by default."""
 
 
 def size_config(user_values: Values, data: FrameSet, gpu: GpuLimits | None) -> FramesRunConfig:
     """Make a run's config from the user's values, with sized defaults for the other keys."""
-    decided = {"valid.fraction": data.fraction, "frames.kind": data.kind}
+    schema = data.schema
+    decided = {
+        "valid.fraction": data.fraction,
+        "frames.kind": data.kind if len(schema.targets) == 1 else "auto",
+        "frames.autoencoder": schema.autoencoder,
+    }
     values = keys.merge(NEW_RUN_DEFAULTS, user_values, decided | {"frames.buffer": data.buffer})
     default, large = values.setdefault, data.frames > 100_000
     if data.buffer == "sequences":
@@ -32,10 +41,14 @@ def size_config(user_values: Values, data: FrameSet, gpu: GpuLimits | None) -> F
         default("train.seq_length", max(min(data.longest, 64), 1))
         default("train.batch_size", min(max(data.sequences // 8, 4), 128 if gpu else 32))
     else:
-        name = default("model.name", "mlp")
+        are_images = schema.images or cnn_layout.looks_like_image(data.shape)
+        name = default("model.name", "cnn" if are_images else "mlp")
+        if name == "cnn":
+            _size_cnn(values, data, gpu)
         default("train.batch_size", (1024 if gpu else 256) if large else 32)
     # A user's model may scale its inputs itself.
     default("frames.standardise", name in BUILT_IN_MODELS)
+    _check_named_arrays(values, data)
     default("model.width", (512 if large and gpu else 256) // (1 if name == "mlp" else 2))
     default("model.layers", 2 if name == "mlp" else 1)
     default("model.dropout", 0.2 if data.kind == "classes" and not large else 0.0)
@@ -50,14 +63,43 @@ def size_config(user_values: Values, data: FrameSet, gpu: GpuLimits | None) -> F
     # A batch holds one chunk of a sequence, so even a few sequences take many batches.
     chunks = data.longest / values.get("train.seq_length", math.inf)
     batches = [max(frames / per_update, chunks, 1) for frames in scored if frames]
+    epochs = min(max(math.ceil(_STEPS / updates), _MIN_EPOCHS), _MAX_EPOCHS)
+    max_steps = int((_GPU_FRAMES if gpu else _CPU_FRAMES) / per_update)
+    steps = values.get("train.steps") or (values.get("train.epochs") or epochs) * updates
+    round_steps = min(_MIN_ROUND_STEPS, steps // _CURVE_ROUNDS)
     sizing.set_limit_and_rounds(
         values,
         updates,
-        epochs=min(max(math.ceil(_STEPS / updates), _MIN_EPOCHS), _MAX_EPOCHS),
-        max_steps=int((_GPU_FRAMES if gpu else _CPU_FRAMES) / per_update),
+        epochs=epochs,
+        max_steps=max_steps,
         round_steps=5000,
         scored_batches=sizing.count_scored(values, batches),
         warmup=100,
-        min_round_steps=_MIN_ROUND_STEPS if updates < _MIN_ROUND_STEPS // 2 else 0,
+        min_round_steps=round_steps if updates < _MIN_ROUND_STEPS // 2 else 0,
     )
     return keys.build(FramesRunConfig, values)
+
+
+def _size_cnn(values: Values, data: FrameSet, gpu: GpuLimits | None) -> None:
+    if image := cnn_layout.as_image(data.shape):
+        outputs = next(iter(data.schema.targets.values())).output_shape
+        per_pixel = cnn_layout.is_per_pixel(image, outputs, data.schema.autoencoder)
+        values.setdefault("model.layers", 4 if per_pixel else cnn_layout.default_layers(image))
+    values.setdefault("model.width", 32 if gpu else 16)
+    values.setdefault("train.batch_size", 128 if gpu and data.frames > 10_000 else 32)
+
+
+def _check_named_arrays(values: Values, data: FrameSet) -> None:
+    """The built-in models and the standardising are for one input and one target."""
+    for what, named in (("inputs", data.schema.inputs), ("targets", data.schema.targets)):
+        if len(named) == 1:
+            continue
+        has = f"the data has the {what} {listing([*named])}"
+        if values["model.name"] in BUILT_IN_MODELS:
+            key = "frames.inputs" if what == "inputs" else "frames.target"
+            raise InputError(
+                f"{has}, and a built-in model has one: choose it with {key}, or name a model of "
+                "your own in model.name"
+            )
+        if values["frames.standardise"]:
+            raise InputError(f"{has}, and frames.standardise is for one: scale them in your model")

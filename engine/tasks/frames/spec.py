@@ -29,7 +29,7 @@ class FramesSpec(KerasTaskSpec[FramesRunConfig, FrameSet]):
     config_type = FramesRunConfig
     data_type = FrameSet
     input_keys = ("data.frames",)
-    input_noun = "frames"
+    input_noun = "rows"
     inherited_keys = ("model.", "frames.standardise")
     loads_keras_files = True
     questions = FramesQuestions()
@@ -63,7 +63,15 @@ class FramesSpec(KerasTaskSpec[FramesRunConfig, FrameSet]):
         metrics = ["loss", "accuracy"] if data.kind == "classes" else ["loss"]
         if data.buffer == "sequences":
             return Choices(["mlp", "lstm", "gru"], metrics, f"{data.kind} in sequences")
-        return Choices(["mlp"], metrics, f"{data.kind} in single frames")
+        return Choices(
+            ["mlp", *["cnn"] * (len(data.shape) in (2, 3))], metrics, f"{data.kind} in single rows"
+        )
+
+    def is_validated(self, spec: FramesRun) -> bool:
+        return super().is_validated(spec) or spec.data.valid is not None
+
+    def throughput_unit(self, config: FramesRunConfig) -> str:
+        return "frames/s" if config.frames.buffer == "sequences" else ""
 
     def workload(self, spec: FramesRun) -> Workload:
         return memory.workload(spec.config, spec.data)

@@ -3,14 +3,12 @@
 from gputui.engine.tasks.traits import KERAS_FEATURES, VALIDATION_FIELD, FormField, TaskTraits
 
 TRAITS = TaskTraits(
-    title="frames",
+    title="rows",
     features=KERAS_FEATURES,
-    throughput_unit="frames/s",
+    throughput_unit="rows/s",
     form_fields=(
-        FormField(
-            "frames", "data.frames", "an .npz, a folder of .npy files, or a table", required=True
-        ),
-        FormField("labels", "data.labels", "only where the frames are one .npy file"),
+        FormField("data", "data.frames", "a table, an .npz, or a folder of images", required=True),
+        FormField("labels", "data.labels", "only where the data is one .npy file"),
         VALIDATION_FIELD,
     ),
 )

@@ -1,6 +1,8 @@
 """Reads frames from NumPy files: an .npz, a folder of .npy files, or a pair of .npy files."""
 
+import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,67 +14,60 @@ from gputui.engine.io import cache
 from gputui.engine.io.sampling import Indices
 from gputui.engine.io.source_file import Source
 from gputui.engine.io.tables import arrays
+from gputui.engine.tasks.frames.data.array_names import ArrayRoles
+from gputui.engine.tasks.frames.data.inputs import FramesInput
 from gputui.engine.tasks.frames.data.raw import ArrayLayout, RawArray, RawFrames
-from gputui.engine.text import excerpt, listing
-
-_FEATURE_NAMES = ("features", "x", "data", "inputs", "images")
-_LABEL_NAMES = ("labels", "y", "target", "targets", "label")
-_LENGTH_NAMES = ("lengths", "length", "lens")
+from gputui.engine.text import excerpt, printable
 
 IsPadded = Callable[[tuple[int, ...]], bool]
 """Tells whether features of this shape, given no lengths, hold a sequence in each row."""
 
 
-def read_npz(path: Path, is_padded: IsPadded, on_copy: Callable[[], None]) -> RawFrames:
-    """Reads an .npz. Its arrays are unpacked into files that last as long as they are mapped."""
-    source = Source(path, path)
+def read(
+    source: FramesInput, roles: ArrayRoles, is_padded: IsPadded, on_copy: Callable[[], None]
+) -> RawFrames:
+    """Maps the arrays. Those of an .npz are unpacked into files that last while they are mapped."""
+    path, files = source.path, source.npy
 
-    def unpacked(name: str) -> RawArray:
+    @functools.cache
+    def load(name: str) -> RawArray:
+        if files:
+            return _map_array(str(files[name]), files[name])
         with cache.draft(f"a copy of {path}") as draft:
-            for chunk in arrays.npz_member(source, name):
+            for chunk in arrays.npz_member(Source(path, path), name):
                 draft.write(chunk)
                 on_copy()
             return _map_array(f"{path}, array '{excerpt(name)}'", draft.flushed())
 
-    features, labels, lengths = _find_names(path, arrays.npz_names(source), "")
-    return _assemble(
+    inputs, targets, weights = (
+        {printable(name): load(array) for name, array in each.items()}
+        for each in (roles.inputs, roles.targets, roles.weights)
+    )
+    for group, kinds, rule in (
+        (inputs, "fiub", "features must be plain real numbers"),
+        (targets, "fiubUS", "labels must be real numbers or text"),
+        (weights, "fiub", "weights must be plain real numbers"),
+    ):
+        for array in group.values():
+            _check_type(array, kinds, rule)
+    length_array = load(roles.lengths) if roles.lengths else None
+    lengths = _lay_out(inputs, [targets, weights], length_array, is_padded)
+    features, mappable = next(iter(inputs.values())), None
+    values = features.values
+    is_plain = values.flags.c_contiguous and values.flags.aligned
+    if files and "" in inputs and is_plain and isinstance(values, np.memmap):
+        mappable = (files[roles.inputs[""]], values.offset)
+    return RawFrames(
         path,
-        unpacked(features),
-        unpacked(labels),
-        unpacked(lengths) if lengths else None,
-        is_padded,
+        features,
+        next(iter(targets.values()), features),
+        lengths,
+        mappable=mappable,
+        named_inputs={} if "" in inputs else inputs,
+        named_targets={} if "" in targets else targets,
+        weights=weights,
+        unlabelled=not targets,
     )
-
-
-def files_in(folder: Path) -> list[Path]:
-    """Returns a folder's files of features, of labels, and of lengths if it has any."""
-    by_stem = {path.stem: path for path in sorted(folder.glob("*.[nN][pP][yY]"))}
-    return [by_stem[name] for name in _find_names(folder, list(by_stem), ".npy") if name]
-
-
-def read_npy(path: Path, files: Sequence[Path], is_padded: IsPadded) -> RawFrames:
-    """Reads `files`, in the order that `files_in` gives. `path` is what the user named."""
-    features, labels, *lengths = (_map_array(str(file), file) for file in files)
-    values, mappable = features.values, None
-    if isinstance(values, np.memmap) and values.flags.c_contiguous and values.flags.aligned:
-        mappable = (files[0], values.offset)
-    return _assemble(path, features, labels, lengths[0] if lengths else None, is_padded, mappable)
-
-
-def _find_names(path: Path, present: Sequence[str], suffix: str) -> tuple[str, str, str | None]:
-    folded = {name.casefold(): name for name in present}
-    features, labels, lengths = (
-        next((folded[name] for name in aliases if name in folded), None)
-        for aliases in (_FEATURE_NAMES, _LABEL_NAMES, _LENGTH_NAMES)
-    )
-    if features is None or labels is None:
-        missing = "features" if features is None else "labels"
-        contents = listing([excerpt(name) + suffix for name in present]) or f"no {suffix} files"
-        raise InputError(
-            f"{path} has no {missing}{suffix}: it holds {contents}. Name the arrays "
-            f"features{suffix} and labels{suffix} (or x and y, or data and target)"
-        )
-    return features, labels, lengths
 
 
 def _map_array(description: str, file: Path) -> RawArray:
@@ -88,38 +83,39 @@ def _map_array(description: str, file: Path) -> RawArray:
     return RawArray(description, values)
 
 
-def _assemble(
-    path: Path,
-    features: RawArray,
-    labels: RawArray,
+def _lay_out(
+    inputs: dict[str, RawArray],
+    others: Sequence[dict[str, RawArray]],
     length_array: RawArray | None,
     is_padded: IsPadded,
-    mappable: tuple[Path, int] | None = None,
-) -> RawFrames:
-    _check_type(features, "fiub", "features must be plain real numbers")
-    _check_type(labels, "fiubUS", "labels must be real numbers or text")
-    shape, rows = features.values.shape, len(labels.values)
-    layout: ArrayLayout
-    if length_array:
-        lengths = _read_lengths(length_array)
-        layout = _features_layout(features, length_array.description, lengths)
-    elif is_padded(shape):
-        lengths, layout = np.full(shape[0], shape[1], np.int64), "padded"
-    elif rows != shape[0]:
+) -> Indices | None:
+    """Gives each array in these dicts its layout, and returns the lengths of any sequences."""
+    features = next(iter(inputs.values()))
+    shape = features.values.shape
+    if not length_array and not is_padded(shape):
+        for array in (array for group in (inputs, *others) for array in group.values()):
+            if (rows := len(array.values)) != shape[0]:
+                raise InputError(
+                    f"{features.description} has {shape[0]:,} rows, and {array.description} has "
+                    f"{rows:,}: row {min(rows, shape[0]) + 1:,} has no partner"
+                )
+        return None
+    lengths = _read_lengths(length_array) if length_array else np.full(shape[0], shape[1], np.int64)
+    for name, array in inputs.items():
+        layout: ArrayLayout = "padded"
+        if length_array or array.values.shape[:2] != shape[:2]:
+            layout = _features_layout(array, (length_array or features).description, lengths)
+        inputs[name] = replace(array, layout=layout)
+    longest = shape[1] if next(iter(inputs.values())).layout == "padded" else None
+    for group in others:
+        for name, array in group.items():
+            group[name] = replace(array, layout=_labels_layout(array, lengths, longest))
+    if len({array.layout == "sequences" for array in others[0].values()}) > 1:
         raise InputError(
-            f"{features.description} has {shape[0]:,} rows, and {labels.description} has {rows:,}: "
-            f"row {min(rows, shape[0]) + 1:,} has no partner"
+            f"the targets beside {features.description} must all have a label for each frame, or "
+            "all have one for each sequence"
         )
-    else:
-        return RawFrames(path, features, labels, mappable=mappable)
-    longest = shape[1] if layout == "padded" else None
-    return RawFrames(
-        path,
-        RawArray(features.description, features.values, layout),
-        RawArray(labels.description, labels.values, _labels_layout(labels, lengths, longest)),
-        lengths,
-        mappable=mappable,
-    )
+    return lengths
 
 
 def _check_type(array: RawArray, kinds: str, rule: str) -> None:

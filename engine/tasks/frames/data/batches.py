@@ -3,6 +3,7 @@
 import heapq
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data.mapped import MappedFrames
 from gputui.engine.tasks.frames.data.shuffle import LazyPermutation
 from gputui.engine.tasks.frames.data.stored import BufferKind
+from gputui.engine.training.nested import map_arrays
 
 _SHUFFLE_BLOCK = 4096
 """The number of frames shuffled at a time, since computing only a few costs nearly as much."""
@@ -81,7 +83,8 @@ class _ShuffledPlan(FrameBatchPlan):
     def _batch(self, position: int) -> FrameBatch:
         frames, members = self._frames, self._members(position)
         ones = np.ones(len(members), np.float32)
-        return FrameBatch(frames.features(members), frames.labels(members), ones, ones.astype(bool))
+        features, labels, sample_weights = frames.batch_fields(members)
+        return FrameBatch(features, labels, ones, ones.astype(bool), sample_weights)
 
     def members(self, position: int) -> list[Indices]:
         return list(self._members(position)[:, None])
@@ -138,12 +141,10 @@ class _SequencePlan(FrameBatchPlan):
         real = times < lengths  # a slot that never had a sequence finds another's, long over
         members = (frames.starts[sequences, None] + times)[real]
         weights = times == lengths - 1 if frames.record.last_only else real
-        return FrameBatch(
-            _scatter(frames.features(members), real),
-            _scatter(frames.labels(members), real),
-            weights.astype(np.float32),
-            (times[:, 0] == 0) | ~real[:, 0],
-        )
+        scatter = partial(_scatter, real=real)
+        features, labels, sample_weights = map_arrays(scatter, frames.batch_fields(members))
+        reset = (times[:, 0] == 0) | ~real[:, 0]
+        return FrameBatch(features, labels, weights.astype(np.float32), reset, sample_weights)
 
 
 def _assign_slots(chunks: Indices, slots: int) -> Indices:

@@ -1,11 +1,11 @@
-"""Decides whether labels are classes or regression targets, and encodes them for training."""
+"""Decides whether single labels are classes or amounts, and names and numbers the classes."""
 
 import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from gputui.engine.errors import InputError
 from gputui.engine.io.records import cells
 from gputui.engine.io.records.fields import label
+from gputui.engine.io.sampling import Indices
 from gputui.engine.io.tables.matrix import describe_bad_value
 from gputui.engine.tasks.frames.data.raw import RawArray, RawFrames
-from gputui.engine.tasks.frames.data.stored import FrameSchema, LabelKind
+from gputui.engine.tasks.frames.data.stored import Target
 from gputui.engine.text import decode, excerpt, listing, printable
 
 MAX_CLASSES = 100_000
@@ -24,89 +25,67 @@ _FEW_CLASSES = 20
 _NUMBER = re.compile(r"[+-]?[0-9]{1,30}(?:[.,][0-9]{1,30})?(?:[eE][+-][0-9]{2})?")
 
 
-class LabelSchema(NamedTuple):
-    """What the labels are, with a notice for the user if that was a guess."""
-
-    kind: LabelKind
-    outputs: int
-    classes: tuple[str, ...] = ()
-    notice: str = ""
+_AMOUNT = Target("regression", (1,), 1)
 
 
-def infer_schema(raws: Sequence[RawFrames], requested: str) -> LabelSchema:
-    """Infers the kind of the training labels, and their classes. `requested` is frames.kind."""
-    first = raws[0]
-    width = math.prod(first.labels.shape)
-    if requested == "regression":
-        return LabelSchema("regression", width)
-    if width > 1:
-        blocks = (rows for raw in raws for _, rows in _label_blocks(raw))
-        if requested == "classes" or all(_is_one_hot(rows).all() for rows in blocks):
-            classes = first.labels.names or tuple(map(str, range(width)))
-            return LabelSchema("classes", width, classes)
-        return LabelSchema("regression", width)
-    must_be_classes = requested == "classes" or any(
-        _is_text(r) or r.labels.values.dtype == bool for r in raws
-    )
+def infer_classes(
+    raws: Sequence[RawFrames], required: bool, ignore: int | None
+) -> tuple[Target, str]:
+    """Takes each label for a class, or else for an amount, with a notice if that was a guess."""
+    required = required or any(is_text(raw) or raw.labels.values.dtype == bool for raw in raws)
     names: set[str] = set()
     for raw in raws:
-        for _, rows in _label_blocks(raw):
-            if not must_be_classes and (rows != np.floor(rows)).any():
-                return LabelSchema("regression", 1)
+        for _, rows in blocks(raw):
+            if not required and (rows != np.floor(rows)).any():
+                return _AMOUNT, ""
             names.update(_class_names(raw, np.unique(rows)[: 2 * MAX_CLASSES]))
-            if len(names) > MAX_CLASSES and must_be_classes:
+            if len(names) > MAX_CLASSES and required:
                 raise InputError(
                     f"{raw.labels.description} has over {MAX_CLASSES:,} different labels, which is "
                     "the limit for classes: check that they are the labels, and frames.kind"
                 )
             if len(names) > MAX_CLASSES:
-                return LabelSchema("regression", 1)
-    if len(names) == 1:
+                return _AMOUNT, ""
+    kept = names if ignore is None else names - {str(ignore)}
+    if len(kept) < 2:
         raise InputError(
-            f"every label in {first.labels.description} is '{excerpt(names.pop())}', so there is "
+            f"every label in {raws[0].labels.description} is "
+            f"'{excerpt(min(kept or names))}'{' or ignored' * (kept != names)}, so there is "
             "nothing to learn: check that they are the labels"
         )
-    classes = _sorted(names)
-    if not must_be_classes:
-        return _infer_from_integers(classes, sum(_label_count(raw) for raw in raws))
-    notice = "; ".join(_class_name_notices(classes)[:3])
-    return LabelSchema("classes", len(classes), classes, notice)
+    classes, ignored = _sorted(kept), ignore
+    if ignore is not None and 0 <= ignore < len(classes):
+        # It keeps its place, so that the other labels are the numbers that the model expects.
+        classes = _sorted({*kept, str(ignore)})
+        ignored = classes.index(str(ignore))
+    target = Target("classes", (), len(classes), classes, ignored)
+    if required or ignore is not None:
+        notices = _class_name_notices(classes)[:3]
+        if ignore is not None and kept == names:
+            notices.append(f"no label is {ignore}, which frames.ignore names")
+        return target, "; ".join(notices)
+    count = sum(_label_count(raw) * math.prod(raw.labels.shape) for raw in raws)
+    are_classes, notice = _infer_from_integers(classes, count)
+    return target if are_classes else _AMOUNT, notice
 
 
-def encode(raw: RawFrames, schema: FrameSchema) -> Iterator[NDArray[Any]]:
-    """Yields the labels in blocks: [frames] class indices, or [frames, outputs] targets."""
-    description, width = raw.labels.description, math.prod(raw.labels.shape)
-    if _is_text(raw) and (schema.kind == "regression" or width > 1):
-        raise InputError(f"{description} holds text, which can only be one class in each row")
-    if width != schema.outputs and (schema.kind == "regression" or width > 1):
-        what = "classes" if schema.kind == "classes" else "targets"
+def class_indices(
+    raw: RawFrames, start: int, rows: NDArray[Any], target: Target, ignore: int | None
+) -> Indices:
+    """Returns the class of each label in a block of rows, which begins at the frame `start`."""
+    index = {name: i for i, name in enumerate(target.classes)}
+    if target.ignored is not None:
+        index[str(ignore)] = target.ignored
+    values, inverse = np.unique(rows.ravel(), return_inverse=True)
+    names = _class_names(raw, values)
+    if (unknown := np.array([name not in index for name in names])[inverse]).any():
+        at = int(unknown.argmax())
         raise InputError(
-            f"{description} has {width:,} labels in a row, and training has {schema.outputs:,} "
-            f"{what}"
+            f"{raw.describe_row(raw.labels, start + at // rows.shape[1])}: "
+            f"'{excerpt(names[inverse[at]])}' is not one of the run's classes, which are "
+            f"{listing([excerpt(name) for name in target.classes])}"
         )
-    index = {name: i for i, name in enumerate(schema.classes)}
-    for start, rows in _label_blocks(raw):
-        if schema.kind == "regression":
-            yield rows
-        elif width > 1:
-            if not (valid := _is_one_hot(rows)).all():
-                raise InputError(
-                    f"{raw.describe_row(raw.labels, start + int(valid.argmin()))}: classes in "
-                    "several columns need a single 1 among 0s"
-                )
-            yield rows.argmax(axis=1)
-        else:
-            values, inverse = np.unique(rows[:, 0], return_inverse=True)
-            names = _class_names(raw, values)
-            indices = np.array([index.get(name, -1) for name in names])[inverse]
-            if indices.min() < 0:
-                row = int(indices.argmin())
-                raise InputError(
-                    f"{raw.describe_row(raw.labels, start + row)}: "
-                    f"'{excerpt(names[inverse[row]])}' is not one of the run's classes, which are "
-                    f"{listing([excerpt(name) for name in schema.classes])}"
-                )
-            yield indices
+    return np.array([index[name] for name in names])[inverse].reshape(rows.shape)
 
 
 def check_finite(raw: RawFrames, array: RawArray, start: int, block: NDArray[Any]) -> None:
@@ -128,7 +107,7 @@ def check_finite(raw: RawFrames, array: RawArray, start: int, block: NDArray[Any
         raise InputError(f"{raw.describe_row(array, start + row)}{name}: {reason}")
 
 
-def _infer_from_integers(classes: tuple[str, ...], count: int) -> LabelSchema:
+def _infer_from_integers(classes: tuple[str, ...], count: int) -> tuple[bool, str]:
     """Decides whether whole numbers are classes or amounts.
 
     They are classes if there are only two, or if two of these hold: they recur, they are few, and
@@ -141,9 +120,10 @@ def _infer_from_integers(classes: tuple[str, ...], count: int) -> LabelSchema:
     if distinct == 2 or few + recurring + counting >= 2:
         obvious = distinct == 2 or (low, high) == (0, distinct - 1)
         notice = f"{summary}, taken as classes; set frames.kind=regression if they are amounts"
-        return LabelSchema("classes", distinct, classes, "" if obvious else notice)
+        notice += ", or frames.ignore=-1 if -1 means no label" * (low == -1)
+        return True, "" if obvious else notice
     notice = f"{summary}, taken as amounts; set frames.kind=classes if they are classes"
-    return LabelSchema("regression", 1, notice=notice)
+    return False, notice
 
 
 def _class_name_notices(classes: Sequence[str]) -> list[str]:
@@ -159,7 +139,8 @@ def _class_name_notices(classes: Sequence[str]) -> list[str]:
     return notices
 
 
-def _label_blocks(raw: RawFrames) -> Iterator[tuple[int, NDArray[Any]]]:
+def blocks(raw: RawFrames) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Yields each block's first frame, and its checked labels as [frames, numbers]."""
     for start, block in raw.blocks(raw.labels):
         check_finite(raw, raw.labels, start, block)
         rows = block.reshape(len(block), -1)
@@ -173,25 +154,19 @@ def _label_count(raw: RawFrames) -> int:
     return len(raw.labels.values) if raw.labels.layout == "sequences" else len(raw)
 
 
-def _is_text(raw: RawFrames) -> bool:
+def is_text(raw: RawFrames) -> bool:
     return raw.label_texts is not None or raw.labels.values.dtype.kind in "US"
-
-
-def _is_one_hot(rows: NDArray[Any]) -> NDArray[np.bool_]:
-    if rows.dtype.kind in "US":
-        return np.zeros(len(rows), bool)
-    return np.asarray(((rows == 1).sum(axis=1) == 1) & (np.count_nonzero(rows, axis=1) == 1))
 
 
 def _class_names(raw: RawFrames, values: NDArray[Any]) -> list[str]:
     if raw.label_texts is not None:
-        return [_canonical_name(raw.label_texts[int(value)]) for value in values.tolist()]
+        return [canonical_name(raw.label_texts[int(value)]) for value in values.tolist()]
     if values.dtype.kind == "f":  # NumPy writes a float32 0.1 as 0.1
         return [str(int(value)) if value == int(value) else str(value) for value in values]
-    return [_canonical_name(decode(v) if isinstance(v, bytes) else str(v)) for v in values.tolist()]
+    return [canonical_name(decode(v) if isinstance(v, bytes) else str(v)) for v in values.tolist()]
 
 
-def _canonical_name(text: str) -> str:
+def canonical_name(text: str) -> str:
     """Gives each class one spelling, whichever file it is in: 1 for 1.0, and true for TRUE."""
     text = text.strip()
     if _NUMBER.fullmatch(text):

@@ -1,6 +1,8 @@
 """Memory-maps prepared frames: a whole set, or one side of its validation split."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,13 +24,24 @@ class MappedFrames:
         held_out: Indices | None = None,
         *,
         only_held_out: bool = False,
+        class_weights: Mapping[str, Sequence[float]] | None = None,
     ) -> None:
         """Maps the frames that are not `held_out`, or with `only_held_out` those that are.
 
         `held_out` has the indices of sequences, or of frames if the set has no sequences.
         """
         self.record = record
-        self._features, self._labels = record.features.open(folder), record.labels.open(folder)
+        self._inputs, self._targets, self._weights = (
+            {name: array.open(folder) for name, array in each.items()}
+            for each in (
+                record.named_inputs or {"": record.features},
+                record.named_targets or {"": record.labels},
+                record.weights,
+            )
+        )
+        self._class_weights = {
+            name: np.array(weights, np.float32) for name, weights in (class_weights or {}).items()
+        }
         self._held_out = np.zeros(0, np.int64) if held_out is None else held_out
         self._only_held_out = only_held_out
         self._kept_before = self._held_out - np.arange(len(self._held_out))
@@ -54,16 +67,42 @@ class MappedFrames:
         sequences, times = locate(self.starts, frames)
         return self._all_starts[self._sequences[sequences]] + times
 
-    def features(self, frames: Indices) -> NDArray[np.float32]:
-        """Returns [frames, *shape] features."""
-        rows = self.rows(frames)
-        values = self._features[locate(self._all_starts, rows) if self.record.padded else rows]
-        return values.astype(np.float32, copy=False)
+    def features(self, frames: Indices, name: str = "") -> NDArray[Any]:
+        """Returns [frames, *shape] values of the input with this name, or else of the first."""
+        name, rows = name or next(iter(self._inputs)), self.rows(frames)
+        values = self._inputs[name][locate(self._all_starts, rows) if self.record.padded else rows]
+        dtype = np.int64 if name in self.record.integer_inputs else np.float32
+        return values.astype(dtype, copy=False)
 
-    def labels(self, frames: Indices) -> Labels:
-        """Returns [frames] class indices, or [frames, outputs] targets."""
-        values = self._labels[self.rows(frames)]
-        return values.astype(np.int64) if values.ndim == 1 else values
+    def labels(self, frames: Indices, name: str = "") -> Labels:
+        """Returns [frames, *shape] labels of the target with this name, or else of the first."""
+        values = self._targets[name or next(iter(self._targets))][self.rows(frames)]
+        if self.record.autoencoder:
+            return values.astype(np.float32, copy=False)
+        return values.astype(np.int64) if values.dtype.kind == "i" else values
+
+    def batch_fields(self, frames: Indices) -> tuple[Any, Any, Any]:
+        """Returns the features, the labels and the sample weights, as a `FrameBatch` has them."""
+        features = {name: self.features(frames, name) for name in self._inputs}
+        labels = {name: self.labels(frames, name) for name in self._targets}
+        weights = None
+        if self._weights or self._class_weights:
+            each = {name: self._sample_weights(frames, name, labels[name]) for name in labels}
+            weights = each.get("", each)
+        return features.get("", features), labels.get("", labels), weights
+
+    def given_weights(self, frames: Indices, name: str) -> NDArray[np.float32]:
+        """Returns the sample weights that the files give a target, which are 1 if none."""
+        stored = self._weights.get(name, self._weights.get(""))
+        return np.ones(len(frames), np.float32) if stored is None else stored[self.rows(frames)]
+
+    def _sample_weights(self, frames: Indices, name: str, labels: Labels) -> NDArray[np.float32]:
+        weights = self.given_weights(frames, name)
+        if name not in self._class_weights:
+            return weights
+        # An ignored label may be out of range. Its weight is never used.
+        by_class = self._class_weights[name].take(labels.astype(np.int64), mode="clip")
+        return by_class * weights.reshape(weights.shape + (1,) * (labels.ndim - weights.ndim))
 
     def _unsplit(self, indices: Indices) -> Indices:
         """Maps indices of sequences, or of frames if there are none, to those in the whole set."""

@@ -1,8 +1,8 @@
 """Holds the frames of one file as the user laid them out, and reads them in blocks."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -31,10 +31,14 @@ class RawArray:
     """The column names, if the array came from a table."""
     convert: Callable[[NDArray[Any]], NDArray[Any]] | None = None
     """Turns a block of rows of `values` into frames, if it is not that already."""
+    image_shape: tuple[int, ...] = ()
+    """What `convert` decodes each row to, if `values` only numbers image files."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one frame's values. A scalar counts as (1,)."""
+        if self.image_shape:
+            return self.image_shape
         if self.names:
             return (len(self.names),)
         return self.values.shape[1 + (self.layout == "padded") :] or (1,)
@@ -57,6 +61,26 @@ class RawFrames:
     """The user's file and where the features start in it, if they can be mapped as they are."""
     notices: list[str] = field(default_factory=list)
     table: RawTable | None = None
+    named_inputs: dict[str, RawArray] = field(default_factory=dict)
+    named_targets: dict[str, RawArray] = field(default_factory=dict)
+    """All of them, if there are several. `features` and `labels` are then the first."""
+    weights: dict[str, RawArray] = field(default_factory=dict)
+    """The sample weights by target, or under "" for all targets."""
+    unlabelled: bool = False
+    """There are no labels, and `labels` only repeats the features."""
+    row_names: Sequence[str] = ()
+    """The file of each image."""
+
+    @property
+    def inputs(self) -> dict[str, RawArray]:
+        return self.named_inputs or {"": self.features}
+
+    @property
+    def targets(self) -> dict[str, RawArray]:
+        return {} if self.unlabelled else self.named_targets or {"": self.labels}
+
+    def for_target(self, name: str) -> "RawFrames":
+        return replace(self, labels=self.targets[name])
 
     @cached_property
     def starts(self) -> Indices:
@@ -88,6 +112,8 @@ class RawFrames:
 
     def describe_row(self, array: RawArray, frame: int) -> str:
         """Says where a frame is in the user's file, for a message."""
+        if self.row_names:
+            return f"{array.description}/{self.row_names[frame]}"
         if array.layout == "frames":
             row = frame if self.order is None else self.order[frame]
             return f"{array.description}, row {row + 1:,}"

@@ -1,28 +1,33 @@
 """Describes a frames run's prepared data, and reads it from the cache."""
 
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from gputui.engine.config import keys
 from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.files import text_to_path
-from gputui.engine.io import cache, sources
+from gputui.engine.io import cache
 from gputui.engine.io.cache import OnProgress, StoredFile
 from gputui.engine.io.tables.config import NEW_RUN_DEFAULTS
 from gputui.engine.io.tables.encoding import FeatureEncoding
-from gputui.engine.pipes import is_piped
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.sharding import check_split
 from gputui.engine.tasks.frames.config import FramesRunConfig
-from gputui.engine.tasks.frames.data import preparation
+from gputui.engine.tasks.frames.data import class_weights, preparation
+from gputui.engine.tasks.frames.data.array_names import Part
 from gputui.engine.tasks.frames.data.batches import FrameBatchPlan, plan_batches
-from gputui.engine.tasks.frames.data.holdout import HoldOut
-from gputui.engine.tasks.frames.data.inputs import find_inputs
+from gputui.engine.tasks.frames.data.holdout import HoldOut, strata
+from gputui.engine.tasks.frames.data.inputs import (
+    find_inputs,
+    is_one_npy,
+    to_score,
+)
 from gputui.engine.tasks.frames.data.mapped import MappedFrames
-from gputui.engine.tasks.frames.data.preparation import Fitting, PreparedFrames
+from gputui.engine.tasks.frames.data.preparation import Fitting
+from gputui.engine.tasks.frames.data.sets import PreparedSets, prepare_sets
 from gputui.engine.tasks.frames.data.splits import FrameSplits
 from gputui.engine.tasks.frames.data.stored import (
     BufferKind,
@@ -31,6 +36,7 @@ from gputui.engine.tasks.frames.data.stored import (
     StoredArray,
     StoredFrames,
 )
+from gputui.engine.training.config import BUILT_IN_MODELS
 
 _READ_KEYS = ("seed", "data.", "frames.", "points.")
 
@@ -56,6 +62,12 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
     sequences: int
     longest: int
     """The frames in the longest training sequence, or 0."""
+    class_cutoffs: tuple[tuple[int, int], ...] = ()
+    """If the split is stratified, each class with the cutoff that it has instead of `cutoff`."""
+    class_weights: dict[str, tuple[float, ...]] = {}
+    """What each class's loss is multiplied by in training, by target."""
+    parts: tuple[Part, ...] = ()
+    """The parts of the training files that became `valid` and the set `test`."""
 
     @classmethod
     def prepare(
@@ -70,14 +82,19 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         """
         config = keys.build_from(FramesRunConfig, keys.merge(NEW_RUN_DEFAULTS, chosen), *_READ_KEYS)
         fraction = 0.0 if config.data.valid else chosen.get("valid.fraction")
-        with wrap_os_errors("cannot prepare the frames"):
-            return _prepare_all(
-                config, Fitting(HoldOut(fraction, config.seed), inherited), on_progress
-            )
+        own_model = chosen.get("model.name", BUILT_IN_MODELS[0]) not in BUILT_IN_MODELS
+        keep_integers = own_model and not chosen.get("frames.standardise")
+        fitting = Fitting(HoldOut(fraction, config.seed), inherited, keep_integers)
+        with wrap_os_errors("cannot prepare the data"):
+            paths = [text_to_path(text) for text in config.data.frames]
+            # With a built-in model, it is far likelier that the labels were forgotten.
+            if own_model and not config.data.labels and is_one_npy(paths):
+                config = replace(config, frames=replace(config.frames, autoencoder=True))
+            return _prepare_all(config, fitting, on_progress)
 
     def reread(self, config: FramesRunConfig, on_progress: OnProgress | None = None) -> "FrameSet":
         """Prepares the files as they are now, with the same classes and the same frame shape."""
-        with wrap_os_errors("cannot prepare the frames"):
+        with wrap_os_errors("cannot prepare the data"):
             reread = _prepare_all(config, self, on_progress)
         return self if reread._content == self._content else reread
 
@@ -144,7 +161,8 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         if valid is None and held_out is not None:
             valid = MappedFrames(self.train, folder, held_out, only_held_out=True)
         named = {name: MappedFrames(frames, folder) for name, frames in self.sets.items()}
-        return FrameSplits(self.schema, MappedFrames(self.train, folder, held_out), valid, named)
+        train = MappedFrames(self.train, folder, held_out, class_weights=self.class_weights)
+        return FrameSplits(self.schema, train, valid, named)
 
     def prepare_eval_frames(
         self,
@@ -155,9 +173,9 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         """Prepares other frames to score. Two .npy files are the features and their labels."""
         files = [text_to_path(path) if isinstance(path, str) else path for path in paths]
         if not files:
-            raise InputError("no frames given: name an .npz, a folder or a table")
-        with wrap_os_errors("cannot prepare the frames"):
-            inputs = find_inputs(files, (), "", ())
+            raise InputError("no data given: name an .npz, a folder or a table")
+        with wrap_os_errors("cannot prepare the data"):
+            inputs = [to_score(each, "test", "valid") for each in find_inputs(files, config.frames)]
             return preparation.prepare(inputs, config, self.schema, on_progress).frames
 
     def eval_plan(self, frames: StoredFrames, config: FramesRunConfig) -> FrameBatchPlan:
@@ -179,51 +197,21 @@ def _prepare_all(
     previous: FrameSet | Fitting,
     on_progress: OnProgress | None,
 ) -> FrameSet:
-    def read(
-        texts: Sequence[str],
-        labels: Sequence[str],
-        key: str,
-        schema: FrameSchema | Fitting,
-        old: StoredFrames | None,
-        leave_out: Sequence[Path] = (),
-    ) -> PreparedFrames:
-        paths, label_paths = ([text_to_path(text) for text in each] for each in (texts, labels))
-        piped = old and old.labels.file.piped and any(map(is_piped, paths))
-        if old and piped and isinstance(schema, FrameSchema):
-            return PreparedFrames(schema, old)
-        inputs = find_inputs(paths, label_paths, key, leave_out)
-        return preparation.prepare(inputs, config, schema, on_progress)
-
-    data = config.data
-    if not data.frames:
-        raise InputError("no frames given: name an .npz, a folder or a table (data.frames)")
-    if data.valid_labels and not data.valid:
-        raise InputError("data.valid_labels needs data.valid: the features that they label")
-    old = previous if isinstance(previous, FrameSet) else None
-    old_train, old_valid = (old.train, old.valid) if old else (None, None)
-    given = previous.schema if isinstance(previous, FrameSet) else previous
-    leave_out = sources.existing(map(text_to_path, chain(data.valid, *data.sets.values())))
-    prepared = read(data.frames, data.labels, "data.labels", given, old_train, leave_out)
-    schema, train, valid = prepared.schema, prepared.frames, None
-    if data.valid:
-        key = "data.valid_labels"
-        valid = read(data.valid, data.valid_labels, key, schema, old_valid).frames
-    sets = {
-        name: read(texts, (), "", schema, old.sets.get(name) if old else None).frames
-        for name, texts in data.sets.items()
-    }
     if isinstance(previous, FrameSet):
-        hold_out = HoldOut(previous.fraction, config.seed, previous.cutoff)
-    else:
-        hold_out = previous.hold_out
-    fraction, cutoff, rows = hold_out.choose(train.frames, train.sequences)
-    held_out = StoredArray.store("the held-out rows", [rows], "<i8") if len(rows) else None
-    frames, sequences, longest = train.frames - (held_out.shape[0] if held_out else 0), 0, 0
-    if train.lengths:
-        kept = MappedFrames(
-            train, cache.folder(), held_out.open(cache.folder()) if held_out else None
+        old = PreparedSets(
+            previous.schema, previous.train, previous.valid, previous.sets, previous.parts
         )
-        frames, sequences, longest = len(kept), len(kept.lengths), int(kept.lengths.max())
+        schema, train, valid, sets, parts = prepare_sets(config, old, on_progress)
+        hold_out = HoldOut(previous.fraction, config.seed, previous.cutoff, previous.class_cutoffs)
+    else:
+        schema, train, valid, sets, parts = prepare_sets(config, previous, on_progress)
+        hold_out = previous.hold_out._replace(fraction=0.0) if valid else previous.hold_out
+    lengths = train.lengths.open(cache.folder()) if train.lengths else None
+    labels = [] if schema.autoencoder else [*train.named_targets.values()] or [train.labels]
+    classes = strata(labels, lengths, train.last_only)
+    fraction, cutoff, rows, class_cutoffs = hold_out.choose(train.frames, train.sequences, classes)
+    held_out = StoredArray.store("the held-out rows", [rows], "<i8") if len(rows) else None
+    kept = MappedFrames(train, cache.folder(), rows)
     return FrameSet(
         schema=schema,
         train=train,
@@ -232,9 +220,12 @@ def _prepare_all(
         fraction=fraction,
         cutoff=cutoff,
         held_out=held_out,
-        frames=frames,
-        sequences=sequences,
-        longest=longest,
+        frames=len(kept),
+        sequences=len(kept.lengths),
+        longest=int(kept.lengths.max(initial=0)),
+        class_cutoffs=tuple(class_cutoffs),
+        class_weights=class_weights.resolve(config.frames.class_weight, schema, kept),
+        parts=parts,
     )
 
 

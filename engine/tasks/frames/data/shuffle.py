@@ -37,16 +37,21 @@ class LazyPermutation:
         return np.asarray((left << self._half_bits) | right)
 
 
+def split_hashes(indices: Indices, seed: int) -> Indices:
+    """Returns the numbers, below 2**62, by which rows are chosen for validation."""
+    key = np.random.default_rng([seed, 0, 2]).integers(2**63).astype(np.uint64)
+    return (splitmix64(indices.astype(np.uint64) + key) >> np.uint64(2)).astype(np.int64)
+
+
 def hold_out(count: int, size: int, seed: int, cutoff: int = 0) -> tuple[Indices, int]:
     """Returns the `size` indices with the lowest hashes, ascending, and the cutoff they are under.
 
     An earlier `cutoff` is kept if it can be, so rows added at the end move no other row across.
     """
-    key = np.random.default_rng([seed, 0, 2]).integers(2**63).astype(np.uint64)
     held_out, hashes, limit = np.zeros(0, np.int64), np.zeros(0, np.int64), cutoff or 2**62
     for start in range(0, count, _BLOCK):
         indices = np.arange(start, min(start + _BLOCK, count))
-        block = (splitmix64(indices.astype(np.uint64) + key) >> np.uint64(2)).astype(np.int64)
+        block = split_hashes(indices, seed)
         low = block < limit
         held_out, hashes = np.append(held_out, indices[low]), np.append(hashes, block[low])
         if not cutoff and len(held_out) > (size if start + _BLOCK >= count else 2 * size):

@@ -53,13 +53,16 @@ class FrameSplits:
         mean, scale = _moments(train.features, frames, size, size if flat else 1)
         if not flat:
             mean, scale = mean.reshape(()), scale.reshape(())
-        if self.schema.kind == "classes":
+        if self.schema.kind != "regression":
             return mean, scale, np.zeros(outputs, np.float32), np.ones(outputs, np.float32)
         if train.record.last_only:
             frames = train.starts[sample(len(train.lengths), _sample_size(outputs))]
         else:
             frames = sample(len(train), _sample_size(outputs))
-        return mean, scale, *_moments(train.labels, frames, outputs, outputs)
+        # Like the pixels of an input, those of a target share one mean and scale.
+        columns = outputs if len(next(iter(self.schema.targets.values())).shape) == 1 else 1
+        target_mean, target_scale = _moments(train.labels, frames, outputs, columns)
+        return mean, scale, np.resize(target_mean, outputs), np.resize(target_scale, outputs)
 
 
 def _sample_size(size: int) -> int:

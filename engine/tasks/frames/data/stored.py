@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from gputui.engine.io import cache
 from gputui.engine.io.cache import StoredFile
+from gputui.engine.io.report import Location
 from gputui.engine.io.tables.encoding import FeatureEncoding
 from gputui.engine.io.tables.identity import RowIdentity
 
@@ -118,7 +119,7 @@ class StoredFrames(msgspec.Struct, frozen=True, omit_defaults=True):
 
     features: StoredArray
     labels: StoredArray
-    """A class index, or [outputs] targets, for each frame."""
+    """Class indices or targets for each frame. Its file's record holds the set's notices."""
     lengths: StoredArray | None = None
     padded: bool = False
     """The features are the user's own [sequences, longest, ...] and not [frames, ...]."""
@@ -132,6 +133,25 @@ class StoredFrames(msgspec.Struct, frozen=True, omit_defaults=True):
     """The row of the files that each frame was, if rows were dropped or moved."""
     first_record: tuple[tuple[str, str], ...] = ()
     """The first features and the labels of a table's first row, by name."""
+    named_inputs: dict[str, StoredArray] = {}
+    named_targets: dict[str, StoredArray] = {}
+    """All of them, if there are several. `features` and `labels` are then the first."""
+    weights: dict[str, StoredArray] = {}
+    """The sample weights by target, or under "" for all targets."""
+    integer_inputs: tuple[str, ...] = ()
+    """The inputs that batches hold as int64."""
+    autoencoder: bool = False
+    """`labels` is the same file as `features`."""
+    row_names: StoredFile | None = None
+    """The file of each image, as a JSON list."""
+
+    def locate(self, rows: Iterable[int], folder: Path) -> list[Location]:
+        """Returns each frame's file, and its row there from 1, or 0 for an image."""
+        if not self.row_names:
+            return [self.identity.locate(row, folder) for row in rows]
+        listed = cache.locate(self.row_names, folder).read_bytes()
+        names = msgspec.json.decode(listed, type=list[str])
+        return [(names[row], 0) for row in rows]
 
     @property
     def identity(self) -> RowIdentity:
@@ -147,7 +167,8 @@ class StoredFrames(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def stored(self) -> list[StoredFile]:
-        return [*(array.file for array in self._arrays), *self.identity.stored]
+        names = [self.row_names] if self.row_names else []
+        return [*(array.file for array in self._arrays), *self.identity.stored, *names]
 
     @property
     def notices(self) -> tuple[str, ...]:
@@ -161,4 +182,6 @@ class StoredFrames(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def _arrays(self) -> list[StoredArray]:
-        return [self.features, self.labels, *([self.lengths] if self.lengths else [])]
+        further = [*self.named_inputs.values()][1:] + [*self.named_targets.values()][1:]
+        lengths = [self.lengths] if self.lengths else []
+        return [self.features, self.labels, *lengths, *further, *self.weights.values()]

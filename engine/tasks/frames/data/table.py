@@ -25,11 +25,12 @@ _EXACT_INTEGER = re.compile(r"-?[0-9]{1,15}")
 
 
 class _ColumnPicker:
-    """Picks the label columns, and then the column of sequence ids, for the table reader."""
+    """Picks the columns of labels, weights and sequence ids, in that order, for the reader."""
 
     def __init__(self, path: Path, config: FramesRunConfig, schema: FrameSchema | None) -> None:
         self._path, self._section, self._schema = path, config.frames, schema
         self.targets = 0
+        self.has_weights = False
         self.notices: list[str] = []
 
     def __call__(
@@ -40,8 +41,19 @@ class _ColumnPicker:
         sequence = fields.find(path, names, sequence_names, "frames.sequence")
         if len(sequence) > 1:
             raise InputError("frames.sequence names one column, not a range of them")
+        weight = self._weight_column(names, text)
+        others = [
+            *(ExtraColumn(i, False) for i in weight),
+            *(ExtraColumn(i, True) for i in sequence),
+        ]
         targets = fields.find(path, names, section.target, "frames.target")
-        targets = targets or self._default_targets(names, [i for i in filled if i not in sequence])
+        if section.autoencoder:  # labels are read only to keep them out of the features
+            self.targets = len(targets)
+            return [*(ExtraColumn(i, True) for i in targets), *others]
+        free = [i for i in filled if i not in (*sequence, *weight)]
+        targets = targets or self._default_targets(names, free)
+        if set(weight) & {*targets, *sequence}:
+            raise InputError("frames.weight names a column of labels or of sequences")
         if len({*targets, *sequence}) < len(targets) + len(sequence):
             raise InputError("frames.target and frames.sequence name a column more than once")
         kind = self._schema.kind if self._schema else section.kind
@@ -54,10 +66,23 @@ class _ColumnPicker:
         numbered = self._schema and all(map(_EXACT_INTEGER.fullmatch, self._schema.classes))
         as_text = len(targets) == 1 and (bool(worded) or (kind == "classes" and not numbered))
         self.targets = len(targets)
-        return [
-            *(ExtraColumn(i, as_text) for i in targets),
-            *(ExtraColumn(i, True) for i in sequence),
-        ]
+        return [*(ExtraColumn(i, as_text) for i in targets), *others]
+
+    def _weight_column(self, names: Sequence[str], text: Sequence[int]) -> list[int]:
+        name = self._section.weight
+        if not name:
+            return []
+        try:
+            found = fields.find(self._path, names, [name], "frames.weight")
+        except InputError:
+            if not self._schema:
+                raise
+            self.notices.append(f"there is no {label(name)}, so every row has the weight 1")
+            return []
+        if len(found) > 1 or found[0] in text:
+            raise InputError("frames.weight must name one column of numbers")
+        self.has_weights = True
+        return found
 
     def _default_targets(self, names: Sequence[str], free: Sequence[int]) -> list[int]:
         expected = self._schema.target_columns if self._schema else ()
@@ -92,6 +117,7 @@ def read(
         use_categories=True,
         pick_extras=picker,
         expected=expected,
+        text=config.frames.text,
     )
     with read_table(shards, request, report) as table:
         targets = table.extras[: picker.targets]
@@ -102,16 +128,24 @@ def read(
         if grouped is not None:
             picker.notices.append("each sequence's rows are apart, and were put together in order")
             order = kept[grouped]
-    names = tuple(table.names[at] for at in targets)
+
+    def columns(places: Sequence[int]) -> RawArray:
+        names = tuple(table.names[at] for at in places)
+        return RawArray(str(path), table.values[:, places[0] : places[-1] + 1], names=names)
+
+    features = RawArray(str(path), table.values, names=tuple(table.expected.names))
+    unlabelled = config.frames.autoencoder
     return RawFrames(
         path,
-        RawArray(str(path), table.values, names=tuple(table.expected.names)),
-        RawArray(str(path), table.values[:, targets[0] : targets[-1] + 1], names=names),
+        features,
+        features if unlabelled else columns(targets),
         lengths,
-        table.codes.get(targets[0]),
+        None if unlabelled else table.codes.get(targets[0]),
         order,
         notices=[*table.notices, *(file_notice(path, text) for text in picker.notices)],
         table=table,
+        weights={"": columns([table.extras[picker.targets]])} if picker.has_weights else {},
+        unlabelled=unlabelled,
     )
 
 
