@@ -16,7 +16,7 @@ def map_arrays(function: Callable[[Any], Any], nested: Any) -> Any:
 
 def flatten_batch(batch: Any) -> dict[str, Any]:
     """Names each array of a batch by its field, or as `field/name` if the field is a dict."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for field, value in batch._asdict().items():
         if isinstance(value, dict):
             arrays |= {f"{field}/{name}": array for name, array in value.items()}

@@ -31,7 +31,8 @@ class _Sample:
     def __init__(self, frames: MappedFrames, data: FrameSet, quick: bool) -> None:
         self._record = record = frames.record
         inputs, targets = data.schema.inputs, data.schema.targets
-        numbers = sum(math.prod(each.shape) for each in (*inputs.values(), *targets.values()))
+        shapes = [each.shape for each in inputs.values()] + [t.shape for t in targets.values()]
+        numbers = sum(map(math.prod, shapes))
         max_frames = matrix_checks.max_rows(numbers, quick)
         self._by_sequence = data.buffer == "sequences"
         self.noun = "sequence" if self._by_sequence else "frame" if record.lengths else "row"

@@ -18,7 +18,7 @@ async def test_a_frames_run_shows_accuracy_beside_the_loss(record, dashboard):
         await viewer.sees("highest 97.8%", "MetricChart")
         assert "accuracy" in viewer.words("MetricChart") and "●" in viewer.words("MetricChart")
         assert "accuracy 97.8%" in viewer.words("RunHeader")
-        assert "frames/s" in viewer.words("TowerTable") and "()" not in viewer.words("LossChart")
+        assert "rows/s" in viewer.words("TowerTable") and "()" not in viewer.words("LossChart")
 
 
 async def test_a_chart_appears_with_the_first_metric_and_a_key_goes_through_them(record, dashboard):

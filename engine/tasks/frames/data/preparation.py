@@ -119,7 +119,8 @@ def _prepare_anew(
         schema = given
     for raw in raws:
         schemas.check_matches(raw, raws[0], schema)
-    notices = [notice for each in (*inputs, *raws) for notice in each.notices] + decisions
+    notices = [notice for each in inputs for notice in each.notices]
+    notices += [notice for raw in raws for notice in raw.notices] + decisions
     frames = _store(raws, schema, labels, lambda done: report(reading + (1 - reading) * done))
     report(1)
     labelled = _with_file_fields(frames.labels, notices=tuple(notices))

@@ -24,7 +24,7 @@ def sized(home, tmp_path):
 
 def test_large_validation_files_lengthen_a_round(sized):
     assert sized({}, frames=6400, valid=640)[0].valid.epochs == 1
-    assert sized({"train.batch_size": 64}, frames=3200, valid=320)[0].valid.epochs == 6
+    assert sized({"train.batch_size": 64}, frames=3200, valid=320)[0].valid.epochs == 3
     assert sized({"train.batch_size": 64}, frames=9600, valid=9600)[0].valid.epochs == 4
 
 

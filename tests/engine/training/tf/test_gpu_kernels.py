@@ -30,6 +30,7 @@ MODELS = {
     "pairs": ["lstm", "gru", "transformer"],
     "classes": ["mlp"],
     "regression": ["mlp"],
+    "images": ["cnn"],
     "sequences": ["mlp", "lstm", "gru"],
     "tokens": ["transformer"],
 }
@@ -70,8 +71,9 @@ def data_settings(corpus, tmp_path_factory):
     np.savez(folder / "classes.npz", features=features, labels=classes)
     np.savez(folder / "regression.npz", features=features, labels=random.random(120))
     np.savez(folder / "sequences.npz", features=features, labels=classes, lengths=[4] * 30)
+    np.savez(folder / "images.npz", features=random.random((120, 8, 8, 3)), labels=classes)
     pairs = write_pairs(folder / "pairs.txt", sources(60))
-    frames = ("classes", "regression", "sequences")
+    frames = ("classes", "regression", "images", "sequences")
     tokens = {"data.train": corpus, "train.seq_length": 8, "valid.fraction": 0.01}
     tokens |= {"sample.length": 2}
     bases = {name: write_tiny_model(folder / name, name, layers=1) for name in FAMILIES}

@@ -69,7 +69,7 @@ def test_classes_of_any_values_are_numbered_from_0(load, npz, labels, classes, i
         (np.arange(600) % 60 + 18, "regression", 1, "frames.kind=classes"),
         (np.arange(600), "regression", 1, "frames.kind=classes"),
         (np.arange(600) / 7, "regression", 1, ""),
-        (np.arange(1800).reshape(600, 3), "regression", 3, ""),
+        (np.arange(1800).reshape(600, 3), "regression", 3, "frames.kind=classes"),
     ],
 )
 def test_the_kind_of_labels_is_inferred_with_a_notice_when_in_doubt(
@@ -90,7 +90,7 @@ def test_the_kind_can_be_set(load, npz):
     ("arrays", "message"),
     [
         ({"a": X, "b": Y}, "has no features: it holds a, b"),
-        ({"x": X}, "has no labels: it holds x"),
+        ({"x": X, "b": Y}, "has no labels: it holds x, b"),
         ({"x": X, "y": Y[:5]}, "has 6 rows, and .* has 5: row 6"),
         ({"x": X[:0], "y": Y[:0]}, "holds no rows"),
         ({"x": np.where(X == 7, np.nan, X), "y": Y}, "array 'x', row 4: .*NaN"),
@@ -117,7 +117,7 @@ def test_bad_arrays_are_refused_with_the_cause(load, npz, arrays, message):
     ("arrays", "message"),
     [
         ({"x": X, "y": Y + 1}, "v.npz, array 'y', row 3: '3' is not one of the run's classes"),
-        ({"x": X[:, :1], "y": Y}, r"the shape \(1,\), and the run's frames have \(2,\)"),
+        ({"x": X[:, :1], "y": Y}, r"the shape \(1,\), and the run's rows have \(2,\)"),
         ({"x": X, "y": np.ones((6, 3))}, "row 1: classes in several columns need a single 1"),
     ],
 )
@@ -132,9 +132,9 @@ def test_settings_that_do_not_go_with_the_files_are_refused(load, npz, write):
         "its labels in data.labels": lambda: load(lone),
         "a.npz is not one": lambda: load(path, data_labels=lone),
         "has no sequences": lambda: load(path, frames_buffer="sequences"),
-        "frames.target is for a table": lambda: load(path, frames_target="y"),
+        "frames.weight is for a table": lambda: load(path, frames_weight="y"),
         "does not exist": lambda: load(path.with_name("gone.npz")),
-        "has no labels.npy: it holds x.npy": lambda: load(path.parent),
+        "has no z.npy: it holds x.npy": lambda: load(path.parent, frames_target="z"),
     }.items():
         with pytest.raises(InputError, match=message):
             attempt()

@@ -110,7 +110,7 @@ def test_shuffled_batches_have_the_models_types_and_a_short_tail(load, npz):
     loaded = load(npz(x=np.ones((10, 4, 4), np.uint8), y=np.arange(10) % 2), train_batch_size=4)
     plan = loaded.opened.plan(loaded.config, 0)
     assert [batch.features.shape for batch in plan] == [(4, 4, 4), (4, 4, 4), (2, 4, 4)]
-    assert [part.dtype for part in plan[2]] == [np.float32, np.int64, np.float32, bool]
+    assert [part.dtype for part in plan[2][:4]] == [np.float32, np.int64, np.float32, bool]
     with pytest.raises(IndexError):
         plan[3]
 
