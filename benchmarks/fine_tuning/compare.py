@@ -90,11 +90,12 @@ def main() -> None:
     parser.add_argument("pairs", type=Path, help="English and Spanish sentences, with a tab")
     parser.add_argument("--only", choices=["step", "chat"])
     parser.add_argument("--examples", type=int, default=300, help="chats to train on")
+    parser.add_argument("--seed", type=int, default=0, help="chooses the sentences")
     arguments = parser.parse_args()
     lines = arguments.pairs.read_text().splitlines()
     # One translation of each sentence, so that none of validation's is trained on.
     pairs = list(dict(line.split("\t")[:2] for line in lines).items())
-    random.Random(0).shuffle(pairs)
+    random.Random(arguments.seed).shuffle(pairs)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         os.environ["GPUTUI_HOME"] = str(folder / "home")

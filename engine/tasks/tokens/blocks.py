@@ -1,10 +1,11 @@
 """One block of the decoder, as plain functions of its weights, for every supported family."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 from keras import ops
 from numpy.typing import NDArray
 
@@ -112,8 +113,8 @@ class Block:
             hidden = self._linear("mlp.c_fc", self.norm("ln_2", x))
             return self._linear("mlp.c_proj", ops.gelu(hidden, approximate=True))
         x = self.norm("post_attention_layernorm", x)
-        gate = ops.silu(self._linear("mlp.gate_proj", x))
-        return self._linear("mlp.down_proj", gate * self._linear("mlp.up_proj", x))
+        gate, up = self._linear("mlp.gate_proj", x), self._linear("mlp.up_proj", x)
+        return self._linear("mlp.down_proj", _gated(gate, up))
 
     def norm(self, name: str, x: Tensor) -> Tensor:
         """Normalise the last axis, in float32 so that the squares cannot overflow."""
@@ -147,6 +148,20 @@ class Block:
     def _add_bias(self, name: str, x: Tensor) -> Tensor:
         bias = self._weights.get(f"{name}.bias")
         return x if bias is None else x + bias
+
+
+@ops.custom_gradient
+def _gated(gate: Tensor, up: Tensor) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, Tensor]]]:
+    """Return `silu(gate) * up`, and keep only its two arguments for the backward pass."""
+
+    def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
+        # Without the dependency, TensorFlow would reuse the forward pass's sigmoid, and keep it.
+        with tf.control_dependencies([upstream]):
+            share = ops.sigmoid(gate)
+        d_silu = upstream * share
+        return d_silu * up * (1 + gate * (1 - share)), d_silu * gate
+
+    return gate * ops.sigmoid(gate) * up, gradient
 
 
 def _rotate(x: Tensor, context: Context) -> Tensor:

@@ -60,7 +60,8 @@ def _layer_vectors(config: TokenConfig, architecture: Architecture) -> int:
     queries = architecture.heads * architecture.head_size
     # Dropout keeps its masks, and trained norms keep their inputs.
     streams = 6 + 2 * (config.model.dropout > 0) + 3 * (not config.lora.rank)
-    return streams * architecture.width + 4 * queries + 4 * architecture.mlp_width
+    hidden = (4 if architecture.is_gpt2 else 3) * architecture.mlp_width
+    return streams * architecture.width + 4 * queries + hidden
 
 
 def _size(shapes: Shapes) -> int:

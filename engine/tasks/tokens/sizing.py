@@ -20,7 +20,7 @@ _MIN_ROWS = 4
 _MIN_TEXT_ROW = 32
 """The shortest rows that a small text is cut into, to give an epoch enough steps."""
 _ROW_MULTIPLE = 32
-_MIN_STEPS = 30
+_MIN_STEPS = 100
 """Small data is repeated for up to `_MAX_REPEATS` epochs to give this many steps."""
 _MAX_REPEATS = 10
 _MIN_ROUNDS = 6

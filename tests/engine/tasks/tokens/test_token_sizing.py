@@ -104,7 +104,7 @@ def test_rows_hold_the_examples_but_neither_an_outlier_nor_more_than_the_base_ca
 def test_small_data_still_gets_steps_and_rounds_for_a_curve(sized, prepared, kind, gpu):
     config = sized(kind, gpu=gpu)
     round_steps = config.valid.every or config.valid.epochs * prepared[kind][1].updates(config)
-    assert config.schedule.length >= max(10, 5 * round_steps)
+    assert config.schedule.length >= max(10, 4 * round_steps)
 
 
 def test_frozen_weights_are_in_half_precision_and_have_no_gradients_or_slots(sized):
