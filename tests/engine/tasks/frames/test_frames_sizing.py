@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from gputui.engine.config import keys
+from gputui.engine.errors import InputError
 from gputui.engine.tasks.frames import memory, sizing
 from gputui.engine.tasks.frames.data import FrameSet
 from gputui.engine.training import footprint, memory_fit
@@ -35,3 +36,31 @@ def test_a_batch_too_large_for_a_card_is_taken_in_passes(sized):
     assert config.train.accumulate > 1
     needs = footprint.estimate(config, memory.workload(config, data), towers=1)
     assert needs.total <= memory_fit.budget(card.memory)
+
+
+@pytest.mark.parametrize("settings", [{}, {"train.epochs": 30}])
+def test_a_small_table_gets_enough_rounds_for_a_curve(sized, settings):
+    config, _ = sized(settings, frames=150)
+    assert config.train.epochs / config.valid.epochs >= 15
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings", "name"),
+    [
+        ((8, 8), {}, "cnn"),
+        ((3, 32, 32), {}, "cnn"),
+        ((100, 8), {}, "mlp"),
+        ((8, 8, 1), {"model.name": "mlp"}, "mlp"),
+    ],
+)
+def test_arrays_shaped_like_images_get_the_cnn(home, tmp_path, shape, settings, name):
+    np.savez(tmp_path / "a.npz", x=np.zeros((4, *shape)), y=[0, 1, 0, 1])
+    values = keys.check({"data.frames": tmp_path / "a.npz"} | settings)
+    assert sizing.size_config(values, FrameSet.prepare(values), None).model.name == name
+
+
+def test_named_inputs_need_a_model_of_the_users_own(home, tmp_path):
+    np.savez(tmp_path / "a.npz", a=[1, 2], b=[3, 4], y=[0, 1])
+    values = keys.check({"data.frames": tmp_path / "a.npz"})
+    with pytest.raises(InputError, match="the inputs a, b, and a built-in model has one"):
+        sizing.size_config(values, FrameSet.prepare(values), None)
