@@ -61,3 +61,8 @@ def test_the_counts_are_those_of_the_real_models():
     for config in every(("mlp", "lstm", "gru")):
         real = count(frames.build(config, (3, 5), 4))
         assert frames_memory.count_parameters(config.model, 15, 4) == real, config.model
+    shapes = [((9, 12), (4,)), ((3, 8, 8), (8, 8, 2)), ((8, 8, 3), (8, 8)), ((8, 8, 1), (2, 3))]
+    for config, (frame, outputs) in itertools.product(every(("cnn",)), shapes):
+        model = frames.build(config, frame, outputs)
+        assert model.output_shape == (None, *outputs)
+        assert frames_memory.cnn_workload(config, frame, outputs).parameters == count(model)

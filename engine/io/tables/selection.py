@@ -43,7 +43,7 @@ class Selection:
                     raise InputError(f"{file.path}, {label(file.names[i])} holds lists, not {kind}")
                 self._kinds[i] = "words" if kind == "words" else "ids"
         self._text = fields.find(
-            file.path, file.names, () if request.expected else request.text, "frames.text"
+            file.path, file.names, () if request.expected else request.text, request.text_key
         )
         self._free = [i for i in range(len(file.names)) if i not in file.index]
         self.extras = {each.column: self._extra(each) for each in self._pick_extras()}
@@ -71,7 +71,7 @@ class Selection:
             i for i in filled if self._kinds[i] != "dates" and i not in (*ids, *self._given_ids)
         ]
         # In a table of labels and sentences, the sentences are often last.
-        likely = [i for i in likely if not self._is_text(i)] or likely
+        likely = [i for i in likely if not self._is_text(i) or self._recurs(i)] or likely
         return pick(file.names, likely or filled, text)
 
     def _extra(self, extra: ExtraColumn) -> Column:
@@ -161,9 +161,15 @@ class Selection:
         may_be = self._kinds[i] in ("words", "text") and i not in self._categories
         if not (may_be and self._request.use_categories):
             return False
+        if self._kinds[i] == "words" and self._recurs(i):
+            return False
         present = kinds.present_cells(self._file.sample.texts(i))
-        recur = self._kinds[i] == "words" and kinds.are_categories(len(set(present)), len(present))
-        return not recur and words.is_prose(present)
+        is_alone = all(at == i or self._kinds[at] in ("ids", "dates") for at in self._free)
+        return words.is_prose(present) or (is_alone and any(" " in cell for cell in present))
+
+    def _recurs(self, i: int) -> bool:
+        present = kinds.present_cells(self._file.sample.texts(i))
+        return kinds.are_categories(len(set(present)), len(present))
 
     def _text_column(self, i: int) -> Column:
         if self._kinds[i] in ("list", "other"):
@@ -196,8 +202,7 @@ class Selection:
         elif kind == "booleans":
             reason = "as booleans, unless --columns names them"
         elif kind == "words":
-            present = kinds.present_cells(self._file.sample.texts(i))
-            recur = kinds.are_categories(len(set(present)), len(present))
+            recur = self._recurs(i)
             reason = "as categories, unless --columns names them" if recur else "as text"
         example = f" ('{self._example(i)}')" if kind in ("words", "text", "dates", "units") else ""
         self.left_out.setdefault(reason, []).append(name + example * (i not in self._file.index))

@@ -46,6 +46,8 @@ class TableRequest:
     expected: Features | None = None
     text: Sequence[str] = ()
     """The columns to read as free text. With `use_categories`, sentences are so by default."""
+    text_key: str = ""
+    """The config key that gave `text`, for messages."""
 
 
 class Block(NamedTuple):

@@ -109,9 +109,9 @@ def _expand(path: Path, section: FramesConfig, leave_out: Collection[Path]) -> l
             for notice in notices:
                 parts["train"] = parts["train"].with_notice(notice)
             return [parts]
-    elif path.is_file() and image_folders.is_image(path):
-        raise InputError(f"{path} is one image: name the folder that holds the class folders")
     shards = find_shards(path, leave_out)
+    if all(map(image_folders.is_image, shards.files)):
+        raise InputError(f"{path} names image files: name a folder that is mostly images instead")
     if all(_starts_with(file, ZIP) for file in shards.files):
         return [_arrays(file, npz_names(Source(file, file)), section) for file in shards.files]
     return [{"train": FramesInput(path, table=shards)}]

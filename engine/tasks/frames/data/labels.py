@@ -52,6 +52,8 @@ def infer_classes(
             f"every label in {raws[0].labels.description} is "
             f"'{excerpt(min(kept or names))}'{' or ignored' * (kept != names)}, so there is "
             "nothing to learn: check that they are the labels"
+            + ", or set frames.autoencoder=true if there are none"
+            * bool(raws[0].row_names)
         )
     classes, ignored = _sorted(kept), ignore
     if ignore is not None and 0 <= ignore < len(classes):

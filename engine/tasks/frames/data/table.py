@@ -118,6 +118,7 @@ def read(
         pick_extras=picker,
         expected=expected,
         text=config.frames.text,
+        text_key="frames.text",
     )
     with read_table(shards, request, report) as table:
         targets = table.extras[: picker.targets]
