@@ -147,7 +147,10 @@ class Mode(Protocol):
 
 
 class Objective(Protocol):
-    """A Keras model and its loss: all that the TensorFlow modes know about a task."""
+    """A Keras model and its loss: all that the TensorFlow modes know about a task.
+
+    If it has a `prepare_batch(batch)`, that is applied to each whole batch before it is split.
+    """
 
     model: Any
     """A built Keras layer."""

@@ -6,23 +6,24 @@ import keras
 
 from gputui.engine.tasks.frames import cnn_layout
 from gputui.engine.tasks.frames.config import FramesRunConfig
+from gputui.engine.tasks.frames.data.stored import FrameSchema
 from gputui.engine.training.tf.layers import rnn_layer
 
 
-def build(
-    config: FramesRunConfig, frame: tuple[int, ...], outputs: int | tuple[int, ...]
-) -> keras.Model:
-    """Builds a model from [rows, *frame] to [rows, *outputs], with a time axis for sequences.
+def build(config: FramesRunConfig, schema: FrameSchema) -> keras.Model:
+    """Builds a model from each input to each target's outputs, with a time axis for sequences.
 
     A recurrent model also takes and returns each layer's state, of [rows, width].
     """
-    settings, in_sequences = config.model, config.frames.buffer == "sequences"
-    shape = (outputs,) if isinstance(outputs, int) else outputs
+    settings, in_sequences = config.model, schema.buffer == "sequences"
     if settings.name == "cnn":
-        return _build_cnn(config, frame, shape)
-    inputs = [keras.Input((None, *frame) if in_sequences else frame, name="features")]
-    flat = (-1, math.prod(frame)) if in_sequences else (math.prod(frame),)
-    x = keras.layers.Reshape(flat)(inputs[0])
+        return _build_cnn(config, schema.shape, schema.targets[""].output_shape)
+    inputs, flat = [], []
+    for name, each in schema.inputs.items():
+        inputs.append(keras.Input((None,) * in_sequences + each.shape, name=name or "features"))
+        shape = (-1,) * in_sequences + (math.prod(each.shape),)
+        flat.append(keras.layers.Reshape(shape)(inputs[-1]))
+    x = keras.layers.Concatenate()(flat) if len(flat) > 1 else flat[0]
     carried: list[keras.KerasTensor] = []
     for depth in range(settings.layers):
         name = f"{settings.name}{depth}"
@@ -38,8 +39,12 @@ def build(
             inputs, carried = inputs + state, carried + new_state
         if settings.dropout:
             x = keras.layers.Dropout(settings.dropout)(x)
-    y = _head(x, shape)
-    return keras.Model(inputs, [y, *carried]) if carried else keras.Model(inputs[0], y)
+    heads = {
+        name: _head(x, target.output_shape, f"head{place}" if name else "head")
+        for place, (name, target) in enumerate(schema.targets.items())
+    }
+    y = heads.get("", heads)
+    return keras.Model(inputs if inputs[1:] else inputs[0], [y, *carried] if carried else y)
 
 
 def _build_cnn(
@@ -61,8 +66,8 @@ def _build_cnn(
     return keras.Model(inputs, _head(x, outputs if layout.hidden else outputs[2:]))
 
 
-def _head(x: keras.KerasTensor, shape: tuple[int, ...]) -> keras.KerasTensor:
+def _head(x: keras.KerasTensor, shape: tuple[int, ...], name: str = "head") -> keras.KerasTensor:
     """Maps the last axis to outputs of this shape."""
-    y = keras.layers.Dense(math.prod(shape), name="head")(x)
+    y = keras.layers.Dense(math.prod(shape), name=name)(x)
     leading = [size or -1 for size in x.shape[1:-1]]
     return y if len(shape) == 1 else keras.layers.Reshape((*leading, *shape))(y)

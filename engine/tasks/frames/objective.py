@@ -5,90 +5,38 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
-from gputui.engine.tasks.frames import models
+from gputui.engine.errors import GputuiError
+from gputui.engine.tasks.frames import head_losses, models
 from gputui.engine.tasks.frames.data import FrameBatch, FramesRun
+from gputui.engine.tasks.frames.heads import Head
+from gputui.engine.tasks.frames.losses import FramesLoss
+from gputui.engine.tasks.frames.network import FramesNetwork, by_name, example_features
+from gputui.engine.tasks.frames.older_loss import OlderLoss
+from gputui.engine.tasks.frames.standardised import Standardised
 from gputui.engine.training.protocols import Batches, EvalSet, Tensor
-from gputui.engine.training.tf import keras_adapter, objectives
+from gputui.engine.training.tf import objectives, user_model
 from gputui.engine.training.tf.runtime import prepare_keras
 
 
-class Standardised(keras.Layer):
-    """Wraps a model to standardise its features, and to scale its outputs to the targets' units.
-
-    The means and scales are frozen weights, so checkpoints and exports include them.
-    """
-
-    def __init__(
-        self, inner: keras_adapter.KerasAdapter, frame: tuple[int, ...], outputs: int
-    ) -> None:
-        super().__init__(name="scaling", dtype="float32")
-        self.inner, self.network = inner, inner.network
-        shapes = {"feature": frame if len(frame) == 1 else (), "target": (outputs,)}
-        self.moments = [
-            self.add_weight(shape, start, trainable=False, name=f"{what}_{moment}")
-            for what, shape in shapes.items()
-            for moment, start in (("mean", "zeros"), ("scale", "ones"))
-        ]
-        self.built = True
-
-    def call(
-        self, features: Tensor, state: Sequence[Tensor], training: bool = False
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Maps [rows, *frame] features to [rows, outputs], with a time axis for sequences."""
-        mean, scale, target_mean, target_scale = self.moments
-        outputs, state = self.inner((features - mean) / scale, state, training=training)
-        return outputs * target_scale + target_mean, state
-
-
 class FramesObjective:
-    """The `Objective` that predicts a class, or regression targets, from each frame."""
+    """The `Objective` that predicts classes, or regression targets, from each frame."""
 
     def __init__(self, spec: FramesRun) -> None:
-        config, data = spec.config, spec.data
-        self.padded = data.buffer == "sequences"
+        config, schema = spec.config, spec.data.schema
+        self.padded = schema.buffer == "sequences"
         self.dynamic_axes = 0 if self.padded else 1  # an epoch's last batch is short
-        shape: tuple[int | None, ...]
-        if self.padded:
-            rows, shape, axes = [2, config.train.seq_length], (None, *data.shape), "rows, time"
-        else:
-            rows, shape, axes = [2], data.shape, "rows"
-        what = "class, even of two" if data.kind == "classes" else "target"
-        contract = keras_adapter.ModelContract(
-            arguments={"shape": shape, "outputs": data.outputs},
-            example_inputs=[np.random.default_rng(0).random((*rows, *data.shape), np.float32)],
-            output_shape=(*rows, data.outputs),
-            output_axes=f"{axes}, and a number for each {what}",
-            classifies=data.kind == "classes",
-            allows_state=self.padded,
-        )
+        example = example_features(schema, [2, config.train.seq_length] if self.padded else [2])
         prepare_keras(config)
-        if config.model.own:
-            inner = keras_adapter.load_user_model(config, spec.code, contract)
-        else:
-            build = partial(models.build, config, data.shape, data.schema.targets[""].output_shape)
-            inner = keras_adapter.KerasAdapter(build, config.model.name, contract)
-        self.model = Standardised(inner, data.shape, data.outputs)
-        if data.kind == "classes":
-            self._functions = inner.loss_and_metrics(
-                objectives.cross_entropy, accuracy=objectives.accuracy
-            )
-        else:
-            self._functions = inner.loss_and_metrics(
-                self._squared_error, mae=objectives.absolute_error
-            )
-        self.metrics = tuple(self._functions)[1:]
-
-    def _squared_error(self, labels: Tensor, outputs: Tensor) -> Tensor:
-        """Returns the error in the targets' units, with the gradient of standardised targets."""
-        scale = self.model.moments[-1]
-        standard = objectives.squared_error(labels / scale, outputs / scale)
-        return tf.stop_gradient(objectives.squared_error(labels, outputs)) + (
-            standard - tf.stop_gradient(standard)
-        )
+        self.model = Standardised(FramesNetwork(_builder(spec), schema, example), schema)
+        loss_type = FramesLoss if spec.data.keras_loss else OlderLoss
+        self._loss = loss_type(self.model, spec, example)
+        self.heads = self._loss.heads
+        """The outputs that predict targets."""
+        self.metrics = self._loss.metrics
+        self.loss_names = self._loss.describe()
+        self.prepare_batch = self._loss.add_divisors
 
     def blank_state(self, rows: int) -> list[Any]:
         return [np.zeros((rows, *shape), np.float32) for shape in self.model.inner.state_shapes]
@@ -99,11 +47,58 @@ class FramesObjective:
         outputs, state = self.model(
             batch.features, objectives.reset_rows(batch.reset, state), training=training
         )
-        weights = tf.convert_to_tensor(batch.weights)
-        penalty = self.model.inner.penalty(training)
-        return objectives.sum_by_row(
-            self._functions, batch.labels, outputs, weights, penalty
-        ), state
+        return self._loss.row_sums(batch, outputs, training), state
+
+    def predict(self, features: Any, state: Sequence[Tensor]) -> tuple[Any, list[Tensor]]:
+        """Returns the outputs in the targets' units: one tensor, or a dict by output's name."""
+        outputs, state = self.model(features, state, training=False)
+        return outputs, list(state)
+
+    def head(self, name: str = "") -> Head:
+        """Returns the first head of the target with this name, or else that output's head."""
+        found = [head for head in self.heads if head.target_name == name]
+        found += [head for head in self.heads if name in (head.output, "")]
+        if not found:
+            raise GputuiError(f"{self.model.inner.title} has no output that predicts the labels")
+        return found[0]
+
+    def values(self, outputs: Any, name: str = "") -> Tensor:
+        """Returns the output for a regression target, in that target's shape."""
+        head = self.head(name)
+        return head.as_target(self.model.inner.named(outputs)[head.output])
+
+    def probabilities(self, outputs: Any, name: str = "") -> Tensor:
+        """Returns a target's [..., classes] probabilities, whatever the form of its output."""
+        head = self.head(name)
+        return head.probabilities(self.model.inner.named(outputs)[head.output])
+
+    def keras_targets(self, batch: FrameBatch) -> Any:
+        """Returns the labels as the compiled loss takes them, arranged as the outputs are."""
+        labels = by_name(batch.labels)
+        forms = {loss.head.output: loss.label_form for loss in self._loss.losses}
+        targets = {
+            head.output: head_losses.keras_labels(
+                head, forms.get(head.output, "integers"), labels[head.target_name]
+            )
+            for head in self.heads
+        }
+        return self.model.inner.as_returned(targets)
+
+    def keras_outputs(self, outputs: Any) -> Any:
+        """Arranges what `predict` returned as the network itself returns it."""
+        return self.model.inner.as_returned(self.model.inner.named(outputs))
+
+
+def _builder(spec: FramesRun) -> user_model.Builder:
+    """Returns the model's builder. With named arrays, its arguments are dicts by name."""
+    config, schema = spec.config, spec.data.schema
+    if not config.model.own:
+        return user_model.Builder(partial(models.build, config, schema), config.model.name, {})
+    time = (None,) * (schema.buffer == "sequences")
+    shapes = {name: (*time, *each.shape) for name, each in schema.inputs.items()}
+    outputs = {name: each.outputs for name, each in schema.targets.items()}
+    arguments = {"shape": shapes.get("", shapes), "outputs": outputs.get("", outputs)}
+    return user_model.load_builder(config, spec.code, arguments)
 
 
 class FramesTask:

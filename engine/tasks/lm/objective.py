@@ -35,7 +35,6 @@ class LanguageObjective:
                 example_inputs=[example],
                 output_shape=(2, self._window, models.BYTES),
                 output_axes="rows, time, and a number for each value of the next byte",
-                causal=True,
             )
             prepare_keras(config)
             self.model = keras_adapter.load_user_model(config, spec.code, contract)

@@ -49,7 +49,6 @@ class TranslationObjective:
                     "rows, places of the target, and a number for each token that may come next"
                 ),
                 allows_state=False,
-                causal=True,
             )
             prepare_keras(config)
             self.model = keras_adapter.load_user_model(config, spec.code, contract)

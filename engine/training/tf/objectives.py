@@ -47,7 +47,7 @@ def sum_by_row(
     labels, outputs = (tf.reshape(x, [-1, *x.shape[axes:]]) for x in (labels, outputs))
     # Even a gradient of 0 would come back as NaN through a metric that is not finite.
     columns = [
-        _per_token(name, function, labels, outputs if name == "loss" else tf.stop_gradient(outputs))
+        per_token(name, function, labels, outputs if name == "loss" else tf.stop_gradient(outputs))
         for name, function in functions.items()
     ]
     if penalty is not None:
@@ -58,7 +58,7 @@ def sum_by_row(
     return tf.reduce_sum(tf.reshape(weighted, [tf.shape(weights)[0], -1, len(columns)]), axis=1)
 
 
-def _per_token(name: str, function: MetricFunction, labels: Tensor, outputs: Tensor) -> Tensor:
+def per_token(name: str, function: MetricFunction, labels: Tensor, outputs: Tensor) -> Tensor:
     unreduced = function.call if isinstance(function, keras.losses.Loss) else function
     values = tf.cast(unreduced(labels, outputs), tf.float32)
     if values.shape.rank == 2 and values.shape[1] == 1:

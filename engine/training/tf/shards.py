@@ -43,6 +43,7 @@ class Prefetcher:
     ) -> None:
         """A device of None is another host's, and its shard stays as NumPy arrays."""
         self._devices = devices
+        self._prepare = getattr(objective, "prepare_batch", lambda batch: batch)
         self._min_rows = config.train.accumulate if objective.dynamic_axes else 1
         """A shard with fewer rows than this is padded with rows of zero weight."""
         evened = objective.dynamic_axes and config.train.compile and not config.model.own
@@ -63,7 +64,7 @@ class Prefetcher:
         return self._pending.pop(position).result()
 
     def _shard(self, plan: Batches, position: int) -> ShardedBatch:
-        batch = plan[position]
+        batch = self._prepare(plan[position])
         ranges = split_rows(len(batch.weights), len(self._devices))
         sharded = ShardedBatch(shards=[], rows=ranges, tokens=[], padded_tokens=[])
         for device, rows in zip(self._devices, ranges, strict=True):

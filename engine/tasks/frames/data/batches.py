@@ -34,6 +34,8 @@ class FrameBatch(NamedTuple):
     sample_weights: Any = None
     """None, an array, or a dict by target. It has the shape of `weights`, followed by the
     target's axes if each position has its own weight. Class weights are multiplied in."""
+    divisors: NDArray[np.float32] | None = None
+    """The same in each row: what the loss's parts are divided by. The objective fills this in."""
 
 
 class FrameBatchPlan(ABC):

@@ -68,6 +68,8 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
     """What each class's loss is multiplied by in training, by target."""
     parts: tuple[Part, ...] = ()
     """The parts of the training files that became `valid` and the set `test`."""
+    keras_loss: bool = False
+    """Whether the loss follows Keras's `compute_loss`. Older runs keep the loss that they had."""
 
     @classmethod
     def prepare(
@@ -226,6 +228,7 @@ def _prepare_all(
         class_cutoffs=tuple(class_cutoffs),
         class_weights=class_weights.resolve(config.frames.class_weight, schema, kept),
         parts=parts,
+        keras_loss=old.keras_loss if old else True,
     )
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,28 +42,37 @@ class FrameSplits:
         buffer = self.schema.buffer
         return {name: plan_batches(frames, buffer, config) for name, frames in self.named.items()}
 
-    def moments(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """Returns the mean and the scale of the training features, and then of the targets.
+    def moments(self) -> list[Floats]:
+        """Returns the mean and the scale of each training input, and then of each target.
 
-        Those of the features are [features] where a frame is flat, and otherwise scalars. Those of
-        the targets are [outputs], and are 0 and 1 for classes. No scale is 0.
+        Those of an input are [features] where a frame is flat, and otherwise scalars. Those of a
+        target are [outputs], and are 0 and 1 for classes. No scale is 0.
         """
-        train, shape, outputs = self.train, self.schema.shape, self.schema.outputs
+        pairs = [*map(self._input_moments, self.schema.inputs)]
+        pairs += map(self._target_moments, self.schema.targets)
+        return [moment for pair in pairs for moment in pair]
+
+    def _input_moments(self, name: str) -> tuple[Floats, Floats]:
+        train, shape = self.train, self.schema.inputs[name].shape
         size, flat = math.prod(shape), len(shape) == 1
         frames = sample(len(train), _sample_size(size))
-        mean, scale = _moments(train.features, frames, size, size if flat else 1)
-        if not flat:
-            mean, scale = mean.reshape(()), scale.reshape(())
-        if self.schema.kind != "regression":
-            return mean, scale, np.zeros(outputs, np.float32), np.ones(outputs, np.float32)
+        read = partial(train.features, name=name)
+        mean, scale = _moments(read, frames, size, size if flat else 1)
+        return (mean, scale) if flat else (mean.reshape(()), scale.reshape(()))
+
+    def _target_moments(self, name: str) -> tuple[Floats, Floats]:
+        train, target = self.train, self.schema.targets[name]
+        outputs = target.outputs
+        if target.kind != "regression":
+            return np.zeros(outputs, np.float32), np.ones(outputs, np.float32)
         if train.record.last_only:
             frames = train.starts[sample(len(train.lengths), _sample_size(outputs))]
         else:
             frames = sample(len(train), _sample_size(outputs))
         # Like the pixels of an input, those of a target share one mean and scale.
-        columns = outputs if len(next(iter(self.schema.targets.values())).shape) == 1 else 1
-        target_mean, target_scale = _moments(train.labels, frames, outputs, columns)
-        return mean, scale, np.resize(target_mean, outputs), np.resize(target_scale, outputs)
+        columns = outputs if len(target.shape) == 1 else 1
+        mean, scale = _moments(partial(train.labels, name=name), frames, outputs, columns)
+        return np.resize(mean, outputs), np.resize(scale, outputs)
 
 
 def _sample_size(size: int) -> int:

@@ -128,7 +128,8 @@ def test_an_own_loss_metric_and_regulariser_are_used_on_any_towers(make_job, blo
     )
     job = make_job(settings, 2, model=model).advance(1)
     (step,) = job.of(Step)
-    assert (step.loss, step.metrics["label"], list(step.metrics)) == (7, 1, ["accuracy", "label"])
+    assert step.loss == 7 + 0.5 * 18
+    assert (step.metrics["label"], list(step.metrics)) == (1, ["accuracy", "label"])
     np.testing.assert_allclose(job.arrays["weights/sequential/dense/kernel"], 0.9, rtol=1e-6)
 
 
@@ -175,10 +176,10 @@ def test_an_error_is_traced_to_the_users_line(make_job, blobs, tmp_path, call, c
     def build():
         return Odd()
     """
-    job = make_job(blobs, model=model)
     with pytest.raises((AttributeError, tf.errors.OpError)) as raised:
-        job.advance(1)
-    assert user_code.locate_error(raised.value, job.spec.code).startswith(
+        make_job(blobs, model=model).advance(1)
+    code = {str(tmp_path / "net.py"): (tmp_path / "net.py").read_text()}
+    assert user_code.locate_error(raised.value, code).startswith(
         f"net.py, line 8, in call: {cause}"
     )
 
