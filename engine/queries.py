@@ -115,6 +115,8 @@ class CompileInfo(Struct, frozen=True, kw_only=True):
     ignore_class: int | None = None
     losses: list[str] = []
     """The names of its own losses, which are from `compile` unless `loss_is_returned`."""
+    loss_parts: list[str] = []
+    """The terms that the loss adds up, in words, if the task names them."""
     loss_is_returned: bool = False
     compiled_loss: bool = False
     metrics: list[str] = []

@@ -29,9 +29,12 @@ def notices(info: CompileInfo, config: TrainingConfig, given: Collection[str]) -
 
 
 def _loss(info: CompileInfo) -> str:
+    parts = " + ".join(info.loss_parts)
+    if parts == "add_loss":
+        return "loss: only what the model gives to add_loss, as compile has none"
     if not info.losses:
-        return "loss: the task's own, as the model gives none"
-    text = f"loss: {', '.join(info.losses)}, from "
+        return "loss: the task's own, as the model gives none" + f": {parts}" * bool(parts)
+    text = f"loss: {parts if info.loss_parts[1:] else ', '.join(info.losses)}, from "
     if not info.loss_is_returned:
         return text + "compile"
     return text + "the returned dict" + ("; compile's is ignored" if info.compiled_loss else "")

@@ -19,9 +19,10 @@ def workload(config: FramesRunConfig, data: FrameSet) -> Workload:
     """Count the numbers that a step holds."""
     if config.model.name == "cnn":
         return cnn_workload(config, data.shape, data.schema.targets[""].output_shape)
-    model, features = config.model, math.prod(data.shape)
+    model = config.model
+    features = sum(math.prod(each.shape) for each in data.schema.inputs.values())
     time = config.train.seq_length if data.buffer == "sequences" else 1
-    outputs = math.prod(data.schema.targets[""].output_shape)
+    outputs = sum(math.prod(each.output_shape) for each in data.schema.targets.values())
     per_layer = layer_sizes.ACTIVATIONS[model.name] + (model.dropout > 0)
     # The features are there as they came, standardised, and in the order that a layer wants.
     per_frame = model.layers * model.width * per_layer + 3 * features

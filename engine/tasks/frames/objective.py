@@ -35,7 +35,7 @@ class FramesObjective:
         self.heads = self._loss.heads
         """The outputs that predict targets."""
         self.metrics = self._loss.metrics
-        self.loss_names = self._loss.describe()
+        self.loss_parts = self._loss.describe()
         self.prepare_batch = self._loss.add_divisors
 
     def blank_state(self, rows: int) -> list[Any]:

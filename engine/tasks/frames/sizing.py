@@ -90,16 +90,11 @@ def _size_cnn(values: Values, data: FrameSet, gpu: GpuLimits | None) -> None:
 
 
 def _check_named_arrays(values: Values, data: FrameSet) -> None:
-    """The built-in models and the standardising are for one input and one target."""
+    """The convolutional model is for one input and one target."""
     for what, named in (("inputs", data.schema.inputs), ("targets", data.schema.targets)):
-        if len(named) == 1:
-            continue
-        has = f"the data has the {what} {listing([*named])}"
-        if values["model.name"] in BUILT_IN_MODELS:
+        if len(named) > 1 and values["model.name"] == "cnn":
             key = "frames.inputs" if what == "inputs" else "frames.target"
             raise InputError(
-                f"{has}, and a built-in model has one: choose it with {key}, or name a model of "
-                "your own in model.name"
+                f"the data has the {what} {listing([*named])}, and the cnn has one: choose it "
+                f"with {key}, or set model.name to mlp or to a model of your own"
             )
-        if values["frames.standardise"]:
-            raise InputError(f"{has}, and frames.standardise is for one: scale them in your model")

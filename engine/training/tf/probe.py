@@ -48,6 +48,7 @@ def probe(spec: TrainingRun, data_folder: Path, *, overridden: bool) -> CompileI
         float16=any(layer.compute_dtype == "float16" for layer in network._flatten_layers()),
         ignore_class=_ignored_class(_loss_of(built)),
         losses=[_name(loss) for loss in tf.nest.flatten(_loss_of(built)) if loss],
+        loss_parts=getattr(objective, "loss_parts", []),
         loss_is_returned=built.get("loss") is not None,
         compiled_loss=getattr(network, "loss", None) is not None,
         metrics=list(objective.metrics),

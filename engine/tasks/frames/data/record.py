@@ -228,7 +228,7 @@ def _prepare_all(
         class_cutoffs=tuple(class_cutoffs),
         class_weights=class_weights.resolve(config.frames.class_weight, schema, kept),
         parts=parts,
-        keras_loss=old.keras_loss if old else True,
+        keras_loss=previous.keras_loss if isinstance(previous, FrameSet) else True,
     )
 
 
