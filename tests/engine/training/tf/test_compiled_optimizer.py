@@ -69,7 +69,7 @@ OTHERS = [
 @pytest.fixture
 def prepare(device_names, tmp_path):
     labels = np.arange(120) % 3
-    features = np.random.default_rng(0).normal(labels[:, None], 2, (120, 4))
+    features = np.random.default_rng(0).normal(labels[:, None] * 2 - 2, 1, (120, 4))
     np.savez(tmp_path / "rows.npz", features=features, labels=labels)
 
     def prepare(optimizer, settings=None, towers=1):
@@ -103,6 +103,7 @@ def difference_from_keras(driver):
         (name,) = (n for n in part(driver.arrays, "weights/") if n.endswith(weight.path[10:]))
         weight._path = name.removeprefix("weights/")
     model.set_weights(weights())
+    model.optimizer.build(model.trainable_weights)  # in a graph, ScheduleFreeAdamW starts wrongly
     plan = driver.job._task.plan(0)
     for position in range(10):
         model.train_on_batch(plan[position].features, plan[position].labels)
@@ -159,9 +160,8 @@ def test_an_edited_optimiser_is_refused_and_an_edited_rate_is_named(make_job):
     with pytest.raises(GputuiError, match=r"of Adam with momentum, velocity, .* now gives SGD\)"):
         make_job("SGD(0.01)", after=first)
     resumed = make_job("Adam(0.5)", {"optimizer.lr": 0.01}, after=first)
-    assert Notice(text="optimizer.lr=0.01 overrides compile's rate, 0.5").text in [
-        notice.text for notice in resumed.of(Notice)
-    ]
+    texts = [notice.text for notice in resumed.of(Notice)]
+    assert "optimizer.lr=0.01 overrides compile's rate, 0.5" in texts
 
 
 @soak
@@ -170,6 +170,21 @@ def test_slots_that_copy_the_weights_copy_those_of_init_from(make_job, tmp_path)
     np.savez(tmp_path / "w.npz", **{n.removeprefix("weights/"): w for n, w in weights.items()})
     job = make_job("ScheduleFreeAdamW(0.01)", {"model.init_from": tmp_path / "w.npz"})
     assert difference_from_keras(job) < 1e-5
+
+
+@soak
+def test_a_language_model_takes_its_optimiser_too(device_names, corpus, tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import keras\ndef build(inputs, outputs):\n"
+        "    model = keras.Sequential([keras.layers.Embedding(inputs, outputs)])\n"
+        "    model.compile(keras.optimizers.Adagrad(0.5))\n"
+        "    return model"
+    )
+    settings = {"data.train": corpus, "model.name": str(tmp_path / "net.py"), "train.steps": 3}
+    spec, _ = prepare_probed(settings | {"valid.batches": 1}, cpus(2))
+    job = JobDriver(build_job_on(device_names[:2], spec, cpus(2), cache.folder()), spec).finish()
+    assert [step.lr for step in job.of(Step)] == [0.5] * 3
+    assert job.arrays["optimizer/Adagrad/iteration/all"] == 3
 
 
 def test_the_run_says_what_it_took_and_what_it_ignores(prepare):
