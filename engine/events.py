@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from gputui.engine.target_reports import TargetReport
+
 Count = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 """An integer that fits in a history's 64-bit arrays."""
 Ending = Literal["done", "stopped", "failed"]
@@ -136,6 +138,8 @@ class Decision(BaseEvent, kw_only=True):
     """The best round's `metric`, unless that is the loss."""
     sets: dict[str, dict[str, float | None]] = {}
     """The `loss` and the other metrics on each named evaluation set."""
+    targets: list[TargetReport] = []
+    """Each target's results on the validation data, by class and against a guess."""
     inertia: float | None = None
     """k-means: the inertia after the round. `valid_loss` and `best_loss` are means per point."""
     breath: int | None = None

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,14 @@ from gputui.engine.events import BatchSlice, Step, Tower
 _MIN_REPORT_SECONDS = 0.25
 _MAX_REPORT_SECONDS = 2.0
 _READING_SECONDS = 1.0
+
+Predictions = Sequence[NDArray[Any]]
+"""The labels, outputs and weights that a `Scorer` needs, with the rows on the first axis."""
+
+
+def join_predictions(parts: Sequence[Predictions]) -> Predictions:
+    """Joins the predictions of several towers or steps."""
+    return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
 class BatchLocation(NamedTuple):
@@ -65,6 +73,7 @@ class StepResult:
     """Real tokens plus padding, for tasks that pad their batches."""
     metrics: Mapping[str, float] = field(default_factory=dict)
     """Each metric, summed over the real tokens of all towers."""
+    predictions: Predictions = ()
     learners: LearnerActivity | None = None
 
     @property
@@ -100,12 +109,14 @@ class Meter:
         mean: bool = True,
         report_share: float = 1 / 3600,
         read: Callable[[Device], Reading] = readings.read,
+        score: Callable[[Sequence[Predictions]], Mapping[str, float]] | None = None,
     ) -> None:
         """A report has the mean loss of its steps, or its last step's if `mean` is False.
 
         `report_share` is the time between reports, as a share of the meter's age. At a fixed
-        0.25 s, a week's reports would take gigabytes.
+        0.25 s, a week's reports would take gigabytes. `score` computes further metrics.
         """
+        self._score = score
         self._mean = mean
         self._report_share = report_share
         self._read_device = read
@@ -148,7 +159,12 @@ class Meter:
         tokens = np.sum([result.tokens for result in counted], axis=0)
         padded = [result.padded_tokens for result in counted if result.padded_tokens is not None]
         total_tokens = tokens.sum() or math.nan  # a chunk of sequences may hold no label
-        metrics = {name: sum(r.metrics[name] for r in counted) for name in results[-1].metrics}
+        metrics = {
+            name: sum(result.metrics[name] for result in counted) / total_tokens
+            for name in results[-1].metrics
+        }
+        if self._score and results[-1].predictions:
+            metrics |= self._score([result.predictions for result in counted])
 
         rows, device_readings = results[-1].rows, self._recent_readings()
         towers = [
@@ -180,7 +196,7 @@ class Meter:
             worst_step=worst.step,
             worst_rows=worst.result.worst_rows(worst.location) if worst.location else None,
             worst_staleness=max((step.worst_staleness for step in activity), default=None),
-            metrics={name: _rounded(total / total_tokens, 6) for name, total in metrics.items()},
+            metrics={name: _rounded(value, 6) for name, value in metrics.items()},
         )
 
     def _recent_readings(self) -> list[Reading]:

@@ -80,13 +80,14 @@ async def change_settings(
 ) -> Reply:
     """Check a change, and have the run's worker, or its next one, apply it."""
     change = await run_cancellable(partial(plan, folder, verb, values, None), on_progress)
-    if change.code and folder.status().state == "queued":
+    # Only a user's model can say which metrics it has.
+    if "gate.metric" in change.values or (change.code and folder.status().state == "queued"):
         await _check_code_after(folder, change)
     return await commands.send_change(folder, change, timeout)
 
 
 async def _check_code_after(folder: RunFolder, change: Change) -> None:
-    """Try the code that a queued run will start with, once it has this change."""
+    """Try the code that the run will have after this change."""
     spec = folder.spec().revise(change.values, change.data, change.code)
     if spec.code:
         await asyncio.to_thread(folder.restore_to_cache, spec.data)

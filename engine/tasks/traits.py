@@ -25,8 +25,10 @@ Feature = Literal[
 ]
 """A command or an option that only some tasks support. `TaskSpec.require` refuses the others."""
 
-PanelKind = Literal["text sample", "answers", "translations", "scatter", "output"]
+PanelKind = Literal["text sample", "answers", "translations", "classes", "scatter", "output"]
 """A panel that draws one kind of event: `sample`, `translations`, or `scatter` with `clusters`.
+
+`classes` shows the `targets` of the best round's decision.
 
 `answers` shows a `sample` in a run that has no such events.
 
@@ -89,6 +91,8 @@ class TaskTraits:
 
     Accuracy needs no mention here: it is shown whenever a run reports it.
     """
+    chance_scores: tuple[tuple[str, float], ...] = ()
+    """An untrained model's score by each metric. To the gate, scores that are no better all tie."""
     padded_batches: bool = False
     """Whether batches are padded, so that each tower has a fraction of real tokens to show."""
     panels: tuple[PanelKind, ...] = ()

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import field
 
-from gputui.engine.config.key import quoted
 from gputui.engine.config.parsers import PATHS, RESOLVED_PATHS, Parser, absolute_path
 from gputui.engine.config.schema import Config, DataConfig, Section, fixed, live, restart
 from gputui.engine.errors import InputError
+from gputui.engine.metric_names import split_direction
 from gputui.engine.multihost.config import ClusterConfig
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.text import printable
@@ -229,9 +229,6 @@ _SCHEDULE_KEYS = {
 }
 """The keys that each schedule reads, beside `name` and `warmup`."""
 
-_GATE_METRICS = ("loss", "bleu", "chrf", "ter", "accuracy")
-"""What built-in training can be judged on. Each task takes those that suit its data."""
-
 
 class GateConfig(Section, frozen=True):
     """The `gate` keys: what a validation result leads to."""
@@ -242,8 +239,8 @@ class GateConfig(Section, frozen=True):
     metric: Annotated[
         str,
         live(
-            "what rounds are judged on: loss, bleu, chrf, ter or accuracy; for a script, any "
-            "validation figure, as NAME, max:NAME or min:NAME"
+            "what rounds are judged on: the loss or any other metric of validation, such as "
+            "accuracy, auc or bleu, as NAME, max:NAME or min:NAME"
         ),
     ] = "loss"
     patience: Annotated[
@@ -258,6 +255,11 @@ class GateConfig(Section, frozen=True):
     recoveries: Annotated[
         int, live("non-finite losses to recover from between two gains", ge=0)
     ] = 5
+
+    @property
+    def metric_name(self) -> str:
+        """`metric`, without any `max:` or `min:`."""
+        return split_direction(self.metric)[0]
 
 
 class GuardConfig(Section, frozen=True):
@@ -298,11 +300,8 @@ class TrainingConfig(Config, frozen=True):
 
     def check(self) -> None:
         model = self.model
-        if self.gate.metric not in _GATE_METRICS:
-            choices = ", ".join(_GATE_METRICS)
-            raise InputError(
-                f"gate.metric must be one of {choices}, not {quoted(self.gate.metric)}"
-            )
+        if self.gate.metric == "max:loss":
+            raise InputError("gate.metric=max:loss would keep the worst round: use loss")
         if model.name == "transformer" and model.width % (2 * model.heads):
             raise InputError(
                 f"model.width ({model.width}) must be a multiple of twice model.heads "

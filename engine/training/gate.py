@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from msgspec import Struct, field
 
 from gputui.engine.training.config import GateConfig
+from gputui.engine.training.gate_metric import Ranking
 
 RATE_HALVED = ", rate halved"
 """The end of the reason for a decision that lowers the learning rate."""
-
-_CHANCE = {"bleu": 1.0, "chrf": 10.0, "ter": 95.0, "accuracy": 0.0}
-"""The scores of an untrained model, which can beat a half-trained one. Worse scores all tie."""
 
 
 @dataclass(frozen=True)
@@ -58,17 +56,21 @@ class Gate(Struct):
         config: GateConfig,
         loss: float,
         scores: Mapping[str, float] | None = None,
+        ranking: Ranking | None = None,
         *,
         short: bool = False,
     ) -> RoundOutcome:
-        """Judges a round. A `short` last round changes neither learning rate nor patience."""
+        """Judges a round. A `short` last round changes neither learning rate nor patience.
+
+        `ranking` orders the gate's metric. Without one, the loss decides.
+        """
         assert self.best_loss is not None, "the untrained model is scored first"
         # The loss breaks a tie in another metric, or the first rounds would all be rejected.
-        best, new, metric = self.best_loss, loss, config.metric
+        best, new, metric = self.best_loss, loss, config.metric_name
         tied = False
-        if scores and metric != "loss":
-            ranks = [_rank(metric, each[metric]) for each in (self.best_scores, scores)]
-            tied = ranks[0] == ranks[1] != _rank(metric, _CHANCE[metric])
+        if scores and ranking:
+            ranks = [ranking.rank(each.get(metric)) for each in (self.best_scores, scores)]
+            tied = ranks[0] == ranks[1] != ranking.worst
             best, new = (best, new) if ranks[0] == ranks[1] else ranks
         return self.decide(config, best, new, loss=loss, scores=scores, tied=tied, short=short)
 
@@ -89,7 +91,8 @@ class Gate(Struct):
         """
         self.round += 1
         improved = new < best
-        gain = (best - new) / abs(best) if best else math.inf if improved else 0.0
+        is_relative = best and math.isfinite(best)
+        gain = (best - new) / abs(best) if is_relative else math.inf if improved else 0.0
         accepted = improved or config.policy == "off"
         if improved:
             self.best_loss, self.best_round, self.recoveries = loss, self.round, 0
@@ -145,11 +148,6 @@ class Gate(Struct):
         if 0 < config.patience <= self.bad_rounds:
             return f"stopped early: no gain in {self.bad_rounds} rounds"
         return None
-
-
-def _rank(metric: str, score: float) -> float:
-    """Maps a score to a number for which lower is better, no worse than chance."""
-    return min(score, _CHANCE[metric]) if metric == "ter" else -max(score, _CHANCE[metric])
 
 
 def _finite(scores: Mapping[str, float]) -> dict[str, float]:

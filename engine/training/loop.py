@@ -76,10 +76,12 @@ class TrainingJob(Job):
         progress, train = self._progress, self._progress.config.train
         if self._mode.has_in_flight:
             return None
+        reason = self._hooks.stop_reason or progress.state.gate.stop_reason(progress.config.gate)
         if progress.at_limit:
             limit = f"epoch {train.epochs}" if train.steps is None else f"step {train.steps}"
-            return f"reached {limit}"
-        return self._hooks.stop_reason or progress.state.gate.stop_reason(progress.config.gate)
+            reason = f"reached {limit}"
+        shortfall = progress.state.shortfall
+        return f"{reason}, but {shortfall}" if reason and shortfall else reason
 
     @property
     def user_call(self) -> UserCall | None:

@@ -6,13 +6,15 @@ them into weight updates. The TensorFlow modes also take an `Objective`: the mod
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from gputui.engine.events import Event
 from gputui.engine.jobs import Arrays, JobRecord
-from gputui.engine.meter import StepResult
+from gputui.engine.meter import Predictions, StepResult
 from gputui.engine.run_spec import AnyRunSpec
+from gputui.engine.target_reports import TargetReport
 from gputui.engine.training.config import TrainingConfig
+from gputui.engine.training.gate_metric import Directions
 
 Tensor = Any
 
@@ -107,8 +109,41 @@ class CompiledRate(Protocol):
         """Returns the fraction of the peak for the update that follows this many steps."""
 
 
+class Scorer(Protocol):
+    """Computes, from a model's predictions, the results that are not sums over rows, such as AUC.
+
+    It runs on the chief's CPU and is given each batch whole, however the towers divided it.
+    """
+
+    @property
+    def directions(self) -> Directions:
+        """The metrics that `scores` has returned."""
+
+    @property
+    def problem(self) -> str:
+        """Says why some of the model's metrics are left out, if they are."""
+
+    def reset(self) -> None:
+        """Forgets the batches that were added."""
+
+    def add(self, predictions: Predictions) -> None:
+        """Adds one batch of a set."""
+
+    def scores(self) -> dict[str, float]:
+        """Returns the metrics over the batches that were added."""
+
+    def reports(self, max_classes: int) -> list[TargetReport]:
+        """Returns each target's results over those batches."""
+
+    def score_training(self, steps: Sequence[Predictions]) -> dict[str, float]:
+        """Returns the metrics over some training steps. It is not called in the midst of a set."""
+
+
 class Mode(Protocol):
     """Owns the weights and the optimiser, and turns batches into weight updates."""
+
+    scorer: Scorer | None = None
+    """`score` resets this, and adds each batch to it."""
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -172,3 +207,22 @@ class Objective(Protocol):
         With metrics, the first tensor is [rows, 1 + metrics] and holds their sums too. Only its
         sum over the rows is used, so it may be that sum already.
         """
+
+
+@runtime_checkable
+class ScoredObjective(Protocol):
+    """An `Objective` that also has a `Scorer`."""
+
+    scorer: Scorer
+
+    def loss_and_predictions(
+        self, batch: Batch, state: Sequence[Tensor], training: bool, scoring: bool
+    ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+        """Returns what `loss` does, and the scorer's `Predictions`.
+
+        Unless `scoring`, those may cover only some of the rows, or be an empty list.
+        """
+
+
+def scorer_of(objective: Objective) -> Scorer | None:
+    return objective.scorer if isinstance(objective, ScoredObjective) else None

@@ -9,6 +9,8 @@ import msgspec
 from gputui.engine.errors import GputuiError
 from gputui.engine.events import Decision, Notice
 from gputui.engine.jobs import Arrays, JobRecord, SaveRequest, without_carried
+from gputui.engine.target_reports import shortfall
+from gputui.engine.training import gate_metric
 from gputui.engine.training.config import TrainingRun
 from gputui.engine.training.hooks import Hooks
 from gputui.engine.training.progress import TrainingProgress
@@ -35,6 +37,8 @@ class Rounds:
     ) -> None:
         model_code = msgspec.json.encode(spec.code) if spec.config.model.own else b""
         self._code_checksum = zlib.crc32(model_code)
+        self._chance_scores = dict(spec.task.traits.chance_scores)
+        self._reported_problem = ""
         self._progress = progress
         self._mode = mode
         self._hooks = hooks
@@ -64,10 +68,12 @@ class Rounds:
                 yield SaveRequest(epoch=epoch)
             return True
 
-        outcome = state.gate.judge(config.gate, loss, result.scores, short=short)
+        ranking = self._ranking(result)
+        outcome = state.gate.judge(config.gate, loss, result.scores, ranking, short=short)
         yield self._decision(outcome.accepted, outcome.reason, result, train_loss)
         label = _label(state.gate.round, self._progress.last_learning_rate, train_loss, loss)
         if outcome.improved:
+            state.shortfall = shortfall(result.targets)
             yield from self._save_as_best(SaveRequest("accepted", label, best=True, epoch=epoch))
         elif outcome.accepted:
             yield SaveRequest("accepted", label, epoch=epoch)
@@ -126,7 +132,9 @@ class Rounds:
         state.validation_key, state.rolled_back_to = self._validation_key, None
         state.gate.set_baseline(loss if self.has_validation else None, result.scores)
         state.safe_loss = None if self.has_validation else loss
+        state.shortfall = shortfall(result.targets)
         if self.has_validation:
+            self._ranking(result)  # so that an unknown metric fails now, and not after a round
             decision = self._decision(True, reason, result, None)
             yield msgspec.structs.replace(decision, round=state.gate.best_round)
         if has_no_best:
@@ -166,7 +174,19 @@ class Rounds:
         result = yield from validate(progress.task, self._mode, self._hooks, max_batches)
         if logged := self._hooks.report(progress.state.step):
             yield logged
+        if (scorer := self._mode.scorer) and scorer.problem != self._reported_problem:
+            self._reported_problem = scorer.problem
+            yield Notice(text=scorer.problem)
         return result
+
+    def _ranking(self, result: EvalResult) -> gate_metric.Ranking | None:
+        """Returns the order of the gate's metric, unless that is the loss."""
+        config, scorer = self._progress.config.gate, self._mode.scorer
+        if config.metric_name == "loss":
+            return None
+        metrics = {**dict.fromkeys(result.scores), **(scorer.directions if scorer else {})}
+        higher_is_better = gate_metric.higher_is_better(config, metrics)
+        return gate_metric.Ranking(higher_is_better, self._chance_scores.get(config.metric_name))
 
     def _roll_back(self) -> None:
         assert self.best is not None, "score_baseline makes sure of it"
@@ -176,7 +196,7 @@ class Rounds:
     def _decision(
         self, accepted: bool, reason: str, result: EvalResult | None, train_loss: float | None
     ) -> Decision:
-        state, metric = self._progress.state, self._progress.config.gate.metric
+        state, metric = self._progress.state, self._progress.config.gate.metric_name
         return Decision(
             step=state.step,
             accepted=accepted,
@@ -190,6 +210,7 @@ class Rounds:
             scores=dict(result.scores) if result else {},
             best_score=state.gate.best_scores.get(metric),
             sets={name: dict(scores) for name, scores in result.sets.items()} if result else {},
+            targets=result.targets if result else [],
         )
 
 

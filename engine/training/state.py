@@ -31,6 +31,8 @@ class LoopState(msgspec.Struct):
     """The step that a user rolled back to. It is cleared once those weights are scored."""
     rolled_back_round: int | None = None
     """The round that ended with those weights, if one did."""
+    shortfall: str = ""
+    """Says so, if the best weights are no better than always guessing the same."""
 
     @property
     def lr_factor(self) -> float:

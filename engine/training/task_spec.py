@@ -18,6 +18,7 @@ from gputui.engine.run_spec import RunSpec, TaskData
 from gputui.engine.runs.checkpoints import Checkpoint, Manifest
 from gputui.engine.runs.inbox import GateOverride
 from gputui.engine.runs.rollback import ACCEPTED_ANYWAY, RollbackRates
+from gputui.engine.target_reports import shortfall
 from gputui.engine.tasks.spec import TaskSpec
 from gputui.engine.training import schedules, user_modules
 from gputui.engine.training.config import TrainingConfig
@@ -49,7 +50,7 @@ class TrainingTaskSpec(TaskSpec[_Config, _Data]):
         validated = self.is_validated(spec)
         if config.data.sets and not validated:
             raise InputError("data.sets are scored along with validation, and this run has none")
-        if config.gate.metric != "loss" and not validated:
+        if config.gate.metric_name != "loss" and not validated:
             raise InputError("gate.metric is measured in validation, and this run has none")
 
     def is_validated(self, spec: RunSpec[_Config, _Data]) -> bool:
@@ -149,6 +150,7 @@ class TrainingTaskSpec(TaskSpec[_Config, _Data]):
         # The round keeps its validation key, so it is scored again if validation has changed since.
         state = present.state | {
             "gate": gate,
+            "shortfall": shortfall(rejection.targets),
             "validation_key": rejected.state["validation_key"],
             ROLLED_BACK_TO: None,
         }

@@ -7,8 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gputui.engine.jobs import JobRecord, Phase
+from gputui.engine.target_reports import TargetReport
 from gputui.engine.training.hooks import Hooks
 from gputui.engine.training.protocols import Batch, Batches, EvalSet, Mode, TrainingTask
+
+_REPORTED_CLASSES = 12
+"""Each round's decision goes in the journal, so it has room for only this many classes."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class EvalResult:
     scores: dict[str, float] = field(default_factory=dict)
     sets: dict[str, dict[str, float]] = field(default_factory=dict)
     """The loss and the scores on each named set."""
+    targets: list[TargetReport] = field(default_factory=list)
 
 
 def validate(
@@ -46,7 +51,8 @@ def validate(
         ((loss, tokens, *_),) = mode.score([task.plan(0)[0]])
         return EvalResult(loss / max(tokens, 1))
     scores = yield from _evaluate(task.validation, "valid", mode, hooks, max_batches)
-    result = EvalResult(scores.pop("loss"), scores)
+    targets = mode.scorer.reports(_REPORTED_CLASSES) if mode.scorer else []
+    result = EvalResult(scores.pop("loss"), scores, targets=targets)
     if math.isfinite(result.loss):
         for name, eval_set in task.sets.items():
             result.sets[name] = yield from _evaluate(eval_set, name, mode, hooks, max_batches)
@@ -74,6 +80,8 @@ def _evaluate(
     total, tokens, *sums = np.sum(batch_sums, axis=0).tolist()
     names = ("loss", *mode.metrics)
     scores = {name: x / max(tokens, 1) for name, x in zip(names, (total, *sums), strict=True)}
+    if mode.scorer:
+        scores |= mode.scorer.scores()
     hooks.call("after_pass", scores["loss"])
     if eval_set.scores and math.isfinite(scores["loss"]):
         scores |= yield from eval_set.scores()

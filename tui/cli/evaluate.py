@@ -1,16 +1,19 @@
 """The commands that test a model on new data: translate and evaluate."""
 
 import asyncio
+import shutil
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 import typer
 from typer import Option
 
 from gputui.engine import client
 from gputui.engine.config import keys
-from gputui.tui import formats
+from gputui.engine.target_reports import TargetReport
+from gputui.tui import class_table, formats
 from gputui.tui.cli import options
 from gputui.tui.cli.output import (
     print_bytes,
@@ -22,6 +25,8 @@ from gputui.tui.cli.output import (
 )
 
 commands = typer.Typer()
+
+_PRINTED_CLASSES = 20
 
 Beam = Annotated[int | None, Option(metavar="N", help="The beam's width; 1 is greedy.")]
 BeamSettings = Annotated[
@@ -140,9 +145,9 @@ def evaluate(
 ) -> None:
     """Score a run's model on held-out data.
 
-    It gives the loss, with accuracy, or with BLEU, chrF and TER. A byte model scores several
-    files as one text, and predicts every byte but the first once. A token model scores the tokens
-    that it would train on.
+    It gives the loss, with the model's metrics and a confusion matrix, or with BLEU, chrF and TER.
+    A byte model scores several files as one text, and predicts every byte but the first once. A
+    token model scores the tokens that it would train on.
 
     \b
     gputui evaluate my-lm held-out.txt
@@ -161,6 +166,19 @@ def evaluate(
         print_json(answer.scores | {"step": answer.step})
     else:
         print_text(f"{describe_scores(answer.scores)}, with the weights of step {answer.step:,}")
+        for report in msgspec.convert(answer.scores.get("targets", []), list[TargetReport]):
+            _print_report(report.shortened(_PRINTED_CLASSES))
+
+
+def _print_report(report: TargetReport) -> None:
+    verdict = ": no better than guessing" if report.beats_guess is False else ""
+    print_text("")
+    print_text(report.describe() + verdict)
+    if note := class_table.selection_note(report):
+        print_text(f"{note}; --json has more")
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    for line in class_table.table_lines(report, width):
+        print_text(line)
 
 
 def describe_scores(scores: dict[str, Any]) -> str:
@@ -184,6 +202,6 @@ def describe_scores(scores: dict[str, Any]) -> str:
     listed = ", ".join(
         f"{name} {value:.4g}" if isinstance(value, int | float) else f"{name} {value}"
         for name, value in scores.items()
-        if name != "labels" and value is not None
+        if name not in ("labels", "targets") and value is not None
     )
     return f"{listed} on {scores['labels']:,} labels" if "labels" in scores else listed

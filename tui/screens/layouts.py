@@ -16,6 +16,7 @@ from gputui.tui.keys import actions, logs
 from gputui.tui.widgets.answers import LatestAnswers
 from gputui.tui.widgets.breath_ledger import BreathLedger
 from gputui.tui.widgets.chart import InertiaChart, LossChart, MetricChart
+from gputui.tui.widgets.classes import ClassResults
 from gputui.tui.widgets.clusters import ClusterLayout, ClusterScatter, ClusterSizes
 from gputui.tui.widgets.ledger import Ledger
 from gputui.tui.widgets.log import RunLog
@@ -36,6 +37,7 @@ _TEXT_PANELS: dict[PanelKind, Callable[[], Widget]] = {
     "text sample": LatestSample,
     "answers": LatestAnswers,
     "translations": LatestTranslations,
+    "classes": ClassResults,
 }
 
 
@@ -46,7 +48,7 @@ def panels_for(traits: TaskTraits, run: Run) -> list[Widget]:
     if "output" in traits.panels:
         return [ProgramPanels(run)]
     text_panels = [_TEXT_PANELS[kind]() for kind in traits.panels]
-    classes = "" if text_panels else "-log-only"
+    classes = "" if set(traits.panels) - {"classes"} else "-log-only"
     if {"translations", "answers"} & set(traits.panels):
         classes = "-examples"
     return [

@@ -6,6 +6,8 @@ TRAITS = TaskTraits(
     title="rows",
     features=KERAS_FEATURES,
     throughput_unit="rows/s",
+    chance_scores=(("accuracy", 0.0),),
+    panels=("classes",),
     form_fields=(
         FormField("data", "data.frames", "a table, an .npz, or a folder of images", required=True),
         FormField("labels", "data.labels", "only where the data is one .npy file"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from gputui.engine import metric_names
 from gputui.engine.errors import InputError
 from gputui.engine.tasks.script.readers import names
 
@@ -33,15 +34,13 @@ VALIDATION_LOSS = GateMetric("loss", higher_is_better=False)
 
 def parse(text: str) -> GateMetric:
     """Read `NAME`, `max:NAME` or `min:NAME`. Raises InputError if the direction is not known."""
-    direction, _, given = text.partition(":") if text[:4] in ("max:", "min:") else ("", "", text)
+    given, higher_is_better = metric_names.split_direction(text)
     if not (name := names.normalise(given)):
         raise InputError("gate.metric must name a figure, such as loss or val_accuracy")
     if names.split_of(name) in names.TRAINING_WORDS:
         raise InputError(f"gate.metric={text} is a figure of training: name one of validation")
-    higher_is_better = direction == "max" if direction else names.higher_is_better(name)
     if higher_is_better is None:
-        raise InputError(
-            f"gate.metric={text}: gputui does not know which way this is better. Use "
-            f"gate.metric=max:{name} if higher is better, or gate.metric=min:{name} if lower is"
-        )
+        higher_is_better = metric_names.higher_is_better(name)
+    if higher_is_better is None:
+        raise InputError(metric_names.unknown_direction(name))
     return GateMetric(name, higher_is_better)

@@ -160,7 +160,7 @@ class TranslationConfig(TrainingConfig, frozen=True):
             raise InputError(
                 "model.tie=all needs one vocabulary for both sides: set vocab.joint=true"
             )
-        if self.gate.metric in ("bleu", "chrf", "ter") and not self.valid.sentences:
+        if self.gate.metric_name in ("bleu", "chrf", "ter") and not self.valid.sentences:
             raise InputError(f"gate.metric={self.gate.metric} needs valid.sentences above 0")
 
     def check_given(self, names: Collection[str]) -> None:

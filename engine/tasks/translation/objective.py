@@ -119,7 +119,7 @@ class TranslationTask:
         self.sets = {name: self._eval_set(sentences) for name, sentences in self._sets.items()}
         self.training_key = bitext.training_key(config)
         self.validation_key = bitext.validation_key
-        if config.gate.metric != "loss":
+        if config.gate.metric_name != "loss":
             self.validation_key += f" {config.valid.sentences} {self._beam}"
 
     def _open(self, spec: TranslationRun) -> None:
@@ -176,7 +176,7 @@ class TranslationTask:
         return metrics.measure(
             [translated[line] for line in range(len(chosen))],
             [sentences.references[i] for i in chosen],
-            {"bleu", "chrf", config.gate.metric},
+            {"bleu", "chrf", config.gate.metric_name},
         )[0]
 
     def _translate(self, lines: Sequence[str]) -> Generator[tuple[int, str], None, None]:

@@ -9,6 +9,7 @@ TRAITS = TaskTraits(
     throughput_unit="tokens/s",
     short_throughput_unit="tok/s",
     headline_metric="bleu",
+    chance_scores=(("bleu", 1.0), ("chrf", 10.0), ("ter", 95.0)),
     padded_batches=True,
     panels=("translations",),
     # A source file with no target is taken to be a file of pairs.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.nested import map_arrays
-from gputui.engine.training.protocols import Batch, Objective, Tensor
+from gputui.engine.training.protocols import Batch, Objective, ScoredObjective, Tensor
 from gputui.engine.training.tf.xla import compile_if
 
 
@@ -24,6 +24,8 @@ class PassOutput(NamedTuple):
     """The recurrent state that the rows carry into their next batch."""
     gradients: list[Tensor]
     """This is empty when scoring."""
+    predictions: list[Tensor]
+    """What the objective's scorer needs. This is empty if it has none."""
 
 
 class GradientAccumulator:
@@ -57,12 +59,13 @@ class GradientAccumulator:
         """
         with tf.GradientTape() as tape:
             tape.watch([weight for weight in weights if isinstance(weight, tf.Tensor)])
-            losses, state = self._objective.loss(batch, state, self._training)
+            losses, state, predictions = self._loss(batch, state, self._training, scoring=False)
             sums = self._sum_rows(losses)
             scaled_loss = sums[0] * loss_factor
         gradients = tape.gradient(scaled_loss, weights, unconnected_gradients="zero")
         # An embedding's gradient is sparse, and a sparse norm is wrong where tokens repeat.
-        return PassOutput(sums, list(state), [tf.convert_to_tensor(g) for g in gradients])
+        dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
+        return PassOutput(sums, list(state), dense, predictions)
 
     def accumulate(
         self, run_pass: Callable[..., PassOutput], batch: Batch, state: Sequence[Tensor], *args: Any
@@ -74,7 +77,7 @@ class GradientAccumulator:
             return run_pass(batch, state, *args)
         rows = static_rows or tf.shape(batch.weights)[0]
         totals: list[Tensor] = []
-        states = []
+        states, predictions = [], []
         for index in range(passes):
             # Each pass waits for the one before, or all their activations would be held at once.
             with tf.control_dependencies(totals):
@@ -83,8 +86,8 @@ class GradientAccumulator:
             terms = [output.sums, *output.gradients]
             totals = self._add_each(totals, terms) if totals else terms
             states.append(output.state)
-        state = [tf.concat(pieces, axis=0) for pieces in zip(*states, strict=True)]
-        return PassOutput(sums=totals[0], state=state, gradients=totals[1:])
+            predictions.append(output.predictions)
+        return PassOutput(totals[0], _join_rows(states), totals[1:], _join_rows(predictions))
 
     def score(self, batch: Batch, state: Sequence[Tensor]) -> PassOutput:
         """Runs the forward pass only, in inference mode."""
@@ -101,11 +104,22 @@ class GradientAccumulator:
         return np.random.default_rng((self._seed, step)).integers(2**30, size=shape)
 
     def _forward(self, rows: Batch, state: Sequence[Tensor]) -> PassOutput:
-        losses, state = self._objective.loss(rows, state, False)
-        return PassOutput(self._sum_rows(losses), list(state), gradients=[])
+        losses, state, predictions = self._loss(rows, state, False, scoring=True)
+        return PassOutput(self._sum_rows(losses), list(state), [], predictions)
+
+    def _loss(
+        self, batch: Batch, state: Sequence[Tensor], training: bool, *, scoring: bool
+    ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+        if isinstance(self._objective, ScoredObjective):
+            return self._objective.loss_and_predictions(batch, state, training, scoring)
+        return *self._objective.loss(batch, state, training), []
 
     def _sum_rows(self, losses: Tensor) -> Tensor:
         return tf.reduce_sum(tf.reshape(losses, [-1, 1 + len(self._objective.metrics)]), axis=0)
+
+
+def _join_rows(passes: Sequence[Sequence[Tensor]]) -> list[Tensor]:
+    return [tf.concat(pieces, axis=0) for pieces in zip(*passes, strict=True)]
 
 
 def _add_each(totals: Sequence[Tensor], terms: Sequence[Tensor]) -> list[Tensor]:

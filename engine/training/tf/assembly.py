@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from gputui.engine.devices import readings
 from gputui.engine.devices.device import Device, cpus
 from gputui.engine.events import Notice
 from gputui.engine.io import cache
@@ -51,7 +52,8 @@ def build_job_on(
     objective, mode = assemble(build, device_names, spec, devices, hosts)
     batches, model = task.open_batches(objective, spec, data_folder), objective.model
     hooks = Hooks(spec, getattr(model, "network", model))
-    meter = Meter(devices, read=hosts.read) if hosts else Meter(devices)
+    score = mode.scorer.score_training if mode.scorer else None
+    meter = Meter(devices, read=hosts.read if hosts else readings.read, score=score)
     optimizer, frozen = mode.users_optimizer, weights.frozen_names(model)
 
     def start() -> Iterator[Notice]:

@@ -14,14 +14,15 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from gputui.engine.jobs import Arrays
+from gputui.engine.meter import join_predictions
 from gputui.engine.multihost.hosts import Hosts
 from gputui.engine.multihost.messages import WorkRequest
 from gputui.engine.training.nested import flatten_batch, map_arrays, unflatten_field
 from gputui.engine.training.protocols import Batch
-from gputui.engine.training.tf.host_towers import HostTowers, Table
+from gputui.engine.training.tf.host_towers import HostOutput, HostTowers
 
-AddFollowers = Callable[[Table], Table]
-"""Waits for the followers' rows of a table, and appends them to the chief's rows."""
+AddFollowers = Callable[[HostOutput], HostOutput]
+"""Waits for the followers' output, and appends it to the chief's."""
 
 
 class Followers:
@@ -69,7 +70,15 @@ class Followers:
             }
 
         replies = cache(self._hosts.submit(work, arrays_for))
-        return lambda local: np.concatenate([local, *(reply["table"] for reply in replies())])
+
+        def add_followers(local: HostOutput) -> HostOutput:
+            hosts = [local, *map(_from_reply, replies())]
+            return HostOutput(
+                np.concatenate([host.table for host in hosts]),
+                join_predictions([host.predictions for host in hosts]),
+            )
+
+        return add_followers
 
 
 def do_work(towers: HostTowers, work: WorkRequest, arrays: Arrays) -> Arrays:
@@ -87,10 +96,19 @@ def do_work(towers: HostTowers, work: WorkRequest, arrays: Arrays) -> Arrays:
             tensors = map_arrays(tf.constant, fields)
         shards.append(_batch_type(work.fields)(*tensors))
     if work.verb == "score":
-        return {"table": towers.score(shards, first=work.reset_state)()}
-    return {
-        "table": towers.train(shards, arrays["controls"], step=work.step, started_at=started_at)
-    }
+        return _to_reply(towers.score(shards, first=work.reset_state)())
+    return _to_reply(
+        towers.train(shards, arrays["controls"], step=work.step, started_at=started_at)
+    )
+
+
+def _to_reply(output: HostOutput) -> Arrays:
+    predictions = {f"predictions/{i}": array for i, array in enumerate(output.predictions)}
+    return {"table": output.table, **predictions}
+
+
+def _from_reply(reply: Arrays) -> HostOutput:
+    return HostOutput(reply["table"], [reply[f"predictions/{i}"] for i in range(len(reply) - 1)])
 
 
 @cache

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from gputui.engine.jobs import Arrays
+from gputui.engine.meter import Predictions, join_predictions
 from gputui.engine.sharding import split_rows
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.protocols import Batch, Objective, Tensor
@@ -20,6 +21,13 @@ from gputui.engine.training.tf.train_state import TrainState
 
 Table = NDArray[np.float64]
 """A matrix with a row for each tower."""
+
+
+class HostOutput(NamedTuple):
+    """What some towers made of their rows of a batch."""
+
+    table: Table
+    predictions: Predictions
 
 
 class HostTowers:
@@ -71,11 +79,11 @@ class HostTowers:
         *,
         step: int,
         started_at: float,
-        before_update: Callable[[Table], None] | None = None,
-    ) -> Table:
-        """Takes a step, and returns its table with the times counted from `started_at`.
+        before_update: Callable[[HostOutput], None] | None = None,
+    ) -> HostOutput:
+        """Takes a step, and returns its output, with the table's times counted from `started_at`.
 
-        `before_update` is called with that table before the weights change.
+        `before_update` is called with that output before the weights change.
         """
         self._scoring_states = []  # as large as the state of training, and of no further use
         seeds = self._accumulator.seeds_at(step, self._all_towers)[self._local]
@@ -85,20 +93,21 @@ class HostTowers:
             self._train_functions[defer] = TracedFunction(
                 graph, inputs, self._objective.dynamic_axes
             )
-        table_tensor, self._states, outcome = self._train_functions[defer](*inputs)
+        table_tensor, predictions, self._states, outcome = self._train_functions[defer](*inputs)
         table: Table = table_tensor.numpy().copy()
         table[:, READY_AT] -= started_at
+        output = HostOutput(table, join_predictions(predictions))
         if before_update:
-            before_update(table)
+            before_update(output)
             outcome = self._update_function(outcome)
         self._total_norm = outcome
-        return table
+        return output
 
     def total_norm(self) -> float:
         """Returns the norm of the last step's summed gradient. This waits for its update."""
         return float(self._total_norm)
 
-    def score(self, shards: list[Batch], *, first: bool) -> Callable[[], Table]:
+    def score(self, shards: list[Batch], *, first: bool) -> Callable[[], HostOutput]:
         """Starts scoring a batch. A set's `first` batch has a blank state.
 
         Returns a function that waits for each tower's summed loss and metrics.
@@ -110,8 +119,10 @@ class HostTowers:
             self._score_function = TracedFunction(
                 self._step.score_step, inputs, self._objective.dynamic_axes
             )
-        sums, self._scoring_states = self._score_function(*inputs)
-        return lambda: np.asarray(sums.numpy(), np.float64)
+        sums, predictions, self._scoring_states = self._score_function(*inputs)
+        return lambda: HostOutput(
+            np.asarray(sums.numpy(), np.float64), join_predictions(predictions)
+        )
 
     @property
     def traced(self) -> tf.Graph:

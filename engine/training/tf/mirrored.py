@@ -18,10 +18,10 @@ from gputui.engine.meter import StepResult
 from gputui.engine.multihost.hosts import Hosts
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.nested import flatten_batch
-from gputui.engine.training.protocols import Batches, Objective, StepRequest
+from gputui.engine.training.protocols import Batches, Objective, StepRequest, scorer_of
 from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.followers import Followers
-from gputui.engine.training.tf.host_towers import HostTowers, Table
+from gputui.engine.training.tf.host_towers import HostOutput, HostTowers, Table
 from gputui.engine.training.tf.loss_scale import LossScale
 from gputui.engine.training.tf.shards import Prefetcher, ShardedBatch
 from gputui.engine.training.tf.step import FIRST_METRIC, LOSS, READY_AT, TOWER_NORM
@@ -50,6 +50,7 @@ class Mirrored:
     ) -> None:
         """`devices` lists the towers of all hosts, with this host's first."""
         self.metrics = objective.metrics
+        self.scorer = scorer_of(objective)
         self._devices = devices
         self._padded = objective.padded
         self._compile = config.train.compile
@@ -107,19 +108,19 @@ class Mirrored:
             controls = self._controls(request, tokens)
             add_followers = self._followers.train(batch.shards, controls, request.step)
 
-            def call_hook(local_table: Table) -> None:
+            def call_hook(local: HostOutput) -> None:
                 assert request.after_forward
-                total_loss = float(add_followers(local_table)[:, LOSS].sum())
+                total_loss = float(add_followers(local).table[:, LOSS].sum())
                 request.after_forward(total_loss / tokens if tokens else None)
 
-            local_table = self._towers.train(
+            local = self._towers.train(
                 batch.shards[: self._local_count],
                 controls,
                 step=request.step,
                 started_at=started_at,
                 before_update=call_hook if request.after_forward else None,
             )
-            table = add_followers(local_table)
+            table, predictions = add_followers(local)
         seconds = time.perf_counter() - started_at
         metrics = zip(self.metrics, table[:, FIRST_METRIC:].T, strict=True)
         return StepResult(
@@ -132,10 +133,13 @@ class Mirrored:
             error=self._check_finite(table),
             padded_tokens=np.array(batch.padded_tokens) if self._padded else None,
             metrics={name: float(sums.sum()) for name, sums in metrics},
+            predictions=predictions,
         )
 
     def score(self, batches: Batches) -> Iterator[tuple[float, ...]]:
         group = self._scoring_group
+        if self.scorer:
+            self.scorer.reset()
         for start in range(0, len(batches), group):
             with self._memory_advice():
                 positions = range(start, min(start + group, len(batches)))
@@ -146,10 +150,13 @@ class Mirrored:
     def _start_scoring(self, batches: Batches, position: int) -> Callable[[], tuple[float, ...]]:
         batch, first = self._scoring_prefetcher.get(batches, position), position == 0
         add_followers = self._followers.score(batch.shards, first=first)
-        local_table = self._towers.score(batch.shards[: self._local_count], first=first)
+        local = self._towers.score(batch.shards[: self._local_count], first=first)
 
         def finish() -> tuple[float, ...]:
-            loss, *metrics = add_followers(local_table()).sum(axis=0).tolist()
+            table, predictions = add_followers(local())
+            if self.scorer:
+                self.scorer.add(predictions)
+            loss, *metrics = table.sum(axis=0).tolist()
             return loss, sum(batch.tokens), *metrics
 
         return finish

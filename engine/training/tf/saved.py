@@ -39,4 +39,5 @@ def mean_scores(mode: Mode, batches: Batches) -> tuple[dict[str, Any], int]:
     """Return the mean loss and metrics over the batches, and the number of tokens scored."""
     loss, count, *sums = map(math.fsum, zip(*mode.score(batches), strict=True))
     totals = zip(("loss", *mode.metrics), (loss, *sums), strict=True)
-    return {name: total / count for name, total in totals}, int(count)
+    means = {name: total / count for name, total in totals}
+    return means | (mode.scorer.scores() if mode.scorer else {}), int(count)

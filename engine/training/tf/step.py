@@ -24,6 +24,9 @@ TOWER_NORM, READY_AT, LOSS, FIRST_METRIC = range(4)
 the time at which it had that gradient, and its summed loss and metrics. Nothing in it depends on
 the update, so the step can return while a card is still applying that."""
 
+TowerPredictions = list[list[Tensor]]
+"""Each local tower's `PassOutput.predictions`."""
+
 
 class MirroredStep:
     """Defines the graphs that train and score a model on all mirrored towers at once."""
@@ -49,10 +52,10 @@ class MirroredStep:
         seeds: Tensor,
         controls: Tensor,
         defer_update: bool = False,
-    ) -> tuple[Tensor, States, Tensor | list[Update]]:
+    ) -> tuple[Tensor, TowerPredictions, States, Tensor | list[Update]]:
         """Takes one step. `shards`, `states` and `seeds` have an entry for each local tower.
 
-        Returns the step's table, the next carried states, and the norm of the summed gradient.
+        Returns its table and predictions, the next carried states, and the summed gradient's norm.
         With `defer_update` it returns the unapplied updates in place of that norm, so that an
         `after_forward` hook can run before the weights change.
         """
@@ -70,13 +73,17 @@ class MirroredStep:
         # 3. On each tower: take the sum's norm, clip by it, and update the weights and the slots.
         updates = [Update(*tower_sums, learning_rate, unscale, clip_norm) for tower_sums in sums]
         outcome = updates if defer_update else self._train_state.apply(updates)
-        return self._table(towers), list(local(towers.state)), outcome
+        predictions = list(local(towers.predictions))
+        return self._table(towers), predictions, list(local(towers.state)), outcome
 
-    def score_step(self, shards: list[Batch], states: States) -> tuple[Tensor, States]:
-        """Runs the forward pass only. Returns each tower's sums, and the next carried states."""
+    def score_step(
+        self, shards: list[Batch], states: States
+    ) -> tuple[Tensor, TowerPredictions, States]:
+        """Runs the forward pass only. Returns each tower's sums, predictions and next state."""
         local = self._strategy.experimental_local_results
         towers = self._strategy.run(self._accumulator.score, args=self._distribute(shards, states))
-        return tf.stack(local(towers.sums)), list(local(towers.state))
+        predictions = list(local(towers.predictions))
+        return tf.stack(local(towers.sums)), predictions, list(local(towers.state))
 
     def _distribute(self, *per_tower: Sequence[Any]) -> Any:
         """Arranges for each tower to receive its own entry of each list."""
@@ -95,7 +102,7 @@ class MirroredStep:
         before = [tf.identity(statistic.value) for statistic in statistics]
         for index, variable in enumerate(accumulator.seed_variables):
             variable.assign(seeds[index])
-        sums, state, gradients = accumulator.accumulate(
+        sums, state, gradients, predictions = accumulator.accumulate(
             accumulator.model_gradients, shard, state, loss_factor
         )
         norm = accumulator.norm(gradients)
@@ -105,7 +112,7 @@ class MirroredStep:
         for statistic, old in zip(statistics, before, strict=True):
             deltas.append((tf.identity(statistic.value) - old) * tf.cast(token_share, old.dtype))
             statistic.assign(old)
-        return _TowerOutput(sums, state, gradients, deltas, norm, ready_at=_clock_after(norm))
+        return _TowerOutput(sums, state, gradients, predictions, deltas, norm, _clock_after(norm))
 
     def _sum_over_towers(self, towers: "_TowerOutput") -> list[tuple[list[Tensor], list[Tensor]]]:
         """Returns each local tower's copy of the summed gradients and statistic deltas."""
@@ -135,6 +142,7 @@ class _TowerOutput(NamedTuple):
     sums: Tensor
     state: list[Tensor]
     gradients: list[Tensor]
+    predictions: list[Tensor]
     statistic_deltas: list[Tensor]
     norm: Tensor
     ready_at: Tensor

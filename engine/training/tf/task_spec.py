@@ -22,7 +22,7 @@ from gputui.engine.queries import Answer, CompileInfo, Question, Tried
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.questions import LoadedCheckpoint, TaskQuestions
 from gputui.engine.tasks.spec import JobContext
-from gputui.engine.training import compile_defaults, footprint, memory_fit
+from gputui.engine.training import compile_defaults, footprint, gate_metric, memory_fit
 from gputui.engine.training.config import COMPILED, TrainingConfig
 from gputui.engine.training.init_from import InitialWeights, read_initial_weights
 from gputui.engine.training.protocols import Objective, TrainingTask
@@ -111,12 +111,9 @@ class KerasTaskSpec(TrainingTaskSpec[_Config, _Data]):
                 f"model.name={config.model.name} does not suit this run ({choices.data_kind}): "
                 f"use {', '.join(choices.models)} or your own file.py:function"
             )
-        if config.gate.metric not in choices.metrics:
-            raise InputError(
-                f"gate.metric={config.gate.metric} does not suit this run ({choices.data_kind}): "
-                f"use {' or '.join(choices.metrics)}"
-            )
-        if not config.model.own:  # only running a user's code would tell its size
+        if not config.model.own:  # only running a user's code would tell its metrics and its size
+            metrics = dict.fromkeys(choices.metrics)
+            gate_metric.higher_is_better(config.gate, metrics, choices.data_kind)
             memory_fit.check_fits(config, self.workload(spec), devices)
 
     def report_on_memory(

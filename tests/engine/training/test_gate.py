@@ -2,10 +2,13 @@ import math
 
 import pytest
 
+from gputui.engine import tasks
 from gputui.engine.config import keys
+from gputui.engine.errors import InputError
 from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.training.config import GateConfig
 from gputui.engine.training.gate import Gate
+from gputui.engine.training.gate_metric import Ranking, higher_is_better
 from gputui.engine.training.schedules import learning_rate
 
 
@@ -120,7 +123,8 @@ def test_a_schedule_by_epoch_or_update_equals_its_formula(settings, formula):
 def test_a_metric_is_judged_in_its_own_direction_and_the_loss_settles_ties(metric, better, worse):
     config, gate = GateConfig(metric=metric), Gate(best_loss=2.0, best_scores={metric: 20})
     rounds = [(1.0, worse), (2.5, better), (2.5, better), (2.4, better)]
-    accepted = [gate.judge(config, loss, {metric: score}).accepted for loss, score in rounds]
+    ranking = Ranking(higher_is_better(config, {metric: None}))
+    accepted = [gate.judge(config, loss, {metric: x}, ranking).accepted for loss, x in rounds]
     assert (accepted, gate.best_loss) == ([False, True, False, True], 2.4)
     assert gate.bad_rounds == 2
 
@@ -128,5 +132,25 @@ def test_a_metric_is_judged_in_its_own_direction_and_the_loss_settles_ties(metri
 @pytest.mark.parametrize(("metric", "untrained", "first"), [("bleu", 0.2, 0.0), ("ter", 99, 130)])
 def test_an_untrained_models_lucky_score_does_not_undo_the_first_round(metric, untrained, first):
     gate = Gate(best_loss=6.0, best_scores={metric: untrained})
-    assert gate.judge(GateConfig(metric=metric), 3.0, {metric: first, "odd": math.nan}).accepted
+    ranking = Ranking(metric == "bleu", dict(tasks.traits_of("translation").chance_scores)[metric])
+    scores = {metric: first, "odd": math.nan}
+    assert gate.judge(GateConfig(metric=metric), 3.0, scores, ranking).accepted
     assert (gate.best_scores, gate.bad_rounds) == ({metric: first}, 0)
+
+
+def test_a_direction_comes_from_the_user_then_the_metric_and_then_its_name():
+    metrics = {"my_error": True, "mae": None, "odd": None}
+    asked = ["my_error", "min:my_error", "mae", "max:odd"]
+    found = [higher_is_better(GateConfig(metric=text), metrics) for text in asked]
+    assert found == [True, False, False, True]
+    with pytest.raises(InputError, match="max:odd if higher is better"):
+        higher_is_better(GateConfig(metric="odd"), metrics)
+    with pytest.raises(InputError, match="use loss or my_error or mae or odd"):
+        higher_is_better(GateConfig(metric="max:auc"), metrics)
+
+
+def test_a_score_that_is_not_a_number_is_the_worst():
+    config, gate = GateConfig(metric="max:r2"), Gate(best_loss=2.0)
+    scores = [-5.0, math.nan, -4.0]
+    accepted = [gate.judge(config, 1.0, {"r2": x}, Ranking(True)).accepted for x in scores]
+    assert accepted == [True, False, True]

@@ -3,36 +3,23 @@
 import re
 from functools import lru_cache
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+from gputui.engine.metric_names import HIGHER_IS_BETTER, LOSSES, LOWER_IS_BETTER, word_set
 
 VALIDATION_WORDS = ("val", "valid", "validation", "dev", "eval", "evaluation", "test")
 """The words that mark a validation figure. The gate prefers the earlier ones."""
-TRAINING_WORDS = _words("train training")
-AVERAGE_WORDS = _words("avg average mean running")
-STEP_NAMES = _words("step global_step iter iteration iter_num it itr update batch episode")
+TRAINING_WORDS = word_set("train training")
+AVERAGE_WORDS = word_set("avg average mean running")
+STEP_NAMES = word_set("step global_step iter iteration iter_num it itr update batch episode")
 LEARNING_RATE_NAMES = ("lr", "learning_rate")
 
-_LOSSES = _words("loss cost nll logloss mlogloss")
-_LOWER_IS_BETTER = _LOSSES | _words(
-    "ppl perplexity bpc bpb error err merror mse rmse rmsle mae mape wer cer ter fid lpips eer "
-    "crossentropy"
-)
-_HIGHER_IS_BETTER = _words(
-    "accuracy acc top1 top5 f1 precision prec recall auc auroc auprc aucpr map ap iou miou dice "
-    "bleu chrf rouge rouge1 rouge2 rougel meteor psnr ssim r2 mcc ndcg mrr em pearson spearman "
-    "reward"
-)
-_MEASURES = _LOWER_IS_BETTER | _HIGHER_IS_BETTER | _words("score inertia elbo kl")
-_SETTINGS = _words(
+_MEASURES = LOWER_IS_BETTER | HIGHER_IS_BETTER | word_set("score inertia elbo kl")
+_SETTINGS = word_set(
     "weight weights scale scaling coef coeff lambda factor ratio alpha beta gamma margin smoothing "
     "interval every freq frequency size steps iters epochs batches samples examples num n max min "
     "target threshold tolerance tol patience window type fn code mixed matmul split fraction"
 )
-_TIMINGS = _words("time runtime second seconds sec s ms speed")
-_NOT_FIGURES = STEP_NAMES | _words(
+_TIMINGS = word_set("time runtime second seconds sec s ms speed")
+_NOT_FIGURES = STEP_NAMES | word_set(
     "epoch timestamp pid rank local_rank seed v_num version line lineno port id eta hp_metric "
     "cuda mps xla max_epochs max_steps"
 )
@@ -90,7 +77,7 @@ def is_validation(name: str) -> bool:
 
 
 def is_loss(name: str) -> bool:
-    return stem(name) in _LOSSES or stem(name) == "total_loss"
+    return stem(name) in LOSSES or stem(name) == "total_loss"
 
 
 def is_training_loss(name: str) -> bool:
@@ -99,11 +86,3 @@ def is_training_loss(name: str) -> bool:
 
 def is_learning_rate(name: str) -> bool:
     return stem(name) in LEARNING_RATE_NAMES
-
-
-def higher_is_better(name: str) -> bool | None:
-    """Return which way a figure improves, or None if its name does not say."""
-    words = {part for word in name.split("_") for part in (word, word.rstrip("0123456789"))}
-    if not words.isdisjoint(_LOWER_IS_BETTER):  # this comes first for `dice_loss` and `top1_error`
-        return False
-    return None if words.isdisjoint(_HIGHER_IS_BETTER) else True

@@ -29,10 +29,11 @@ class LearnerStep:
 
     def graph(
         self, batch: Batch, state: list[Tensor], loss_factor: Tensor, seeds: Tensor
-    ) -> tuple[Tensor, list[Tensor], Tensor]:
+    ) -> tuple[Tensor, list[Tensor], Tensor, list[Tensor]]:
         """Returns [gradient norm, summed loss, *summed metrics], the next state, and the changes.
 
         The changes are the gradients and then the running statistics' deltas, in one vector.
+        Any predictions come last.
         """
         model = self._model
         initial = {
@@ -51,10 +52,10 @@ class LearnerStep:
             passes += 1
             return PassOutput(*output)
 
-        sums, state, gradients = self._accumulator.accumulate(run_pass, batch, state)
+        sums, state, gradients, predictions = self._accumulator.accumulate(run_pass, batch, state)
         deltas = [current[id(weight)] - initial[id(weight)] for weight in self._statistics]
         norm = tf.cast(self._accumulator.norm(gradients), sums.dtype)
-        return tf.concat([[norm], sums], 0), state, flatten(gradients + deltas)
+        return tf.concat([[norm], sums], 0), state, flatten(gradients + deltas), predictions
 
     def _stateless_pass(
         self,

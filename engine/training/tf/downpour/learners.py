@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
+from gputui.engine.meter import Predictions
 from gputui.engine.training.protocols import Tensor
 
 _POLL_SECONDS = 1.0
@@ -60,6 +61,7 @@ class LearnerResult:
     state: list[Tensor]
     changes: Tensor
     """The gradients and then the running statistics' deltas, in one vector."""
+    predictions: Predictions
 
 
 class Learners:
@@ -113,7 +115,8 @@ class Learners:
     ) -> LearnerResult | Exception:
         started_at = time.perf_counter()
         try:
-            tower, (numbers, state, changes) = self._backend.run(learner, function, inputs)
+            tower, outputs = self._backend.run(learner, function, inputs)
+            numbers, state, changes, predictions = outputs
             norm, loss, *metrics = np.asarray(numbers, np.float64)  # this waits for the device
         except Exception as error:
             return error
@@ -125,4 +128,5 @@ class Learners:
             metrics=metrics,
             state=state,
             changes=changes,
+            predictions=[np.asarray(part) for part in predictions],
         )

@@ -19,7 +19,7 @@ from gputui.engine.meter import StepResult
 from gputui.engine.sharding import split_rows
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.nested import flatten_batch
-from gputui.engine.training.protocols import Batches, Objective, StepRequest
+from gputui.engine.training.protocols import Batches, Objective, StepRequest, scorer_of
 from gputui.engine.training.tf import runtime
 from gputui.engine.training.tf.accumulator import GradientAccumulator
 from gputui.engine.training.tf.downpour.dispatch import Dispatcher
@@ -58,6 +58,7 @@ class Downpour:
         self._config = config
         self._memory_advice = partial(runtime.memory_advice, devices, config)
         self.metrics = objective.metrics
+        self.scorer = scorer_of(objective)
         self.has_in_flight = False
         self._master = Master(backend, objective.model, config, count)
         self.users_optimizer = self._master.users_optimizer
@@ -114,6 +115,8 @@ class Downpour:
 
     def score(self, batches: Batches) -> Iterator[tuple[float, ...]]:
         state = list(map(tf.constant, self._objective.blank_state(self._config.train.batch_size)))
+        if self.scorer:
+            self.scorer.reset()
         for position in range(len(batches)):
             with self._memory_advice():
                 batch = self._scoring_prefetcher.get(batches, position)
@@ -123,7 +126,9 @@ class Downpour:
                     self._score_function = TracedFunction(
                         self._accumulator.score, inputs, dynamic_axes
                     )
-                sums, state, _ = self._score_function(*inputs)
+                sums, state, _, predictions = self._score_function(*inputs)
+            if self.scorer:
+                self.scorer.add([np.asarray(part) for part in predictions])
             loss, *metrics = sums.numpy().tolist()
             yield loss, sum(batch.tokens), *metrics
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from gputui.engine.meter import LearnerActivity, StepResult
+from gputui.engine.meter import LearnerActivity, Predictions, StepResult, join_predictions
 from gputui.engine.training.tf.downpour.learners import LearnerResult
 from gputui.engine.training.tf.shards import ShardedBatch
 
@@ -23,6 +23,7 @@ class BatchTotals:
         self.slices = sum(map(bool, batch.rows))
         self.losses, self.tokens, self.padded_tokens = np.zeros((3, towers))
         self.metrics = np.zeros(metrics)
+        self.predictions: list[Predictions] = []
         self.error: str | None = None
         self.worst_slice = (0, batch.rows[0])
         """The learner with the highest mean loss so far, and its rows."""
@@ -34,6 +35,7 @@ class BatchTotals:
         self.tokens[tower] += tokens
         self.padded_tokens[tower] += self.batch.padded_tokens[slice_index]
         self.metrics += result.metrics
+        self.predictions.append(result.predictions)
         mean_loss = np.nan_to_num(result.loss / max(tokens, 1), nan=np.inf)
         if mean_loss > self._worst_loss:
             self._worst_loss, self.worst_slice = mean_loss, (tower, self.batch.rows[slice_index])
@@ -87,6 +89,7 @@ class LearnerTotals:
             error=batch.error,
             padded_tokens=batch.padded_tokens if self._padded else None,
             metrics=dict(zip(self._metrics, batch.metrics.tolist(), strict=True)),
+            predictions=join_predictions(batch.predictions),
             learners=activity,
         )
         self.warm_up = False

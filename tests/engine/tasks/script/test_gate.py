@@ -50,7 +50,7 @@ def test_a_metric_finds_its_figure_and_its_direction(metric, name, higher):
         (ScriptRunConfig, "fitness", "gate.metric=max:fitness if higher is better"),
         (ScriptRunConfig, "train_loss", "a figure of training"),
         (ScriptRunConfig, "max:", "must name a figure"),
-        (LM.config_type, "f1", "must be one of loss, bleu, chrf, ter, accuracy, not 'f1'"),
+        (LM.config_type, "max:loss", "would keep the worst round"),
     ],
 )
 def test_a_metric_that_a_task_cannot_judge_is_refused(config, metric, message):

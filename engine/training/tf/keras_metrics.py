@@ -1,0 +1,143 @@
+"""Runs a model's `keras.Metric` objects on the CPU, on whole batches, as Keras's `evaluate` does.
+
+Adding up each tower's copy of their state would be wrong for a metric that keeps a maximum, and
+padding would count in one that ignores its sample weights. Here neither can happen.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from gputui.engine.errors import GputuiError
+from gputui.engine.io.user_code import summarise_error
+from gputui.engine.training.gate_metric import Directions
+from gputui.engine.training.nested import map_arrays
+
+_MAX_ELEMENTS = 16
+"""A metric with more values than this, such as F1 for many classes, reports only their mean."""
+_DIRECTIONS = {"up": True, "down": False}
+
+
+class MetricInputs(NamedTuple):
+    """The arguments of `update_state`, each with the structure of the model's outputs."""
+
+    y_true: Any
+    y_pred: Any
+    sample_weight: Any = None
+
+
+class KerasMetrics:
+    """Holds the metrics of `compile` and any others. Their state is no part of a checkpoint."""
+
+    def __init__(
+        self, named: Mapping[str, keras.Metric], compiled: Any = None, losses: Any = None
+    ) -> None:
+        """`compiled` and `losses` are what `compile` made of its arguments, or None.
+
+        `losses` is given to report the loss of each of several outputs.
+        """
+        self._named = dict(named)
+        self._compiled = compiled
+        self._losses = losses
+        self._loss_means: list[keras.Metric] = []
+        self._update: Any = None
+        self.directions: Directions = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._named) or self._compiled is not None or self._losses is not None
+
+    def reset(self) -> None:
+        if self._update:  # until then, the variables may be the towers'
+            with tf.device("/CPU:0"):
+                for metric in self._metrics():
+                    metric.reset_state()
+
+    def update(self, inputs: MetricInputs) -> None:
+        """Adds a batch of NumPy arrays. Raises GputuiError if the metrics do not suit them."""
+        with tf.device("/CPU:0"):
+            inputs = map_arrays(tf.constant, inputs)
+            if not self._update:
+                try:
+                    self._prepare(inputs)
+                except (ValueError, TypeError, KeyError, tf.errors.OpError) as error:
+                    names = ", ".join(metric.name for metric in self._metrics())
+                    raise GputuiError(
+                        f"the model's metrics{names and f' ({names})'} fail on labels of shape "
+                        f"{_shapes(inputs.y_true)} and outputs of shape {_shapes(inputs.y_pred)}: "
+                        f"{summarise_error(error)}"
+                    ) from error
+            self._update(inputs)
+
+    def result(self) -> dict[str, float]:
+        """Returns the results under Keras's names. Several values become a mean and `NAME_i`."""
+        if not self._update:
+            return {}
+        scores, directions = {}, {}
+        with tf.device("/CPU:0"):
+            for name, result, metric in self._results():
+                parts = result if isinstance(result, Mapping) else {name: result}
+                for part, value in parts.items():
+                    for title, score in _scalars(str(part), value):
+                        scores[title] = score
+                        directions[title] = _DIRECTIONS.get(getattr(metric, "_direction", ""))
+        self.directions = directions
+        return scores
+
+    def _results(self) -> Iterator[tuple[str, Any, keras.Metric]]:
+        if self._compiled is not None:
+            pairs = zip(self._compiled.result().items(), self._compiled.metrics, strict=False)
+            yield from ((name, result, metric) for (name, result), metric in pairs)
+        for name, metric in [*self._named.items(), *((m.name, m) for m in self._loss_means)]:
+            yield name, metric.result(), metric
+
+    def _metrics(self) -> list[keras.Metric]:
+        compiled = [] if self._compiled is None else self._compiled.metrics
+        return [*compiled, *self._named.values(), *self._loss_means]
+
+    def _prepare(self, inputs: MetricInputs) -> None:
+        if self._compiled is not None and not self._compiled.built:
+            self._compiled.build(inputs.y_true, inputs.y_pred)
+        for metric in self._metrics():
+            for variable in metric.variables:
+                _move_off_towers(variable)
+        if self._losses is not None:
+            self._losses(*inputs)  # this builds a tracker for each output
+            self._loss_means = [keras.metrics.Mean(name=m.name) for m in self._losses.metrics]
+        self._update_state(inputs)  # some metrics make their variables only now
+        specs = map_arrays(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), inputs)
+        self._update = tf.function(self._update_state).get_concrete_function(specs)
+        self.reset()
+
+    def _update_state(self, inputs: MetricInputs) -> None:
+        if self._compiled is not None:
+            self._compiled.update_state(*inputs)
+        for metric in self._named.values():
+            metric.update_state(inputs.y_true, inputs.y_pred)
+        if self._losses is not None:
+            # Keras's trackers weigh batches by their size only if that is known when tracing.
+            rows = tf.shape(tf.nest.flatten(inputs.y_pred)[0])[0]
+            for tracker in self._losses.metrics:
+                tracker.reset_state()
+            self._losses(*inputs)
+            for mean, tracker in zip(self._loss_means, self._losses.metrics, strict=True):
+                mean.update_state(tracker.result(), sample_weight=tf.cast(rows, tf.float32))
+
+
+def _move_off_towers(variable: keras.Variable) -> None:
+    """Makes a variable a plain one. Reading one that the builder mirrored waits for every host."""
+    first, *_ = getattr(variable.value, "values", [variable.value])
+    variable._value = tf.Variable(first.numpy(), trainable=False)
+
+
+def _scalars(name: str, result: Any) -> Iterator[tuple[str, float]]:
+    values = np.asarray(result, np.float64).ravel()
+    yield name, float(values.mean())
+    if 1 < values.size <= _MAX_ELEMENTS:
+        yield from ((f"{name}_{index}", value) for index, value in enumerate(values.tolist()))
+
+
+def _shapes(nested: Any) -> str:
+    return " and ".join(str(tuple(part.shape)) for part in tf.nest.flatten(nested))
