@@ -123,6 +123,8 @@ class CompileInfo(Struct, frozen=True, kw_only=True):
     """The names of all the metrics that the run will report."""
     returned_metrics: list[str] = []
     compiled_metrics: bool = False
+    metrics_from_compile: list[str] = []
+    """This is empty if the task cannot use those of `compile`."""
 
 
 class Answer(Struct, kw_only=True):

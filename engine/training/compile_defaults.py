@@ -61,8 +61,9 @@ def _optimizer(info: CompileInfo, config: TrainingConfig, given: Collection[str]
 
 
 def _metrics(info: CompileInfo) -> list[str]:
-    others = [name for name in info.metrics if name not in info.returned_metrics]
-    sources = {"the returned dict": info.returned_metrics, "the task": others}
+    sources = {"compile": info.metrics_from_compile, "the returned dict": info.returned_metrics}
+    own = {*info.metrics_from_compile, *info.returned_metrics}
+    sources["the task"] = [name for name in info.metrics if name not in own]
     taken = [f"{', '.join(names)}, from {source}" for source, names in sources.items() if names]
-    ignored = ["compile's are ignored"] if info.compiled_metrics else []
+    ignored = ["compile's are ignored"] if info.compiled_metrics and not sources["compile"] else []
     return [f"metrics: {'; '.join(taken + ignored)}"] if taken or ignored else []

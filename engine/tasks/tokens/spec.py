@@ -61,7 +61,7 @@ class TokenModelSpec(KerasTaskSpec[TokenConfig, TokenData]):
         return sizing.size_config(values, data, gpu), data
 
     def choices(self, data: TokenData) -> Choices:
-        return Choices(["transformer"], ["loss"], TRAITS.title)
+        return Choices(["transformer"], ["loss", "bits_per_byte"], TRAITS.title)
 
     def workload(self, spec: TokenRun) -> Workload:
         return memory.workload(spec.config, spec.data.architecture(spec.config))

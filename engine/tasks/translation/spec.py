@@ -58,7 +58,7 @@ class TranslationSpec(KerasTaskSpec[TranslationConfig, Bitext]):
 
     def choices(self, data: Bitext) -> Choices:
         return Choices(
-            ["lstm", "gru", "transformer"], ["loss", "bleu", "chrf", "ter"], TRAITS.title
+            ["lstm", "gru", "transformer"], ["loss"], TRAITS.title, ["bleu", "chrf", "ter"]
         )
 
     def workload(self, spec: TranslationRun) -> Workload:

@@ -10,8 +10,9 @@ import keras
 import tensorflow as tf
 
 from gputui.engine.queries import CompileInfo, OptimizerInfo
-from gputui.engine.training import user_modules
+from gputui.engine.training import gate_metric, user_modules
 from gputui.engine.training.config import COMPILED, TrainingRun
+from gputui.engine.training.protocols import scorer_of
 from gputui.engine.training.tf import trial
 from gputui.engine.training.tf.compiled_optimizer import CompiledOptimizer, optimizer_of
 from gputui.engine.training.tf.task_spec import keras_task_of
@@ -35,13 +36,16 @@ def probe(spec: TrainingRun, data_folder: Path, *, overridden: bool) -> CompileI
     with _recording_builder(spec) as built:
         try:
             objective = task.build_objective(spec, data_folder)
-            trial.trace_loss(objective, spec, data_folder)
+            metrics = trial.trace_loss(objective, spec, data_folder)
         except Exception:
             # The data may have a class too many, until the loss's ignored class is taken out.
             early = CompileInfo(ignore_class=_ignored_class(_loss_of(built)))
             if task.data_settings(spec.config, early):
                 return early
             raise
+    task_scores = dict.fromkeys(task.choices(spec.data).scores)
+    gate_metric.higher_is_better(spec.config.gate, {**metrics, **task_scores})
+    scored = scorer.directions if (scorer := scorer_of(objective)) else {}
     network, required = built["model"], spec.config.optimizer.name == COMPILED
     return CompileInfo(
         optimizer=_describe_optimizer(objective.model, traced=not overridden, required=required),
@@ -51,9 +55,10 @@ def probe(spec: TrainingRun, data_folder: Path, *, overridden: bool) -> CompileI
         loss_parts=getattr(objective, "loss_parts", []),
         loss_is_returned=built.get("loss") is not None,
         compiled_loss=getattr(network, "loss", None) is not None,
-        metrics=list(objective.metrics),
+        metrics=list(metrics),
         returned_metrics=list(built.get("metrics", ())),
         compiled_metrics=getattr(network, "_compile_metrics", None) is not None,
+        metrics_from_compile=[name for name in scored if name not in built.get("metrics", ())],
     )
 
 

@@ -39,8 +39,11 @@ class Choices(NamedTuple):
 
     models: Sequence[str]
     metrics: Sequence[str]
+    """What the built-in models report. A user's model has its own."""
     data_kind: str
     """What a refusal calls that data."""
+    scores: Sequence[str] = ()
+    """What the task's held-out sets report for any model."""
 
 
 class KerasTaskSpec(TrainingTaskSpec[_Config, _Data]):
@@ -112,7 +115,7 @@ class KerasTaskSpec(TrainingTaskSpec[_Config, _Data]):
                 f"use {', '.join(choices.models)} or your own file.py:function"
             )
         if not config.model.own:  # only running a user's code would tell its metrics and its size
-            metrics = dict.fromkeys(choices.metrics)
+            metrics = dict.fromkeys([*choices.metrics, *choices.scores])
             gate_metric.higher_is_better(config.gate, metrics, choices.data_kind)
             memory_fit.check_fits(config, self.workload(spec), devices)
 

@@ -17,8 +17,9 @@ from gputui.engine.files import text_to_path
 from gputui.engine.io.user_code import Code
 from gputui.engine.queries import Tried
 from gputui.engine.training.config import TrainingRun
+from gputui.engine.training.gate_metric import Directions
 from gputui.engine.training.nested import map_arrays
-from gputui.engine.training.protocols import Batch, Objective, StepRequest
+from gputui.engine.training.protocols import Batch, Objective, ScoredObjective, StepRequest
 from gputui.engine.training.tf import assembly, initial_weights, runtime
 from gputui.engine.training.tf.task_spec import keras_task_of
 
@@ -78,8 +79,11 @@ def take_trial_step(
     )
 
 
-def trace_loss(objective: Objective, spec: TrainingRun, data_folder: Path) -> None:
-    """Load any first weights and trace the loss. A real step, sized for GPUs, may be too much."""
+def trace_loss(objective: Objective, spec: TrainingRun, data_folder: Path) -> Directions:
+    """Load any first weights and trace the loss. A real step, sized for GPUs, may be too much.
+
+    Returns the metrics that the objective reports.
+    """
     task = keras_task_of(spec)
     batch = task.open_batches(objective, spec, data_folder).plan(0)[0]
     list(initial_weights.start_from(objective.model, spec, data_folder))
@@ -87,6 +91,22 @@ def trace_loss(objective: Objective, spec: TrainingRun, data_folder: Path) -> No
     state = [tf.constant(part) for part in objective.blank_state(len(batch.weights))]
     loss = tf.function(objective.loss, autograph=False)
     loss.get_concrete_function(batch, state, spec.config.model.training)
+    return {**dict.fromkeys(objective.metrics), **_scored_metrics(objective, batch)}
+
+
+def _scored_metrics(objective: Objective, batch: Batch) -> Directions:
+    """Score a few rows, since only the results tell the names of some of Keras's metrics."""
+    if not isinstance(objective, ScoredObjective):
+        return {}
+    rows = map_arrays(lambda array: array[:4], batch)
+    rows = rows._replace(weights=tf.ones_like(rows.weights))  # sequences may have no label yet
+    state = [tf.constant(part) for part in objective.blank_state(len(rows.weights))]
+    *_, predictions = objective.loss_and_predictions(rows, state, False, True)
+    objective.scorer.add([np.asarray(part) for part in predictions])
+    if objective.scorer.problem:
+        raise GputuiError(objective.scorer.problem)
+    objective.scorer.scores()
+    return objective.scorer.directions
 
 
 def _is_repeatable(objective: Objective, batch: Batch) -> bool:
