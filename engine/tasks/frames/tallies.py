@@ -146,5 +146,5 @@ def _class_scores(
     ]
 
 
-def _ratio(part: float, whole: float) -> float | None:
+def _ratio(part: Any, whole: float) -> float | None:
     return float(part / whole) if whole and np.isfinite(part) else None
