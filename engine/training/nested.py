@@ -14,6 +14,13 @@ def map_arrays(function: Callable[[Any], Any], nested: Any) -> Any:
     return None if nested is None else function(nested)
 
 
+def flatten_arrays(nested: Any) -> list[Any]:
+    """Lists the arrays in the order in which `map_arrays` visits them."""
+    arrays: list[Any] = []
+    map_arrays(arrays.append, nested)
+    return arrays
+
+
 def flatten_batch(batch: Any) -> dict[str, Any]:
     """Names each array of a batch by its field, or as `field/name` if the field is a dict."""
     arrays: dict[str, Any] = {}

@@ -119,10 +119,6 @@ class Scorer(Protocol):
     def directions(self) -> Directions:
         """The metrics that `scores` has returned."""
 
-    @property
-    def problem(self) -> str:
-        """Says why some of the model's metrics are left out, if they are."""
-
     def reset(self) -> None:
         """Forgets the batches that were added."""
 

@@ -38,7 +38,6 @@ class Rounds:
         model_code = msgspec.json.encode(spec.code) if spec.config.model.own else b""
         self._code_checksum = zlib.crc32(model_code)
         self._chance_scores = dict(spec.task.traits.chance_scores)
-        self._reported_problem = ""
         self._progress = progress
         self._mode = mode
         self._hooks = hooks
@@ -174,9 +173,6 @@ class Rounds:
         result = yield from validate(progress.task, self._mode, self._hooks, max_batches)
         if logged := self._hooks.report(progress.state.step):
             yield logged
-        if (scorer := self._mode.scorer) and scorer.problem != self._reported_problem:
-            self._reported_problem = scorer.problem
-            yield Notice(text=scorer.problem)
         return result
 
     def _ranking(self, result: EvalResult) -> gate_metric.Ranking | None:

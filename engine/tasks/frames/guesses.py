@@ -1,7 +1,6 @@
 """Works out what a model that has learned nothing would answer, from the training labels."""
 
 import math
-from typing import Any
 
 from gputui.engine.io.sampling import sample
 from gputui.engine.io.tables.matrix import block_rows
@@ -21,11 +20,6 @@ def new_tally(target: Target) -> Tally:
     return RegressionTally()
 
 
-def by_name(arrays: Any) -> dict[str, Any]:
-    """Gives a single array the name "", as the schema does."""
-    return arrays if isinstance(arrays, dict) else {"": arrays}
-
-
 def best_guesses(schema: FrameSchema, train: MappedFrames) -> dict[str, Array]:
     """Returns each target's commonest class, or its mean."""
     size = sum(math.prod(target.shape) for target in schema.targets.values())
@@ -36,6 +30,7 @@ def best_guesses(schema: FrameSchema, train: MappedFrames) -> dict[str, Array]:
         frames = sample(len(train), limit)
     tallies = {name: new_tally(target) for name, target in schema.targets.items()}
     for start in range(0, len(frames), step):
-        for name, labels in by_name(train.labels(frames[start : start + step])).items():
-            tallies[name].add(labels, labels)
+        for name, tally in tallies.items():
+            labels = train.labels(frames[start : start + step], name)
+            tally.add(labels, labels)
     return {name: tally.best_guess() for name, tally in tallies.items()}

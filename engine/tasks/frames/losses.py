@@ -14,7 +14,7 @@ from gputui.engine.tasks.frames.head_losses import HeadFunction
 from gputui.engine.tasks.frames.heads import Head, find_heads
 from gputui.engine.tasks.frames.network import by_name
 from gputui.engine.tasks.frames.standardised import Standardised
-from gputui.engine.training.nested import flatten_batch, map_arrays
+from gputui.engine.training.nested import flatten_arrays, flatten_batch, map_arrays
 from gputui.engine.training.protocols import Tensor
 from gputui.engine.training.tf import keras_losses, keras_outputs, objectives
 from gputui.engine.training.tf.keras_adapter import plain_loss
@@ -89,7 +89,7 @@ class FramesLoss:
         if not (graph := self._divisor_graphs[tuple(arrays)]):
             return batch
         with tf.device("/CPU:0"):
-            divisors = graph(*map(tf.constant, _leaves(batch))).numpy()
+            divisors = graph(*map(tf.constant, flatten_arrays(batch))).numpy()
         return batch._replace(divisors=np.tile(divisors, (len(batch.weights), 1)))
 
     def _trace_divisors(self, batch: FrameBatch) -> Callable[..., Tensor] | None:
@@ -107,7 +107,7 @@ class FramesLoss:
 
         if self._added is None and all(head.target.ignored is None for head in self.heads):
             return None  # a built-in model has no masks
-        specs = [tf.TensorSpec((None, *x.shape[1:]), x.dtype) for x in _leaves(batch)]
+        specs = [tf.TensorSpec((None, *x.shape[1:]), x.dtype) for x in flatten_arrays(batch)]
         traced = tf.compat.v1.wrap_function(divisors, specs)
         return traced.prune(traced.inputs[: len(specs)], traced.outputs[0]) if needed else None
 
@@ -167,9 +167,3 @@ def _divisors(real: Tensor, terms: Sequence[RowSums]) -> Tensor:
     """Returns the number of real frames, and then each term's divisor."""
     frames = tf.reduce_sum(real)
     return tf.stack([frames, *(frames if term.divisor is None else term.divisor for term in terms)])
-
-
-def _leaves(batch: FrameBatch) -> list[Any]:
-    leaves: list[Any] = []
-    map_arrays(leaves.append, batch)
-    return leaves

@@ -14,6 +14,7 @@ from gputui.engine.tasks.frames.heads import Head
 from gputui.engine.tasks.frames.losses import FramesLoss
 from gputui.engine.tasks.frames.network import FramesNetwork, by_name, example_features
 from gputui.engine.tasks.frames.older_loss import OlderLoss
+from gputui.engine.tasks.frames.scorer import FramesScorer
 from gputui.engine.tasks.frames.standardised import Standardised
 from gputui.engine.training.protocols import Batches, EvalSet, Tensor
 from gputui.engine.training.tf import objectives, user_model
@@ -37,6 +38,7 @@ class FramesObjective:
         self.metrics = self._loss.metrics
         self.loss_parts = self._loss.describe()
         self.prepare_batch = self._loss.add_divisors
+        self.scorer = FramesScorer(self, spec)
 
     def blank_state(self, rows: int) -> list[Any]:
         return [np.zeros((rows, *shape), np.float32) for shape in self.model.inner.state_shapes]
@@ -44,10 +46,16 @@ class FramesObjective:
     def loss(
         self, batch: FrameBatch, state: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
+        return self.loss_and_predictions(batch, state, training, scoring=False)[:2]
+
+    def loss_and_predictions(
+        self, batch: FrameBatch, state: Sequence[Tensor], training: bool, scoring: bool
+    ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         outputs, state = self.model(
             batch.features, objectives.reset_rows(batch.reset, state), training=training
         )
-        return self._loss.row_sums(batch, outputs, training), state
+        sums = self._loss.row_sums(batch, outputs, training)
+        return sums, list(state), self.scorer.collect(batch, outputs, scoring)
 
     def predict(self, features: Any, state: Sequence[Tensor]) -> tuple[Any, list[Tensor]]:
         """Returns the outputs in the targets' units: one tensor, or a dict by output's name."""
@@ -108,6 +116,8 @@ class FramesTask:
         self._folder = data_folder
         self._spec = spec
         self._splits = spec.data.open(data_folder)
+        self._scorer = objective.scorer
+        self._scorer.guess_from(self._splits.train)
         if spec.config.frames.standardise:  # on a resume, the checkpoint's moments replace these
             for weight, moment in zip(objective.model.moments, self._splits.moments(), strict=True):
                 weight.assign(np.broadcast_to(np.squeeze(moment), weight.shape))
@@ -117,6 +127,7 @@ class FramesTask:
         config, frames = spec.config, spec.data
         if frames != self._spec.data:
             self._splits = frames.open(self._folder)
+            self._scorer.guess_from(self._splits.train)
         self._spec = spec
         self._plan = lru_cache(maxsize=1)(partial(self._splits.plan, config))
         valid = self._splits.validation(config)

@@ -3,12 +3,18 @@
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from gputui.engine.errors import GputuiError
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.queries import Answer, Question
 from gputui.engine.tasks.frames.data import FramesRun, StoredFrames
 from gputui.engine.tasks.questions import DecodingOptions, LoadedCheckpoint
 from gputui.engine.training.tf.loader import load_tensorflow
 from gputui.engine.training.tf.task_spec import ExportModel, KerasQuestions
+
+_MAX_CLASSES = 2000
+"""Beyond this, the confusion matrix has only the classes that are most confused."""
 
 
 class ScoreFrames(Question, frozen=True):
@@ -45,6 +51,13 @@ class FramesQuestions(KerasQuestions):
         from gputui.engine.training.tf import runtime, saved
 
         names = runtime.open_devices(checkpoint.devices, spec.config)
-        _, mode = saved.restore(FramesObjective, spec, checkpoint.arrays, names, checkpoint.devices)
+        objective, mode = saved.restore(
+            FramesObjective, spec, checkpoint.arrays, names, checkpoint.devices
+        )
+        try:
+            objective.scorer.guess_from(spec.data.open(checkpoint.folder.data).train)
+        except (GputuiError, OSError) as error:
+            answer.notices.append(f"without the training data there is no guess to beat: {error}")
         scores, count = saved.mean_scores(mode, batches)
-        answer.scores = scores | {"labels": count}
+        reports = msgspec.to_builtins(objective.scorer.reports(_MAX_CLASSES))
+        answer.scores = scores | {"labels": count, "targets": reports}

@@ -3,23 +3,26 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import keras
 import tensorflow as tf
+from keras.src.backend.common import get_keras_mask
 
-from gputui.engine.errors import GputuiError
 from gputui.engine.meter import Predictions, join_predictions
 from gputui.engine.target_reports import TargetReport
-from gputui.engine.tasks.frames.data import FrameBatch
+from gputui.engine.tasks.frames.data import FrameBatch, FramesRun
 from gputui.engine.tasks.frames.data.mapped import MappedFrames
-from gputui.engine.tasks.frames.data.stored import FrameSchema
-from gputui.engine.tasks.frames.guesses import best_guesses, by_name, new_tally
+from gputui.engine.tasks.frames.guesses import best_guesses, new_tally
+from gputui.engine.tasks.frames.network import by_name
 from gputui.engine.tasks.frames.tallies import Array
 from gputui.engine.training.gate_metric import Directions
-from gputui.engine.training.nested import map_arrays
+from gputui.engine.training.nested import flatten_arrays, map_arrays
 from gputui.engine.training.protocols import Tensor
 from gputui.engine.training.tf.keras_metrics import KerasMetrics, MetricInputs
+
+if TYPE_CHECKING:
+    from gputui.engine.tasks.frames.objective import FramesObjective
 
 _PASS_NUMBERS = 2**17
 """A training pass hands over only as many frames as have this many numbers, to stay quick."""
@@ -42,13 +45,23 @@ class _Frames(NamedTuple):
 class FramesScorer:
     """The `Scorer` of the frames task."""
 
-    def __init__(self, schema: FrameSchema, metrics: KerasMetrics) -> None:
-        self._schema = schema
-        self._metrics = metrics
+    def __init__(self, objective: "FramesObjective", spec: FramesRun) -> None:
+        self._objective = objective
+        self._schema = spec.data.schema
+        self._targets = {head.target_name: head.target for head in objective.heads}
+        network = objective.model.inner
+        self._has_auc = not spec.config.model.own and self._schema.is_binary
+        if self._has_auc:
+            self._metrics = KerasMetrics({"auc": keras.metrics.AUC(_AUC_THRESHOLDS, name="auc")})
+        else:
+            # An older run left out the metrics of `compile`, and they may not suit its labels.
+            compiled = getattr(network.network, "_compile_metrics", None)
+            self._metrics = KerasMetrics(
+                network.parts.metric_objects, compiled if spec.data.keras_loss else None
+            )
         self._layouts: dict[bool, _Frames] = {}
         """The structure of the predictions, by whether they are from scoring."""
         self._guesses: Callable[[], dict[str, Array]] = dict
-        self.problem = ""
         self.reset()
 
     @property
@@ -59,39 +72,27 @@ class FramesScorer:
         """Has the reports compare the model with the best constant answer for these frames."""
         self._guesses = cache(partial(best_guesses, self._schema, train))
 
-    def collect(
-        self,
-        batch: FrameBatch,
-        answer: Callable[[str], Tensor],
-        metric_inputs: MetricInputs,
-        scoring: bool,
-    ) -> list[Tensor]:
-        """Picks the tensors that a tower hands over.
-
-        `answer` gives a named target's probabilities, or its values if it is a regression.
-        """
+    def collect(self, batch: FrameBatch, outputs: Any, scoring: bool) -> list[Tensor]:
+        """Picks, from a batch and the model's outputs, the tensors that a tower hands over."""
         if not (scoring or self._metrics):
             return []
-        predicted = {
-            name: tf.argmax(answer(name), axis=-1) if target.kind == "classes" else answer(name)
-            for name, target in (self._schema.targets if scoring else {}).items()
-        }
+        targets = self._targets if scoring else {}
         frames = _Frames(
             weights=batch.weights,
-            metric_inputs=metric_inputs if self._metrics else None,
-            labels=by_name(batch.labels) if scoring else {},
-            predicted=predicted,
+            metric_inputs=self._metric_inputs(batch, outputs) if self._metrics else None,
+            labels={name: by_name(batch.labels)[name] for name in targets},
+            predicted={name: self._predicted(outputs, name) for name in targets},
         )
         self._layouts[scoring] = map_arrays(lambda _: 0, frames)
         axes = len(batch.weights.shape)
-        tensors = [tf.reshape(x, [-1, *x.shape[axes:]]) for x in _flatten(frames)]
+        tensors = [tf.reshape(x, [-1, *x.shape[axes:]]) for x in flatten_arrays(frames)]
         if scoring:
             return tensors
         limit = max(_PASS_NUMBERS // sum(math.prod(x.shape[1:]) for x in tensors), 1)
         return [tf.stop_gradient(x[:limit]) for x in tensors]
 
     def reset(self) -> None:
-        self._tallies = {name: new_tally(target) for name, target in self._schema.targets.items()}
+        self._tallies = {name: new_tally(target) for name, target in self._targets.items()}
         self._metrics.reset()
 
     def add(self, predictions: Predictions) -> None:
@@ -119,27 +120,33 @@ class FramesScorer:
         return self.scores() if len(frames.weights) else {}
 
     def _update_metrics(self, frames: _Frames) -> None:
-        if not (self._metrics and frames.metric_inputs and len(frames.weights)):
-            return
-        try:
+        if frames.metric_inputs and len(frames.weights):
             self._metrics.update(frames.metric_inputs)
-        except GputuiError as error:
-            # A new run is refused for this, but one from before metrics were used must go on.
-            self._metrics, self.problem = KerasMetrics({}), str(error)
+
+    def _predicted(self, outputs: Any, name: str) -> Tensor:
+        kind = self._targets[name].kind
+        if kind == "regression":
+            return self._objective.values(outputs, name)
+        probabilities = self._objective.probabilities(outputs, name)
+        return tf.argmax(probabilities, axis=-1) if kind == "classes" else probabilities
+
+    def _metric_inputs(self, batch: FrameBatch, outputs: Any) -> MetricInputs:
+        objective, weights = self._objective, batch.sample_weights
+        if self._has_auc:
+            second = objective.probabilities(outputs)[..., 1]
+            return MetricInputs(tf.cast(batch.labels, tf.float32), second)
+        network, heads = objective.model.inner, objective.heads
+        named = {head.output: network.named(outputs)[head.output] for head in heads}
+        each = weights if isinstance(weights, dict) else dict.fromkeys(self._targets, weights)
+        by_output = {head.output: each.get(head.target_name) for head in heads}
+        return MetricInputs(
+            y_true=objective.keras_targets(batch),
+            y_pred=network.as_returned(named),
+            sample_weight=None if weights is None else network.as_returned(by_output),
+            mask=network.as_returned({name: get_keras_mask(x) for name, x in named.items()}),
+        )
 
     def _without_padding(self, predictions: Predictions, *, scoring: bool) -> _Frames:
         arrays, real = iter(predictions), predictions[0] > 0
         frames: _Frames = map_arrays(lambda _: next(arrays)[real], self._layouts[scoring])
         return frames
-
-
-def built_in_auc() -> keras.Metric:
-    """Returns the area under the ROC curve, for labels and probabilities of the second class."""
-    return keras.metrics.AUC(num_thresholds=_AUC_THRESHOLDS, name="auc")
-
-
-def _flatten(frames: _Frames) -> list[Tensor]:
-    """Lists the arrays in the order in which `map_arrays` visits them."""
-    arrays: list[Tensor] = []
-    map_arrays(arrays.append, frames)
-    return arrays

@@ -60,7 +60,11 @@ class FramesSpec(KerasTaskSpec[FramesRunConfig, FrameSet]):
         return {"frames.ignore": info.ignore_class} if is_new else {}
 
     def choices(self, data: FrameSet) -> Choices:
-        metrics = ["loss", "accuracy"] if data.kind == "classes" else ["loss"]
+        targets = data.schema.targets
+        metrics = [
+            f"{name}_" * (len(targets) > 1) + ("mae" if each.kind == "regression" else "accuracy")
+            for name, each in targets.items()
+        ] + ["auc"] * data.schema.is_binary
         if data.buffer == "sequences":
             return Choices(["mlp", "lstm", "gru"], metrics, f"{data.kind} in sequences")
         return Choices(

@@ -193,4 +193,10 @@ class TokenAdapter(KerasAdapter):
 
 def load_user_model(config: TrainingConfig, code: Code, contract: ModelContract) -> TokenAdapter:
     """Builds the user's model of tokens, which `model.name` gives as `file.py:function`."""
-    return TokenAdapter(load_builder(config, code, contract.arguments), contract)
+    adapter = TokenAdapter(load_builder(config, code, contract.arguments), contract)
+    if names := list(adapter.parts.metric_objects):
+        raise GputuiError(
+            f"{adapter.title}: in a model of text, the metric {names[0]!r} must be a function of "
+            "labels and outputs that keeps no state"
+        )
+    return adapter

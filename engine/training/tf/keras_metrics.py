@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.backend.common import set_keras_mask
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.io.user_code import summarise_error
 from gputui.engine.training.gate_metric import Directions
-from gputui.engine.training.nested import map_arrays
+from gputui.engine.training.nested import flatten_arrays, map_arrays
 
 _MAX_ELEMENTS = 16
 """A metric with more values than this, such as F1 for many classes, reports only their mean."""
@@ -27,27 +28,22 @@ class MetricInputs(NamedTuple):
     y_true: Any
     y_pred: Any
     sample_weight: Any = None
+    mask: Any = None
+    """The Keras mask of each output that has one."""
 
 
 class KerasMetrics:
     """Holds the metrics of `compile` and any others. Their state is no part of a checkpoint."""
 
-    def __init__(
-        self, named: Mapping[str, keras.Metric], compiled: Any = None, losses: Any = None
-    ) -> None:
-        """`compiled` and `losses` are what `compile` made of its arguments, or None.
-
-        `losses` is given to report the loss of each of several outputs.
-        """
+    def __init__(self, named: Mapping[str, keras.Metric], compiled: Any = None) -> None:
+        """`compiled` is what `compile` made of its metrics. Those `named` get the first output."""
         self._named = dict(named)
         self._compiled = compiled
-        self._losses = losses
-        self._loss_means: list[keras.Metric] = []
         self._update: Any = None
         self.directions: Directions = {}
 
     def __bool__(self) -> bool:
-        return bool(self._named) or self._compiled is not None or self._losses is not None
+        return bool(self._named) or self._compiled is not None
 
     def reset(self) -> None:
         if self._update:  # until then, the variables may be the towers'
@@ -90,12 +86,12 @@ class KerasMetrics:
         if self._compiled is not None:
             pairs = zip(self._compiled.result().items(), self._compiled.metrics, strict=False)
             yield from ((name, result, metric) for (name, result), metric in pairs)
-        for name, metric in [*self._named.items(), *((m.name, m) for m in self._loss_means)]:
+        for name, metric in self._named.items():
             yield name, metric.result(), metric
 
     def _metrics(self) -> list[keras.Metric]:
         compiled = [] if self._compiled is None else self._compiled.metrics
-        return [*compiled, *self._named.values(), *self._loss_means]
+        return [*compiled, *self._named.values()]
 
     def _prepare(self, inputs: MetricInputs) -> None:
         if self._compiled is not None and not self._compiled.built:
@@ -103,27 +99,22 @@ class KerasMetrics:
         for metric in self._metrics():
             for variable in metric.variables:
                 _move_off_towers(variable)
-        if self._losses is not None:
-            self._losses(*inputs)  # this builds a tracker for each output
-            self._loss_means = [keras.metrics.Mean(name=m.name) for m in self._losses.metrics]
         self._update_state(inputs)  # some metrics make their variables only now
         specs = map_arrays(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), inputs)
         self._update = tf.function(self._update_state).get_concrete_function(specs)
         self.reset()
 
     def _update_state(self, inputs: MetricInputs) -> None:
+        if inputs.mask is not None:
+            for output, mask in zip(
+                *map(tf.nest.flatten, (inputs.y_pred, inputs.mask)), strict=True
+            ):
+                if mask is not None:
+                    set_keras_mask(output, mask)
         if self._compiled is not None:
-            self._compiled.update_state(*inputs)
+            self._compiled.update_state(inputs.y_true, inputs.y_pred, inputs.sample_weight)
         for metric in self._named.values():
-            metric.update_state(inputs.y_true, inputs.y_pred)
-        if self._losses is not None:
-            # Keras's trackers weigh batches by their size only if that is known when tracing.
-            rows = tf.shape(tf.nest.flatten(inputs.y_pred)[0])[0]
-            for tracker in self._losses.metrics:
-                tracker.reset_state()
-            self._losses(*inputs)
-            for mean, tracker in zip(self._loss_means, self._losses.metrics, strict=True):
-                mean.update_state(tracker.result(), sample_weight=tf.cast(rows, tf.float32))
+            metric.update_state(flatten_arrays(inputs.y_true)[0], flatten_arrays(inputs.y_pred)[0])
 
 
 def _move_off_towers(variable: keras.Variable) -> None:
@@ -140,4 +131,4 @@ def _scalars(name: str, result: Any) -> Iterator[tuple[str, float]]:
 
 
 def _shapes(nested: Any) -> str:
-    return " and ".join(str(tuple(part.shape)) for part in tf.nest.flatten(nested))
+    return " and ".join(str(tuple(part.shape)) for part in flatten_arrays(nested))

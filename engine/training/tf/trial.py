@@ -103,8 +103,6 @@ def _scored_metrics(objective: Objective, batch: Batch) -> Directions:
     state = [tf.constant(part) for part in objective.blank_state(len(rows.weights))]
     *_, predictions = objective.loss_and_predictions(rows, state, False, True)
     objective.scorer.add([np.asarray(part) for part in predictions])
-    if objective.scorer.problem:
-        raise GputuiError(objective.scorer.problem)
     objective.scorer.scores()
     return objective.scorer.directions
 

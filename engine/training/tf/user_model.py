@@ -29,6 +29,8 @@ class ModelParts:
     network: Any
     loss: Any
     metrics: Mapping[str, MetricFunction]
+    metric_objects: Mapping[str, keras.Metric]
+    """The metrics that keep state, which only an objective with a `Scorer` can use."""
 
 
 @dataclass(frozen=True)
@@ -111,16 +113,14 @@ def _unpack(returned: Any, title: str) -> ModelParts:
     if len(metrics) > MAX_METRICS:
         raise GputuiError(f"{title} has over {MAX_METRICS} metrics, the limit")
     for name, metric in metrics.items():
-        if (
-            check_metric_name(name) == "loss"
-            or isinstance(metric, keras.Metric)
-            or not callable(metric)
-        ):
+        if check_metric_name(name) == "loss" or not callable(metric):
             raise GputuiError(
-                f"{title}: the metric {name!r} must be a function of labels and outputs "
-                "that keeps no state, under a name other than loss"
+                f"{title}: the metric {name!r} must be a function of labels and outputs, "
+                "or a keras.Metric, under a name other than loss"
             )
-    return ModelParts(network, loss, dict(metrics))
+    objects = {name: each for name, each in metrics.items() if isinstance(each, keras.Metric)}
+    functions = {name: each for name, each in metrics.items() if name not in objects}
+    return ModelParts(network, loss, functions, objects)
 
 
 def _check_network(network: Any, title: str) -> None:

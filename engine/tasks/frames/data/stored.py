@@ -83,6 +83,13 @@ class FrameSchema(msgspec.Struct, frozen=True):
         return self.all_targets or {"": Target(self.kind, shape, self.outputs, self.classes)}
 
     @property
+    def is_binary(self) -> bool:
+        """Whether there is one target, of two classes, in which every label counts."""
+        (target, *others) = self.targets.values()
+        two = target.kind == "classes" and target.outputs == 2
+        return two and target.ignored is None and not others
+
+    @property
     def table_encoding(self) -> FeatureEncoding:
         return self.encoding or FeatureEncoding(self.columns)
 
