@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from gputui.engine.client import verification, worst_batch
+from gputui.engine.client import predict_files, verification, worst_batch
 from gputui.engine.client.query_process import ask
 from gputui.engine.client.verification import Finding
 from gputui.engine.client.worst_batch import WorstBatch
@@ -218,6 +218,27 @@ class Results:
             spec = await asyncio.to_thread(self._folder.spec)
             read = partial(self._questions("embed").embed, spec, Path(lines), path)
             return await self._ask(await run_cancellable(read, None), checkpoint, gpu)
+
+    async def predict(
+        self,
+        source: str | Path,
+        target: str | Path,
+        *,
+        checkpoint: str = "best",
+        gpu: str | int | None = None,
+    ) -> Answer:
+        """Prepare new rows or images as the run's own were, and write the model's answers.
+
+        A table gets the input's columns and then the answers, and an .npy file gets the model's
+        outputs. The answer's `shape` has the rows and columns that were written.
+        """
+        questions, source, target = self._questions("predict"), Path(source), Path(target)
+        await asyncio.to_thread(predict_files.check, source, target)
+        self.check_targets(target, formats=MATRIX_FORMATS)
+        with export_files.for_another_process(target) as path:
+            async with predict_files.readable_elsewhere(source) as readable:
+                answer = await self._ask(questions.predict(readable, path), checkpoint, gpu)
+        return answer
 
     def check_targets(self, *targets: str | Path, formats: Sequence[str] = ()) -> None:
         """Raise InputError unless each target is a file that an export may write.

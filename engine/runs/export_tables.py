@@ -48,13 +48,25 @@ def write_table(target: Path, columns: Sequence[Column], batches: Iterable[Batch
     """
     suffix, compression, _ = choose_format(target, METRICS_FORMATS)
     names = [column.name for column in columns]
-    with atomic_file(target) as temp, temp.open("wb") as raw, _compress(raw, compression) as file:
+    with open_table(target, compression) as file:
         if suffix == ".parquet":
             _write_parquet(file, columns, batches)
         elif suffix in (".json", ".jsonl"):
-            _write_json(file, names, _rows(batches), as_array=suffix == ".json")
+            write_json(file, names, _rows(batches), as_array=suffix == ".json")
         else:
             _write_delimited(file, names, _rows(batches), "\t" if suffix == ".tsv" else ",")
+
+
+@contextlib.contextmanager
+def open_table(target: Path, compression: str) -> Iterator[IO[bytes]]:
+    """Open a file that replaces the target once it is complete."""
+    with atomic_file(target) as temp, temp.open("wb") as raw, _compress(raw, compression) as file:
+        yield file
+
+
+def as_text(cell: str, separator: str) -> str:
+    """Put an apostrophe wherever a spreadsheet could see a formula in a cell."""
+    return _FORMULA_START[separator].sub("'", cell.replace("\0", ""))
 
 
 def is_npy(target: Path) -> bool:
@@ -92,12 +104,11 @@ def _rows(batches: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
 def _write_delimited(
     file: IO[bytes], names: Sequence[str], rows: Iterable[Sequence[Any]], separator: str
 ) -> None:
-    """Write CSV or TSV. Text gets an apostrophe wherever a spreadsheet could see a formula."""
-    formula_start = _FORMULA_START[separator]
+    """Write CSV or TSV."""
 
     def format_cell(value: object) -> object:
         if isinstance(value, str):
-            return formula_start.sub("'", value.replace("\0", ""))
+            return as_text(value, separator)
         return str(value).lower() if isinstance(value, bool) else value
 
     table = csv.writer(_NewlineEnds(file), delimiter=separator, lineterminator="\r\n")
@@ -115,11 +126,11 @@ class _NewlineEnds:
         self._file.write(row[:-2].encode() + b"\n")
 
 
-def _write_json(
+def write_json(
     file: IO[bytes], names: Sequence[str], rows: Iterable[Sequence[Any]], *, as_array: bool
 ) -> None:
     """Write an object for each row, each on its own line. NaN and infinity become null."""
-    keys, encode = _distinct(names), msgspec.json.Encoder().encode
+    keys, encode = distinct_names(names), msgspec.json.Encoder().encode
     objects = (encode(dict(zip(keys, row, strict=True))) for row in rows)
     if not as_array:
         for line in objects:
@@ -135,7 +146,7 @@ def _write_parquet(file: IO[bytes], columns: Sequence[Column], batches: Iterable
     import pyarrow as pa  # slow to import
     import pyarrow.parquet as pq
 
-    names = _distinct([column.name for column in columns])
+    names = distinct_names([column.name for column in columns])
     schema = pa.schema(zip(names, (column.type for column in columns), strict=True))
     with pq.ParquetWriter(file, schema) as writer:
         for batch in batches:
@@ -143,7 +154,7 @@ def _write_parquet(file: IO[bytes], columns: Sequence[Column], batches: Iterable
             writer.write_batch(pa.record_batch(arrays, schema=schema))
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
+def distinct_names(names: Sequence[str]) -> list[str]:
     """Number the repeats of a name, as `x.1`, since readers of JSON and Parquet go by name."""
     chosen: dict[str, None] = {}
     given = set(names)

@@ -120,6 +120,10 @@ class TaskQuestions:
         """Ask for the model's scores on some files. Remarks on them are added to `notices`."""
         raise NotImplementedError
 
+    def predict(self, source: Path, target: Path) -> Question:
+        """Ask for a file with the model's answer for each row of `source`, which is no pipe."""
+        raise NotImplementedError
+
     def export_model(self, target: Path) -> Question:
         """Ask for a folder with the model in a form that loads without gputui."""
         raise NotImplementedError

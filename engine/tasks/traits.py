@@ -16,6 +16,7 @@ Feature = Literal[
     "export_model",
     "export_pretrained",
     "multihost",
+    "predict",
     "rebuild_vocabulary",
     "sample",
     "translate",

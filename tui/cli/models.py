@@ -1,4 +1,4 @@
-"""Commands that use what a run has learned: sample, embed and export."""
+"""Commands that use what a run has learned: sample, embed, predict and export."""
 
 import asyncio
 import os
@@ -13,6 +13,7 @@ from typer import Option
 from gputui.engine import client
 from gputui.engine.client.results import EXPORT_FORMATS
 from gputui.engine.runs.export_formats import choose_format
+from gputui.engine.text import pluralize
 from gputui.tui.cli import options
 from gputui.tui.cli.output import print_notices, print_stderr, print_streamed
 
@@ -75,6 +76,35 @@ def embed(
 
     rows, width = print_notices(asyncio.run(write())).shape or (0, 0)
     print_stderr(f"wrote {width} features for each of {rows:,} lines to {output}")
+
+
+@commands.command()
+def predict(
+    run: options.RunName,
+    file: Annotated[
+        Path,
+        typer.Argument(metavar="FILE", help="A table, its shards, arrays, or images."),
+    ],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="OUT", help="Where to write: a table or .npy.")
+    ],
+    checkpoint: options.From = "best",
+    gpu: options.Gpu = None,
+) -> None:
+    """Write a run's answers for new rows or images.
+
+    They are prepared as the run's own were, and need no labels. A table (.csv, .tsv, .json, .jsonl
+    or .parquet) gets the input's columns, and then `prediction` and a `p_CLASS` for each class. An
+    .npy file gets the model's outputs.
+    """
+
+    async def write() -> client.Answer:
+        opened = await client.open_run(run)
+        return await opened.predict(file, output, checkpoint=checkpoint, gpu=gpu)
+
+    answer = print_notices(asyncio.run(write()))
+    rows, where = pluralize((answer.shape or (0, 0))[0], "row"), _describe_target("labels", output)
+    print_stderr(f"wrote the answers of step {answer.step:,} for {rows} to {where}")
 
 
 @commands.command()

@@ -57,7 +57,7 @@ def open_table_records(
 
         return WordVectorFile.recognise(source, options) or CsvFile.of_table(source, options)
 
-    return _open(source, open_csv, on_copy, partition)
+    return _open(source, open_csv, on_copy, partition, of_table=True)
 
 
 @contextlib.contextmanager
@@ -66,6 +66,8 @@ def _open(
     open_csv: "Callable[[], RecordFile]",
     on_copy: Callable[[], None],
     partition: Mapping[str, str | None],
+    *,
+    of_table: bool = False,
 ) -> "Iterator[RecordFile]":
     match formats.identify(source):
         case "Parquet":
@@ -79,6 +81,6 @@ def _open(
         case "JSON":
             from gputui.engine.io.records.json_file import JsonFile
 
-            yield JsonFile(source)
+            yield JsonFile(source, of_table=of_table)
         case _:
             yield open_csv()

@@ -36,13 +36,18 @@ _Keys = tuple[str | int, ...]
 class JsonFile(RecordFile):
     """The fields are those that the first records have."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, *, of_table: bool = False) -> None:
+        """A table may be a single record, which is then an object of plain values."""
         super().__init__(source)
         sample = json_values.first_values(source, SAMPLE_RECORDS)
         if not sample.values:
             raise NoRecords(f"{self.path} has no records")
         self._first_record = record = sample.values[0]
-        self._refuse_lone_object(sample)
+        is_row = isinstance(record, dict) and not any(
+            isinstance(x, dict | list) for x in record.values()
+        )
+        if not (of_table and is_row and record):
+            self._refuse_lone_object(sample)
         self._check_shapes(sample)
         self._keys: list[_Keys] = [()]
         if isinstance(record, dict):

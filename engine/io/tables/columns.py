@@ -51,6 +51,10 @@ class Codes:
     def overflowed(self) -> bool:
         return len(self._codes) > self._limit
 
+    def afresh(self) -> "Codes":
+        """Returns codes that read cells in the same way, have seen none, and have no limit."""
+        return Codes(math.inf, self._is_absent, self._spell)
+
     def encode(self, texts: ArrowArray) -> NDArray[np.float64]:
         """Returns each cell's code, or NaN if it is missing. Past the limit, codes mean nothing."""
         if self.overflowed:

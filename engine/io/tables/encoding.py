@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,7 @@ class FeatureEncoding(msgspec.Struct, frozen=True, omit_defaults=True):
                     cells, codes = table.codes[table.features[place]], np.unique(block[:, place])
                     found.update(cells[int(code)] for code in codes[~np.isnan(codes)])
                 for place, counted in texts.items():
-                    counted.update(_cells(table, block, place))
+                    counted.update(_cells(table.codes[table.features[place]], block[:, place]))
         fills = sums / np.maximum(counts, 1)
         fills[list(categorical)] = 0
         encoding = cls(
@@ -100,21 +100,27 @@ class FeatureEncoding(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def encoder(self, table: RawTable) -> Callable[[Matrix], Matrix]:
         """Returns a function from a block of the table's values to its features."""
+        codes = {at: table.codes[table.features[at]] for at in (*self.categories, *self.words)}
+        encode = self.encoder_of(codes, table.has_missing)
+        return lambda block: encode(_features(table, block))
+
+    def encoder_of(
+        self, codes: Mapping[int, Sequence[str]], has_missing: bool
+    ) -> Callable[[Matrix], Matrix]:
+        """The same for a block of just `columns`, given the cell that each code stands for."""
         one_hot = {}
         for place, known in self.categories.items():
             index = {cell: i for i, cell in enumerate(known)}
-            cells = table.codes[table.features[place]]
             # The last entry is for a missing cell.
-            one_hot[place] = np.array([*(index.get(cell, -1) for cell in cells), -1])
+            one_hot[place] = np.array([*(index.get(cell, -1) for cell in codes[place]), -1])
 
-        def encode(block: Matrix) -> Matrix:
-            raw = _features(table, block)
-            fill = table.has_missing and self.fills
+        def encode(raw: Matrix) -> Matrix:
+            fill = has_missing and self.fills
             values = np.where(np.isnan(raw), self.fills, raw) if fill else raw
             parts, start = [], 0
             for place in sorted({*one_hot, *self.words}):
                 if place in self.words:
-                    spread = encode_words(_cells(table, raw, place), self.words[place])
+                    spread = encode_words(_cells(codes[place], raw[:, place]), self.words[place])
                 else:
                     found = one_hot[place][np.nan_to_num(raw[:, place], nan=-1).astype(np.int64)]
                     spread = found[:, None] == np.arange(len(self.categories[place]))
@@ -150,17 +156,25 @@ class FeatureEncoding(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def describe_unseen(self, table: RawTable) -> list[str]:
         """Returns a notice that counts the table's cells whose categories were not fitted."""
-        unseen = []
+        unseen = {}
         for place, known in self.categories.items():
             at = table.features[place]
             if codes := [code for code, cell in enumerate(table.codes[at]) if cell not in known]:
                 blocks = table.blocks(table.kept)
                 count = sum(int(np.isin(block[:, at], codes).sum()) for block, _ in blocks)
-                example = table.codes[at][codes[0]]
-                text = f"{table.names[at]} ({pluralize(count, 'row')}, such as '{example}')"
-                unseen += [text] * bool(count)
-        notice = f"categories that no training row has are encoded as zeros: {listing(unseen)}"
-        return [file_notice(table.path, notice)] * bool(unseen)
+                if count:
+                    unseen[table.names[at]] = count, table.codes[at][codes[0]]
+        return unseen_notices(table.path, unseen)
+
+
+def unseen_notices(path: Path, unseen: Mapping[str, tuple[int, str]]) -> list[str]:
+    """Takes each column's number of cells whose categories were not fitted, and an example."""
+    texts = [
+        f"{name} ({pluralize(count, 'row')}, such as '{example}')"
+        for name, (count, example) in unseen.items()
+    ]
+    notice = f"categories that no training row has are encoded as zeros: {listing(texts)}"
+    return [file_notice(path, notice)] * bool(unseen)
 
 
 def float32_offsets(values: NDArray[Any]) -> dict[int, float]:
@@ -185,10 +199,9 @@ def _fit_offsets(table: RawTable, rows: Indices | None) -> dict[int, float]:
     return float32_offsets(_features(table, table.values[chosen if rows is None else rows[chosen]]))
 
 
-def _cells(table: RawTable, features: Matrix, place: int) -> list[str]:
+def _cells(cells: Sequence[str], codes: Matrix) -> list[str]:
     """Returns the text behind a column of codes. A missing cell is empty."""
-    cells = table.codes[table.features[place]]
-    return ["" if math.isnan(code) else cells[int(code)] for code in features[:, place].tolist()]
+    return ["" if math.isnan(code) else cells[int(code)] for code in codes.tolist()]
 
 
 def _features(table: RawTable, block: Matrix) -> Matrix:

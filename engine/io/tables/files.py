@@ -78,7 +78,7 @@ def open_file(
     with contextlib.ExitStack() as stack:
         source = Source(path, path)
         if pipes.is_piped(path):
-            source = stack.enter_context(source_file.copied(path, _read_pipe(path), on_copy))
+            source = stack.enter_context(source_file.copied(path, read_pipe(path), on_copy))
         is_zip = source.raw_head().startswith(arrays.ZIP)
         head = arrays.NPY if is_zip else source.head()
         if not head:
@@ -106,7 +106,7 @@ def open_file(
             yield arrays.read_npy(source, request.options)
 
 
-def _read_pipe(path: Path) -> Iterator[bytes]:
+def read_pipe(path: Path) -> Iterator[bytes]:
     """Yields a pipe's bytes. It refuses a text line that never ends, which would fill the disk."""
     line, is_text = 1, None
     for chunk in source_file.pipe_chunks(path):

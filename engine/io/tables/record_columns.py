@@ -37,13 +37,8 @@ class RecordColumns:
 
     def stream(self, file: RecordFile) -> TableStream:
         """Returns the features of a file, and then its extra columns."""
-        fields, id_fields = self._find(file, self._fields), self._find(file, self._id_fields)
-        numeric = [
-            i
-            for i, column in zip(fields, self._columns, strict=True)
-            if column.kind == "numbers" and not column.codes and i not in id_fields
-        ]
-        mark = self._decimal_mark(file, numeric)
+        (fields, mark), id_fields = self.locate(file), self._find(file, self._id_fields)
+        numeric = self._numeric(file, fields)
 
         def blocks() -> Iterator[Block]:
             for batch in file.batches([*fields, *id_fields], NumberFields(numeric, mark)):
@@ -55,6 +50,11 @@ class RecordColumns:
         names = tuple(name for column in self._columns for name in column.names)
         dtype = np.result_type(*{column.dtype for column in self._columns})
         return TableStream(names, dtype, blocks(), file.notices)
+
+    def locate(self, file: RecordFile) -> tuple[list[int], DecimalMark | None]:
+        """Returns where a file has the features and the extra columns, and its decimal mark."""
+        fields = self._find(file, self._fields)
+        return fields, self._decimal_mark(file, self._numeric(file, fields))
 
     def codes(self) -> dict[int, list[str]]:
         """Returns the cell that each code stands for, by the column of the blocks."""
@@ -94,6 +94,14 @@ class RecordColumns:
         if column.codes and not kinds.are_categories(len(column.codes.cells), present):
             return "as text"
         return "as text" if column.codes and not self._request.use_categories else None
+
+    def _numeric(self, file: RecordFile, fields: Sequence[int]) -> list[int]:
+        ids = self._find(file, self._id_fields)
+        return [
+            i
+            for i, column in zip(fields, self._columns, strict=True)
+            if column.kind == "numbers" and not column.codes and i not in ids
+        ]
 
     def _placed(self) -> Iterator[tuple[int, Column]]:
         at = 0

@@ -80,6 +80,9 @@ class FramesConfig(Section, frozen=True):
         Literal["auto", "grey", "rgb"], fixed("auto is grey only if every image file is")
     ] = "auto"
     ignore: Annotated[int, fixed("a label that is no class and adds no loss")] | None = None
+    quantiles: Annotated[
+        bool, fixed("tables: the mlp encodes numbers by quantile, and flags gaps", sized=True)
+    ] = False
     standardise: Annotated[
         bool, fixed("the model scales features and targets by the training data's", sized=True)
     ] = True

@@ -2,7 +2,7 @@
 
 import math
 
-from gputui.engine.tasks.frames import cnn_layout
+from gputui.engine.tasks.frames import cnn_layout, quantiles
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FrameSet
 from gputui.engine.training import layer_sizes
@@ -21,11 +21,14 @@ def workload(config: FramesRunConfig, data: FrameSet) -> Workload:
         return cnn_workload(config, data.shape, data.schema.targets[""].output_shape)
     model = config.model
     features = sum(math.prod(each.shape) for each in data.schema.inputs.values())
+    numbers = len(quantiles.find_numbers(data.schema.table_encoding)) * config.frames.quantiles
+    features += numbers * (quantiles.CHANNELS - 1)
     time = config.train.seq_length if data.buffer == "sequences" else 1
     outputs = sum(math.prod(each.output_shape) for each in data.schema.targets.values())
     per_layer = layer_sizes.ACTIVATIONS[model.name] + (model.dropout > 0)
     # The features are there as they came, standardised, and in the order that a layer wants.
     per_frame = model.layers * model.width * per_layer + 3 * features
+    per_frame += 3 * numbers * quantiles.PIECES
     in_a_loop = config.train.compile and model.name != "mlp"
     return Workload(
         parameters=count_parameters(model, features, outputs),

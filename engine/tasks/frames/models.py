@@ -3,8 +3,9 @@
 import math
 
 import keras
+import numpy as np
 
-from gputui.engine.tasks.frames import cnn_layout
+from gputui.engine.tasks.frames import cnn_layout, quantiles
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data.stored import FrameSchema
 from gputui.engine.training.tf.layers import rnn_layer
@@ -24,6 +25,8 @@ def build(config: FramesRunConfig, schema: FrameSchema) -> keras.Model:
         shape = (-1,) * in_sequences + (math.prod(each.shape),)
         flat.append(keras.layers.Reshape(shape)(inputs[-1]))
     x = keras.layers.Concatenate()(flat) if len(flat) > 1 else flat[0]
+    if config.frames.quantiles:  # from the input itself, which no layer has cast to half precision
+        x = _encode_quantiles(inputs[0], schema)
     carried: list[keras.KerasTensor] = []
     for depth in range(settings.layers):
         name = f"{settings.name}{depth}"
@@ -45,6 +48,36 @@ def build(config: FramesRunConfig, schema: FrameSchema) -> keras.Model:
     }
     y = heads.get("", heads)
     return keras.Model(inputs if inputs[1:] else inputs[0], [y, *carried] if carried else y)
+
+
+def _encode_quantiles(features: keras.KerasTensor, schema: FrameSchema) -> keras.KerasTensor:
+    """Encodes a table's numbers as `quantiles` describes, and passes on the other features.
+
+    It uses only Keras's own layers, so that an export loads anywhere.
+    """
+    fills, frozen = quantiles.find_numbers(schema.table_encoding), {"trainable": False}
+    numbers = keras.ops.take(features, [*fills], axis=1)
+    missing = keras.ops.cast(keras.ops.equal(numbers, np.array([*fills.values()], "f4")), "float32")
+    x = keras.ops.repeat(numbers, quantiles.PIECES, axis=1)
+    # Frozen, this subtracts each ramp's start and divides by its width.
+    x = keras.layers.BatchNormalization(
+        epsilon=0.0,
+        center=False,
+        scale=False,
+        name=quantiles.RAMPS_LAYER,
+        dtype="float32",
+        **frozen,
+    )(x)
+    x = keras.ops.reshape(keras.ops.clip(x, 0.0, 1.0), (-1, len(fills), quantiles.PIECES))
+    x = keras.ops.concatenate([x, keras.ops.expand_dims(missing, 2)], axis=2)
+    shape = (len(fills), quantiles.CHANNELS)
+    mix = keras.layers.EinsumDense(
+        "bnp,npc->bnc", shape, bias_axes="nc", name=quantiles.MIX_LAYER, **frozen
+    )
+    parts = [keras.layers.Flatten()(mix(x))]
+    if others := [at for at in range(schema.shape[0]) if at not in fills]:
+        parts.append(keras.ops.take(features, others, axis=1))
+    return keras.layers.Concatenate()(parts) if others else parts[0]
 
 
 def _build_cnn(

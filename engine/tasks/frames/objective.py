@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gputui.engine.errors import GputuiError
-from gputui.engine.tasks.frames import head_losses, models
+from gputui.engine.tasks.frames import head_losses, models, quantiles
 from gputui.engine.tasks.frames.data import FrameBatch, FramesRun
 from gputui.engine.tasks.frames.heads import Head
 from gputui.engine.tasks.frames.losses import FramesLoss
@@ -121,7 +121,17 @@ class FramesTask:
         if spec.config.frames.standardise:  # on a resume, the checkpoint's moments replace these
             for weight, moment in zip(objective.model.moments, self._splits.moments(), strict=True):
                 weight.assign(np.broadcast_to(np.squeeze(moment), weight.shape))
+        if spec.config.frames.quantiles:
+            self._fit_quantiles(objective.model)
         self.configure(spec)
+
+    def _fit_quantiles(self, model: Standardised) -> None:
+        """The quantiles take the place of standardising, which would hide the missing cells."""
+        for weight, value in zip(model.moments_of("feature", ""), (0, 1), strict=True):
+            weight.assign(np.full(weight.shape, value))
+        encoding = self._spec.data.schema.table_encoding
+        for name, arrays in quantiles.fit(encoding, self._splits.sample_features()).items():
+            model.network.get_layer(name).set_weights(arrays)
 
     def configure(self, spec: FramesRun) -> None:
         config, frames = spec.config, spec.data

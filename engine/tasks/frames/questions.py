@@ -1,11 +1,12 @@
-"""The question that a saved frames model answers: evaluate."""
+"""The questions that a saved frames model answers: evaluate and predict."""
 
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from gputui.engine.errors import GputuiError
+from gputui.engine.errors import GputuiError, wrap_os_errors
+from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.queries import Answer, Question
 from gputui.engine.tasks.frames.data import FramesRun, StoredFrames
@@ -23,10 +24,17 @@ class ScoreFrames(Question, frozen=True):
     frames: StoredFrames
 
 
+class Predict(Question, frozen=True):
+    """Asks for the answers for the rows of `source` to be written to `target`."""
+
+    source: str
+    target: str
+
+
 class FramesQuestions(KerasQuestions):
     """Prepares the question in the client, and answers it in the query process."""
 
-    question_type = ScoreFrames | ExportModel
+    question_type = ScoreFrames | Predict | ExportModel
 
     def evaluate(
         self,
@@ -40,7 +48,13 @@ class FramesQuestions(KerasQuestions):
         notices += frames.notices
         return ScoreFrames(frames)
 
+    def predict(self, source: Path, target: Path) -> Question:
+        return Predict(path_to_text(source), path_to_text(target))
+
     def answer(self, question: Any, checkpoint: LoadedCheckpoint, answer: Answer) -> None:
+        if isinstance(question, Predict):
+            answer.shape = _predict(question, checkpoint, answer.notices)
+            return
         if not isinstance(question, ScoreFrames):
             super().answer(question, checkpoint, answer)
             return
@@ -61,3 +75,19 @@ class FramesQuestions(KerasQuestions):
         scores, count = saved.mean_scores(mode, batches)
         reports = msgspec.to_builtins(objective.scorer.reports(_MAX_CLASSES))
         answer.scores = scores | {"labels": count, "targets": reports}
+
+
+def _predict(
+    question: Predict, checkpoint: LoadedCheckpoint, notices: list[str]
+) -> tuple[int, int]:
+    from gputui.engine.tasks.frames import predict  # this loads Arrow
+
+    def load(for_table: bool) -> predict.Model:
+        load_tensorflow()
+        from gputui.engine.tasks.frames.saved import SavedModel
+
+        return SavedModel(checkpoint, for_table)
+
+    source, target = text_to_path(question.source), text_to_path(question.target)
+    with wrap_os_errors(f"cannot read {source}"):
+        return predict.predict(checkpoint.spec, load, source, target, notices)

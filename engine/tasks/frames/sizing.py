@@ -7,7 +7,7 @@ from gputui.engine.config import keys
 from gputui.engine.config.keys import Values
 from gputui.engine.errors import InputError
 from gputui.engine.io.tables.config import NEW_RUN_DEFAULTS
-from gputui.engine.tasks.frames import cnn_layout, memory
+from gputui.engine.tasks.frames import cnn_layout, memory, quantiles
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FrameSet
 from gputui.engine.text import listing
@@ -17,6 +17,10 @@ from gputui.engine.training.sizing import GpuLimits
 
 _STEPS = 3000
 """Small data gets enough epochs for about this many steps."""
+_TABLE_STEPS = 1500
+"""The same with `frames.quantiles`, whose batches are larger."""
+_MAX_QUANTILE_COLUMNS = 100
+"""A wider table tends to hold pixels or an embedding, and would make a huge first layer."""
 _MIN_EPOCHS, _MAX_EPOCHS = 5, 200
 _MIN_ROUND_STEPS = 300
 """After fewer steps than this, a small validation set shows more noise than gain."""
@@ -45,10 +49,17 @@ def size_config(user_values: Values, data: FrameSet, gpu: GpuLimits | None) -> F
         name = default("model.name", "cnn" if are_images else "mlp")
         if name == "cnn":
             _size_cnn(values, data, gpu)
+        if default("frames.quantiles", name == "mlp" and _suits_quantiles(data)) and not large:
+            default("train.batch_size", 2 ** min(max(int(math.log2(data.frames or 1)) - 4, 5), 8))
         default("train.batch_size", (1024 if gpu else 256) if large else 32)
     # A user's model may scale its inputs itself.
     default("frames.standardise", name in BUILT_IN_MODELS)
     _check_named_arrays(values, data)
+    by_quantiles = values.get("frames.quantiles")
+    if by_quantiles and not (name == "mlp" and data.buffer == "shuffled" and _numbers(data)):
+        raise InputError("frames.quantiles is for the mlp, on a table of single rows with numbers")
+    if by_quantiles and not large:
+        _regularise(values, data)
     default("model.width", (512 if large and gpu else 256) // (1 if name == "mlp" else 2))
     default("model.layers", 2 if name == "mlp" else 1)
     default("model.dropout", 0.2 if data.kind == "classes" and not large else 0.0)
@@ -63,7 +74,8 @@ def size_config(user_values: Values, data: FrameSet, gpu: GpuLimits | None) -> F
     # A batch holds one chunk of a sequence, so even a few sequences take many batches.
     chunks = data.longest / values.get("train.seq_length", math.inf)
     batches = [max(frames / per_update, chunks, 1) for frames in scored if frames]
-    epochs = min(max(math.ceil(_STEPS / updates), _MIN_EPOCHS), _MAX_EPOCHS)
+    wanted = _TABLE_STEPS if by_quantiles and not large else _STEPS
+    epochs = min(max(math.ceil(wanted / updates), _MIN_EPOCHS), _MAX_EPOCHS)
     max_steps = int((_GPU_FRAMES if gpu else _CPU_FRAMES) / per_update)
     steps = values.get("train.steps") or (values.get("train.epochs") or epochs) * updates
     round_steps = min(_MIN_ROUND_STEPS, steps // _CURVE_ROUNDS)
@@ -78,6 +90,23 @@ def size_config(user_values: Values, data: FrameSet, gpu: GpuLimits | None) -> F
         min_round_steps=round_steps if updates < _MIN_ROUND_STEPS // 2 else 0,
     )
     return keys.build(FramesRunConfig, values)
+
+
+def _numbers(data: FrameSet) -> int:
+    return len(quantiles.find_numbers(data.schema.table_encoding))
+
+
+def _suits_quantiles(data: FrameSet) -> bool:
+    """A regression is left as it is, since quantiles cannot follow a trend past the data's ends."""
+    return data.kind != "regression" and 0 < _numbers(data) <= _MAX_QUANTILE_COLUMNS
+
+
+def _regularise(values: Values, data: FrameSet) -> None:
+    """A table's labels are noisy, and most of its columns say little about them."""
+    values.setdefault("model.dropout", 0.3 if data.kind != "regression" else 0.0)
+    if values.get("optimizer.name", "adamw") == "adamw" and "optimizer.lr" not in values:
+        values["optimizer.lr"] = 6e-3
+        values.setdefault("optimizer.weight_decay", 1.0)
 
 
 def _size_cnn(values: Values, data: FrameSet, gpu: GpuLimits | None) -> None:

@@ -6,11 +6,12 @@ from typing import Any
 from gputui.engine.config.keys import Values
 from gputui.engine.errors import InputError
 from gputui.engine.events import BatchSlice
+from gputui.engine.io import cache
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.excerpts import ExcerptsAndNotices
 from gputui.engine.io.report import DataReport
 from gputui.engine.queries import CompileInfo
-from gputui.engine.tasks.frames import checks, excerpts, memory, sizing
+from gputui.engine.tasks.frames import checks, excerpts, memory, quantiles, sizing
 from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FrameSet, FramesRun
 from gputui.engine.tasks.frames.questions import FramesQuestions
@@ -30,7 +31,7 @@ class FramesSpec(KerasTaskSpec[FramesRunConfig, FrameSet]):
     data_type = FrameSet
     input_keys = ("data.frames",)
     input_noun = "rows"
-    inherited_keys = ("model.", "frames.standardise")
+    inherited_keys = ("model.", "frames.standardise", "frames.quantiles")
     loads_keras_files = True
     questions = FramesQuestions()
 
@@ -45,6 +46,12 @@ class FramesSpec(KerasTaskSpec[FramesRunConfig, FrameSet]):
         schema = inherited.spec.data.schema if inherited.spec and whole else None
         encoding = schema.table_encoding if schema and schema.columns else None
         frames = FrameSet.prepare(values, on_progress, encoding)
+        if inherited.weights and not inherited.spec:  # each kind of file holds its layers' names
+            content = cache.locate(inherited.weights, cache.folder()).read_bytes()
+            has_quantiles = quantiles.RAMPS_LAYER.encode() in content
+            values = {
+                "frames.quantiles": has_quantiles and ":" not in values.get("model.name", "")
+            } | values
         config = sizing.size_config(values, frames, gpu)
         if inherited.spec and not config.model.init_partial:
             for what in ("classes", "columns"):
@@ -101,10 +108,10 @@ class FramesSpec(KerasTaskSpec[FramesRunConfig, FrameSet]):
 
         return FramesTask(objective, spec, data_folder)
 
-    def write_model(self, model: Any, spec: FramesRun, data_folder: Path, target: Path) -> None:
+    def write_model(self, objective: Any, spec: FramesRun, data_folder: Path, target: Path) -> None:
         from gputui.engine.tasks.frames import export
 
-        export.write_model(model, spec, target)
+        export.write_model(objective, spec, target)
 
 
 TASK = FramesSpec()

@@ -33,12 +33,12 @@ class Standardised(keras.Layer):
             for moment, start in (("mean", "zeros"), ("scale", "ones"))
         ]
         """The mean and then the scale of each input, and then of each target."""
-        self._scaled: tuple[Head, ...] = ()
+        self.scaled_heads: tuple[Head, ...] = ()
         self.built = True
 
     def scale_outputs(self, heads: Sequence[Head]) -> None:
         """Chooses the heads whose outputs are standardised targets."""
-        self._scaled = tuple(heads)
+        self.scaled_heads = tuple(heads)
 
     def moments_of(self, what: str, name: str) -> tuple[Any, Any]:
         """Returns the mean and the scale of a "feature" or a "target"."""
@@ -56,7 +56,7 @@ class Standardised(keras.Layer):
                 inputs[name] = (values - mean) / scale
         outputs, state = self.inner(inputs.get("", inputs), state, training=training)
         named = self.inner.named(outputs)
-        for head in self._scaled:
+        for head in self.scaled_heads:
             moments = self.moments_of("target", head.target_name)
             mean, scale = (tf.reshape(moment, head.shape) for moment in moments)
             standard = named[head.output]

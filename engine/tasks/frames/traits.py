@@ -4,7 +4,7 @@ from gputui.engine.tasks.traits import KERAS_FEATURES, VALIDATION_FIELD, FormFie
 
 TRAITS = TaskTraits(
     title="rows",
-    features=KERAS_FEATURES,
+    features=KERAS_FEATURES | {"predict"},
     throughput_unit="rows/s",
     chance_scores=(("accuracy", 0.0),),
     panels=("classes",),

@@ -72,10 +72,10 @@ class LanguageModelSpec(KerasTaskSpec[LMConfig, Texts]):
 
         return LanguageTask(objective, spec, data_folder)
 
-    def write_model(self, model: Any, spec: LMRun, data_folder: Path, target: Path) -> None:
+    def write_model(self, objective: Any, spec: LMRun, data_folder: Path, target: Path) -> None:
         from gputui.engine.tasks.lm import export
 
-        export.write_model(model, spec, target)
+        export.write_model(objective.model, spec, target)
 
 
 TASK = LanguageModelSpec()

@@ -118,11 +118,11 @@ class TranslationSpec(KerasTaskSpec[TranslationConfig, Bitext]):
         return TranslationTask(objective, spec, data_folder)
 
     def write_model(
-        self, model: Any, spec: TranslationRun, data_folder: Path, target: Path
+        self, objective: Any, spec: TranslationRun, data_folder: Path, target: Path
     ) -> None:
         from gputui.engine.tasks.translation import export
 
-        export.write_model(model, spec, data_folder, target)
+        export.write_model(objective.model, spec, data_folder, target)
 
 
 TASK = TranslationSpec()

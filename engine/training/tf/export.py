@@ -1,11 +1,9 @@
 """Exports a checkpoint's model for `export --model`. Each task chooses how its model is written."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
 from gputui.engine.io import user_code
 from gputui.engine.jobs import Arrays
@@ -37,31 +35,19 @@ def write_model(spec: TrainingRun, arrays: Arrays, data_folder: Path, target: Pa
     """Build the model in float32 with these weights, and write it into the empty `target`."""
     spec = spec.revise({"train.precision": "float32", "train.compile": False})
     task = keras_task_of(spec)
-    model = task.build_objective(spec, data_folder).model
-    for name, weight in weights.named(model).items():
+    objective = task.build_objective(spec, data_folder)
+    for name, weight in weights.named(objective.model).items():
         weight.assign(arrays[name])
-    task.write_model(model, spec, data_folder, target)
+    task.write_model(objective, spec, data_folder, target)
 
 
-def as_functional(
-    model: KerasAdapter, given: list[Any], moments: Sequence[Any] = (), offsets: Any = None
-) -> keras.Model:
-    """Wrap any network in a functional model, with the scaling by these `moments` built in.
+def as_functional(model: KerasAdapter, given: list[Any]) -> keras.Model:
+    """Wrap any network in a functional model, which takes its state after the `given` inputs."""
+    inputs = [*given, *state_inputs(model)]
+    arranged = inputs if inputs[1:] else inputs[0]
+    outputs, *carried = keras.tree.flatten(model.network(arranged))
+    return keras.Model(arranged, [outputs, *carried] if carried else outputs)
 
-    Any `offsets` are subtracted from the first input before it is rounded to float32.
-    """
-    state = [keras.Input(shape, name=f"state_{i}") for i, shape in enumerate(model.state_shapes)]
-    inputs = [*given, *state]
-    mean, scale, target_mean, target_scale = map(np.array, moments or (0, 1, 0, 1))
-    first = inputs[0]
-    if offsets is not None:
-        first = keras.ops.cast(keras.ops.subtract(first, offsets), "float32")
-    if np.any(mean) or np.any(scale != 1):
-        first = keras.layers.Rescaling((1 / scale).tolist(), (-mean / scale).tolist())(first)
-    results = model.network([first, *inputs[1:]] if inputs[1:] else first)
-    outputs, *carried = keras.tree.flatten(results)
-    if np.any(target_mean) or np.any(target_scale != 1):
-        outputs = keras.layers.Rescaling(target_scale.tolist(), target_mean.tolist())(outputs)
-    return keras.Model(
-        inputs if inputs[1:] else inputs[0], [outputs, *carried] if carried else outputs
-    )
+
+def state_inputs(model: KerasAdapter) -> list[Any]:
+    return [keras.Input(shape, name=f"state_{i}") for i, shape in enumerate(model.state_shapes)]

@@ -17,15 +17,20 @@ class Signature(NamedTuple):
     """Defines one entry point of a SavedModel. `function` takes the inputs in order."""
 
     function: Callable[..., dict[str, tf.Tensor]]
-    inputs: Sequence[tf.TensorSpec]
+    inputs: Sequence[tf.TensorSpec | dict[str, tf.TensorSpec]]
 
 
 def export_keras(
-    model: keras.Model, target: Path, about: Mapping[str, Any], outputs: Sequence[str] = ()
+    model: keras.Model,
+    target: Path,
+    about: Mapping[str, Any],
+    outputs: Sequence[str] = (),
+    more: Callable[[Signature], Mapping[str, Signature]] = lambda _: {},
 ) -> None:
     """Writes a functional model in both formats. `about` has its `task` and more for about.json.
 
     Unless `outputs` names them, outputs are named by their keys, or `output`, or `output_0` and up.
+    `more` makes further signatures from the one that calls the model.
     """
     names = outputs or _output_names(model)
 
@@ -34,8 +39,8 @@ def export_keras(
         results = model(keras.tree.pack_sequence_as(nested, list(inputs)), training=False)
         return dict(zip(names, keras.tree.flatten(results), strict=True))
 
-    inputs = [tf.TensorSpec(x.shape, x.dtype, x.name) for x in model.inputs]
-    write_folder(model, names, model, {"serve": Signature(serve, inputs)}, target, about)
+    plain = Signature(serve, [tf.TensorSpec(x.shape, x.dtype, x.name) for x in model.inputs])
+    write_folder(model, names, model, {"serve": plain, **more(plain)}, target, about)
 
 
 def write_folder(
@@ -55,7 +60,7 @@ def write_folder(
     for name, (function, inputs) in signatures.items():
         traced = archive.add_endpoint(name, function, list(inputs)).get_concrete_function()
         described[name] = {
-            "inputs": _describe({spec.name: spec for spec in inputs}),
+            "inputs": _describe({spec.name: spec for spec in tf.nest.flatten(inputs)}),
             "outputs": _describe(traced.structured_outputs),
         }
     archive.write_out(str(target / "saved_model"), verbose=False)

@@ -86,7 +86,7 @@ class KerasTaskSpec(TrainingTaskSpec[_Config, _Data]):
         """Open the prepared data, as batches for that objective."""
 
     def write_model(
-        self, model: Any, spec: RunSpec[_Config, _Data], data_folder: Path, target: Path
+        self, objective: Any, spec: RunSpec[_Config, _Data], data_folder: Path, target: Path
     ) -> None:
         """Export an objective's model, in float32, into the empty folder `target`.
 

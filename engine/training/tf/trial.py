@@ -74,7 +74,10 @@ def take_trial_step(
         loss=first.loss,
         step_seconds=seconds,
         dropout=any(operation.type.startswith("StatelessRandom") for operation in operations),
-        batch_norm=any(isinstance(layer, keras.layers.BatchNormalization) for layer in layers),
+        batch_norm=any(
+            isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
+            for layer in layers
+        ),
         unseeded=unseeded,
     )
 

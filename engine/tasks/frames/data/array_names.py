@@ -102,6 +102,30 @@ def find_inputs(stems: Stems, section: FramesConfig) -> dict[str, str]:
     return _choose(stems, section.inputs, _FEATURE_NAMES, "x_")
 
 
+def assign_for_predict(
+    path: Path, names: Sequence[str], section: FramesConfig, inputs: Sequence[str]
+) -> tuple[Part | None, ArrayRoles]:
+    """Finds a run's `inputs`, which need no labels. Of several parts, it returns which it took."""
+    if len(names) == len(inputs) == 1:
+        return None, ArrayRoles({inputs[0]: names[0]}, {}, {})
+    parts = split_into_parts(names, section)
+    order: tuple[Part, ...] = ("test", "valid", "train")
+    part = next(each for each in order if each in parts)
+    stems, found = parts[part], {}
+    for name in inputs:
+        given = [name] if name else section.inputs
+        wanted = [*given, *(f"x_{each}" for each in given), *(() if name else _FEATURE_NAMES)]
+        others = set(stems.values()) - {_find(stems, _LABEL_NAMES), _find(stems, _LENGTH_NAMES)}
+        only = others.pop() if len(others) == len(inputs) == 1 else None
+        if not (array := _find(stems, wanted) or only):
+            raise InputError(
+                f"{path} has no array named '{wanted[0]}', which the run takes: it holds "
+                f"{listing([excerpt(each) for each in names])}"
+            )
+        found[name] = array
+    return part if len(parts) > 1 else None, ArrayRoles(found, {}, {}, _find(stems, _LENGTH_NAMES))
+
+
 def _roles(stems: Stems, section: FramesConfig) -> ArrayRoles:
     targets = _choose(stems, section.target, _LABEL_NAMES, "y_")
     lengths = _find(stems, _LENGTH_NAMES)

@@ -32,12 +32,8 @@ def read(
     @functools.cache
     def load(name: str) -> RawArray:
         if files:
-            return _map_array(str(files[name]), files[name])
-        with cache.draft(f"a copy of {path}") as draft:
-            for chunk in arrays.npz_member(Source(path, path), name):
-                draft.write(chunk)
-                on_copy()
-            return _map_array(f"{path}, array '{excerpt(name)}'", draft.flushed())
+            return map_array(str(files[name]), files[name])
+        return unpack(path, name, on_copy)
 
     inputs, targets, weights = (
         {printable(name): load(array) for name, array in each.items()}
@@ -49,7 +45,7 @@ def read(
         (weights, "fiub", "weights must be plain real numbers"),
     ):
         for array in group.values():
-            _check_type(array, kinds, rule)
+            check_type(array, kinds, rule)
     length_array = load(roles.lengths) if roles.lengths else None
     lengths = _lay_out(inputs, [targets, weights], length_array, is_padded)
     features, mappable = next(iter(inputs.values())), None
@@ -70,7 +66,16 @@ def read(
     )
 
 
-def _map_array(description: str, file: Path) -> RawArray:
+def unpack(path: Path, name: str, on_copy: Callable[[], None] = lambda: None) -> RawArray:
+    """Maps an array of an .npz."""
+    with cache.draft(f"a copy of {path}") as draft:
+        for chunk in arrays.npz_member(Source(path, path), name):
+            draft.write(chunk)
+            on_copy()
+        return map_array(f"{path}, array '{excerpt(name)}'", draft.flushed())
+
+
+def map_array(description: str, file: Path) -> RawArray:
     try:
         values = arrays.map_npy(Source(Path(description), file))
     except InputError as error:
@@ -100,11 +105,11 @@ def _lay_out(
                     f"{rows:,}: row {min(rows, shape[0]) + 1:,} has no partner"
                 )
         return None
-    lengths = _read_lengths(length_array) if length_array else np.full(shape[0], shape[1], np.int64)
+    lengths = read_lengths(length_array) if length_array else np.full(shape[0], shape[1], np.int64)
     for name, array in inputs.items():
         layout: ArrayLayout = "padded"
         if length_array or array.values.shape[:2] != shape[:2]:
-            layout = _features_layout(array, (length_array or features).description, lengths)
+            layout = features_layout(array, (length_array or features).description, lengths)
         inputs[name] = replace(array, layout=layout)
     longest = shape[1] if next(iter(inputs.values())).layout == "padded" else None
     for group in others:
@@ -118,15 +123,15 @@ def _lay_out(
     return lengths
 
 
-def _check_type(array: RawArray, kinds: str, rule: str) -> None:
+def check_type(array: RawArray, kinds: str, rule: str) -> None:
     dtype = array.values.dtype
     if dtype.kind not in kinds:
         what = "records" if dtype.names else "text" if dtype.kind in "US" else dtype.name
         raise InputError(f"{array.description} holds {what}, and {rule}")
 
 
-def _read_lengths(array: RawArray) -> Indices:
-    _check_type(array, "fiu", "lengths must be whole numbers")
+def read_lengths(array: RawArray) -> Indices:
+    check_type(array, "fiu", "lengths must be whole numbers")
     if array.values.size != len(array.values):
         raise InputError(
             f"{array.description} has the shape {array.values.shape}: give one length a sequence"
@@ -143,7 +148,7 @@ def _read_lengths(array: RawArray) -> Indices:
     return values.astype(np.int64)
 
 
-def _features_layout(features: RawArray, description: str, lengths: Indices) -> ArrayLayout:
+def features_layout(features: RawArray, description: str, lengths: Indices) -> ArrayLayout:
     shape, total = features.values.shape, int(lengths.sum())
     if shape[0] == total:
         return "frames"

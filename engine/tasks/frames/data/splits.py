@@ -42,6 +42,11 @@ class FrameSplits:
         buffer = self.schema.buffer
         return {name: plan_batches(frames, buffer, config) for name, frames in self.named.items()}
 
+    def sample_features(self) -> Floats:
+        """Returns the features of a sample of the training frames."""
+        size = _sample_size(math.prod(self.schema.shape))
+        return np.asarray(self.train.features(sample(len(self.train), size)))
+
     def moments(self) -> list[Floats]:
         """Returns the mean and the scale of each training input, and then of each target.
 

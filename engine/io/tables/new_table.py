@@ -1,0 +1,233 @@
+"""Streams a table that a run has not seen, as the run's features beside the table's own cells."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from gputui.engine.errors import InputError
+from gputui.engine.io.records import cells, fields
+from gputui.engine.io.records.cells import DecimalMark
+from gputui.engine.io.records.fields import are_default_names, label
+from gputui.engine.io.records.record_file import ArrowArray, RecordBatch, RecordFile
+from gputui.engine.io.source_file import Source, file_notice
+from gputui.engine.io.tables import matrix
+from gputui.engine.io.tables.columns import Codes, Column
+from gputui.engine.io.tables.config import MissingPolicy, TableConfig
+from gputui.engine.io.tables.encoding import FeatureEncoding, unseen_notices
+from gputui.engine.io.tables.files import Shards, open_file
+from gputui.engine.io.tables.matrix import Matrix
+from gputui.engine.io.tables.record_columns import RecordColumns
+from gputui.engine.io.tables.selection import find_names
+from gputui.engine.io.tables.stream import TableRequest, TableStream
+from gputui.engine.text import listing, pluralize
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """Consecutive rows of the input of `predict`."""
+
+    names: Sequence[str]
+    cells: Sequence[ArrowArray]
+    """The input's own columns, which go into the result beside the answers."""
+    kept: NDArray[np.bool_]
+    """Which rows get an answer. Padded sequences have it as [sequences, time]."""
+    features: Any
+    """The kept rows' features: an array, or arrays by name."""
+    as_written: bool = False
+    """Whether the cells are those of a text table."""
+    groups: ArrowArray | None = None
+    """The kept rows' cells in the column that groups them, if there is one."""
+
+
+class NewTable:
+    """Reads a table's shards a block at a time, and encodes them as the training rows were."""
+
+    def __init__(
+        self,
+        shards: Shards,
+        encoding: FeatureEncoding,
+        options: TableConfig,
+        missing: MissingPolicy,
+        labels: Sequence[str] = (),
+        group: str = "",
+    ) -> None:
+        """`labels` are columns of the training table that this one need not have.
+
+        `group` names a column that is read as `NewRows.groups`.
+        """
+        self._shards, self._encoding, self._labels, self._group = shards, encoding, labels, group
+        self._missing = "refuse" if missing == "fill" and not encoding.fills else missing
+        if header := encoding.header:  # a column's number means its place in the training table
+            named = fields.find(shards.path, header, options.categories, "points.categories")
+            categories = tuple(header[i] for i in named if header[i] in encoding.columns)
+            options = msgspec.structs.replace(options, categories=categories, columns=())
+        self._request = TableRequest(options, missing, True, expected=encoding.expected)
+        self._columns: RecordColumns | None = None
+        self._absent: Counter[str] = Counter()
+        self._unseen: dict[str, tuple[int, str]] = {}
+        self._left_out = 0
+        self._notices = list(shards.notices)
+
+    def blocks(self) -> Iterator[NewRows]:
+        for path, partition in zip(self._shards.files, self._shards.partitions(), strict=True):
+            with open_file(
+                path, partition, self._request_for(path, partition), lambda: None
+            ) as file:
+                if isinstance(file, TableStream):
+                    yield from self._read_array(path, file)
+                else:
+                    yield from self._read_records(file)
+                self._notices += file.notices
+
+    @property
+    def notices(self) -> list[str]:
+        """What was filled, left out or not recognised, once the blocks have been read."""
+        path, found = self._shards.path, []
+        counts = listing([f"{name} ({count:,})" for name, count in self._absent.items()], 20)
+        if self._left_out:
+            found = [f"no answer for {pluralize(self._left_out, 'row')} with missing cells"]
+        elif self._absent:
+            found = [f"filled {pluralize(self._absent.total(), 'missing cell')} as in training"]
+        found = [file_notice(path, f"{text}: {counts}") for text in found]
+        return [*self._notices, *found, *unseen_notices(path, self._unseen)]
+
+    def _request_for(self, path: Path, partition: dict[str, str | None]) -> TableRequest:
+        """A few rows may not show whether the first is a header, but the run's names in it do."""
+        options = msgspec.structs.replace(self._request.options, header="yes")
+        headed, known = replace(self._request, options=options), self._encoding.columns
+        if are_default_names(known) or Source(path, path).suffix == ".parquet":
+            return self._request
+        with (
+            contextlib.suppress(InputError),
+            open_file(path, partition, headed, lambda: None) as file,
+        ):
+            if set(map(str.casefold, known)) & set(map(str.casefold, file.names)):
+                return headed
+        return self._request
+
+    def _read_array(self, path: Path, stream: TableStream) -> Iterator[NewRows]:
+        if self._encoding.expected.categorical or self._group:
+            raise InputError(f"{path} is an array, and the run needs a table with named columns")
+        for block in stream.blocks:
+            values = block.values.astype(np.float64)
+            batch = RecordBatch(
+                path, stream.names, [*map(pa.array, block.values.T)], block.numbers, 0, "row"
+            )
+            yield NewRows(batch.names, batch.columns, *self._encode(batch, batch.names, values, {}))
+
+    def _read_records(self, file: RecordFile) -> Iterator[NewRows]:
+        if self._columns is None:
+            unlabelled = [name for name in self._encoding.header if name not in self._labels]
+            if are_default_names(file.names) and len(file.names) == len(unlabelled):
+                file.rename(unlabelled)
+            self._columns = RecordColumns(file, self._request)
+        columns, header = self._columns.features, self._columns.header
+        if are_default_names(file.names) and len(file.names) == len(header):
+            file.rename(header)
+        chosen, mark = self._columns.locate(file)
+        group = find_names(file.path, file.names, [self._group]) if self._group else []
+        names = [name for column in columns for name in column.names]
+        step = matrix.block_rows(len(self._encoding.names) or len(names))
+        for batch in _slices(file.batches(range(len(file.names))), step):
+            values, spellings = _convert(batch, columns, chosen, mark)
+            groups = [batch.texts(at).fill_null("") for at in group]
+            grouped = [~_is_missing(each).to_numpy(False) for each in groups]
+            if grouped and not grouped[0].all():
+                raise batch.error(int(grouped[0].argmin()), group[0], "the value is missing")
+            kept, features = self._encode(batch, names, values, spellings)
+            yield NewRows(
+                header,
+                _in_order(batch, header),
+                kept,
+                features,
+                as_written=file.separator is not None,
+                groups=groups[0].filter(kept) if groups else None,
+            )
+
+    def _encode(
+        self, batch: RecordBatch, names: Sequence[str], values: Matrix, codes: dict[int, list[str]]
+    ) -> tuple[NDArray[np.bool_], Matrix]:
+        """Returns which rows are kept, and their features."""
+        encoding = self._encoding
+
+        def refuse(wrong: NDArray[np.bool_], reason: str) -> InputError:
+            row, column = np.argwhere(wrong)[0].tolist()
+            where = f"{batch.unit} {batch.numbers[row]}, {label(names[column])}"
+            return InputError(f"{batch.path}, {where}: {reason}")
+
+        if encoding.columns and len(names) != len(encoding.columns):
+            raise InputError(
+                f"{batch.path} has {pluralize(len(names), 'column')} of features, and the run "
+                f"needs {len(encoding.columns):,}: {listing(encoding.columns)}"
+            )
+        if (huge := np.abs(values) > np.finfo(np.float32).max).any():
+            raise refuse(huge, "the value is infinite, or too large for a model")
+        absent, kept = np.isnan(values), np.ones(len(values), bool)
+        if has_missing := bool(absent.any()):
+            if self._missing == "refuse":
+                raise refuse(absent, "the value is missing, and this run does not fill cells")
+            self._absent += Counter(dict(zip(names, absent.sum(axis=0).tolist(), strict=True)))
+            if self._missing == "drop":
+                kept = ~absent.any(axis=1)
+                values = values[kept]
+                self._left_out += len(kept) - len(values)
+        for place, categories in encoding.categories.items():
+            known, spellings = set(categories), codes[place]
+            new = [code for code, cell in enumerate(spellings) if cell not in known]
+            if count := int(np.isin(values[:, place], new).sum()):
+                before, example = self._unseen.get(names[place], (0, spellings[new[0]]))
+                self._unseen[names[place]] = before + count, example
+        return kept, encoding.encoder_of(codes, has_missing)(values)
+
+
+def _slices(batches: Iterable[RecordBatch], step: int) -> Iterator[RecordBatch]:
+    """Cuts batches to `step` rows, since one-hot features take far more room than their cells."""
+    for batch in batches:
+        for start in range(0, len(batch), step):
+            part = slice(start, start + step)
+            yield replace(
+                batch, columns=[x[part] for x in batch.columns], numbers=batch.numbers[part]
+            )
+
+
+def _convert(
+    batch: RecordBatch, columns: Sequence[Column], chosen: Sequence[int], mark: DecimalMark | None
+) -> tuple[Matrix, dict[int, list[str]]]:
+    """Returns the chosen fields as numbers, and the cell that each category's code stands for."""
+    parts: list[NDArray[Any]] = []
+    spellings, sources = {}, list(batch.columns)
+    for column, at in zip(columns, chosen, strict=True):
+        # Each block has codes of its own, so that new categories cannot fill the memory.
+        codes: Codes | None = column.codes and column.codes.afresh()
+        if not codes and sources[at].type == pa.string():  # so that Arrow can convert the rest
+            sources[at] = pc.if_else(
+                _is_missing(sources[at], cells.MISSING_SPELLINGS), None, sources[at]
+            )
+        part = replace(column, codes=codes).convert(replace(batch, columns=sources), at, mark)
+        if codes:
+            spellings[sum(each.shape[1] for each in parts)] = codes.cells
+        parts.append(part)
+    return np.hstack(parts, dtype=np.float64), spellings
+
+
+def _is_missing(texts: ArrowArray, spellings: Sequence[str] = ("",)) -> ArrowArray:
+    return pc.is_in(texts, pa.array(spellings))
+
+
+def _in_order(batch: RecordBatch, header: Sequence[str]) -> Sequence[ArrowArray]:
+    """Returns a shard's columns in the first shard's order. One that it lacks is empty."""
+    if list(batch.names) == list(header):
+        return batch.columns
+    by_name = dict(zip(map(str.casefold, batch.names), batch.columns, strict=True))
+    by_name |= dict(zip(batch.names, batch.columns, strict=True))
+    empty = pa.nulls(len(batch))
+    return [by_name.get(name, by_name.get(name.casefold(), empty)) for name in header]

@@ -1,0 +1,113 @@
+"""Writes a table whose columns are Arrow arrays, such as a user's own, a column at a time.
+
+The files are those of `export_tables`, which needs no Arrow for text, but handles each cell in
+Python and is too slow for millions of rows.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import IO
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from gputui.engine.errors import InputError
+from gputui.engine.io.records.record_file import ArrowArray
+from gputui.engine.runs import export_tables
+from gputui.engine.runs.export_formats import TABLE_FORMATS, choose_format
+
+_NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")
+"""A class such as -1 starts as a formula does, but is harmless."""
+
+Batches = Iterable[Sequence[ArrowArray]]
+
+
+def write_table(target: Path, names: Sequence[str], batches: Batches, verbatim: int = 0) -> None:
+    """Write a table in the format that the target's name says, holding one batch at a time.
+
+    The first `verbatim` columns came from a text table, and go into one as they were written.
+    """
+    suffix, compression, _ = choose_format(target, TABLE_FORMATS)
+    with export_tables.open_table(target, compression) as file:
+        if suffix == ".parquet":
+            _write_parquet(file, names, batches)
+        elif suffix in (".json", ".jsonl"):
+            rows = (row for batch in batches for row in zip(*map(_values, batch), strict=True))
+            export_tables.write_json(file, names, rows, as_array=suffix == ".json")
+        else:
+            separator = "\t" if suffix == ".tsv" else ","
+            _write_lines(file, [pa.array([name]) for name in names], separator, verbatim)
+            for batch in batches:
+                _write_lines(file, batch, separator, verbatim)
+
+
+def _values(column: ArrowArray) -> list[object]:
+    if column.type == pa.float32():  # by its text, or 0.1 would be 0.10000000149
+        column = column.cast(pa.string()).cast(pa.float64())
+    elif pa.types.is_temporal(column.type):
+        column = column.cast(pa.string())
+    return list(column.to_pylist())
+
+
+def _write_lines(
+    file: IO[bytes], batch: Sequence[ArrowArray], separator: str, verbatim: int
+) -> None:
+    texts = [_cells(column, separator, at < verbatim) for at, column in enumerate(batch)]
+    lines = pc.binary_join_element_wise(*texts, separator, null_handling="replace")
+    whole = pa.ListArray.from_arrays([0, len(lines)], lines)
+    file.write(pc.binary_join(whole, "\n")[0].as_buffer())
+    file.write(b"\n")
+
+
+def _cells(column: ArrowArray, separator: str, verbatim: bool) -> ArrowArray:
+    """Return a column as the cells of a text table, in quotes where they need them."""
+    kind = column.type
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind):
+        return column.cast(pa.string())
+    try:
+        texts = column.cast(pa.string())
+    except pa.ArrowException:  # lists, and bytes that are no text
+        encode = msgspec.json.encode
+        texts = pa.array(
+            [None if x is None else encode(x) for x in column.to_pylist()], pa.string()
+        )
+    if not verbatim:
+        encoded = texts.dictionary_encode()
+        safe = [
+            text if _NEGATIVE.fullmatch(text) else export_tables.as_text(text, separator)
+            for text in encoded.dictionary.to_pylist()
+        ]
+        texts = pa.array(safe, pa.string()).take(encoded.indices)
+    special = f'"\r\n{separator}'
+    # Looking through all the bytes at once is far quicker than matching each cell.
+    content = np.frombuffer(texts.buffers()[2] or b"", np.uint8).tobytes()
+    if not any(mark in content for mark in special.encode()):
+        return texts
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(texts, f"[{special}]"), quoted, texts)
+
+
+def _write_parquet(file: IO[bytes], names: Sequence[str], batches: Batches) -> None:
+    """The first batch fixes the types. A column that is empty there is taken for text."""
+    rest = iter(batches)
+    batch: Sequence[ArrowArray] | None = next(rest)
+    types = [pa.string() if each.type == pa.null() else each.type for each in batch or ()]
+    schema = pa.schema(zip(export_tables.distinct_names(names), types, strict=True))
+    with pq.ParquetWriter(file, schema) as writer:
+        while batch:
+            writer.write_batch(pa.record_batch(list(map(_cast, batch, schema)), schema=schema))
+            batch = next(rest, None)
+
+
+def _cast(column: ArrowArray, field: pa.Field) -> ArrowArray:
+    try:
+        return column.cast(field.type)
+    except pa.ArrowException:
+        raise InputError(
+            f"the column '{field.name}' starts as {field.type} and goes on as {column.type}, "
+            "which Parquet cannot hold: write .csv or .jsonl"
+        ) from None
