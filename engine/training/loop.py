@@ -27,7 +27,7 @@ from gputui.engine.training.config import TrainingRun
 from gputui.engine.training.hooks import Hooks
 from gputui.engine.training.loop_guard import LoopGuard
 from gputui.engine.training.progress import TrainingProgress
-from gputui.engine.training.protocols import CompiledRate, Mode, StepRequest, TrainingTask
+from gputui.engine.training.protocols import Mode, StepRequest, TrainingTask
 from gputui.engine.training.rounds import Rounds
 from gputui.engine.training.state import LoopState
 
@@ -48,7 +48,8 @@ class TrainingJob(Job):
         hooks: Hooks,
         initial: Iterable[JobRecord] = (),
         frozen: frozenset[str] = frozenset(),
-        compiled_rate: CompiledRate | None = None,
+        compiled_schedule: schedules.CompiledSchedule | None = None,
+        resume_notices: Collection[str] = (),
     ) -> None:
         """Iterating `initial` loads the first weights. It is skipped if there is a checkpoint.
 
@@ -60,8 +61,8 @@ class TrainingJob(Job):
         self._task = task
         self._mode = mode
         self._meter = meter
-        self._compiled_rate = compiled_rate
-        self._progress = TrainingProgress(spec.config, task, compiled_rate and compiled_rate.share)
+        self._resume_notices = resume_notices
+        self._progress = TrainingProgress(spec.config, task, compiled_schedule)
         self._guard = LoopGuard(self._progress, mode)
         self._rounds = Rounds(spec, self._progress, mode, hooks, on_roll_back=self._guard.reset)
         self._next_sample_at = 0.0
@@ -109,9 +110,7 @@ class TrainingJob(Job):
         if not self._started:
             self._started = True
             yield from self._initial
-            rate, peak = self._compiled_rate, spec.config.optimizer.lr
-            if rate and state.step and rate.peak != peak:  # as after an edit of the model's file
-                yield Notice(text=f"optimizer.lr={peak:g} overrides compile's rate, {rate.peak:g}")
+            yield from (Notice(text=text) for text in self._resume_notices if state.step)
             self._hooks.call("before_training")
         if "optimizer.lr" in touched:
             state.gate.reset_learning_rate()

@@ -100,15 +100,6 @@ class StepRequest:
     """The mode calls this with the mean loss, before the update if it is synchronous."""
 
 
-class CompiledRate(Protocol):
-    """The learning rate that a user's `compile` gave."""
-
-    peak: float
-
-    def share(self, step: int) -> float:
-        """Returns the fraction of the peak for the update that follows this many steps."""
-
-
 class Scorer(Protocol):
     """Computes, from a model's predictions, the results that are not sums over rows, such as AUC.
 

@@ -18,6 +18,7 @@ from gputui.engine.training.hooks import Hooks
 from gputui.engine.training.loop import TrainingJob
 from gputui.engine.training.protocols import Objective
 from gputui.engine.training.tf import distributed, followers, initial_weights, runtime, weights
+from gputui.engine.training.tf.compiled_optimizer import describe_overrides
 from gputui.engine.training.tf.downpour.learners import LocalDevices
 from gputui.engine.training.tf.downpour.mode import Downpour
 from gputui.engine.training.tf.host_towers import HostTowers
@@ -61,8 +62,9 @@ def build_job_on(
         if optimizer and spec.initial:
             optimizer.follow_weights()
 
-    rate = optimizer.rate if optimizer else None
-    return TrainingJob(spec, batches, mode, meter, hooks, start(), frozen, rate)
+    schedule = optimizer.rate.share if optimizer else None
+    notices = describe_overrides(model, optimizer, spec.config)
+    return TrainingJob(spec, batches, mode, meter, hooks, start(), frozen, schedule, notices)
 
 
 def build_mirrored(

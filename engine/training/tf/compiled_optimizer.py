@@ -43,6 +43,19 @@ def build_if_chosen(
         return CompiledOptimizer(model)
 
 
+def describe_overrides(
+    model: keras.Layer, used: "CompiledOptimizer | None", config: TrainingConfig
+) -> list[str]:
+    """Names what the config overrides, for a resume, by when the model may have been edited."""
+    ours, given = config.optimizer, optimizer_of(model)
+    if used and used.rate.peak != ours.lr:
+        return [f"optimizer.lr={ours.lr:g} overrides compile's rate, {used.rate.peak:g}"]
+    if given and not used:
+        name = type(given).__name__
+        return [f"the run keeps optimizer.name={ours.name}, so compile's {name} is ignored"]
+    return []
+
+
 class CompiledOptimizer:
     """Builds a model's compiled optimiser, names its variables, and applies it on one tower."""
 

@@ -63,7 +63,7 @@ def test_a_run_keeps_its_optimiser_through_a_fork_a_rollback_and_verify(tmp_path
 
     forked = gputui("fork", "a", "b", *flags({"train.steps": 9, "optimizer.lr": 0.4}))
     assert of(forked, "step")[-1]["lr"] == pytest.approx(0.4 / 4)
-    gputui("rollback", "a", "step:4")
+    gputui("rollback", "a", "--to", "step:4", "--restore-lr")
     resumed = gputui("resume", "a", *flags({"train.steps": 9}))
     assert of(resumed, "step")[-1]["lr"] == pytest.approx(0.04 / 4)
     assert json.loads(gputui("evaluate", "a", "rows.npz", "--json", cwd=tmp_path).stdout)["loss"]

@@ -165,6 +165,14 @@ def test_an_edited_optimiser_is_refused_and_an_edited_rate_is_named(make_job):
 
 
 @soak
+def test_a_run_made_with_gputui_s_optimiser_resumes_with_it_and_says_so(make_job):
+    first = make_job("SGD()", {"optimizer.name": "adamw"}).advance(2)
+    resumed = make_job("SGD()", {"optimizer.name": "adamw"}, after=first)
+    assert "compile's SGD is ignored" in resumed.of(Notice)[0].text
+    assert identical(first.finish().arrays, resumed.finish().arrays)
+
+
+@soak
 def test_slots_that_copy_the_weights_copy_those_of_init_from(make_job, tmp_path):
     weights = part(make_job("SGD(0.5)").advance(2).arrays, "weights/")
     np.savez(tmp_path / "w.npz", **{n.removeprefix("weights/"): w for n, w in weights.items()})
