@@ -9,6 +9,7 @@ import pytest
 
 from gputui.engine.config import keys
 from gputui.engine.tasks.frames import memory as frames_memory
+from gputui.engine.tasks.frames.data.stored import FrameSchema, Target
 from gputui.engine.tasks.lm import memory as lm_memory
 from gputui.engine.tasks.lm.config import LMConfig
 from gputui.engine.tasks.translation import memory as translation_memory
@@ -45,6 +46,10 @@ def test_the_counts_are_those_of_the_real_models():
             chosen = {f"model.{key}": value for key, value in zip(choices, values, strict=True)}
             yield keys.build(LMConfig, sizes | chosen | {"frames.buffer": "sequences"})
 
+    def schema(frame, outputs, buffer):
+        target = Target("regression", outputs, math.prod(outputs))
+        return FrameSchema(target.kind, buffer, frame, 1, (), (), (), all_targets={"": target})
+
     def count(model):
         return sum(math.prod(weight.shape) for weight in model.trainable_weights)
 
@@ -59,10 +64,10 @@ def test_the_counts_are_those_of_the_real_models():
         real = count(build_translator(config, sizes))
         assert translation_memory.count_parameters(config.model, *sizes) == real, config.model
     for config in every(("mlp", "lstm", "gru")):
-        real = count(frames.build(config, (3, 5), 4))
+        real = count(frames.build(config, schema((3, 5), (4,), "sequences")))
         assert frames_memory.count_parameters(config.model, 15, 4) == real, config.model
     shapes = [((9, 12), (4,)), ((3, 8, 8), (8, 8, 2)), ((8, 8, 3), (8, 8)), ((8, 8, 1), (2, 3))]
     for config, (frame, outputs) in itertools.product(every(("cnn",)), shapes):
-        model = frames.build(config, frame, outputs)
+        model = frames.build(config, schema(frame, outputs, "shuffled"))
         assert model.output_shape == (None, *outputs)
         assert frames_memory.cnn_workload(config, frame, outputs).parameters == count(model)

@@ -46,7 +46,8 @@ def size_config(user_values: Values, data: FrameSet, gpu: GpuLimits | None) -> F
         default("train.batch_size", min(max(data.sequences // 8, 4), 128 if gpu else 32))
     else:
         are_images = schema.images or cnn_layout.looks_like_image(data.shape)
-        name = default("model.name", "cnn" if are_images else "mlp")
+        is_single = len(schema.inputs) == len(schema.targets) == 1
+        name = default("model.name", "cnn" if are_images and is_single else "mlp")
         if name == "cnn":
             _size_cnn(values, data, gpu)
         if default("frames.quantiles", name == "mlp" and _suits_quantiles(data)) and not large:

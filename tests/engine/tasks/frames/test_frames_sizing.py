@@ -59,8 +59,10 @@ def test_arrays_shaped_like_images_get_the_cnn(home, tmp_path, shape, settings, 
     assert sizing.size_config(values, FrameSet.prepare(values), None).model.name == name
 
 
-def test_named_inputs_need_a_model_of_the_users_own(home, tmp_path):
-    np.savez(tmp_path / "a.npz", a=[1, 2], b=[3, 4], y=[0, 1])
+def test_the_cnn_is_not_for_named_inputs(home, tmp_path):
+    np.savez(tmp_path / "a.npz", a=np.zeros((2, 8, 8)), b=[3, 4], y=[0, 1])
     values = keys.check({"data.frames": tmp_path / "a.npz"})
-    with pytest.raises(InputError, match="the inputs a, b, and a built-in model has one"):
-        sizing.size_config(values, FrameSet.prepare(values), None)
+    data = FrameSet.prepare(values)
+    assert sizing.size_config(values, data, None).model.name == "mlp"
+    with pytest.raises(InputError, match="the inputs a, b, and the cnn has one"):
+        sizing.size_config(values | {"model.name": "cnn"}, data, None)
