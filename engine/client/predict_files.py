@@ -1,15 +1,28 @@
-"""Checks the files of `predict`, and hands a pipe on to the query process."""
+"""Checks the files and settings of `predict`, and hands a pipe on to the query process."""
 
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
+from typing import Any
 
+from gputui.engine.config import keys
 from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io import sources
 from gputui.engine.io.cancellable import run_cancellable
+from gputui.engine.io.records.config import CsvConfig
 from gputui.engine.io.tables.files import read_pipe
 from gputui.engine.pipes import is_piped
+
+_SETTINGS = ("data.missing", *(f"points.{name}" for name in CsvConfig.__struct_fields__))
+
+
+def check_settings(settings: Mapping[str, Any]) -> keys.Values:
+    """Return the settings, or raise InputError for any that is not about reading one table."""
+    values = keys.check(settings)
+    if other := next((key for key in values if key not in _SETTINGS), None):
+        raise InputError(f"predict takes {other} from the run, and can set {', '.join(_SETTINGS)}")
+    return values
 
 
 def check(source: Path, target: Path) -> None:

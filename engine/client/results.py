@@ -224,20 +224,23 @@ class Results:
         source: str | Path,
         target: str | Path,
         *,
+        settings: Mapping[str, Any] | None = None,
         checkpoint: str = "best",
         gpu: str | int | None = None,
     ) -> Answer:
         """Prepare new rows or images as the run's own were, and write the model's answers.
 
         A table gets the input's columns and then the answers, and an .npy file gets the model's
-        outputs. The answer's `shape` has the rows and columns that were written.
+        outputs. The answer's `shape` has the rows and columns that were written. `settings` may
+        be `data.missing` and the `points` keys of a text table's layout, for this call alone.
         """
         questions, source, target = self._questions("predict"), Path(source), Path(target)
+        values = predict_files.check_settings(settings or {})
         await asyncio.to_thread(predict_files.check, source, target)
         self.check_targets(target, formats=MATRIX_FORMATS)
         with export_files.for_another_process(target) as path:
             async with predict_files.readable_elsewhere(source) as readable:
-                answer = await self._ask(questions.predict(readable, path), checkpoint, gpu)
+                answer = await self._ask(questions.predict(readable, path, values), checkpoint, gpu)
         return answer
 
     def check_targets(self, *targets: str | Path, formats: Sequence[str] = ()) -> None:

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gputui.engine.errors import InputError
+from gputui.engine.io.records.fields import are_default_names, default_name
 from gputui.engine.io.records.record_file import ArrowArray
 from gputui.engine.runs import export_tables
 from gputui.engine.runs.export_formats import TABLE_FORMATS, choose_format
@@ -40,6 +41,8 @@ def write_table(target: Path, names: Sequence[str], batches: Batches, verbatim: 
             export_tables.write_json(file, names, rows, as_array=suffix == ".json")
         else:
             separator = "\t" if suffix == ".tsv" else ","
+            if not are_default_names(names[:verbatim]):  # pandas leaves its index without a name
+                names = ["" if name == default_name(at) else name for at, name in enumerate(names)]
             _write_lines(file, [pa.array([name]) for name in names], separator, verbatim)
             for batch in batches:
                 _write_lines(file, batch, separator, verbatim)

@@ -120,7 +120,7 @@ class TaskQuestions:
         """Ask for the model's scores on some files. Remarks on them are added to `notices`."""
         raise NotImplementedError
 
-    def predict(self, source: Path, target: Path) -> Question:
+    def predict(self, source: Path, target: Path, settings: Values) -> Question:
         """Ask for a file with the model's answer for each row of `source`, which is no pipe."""
         raise NotImplementedError
 

@@ -1,6 +1,6 @@
 """Uses an export on raw input, where gputui cannot be imported: `predict_user.py EXPORT INPUT`.
 
-The input is a CSV file or a folder of images. The results go to found.npz in the export's folder.
+The input is a CSV file, an .npz or images. The results go to found.npz in the export's folder.
 """
 
 import json
@@ -24,6 +24,11 @@ if given.is_dir():
     found = {key: np.concatenate([results[key] for results in each]) for key in each[0]}
 elif given.suffix == ".npz":
     found = model(dict(np.load(given)))
+elif "state_0" in about["inputs"]:
+    sequence = {
+        each["name"]: pd.read_csv(given)[each["name"]].to_numpy()[None] for each in about["table"]
+    }
+    found = saved.table(sequence, np.zeros((1, about["inputs"]["state_0"]["shape"][1]), "float32"))
 else:
     table, columns, features = pd.read_csv(given), {}, []
     for column in about["table"]:

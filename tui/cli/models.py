@@ -12,6 +12,7 @@ from typer import Option
 
 from gputui.engine import client
 from gputui.engine.client.results import EXPORT_FORMATS
+from gputui.engine.config import keys
 from gputui.engine.runs.export_formats import choose_format
 from gputui.engine.text import pluralize
 from gputui.tui.cli import options
@@ -88,6 +89,10 @@ def predict(
     output: Annotated[
         Path, Option("--output", "-o", metavar="OUT", help="Where to write: a table or .npy.")
     ],
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="How to read this table, as points.separator."),
+    ] = None,
     checkpoint: options.From = "best",
     gpu: options.Gpu = None,
 ) -> None:
@@ -100,7 +105,9 @@ def predict(
 
     async def write() -> client.Answer:
         opened = await client.open_run(run)
-        return await opened.predict(file, output, checkpoint=checkpoint, gpu=gpu)
+        return await opened.predict(
+            file, output, settings=keys.parse(settings or ()), checkpoint=checkpoint, gpu=gpu
+        )
 
     answer = print_notices(asyncio.run(write()))
     rows, where = pluralize((answer.shape or (0, 0))[0], "row"), _describe_target("labels", output)

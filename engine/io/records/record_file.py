@@ -81,6 +81,8 @@ class RecordFile(ABC):
     """What the file says that a field holds, where its values might pass for numbers."""
     separator: str | None = None
     """What is between the cells of a text table. Other formats declare their values' types."""
+    keeps_empty_rows = False
+    """Set this to get a text table's rows of nothing but separators, and not skip them."""
 
     def __init__(self, source: Source) -> None:
         self.source, self.path = source, source.path

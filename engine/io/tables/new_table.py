@@ -74,7 +74,7 @@ class NewTable:
         self._columns: RecordColumns | None = None
         self._absent: Counter[str] = Counter()
         self._unseen: dict[str, tuple[int, str]] = {}
-        self._left_out = 0
+        self._left_out = self._empty = 0
         self._notices = list(shards.notices)
 
     def blocks(self) -> Iterator[NewRows]:
@@ -98,6 +98,8 @@ class NewTable:
         elif self._absent:
             found = [f"filled {pluralize(self._absent.total(), 'missing cell')} as in training"]
         found = [file_notice(path, f"{text}: {counts}") for text in found]
+        if self._empty:
+            found.append(file_notice(path, f"no answer for {pluralize(self._empty, 'empty row')}"))
         return [*self._notices, *found, *unseen_notices(path, self._unseen)]
 
     def _request_for(self, path: Path, partition: dict[str, str | None]) -> TableRequest:
@@ -122,7 +124,11 @@ class NewTable:
             batch = RecordBatch(
                 path, stream.names, [*map(pa.array, block.values.T)], block.numbers, 0, "row"
             )
-            yield NewRows(batch.names, batch.columns, *self._encode(batch, batch.names, values, {}))
+            yield NewRows(
+                batch.names,
+                batch.columns,
+                *self._encode(batch, batch.names, values, {}, np.ones(len(values), bool)),
+            )
 
     def _read_records(self, file: RecordFile) -> Iterator[NewRows]:
         if self._columns is None:
@@ -134,16 +140,22 @@ class NewTable:
         if are_default_names(file.names) and len(file.names) == len(header):
             file.rename(header)
         chosen, mark = self._columns.locate(file)
+        for at in chosen:
+            if file.names.count(name := file.names[at]) > self._encoding.columns.count(name) == 1:
+                raise InputError(
+                    f"{file.path} has several columns named '{name}': rename the others"
+                )
+        file.keeps_empty_rows = True
         group = find_names(file.path, file.names, [self._group]) if self._group else []
         names = [name for column in columns for name in column.names]
         step = matrix.block_rows(len(self._encoding.names) or len(names))
         for batch in _slices(file.batches(range(len(file.names))), step):
             values, spellings = _convert(batch, columns, chosen, mark)
             groups = [batch.texts(at).fill_null("") for at in group]
-            grouped = [~_is_missing(each).to_numpy(False) for each in groups]
-            if grouped and not grouped[0].all():
-                raise batch.error(int(grouped[0].argmin()), group[0], "the value is missing")
-            kept, features = self._encode(batch, names, values, spellings)
+            filled = ~_are_empty(batch) if file.separator else np.ones(len(batch), bool)
+            if groups and (lacking := pc.equal(groups[0], "").to_numpy(False) & filled).any():
+                raise batch.error(int(lacking.argmax()), group[0], "the value is missing")
+            kept, features = self._encode(batch, names, values, spellings, filled)
             yield NewRows(
                 header,
                 _in_order(batch, header),
@@ -154,9 +166,14 @@ class NewTable:
             )
 
     def _encode(
-        self, batch: RecordBatch, names: Sequence[str], values: Matrix, codes: dict[int, list[str]]
+        self,
+        batch: RecordBatch,
+        names: Sequence[str],
+        values: Matrix,
+        codes: dict[int, list[str]],
+        filled: NDArray[np.bool_],
     ) -> tuple[NDArray[np.bool_], Matrix]:
-        """Returns which rows are kept, and their features."""
+        """Returns which of the `filled` rows are kept, and their features."""
         encoding = self._encoding
 
         def refuse(wrong: NDArray[np.bool_], reason: str) -> InputError:
@@ -171,15 +188,16 @@ class NewTable:
             )
         if (huge := np.abs(values) > np.finfo(np.float32).max).any():
             raise refuse(huge, "the value is infinite, or too large for a model")
-        absent, kept = np.isnan(values), np.ones(len(values), bool)
+        absent, kept = np.isnan(values) & filled[:, None], filled.copy()
+        self._empty += int((~filled).sum())
         if has_missing := bool(absent.any()):
             if self._missing == "refuse":
                 raise refuse(absent, "the value is missing, and this run does not fill cells")
             self._absent += Counter(dict(zip(names, absent.sum(axis=0).tolist(), strict=True)))
             if self._missing == "drop":
-                kept = ~absent.any(axis=1)
-                values = values[kept]
-                self._left_out += len(kept) - len(values)
+                kept &= ~absent.any(axis=1)
+                self._left_out += int((filled & ~kept).sum())
+        values = values if kept.all() else values[kept]
         for place, categories in encoding.categories.items():
             known, spellings = set(categories), codes[place]
             new = [code for code, cell in enumerate(spellings) if cell not in known]
@@ -210,7 +228,7 @@ def _convert(
         codes: Codes | None = column.codes and column.codes.afresh()
         if not codes and sources[at].type == pa.string():  # so that Arrow can convert the rest
             sources[at] = pc.if_else(
-                _is_missing(sources[at], cells.MISSING_SPELLINGS), None, sources[at]
+                pc.is_in(sources[at], pa.array(cells.MISSING_SPELLINGS)), None, sources[at]
             )
         part = replace(column, codes=codes).convert(replace(batch, columns=sources), at, mark)
         if codes:
@@ -219,8 +237,13 @@ def _convert(
     return np.hstack(parts, dtype=np.float64), spellings
 
 
-def _is_missing(texts: ArrowArray, spellings: Sequence[str] = ("",)) -> ArrowArray:
-    return pc.is_in(texts, pa.array(spellings))
+def _are_empty(batch: RecordBatch) -> NDArray[np.bool_]:
+    """Finds a text table's rows that have no cell at all. In a lone column, that is a gap."""
+    empty = np.full(len(batch), len(batch.columns) > 1)
+    for column in batch.columns:
+        if empty.any():
+            empty &= pc.equal(column.fill_null(""), "").to_numpy(False)
+    return empty
 
 
 def _in_order(batch: RecordBatch, header: Sequence[str]) -> Sequence[ArrowArray]:

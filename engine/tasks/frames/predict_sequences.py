@@ -51,7 +51,8 @@ class SequenceAnswers:
 
     def _store(self, blocks: Iterable[NewRows]) -> tuple[Arrays, Indices]:
         numbers: dict[object, int] = {}
-        sequences, inputs = [], {}
+        inputs: Arrays = {}
+        sequences = []
         for rows in blocks:
             assert rows.groups is not None
             groups = rows.groups.dictionary_encode()

@@ -5,10 +5,12 @@ from typing import Any
 
 import msgspec
 
+from gputui.engine.config import keys
 from gputui.engine.errors import GputuiError, wrap_os_errors
 from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.queries import Answer, Question
+from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FramesRun, StoredFrames
 from gputui.engine.tasks.questions import DecodingOptions, LoadedCheckpoint
 from gputui.engine.training.tf.loader import load_tensorflow
@@ -29,6 +31,8 @@ class Predict(Question, frozen=True):
 
     source: str
     target: str
+    settings: dict[str, Any]
+    """Keys that say how this one input is read."""
 
 
 class FramesQuestions(KerasQuestions):
@@ -48,8 +52,8 @@ class FramesQuestions(KerasQuestions):
         notices += frames.notices
         return ScoreFrames(frames)
 
-    def predict(self, source: Path, target: Path) -> Question:
-        return Predict(path_to_text(source), path_to_text(target))
+    def predict(self, source: Path, target: Path, settings: keys.Values) -> Question:
+        return Predict(path_to_text(source), path_to_text(target), dict(settings))
 
     def answer(self, question: Any, checkpoint: LoadedCheckpoint, answer: Answer) -> None:
         if isinstance(question, Predict):
@@ -88,6 +92,10 @@ def _predict(
 
         return SavedModel(checkpoint, for_table)
 
+    config = keys.build(
+        FramesRunConfig, keys.merge(keys.flatten(checkpoint.spec.config), question.settings)
+    )
+    spec = msgspec.structs.replace(checkpoint.spec, config=config)
     source, target = text_to_path(question.source), text_to_path(question.target)
     with wrap_os_errors(f"cannot read {source}"):
-        return predict.predict(checkpoint.spec, load, source, target, notices)
+        return predict.predict(spec, load, source, target, notices)

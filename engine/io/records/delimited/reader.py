@@ -99,8 +99,10 @@ class CsvFile(RecordFile):
         try:
             for row in csv_rows.parse(block.split(), block.line, self._layout.dialect):
                 # pandas writes a missing value in a lone column as "".
-                lone = row.cells == [""] and shape.width == 1
-                if lone or (row.filled and not shape.is_comment(row)):
+                empty = row.cells == [""] * shape.width and (
+                    shape.width == 1 or self.keeps_empty_rows
+                )
+                if empty or (row.filled and not shape.is_comment(row)):
                     self._check_row(row)
                     rows.append(row)
                 elif row.cells or shape.width == 1:  # it may have been meant as a row

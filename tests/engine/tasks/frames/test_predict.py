@@ -129,6 +129,35 @@ def test_a_row_that_is_dropped_keeps_its_place(run):
         run(data_missing="refuse")(new)
 
 
+def test_an_empty_row_keeps_its_place_and_an_index_stays_unnamed(run):
+    answer = run(data_missing="refuse")
+    rows = answer(",size,colour\n0,3,red\n,,\n2,1,red\n")
+    assert [(row[0], row[-2]) for row in rows] == [("", "p_=yes"), ("0", "3"), ("", ""), ("2", "1")]
+    assert answer.notices == ["new.csv: no answer for 1 empty row"]
+
+
+def test_a_feature_that_is_there_twice_or_a_setting_of_the_model_is_refused(run):
+    with pytest.raises(InputError, match="several columns named 'size'"):
+        run()("size,colour,size\n1,red,2\n")
+    with pytest.raises(InputError, match=r"takes model\.width from the run"):
+        predict_files.check_settings({"points.header": "yes", "model.width": 8})
+
+
+def test_each_kind_of_target_has_columns_that_suit_it(run):
+    x = np.array([[1, 0, 1], [0, 0, 1], [0, 1, 1]] * 8, np.float32)
+    several_labels = run({"x": x, "y": x > 0})(x[:1])
+    assert [row[3:] for row in several_labels] == [
+        ["prediction", "p_0", "p_1", "p_2"],
+        ["0|2", *"101"],
+    ]
+    mask = run({"x": x, "y": np.tile([[0, 1], [2, 0]], (24, 1, 1))})(x[2:3])
+    assert [row[-1] for row in mask] == ["prediction_2_2", "1"]
+    assert run({"x": x[..., None]})(x[:1]) == [
+        ["column 1", "column 2", "column 3", "error"],
+        [*"1010"],
+    ]
+
+
 def test_an_input_column_named_prediction_stays_and_the_new_one_is_numbered(run):
     answer = run()
     header, row = answer("size,colour,prediction\n0,blue,mine\n")

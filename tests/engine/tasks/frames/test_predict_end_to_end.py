@@ -30,6 +30,7 @@ def build():
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GPUTUI_HOME", str(tmp_path / "home"))
 
 
 def train_and_export(data, new, *flags):
@@ -63,7 +64,17 @@ def test_a_piped_table_gets_the_answers_that_the_export_gives_for_its_raw_column
     found = train_and_export("train.csv", "new.csv")
 
     piped = Path("new.csv").read_text()
-    done = gputui("predict", "run", "/dev/stdin", "-o", "out.csv", input=piped, timeout=300)
+    done = gputui(
+        "predict",
+        "run",
+        "/dev/stdin",
+        "-o",
+        "out.csv",
+        "--set",
+        "points.separator=comma",
+        input=piped,
+        timeout=300,
+    )
     assert "colour (1 row, such as 'green')" in done.stderr and "for 50 rows" in done.stderr
     ours = pd.read_csv("out.csv")
     np.testing.assert_allclose(ours[["p_large", "p_small"]], found["probabilities"], atol=1e-6)
@@ -104,3 +115,15 @@ def test_named_inputs_give_the_named_outputs_of_the_export():
     ours = pd.read_csv("out.csv")
     np.testing.assert_allclose(ours["p_sold_1"], found["sold"][:, 0], atol=1e-6)
     np.testing.assert_allclose(ours["prediction_price"], found["price"][:, 0], atol=1e-6)
+
+
+def test_a_sequence_longer_than_a_chunk_gets_what_the_export_gives_for_all_of_it():
+    x = np.random.default_rng(0).normal(size=(11, 9))
+    table = pd.DataFrame({"who": np.arange(99) // 9, "x": x.ravel(), "y": 50 + x.cumsum(1).ravel()})
+    table[:90].to_csv("train.csv", index=False)
+    table[90:].to_csv("new.csv", index=False)
+    settings = ["--set", "frames.sequence=who", "--set", "train.seq_length=4"]
+    found = train_and_export("train.csv", "new.csv", *settings)
+    gputui("predict", "run", "new.csv", "-o", "out.parquet", timeout=300)
+    ours = pd.read_parquet("out.parquet")["prediction"]
+    np.testing.assert_allclose(ours, found["output_0"].ravel(), atol=1e-4)
