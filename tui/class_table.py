@@ -48,6 +48,8 @@ def _lines(
         *matrix,
     ]
     widths = [max(map(cell_len, column)) + 1 for column in columns]
+    if _MAX_NAME + sum(widths) + len(widths) <= width:
+        widths = [size + 1 for size in widths]
     labels = ["class" if report.confusion else "label", *labels]
     room = min(max(map(cell_len, labels)), _MAX_NAME, max(width - sum(widths), _MAX_HEADING))
     return [

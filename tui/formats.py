@@ -10,7 +10,7 @@ from itertools import pairwise
 from gputui.engine.tasks.traits import TaskTraits
 
 UNKNOWN = "n/a"
-HIGHER_IS_BETTER = ("bleu", "chrf", "accuracy")
+HIGHER_IS_BETTER = ("bleu", "chrf", "accuracy", "auc")
 """Metrics that start from 0 and improve as they rise."""
 
 BITS_PER_BYTE = "bits_per_byte"

@@ -81,17 +81,19 @@ async def change_settings(
     """Check a change, and have the run's worker, or its next one, apply it."""
     change = await run_cancellable(partial(plan, folder, verb, values, None), on_progress)
     # Only a user's model can say which metrics it has.
-    if "gate.metric" in change.values or (change.code and folder.status().state == "queued"):
-        await _check_code_after(folder, change)
+    queued = folder.status().state == "queued"
+    if "gate.metric" in change.values or (change.code and queued):
+        await _check_code_after(folder, change, queued=queued)
     return await commands.send_change(folder, change, timeout)
 
 
-async def _check_code_after(folder: RunFolder, change: Change) -> None:
+async def _check_code_after(folder: RunFolder, change: Change, *, queued: bool) -> None:
     """Try the code that the run will have after this change."""
     spec = folder.spec().revise(change.values, change.data, change.code)
     if spec.code:
         await asyncio.to_thread(folder.restore_to_cache, spec.data)
-        await check_code(msgspec.structs.replace(spec, initial=None))  # it may have left the cache
+        spec = msgspec.structs.replace(spec, initial=None)  # it may have left the cache
+        await check_code(spec, queued=queued)
 
 
 async def resume(
@@ -119,8 +121,8 @@ async def resume(
             change = await run_cancellable(
                 partial(plan, folder, "resume", values, devices), on_progress
             )
-            if request.queue:
-                await _check_code_after(folder, change)
+            if request.queue or "gate.metric" in change.values:
+                await _check_code_after(folder, change, queued=request.queue)
             if has_writer:  # leave the queue, now that the new request is known to be valid
                 await commands.steer(folder, ControlCommand("stop"), timeout)
             elif reply := _start_worker(folder, change, request):
@@ -138,6 +140,8 @@ async def resume(
                 change = await run_cancellable(
                     partial(plan, folder, "resume", values, None), on_progress
                 )
+                if "gate.metric" in change.values:
+                    await _check_code_after(folder, change, queued=False)
                 await commands.send_change(folder, change, timeout)
             values = {}
             if moved:

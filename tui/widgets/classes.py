@@ -25,7 +25,7 @@ class ClassResults(Panel):
         best = _best(view)
         self.set_class(best is not None, "-reported")
         by_class = bool(best and any(report.classes for report in best.targets))
-        for row in self.screen.query("#chart-row, #text-row"):
+        for row in self.screen.query("#text-row"):
             row.set_class(by_class, "-classes")
         super().show(view)
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 
+import numpy as np
 import pytest
 
 from gputui.engine import client
@@ -169,3 +170,31 @@ async def test_a_ps_task_holds_the_weights_and_ends_with_a_killed_chief(hosts, c
     expect_exit(chief, -9)
     assert "the chief, alpha, has gone" in expect_exit(server, 1)
     await nothing_is_left(hosts)
+
+
+WITH_METRICS = """
+import keras
+
+def build():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, "sigmoid")])
+    counts = [keras.metrics.TruePositives(name="found"), keras.metrics.FalseNegatives(name="lost")]
+    model.compile("sgd", "binary_crossentropy", metrics=counts)
+    return model
+"""
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("mode", ["mirrored", "downpour"])
+async def test_metrics_count_the_rows_of_both_hosts_once(hosts, tmp_path, mode):
+    data, model = tmp_path / "rows.npz", tmp_path / "net.py"
+    np.savez(data, x=np.random.default_rng(0).normal(size=(17, 2)), y=np.arange(17) % 4 == 0)
+    model.write_text(WITH_METRICS)
+    settings = {"model.name": model, "train.mode": mode, "train.steps": 3, "train.batch_size": 8}
+    words = ("train", "--data", data, "--valid", data, "--name", "shared", "--cluster")
+    for command in [host.start(*words, *flags(settings)) for host in hosts]:
+        expect_exit(command, 0)
+    run = await run_of(hosts[0])
+    last = events(run, Decision)[-1]
+    assert last.scores["found"] + last.scores["lost"] == 5
+    assert [one.count for one in last.targets[0].classes] == [12, 5]
+    assert sum(step.metrics["found"] + step.metrics["lost"] for step in events(run, Step)) == 5
