@@ -190,6 +190,7 @@ async def test_metrics_count_the_rows_of_both_hosts_once(hosts, tmp_path, mode):
     np.savez(data, x=np.random.default_rng(0).normal(size=(17, 2)), y=np.arange(17) % 4 == 0)
     model.write_text(WITH_METRICS)
     settings = {"model.name": model, "train.mode": mode, "train.steps": 3, "train.batch_size": 8}
+    settings["optimizer.name"] = "sgd"  # parameter servers cannot run the compiled one
     words = ("train", "--data", data, "--valid", data, "--name", "shared", "--cluster")
     for command in [host.start(*words, *flags(settings)) for host in hosts]:
         expect_exit(command, 0)
