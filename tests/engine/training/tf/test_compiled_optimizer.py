@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 
+from gputui.engine.config import keys
 from gputui.engine.devices.device import cpus
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.events import Notice, Step
@@ -219,6 +220,16 @@ def test_the_run_says_what_it_took_and_what_it_ignores(prepare):
 def test_a_setting_that_could_not_work_is_refused(prepare, settings, message):
     with pytest.raises(InputError, match=message):
         prepare("SGD()", settings)
+
+
+def test_a_run_s_whole_config_can_start_another_run(prepare):
+    spec, _ = prepare(f"Adam({COSINE})")
+    whole = {
+        key: value
+        for key, value in keys.flatten(spec.config).items()
+        if key.startswith(("optimizer.", "schedule."))
+    }
+    assert prepare(f"Adam({COSINE})", whole)[0].config == spec.config
 
 
 def test_state_that_no_checkpoint_would_hold_is_refused(prepare):
