@@ -113,6 +113,8 @@ class CompileInfo(Struct, frozen=True, kw_only=True):
     float16: bool = False
     """Whether any of its layers computes in float16."""
     ignore_class: int | None = None
+    label_kind: str | None = None
+    """The kind of labels that its loss takes, if its outputs do not fit the labels as read."""
     losses: list[str] = []
     """The names of its own losses, which are from `compile` unless `loss_is_returned`."""
     loss_parts: list[str] = []

@@ -46,6 +46,9 @@ async def prepare_new_run(
     if info is None:
         return spec, []
     if settings := spec.task.data_settings(spec.config, info):
+        for key, value in settings.items():
+            if (given := requested.values.get(key)) not in (None, "auto"):
+                raise InputError(f"{key}={given} does not suit the model, whose loss needs {value}")
         again = replace(requested, values=requested.values | settings)
         spec, notices = await prepare_new_run(again, devices, on_progress, queued=queued)
         taken = [f"{key}={value}, from the model's loss" for key, value in settings.items()]

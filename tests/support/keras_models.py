@@ -222,6 +222,16 @@ CASES = {
         {"x": X, "y": CLASSES + 1},
         for_keras=lambda x, y: (x, y + 1),
     ),
+    "an ignored class that has a unit": Case(
+        simple(
+            "L.Dense(3, 'softmax')",
+            "SGD(0.1), losses.SparseCategoricalCrossentropy(ignore_class=0)",
+        ),
+        {"x": X, "y": CLASSES},
+    ),
+    "whole numbers as amounts": Case(
+        simple("L.Dense(1)", "Adadelta(1.0), 'mse'"), {"x": X, "y": CLASSES}
+    ),
     "batch normalisation": Case(
         simple("L.Dense(5), L.BatchNormalization(), L.Dense(2)", "SGD(0.05, 0.5), 'mse'"),
         {"x": X, "y": AMOUNTS},

@@ -1,5 +1,6 @@
 """The loss of one head: the model's compiled one, a function that its builder gave, or our own."""
 
+import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -31,7 +32,8 @@ class HeadFunction:
     name: str = ""
     weight: Any = 1.0
     reduction: str | None = "mean"
-    ignore_class: int | None = None
+    ignored_index: int | None = None
+    """A class that the data keeps, and that this function's `ignore_class` names."""
     label_form: _LabelForm = "integers"
     """The form in which a compiled loss takes classes."""
     scalar_is_sum: bool = False
@@ -41,12 +43,11 @@ class HeadFunction:
         self, labels: Tensor, outputs: Tensor, real: Tensor, sample_weights: Tensor | None = None
     ) -> RowSums:
         counts = self.head.counts(labels)
-        if self.ignore_class not in (None, self.head.target.ignored):
-            others = tf.not_equal(self.head.labels(labels), self.ignore_class)
+        if self.ignored_index is not None:
+            others = tf.not_equal(labels, self.ignored_index)
             counts = others if counts is None else counts & others
         values = self.function(self.head.without_ignored(labels), outputs)
-        # The mask that ignore_class leaves on the values would need a forward pass to count.
-        own_mask = keras_outputs.mask_of(values) if self.ignore_class is None else None
+        own_mask = keras_outputs.mask_of(values)
         values = tf.cast(values, tf.float32)
         if counts is not None and counts.shape.rank > values.shape.rank:
             raise GputuiError(
@@ -131,9 +132,16 @@ def compiled_loss(head: Head, identifier: Any, weight: Any, example: Tensor) -> 
     """Adapts what `compile` was given. `example` is the head's output for a few rows."""
     loss = _resolve(identifier, head)
     builtin = keras_losses.builtin_name(loss)
+    ignored, ignored_index = keras_losses.option(loss, "ignore_class"), None
+    if builtin and ignored is not None:
+        if str(ignored) in head.target.classes:
+            ignored_index = head.target.classes.index(str(ignored))
+        # Ignored labels are masked here, since counting Keras's own mask takes a forward pass.
+        loss = copy.copy(loss)
+        loss._fn_kwargs = loss._fn_kwargs | {"ignore_class": None}
     overrides_call = type(loss).__call__ is not keras.losses.Loss.__call__
     unreduced = loss if overrides_call else loss.call
-    if builtin.startswith(("mean_", "huber", "log_cosh")):  # these train outputs towards 0 and 1
+    if builtin.startswith(keras_losses.OF_AMOUNTS):  # these train outputs towards 0 and 1
         head = replace(head, gives_probabilities=head.gives_probabilities or head.is_binary)
 
     def adapt(form: _LabelForm) -> HeadFunction:
@@ -151,7 +159,7 @@ def compiled_loss(head: Head, identifier: Any, weight: Any, example: Tensor) -> 
             name=builtin or loss.name,
             weight=weight,
             reduction=loss.reduction,
-            ignore_class=keras_losses.option(loss, "ignore_class"),
+            ignored_index=ignored_index,
             label_form=form,
             scalar_is_sum=keras_losses.grows_with_rows(once, repeated),
         )

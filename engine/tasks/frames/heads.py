@@ -12,7 +12,7 @@ from gputui.engine.tasks.frames.network import FramesNetwork
 from gputui.engine.text import listing
 from gputui.engine.training.protocols import Tensor
 from gputui.engine.training.tf import keras_outputs, objectives
-from gputui.engine.training.tf.keras_adapter import describe_shapes
+from gputui.engine.training.tf.keras_adapter import OutputShapeError, describe_shapes
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def find_heads(
             heads.append(Head(output, name, target, shape, probabilities, units))
         elif required:
             which = f" for {output}" if len(outputs) > 1 else ""
-            raise GputuiError(
+            raise OutputShapeError(
                 f"{network.title} turns an input of shape {describe_shapes(example)} into "
                 f"{values.shape}{which}, and {(*leading, *target.output_shape)} was expected: "
                 f"{'rows, time' if len(leading) > 1 else 'rows'}, and {_describe(target, shape)}"

@@ -63,8 +63,11 @@ class FramesSpec(KerasTaskSpec[FramesRunConfig, FrameSet]):
         return config, frames
 
     def data_settings(self, config: FramesRunConfig, info: CompileInfo) -> Values:
-        is_new = info.ignore_class is not None and config.frames.ignore is None
-        return {"frames.ignore": info.ignore_class} if is_new else {}
+        if info.ignore_class is not None and config.frames.ignore is None:
+            return {"frames.ignore": info.ignore_class}
+        # The kind stays auto only with several targets, which one setting could not tell apart.
+        differs = info.label_kind and config.frames.kind not in (info.label_kind, "auto")
+        return {"frames.kind": info.label_kind} if differs else {}
 
     def choices(self, data: FrameSet) -> Choices:
         targets = data.schema.targets

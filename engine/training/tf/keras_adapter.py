@@ -23,6 +23,10 @@ TRIAL_ERRORS = (ValueError, TypeError, LookupError, AttributeError, tf.errors.Op
 """What Keras, TensorFlow and users' code raise when an input does not suit them."""
 
 
+class OutputShapeError(GputuiError):
+    """A model's outputs do not fit the labels, as those were read."""
+
+
 class KerasAdapter(keras.Layer):
     """Wraps a Keras model so that `adapter(inputs, state)` returns `(outputs, new_state)`.
 

@@ -17,6 +17,8 @@ from gputui.engine.training.protocols import Tensor
 
 COPIES = 4
 """A trial repeats its rows this many times, to tell a sum over the rows from a mean."""
+OF_AMOUNTS = ("mean_", "huber", "log_cosh")
+"""The names of Keras's regression losses start with one of these."""
 
 # A Loss that a user's code calls would divide by the number of towers, as each tower's share
 # of the batch already does here.
@@ -153,6 +155,16 @@ def builtin_name(loss: Any) -> str:
     function = getattr(loss, "fn", loss)
     is_builtin = getattr(function, "__module__", "").startswith("keras.")
     return str(getattr(function, "__name__", "")) if is_builtin else ""
+
+
+def label_kind(losses: Any) -> str | None:
+    """Returns "classes" or "regression", if all these losses take only labels of that kind."""
+    given = [loss for loss in tf.nest.flatten(losses) if loss not in (None, "ce", "crossentropy")]
+    names = [builtin_name(keras.losses.get(loss)) for loss in given]
+    for kind, prefixes in (("classes", ("sparse_",)), ("regression", OF_AMOUNTS)):
+        if names and all(name.startswith(prefixes) for name in names):
+            return kind
+    return None
 
 
 def option(loss: Any, name: str) -> Any:

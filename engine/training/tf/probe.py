@@ -13,8 +13,9 @@ from gputui.engine.queries import CompileInfo, OptimizerInfo
 from gputui.engine.training import gate_metric, user_modules
 from gputui.engine.training.config import COMPILED, TrainingRun
 from gputui.engine.training.protocols import scorer_of
-from gputui.engine.training.tf import trial
+from gputui.engine.training.tf import keras_losses, trial
 from gputui.engine.training.tf.compiled_optimizer import CompiledOptimizer, optimizer_of
+from gputui.engine.training.tf.keras_adapter import OutputShapeError
 from gputui.engine.training.tf.task_spec import keras_task_of
 
 _OPTIONS = (
@@ -37,9 +38,12 @@ def probe(spec: TrainingRun, data_folder: Path, *, overridden: bool) -> CompileI
         try:
             objective = task.build_objective(spec, data_folder)
             metrics = trial.trace_loss(objective, spec, data_folder)
-        except Exception:
+        except Exception as error:
             # The data may have a class too many, until the loss's ignored class is taken out.
-            early = CompileInfo(ignore_class=_ignored_class(_loss_of(built)))
+            # Or else its labels were taken for another kind than the loss takes.
+            loss, misfits = _loss_of(built), isinstance(error, OutputShapeError)
+            kind = keras_losses.label_kind(loss) if misfits else None
+            early = CompileInfo(ignore_class=_ignored_class(loss), label_kind=kind)
             if task.data_settings(spec.config, early):
                 return early
             raise
