@@ -30,8 +30,8 @@ def notices(info: CompileInfo, config: TrainingConfig, given: Collection[str]) -
 
 def _loss(info: CompileInfo) -> str:
     parts = " + ".join(info.loss_parts)
-    if parts == "add_loss":
-        return "loss: only what the model gives to add_loss, as compile has none"
+    if parts in ("add_loss", "compute_loss"):
+        return f"loss: the model's own {parts}"
     if not info.losses:
         return "loss: the task's own, as the model gives none" + f": {parts}" * bool(parts)
     text = f"loss: {parts if info.loss_parts[1:] else ', '.join(info.losses)}, from "

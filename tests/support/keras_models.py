@@ -229,6 +229,19 @@ CASES = {
         ),
         {"x": X, "y": CLASSES},
     ),
+    "its own compute_loss": Case(
+        """
+        class Net(keras.Sequential):
+            def compute_loss(self, x, y, y_pred, sample_weight, training=True):
+                smooth = ops.mean(ops.square(y_pred - ops.softmax(x[:, :3])))
+                return super().compute_loss(x, y, y_pred, sample_weight) + smooth
+        def build():
+            model = Net([keras.Input((4,)), L.Dense(3, "softmax", kernel_regularizer="l2")])
+            return compiled(model, SGD(0.1), "categorical_crossentropy")
+        """,
+        _WEIGHTED,
+        for_keras=lambda x, y: (x, np.eye(3)[y]),
+    ),
     "whole numbers as amounts": Case(
         simple("L.Dense(1)", "Adadelta(1.0), 'mse'"), {"x": X, "y": CLASSES}
     ),

@@ -1,6 +1,8 @@
 """The loss of one head: the model's compiled one, a function that its builder gave, or our own."""
 
 import copy
+import itertools
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -9,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras.src.losses.losses import LossFunctionWrapper
+from numpy.typing import NDArray
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.io.user_code import summarise_error
@@ -19,7 +22,9 @@ from gputui.engine.training.tf.keras_adapter import TRIAL_ERRORS
 from gputui.engine.training.tf.keras_losses import RowSums
 from gputui.engine.training.tf.objectives import MetricFunction
 
-_LabelForm = Literal["floats", "integers", "one-hot"]
+LabelForm = Literal["floats", "integers", "one-hot"]
+LABEL_FORMS: tuple[LabelForm, ...] = ("floats", "integers", "one-hot")
+"""Nothing says which form a user's own loss takes classes in, so these are tried in turn."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class HeadFunction:
     reduction: str | None = "mean"
     ignored_index: int | None = None
     """A class that the data keeps, and that this function's `ignore_class` names."""
-    label_form: _LabelForm = "integers"
+    label_form: LabelForm = "integers"
     """The form in which a compiled loss takes classes."""
     scalar_is_sum: bool = False
     """If the function gives one number for all rows, whether that grows with them."""
@@ -69,7 +74,7 @@ class HeadFunction:
         )
 
 
-def keras_labels(head: Head, form: _LabelForm, labels: Tensor) -> Tensor:
+def keras_labels(head: Head, form: LabelForm, labels: Tensor) -> Tensor:
     """Returns a batch's labels as a compiled loss of this `form` takes them."""
     labels = head.labels(labels)
     if not head.has_unit_per_class or form == "integers":
@@ -144,7 +149,7 @@ def compiled_loss(head: Head, identifier: Any, weight: Any, example: Tensor) -> 
     if builtin.startswith(keras_losses.OF_AMOUNTS):  # these train outputs towards 0 and 1
         head = replace(head, gives_probabilities=head.gives_probabilities or head.is_binary)
 
-    def adapt(form: _LabelForm) -> HeadFunction:
+    def adapt(form: LabelForm) -> HeadFunction:
         def function(labels: Tensor, outputs: Tensor) -> Tensor:
             if outputs.shape.rank == 1:  # Keras would take the mean over the rows
                 outputs = keras_outputs.convert(lambda x: x[:, None], outputs)
@@ -164,10 +169,9 @@ def compiled_loss(head: Head, identifier: Any, weight: Any, example: Tensor) -> 
             scalar_is_sum=keras_losses.grows_with_rows(once, repeated),
         )
 
-    # Nothing says which form a user's own loss takes, so it gets the first that it accepts.
-    forms: list[_LabelForm] = ["floats", "integers", "one-hot"]
+    forms = LABEL_FORMS
     if builtin:
-        forms = ["integers" if builtin.startswith("sparse") else "one-hot"]
+        forms = ("integers" if builtin.startswith("sparse") else "one-hot",)
     errors = []
     for form in forms:
         try:
@@ -213,9 +217,17 @@ def _resolve(identifier: Any, head: Head) -> Any:
 
 
 def _trial_rows(head: Head, example: Tensor, copies: int) -> tuple[Tensor, Tensor]:
-    """Returns labels and outputs, with a number of rows that no other axis could be taken for."""
-    rows = next(count for count in range(3, 99) if count not in example.shape[1:])
-    chosen = np.tile(np.arange(rows) % len(example), copies)
+    chosen = trial_indices(example.shape[1:], copies)
     outputs = keras_outputs.convert(lambda x: tf.gather(x, chosen), example)
+    return trial_labels(head, outputs), outputs
+
+
+def trial_indices(sizes: Collection[int], copies: int) -> NDArray[np.int64]:
+    """Repeats two example rows to a number that no axis of these `sizes` could be taken for."""
+    rows = next(count for count in itertools.count(3) if count not in sizes)
+    return np.tile(np.arange(rows) % 2, copies)
+
+
+def trial_labels(head: Head, outputs: Tensor) -> Tensor:
     shape = (*outputs.shape[: outputs.shape.rank - len(head.shape)], *head.target.shape)
-    return tf.ones(shape, tf.int64 if head.target.kind == "classes" else tf.float32), outputs
+    return tf.ones(shape, tf.int64 if head.target.kind == "classes" else tf.float32)

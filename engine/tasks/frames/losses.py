@@ -13,12 +13,14 @@ from gputui.engine.tasks.frames.data.stored import FrameSchema
 from gputui.engine.tasks.frames.head_losses import HeadFunction
 from gputui.engine.tasks.frames.heads import Head, find_heads
 from gputui.engine.tasks.frames.network import by_name
+from gputui.engine.tasks.frames.overridden_loss import OverriddenLoss
 from gputui.engine.tasks.frames.standardised import Standardised
 from gputui.engine.training.nested import flatten_arrays, flatten_batch, map_arrays
 from gputui.engine.training.protocols import Tensor
 from gputui.engine.training.tf import keras_losses, keras_outputs, objectives
 from gputui.engine.training.tf.keras_adapter import plain_loss
 from gputui.engine.training.tf.keras_losses import AddedLosses, RowSums
+from gputui.engine.training.tf.user_model import overrides_compute_loss
 
 
 class FramesLoss:
@@ -33,14 +35,16 @@ class FramesLoss:
         if not network.parts.loss:
             names = network.output_names
             compiled = keras_losses.compiled_losses(network.network, names, network.title)
+        overrides = overrides_compute_loss(network.network) and not network.parts.loss
         only_added = (
             getattr(network.network, "compiled", False)
             and not (compiled or network.parts.loss)
             and self._added is not None
             and self._added.from_outputs
         )
-        self.heads = find_heads(network, schema, example, compiled, required=not only_added)
-        self.losses = [] if only_added else [self._loss_of(head, compiled) for head in self.heads]
+        by_head = not (only_added or overrides)
+        self.heads = find_heads(network, schema, example, compiled, required=by_head)
+        self.losses = [self._loss_of(head, compiled) for head in self.heads] if by_head else []
         self.heads = [loss.head for loss in self.losses] or self.heads
         # Left unscaled, a sigmoid's outputs keep the logits that Keras's cross-entropy takes.
         model.scale_outputs(
@@ -51,6 +55,10 @@ class FramesLoss:
                 and (spec.config.frames.standardise or not head.gives_probabilities)
             ]
         )
+        self.label_forms = {loss.head.output: loss.label_form for loss in self.losses}
+        self._overridden = OverriddenLoss(model, self.heads, example) if overrides else None
+        if self._overridden:
+            self.label_forms = {head.output: self._overridden.label_form for head in self.heads}
         self._metrics = self._metric_functions(schema)
         head_names = [f"{loss.head.output}_loss" for loss in self.losses]
         self.metrics = (*self._metrics, *(head_names if len(self.losses) > 1 else ()))
@@ -58,6 +66,8 @@ class FramesLoss:
 
     def describe(self) -> list[str]:
         """Names each part of the loss."""
+        if self._overridden:
+            return ["compute_loss"]
         parts = [
             loss.name + f" of {loss.head.output}" * (len(self.losses) > 1) for loss in self.losses
         ]
@@ -75,7 +85,11 @@ class FramesLoss:
         ]
         losses, metrics = columns[: len(self.losses)], columns[len(self.losses) :]
         parts = [column * loss.weight for column, loss in zip(losses, self.losses, strict=True)]
-        for sums, divisor in self._added.row_sums(real, training) if self._added else ():
+        if self._overridden:  # which decides for itself whether to add the model's losses
+            others = [self._overridden.row_sums(batch, outputs, training)]
+        else:
+            others = self._added.row_sums(real, training) if self._added else []
+        for sums, divisor in others:
             parts.append(sums if divisor is None else sums * frames)
         shown = [*metrics, *(losses if len(losses) > 1 else ())]
         # Even a gradient of 0 would come back as NaN through a metric that is not finite.
@@ -95,6 +109,7 @@ class FramesLoss:
     def _trace_divisors(self, batch: FrameBatch) -> Callable[..., Tensor] | None:
         """Traces the model, and keeps only the few operations that its masks come from."""
         needed = bool(self._added and self._added.has_sums)
+        needed |= bool(self._overridden and self._overridden.is_sum)
 
         def divisors(*tensors: Tensor) -> Tensor:
             nonlocal needed

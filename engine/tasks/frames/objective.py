@@ -30,7 +30,8 @@ class FramesObjective:
         self.dynamic_axes = 0 if self.padded else 1  # an epoch's last batch is short
         example = example_features(schema, [2, config.train.seq_length] if self.padded else [2])
         prepare_keras(config)
-        self.model = Standardised(FramesNetwork(_builder(spec), schema, example), schema)
+        network = FramesNetwork(_builder(spec), schema, example)
+        self.model = Standardised(network, schema, keeps_integers=bool(config.model.own))
         loss_type = FramesLoss if spec.data.keras_loss else OlderLoss
         self._loss = loss_type(self.model, spec, example)
         self.heads = self._loss.heads
@@ -82,8 +83,7 @@ class FramesObjective:
 
     def keras_targets(self, batch: FrameBatch) -> Any:
         """Returns the labels as the compiled loss takes them, arranged as the outputs are."""
-        labels = by_name(batch.labels)
-        forms = {loss.head.output: loss.label_form for loss in self._loss.losses}
+        labels, forms = by_name(batch.labels), self._loss.label_forms
         targets = {
             head.output: head_losses.keras_labels(
                 head, forms.get(head.output, "integers"), labels[head.target_name]

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from gputui.engine.tasks.frames.data import FrameBatch, FramesRun
-from gputui.engine.tasks.frames.head_losses import HeadFunction, standardised_squared_error
+from gputui.engine.tasks.frames.head_losses import LabelForm, standardised_squared_error
 from gputui.engine.tasks.frames.heads import find_heads
 from gputui.engine.tasks.frames.standardised import Standardised
 from gputui.engine.training.protocols import Tensor
@@ -22,7 +22,7 @@ class OlderLoss:
 
     def __init__(self, model: Standardised, spec: FramesRun, example: Any) -> None:
         self._network = network = model.inner
-        self.losses: list[HeadFunction] = []
+        self.label_forms: dict[str, LabelForm] = {}
         self.heads = find_heads(network, spec.data.schema, example, {}, required=True)
         model.scale_outputs(self.heads)
         if spec.data.kind == "classes":

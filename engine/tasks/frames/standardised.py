@@ -19,9 +19,11 @@ class Standardised(keras.Layer):
     They are frozen weights, so checkpoints and exports include them.
     """
 
-    def __init__(self, inner: FramesNetwork, schema: FrameSchema) -> None:
+    def __init__(self, inner: FramesNetwork, schema: FrameSchema, *, keeps_integers: bool) -> None:
         super().__init__(name="scaling", dtype="float32")
         self.inner, self.network = inner, inner.network
+        self.keeps_integers = keeps_integers
+        """Whether inputs of integers are left as they are, since they may index an embedding."""
         shapes = {
             ("feature", name): each.shape if len(each.shape) == 1 else ()
             for name, each in schema.inputs.items()
@@ -45,16 +47,19 @@ class Standardised(keras.Layer):
         place = 2 * self._owners.index((what, name))
         return self.moments[place], self.moments[place + 1]
 
+    def standardise(self, features: Any) -> Any:
+        inputs = by_name(features)
+        for name, values in inputs.items():
+            if values.dtype.is_floating or not self.keeps_integers:
+                mean, scale = self.moments_of("feature", name)
+                inputs[name] = (tf.cast(values, tf.float32) - mean) / scale
+        return inputs.get("", inputs)
+
     def call(
         self, features: Any, state: Sequence[Tensor], training: bool = False
     ) -> tuple[Any, list[Tensor]]:
         """Maps [rows, *frame] features to outputs, with a time axis for sequences."""
-        inputs = by_name(features)
-        for name, values in inputs.items():
-            if values.dtype.is_floating:  # integers index an embedding
-                mean, scale = self.moments_of("feature", name)
-                inputs[name] = (values - mean) / scale
-        outputs, state = self.inner(inputs.get("", inputs), state, training=training)
+        outputs, state = self.inner(self.standardise(features), state, training=training)
         named = self.inner.named(outputs)
         for head in self.scaled_heads:
             moments = self.moments_of("target", head.target_name)

@@ -17,7 +17,12 @@ from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.protocols import Tensor
 from gputui.engine.training.tf import keras_outputs
 from gputui.engine.training.tf.objectives import MetricFunction
-from gputui.engine.training.tf.user_model import Builder, load_builder
+from gputui.engine.training.tf.user_model import (
+    Builder,
+    load_builder,
+    overrides_compute_loss,
+    refuse_own_method,
+)
 
 TRIAL_ERRORS = (ValueError, TypeError, LookupError, AttributeError, tf.errors.OpError)
 """What Keras, TensorFlow and users' code raise when an input does not suit them."""
@@ -153,6 +158,8 @@ class TokenAdapter(KerasAdapter):
 
     def __init__(self, builder: Builder, contract: ModelContract) -> None:
         super().__init__(builder)
+        if overrides_compute_loss(self.network):
+            refuse_own_method(self.title, "compute_loss")
         examples = contract.example_inputs
         self.find_state((getattr(self.network, "inputs", None) or ())[len(examples) :])
         if self.state_shapes and not contract.allows_state:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import tensorflow as tf
@@ -123,13 +123,24 @@ def _unpack(returned: Any, title: str) -> ModelParts:
     return ModelParts(network, loss, functions, objects)
 
 
+def overrides_compute_loss(network: Any) -> bool:
+    return _overrides(network, "compute_loss")
+
+
+def refuse_own_method(title: str, method: str) -> NoReturn:
+    raise GputuiError(
+        f"{title} has a {method} of its own, and gputui takes the steps. Give the loss to "
+        f"compile or add_loss, or {_AS_A_SCRIPT}"
+    )
+
+
+def _overrides(network: Any, method: str) -> bool:
+    return getattr(type(network), method, None) not in (None, getattr(keras.Model, method))
+
+
 def _check_network(network: Any, title: str) -> None:
-    for method in ("train_step", "compute_loss"):
-        if getattr(type(network), method, None) not in (None, getattr(keras.Model, method)):
-            raise GputuiError(
-                f"{title} has a {method} of its own, and gputui takes the steps. Give the loss "
-                f"to compile or add_loss, or {_AS_A_SCRIPT}"
-            )
+    if _overrides(network, "train_step"):
+        refuse_own_method(title, "train_step")
     layers = network._flatten_layers()
     if any(getattr(layer, "stateful", False) for layer in layers):
         raise GputuiError(
