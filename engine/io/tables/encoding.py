@@ -140,8 +140,12 @@ class FeatureEncoding(msgspec.Struct, frozen=True, omit_defaults=True):
     def feature_offsets(self) -> NDArray[np.float64]:
         """The offset of each feature, which is 0 for most."""
         places = range(len(self.columns))
-        widths = [len(self._names_at(at)) for at in places]
-        return np.repeat([self.offsets.get(at, 0.0) for at in places], widths)
+        return np.repeat([self.offsets.get(at, 0.0) for at in places], self.widths)
+
+    @property
+    def widths(self) -> list[int]:
+        """The number of features that each column becomes."""
+        return [len(self._names_at(at)) for at in range(len(self.columns))]
 
     def describe(self, path: Path) -> list[str]:
         """Returns notices of what was fitted to the table at `path`."""

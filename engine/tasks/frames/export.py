@@ -64,7 +64,8 @@ def _as_functional(objective: FramesObjective, schema: FrameSchema) -> keras.Mod
         if encoding.offsets:
             x = keras.ops.cast(keras.ops.subtract(x, encoding.feature_offsets), "float32")
         mean, scale = map(np.array, model.moments_of("feature", name))
-        features[name] = _rescale(x, 1 / scale, -mean / scale) if each.dtype == "float32" else x
+        is_kept = each.dtype != "float32" and model.keeps_integers
+        features[name] = x if is_kept else _rescale(x, 1 / scale, -mean / scale)
     state = state_inputs(network)
     outputs, carried = network.split(
         network.network(network.arrange(features.get("", features), state))

@@ -113,8 +113,11 @@ class FramesNetwork(KerasAdapter):
         given, what = list(schema.inputs), "arrays"
         if not declared:
             return []
-        if given == [""] and len(declared) > 1 and set(declared) & set(_column_spans(schema)):
-            self._form, given, what = "columns", list(_column_spans(schema)), "columns"
+        columns = list(_column_spans(schema))
+        shared = set(declared) & set(columns)
+        # With sequences, further inputs may be state, and one name in common may be chance.
+        if shared and len(declared) > 1 and (len(shared) == len(columns) or not carries_state):
+            self._form, given, what = "columns", columns, "columns"
         elif len(given) == 1 and given[0] not in declared:
             if len(declared) == 1 or carries_state:
                 return [given[0], *[None] * (len(declared) - 1)]
@@ -169,7 +172,7 @@ def _named_leaves(structure: Any, names: Sequence[str] = ()) -> dict[str, Any]:
 def _column_spans(schema: FrameSchema) -> dict[str, slice]:
     """Locates each column of a table among the features. A category takes several."""
     encoding = schema.table_encoding
-    widths = [len(encoding.categories.get(place, "1")) for place in range(len(encoding.columns))]
+    widths = encoding.widths
     spans = (slice(end - width, end) for width, end in zip(widths, accumulate(widths), strict=True))
     return dict(zip(encoding.columns, spans, strict=True))
 

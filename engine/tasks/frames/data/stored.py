@@ -24,7 +24,7 @@ class Input(msgspec.Struct, frozen=True):
     shape: tuple[int, ...]
     """The shape of one frame."""
     dtype: Literal["float32", "int64"] = "float32"
-    """Its type in batches. Only a user's model is ever given integers."""
+    """Its type in batches. Only a user's model is given integers as they are."""
 
 
 class Target(msgspec.Struct, frozen=True):
