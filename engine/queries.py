@@ -117,6 +117,8 @@ class CompileInfo(Struct, frozen=True, kw_only=True):
     """The kind of labels that its loss takes, if its outputs do not fit the labels as read."""
     losses: list[str] = []
     """The names of its own losses, which are from `compile` unless `loss_is_returned`."""
+    refusal: str = ""
+    """Why no new run should train this model, though one that has begun may go on."""
     loss_parts: list[str] = []
     """The terms that the loss adds up, in words, if the task names them."""
     loss_is_returned: bool = False

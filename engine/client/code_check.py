@@ -45,6 +45,8 @@ async def prepare_new_run(
     info = await check_code(spec, queued=queued, overridden=overridden)
     if info is None:
         return spec, []
+    if info.refusal:
+        raise InputError(info.refusal)
     if settings := spec.task.data_settings(spec.config, info):
         for key, value in settings.items():
             if (given := requested.values.get(key)) not in (None, "auto"):

@@ -114,6 +114,7 @@ def plain_function(
 ) -> HeadFunction:
     """Adapts a function of n class indices or n frames' targets, which are a matrix if `flat`."""
     target = head.target
+    label_shape: tuple[int, ...]
     if target.kind == "classes":
         label_shape, output_shape = (), head.shape[len(target.shape) :] or (1,)
     else:
@@ -191,18 +192,8 @@ def check_from_logits(head: Head, identifier: Any, title: str) -> None:
     name = keras_losses.builtin_name(loss)
     if "categorical_" in name and head.shape[-1:] in ((), (1,)):
         raise GputuiError(f"{title} has one unit, and {name} needs one for each class")
-    from_logits = bool(keras_losses.option(loss, "from_logits"))
-    if "crossentropy" not in name or from_logits != head.gives_probabilities:
-        return
-    if from_logits:
-        raise GputuiError(
-            f"{title} returns probabilities, and its {name} has from_logits=True. Remove "
-            "that, or the last softmax or sigmoid"
-        )
-    raise GputuiError(
-        f"{title} returns logits, and its {name} expects probabilities. Give the loss "
-        f"from_logits=True, or end in a {'sigmoid' if name.startswith('binary') else 'softmax'}"
-    )
+    if problem := keras_losses.misread_outputs(loss, head.gives_probabilities, title):
+        raise GputuiError(problem)
 
 
 def _resolve(identifier: Any, head: Head) -> Any:

@@ -101,7 +101,7 @@ def find_heads(
 
     Unless heads are `required`, an output that fits no target is left out.
     """
-    outputs, heads = network.example_outputs(), []
+    outputs, heads = network.example_outputs, []
     leading = tuple(tf.nest.flatten(example)[0].shape[: 2 if schema.buffer == "sequences" else 1])
     for output, name in _pair(network, list(compiled or outputs), schema, required).items():
         target, values = schema.targets[name], outputs[output]

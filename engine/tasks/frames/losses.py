@@ -158,7 +158,7 @@ class FramesLoss:
         identifier, weight = compiled[head.output]
         title = network.title + f"'s output {head.output}" * (len(network.output_names) > 1)
         head_losses.check_from_logits(head, identifier, title)
-        example = network.example_outputs()[head.output]
+        example = network.example_outputs[head.output]
         return head_losses.compiled_loss(head, identifier, weight, example)
 
     def _metric_functions(self, schema: FrameSchema) -> dict[str, HeadFunction]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
+from types import MappingProxyType
 from typing import Any, Literal
 
 import keras
@@ -50,7 +51,7 @@ class FramesNetwork(KerasAdapter):
         if self.state_shapes and schema.buffer != "sequences":
             raise GputuiError(f"{self.title} has state_shapes, and only sequences carry state")
         outputs = self.try_on(example) if declared else self._try_each_form(example)
-        self.example_outputs = lambda: self.named(outputs)
+        self.example_outputs = MappingProxyType(self.named(outputs))  # which Keras does not track
 
     def call(
         self, features: Any, state: Sequence[Tensor] = (), training: bool = False
@@ -93,7 +94,7 @@ class FramesNetwork(KerasAdapter):
 
     def stays_within_0_and_1(self, output: str, example: Any) -> bool:
         """Tells whether an output is bounded, by moving every bias far up and then far down."""
-        if not _within_0_and_1(self.example_outputs()[output]):
+        if not _within_0_and_1(self.example_outputs[output]):
             return False
         biases = [weight for weight in self.weights if weight.path.endswith(("bias", "beta"))]
         for shift in (_BIAS_SHIFT, -_BIAS_SHIFT):
@@ -101,7 +102,7 @@ class FramesNetwork(KerasAdapter):
                 moved, _ = self(example, self.zero_state(len(tf.nest.flatten(example)[0])))
             if not _within_0_and_1(self.named(moved)[output]):
                 return False
-        return bool(np.any(self.example_outputs()[output]))
+        return bool(np.any(self.example_outputs[output]))
 
     def _declared_inputs(self) -> Any:
         """Returns a functional model's inputs. A subclassed or unbuilt model declares none."""

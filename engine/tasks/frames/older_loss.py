@@ -26,7 +26,7 @@ class OlderLoss:
         self.heads = find_heads(network, spec.data.schema, example, {}, required=True)
         model.scale_outputs(self.heads)
         if spec.data.kind == "classes":
-            (outputs,) = network.example_outputs().values()
+            (outputs,) = network.example_outputs.values()
             network.gives_probabilities = keras_outputs.are_probabilities(outputs)
             self._functions = network.loss_and_metrics(
                 objectives.cross_entropy, accuracy=objectives.accuracy

@@ -30,8 +30,8 @@ class Standardised(keras.Layer):
         } | {("target", name): (each.outputs,) for name, each in schema.targets.items()}
         self._owners = tuple(shapes)
         self.moments = [
-            self.add_weight(shape, start, trainable=False, name=_weight_name(*owner, moment))
-            for owner, shape in shapes.items()
+            self.add_weight(shape, start, trainable=False, name=_weight_name(what, name, moment))
+            for (what, name), shape in shapes.items()
             for moment, start in (("mean", "zeros"), ("scale", "ones"))
         ]
         """The mean and then the scale of each input, and then of each target."""

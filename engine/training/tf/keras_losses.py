@@ -157,6 +157,22 @@ def builtin_name(loss: Any) -> str:
     return str(getattr(function, "__name__", "")) if is_builtin else ""
 
 
+def misread_outputs(loss: Any, are_probabilities: bool, title: str) -> str:
+    """Says so if a cross-entropy would take logits for probabilities, or the reverse."""
+    name, from_logits = builtin_name(loss), bool(option(loss, "from_logits"))
+    if "crossentropy" not in name or from_logits != are_probabilities:
+        return ""
+    if from_logits:
+        return (
+            f"{title} returns probabilities, and its {name} has from_logits=True. Remove that, "
+            "or the last softmax or sigmoid"
+        )
+    return (
+        f"{title} returns logits, and its {name} expects probabilities. Give the loss "
+        f"from_logits=True, or end in a {'sigmoid' if name.startswith('binary') else 'softmax'}"
+    )
+
+
 def label_kind(losses: Any) -> str | None:
     """Returns "classes" or "regression", if all these losses take only labels of that kind."""
     given = [loss for loss in tf.nest.flatten(losses) if loss not in (None, "ce", "crossentropy")]

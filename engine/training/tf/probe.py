@@ -9,14 +9,16 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from gputui.engine.files import text_to_path
 from gputui.engine.queries import CompileInfo, OptimizerInfo
 from gputui.engine.training import gate_metric, user_modules
 from gputui.engine.training.config import COMPILED, TrainingRun
 from gputui.engine.training.protocols import scorer_of
 from gputui.engine.training.tf import keras_losses, trial
 from gputui.engine.training.tf.compiled_optimizer import CompiledOptimizer, optimizer_of
-from gputui.engine.training.tf.keras_adapter import OutputShapeError
+from gputui.engine.training.tf.keras_adapter import OutputShapeError, TokenAdapter
 from gputui.engine.training.tf.task_spec import keras_task_of
+from gputui.engine.training.tf.user_model import explain_legacy_keras
 
 _OPTIONS = (
     *("weight_decay", "clipnorm", "clipvalue", "global_clipnorm"),
@@ -56,6 +58,7 @@ def probe(spec: TrainingRun, data_folder: Path, *, overridden: bool) -> CompileI
         float16=any(layer.compute_dtype == "float16" for layer in network._flatten_layers()),
         ignore_class=_ignored_class(_loss_of(built)),
         losses=[_name(loss) for loss in tf.nest.flatten(_loss_of(built)) if loss],
+        refusal=_misread_tokens(objective.model, _loss_of(built)),
         loss_parts=getattr(objective, "loss_parts", []),
         loss_is_returned=built.get("loss") is not None,
         compiled_loss=getattr(network, "loss", None) is not None,
@@ -71,7 +74,8 @@ def _recording_builder(spec: TrainingRun) -> Iterator[dict[str, Any]]:
     """Yields a dict that gets what the user's function returns, even if that is then refused."""
     assert spec.config.model.own
     file, function = spec.config.model.own
-    module, built = user_modules.load(file, spec.code), dict[str, Any]()
+    with explain_legacy_keras(text_to_path(file).name):
+        module, built = user_modules.load(file, spec.code), dict[str, Any]()
     build = getattr(module, function, None)
     if not callable(build):
         yield built
@@ -92,6 +96,13 @@ def _recording_builder(spec: TrainingRun) -> Iterator[dict[str, Any]]:
 
 def _loss_of(built: Mapping[str, Any]) -> Any:
     return built.get("loss") or getattr(built.get("model"), "loss", None)
+
+
+def _misread_tokens(model: Any, loss: Any) -> str:
+    if not (loss and isinstance(model, TokenAdapter)):
+        return ""
+    loss = keras.losses.get(loss)
+    return keras_losses.misread_outputs(loss, model.gives_probabilities, model.title)
 
 
 def _ignored_class(losses: Any) -> int | None:

@@ -43,7 +43,7 @@ class Builder:
     arguments: Mapping[str, Any]
 
     def build(self) -> ModelParts:
-        with _explain_legacy_keras(self.title):
+        with explain_legacy_keras(self.title):
             returned = self.function(**self._requested())
         parts = _unpack(returned, self.title)
         _check_network(parts.network, self.title)
@@ -69,7 +69,7 @@ def load_builder(config: TrainingConfig, code: Code, arguments: Mapping[str, Any
     assert config.model.own
     file, name = config.model.own
     title = f"{text_to_path(file).name}:{name}"
-    with _explain_legacy_keras(title):
+    with explain_legacy_keras(title):
         function = getattr(user_modules.load(file, code), name, None)
     if not callable(function):
         raise GputuiError(f"{title} is not a function")
@@ -77,7 +77,8 @@ def load_builder(config: TrainingConfig, code: Code, arguments: Mapping[str, Any
 
 
 @contextmanager
-def _explain_legacy_keras(title: str) -> Iterator[None]:
+def explain_legacy_keras(title: str) -> Iterator[None]:
+    """Names TF_USE_LEGACY_KERAS as the cause, if that makes an import of Keras 2 fail."""
     try:
         yield
     except ImportError as error:

@@ -14,6 +14,7 @@ from gputui.engine.io import cache
 from gputui.engine.tasks.frames.data import FrameBatch
 from gputui.engine.tasks.frames.objective import FramesObjective
 from gputui.engine.training.tf.assembly import build_job_on
+from gputui.engine.training.tf.probe import probe
 from support import keras_models as models
 from support.jobs import JobDriver
 from support.keras_models import CASES, CLASSES, Case, X, simple
@@ -187,6 +188,14 @@ def test_a_model_that_cannot_train_is_refused_with_the_cause(objective_of, monke
         monkeypatch.setenv("TF_USE_LEGACY_KERAS", "1")
     with pytest.raises(GputuiError, match=cause):
         objective_of(REFUSED[cause])
+
+
+@soak
+def test_a_new_language_model_is_refused_for_the_same_mistake(tmp_path, corpus):
+    source = simple("L.Embedding(256, 256)", "'adam', 'sparse_categorical_crossentropy'", (None,))
+    (tmp_path / "net.py").write_text(Case(source, {}).code)
+    spec = prepare_spec({"data.train": corpus, "model.name": str(tmp_path / "net.py")})
+    assert "from_logits=True" in probe(spec, cache.folder(), overridden=True).refusal
 
 
 def test_columns_and_targets_that_the_model_would_not_use_are_named(objective_of):

@@ -20,6 +20,7 @@ from gputui.engine.training.tf.assembly import build_job_on
 from gputui.engine.training.tf.task_spec import KerasTaskSpec
 from support.gpu_kernels import operations
 from support.jobs import JobDriver
+from support.keras_models import CASES
 from support.pairs import sources, write_pairs
 from support.tiny_models import FAMILIES, write_tiny_model
 
@@ -194,6 +195,15 @@ def test_so_has_every_operation_of_a_compiled_optimiser(
     found = traced("classes", precision, settings)
     assert without_a_kernel(found) == []
     assert any(op.name == "AssignSubVariableOp" and op.compiled == compiled for op in found)
+
+
+@soak
+@pytest.mark.parametrize("compiled", [False, True])
+def test_so_has_every_operation_of_a_loss_with_divisors(traced, tmp_path, compiled):
+    settings = CASES["masks with an ignored class"].write(tmp_path) | {"frames.ignore": 255}
+    found = traced("classes", "float32", settings | {"train.compile": compiled})
+    assert without_a_kernel(found) == []
+    assert any(op.name == "DivNoNan" for op in found)
 
 
 def test_the_matrix_has_every_built_in_model_of_every_keras_task(data_settings):
