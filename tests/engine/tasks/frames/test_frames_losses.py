@@ -105,6 +105,14 @@ def test_rows_that_only_pad_a_tower_add_nothing_to_a_summed_loss(make_job):
     np.testing.assert_allclose(ours[0], model.get_weights()[0], rtol=0, atol=1e-5)
 
 
+@soak
+def test_in_bfloat16_masks_and_logits_still_reach_the_loss(make_job):
+    case, settings = CASES["padded tokens with a mask"], TEN_STEPS | {"train.steps": 2}
+    jobs = (make_job(case, settings | {"train.precision": p}) for p in ("bfloat16", "float32"))
+    half, full = ([step.loss for step in job.finish().of(Step)] for job in jobs)
+    assert half == pytest.approx(full, abs=2e-3)
+
+
 @pytest.fixture
 def objective_of(tmp_path):
     def objective_of(source, data=None, **changes):

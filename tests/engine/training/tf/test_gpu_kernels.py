@@ -201,7 +201,9 @@ def test_so_has_every_operation_of_a_compiled_optimiser(
 @pytest.mark.parametrize("compiled", [False, True])
 def test_so_has_every_operation_of_a_loss_with_divisors(traced, tmp_path, compiled):
     settings = CASES["masks with an ignored class"].write(tmp_path) | {"frames.ignore": 255}
-    found = traced("classes", "float32", settings | {"train.compile": compiled})
+    found = traced(
+        "classes", "float32", settings | {"model.name": "cnn", "train.compile": compiled}
+    )
     assert without_a_kernel(found) == []
     assert any(op.name == "DivNoNan" for op in found)
 
