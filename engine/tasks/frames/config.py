@@ -9,6 +9,7 @@ from msgspec import field
 from gputui.engine.config.parsers import NAME, NAMES, PATHS, Parser
 from gputui.engine.config.schema import Section, fixed, live
 from gputui.engine.io.tables.config import MissingKey, TableConfig
+from gputui.engine.text import printable
 from gputui.engine.training.config import SeqLength, TrainConfig, TrainingConfig, TrainingDataConfig
 
 
@@ -19,6 +20,13 @@ def _parse_size(value: Any, base: Path) -> str | None:
     return "x".join(words) if value == "" or (is_size and len(words) in (1, 2)) else None
 
 
+def _parse_weights(value: Any, base: Path) -> str | None:
+    if isinstance(value, dict):  # as Keras's `fit` takes them
+        value = ",".join(f"{name}:{weight}" for name, weight in value.items())
+    return printable(value) if isinstance(value, str) else None
+
+
+_WEIGHTS = Parser(_parse_weights, expects="balanced, or a list such as cat:1,dog:2.5")
 _SIZE = Parser(_parse_size, expects="a side such as 64, or height x width such as 48x64, to 4,096")
 
 
@@ -71,7 +79,7 @@ class FramesConfig(Section, frozen=True):
     ] = ()
     weight: Annotated[str, fixed("tables: a column of sample weights", parser=NAME)] = ""
     class_weight: Annotated[
-        str, fixed("balanced, or the weights of classes, as in cat:1,dog:2.5")
+        str, fixed("multiplies each class's loss in training", parser=_WEIGHTS)
     ] = ""
     image_size: Annotated[
         str, fixed("the size that images are decoded to; none follows the files", parser=_SIZE)

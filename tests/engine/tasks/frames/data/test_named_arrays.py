@@ -81,9 +81,10 @@ def test_without_labels_the_targets_are_the_features(load, npz, write):
     assert labels.tolist() == [[1, 0, 1], [3, 1, 0], [2, 0, 1], [2, 1, 0]]
 
 
-def test_sample_weights_and_class_weights_multiply_in_training_only(load, npz):
+@pytest.mark.parametrize("given", ["0:1, 1:2.5", {1: 2.5}])
+def test_sample_weights_and_class_weights_multiply_in_training_only(load, npz, given):
     path = npz(x=X, y=Y, sample_weight=np.arange(40))
-    loaded = load(path, data_valid=path, frames_class_weight="{0: 1, 1: 2.5}")
+    loaded = load(path, data_valid=path, frames_class_weight=given)
     assert (everything(loaded)[2] == np.arange(40) * (1 + 1.5 * Y)).all()
     first = loaded.opened.validation(loaded.config)[0]
     assert (first.sample_weights == np.arange(len(first.weights))).all()
