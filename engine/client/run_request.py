@@ -79,7 +79,7 @@ def for_task(task: AnyTask, values: Values) -> RunRequest:
         for key, value in values.items()
         if not keys.accepts(task, key)
         and any(keys.accepts(sibling, key) for sibling in siblings)
-        and not _names_data(key, value)
+        and not _names_input(key, value)
     ]
     values = {key: value for key, value in values.items() if key not in ignored}
     keys.refuse_unused(values, task)
@@ -110,6 +110,8 @@ def _started_by(command: str) -> list[AnyTask]:
     return [task for task in tasks.every() if task.command == command]
 
 
-def _names_data(key: str, value: Any) -> bool:
-    """Whether a setting lists files or columns, which are never ignored."""
+def _names_input(key: str, value: Any) -> bool:
+    """Whether a setting lists files or columns, or names a base. These are never ignored."""
+    if key == "model.base":
+        return bool(value)
     return key.startswith(("data.", "points.")) and isinstance(value, tuple) and bool(value)
