@@ -21,7 +21,7 @@ from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.cancellable import run_cancellable
-from gputui.engine.jobs import Snapshot
+from gputui.engine.jobs import Arrays, Snapshot
 from gputui.engine.queries import (
     Answer,
     CheckpointRef,
@@ -64,9 +64,9 @@ class Results:
     """The base class of `Run` and `Conversation`, which is not used on its own.
 
     It has the methods that read a run's checkpoints and journal. In these, `checkpoint` is `best`,
-    `latest`, `step:N`, `epoch:N` or a checkpoint's name. Those that run the model use the CPU
-    unless `gpu` names a card, and also take `last:N` or several checkpoints between commas, whose
-    weights they average. They raise InputError on bad input, or if the run's task lacks the
+    `latest`, `step:N`, `epoch:N` or a checkpoint's name. It may also be `last:N` or several
+    checkpoints between commas, whose weights are averaged. Those that run the model use the CPU
+    unless `gpu` names a card. They raise InputError on bad input, or if the run's task lacks the
     feature. An export is written in the format that its file's name says.
     """
 
@@ -282,9 +282,9 @@ class Results:
         """Write the centroids, in the units of the points' file, as .npy or as a table."""
         self.check_export("centroids", target)
         questions = self._questions("clusters")
-        saved, snapshot, answer = await self._load(checkpoint)
+        saved, arrays, answer = await self._load(checkpoint)
         spec = saved.manifest.spec
-        await asyncio.to_thread(questions.write_centroids, spec, snapshot.arrays, Path(target))
+        await asyncio.to_thread(questions.write_centroids, spec, arrays, Path(target))
         return answer
 
     async def export_labels(
@@ -309,8 +309,8 @@ class Results:
     async def export_weights(self, target: str | Path, checkpoint: str = "best") -> Answer:
         """Write the model's weights to an .npz or a .safetensors file."""
         self.check_export("weights", target)
-        _, snapshot, answer = await self._load(checkpoint)
-        await asyncio.to_thread(write_weights, snapshot, Path(target))
+        _, arrays, answer = await self._load(checkpoint)
+        await asyncio.to_thread(write_weights, Snapshot(arrays, {}), Path(target))
         return answer
 
     async def export_model(self, target: str | Path, checkpoint: str = "best") -> Answer:
@@ -356,21 +356,19 @@ class Results:
         self, what: str, target: Path, checkpoint: str, dtype: str
     ) -> Answer:
         await asyncio.to_thread(self.check_export, what, target, dtype)
-        answer, folder = Answer(), self._folder
-        saved, arrays = await asyncio.to_thread(
-            checkpoint_average.load, folder.checkpoints, checkpoint, answer.notices.append
-        )
-        answer.step, answer.checkpoint = saved.step, saved.name
-        loaded = LoadedCheckpoint(folder, saved.manifest.spec, arrays, (), saved.name)
+        saved, arrays, answer = await self._load(checkpoint)
+        loaded = LoadedCheckpoint(self._folder, saved.manifest.spec, arrays, (), saved.name)
         write = self._questions("export_pretrained").write_pretrained
         answer.notices += await run_cancellable(partial(write, loaded, what, target, dtype), None)
         return answer
 
-    async def _load(self, checkpoint: str) -> tuple[Checkpoint, Snapshot, Answer]:
+    async def _load(self, checkpoint: str) -> tuple[Checkpoint, Arrays, Answer]:
         answer, store = Answer(), self._folder.checkpoints
-        saved, snapshot = await asyncio.to_thread(store.load, checkpoint, answer.notices.append)
+        saved, arrays = await asyncio.to_thread(
+            checkpoint_average.load, store, checkpoint, answer.notices.append
+        )
         answer.step, answer.checkpoint = saved.step, saved.name
-        return saved, snapshot, answer
+        return saved, arrays, answer
 
     def _questions(self, feature: Feature) -> TaskQuestions:
         """Return the task's questions, or raise InputError if it lacks this feature."""

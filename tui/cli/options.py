@@ -108,7 +108,8 @@ From = Annotated[
     Option(
         "--from",
         metavar="CKPT",
-        help="best, latest, step:N or epoch:N. In a run with no validation, best means latest.",
+        help="best, latest, step:N, epoch:N, or last:N for the mean of the newest N. "
+        "In a run with no validation, best means latest.",
     ),
 ]
 Gpu = Annotated[

@@ -33,6 +33,17 @@ async def test_weights_are_the_same_as_safetensors_and_as_npz(home, tmp_path):
     np.testing.assert_equal(weights, dict(np.load(tmp_path / "w")))
 
 
+async def test_the_weights_of_several_checkpoints_are_exported_as_their_mean(home, tmp_path):
+    run = await client.open_run(copy_run("language", home))
+    biases = []
+    for checkpoint in ("step:0", "latest", "step:0,latest"):
+        await run.export_weights(tmp_path / "w.npz", checkpoint)
+        biases.append(dict(np.load(tmp_path / "w.npz"))["head/bias"])
+    first, last, mean = biases
+    assert np.any(first != last)
+    np.testing.assert_allclose(mean, (first + last) / 2, atol=1e-7)
+
+
 @pytest.mark.parametrize("name", ["translation", "kmeans"])
 async def test_metrics_are_the_same_as_parquet_and_as_csv(name, home, tmp_path):
     run = await client.open_run(copy_run(name, home))
