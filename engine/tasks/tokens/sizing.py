@@ -112,10 +112,7 @@ def _size_batch(values: Values, data: TokenData, recipe: Recipe, tokens: int) ->
         length = _length_for_examples(data, recipe)
     limit = data.base.architecture.max_positions if data.base else math.inf
     length = values.setdefault("train.seq_length", min(length, limit))
-    if length > limit:
-        raise InputError(
-            f"train.seq_length={length} is more than the {limit:,} positions that the base has"
-        )
+    data.check_length(length)
     rows = values.setdefault("train.batch_size", max(_power_of_two(most // length), _MIN_ROWS))
     return int(rows * length)
 

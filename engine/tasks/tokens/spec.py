@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from gputui.engine.config.keys import Values
 from gputui.engine.devices.device import Device
+from gputui.engine.errors import InputError
 from gputui.engine.events import BatchSlice
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.excerpts import ExcerptsAndNotices
@@ -55,6 +56,8 @@ class TokenModelSpec(KerasTaskSpec[TokenConfig, TokenData]):
         on_progress: OnProgress,
     ) -> tuple[TokenConfig, TokenData]:
         kept = inherited.spec.data if inherited.spec else None
+        if kept and kept.base:
+            _refuse_other_rank(values, inherited.values["lora.rank"])
         if kept and inherited.folder:
             inherited.folder.restore_to_cache(kept)
         data = TokenData.prepare(values, on_progress, kept)
@@ -93,6 +96,14 @@ class TokenModelSpec(KerasTaskSpec[TokenConfig, TokenData]):
         from gputui.engine.tasks.tokens.task import TokenTask
 
         return TokenTask(objective, spec, data_folder)
+
+
+def _refuse_other_rank(values: Values, rank: int) -> None:
+    if values["lora.rank"] != rank:
+        raise InputError(
+            f"the weights of model.init_from were trained with lora.rank={rank}, and fit no other. "
+            "To build on them, export that run with --hf, and give the folder as --base"
+        )
 
 
 TASK = TokenModelSpec()

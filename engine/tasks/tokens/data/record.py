@@ -186,9 +186,16 @@ class TokenData(Struct, frozen=True, kw_only=True, tag="tokens", tag_field="task
         scored = [rows for rows in (valid, *sets.values()) if rows is not None]
         return [steps_in(rows, config.train.batch_size) for rows in scored]
 
+    def check_length(self, length: int) -> None:
+        if self.base and length > (limit := self.base.architecture.max_positions):
+            raise InputError(
+                f"train.seq_length={length} is more than the {limit:,} positions that the base has"
+            )
+
     def check(self, config: TokenConfig, towers: int = 1) -> None:
         """Refuse a set with nothing to learn from or to score, and a batch too small to split."""
         check_split(config.train.batch_size, towers)
+        self.check_length(config.train.seq_length)
         files = [file for each in self.all_sets for file in each.files if not file.in_place]
         if not all((cache.folder() / file.file_name).exists() for file in files):
             return  # only the run's folder has them now, and they were checked when it was made

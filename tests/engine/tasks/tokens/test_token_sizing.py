@@ -93,6 +93,13 @@ def test_a_runs_whole_config_makes_the_same_run_again(sized, kind, settings):
     assert sized(kind, keys.flatten(config)) == config
 
 
+def test_a_later_change_cannot_make_rows_longer_than_the_bases_positions(sized, prepared):
+    config = sized("text")
+    longer = replace(config, train=replace(config.train, seq_length=8193))
+    with pytest.raises(InputError, match="more than the 8,192 positions"):
+        prepared["text"][1].check(longer)
+
+
 def test_rows_hold_the_examples_but_neither_an_outlier_nor_more_than_the_base_can(sized, prepared):
     examples, length = prepared["many"][1].train, sized("many").train.seq_length
     assert examples.length_quantile(0.99) <= length < examples.length_quantile(1.0)

@@ -12,6 +12,8 @@ from gputui.engine.errors import InputError
 from gputui.engine.io import cache
 from gputui.engine.tasks.tokens.spec import TASK
 from support import runs, tiny_models
+from support.hosts import expect_exit, two_hosts
+from support.specs import difference
 
 CPU = Request(cpu=True)
 SHORT = {"train.steps": 8, "train.batch_size": 4, "valid.every": 4, "sample.length": 0}
@@ -48,6 +50,12 @@ def losses(run):
 async def test_a_base_with_sentence_pairs_is_refused(home, chats, base):
     with pytest.raises(InputError, match="give one kind of data: a corpus, or pairs to"):
         await client.train(chats, bitext=chats, base=base, devices=CPU)
+
+
+@pytest.mark.parametrize("kind", ["bitext", "frames"])
+async def test_a_base_is_never_ignored_by_a_run_that_cannot_use_it(home, chats, base, kind):
+    with pytest.raises(InputError, match=r"has no use for model\.base"):
+        await client.train(base=base, devices=CPU, **{kind: chats})
 
 
 def test_the_loss_of_packed_chats_is_the_sum_of_their_losses_alone(home, chats, base, device_names):
@@ -106,6 +114,17 @@ async def test_a_run_from_scratch_goes_on_in_another_that_starts_from_it(home, c
 
 
 @pytest.mark.soak
+async def test_an_adapter_goes_on_in_another_run_only_at_its_own_rank(home, chats, base):
+    first = await trained(chats, {"optimizer.lr": 3e-3}, base=base)
+    again = {"model.init_from": first.name}
+    for rank in (0, 4):
+        with pytest.raises(InputError, match=r"trained with lora\.rank=16.* --hf"):
+            await trained(chats, again | {"lora.rank": rank})
+    second = await trained(chats, again)
+    assert losses(second)[0] == pytest.approx(min(losses(first)), abs=1e-5)
+
+
+@pytest.mark.soak
 async def test_a_lora_checkpoint_of_smollm2_is_under_100_mb(home, chats):
     settings = {"train.steps": 2, "train.seq_length": 64}
     run = await trained(chats, settings, base="HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -116,3 +135,28 @@ async def test_a_lora_checkpoint_of_smollm2_is_under_100_mb(home, chats):
         if checkpoint.is_dir()
     ]
     assert 50e6 < max(sizes) < 100e6
+
+
+@pytest.mark.soak
+async def test_moving_a_run_to_other_towers_leaves_its_adapter_the_same(home, chats, base):
+    settings = {"train.steps": 10**6, "schedule.name": "constant", "valid.every": 50}
+    settings |= {"optimizer.name": "sgd", "gate.policy": "off"}
+    moved = await client.train(chats, base=base, devices=CPU, settings=SHORT | settings)
+    await runs.reaches(moved, "running", step=3)
+    step = (await moved.move(Request(cpu=True, towers=2))).step
+    assert len((await runs.reaches(moved, "running", step=step + 3)).devices) == 2
+    step = (await moved.stop()).step
+    still = await trained(chats, settings | {"train.steps": step}, base=base)
+    assert difference(runs.arrays(moved), runs.arrays(still)) < 1e-5
+
+
+@pytest.mark.soak
+async def test_a_second_host_fetches_the_base_and_equals_a_second_tower(home, chats, base):
+    settings = SHORT | {"optimizer.name": "sgd"}
+    words = ("train", chats, "--base", base, "--name", "both", "--cluster", *runs.flags(settings))
+    with two_hosts(chats.parent) as hosts:
+        for command in [host.start(*words) for host in hosts]:
+            expect_exit(command, 0)
+    both = await client.open_run(hosts[0].home / "runs" / "both")
+    peer = await trained(chats, settings, base=base, devices=Request(cpu=True, towers=2))
+    assert difference(runs.arrays(both), runs.arrays(peer)) < 1e-5
