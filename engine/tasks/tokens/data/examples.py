@@ -43,6 +43,9 @@ _PAIRS: tuple[tuple[Literal["prompt", "instruction"], tuple[str, ...]], ...] = (
     ("prompt", ("completion", "response")),
     ("instruction", ("output", "response")),
 )
+_QUESTIONS = ("prompt", "instruction", "question", "query", "input")
+_ANSWERS = ("completion", "response", "output", "answer", "target")
+"""Records that pair these in another way than `_PAIRS` would be trained on one side alone."""
 _CHAT_EXTRAS = ("system", "tools", "chat_template_kwargs")
 _MESSAGES_AS_JSON = re.compile(r'\[\s*\{\s*"(role|content)"\s*:')
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant"}
@@ -52,7 +55,7 @@ _KNOWN_ROLES = ("system", "user", "assistant", "tool", "developer", "ipython", "
 def find_layout(file: "RecordFile", requested: str) -> Layout:
     """Recognise a file's records by the names of their fields. `requested` is `data.field`."""
     from gputui.engine.io.records.record_file import is_list
-    from gputui.engine.io.records.text_field import CHAT_FIELDS, text_field
+    from gputui.engine.io.records.text_field import CHAT_FIELDS, NoTextField, text_field
 
     names = {name.casefold(): name for name in file.names}
     extras = {part: names.get(part, part) for part in _CHAT_EXTRAS}
@@ -68,6 +71,13 @@ def find_layout(file: "RecordFile", requested: str) -> Layout:
             fields = {"prompt": names[kind], "answer": answer}
             context = names.get("input") or names.get("context", "input")
             return Layout(kind, fields | ({"input": context} if kind != "prompt" else {}) | extras)
+    pair = [next(filter(None, map(names.get, side)), None) for side in (_QUESTIONS, _ANSWERS)]
+    if all(pair) and not requested and "text" not in names:
+        raise NoTextField(
+            f"{file.path} seems to pair '{pair[0]}' with '{pair[1]}'. Rename them instruction and "
+            "output for a chat, or prompt and completion for plain text, or set data.field to "
+            "train on one field alone"
+        )
     return Layout("text", {"text": file.names[text_field(file, requested)]})
 
 

@@ -35,6 +35,13 @@ def write_table(path, record):
     return path
 
 
+def test_questions_under_other_names_are_not_trained_on_without_their_answers(tmp_path):
+    path = write_table(tmp_path / "qa.csv", {"Question": "what is on it", "Answer": "cats"})
+    with pytest.raises(InputError, match=r"pair 'Question' with 'Answer'\. Rename them"):
+        prepare(path, BPE)
+    assert prepare(path, BPE | {"data.field": "Question"}).data.train.fields == ("Question",)
+
+
 def test_every_form_of_a_chat_gives_the_same_example(tmp_path):
     shared = [{"from": "human", "value": "say\n\nit"}, {"from": "gpt", "value": "hello"}]
     forms = [
