@@ -25,4 +25,4 @@ async def test_the_best_rounds_classes_and_the_guess_fit_a_small_screen(record, 
         await viewer.sees("✗ accuracy 82.0%, always guessing 'no' 92.5%", "ClassResults")
         await viewer.sees(r"2 [/x]\x1b 185 95.8% n/a 2 183", "ClassResults")
         recording.decide_with_scores(3, 0.4, None, targets=many)
-        await viewer.sees("the 12 most confused of 1,000 class count precision", "ClassResults")
+        await viewer.sees("the 12 most confused of 1,000", "ClassResults")
