@@ -26,6 +26,7 @@ class ClassTally:
         labels, predicted = labels.ravel().astype(np.int64), predicted.ravel().astype(np.int64)
         if self._ignored is not None:
             labels, predicted = labels[labels != self._ignored], predicted[labels != self._ignored]
+        predicted = np.minimum(predicted, count - 1)  # the argmax of NaN may be any number
         right = labels == predicted
         self._true += np.bincount(labels, minlength=count)
         self._predicted += np.bincount(predicted, minlength=count)

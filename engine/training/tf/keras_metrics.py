@@ -40,12 +40,14 @@ class KerasMetrics:
         self._named = dict(named)
         self._compiled = compiled
         self._update: Any = None
+        self._saw_nan = False
         self.directions: Directions = {}
 
     def __bool__(self) -> bool:
         return bool(self._named) or self._compiled is not None
 
     def reset(self) -> None:
+        self._saw_nan = False
         if self._update:  # until then, the variables may be the towers'
             with tf.device("/CPU:0"):
                 for metric in self._metrics():
@@ -53,19 +55,23 @@ class KerasMetrics:
 
     def update(self, inputs: MetricInputs) -> None:
         """Adds a batch of NumPy arrays. Raises GputuiError if the metrics do not suit them."""
-        with tf.device("/CPU:0"):
-            inputs = map_arrays(tf.constant, inputs)
-            if not self._update:
-                try:
+        if any(np.isnan(outputs).any() for outputs in flatten_arrays(inputs.y_pred)):
+            # Some metrics would index with these, and fail a run that can recover.
+            inputs = inputs._replace(y_pred=map_arrays(np.zeros_like, inputs.y_pred))
+            self._saw_nan = True
+        try:
+            with tf.device("/CPU:0"):
+                inputs = map_arrays(tf.constant, inputs)
+                if not self._update:
                     self._prepare(inputs)
-                except (ValueError, TypeError, KeyError, tf.errors.OpError) as error:
-                    names = ", ".join(metric.name for metric in self._metrics())
-                    raise GputuiError(
-                        f"the model's metrics{names and f' ({names})'} fail on labels of shape "
-                        f"{_shapes(inputs.y_true)} and outputs of shape {_shapes(inputs.y_pred)}: "
-                        f"{summarise_error(error)}"
-                    ) from error
-            self._update(inputs)
+                self._update(inputs)
+        except (ValueError, TypeError, KeyError, tf.errors.OpError) as error:
+            names = ", ".join(metric.name for metric in self._metrics())
+            raise GputuiError(
+                f"the model's metrics{names and f' ({names})'} fail on labels of shape "
+                f"{_shapes(inputs.y_true)} and outputs of shape {_shapes(inputs.y_pred)}: "
+                f"{summarise_error(error)}"
+            ) from error
 
     def result(self) -> dict[str, float]:
         """Returns the results under Keras's names. Several values become a mean and `NAME_i`."""
@@ -77,7 +83,7 @@ class KerasMetrics:
                 parts = result if isinstance(result, Mapping) else {name: result}
                 for part, value in parts.items():
                     for title, score in _scalars(str(part), value):
-                        scores[title] = score
+                        scores[title] = np.nan if self._saw_nan else score
                         directions[title] = _DIRECTIONS.get(getattr(metric, "_direction", ""))
         self.directions = directions
         return scores
@@ -102,7 +108,8 @@ class KerasMetrics:
         self._update_state(inputs)  # some metrics make their variables only now
         specs = map_arrays(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), inputs)
         self._update = tf.function(self._update_state).get_concrete_function(specs)
-        self.reset()
+        for metric in self._metrics():
+            metric.reset_state()
 
     def _update_state(self, inputs: MetricInputs) -> None:
         if inputs.mask is not None:

@@ -54,6 +54,13 @@ def build():
                   metrics=[metrics.MeanIoU(3, sparse_y_pred=False), "acc"])
     return model
 """
+MASKED = """
+def build():
+    steps = [layers.Reshape((4, 1)), layers.ReLU(), layers.Masking(), layers.Dense(3, "softmax")]
+    model = keras.Sequential([keras.Input((4,)), *steps])
+    model.compile("sgd", "sparse_categorical_crossentropy", metrics=["acc"])
+    return model
+"""
 ROWS = 52
 """In batches of 10, the last has two rows, which leaves one of three towers only padding."""
 _random = np.random.default_rng(0)
@@ -65,6 +72,7 @@ CASES = {
     "binary": (BINARY, {"y": Y, "sample_weight": WEIGHTS}, Y, WEIGHTS),
     "heads": (TWO_HEADS, {"y_tags": TAGS, "y_size": SIZE}, {"tags": TAGS, "size": SIZE}, None),
     "masks": (MASKS, {"y": (MASK := _random.integers(3, size=(ROWS, 2, 2)))}, MASK, None),
+    "masked": (MASKED, {"y": MASK.reshape(-1, 4)}, MASK.reshape(-1, 4), None),
 }
 
 
@@ -102,6 +110,7 @@ def make_job(make_spec, device_names, tmp_path):
         pytest.param("heads", 1, {"train.compile": True}, marks=pytest.mark.soak),
         pytest.param("heads", 3, {}, marks=pytest.mark.soak),
         pytest.param("masks", 3, {}, marks=pytest.mark.soak),
+        pytest.param("masked", 1, {}, marks=pytest.mark.soak),
     ],
 )
 def test_metrics_equal_those_of_keras_evaluate(make_job, tmp_path, case, towers, settings):
@@ -167,3 +176,19 @@ def test_a_metric_that_cannot_be_used_is_refused_before_the_run(make_spec, sourc
     spec = make_spec(source, {"y": Y}, {"gate.metric": metric})
     with pytest.raises(GputuiError, match=message):
         probe.probe(spec, cache.folder(), overridden=True)
+
+
+@pytest.mark.soak
+def test_metrics_of_diverged_outputs_are_unknown_and_the_run_recovers(make_job):
+    settings = {"optimizer.name": "sgd", "optimizer.lr": 1e30, "model.width": 8, "train.steps": 9}
+    job = make_job(None, {"y": Y}, settings).advance(2)
+    assert job.of(Step)[-1].metrics["auc"] is None
+    assert "rolled back" in job.decisions[-1].reason
+
+
+@pytest.mark.soak
+def test_sequences_are_scored_without_their_padding(make_job):
+    arrays = {"y": Y, "lengths": np.array([30, 1, 21])}
+    settings = {"train.batch_size": 2, "train.seq_length": 8, "model.name": "mlp"}
+    (report,) = make_job(None, arrays, settings).decisions[0].targets
+    assert [one.count for one in report.classes] == np.bincount(Y).tolist()
