@@ -110,7 +110,7 @@ def make_job(make_spec, device_names, tmp_path):
         pytest.param("heads", 1, {"train.compile": True}, marks=pytest.mark.soak),
         pytest.param("heads", 3, {}, marks=pytest.mark.soak),
         pytest.param("masks", 3, {}, marks=pytest.mark.soak),
-        pytest.param("masked", 1, {}, marks=pytest.mark.soak),
+        pytest.param("masked", 1, {"frames.kind": "classes"}, marks=pytest.mark.soak),
     ],
 )
 def test_metrics_equal_those_of_keras_evaluate(make_job, tmp_path, case, towers, settings):
