@@ -28,9 +28,8 @@ def build():
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
+def _in_a_folder(home, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("GPUTUI_HOME", str(tmp_path / "home"))
 
 
 def train_and_export(data, new, *flags):
