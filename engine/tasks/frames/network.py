@@ -43,7 +43,8 @@ class FramesNetwork(KerasAdapter):
         super().__init__(builder)
         self._schema = schema
         self._form: _Form = "as given"
-        declared = _named_leaves(self._declared_inputs())
+        inputs = self._declared_inputs()
+        declared = _named_leaves(inputs, [tensor.name for tensor in keras.tree.flatten(inputs)])
         self._fed = tuple(self._match_inputs(list(declared)))
         """For each input that the model declares, the name of its data, or None for state."""
         pairs = zip(declared.values(), self._fed, strict=True)
@@ -155,18 +156,16 @@ class FramesNetwork(KerasAdapter):
 
 
 def _named_leaves(structure: Any, names: Sequence[str] = ()) -> dict[str, Any]:
-    """Names tensors by their keys in a dict, or else by `names`, their own names or their place."""
+    """Names tensors by their keys in a dict, or else by `names`, or else by their place."""
     leaves = keras.tree.flatten_with_path(structure)
     found = []
-    for place, (path, leaf) in enumerate(leaves):
+    for place, (path, _) in enumerate(leaves):
         if path and isinstance(path[-1], str):
             found.append(path[-1])
         elif len(names) == len(leaves):
             found.append(names[place])
         else:
-            found.append(
-                leaf.name if isinstance(leaf, keras.KerasTensor) else f"output_{place + 1}"
-            )
+            found.append(f"output_{place + 1}")
     return dict(zip(weights.distinct(found), (leaf for _, leaf in leaves), strict=True))
 
 

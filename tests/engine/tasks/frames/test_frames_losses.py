@@ -14,6 +14,7 @@ from gputui.engine.io import cache
 from gputui.engine.tasks.frames.data import FrameBatch
 from gputui.engine.tasks.frames.objective import FramesObjective
 from gputui.engine.training.tf.assembly import build_job_on
+from gputui.engine.training.tf.export import write_model
 from gputui.engine.training.tf.probe import probe
 from support import keras_models as models
 from support.jobs import JobDriver
@@ -235,3 +236,14 @@ def test_the_built_in_models_learn_every_kind_of_target(make_job, model, data, s
     driver = make_job(Case("", data), small | settings | {"valid.fraction": 0.0}, 2).finish()
     losses = [step.loss for step in driver.of(Step)]
     assert np.mean(losses[-10:]) < 0.8 * np.mean(losses[:3])
+
+
+@soak
+def test_a_built_in_model_s_export_standardises_each_named_array(make_job, tmp_path):
+    driver = make_job(Case("", _NAMED), {"train.steps": 2, "model.width": 4}).finish()
+    write_model(driver.spec, driver.arrays, cache.folder(), tmp_path)
+    features = {"words": models.TOKENS, "numbers": X}
+    ours, _ = driver.job._mode._towers._objective.predict(features, [])
+    exported = keras.saving.load_model(tmp_path / "model.keras")(features)
+    for name in ("kind", "size"):
+        np.testing.assert_allclose(exported[name], ours[name], atol=1e-5)
