@@ -123,7 +123,9 @@ def test_metrics_equal_those_of_keras_evaluate(make_job, tmp_path, case, towers,
     exec((tmp_path / "net.py").read_text(), module := {})
     reference = module["build"]()
     reference.set_weights([job.arrays[f"weights/{each.path}"] for each in reference.weights])
-    expected = reference.evaluate(X, labels, ROWS, 0, weights, return_dict=True)
+    # A masked loss depends on the batches. Keras weighs an output's loss wrongly in a short one.
+    batch_size = ROWS if case == "heads" else 10
+    expected = reference.evaluate(X, labels, batch_size, 0, weights, return_dict=True)
     last = job.decisions[-1]
     found = {"loss": last.valid_loss, **last.scores}
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)
