@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from msgspec.structs import replace
 
 from gputui.engine.client import run_request
@@ -93,7 +94,8 @@ def test_ten_steps_end_where_keras_s_do(make_job, name, towers, settings):
     for ours, theirs in zip(network.get_weights(), model.get_weights(), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5)
     assert np.abs(first[-1] - network.get_weights()[-1]).max() > 1e-3
-    if not name.endswith("None"):  # Keras then reports the mean, and descends on the sum
+    # With no reduction Keras reports the mean, and downpour reports several steps at once.
+    if not name.endswith("None") and "train.mode" not in settings:
         assert [step.loss for step in steps] == pytest.approx(losses, rel=1e-4)
 
 
@@ -160,6 +162,20 @@ def test_the_outputs_tell_whether_they_are_probabilities(
     shares = objective.probabilities(objective.predict(X, [])[0])
     assert shares.shape == (len(X), len(set(labels)))
     np.testing.assert_allclose(np.sum(shares, axis=1), 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("first", "data"),
+    [("x['c']", models.TABLE), ("x[1]", {"x_z": X, "x_a": X[:, 2:3], "y": CLASSES})],
+    ids=["a table's columns", "a list of named arrays"],
+)
+def test_a_subclass_gets_its_inputs_in_the_form_that_it_takes(objective_of, first, data):
+    objective = objective_of(GATED.replace("x * self.gate(x)", first), data)
+    features = X if isinstance(data, str) else {"z": X, "a": X[:, 2:3]}
+    expected = objective.model.network.head(X[:, 2:3])
+    np.testing.assert_allclose(
+        objective.predict(tf.nest.map_structure(tf.constant, features), [])[0], expected
+    )
 
 
 def test_an_older_run_still_leaves_regularisers_out_of_its_reported_loss(objective_of):
