@@ -372,6 +372,22 @@ def test_first_weights_come_from_a_keras_file(make_job, blobs, tmp_path):
         make_job(blobs | {"model.init_from": tmp_path / "m.weights.h5"}, model=wider)
 
 
+@pytest.mark.soak
+@pytest.mark.filterwarnings("ignore:A total of")
+@pytest.mark.parametrize("quantiles", [True, False])
+def test_a_tables_exported_weights_bring_their_encoding_of_numbers(make_job, tmp_path, quantiles):
+    rows = "".join(f"{i**3 if i % 7 else ''},{i % 2}\n" for i in range(60))
+    (tmp_path / "t.csv").write_text("x,y\n" + rows)
+    table = {"data.frames": tmp_path / "t.csv", "model.width": 8, "train.steps": 6}
+    trained = make_job(table | {"frames.quantiles": quantiles, "gate.policy": "off"}).finish()
+    export_weights.write_weights(trained.snapshot(), tmp_path / "w.npz")
+    write_model(trained.spec, trained.arrays, tmp_path, tmp_path)
+    for name in ("w.npz", "model.keras"):
+        job = make_job(table | {"model.init_from": tmp_path / name})
+        assert job.spec.config.frames.quantiles == quantiles
+        assert job.decisions[0].valid_loss == trained.decisions[-1].valid_loss
+
+
 def test_a_language_model_that_looks_ahead_is_refused(make_job, corpus):
     model = """
     def build(outputs):
