@@ -69,6 +69,15 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def file_version(path: str | Path) -> object:
+    """Returns a value that changes whenever the file does, or None if there is no such file."""
+    try:
+        stat = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return stat.st_ino, stat.st_mtime_ns, stat.st_size
+
+
 def try_lock(descriptor: int, mode: int) -> bool:
     """Takes a shared or exclusive `flock` without waiting, and returns whether it succeeded."""
     try:

@@ -3,6 +3,8 @@
 import re
 
 LOSSES = frozenset({"loss", "cost", "nll", "logloss", "mlogloss"})
+VALIDATION_WORDS = ("val", "valid", "validation", "dev", "eval", "evaluation", "test")
+"""The words that mark a validation figure. The gate prefers the earlier ones."""
 
 
 def word_set(text: str) -> frozenset[str]:

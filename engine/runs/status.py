@@ -66,6 +66,11 @@ class Status(Heartbeat, frozen=True, kw_only=True):
         """Whether the run has a worker, as far as can be told."""
         return self.state not in ENDED
 
+    @property
+    def may_change(self) -> bool:
+        """Whether this can change with no new heartbeat, as it also depends on lock and clock."""
+        return self.live or self.state == "crashed"
+
 
 def write(path: Path, heartbeat: Heartbeat) -> None:
     content = msgspec.json.encode(msgspec.structs.replace(heartbeat, time=time.time()))

@@ -14,7 +14,7 @@ from gputui.tui.plot.curves import Curve
 from gputui.tui.plot.figure import Mark
 from gputui.tui.plot.x_range import StepConverter, Unit
 from gputui.tui.theme import SERIES
-from gputui.tui.widgets.indicators import GUARD, PARENT_STYLE, REJECTED, VALID
+from gputui.tui.widgets.indicators import DIMMED_STYLE, GUARD, PARENT_STYLE, REJECTED, VALID
 
 FLAGS: dict[MilestoneKind, tuple[str, str, str]] = {
     "resize": ("T", "bold $accent", "towers"),
@@ -26,6 +26,9 @@ FLAGS: dict[MilestoneKind, tuple[str, str, str]] = {
 }
 """The symbol, style and legend word for each kind of milestone."""
 
+MAX_CURVES = 48
+"""More curves than this would fill a chart, and make it slow to draw."""
+
 _TOWER_BADGES = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
@@ -33,15 +36,16 @@ _TOWER_BADGES = "0123456789abcdefghijklmnopqrstuvwxyz"
 class RunTag:
     """The letter and the colour that identify a run in a comparison."""
 
-    slot: int
+    slot: int | None
+    """None for a run that is drawn in grey, since there are only so many colours."""
 
     @property
     def letter(self) -> str:
-        return chr(ord("A") + self.slot)
+        return "" if self.slot is None else chr(ord("A") + self.slot)
 
     @property
     def style(self) -> str:
-        return f"${SERIES[self.slot]}"
+        return DIMMED_STYLE if self.slot is None else f"${SERIES[self.slot]}"
 
 
 @dataclass
@@ -63,6 +67,10 @@ class ChartedRun:
     @property
     def history(self) -> History:
         return self.view.history if self.view else History()
+
+    @property
+    def dimmed(self) -> bool:
+        return self.tag is not None and self.tag.slot is None
 
     @property
     def parent(self) -> "ChartedRun | None":

@@ -26,10 +26,12 @@ def lines(state: ChartState, width: int) -> list[Content]:
     """Return the readout. Its height never depends on the cursor, so the chart keeps its size."""
     metric, x = state.metric, state.cursor_or_latest()
     if metric is None or x is None or not state.named_curves():
-        return [Content()] * 2
+        return [Content()] * (1 if len(state.runs) > 1 else 2)
     curves, cell = state.named_curves(), state.viewport.cell(x, state.columns)
     position, flag_text = _position(state, x), _flag_text(state, cell)
-    if len(state.runs) > 1 or state.by_tower:
+    if len(state.runs) > 1:  # the comparison's table has the values
+        return [position + _GAP + flag_text]
+    if state.by_tower:
         return [position + _GAP + flag_text, *_grid(state, metric, curves, width)]
     single = _single_run_values(state, metric, curves, cell)
     return (
@@ -39,7 +41,7 @@ def lines(state: ChartState, width: int) -> list[Content]:
     )
 
 
-def _values(state: ChartState, metric: Metric, curves: dict[str, Curve]) -> dict[str, Content]:
+def line_values(state: ChartState, metric: Metric, curves: dict[str, Curve]) -> dict[str, Content]:
     """Format each line's value at the cursor, or else at its end, with the smoothed in brackets."""
     cursor, drawing, values = state.viewport.cursor, state.drawing, {}
     low, high = state.viewport.cell(cursor or 0, state.columns)
@@ -79,7 +81,7 @@ def _grid(state: ChartState, metric: Metric, curves: dict[str, Curve], width: in
             " ",
             value.truncate(value_width * (2 if state.smoothing else 1), pad=True),
         )
-        for name, value in _values(state, metric, curves).items()
+        for name, value in line_values(state, metric, curves).items()
     ]
     per_line = max((width + 1) // (entries[0].cell_length + 1), 1)
     return [
@@ -93,7 +95,7 @@ def _single_run_values(
     entries: list[Content] = []
     cursor = state.viewport.cursor
     for (name, curve), value in zip(
-        curves.items(), _values(state, metric, curves).values(), strict=True
+        curves.items(), line_values(state, metric, curves).values(), strict=True
     ):
         legend = Content.assemble(("─ ", curve.style), (f"{name} ", "$muted"))
         index = _index(curve, cursor, cell[1] - cell[0])

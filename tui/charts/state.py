@@ -35,6 +35,10 @@ class ChartState:
         self.show_towers = False
         self.drawing: Drawing | None = None
         self.flags: list[tuple[Mark, str]] = []
+        self.compared_metric = ""
+        """The metric that a comparison shows until the user chooses another."""
+        self.end_range: tuple[float, float] | None = None
+        """The values at which that metric's curves end."""
         self._metric_name = ""
         self._drawing_key: Hashable = None
 
@@ -76,6 +80,7 @@ class ChartState:
         self.metrics = metrics.available(run.view for run in self.runs if run.view)
         if len(self.runs) > 1:
             self.metrics = [metric for metric in self.metrics if metric.tower_field != "busy"]
+        self.metrics.sort(key=lambda metric: metric.name != self.compared_metric)
         self._update_full_range(self.viewport.full_range)
         if self.viewport.cursor is None and (latest := self.cursor_or_latest()) is not None:
             self.viewport.reveal(latest)
@@ -140,13 +145,17 @@ class ChartState:
     def draw(self, width: int, height: int) -> Drawing | None:
         """Return the drawing, which is cached. Moving the cursor does not invalidate it."""
         metric, x_range = self.metric, self.viewport.x_range
-        versions = [(run.history.seq, run.towers and run.towers.seq) for run in self.runs]
+        versions = [(run.history.seq, run.towers and run.towers.seq, run.tag) for run in self.runs]
         choices = (metric and metric.name, x_range, self.smoothing, self.log_y, self.by_tower)
         if metric and (key := (*versions, *choices, width, height)) != self._drawing_key:
-            self.flags = [flag for run in self.runs for flag in run.flags(self.unit)]
+            prominent = [run for run in self.runs if not run.dimmed]
+            self.flags = [flag for run in prominent for flag in run.flags(self.unit)]
+            whole = not (self.viewport.zoomed or self.log_y)
+            span = self.end_range if whole and metric.name == self.compared_metric else None
             scale = Scale(
                 fit_plateau=metric.decreasing and not self.viewport.zoomed,
                 must_include=(0,) if metric.from_zero else (),
+                span=span,
                 log=self.log_y,
                 min_span=1e-5,
             )
@@ -155,8 +164,10 @@ class ChartState:
             train_points = metrics.for_run(metric, first.view).train_points
             crowded = len(self.runs) > 1 and train_points(first.history)
             marks = (
-                [] if crowded else [m for run in self.runs for m in run.marks(metric, self.unit)]
+                [] if crowded else [m for run in prominent for m in run.marks(metric, self.unit)]
             )
+            if span:  # every run starts off the scale, which needs no arrow
+                marks = [m for m in marks if m.value is None or span[0] <= m.value <= span[1]]
             flags = [flag for flag, _ in self.flags]
             chart = Figure(self.curves(), x_range, scale, marks, flags, self.smoothing)
             self.drawing, self._drawing_key = figure.draw(chart, width, height), key

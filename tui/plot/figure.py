@@ -46,6 +46,8 @@ class Scale:
     """The loss before training, which is used if there is no mark at step 0."""
     must_include: tuple[float, ...] = ()
     """Values that must stay on the scale."""
+    span: tuple[float, float] | None = None
+    """Fit these values, and let the rest run off the scale."""
     log: bool = False
     min_span: float = 0.01
     """The smallest span of the axis, as a fraction of its largest value."""
@@ -143,7 +145,9 @@ def _visible_marks(marks: Sequence[Mark], x_range: XRange, columns: int) -> list
 def _value_axis(
     scale: Scale, outlines: Sequence[Outline], marks: Sequence[Mark], rows: int
 ) -> ValueAxis | LogAxis | None:
-    if scale.fit_plateau and not scale.log:
+    if scale.span:
+        values = np.array(scale.span)
+    elif scale.fit_plateau and not scale.log:
         start = next((mark.value for mark in marks if mark.x == 0), scale.start)
         later = np.array([mark.value for mark in marks if mark.x], dtype=np.float64)
         span = plateau_range([*(one.low for one in outlines), later], start)
@@ -181,11 +185,12 @@ def _draw_badges(
     canvas: Canvas, curves: Sequence[Curve], lines: Sequence[Floats], axis: ValueAxis | LogAxis
 ) -> None:
     """Put each badge at a different point along its line, so that overlapping lines show all."""
-    for number, (curve, values) in enumerate(zip(curves, lines, strict=True), 1):
+    badged = [(curve, values) for curve, values in zip(curves, lines, strict=True) if curve.badge]
+    for number, (curve, values) in enumerate(badged, 1):
         heights = axis.heights_of(values)
-        if curve.badge and len(shown := np.flatnonzero((heights >= 0) & (heights < axis.rows))):
+        if len(shown := np.flatnonzero((heights >= 0) & (heights < axis.rows))):
             for half in (0, 1):
-                at = shown[int(len(shown) * (half + number / (len(curves) + 1)) / 2)]
+                at = shown[int(len(shown) * (half + number / (len(badged) + 1)) / 2)]
                 row = axis.rows - 1 - int(heights[at])
                 canvas.put(row, at // braille.ACROSS, curve.badge, f"bold {curve.style}")
 

@@ -38,7 +38,8 @@ class BaseChartScreen(DeferredPaintScreen[None]):
         super().__init__()
         self._state = state = ChartState(runs)
         self._plot = Plot(state)
-        self._parts = (ChartHeader(state), self._plot, Readout(state))
+        self._header = ChartHeader(state)
+        self._parts = (self._header, self._plot, Readout(state))
         self._footer_keys = (*footer_keys, keys.HELP, keys.LEAVE)
         self._updated = asyncio.Event()
 
@@ -52,18 +53,12 @@ class BaseChartScreen(DeferredPaintScreen[None]):
         return []
 
     def on_mount(self) -> None:
-        for charted in self._state.runs:
-            self._follow(charted)
+        self.run_worker(self.follow())
         self._redraw_on_updates()
 
-    @work
-    async def _follow(self, charted: ChartedRun) -> None:
-        try:
-            async for charted.view in charted.run.watch():  # noqa: B020
-                self._updated.set()
-        except (GputuiError, OSError):
-            charted.read_error = f"{charted.run.name} can no longer be read"
-            self._updated.set()
+    async def follow(self) -> None:
+        """Keep the runs' views up to date, and set `_updated` after each change."""
+        raise NotImplementedError
 
     @work
     async def _redraw_on_updates(self) -> None:
@@ -152,6 +147,15 @@ class ChartScreen(BaseChartScreen):
     def __init__(self, run: Run) -> None:
         self._charted = ChartedRun(run)
         super().__init__([self._charted], charts.ON_CHART)
+
+    async def follow(self) -> None:
+        charted = self._charted
+        try:
+            async for charted.view in charted.run.watch():  # noqa: B020
+                self._updated.set()
+        except (GputuiError, OSError):
+            charted.read_error = f"{charted.run.name} can no longer be read"
+            self._updated.set()
 
     def redraw(self) -> None:
         if self._state.by_tower and self._charted.towers is None:

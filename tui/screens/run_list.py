@@ -147,7 +147,7 @@ class RunListScreen(Screen[None]):
         tags = dict(marks)
         if len(tags) > 1:
             if runs := await self._open(*tags):
-                self.app.push_screen(CompareScreen(dict(zip(tags.values(), runs, strict=True))))
+                self.app.push_screen(CompareScreen(runs, list(tags.values())))
         elif selected and (runs := await self._open(selected.folder)):
             self.app.push_screen(ChartScreen(*runs))
 

@@ -27,9 +27,12 @@ class ChartPart(LineView):
 class ChartHeader(ChartPart):
     """Names the runs, and lists the metrics to choose from."""
 
+    heading = ""
+    """What to call several runs."""
+
     def draw(self, width: int, height: int) -> list[Content]:
         first, *others = runs = self._state.runs
-        name = f"{len(runs)} runs" if others else first.run.name
+        name = self.heading or first.run.name
         badge = indicators.state(first.view.status) if first.view and not others else Content()
         if error := next((run.read_error for run in runs if run.read_error), ""):
             badge = safe_text(f"{indicators.REJECTED} {error}", "$bad").truncate(

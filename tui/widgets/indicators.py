@@ -12,6 +12,8 @@ ACCEPTED, REJECTED, VALID, CENTROID = "✓", "✗", "●", "◆"
 GUARD = "G"
 PARENT_STYLE = "$muted"
 """The style of the curve and the marks that a fork has from its parent."""
+DIMMED_STYLE = "$border"
+"""The style of a curve that is only the background to others."""
 
 # The full block is left out, since it would touch the row above.
 _BLOCKS = "▁▂▃▄▅▆▇"

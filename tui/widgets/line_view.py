@@ -1,7 +1,8 @@
 """The base class of the dashboard's widgets, and functions that lay out lines of text."""
 
-from collections.abc import Hashable, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any, ClassVar
 
 from rich.segment import Segment
 from textual import on
@@ -146,6 +147,20 @@ class LineView(ScrollView, can_focus=False, inherit_bindings=False):
 
     def _line(self, index: int) -> Content:
         return self.lines[index] if index < len(self.lines) else _BLANK
+
+
+class LazyLines(Sequence[Content]):
+    """A sequence of lines that are built only when they come into view."""
+
+    def __init__(self, count: int, line: Callable[[int], Content]) -> None:
+        self._indices, self._line = range(count), cache(line)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = self._indices[index]
+        return list(map(self._line, chosen)) if isinstance(chosen, range) else self._line(chosen)
 
 
 def spread(left: Content, right: Content, width: int) -> Content:

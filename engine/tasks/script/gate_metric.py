@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gputui.engine import metric_names
 from gputui.engine.errors import InputError
+from gputui.engine.metric_names import VALIDATION_WORDS
 from gputui.engine.tasks.script.readers import names
 
 
@@ -25,7 +26,7 @@ class GateMetric(NamedTuple):
         return min(found, key=self._preference, default=None)
 
     def _preference(self, name: str) -> tuple[bool, int, int]:
-        split = names.VALIDATION_WORDS.index(names.split_of(name) or "test")
+        split = VALIDATION_WORDS.index(names.split_of(name) or "test")
         return name != self.name, split, len(name)
 
 

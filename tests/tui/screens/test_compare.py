@@ -3,6 +3,8 @@ import re
 from gputui.engine.runs.inbox import Change
 from gputui.tui.charts.run_selection import MAX_MARKS, RunSelection
 
+TABLE = "ComparisonTable"
+
 
 def names(viewer):
     return re.findall(r"(\S+) [●‖✓] ", viewer.words("RunTable"))
@@ -19,16 +21,21 @@ async def test_marked_runs_are_overlaid_above_the_settings_that_differ(record, d
         await viewer.sees("2 marked")
         first, second = re.findall(r"([A-H]) (?:wide|base)", viewer.words())
         await viewer.press("c")
-        await viewer.sees(f"{first} wide 2.250 {second} base 1.657")
-        await viewer.sees(f"{first} wide {second} base optimizer.lr 0.5", "ConfigDiff")
-        assert "model.width" not in viewer.words()
+        await viewer.sees("valid loss (nats/byte)", "Plot")
+        await viewer.sees(f"{first} wide {second} base latest 1.764 best loss – 1.733", TABLE)
+        await viewer.sees("optimizer.lr 0.5", TABLE)
+        assert "4 settings differ" in viewer.words() and "model.width" not in viewer.words()
+        assert viewer.app.screen.query_one("Plot").region.height > 24 / 2
+        await viewer.press("m")
+        await viewer.sees("latest 2.250 1.657", TABLE)
         await viewer.sees_badges(first, second)
-        await viewer.press("down", "home")
-        await viewer.sees("checkpoint.every 9", "ConfigDiff")
-        await viewer.sees(f"{first} wide n/a {second} base 4.249")
+        await viewer.press("home")
+        await viewer.sees("at the cursor n/a 4.249", TABLE)
         base.step(305, 1.5)
-        await viewer.press("up", "0")
-        await viewer.sees("base 1.500")
+        await viewer.press("0")
+        await viewer.sees("latest 2.250 1.500", TABLE)
+        await viewer.press("down", "down")
+        await viewer.sees("checkpoint.every 9", TABLE)
         await viewer.press("escape")
         await viewer.sees("2 marked")
         await viewer.press("escape")
@@ -42,7 +49,7 @@ async def test_c_charts_the_selected_run_or_compares_it_with_the_one_marked(reco
         await viewer.press("c")
         await viewer.sees("─ train 1.657")
         await viewer.press("escape", "space", "down", "c")
-        await viewer.sees("none", "ConfigDiff")
+        await viewer.sees("the settings are the same", TABLE)
 
 
 async def test_a_run_keeps_its_tag_and_no_two_share_one(record):

@@ -8,6 +8,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from gputui.engine.metric_names import VALIDATION_WORDS
 from gputui.engine.tasks.script.readers import names
 from gputui.engine.tasks.script.readers.reading import Count, Reading
 
@@ -95,11 +96,7 @@ class LineParser:
                 self.ambiguous = self.ambiguous or f"{label.name} {text}"
                 continue
             name = label.name
-            if (
-                split in names.VALIDATION_WORDS
-                and names.is_measure(name)
-                and not names.split_of(name)
-            ):
+            if split in VALIDATION_WORDS and names.is_measure(name) and not names.split_of(name):
                 qualified = "_".join([split, *_without_average(name)])
                 name = name if qualified in reading.figures else qualified
             reading.figures.setdefault(name, value)

@@ -3,10 +3,14 @@
 import re
 from functools import lru_cache
 
-from gputui.engine.metric_names import HIGHER_IS_BETTER, LOSSES, LOWER_IS_BETTER, word_set
+from gputui.engine.metric_names import (
+    HIGHER_IS_BETTER,
+    LOSSES,
+    LOWER_IS_BETTER,
+    VALIDATION_WORDS,
+    word_set,
+)
 
-VALIDATION_WORDS = ("val", "valid", "validation", "dev", "eval", "evaluation", "test")
-"""The words that mark a validation figure. The gate prefers the earlier ones."""
 TRAINING_WORDS = word_set("train training")
 AVERAGE_WORDS = word_set("avg average mean running")
 STEP_NAMES = word_set("step global_step iter iteration iter_num it itr update batch episode")

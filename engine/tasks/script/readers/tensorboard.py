@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
+from gputui.engine.metric_names import VALIDATION_WORDS
 from gputui.engine.tasks.script.readers import names
 from gputui.engine.tasks.script.readers.event_files import EventFileFinder
 from gputui.engine.tasks.script.readers.reading import Count, Reading, Source
@@ -58,7 +59,7 @@ class _EventFile:
         self._offset = 0
         parent, self._folder_name = os.path.split(os.path.dirname(path))
         # Keras and others keep `train` and `validation` apart by folder, under the same tags.
-        is_split = self._folder_name in names.VALIDATION_WORDS
+        is_split = self._folder_name in VALIDATION_WORDS
         self._is_validation = is_split and os.path.isdir(os.path.join(parent, "train"))
 
     def read(self) -> list[Reading]:

@@ -1,0 +1,1 @@
+"""Describes how runs compare, for the dashboard and for `gputui report`."""
