@@ -49,7 +49,8 @@ def available(views: Iterable[View]) -> list[Metric]:
     by_name: dict[str, Metric] = {}
     for view in views:
         for metric in _run_metrics(view):
-            by_name.setdefault(metric.name, metric)
+            if (first := by_name.setdefault(metric.name, metric)).unit != metric.unit:
+                by_name[metric.name] = replace(first, unit="")
     return list(by_name.values())
 
 
