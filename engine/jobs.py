@@ -70,6 +70,11 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     """Scripts: how the command ended. Death by a signal gives 128 plus the signal's number."""
 
+    def has_reached(self, share: float, step: int | None = None) -> bool:
+        """Whether the job's step, or this one, is at least that share of a known total."""
+        step = self.step if step is None else step
+        return bool(self.total_steps) and step >= round(share * (self.total_steps or 0), 3)
+
 
 @dataclass(frozen=True)
 class Phase:

@@ -13,7 +13,7 @@ def word_set(text: str) -> frozenset[str]:
 
 LOWER_IS_BETTER = LOSSES | word_set(
     "ppl perplexity bpc bpb error err merror mse rmse rmsle mae mape wer cer ter fid lpips eer "
-    "crossentropy"
+    "crossentropy inertia"
 )
 HIGHER_IS_BETTER = word_set(
     "accuracy acc top1 top5 f1 precision prec recall auc auroc auprc aucpr map ap iou miou dice "
@@ -38,9 +38,9 @@ def split_direction(text: str) -> tuple[str, bool | None]:
     return text, None
 
 
-def unknown_direction(name: str) -> str:
+def unknown_direction(name: str, key: str = "gate.metric") -> str:
     """Return the message that asks the user which way a metric improves."""
     return (
-        f"gate.metric={name}: gputui does not know which way this is better. Use "
-        f"gate.metric=max:{name} if higher is better, or gate.metric=min:{name} if lower is"
+        f"{key}={name}: gputui does not know which way this is better. Use "
+        f"{key}=max:{name} if higher is better, or {key}=min:{name} if lower is"
     )

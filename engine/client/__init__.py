@@ -14,6 +14,7 @@ from gputui.engine.client.follower import Part, is_chief, join
 from gputui.engine.client.new_runs import cards, gpus_ready, start
 from gputui.engine.client.placement import Offer
 from gputui.engine.client.run import Run, View, list_runs, open_run
+from gputui.engine.client.sweep import Sweep, list_sweeps, open_any, open_sweep, sweep
 from gputui.engine.client.verification import Finding
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import GputuiError, InputError, NoAnswer
@@ -21,6 +22,7 @@ from gputui.engine.io.cache import OnProgress
 from gputui.engine.queries import Answer, Candidate
 from gputui.engine.runs.history import History
 from gputui.engine.runs.status import Status
+from gputui.engine.sweeps.records import SweepStatus, Trial
 
 __all__ = [
     "Answer",
@@ -40,6 +42,9 @@ __all__ = [
     "Request",
     "Run",
     "Status",
+    "Sweep",
+    "SweepStatus",
+    "Trial",
     "View",
     "cards",
     "check",
@@ -48,8 +53,12 @@ __all__ = [
     "is_chief",
     "join",
     "list_runs",
+    "list_sweeps",
+    "open_any",
     "open_run",
+    "open_sweep",
     "run_command",
     "start",
+    "sweep",
     "train",
 ]

@@ -53,6 +53,7 @@ _TRIAL_SETTINGS = {
     "gate.patience": 0,
     "gate.max_rounds": 0,
     "valid.every": STEPS,
+    "valid.rounds": 0,
     "valid.batches": 1,
     "checkpoint.every": 2,  # step 4 waits for the one of step 2, so that is safe before the kill
     "tensorboard.enabled": False,

@@ -15,6 +15,7 @@ from gputui.engine import tasks
 from gputui.engine.config.combined import with_all_keys
 from gputui.engine.config.key import ANY_NAME, Key, declared_keys, quoted
 from gputui.engine.config.schema import Config, When
+from gputui.engine.config.sweep import SweepKeys
 from gputui.engine.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,15 +28,15 @@ LIMITS = ("train.steps", "train.epochs")
 """A run has one of these two limits, and setting either clears the other."""
 
 _SETS = "data.sets."
-_LISTED_LAST = ("checkpoint", "tensorboard", "end", "data.valid", _SETS + ANY_NAME)
+_LISTED_LAST = ("checkpoint", "tensorboard", "end", "sweep", "data.valid", _SETS + ANY_NAME)
 """Inherited sections and keys that read better after a task's own, in lists and in config.toml."""
 
 _Config = TypeVar("_Config", bound=Config)
 
 
 def every() -> Mapping[str, Key]:
-    """The keys of all tasks, by name."""
-    return _keys_of(*(task.config_type for task in tasks.every()))
+    """The keys of all tasks and of sweeps, by name."""
+    return _keys_of(*(task.config_type for task in tasks.every()), SweepKeys)
 
 
 def _collect_keys(*config_types: type[Config]) -> dict[str, Key]:

@@ -63,6 +63,12 @@ def unavailable() -> set[str]:
         return _scan()[0]
 
 
+def is_awaited(requirement: Requirement) -> bool:
+    """Whether a run waits in the queue for any of these devices."""
+    with _mutex():
+        return any(map(requirement.overlaps, _scan()[1]))
+
+
 def reserve(
     request: Request, current: Sequence[Device] = (), *, holds_current: bool = False
 ) -> tuple[list[Device], DeviceClaim]:

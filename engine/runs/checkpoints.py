@@ -293,6 +293,13 @@ class CheckpointStore:
             shutil.rmtree(temp, ignore_errors=True)
         return [c for c in checkpoints if c.name in kept_names]
 
+    def prune_to_latest(self) -> None:
+        """Delete all but the checkpoint that a resume goes on from, and the best that it names."""
+        if latest := self.latest():
+            for path in self.paths():
+                if path.name not in (latest.name, latest.manifest.best):
+                    shutil.rmtree(path.rename(temp_sibling(path)))
+
     def quarantine(self, path: Path) -> None:
         """Take a damaged checkpoint out of use without destroying it."""
         if path.exists():

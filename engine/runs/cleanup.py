@@ -68,6 +68,13 @@ def remove_partial_files(folder: RunFolder) -> None:
                 path.unlink()
 
 
+def remove_checkpoints(folder: RunFolder) -> None:
+    """Delete every checkpoint, so that a resume starts afresh. The caller must hold the lock."""
+    for path in (folder.path / "checkpoints", folder.path / "script-checkpoints"):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path.rename(files.temp_sibling(path)))
+
+
 def remove_unused_data(folder: RunFolder, needed: Sequence[RunSpec]) -> None:
     """Delete the data files that none of these specs, and no pending change, refers to."""
     pending = [part for c in folder.inbox.changes() if c.data for part in c.data.stored]

@@ -28,16 +28,26 @@ from gputui.engine.runs.names import claim, clear_abandoned, runs
 from gputui.engine.text import printable
 
 RUN_FILE = "run.json"
+SWEEP_FILE = "sweep.json"
 
 _MIN_FREE_BYTES = 2**16
 _Struct = TypeVar("_Struct")
 
 
-class _Version(msgspec.Struct, frozen=True):
-    """The fields of run.json that every format version has."""
+class TrialOf(msgspec.Struct, frozen=True):
+    """Marks a run as a trial of a sweep. `created` tells that from an earlier one of its name."""
+
+    sweep: str
+    created: float
+    number: int
+
+
+class _Version(msgspec.Struct, frozen=True, kw_only=True):
+    """The fields of run.json that can be read in every format version."""
 
     format: int
     created: float
+    trial: TrialOf | None = None
 
 
 class _RunFile(_Version, frozen=True):
@@ -83,6 +93,8 @@ class RunFolder:
                     folder = cls(path.resolve())
                     folder._version()
                     return folder
+        if named and os.path.isfile(named[0] / SWEEP_FILE):
+            raise InputError(f"{run} is a sweep, and this takes a run: name one of its trials")
         nearest = difflib.get_close_matches(str(run), [folder.name for folder in cls.all()], n=1)
         hint = f"did you mean {nearest[0]!r}?" if nearest else "`gputui list` shows the runs"
         raise InputError(f"no run named {str(run)!r}: {hint}")
@@ -113,6 +125,7 @@ class RunFolder:
         inside: Path | None = None,
         notices: Sequence[str] = (),
         fill: Callable[["RunFolder"], None] | None = None,
+        trial: TrialOf | None = None,
     ) -> Iterator[tuple[Self, lock.Lock]]:
         """Make a run, and yield it with its lock held. A taken name is numbered, unless `exact`.
 
@@ -137,8 +150,10 @@ class RunFolder:
                 status.write(
                     folder.heartbeat, status.Heartbeat(task=spec.task.name, moved=time.time())
                 )
-                origin = msgspec.json.encode(_RunFile(FORMAT, time.time(), spec, list(notices)))
-                files.write_atomically(folder.path / RUN_FILE, origin)
+                origin = _RunFile(
+                    spec, list(notices), format=FORMAT, created=time.time(), trial=trial
+                )
+                files.write_atomically(folder.path / RUN_FILE, msgspec.json.encode(origin))
                 if fill:
                     fill(folder)
                 folder = cls(claim(folder.path, name, exact=exact))
@@ -172,7 +187,7 @@ class RunFolder:
 
     def status(self) -> status.Status:
         """Work out the run's status from its heartbeat and its lock."""
-        created = self._version().created
+        origin = self._version()
         # A worker may start or end while the heartbeat is read, so check the lock twice.
         locked = self.locked
         reported = status.read(self.heartbeat)
@@ -187,9 +202,17 @@ class RunFolder:
         return status.Status(
             name=printable(self.name),
             folder=files.path_to_text(self.path),
-            created=created,
+            created=origin.created,
+            sweep=origin.trial.sweep if origin.trial else "",
             **msgspec.structs.asdict(heartbeat),
         )
+
+    def trial_of(self) -> TrialOf | None:
+        """Return which trial of which sweep this is, or None if it is none or is no run at all."""
+        try:
+            return self._version().trial
+        except InputError:
+            return None
 
     def _why_unwritable(self) -> str | None:
         """Name a problem that would have kept a worker from recording why it failed."""

@@ -29,6 +29,8 @@ class ControlCommand(msgspec.Struct, tag="flow", frozen=True):
 
     verb: Literal["pause", "resume", "stop"]
     id: str = msgspec.field(default_factory=_new_id)
+    reason: str = ""
+    """Why a sweep stops its trial. A user's stop has none."""
 
 
 class GateOverride(msgspec.Struct, frozen=True):

@@ -27,6 +27,8 @@ from gputui.engine.runs.lock import Lock
 from gputui.engine.text import excerpt, printable
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+AT_RUNG = "waiting at a rung for its sweep"
+"""The reason of a trial that has paused itself, until its sweep has it go on or stop."""
 
 _WORKER_MODULE = "gputui.engine.worker"
 _MAX_COMMAND_CHARACTERS = 1000
@@ -37,6 +39,14 @@ class FallbackDevices(msgspec.Struct, frozen=True):
 
     devices: list[Device]
     paused: bool
+
+
+class Rungs(msgspec.Struct, frozen=True):
+    """Where a sweep's trial waits to be judged. A worker that the user resumes has none."""
+
+    shares: list[float]
+    """Shares of the run's length. It waits at the end of the first round that reaches each."""
+    driver_lock: str
 
 
 class WorkerArgs(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -51,6 +61,7 @@ class WorkerArgs(msgspec.Struct, frozen=True, omit_defaults=True):
     fallback: FallbackDevices | None = msgspec.field(default=None, name="retreat")
     member: Membership | None = None
     """Set only for the chief of a multi-host run."""
+    rungs: Rungs | None = None
 
     @property
     def descriptors(self) -> list[int]:
@@ -88,6 +99,7 @@ def spawn(
     devices: Sequence[Device],
     claim: DeviceClaim,
     member: Membership | None = None,
+    rungs: Rungs | None = None,
 ) -> None:
     """Start a detached worker, which waits in the queue first if the claim is a queue ticket.
 
@@ -100,7 +112,7 @@ def spawn(
         folder.append_to_journal(warnings)
     folder.write_devices(devices)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    args = WorkerArgs(lock.descriptor, claim, visible, member=member)
+    args = WorkerArgs(lock.descriptor, claim, visible, member=member, rungs=rungs)
     _write_first_heartbeat(folder, devices, claim, None)
     with folder.log.open("ab") as log, stop_signals_blocked():
         process = subprocess.Popen(

@@ -60,6 +60,8 @@ class Status(Heartbeat, frozen=True, kw_only=True):
     name: str
     folder: str
     created: float
+    sweep: str = ""
+    """The name of the sweep that the run is a trial of, if any."""
 
     @property
     def live(self) -> bool:

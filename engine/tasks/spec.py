@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -89,6 +89,8 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
     """What those files hold, as in "give one kind of data: a corpus, or rows"."""
     command: str = "train"
     """The command that starts it."""
+    command_keys: tuple[str, ...] = ()
+    """The keys that hold words of a user's command, in which a sweep replaces `{KEY}`."""
     gpu_library: GpuLibrary | None = None
     """What it computes with on a card. A card that this library cannot use is refused."""
     questions: TaskQuestions = TaskQuestions()
@@ -215,6 +217,25 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
     @abstractmethod
     def build_job(self, spec: RunSpec[_Config, _Data], context: JobContext) -> Job:
         """Load the framework, and build the job that the worker will advance."""
+
+    # Sweeping it.
+
+    def reported_metrics(self, spec: RunSpec[_Config, _Data]) -> list[str] | None:
+        """Return the names of the figures that the run will report, or None if they are unknown."""
+        return None
+
+    def find_metric(self, objective: str, reported: Collection[str]) -> str | None:
+        """Return the reported figure that a sweep's objective means. Validation comes first."""
+        meant = (f"val_{objective.removeprefix('valid_')}", objective)
+        return next((name for name in meant if name in reported), None)
+
+    def split_follows_seed(self, config: _Config) -> bool:
+        """Whether `seed` chooses the data that is held out."""
+        return False
+
+    def data_for_trial(self, prepared: _Data, first: _Data) -> _Data:
+        """Return a trial's data record, given the one from when its sweep was made."""
+        return prepared
 
     # Changing it.
 

@@ -280,6 +280,9 @@ class ValidConfig(Section, frozen=True):
     ] = 0.1
     every: Annotated[int, live("steps in a round; 0 counts in epochs", ge=0, sized=True)] = 0
     epochs: Annotated[int, live("epochs in a round, where valid.every is 0", ge=1, sized=True)] = 1
+    rounds: Annotated[
+        int, live("rounds in the whole run, in place of valid.every and valid.epochs", ge=0)
+    ] = 0
     start: Annotated[int, live("the first epoch in which rounds are judged", ge=1)] = 1
     batches: Annotated[int, live("most batches of a set scored each round; 0 is all", ge=0)] = 0
 
@@ -323,6 +326,9 @@ class TrainingConfig(Config, frozen=True):
     def check_given(self, names: Collection[str]) -> None:
         if self.optimizer.name == COMPILED:
             self._refuse_idle_keys(names)
+        idle = [key for key in ("valid.every", "valid.epochs") if key in names]
+        if idle and self.valid.rounds and "valid.rounds" not in names:
+            raise InputError(f"{idle[0]} would have no effect: set valid.rounds=0 with it")
         peak, least = self.optimizer.lr, self.optimizer.min_lr
         if least > peak and ("optimizer.lr" in names or "optimizer.min_lr" in names):
             raise InputError(

@@ -70,14 +70,23 @@ class TrainingProgress:
         state, config = self.state, self.config
         periods = filter(None, (config.valid.every, config.checkpoint.every))
         ends = [epoch_steps - state.position, self.total_steps - state.step]
+        if config.valid.rounds:
+            ends.append(self._round_end_after(state.step) - state.step)
         return min(ends + [period - state.step % period for period in periods]) - 1
 
     def round_over(self, epoch: int | None) -> bool:
         """Tells whether the last step ended a round. `epoch` is the one that it ended, if any."""
         valid = self.config.valid
+        if valid.rounds:
+            return self._round_end_after(self.state.step - 1) == self.state.step
         if epoch and not valid.every:
             return _every(valid.epochs, epoch)
         return _every(valid.every, self.state.step)
+
+    def _round_end_after(self, step: int) -> int:
+        """Returns the first later step that ends one of `valid.rounds` equal shares of the run."""
+        rounds, total = self.config.valid.rounds, max(self.total_steps, 1)
+        return -(-(step * rounds // total + 1) * total // rounds)
 
     @property
     def checkpoint_due(self) -> bool:

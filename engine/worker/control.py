@@ -12,11 +12,13 @@ from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs import logs
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, ControlCommand, InboxCommand, PendingNotice, Rollback
+from gputui.engine.runs.launch import AT_RUNG
 from gputui.engine.worker.event_writer import EventWriter
 from gputui.engine.worker.heartbeat import HeartbeatWriter
 from gputui.engine.worker.job_runner import JobRunner
 from gputui.engine.worker.responder import CommandResponder
 from gputui.engine.worker.restarter import Restarter
+from gputui.engine.worker.rungs import RungHold
 from gputui.engine.worker.stop_flag import StopFlag
 
 _PAUSED_POLL_SECONDS = 0.03
@@ -37,6 +39,7 @@ class ControlLoop:
         responder: CommandResponder,
         restarter: Restarter,
         stop: StopFlag,
+        rungs: RungHold,
         towers: Sequence[Device],
         paused: bool,
     ) -> None:
@@ -47,6 +50,7 @@ class ControlLoop:
         self._responder = responder
         self._restarter = restarter
         self._stop = stop
+        self._rungs = rungs
         self._towers = towers
         self._paused = paused
 
@@ -54,6 +58,7 @@ class ControlLoop:
         """Configure the new job, then save and answer the `changes` that its spec includes."""
         self._apply(self._runner.spec, changes, try_devices=self._restarter.on_trial)
         self._events.notice(*self._folder.unapplied_edits())
+        self._wait_if_at_rung()
 
     def run(self) -> tuple[Ending, str]:
         """Loop until the job is finished or stopped. Returns that state, and the reason."""
@@ -67,6 +72,8 @@ class ControlLoop:
             if (reason := runner.finished) and not self._paused:
                 runner.flush_and_save()
                 return "done", reason
+            if self._rungs.is_unanswered:
+                self._stop.set("stopped at a rung, since its sweep's driver did not answer")
             if self._stop.reason:
                 runner.stop()
                 return "stopped", self._stop.reason
@@ -101,6 +108,13 @@ class ControlLoop:
         self._restarter.end_trial()
         self._heartbeat.set_state("running")
         self._obey_pause_request()
+        self._wait_if_at_rung()
+
+    def _wait_if_at_rung(self) -> None:
+        runner = self._runner
+        is_between_rounds = runner.step == runner.round_ended_at and not runner.finished
+        if is_between_rounds and not self._paused and self._rungs.begins(runner.progress):
+            self._set_paused(True, AT_RUNG)
 
     def _obey_pause_request(self) -> None:
         request = self._runner.take_pause_request()
@@ -113,6 +127,7 @@ class ControlLoop:
             self._runner.pause()
         else:
             self._runner.resume()
+            self._rungs.end()
         self._paused = paused
         self._heartbeat.set_state("paused" if paused else "running", reason)
 
@@ -121,7 +136,7 @@ class ControlLoop:
         match command:
             case ControlCommand(verb="stop"):
                 self._runner.stop()
-                self._stop.set("stopped on request")
+                self._stop.set(command.reason or "stopped on request")
                 self._responder.answer(command, "stopped")
             case ControlCommand():
                 self._pause_or_resume(command)

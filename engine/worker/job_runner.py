@@ -8,7 +8,15 @@ import msgspec
 from gputui.engine.devices.neighbours import NeighbourMonitor
 from gputui.engine.errors import GputuiError, is_disk_full
 from gputui.engine.events import Decision, Event
-from gputui.engine.jobs import Job, JobRecord, ModelSummary, PauseRequest, Phase, SaveRequest
+from gputui.engine.jobs import (
+    Job,
+    JobRecord,
+    ModelSummary,
+    PauseRequest,
+    Phase,
+    Progress,
+    SaveRequest,
+)
 from gputui.engine.multihost.hosts import Hosts
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs.inbox import Change, InboxCommand, Rollback
@@ -36,6 +44,8 @@ class JobRunner:
     ) -> None:
         self.spec = spec
         self.step = step
+        self.round_ended_at = step
+        """The step of the last round, or else the step that this worker began at."""
         self._job = job
         self._events = events
         self._heartbeat = heartbeat
@@ -51,6 +61,10 @@ class JobRunner:
     def finished(self) -> str | None:
         """Why the job has no more to do, or None while it has."""
         return self._job.finished
+
+    @property
+    def progress(self) -> Progress:
+        return self._job.progress
 
     def advance(self) -> None:
         """Take one step, and report any other processes that came to or left the run's GPUs."""
@@ -173,6 +187,8 @@ class JobRunner:
             self.wait_until_saved()  # a crash may undo the last decision, but no earlier one
             self._heartbeat.write()
             self._events.write(record, durable=True)
+            if not record.by_guard:
+                self.round_ended_at = record.step
         else:
             self._events.write(record)
 

@@ -35,6 +35,7 @@ from gputui.engine.worker.heartbeat import HeartbeatWriter
 from gputui.engine.worker.job_runner import JobRunner
 from gputui.engine.worker.responder import CommandResponder
 from gputui.engine.worker.restarter import Restarter
+from gputui.engine.worker.rungs import RungHold
 from gputui.engine.worker.stop_flag import StopFlag
 
 
@@ -248,6 +249,7 @@ class Worker:
             responder=self._responder,
             restarter=self._restarter,
             stop=self._stop,
+            rungs=RungHold(self._args.rungs),
             towers=self._towers,
             paused=self._args.paused,
         )

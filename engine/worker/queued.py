@@ -68,7 +68,7 @@ class QueuedWorker:
                     self._folder.append_to_journal([command.text])
                     self._folder.inbox.remove(command)
                 case ControlCommand(verb="stop"):
-                    self._stop.set("stopped on request, while queued")
+                    self._stop.set(command.reason or "stopped on request, while queued")
                     self._answer(command, "stopped")
                 case ControlCommand(verb="resume"):
                     self._answer(command, "already queued")

@@ -76,9 +76,10 @@ async def reaches(run, state=None, step=0):
 
 
 def kill_workers(home):
-    """End every worker of a run under `home`."""
+    """End every worker and every sweep's driver under `home`."""
     for process in psutil.process_iter(["cmdline"]):
         words = process.info["cmdline"] or []
-        if "gputui.engine.worker" in words and any(word.startswith(f"{home}/") for word in words):
+        is_ours = {"gputui.engine.worker", "gputui.engine.sweeps.driver"} & set(words)
+        if is_ours and any(word.startswith(f"{home}/") for word in words):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from gputui.engine.client import Request
 from gputui.engine.errors import InputError
 
-_DATA_FLAGS = (
+DATA_FLAGS = (
     "valid",
     "source",
     "target",
@@ -129,7 +129,7 @@ Timeout = Annotated[
 
 def data_files(*flag_values: list[Path] | None) -> dict[str, list[Path]]:
     """Name the values of the flags from `Valid` to `Labels`, in that order, and drop empty ones."""
-    return {name: paths for name, paths in zip(_DATA_FLAGS, flag_values, strict=True) if paths}
+    return {name: paths for name, paths in zip(DATA_FLAGS, flag_values, strict=True) if paths}
 
 
 def base_model(text: str | None) -> str | None:

@@ -21,6 +21,7 @@ from gputui.tui.cli import (
     models,
     start,
     status,
+    sweep,
 )
 from gputui.tui.cli.completion import is_completing, with_run_names
 from gputui.tui.cli.output import StdoutClosed, flush, print_stderr
@@ -32,7 +33,7 @@ app = typer.Typer(
     epilog="Exit codes: 0 done; 1 failed or crashed; 2 bad input or a refused command; "
     "3 stopped before the end; 4 no answer in time.",
 )
-for group in (demo, start, status, logs, control, evaluate, models, chat, check, doctor):
+for group in (demo, start, sweep, status, logs, control, evaluate, models, chat, check, doctor):
     app.add_typer(group.commands)
 
 

@@ -35,6 +35,9 @@ class FramesSpec(KerasTaskSpec[FramesRunConfig, FrameSet]):
     loads_keras_files = True
     questions = FramesQuestions()
 
+    def split_follows_seed(self, config: FramesRunConfig) -> bool:
+        return bool(config.valid.fraction) and not config.data.has_validation_files
+
     def prepare_and_size(
         self,
         values: Values,

@@ -50,6 +50,9 @@ class KMeansSpec(TaskSpec[KMeansRunConfig, PointSet]):
         if "kmeans.k" not in values:
             raise InputError("say how many clusters to find, with -k")
 
+    def reported_metrics(self, spec: KMeansRun) -> list[str]:
+        return ["val_loss", "inertia", "train_loss"]
+
     def wants_cpu(self, values: Values) -> bool:
         return values.get("kmeans.backend") == "cpu"
 

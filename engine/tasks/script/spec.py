@@ -4,9 +4,11 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path, PurePath
 from typing import ClassVar
+
+import msgspec
 
 from gputui.engine.config import keys
 from gputui.engine.config.keys import Values
@@ -21,7 +23,9 @@ from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.script.config import ScriptRunConfig
 from gputui.engine.tasks.script.data import ScriptRecord, ScriptRun
 from gputui.engine.tasks.script.environment import Environment
+from gputui.engine.tasks.script.gate_metric import GateMetric
 from gputui.engine.tasks.script.provenance import read_code
+from gputui.engine.tasks.script.readers import names
 from gputui.engine.tasks.script.traits import TRAITS
 from gputui.engine.tasks.spec import JobContext, TaskSpec
 
@@ -36,6 +40,7 @@ class ScriptSpec(TaskSpec[ScriptRunConfig, ScriptRecord]):
     data_type = ScriptRecord
     input_keys = ("script.command",)
     command = "run"
+    command_keys = ("script.command", "script.resume_args")
     refusals: ClassVar = {
         "accept": _OWN_WEIGHTS,
         "evaluate": _OWN_WEIGHTS,
@@ -80,6 +85,15 @@ class ScriptSpec(TaskSpec[ScriptRunConfig, ScriptRecord]):
 
     def describe_command(self, config: ScriptRunConfig) -> str:
         return shlex.join(config.script.command)
+
+    def find_metric(self, objective: str, reported: Collection[str]) -> str | None:
+        name = names.normalise(objective)
+        validation = GateMetric(name, False).find(filter(names.is_validation, reported))
+        return validation or (name if name in reported else None)
+
+    def data_for_trial(self, prepared: ScriptRecord, first: ScriptRecord) -> ScriptRecord:
+        """Keep the environment of the shell that made the sweep, whichever has resumed it."""
+        return msgspec.structs.replace(prepared, environment=first.environment)
 
     def build_job(self, spec: ScriptRun, context: JobContext) -> Job:
         from gputui.engine.tasks.script.job import ScriptJob

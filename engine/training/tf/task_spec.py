@@ -119,6 +119,13 @@ class KerasTaskSpec(TrainingTaskSpec[_Config, _Data]):
             gate_metric.higher_is_better(config.gate, metrics, choices.data_kind)
             memory_fit.check_fits(config, self.workload(spec), devices)
 
+    def reported_metrics(self, spec: RunSpec[_Config, _Data]) -> list[str]:
+        choices = self.choices(spec.data)
+        splits = ["val", *spec.config.data.sets] if self.is_validated(spec) else []
+        scores = ["loss", *choices.metrics, *choices.scores]
+        scored = [f"{split}_{name}" for split in splits for name in scores]
+        return scored + [f"train_{name}" for name in ("loss", *choices.metrics)]
+
     def report_on_memory(
         self, report: DataReport, spec: RunSpec[_Config, _Data], devices: Sequence[Device]
     ) -> None:

@@ -1,0 +1,170 @@
+"""Brings a sweep's records of its trials up to date with their runs, whoever has changed those."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+
+from gputui.engine import tasks
+from gputui.engine.errors import InputError
+from gputui.engine.files import path_to_text
+from gputui.engine.runs.folder import RunFolder, TrialOf
+from gputui.engine.runs.names import runs
+from gputui.engine.runs.status import Status
+from gputui.engine.sweeps.folder import SweepFolder
+from gputui.engine.sweeps.objective import ObjectiveReader, Report
+from gputui.engine.sweeps.records import REMOVED, SweepPlan, SweepState, SweepStatus, Trial, rank
+from gputui.engine.text import printable
+
+
+class TrialTracker:
+    """Reads trials' runs. The driver stores what it finds, and a client only shows it."""
+
+    def __init__(self, folder: SweepFolder, plan: SweepPlan) -> None:
+        self._folder = folder
+        self._plan = plan
+        self._readers: dict[int, ObjectiveReader] = {}
+
+    def identity(self, trial: Trial) -> TrialOf:
+        """Return what marks a run as this trial."""
+        return TrialOf(self._folder.name, self._plan.created, trial.number)
+
+    def locate(self, trial: Trial) -> RunFolder | None:
+        """Find the trial's run, under its recorded name or under a new one."""
+        named, identity = RunFolder(runs() / trial.name), self.identity(trial)
+        if named.trial_of() == identity:
+            return named
+        if not trial.has_run:
+            return None
+        # A run that is renamed during one search is found by the next.
+        searches = (folder for _ in range(2) for folder in RunFolder.all())
+        return next((folder for folder in searches if folder.trial_of() == identity), None)
+
+    def refresh(self, state: SweepState) -> None:
+        """Update every trial whose run has changed."""
+        for trial in state.trials:
+            if trial.state == REMOVED or (not trial.live and _heartbeat_time(trial) == trial.seen):
+                continue
+            with contextlib.suppress(InputError):  # it was moved just now: the next call will do
+                self._refresh_trial(state, trial)
+
+    def reported_names(self, trial: Trial) -> list[str]:
+        """Return the names of the figures that a trial has reported."""
+        reader = ObjectiveReader(
+            RunFolder(runs() / trial.name).journal, tasks.get(self._plan.task), ""
+        )
+        reader.read()
+        return list(reader.names)
+
+    def _refresh_trial(self, state: SweepState, trial: Trial) -> None:
+        if (folder := self.locate(trial)) is None:
+            if trial.has_run:
+                trial.state, trial.reason = REMOVED, "its run was removed"
+            return
+        trial.name, trial.has_run = folder.name, True
+        # In this order, the journal has all that the status reflects.
+        seen, status = _heartbeat_time(trial), folder.status()
+        reports = self._reader(folder, trial, state.objective).read()
+        was_left = trial.pruned or trial.by_hand or trial.has_failed
+        if was_left and (status.live or status.step > trial.step):  # the user has resumed it
+            trial.in_full = trial.has_checkpoints = True
+        trial.state, trial.reason, trial.seen = status.state, status.reason, seen
+        trial.step, trial.total_steps = status.step, status.total_steps
+        trial.best_loss, trial.reports = status.best_loss, len(reports)
+        trial.retry &= not status.live and status.state != "done"
+        by_request = status.state == "stopped" and "on request" in status.reason
+        trial.by_hand = by_request and not trial.retry
+        if "resume" in status.controls:
+            trial.resumable = not status.controls["resume"]
+        trial.value = self._best_of(reports)
+        values = self._rung_values(reports, status, state.length)
+        if len(values) >= len(trial.rung_values):  # a restart goes over the same ground again
+            trial.rung_values = values
+        if not status.live:
+            self._readers.pop(trial.number, None)
+
+    def _reader(self, folder: RunFolder, trial: Trial, objective: str) -> ObjectiveReader:
+        reader = self._readers.get(trial.number)
+        if not reader or (reader.path, reader.objective) != (folder.journal, objective):
+            reader = ObjectiveReader(folder.journal, tasks.get(self._plan.task), objective)
+            self._readers[trial.number] = reader
+        return reader
+
+    def _rung_values(
+        self, reports: Sequence[Report], status: Status, length: int
+    ) -> list[float | None]:
+        """Return the best value up to the first report at or after each rung that is reached."""
+        values: list[float | None] = []
+        for share in self._plan.rungs:
+            count = None
+            if status.total_steps:
+                reached = (n for n, r in enumerate(reports, 1) if status.has_reached(share, r.step))
+                count = next(reached, None)
+            elif length and len(reports) >= (needed := math.ceil(round(share * length, 3))):
+                count = needed
+            if count is None and not (
+                status.state == "done" and reports and (status.total_steps or length)
+            ):
+                break
+            values.append(self._best_of(reports[:count]))
+        return values
+
+    def _best_of(self, reports: Sequence[Report]) -> float | None:
+        values = (report.value for report in reports if report.value is not None)
+        return (max if self._plan.maximise else min)(values, default=None)
+
+    def status(self) -> SweepStatus:
+        """Return the sweep's status. With no driver to do so, this looks at the trials' runs."""
+        plan, state = self._plan, self._folder.state()
+        if state.pid is None:
+            self.refresh(state)
+        best = best_trial(state, plan.maximise)
+        return SweepStatus(
+            name=printable(self._folder.name),
+            state=state.state,
+            reason=state.reason,
+            created=plan.created,
+            folder=path_to_text(self._folder.path),
+            task=plan.task,
+            pid=state.pid,
+            planned=state.planned,
+            best=best.name if best else None,
+            objective=state.objective,
+            maximise=plan.maximise,
+            rungs=plan.rungs,
+            space=plan.space,
+            edges=_edges(plan, best) if best and len(state.trials) > 2 else [],
+            trials=state.trials,
+        )
+
+
+def best_trial(state: SweepState, maximise: bool) -> Trial | None:
+    """Return the trial with the best value. Once a sweep is done, that is one that ran in full."""
+    scored = [
+        trial
+        for trial in state.trials
+        if trial.value is not None and trial.state != REMOVED and not trial.has_failed
+    ]
+    return min(
+        scored,
+        key=lambda trial: (
+            state.state == "done" and trial.state != "done",
+            rank(trial.value, maximise),
+            trial.state != "done",
+        ),
+        default=None,
+    )
+
+
+def _edges(plan: SweepPlan, best: Trial) -> list[str]:
+    return [
+        f"the best {name} is at the {edge} edge of its range: try {edge}er values"
+        for name, space in plan.space.items()
+        if name != "seed" and (edge := space.edge(best.settings[name]))
+    ]
+
+
+def _heartbeat_time(trial: Trial) -> int:
+    try:
+        return (runs() / trial.name / "heartbeat.json").stat().st_mtime_ns
+    except OSError:
+        return -1
