@@ -85,6 +85,6 @@ class Scheduler:
             and not (trial.is_dropped or trial.state == "done")
             and not (trial.pruned and not (trial.resumable and self.may_go_on(trial)))
         ]
-        expected = (self.planned - len(self.trials)) / REDUCTION**rung
+        expected: float = (self.planned - len(self.trials)) / REDUCTION**rung
         expected += sum(REDUCTION ** min(trial.passed - rung, 0) for trial in on_the_way)
         return math.ceil(expected)

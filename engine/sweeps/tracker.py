@@ -101,9 +101,8 @@ class TrialTracker:
                 count = next(reached, None)
             elif length and len(reports) >= (needed := math.ceil(round(share * length, 3))):
                 count = needed
-            if count is None and not (
-                status.state == "done" and reports and (status.total_steps or length)
-            ):
+            ended_before = status.state == "done" and reports and (status.total_steps or length)
+            if count is None and not ended_before:
                 break
             values.append(self._best_of(reports[:count]))
         return values

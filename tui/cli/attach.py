@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from gputui.engine.client import InputError, OnProgress, Run, Status
+from gputui.engine.client import InputError, OnProgress, Run, Status, Sweep, SweepStatus
 from gputui.engine.startup import gc_frozen
 from gputui.tui.cli.output import command, print_json, print_stderr, print_text, show_preparation
 from gputui.tui.run_traits import require_known_task
@@ -20,9 +20,9 @@ EXIT_CODES = {"done": 0, "failed": 1, "crashed": 1, "stopped": 3}
 
 @dataclass(frozen=True)
 class Attachment:
-    """A run that a command has started or found, and is about to follow."""
+    """A run or a sweep that a command has started or found, and is about to follow."""
 
-    run: Run
+    run: Run | Sweep
     since: int = 0
     """The position in the journal from which this command prints events."""
     owned: bool = False
@@ -52,12 +52,13 @@ def attach(opener: Opener, *, headless: bool, detach: bool = False) -> NoReturn:
     if detach:
         print_text(run.name)
     else:
-        asyncio.run(require_known_task(run))
-        if code := dashboard(run):
+        if isinstance(run, Run):
+            asyncio.run(require_known_task(run))
+        if code := dashboard(run if isinstance(run, Run) else None):
             raise typer.Exit(code)
     if not run.folder.exists():  # removed while it was watched
         raise typer.Exit
-    status = asyncio.run(run.status())
+    status = asyncio.run(_status_of(run))
     if status.live:
         print_stderr(f"{run.name} is {status.state}; {command('watch', run.name)} shows it")
         raise typer.Exit
@@ -72,8 +73,13 @@ def dashboard(run: Run | None) -> int:
     return run_dashboard(run)
 
 
-def report_outcome(status: Status) -> int:
-    """Print how a run ended, and return the matching exit code."""
+def report_outcome(status: Status | SweepStatus) -> int:
+    """Print how a run or a sweep ended, and return the matching exit code."""
+    if isinstance(status, SweepStatus):
+        print_stderr(f"{status.name} {status.state}: {status.reason}{_best_of_sweep(status)}")
+        for edge in status.edges:
+            print_stderr(edge)
+        return EXIT_CODES.get(status.state, 0)
     best = "" if status.best_loss is None else f"; best validation loss {status.best_loss:.5g}"
     if (bits := status.best_scores.get("bits_per_byte")) is not None:
         best += f", {bits:.4g} bits/byte"
@@ -85,6 +91,17 @@ def report_outcome(status: Status) -> int:
         best = f"; inertia {status.inertia:.8g}"
     print_stderr(f"{status.name} {status.state} at step {status.step:,}: {status.reason}{best}")
     return EXIT_CODES.get(status.state, 0)
+
+
+def _best_of_sweep(status: SweepStatus) -> str:
+    if not (best := status.best_trial):
+        return ""
+    words = (f"{key}={status.space[key].word(value)}" for key, value in best.settings.items())
+    return f"; the best is {best.name} ({', '.join(words)}), {status.objective} {best.value:.5g}"
+
+
+async def _status_of(run: Run | Sweep) -> Status | SweepStatus:
+    return await run.status()
 
 
 async def _open(opener: Opener) -> Attachment:
@@ -111,7 +128,8 @@ async def _follow(opener: Opener) -> int:
     if signal_number := signal_number or await interruption(printing):
         if not attachment.owned:
             return 128 + signal_number
-        lost = (await attachment.run.status()).lost_by_stop
+        status = await attachment.run.status()
+        lost = status.lost_by_stop if isinstance(status, Status) else ""
         how = f"which loses {lost}" if lost else "with a checkpoint"
         print_stderr(f"stopping, {how}; interrupt again to leave without waiting")
         stopping = asyncio.create_task(attachment.run.stop())
@@ -125,7 +143,11 @@ async def _follow(opener: Opener) -> int:
 
 async def _print_events(attachment: Attachment) -> bool:
     """Print events as JSON lines. Returns False if stdout closed before the run ended."""
-    async for event in attachment.run.follow(attachment.since):
+    run = attachment.run
+    if isinstance(run, Sweep) and attachment.new:
+        for notice in await run.start_notices():
+            print_stderr(notice)
+    async for event in run.follow(attachment.since) if isinstance(run, Run) else run.follow():
         try:
             print_json(event)
         except OSError:

@@ -45,8 +45,14 @@ async def _schedule_notice(run: client.Run) -> AsyncIterator[None]:
 
 @commands.command()
 def pause(run: options.RunName, timeout: options.Timeout = None) -> None:
-    """Pause a run between two steps. It keeps its devices and memory."""
-    _send(run, lambda opened, _: opened.pause(timeout))
+    """Pause a run between two steps. It keeps its devices and memory.
+
+    A sweep pauses its running trials, and starts no more.
+    """
+    if isinstance(sweep := asyncio.run(client.open_any(run)), client.Sweep):
+        print_text(f"{sweep.name}: {asyncio.run(sweep.pause(timeout))}")
+    else:
+        _send(run, lambda opened, _: opened.pause(timeout))
 
 
 @commands.command()
@@ -61,11 +67,14 @@ def resume(
     headless: options.Headless = False,
     detach: options.Detach = False,
     timeout: options.Timeout = None,
+    trials: Annotated[
+        int | None, typer.Option("--trials", metavar="N", help="A sweep's new number of trials.")
+    ] = None,
 ) -> None:
     """Continue a run after a pause, a stop or a crash, and follow it.
 
     It keeps its number and kind of towers unless told otherwise; the batches are the same on any
-    number. A finished run continues once its limit is raised.
+    number. A finished run continues once its limit is raised, and a sweep with more --trials.
 
     \b
     gputui resume my-run --detach
@@ -76,7 +85,17 @@ def resume(
         join_chief(partial(client.join, devices=devices, settings=values), detach=detach)
 
     async def resume_run(on_progress: client.OnProgress) -> Attachment:
-        opened = await client.open_run(run)
+        opened = await client.open_any(run)
+        if isinstance(opened, client.Sweep):
+            if values or devices not in (client.Request(), client.Request(queue=True)):
+                raise client.InputError(
+                    "a sweep keeps its settings and devices: only --trials applies"
+                )
+            owned = (await opened.status()).state not in ("starting", "running")
+            print_stderr(f"{opened.name}: {await opened.resume(trials, timeout)}")
+            return Attachment(opened, owned=owned)
+        if trials is not None:
+            raise client.InputError(f"--trials is for a sweep, and {opened.name} is a run")
         since, before = opened.mark(), await opened.status()
         # A run that is followed gives the notice itself.
         async with _schedule_notice(opened) if detach else contextlib.nullcontext():

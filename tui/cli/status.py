@@ -9,7 +9,7 @@ from gputui.engine import client
 from gputui.engine.config import keys as config_keys
 from gputui.engine.text import excerpt
 from gputui.tui import controls, formats
-from gputui.tui.cli import options
+from gputui.tui.cli import options, sweep
 from gputui.tui.cli.attach import Attachment, attach, report_outcome
 from gputui.tui.cli.output import print_json, print_table, print_text
 from gputui.tui.run_traits import best_bits_per_byte, traits_of
@@ -27,7 +27,7 @@ def watch(run: options.RunName, headless: options.Headless = False) -> None:
     """
 
     async def find(_: client.OnProgress) -> Attachment:
-        return Attachment(await client.open_run(run))
+        return Attachment(await client.open_any(run))
 
     attach(find, headless=headless)
 
@@ -58,14 +58,17 @@ def list_runs(json: options.Json = False) -> None:
 
 @commands.command()
 def status(run: options.RunName, json: options.Json = False) -> None:
-    """Show a run's state and progress."""
+    """Show a run's state and progress, or a sweep's trials."""
 
-    async def read_status() -> client.Status:
-        return await (await client.open_run(run)).status()
+    async def read_status() -> client.Status | client.SweepStatus:
+        return await (await client.open_any(run)).status()
 
     current = asyncio.run(read_status())
     if json:
         print_json(current)
+        return
+    if isinstance(current, client.SweepStatus):
+        sweep.print_status(current)
         return
     detail = current.reason or (current.phase if current.phase != current.state else "")
     devices = ", ".join(current.devices) or "no device yet"

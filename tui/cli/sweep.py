@@ -105,7 +105,9 @@ def _read_command(verb: str, words: list[str]) -> dict[str, Any]:
     for argument, key in _KEYS_OF_ARGUMENTS.items():
         if (value := pop(argument, None)) not in (None, (), []):
             values[key] = value
-    devices = options.devices(*map(pop, ("towers", "gpus", "cpu", "queue")), pop("cluster", False))
+    devices = options.devices(
+        pop("towers"), pop("gpus"), pop("cpu"), pop("queue"), pop("cluster", False)
+    )
     arguments = {"settings": keys.check(values), "devices": devices, "config": pop("config")}
     for flag in filter(flags.get, flags):
         where = "put it before the --" if flag in ("headless", "detach") else "leave it out"
