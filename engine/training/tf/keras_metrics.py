@@ -39,7 +39,8 @@ class KerasMetrics:
         """`compiled` is what `compile` made of its metrics. Those `named` get the first output."""
         self._named = dict(named)
         self._compiled = compiled
-        self._update: Any = None
+        self._updates: dict[str, Any] = {}
+        """A graph for each form of the inputs: training may have weights that validation lacks."""
         self._saw_nan = False
         self.directions: Directions = {}
 
@@ -48,7 +49,7 @@ class KerasMetrics:
 
     def reset(self) -> None:
         self._saw_nan = False
-        if self._update:  # until then, the variables may be the towers'
+        if self._updates:  # until then, the variables may be the towers'
             with tf.device("/CPU:0"):
                 for metric in self._metrics():
                     metric.reset_state()
@@ -62,9 +63,9 @@ class KerasMetrics:
         try:
             with tf.device("/CPU:0"):
                 inputs = map_arrays(tf.constant, inputs)
-                if not self._update:
+                if not self._updates:
                     self._prepare(inputs)
-                self._update(inputs)
+                self._graph_for(inputs)(inputs)
         except (ValueError, TypeError, KeyError, tf.errors.OpError) as error:
             names = ", ".join(metric.name for metric in self._metrics())
             raise GputuiError(
@@ -75,7 +76,7 @@ class KerasMetrics:
 
     def result(self) -> dict[str, float]:
         """Returns the results under Keras's names. Several values become a mean and `NAME_i`."""
-        if not self._update:
+        if not self._updates:
             return {}
         scores, directions = {}, {}
         with tf.device("/CPU:0"):
@@ -106,10 +107,14 @@ class KerasMetrics:
             for variable in metric.variables:
                 _move_off_towers(variable)
         self._update_state(inputs)  # some metrics make their variables only now
-        specs = map_arrays(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), inputs)
-        self._update = tf.function(self._update_state).get_concrete_function(specs)
         for metric in self._metrics():
             metric.reset_state()
+
+    def _graph_for(self, inputs: MetricInputs) -> Any:
+        specs = map_arrays(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), inputs)
+        if (form := repr(specs)) not in self._updates:
+            self._updates[form] = tf.function(self._update_state).get_concrete_function(specs)
+        return self._updates[form]
 
     def _update_state(self, inputs: MetricInputs) -> None:
         if inputs.mask is not None:

@@ -70,6 +70,7 @@ WEIGHTS = _random.uniform(0.5, 2, ROWS).astype(np.float32)
 TAGS, SIZE = (X[:, :3] > 0).astype(np.float32), X[:, 3:] + 0.5
 CASES = {
     "binary": (BINARY, {"y": Y, "sample_weight": WEIGHTS}, Y, WEIGHTS),
+    "unweighted": (BINARY, {"y": Y}, Y, None),
     "heads": (TWO_HEADS, {"y_tags": TAGS, "y_size": SIZE}, {"tags": TAGS, "size": SIZE}, None),
     "masks": (MASKS, {"y": (MASK := _random.integers(3, size=(ROWS, 2, 2)))}, MASK, None),
     "masked": (MASKED, {"y": MASK.reshape(-1, 4)}, MASK.reshape(-1, 4), None),
@@ -106,11 +107,12 @@ def make_job(make_spec, device_names, tmp_path):
     [
         ("binary", 3, {"train.accumulate": 2}),
         pytest.param("binary", 1, {}, marks=pytest.mark.soak),
+        pytest.param("unweighted", 1, {"frames.class_weight": "balanced"}),
         pytest.param("binary", 3, {"train.mode": "downpour"}, marks=pytest.mark.soak),
         pytest.param("heads", 1, {"train.compile": True}, marks=pytest.mark.soak),
         pytest.param("heads", 3, {}, marks=pytest.mark.soak),
         pytest.param("masks", 3, {}, marks=pytest.mark.soak),
-        pytest.param("masked", 1, {"frames.kind": "classes"}, marks=pytest.mark.soak),
+        pytest.param("masked", 1, {}, marks=pytest.mark.soak),
     ],
 )
 def test_metrics_equal_those_of_keras_evaluate(make_job, tmp_path, case, towers, settings):
