@@ -86,7 +86,7 @@ def build(
     return CsvLayout(
         dialect=dialect,
         shape=shape,
-        first_line=_first_line(rows, head.rows[0]),
+        first_line=_first_line(rows, head.rows[0], shape),
         names=names,
         fewest_cells=len(names) if shape.spaced else fewest_cells,
         index_columns=index_columns,
@@ -136,8 +136,19 @@ def _refuse_brackets(path: Path, row: CsvRow) -> None:
         )
 
 
-def _first_line(rows: list[CsvRow], first_row: CsvRow) -> int:
-    """Returns the first row's line, or that of any blank rows above it, which get a notice."""
-    above = reversed(rows[: rows.index(first_row)])
-    blank = takewhile(lambda row: not row.filled, above)
-    return min((row.line for row in blank if row.cells), default=first_row.line)
+def _first_line(rows: list[CsvRow], first_row: CsvRow, shape: RowShape) -> int:
+    """Returns the first row's line, or that of any skipped rows above it, which get a notice.
+
+    Those are blank rows, and comments that may have been meant as rows, such as `#5,1,2`.
+    """
+
+    def is_skipped(row: CsvRow) -> bool:
+        return not row.filled or shape.is_comment(row)
+
+    def is_like_row(row: CsvRow) -> bool:
+        return len(row.cells) == shape.width and any(map(cells.is_number, row.cells[1:]))
+
+    above = rows[: rows.index(first_row)][::-1]
+    blank = [row for row in takewhile(lambda row: not row.filled, above) if row.cells]
+    comments = filter(is_like_row, takewhile(is_skipped, above))
+    return min(row.line for row in (first_row, *blank, *comments))

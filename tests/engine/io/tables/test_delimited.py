@@ -199,6 +199,12 @@ def test_whatever_is_left_out_is_named(notices):
     ]
 
 
+def test_a_first_row_that_is_taken_for_a_comment_gets_a_notice(notices):
+    assert "a comment: line 2" in notices("x,y\n#5,1\n6,2\n7,4\n")[0]
+    assert "a comment: line 1" in notices("#5,1.5\n6,2.5\n7,4.5\n")[0]
+    assert notices("# from a survey\n# x,y\n6,2.5\n7,4.5\n") == ()
+
+
 def test_a_blank_line_gets_a_notice_only_where_it_could_be_a_row(notices):
     assert notices("x,y\n1,2\n\n3,4\n") == ()
     assert "blank or a comment: line 3" in notices("x\n1\n\n3\n")[0]
