@@ -39,11 +39,7 @@ def walk(folder: Path, above: Collection[Path] = ()) -> Iterator[Path]:
     """Yields the files under a folder in order of name, following links. Hidden ones are not."""
     if (real := folder.resolve()) in above:
         return
-    with os.scandir(folder) as scan:
-        entries = sorted(scan, key=lambda entry: entry.name)
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
-            continue
+    for entry in _entries(folder):
         if entry.is_dir():
             yield from walk(Path(entry.path), {*above, real})
         else:
@@ -58,7 +54,8 @@ def find_parts(
     There are no parts unless most of the folder's files are images. Folders in `leave_out`, such
     as that of the validation images, are not searched.
     """
-    found = list(walk(folder, {path.resolve() for path in leave_out} - {folder.resolve()}))
+    skipped = {path.resolve() for path in leave_out} - {folder.resolve()}
+    found = list(walk(folder, skipped))
     images = [path for path in found if is_image(path)]
     if 2 * len(images) <= len(found):
         return {}, []
@@ -68,8 +65,9 @@ def find_parts(
         by_part.setdefault(PARTS.get(path.parts[depth].casefold()), []).append(path)
     parts: dict[Part, ImageFiles] = {}
     if "train" not in by_part:
-        parts["train"] = _with_classes(images, depth)
+        top, parts["train"] = folder, _with_classes(images, depth)
     else:
+        top = folder / by_part["train"][0].parts[depth]
         parts["train"] = train = _with_classes(by_part["train"], depth + 1)
         for part, files in by_part.items():
             other = _with_classes(files, depth + 1)
@@ -77,15 +75,29 @@ def find_parts(
                 parts[part] = other
     used = {path for each in parts.values() for path in each.files}
     left_out = {
-        "as not images": [path for path in found if not is_image(path)],
-        "as in no class folder": [path for path in images if path not in used],
+        ("file", "as not images"): [path for path in found if not is_image(path)],
+        ("file", "as in no class folder"): [path for path in images if path not in used],
+        ("folder", "as without images"): _folders_without_images(parts["train"], skipped, top),
     }
     return parts, [
-        f"left out {pluralize(len(paths), 'file')}, {why}: "
+        f"left out {pluralize(len(paths), noun)}, {why}: "
         + listing([printable(str(path.relative_to(folder))) for path in paths], 4)
-        for why, paths in left_out.items()
+        for (noun, why), paths in left_out.items()
         if paths
     ]
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as scan:
+        shown = [each for each in scan if not each.name.startswith(".") and each.name != "__MACOSX"]
+    return sorted(shown, key=lambda entry: entry.name)
+
+
+def _folders_without_images(train: ImageFiles, skipped: Collection[Path], top: Path) -> list[Path]:
+    """Returns the folders in `top` that are no class, though they lie beside those that are."""
+    classes = set(train.classes)
+    others = [Path(each) for each in _entries(top) if each.is_dir() and each.name not in classes]
+    return [path for path in others if path.resolve() not in skipped]
 
 
 def _with_classes(files: Sequence[Path], depth: int) -> ImageFiles:

@@ -31,7 +31,9 @@ def test_class_folders_are_decoded_once_to_bytes(load, folder, monkeypatch):
     (path / "cat" / "notes.txt").write_text("hello")
     (path / "cat" / "._a.png").write_text("macOS")
     (path / "dog" / "loop").symlink_to(path)
+    (path / "bird").mkdir()
     loaded = load(path)
+    assert "left out 1 folder, as without images: bird" in loaded.notices
     features, labels = loaded.whole()
     assert features.dtype == np.uint8 and features.shape == (3, 4, 6, 1)
     assert features[:, 0, 0, 0].tolist() == [0, 1, 2] and labels.tolist() == [0, 0, 1]
