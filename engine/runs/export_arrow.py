@@ -4,7 +4,6 @@ The files are those of `export_tables`, which needs no Arrow for text, but handl
 Python and is too slow for millions of rows.
 """
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO
@@ -16,21 +15,22 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gputui.engine.errors import InputError
+from gputui.engine.io.records.cells import is_number
 from gputui.engine.io.records.fields import are_default_names, default_name
 from gputui.engine.io.records.record_file import ArrowArray
 from gputui.engine.runs import export_tables
 from gputui.engine.runs.export_formats import TABLE_FORMATS, choose_format
 
-_NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")
-"""A class such as -1 starts as a formula does, but is harmless."""
+_FORMULA_MARKS = "=+-@＝＋－＠\t\r\0"
+"""`export_tables.as_text` changes no cell that has none of these."""
 
 Batches = Iterable[Sequence[ArrowArray]]
 
 
-def write_table(target: Path, names: Sequence[str], batches: Batches, verbatim: int = 0) -> None:
+def write_table(target: Path, names: Sequence[str], batches: Batches, copied: int = 0) -> None:
     """Write a table in the format that the target's name says, holding one batch at a time.
 
-    The first `verbatim` columns came from a text table, and go into one as they were written.
+    The first `copied` columns came from a text table, and those that had no name there get none.
     """
     suffix, compression, _ = choose_format(target, TABLE_FORMATS)
     with export_tables.open_table(target, compression) as file:
@@ -41,11 +41,11 @@ def write_table(target: Path, names: Sequence[str], batches: Batches, verbatim: 
             export_tables.write_json(file, names, rows, as_array=suffix == ".json")
         else:
             separator = "\t" if suffix == ".tsv" else ","
-            if not are_default_names(names[:verbatim]):  # pandas leaves its index without a name
+            if not are_default_names(names[:copied]):  # pandas leaves its index without a name
                 names = ["" if name == default_name(at) else name for at, name in enumerate(names)]
-            _write_lines(file, [pa.array([name]) for name in names], separator, verbatim)
+            _write_lines(file, [pa.array([name]) for name in names], separator)
             for batch in batches:
-                _write_lines(file, batch, separator, verbatim)
+                _write_lines(file, batch, separator)
 
 
 def _values(column: ArrowArray) -> list[object]:
@@ -56,17 +56,15 @@ def _values(column: ArrowArray) -> list[object]:
     return list(column.to_pylist())
 
 
-def _write_lines(
-    file: IO[bytes], batch: Sequence[ArrowArray], separator: str, verbatim: int
-) -> None:
-    texts = [_cells(column, separator, at < verbatim) for at, column in enumerate(batch)]
+def _write_lines(file: IO[bytes], batch: Sequence[ArrowArray], separator: str) -> None:
+    texts = [_cells(column, separator) for column in batch]
     lines = pc.binary_join_element_wise(*texts, separator, null_handling="replace")
     whole = pa.ListArray.from_arrays([0, len(lines)], lines)
     file.write(pc.binary_join(whole, "\n")[0].as_buffer())
     file.write(b"\n")
 
 
-def _cells(column: ArrowArray, separator: str, verbatim: bool) -> ArrowArray:
+def _cells(column: ArrowArray, separator: str) -> ArrowArray:
     """Return a column as the cells of a text table, in quotes where they need them."""
     kind = column.type
     if pa.types.is_floating(kind) or pa.types.is_integer(kind):
@@ -78,20 +76,33 @@ def _cells(column: ArrowArray, separator: str, verbatim: bool) -> ArrowArray:
         texts = pa.array(
             [None if x is None else encode(x) for x in column.to_pylist()], pa.string()
         )
-    if not verbatim:
-        encoded = texts.dictionary_encode()
-        safe = [
-            text if _NEGATIVE.fullmatch(text) else export_tables.as_text(text, separator)
-            for text in encoded.dictionary.to_pylist()
-        ]
-        texts = pa.array(safe, pa.string()).take(encoded.indices)
+    texts = _without_formulas(texts, separator)
     special = f'"\r\n{separator}'
-    # Looking through all the bytes at once is far quicker than matching each cell.
-    content = np.frombuffer(texts.buffers()[2] or b"", np.uint8).tobytes()
-    if not any(mark in content for mark in special.encode()):
+    if not _may_hold(texts, special):
         return texts
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(texts, f"[{special}]"), quoted, texts)
+
+
+def _without_formulas(texts: ArrowArray, separator: str) -> ArrowArray:
+    """Put an apostrophe before any formula. A number such as -1, or a lone dash, is harmless."""
+    if not _may_hold(texts, _FORMULA_MARKS):
+        return texts
+    # Most columns that get here hold negative numbers, which are too many to look at in Python.
+    harmless = pc.match_substring_regex(texts, r"^(?:-?[0-9.]*(?:[0-9][eE][-+]?[0-9]+)?)$")
+    others = pc.invert(harmless.fill_null(True))
+    encoded = texts.filter(others).dictionary_encode()
+    safe = [
+        text if text[0] in "+-" and is_number(text) else export_tables.as_text(text, separator)
+        for text in encoded.dictionary.to_pylist()
+    ]
+    return pc.replace_with_mask(texts, others, pa.array(safe, pa.string()).take(encoded.indices))
+
+
+def _may_hold(texts: ArrowArray, characters: str) -> bool:
+    """Look through all the bytes at once, which is far quicker than matching each cell."""
+    content = np.frombuffer(texts.buffers()[2] or b"", np.uint8).tobytes()
+    return any(character.encode() in content for character in characters)
 
 
 def _write_parquet(file: IO[bytes], names: Sequence[str], batches: Batches) -> None:

@@ -46,8 +46,8 @@ def write_with_input(
             places = pa.array(np.cumsum(rows.kept) - 1, mask=~rows.kept.ravel())
             yield [*rows.cells, *(cells.take(places) for _, cells in columns)]
 
-    verbatim = len(own) if first.rows.as_written else 0
-    export_arrow.write_table(target, [*own, *added], batches(), verbatim)
+    copied = len(own) if first.rows.as_written else 0
+    export_arrow.write_table(target, [*own, *added], batches(), copied)
     return count, len(own) + len(added)
 
 

@@ -4,15 +4,17 @@ import csv
 import io
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gputui.engine.events import Decision, Logged, Step
-from gputui.engine.runs import export_metrics, journal
+from gputui.engine.runs import export_arrow, export_metrics, journal
 from gputui.engine.runs.export_tables import Column, write_matrix, write_table
 
 TEXT = st.text("=+-@＝ \t\r\n;,\"'\0\ufeffa1", max_size=6)
+NO_NUMBER = TEXT.map("{}a".format)
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +46,19 @@ def test_names_of_columns(folder, names):
 def test_cells_of_text(folder, cells, name):
     write_table(folder / name, [Column("a", "string")] * 2, [[cells, cells[::-1]]])
     assert formulas(folder / name) == []
+
+
+@given(st.lists(NO_NUMBER, min_size=2, max_size=2), st.sampled_from(["p.csv", "p.tsv"]))
+@example(["=1+1", "-1+a1"], "p.csv")
+def test_names_and_cells_that_predict_copies_from_its_input(folder, cells, name):
+    export_arrow.write_table(folder / name, cells, [[pa.array([*cells, None])] * 2], copied=2)
+    assert formulas(folder / name) == []
+
+
+def test_numbers_that_predict_copies_stay_as_they_were_written(folder):
+    cells = ["-1", "+2.50", "-1e-3", "-1,5", "-", "007", "a-b"]
+    export_arrow.write_table(folder / "p.tsv", ["x"], [[pa.array(cells)]], copied=1)
+    assert (folder / "p.tsv").read_text().split() == ["x", *cells]
 
 
 @given(TEXT)
