@@ -1,7 +1,6 @@
 """Brings a sweep's records of its trials up to date with their runs, whoever has changed those."""
 
 import contextlib
-import math
 from collections.abc import Sequence
 
 from gputui.engine import tasks
@@ -93,18 +92,20 @@ class TrialTracker:
         self, reports: Sequence[Report], status: Status, length: int
     ) -> list[float | None]:
         """Return the best value up to the first report at or after each rung that is reached."""
+        if tasks.get(self._plan.task).traits.known_end:
+            length = 0  # its own total is the measure, even while that is still being worked out
         values: list[float | None] = []
         for share in self._plan.rungs:
-            count = None
-            if status.total_steps:
-                reached = (n for n, r in enumerate(reports, 1) if status.has_reached(share, r.step))
-                count = next(reached, None)
-            elif length and len(reports) >= (needed := math.ceil(round(share * length, 3))):
-                count = needed
-            ended_before = status.state == "done" and reports and (status.total_steps or length)
-            if count is None and not ended_before:
-                break
-            values.append(self._best_of(reports[:count]))
+            reached = (
+                count
+                for count, (step, _) in enumerate(reports, 1)
+                if status.has_reached(share, step)
+                or (not status.total_steps and step and 0 < round(share * length, 3) <= count)
+            )
+            if count := next(reached, None):
+                values.append(self._best_of(reports[:count]))
+            elif status.state == "done" and reports and (status.total_steps or length):
+                values.append(self._best_of(reports))  # it had finished before this rung
         return values
 
     def _best_of(self, reports: Sequence[Report]) -> float | None:

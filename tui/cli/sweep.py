@@ -69,7 +69,7 @@ def sweep(
             "`-- cluster points.csv` or `-- run -- python train.py`"
         )
     spaces, arguments = _read_over(over or []), _read_command(words[0], words[1:])
-    arguments["settings"] = keys.merge(arguments["settings"], keys.parse(settings or ()))
+    arguments["settings"] |= keys.parse(settings or ())
 
     async def start_sweep(on_progress: client.OnProgress) -> Attachment:
         started = await client.sweep(
