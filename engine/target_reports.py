@@ -1,9 +1,12 @@
 """How well a model predicts one target: class by class, and against always guessing the same."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct, structs
+
+_GOOD_AUC = 0.7
 
 
 class ClassScore(Struct, frozen=True):
@@ -17,6 +20,14 @@ class ClassScore(Struct, frozen=True):
     """The share of its predictions that are right, or None if it is never predicted."""
     recall: float | None
     """The share of its `count` that is found, or None if that is 0."""
+
+
+class Ranking(Struct, frozen=True):
+    """How well the probability of the second of two classes tells them apart."""
+
+    auc: float
+    threshold: float
+    """Predicting that class from this probability up gives the rarer class its best F1."""
 
 
 class TargetReport(Struct, frozen=True, kw_only=True):
@@ -34,6 +45,8 @@ class TargetReport(Struct, frozen=True, kw_only=True):
     class_count: int = 0
     confusion: list[list[int]] = []
     """Row i, column j counts class i of `classes` predicted as class j. Multi-label has none."""
+    ranking: Ranking | None = None
+    """Only a target of two classes has this, and only if both occur."""
 
     @property
     def beats_guess(self) -> bool | None:
@@ -49,6 +62,17 @@ class TargetReport(Struct, frozen=True, kw_only=True):
         if self.guess_score is None:
             return text
         return f"{text}, always guessing {self.guess} {self._format(self.guess_score)}"
+
+    def advice(self) -> str:
+        """Say so if a model whose accuracy is no better than a guess ranks the rows well."""
+        if self.beats_guess is not False or not self.ranking or self.ranking.auc < _GOOD_AUC:
+            return ""
+        threshold = self.ranking.threshold
+        digits = 2 - math.floor(math.log10(max(min(threshold, 1 - threshold), 1e-7)))
+        return (
+            f"yet its AUC is {self.ranking.auc:.2f}: try predicting '{self.classes[1].name}' "
+            f"from a probability of {round(threshold, digits):.9g}"
+        )
 
     def shortened(self, limit: int) -> "TargetReport":
         """Keep the `limit` classes that the model gets wrong most often."""
@@ -84,5 +108,6 @@ def most_confused(
 
 def shortfall(reports: Iterable[TargetReport]) -> str:
     """Say which targets the model predicts no better than a guess. It is empty if none."""
-    failed = "; ".join(report.describe() for report in reports if report.beats_guess is False)
-    return failed and f"no better than guessing: {failed}"
+    failed = [report for report in reports if report.beats_guess is False]
+    text = "; ".join(part for one in failed for part in (one.describe(), one.advice()) if part)
+    return text and f"no better than guessing: {text}"

@@ -174,6 +174,8 @@ def _print_report(report: TargetReport) -> None:
     verdict = ": no better than guessing" if report.beats_guess is False else ""
     print_text("")
     print_text(report.describe() + verdict)
+    if advice := report.advice():
+        print_text(advice)
     if note := class_table.selection_note(report):
         print_text(f"{note}; --json has more")
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize

@@ -50,6 +50,8 @@ def _block(report: TargetReport, width: int) -> list[Content]:
     }
     mark, style = marks.get(report.beats_guess, ("", ""))
     lines = hanging_indent(Content.styled(mark, style), safe_text(report.describe()), width)
+    if advice := report.advice():
+        lines += hanging_indent(Content("  "), safe_text(advice), width)
     if note := class_table.selection_note(report):
         lines.append(Content.styled(note, "$muted"))
     table = class_table.table_lines(report, width)

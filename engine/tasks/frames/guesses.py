@@ -6,7 +6,14 @@ from gputui.engine.io.sampling import sample
 from gputui.engine.io.tables.matrix import block_rows
 from gputui.engine.tasks.frames.data.mapped import MappedFrames
 from gputui.engine.tasks.frames.data.stored import FrameSchema, Target
-from gputui.engine.tasks.frames.tallies import Array, ClassTally, LabelTally, RegressionTally, Tally
+from gputui.engine.tasks.frames.tallies import (
+    Array,
+    BinaryTally,
+    ClassTally,
+    LabelTally,
+    RegressionTally,
+    Tally,
+)
 
 _MAX_NUMBERS = 2**24
 """If the labels have more numbers than this, a sample of the rows is read."""
@@ -14,7 +21,8 @@ _MAX_NUMBERS = 2**24
 
 def new_tally(target: Target) -> Tally:
     if target.kind == "classes":
-        return ClassTally(target.classes, target.ignored)
+        tally_type = BinaryTally if len(target.classes) == 2 else ClassTally
+        return tally_type(target.classes, target.ignored)
     if target.kind == "multilabel":
         return LabelTally(target.classes or [str(index) for index in range(target.outputs)])
     return RegressionTally()

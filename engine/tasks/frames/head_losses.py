@@ -109,6 +109,13 @@ def standardised_squared_error(scale: Any, labels: Tensor, outputs: Tensor) -> T
     )
 
 
+def absolute_error(head: Head) -> HeadFunction:
+    def error(labels: Tensor, outputs: Tensor) -> Tensor:
+        return objectives.absolute_error(labels, head.amounts(outputs))
+
+    return plain_function(head, error, "mae", flat=True)
+
+
 def plain_function(
     head: Head, function: MetricFunction, name: str, *, flat: bool = False
 ) -> HeadFunction:
@@ -149,6 +156,8 @@ def compiled_loss(head: Head, identifier: Any, weight: Any, example: Tensor) -> 
     unreduced = loss if overrides_call else loss.call
     if builtin.startswith(keras_losses.OF_AMOUNTS):  # these train outputs towards 0 and 1
         head = replace(head, gives_probabilities=head.gives_probabilities or head.is_binary)
+    if builtin.startswith("binary_") and keras_losses.option(loss, "from_logits"):
+        head = replace(head, gives_log_odds=head.target.kind == "regression")
 
     def adapt(form: LabelForm) -> HeadFunction:
         def function(labels: Tensor, outputs: Tensor) -> Tensor:

@@ -27,6 +27,8 @@ class Head:
     gives_probabilities: bool
     units: tuple[int, ...] = ()
     """Each class's unit, if the output has units for numbers that no label has."""
+    gives_log_odds: bool = False
+    """Whether the output is the logit of an amount from 0 to 1, as under a binary cross-entropy."""
 
     @property
     def is_binary(self) -> bool:
@@ -64,6 +66,12 @@ class Head:
         return keras_outputs.convert(
             lambda x: _reshape_frames(x, self.shape, self.target.shape), outputs
         )
+
+    def amounts(self, outputs: Tensor) -> Tensor:
+        """Returns a regression's outputs in the labels' units."""
+        if not self.gives_log_odds:
+            return outputs
+        return keras_outputs.keep_mask(tf.sigmoid(outputs), outputs)
 
     def logits(self, outputs: Tensor) -> Tensor:
         """Returns logits, for an output with a unit for each class."""

@@ -17,7 +17,7 @@ from gputui.engine.tasks.frames.overridden_loss import OverriddenLoss
 from gputui.engine.tasks.frames.standardised import Standardised
 from gputui.engine.training.nested import flatten_arrays, flatten_batch, map_arrays
 from gputui.engine.training.protocols import Tensor
-from gputui.engine.training.tf import keras_losses, keras_outputs, objectives
+from gputui.engine.training.tf import keras_losses, keras_outputs
 from gputui.engine.training.tf.keras_adapter import plain_loss
 from gputui.engine.training.tf.keras_losses import AddedLosses, RowSums
 from gputui.engine.training.tf.user_model import overrides_compute_loss
@@ -165,17 +165,18 @@ class FramesLoss:
         """Scores each target's first head. The builder's metrics get the very first."""
         functions: dict[str, HeadFunction] = {}
         for head in self.heads:
-            prefix = f"{head.target_name}_" * (len(schema.targets) > 1)
+            name = partial(metric_name, schema, head.target_name)
             if head.target.kind == "regression":
-                error = head_losses.plain_function(
-                    head, objectives.absolute_error, "mae", flat=True
-                )
-                functions.setdefault(f"{prefix}mae", error)
+                functions.setdefault(name("mae"), head_losses.absolute_error(head))
             else:
-                functions.setdefault(f"{prefix}accuracy", HeadFunction(head, head.accuracy))
-        for name, function in self._model.inner.parts.metrics.items():
-            functions[name] = head_losses.plain_function(self.heads[0], function, name)
+                functions.setdefault(name("accuracy"), HeadFunction(head, head.accuracy))
+        for title, function in self._model.inner.parts.metrics.items():
+            functions[title] = head_losses.plain_function(self.heads[0], function, title)
         return functions
+
+
+def metric_name(schema: FrameSchema, target: str, metric: str) -> str:
+    return f"{target}_{metric}" if len(schema.targets) > 1 else metric
 
 
 def _divisors(real: Tensor, terms: Sequence[RowSums]) -> Tensor:

@@ -72,9 +72,9 @@ class FramesObjective:
         return found[0]
 
     def values(self, outputs: Any, name: str = "") -> Tensor:
-        """Returns the output for a regression target, in that target's shape."""
+        """Returns the output for a regression target, in that target's shape and units."""
         head = self.head(name)
-        return head.as_target(self.model.inner.named(outputs)[head.output])
+        return head.as_target(head.amounts(self.model.inner.named(outputs)[head.output]))
 
     def probabilities(self, outputs: Any, name: str = "") -> Tensor:
         """Returns a target's [..., classes] probabilities, whatever the form of its output."""

@@ -14,8 +14,9 @@ from gputui.engine.target_reports import TargetReport
 from gputui.engine.tasks.frames.data import FrameBatch, FramesRun
 from gputui.engine.tasks.frames.data.mapped import MappedFrames
 from gputui.engine.tasks.frames.guesses import best_guesses, new_tally
+from gputui.engine.tasks.frames.losses import metric_name
 from gputui.engine.tasks.frames.network import by_name
-from gputui.engine.tasks.frames.tallies import Array
+from gputui.engine.tasks.frames.tallies import MASKED, Array, ClassTally
 from gputui.engine.training.gate_metric import Directions
 from gputui.engine.training.nested import flatten_arrays, map_arrays
 from gputui.engine.training.protocols import Tensor
@@ -39,7 +40,7 @@ class _Frames(NamedTuple):
     metric_inputs: MetricInputs | None
     labels: dict[str, Any]
     predicted: dict[str, Any]
-    """The likeliest classes, or else the outputs. Like `labels`, this is empty in training."""
+    """What each target's tally takes. Like `labels`, this is empty in training."""
 
 
 class FramesScorer:
@@ -59,6 +60,10 @@ class FramesScorer:
             self._metrics = KerasMetrics(
                 network.parts.metric_objects, compiled if spec.data.keras_loss else None
             )
+        self._partly_counted = {
+            name for name, target in self._targets.items() if target.ignored is not None
+        }
+        """The targets with an ignored class or a mask, whose batches have uneven counts."""
         self._layouts: dict[bool, _Frames] = {}
         """The structure of the predictions, by whether they are from scoring."""
         self._guesses: Callable[[], dict[str, Array]] = dict
@@ -103,7 +108,13 @@ class FramesScorer:
                 tally.add(frames.labels[name], frames.predicted[name])
 
     def scores(self) -> dict[str, float]:
-        return self._metrics.result()
+        """The tallies' accuracy replaces a mean over batches, and a metric of that name both."""
+        exact = {}
+        for name in self._partly_counted:
+            if isinstance(tally := self._tallies[name], ClassTally) and tally.accuracy is not None:
+                exact[metric_name(self._schema, name, "accuracy")] = tally.accuracy
+        own = self._objective.model.inner.parts.metrics
+        return {name: x for name, x in exact.items() if name not in own} | self._metrics.result()
 
     def reports(self, max_classes: int) -> list[TargetReport]:
         guesses = self._guesses()
@@ -117,7 +128,7 @@ class FramesScorer:
         frames = self._without_padding(join_predictions(steps[-count:]), scoring=False)
         self._metrics.reset()
         self._update_metrics(frames)
-        return self.scores() if len(frames.weights) else {}
+        return self._metrics.result() if len(frames.weights) else {}
 
     def _update_metrics(self, frames: _Frames) -> None:
         if frames.metric_inputs and len(frames.weights):
@@ -128,7 +139,16 @@ class FramesScorer:
         if kind == "regression":
             return self._objective.values(outputs, name)
         probabilities = self._objective.probabilities(outputs, name)
-        return tf.argmax(probabilities, axis=-1) if kind == "classes" else probabilities
+        if kind == "multilabel":
+            return probabilities
+        is_binary = len(self._targets[name].classes) == 2
+        predicted = probabilities[..., 1] if is_binary else tf.argmax(probabilities, axis=-1)
+        output = self._objective.model.inner.named(outputs)[self._objective.head(name).output]
+        mask = get_keras_mask(output)
+        if mask is None or mask.shape.rank != predicted.shape.rank:
+            return predicted
+        self._partly_counted.add(name)
+        return tf.where(tf.cast(mask, tf.bool), predicted, tf.cast(MASKED, predicted.dtype))
 
     def _metric_inputs(self, batch: FrameBatch, outputs: Any) -> MetricInputs:
         objective, weights = self._objective, batch.sample_weights

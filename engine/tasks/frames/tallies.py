@@ -5,12 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
-from gputui.engine.target_reports import ClassScore, TargetReport, most_confused
+from gputui.engine.target_reports import ClassScore, Ranking, TargetReport, most_confused
 from gputui.engine.text import excerpt
 
 Array = NDArray[Any]
+
+MASKED = -1
+"""This stands for the prediction at a position that the model masks, which does not count."""
+_THRESHOLDS = np.r_[0, 1 / (1 + np.exp(-np.linspace(-16, 16, 3201)))]
+"""They are evenly spaced as logits, since a rare class's probabilities are all small."""
 
 
 class ClassTally:
@@ -23,10 +29,8 @@ class ClassTally:
 
     def add(self, labels: Array, predicted: Array) -> None:
         count = len(self._names)
-        labels, predicted = labels.ravel().astype(np.int64), predicted.ravel().astype(np.int64)
-        if self._ignored is not None:
-            labels, predicted = labels[labels != self._ignored], predicted[labels != self._ignored]
-        predicted = np.minimum(predicted, count - 1)  # the argmax of NaN may be any number
+        labels, predicted = self._counted(labels, predicted)
+        predicted = predicted.astype(np.int64).clip(0, count - 1)  # NaN's argmax may be any number
         right = labels == predicted
         self._true += np.bincount(labels, minlength=count)
         self._predicted += np.bincount(predicted, minlength=count)
@@ -34,6 +38,10 @@ class ClassTally:
         pairs, times = np.unique(labels[~right] * count + predicted[~right], return_counts=True)
         for pair, number in zip(pairs.tolist(), times.tolist(), strict=True):
             self._wrong[divmod(pair, count)] += number
+
+    @property
+    def accuracy(self) -> float | None:
+        return _ratio(self._right.sum(), self._true.sum())
 
     def best_guess(self) -> Array:
         """Returns the commonest class of the labels that were added."""
@@ -45,7 +53,7 @@ class ClassTally:
         return TargetReport(
             name=name,
             metric="accuracy",
-            score=_ratio(self._right.sum(), total),
+            score=self.accuracy,
             guess="" if guess is None else f"'{excerpt(self._names[int(guess)])}'",
             guess_score=None if guess is None else _ratio(self._true[guess], total),
             classes=_class_scores(self._names, kept, self._true, self._predicted, self._right),
@@ -55,6 +63,41 @@ class ClassTally:
                 for i in kept
             ],
         )
+
+    def _counted(self, labels: Array, predicted: Array) -> tuple[Array, Array]:
+        labels, predicted = labels.ravel().astype(np.int64), predicted.ravel()
+        counts = predicted != MASKED
+        if self._ignored is not None:
+            counts &= labels != self._ignored
+        return labels[counts], predicted[counts]
+
+
+class BinaryTally(ClassTally):
+    """Tallies two classes from the probability of the second, which also ranks the rows."""
+
+    def __init__(self, classes: Sequence[str], ignored: int | None = None) -> None:
+        super().__init__(classes, ignored)
+        self._histograms = np.zeros((2, len(_THRESHOLDS)))
+
+    def add(self, labels: Array, predicted: Array) -> None:
+        labels, chances = self._counted(labels, predicted)
+        super().add(labels, chances > 0.5)
+        bins = np.searchsorted(_THRESHOLDS, np.nan_to_num(chances), "right") - 1
+        for label, histogram in enumerate(self._histograms):
+            histogram += np.bincount(bins[labels == label], minlength=len(histogram))
+
+    def report(self, name: str, guess: Array | None, limit: int) -> TargetReport:
+        report = super().report(name, guess, limit)
+        if len(report.classes) < 2 or not self._true.all():
+            return report
+        first, second = self._histograms
+        first_below, second_below = np.cumsum(self._histograms, axis=1) - self._histograms
+        auc = second @ (first_below + first / 2) / (first.sum() * second.sum())
+        second_above = second.sum() - second_below
+        found = second_above if second.sum() <= first.sum() else first_below
+        errors = second_below + first.sum() - first_below
+        threshold = _THRESHOLDS[np.argmax(2 * found / (2 * found + errors))]
+        return structs.replace(report, ranking=Ranking(float(auc), float(threshold)))
 
 
 class LabelTally:

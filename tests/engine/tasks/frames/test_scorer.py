@@ -112,7 +112,7 @@ def make_job(make_spec, device_names, tmp_path):
         pytest.param("heads", 1, {"train.compile": True}, marks=pytest.mark.soak),
         pytest.param("heads", 3, {}, marks=pytest.mark.soak),
         pytest.param("masks", 3, {}, marks=pytest.mark.soak),
-        pytest.param("masked", 1, {}, marks=pytest.mark.soak),
+        pytest.param("masked", 1, {"frames.kind": "classes"}, marks=pytest.mark.soak),
     ],
 )
 def test_metrics_equal_those_of_keras_evaluate(make_job, tmp_path, case, towers, settings):
@@ -136,6 +136,31 @@ def test_metrics_equal_those_of_keras_evaluate(make_job, tmp_path, case, towers,
 
 
 @pytest.mark.soak
+def test_accuracy_counts_each_position_that_is_neither_ignored_nor_masked_once(make_job):
+    labels = np.where(np.arange(ROWS)[:, None] < 8, [-1, -1, -1, 0], MASK.reshape(-1, 4))
+    source = MASKED.replace(', metrics=["acc"]', "")
+    settings = {"train.steps": 1, "frames.ignore": -1, "frames.kind": "classes"}
+    last = make_job(source, {"y": labels}, settings).finish().decisions[-1]
+    (report,) = last.targets
+    assert np.sum(report.confusion) == np.sum((X > 0) & (labels != -1))
+    assert last.scores["accuracy"] == np.trace(report.confusion) / np.sum(report.confusion)
+
+
+@pytest.mark.soak
+def test_the_logit_of_an_amount_is_scored_as_that_amount(make_job):
+    source = """
+    def build():
+        model = keras.Sequential([keras.Input((4,)), layers.Dense(1, kernel_initializer="zeros")])
+        model.compile("sgd", keras.losses.BinaryCrossentropy(from_logits=True))
+        return model
+    """
+    amounts = (WEIGHTS[:, None] - 0.5) / 1.5
+    first = make_job(source, {"y": amounts}, {"train.steps": 1}).finish().decisions[0]
+    assert first.scores["mae"] == pytest.approx(np.abs(amounts - 0.5).mean())
+    assert first.targets[0].score == pytest.approx(np.sqrt(np.square(amounts - 0.5).mean()))
+
+
+@pytest.mark.soak
 def test_a_built_in_binary_classifier_may_be_gated_on_auc(make_job):
     settings = {"gate.metric": "auc", "train.steps": 6, "model.width": 8}
     last = make_job(None, {"y": Y}, settings).finish().decisions[-1]
@@ -156,7 +181,7 @@ def test_a_run_that_is_no_better_than_guessing_says_so_when_it_ends(make_job):
     """
     job = make_job(source, {"y": Y}, {"train.steps": 1, "gate.metric": "found"}).finish()
     assert job.decisions[-1].scores["found"] == 1
-    assert job.job.finished == (
+    assert job.job.finished.startswith(
         f"reached step 1, but no better than guessing: accuracy {Y.mean():.1%}, "
         f"always guessing '0' {1 - Y.mean():.1%}"
     )

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gputui.engine.target_reports import shortfall
-from gputui.engine.tasks.frames.tallies import ClassTally, LabelTally, RegressionTally
+from gputui.engine.tasks.frames.tallies import BinaryTally, ClassTally, LabelTally, RegressionTally
 
 
 def test_a_mask_counts_each_position_but_the_ignored_ones():
@@ -17,6 +17,16 @@ def test_a_mask_counts_each_position_but_the_ignored_ones():
     assert [(c.precision, c.recall) for c in report.classes] == [(0.75, 0.6), (1 / 3, 1), (None, 0)]
     expected = "no better than guessing: accuracy 57.1%, always guessing 'sky' 71.4%"
     assert shortfall([report]) == expected
+
+
+def test_a_model_that_only_ranks_a_rare_class_well_is_told_of_a_threshold():
+    tally = BinaryTally(["no", "yes"])
+    tally.add(np.array([0, 0, 0, 0]), np.array([0.001, 0.002, 0.1, 0.3]))
+    tally.add(np.array([1, 1]), np.array([0.2, 0.4]))
+    assert shortfall([tally.report("", tally.best_guess(), 12)]) == (
+        "no better than guessing: accuracy 66.7%, always guessing 'no' 66.7%; "
+        "yet its AUC is 0.88: try predicting 'yes' from a probability of 0.101"
+    )
 
 
 def test_a_thousand_classes_are_cut_to_the_most_confused():
