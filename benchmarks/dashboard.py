@@ -1,6 +1,6 @@
 """Measures the dashboard's latency, CPU use and memory, as the real command in a pseudo-terminal.
 
-Usage: python benchmarks/dashboard.py [start] [history] [live]
+Usage: python benchmarks/dashboard.py [start] [history] [live] [many]
 
 Run it with nothing else running. It takes about four minutes, and needs two cores and 1.3 GB in a
 temporary folder. The baseline is a bare Textual app with one line of text, or plain msgspec.
@@ -57,7 +57,7 @@ Bare().run()
 COLUMNS, ROWS = 160, 48
 # An installed package has its bytecode. A checkout gets it at its first start, if it may.
 UNSET = ("COLUMNS", "LINES", "NO_COLOR", "PYTHONDONTWRITEBYTECODE")
-RUNS, STEPS, TOWERS = 200, 1_000_000, 4
+RUNS, MANY_RUNS, STEPS, TOWERS = 200, 2000, 1_000_000, 4
 LEFT, UP, DOWN, ESCAPE = "\x1b[D", "\x1b[A", "\x1b[B", "\x1b"
 ESCAPES = re.compile(rb"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a]*\a)")
 
@@ -245,6 +245,30 @@ def start() -> None:
     row("output while idle: the list", f"{sent:.0f} B/s", "0", not sent)
 
 
+def many(spec: RunSpec) -> None:
+    """Time the list with 2,000 runs, which differ in three settings."""
+    for number in range(RUNS, MANY_RUNS):
+        values = {"optimizer.lr": number / 1e6, "model.width": 64 << number % 4}
+        config = keys.merge(keys.flatten(spec.config), values | {"seed": number % 3})
+        record(f"run-{number}", 100, RunSpec(keys.build(LMConfig, config), spec.data))
+    os.sync()
+    last = MANY_RUNS - 1
+    first_frames(f"first frame, with {MANY_RUNS:,} runs listed", [GPUTUI], f"run-{last}")
+    orders = ["name", "state", "best loss", r"optimizer\.lr", r"model\.width", "seed"]
+    presses = {
+        "moving": [(DOWN, f"▸ run-{last - 1}"), (UP, f"▸ run-{last}")],
+        "marking all": [("a", "2,000 marked"), ("a", "▸ run")],
+        "sorting": [*(("o", f"by {by}") for by in [*orders, "step", "model"]), ("o", "╰─+╯")],
+        "filtering": [("1", "match “1”"), ("9", "match “19”"), ("\x7f", "“1”"), ("\x7f", "╰─+╯")],
+    }
+    with Terminal(GPUTUI) as terminal:
+        terminal.wait_for("width")
+        for what, cycle in presses.items():
+            if what == "filtering":
+                terminal.press("/", "words of a name")
+            key_row(f"a key among {MANY_RUNS:,} runs: {what}", terminal.p95(cycle, 36))
+
+
 def history(spec: RunSpec) -> None:
     folder = record("long", STEPS, spec)
     os.sync()
@@ -355,9 +379,9 @@ def live() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", metavar="start|history|live")
+    parser.add_argument("parts", nargs="*", metavar="start|history|live|many")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its run is stopped
-    parts = parser.parse_args().parts or ["start", "history", "live"]
+    parts = parser.parse_args().parts or ["start", "history", "live", "many"]
     with tempfile.TemporaryDirectory() as work:
         os.environ["GPUTUI_HOME"] = os.environ["XDG_CONFIG_HOME"] = work
         corpus = Path(work, "corpus.txt")
@@ -374,6 +398,8 @@ def main() -> None:
             history(spec)
         if "live" in parts:
             live()
+        if "many" in parts:
+            many(spec)
 
 
 if __name__ == "__main__":

@@ -47,6 +47,12 @@ def save(folder: Path, view: View, *, metric: str = "") -> None:
         files.write_atomically(_path(folder), msgspec.json.encode(seen), durable=False)
 
 
+def move(old: Path, new: Path) -> None:
+    """Keep the record of a run whose folder has been renamed."""
+    with contextlib.suppress(OSError):
+        _path(old).replace(_path(new))
+
+
 def _path(folder: Path) -> Path:
     return (
         files.home() / "seen" / f"{hashlib.sha256(bytes(folder.resolve())).hexdigest()[:24]}.json"

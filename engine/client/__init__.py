@@ -5,6 +5,7 @@ async for event in run.follow():
     print(event)
 """
 
+from gputui.engine.client.batch import Removal, plan_removal
 from gputui.engine.client.commands import Reply
 from gputui.engine.client.config_edits import Edits
 from gputui.engine.client.conversation import Conversation
@@ -14,6 +15,7 @@ from gputui.engine.client.follower import Part, is_chief, join
 from gputui.engine.client.new_runs import cards, gpus_ready, start
 from gputui.engine.client.placement import Offer
 from gputui.engine.client.run import Run, View, list_runs, open_run
+from gputui.engine.client.selection import is_pattern, runs_of, select
 from gputui.engine.client.sweep import Sweep, list_sweeps, open_any, open_sweep, sweep
 from gputui.engine.client.verification import Finding
 from gputui.engine.devices.choice import Request
@@ -37,6 +39,7 @@ __all__ = [
     "Offer",
     "OnProgress",
     "Part",
+    "Removal",
     "Reply",
     "Report",
     "Request",
@@ -51,13 +54,17 @@ __all__ = [
     "cluster",
     "gpus_ready",
     "is_chief",
+    "is_pattern",
     "join",
     "list_runs",
     "list_sweeps",
     "open_any",
     "open_run",
     "open_sweep",
+    "plan_removal",
     "run_command",
+    "runs_of",
+    "select",
     "start",
     "sweep",
     "train",

@@ -2,7 +2,7 @@
 
 import asyncio
 import shlex
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -32,10 +32,11 @@ from gputui.engine.errors import InputError, NoAnswer
 from gputui.engine.events import Decision, Event
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.cancellable import run_cancellable
-from gputui.engine.runs import cleanup, journal, parent_history
+from gputui.engine.runs import cleanup, journal, parent_history, rename, tags
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.history import History
 from gputui.engine.runs.inbox import ControlCommand, Rollback
+from gputui.engine.runs.lock import Lock
 from gputui.engine.runs.log_reader import LogReader, LogUpdate
 from gputui.engine.runs.names import check_name
 from gputui.engine.runs.rollback import RollbackRates
@@ -309,14 +310,35 @@ class Run(Results):
             forks.start(fork, name, request_for_task(devices or Request(), fork.spec.task, values))
         )
 
+    async def tag(self, *add: str, remove: Iterable[str] = ()) -> tuple[str, ...]:
+        """Add and remove tags, whatever the run's state, and return those that it then has."""
+        remove = [remove] if isinstance(remove, str) else list(remove)
+        tags.check([*add, *remove])
+        if both := sorted(set(add) & set(remove)):
+            raise InputError(f"the tag {both[0]!r} cannot be both added and removed")
+        await asyncio.to_thread(tags.change, self.folder, add, remove)
+        return tags.read(self.folder)
+
+    async def rename(self, name: str) -> "Run":
+        """Rename the run, and return a new handle on it. A live run is refused."""
+        return Run(await asyncio.to_thread(rename.rename, self._folder, name))
+
+    async def check_removable(self) -> None:
+        """Raise the InputError that `remove` would."""
+        await asyncio.to_thread(cleanup.check_deletable, self._folder)
+        with await self._lock_for_removal():
+            pass
+
     async def remove(self) -> None:
         """Delete the run's folder. Raises InputError if the run has a worker."""
         await asyncio.to_thread(cleanup.check_deletable, self._folder)
-        lock = await asyncio.to_thread(self._folder.take_lock)
-        if lock is None:
-            stop = shlex.join(["gputui", "stop", self.name])
-            raise InputError(f"{self.name} is {(await self.status()).state}: `{stop}` first")
-        await asyncio.to_thread(cleanup.delete, self._folder, lock)
+        await asyncio.to_thread(cleanup.delete, self._folder, await self._lock_for_removal())
+
+    async def _lock_for_removal(self) -> Lock:
+        if lock := await asyncio.to_thread(self._folder.take_lock):
+            return lock
+        stop = shlex.join(["gputui", "stop", self.name])
+        raise InputError(f"{self.name} is {(await self.status()).state}: `{stop}` first")
 
     def _final_status(self) -> Status | None:
         """Return the run's status if it has ended and nobody holds its lock, or else None."""

@@ -1,7 +1,6 @@
 """Deletes runs, and the files that a run no longer needs."""
 
 import contextlib
-import os
 import shutil
 from collections.abc import Sequence
 
@@ -9,14 +8,16 @@ from gputui.engine import files
 from gputui.engine.errors import InputError
 from gputui.engine.io import cache
 from gputui.engine.run_spec import RunSpec
+from gputui.engine.runs import tags
 from gputui.engine.runs.folder import RUN_FILE, RunFolder
 from gputui.engine.runs.lock import Lock
-from gputui.engine.runs.names import runs
+from gputui.engine.runs.names import links_to, runs
 
 _RUN_ENTRIES = {
     *(RUN_FILE, "config.toml", "events.jsonl", "heartbeat.json", "devices.json", "lock"),
     *("worker.log", "inbox", "checkpoints", "data", "source", "tensorboard"),
     *("output.log", "output.unfinished", "agent", "script-checkpoints"),
+    *("parent.jsonl", tags.FOLDER),
 }
 
 
@@ -42,11 +43,7 @@ def delete(folder: RunFolder, lock: Lock) -> None:
     """Delete a run's folder. The lock is released first, since NFS cannot delete an open file."""
     with lock:
         released, real = [path.name for path in folder.data.glob("*")], folder.path.resolve()
-        links = [
-            path
-            for path in runs().glob("*")
-            if path.is_symlink() and os.path.realpath(path) == str(real)
-        ]
+        links = links_to(real)
         hidden = real.rename(files.temp_sibling(real))
     shutil.rmtree(hidden)
     for link in links:  # a dangling link would keep the run's name taken

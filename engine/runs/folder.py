@@ -21,7 +21,7 @@ from gputui.engine.errors import InputError, describe_os_error
 from gputui.engine.events import Event, Notice
 from gputui.engine.io import cache, user_code
 from gputui.engine.run_spec import AnyRunSpec, RunSpec, TaskData
-from gputui.engine.runs import journal, lock, status
+from gputui.engine.runs import journal, lock, status, tags
 from gputui.engine.runs.checkpoints import FORMAT, CheckpointStore
 from gputui.engine.runs.inbox import Change, Inbox
 from gputui.engine.runs.names import claim, clear_abandoned, runs
@@ -204,6 +204,7 @@ class RunFolder:
             folder=files.path_to_text(self.path),
             created=origin.created,
             sweep=origin.trial.sweep if origin.trial else "",
+            tags=tags.read(self.path),
             **msgspec.structs.asdict(heartbeat),
         )
 

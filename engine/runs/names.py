@@ -21,14 +21,29 @@ def runs() -> Path:
     return files.home() / "runs"
 
 
-def check_name(name: str) -> None:
-    """Raise InputError if a name is unsafe for a folder, or is taken."""
+def links_to(folder: Path) -> list[Path]:
+    """Return the symbolic links through which a run in another place is listed."""
+    try:
+        with os.scandir(runs()) as entries:
+            links = [Path(entry) for entry in entries if entry.is_symlink()]
+    except FileNotFoundError:
+        return []
+    return [link for link in links if os.path.realpath(link) == os.path.realpath(folder)]
+
+
+def check_spelling(name: str) -> None:
+    """Raise InputError if a name is unsafe for a folder."""
     plain = printable(name) == name == name.strip() and len(name.encode()) <= MAX_NAME
     if not (plain and re.fullmatch(r"[^/.\-~][^/]*", name)):
         raise InputError(
             f"{name!r} cannot name a run: use up to {MAX_NAME} bytes of plain text "
             "with no slash, not starting with a dot, dash or tilde"
         )
+
+
+def check_name(name: str) -> None:
+    """Raise InputError if a name is unsafe for a folder, or is taken."""
+    check_spelling(name)
     if (runs() / name).exists():
         raise _name_taken_error(name)
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from gputui.engine.errors import InputError
 from gputui.engine.events import Event, Logged, Started, Step
+from gputui.engine.files import write_atomically
 from gputui.engine.runs.checkpoints import FORMAT
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.history import History
@@ -41,12 +42,25 @@ def load(folder: RunFolder) -> History | None:
     """Return the history that leads up to a fork, or None if the run is no fork."""
     if folder.parent_journal.exists():
         return _read(folder.parent_journal, History())
-    # A fork from before these copies were made has only a notice, and needs its parent still.
+    origin = _origin(folder)
+    return _up_to(*origin) if origin else None
+
+
+def copy_to_forks(parent: RunFolder) -> None:
+    """Give a copy to each fork that would otherwise look for `parent` under its present name."""
+    for fork in RunFolder.all():
+        origin = None if fork.parent_journal.exists() else _origin(fork)
+        if origin and origin[0].path.resolve() == parent.path.resolve():
+            write_atomically(fork.parent_journal, encode(*origin))
+
+
+def _origin(fork: RunFolder) -> tuple[RunFolder, int] | None:
+    """Find a fork's parent and step. A fork from before these copies has only a notice of them."""
     with contextlib.suppress(InputError):
-        for found in filter(None, map(_FORK_NOTICE.fullmatch, folder.first_notices())):
-            parent = RunFolder(folder.path.with_name(Path(found[1]).name or folder.name))
-            if parent.status().created < folder.status().created:  # and no later run of that name
-                return _up_to(parent, int(found[2]))
+        for found in filter(None, map(_FORK_NOTICE.fullmatch, fork.first_notices())):
+            parent = RunFolder(fork.path.with_name(Path(found[1]).name or fork.name))
+            if parent.status().created < fork.status().created:  # and no later run of that name
+                return parent, int(found[2])
     return None
 
 

@@ -62,6 +62,7 @@ class Status(Heartbeat, frozen=True, kw_only=True):
     created: float
     sweep: str = ""
     """The name of the sweep that the run is a trial of, if any."""
+    tags: tuple[str, ...] = ()
 
     @property
     def live(self) -> bool:

@@ -11,7 +11,7 @@ import typer
 from gputui.engine import client
 from gputui.engine.config import keys
 from gputui.tui.cli import options
-from gputui.tui.cli.attach import Attachment, attach, has_terminal
+from gputui.tui.cli.attach import Attachment, attach
 from gputui.tui.cli.join import join_chief
 from gputui.tui.cli.output import print_stderr, print_text, show_preparation
 
@@ -109,30 +109,6 @@ def resume(
 
 
 @commands.command()
-def stop(
-    run: options.RunName,
-    force: Annotated[
-        bool, typer.Option("--force", help="Kill a worker that hangs. It saves no checkpoint.")
-    ] = False,
-    yes: Annotated[
-        bool, typer.Option("--yes", "-y", help="Do not ask first, even if work would be lost.")
-    ] = False,
-    timeout: options.Timeout = None,
-) -> None:
-    """Save a checkpoint, end the worker and free its devices.
-
-    A script may have no way to save. This then says what would be lost, and on a terminal it asks
-    first.
-    """
-    status = asyncio.run(asyncio.run(client.open_run(run)).status())
-    if status.live and status.lost_by_stop and not force:
-        print_stderr(f"stopping {status.name} loses {status.lost_by_stop}")
-        if has_terminal() and not yes and not typer.confirm("Stop it?"):
-            return
-    _send(run, lambda opened, _: opened.stop(timeout, force=force))
-
-
-@commands.command()
 def reload(run: options.RunName, timeout: options.Timeout = None) -> None:
     """Apply edits to a run's config.toml, and read its data again.
 
@@ -206,20 +182,3 @@ def accept(
     The step and the position in the data stay as they are.
     """
     _send(run, lambda opened, _: opened.accept(number, timeout))
-
-
-@commands.command()
-def remove(
-    run: options.RunName,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
-) -> None:
-    """Delete a run's folder, checkpoints and all.
-
-    It asks first on a terminal. A run with a worker is refused.
-    """
-    opened = asyncio.run(client.open_run(run))
-    ask = has_terminal() and not yes and not asyncio.run(opened.status()).live
-    if ask and not typer.confirm(f"Delete {opened.name!r} and its checkpoints?"):
-        return
-    asyncio.run(opened.remove())
-    print_text(f"removed {opened.name}")

@@ -25,6 +25,13 @@ def _file(text: str) -> Any:
 
 
 RunName = Annotated[str, Argument(metavar="RUN", help="A run's name, or its folder.")]
+RunNames = Annotated[
+    list[str],
+    Argument(
+        metavar="RUN...",
+        help="Runs or sweeps: names, folders, quoted patterns such as 'lr-*', or tag:TAG.",
+    ),
+]
 Name = Annotated[
     str | None, Option("--name", metavar="NAME", help="The run's name. It must not be taken.")
 ]

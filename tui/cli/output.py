@@ -98,13 +98,13 @@ def print_json(value: Any) -> None:
     flush()
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
+def print_table(rows: Sequence[Sequence[str]], show: Callable[[str], None] = print_text) -> None:
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (
             cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
         )
-        print_text("  ".join(cells).rstrip())
+        show("  ".join(cells).rstrip())
 
 
 def command(*words: str) -> str:

@@ -18,6 +18,7 @@ from gputui.tui.cli import (
     doctor,
     evaluate,
     logs,
+    manage,
     models,
     start,
     status,
@@ -33,7 +34,20 @@ app = typer.Typer(
     epilog="Exit codes: 0 done; 1 failed or crashed; 2 bad input or a refused command; "
     "3 stopped before the end; 4 no answer in time.",
 )
-for group in (demo, start, sweep, status, logs, control, evaluate, models, chat, check, doctor):
+for group in (
+    demo,
+    start,
+    sweep,
+    status,
+    logs,
+    control,
+    manage,
+    evaluate,
+    models,
+    chat,
+    check,
+    doctor,
+):
     app.add_typer(group.commands)
 
 

@@ -1,7 +1,8 @@
-"""The commands that only read: watch, list, status, wait and keys."""
+"""The commands that only read: watch, list, status and keys."""
 
 import asyncio
 import textwrap
+from typing import Annotated
 
 import typer
 
@@ -10,8 +11,9 @@ from gputui.engine.config import keys as config_keys
 from gputui.engine.text import excerpt
 from gputui.tui import controls, formats
 from gputui.tui.cli import options, sweep
-from gputui.tui.cli.attach import Attachment, attach, report_outcome
+from gputui.tui.cli.attach import Attachment, attach
 from gputui.tui.cli.output import print_json, print_table, print_text
+from gputui.tui.listing.rows import Row, RowBuilder
 from gputui.tui.run_traits import best_bits_per_byte, traits_of
 
 commands = typer.Typer()
@@ -33,27 +35,48 @@ def watch(run: options.RunName, headless: options.Headless = False) -> None:
 
 
 @commands.command("list")
-def list_runs(json: options.Json = False) -> None:
-    """List the runs, newest first."""
-    runs = asyncio.run(client.list_runs())
+def list_runs(
+    json: options.Json = False,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="TAG", help="List only the runs with this tag.")
+    ] = None,
+    trials: Annotated[
+        bool, typer.Option("--trials", help="List each sweep's trials under it.")
+    ] = False,
+) -> None:
+    """List the runs and sweeps, newest first.
+
+    A sweep takes one line. With --json or --tag, its trials are listed as the runs that they are.
+    """
+    runs = [run for run in asyncio.run(client.list_runs()) if set(tag or ()) <= set(run.tags)]
     if json:
         print_json(runs)
-    elif not runs:
-        print_text("No runs yet. Try `gputui demo`, or `gputui train my.txt`.")
-    else:
-        rows = [
-            (
-                run.name,
-                run.state
-                + (f" (exit {run.exit_code})" if run.state == "failed" and run.exit_code else ""),
-                excerpt(formats.short_command(run.command), _COMMAND_CHARACTERS) or run.model,
-                ", ".join(run.devices),
-                formats.out_of(run.step, run.total_steps),
-                formats.task_loss(traits_of(run), run.best_loss),
-            )
-            for run in runs
-        ]
-        print_table([("NAME", "STATE", "MODEL", "TOWERS", "STEP", "BEST LOSS"), *rows])
+        return
+    sweeps = [] if tag else asyncio.run(client.list_sweeps())
+    rows = sorted(RowBuilder().build(runs, sweeps, {}), key=lambda row: -row.status.created)
+    if not rows:
+        hint = "No runs yet. Try `gputui demo`, or `gputui train my.txt`."
+        print_text(f"No run is tagged {' and '.join(tag)}." if tag else hint)
+        return
+    tags_heading = "TAGS" if any(run.tags for run in runs) else ""
+    table = [("NAME", "STATE", "MODEL", "TOWERS", "STEP", "BEST LOSS", tags_heading)]
+    for row in rows:
+        table.append(_listed(row))
+        table += [_listed(trial, indent="  ") for trial in row.trials if trials]
+    print_table(table)
+
+
+def _listed(row: Row, indent: str = "") -> tuple[str, str, str, str, str, str, str]:
+    run = row.status
+    return (
+        indent + run.name,
+        run.state + (f" (exit {run.exit_code})" if run.state == "failed" and run.exit_code else ""),
+        excerpt(formats.short_command(run.command), _COMMAND_CHARACTERS) or run.model,
+        ", ".join(run.devices),
+        formats.out_of(run.step, run.total_steps) + (" trials" if row.sweep else ""),
+        formats.task_loss(traits_of(run), run.best_loss),
+        " ".join(run.tags),
+    )
 
 
 @commands.command()
@@ -86,6 +109,7 @@ def status(run: options.RunName, json: options.Json = False) -> None:
         "points": current.n_points and f"{current.n_points:,} in {current.k:,} clusters",
         "inertia": current.inertia is not None and f"{current.inertia:.8g}",
         "worker": current.pid and f"pid {current.pid} on {current.host}",
+        "tags": " ".join(current.tags),
         "folder": current.folder,
     }
     print_table([(label, str(value)) for label, value in rows.items() if value])
@@ -106,19 +130,6 @@ def _what_runs(status: client.Status, devices: str) -> dict[str, str]:
         "lacks": "; ".join(f"{', '.join(names)} ({why})" for why, names in groups.items()),
         "a stop loses": status.lost_by_stop if status.live else "",
     }
-
-
-@commands.command()
-def wait(run: options.RunName, timeout: options.Timeout = None) -> None:
-    """Wait for a run to end.
-
-    Exits with 0 if it is done, 1 if it failed or crashed, and 3 if it was stopped.
-    """
-
-    async def until_ended() -> client.Status:
-        return await (await client.open_run(run)).wait(timeout)
-
-    raise typer.Exit(report_outcome(asyncio.run(until_ended())))
 
 
 @commands.command()

@@ -1,4 +1,4 @@
-"""The keys of the charts, of comparing runs, and of arranging the list."""
+"""The keys of the charts, and of comparing runs."""
 
 from functools import partial
 
@@ -39,11 +39,3 @@ ON_CHART = (
     BACK,
 )
 ON_COMPARISON = (*_ON_ANY_CHART, BACK)
-
-MARK = key("space", "mark", "mark", "mark the selected run for comparing, or unmark it")
-COMPARE = key("c", "compare", "compare", "chart the marked runs together, or else the selected run")
-FILTER = key("slash", "filter", "filter", "list only the runs that match some words", priority=True)
-ORDER = key("o", "order", "order", "sort by the next column")
-REVERSE = _hidden_key("O", "reverse_order", "reverse", "reverse the order")
-CLEAR = _hidden_key("escape", "clear_filter", "clear", "drop the filter, or else the marks")
-ARRANGE_LIST = (MARK, COMPARE, FILTER, ORDER, REVERSE, CLEAR)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from textual.binding import Binding
 
 from gputui.tui import keys
-from gputui.tui.keys import actions, charts, logs
+from gputui.tui.keys import actions, charts, logs, run_list
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ _EXCEPT_NEW = tuple(key for key in keys.EVERYWHERE if key is not keys.NEW)
 CONTEXTS = (
     KeyContext("Every screen", keys.EVERYWHERE),
     KeyContext("Lists and panels", keys.MOVES),
-    KeyContext("The list of runs", (*keys.ON_RUN_LIST, *charts.ARRANGE_LIST, logs.OPEN)),
+    KeyContext("The list of runs", run_list.ALL),
     KeyContext("A run", (*keys.ON_RUN, *actions.ON_RUN, actions.DECISION, logs.OPEN)),
     KeyContext("The logs", logs.ON_LOGS, (*_EXCEPT_NEW, *keys.MOVES)),
     KeyContext("A chart", charts.ON_CHART, keys.EVERYWHERE),

@@ -1,7 +1,7 @@
 import re
 
 from gputui.engine.runs.inbox import Change
-from gputui.tui.charts.run_selection import MAX_MARKS, RunSelection
+from gputui.tui.listing.selection import MAX_LETTERS, RunSelection
 
 TABLE = "ComparisonTable"
 
@@ -53,11 +53,12 @@ async def test_c_charts_the_selected_run_or_compares_it_with_the_one_marked(reco
 
 
 async def test_a_run_keeps_its_tag_and_no_two_share_one(record):
-    runs = [record(f"run-{number}").folder.status() for number in range(MAX_MARKS + 1)]
+    runs = [record(f"run-{number}").folder.status() for number in range(MAX_LETTERS + 1)]
     alone, crowd = RunSelection(), RunSelection()
     alone.toggle(runs[0])
-    assert [crowd.toggle(run) for run in runs] == [True] * MAX_MARKS + [False]
-    assert len(set(crowd.marks.values())) == MAX_MARKS
+    for run in runs:
+        crowd.toggle(run)
+    assert len(set(crowd.marks.values()) - {None}) == MAX_LETTERS
     before = dict(crowd.marks)
     crowd.toggle(runs[1])
     assert crowd.marks.items() < before.items()

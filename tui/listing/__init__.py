@@ -1,0 +1,1 @@
+"""What the list of runs shows: its rows, their order and marks, and their columns."""
