@@ -27,7 +27,7 @@ def footer_keys(selected: Row | None, marked: Sequence[Row], listing: Listing) -
         (run_list.FOLD, is_unfolded and not marked),
         (run_list.MARK, True),
         (run_list.COMPARE, bool(marked)),
-        (keys.STOP, any(row.status.live for row in targets)),
+        (run_list.STOP, any(row.status.live for row in targets)),
         (run_list.DELETE, not all(row.status.live for row in targets)),
         (run_list.TAG, bool(marked)),
         (_CLEAR, bool(marked)),

@@ -1,7 +1,6 @@
 """The rows of the list: a run, or a sweep with its trials."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -67,10 +66,10 @@ class RowBuilder:
     ) -> list[Row]:
         """Return a row for each sweep, and for each run that is in none."""
         self._rows = {run.folder: self._row(run, settings.get(run.folder)) for run in runs}
-        rows, names = [], {sweep.name for sweep in sweeps}
-        trials = defaultdict(list)
+        rows: list[Row] = []
+        trials: dict[str, list[Row]] = {sweep.name: [] for sweep in sweeps}
         for row in self._rows.values():
-            (trials[row.status.sweep] if row.status.sweep in names else rows).append(row)
+            trials.get(row.status.sweep, rows).append(row)
         return rows + [_sweep_row(sweep, trials[sweep.name]) for sweep in sweeps]
 
     def _row(self, run: Status, settings: Settings | None) -> Row:

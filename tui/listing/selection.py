@@ -103,7 +103,8 @@ class RunSelection:
         def by_setting(row: Row) -> Any:
             return settings.sort_key(row.settings.get(self.order))
 
-        sort_key = _SORT_KEYS.get(self.order, by_score if self.order in scores else by_setting)
+        by_column: Callable[[Row], Any] = by_score if self.order in scores else by_setting
+        sort_key = _SORT_KEYS.get(self.order, by_column)
         keyed = [(sort_key(row), row) for row in rows]
         ranked = [pair for pair in keyed if pair[0] is not None]
         ranked.sort(key=lambda pair: pair[0], reverse=self.reverse)

@@ -8,6 +8,8 @@ from gputui.engine.runs.listed_settings import Setting
 from gputui.tui.listing.rows import Row
 
 MAX_SETTINGS = 6
+_MOST_TUNED = ("optimizer.lr", "model.", "-")
+"""Of keys with as many values, these come first. The last is for a script's options."""
 _SHOWN_ELSEWHERE = ("model.name",)
 
 
@@ -15,7 +17,8 @@ def differing(rows: Iterable[Row]) -> list[str]:
     """Return the keys that have several values among these rows, those with the most first."""
     pairs = frozenset[tuple[str, Setting]]().union(*(row.setting_pairs for row in rows))
     counts = Counter(key for key, _ in pairs if key not in _SHOWN_ELSEWHERE)
-    keys = sorted((key for key in counts if counts[key] > 1), key=lambda key: (-counts[key], key))
+    keys = [key for key in counts if counts[key] > 1]
+    keys.sort(key=lambda key: (-counts[key], not key.startswith(_MOST_TUNED), key))
     return keys[:MAX_SETTINGS]
 
 

@@ -22,5 +22,5 @@ class ConfirmDialog(Dialog[bool]):
         self._detail = detail
 
     def compose(self) -> ComposeResult:
-        detail = Static(safe_text(self._detail))
+        detail = Static(safe_text(self._detail, multiline=True))
         yield self.frame(self._question, detail, footer_keys=(keys.CONFIRM, keys.DECLINE))

@@ -205,7 +205,7 @@ class RunListScreen(Screen[None]):
         elif runs:
             self.app.push_screen(CompareScreen(runs, list(map(self._selection.marks.get, folders))))
 
-    def action_stop(self) -> None:
+    def action_stop_marked(self) -> None:
         if any(row.status.live for row in self._targets):
             self._act(dialogs.stop)
         elif self._targets:

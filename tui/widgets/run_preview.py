@@ -105,8 +105,7 @@ def _progress(row: Row) -> str:
     run = row.status
     if row.sweep:
         return f"{formats.out_of(run.step, run.total_steps)} trials ended"
-    left = f" · {formats.duration(run.eta)} left" if run.state == "running" and run.eta else ""
-    return f"step {formats.out_of(run.step, run.total_steps)}{left}"
+    return f"step {formats.out_of(run.step, run.total_steps)}"
 
 
 def _results(run: client.Status) -> str:
@@ -123,7 +122,9 @@ def _results(run: client.Status) -> str:
 
 def _settings(row: Row, keys: Sequence[str]) -> str:
     return " ".join(
-        f"{key}={settings.text(row.settings[key])}" for key in keys if key in row.settings
+        f"{settings.title(key, keys)}={settings.text(row.settings[key])}"
+        for key in keys
+        if key in row.settings
     )
 
 
@@ -131,6 +132,7 @@ def _run_facts(row: Row, keys: Sequence[str]) -> dict[str, str]:
     run = row.status
     return {
         "reason": run.reason,
+        "ETA": formats.duration(run.eta) if run.state == "running" and run.eta else "",
         "best": _results(run),
         "tags": " ".join(run.tags),
         "settings": _settings(row, keys),
@@ -145,13 +147,15 @@ def _run_facts(row: Row, keys: Sequence[str]) -> dict[str, str]:
 def _sweep_facts(row: Row) -> dict[str, str]:
     assert row.sweep
     sweep, best = row.sweep, row.best_trial
-    winner = next((trial for trial in sweep.trials if trial.name == sweep.best), None)
+    winner = sweep.best_trial
     states = Counter(trial.status.state for trial in row.trials)
     value = winner and f"{sweep.objective} {formats.metric_value(sweep.objective, winner.value)}"
-    chosen = winner.settings.items() if winner else ()
+    chosen = winner.settings if winner else {}
     return {
         "best": f"{best.status.name} · {value}" if best else "",
-        "with": " ".join(f"{key}={settings.text(value)}" for key, value in chosen),
+        "with": " ".join(
+            f"{settings.title(key, list(chosen))}={settings.text(chosen[key])}" for key in chosen
+        ),
         "trials": " · ".join(f"{count} {state}" for state, count in sorted(states.items())),
         "note": "; ".join(sweep.edges),
         "reason": sweep.reason,

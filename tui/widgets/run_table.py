@@ -78,7 +78,7 @@ class RunTable(LineView, can_focus=True):
             self._fitted = None
         self._listing, self._rows, self._filtered = listing, listing.rows, filtered
         places = self._places()
-        for name in filter(None, (selected and selected.status.name, self._wanted)):
+        for name in filter(None, (selected.status.name if selected else None, self._wanted)):
             self._cursor = places.get(name, self._cursor)
         self._wanted = None
         self._cursor = max(min(self._cursor, len(self._rows) - 1), 0)

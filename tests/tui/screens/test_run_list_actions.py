@@ -22,7 +22,7 @@ async def test_the_preview_and_the_footer_follow_the_selected_run(record, corpus
     ended_run("broken", corpus, state="failed", reason="out of memory")
     record("prose").three_rounds()
     async with dashboard() as viewer:
-        await viewer.sees("step 300/1,200 · 1m 12s left best 1.733 nats/byte", "RunFacts")
+        await viewer.sees("step 300/1,200 ETA 1m 12s best 1.733 nats/byte", "RunFacts")
         await viewer.sees("● valid", "RunPreview")
         assert "s stop" in viewer.words("KeyLine") and "delete" not in viewer.words("KeyLine")
         await viewer.press("down")
