@@ -50,6 +50,7 @@ async def matches(viewer, name):
         nonlocal shown, since
         viewer.app.clear_notifications()  # a slow machine is greeted as if it had been away
         text = re.sub(r"\d\d:\d\d:\d\d", "hh:mm:ss", viewer.text())
+        text = re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d", "yyyy-mm-dd hh:mm", text)
         text = re.sub(r"[▁-▇](?=│)", " ", text)
         text = re.sub(r"[ <]\dm(?= +│)", "<1m", text)
         text = "".join(f"{line.rstrip()}\n" for line in text.split("\n"))

@@ -1,6 +1,8 @@
 """The keys of the list of runs."""
 
-from gputui.tui.keys import ON_RUN_LIST, logs
+from textual.binding import Binding
+
+from gputui.tui.keys import EVERYWHERE, MOVES, ON_RUN_LIST, labels, logs, remapped
 from gputui.tui.keys.binding import key
 
 MARK = key("space", "mark", "mark", "mark the selected run, or unmark it")
@@ -23,3 +25,13 @@ ALL = (
     *(MARK, MARK_ALL, COMPARE, STOP, DELETE, TAG, RENAME, UNFOLD, FOLD),
     *(FILTER, ORDER, REVERSE, CLEAR, PREVIEW, logs.OPEN),
 )
+
+YIELDING = (MARK_ALL, STOP, DELETE, TAG, RENAME, UNFOLD, FOLD, PREVIEW)
+"""A keys.toml may be older than these. So where it uses one's key, that one gives way."""
+
+
+def is_displaced(action: str) -> bool:
+    """Whether the user has given this action's default key to another action of the list."""
+    own = [key for key in YIELDING if key.action == action and key.id not in remapped]
+    moved: list[Binding] = [key for key in (*ALL, *EVERYWHERE, *MOVES) if key.id in remapped]
+    return any(set(labels(key)) & set(labels(other)) for key in own for other in moved)

@@ -14,6 +14,7 @@ from textual.keys import KEY_ALIASES, KEY_DISPLAY_ALIASES, Keys, key_to_characte
 
 from gputui.engine.errors import InputError
 from gputui.tui import keys, preferences
+from gputui.tui.keys import run_list
 from gputui.tui.keys.contexts import CONTEXTS, REMAPPABLE
 
 _FAILURE = "is not used, and the keys are the defaults"
@@ -73,6 +74,8 @@ def _textual_name(name: str, text: str) -> str:
 
 def _check_clashes(remapped: Mapping[str, str]) -> None:
     def current_keys(binding: Binding) -> set[str]:
+        if binding in run_list.YIELDING and binding.id not in remapped:
+            return set()
         return set(_split(remapped.get(binding.id or "", binding.key)))
 
     for context in CONTEXTS:

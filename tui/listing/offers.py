@@ -42,7 +42,8 @@ def footer_keys(selected: Row | None, marked: Sequence[Row], listing: Listing) -
         (logs.OPEN, not selected.sweep),
         (keys.GPUS, True),
     ]
-    return [*(key for key, wanted in applies if wanted), keys.HELP, keys.LEAVE]
+    offered = (key for key, wanted in applies if wanted and not run_list.is_displaced(key.action))
+    return [*offered, keys.HELP, keys.LEAVE]
 
 
 def rename_obstacle(row: Row) -> str:

@@ -270,7 +270,9 @@ class RunListScreen(Screen[None]):
         self._footer.show(_WHILE_TYPING)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != run_list.FILTER.action or not self.query(Input)
+        if action == run_list.FILTER.action:
+            return not self.query(Input)
+        return not run_list.is_displaced(action)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         # Use the field's value: writing back the event's older one would cause an endless loop of

@@ -92,3 +92,16 @@ async def test_a_run_is_tagged_and_renamed_and_stays_selected(home, corpus, dash
         await viewer.press("3", "enter")
         await viewer.sees("▸ a23 ✓ done x y")
     assert last_seen.load(run.folder.with_name("a23"), view).metric == "accuracy"
+
+
+async def test_an_older_remapping_keeps_a_key_that_the_list_now_has(record, dashboard, config_home):
+    config_home.mkdir(parents=True)
+    (config_home / "keys.toml").write_text('help = "v"\nmark = "t"')
+    record("prose")
+    async with dashboard() as viewer:
+        await viewer.sees("t mark", "KeyLine")
+        assert "t tag" not in viewer.words()
+        await viewer.press("t")
+        await viewer.sees("1 marked")
+        await viewer.press("v")
+        await viewer.sees("╭─ Keys")
