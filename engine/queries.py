@@ -126,9 +126,9 @@ class CompileInfo(Struct, frozen=True, kw_only=True):
     metrics: list[str] = []
     """The names of all the metrics that the run will report."""
     returned_metrics: list[str] = []
-    compiled_metrics: bool = False
     metrics_from_compile: list[str] = []
-    """This is empty if the task cannot use those of `compile`."""
+    ignored_metrics: list[str] = []
+    """The metrics of `compile` that the task cannot use."""
 
 
 class Answer(Struct, kw_only=True):

@@ -65,5 +65,6 @@ def _metrics(info: CompileInfo) -> list[str]:
     own = {*info.metrics_from_compile, *info.returned_metrics}
     sources["the task"] = [name for name in info.metrics if name not in own]
     taken = [f"{', '.join(names)}, from {source}" for source, names in sources.items() if names]
-    ignored = ["compile's are ignored"] if info.compiled_metrics and not sources["compile"] else []
-    return [f"metrics: {'; '.join(taken + ignored)}"] if taken or ignored else []
+    if info.ignored_metrics:
+        taken.append(f"ignored as no mean over tokens: {', '.join(info.ignored_metrics)}")
+    return [f"metrics: {'; '.join(taken)}"] if taken else []

@@ -15,7 +15,7 @@ from gputui.engine.errors import GputuiError
 from gputui.engine.io.user_code import Code, summarise_error
 from gputui.engine.training.config import TrainingConfig
 from gputui.engine.training.protocols import Tensor
-from gputui.engine.training.tf import keras_outputs
+from gputui.engine.training.tf import keras_outputs, token_metrics
 from gputui.engine.training.tf.objectives import MetricFunction
 from gputui.engine.training.tf.user_model import (
     Builder,
@@ -180,6 +180,14 @@ class TokenAdapter(KerasAdapter):
                 "answers. Use causal padding or masks, and no backward layers over the target"
             )
         self.gives_probabilities = keras_outputs.are_probabilities(outputs)
+        self.compiled_metrics = token_metrics.from_compile(self.network, outputs)
+
+    def loss_and_metrics(
+        self, loss: MetricFunction, *, classifies: bool = True, **metrics: MetricFunction
+    ) -> dict[str, MetricFunction]:
+        functions = super().loss_and_metrics(loss, classifies=classifies, **metrics)
+        compiled = self.compiled_metrics.functions
+        return functions | {name: compiled[name] for name in compiled if name not in functions}
 
     def call(
         self, inputs: Any, state: Sequence[Tensor] = (), training: bool = False

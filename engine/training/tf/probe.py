@@ -51,7 +51,11 @@ def probe(spec: TrainingRun, data_folder: Path, *, overridden: bool) -> CompileI
             raise
     task_scores = dict.fromkeys(task.choices(spec.data).scores)
     gate_metric.higher_is_better(spec.config.gate, {**metrics, **task_scores})
-    scored = scorer.directions if (scorer := scorer_of(objective)) else {}
+    scored = list(scorer.directions) if (scorer := scorer_of(objective)) else []
+    ignored: list[str] = []
+    if isinstance(objective.model, TokenAdapter):
+        functions, ignored = objective.model.compiled_metrics
+        scored = list(functions)
     network, required = built["model"], spec.config.optimizer.name == COMPILED
     return CompileInfo(
         optimizer=_describe_optimizer(objective.model, traced=not overridden, required=required),
@@ -64,7 +68,7 @@ def probe(spec: TrainingRun, data_folder: Path, *, overridden: bool) -> CompileI
         compiled_loss=getattr(network, "loss", None) is not None,
         metrics=list(metrics),
         returned_metrics=list(built.get("metrics", ())),
-        compiled_metrics=getattr(network, "_compile_metrics", None) is not None,
+        ignored_metrics=list(ignored),
         metrics_from_compile=[name for name in scored if name not in built.get("metrics", ())],
     )
 

@@ -75,6 +75,39 @@ async def test_two_hosts_equal_two_towers_across_a_pause_and_the_loss_of_one(hos
     assert difference(arrays(run), arrays(peer)) < 1e-5
 
 
+NAMED_MODEL = """
+import keras
+
+def build():
+    ids, size = keras.Input((3,), name="ids", dtype="int64"), keras.Input((2,), name="size")
+    x = keras.layers.Flatten()(keras.layers.Embedding(9, 2)(ids))
+    x = keras.layers.Concatenate()([x, size])
+    outputs = {"kind": keras.layers.Dense(1, "sigmoid")(x), "price": keras.layers.Dense(1)(x)}
+    model = keras.Model([ids, size], outputs)
+    model.compile(keras.optimizers.SGD(0.1, momentum=0.9),
+                  {"kind": "binary_crossentropy", "price": "mse"}, metrics={"kind": ["auc"]})
+    return model
+"""
+
+
+@pytest.mark.soak
+async def test_a_compiled_model_of_named_arrays_ends_alike_on_two_hosts(hosts, tmp_path):
+    random, data = np.random.default_rng(0), tmp_path / "rows.npz"
+    ids, size = random.integers(9, size=(90, 3)), random.normal(size=(90, 2))
+    np.savez(data, ids=ids, size=size, y_kind=ids[:, 0] > 5, y_price=size[:, :1] / 2)
+    (model := tmp_path / "net.py").write_text(NAMED_MODEL)
+    settings = {"model.name": str(model), "train.steps": 12, "train.batch_size": 8}
+    settings |= {"gate.policy": "off", "frames.class_weight": "balanced"}
+    words = ("train", "--data", data, "--name", "shared", "--cluster", *flags(settings))
+    for command in [host.start(*words) for host in hosts]:
+        expect_exit(command, 0)
+    run, peer = await run_of(hosts[0]), await client.train(data=data, settings=settings)
+    assert (await peer.wait()).state == "done"
+    assert difference(arrays(run), arrays(peer)) < 1e-5
+    scores, expected = (events(each, Decision)[-1].scores for each in (run, peer))
+    assert "kind_auc" in scores and scores == pytest.approx(expected, abs=1e-5)
+
+
 @pytest.mark.soak
 async def test_parameter_servers_learn_from_both_hosts(hosts, corpus):
     settings = TINY | {"train.mode": "downpour", "train.steps": 50, "optimizer.lr": 0.02}

@@ -182,18 +182,34 @@ def test_slots_that_copy_the_weights_copy_those_of_init_from(make_job, tmp_path)
 
 
 @soak
-def test_a_language_model_takes_its_optimiser_too(device_names, corpus, tmp_path):
+def test_a_language_model_takes_its_optimiser_and_metrics_too(device_names, corpus, tmp_path):
     (tmp_path / "net.py").write_text(
         "import keras\ndef build(inputs, outputs):\n"
         "    model = keras.Sequential([keras.layers.Embedding(inputs, outputs)])\n"
-        "    model.compile(keras.optimizers.Adagrad(0.5))\n"
+        "    top = keras.metrics.TopKCategoricalAccuracy(256, name='top')\n"
+        "    metrics = ['accuracy', top, keras.metrics.AUC(name='auc')]\n"
+        "    model.compile(keras.optimizers.Adagrad(0.5), metrics=metrics)\n"
         "    return model"
     )
     settings = {"data.train": corpus, "model.name": str(tmp_path / "net.py"), "train.steps": 3}
-    spec, _ = prepare_probed(settings | {"valid.batches": 1}, cpus(2))
+    spec, notices = prepare_probed(settings | {"valid.batches": 1}, cpus(2))
+    assert "metrics: accuracy, top, from compile; ignored as no mean over tokens: auc" in notices
     job = JobDriver(build_job_on(device_names[:2], spec, cpus(2), cache.folder()), spec).finish()
     assert [step.lr for step in job.of(Step)] == [0.5] * 3
     assert job.arrays["optimizer/Adagrad/iteration/all"] == 3
+    first, last = job.decisions[0].scores, job.decisions[-1].scores
+    assert first["accuracy"] < last["accuracy"] < last["top"] == 1
+
+
+@soak
+def test_the_guard_rolls_a_compiled_optimiser_back_with_the_weights(make_job):
+    settings = {"guard.policy": "rollback", "train.steps": 200, "optimizer.clip_norm": 0.0}
+    job = make_job("SGD(0.05, momentum=0.9)", settings).advance(70)
+    job.change({"optimizer.lr": 1e30}).advance(2).change({"optimizer.lr": 0.05}).advance(40)
+    assert "guard" in [decision.metric for decision in job.decisions]
+    assert all(np.abs(array).max() < 1000 for array in part(job.arrays, "optimizer/").values())
+    losses = [step.loss for step in job.of(Step)]
+    assert np.mean(losses[-15:]) < np.mean(losses[:15])
 
 
 def test_the_run_says_what_it_took_and_what_it_ignores(prepare):
