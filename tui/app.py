@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from textual.binding import BindingType
 
-from gputui.engine.client import InputError, Run
+from gputui.engine.client import InputError, Run, Sweep
 from gputui.tui import keys
 from gputui.tui.appearance import ThemedApp
 from gputui.tui.screens.help import HelpDialog
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 
 
 class Dashboard(ThemedApp):
-    """The app. It shows the list of runs, with `run`'s screen on top if a run is given."""
+    """The app. It shows the list of runs, with the screen of a run or a sweep on top if given."""
 
     TITLE = "gputui"
     CSS_PATH = "dashboard.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [*keys.EVERYWHERE]
 
-    def __init__(self, run: Run | None = None) -> None:
+    def __init__(self, run: Run | Sweep | None = None) -> None:
         super().__init__(TerminalDriver)
         self.animation_level = "none"
         self._first_run = run
@@ -34,7 +34,11 @@ class Dashboard(ThemedApp):
         return RunListScreen()
 
     def on_mount(self) -> None:
-        if self._first_run:
+        if isinstance(self._first_run, Sweep):
+            from gputui.tui.screens.sweep import SweepScreen  # other first frames do not need it
+
+            self.push_screen(SweepScreen(self._first_run))
+        elif self._first_run:
             self.push_screen(RunScreen(self._first_run))
 
     def on_run_screen_shown(self, message: RunScreen.Shown) -> None:
@@ -76,7 +80,7 @@ class Dashboard(ThemedApp):
         self.push_screen(Palette())
 
 
-def run_dashboard(run: Run | None) -> int:
+def run_dashboard(run: Run | Sweep | None) -> int:
     """Show the dashboard until the user leaves. Returns 0 unless the app crashed."""
     app = Dashboard(run)
     app.run()

@@ -16,14 +16,13 @@ from gputui.engine.runs.folder import RunFolder
 class ComparedRunsReader:
     """Holds what has been read of each run. An ended run is read again only if its files change."""
 
-    def __init__(self, *, with_settings: bool = True) -> None:
+    def __init__(self) -> None:
         self.runs: dict[Path, ComparedRun] = {}
         """Each run that has been read, by its folder."""
         self.errors: dict[Path, str] = {}
         """Why a run could not be read the last time."""
         self.changes = 0
         """Counts the times that a run was read."""
-        self._with_settings = with_settings
         self._versions: dict[Path, object] = {}
         self._settings_versions: dict[Path, object] = {}
 
@@ -65,7 +64,7 @@ class ComparedRunsReader:
         # A command's reply is in the log. With no worker, a change goes to config.toml at once.
         last_logged = history.log[-1].seq if history.log else 0
         version = (last_logged, file_version(RunFolder(run.folder).config))
-        if self._with_settings and version != self._settings_versions.get(run.folder):
+        if version != self._settings_versions.get(run.folder):
             settings = keys.flatten(await run.config())
             self._settings_versions[run.folder] = version
         self.runs[run.folder] = ComparedRun(status, history, settings)

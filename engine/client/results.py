@@ -18,7 +18,7 @@ from gputui.engine.config import keys
 from gputui.engine.devices.choice import Request, choose
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
-from gputui.engine.files import path_to_text, text_to_path
+from gputui.engine.files import path_to_text
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.cancellable import run_cancellable
 from gputui.engine.jobs import Arrays, Snapshot
@@ -249,13 +249,9 @@ class Results:
         Its folder must exist, and it must not be one of the run's inputs. If there are `formats`,
         its name must say one of them, or no format at all.
         """
-        values = keys.flatten(self._folder.spec().config)
-        path_lists = (
-            v for key, v in values.items() if key.startswith("data.") and type(v) is tuple
-        )
-        inputs = [text for texts in path_lists for text in texts]
+        inputs = export_files.input_files(keys.flatten(self._folder.spec().config))
         for target in targets:
-            export_files.check_file(Path(target), formats, [text_to_path(text) for text in inputs])
+            export_files.check_file(Path(target), formats, inputs)
 
     def check_export(self, what: str, target: str | Path, dtype: str = "float32") -> None:
         """Raise InputError unless the run has this export, and it may be written to the target.

@@ -11,7 +11,7 @@ from pathlib import Path
 from gputui.engine import tasks
 from gputui.engine.config import keys
 from gputui.engine.errors import InputError
-from gputui.engine.files import text_to_path
+from gputui.engine.files import file_version, text_to_path
 from gputui.engine.runs import listed_settings, tags
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.listed_settings import Settings
@@ -45,7 +45,7 @@ class RunListReader:
             trials[run.sweep].append(run)
         cached, self._sweeps = self._sweeps, {}
         for folder in filter(None, map(SweepFolder.find, self._not_runs)):
-            version = (_file_version(f"{folder.path}/state.json"), trials[folder.name])
+            version = (file_version(f"{folder.path}/state.json"), trials[folder.name])
             old_version, status = cached.get(folder.name, (None, None))
             with contextlib.suppress(InputError, OSError):
                 if not status or status.live or version != old_version:
@@ -80,8 +80,8 @@ class RunListReader:
 
     def _read_one(self, home: Path, name: str) -> tuple[object, Status]:
         path, cached = f"{home}/{name}", self._cache.get(name)
-        version = _file_version(f"{path}/heartbeat.json")
-        is_fresh = cached and cached[0] == version and not _may_change(cached[1])
+        version = file_version(f"{path}/heartbeat.json")
+        is_fresh = cached and cached[0] == version and not cached[1].may_change
         if cached and is_fresh and cached[1].tags == tags.read(path):
             return cached
         return version, RunFolder(home / name).status()
@@ -97,15 +97,3 @@ def _applies(task: str, key: str) -> bool:
         return key not in keys.every() or keys.accepts(tasks.get(task), key)
     except InputError:  # only a later release knows the task
         return False
-
-
-def _may_change(status: Status) -> bool:
-    """Whether the status can change with no new heartbeat, as it also depends on lock and clock."""
-    return status.live or status.state == "crashed"
-
-
-def _file_version(path: str) -> object:
-    with contextlib.suppress(FileNotFoundError):
-        stat = os.stat(path)
-        return stat.st_ino, stat.st_mtime_ns
-    return None

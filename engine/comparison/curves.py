@@ -61,7 +61,9 @@ def end_range(curves: Sequence[Points], *, maximise: bool) -> tuple[float, float
         for steps, values in curves
         if (finite := np.isfinite(values)).any()
     ]
-    learning = [(steps, losses) for steps, losses in started if losses[-1] < losses[0]]
+    learning = [
+        (steps, losses) for steps, losses in started if steps[-1] and losses[-1] <= losses[0]
+    ]
     if not learning:
         return None
     best = min(float(losses.min()) for _, losses in started)

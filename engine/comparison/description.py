@@ -26,6 +26,8 @@ class ComparedRun:
     status: Status
     history: History
     settings: keys.Values = field(default_factory=dict)
+    curve: curves.Points | None = None
+    """The compared metric's values, if they are not to be looked up in the history."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Comparison:
 
     @cached_property
     def curves(self) -> list[curves.Points]:
-        return [curves.curve(run.history, self.metric) for run in self.runs]
+        return [run.curve or curves.curve(run.history, self.metric) for run in self.runs]
 
     @cached_property
     def end_range(self) -> tuple[float, float] | None:
@@ -104,7 +106,10 @@ class Comparison:
                 yield self._result("last training loss", "loss", last)
             elif name != curves.VALID_LOSS and (name == self.metric or name not in scores):
                 higher = bool(self._higher_is_better(name))
-                best = [_extreme(curves.curve(run.history, name), higher) for run in self.runs]
+                others = (curves.curve(run.history, name) for run in self.runs)
+                best = [
+                    _extreme(c, higher) for c in (self.curves if name == self.metric else others)
+                ]
                 yield self._result(f"best {name}", name, best)
 
     def _differing_settings(self) -> Iterator[Row]:

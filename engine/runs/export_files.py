@@ -5,11 +5,11 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gputui.engine.errors import InputError
-from gputui.engine.files import temp_sibling
+from gputui.engine.files import temp_sibling, text_to_path
 from gputui.engine.runs.export_formats import check_folder_name, choose_format
 
 _MODEL_EXPORT_ENTRIES = re.compile(
@@ -17,6 +17,16 @@ _MODEL_EXPORT_ENTRIES = re.compile(
     r"|(adapter_|generation_|tokenizer_)?config\.json|tokenizer\.json|chat_template\.jinja"
     r"|(adapter_)?model(-\d+-of-\d+)?\.safetensors(\.index\.json)?"
 )
+
+
+def input_files(settings: Mapping[str, object]) -> list[Path]:
+    """Return the data files that a run's settings name, which no export may replace."""
+    return [
+        text_to_path(text)
+        for key, value in settings.items()
+        if key.startswith("data.") and type(value) is tuple
+        for text in value
+    ]
 
 
 def check_file(target: Path, formats: Sequence[str], inputs: Sequence[Path]) -> None:

@@ -19,6 +19,7 @@ METRICS_FORMATS = (*TABLE_FORMATS, ".txt")
 WEIGHTS_FORMATS = (".npz", ".safetensors")
 FEATURES_FORMATS = (".npy",)
 GGUF_FORMATS = (".gguf",)
+REPORT_FORMATS = (".csv", ".md", ".svg", ".png")
 
 _SYNONYMS = {".ndjson": ".jsonl", ".pq": ".parquet", ".zstd": ".zst"}
 _NEUTRAL_ENDINGS = re.compile(r"(\.(tmp|temp|part|new|old|bak|out|dat|log))+\Z")

@@ -258,10 +258,10 @@ def record(home, corpus, monkeypatch):
     monkeypatch.setattr(status, "SILENT_SECONDS", math.inf)  # it beats only when told to
     with contextlib.ExitStack() as stack:
 
-        def make(name="prose", devices=("CPU 0", "CPU 1")):
+        def make(name="prose", devices=("CPU 0", "CPU 1"), trial=None):
             config = keys.build(LMConfig, ENDLESS | {"data.train": (str(corpus),)})
             spec = RunSpec(config, Texts.prepare(config.data, None))
-            folder, _ = stack.enter_context(RunFolder.create(name, spec, exact=True))
+            folder, _ = stack.enter_context(RunFolder.create(name, spec, exact=True, trial=trial))
             recording = Recording(folder, tuple(devices))
             stack.callback(recording.journal.close)
             return recording

@@ -191,7 +191,8 @@ class ChartState:
         low, high = math.inf, 0.0
         for run in (*self.runs, *(run.parent for run in self.runs if run.parent)):
             history, status = run.history, run.view and run.view.status
-            if not (status and (history.steps or history.metrics) and run.has_unit(template.unit)):
+            has_values = history.steps or history.metrics or metrics.last_step(history)
+            if not (status and has_values and run.has_unit(template.unit)):
                 continue
             ends = [history.steps[0] if history.steps else 0, metrics.last_step(history)]
             first, end = run.converter(template.unit).to_x(np.array(ends)).tolist()

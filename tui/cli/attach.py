@@ -54,7 +54,7 @@ def attach(opener: Opener, *, headless: bool, detach: bool = False) -> NoReturn:
     else:
         if isinstance(run, Run):
             asyncio.run(require_known_task(run))
-        if code := dashboard(run if isinstance(run, Run) else None):
+        if code := dashboard(run):
             raise typer.Exit(code)
     if not run.folder.exists():  # removed while it was watched
         raise typer.Exit
@@ -65,7 +65,7 @@ def attach(opener: Opener, *, headless: bool, detach: bool = False) -> NoReturn:
     raise typer.Exit(report_outcome(status))
 
 
-def dashboard(run: Run | None) -> int:
+def dashboard(run: Run | Sweep | None) -> int:
     """Import and show the dashboard, and return its exit code."""
     with gc_frozen():  # Textual takes half a second to import, so it is imported only here
         from gputui.tui.app import run_dashboard

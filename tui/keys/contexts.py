@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from textual.binding import Binding
 
 from gputui.tui import keys
-from gputui.tui.keys import actions, charts, logs, run_list
+from gputui.tui.keys import actions, charts, logs, run_list, sweep
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ CONTEXTS = (
     KeyContext("The logs", logs.ON_LOGS, (*_EXCEPT_NEW, *keys.MOVES)),
     KeyContext("A chart", charts.ON_CHART, keys.EVERYWHERE),
     KeyContext("A comparison", (), (*charts.ON_COMPARISON, *keys.EVERYWHERE, *keys.MOVES[:2])),
+    KeyContext("A sweep", sweep.ON_SWEEP),
     KeyContext("The GPUs", keys.ON_GPUS),
     KeyContext("A decision", actions.ON_DECISION, _IN_DIALOG),
     KeyContext("An edited config", actions.ON_EDITS, _IN_DIALOG),
@@ -38,7 +39,23 @@ CONTEXTS = (
     KeyContext("Help and other dialogs", (keys.CLOSE,), (keys.INTERRUPT, *keys.MOVES)),
 )
 
+YIELDING = (*run_list.NEWER, *(key for key in sweep.ON_SWEEP if key is not keys.RUNS))
+"""A keys.toml may be older than these. So where it uses one's key, that one gives way."""
+
 REMAPPABLE = {
     binding.id: binding for context in CONTEXTS for binding in context.bindings if binding.id
 }
 """The bindings that a user can remap, by id."""
+
+
+def is_displaced(action: str) -> bool:
+    """Whether the user has given this action's default key to another action of its screen."""
+    return any(
+        set(keys.labels(own)) & set(keys.labels(other))
+        for own in YIELDING
+        if own.action == action and own.id not in keys.remapped
+        for context in CONTEXTS
+        if own in context.bindings
+        for other in (*context.bindings, *context.also_active)
+        if other.id in keys.remapped
+    )

@@ -1,8 +1,6 @@
 """The keys of the list of runs."""
 
-from textual.binding import Binding
-
-from gputui.tui.keys import EVERYWHERE, MOVES, ON_RUN_LIST, labels, logs, remapped
+from gputui.tui.keys import ON_RUN_LIST, logs
 from gputui.tui.keys.binding import key
 
 MARK = key("space", "mark", "mark", "mark the selected run, or unmark it")
@@ -26,12 +24,4 @@ ALL = (
     *(FILTER, ORDER, REVERSE, CLEAR, PREVIEW, logs.OPEN),
 )
 
-YIELDING = (MARK_ALL, STOP, DELETE, TAG, RENAME, UNFOLD, FOLD, PREVIEW)
-"""A keys.toml may be older than these. So where it uses one's key, that one gives way."""
-
-
-def is_displaced(action: str) -> bool:
-    """Whether the user has given this action's default key to another action of the list."""
-    own = [key for key in YIELDING if key.action == action and key.id not in remapped]
-    moved: list[Binding] = [key for key in (*ALL, *EVERYWHERE, *MOVES) if key.id in remapped]
-    return any(set(labels(key)) & set(labels(other)) for key in own for other in moved)
+NEWER = (MARK_ALL, STOP, DELETE, TAG, RENAME, UNFOLD, FOLD, PREVIEW)

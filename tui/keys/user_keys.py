@@ -14,8 +14,7 @@ from textual.keys import KEY_ALIASES, KEY_DISPLAY_ALIASES, Keys, key_to_characte
 
 from gputui.engine.errors import InputError
 from gputui.tui import keys, preferences
-from gputui.tui.keys import run_list
-from gputui.tui.keys.contexts import CONTEXTS, REMAPPABLE
+from gputui.tui.keys.contexts import CONTEXTS, REMAPPABLE, YIELDING
 
 _FAILURE = "is not used, and the keys are the defaults"
 
@@ -74,7 +73,7 @@ def _textual_name(name: str, text: str) -> str:
 
 def _check_clashes(remapped: Mapping[str, str]) -> None:
     def current_keys(binding: Binding) -> set[str]:
-        if binding in run_list.YIELDING and binding.id not in remapped:
+        if binding in YIELDING and binding.id not in remapped:
             return set()
         return set(_split(remapped.get(binding.id or "", binding.key)))
 

@@ -7,6 +7,7 @@ from textual.binding import Binding
 
 from gputui.tui import keys
 from gputui.tui.keys import logs, run_list
+from gputui.tui.keys.contexts import is_displaced
 from gputui.tui.listing.rows import Row
 from gputui.tui.listing.selection import Listing
 
@@ -42,7 +43,7 @@ def footer_keys(selected: Row | None, marked: Sequence[Row], listing: Listing) -
         (logs.OPEN, not selected.sweep),
         (keys.GPUS, True),
     ]
-    offered = (key for key, wanted in applies if wanted and not run_list.is_displaced(key.action))
+    offered = (key for key, wanted in applies if wanted and not is_displaced(key.action))
     return [*offered, keys.HELP, keys.LEAVE]
 
 

@@ -60,15 +60,17 @@ class CompareScreen(BaseChartScreen):
                 charted.view = View(known.status, known.history)
             failed = charted.run.folder in reader.errors
             charted.read_error = f"{charted.run.name} can no longer be read" if failed else ""
-        self._in_table = read = [charted for charted in self._runs if charted.view]
+        read = [charted for charted in self._runs if charted.view]
         if not read:
             return
         comparison = Comparison([reader.runs[charted.run.folder] for charted in read])
         if self._ranks_give_tags:
-            ranked = [read[index] for index in comparison.ranking]
-            for place, charted in enumerate(ranked):
+            read = [read[index] for index in comparison.ranking]
+            comparison = Comparison([reader.runs[charted.run.folder] for charted in read])
+            for place, charted in enumerate(read):
                 charted.tag = RunTag(place if place < len(SERIES) else None)
-            self._state.runs = ranked[:MAX_CURVES][::-1]  # later curves cover earlier ones
+            self._state.runs = read[:MAX_CURVES][::-1]  # later curves cover earlier ones
+        self._in_table = read
         self._table.compare(comparison, [charted.tag for charted in read if charted.tag])
         self._header.heading = _heading(comparison, len(self._runs))
         if comparison.metric != curves.TRAINING_LOSS:  # a noisy curve's last point says little

@@ -19,6 +19,7 @@ from gputui.engine.runs.listed_settings import Settings
 from gputui.engine.text import printable
 from gputui.tui import keys
 from gputui.tui.keys import run_list
+from gputui.tui.keys.contexts import is_displaced
 from gputui.tui.listing import offers
 from gputui.tui.listing.rows import Row, RowBuilder
 from gputui.tui.listing.selection import Listing, RunSelection
@@ -133,7 +134,7 @@ class RunListScreen(Screen[None]):
         if not self.query(Input):
             self._footer.show(offers.footer_keys(row, self._marked, self._listing))
 
-    def on_run_table_moved(self) -> None:
+    def on_cursor_list_moved(self) -> None:
         self._show_selected()
 
     def on_resize(self) -> None:
@@ -174,7 +175,7 @@ class RunListScreen(Screen[None]):
         if self.is_active:
             self.app.push_screen(SweepScreen(sweep))
 
-    async def on_run_table_chosen(self) -> None:
+    async def on_cursor_list_chosen(self) -> None:
         await self.action_open()
 
     async def action_logs(self) -> None:
@@ -272,7 +273,7 @@ class RunListScreen(Screen[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == run_list.FILTER.action:
             return not self.query(Input)
-        return not run_list.is_displaced(action)
+        return not is_displaced(action)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         # Use the field's value: writing back the event's older one would cause an endless loop of

@@ -37,8 +37,12 @@ def state_color(status: Status) -> str:
 
 def state(status: Status) -> Content:
     """Return a run's state with its symbol, such as `● running`."""
-    symbol, color = _STATES[status.state]
-    return Content.styled(f"{symbol} {status.state}", color)
+    return state_label(status.state)
+
+
+def state_label(name: str) -> Content:
+    symbol, color = _STATES[name]
+    return Content.styled(f"{symbol} {name}", color)
 
 
 def own_run(name: str, state: State) -> Content:

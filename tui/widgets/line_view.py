@@ -36,8 +36,8 @@ class LineView(ScrollView, can_focus=False, inherit_bindings=False):
     FOLLOW_END: ClassVar[bool] = False
     """Keep the last line in view, unless the user has scrolled away from it."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *, classes: str = "") -> None:
+        super().__init__(classes=classes)
         self.lines: Sequence[Content] = ()
         self._following = self.FOLLOW_END
         self._stale = False
