@@ -1,6 +1,6 @@
 """Memory-maps prepared frames: a whole set, or one side of its validation split."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,19 @@ from gputui.engine.tasks.frames.data.raw import locate, starts_of
 from gputui.engine.tasks.frames.data.stored import StoredFrames
 
 Labels = NDArray[np.int64] | NDArray[np.float32]
+WeightShapes = dict[str, tuple[int, ...]]
+"""The shape of a frame's sample weights, by target. It is empty where there are none."""
+
+
+def weight_shapes(targets: Iterable[str], records: Sequence[StoredFrames]) -> WeightShapes:
+    """Returns shapes that can hold the weights of any of these sets."""
+    if not any(record.weights for record in records):
+        return {}
+    shapes = {}
+    for name in targets:
+        given = (record.weights.get(name, record.weights.get("")) for record in records)
+        shapes[name] = max((each.shape[1:] for each in given if each), key=len, default=())
+    return shapes
 
 
 class MappedFrames:
@@ -25,10 +38,12 @@ class MappedFrames:
         *,
         only_held_out: bool = False,
         class_weights: Mapping[str, Sequence[float]] | None = None,
+        weight_shapes: WeightShapes | None = None,
     ) -> None:
         """Maps the frames that are not `held_out`, or with `only_held_out` those that are.
 
         `held_out` has the indices of sequences, or of frames if the set has no sequences.
+        Batches have weights of `weight_shapes`, or by default those that the set has.
         """
         self.record = record
         self._inputs, self._targets, self._weights = (
@@ -39,6 +54,7 @@ class MappedFrames:
                 record.weights,
             )
         )
+        self._weight_shapes = weight_shapes
         self._class_weights = {
             name: np.array(weights, np.float32) for name, weights in (class_weights or {}).items()
         }
@@ -86,7 +102,8 @@ class MappedFrames:
         features = {name: self.features(frames, name) for name in self._inputs}
         labels = {name: self.labels(frames, name) for name in self._targets}
         weights = None
-        if self._weights or self._class_weights:
+        has_weights = self._weights if self._weight_shapes is None else self._weight_shapes
+        if has_weights or self._class_weights:
             each = {name: self._sample_weights(frames, name, labels[name]) for name in labels}
             weights = each.get("", each)
         return features.get("", features), labels.get("", labels), weights
@@ -98,6 +115,8 @@ class MappedFrames:
 
     def _sample_weights(self, frames: Indices, name: str, labels: Labels) -> NDArray[np.float32]:
         weights = self.given_weights(frames, name)
+        if (shape := (self._weight_shapes or {}).get(name)) and weights.ndim == 1:
+            weights = np.multiply.outer(weights, np.ones(shape, np.float32))
         if name not in self._class_weights:
             return weights
         # An ignored label may be out of range. Its weight is never used.

@@ -1,6 +1,7 @@
 """Describes a frames run's prepared data, and reads it from the cache."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -25,7 +26,7 @@ from gputui.engine.tasks.frames.data.inputs import (
     is_one_npy,
     to_score,
 )
-from gputui.engine.tasks.frames.data.mapped import MappedFrames
+from gputui.engine.tasks.frames.data.mapped import MappedFrames, WeightShapes, weight_shapes
 from gputui.engine.tasks.frames.data.preparation import Fitting
 from gputui.engine.tasks.frames.data.sets import PreparedSets, prepare_sets
 from gputui.engine.tasks.frames.data.splits import FrameSplits
@@ -98,6 +99,11 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
         """Prepares the files as they are now, with the same classes and the same frame shape."""
         with wrap_os_errors("cannot prepare the data"):
             reread = _prepare_all(config, self, on_progress)
+        if reread._weight_shapes != self._weight_shapes:
+            raise InputError(
+                "a run's data cannot gain or lose its sample weights, or change their shape. "
+                "Start a new run, with model.init_from to keep what this one has learned"
+            )
         return self if reread._content == self._content else reread
 
     @property
@@ -159,11 +165,19 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
 
     def open(self, folder: Path) -> FrameSplits:
         held_out = self.held_out.open(folder) if self.held_out else None
-        valid = MappedFrames(self.valid, folder) if self.valid else None
+        train_shapes, scored_shapes = self._weight_shapes
+        scored = partial(MappedFrames, folder=folder, weight_shapes=scored_shapes)
+        valid = scored(self.valid) if self.valid else None
         if valid is None and held_out is not None:
-            valid = MappedFrames(self.train, folder, held_out, only_held_out=True)
-        named = {name: MappedFrames(frames, folder) for name, frames in self.sets.items()}
-        train = MappedFrames(self.train, folder, held_out, class_weights=self.class_weights)
+            valid = scored(self.train, held_out=held_out, only_held_out=True)
+        named = {name: scored(frames) for name, frames in self.sets.items()}
+        train = MappedFrames(
+            self.train,
+            folder,
+            held_out,
+            class_weights=self.class_weights,
+            weight_shapes=train_shapes,
+        )
         return FrameSplits(self.schema, train, valid, named)
 
     def prepare_eval_frames(
@@ -183,6 +197,14 @@ class FrameSet(msgspec.Struct, frozen=True, tag="frames", tag_field="task"):
     def eval_plan(self, frames: StoredFrames, config: FramesRunConfig) -> FrameBatchPlan:
         """Batches the frames that `prepare_eval_frames` returned, in order."""
         return plan_batches(MappedFrames(frames, cache.folder()), self.buffer, config)
+
+    @property
+    def _weight_shapes(self) -> tuple[WeightShapes, WeightShapes]:
+        """Those of training and of all the scored sets, since a worker has one graph for each."""
+        if not self.keras_loss:
+            return {}, {}
+        scored, targets = [self.valid or self.train, *self.sets.values()], self.schema.targets
+        return weight_shapes(targets, [self.train]), weight_shapes(targets, scored)
 
     @property
     def _split_key(self) -> str:

@@ -90,6 +90,18 @@ def test_sample_weights_and_class_weights_multiply_in_training_only(load, npz, g
     assert (first.sample_weights == np.arange(len(first.weights))).all()
 
 
+def test_all_scored_sets_have_weights_of_one_shape_which_a_reload_keeps(load, npz):
+    masks, weights = np.arange(160).reshape(40, 2, 2) % 3, np.full((40, 2, 2), 2)
+    parts = {"x_train": X, "y_train": masks, "x_test": X, "y_test": masks}
+    loaded = load(npz(**parts, sample_weight_train=weights), valid_fraction=0.25)
+    valid, test = loaded.opened.validation(loaded.config), loaded.opened.sets(loaded.config)["test"]
+    assert valid[0].sample_weights[0].tolist() == [[2, 2], [2, 2]]
+    assert test[0].sample_weights[0].tolist() == [[1, 1], [1, 1]]
+    npz(**parts)
+    with pytest.raises(InputError, match="cannot gain or lose its sample weights"):
+        loaded.data.reread(loaded.config)
+
+
 def test_balanced_weights_give_each_class_the_same_total(load, npz):
     y = np.array([0] * 30 + [1] * 6 + [-1] * 4)
     loaded = load(npz(x=X, y=y), frames_class_weight="balanced", frames_ignore=-1)
