@@ -51,6 +51,12 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     epoch: int | None = None
     """The epoch under way, counted from 1."""
     total_epochs: int | None = None
+    budget: float | None = None
+    """`train.minutes`, in seconds. There is no `total_steps` until the run's pace is known."""
+    budget_used: float | None = None
+    parameters: int | None = None
+    trained_parameters: int | None = None
+    """How many of the model's parameters are trained, if some are frozen."""
     lr: float | None = None
     best_loss: float | None = None
     best_scores: dict[str, float | None] = {}
@@ -105,6 +111,8 @@ class SaveRequest:
     """The epoch that it ends, if it ends one."""
     repeats_best: bool = False
     """Whether its arrays are the best checkpoint's, which need no new copy in memory or on disk."""
+    wait: bool = False
+    """Whether the job must not go on until it is safe on disk."""
 
 
 @dataclass(frozen=True)

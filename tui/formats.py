@@ -131,6 +131,14 @@ def throughput(value: float | None) -> str:
     return f"{value:.0f}T"
 
 
+def parameters(total: int | None, trained: int | None = None) -> str:
+    """Format a model's size as `1.20M`, or as `4.88M of 135M trained`. It is empty if unknown."""
+    if total is None:
+        return ""
+    size = throughput(total)
+    return size if trained is None else f"{throughput(trained)} of {size} trained"
+
+
 def pace(steps_per_second: float | None) -> str:
     """Format as `12 steps/s`, or as `4.2 s/step` if a step takes over a second."""
     if not steps_per_second or not math.isfinite(steps_per_second):

@@ -112,9 +112,8 @@ async def resume(
         if status.state == "done" and not (
             values or folder.inbox.changes() or _has_unused_rollback(folder)
         ):
-            advice = (
-                "; to go on, raise train.epochs or train.steps" if task.traits.known_end else ""
-            )
+            limit = "train.minutes" if status.budget else "train.epochs or train.steps"
+            advice = f"; to go on, raise {limit}" if task.traits.known_end else ""
             return Reply(status.step, f"already done{advice}")
         if not has_writer or (status.state == "queued" and names_devices):
             devices = await asyncio.to_thread(preview_devices, request, folder.devices())

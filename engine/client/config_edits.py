@@ -58,7 +58,5 @@ def discard(folder: RunFolder, before: bytes) -> None:
         return
     if stale:
         current = keys.flatten(spec.config)
-        limits = {
-            key: current[key] for key in ("train.steps", "train.epochs") if current[key] is not None
-        }
+        limits = {key: current[key] for key in keys.LIMITS if current[key] is not None}
         document.update(folder.config, {key: current.get(key) for key in stale} | limits)

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 Values = dict[str, Any]
 """Checked values by flat key."""
 
-LIMITS = ("train.steps", "train.epochs")
-"""A run has one of these two limits, and setting either clears the other."""
+LIMITS = ("train.steps", "train.epochs", "train.minutes")
+"""A run has one of these limits, and setting one clears the others."""
 
 _SETS = "data.sets."
 _LISTED_LAST = ("checkpoint", "tensorboard", "end", "sweep", "data.valid", _SETS + ANY_NAME)
@@ -114,12 +114,14 @@ def _literal(text: str) -> Any:
 
 
 def merge(*layers: Values) -> Values:
-    """Combine layers of settings. Later layers win, and one that sets a limit clears the other."""
+    """Combine layers of settings. Later layers win, and one that sets a limit clears the rest."""
     merged: Values = {}
     for layer in layers:
         limits = [name for name in LIMITS if layer.get(name) is not None]
         if len(limits) > 1:
-            raise InputError("set train.steps or train.epochs, not both")
+            raise InputError(
+                f"set {' or '.join(limits)}, not {'both' if len(limits) == 2 else 'all three'}"
+            )
         if limits:
             merged |= dict.fromkeys(LIMITS)
         merged |= layer

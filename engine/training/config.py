@@ -68,9 +68,23 @@ class TrainingDataConfig(DataConfig, frozen=True):
 class TrainConfig(Section, frozen=True):
     """The `train` keys: the length of a run, its batches, and how towers compute."""
 
-    steps: Annotated[int, live("steps in all; clears epochs", ge=0, le=10**12)] | None = None
+    steps: Annotated[int, live("steps in all; clears the other limits", ge=0, le=10**12)] | None = (
+        None
+    )
     epochs: (
-        Annotated[int, live("epochs in all; clears steps", ge=0, le=10**6, sized=True)] | None
+        Annotated[int, live("epochs in all; clears the other limits", ge=0, le=10**6, sized=True)]
+        | None
+    ) = None
+    minutes: (
+        Annotated[
+            float,
+            live(
+                "minutes in all, which the schedule follows; clears the other limits",
+                ge=0.01,
+                le=10**6,
+            ),
+        ]
+        | None
     ) = None
     batch_size: Annotated[
         int, restart("rows in a step, over all towers", ge=1, le=2**16, sized=True)
@@ -279,12 +293,20 @@ class ValidConfig(Section, frozen=True):
         fixed("share of the data held out; 0 is none", ge=0, lt=1, sized=True),
     ] = 0.1
     every: Annotated[int, live("steps in a round; 0 counts in epochs", ge=0, sized=True)] = 0
-    epochs: Annotated[int, live("epochs in a round, where valid.every is 0", ge=1, sized=True)] = 1
+    epochs: Annotated[
+        int,
+        live("epochs in a round, where valid.every is 0; 0 suits train.minutes", ge=0, sized=True),
+    ] = 1
     rounds: Annotated[
         int, live("rounds in the whole run, in place of valid.every and valid.epochs", ge=0)
     ] = 0
     start: Annotated[int, live("the first epoch in which rounds are judged", ge=1)] = 1
     batches: Annotated[int, live("most batches of a set scored each round; 0 is all", ge=0)] = 0
+
+    @property
+    def follows_budget(self) -> bool:
+        """Whether the length of a round is left to the plan for `train.minutes`."""
+        return not (self.every or self.epochs or self.rounds)
 
 
 class TrainingConfig(Config, frozen=True):
@@ -329,12 +351,24 @@ class TrainingConfig(Config, frozen=True):
         idle = [key for key in ("valid.every", "valid.epochs") if key in names]
         if idle and self.valid.rounds and "valid.rounds" not in names:
             raise InputError(f"{idle[0]} would have no effect: set valid.rounds=0 with it")
+        self._check_budget(names)
         peak, least = self.optimizer.lr, self.optimizer.min_lr
         if least > peak and ("optimizer.lr" in names or "optimizer.min_lr" in names):
             raise InputError(
                 f"optimizer.min_lr ({least:g}) is above optimizer.lr ({peak:g}), so the learning "
                 f"rate would always be {least:g}: lower optimizer.min_lr, or raise optimizer.lr"
             )
+
+    def _check_budget(self, names: Collection[str]) -> None:
+        """Raise InputError for keys that need `train.minutes`, or that it would override."""
+        if all(f"schedule.{key}" in names for key in self.schedule.__struct_fields__):
+            return  # a run's config.toml has every key, and may start another run
+        if self.train.minutes is None:
+            if "valid.epochs" in names and self.valid.follows_budget:
+                raise InputError("valid.epochs must be 1 or more, unless train.minutes is set")
+        elif "schedule.length" in names or ("schedule.fit" in names and not self.schedule.fit):
+            key = "schedule.length" if "schedule.length" in names else "schedule.fit=false"
+            raise InputError(f"{key} would have no effect, as the schedule follows train.minutes")
 
     def _refuse_idle_keys(self, names: Collection[str]) -> None:
         """Raise InputError for keys that could have no effect on a compiled optimiser."""

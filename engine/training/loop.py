@@ -2,11 +2,13 @@
 
 import time
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 
 import msgspec
 
+from gputui.engine import startup
+from gputui.engine.config.keys import LIMITS
 from gputui.engine.events import Notice
 from gputui.engine.jobs import (
     CARRIED,
@@ -25,8 +27,9 @@ from gputui.engine.text import printable
 from gputui.engine.training import schedules
 from gputui.engine.training.config import TrainingRun
 from gputui.engine.training.hooks import Hooks
+from gputui.engine.training.loop_budget import LoopBudget
 from gputui.engine.training.loop_guard import LoopGuard
-from gputui.engine.training.progress import TrainingProgress
+from gputui.engine.training.progress import ParameterCount, TrainingProgress
 from gputui.engine.training.protocols import Mode, StepRequest, TrainingTask
 from gputui.engine.training.rounds import Rounds
 from gputui.engine.training.state import LoopState
@@ -50,10 +53,13 @@ class TrainingJob(Job):
         frozen: frozenset[str] = frozenset(),
         compiled_schedule: schedules.CompiledSchedule | None = None,
         resume_notices: Collection[str] = (),
+        parameters: ParameterCount | None = None,
+        clock: Callable[[], float] = startup.seconds_running,
     ) -> None:
         """Iterating `initial` loads the first weights. It is skipped if there is a checkpoint.
 
-        `frozen` names the mode's arrays that training leaves alone.
+        `frozen` names the mode's arrays that training leaves alone. `clock` gives the seconds since
+        the worker started.
         """
         self._frozen = frozen
         self._hooks = hooks
@@ -62,10 +68,13 @@ class TrainingJob(Job):
         self._mode = mode
         self._meter = meter
         self._resume_notices = resume_notices
-        self._progress = TrainingProgress(spec.config, task, compiled_schedule)
+        self._progress = TrainingProgress(
+            spec.config, task, compiled_schedule, parameters or ParameterCount()
+        )
+        self._budget = LoopBudget(self._progress, clock)
         self._guard = LoopGuard(self._progress, mode)
         self._rounds = Rounds(spec, self._progress, mode, hooks, on_roll_back=self._guard.reset)
-        self._next_sample_at = 0.0
+        self._next_sample_at = self._sample_seconds = 0.0
         self._started = self._sampled = self._stepped = False
 
     @property
@@ -74,13 +83,12 @@ class TrainingJob(Job):
 
     @property
     def finished(self) -> str | None:
-        progress, train = self._progress, self._progress.config.train
+        progress = self._progress
         if self._mode.has_in_flight:
             return None
         reason = self._hooks.stop_reason or progress.state.gate.stop_reason(progress.config.gate)
         if progress.at_limit:
-            limit = f"epoch {train.epochs}" if train.steps is None else f"step {train.steps}"
-            reason = f"reached {limit}"
+            reason = f"reached {progress.limit}"
         shortfall = progress.state.shortfall
         return f"{reason}, but {shortfall}" if reason and shortfall else reason
 
@@ -117,7 +125,8 @@ class TrainingJob(Job):
             state.guard.reset_learning_rate()
         if "guard.policy" in touched:
             self._guard.change_policy()
-        new_limit = "train.steps" in touched or "train.epochs" in touched
+        yield from self._budget.configure(touched)
+        new_limit = any(limit in touched for limit in LIMITS)
         new_batches = state.training_key not in (None, task.training_key)
         if new_limit:
             state.gate.reset_patience()
@@ -129,10 +138,11 @@ class TrainingJob(Job):
             )
             yield Notice(text=f"the training batches have changed: {advice}")
         warning = schedules.limit_warning(spec.config.schedule, progress.total_steps)
-        if warning and (new_limit or new_batches):
+        if warning and (new_limit or new_batches) and spec.config.train.minutes is None:
             yield Notice(text=warning)
         state.training_key = task.training_key
         yield from self._rounds.score_baseline()
+        self._budget.after_baseline()
         yield from self._guard.check_memory(self._rounds.best or {})
         if progress.at_limit and state.step > state.round_began:  # the limit was lowered
             yield from self._end_round(short=True, epoch=None)
@@ -140,7 +150,19 @@ class TrainingJob(Job):
             self._hooks.call("after_training", state.gate.best_loss)
 
     def advance(self) -> Iterator[JobRecord]:
-        return self._step(run_ahead=not (self._hooks.stop_reason or self._guard.needs_drain))
+        must_drain = self._hooks.stop_reason or self._guard.needs_drain or self._budget.can_plan
+        return self._step(run_ahead=not must_drain)
+
+    def pause(self) -> Iterator[JobRecord]:
+        self._budget.lap()
+        return iter(())
+
+    def idle(self) -> Iterator[JobRecord]:
+        self._budget.skip_lap()
+        yield Phase("paused")
+
+    def resume(self) -> None:
+        self._budget.skip_lap()
 
     def drain(self) -> Iterator[JobRecord]:
         while self._mode.has_in_flight:
@@ -196,7 +218,10 @@ class TrainingJob(Job):
             yield from self._report()
         is_restored = yield from self._guard.after_step(request, result, self._report)
         error = None if is_restored else result.error
+        self._budget.after_step()
         yield from self._after_step(error, ended_epoch, is_last=is_last)
+        if self._budget.can_plan and not (self._mode.has_in_flight or self.finished):
+            yield from self._plan_budget()
         finished = self.finished
         if finished or sample_due:
             yield from self._sample()
@@ -230,6 +255,14 @@ class TrainingJob(Job):
             yield from self._report()
         if not (yield from self._rounds.end(short=short, epoch=epoch)):
             yield from self._recover("non-finite loss in validation", epoch)
+        self._budget.after_round()
+
+    def _plan_budget(self) -> Iterator[JobRecord]:
+        if self._budget.needs_round:
+            yield from self._end_round(short=True, epoch=None)
+        yield from self._report()
+        share = min(self._sample_seconds / _MIN_SAMPLE_SECONDS, _SAMPLE_SHARE)
+        yield from self._budget.plan(sample_seconds=self._sample_seconds, sample_share=share)
 
     def _recover(self, error: str, epoch: int | None) -> Iterator[JobRecord]:
         yield from self._report()
@@ -239,9 +272,9 @@ class TrainingJob(Job):
         self._mode.sync_weights()
         if not self._sampled:
             self._task.warm_up_sampler()
-        started_at = time.monotonic()
+        self._budget.lap()
         sample = self._task.sample(self._progress.state.step)
-        cost = time.monotonic() - started_at
+        cost = self._sample_seconds = self._budget.lap()
         self._next_sample_at = time.monotonic() + max(_MIN_SAMPLE_SECONDS, cost / _SAMPLE_SHARE)
         if sample:
             self._sampled = True

@@ -121,13 +121,18 @@ def set_limit_and_rounds(
     """
     default = values.setdefault
     default_steps = min(epochs * updates, max(max_steps, 1))
-    if values.get("train.steps") is None and values.get("train.epochs") is None:
+    if all(values.get(limit) is None for limit in keys.LIMITS):
         values |= (
             {"train.epochs": epochs}
             if default_steps == epochs * updates
             else {"train.steps": default_steps}
         )
     steps = values.get("train.steps")
+    if values.get("train.minutes") is not None:  # the worker fits these once it knows its pace
+        steps = default_steps
+        default("schedule.fit", True)
+        if "valid.every" not in values:
+            default("valid.epochs", 0)
     default("schedule.length", values["train.epochs"] * updates if steps is None else steps)
     schedule = values.get("schedule.name", "linear")
     if schedule in ("linear", "cosine"):

@@ -3,6 +3,7 @@
 import msgspec
 
 from gputui.engine.meter import StepResult
+from gputui.engine.training.budget import Budget
 from gputui.engine.training.gate import Gate
 from gputui.engine.training.guard import GuardState
 
@@ -19,6 +20,7 @@ class LoopState(msgspec.Struct):
     seconds: float = 0.0
     gate: Gate = msgspec.field(default_factory=Gate)
     guard: GuardState = msgspec.field(default_factory=GuardState)
+    budget: Budget = msgspec.field(default_factory=Budget)
     round_began: int = 0
     """The step at which this round began."""
     round_loss: float = 0.0

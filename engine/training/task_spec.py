@@ -110,8 +110,9 @@ class TrainingTaskSpec(TaskSpec[_Config, _Data]):
         share = now.lr / peak if peak and now.lr is not None else 1.0
 
         def rate(config: TrainingConfig, lr_factor: float) -> float:
+            fitted = present.budget.fit_schedule(config)
             return schedules.learning_rate(
-                config, now.step, present.epoch, lr_factor, total_steps, lambda _: share
+                fitted, now.step, present.epoch, lr_factor, total_steps, lambda _: share
             )
 
         past_peak = keys.flatten(target.manifest.spec.config)["optimizer.lr"] * past.lr_factor

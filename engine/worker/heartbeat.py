@@ -103,8 +103,11 @@ class HeartbeatWriter:
 
     def _eta(self, heartbeat: status.Heartbeat) -> float | None:
         """Estimate the seconds left from wall time, so that validation and checkpoints count."""
-        if heartbeat.state != "running" or heartbeat.total_steps is None:
+        if heartbeat.state != "running":
             return None
+        if heartbeat.total_steps is None:
+            budget, used = heartbeat.budget, heartbeat.budget_used or 0
+            return budget and round(max(budget - used, 0), 1)
         now = time.monotonic()
         self._step_times.append((now, heartbeat.step))
         first_time, first_step = self._step_times[0]

@@ -218,7 +218,7 @@ class JobRunner:
         self.check()
         snapshot = self._checkpointer.save(request, self._job, self.spec, self._unanswered_ids)
         # Without arrays there is no time to win. A job that has finished calls its last hooks next.
-        if not snapshot.arrays or self._job.finished:
+        if request.wait or not snapshot.arrays or self._job.finished:
             self.wait_until_saved()
         if request.kind != "rejected":
             self._events.to_tensorboard(lambda board: board.add_weights(self.step, snapshot.arrays))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from gputui.engine import startup
 from gputui.engine.config.schema import EndConfig
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.neighbours import NeighbourMonitor
@@ -118,7 +119,8 @@ class Worker:
 
     def _start_and_run(self) -> tuple[Ending, str]:
         if self._args.member:
-            self._host_group = self._gather_hosts(self._args.member)
+            with startup.not_counted():
+                self._host_group = self._gather_hosts(self._args.member)
             if not self._host_group:
                 return "stopped", str(self._stop.reason)
 

@@ -100,7 +100,9 @@ def status(run: options.RunName, json: options.Json = False) -> None:
         "name": current.name,
         "state": f"{current.state} ({detail})" if detail else current.state,
         **_what_runs(current, devices),
+        "parameters": formats.parameters(current.parameters, current.trained_parameters),
         "step": formats.out_of(current.step, current.total_steps),
+        "time budget": current.budget and _budget(current),
         "time left": current.eta and formats.duration(current.eta),
         "learning rate": current.lr is not None and formats.learning_rate(current.lr),
         "best loss": (current.best_loss is not None or not current.command)
@@ -113,6 +115,11 @@ def status(run: options.RunName, json: options.Json = False) -> None:
         "folder": current.folder,
     }
     print_table([(label, str(value)) for label, value in rows.items() if value])
+
+
+def _budget(status: client.Status) -> str:
+    text = f"{formats.duration(status.budget_used)} used of {formats.duration(status.budget)}"
+    return text if status.total_steps else f"{text}; its steps are set once the pace is known"
 
 
 def _what_runs(status: client.Status, devices: str) -> dict[str, str]:

@@ -64,7 +64,8 @@ def build_job_on(
 
     schedule = optimizer.rate.share if optimizer else None
     notices = describe_overrides(model, optimizer, spec.config)
-    return TrainingJob(spec, batches, mode, meter, hooks, start(), frozen, schedule, notices)
+    size = weights.count_parameters(model)
+    return TrainingJob(spec, batches, mode, meter, hooks, start(), frozen, schedule, notices, size)
 
 
 def build_mirrored(

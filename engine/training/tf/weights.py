@@ -1,11 +1,13 @@
 """Names a model's weights as checkpoints do, and compares them with stored arrays."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
 
 from gputui.engine.jobs import WEIGHTS, Arrays
+from gputui.engine.training.progress import ParameterCount
 
 UNAVERAGED = "unaveraged/"
 """If a checkpoint's weights are a running average, the trained ones have this prefix."""
@@ -62,6 +64,16 @@ def frozen_names(model: keras.Layer) -> frozenset[str]:
     }
     paths = [name.removeprefix(WEIGHTS) for name, w in named(model).items() if id(w) in frozen]
     return frozenset(prefix + path for path in paths for prefix in (WEIGHTS, UNAVERAGED))
+
+
+def count_parameters(model: keras.Layer) -> ParameterCount:
+    """Counts all the weights, and also the trained ones if a layer or a LoRA's base is frozen."""
+    total, trained = (
+        sum(math.prod(weight.shape) for weight in each)
+        for each in (model.weights, model.trainable_weights)
+    )
+    has_frozen = frozen_names(model) or len(named(model)) < len(model.weights)
+    return ParameterCount(total, trained if has_frozen else None)
 
 
 def mismatches(weights: Mapping[str, Any], arrays: Arrays) -> str:

@@ -170,3 +170,21 @@ async def test_a_change_saved_just_before_a_crash_is_answered_and_not_applied_ag
     assert (await run.stop()).text == "already stopped"
     with pytest.raises(client.InputError, match="nothing to pause"):
         await run.pause()
+
+
+async def test_a_time_budget_keeps_its_plan_through_a_kill_and_in_a_fork(toy):
+    # The budget is long enough for a slow start, and the steps are made quick once it is planned.
+    settings = {"train.minutes": 0.1, "toy.delay": 0.1, "schedule.name": "cosine"}
+    run = await toy.start(settings | {"valid.epochs": 0, "gate.patience": 0})
+    await until(lambda: "train.minutes=0.1 comes to" in notices(run))
+    planned = await run.status()
+    if planned.pid:
+        os.kill(planned.pid, signal.SIGKILL)
+    await run.wait(timeout=120)
+    fork = await run.fork("twin", "latest", {"toy.delay": 0.0})
+    await run.resume({"toy.delay": 0.001})
+    for status in await asyncio.gather(done(run), done(fork)):
+        assert (status.step, status.budget) == (status.total_steps, 6)
+        assert f"comes to {status.step} steps" in notices(run)
+    assert identical(arrays(run), arrays(fork))
+    assert notices(run).count("comes to") == 1
