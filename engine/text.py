@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -93,6 +94,15 @@ def format_bytes(count: float) -> str:
             return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
         count /= 1024
     return f"{count:.1f} TiB"
+
+
+def format_rate(value: float, digits: int = 6) -> str:
+    """Formats a learning rate as people write it, as `1.5`, `0.003` or `3e-4`."""
+    rounded = float(f"{value:.{digits}g}")
+    if not rounded or 1e-3 <= abs(rounded) < 1e6 or not math.isfinite(rounded):
+        return f"{rounded:.15g}"
+    mantissa, _, exponent = f"{rounded:.{digits}e}".partition("e")
+    return f"{float(mantissa):.15g}e{int(exponent)}"
 
 
 def listing(items: Sequence[str], limit: int = 8) -> str:

@@ -8,6 +8,7 @@ import re
 from itertools import pairwise
 
 from gputui.engine.tasks.traits import TaskTraits
+from gputui.engine.text import format_rate
 
 UNKNOWN = "n/a"
 HIGHER_IS_BETTER = ("bleu", "chrf", "accuracy", "auc")
@@ -109,10 +110,10 @@ def count(value: float) -> str:
 
 
 def learning_rate(value: float | None) -> str:
-    """Format as `3.0e-3`."""
+    """Format in at most six characters, as a rule: `1.5`, `0.003`, `3e-4`."""
     if value is None or not math.isfinite(value):
         return UNKNOWN
-    return _scientific(value) if value else "0"
+    return format_rate(value, 3 if value >= 0.01 else 2)
 
 
 def throughput(value: float | None) -> str:

@@ -41,6 +41,7 @@ from gputui.engine.runs.log_reader import LogReader, LogUpdate
 from gputui.engine.runs.names import check_name
 from gputui.engine.runs.rollback import RollbackRates
 from gputui.engine.runs.status import Status
+from gputui.engine.text import format_rate
 
 _FOLLOW_SECONDS = 0.05
 
@@ -261,7 +262,8 @@ class Run(Results):
         reply = await commands.roll_back(self._folder, Rollback(checkpoint), timeout)
         if rates is None:
             return reply
-        rate = f"is now {rates.restored:.3g}" if restore_lr else f"stays {rates.present:.3g}"
+        present, restored = format_rate(rates.present, 3), format_rate(rates.restored, 3)
+        rate = f"is now {restored}" if restore_lr else f"stays {present}"
         return Reply(reply.step, f"{reply.text}; the learning rate {rate}")
 
     async def rollback_rates(self, checkpoint: str = "best") -> RollbackRates | None:

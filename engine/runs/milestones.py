@@ -15,6 +15,7 @@ from gputui.engine.events import (
     Notice,
     Started,
 )
+from gputui.engine.text import format_rate
 
 MilestoneKind = Literal["resize", "restart", "rejection", "guard", "warning", "lr"]
 """`guard` is a rollback by the guard, and `warning` is a warning of the guard's."""
@@ -84,7 +85,11 @@ class Milestones:
                 elif not event.accepted:
                     record("rejection", event.step, f"round {event.round} rejected, {reason}")
                 if (change := event.reason.rpartition(", ")[2]) in (_HALVED, "halving undone"):
-                    record("lr", event.step, change + (f": lr {event.lr:.3g}" if event.lr else ""))
+                    record(
+                        "lr",
+                        event.step,
+                        change + (f": lr {format_rate(event.lr, 3)}" if event.lr else ""),
+                    )
             case Notice() if event.text.startswith(GUARD_WARNING):
                 record("warning", step, event.text.removeprefix(GUARD_WARNING))
             case Notice() if event.text.endswith(_HALVED):

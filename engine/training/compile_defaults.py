@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from gputui.engine.config.keys import Values
 from gputui.engine.queries import CompileInfo
+from gputui.engine.text import format_rate
 from gputui.engine.training.config import COMPILED, TrainingConfig
 
 
@@ -45,9 +46,9 @@ def _optimizer(info: CompileInfo, config: TrainingConfig, given: Collection[str]
     if compiled is None or ours.name != COMPILED:
         source = "optimizer.name" if "optimizer.name" in given else "gputui's defaults"
         ignored = f"; compile's {compiled.description} is ignored" if compiled else ""
-        return f"optimiser: {ours.name} at {ours.lr:g}, from {source}{ignored}"
+        return f"optimiser: {ours.name} at {format_rate(ours.lr)}, from {source}{ignored}"
     clauses = {
-        f"optimizer.lr makes its peak rate {ours.lr:g}": ours.lr != compiled.peak_rate,
+        f"optimizer.lr makes its peak rate {format_rate(ours.lr)}": ours.lr != compiled.peak_rate,
         f"schedule.name={config.schedule.name} shapes its rate instead": (
             config.schedule.name != COMPILED
         ),

@@ -13,7 +13,7 @@ from gputui.engine.errors import InputError
 from gputui.engine.metric_names import split_direction
 from gputui.engine.multihost.config import ClusterConfig
 from gputui.engine.run_spec import RunSpec
-from gputui.engine.text import printable
+from gputui.engine.text import format_rate, printable
 
 BUILT_IN_MODELS = ("mlstm", "lstm", "gru", "transformer", "mlp", "cnn")
 
@@ -355,8 +355,9 @@ class TrainingConfig(Config, frozen=True):
         peak, least = self.optimizer.lr, self.optimizer.min_lr
         if least > peak and ("optimizer.lr" in names or "optimizer.min_lr" in names):
             raise InputError(
-                f"optimizer.min_lr ({least:g}) is above optimizer.lr ({peak:g}), so the learning "
-                f"rate would always be {least:g}: lower optimizer.min_lr, or raise optimizer.lr"
+                f"optimizer.min_lr ({format_rate(least)}) is above optimizer.lr "
+                f"({format_rate(peak)}), so the learning rate would always be "
+                f"{format_rate(least)}: lower optimizer.min_lr, or raise optimizer.lr"
             )
 
     def _check_budget(self, names: Collection[str]) -> None:

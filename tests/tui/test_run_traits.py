@@ -45,7 +45,7 @@ async def test_the_form_starts_a_new_task_and_its_run_fills_the_screen(home, toy
         await viewer.press("enter")
         await viewer.sees("✓ done", "RunHeader")
         await viewer.sees("✓ 1", "Ledger")
-        await viewer.sees("0 CPU 0", "TowerTable")
+        await viewer.sees("CPU 0", "TowerTable")
         await viewer.sees("done: ", "RunLog")
 
 
@@ -53,7 +53,7 @@ async def test_a_task_with_only_a_title_gets_the_general_screen(with_traits, das
     async with dashboard(with_traits(), (160, 48)) as viewer:
         await viewer.sees("round step train valid best lr", "Ledger")
         await viewer.sees("items/s", "TowerTable")
-        await viewer.sees("✗ round 3", "RunLog")
+        await viewer.sees("started on", "RunLog")
         assert "●" in viewer.words("LossChart")
         await viewer.press("question_mark")
         await viewer.sees("set the learning rate")

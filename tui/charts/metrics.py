@@ -14,6 +14,7 @@ from gputui.engine.client import History, View
 from gputui.engine.events import Decision
 from gputui.engine.runs.columns import Series
 from gputui.engine.runs.tower_history import TowerMetric
+from gputui.engine.text import format_rate
 from gputui.tui import formats
 from gputui.tui.run_traits import traits_of
 
@@ -187,4 +188,4 @@ def _score(named_set: str | None, name: str, decision: Decision) -> float | None
 
 
 def _format_learning_rate(value: float | None) -> str:
-    return formats.significant(value, 3) if value and value < 0.01 else formats.loss(value)
+    return formats.UNKNOWN if value is None or not math.isfinite(value) else format_rate(value, 3)

@@ -10,6 +10,7 @@ import typer
 
 from gputui.engine import client
 from gputui.engine.config import keys
+from gputui.engine.text import format_rate
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach
 from gputui.tui.cli.join import join_chief
@@ -162,7 +163,7 @@ def rollback(
         reply = await opened.rollback(checkpoint, timeout, restore_lr=restore_lr)
         if restore_lr or not (rates and rates.differ):
             return reply
-        offer = f"add --restore-lr to go on at that checkpoint's {rates.restored:.3g}"
+        offer = f"add --restore-lr to go on at that checkpoint's {format_rate(rates.restored, 3)}"
         return client.Reply(reply.step, f"{reply.text} ({offer})")
 
     _send(run, roll_back)

@@ -13,6 +13,7 @@ from gputui.engine.client import Run
 from gputui.engine.tasks.traits import PanelKind, TaskTraits
 from gputui.tui import keys
 from gputui.tui.keys import actions, logs
+from gputui.tui.screens.footer_keys import LAST_KEYS
 from gputui.tui.widgets.answers import LatestAnswers
 from gputui.tui.widgets.breath_ledger import BreathLedger
 from gputui.tui.widgets.chart import InertiaChart, LossChart, MetricChart
@@ -25,11 +26,10 @@ from gputui.tui.widgets.sample import LatestSample
 from gputui.tui.widgets.towers import TowerTable
 from gputui.tui.widgets.translations import LatestTranslations
 
-_LAST_KEYS = (keys.RUNS, keys.HELP, keys.LEAVE)
 ALL_KEYS: tuple[Binding, ...] = (
-    *(key for key in keys.ON_RUN if key not in _LAST_KEYS),
+    *(key for key in keys.ON_RUN if key not in LAST_KEYS),
     logs.OPEN,
-    *_LAST_KEYS,
+    *LAST_KEYS,
     *actions.ON_RUN,
 )
 

@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
 from textual import work
 from textual.app import App, ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.message import Message
 from textual.screen import Screen
@@ -17,9 +17,9 @@ from gputui.engine import tasks
 from gputui.engine.client import GputuiError, Reply, Run, Status, View
 from gputui.engine.events import Decision
 from gputui.engine.tasks.traits import TaskTraits
-from gputui.tui import controls, keys, last_seen
-from gputui.tui.keys import actions, logs
-from gputui.tui.screens import away, layouts
+from gputui.tui import keys, last_seen
+from gputui.tui.keys import actions
+from gputui.tui.screens import away, footer_keys, layouts
 from gputui.tui.screens.ask import AskDialog, AskSession
 from gputui.tui.screens.chart import ChartScreen
 from gputui.tui.screens.config_edits import edit_config
@@ -37,11 +37,6 @@ from gputui.tui.widgets.header import RunHeader
 from gputui.tui.widgets.ledger import Ledger
 from gputui.tui.widgets.panel import Panel
 from gputui.tui.widgets.program_panels import ProgramPanels
-
-_RESUME = replace(keys.PAUSE, description="resume")
-_BASIC_KEYS = (keys.RUNS, keys.HELP, keys.LEAVE)
-_CONTROLS = {keys.PAUSE: "pause", keys.LEARNING_RATE: "learning_rate"}
-"""The keys that need one of the `controls` of a run's status."""
 
 
 class RunScreen(Screen[None]):
@@ -66,13 +61,15 @@ class RunScreen(Screen[None]):
         self._traits: TaskTraits | None = None
         self._keys = layouts.ALL_KEYS
         self._panels = Vertical()
-        self._footer = KeyLine(_BASIC_KEYS)
+        self._footer = KeyLine(footer_keys.LAST_KEYS, kept=len(footer_keys.LAST_KEYS))
         self._pending: list[str] = []
         self._toggling = asyncio.Lock()
         self._view: View | None = None
         """The latest view that had the whole history."""
         self._ask_session: AskSession | None = None
         self._in_dialog = self._greeted = False
+        self._changed = False
+        """Whether this screen has changed the run since that was last seen to be live."""
 
     def compose(self) -> ComposeResult:
         yield self._header
@@ -114,7 +111,7 @@ class RunScreen(Screen[None]):
             self._header.show_unreadable(
                 error_message(error) if exists else "the run has been removed"
             )
-            self._footer.show(_BASIC_KEYS)
+            self._footer.show(footer_keys.LAST_KEYS)
 
     async def _arrange(self, traits: TaskTraits) -> None:
         if traits is not self._traits:
@@ -132,27 +129,19 @@ class RunScreen(Screen[None]):
         self._header.show(view)
         for part in (*self.query(ProgramPanels), *self.query(Panel)):
             part.show(view)
-        logs_matter = bool(status.command) or status.state in ("failed", "crashed")
-        footer_keys = [
-            _RESUME if key is keys.PAUSE and _can_resume(status) else key
-            for key in self._keys
-            if not self._obstacle(key) and (key is not logs.OPEN or logs_matter)
-        ]
-        self._footer.show(footer_keys, "(the run goes on)" if status.live else "")
+        self._changed &= not status.live
+        self._offer_keys(view)
 
-    def _obstacle(self, key: Binding) -> str:
-        """Return why the run cannot obey this key now, or an empty string if it may."""
-        status = self._status
-        if not status or key not in _CONTROLS or (key is keys.PAUSE and _can_resume(status)):
-            return ""
-        return controls.obstacle(status, _CONTROLS[key])
+    def _offer_keys(self, view: View) -> None:
+        offered = footer_keys.offered(view, self._keys, changed=self._changed)
+        self._footer.show(offered, "(the run goes on)" if view.status.live else "")
 
     def action_pause(self) -> None:
-        if obstacle := self._obstacle(keys.PAUSE):
+        if obstacle := footer_keys.obstacle(self._status, keys.PAUSE):
             toast(self.app, f"cannot pause: {obstacle}", "error")
             return
         self._send(
-            "resuming" if self._status and _can_resume(self._status) else "pausing",
+            "resuming" if self._status and footer_keys.can_resume(self._status) else "pausing",
             self._toggle_pause,
         )
 
@@ -174,7 +163,7 @@ class RunScreen(Screen[None]):
         self.app.push_screen(ConfirmDialog(f"Stop {self._run.name}?", detail), on_answer)
 
     def action_rate(self) -> None:
-        if obstacle := self._obstacle(keys.LEARNING_RATE):
+        if obstacle := footer_keys.obstacle(self._status, keys.LEARNING_RATE):
             toast(self.app, f"cannot change the learning rate: {obstacle}", "error")
             return
         current = self._status.lr if self._status else None
@@ -231,6 +220,7 @@ class RunScreen(Screen[None]):
     def action_edit(self) -> None:
         async def edit() -> None:
             if await edit_config(self.app, self._run):
+                self._note_change()
                 await self._offer_refit()
 
         self._run_dialogs(edit)
@@ -303,7 +293,7 @@ class RunScreen(Screen[None]):
     async def _toggle_pause(self) -> Reply:
         # Take a lock and read a fresh status, so that two quick presses pause and then resume.
         async with self._toggling:
-            can_resume = _can_resume(await self._run.status())
+            can_resume = footer_keys.can_resume(await self._run.status())
             return await (self._run.resume() if can_resume else self._run.pause())
 
     def _send(self, progress_text: str, command: Callable[[], Awaitable[Reply]]) -> None:
@@ -315,6 +305,8 @@ class RunScreen(Screen[None]):
             self._show_pending()
             try:
                 toast(app, str(await command()))
+                if command != self._toggle_pause:
+                    self._note_change()
             except (GputuiError, OSError) as error:
                 toast(app, error_message(error), "error")
             self._pending.remove(progress_text)
@@ -323,13 +315,14 @@ class RunScreen(Screen[None]):
         # The app owns the worker, so that going back to the list does not cancel it.
         app.run_worker(send())
 
+    def _note_change(self) -> None:
+        self._changed = True
+        if self._view and self.is_attached:
+            self._offer_keys(self._view)
+
     def _show_pending(self) -> None:
         if self.is_attached:
             self._header.show_pending(self._pending[0] if self._pending else "")
-
-
-def _can_resume(status: Status) -> bool:
-    return status.state == "paused" or not status.live
 
 
 def open_run_screen(app: App[None], run: Run) -> None:

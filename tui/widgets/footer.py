@@ -12,8 +12,10 @@ from gputui.tui.widgets.line_view import LineView
 class KeyLine(LineView):
     """Lists keys with their descriptions, dropping some if the line is too narrow."""
 
-    def __init__(self, bindings: Sequence[Binding]) -> None:
+    def __init__(self, bindings: Sequence[Binding], kept: int = 2) -> None:
+        """Keys are dropped from the right, but the last `kept` stay for as long as they can."""
         super().__init__()
+        self._kept = kept
         self._listed_keys = bindings
         self._note = ""
 
@@ -31,6 +33,6 @@ class KeyLine(LineView):
         ]
         # The last two keys are help and quit, so they are never dropped.
         while (line := Content("  ").join(hints)).cell_length > width and len(hints) > 2:
-            del hints[-3]
+            del hints[max(len(hints) - self._kept - 1, 0)]
         noted = line + Content.styled(f" {self._note}", "$muted")
         return [noted if noted.cell_length <= width else line]

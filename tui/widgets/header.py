@@ -14,6 +14,7 @@ from gputui.tui.widgets.line_view import LineView, spread
 BRAND = Content.styled("gputui  ", "bold $accent")
 
 _MIN_BAR_WIDTH = 8
+_MIN_WIDTH_FOR_SIZE, _MIN_WIDTH_FOR_WORDS = 70, 100
 _MAX_REASON_LINES = 3
 _PACE_WIDTH = 13
 """The pace is padded to this width, so that the bar beside it holds still."""
@@ -64,7 +65,7 @@ class RunHeader(LineView):
             state = latest + "  " + state
         return [
             spread(title, state, width),
-            _progress_line(self._view, width),
+            (size := _size(status, width)) + _progress_line(self._view, width - size.cell_length),
             *_reason(status.reason, indicators.state_color(status), width),
         ]
 
@@ -76,6 +77,18 @@ def _mode(view: View) -> str:
         ranks = len(recent[-1].towers) if recent else 0
         return (status.framework or status.mode) + (f" × {ranks}" if ranks > 1 else "")
     return status.mode and status.mode + (f" × {len(status.devices)}" if status.devices else "")
+
+
+def _size(status: Status, width: int) -> Content:
+    """Give the parameter count, which goes under the model's name, if the run has recorded it."""
+    if status.parameters is None or width < _MIN_WIDTH_FOR_SIZE:
+        return Content()
+    total, trained = map(formats.throughput, (status.parameters, status.trained_parameters))
+    if status.trained_parameters is None:
+        return Content.assemble(total, (" params  ", "$muted"))
+    if width < _MIN_WIDTH_FOR_WORDS:
+        return Content.assemble(f"{trained}/{total}", (" params  ", "$muted"))
+    return Content.assemble(trained, (" of ", "$muted"), total, (" params trained  ", "$muted"))
 
 
 def _latest_values(view: View, room: int) -> Content:
@@ -162,8 +175,12 @@ def _step_progress(status: Status, width: int) -> Content:
         "step": steps,
         "ETA": formats.duration(status.eta).rjust(6) if status.state == "running" else "",
     }
-    for optional in ("epoch", "ETA"):
-        if indicators.labelled(parts).cell_length > width:
+    if status.budget:
+        parts = {"budget": formats.duration(status.budget)} | parts
+    for optional in ("budget", "epoch", "ETA") if status.budget else ("epoch", "ETA"):
+        # Once the budget has become steps, their bar says more than it does.
+        spare = _MIN_BAR_WIDTH + 7 if optional == "budget" and status.total_steps else 0
+        if indicators.labelled(parts).cell_length > width - spare:
             del parts[optional]
     color = "$accent" if status.state == "running" else indicators.state_color(status)
     return _with_bar(indicators.progress(status), color, indicators.labelled(parts), width)

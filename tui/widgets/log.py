@@ -1,4 +1,4 @@
-"""The log panel, which lists everything that happened to a run except its steps and samples."""
+"""The log panel, which lists what happened to a run, apart from what other panels show."""
 
 import time
 from functools import partial
@@ -18,7 +18,10 @@ LogEvent = Started | Decision | Command | Notice | Ended
 
 
 class RunLog(Panel):
-    """Shows a run's starts, decisions, commands, notices and endings, with their times."""
+    """Shows a run's starts, commands, notices and endings, with their times.
+
+    It has the decisions too where the screen is too narrow for the ledger.
+    """
 
     BORDER_TITLE = "log"
     EMPTY_TEXT = "nothing yet"
@@ -30,7 +33,9 @@ class RunLog(Panel):
 
     def draw_view(self, view: View, width: int, height: int) -> list[Content]:
         entry = partial(_entry, width=width, headline=self.traits.headline_metric)
-        return self._line_cache.lines(view.history.log, width, entry)
+        has_ledger = not self.screen.has_class("-narrow")
+        events = (e for e in view.history.log if not (has_ledger and isinstance(e, Decision)))
+        return self._line_cache.lines(events, width, entry)
 
 
 def _entry(event: LogEvent, width: int, headline: str | None) -> list[Content]:

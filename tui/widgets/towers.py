@@ -9,6 +9,7 @@ from gputui.engine.events import Step, Tower
 from gputui.engine.tasks.traits import TaskTraits
 from gputui.engine.text import format_bytes
 from gputui.tui import formats
+from gputui.tui.run_traits import traits_of
 from gputui.tui.text import safe_text
 from gputui.tui.widgets import indicators
 from gputui.tui.widgets.panel import Panel
@@ -16,24 +17,34 @@ from gputui.tui.widgets.table import Cell, Column, TextTable
 
 
 class TowerTable(Panel):
-    """Shows a row for each tower, which may be a learner of a downpour run or a script's rank."""
+    """Shows a row for each tower, which may be a learner of a downpour run or a script's rank.
+
+    A single tower gets one line, with no border and no headings.
+    """
 
     BORDER_TITLE = "towers"
     EMPTY_TEXT = "no devices yet"
     PINNED_LINES = 1
 
+    def show(self, view: View) -> None:
+        is_single = len(_devices(view)) <= 1
+        self.set_class(is_single, "-single")
+        self.can_focus = not is_single
+        super().show(view)
+
     def draw_view(self, view: View, width: int, height: int) -> list[Content]:
-        devices, recent = view.status.devices, view.history.recent
-        if ranks := self.traits.towers_are_ranks:  # there need not be one for each device
-            latest = next((step.towers for step in reversed(recent) if step.towers), [])
-            devices = tuple(tower.device for tower in latest)
+        devices, recent, ranks = _devices(view), view.history.recent, self.traits.towers_are_ranks
         # Steps from before a move to other devices do not describe the current ones.
         steps = [s for s in recent if tuple(t.device for t in s.towers) == devices]
         towers = steps[-1].towers if steps else [Tower(device=device) for device in devices]
         if not towers:
             return []
         fresh = view.status.state == "running"
-        self.set_caption(Content(f"as of step {steps[-1].step:,}" if steps and not fresh else ""))
+        as_of = f"as of step {steps[-1].step:,}" if steps and not fresh else ""
+        if len(towers) == 1:
+            line = _single_line(towers[0], steps, self.traits, as_of, width)
+            return [line if fresh else _faded(line)]
+        self.set_caption(Content(as_of))
         losses = [formats.task_loss(self.traits, tower.loss, digits=3) for tower in towers]
         learners = view.status.mode == "downpour"
         self.set_title("learners" if learners else "ranks" if ranks else self.BORDER_TITLE)
@@ -45,6 +56,40 @@ class TowerTable(Panel):
             for index, tower in enumerate(towers)
         ]
         return [table.heading(), *(row if fresh else _faded(row) for row in rows)]
+
+
+def _devices(view: View) -> tuple[str, ...]:
+    if not traits_of(view.status).towers_are_ranks:
+        return view.status.devices
+    # There need not be a rank for each device.
+    latest = next((step.towers for step in reversed(view.history.recent) if step.towers), [])
+    return tuple(tower.device for tower in latest)
+
+
+def _single_line(
+    tower: Tower, steps: Sequence[Step], traits: TaskTraits, as_of: str, width: int
+) -> Content:
+    """Label each figure that is known. The loss is the run's own, which is shown above."""
+    cells, unit = _cells(0, tower, steps), traits.short_throughput_unit or traits.throughput_unit
+    columns = [Column("device", len(tower.device), "", left=True)]
+
+    def add(name: str, optional: int, *parts: str | Content | tuple[str, str]) -> None:
+        cells[name] = text = Content.assemble(*parts)
+        columns.append(Column(name, text.cell_length, "", optional=optional))
+
+    if tower.rate is not None:
+        add("throughput", 0, f"{cells['throughput']:>5}", (f" {unit}", "$muted"))
+        columns.append(Column("history", 7, "", left=True, grows=53, optional=5))
+    if tower.trouble:
+        add("stale", 0, _staleness(tower))
+    for name, label, optional in (("real", "real", 4), ("busy", "busy", 2), ("memory", "mem", 1)):
+        if cells[name] != formats.UNKNOWN:
+            add(name, optional, (f"{label} ", "$muted"), f"{cells[name]:>4}")
+    if tower.temperature is not None:
+        add("temp", 3, formats.temperature(tower.temperature))
+    if as_of:
+        add("as of", 6, as_of)
+    return TextTable.fitted(columns, width).row(cells)
 
 
 def _columns(
@@ -119,7 +164,7 @@ def _count(updates: int) -> str:
     return f"{updates:,}" if updates < 10**6 else formats.throughput(updates)
 
 
-def _staleness(tower: Tower) -> Cell:
+def _staleness(tower: Tower) -> str | Content:
     if tower.trouble:
         return Content.styled(f"✗ {tower.trouble}", "$bad")
     return formats.UNKNOWN if tower.staleness is None else f"{tower.staleness:.1f}"

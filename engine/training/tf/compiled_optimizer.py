@@ -16,6 +16,7 @@ from tensorflow.python.distribute.distribute_lib import _get_default_strategy
 
 from gputui.engine.errors import GputuiError
 from gputui.engine.jobs import Arrays
+from gputui.engine.text import format_rate
 from gputui.engine.training.config import COMPILED, OWN_RULES, TrainingConfig
 from gputui.engine.training.tf.compiled_rate import CompiledRate
 from gputui.engine.training.tf.host_copies import to_host
@@ -49,7 +50,8 @@ def describe_overrides(
     """Names what the config overrides, for a resume, by when the model may have been edited."""
     ours, given = config.optimizer, optimizer_of(model)
     if used and used.rate.peak != ours.lr:
-        return [f"optimizer.lr={ours.lr:g} overrides compile's rate, {used.rate.peak:g}"]
+        given, own = format_rate(ours.lr), format_rate(used.rate.peak)
+        return [f"optimizer.lr={given} overrides compile's rate, {own}"]
     if given and not used:
         name = type(given).__name__
         return [f"the run keeps optimizer.name={ours.name}, so compile's {name} is ignored"]

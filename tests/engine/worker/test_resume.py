@@ -173,7 +173,7 @@ async def test_a_change_saved_just_before_a_crash_is_answered_and_not_applied_ag
 
 
 async def test_a_time_budget_keeps_its_plan_through_a_kill_and_in_a_fork(toy):
-    # The budget is long enough for a slow start, and the steps are made quick once it is planned.
+    # Once there is a plan, the steps are made quick, which must not change it.
     settings = {"train.minutes": 0.1, "toy.delay": 0.1, "schedule.name": "cosine"}
     run = await toy.start(settings | {"valid.epochs": 0, "gate.patience": 0})
     await until(lambda: "train.minutes=0.1 comes to" in notices(run))
@@ -181,7 +181,7 @@ async def test_a_time_budget_keeps_its_plan_through_a_kill_and_in_a_fork(toy):
     if planned.pid:
         os.kill(planned.pid, signal.SIGKILL)
     await run.wait(timeout=120)
-    fork = await run.fork("twin", "latest", {"toy.delay": 0.0})
+    fork = await run.fork("twin", settings={"toy.delay": 0.0})
     await run.resume({"toy.delay": 0.001})
     for status in await asyncio.gather(done(run), done(fork)):
         assert (status.step, status.budget) == (status.total_steps, 6)

@@ -63,8 +63,8 @@ def test_keys_of_different_screens_do_not_clash(write):
 
 async def test_swapped_keys_work_and_the_footer_help_and_palette_follow(write, record, dashboard):
     write('stop = "l"\nrate = "s"\nhelp = ["f1", "{"]\nno = "x"')
-    async with dashboard(record().three_rounds().run) as viewer:
-        await viewer.sees("s learning rate l stop", "KeyLine")
+    async with dashboard(record().three_rounds().run, (100, 24)) as viewer:
+        await viewer.sees("l stop c chart a ask e edit L logs s learning rate", "KeyLine")
         await viewer.press("question_mark", "l")
         await viewer.sees("Stop prose?")
         await viewer.sees("y yes x no")

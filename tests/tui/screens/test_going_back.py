@@ -50,10 +50,10 @@ async def test_the_dialog_says_which_rate_goes_on_and_offers_the_rounds(rejected
     async with dashboard(rejected) as viewer:
         await viewer.sees("✗ 3", "Ledger")
         await viewer.press("up", "up", "up", "enter")
-        await viewer.sees("the learning rate stays 1.5e0. Press l to go on at this", "#frame")
+        await viewer.sees("the learning rate stays 1.5. Press l to go on at this", "#frame")
         await viewer.sees("b roll back l with its lr f fork")
         await viewer.press("l")
-        await viewer.sees("the learning rate is now 0.0001", "Toast")
+        await viewer.sees("the learning rate is now 1e-4", "Toast")
     await train_on(rejected, {"train.epochs": 4})
     assert (events(rejected, Decision)[-2].round, events(rejected, Decision)[-2].lr) == (1, 1e-4)
 

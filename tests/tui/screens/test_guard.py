@@ -18,10 +18,10 @@ async def test_a_rollback_has_a_row_of_its_own_among_the_rounds(record, dashboar
         await viewer.sees(f"rate halved G guard at step 300 {REASON}", "Ledger")
         ledger = viewer.words("Ledger")
         assert "train valid best lr" in ledger and "2 accepted, 1 rejected, 1 G" in ledger
-        assert f"guard: {REASON}" in viewer.words("RunLog") and "✗ round 0" not in viewer.words()
+        assert "guard: loss 8" in viewer.words("RunLog") and REASON not in viewer.words("RunLog")
         assert "✗ rejected G guard" in viewer.words("LossChart")
         await viewer.press("enter")
-        await viewer.sees(f"G {REASON} step 300 lr 3.0e-3", "#frame")
+        await viewer.sees(f"G {REASON} step 300 lr 0.003", "#frame")
         assert "fork" not in viewer.words("#frame") and "Round" not in viewer.words("#frame")
         await viewer.press("escape", "w")
         await viewer.sees("best loss 1.733 the guard: 1 rollback, 1 warning", "#frame")

@@ -28,7 +28,7 @@ def colors_of(viewer, part, pattern):
 async def test_every_panel_fits_80_by_24(record, dashboard):
     async with dashboard(record("blobs").three_breaths().run) as viewer:
         await viewer.sees("CPU 1 41.2M 2.01 96% 800.0 MiB", "TowerTable")
-        await viewer.sees("✗ round 3, no gain", "RunLog")
+        await viewer.sees("started on", "RunLog")
         assert viewer.words("RunHeader") == (
             "gputui blobs · k-means · cpu × 2 step 50 ● running "
             "k 20 points 1,000,000 inertia 1.99992e6 round 4: adding 4"
@@ -48,7 +48,7 @@ async def test_every_panel_fits_80_by_24(record, dashboard):
 
 async def test_the_learning_rate_is_not_offered(record, dashboard):
     async with dashboard(record().three_breaths().run) as viewer:
-        await viewer.sees("p pause r reload s stop esc runs", "KeyLine")
+        await viewer.sees("p pause s stop c chart e edit L logs t towers esc runs", "KeyLine")
         await viewer.press("l", "question_mark")
         await viewer.sees("show this help")
         assert "learning rate" not in viewer.words().lower()

@@ -14,7 +14,7 @@ async def test_a_frames_run_shows_accuracy_beside_the_loss(record, dashboard):
         measure(recording, step, accuracy=step / 210)
     recording.decide_with_scores(2, 0.1, None, scores={"accuracy": 0.9778})
     async with dashboard(recording.run) as viewer:
-        await viewer.sees("round valid acc lr ✓ 2 0.100 97.8% 3.0e-3", "Ledger")
+        await viewer.sees("round valid acc lr ✓ 2 0.100 97.8% 0.003", "Ledger")
         await viewer.sees("highest 97.8%", "MetricChart")
         assert "accuracy" in viewer.words("MetricChart") and "●" in viewer.words("MetricChart")
         assert "accuracy 97.8%" in viewer.words("RunHeader")

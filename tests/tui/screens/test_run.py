@@ -18,23 +18,23 @@ CARD = {"rate": 412e3, "busy": 0.96, "memory": 12 * 10**9, "memory_total": 80 * 
 async def test_every_panel_fits_80_by_24(record, dashboard):
     recording = record("prose", ["GPU 0", "GPU 2"]).three_rounds(**CARD, temperature=61.0)
     async with dashboard(recording.run) as viewer:
-        await viewer.sees("3 1.814 1.764 1.733 1.5e-3", "Ledger")
+        await viewer.sees("3 1.814 1.764 1.733 0.0015", "Ledger")
         await viewer.sees("GPU 2", "TowerTable")
         header, chart, ledger, towers = map(
             viewer.words, ("RunHeader", "LossChart", "Ledger", "TowerTable")
         )
-        assert "prose · mlstm · mirrored × 2 loss 1.657 lr 1.5e-3 ● running" in header
+        assert "prose · mlstm · mirrored × 2 loss 1.657 lr 0.0015 ● running" in header
         assert "25% epoch 3/8 step 300/1,200 ETA 1m 12s" in header
         assert re.search("[\u2801-\u28ff]", chart)
         assert (chart.count("●"), chart.count("✗")) == (3 + 1, 1 + 1)  # and once in the legend
-        assert "✓ 2 1.783 1.733 1.733 3.0e-3 ✗ 3" in ledger
+        assert "✓ 2 1.783 1.733 1.733 0.003 ✗ 3" in ledger
         assert "no gain: rolled back to round 2, rate halved" in ledger
         assert re.search("0 GPU 0 0–7 412k ▇+ 1.657 96% 11.2/80 GiB 61 °C", towers)
         assert re.search("1 GPU 2 8–15 412k ▇+ 1.667 96% 11.2/80 GiB 61 °C", towers)
         assert "the tower reads a row of bytes" in viewer.words("LatestSample")
-        await viewer.sees("✗ round 3, no gain", "RunLog")
+        await viewer.sees("started on GPU 0, GPU 2", "RunLog")
         assert viewer.words("KeyLine") == (
-            "p pause r reload l learning rate s stop esc runs ? help q leave"
+            "p pause s stop c chart a ask e edit L logs esc runs ? help q leave"
         )
 
 
@@ -51,7 +51,54 @@ async def test_values_from_other_devices_are_not_shown_after_a_move(record, dash
     async with dashboard(recording.run) as viewer:
         await viewer.sees("412k", "TowerTable")
         recording.set_heartbeat(state="starting", devices=("GPU 3",))
-        await viewer.sees("0 GPU 3 n/a n/a n/a n/a", "TowerTable")
+        await viewer.until(lambda: viewer.words("TowerTable") == "GPU 3")
+
+
+async def test_one_tower_takes_one_line_until_there_are_more(record, dashboard):
+    recording = record("prose", ["GPU 0"]).three_rounds(**CARD, temperature=61.0)
+    async with dashboard(recording.run) as viewer:
+        await viewer.sees("412k", "TowerTable")
+        assert len(viewer.text("TowerTable").splitlines()) == 1
+        line = "GPU 0 412k tok/s ▇+ busy 96% mem 11.2/80 GiB 61 °C"
+        assert re.fullmatch(line, viewer.words("TowerTable"))
+        recording.set_heartbeat(devices=("GPU 0", "GPU 1"))
+        await viewer.sees("1 GPU 1", "TowerTable")
+
+
+async def test_the_footer_offers_what_applies_in_each_state(record, dashboard):
+    recording = record().three_rounds()
+    steering = "l learning rate t towers r reload"
+    async with dashboard(recording.run, (160, 24)) as viewer:
+        for state, offered in [
+            ("paused", f"p resume s stop c chart a ask e edit L logs {steering}"),
+            ("queued", f"s stop c chart a ask e edit L logs {steering}"),
+            ("failed", f"L logs p resume c chart a ask e edit {steering}"),
+            ("done", "c chart a ask e edit L logs"),
+        ]:
+            recording.set_heartbeat(state=state)
+            await viewer.until(
+                lambda offered=offered: viewer.words("KeyLine").startswith(f"{offered} esc runs"),
+                offered,
+            )
+
+
+async def test_the_header_has_the_parameters_and_the_budget_if_they_are_recorded(record, dashboard):
+    recording = record().three_rounds()
+    async with dashboard(recording.run) as viewer:
+        await viewer.sees("ETA", "RunHeader")
+        assert "params" not in viewer.words("RunHeader")
+        recording.set_heartbeat(parameters=134_515_008)
+        await viewer.sees("135M params ━", "RunHeader")
+        recording.set_heartbeat(trained_parameters=4_884_480, total_steps=None, budget=600)
+        await viewer.sees("4.88M/135M params budget 10m 00s", "RunHeader")
+
+
+async def test_the_log_has_the_decisions_only_where_the_ledger_has_no_room(record, dashboard):
+    async with dashboard(record().three_rounds().run) as viewer:
+        await viewer.sees("started on", "RunLog")
+        assert "round" not in viewer.words("RunLog")
+        await viewer.resize(60, 24)
+        await viewer.sees("✗ round 3, no gain", "RunLog")
 
 
 async def test_many_towers_scroll_under_their_heading(record, dashboard):
@@ -84,7 +131,6 @@ async def test_an_ended_run_says_why_and_marks_its_values_as_old(record, dashboa
         assert shown in viewer.words("RunHeader")
         assert "ETA" not in viewer.words("RunHeader")
         await viewer.sees("as of step 300", "TowerTable")
-        await viewer.sees("p resume", "KeyLine")
         await viewer.press("s")
         await viewer.sees(f"nothing to stop: prose is {state}", "Toast")
 
@@ -98,7 +144,7 @@ async def test_the_ledger_follows_its_newest_line_unless_one_is_selected(record,
         await viewer.press("home")
         await viewer.sees("✓ 0 n/a 5.000", "Ledger")
         recording.decide(30, 1.5)
-        await viewer.sees("round 30", "RunLog")
+        await viewer.sees("30 accepted", "Ledger")
         assert "✓ 0 n/a" in viewer.words("Ledger")
         await viewer.press("down", "j", "enter")
         await viewer.sees("Round 2 ")
@@ -137,8 +183,7 @@ async def test_scoring_on_new_data_is_explained_and_not_counted_as_a_round(recor
     figures = {"valid_loss": 2.5, "best_loss": 2.5, "lr": 1e-3}
     recording.write(Decision(step=300, round=3, accepted=True, reason="re-scored", **figures))
     async with dashboard(recording.run) as viewer:
-        await viewer.sees("✓ n/a 2.500 2.500 1.0e-3 re-scored", "Ledger")
-        await viewer.sees("re-scored, valid 2.500", "RunLog")
+        await viewer.sees("✓ n/a 2.500 2.500 0.001 re-scored", "Ledger")
         assert "2 accepted, 1 rejected" in viewer.words("Ledger")
 
 

@@ -12,9 +12,9 @@ SETS = {"news": {"loss": 2.25, "bleu": 31.5}, "talks": {"loss": 1.75, "bleu": 9.
 
 async def test_every_panel_fits_80_by_24(record, dashboard):
     async with dashboard(record("pairs").three_translated_rounds().run) as viewer:
-        await viewer.sees("✓ 3 0.400 88.20 3.0e-3", "Ledger")
+        await viewer.sees("✓ 3 0.400 88.20 0.003", "Ledger")
         await viewer.sees("CPU 1", "TowerTable")
-        await viewer.sees("BLEU 88.20", "RunLog")
+        await viewer.sees("started on", "RunLog")
         assert "loss 0.355 BLEU 88.20 ● running" in viewer.words("RunHeader")
         assert "round valid BLEU lr" in viewer.words("Ledger")
         assert "loss (nats/token)" in viewer.words("LossChart")
@@ -32,16 +32,16 @@ async def test_every_panel_fits_80_by_24(record, dashboard):
 async def test_a_wide_screen_has_units_whole_labels_and_named_sets(record, dashboard):
     async with dashboard(record().three_translated_rounds(sets=SETS).run, (160, 48)) as viewer:
         await viewer.sees("valid best BLEU news BLEU talks BLEU lr", "Ledger")
-        await viewer.sees("✓ 3 0.450 0.400 0.400 88.20 31.50 9.00 3.0e-3", "Ledger")
+        await viewer.sees("✓ 3 0.450 0.400 0.400 88.20 31.50 9.00 0.003", "Ledger")
         await viewer.sees("1 source the red cat sleeps reference el gato", PANEL)
-        assert "loss 0.355 nats/token BLEU 88.20 lr 3.0e-3" in viewer.words("RunHeader")
+        assert "loss 0.355 nats/token BLEU 88.20 lr 0.003" in viewer.words("RunHeader")
 
 
 async def test_a_language_models_named_sets_show_their_loss(record, dashboard):
     recording = record()
     recording.decide_with_scores(1, 1.5, None, sets={"news": {"loss": 2.25}})
     async with dashboard(recording.run, (160, 48)) as viewer:
-        await viewer.sees("valid best news lr ✓ 1 100 1.550 1.500 1.500 2.250 3.0e-3", "Ledger")
+        await viewer.sees("valid best news lr ✓ 1 100 1.550 1.500 1.500 2.250 0.003", "Ledger")
 
 
 async def test_the_ledger_shows_the_metric_that_the_gate_uses(record, dashboard):
@@ -50,7 +50,7 @@ async def test_the_ledger_shows_the_metric_that_the_gate_uses(record, dashboard)
         await viewer.sees("valid best BLEU lr", "Ledger")
         recording.decide_with_scores(4, 0.3, 80.0, accepted=False, metric="chrf", best_score=94.1)
         await viewer.sees("valid BLEU chrF best lr", "Ledger")
-        await viewer.sees("88.20 94.10 3.0e-3 ✗ 4 0.350 0.300 80.00 90.00 94.10 3.0e-3", "Ledger")
+        await viewer.sees("88.20 94.10 0.003 ✗ 4 0.350 0.300 80.00 90.00 94.10 0.003", "Ledger")
         await viewer.sees("✗", "MetricChart")
         await viewer.resize(80, 24)
         await viewer.sees("round valid chrF lr", "Ledger")
