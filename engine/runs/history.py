@@ -171,6 +171,8 @@ class History:
         elif isinstance(event, Clusters):
             self.clusters = event
         elif not isinstance(event, Neighbours | Step | Logged | Sample):
+            if len(self.log) == _LOG_LINES:  # decisions go first, since the ledger has them too
+                self.log.remove(next((e for e in self.log if isinstance(e, Decision)), self.log[0]))
             self.log.append(event)
             if isinstance(event, Started):
                 self._abandon_beyond(event.step)

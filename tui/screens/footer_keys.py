@@ -39,7 +39,7 @@ def offered(view: View, task_keys: Collection[Binding], *, changed: bool) -> lis
         logs.OPEN: True,
         keys.PAUSE: not is_queued and (changed or not is_done),
         keys.STOP: status.live,
-        actions.CHART: bool(view.history.recent or view.history.metrics),
+        actions.CHART: bool(view.history.recent or view.history.metrics or view.history.decisions),
         actions.ASK: status.step > 0 or status.best_loss is not None,
         actions.EDIT: True,
         keys.LEARNING_RATE: not is_done,

@@ -79,12 +79,12 @@ def _single_line(
 
     if tower.rate is not None:
         add("throughput", 0, f"{cells['throughput']:>5}", (f" {unit}", "$muted"))
-        columns.append(Column("history", 7, "", left=True, grows=53, optional=5))
+        columns.append(Column("history", 7, "", left=True, grows=23, optional=5))
     if tower.trouble:
         add("stale", 0, _staleness(tower))
     for name, label, optional in (("real", "real", 4), ("busy", "busy", 2), ("memory", "mem", 1)):
         if cells[name] != formats.UNKNOWN:
-            add(name, optional, (f"{label} ", "$muted"), f"{cells[name]:>4}")
+            add(name, optional, (f"{label} ", "$muted"), f"{cells[name]:>3}")
     if tower.temperature is not None:
         add("temp", 3, formats.temperature(tower.temperature))
     if as_of:
@@ -152,7 +152,8 @@ def _cells(index: int, tower: Tower, steps: Sequence[Step]) -> dict[str, Cell]:
 
 def _faded(row: Content) -> Content:
     """Remove a row's colours, to show that its values are out of date."""
-    spans = [s._replace(style="$border") for s in row.spans if str(s.style).startswith("$")]
+    coloured = (s for s in row.spans if str(s.style).startswith("$") and s.style != "$muted")
+    spans = [span._replace(style="$border") for span in coloured]
     return Content.styled(row.plain, "$muted").add_spans(spans)
 
 

@@ -189,3 +189,10 @@ def test_an_ending_is_news_until_the_run_is_resumed():
     events = [started(0), step(1), Ended(state="stopped", reason="on request")]
     assert AwaySummary.since(folded(*events), 2).ended.state == "stopped"
     assert AwaySummary.since(folded(*events, started(1)), 2).ended is None
+
+
+def test_many_decisions_do_not_push_a_notice_out_of_the_log():
+    history = History()
+    for event in stamped(Notice(text="early"), *(decision(n, "no gain") for n in range(600))):
+        history.add(event)
+    assert (history.log[0].text, history.log[-1].step, len(history.log)) == ("early", 599, 500)

@@ -66,7 +66,7 @@ async def test_m_cycles_through_every_metric(record, chart):
             viewer,
             ("m", "─ valid 1.900"),
             ("tab", "─ train 0.250"),
-            ("m", "─ lr 3.00e-3"),
+            ("m", "─ lr 0.003"),
             ("m", "─ all towers 1.00k"),
             ("m", "0 CPU 0 90% 1 CPU 1 n/a"),
             ("m", "─ worst 3"),

@@ -132,7 +132,7 @@ async def test_panels_compact_in_stages_and_come_back(record, dashboard):
         for size, kept, dropped in [
             ((50, 24), "+0.504%", "sizes"),
             ((80, 14), "sizes", "decisions"),
-            ((80, 9), "clusters", "towers"),
+            ((80, 9), "clusters", "pts/s"),
         ]:
             await viewer.resize(*size)
             await viewer.stops_seeing(dropped)

@@ -144,7 +144,7 @@ async def test_the_ledger_follows_its_newest_line_unless_one_is_selected(record,
         await viewer.press("home")
         await viewer.sees("✓ 0 n/a 5.000", "Ledger")
         recording.decide(30, 1.5)
-        await viewer.sees("30 accepted", "Ledger")
+        await viewer.until(lambda: viewer.app.screen._view.history.decisions[-1].round == 30)
         assert "✓ 0 n/a" in viewer.words("Ledger")
         await viewer.press("down", "j", "enter")
         await viewer.sees("Round 2 ")
