@@ -84,6 +84,9 @@ class Budget(msgspec.Struct):
             rounds = self._count_rounds(left, step_seconds)
             self.round_steps = max(round((left / rounds - self.round_seconds) / step_seconds), 1)
             more = rounds * self.round_steps
+        elif valid.rounds:
+            for_steps = left - valid.rounds * self.round_seconds
+            self.round_steps, more = 0, max(int(for_steps / step_seconds), 1)
         else:
             period = valid.every or valid.epochs * epoch_steps
             with_rounds = step_seconds + self.round_seconds / period

@@ -258,9 +258,14 @@ class TrainingJob(Job):
         self._budget.after_round()
 
     def _plan_budget(self) -> Iterator[JobRecord]:
-        if self._budget.needs_round:
-            yield from self._end_round(short=True, epoch=None)
+        progress, valid = self._progress, self._progress.config.valid
         yield from self._report()
+        if self._budget.needs_validation:
+            if valid.follows_budget and progress.epoch_of_last_step >= valid.start:
+                yield from self._end_round(short=True, epoch=None)
+            else:  # the user has said when rounds end, so this is only timed
+                yield from self._rounds.validate()
+                self._budget.after_round()
         share = min(self._sample_seconds / _MIN_SAMPLE_SECONDS, _SAMPLE_SHARE)
         yield from self._budget.plan(sample_seconds=self._sample_seconds, sample_share=share)
 

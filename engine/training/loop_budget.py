@@ -85,15 +85,10 @@ class LoopBudget:
         return steps >= _MIN_TIMED_STEPS and seconds >= wanted
 
     @property
-    def needs_round(self) -> bool:
-        """Whether the first round should end now, to show the plan what a round costs."""
-        progress, valid = self._progress, self._progress.config.valid
-        return (
-            valid.follows_budget
-            and not progress.state.round_began
-            and progress.epoch_of_last_step >= valid.start
-            and self._budget.affords_early_round(progress.config)
-        )
+    def needs_validation(self) -> bool:
+        """Whether the plan has no round to go by, and there is time to find what one costs."""
+        progress = self._progress
+        return not progress.state.round_began and self._budget.affords_early_round(progress.config)
 
     def plan(self, *, sample_seconds: float, sample_share: float) -> Iterator[JobRecord]:
         """Turn the budget into steps, and save that before any step depends on it."""

@@ -54,7 +54,7 @@ class Rounds:
     def end(self, *, short: bool, epoch: int | None) -> Generator[JobRecord, None, bool]:
         """Validates, and acts on the result. Returns False instead if the loss is not finite."""
         state, config = self._progress.state, self._progress.config
-        result = yield from self._validate()
+        result = yield from self.validate()
         if not math.isfinite(loss := result.loss):
             return False
         train_loss = state.close_round()
@@ -123,7 +123,7 @@ class Rounds:
         else:
             reason = "the validation has changed: best re-scored"
         self._mode.load(self.best, carried=False)
-        result = yield from self._validate()
+        result = yield from self.validate()
         self._mode.load(current, carried=True)
         if not math.isfinite(loss := result.loss):
             raise GputuiError("the loss is not finite even with the best weights so far")
@@ -167,7 +167,7 @@ class Rounds:
         config, data_key = self._progress.config, self._progress.task.validation_key
         return f"{data_key} {config.gate.metric} {config.valid.batches} {self._code_checksum}"
 
-    def _validate(self) -> Generator[JobRecord, None, EvalResult]:
+    def validate(self) -> Generator[JobRecord, None, EvalResult]:
         progress = self._progress
         max_batches = progress.config.valid.batches
         result = yield from validate(progress.task, self._mode, self._hooks, max_batches)

@@ -95,6 +95,7 @@ class ScriptJob(Job):
     def progress(self) -> Progress:
         described, (best_loss, best_scores) = self._agents.description, self._gate.best
         counted = described if self._agents.ever_connected else self._figures.counter
+        is_all_trained = described.trained_parameters == described.parameters
         return Progress(
             step=self._step,
             total_steps=counted.total_steps,
@@ -104,6 +105,8 @@ class ScriptJob(Job):
             best_loss=best_loss,
             best_scores=best_scores,
             framework=described.framework,
+            parameters=described.parameters,
+            trained_parameters=None if is_all_trained else described.trained_parameters,
             controls=self._controls(),
             lost_by_stop=self._lost_by_stop(),
             exit_code=self._exit_code,

@@ -44,6 +44,8 @@ class Description(_Message, frozen=True):
     total_steps: _Step | None = None
     epoch: int | None = None
     total_epochs: int | None = None
+    parameters: int | None = None
+    trained_parameters: int | None = None
 
 
 class RankStep(_Message, tag="step", frozen=True):

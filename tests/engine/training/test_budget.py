@@ -80,6 +80,8 @@ def notices(run):
         ({}, {"validation": 20.0}),
         ({"valid.every": 10}, {"validation": 3.0}),
         ({"valid.epochs": 1}, {}),
+        ({"valid.every": 40}, {"compiling": 8.0}),
+        ({"valid.rounds": 6}, {}),
     ],
 )
 def test_a_run_ends_near_its_budget_whatever_takes_the_time(start, values, costs):

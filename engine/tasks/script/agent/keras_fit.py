@@ -158,7 +158,8 @@ class Fit:
         if not session.script_saves:
             self._saves = not obstacle
             session.describe(controls={"resume": obstacle}, resumes_from="epoch")
-        session.describe(framework="Keras", controls=controls)
+        size = model.count_params() if model.built else None
+        session.describe(framework="Keras", controls=controls, parameters=size or None)
         if self._per_execution > 1:
             self._reader.notice_once(
                 f"with steps_per_execution={self._per_execution}, gputui sees the figures of one "

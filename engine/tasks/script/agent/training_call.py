@@ -27,6 +27,18 @@ def next_number() -> int:
     return next(_numbers)
 
 
+def _count_parameters(model: Any) -> dict[str, int]:
+    """Count all of a module's parameters and the trained ones, unless this rank lacks some."""
+    weights = list(model.parameters())
+    is_sharded = any(hasattr(module, "_fsdp_wrapped_module") for module in model.modules())
+    if is_sharded or any(
+        hasattr(weight, "ds_numel") or hasattr(weight, "materialize") for weight in weights
+    ):  # DeepSpeed has divided it, or a lazy layer has no shape yet
+        return {}
+    trained = sum(weight.numel() for weight in weights if weight.requires_grad)
+    return {"parameters": sum(weight.numel() for weight in weights), "trained_parameters": trained}
+
+
 class TrainingCall:
     """Joins the run for one call, and reports that call's checkpoints."""
 
@@ -93,7 +105,7 @@ class TrainingCall:
             step = self._first_step
         pytorch.connect(step=step)
         pytorch.watch_model(model)
-        session.describe(framework=self._framework)
+        session.describe(framework=self._framework, **_count_parameters(model))
         if not session.script_saves:
             session.describe(controls={"resume": obstacle}, resumes_from="step")
         if self._first_notice:

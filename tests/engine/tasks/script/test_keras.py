@@ -79,6 +79,7 @@ async def test_a_fit_is_charted_and_its_rate_is_scaled_unseen_by_its_scheduler(
     await waits_before(run, 30)
     status = await reaches(run, step=25)
     assert (status.framework, status.epoch, status.total_epochs) == ("Keras", 2, 4)
+    assert status.parameters and status.trained_parameters is None
     assert status.total_steps == 80 and not any(status.controls.values())
     await run.set({"script.lr_scale": 0.5})
     release(tmp_path, 30)
