@@ -277,9 +277,10 @@ class TrainingJob(Job):
         self._mode.sync_weights()
         if not self._sampled:
             self._task.warm_up_sampler()
-        self._budget.lap()
+        started_at = time.monotonic()
         sample = self._task.sample(self._progress.state.step)
-        cost = self._sample_seconds = self._budget.lap()
+        cost = self._sample_seconds = time.monotonic() - started_at
+        self._budget.lap()  # or this would count as part of the next step
         self._next_sample_at = time.monotonic() + max(_MIN_SAMPLE_SECONDS, cost / _SAMPLE_SHARE)
         if sample:
             self._sampled = True

@@ -42,6 +42,7 @@ async def test_a_run_that_is_stopped_and_resumed_ends_as_an_unbroken_one_does(tm
     alone = await alone
     assert result(tmp_path) == alone
     assert (status.step, status.total_steps, status.epoch, status.total_epochs) == (16, 16, 4, 4)
+    assert status.parameters and status.trained_parameters is None
     assert_curve(run, alone["losses"])
     validation = dict(zip([4, 8, 12, 16], alone["validation"], strict=True))
     assert logged(run, "eval_loss") == pytest.approx(validation)
