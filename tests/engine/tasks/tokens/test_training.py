@@ -103,6 +103,8 @@ async def test_a_run_resumes_exactly_once_its_base_and_the_cache_are_gone(home, 
 async def test_downpour_trains_an_adapter(home, chats, base):
     settings = {"train.mode": "downpour", "optimizer.lr": 3e-3}
     run = await trained(chats, settings, base=base, devices=Request(cpu=True, towers=2))
+    status = await run.status()
+    assert 0 < status.trained_parameters < status.parameters
     assert losses(run)[-1] < losses(run)[0]
 
 
