@@ -68,10 +68,10 @@ class TargetReport(Struct, frozen=True, kw_only=True):
         if self.beats_guess is not False or not self.ranking or self.ranking.auc < _GOOD_AUC:
             return ""
         threshold = self.ranking.threshold
-        digits = 2 - math.floor(math.log10(max(min(threshold, 1 - threshold), 1e-7)))
+        digits = 1 - math.floor(math.log10(max(min(threshold, 1 - threshold), 1e-7)))
         return (
-            f"yet its AUC is {self.ranking.auc:.2f}: try predicting '{self.classes[1].name}' "
-            f"from a probability of {round(threshold, digits):.9g}"
+            f"yet AUC {self.ranking.auc:.2f}: try a threshold of {round(threshold, digits):.9g} "
+            f"for '{self.classes[1].name}'"
         )
 
     def shortened(self, limit: int) -> "TargetReport":

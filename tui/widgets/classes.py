@@ -50,9 +50,10 @@ def _block(report: TargetReport, width: int) -> list[Content]:
     }
     mark, style = marks.get(report.beats_guess, ("", ""))
     lines = hanging_indent(Content.styled(mark, style), safe_text(report.describe()), width)
-    if advice := report.advice():
-        lines += hanging_indent(Content("  "), safe_text(advice), width)
     if note := class_table.selection_note(report):
         lines.append(Content.styled(note, "$muted"))
     table = class_table.table_lines(report, width)
-    return lines + [safe_text(line, "" if row else "$muted") for row, line in enumerate(table)]
+    lines += [safe_text(line, "" if row else "$muted") for row, line in enumerate(table)]
+    if advice := report.advice():
+        lines += hanging_indent(Content(""), safe_text(advice), width)
+    return lines

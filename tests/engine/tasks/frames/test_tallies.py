@@ -21,11 +21,11 @@ def test_a_mask_counts_each_position_but_the_ignored_ones():
 
 def test_a_model_that_only_ranks_a_rare_class_well_is_told_of_a_threshold():
     tally = BinaryTally(["no", "yes"])
-    tally.add(np.array([0, 0, 0, 0]), np.array([0.001, 0.002, 0.1, 0.3]))
+    tally.add(np.array([0, 0, 0, 0]), np.array([0.001, 0.002, 0.11, 0.3]))
     tally.add(np.array([1, 1]), np.array([0.2, 0.4]))
     assert shortfall([tally.report("", tally.best_guess(), 12)]) == (
         "no better than guessing: accuracy 66.7%, always guessing 'no' 66.7%; "
-        "yet its AUC is 0.88: try predicting 'yes' from a probability of 0.101"
+        "yet AUC 0.88: try a threshold of 0.11 for 'yes'"
     )
 
 
