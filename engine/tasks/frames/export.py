@@ -67,9 +67,11 @@ def _as_functional(objective: FramesObjective, schema: FrameSchema) -> keras.Mod
         is_kept = each.dtype != "float32" and model.keeps_integers
         features[name] = x if is_kept else _rescale(x, 1 / scale, -mean / scale)
     state = state_inputs(network)
-    outputs, carried = network.split(
-        network.network(network.arrange(features.get("", features), state))
-    )
+    # Otherwise Keras would need the user's losses and metrics to load it.
+    network.network.compiled = False
+    # Unless they are told, layers that augment data take a call for training. `fit` overrides this.
+    results = network.network(network.arrange(features.get("", features), state), training=False)
+    outputs, carried = network.split(results)
     named = network.named(outputs)
     for head in model.scaled_heads:
         mean, scale = (

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,19 @@ def build():
     outputs = {"sold": keras.layers.Dense(1, "sigmoid")(h), "price": keras.layers.Dense(1)(h)}
     model = keras.Model({"ids": ids, "amounts": x}, outputs)
     model.compile("adam", {"sold": "binary_crossentropy", "price": "mse"})
+    return model
+"""
+AUGMENTED = """
+import keras
+from keras import layers
+
+def gap(y_true, y_pred):
+    return abs(y_true - y_pred)
+
+def build(shape):
+    steps = [layers.RandomFlip(), layers.Flatten(), layers.Dense(1)]
+    model = keras.Sequential([keras.Input(shape), *steps])
+    model.compile("adam", gap)
     return model
 """
 
@@ -114,6 +128,22 @@ def test_named_inputs_give_the_named_outputs_of_the_export():
     ours = pd.read_csv("out.csv")
     np.testing.assert_allclose(ours["p_sold_1"], found["sold"][:, 0], atol=1e-6)
     np.testing.assert_allclose(ours["prediction_price"], found["price"][:, 0], atol=1e-6)
+
+
+def test_an_export_needs_no_loss_of_the_users_and_does_not_augment(device_names):
+    import keras
+
+    rng = np.random.default_rng(0)
+    x = rng.random((40, 8, 8, 1), np.float32)
+    np.savez("train.npz", x=x, y=rng.random(40))
+    Path("net.py").write_text(AUGMENTED)
+    settings = ["--set", "model.name=net.py", "--set", "train.steps=1"]
+    gputui("train", "--data", "train.npz", "--headless", *settings, timeout=300)
+    gputui("export", "train", "--model", "export", timeout=300)
+    gputui("predict", "train", "train.npz", "-o", "out.npy", timeout=300)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        exported = keras.saving.load_model("export/model.keras")
+    np.testing.assert_allclose(exported(x), np.load("out.npy"), atol=1e-6)
 
 
 def test_a_sequence_longer_than_a_chunk_gets_what_the_export_gives_for_all_of_it():
