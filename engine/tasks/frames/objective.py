@@ -92,10 +92,6 @@ class FramesObjective:
         }
         return self.model.inner.as_returned(targets)
 
-    def keras_outputs(self, outputs: Any) -> Any:
-        """Arranges what `predict` returned as the network itself returns it."""
-        return self.model.inner.as_returned(self.model.inner.named(outputs))
-
 
 def _builder(spec: FramesRun) -> user_model.Builder:
     """Returns the model's builder. With named arrays, its arguments are dicts by name."""
