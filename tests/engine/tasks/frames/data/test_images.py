@@ -45,6 +45,10 @@ def test_class_folders_are_decoded_once_to_bytes(load, folder, monkeypatch):
     assert load(path, valid_fraction=0.4).data.train == loaded.data.train
 
 
+def test_a_jpeg_may_have_the_suffix_that_browsers_give_it(load, folder):
+    assert load(folder("cat/a.jfif", "dog/b.jfif")).data.classes == ("cat", "dog")
+
+
 def test_folders_of_parts_are_validation_and_a_test_set(load, folder):
     names = ["train/a/1", "train/b/2", "val/b/3", "test/a/4", "test/a/5"]
     path = folder(*(f"{name}.png" for name in names))
