@@ -86,9 +86,9 @@ def _cells(column: ArrowArray, separator: str) -> ArrowArray:
 
 def _without_formulas(texts: ArrowArray, separator: str) -> ArrowArray:
     """Put an apostrophe before any formula. A number such as -1, or a lone dash, is harmless."""
-    if not _may_hold(texts, _FORMULA_MARKS):
+    if not _may_hold(texts, _FORMULA_MARKS) or _are_plain_numbers(texts):
         return texts
-    # Most columns that get here hold negative numbers, which are too many to look at in Python.
+    # Such a column may still be mostly numbers, which are too many to look at in Python.
     harmless = pc.match_substring_regex(texts, r"^(?:-?[0-9.]*(?:[0-9][eE][-+]?[0-9]+)?)$")
     others = pc.invert(harmless.fill_null(True))
     encoded = texts.filter(others).dictionary_encode()
@@ -100,9 +100,19 @@ def _without_formulas(texts: ArrowArray, separator: str) -> ArrowArray:
 
 
 def _may_hold(texts: ArrowArray, characters: str) -> bool:
-    """Look through all the bytes at once, which is far quicker than matching each cell."""
-    content = np.frombuffer(texts.buffers()[2] or b"", np.uint8).tobytes()
+    content = _bytes(texts)
     return any(character.encode() in content for character in characters)
+
+
+def _are_plain_numbers(texts: ArrowArray) -> bool:
+    """Return whether there are only digits, points, and minus signs that start a cell."""
+    rest = _bytes(texts).translate(None, b"0123456789.")
+    return len(rest) == pc.starts_with(texts, "-").true_count
+
+
+def _bytes(texts: ArrowArray) -> bytes:
+    """Return all of a column's bytes, which are far quicker to search than each cell is."""
+    return np.frombuffer(texts.buffers()[2] or b"", np.uint8).tobytes()
 
 
 def _write_parquet(file: IO[bytes], names: Sequence[str], batches: Batches) -> None:

@@ -50,6 +50,7 @@ def test_cells_of_text(folder, cells, name):
 
 @given(st.lists(NO_NUMBER, min_size=2, max_size=2), st.sampled_from(["p.csv", "p.tsv"]))
 @example(["=1+1", "-1+a1"], "p.csv")
+@example(["-1-1", "2"], "p.csv")
 def test_names_and_cells_that_predict_copies_from_its_input(folder, cells, name):
     export_arrow.write_table(folder / name, cells, [[pa.array([*cells, None])] * 2], copied=2)
     assert formulas(folder / name) == []
