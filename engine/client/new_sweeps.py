@@ -22,7 +22,7 @@ from gputui.engine.config.sweep import SweepConfig
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
-from gputui.engine.files import path_to_text
+from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.cancellable import run_cancellable
 from gputui.engine.run_spec import RunSpec
@@ -59,6 +59,11 @@ async def plan_sweep(
     task = requested.task
     keys.refuse_unused(swept, task)
     values = {key: value for key, value in values.items() if key not in requested.ignored}
+    for path in (text for key in task.input_keys for text in requested.values.get(key) or ()):
+        if not task.command_keys and text_to_path(path).is_fifo():
+            raise InputError(
+                f"every trial reads {path} again, so it cannot be a pipe: save it first"
+            )
     rungs = scheduler.rungs(planned) if config.pruner == "asha" else []
     if keys.accepts(task, "valid.rounds") and values.keys().isdisjoint(_ROUND_KEYS):
         values["valid.rounds"] = scheduler.ROUNDS

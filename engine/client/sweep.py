@@ -20,6 +20,7 @@ from gputui.engine.devices.choice import Request
 from gputui.engine.errors import GputuiError, InputError, NoAnswer, wrap_os_errors
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.runs.names import check_name
+from gputui.engine.runs.status import FORCE_STOP_HINT
 from gputui.engine.sweeps.folder import SweepCommand, SweepFolder
 from gputui.engine.sweeps.records import REMOVED, SweepState, SweepStatus, Trial
 from gputui.engine.sweeps.tracker import TrialTracker
@@ -166,6 +167,8 @@ class Sweep:
             for run in await self.runs():  # the user may have promoted some since
                 await run.stop(timeout, force=force)
             return f"already {before.state}"
+        if force:  # the driver itself may be what hangs
+            await asyncio.to_thread(self._folder.kill_driver)
         await self._send(SweepCommand("stop", force=force), timeout, spawn=True)
         return (await self.wait(timeout)).state
 
@@ -238,6 +241,10 @@ class Sweep:
                                 return False
                             self._folder.spawn_driver(lock)
                             spawned = True
+                    elif not command.force and (state := self._folder.state()).state == "stalled":
+                        raise NoAnswer(
+                            f"{self.name} is stalled ({state.reason}); {FORCE_STOP_HINT}"
+                        )
                     await asyncio.sleep(POLL_SECONDS)
         except TimeoutError:
             raise NoAnswer(

@@ -7,6 +7,7 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import threading
@@ -16,8 +17,9 @@ from pathlib import Path
 from typing import Literal, Self, TypeVar
 
 import msgspec
+import psutil
 
-from gputui.engine import files
+from gputui.engine import files, process_tree
 from gputui.engine.errors import InputError, describe_os_error
 from gputui.engine.run_spec import AnyRunSpec, RunSpec
 from gputui.engine.runs import launch, names, status
@@ -106,7 +108,7 @@ class SweepFolder:
         elif not (locked or self.has_driver):
             state.state, state.pid = "crashed", None
             state.reason = "the driver died without a word; `gputui resume` goes on"
-        elif silence > status.STUCK_SECONDS:
+        elif silence > status.SILENT_SECONDS:
             state.state, state.reason = "stalled", f"no word from the driver for {silence:.0f} s"
         return state
 
@@ -135,7 +137,8 @@ class SweepFolder:
             for trial in state.trials:
                 if trial.has_failed:
                     trial.retry, trial.restarts = True, 0
-        state.state, state.reason, state.host = "starting", "", socket.gethostname()
+        state.state, state.reason = "starting", ""
+        state.host, state.pid = socket.gethostname(), None
         self.write(state)
         with self.log.open("ab") as log, launch.stop_signals_blocked():
             process = subprocess.Popen(
@@ -149,6 +152,12 @@ class SweepFolder:
                 start_new_session=True,
             )
         threading.Thread(target=process.wait, daemon=True).start()  # or it stays as a zombie
+
+    def kill_driver(self) -> None:
+        """Kill the driver, if it is on this host. That loses nothing."""
+        for process in psutil.process_iter(["cmdline"]):
+            if (process.info["cmdline"] or [])[-3:-1] == [DRIVER_MODULE, str(self.path)]:
+                process_tree.send_signal([process], signal.SIGKILL)
 
     def put(self, command: SweepCommand) -> Path:
         """Leave a command. The driver deletes its file once the state shows what it did."""

@@ -1,7 +1,10 @@
 """Brings a sweep's records of its trials up to date with their runs, whoever has changed those."""
 
 import contextlib
+import functools
+import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from gputui.engine import tasks
 from gputui.engine.errors import InputError
@@ -35,15 +38,16 @@ class TrialTracker:
         if not trial.has_run:
             return None
         # A run that is renamed during one search is found by the next.
-        searches = (folder for _ in range(2) for folder in RunFolder.all())
-        return next((folder for folder in searches if folder.trial_of() == identity), None)
+        return _all_trials().get(identity) or _all_trials().get(identity)
 
     def refresh(self, state: SweepState) -> None:
         """Update every trial whose run has changed."""
         for trial in state.trials:
             if trial.state == REMOVED or (not trial.live and _heartbeat_time(trial) == trial.seen):
                 continue
-            with contextlib.suppress(InputError):  # it was moved just now: the next call will do
+            with contextlib.suppress(
+                InputError, OSError
+            ):  # it was moved just now: the next call will do
                 self._refresh_trial(state, trial)
 
     def reported_names(self, trial: Trial) -> list[str]:
@@ -161,6 +165,18 @@ def _edges(plan: SweepPlan, best: Trial) -> list[str]:
         for name, space in plan.space.items()
         if name != "seed" and (edge := space.edge(best.settings[name]))
     ]
+
+
+def _all_trials() -> dict[TrialOf, RunFolder]:
+    """Find the run of every trial. Viewers poll, so this is kept until a run comes or goes."""
+    changed = runs().stat().st_mtime
+    is_settled = time.time() - changed > 1  # two changes in one tick of the clock look like one
+    return _search(runs(), changed if is_settled else time.monotonic())
+
+
+@functools.lru_cache(maxsize=1)
+def _search(home: Path, version: float) -> dict[TrialOf, RunFolder]:
+    return {identity: folder for folder in RunFolder.all() if (identity := folder.trial_of())}
 
 
 def _heartbeat_time(trial: Trial) -> int:

@@ -50,6 +50,8 @@ def ending(state: SweepState) -> tuple[Ending, str]:
     if failed and not done:
         return "failed", f"no trial reached its end; {failed[-1].name}: {failed[-1].reason}"
     pruned = sum(trial.pruned for trial in trials)
+    if pruned and not done:
+        return "failed", f"no trial had a finite {state.objective}"
     counts = {
         "ran in full": done,
         "stopped early": pruned,

@@ -123,9 +123,10 @@ async def test_a_sweep_is_paused_stopped_resumed_and_given_more_trials(toy, home
 
 
 @soak
-async def test_a_trial_that_is_killed_with_its_sweep_goes_on_when_that_is_resumed(toy):
+async def test_a_sweep_and_a_trial_that_hang_are_killed_by_force_and_can_be_resumed(toy):
     sweep = await sweeps.start(toy, {"optimizer.lr": "0.01"}, SLOW)
     os.kill((await reaches(await until_run(sweep), "running")).pid, signal.SIGSTOP)
+    os.kill((await sweep.status()).pid, signal.SIGSTOP)
     assert await sweep.stop(force=True) == "stopped"
     await sweep.resume()
     assert (await finished(sweep)).trials[0].step == 90

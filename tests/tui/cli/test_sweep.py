@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -18,6 +19,7 @@ LR = "--over optimizer.lr=1e-4..1e-2:log"
         (f"s {LR} {LR} -- train my.txt", "twice"),
         (f"s {LR} --trials 0 -- train my.txt", "from 1 to 1,000"),
         (f"s {LR} -- train none.txt", "none.txt"),
+        (f"s {LR} -- train pipe", "cannot be a pipe"),
         (f"s {LR} -- train my.txt --detach", "before the --"),
         (f"s {LR} -- train my.txt --cluster", "one host"),
         (f"s {LR} -- train my.txt --set optimizer.lr=1", "both swept and set"),
@@ -40,6 +42,7 @@ def test_a_sweep_that_could_not_work_is_refused_before_anything_starts(
     refused, home, tmp_path, line, cause
 ):
     (tmp_path / "my.txt").write_bytes(prose())
+    os.mkfifo(tmp_path / "pipe")
     assert cause in refused("sweep", *line.split(), cwd=tmp_path).stderr
     assert not list(home.glob("runs/*"))
 
