@@ -4,17 +4,12 @@ import asyncio
 import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
-from gputui.engine import tasks
-from gputui.engine.config import keys
 from gputui.engine.errors import InputError
-from gputui.engine.files import file_version, text_to_path
-from gputui.engine.runs import listed_settings, tags
+from gputui.engine.files import file_version
+from gputui.engine.runs import tags
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.listed_settings import Settings
 from gputui.engine.runs.names import runs
 from gputui.engine.runs.status import Status
 from gputui.engine.sweeps.folder import SweepFolder
@@ -27,7 +22,6 @@ class RunListReader:
 
     def __init__(self) -> None:
         self._cache: dict[str, tuple[object, Status]] = {}
-        self._settings: dict[str, tuple[Status, Settings]] = {}
         self._sweeps: dict[str, tuple[object, SweepStatus]] = {}
         self._not_runs: list[str] = []
 
@@ -53,20 +47,6 @@ class RunListReader:
                 self._sweeps[folder.name] = (version, status)
         return [status for _, status in self._sweeps.values()]
 
-    async def read_settings(self, statuses: Sequence[Status]) -> dict[str, Settings]:
-        """Return the settings that apply to each of these runs' tasks, by the run's folder."""
-        self._settings = await asyncio.to_thread(
-            lambda: {run.folder: (run, self._settings_of(run)) for run in statuses}
-        )
-        return {folder: settings for folder, (_, settings) in self._settings.items()}
-
-    def _settings_of(self, run: Status) -> Settings:
-        before, old = self._settings.get(run.folder, (None, {}))
-        if before is run:
-            return old
-        stored = listed_settings.read(RunFolder(text_to_path(run.folder)), run.command)
-        return {key: value for key, value in stored.items() if _applies(run.task, key)}
-
     def _read_all(self) -> list[Status]:
         home, names, entries = runs(), [], {}
         with contextlib.suppress(OSError):
@@ -85,15 +65,3 @@ class RunListReader:
         if cached and is_fresh and cached[1].tags == tags.read(path):
             return cached
         return version, RunFolder(home / name).status()
-
-
-@cache
-def _applies(task: str, key: str) -> bool:
-    """Whether a key is one of the task's own, or no config key at all, as a script's options are.
-
-    A run stores the keys of every task.
-    """
-    try:
-        return key not in keys.every() or keys.accepts(tasks.get(task), key)
-    except InputError:  # only a later release knows the task
-        return False

@@ -18,6 +18,7 @@ from gputui.tui.widgets import indicators
 from gputui.tui.widgets.table import Cell, Column, TextTable
 
 _MIN_BAR_WIDTH = 24
+_MIN_NAME_WIDTH = 18
 _MAX_TEXT_WIDTH = 24
 _MAX_SETTING_WIDTH = 14
 _FOLDED, _UNFOLDED, _NESTED = "+ ", "- ", "  "
@@ -41,7 +42,7 @@ def fit(listing: Listing, width: int) -> TextTable:
     """
     columns = [
         replace(column, optional=0) if _sorts_by(listing, column) else column
-        for column in _columns(listing)
+        for column in _columns(listing, width)
     ]
     if TextTable.fitted(columns, width - _MIN_BAR_WIDTH).has("unit"):
         return TextTable.fitted(columns, width)
@@ -62,7 +63,7 @@ def _sorts_by(listing: Listing, column: Column) -> bool:
     return order != "age" and column.name in (order, f"score {order}", _SETTING + order)
 
 
-def _columns(listing: Listing) -> list[Column]:
+def _columns(listing: Listing, width: int) -> list[Column]:
     rows = listing.rows
     runs = [row.status for row in rows]
     name = max(cell_len(run.name) for run in runs) + 2 * any(row.sweep for row in rows)
@@ -74,9 +75,10 @@ def _columns(listing: Listing) -> list[Column]:
     furthest = max(runs, key=lambda run: len(str(run.step)) + len(str(run.total_steps or "")))
     tags = max(cell_len(" ".join(tags)) for tags in {run.tags for run in runs})
     exit_text = max((len(_exit_text(run)) for run in runs if run.exit_code), default=0)
-    result = _rank("result")
+    result, room = _rank("result"), max(_MIN_NAME_WIDTH, width // 4)
+    eta = 7 if any(run.live for run in runs) else 0
     columns = [
-        Column("name", min(name, 18), left=True, grows=max(name - 18, 0) + 4),
+        Column("name", min(name, room), left=True, grows=max(name - room, 0) + 4),
         Column("state", 10, left=True, grows=2),
         Column("tags", min(tags, 10), left=True, grows=max(tags - 10, 0), optional=_rank("tags")),
         Column("model", model, left=True, grows=4, optional=_rank("model")),
@@ -85,7 +87,7 @@ def _columns(listing: Listing) -> list[Column]:
         Column("step", len(_steps(furthest)) + 1, optional=_rank("step")),
         Column("bar", 6, "", grows=40, optional=_rank("bar")),
         Column("done", max(4, exit_text)),
-        Column("ETA", 7, grows=2, optional=_rank("ETA")),
+        Column("ETA", eta, grows=2, optional=_rank("ETA")),
         Column("best loss", 9, grows=2, optional=result),
         Column("unit", unit, "", left=True, optional=_rank("unit")),
         *(

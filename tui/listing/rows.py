@@ -65,12 +65,19 @@ class RowBuilder:
         settings: Mapping[str, Settings],
     ) -> list[Row]:
         """Return a row for each sweep, and for each run that is in none."""
+        known = self._rows
         self._rows = {run.folder: self._row(run, settings.get(run.folder)) for run in runs}
         rows: list[Row] = []
         trials: dict[str, list[Row]] = {sweep.name: [] for sweep in sweeps}
-        for row in self._rows.values():
-            trials.get(row.status.sweep, rows).append(row)
-        return rows + [_sweep_row(sweep, trials[sweep.name]) for sweep in sweeps]
+        for run in self._rows.values():
+            trials.get(run.status.sweep, rows).append(run)
+        for sweep in sweeps:
+            row = known.get(sweep.folder)
+            if not (row and row.sweep is sweep and list(row.trials) == trials[sweep.name]):
+                row = _sweep_row(sweep, trials[sweep.name])
+            self._rows[sweep.folder] = row
+            rows.append(row)
+        return rows
 
     def _row(self, run: Status, settings: Settings | None) -> Row:
         row = self._rows.get(run.folder)

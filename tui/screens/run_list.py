@@ -14,6 +14,7 @@ from textual.widgets import Input, Static
 
 from gputui.engine import client
 from gputui.engine.client.run_list import RunListReader
+from gputui.engine.client.varied_settings import VariedSettingsReader
 from gputui.engine.files import text_to_path
 from gputui.engine.runs.listed_settings import Settings
 from gputui.engine.text import printable
@@ -61,6 +62,7 @@ class RunListScreen(Screen[None]):
         super().__init__()
         self._summary = Static(BRAND, id="summary")
         self._list_reader = RunListReader()
+        self._settings_reader = VariedSettingsReader()
         self._row_builder = RowBuilder()
         self._settings: dict[str, Settings] = {}
         self._rows: list[Row] | None = None
@@ -98,7 +100,7 @@ class RunListScreen(Screen[None]):
             if self._rows is None:  # the settings take longer to read, so paint the list first
                 self._take(runs, sweeps)
                 await self.wait_for_refresh()
-            self._settings = await self._list_reader.read_settings(runs)
+            self._settings = await self._settings_reader.read(runs)
             self._take(runs, sweeps)
             await asyncio.sleep(_POLL_SECONDS)
 
