@@ -99,7 +99,7 @@ def _sweep_row(sweep: SweepStatus, trials: Sequence[Row]) -> Row:
         task=sweep.task,
         model="sweep",
         devices=tuple(sorted({device for run in runs if run.live for device in run.devices})),
-        step=sum(not run.live for run in runs),
+        step=sum(trial.has_run and not trial.live for trial in sweep.trials),
         total_steps=max(sweep.planned, len(runs)),
         best_loss=best.status.best_loss if best else None,
         best_scores=best.status.best_scores if best else {},

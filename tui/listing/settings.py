@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from gputui.engine.comparison.differences import format_setting
 from gputui.engine.runs.listed_settings import Setting
@@ -31,6 +32,7 @@ def title(key: str, keys: Sequence[str]) -> str:
     return key if is_vague or sum(other.rpartition(".")[2] == last for other in keys) > 1 else last
 
 
+@lru_cache(maxsize=2**13, typed=True)  # each key that sorts the list measures every value again
 def text(value: Setting) -> str:
     return format_setting(value, brief=True)
 

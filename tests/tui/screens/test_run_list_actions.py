@@ -105,3 +105,30 @@ async def test_an_older_remapping_keeps_a_key_that_the_list_now_has(record, dash
         await viewer.sees("1 marked")
         await viewer.press("v")
         await viewer.sees("╭─ Keys")
+
+
+async def test_a_sweep_is_one_row_that_unfolds_and_goes_with_its_trials(home, toy, dashboard):
+    settings = toy.settings({"train.steps": 4, "sweep.pruner": "none"})
+    sweep = await client.sweep("lr", {"optimizer.lr": [0.1, 0.01]}, settings=settings)
+    best = (await sweep.wait()).best
+    other = next(run for run in await sweep.runs() if run.name != best)
+    assert [one.name for one in await client.select("lr*")] == ["lr"]
+    await other.rename("worse")
+    async with dashboard() as viewer:
+        await viewer.sees(f"2/2 trials ended best {best}", "RunFacts")
+        assert names(viewer) == ["lr"]
+        await viewer.press("right")
+        assert set(names(viewer)) == {"lr", best, "worse"}
+        await viewer.press("end", "left")
+        await viewer.sees("▸ + lr")
+        await viewer.press("slash", *"worse", "enter", "a", "d")
+        await viewer.sees("Delete worse?")
+        await viewer.press("y", "escape")
+        await viewer.sees("▸ + lr")
+        await viewer.press("enter")
+        await viewer.until(lambda: type(viewer.app.screen).__name__ == "SweepScreen")
+        await viewer.press("escape", "d")
+        await viewer.sees("lr (1 trial)")
+        await viewer.press("y")
+        await viewer.sees("No runs yet")
+    assert not list(sweep.folder.parent.iterdir())
