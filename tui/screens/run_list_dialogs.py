@@ -51,6 +51,8 @@ def _named(rows: Sequence[Row]) -> str:
 
 
 async def _confirm(app: App[None], question: str, *paragraphs: str) -> bool:
+    if len(app.screen_stack) > 1:  # a later key has left the list, or has asked already
+        return False
     dialog = ConfirmDialog(question, "\n\n".join(filter(None, paragraphs)))
     return bool(await app.push_screen_wait(dialog.add_class("-several")))
 

@@ -19,7 +19,7 @@ def bash(*words):
 
 def test_early_completion_covers_every_command_that_takes_a_run():
     commands = get_command(app).commands.items()
-    taking = {name for name, c in commands if c.params and c.params[0].metavar == "RUN"}
+    taking = {name for name, c in commands if c.params and c.params[0].metavar in ("RUN", "RUN...")}
     assert taking == completion.RUN_COMMANDS
 
 
