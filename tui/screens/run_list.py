@@ -90,7 +90,7 @@ class RunListScreen(Screen[None]):
 
     def on_screen_suspend(self) -> None:
         self.workers.cancel_group(self, "poll")
-        self._preview.stop()
+        self._preview.stop_following()
 
     @work(exclusive=True, group="poll")
     async def _poll(self) -> None:
@@ -132,7 +132,7 @@ class RunListScreen(Screen[None]):
         if row and self._preview.display and self.is_active:
             self._preview.show(row, self._listing.settings)
         else:
-            self._preview.stop()
+            self._preview.stop_following()
         if not self.query(Input):
             self._footer.show(offers.footer_keys(row, self._marked, self._listing))
 

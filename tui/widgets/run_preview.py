@@ -80,13 +80,13 @@ class RunPreview(Horizontal):
         self._facts.show(row, keys)
         charted = row.best_trial or next(iter(row.trials), None) if row.sweep else row
         if (folder := charted.status.folder if charted else None) != self._charted:
-            self.stop()
+            self.stop_following()
             self._chart.clear()
             if folder:
                 self._charted = folder
                 self._follow(folder)
 
-    def stop(self) -> None:
+    def stop_following(self) -> None:
         """Stop following the run, until the next `show`."""
         self.workers.cancel_node(self)
         self._charted = None
