@@ -79,6 +79,12 @@ def metric_value(name: str, value: float | None) -> str:
     return loss(value) if name == "loss" or 0.1 <= abs(value) < 1e4 else significant(value)
 
 
+def result(name: str, value: float) -> str:
+    """Format like `metric_value`, but with the digits that tell small losses apart: `0.01234`."""
+    is_small = abs(value) < 0.1 and name != "accuracy"
+    return significant(value, 4) if is_small else metric_value(name, value)
+
+
 def significant(value: float | None, digits: int = 6) -> str:
     """Format a value of any magnitude, such as an inertia: `78.8514`, `12,345.7`, `8.91762e12`."""
     if value is None or not math.isfinite(value):

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from gputui.engine.comparison import curves
-from gputui.engine.comparison.description import Comparison
+from gputui.engine.comparison.description import LEADERS, Comparison
 from gputui.engine.errors import InputError
 from gputui.engine.runs.export_files import atomic_file
 from gputui.engine.text import excerpt, pluralize
@@ -20,6 +20,8 @@ _MARKERS = "osD^vPX*"
 """Each named run has a colour and a marker, so that the chart also reads in grey."""
 _MAX_MARKERS = 20
 _MAX_LABEL = 60
+_MAX_LABEL_BESIDE = 30
+"""With a longer label, the legend goes under the chart."""
 _MAX_SETTINGS = 3
 _MARGIN = 0.06
 _STYLE: dict[str, Any] = {
@@ -50,7 +52,7 @@ def write_chart(comparison: Comparison, target: Path, file_format: str) -> None:
 def _draw(comparison: Comparison) -> Figure:
     figure = Figure(figsize=(8, 4.5))
     axes = figure.subplots()
-    named, others = np.split(comparison.ranking, [len(_COLORS)])
+    named, others = np.split(comparison.ranking, [LEADERS])
     lines, labels = [], _labels(comparison)
     for place, index in enumerate(named):
         steps, values = comparison.curves[index]
@@ -71,7 +73,7 @@ def _draw(comparison: Comparison) -> Figure:
         title=excerpt(comparison.shared_name, _MAX_LABEL) or None,
         alignment="left",
         loc="upper left",
-        bbox_to_anchor=(1.01, 1),
+        bbox_to_anchor=(0, -0.13) if max(map(len, labels)) > _MAX_LABEL_BESIDE else (1.01, 1),
         frameon=False,
     )
     if span := comparison.end_range:
@@ -92,8 +94,16 @@ def _labels(comparison: Comparison) -> list[str]:
             excerpt(text, _MAX_LABEL)
             for text in (name, *(f"{row.title}={row.texts[index]}" for row in shown))
         )
+        + _why_unseen(comparison, index)
         for index, name in enumerate(comparison.names)
     ]
+
+
+def _why_unseen(comparison: Comparison, index: int) -> str:
+    values, (low, high) = comparison.curves[index][1], comparison.end_range or (-np.inf, np.inf)
+    if not np.isfinite(values).any():
+        return "   (no values)"
+    return "" if ((low <= values) & (values <= high)).any() else "   (off the scale)"
 
 
 def _axis_title(comparison: Comparison) -> str:

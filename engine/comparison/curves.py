@@ -28,7 +28,11 @@ def logged_validations(histories: Sequence[History]) -> list[str]:
         for name in history.metrics
         if higher_is_better(name) is not None and _has_word(name, VALIDATION_WORDS)
     }
-    return sorted(names, key=lambda name: not _has_word(name, tuple(LOSSES)))
+    return sorted(names, key=lambda name: not is_loss(name))
+
+
+def is_loss(name: str) -> bool:
+    return _has_word(name, tuple(LOSSES))
 
 
 def choose_metric(histories: Sequence[History]) -> str:

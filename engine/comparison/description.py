@@ -18,6 +18,9 @@ from gputui.engine.metric_names import higher_is_better
 from gputui.engine.runs.history import History
 from gputui.engine.runs.status import Status
 
+LEADERS = 8
+"""A chart is scaled to this many of the best runs, which are the ones that it has colours for."""
+
 
 @dataclass(frozen=True)
 class ComparedRun:
@@ -63,8 +66,9 @@ class Comparison:
 
     @cached_property
     def end_range(self) -> tuple[float, float] | None:
-        """The values that a chart should span, to show where the curves end."""
-        return curves.end_range(self.curves, maximise=self.maximise)
+        """The values that a chart should span, to show where the leading curves end."""
+        leading = [self.curves[index] for index in self.ranking[:LEADERS]]
+        return curves.end_range(leading, maximise=self.maximise)
 
     @cached_property
     def ranking(self) -> list[int]:
@@ -81,15 +85,23 @@ class Comparison:
     def settings(self) -> list[Row]:
         return list(self._differing_settings())
 
+    @cached_property
+    def results(self) -> list[Row]:
+        return list(self._results())
+
+    @cached_property
+    def progress(self) -> list[Row]:
+        return list(self._progress())
+
     @property
     def rows(self) -> list[Row]:
         """The whole table, with what matters most first."""
-        return [*self._results(), *self.settings, *self._progress()]
+        return [*self.results, *self.settings, *self.progress]
 
     def _results(self) -> Iterator[Row]:
         """Yield the best round's loss and scores, and the best of each logged validation result."""
         statuses = [run.status for run in self.runs]
-        if any(status.best_loss is not None for status in statuses):
+        if has_best_loss := any(status.best_loss is not None for status in statuses):
             losses = self._result("best loss", "loss", [status.best_loss for status in statuses])
             if len(set(self.loss_units)) == 1:
                 yield losses
@@ -101,6 +113,8 @@ class Comparison:
             yield self._result(name, name, [status.best_scores.get(name) for status in statuses])
         logged = curves.logged_validations([run.history for run in self.runs])
         for name in dict.fromkeys([self.metric, *logged]):
+            if has_best_loss and logged[:1] == [name] and curves.is_loss(name):
+                continue  # `best loss` is already of this one
             if name == curves.TRAINING_LOSS:
                 last = [run.history.losses[-1] if run.history.losses else None for run in self.runs]
                 yield self._result("last training loss", "loss", last)

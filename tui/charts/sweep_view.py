@@ -40,7 +40,7 @@ class SweepView:
 
     def format(self, value: float | None) -> str:
         """Format a value of the objective."""
-        return "" if value is None else formats.metric_value(self.status.objective, value)
+        return "" if value is None else formats.result(self.status.objective, value)
 
     def charted(self, selected: str) -> list[Trial]:
         """Return the trials whose curves are drawn: the selected, the training and the best."""

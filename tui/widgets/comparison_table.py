@@ -15,6 +15,8 @@ from gputui.tui.widgets.table import Cell, Column, TextTable
 
 _MIN_RUN_WIDTH = 9
 _MAX_COLUMN_WIDTH = 24
+_FIRST_RESULTS = 2
+"""Further results follow the settings, so that a low terminal shows some of each."""
 
 
 class ComparisonTable(LineView):
@@ -49,7 +51,9 @@ class ComparisonTable(LineView):
             for tag, name in zip(tags, comparison.names, strict=True)
         ]
         self._ranking, self._differing = comparison.ranking, len(comparison.settings)
-        self._rows = [(formats.metric_title(row.title), _cells(row)) for row in comparison.rows]
+        first, others = comparison.results[:_FIRST_RESULTS], comparison.results[_FIRST_RESULTS:]
+        rows = [*first, *comparison.settings, *others, *comparison.progress]
+        self._rows = [(formats.metric_title(row.title), _cells(row)) for row in rows]
 
     def show_charted(self, title: str, values: Sequence[Content]) -> None:
         """Draw the table under each run's value on the chart."""
@@ -113,7 +117,7 @@ def _cells(row: Row) -> list[Content]:
     return [
         safe_text(text)
         if value is None
-        else safe_text(formats.metric_value(row.metric, value), "bold $good" * (value == row.best))
+        else safe_text(formats.result(row.metric, value), "bold $good" * (value == row.best))
         for value, text in zip(row.values, row.texts, strict=True)
     ]
 

@@ -145,7 +145,9 @@ class SettingPlots(SweepPanel):
         count = min(max(width // _MIN_PLOT_WIDTH, 1), len(names))
         self.has_more, first = count < len(names), self._first % len(names)
         shown = (names[first:] + names[:first])[:count] if self.has_more else names
-        self.set_title(f"{view.objective_title} by {shown[0] if count == 1 else 'setting'}")
+        by = f"by {shown[0] if count == 1 else 'setting'}"
+        title = f"{view.objective_title} {by}"
+        self.set_title(title if len(title) < width - 2 else by)
         position = f"{keys.labels(NEXT_SETTING)[0]}: {first + 1}/{len(names)}  " * self.has_more
         self.set_caption(safe_text(f"{position}● done  ○ stopped"))
         sign = -1 if view.status.maximise else 1

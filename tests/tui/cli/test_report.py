@@ -71,6 +71,14 @@ async def test_a_sweep_stands_for_its_trials_and_is_charted_by_its_objective(rec
     assert {"accuracy", "lr-…", "05", "1 other run"} <= svg_texts(tmp_path / "r.svg")
 
 
+async def test_the_chart_fits_the_ends_and_names_a_run_that_it_leaves_out(pair, record, tmp_path):
+    diverged = record("poems-wild")
+    diverged.decide(0, 5.545), diverged.decide(1, 900.0)
+    comparison = await client.report("poems-*", tmp_path / "r.svg")
+    assert comparison.end_range == pytest.approx((1.733, (1.902 + 1.733) / 2))
+    assert "wild   optimizer.lr=0.003   (off the scale)" in svg_texts(tmp_path / "r.svg")
+
+
 async def test_scripts_are_compared_by_the_validation_loss_that_they_log(record, tmp_path):
     record("one").script().two_ranks(), record("two").script()
     await client.report(["one", "two"], tmp_path / "r.csv")
