@@ -29,4 +29,4 @@ def test_importing_a_part_and_every_task_leaves_the_heavy_libraries_out(module, 
     script = f"import sys, {module}, gputui.engine.tasks as t; t.every(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
     assert module in loaded
-    assert not absent & set(loaded)
+    assert not (absent | {"matplotlib"}) & set(loaded)

@@ -10,7 +10,8 @@ from support.waiting import until
 
 
 @pytest.fixture
-def recorded(record):
+def recorded(record, monkeypatch):
+    monkeypatch.setattr("gputui.tui.screens.sweep._POLL_SECONDS", 0.1)
     with recorded_sweep(record) as recorded:
         yield recorded
 
@@ -90,6 +91,17 @@ async def test_of_hundreds_of_trials_only_the_best_and_the_selected_are_read(rec
         await viewer.sees("▸ 300", "Leaderboard")
         await viewer.until(lambda: "lr-300" in viewer.app.screen._view.curves)
         assert len(viewer.app.screen._view.curves) == MAX_CURVES + 1
+
+
+@pytest.mark.soak
+async def test_no_terminal_is_too_small_for_the_screen(recorded, dashboard):
+    async with dashboard(recorded.add_nine().sweep) as viewer:
+        await viewer.sees("◆", "TrialCurves")
+        for size in [(1, 1), (7, 24), (100, 3), (64, 18), (140, 18), (140, 10), (40, 30)]:
+            await viewer.resize(*size)
+            await viewer.press("down", "m", "end", "home")
+        await viewer.resize(80, 24)
+        await viewer.sees("◆", "SettingPlots")
 
 
 @pytest.mark.soak
