@@ -38,7 +38,7 @@ async def test_a_chosen_theme_is_remembered_and_the_variable_overrides_it(
     save("dashboard.toml", "# mine\n")
     run = record().three_breaths().run
     async with dashboard(run) as viewer:
-        await viewer.sees("no gain")
+        await viewer.sees("✗ 3")
         await viewer.run_command("high", "theme high-contrast")  # it has fewer cluster colours
         await has_background(viewer, "#000000")
     assert (config_home / "dashboard.toml").read_text() == '# mine\ntheme = "high-contrast"\n'

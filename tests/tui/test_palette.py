@@ -22,7 +22,7 @@ async def test_a_command_is_found_by_its_name_or_its_meaning(record, dashboard, 
 
 async def test_what_a_run_lacks_is_not_offered(record, dashboard):
     async with dashboard(record().three_breaths().run) as viewer:
-        await viewer.sees("no gain")
+        await viewer.sees("✗ 3")
         await viewer.press("colon")
         await viewer.sees("stop save a checkpoint")
         assert "set the learning rate" not in viewer.words()

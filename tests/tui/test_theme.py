@@ -49,7 +49,7 @@ async def test_every_colour_on_the_screen_comes_from_the_users_theme(
     monkeypatch.delenv("NO_COLOR", raising=False)
     figures = {"rate": 900.0, "busy": 0.5} if rounds == "three_rounds" else {}
     async with dashboard(getattr(record(), rounds)(**figures).run) as viewer:
-        await viewer.sees("no gain")
+        await viewer.sees("✗ 3")
         strips = viewer.app.screen._compositor.render_strips()
     inked = [part.style for strip in strips for part in strip if part.text.strip()]
     used = {color.triplet for style in inked for color in (style.color, style.bgcolor)}

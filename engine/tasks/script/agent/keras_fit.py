@@ -75,6 +75,8 @@ class Fit:
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         count, length = self._per_execution, self.callbacks.params.get("steps")
         count = max(1, min(count, length - self._first_batch)) if length else count
+        if not self._batches_in_epoch and self._model.built:  # the first batch may have built it
+            session.describe(parameters=self._model.count_params() or None)
         self._batches_in_epoch += count
         if session.step != self._step_before:  # its `train_step` uses an optimiser of PyTorch's
             return
@@ -158,8 +160,7 @@ class Fit:
         if not session.script_saves:
             self._saves = not obstacle
             session.describe(controls={"resume": obstacle}, resumes_from="epoch")
-        size = model.count_params() if model.built else None
-        session.describe(framework="Keras", controls=controls, parameters=size or None)
+        session.describe(framework="Keras", controls=controls)
         if self._per_execution > 1:
             self._reader.notice_once(
                 f"with steps_per_execution={self._per_execution}, gputui sees the figures of one "
