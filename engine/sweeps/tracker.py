@@ -40,10 +40,12 @@ class TrialTracker:
         # A run that is renamed during one search is found by the next.
         return _all_trials().get(identity) or _all_trials().get(identity)
 
-    def refresh(self, state: SweepState) -> None:
-        """Update every trial whose run has changed."""
+    def refresh(self, state: SweepState, *, ended_too: bool = True) -> None:
+        """Update every trial whose run has changed. Only a user changes one that has ended."""
         for trial in state.trials:
-            if trial.state == REMOVED or (not trial.live and _heartbeat_time(trial) == trial.seen):
+            has_ended = trial.seen and not trial.live
+            is_known = has_ended and (not ended_too or _heartbeat_time(trial) == trial.seen)
+            if is_known or trial.state == REMOVED:
                 continue
             with contextlib.suppress(
                 InputError, OSError

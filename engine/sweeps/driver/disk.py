@@ -19,7 +19,7 @@ class CheckpointTrimmer:
 
     def trim(self, scheduler: Scheduler) -> bool:
         """Returns False if it is to be called again, because a worker was still leaving."""
-        plan, complete = self._plan, True
+        plan, contenders, complete = self._plan, scheduler.contenders(), True
         ranked = sorted(
             (trial for trial in scheduler.trials if trial.has_run and trial.state != REMOVED),
             key=lambda trial: (trial.state != "done", rank(trial.value, plan.maximise)),
@@ -29,7 +29,7 @@ class CheckpointTrimmer:
             has_ended = trial.pruned or trial.state in ("done", "failed")
             if is_the_users or not has_ended or not trial.has_checkpoints:
                 continue
-            if place >= plan.config.keep and (not trial.pruned or scheduler.is_out(trial)):
+            if place >= plan.config.keep and not (trial.pruned and trial.number in contenders):
                 complete &= self._delete(trial, everything=True)
             elif trial.pruned and (trial.number, trial.step) not in self._trimmed:
                 complete &= self._delete(trial, everything=False)

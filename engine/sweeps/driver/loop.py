@@ -33,6 +33,8 @@ from gputui.engine.sweeps.tracker import TrialTracker
 from gputui.engine.text import printable
 
 _POLL_SECONDS = 0.05
+_TURNS_A_CHECK = 10
+"""While any trial is live, the many that have ended are looked at only once in so many turns."""
 _PROGRESS_SECONDS = 1.0
 """How often the state is written while only the trials' steps change."""
 _PROGRESS: dict[str, Any] = {"step": 0, "seen": 0, "reports": 0, "value": None, "best_loss": None}
@@ -55,6 +57,7 @@ class Driver:
         """The commands that are being carried out."""
         self._to_tell: dict[int, Literal["pause", "resume"]] = {}
         self._done_before = {t.number for t in self._state.trials if t.state == "done"}
+        self._turns = 0
         self._saved: tuple[object, float] = (None, 0.0)
 
     def stop(self, reason: str, state: Ending = "stopped") -> None:
@@ -81,7 +84,9 @@ class Driver:
     def _turn(self) -> bool:
         """Do all that is due. Returns True once the sweep has ended."""
         state = self._state
-        self._tracker.refresh(state)
+        self._turns += 1
+        is_waiting = any(trial.live for trial in state.trials)
+        self._tracker.refresh(state, ended_too=not is_waiting or self._turns % _TURNS_A_CHECK == 0)
         for path, command in self._folder.commands().items():
             if path not in self._taken:
                 self._taken.append(path)

@@ -51,6 +51,8 @@ async def test_trials_stop_exactly_at_a_rung_and_the_best_ends_as_if_it_never_ha
     await assert_same_as_unstopped(runs[0])
     assert (await runs[1].status()).sweep == "s"
     assert [len(RunFolder(run.folder).checkpoints.paths()) for run in runs[1:]] == [0, 1]
+    with pytest.raises(InputError, match="set valid.rounds=0 with it"):
+        await runs[2].set({"valid.every": 5})
     await sweep.remove()
     assert [path.name for path in (home / "runs").iterdir()] == ["alone"]
 

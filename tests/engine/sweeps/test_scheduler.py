@@ -53,6 +53,11 @@ def test_27_trials_take_under_a_third_of_their_steps():
         assert play(random.Random(seed).sample(range(27), 27))[1] < 9
 
 
+def test_late_trials_that_are_merely_good_do_not_all_go_on():
+    trials, _ = play([*range(20, 38), 0, 1, 2, 3, 4, 5, 6, 7, 8])
+    assert sum(trial.passed > 0 for trial in trials) == 9
+
+
 def test_a_trial_whose_value_is_not_finite_is_never_promoted():
     trials, _ = play([None, 2.0, None])
     assert [trial.state for trial in trials] == ["stopped", "done", "stopped"]
