@@ -107,7 +107,7 @@ def _may_hold(texts: ArrowArray, characters: str) -> bool:
 def _are_plain_numbers(texts: ArrowArray) -> bool:
     """Return whether there are only digits, points, and minus signs that start a cell."""
     rest = _bytes(texts).translate(None, b"0123456789.")
-    return len(rest) == pc.starts_with(texts, "-").true_count
+    return len(rest) == int(pc.starts_with(texts, "-").true_count)
 
 
 def _bytes(texts: ArrowArray) -> bytes:
