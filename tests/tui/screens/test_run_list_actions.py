@@ -64,6 +64,7 @@ async def test_all_that_match_a_tag_are_deleted_but_the_live_one(record, corpus,
     assert [run.name for run in await client.list_runs()] == ["busy", "c"]
 
 
+@pytest.mark.soak
 async def test_marked_runs_are_stopped_together(home, toy, dashboard):
     runs = [await toy.start(FOREVER, name=name) for name in "ab"]
     for run in runs:
