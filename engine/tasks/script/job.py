@@ -55,6 +55,7 @@ class ScriptJob(Job):
         restored = context.checkpoint
         self._config, self._devices = spec.config, context.devices
         self._state = msgspec.convert(restored.state, ScriptState) if restored else ScriptState()
+        self._state.find_saved_in(context.folder.path)
         self._first_records: list[JobRecord] = []
         self._step = context.step
         self._choose_first_step(resuming=restored is not None)

@@ -1,5 +1,7 @@
 """What a script run keeps for a resume, and so what a stop would lose."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -18,6 +20,17 @@ class ScriptState(msgspec.Struct):
     prints_its_steps: bool = True
     """Whether a step that the script prints is the run's step, and not a count within an epoch."""
     supervisors: dict[str, dict[str, Any]] = {}
+
+    def find_saved_in(self, run_folder: Path) -> None:
+        """Follow a checkpoint that lies in the run's folder, if that has been renamed or moved."""
+
+        def moved(value: Any) -> Any:
+            _, own, rest = str(value).rpartition("/script-checkpoints/")
+            return path if own and os.path.exists(path := f"{run_folder}{own}{rest}") else value
+
+        if saved := self.saved:
+            details = {name: moved(value) for name, value in saved.details.items()}
+            self.saved = msgspec.structs.replace(saved, path=moved(saved.path), details=details)
 
 
 def describe_resume(state: ScriptState, script: ScriptConfig) -> str:

@@ -4,6 +4,8 @@ from gputui.engine import client
 from gputui.engine.events import Step
 from gputui.engine.runs import parent_history
 from gputui.engine.runs.folder import RunFolder
+from gputui.engine.tasks.script.messages import Saved
+from gputui.engine.tasks.script.resume import ScriptState
 from support.ended_runs import ended_run
 from support.runs import reaches
 from support.trainers import FOREVER
@@ -37,3 +39,11 @@ async def test_a_name_that_is_taken_or_unsafe_is_refused(home, corpus, name):
     with pytest.raises(client.InputError, match=r"is taken|cannot name a run"):
         await run.rename(name)
     assert [folder.name for folder in RunFolder.all()] == ["mine", "taken"]
+
+
+def test_a_scripts_checkpoint_is_found_in_the_renamed_folder(tmp_path):
+    moved = tmp_path / "after" / "script-checkpoints" / "step-3"
+    moved.mkdir(parents=True)
+    state = ScriptState(saved=Saved(path=str(moved).replace("/after/", "/before/"), step=3))
+    state.find_saved_in(tmp_path / "after")
+    assert state.saved.path == str(moved)
