@@ -32,6 +32,7 @@ from gputui.tui.screens.form import error_message
 from gputui.tui.screens.logs import LogScreen
 from gputui.tui.screens.run import RunScreen
 from gputui.tui.text import safe_text, toast
+from gputui.tui.widgets.fields import TextField
 from gputui.tui.widgets.footer import KeyLine
 from gputui.tui.widgets.header import BRAND
 from gputui.tui.widgets.run_preview import RunPreview
@@ -267,7 +268,10 @@ class RunListScreen(Screen[None]):
 
     async def action_filter(self) -> None:
         hint = "words of a name, state, task, model or device, or tag:TAG"
-        field = Input(self._selection.words, hint, compact=True, id="filter")
+        field = TextField(hint, value=self._selection.words)
+        field.id = "filter"
+        # The field's message would come a frame later than this does.
+        self.watch(field, "value", self._filter_by, init=False)
         await self.mount(field, before=self._footer)
         self.set_focus(field)
         self._footer.show(_WHILE_TYPING)
@@ -277,11 +281,8 @@ class RunListScreen(Screen[None]):
             return not self.query(Input)
         return not is_displaced(action)
 
-    def on_input_changed(self, event: Input.Changed) -> None:
-        # Use the field's value: writing back the event's older one would cause an endless loop of
-        # changes.
-        field = event.input
-        self._selection.words = field.value = printable(field.value)  # a paste may hold anything
+    def _filter_by(self, words: str) -> None:
+        self._selection.words = words
         self._arrange()
 
     async def on_input_submitted(self) -> None:
