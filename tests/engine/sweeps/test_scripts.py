@@ -8,8 +8,7 @@ from support import scripts
 from support.runs import events
 from support.sweeps import finished
 
-pytestmark = pytest.mark.usefixtures("home")
-soak = pytest.mark.soak
+pytestmark = [pytest.mark.usefixtures("home"), pytest.mark.soak]
 
 PRINTS = """\
 import os, sys, time
@@ -60,7 +59,6 @@ async def test_a_script_that_cannot_resume_is_stopped_early_and_a_failure_is_rec
     assert "['--as=a b;$(id)', 's-01']" in scripts.output((await sweep.runs())[0])
 
 
-@soak
 async def test_a_sweep_whose_trials_all_fail_alike_ends_and_can_be_resumed_once_mended(
     start, tmp_path, monkeypatch
 ):
@@ -77,7 +75,6 @@ async def test_a_sweep_whose_trials_all_fail_alike_ends_and_can_be_resumed_once_
     assert "[] first" in scripts.output((await sweep.runs())[-1])
 
 
-@soak
 async def test_a_script_that_can_resume_is_stopped_and_later_promoted(start):
     sweep = await start(RESUMES, {"x": "3,1,2,4,5,6"})
     status = await finished(sweep)
@@ -87,7 +84,6 @@ async def test_a_script_that_can_resume_is_stopped_and_later_promoted(start):
         assert f"sum {sum(range(90))}" in scripts.output(run)
 
 
-@soak
 async def test_a_script_with_no_validation_is_judged_by_its_training_loss(start):
     sweep = await start("import sys; print('loss', sys.argv[1])", {"x": "3,1,2"})
     status = await finished(sweep)

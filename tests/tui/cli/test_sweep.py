@@ -1,6 +1,7 @@
 import json
 import os
 
+import numpy as np
 import pytest
 
 from support.command import gputui, json_lines
@@ -32,6 +33,7 @@ LR = "--over optimizer.lr=1e-4..1e-2:log"
         ("s --over valid.fraction=0.1,0.2 -- train my.txt", "cannot be swept"),
         ("s --over model.name=gru,mlp -- train my.txt", "with model.name=mlp"),
         ("s --over seed=1,2 --trials 3 -- train my.txt", "only 2 combinations"),
+        ("s --over seed=1,2 -- train --data rows.npz", "the same --valid"),
         ("s --over lr=1,2 -- run -- echo", "has no {lr}"),
         ("s --over lr=1,2 -- run -- echo {lr} --wd={wd}", "no --over gives"),
         ("s --over lr=1,2 -- run -- no-such-program {lr}", "command not found"),
@@ -42,6 +44,7 @@ def test_a_sweep_that_could_not_work_is_refused_before_anything_starts(
     refused, home, tmp_path, line, cause
 ):
     (tmp_path / "my.txt").write_bytes(prose())
+    np.savez(tmp_path / "rows.npz", features=np.eye(100), labels=np.arange(100) % 2)
     os.mkfifo(tmp_path / "pipe")
     assert cause in refused("sweep", *line.split(), cwd=tmp_path).stderr
     assert not list(home.glob("runs/*"))
