@@ -87,7 +87,7 @@ async def test_a_run_of_an_unknown_task_is_listed_but_neither_resumed_nor_shown(
     (listed,) = json.loads(gputui("list", "--json").stdout)
     assert (listed["task"], listed["state"]) == ("toy", "done")
     assert "table" in gputui("list").stdout
-    refusal = "unknown task 'toy': this gputui knows lm, translation, frames, kmeans"
+    refusal = "unknown task 'toy': this gputui knows lm, tokens, translation, frames"
     for words in (["resume", "table"], ["fork", "table", "new"], ["sample", "table"]):
         assert refusal in gputui(*words, expect=2).stderr
     with Terminal(run) as terminal:

@@ -31,7 +31,7 @@ MODELS = {
     "pairs": ["lstm", "gru", "transformer"],
     "classes": ["mlp"],
     "regression": ["mlp"],
-    "images": ["cnn"],
+    "images": ["mlp", "cnn"],
     "sequences": ["mlp", "lstm", "gru"],
     "tokens": ["transformer"],
 }
