@@ -132,7 +132,7 @@ class Comparison:
             first = self.runs[0].settings.get(name)
             if all(run.settings.get(name) == first for run in self.runs):
                 continue
-            applies = [_has_setting(run, name) for run in self.runs]
+            applies = _have_setting(self.runs, name)
             pairs = list(zip((run.settings.get(name) for run in self.runs), applies, strict=True))
             if len({repr(value) for value, used in pairs if used}) > 1:
                 values = [value if used else None for value, used in pairs]
@@ -172,9 +172,17 @@ def _loss_unit(status: Status) -> str:
     return ""
 
 
-def _has_setting(run: ComparedRun, name: str) -> bool:
-    if not run.settings:  # they could not be read
-        return False
-    task = tasks.get(run.status.task)
-    is_unused = name in task.config_type.UNUSED_KEYS
-    return (name in run.settings and not is_unused) or keys.accepts(task, name)
+def _have_setting(runs: Sequence[ComparedRun], name: str) -> list[bool]:
+    """Say which runs use a setting. Each stores the keys of every task, used or not.
+
+    A name that is no key of any of their tasks, as a sweep's placeholder, is of those that have it.
+    """
+    # A run has no settings if they could not be read.
+    run_tasks = [tasks.get(run.status.task) if run.settings else None for run in runs]
+    accepted = [task is not None and keys.accepts(task, name) for task in run_tasks]
+    if any(accepted):
+        return accepted
+    return [
+        task is not None and name in run.settings and name not in task.config_type.UNUSED_KEYS
+        for run, task in zip(runs, run_tasks, strict=True)
+    ]

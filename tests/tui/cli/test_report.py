@@ -132,3 +132,11 @@ def test_the_command_loads_matplotlib_only_for_a_chart(pair, tmp_path):
     ]
     imports = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "matplotlib" not in imports.stderr
+
+
+async def test_a_run_shows_no_value_for_a_key_of_another_task(pair, record, tmp_path):
+    record("program").script()
+    await client.report(["poems-*", "program"], tmp_path / "r.csv")
+    rates = {row["run"]: row["optimizer.lr"] for row in read_csv(tmp_path / "r.csv")}
+    assert rates.pop("program") == ""
+    assert all(rates.values())
