@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gputui.engine import tasks
 from gputui.engine.client.compared_runs import ComparedRunsReader
+from gputui.engine.client.compared_trials import with_swept_settings
 from gputui.engine.client.run import Run
 from gputui.engine.client.selection import runs_of, select
 from gputui.engine.client.sweep import Sweep
@@ -59,13 +59,10 @@ async def _compare(runs: Sequence[Run], sweeps: Sequence[Sweep]) -> Comparison:
 
 async def _compare_trials(sweep: SweepStatus, runs: Sequence[ComparedRun]) -> Comparison:
     """Compare by the sweep's objective, with the swept keys in place of a command that has them."""
-    swept = {trial.name: trial.settings for trial in sweep.trials}
-    in_command, trials = tasks.get(sweep.task).command_keys, []
     curves = {} if sweep.objective == "loss" else await TrialCurveReader().read(sweep, sweep.trials)
-    for run in runs:
-        others = {key: value for key, value in run.settings.items() if key not in in_command}
-        settings = swept.get(run.status.name, {}) | others
-        trials.append(replace(run, settings=settings, curve=curves.get(run.status.name)))
+    trials = [
+        replace(run, curve=curves.get(run.status.name)) for run in with_swept_settings(sweep, runs)
+    ]
     return Comparison(trials, sweep.objective if curves else "", sweep.maximise)
 
 

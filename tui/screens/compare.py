@@ -9,8 +9,9 @@ from textual.binding import BindingType
 from textual.content import Content
 from textual.widget import Widget
 
-from gputui.engine.client import Run, View
+from gputui.engine.client import Run, SweepStatus, View
 from gputui.engine.client.compared_runs import ComparedRunsReader
+from gputui.engine.client.compared_trials import compare_by_objective
 from gputui.engine.comparison import curves
 from gputui.engine.comparison.description import Comparison
 from gputui.tui import formats, keys
@@ -28,16 +29,23 @@ class CompareScreen(BaseChartScreen):
     """Shows several runs on one chart, above their results and the settings in which they differ.
 
     It takes any number of runs. `tags` has the letter that each is already known by. Unless all
-    have one, the best runs get the letters, and the others are dimmed.
+    have one, the best runs get the letters, and the others are dimmed. If the runs are the
+    trials of a `sweep`, they are compared by its objective.
     """
 
     BINDINGS: ClassVar[list[BindingType]] = [*charts.ON_COMPARISON, *keys.MOVES[:2]]
 
-    def __init__(self, runs: Sequence[Run], tags: Sequence[RunTag | None] = ()) -> None:
+    def __init__(
+        self,
+        runs: Sequence[Run],
+        tags: Sequence[RunTag | None] = (),
+        sweep: SweepStatus | None = None,
+    ) -> None:
         self._runs = [ChartedRun(run, tag or RunTag(None)) for run, tag in zip_longest(runs, tags)]
         super().__init__(self._runs[:MAX_CURVES], charts.ON_COMPARISON)
         self._ranks_give_tags = any(charted.dimmed for charted in self._runs)
         self._header.heading = f"{len(runs):,} runs"
+        self._sweep = sweep
         self._table = ComparisonTable()
         self._in_table: list[ChartedRun] = []
 
@@ -63,10 +71,10 @@ class CompareScreen(BaseChartScreen):
         read = [charted for charted in self._runs if charted.view]
         if not read:
             return
-        comparison = Comparison([reader.runs[charted.run.folder] for charted in read])
+        comparison = self._comparison(reader, read)
         if self._ranks_give_tags:
             read = [read[index] for index in comparison.ranking]
-            comparison = Comparison([reader.runs[charted.run.folder] for charted in read])
+            comparison = self._comparison(reader, read)
             for place, charted in enumerate(read):
                 charted.tag = RunTag(place if place < len(SERIES) else None)
             self._state.runs = read[:MAX_CURVES][::-1]  # later curves cover earlier ones
@@ -76,6 +84,10 @@ class CompareScreen(BaseChartScreen):
         if comparison.metric != curves.TRAINING_LOSS:  # a noisy curve's last point says little
             self._state.compared_metric = formats.metric_title(comparison.metric)
             self._state.end_range = comparison.end_range
+
+    def _comparison(self, reader: ComparedRunsReader, read: Sequence[ChartedRun]) -> Comparison:
+        runs = [reader.runs[charted.run.folder] for charted in read]
+        return compare_by_objective(self._sweep, runs) if self._sweep else Comparison(runs)
 
     def redraw(self) -> None:
         super().redraw()

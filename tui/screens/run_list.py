@@ -204,10 +204,12 @@ class RunListScreen(Screen[None]):
             self.action_mark()
         rows = [one for row in self._targets for one in (row.trials if row.sweep else [row])]
         folders = [row.status.folder for row in rows]
+        sweep = self._targets[0].sweep if len(self._targets) == 1 else None
         if len(runs := await self._open(*folders)) == 1:
             self.app.push_screen(ChartScreen(*runs))
         elif runs:
-            self.app.push_screen(CompareScreen(runs, list(map(self._selection.marks.get, folders))))
+            tags = list(map(self._selection.marks.get, folders))
+            self.app.push_screen(CompareScreen(runs, tags, sweep))
 
     def action_stop_marked(self) -> None:
         if any(row.status.live for row in self._targets):

@@ -183,9 +183,9 @@ class SweepScreen(Screen[None]):
 
     def action_compare_trials(self) -> None:
         async def compare() -> None:
-            runs = await self._sweep.runs()
+            runs, status = await self._sweep.runs(), await self._sweep.status()
             if runs and self.is_active:
-                self.app.push_screen(CompareScreen(runs))
+                self.app.push_screen(CompareScreen(runs, sweep=status))
 
         self._act(sweep_keys.COMPARE, compare)
 

@@ -88,3 +88,11 @@ async def test_a_script_with_no_validation_is_judged_by_its_training_loss(start)
     sweep = await start("import sys; print('loss', sys.argv[1])", {"x": "3,1,2"})
     status = await finished(sweep)
     assert (status.objective, status.best, status.best_trial.value) == ("train_loss", "s-02", 1)
+
+
+async def test_a_report_shows_a_placeholder_that_is_named_like_a_config_key(start, tmp_path):
+    sweep = await start(PRINTS, {"x": "1", "optimizer.lr": "0.5,0.25"}, "{optimizer.lr}")
+    await finished(sweep)
+    comparison = await client.report(sweep.name, tmp_path / "r.csv")
+    rows = {row.title: sorted(row.texts) for row in comparison.settings}
+    assert rows == {"optimizer.lr": ["0.25", "0.5"]}

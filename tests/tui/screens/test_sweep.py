@@ -137,3 +137,14 @@ async def test_keys_steer_a_real_sweep_and_fork_its_best(home, toy, dashboard):
         await viewer.sees(f"Fork {(await sweep.status()).best} from round")
         await viewer.press(*"best", "enter")
         await viewer.sees("gputui best")
+
+
+async def test_trials_are_compared_by_the_sweeps_own_objective(record, dashboard):
+    with recorded_sweep(record, objective="accuracy") as recorded:
+        recorded.add(3e-3, 256)
+        recorded.add(0.02, 64)
+        async with dashboard(recorded.save().sweep) as viewer:
+            await viewer.sees("2 done", "SweepHeader")
+            await viewer.press("c")
+            await viewer.sees("2 runs · lr-… accuracy loss")
+            await viewer.sees("best accuracy 60.3% 51.7%")
