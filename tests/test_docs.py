@@ -24,6 +24,14 @@ SHORT = {
     "train": "--set train.epochs=1 --set train.compile=false",
 }
 """Settings that shorten a command with no limit of its own. Small files keep the rest short."""
+EARLIER_RUNS = {
+    "rows.md": ["gputui train --data churn.csv"],
+    "run-list.md": [
+        *(f"gputui run --name {name} -- true" for name in ("lr-1", "try-1", "first", "second")),
+        "gputui tag lr-1 junk",
+    ],
+}
+"""The commands that make the runs which a page takes for granted."""
 
 
 def each(pages):
@@ -76,7 +84,8 @@ def script(page):
 
 
 def shortened(line):
-    if re.search(r"train\.(steps|epochs)=", line):
+    line = re.sub(r"train\.minutes=\d+", "train.minutes=0.3", line)
+    if re.search(r"train\.(steps|epochs|minutes)=", line):
         return line
     return re.sub(rf"gputui ({'|'.join(SHORT)})", lambda call: f"{call[0]} {SHORT[call[1]]}", line)
 
@@ -135,7 +144,7 @@ def test_few_fenced_commands_are_left_unrun():
 async def test_a_pages_commands_work_in_order(page, home, tmp_path):
     """Each exits with 0, unless a comment says `exits with N`. RUN is a small finished run."""
     manual.write_example_files(tmp_path, page.read_text())
-    lines = script(page)
+    lines = EARLIER_RUNS.get(page.name, []) + script(page)
     if any(re.search(r"\bRUN\b", line) for line in lines):
         lines.insert(0, "gputui train my.txt --name RUN")
     path = f"{Path(GPUTUI).parent}{os.pathsep}{os.environ['PATH']}"

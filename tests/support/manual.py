@@ -8,6 +8,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from gputui.engine.io.compression import zstd
 from support import pairs
@@ -122,3 +123,11 @@ def write_example_files(folder, text):
     images = np.random.default_rng(0).random((100, 8, 8))
     for name in ("digits.npz", "test.npz"):
         np.savez(folder / name, features=images, labels=np.arange(100) % 10)
+    np.save(folder / "test.npy", images)
+    for index, image in enumerate(images[:40]):
+        for place in (folder / "pets" / ("cat", "dog")[index % 2], folder / "photos"):
+            place.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(np.uint8(255 * image)).save(place / f"{index}.png")
+    customers = "".join(f"{18 + n % 50},{'abc'[n % 3]},{n % 2}\n" for n in range(100))
+    for name in ("churn.csv", "new.csv"):
+        (folder / name).write_text("age,plan,label\n" + customers)
