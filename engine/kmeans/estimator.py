@@ -117,6 +117,7 @@ class KMeans:
         """Returns [n, k]: the distance from each row of X [n, d] to each centroid."""
         with _device_of(X):
             points = on_host(self._check_like_fitted(X))
+        points = points.astype(np.promote_types(points.dtype, np.float32), copy=False)
         return np.asarray(distances(points, self.cluster_centers_.astype(points.dtype)))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> NDArray[np.int32]:
@@ -177,7 +178,7 @@ class KMeans:
             if start.shape != (shape := (settings.k, sharded.n_dims)):
                 raise ValueError(f"init must have shape {shape}, not {start.shape}")
         try:
-            search.start(None if start is None else start.copy())
+            search.start(None if start is None else start.astype(np.float64))
         except InputError as error:
             raise ValueError(str(error)) from None
         iterations = 0

@@ -15,7 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 Matrix = NDArray[np.floating[Any]]
-"""C-contiguous, finite, and float32 or float64. Centroids have their points' type."""
+"""C-contiguous, finite, and float32 or float64. Centroids have their points' type.
+
+A shard's points may also be float16. It then answers as it would for their float32 copy.
+"""
 Vector = NDArray[np.float64]
 
 MAX_DIMENSIONS = 4096

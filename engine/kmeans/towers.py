@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import GputuiError
 from gputui.engine.kmeans import cpu, cuda
+from gputui.engine.kmeans.cpu.half import widen
 from gputui.engine.kmeans.shards import Matrix, Shard, Totals, Vector
 from gputui.engine.sharding import split_rows
 
@@ -83,7 +84,8 @@ class ShardedPoints:
 
     def __init__(self, points: Array, weights: Vector | None, backend: Backend) -> None:
         self.n_points, self.n_dims = points.shape
-        self.dtype = points.dtype
+        self.dtype = np.promote_types(points.dtype, np.float32)
+        """The type of the centroids, and of what `take` returns. The points may be float16."""
         self.weights = weights
         self._points = points
         self._backend = backend
@@ -106,8 +108,9 @@ class ShardedPoints:
         return [f"tower {tower}: {text}" for tower, text in enumerate(texts) if text]
 
     def take(self, indices: NDArray[np.intp]) -> Matrix:
-        """Copies the rows at `indices` to the host."""
-        return np.ascontiguousarray(on_host(self._points[indices]))
+        """Copies the rows at `indices` to the host, as `dtype`."""
+        rows = np.ascontiguousarray(on_host(self._points[indices]))
+        return widen(rows) if rows.dtype == np.float16 else rows
 
     def weights_of(self, indices: NDArray[np.intp] | slice, count: int) -> Vector:
         """Returns the weights of these `count` rows, which are all 1 if there are no weights."""

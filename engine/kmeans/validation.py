@@ -24,8 +24,9 @@ def check_points(
 ) -> Array:
     """Returns `value` as a finite, C-contiguous float matrix [n, d], or raises ValueError.
 
-    Types that float32 can hold become float32, and others float64. `unit_length` scales each row to
-    length 1. `name` is what error messages call the array.
+    Types that float32 can hold become float32, and others float64. But float16 stands for float32
+    as it is, unless `unit_length` is to scale each row to length 1. `name` is what error messages
+    call the array.
     """
     if hasattr(value, "toarray"):
         raise ValueError(f"{name} is sparse, and KMeans takes dense arrays")
@@ -46,14 +47,17 @@ def check_points(
     fits_float32 = array.dtype.itemsize <= (4 if array.dtype.kind == "f" else 2)
     dtype = np.result_type(np.float32 if fits_float32 else np.float64, min_dtype)
 
-    usable_as_is = array.dtype == dtype and array.flags.c_contiguous and not unit_length
-    result = array if usable_as_is else _empty_like(array, dtype)
+    is_half = array.dtype.kind == "f" and array.dtype.itemsize == 2
+    held_as = np.float16 if is_half and dtype == np.float32 and not unit_length else dtype
+    usable_as_is = array.dtype == held_as and array.flags.c_contiguous and not unit_length
+    result = array if usable_as_is else _empty_like(array, held_as)
     # Past this, the squared distance between two points could overflow, or the sum of them all.
     max_sum = min(float(np.finfo(dtype).max), float(np.finfo(np.float64).max) / len(array))
     limit = math.sqrt(max_sum / (16 * array.shape[1]))
     for rows in _chunks(array):
         chunk = array[rows]
-        if not -limit <= float(chunk.min()) <= float(chunk.max()) <= limit:
+        # No finite float16 is near the limit, and NumPy is slow to compare them.
+        if not (np.isfinite(chunk).all() if is_half else _is_within(chunk, limit)):
             values = on_host(chunk).astype(np.float64)
             row, column = np.argwhere(~(np.abs(values) <= limit))[0]
             cell = values[row, column]
@@ -70,6 +74,10 @@ def check_points(
         if not usable_as_is:
             result[rows] = chunk
     return result if on_gpu(result) else np.asarray(result)
+
+
+def _is_within(chunk: Array, limit: float) -> bool:
+    return -limit <= float(chunk.min()) <= float(chunk.max()) <= limit
 
 
 def _empty_like(array: Array, dtype: Any) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from gputui.engine.kmeans.cpu import exact, matmul_search
 from gputui.engine.kmeans.cpu.assignment import Assignment, ShardPass, all_rows
 from gputui.engine.kmeans.cpu.compiler import Array, Labels, aligned, read_only
 from gputui.engine.kmeans.cpu.elkan import Elkan
+from gputui.engine.kmeans.cpu.half import WidenedPoints
 from gputui.engine.kmeans.cpu.hamerly import Hamerly
 from gputui.engine.kmeans.cpu.threads import run_in_order
 from gputui.engine.kmeans.cpu.vectors import DOUBLES
@@ -32,7 +34,8 @@ class CpuShard:
 
     def __init__(self, points: Matrix, weights: Vector | None, threads: int) -> None:
         check_weights(weights, len(points))
-        self._points = read_only(points)
+        is_half = points.dtype == np.float16
+        self._points = cast(Matrix, WidenedPoints(points)) if is_half else read_only(points)
         self._weights = read_only(np.empty(0) if weights is None else np.asarray(weights, float))
         self._threads = threads
 
