@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,11 @@ from gputui.engine.pipes import is_piped
 _SETTINGS = ("data.missing", *(f"points.{name}" for name in CsvConfig.__struct_fields__))
 
 
-def check_settings(settings: Mapping[str, Any]) -> keys.Values:
+def check_settings(settings: Mapping[str, Any], more_keys: Sequence[str] = ()) -> keys.Values:
     """Return the settings, or raise InputError for any that is not about reading one table."""
-    values = keys.check(settings)
-    if other := next((key for key in values if key not in _SETTINGS), None):
-        raise InputError(f"predict takes {other} from the run, and can set {', '.join(_SETTINGS)}")
+    values, allowed = keys.check(settings), (*_SETTINGS, *more_keys)
+    if other := next((key for key in values if key not in allowed), None):
+        raise InputError(f"predict takes {other} from the run, and can set {', '.join(allowed)}")
     return values
 
 

@@ -231,11 +231,12 @@ class Results:
         """Prepare new rows or images as the run's own were, and write the model's answers.
 
         A table gets the input's columns and then the answers, and an .npy file gets the model's
-        outputs. The answer's `shape` has the rows and columns that were written. `settings` may
-        be `data.missing` and the `points` keys of a text table's layout, for this call alone.
+        outputs. Of k-means, the answers are `cluster` and `distance`, and the outputs are the
+        clusters. The answer's `shape` has the rows and columns that were written. `settings` may
+        be `data.missing` and the `points` keys of a file's layout, for this call alone.
         """
         questions, source, target = self._questions("predict"), Path(source), Path(target)
-        values = predict_files.check_settings(settings or {})
+        values = predict_files.check_settings(settings or {}, questions.predict_keys)
         await asyncio.to_thread(predict_files.check, source, target)
         self.check_targets(target, formats=MATRIX_FORMATS)
         with export_files.for_another_process(target) as path:

@@ -7,12 +7,17 @@ and returns a `Question`. In the query process, `answer` loads the framework and
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
+
+from gputui.engine.config import keys
 from gputui.engine.config.keys import Values
 from gputui.engine.devices.device import Device
+from gputui.engine.errors import wrap_os_errors
+from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.jobs import Arrays
 from gputui.engine.queries import Answer, CheckpointRef, Message, Question
@@ -57,6 +62,29 @@ class DecodingOptions:
     n_best: int = 1
 
 
+class Predict(Question, frozen=True):
+    """Asks for the answers for the rows of `source` to be written to `target`."""
+
+    source: str
+    target: str
+    settings: dict[str, Any]
+    """Keys that say how this one input is read."""
+
+    def write(
+        self, predict: Predictor, checkpoint: LoadedCheckpoint, notices: list[str]
+    ) -> tuple[int, int]:
+        """Call a task's `predict`, with the settings in force."""
+        spec, source = checkpoint.spec, text_to_path(self.source)
+        config = keys.build(type(spec.config), keys.merge(keys.flatten(spec.config), self.settings))
+        checkpoint = replace(checkpoint, spec=msgspec.structs.replace(spec, config=config))
+        with wrap_os_errors(f"cannot read {source}"):
+            return predict(checkpoint, source, text_to_path(self.target), notices)
+
+
+Predictor = Callable[[LoadedCheckpoint, Path, Path, list[str]], tuple[int, int]]
+"""Takes a source, a target and a list for notices. Returns the rows and columns that it wrote."""
+
+
 class TaskQuestions:
     """The base of each task's questions. A task overrides the methods of its `traits.features`."""
 
@@ -64,6 +92,8 @@ class TaskQuestions:
     """The union of its `Question` structs, by which the query process decodes them."""
     evaluate_keys: tuple[str, ...] = ()
     """The keys that `evaluate` takes, where the task does not translate."""
+    predict_keys: tuple[str, ...] = ()
+    """The keys that `predict` takes, besides those that say how a text table is read."""
 
     def answer(self, question: Any, checkpoint: LoadedCheckpoint, answer: Answer) -> None:
         """Fill in `answer`. This runs in the query process."""
@@ -122,7 +152,7 @@ class TaskQuestions:
 
     def predict(self, source: Path, target: Path, settings: Values) -> Question:
         """Ask for a file with the model's answer for each row of `source`, which is no pipe."""
-        raise NotImplementedError
+        return Predict(path_to_text(source), path_to_text(target), dict(settings))
 
     def export_model(self, target: Path) -> Question:
         """Ask for a folder with the model in a form that loads without gputui."""

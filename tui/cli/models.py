@@ -99,8 +99,8 @@ def predict(
     """Write a run's answers for new rows or images.
 
     They are prepared as the run's own were, and need no labels. A table (.csv, .tsv, .json, .jsonl
-    or .parquet) gets the input's columns, and then `prediction` and a `p_CLASS` for each class. An
-    .npy file gets the model's outputs.
+    or .parquet) gets the input's columns, and then `prediction` and a `p_CLASS` for each class, or
+    for k-means `cluster` and `distance`. An .npy file gets the model's outputs, or the clusters.
     """
 
     async def write() -> client.Answer:

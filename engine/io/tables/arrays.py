@@ -67,8 +67,8 @@ def _check_header(path: Path) -> None:
         raise ValueError(f"it claims the shape {shape}, in cells of {cell.itemsize} bytes")
 
 
-def read_npy(source: Source, options: TableConfig) -> TableStream:
-    """Reads an .npy file of one or two dimensions as a table."""
+def read_npy(source: Source, options: TableConfig | None) -> TableStream:
+    """Reads an .npy file of one or two dimensions as a table. With no options, all of it."""
     path, array = source.path, map_npy(source)
     if array.dtype.kind not in "fiub":
         description = "records" if array.dtype.names else array.dtype.name
@@ -81,12 +81,13 @@ def read_npy(source: Source, options: TableConfig) -> TableStream:
     mappable = (
         source.file == path
         and isinstance(chosen, slice)
-        and array.dtype == dtype
+        and array.dtype in (dtype, np.float16)
         and array.flags.c_contiguous
         and array.flags.aligned
     )
     blocks = _numbered((block[:, chosen], done) for block, done in slices(matrix))
-    return TableStream(names, dtype, blocks, offset=array.offset if mappable else None)
+    offset = array.offset if mappable else None
+    return TableStream(names, dtype, blocks, offset=offset, is_flat=array.ndim == 1)
 
 
 def npz_member(source: Source, array_name: str) -> Iterator[bytes]:
@@ -170,7 +171,7 @@ def vector_type(path: Path, head: bytes) -> str | None:
     return None
 
 
-def read_vectors(source: Source, cell: str, options: TableConfig) -> TableStream:
+def read_vectors(source: Source, cell: str, options: TableConfig | None) -> TableStream:
     """Reads an .fvecs, .bvecs or .ivecs file, whose numbers have the dtype `cell`."""
     path, size = source.path, source.file.stat().st_size
     width = int.from_bytes(source.raw_head()[:4], "little", signed=True)
@@ -207,9 +208,11 @@ def _numbered(blocks: Iterator[tuple[NDArray[Any], float]]) -> Iterator[Block]:
 
 
 def _choose_columns(
-    path: Path, width: int, options: TableConfig
+    path: Path, width: int, options: TableConfig | None
 ) -> tuple[tuple[str, ...], slice | list[int]]:
     """Returns the chosen columns' names and index. All columns are a slice, to save a copy."""
+    if options is None:
+        return tuple(fields.make_names(path, width)), slice(None)
     if options.categories or options.ids:
         raise InputError(f"points.categories and points.ids are for tables, and {path} is an array")
     names = fields.make_names(path, width)

@@ -154,9 +154,9 @@ def _to_numbers(
 ) -> NDArray[Any]:
     """Converts numbers or their text to floats, with NaN for a missing value."""
     if kinds.is_number_type(values.type) or mark != "comma":
-        single = values.type in (pa.float16(), pa.float32())
         try:
-            floats = values.cast(pa.float32() if single else pa.float64(), safe=False)
+            is_float = pa.types.is_floating(values.type)
+            floats = values if is_float else values.cast(pa.float64(), safe=False)
             return np.asarray(floats.to_numpy(zero_copy_only=False))
         except pa.ArrowException:
             pass

@@ -38,7 +38,7 @@ class FeatureEncoding(msgspec.Struct, frozen=True, omit_defaults=True):
     offsets: dict[int, float] = {}
     """What is subtracted from numbers, such as Unix times, that float32 could not tell apart."""
     header: tuple[str, ...] = ()
-    """All the columns of a table with labels, so that a later one can do without a header."""
+    """All the columns of the table, so that a later one can do without a header."""
     words: dict[int, tuple[str, ...]] = {}
     """The vocabulary of each column of free text. A word's column is 1 if the cell has it."""
 

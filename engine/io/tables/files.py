@@ -100,10 +100,11 @@ def open_file(
             member = arrays.npz_member(source, request.options.array)
             source = stack.enter_context(source_file.copied(path, member, on_copy))
         source = stack.enter_context(source_file.unpacked(source, on_copy))
+        options = None if request.whole_arrays else request.options
         if vector_type and not head.startswith(arrays.NPY):
-            yield arrays.read_vectors(source, vector_type, request.options)
+            yield arrays.read_vectors(source, vector_type, options)
         else:
-            yield arrays.read_npy(source, request.options)
+            yield arrays.read_npy(source, options)
 
 
 def read_pipe(path: Path) -> Iterator[bytes]:

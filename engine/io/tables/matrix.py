@@ -29,6 +29,8 @@ def check_count(path: Path, count: int) -> None:
 
 def is_usable(block: Matrix) -> bool:
     """Returns whether every value is finite and within `MAX_MAGNITUDE`."""
+    if block.dtype == np.float16:  # none is too large, and NumPy is slow to compare them
+        return bool(np.isfinite(block).all())
     largest = MAX_MAGNITUDE[block.dtype.name]
     return bool(-largest <= block.min() and block.max() <= largest)  # NaN fails both
 

@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from gputui.engine.io.records.fields import are_default_names, label
 from gputui.engine.io.records.record_file import ArrowArray, RecordBatch, RecordFile
 from gputui.engine.io.source_file import Source, file_notice
 from gputui.engine.io.tables import matrix
+from gputui.engine.io.tables.arrays import VECTOR_TYPES
 from gputui.engine.io.tables.columns import Codes, Column
 from gputui.engine.io.tables.config import MissingPolicy, TableConfig
 from gputui.engine.io.tables.encoding import FeatureEncoding, unseen_notices
@@ -27,8 +29,11 @@ from gputui.engine.io.tables.files import Shards, open_file
 from gputui.engine.io.tables.matrix import Matrix
 from gputui.engine.io.tables.record_columns import RecordColumns
 from gputui.engine.io.tables.selection import find_names
-from gputui.engine.io.tables.stream import TableRequest, TableStream
+from gputui.engine.io.tables.stream import Block, TableRequest, TableStream
 from gputui.engine.text import listing, pluralize
+
+_NOT_TEXT = (".parquet", ".npy", ".npz", *VECTOR_TYPES)
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -59,18 +64,22 @@ class NewTable:
         missing: MissingPolicy,
         labels: Sequence[str] = (),
         group: str = "",
+        largest: float = _LARGEST_FLOAT32,
     ) -> None:
         """`labels` are columns of the training table that this one need not have.
 
-        `group` names a column that is read as `NewRows.groups`.
+        `group` names a column that is read as `NewRows.groups`. Values over `largest` are refused.
         """
         self._shards, self._encoding, self._labels, self._group = shards, encoding, labels, group
+        self._largest = largest
         self._missing = "refuse" if missing == "fill" and not encoding.fills else missing
         if header := encoding.header:  # a column's number means its place in the training table
             named = fields.find(shards.path, header, options.categories, "points.categories")
             categories = tuple(header[i] for i in named if header[i] in encoding.columns)
             options = msgspec.structs.replace(options, categories=categories, columns=())
-        self._request = TableRequest(options, missing, True, expected=encoding.expected)
+        self._request = TableRequest(
+            options, missing, True, expected=encoding.expected, whole_arrays=True
+        )
         self._columns: RecordColumns | None = None
         self._absent: Counter[str] = Counter()
         self._unseen: dict[str, tuple[int, str]] = {}
@@ -103,39 +112,73 @@ class NewTable:
         return [*self._notices, *found, *unseen_notices(path, self._unseen)]
 
     def _request_for(self, path: Path, partition: dict[str, str | None]) -> TableRequest:
-        """A few rows may not show whether the first is a header, but the run's names in it do."""
-        options = msgspec.structs.replace(self._request.options, header="yes")
-        headed, known = replace(self._request, options=options), self._encoding.columns
-        if are_default_names(known) or Source(path, path).suffix == ".parquet":
-            return self._request
-        with (
-            contextlib.suppress(InputError),
-            open_file(path, partition, headed, lambda: None) as file,
-        ):
-            if set(map(str.casefold, known)) & set(map(str.casefold, file.names)):
+        """A few rows may not show a text table's layout, but the run's columns do."""
+        request, known = self._request, self._encoding.columns
+
+        def changed(**options: str) -> TableRequest:
+            return replace(request, options=msgspec.structs.replace(request.options, **options))
+
+        def names_under(tried: TableRequest) -> Sequence[str]:
+            with (
+                contextlib.suppress(InputError),
+                open_file(path, partition, tried, lambda: None) as file,
+            ):
+                return file.names
+            return ()
+
+        if Source(path, path).suffix in _NOT_TEXT:
+            return request
+        if not are_default_names(known):
+            names = names_under(headed := changed(header="yes"))
+            if set(map(str.casefold, known)) & set(map(str.casefold, names)):
                 return headed
-        return self._request
+        is_open = request.options.separator == "auto" and request.options.decimal != "comma"
+        # `1,5` is two numbers where the run needs more than one.
+        if len(known) > 1 and is_open and not names_under(request):
+            commas = changed(separator="comma")
+            return commas if len(names_under(commas)) >= len(known) else request
+        return request
 
     def _read_array(self, path: Path, stream: TableStream) -> Iterator[NewRows]:
         if self._encoding.expected.categorical or self._group:
             raise InputError(f"{path} is an array, and the run needs a table with named columns")
-        for block in stream.blocks:
-            values = block.values.astype(np.float64)
-            batch = RecordBatch(
-                path, stream.names, [*map(pa.array, block.values.T)], block.numbers, 0, "row"
+        known, names, blocks = self._encoding.columns, stream.names, stream.blocks
+        if stream.is_flat and len(known) > 1 and (first := next(blocks, None)):
+            if len(first.values) <= fields.MAX_FIELDS:
+                names = tuple(fields.make_names(path, len(first.values)))
+                first = Block(first.values.T, [1], 1)
+            blocks = chain([first], blocks)
+        chosen: slice | list[int] = slice(None)
+        if self._request.options.columns and set(known) <= set(names):  # they were chosen by number
+            chosen = find_names(path, names, known)
+        used = names if isinstance(chosen, slice) else known
+        for block in blocks:
+            own = [*map(pa.array, _for_arrow(block.values).T)]
+            batch = RecordBatch(path, names, own, block.numbers, 0, "row")
+            values = block.values[:, chosen].astype(np.float64)
+            kept, features = self._encode(batch, used, values, {}, np.ones(len(values), bool))
+            yield NewRows(names, own, kept, features)
+
+    def _find_columns(self, file: RecordFile) -> RecordColumns:
+        """Picks the first file's columns. With no header, it has the training table's in order."""
+        encoding, headless = self._encoding, are_default_names(file.names)
+        unlabelled = [name for name in encoding.header if name not in self._labels]
+        if headless and len(file.names) == len(unlabelled):
+            file.rename(unlabelled)
+        elif headless and len(encoding.header) > len(file.names) == len(encoding.columns):
+            file.rename(encoding.columns)
+        columns = RecordColumns(file, self._request)
+        names = [column.name for column in columns.features]
+        if headless and not are_default_names(file.names):
+            self._notices.append(
+                file_notice(file.path, f"with no header, was read as {listing(file.names)}")
             )
-            yield NewRows(
-                batch.names,
-                batch.columns,
-                *self._encode(batch, batch.names, values, {}, np.ones(len(values), bool)),
-            )
+        elif are_default_names(encoding.columns) and any(columns.left_out.values()):
+            self._notices.append(file_notice(file.path, f"used only {listing(names)}"))
+        return columns
 
     def _read_records(self, file: RecordFile) -> Iterator[NewRows]:
-        if self._columns is None:
-            unlabelled = [name for name in self._encoding.header if name not in self._labels]
-            if are_default_names(file.names) and len(file.names) == len(unlabelled):
-                file.rename(unlabelled)
-            self._columns = RecordColumns(file, self._request)
+        self._columns = self._columns or self._find_columns(file)
         columns, header = self._columns.features, self._columns.header
         if are_default_names(file.names) and len(file.names) == len(header):
             file.rename(header)
@@ -186,7 +229,7 @@ class NewTable:
                 f"{batch.path} has {pluralize(len(names), 'column')} of features, and the run "
                 f"needs {len(encoding.columns):,}: {listing(encoding.columns)}"
             )
-        if (huge := np.abs(values) > np.finfo(np.float32).max).any():
+        if (huge := np.abs(values) > self._largest).any():
             raise refuse(huge, "the value is infinite, or too large for a model")
         absent, kept = np.isnan(values) & filled[:, None], filled.copy()
         self._empty += int((~filled).sum())
@@ -205,6 +248,14 @@ class NewTable:
                 before, example = self._unseen.get(names[place], (0, spellings[new[0]]))
                 self._unseen[names[place]] = before + count, example
         return kept, encoding.encoder_of(codes, has_missing)(values)
+
+
+def _for_arrow(values: NDArray[Any]) -> NDArray[Any]:
+    """Returns an array in a type that Arrow can hold and write as text, a column after another."""
+    dtype = values.dtype.newbyteorder("=")
+    if dtype.kind == "f":
+        dtype = np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    return np.asfortranarray(values, dtype)
 
 
 def _slices(batches: Iterable[RecordBatch], step: int) -> Iterator[RecordBatch]:

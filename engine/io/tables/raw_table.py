@@ -99,8 +99,8 @@ def read_table(
 ) -> Iterator[RawTable]:
     """Reads and checks a table, and applies `data.missing` as far as it refuses or drops rows."""
     what = f"a copy of {shards.path}"
-    with cache.draft(what) as values, cache.draft(what) as ids:
-        reader = _Reader(shards, request, values, ids)
+    with contextlib.ExitStack() as drafts:
+        reader = _Reader(shards, request, lambda: drafts.enter_context(cache.draft(what)))
         sizes = [file.stat().st_size if file.is_file() else 0 for file in shards.files]
         before, total = 0, max(sum(sizes), 1)
         for file, size, partition in zip(shards.files, sizes, shards.partitions(), strict=True):
@@ -114,8 +114,11 @@ def read_table(
 class _Reader:
     """Appends the rows of each shard to a draft."""
 
-    def __init__(self, shards: Shards, request: TableRequest, values: Draft, ids: Draft) -> None:
-        self._shards, self._request, self._values, self._ids = shards, request, values, ids
+    def __init__(self, shards: Shards, request: TableRequest, draft: Callable[[], Draft]) -> None:
+        self._shards, self._request, self._new_draft = shards, request, draft
+        self._values, self._ids = draft(), draft()
+        self._is_half = request.keeps_float16
+        """Whether the values are held as float16, which lasts until a block is of another type."""
         self._columns: RecordColumns | None = None
         self._first: TableStream | None = None
         self._missing = MissingCells(())
@@ -152,14 +155,20 @@ class _Reader:
         return self._columns.stream(file)
 
     def _add_block(self, path: Path, block: Block, first: TableStream) -> None:
+        is_half = block.values.dtype.name == "float16"
+        if self._is_half and not is_half:
+            self._widen(first)
+        # A float16 file cannot be mapped as anything else.
+        self._in_place &= is_half == self._is_half
         with np.errstate(over="ignore", invalid="ignore"):
-            values = np.ascontiguousarray(block.values, first.dtype)
+            values = np.ascontiguousarray(block.values, self._dtype(first))
 
         def locate(row: int) -> str:
             return f"{path}, {block.unit} {block.numbers[row]}"
 
         if not matrix.is_usable(values):
-            if (bad := np.argwhere(np.abs(values) > matrix.MAX_MAGNITUDE[first.dtype.name])).size:
+            sizes = np.abs(values, dtype=first.dtype)
+            if (bad := np.argwhere(sizes > matrix.MAX_MAGNITUDE[first.dtype.name])).size:
                 row, column = bad[0].tolist()
                 reason = matrix.describe_bad_value(float(values[row, column]), first.dtype.name)
                 raise InputError(f"{locate(row)}, {label(first.names[column])}: {reason}")
@@ -169,6 +178,18 @@ class _Reader:
         if block.ids:
             self._ids.write(msgspec.json.encode(block.ids) + b"\n")
         self._rows[-1] += len(values)
+
+    def _dtype(self, first: TableStream) -> np.dtype[Any]:
+        return np.dtype(np.float16) if self._is_half else first.dtype
+
+    def _widen(self, first: TableStream) -> None:
+        """Stops holding float16, and writes again any rows that were held so."""
+        self._is_half = False
+        if rows := sum(self._rows):
+            halves = np.memmap(self._values.flushed(), np.float16, "r").reshape(rows, -1)
+            self._values = self._new_draft()
+            for block, _ in matrix.slices(halves):
+                self._values.write(block.astype(first.dtype).tobytes())
 
     def finish(self) -> RawTable:
         shards, first, columns, rows = self._shards, self._first, self._columns, sum(self._rows)
@@ -182,7 +203,7 @@ class _Reader:
             raise self._no_features_error()
         file = shards.files[0] if self._in_place else self._values.flushed()
         offset = (first.offset or 0) if self._in_place else 0
-        values = np.asarray(np.memmap(file, first.dtype, "r", offset, (rows, width)))
+        values = np.asarray(np.memmap(file, self._dtype(first), "r", offset, (rows, width)))
         spellings = columns.absent_spellings if columns else lambda _: []
         kept, notices = self._missing.apply(
             shards.path, values, self._request.missing, features, extras, spellings

@@ -130,7 +130,13 @@ class Selection:
         path, names = self._file.path, self._file.names
         wanted = _fields_of(expected, names)
         wanted_names = [name for name, _ in wanted]
-        if wanted and are_default_names(wanted_names) == are_default_names(names):
+        by_name = bool(wanted) and are_default_names(wanted_names) == are_default_names(names)
+        # Made-up names say nothing where only one of the two tables starts with a token.
+        free = {names[i] for i in self._free}
+        in_order = not by_name or (are_default_names(names) and not free.issuperset(wanted_names))
+        if in_order and (vectors := self._vectors_like(expected)):
+            return vectors
+        if by_name:
             found = find_names(path, names, wanted_names)
         else:
             numeric = [i for i in self._free if self._holds_numbers(i) or self._kinds[i] == "list"]
@@ -153,6 +159,18 @@ class Selection:
             i: self._text_column(i) if name in text else self._column(i, is_category)
             for i, (name, is_category) in zip(found, wanted, strict=True)
         }
+
+    def _vectors_like(self, expected: Features) -> dict[int, Column]:
+        """Returns the embeddings, or else the numbers, if they are as many as the features."""
+        if expected.categorical:
+            return {}
+        embeddings = [i for i in self._free if self._is_embedding(i)]
+        numbers = [i for i in self._free if self._kinds[i] == "numbers"]
+        found = {i: self._column(i, as_category=False) for i in embeddings or numbers}
+        fits = sum(column.width for column in found.values()) == len(expected.names)
+        # Where `points.columns` picks from as many columns as it names, it gives their order.
+        is_picked = self._request.options.columns and not embeddings
+        return found if fits and not is_picked else {}
 
     def _is_text(self, i: int) -> bool:
         """Whether a column is named as text, or has sentences that do not recur as categories."""

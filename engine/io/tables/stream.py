@@ -48,6 +48,10 @@ class TableRequest:
     """The columns to read as free text. With `use_categories`, sentences are so by default."""
     text_key: str = ""
     """The config key that gave `text`, for messages."""
+    whole_arrays: bool = False
+    """Whether an array gives all its columns, whatever `options` say of them."""
+    keeps_float16: bool = False
+    """Whether a table of nothing but float16 is held as that, and not as float32."""
 
 
 class Block(NamedTuple):
@@ -74,3 +78,5 @@ class TableStream:
     """What was skipped. The list is complete once the blocks have been read."""
     offset: int | None = None
     """The byte at which the matrix starts in the user's file, if it can be mapped as it is."""
+    is_flat: bool = False
+    """Whether the file is an array of one dimension, which is read as a column."""

@@ -5,14 +5,11 @@ from typing import Any
 
 import msgspec
 
-from gputui.engine.config import keys
-from gputui.engine.errors import GputuiError, wrap_os_errors
-from gputui.engine.files import path_to_text, text_to_path
+from gputui.engine.errors import GputuiError
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.queries import Answer, Question
-from gputui.engine.tasks.frames.config import FramesRunConfig
 from gputui.engine.tasks.frames.data import FramesRun, StoredFrames
-from gputui.engine.tasks.questions import DecodingOptions, LoadedCheckpoint
+from gputui.engine.tasks.questions import DecodingOptions, LoadedCheckpoint, Predict
 from gputui.engine.training.tf.loader import load_tensorflow
 from gputui.engine.training.tf.task_spec import ExportModel, KerasQuestions
 
@@ -24,15 +21,6 @@ class ScoreFrames(Question, frozen=True):
     """Asks for the loss and the metrics on frames that are in the cache."""
 
     frames: StoredFrames
-
-
-class Predict(Question, frozen=True):
-    """Asks for the answers for the rows of `source` to be written to `target`."""
-
-    source: str
-    target: str
-    settings: dict[str, Any]
-    """Keys that say how this one input is read."""
 
 
 class FramesQuestions(KerasQuestions):
@@ -52,12 +40,9 @@ class FramesQuestions(KerasQuestions):
         notices += frames.notices
         return ScoreFrames(frames)
 
-    def predict(self, source: Path, target: Path, settings: keys.Values) -> Question:
-        return Predict(path_to_text(source), path_to_text(target), dict(settings))
-
     def answer(self, question: Any, checkpoint: LoadedCheckpoint, answer: Answer) -> None:
         if isinstance(question, Predict):
-            answer.shape = _predict(question, checkpoint, answer.notices)
+            answer.shape = question.write(_predict, checkpoint, answer.notices)
             return
         if not isinstance(question, ScoreFrames):
             super().answer(question, checkpoint, answer)
@@ -82,7 +67,7 @@ class FramesQuestions(KerasQuestions):
 
 
 def _predict(
-    question: Predict, checkpoint: LoadedCheckpoint, notices: list[str]
+    checkpoint: LoadedCheckpoint, source: Path, target: Path, notices: list[str]
 ) -> tuple[int, int]:
     from gputui.engine.tasks.frames import predict  # this loads Arrow
 
@@ -92,10 +77,4 @@ def _predict(
 
         return SavedModel(checkpoint, for_table)
 
-    config = keys.build(
-        FramesRunConfig, keys.merge(keys.flatten(checkpoint.spec.config), question.settings)
-    )
-    spec = msgspec.structs.replace(checkpoint.spec, config=config)
-    source, target = text_to_path(question.source), text_to_path(question.target)
-    with wrap_os_errors(f"cannot read {source}"):
-        return predict.predict(spec, load, source, target, notices)
+    return predict.predict(checkpoint.spec, load, source, target, notices)

@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io import cache, scaling
 from gputui.engine.io.cache import OnProgress, StoredFile
+from gputui.engine.io.records.fields import are_default_names
 from gputui.engine.io.report import MAX_RECORD_CELLS
 from gputui.engine.io.tables.config import MissingPolicy, TableConfig
 from gputui.engine.io.tables.encoding import FeatureEncoding
 from gputui.engine.io.tables.files import Shards, find_shards
 from gputui.engine.io.tables.identity import RowIdentity
-from gputui.engine.io.tables.matrix import Matrix
+from gputui.engine.io.tables.matrix import Matrix, float_type
 from gputui.engine.io.tables.raw_table import RawTable, read_table
 from gputui.engine.io.tables.stream import TableRequest
 from gputui.engine.pipes import is_piped
@@ -59,7 +60,13 @@ class PointMatrix(msgspec.Struct, frozen=True, omit_defaults=True, tag="kmeans",
         if before and before.file.piped and is_piped(path):
             return before
         encoding = (before.encoding or FeatureEncoding(before.names)) if before else None
-        request = TableRequest(options, missing, expected=encoding.expected if encoding else None)
+        request = TableRequest(
+            options,
+            missing,
+            expected=encoding.expected if encoding else None,
+            # A run that holds a float32 copy of float16 must find the same bytes again.
+            keeps_float16=before is None or before.dtype == "float16",
+        )
         with wrap_os_errors("cannot prepare the points"):
             shards = find_shards(path)
             if any(map(is_piped, shards.files)):
@@ -119,6 +126,8 @@ def _read(
         notices = list(table.notices)
         if encoding is None:
             encoding = FeatureEncoding.fit([(table, table.kept)])
+            if not are_default_names(table.header):
+                encoding = replace(encoding, header=table.header)
             notices += encoding.describe(table.path)
         elif len(table.features) != len(encoding.columns):
             raise InputError(
@@ -127,12 +136,14 @@ def _read(
             )
         else:
             notices += encoding.describe_unseen(table)
-        identity = RowIdentity.of(table)
+        identity, dtype = RowIdentity.of(table), table.values.dtype
+        if request.options.standardise or unit_length or table.has_missing or encoding.categories:
+            dtype = float_type(dtype)  # float16 would round what is computed
         points = PointMatrix(
             file=StoredFile("", 0),
             rows=len(table.values if table.kept is None else table.kept),
             names=encoding.names,
-            dtype=table.values.dtype.name,
+            dtype=dtype.name,
             encoding=encoding,
             identity=identity,
             first_record=table.first_record(MAX_RECORD_CELLS),

@@ -1,6 +1,7 @@
 """Exports a k-means run's centroids, and the cluster of each point."""
 
 from pathlib import Path
+from typing import Any
 
 from gputui.engine.files import path_to_text, text_to_path
 from gputui.engine.io.tables.identity import RowIdentity
@@ -9,7 +10,7 @@ from gputui.engine.queries import Answer, Question
 from gputui.engine.runs.export_tables import write_matrix
 from gputui.engine.tasks.kmeans.data import CENTROIDS, KMeansRun
 from gputui.engine.tasks.kmeans.labels import write_labels
-from gputui.engine.tasks.questions import LoadedCheckpoint, TaskQuestions
+from gputui.engine.tasks.questions import LoadedCheckpoint, Predict, TaskQuestions
 
 
 class LabelPoints(Question, frozen=True):
@@ -22,7 +23,8 @@ class LabelPoints(Question, frozen=True):
 class KMeansQuestions(TaskQuestions):
     """Writes the results of k-means as .npy files or as tables."""
 
-    question_type = LabelPoints
+    question_type = LabelPoints | Predict
+    predict_keys = ("points.array",)
 
     def write_centroids(self, spec: KMeansRun, arrays: Arrays, target: Path) -> None:
         points = spec.data.points
@@ -31,7 +33,12 @@ class KMeansQuestions(TaskQuestions):
     def export_labels(self, target: Path, with_ids: bool) -> Question:
         return LabelPoints(path_to_text(target), with_ids)
 
-    def answer(self, question: LabelPoints, checkpoint: LoadedCheckpoint, answer: Answer) -> None:
+    def answer(self, question: Any, checkpoint: LoadedCheckpoint, answer: Answer) -> None:
+        if isinstance(question, Predict):
+            from gputui.engine.tasks.kmeans.predict import predict  # this loads Arrow and Numba
+
+            answer.shape = question.write(predict, checkpoint, answer.notices)
+            return
         from gputui.engine.kmeans.towers import Backend, ShardedPoints  # this loads Numba
 
         spec: KMeansRun = checkpoint.spec

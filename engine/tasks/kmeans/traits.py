@@ -4,7 +4,7 @@ from gputui.engine.tasks.traits import FormField, TaskTraits
 
 TRAITS = TaskTraits(
     title="k-means",
-    features=frozenset({"clusters"}),
+    features=frozenset({"clusters", "predict"}),
     known_end=False,
     has_learning_rate=False,
     loss_format="significant",  # the loss is a mean squared distance, in the points' own units

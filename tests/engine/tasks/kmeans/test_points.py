@@ -7,6 +7,8 @@ import tracemalloc
 
 import msgspec
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from gputui.engine.errors import InputError
@@ -144,3 +146,60 @@ def test_an_older_run_finds_its_points_unchanged_although_ids_are_now_left_out(t
     older = msgspec.structs.replace(with_ids, encoding=None, identity=None, first_record=())
     assert PointMatrix.prepare(path, PLAIN).names == ("x",)
     assert PointMatrix.prepare(path, PLAIN, before=older).has_same_rows(older)
+
+
+HALVES = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float16)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_float16_is_held_as_it_is(save, monkeypatch, in_place):
+    monkeypatch.setattr(cache, "IN_PLACE_BYTES", 0 if in_place else 2**30)
+    points = PointMatrix.prepare(save(HALVES), PLAIN)
+    assert (points.dtype, bool(points.file.in_place)) == ("float16", in_place)
+    assert points.open(cache.folder()).tobytes() == HALVES.tobytes()
+    assert PointMatrix.prepare(save(HALVES), PLAIN, before=points).dtype == "float16"
+
+
+def test_float16_lists_in_parquet_are_held_as_they_are(tmp_path):
+    table = pa.table({"v": pa.FixedSizeListArray.from_arrays(pa.array(HALVES.ravel()), 3)})
+    pq.write_table(table, tmp_path / "a.parquet")
+    points = PointMatrix.prepare(tmp_path / "a.parquet", PLAIN)
+    assert points.open(cache.folder()).tobytes() == HALVES.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "more", "dtype"),
+    [
+        (PLAIN, {"missing": "drop"}, "float16"),
+        (PLAIN, {"missing": "fill"}, "float32"),
+        (STANDARD, {"missing": "drop"}, "float32"),
+        (PLAIN, {"missing": "drop", "unit_length": True}, "float32"),
+    ],
+)
+def test_float16_is_prepared_to_the_values_of_its_float32_copy(save, options, more, dtype):
+    halves = np.vstack([HALVES, np.float16([1, np.nan, 2])])
+    half, single = (
+        PointMatrix.prepare(save(each), options, **more).open(cache.folder())
+        for each in (halves, halves.astype(np.float32))
+    )
+    assert half.dtype == dtype and half.astype(np.float32).tobytes() == single.tobytes()
+
+
+def test_an_infinite_float16_is_refused(save):
+    with pytest.raises(InputError, match="row 1, column 2: the value is infinite"):
+        PointMatrix.prepare(save(np.float16([[1, np.inf]])), PLAIN, missing="fill")
+
+
+def test_a_float32_shard_after_float16_ones_is_not_rounded(tmp_path):
+    (folder := tmp_path / "shards").mkdir()
+    shards = [HALVES, np.float32([[0.1, 1e9, 3]]), HALVES]
+    for number, shard in enumerate(shards):
+        np.save(folder / f"{number}.npy", shard)
+    points = PointMatrix.prepare(folder, PLAIN)
+    assert points.open(cache.folder()).tobytes() == np.vstack(shards).tobytes()
+
+
+def test_a_run_that_holds_a_float32_copy_of_float16_finds_its_points_unchanged(save, monkeypatch):
+    before = PointMatrix.prepare(save(HALVES.astype(np.float32)), PLAIN)
+    monkeypatch.setattr(cache, "IN_PLACE_BYTES", 0)
+    assert PointMatrix.prepare(save(HALVES), PLAIN, before=before).has_same_rows(before)
