@@ -210,6 +210,17 @@ class Clusters(BaseEvent, kw_only=True):
     """The cluster of each point of the scatter."""
 
 
+class Fit(BaseEvent, kw_only=True):
+    """k-means: one k of a range has been fitted and scored. Higher scores are better."""
+
+    step: Count
+    k: int
+    inertia: float
+    calinski_harabasz: float | None
+    bic: float | None
+    silhouette: float | None
+
+
 class Neighbour(msgspec.Struct, frozen=True):
     """Another process on a GPU. Its owner chose its `name`, so show it through `printable`."""
 
@@ -260,6 +271,7 @@ Event = (
     | Answers
     | Scatter
     | Clusters
+    | Fit
     | Neighbours
     | Command
     | Notice

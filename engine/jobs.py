@@ -12,6 +12,7 @@ import msgspec
 from numpy.typing import NDArray
 
 from gputui.engine.events import Event
+from gputui.engine.k_choice import KChoice
 from gputui.engine.run_spec import AnyRunSpec
 
 Arrays = dict[str, NDArray[Any]]
@@ -67,6 +68,8 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     """k-means: the inertia of the best centroids, or of the latest before the first decision."""
     n_points: int | None = None
     k: int | None = None
+    k_choice: KChoice | None = None
+    """k-means with a range of k: the scores of each fit. `k` is then the one that is kept."""
     framework: str | None = None
     """Scripts: what it trains with, if an agent has seen that."""
     controls: dict[str, str] = {}

@@ -18,7 +18,7 @@ LOWER_IS_BETTER = LOSSES | word_set(
 HIGHER_IS_BETTER = word_set(
     "accuracy acc top1 top5 f1 precision prec recall auc auroc auprc aucpr map ap iou miou dice "
     "bleu chrf rouge rouge1 rouge2 rougel meteor psnr ssim r2 mcc ndcg mrr em pearson spearman "
-    "reward"
+    "reward silhouette"
 )
 
 

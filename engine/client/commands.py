@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from gputui.engine.errors import GputuiError, InputError, NoAnswer
 from gputui.engine.events import Command
-from gputui.engine.runs import journal, rollback
+from gputui.engine.runs import journal, revision, rollback
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, ControlCommand, InboxCommand, Rollback
 from gputui.engine.runs.status import FORCE_STOP_HINT
@@ -73,6 +73,7 @@ async def send_change(folder: RunFolder, change: Change, timeout: float | None) 
             with lock:
                 if folder.inbox.contains(change):
                     folder.record_change(change)
+                    await asyncio.to_thread(revision.apply_without_job, folder, change)
             break
         await asyncio.sleep(POLL_SECONDS)
     if reply := _find_reply(reader, change):

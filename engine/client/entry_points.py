@@ -66,7 +66,7 @@ async def train(
 
 async def cluster(
     points: str | Path | None = None,
-    k: int | None = None,
+    k: int | str | None = None,
     *,
     name: str | None = None,
     devices: Request | None = None,
@@ -74,7 +74,10 @@ async def cluster(
     settings: Mapping[str, Any] | None = None,
     on_progress: OnProgress | None = None,
 ) -> Run:
-    """Start k-means with `k` clusters on a file of `points`. The rest is as for `train`."""
+    """Start k-means with `k` clusters on a file of `points`. The rest is as for `train`.
+
+    With a range such as "2..12", it fits each k and keeps the best.
+    """
     arguments = {"data.train": points, "kmeans.k": k}
     values = await run_request.read_settings(config, settings, arguments)
     return await start_request(

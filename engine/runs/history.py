@@ -16,6 +16,7 @@ from gputui.engine.events import (
     Decision,
     Ended,
     Event,
+    Fit,
     Logged,
     Neighbours,
     Notice,
@@ -170,7 +171,7 @@ class History:
             self.scatter = event
         elif isinstance(event, Clusters):
             self.clusters = event
-        elif not isinstance(event, Neighbours | Step | Logged | Sample):
+        elif not isinstance(event, Neighbours | Fit | Step | Logged | Sample):
             if len(self.log) == _LOG_LINES:  # decisions go first, since the ledger has them too
                 self.log.remove(next((e for e in self.log if isinstance(e, Decision)), self.log[0]))
             self.log.append(event)

@@ -101,7 +101,7 @@ def _parse_range(name: str, match: re.Match[str], key: Key | None) -> Space:
     if match[3] and low <= 0:
         raise InputError(f"{shown}: a range with :log must lie above 0")
     if key:
-        if key.type not in (int, float):
+        if key.type not in (int, float, int | str):
             raise InputError(f"{shown}: a range has numbers, and {name} must be {key.expects}")
         low, high = key.check(low), key.check(high)
     elif _WHOLE.fullmatch(match[1]) and _WHOLE.fullmatch(match[2]):

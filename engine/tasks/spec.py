@@ -16,13 +16,13 @@ from gputui.engine.config.schema import Config
 from gputui.engine.devices.compatibility import GpuLibrary
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
-from gputui.engine.events import BatchSlice, Decision
+from gputui.engine.events import BatchSlice, Decision, Event
 from gputui.engine.files import text_to_path
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.excerpts import ExcerptsAndNotices
 from gputui.engine.io.report import DataReport
 from gputui.engine.io.user_code import Code
-from gputui.engine.jobs import Arrays, Job, Phase, Progress, Snapshot
+from gputui.engine.jobs import Arrays, Job, Phase, Progress, SaveRequest, Snapshot
 from gputui.engine.run_spec import RunSpec, TaskData
 from gputui.engine.tasks.questions import TaskQuestions
 from gputui.engine.tasks.traits import Feature, TaskTraits
@@ -71,6 +71,19 @@ class ForkedData(NamedTuple, Generic[_Data]):
     notices: Sequence[str] = ()
 
 
+class RevisedCheckpoint(NamedTuple):
+    """A checkpoint that a task has changed with no job, and what to report of it."""
+
+    request: SaveRequest
+    snapshot: Snapshot
+    progress: Progress
+    events: Sequence[Event]
+    summary: str
+    """What the change has led to, for its reply."""
+    end_reason: str
+    """The reason that the run's status gives from now on, if the run is done."""
+
+
 class TaskSpec(ABC, Generic[_Config, _Data]):
     """A kind of run. A task subclasses this, and its `spec` module has one instance as `TASK`.
 
@@ -91,6 +104,8 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
     """The command that starts it."""
     command_keys: tuple[str, ...] = ()
     """The keys that hold words of a user's command, in which a sweep replaces `{KEY}`."""
+    revisable_keys: frozenset[str] = frozenset()
+    """The keys that `revise_checkpoint` applies at once to a run that has no worker."""
     gpu_library: GpuLibrary | None = None
     """What it computes with on a card. A card that this library cannot use is refused."""
     questions: TaskQuestions = TaskQuestions()
@@ -242,6 +257,12 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
     def revise_code(self, spec: RunSpec[_Config, _Data], config: _Config) -> Code:
         """Return the recorded code for a new config, having read only the files that it adds."""
         return spec.code
+
+    def revise_checkpoint(
+        self, spec: RunSpec[_Config, _Data], latest: Snapshot, progress: Progress
+    ) -> RevisedCheckpoint | None:
+        """Apply `spec`'s `revisable_keys` to a checkpoint, or return None if that needs a job."""
+        return None
 
     def check_rollback(self, present: RunSpec[_Config, _Data], past: Manifest) -> None:
         """Raise InputError if the arrays of the `past` checkpoint no longer suit the run."""

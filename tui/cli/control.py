@@ -129,7 +129,8 @@ def set_keys(
 ) -> None:
     """Change a run's settings, and write them to its config.toml.
 
-    If any is refused, none applies. If the run has no worker, they apply at its next start.
+    If any is refused, none applies. If the run has no worker, they apply at its next start,
+    but kmeans.pick and kmeans.criterion apply at once.
 
     \b
     gputui set my-run optimizer.lr=1e-4 gate.patience=8

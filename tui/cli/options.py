@@ -57,7 +57,10 @@ Base = Annotated[
         "--base", metavar="MODEL", help="Fine-tune this pretrained model: a Hub name or a folder."
     ),
 ]
-K = Annotated[int | None, Option("-k", metavar="K", help="How many clusters to find.")]
+K = Annotated[
+    str | None,
+    Option("-k", metavar="K", help="How many clusters to find, or a range such as 2..12."),
+]
 Columns = Annotated[
     str | None, Option(metavar="A,B,3", help="Use these columns, by name or by number from 1.")
 ]

@@ -168,6 +168,7 @@ def cluster(
 
     \b
     gputui cluster iris.csv -k 3 --standardise
+    gputui cluster points.npy -k 2..12
     gputui export iris --centroids centroids.csv --labels labels.csv
     """
 

@@ -110,11 +110,19 @@ def status(run: options.RunName, json: options.Json = False) -> None:
         "bits a byte": bits is not None and formats.loss(bits),
         "points": current.n_points and f"{current.n_points:,} in {current.k:,} clusters",
         "inertia": current.inertia is not None and f"{current.inertia:.8g}",
+        **_choice_of_k(current),
         "worker": current.pid and f"pid {current.pid} on {current.host}",
         "tags": " ".join(current.tags),
         "folder": current.folder,
     }
     print_table([(label, str(value)) for label, value in rows.items() if value])
+
+
+def _choice_of_k(status: client.Status) -> dict[str, str]:
+    choice = status.k_choice
+    if not choice or status.state == "done":  # then the reason says it
+        return {}
+    return {"k": choice.summary, "warning": choice.warning}
 
 
 def _budget(status: client.Status) -> str:

@@ -28,6 +28,9 @@ def check_data(report: DataReport, config: KMeansRunConfig, data: PointSet, towe
     if points.encoding:
         more = len(points.encoding.columns) - len(points.first_record)
         report.add_first_record(points.first_record, more)
+    if config.kmeans.is_range:
+        values_of_k = list(config.kmeans.k_values)
+        report.add_line("k", f"{config.kmeans.k}, in {len(values_of_k)} fits", k_values=values_of_k)
     batch = min(config.kmeans.batch_size or count, count)
     report.add_steps(-(-count // batch), pluralize(batch, "point"), count, towers)
 

@@ -60,7 +60,7 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
             before.start if before else _read_initial_centroids(settings.init, len(points.names))
         )
         matrix = points.open(cache.folder())
-        distinct = count_distinct(matrix.__getitem__, points.rows, settings.k + settings.breath)
+        distinct = count_distinct(matrix.__getitem__, points.rows, settings.most_centroids)
         return cls(points, distinct, start)
 
     def reread(self, config: KMeansRunConfig, on_progress: OnProgress) -> "PointSet":
@@ -84,9 +84,10 @@ class PointSet(msgspec.Struct, frozen=True, tag="kmeans", tag_field="task"):
 
     def check(self, config: KMeansRunConfig, towers: int) -> None:
         """Refuses too few points for k or for the towers, and centroids of the wrong shape."""
-        k, rows, width = config.kmeans.k, self.points.rows, len(self.points.names)
+        k, rows, width = config.kmeans.k_values[-1], self.points.rows, len(self.points.names)
         if self.distinct < k:
-            raise InputError(too_few_message(self.distinct, k))
+            advice = ": end the range of k there, or lower" if config.kmeans.is_range else ""
+            raise InputError(too_few_message(self.distinct, k) + advice)
         if towers > rows:
             raise InputError(f"{towers} towers cannot share {rows} points: use fewer towers")
         if self.start and (self.start.rows, len(self.start.names)) != (k, width):

@@ -54,10 +54,11 @@ class Clustering(Job):
         self._clock = clock
         self._config = config = spec.config
         self._folder = folder
-        self._backend = Backend.for_devices(devices, config.kmeans.k + config.kmeans.breath)
+        self._backend = Backend.for_devices(devices, config.kmeans.most_centroids)
         self._meter = Meter(devices, clock, mean=False, report_share=_REPORT_SHARE)
         self._data = spec.data
-        self._search = Search(self._shard_points(), config.kmeans, config.seed, self._data.distinct)
+        settings = config.kmeans.for_k(config.kmeans.k_values[0])
+        self._search = Search(self._shard_points(), settings, config.seed, self._data.distinct)
         self._state = _JobState(self._search.state, None, None, 0.0)
         self._projection: Projection | None = None
         self._unplotted: SearchStep | None = None
@@ -70,11 +71,11 @@ class Clustering(Job):
         state, count = self._search.state, self._data.points.rows
         best = state.best_inertia
         return Progress(
-            step=state.step,
+            step=self._step,
             best_loss=None if best is None else best / count,
             inertia=self._state.inertia if best is None else best,
             n_points=count,
-            k=self._config.kmeans.k,
+            k=self._k,
         )
 
     @property
@@ -103,10 +104,9 @@ class Clustering(Job):
             self._state.inertia = None
 
     def configure(self, spec: KMeansRun, touched: Collection[str]) -> Iterator[JobRecord]:
-        search, state = self._search, self._state
-        self._config, search.settings = spec.config, spec.config.kmeans
-        labels = [f"cluster{number}" for number in range(spec.config.kmeans.k)]
-        yield ModelSummary(graph=None, tokens={CENTROIDS: labels})
+        search = self._search
+        self._config, search.settings = spec.config, spec.config.kmeans.for_k(self._k)
+        yield self._model_summary(self._k)
         if spec.data != self._data:
             self._data, self._projection = spec.data, None
             search.sharded, search.distinct = self._shard_points(), self._data.distinct
@@ -120,7 +120,10 @@ class Clustering(Job):
                 cosine=search.settings.metric == "cosine",
             )
             yield self._projection.scatter()
+        yield from self._start_or_go_on(touched)
 
+    def _start_or_go_on(self, touched: Collection[str]) -> Iterator[JobRecord]:
+        search, state = self._search, self._state
         before, points = state.points, self._data.points
         state.points = points
         if before is None:
@@ -138,9 +141,10 @@ class Clustering(Job):
         search, state = self._search, self._state
         yield Phase(self._phase)
         start = time.perf_counter()
-        result = self._unplotted = search.step()
+        result = search.step()
+        self._unplotted = result if self._plots_steps else None
         seconds = time.perf_counter() - start
-        pass_result, step = result.pass_result, search.state.step
+        pass_result, step = result.pass_result, self._step
         first, self._compiled = not self._compiled, True
         rows = search.sharded.rows
         # A batch smaller than the number of towers leaves the last ones idle.
@@ -176,7 +180,7 @@ class Clustering(Job):
                 centroids = search.result
                 totals = search.sharded.run_pass(centroids).totals
             self._unplotted = None
-            plot = self._projection.clusters(search.state.step, centroids, totals)
+            plot = self._projection.clusters(self._step, centroids, totals)
             self._plot_budget.spend(len(msgspec.json.encode(plot)), self._clock())
             yield plot
 
@@ -205,6 +209,24 @@ class Clustering(Job):
             yield SaveRequest("accepted", label, best=True)
         else:
             yield SaveRequest(label=f"round{state.round}_undone")
+
+    @staticmethod
+    def _model_summary(k: int) -> ModelSummary:
+        return ModelSummary(graph=None, tokens={CENTROIDS: [f"cluster{n}" for n in range(k)]})
+
+    @property
+    def _k(self) -> int:
+        """The k that is being fitted."""
+        return self._config.kmeans.k_values[0]
+
+    @property
+    def _step(self) -> int:
+        return self._search.state.step
+
+    @property
+    def _plots_steps(self) -> bool:
+        """Whether the plot follows the centroids as they move."""
+        return True
 
     @property
     def _phase(self) -> str:

@@ -10,16 +10,16 @@ from gputui.engine.errors import InputError
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.report import DataReport
 from gputui.engine.io.tables.config import NEW_RUN_DEFAULTS
-from gputui.engine.jobs import Job, Phase
+from gputui.engine.jobs import Job, Phase, Progress, Snapshot
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs.checkpoints import Manifest
 from gputui.engine.startup import gc_frozen
-from gputui.engine.tasks.kmeans import checks
+from gputui.engine.tasks.kmeans import checks, choice
 from gputui.engine.tasks.kmeans.config import KMeansRunConfig
 from gputui.engine.tasks.kmeans.data import KMeansRun, PointSet
 from gputui.engine.tasks.kmeans.questions import KMeansQuestions
 from gputui.engine.tasks.kmeans.traits import TRAITS
-from gputui.engine.tasks.spec import JobContext, TaskSpec
+from gputui.engine.tasks.spec import JobContext, RevisedCheckpoint, TaskSpec
 
 
 class KMeansSpec(TaskSpec[KMeansRunConfig, PointSet]):
@@ -32,6 +32,7 @@ class KMeansSpec(TaskSpec[KMeansRunConfig, PointSet]):
     input_keys = ("data.train",)
     input_noun = "points"
     command = "cluster"
+    revisable_keys = choice.CHOICE_KEYS
     questions = KMeansQuestions()
     refusals: ClassVar = {
         "accept": "k-means keeps nothing of a round that it has undone",
@@ -51,7 +52,8 @@ class KMeansSpec(TaskSpec[KMeansRunConfig, PointSet]):
             raise InputError("say how many clusters to find, with -k")
 
     def reported_metrics(self, spec: KMeansRun) -> list[str]:
-        return ["val_loss", "inertia", "train_loss"]
+        scores = ["val_silhouette"] if spec.config.kmeans.is_range else []
+        return ["val_loss", "inertia", "train_loss", *scores]
 
     def wants_cpu(self, values: Values) -> bool:
         return values.get("kmeans.backend") == "cpu"
@@ -81,10 +83,22 @@ class KMeansSpec(TaskSpec[KMeansRunConfig, PointSet]):
         context.on_phase(Phase("loading the kernels"))
         with gc_frozen():
             from gputui.engine.tasks.kmeans.job import Clustering
+            from gputui.engine.tasks.kmeans.range_job import RangeClustering
 
-        return Clustering(spec, context.devices, context.data_folder)
+        job_type = RangeClustering if spec.config.kmeans.is_range else Clustering
+        return job_type(spec, context.devices, context.data_folder)
+
+    def revise_checkpoint(
+        self, spec: KMeansRun, latest: Snapshot, progress: Progress
+    ) -> RevisedCheckpoint | None:
+        return choice.choose_again(spec, latest, progress)
 
     def check_rollback(self, present: KMeansRun, past: Manifest) -> None:
+        if present.config.kmeans.is_range:
+            raise InputError(
+                "a run with a range of k keeps every fit, and has nothing to roll back: "
+                "set kmeans.pick to keep another k"
+            )
         if past.spec.data != present.data:
             raise InputError(
                 f"step {past.progress.step} is from before the points changed: fork it instead"

@@ -15,7 +15,7 @@ TRAITS = TaskTraits(
         FormField(
             "points", "data.train", "CSV, .npy, .npz, Parquet, .fvecs or .bvecs", required=True
         ),
-        FormField("k", "kmeans.k", "how many clusters to find", required=True, is_path=False),
+        FormField("k", "kmeans.k", "such as 8, or 2..12 to choose", required=True, is_path=False),
         FormField("columns", "points.columns", "such as a,b,3; none is all", is_path=False),
     ),
 )
