@@ -20,6 +20,10 @@ RELEASED = json.loads((TESTS / "fixtures" / "surface-1a23daa.json").read_text())
 for label in ("heartbeat.json", "status --json, list --json"):
     RELEASED["structs"][label]["task"]["default"] = ""
 
+# -k is now read as text, so that it also takes a range. It still takes every whole number.
+for label in ("gputui cluster", "gputui check"):
+    RELEASED["commands"][label]["-k"]["type"] = ["str"]
+
 FOUND_BY_NAME = [
     "commands",
     "exit_codes",
