@@ -95,6 +95,17 @@ async def test_an_old_clustering_resumes(fixture, home, tmp_path):
     assert (tmp_path / "c.csv").read_text().startswith("east,north\n")
 
 
+@pytest.mark.parametrize("fixture", quick_if_old(CLUSTERED))
+async def test_an_old_clustering_assigns_new_rows(fixture, home, tmp_path):
+    run = await copied(fixture, home)
+    await run.export_centroids(tmp_path / "c.npy")
+    east, north = np.load(tmp_path / "c.npy")[4]
+    (tmp_path / "new.csv").write_text(f"north,east\n{north + 0.25},{east}\n")
+    await run.predict(tmp_path / "new.csv", tmp_path / "out.csv")
+    (row,) = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
+    assert (row["cluster"], float(row["distance"])) == ("4", pytest.approx(0.25))
+
+
 async def test_an_old_run_keeps_its_format_until_something_is_saved_in_it(home, tmp_path):
     run = await copied("format-1/language", home)
     await run.export_weights(tmp_path / "w.npz")

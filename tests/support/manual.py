@@ -119,7 +119,8 @@ def write_example_files(folder, text):
         (folder / f"{table}.tsv").write_text("\n".join(rows))
 
     points, _ = blobs(20, 10, 3)
-    np.savetxt(folder / "points.csv", points, delimiter=",", header="width,height,depth")
+    for name in ("points.csv", "new-points.csv"):
+        np.savetxt(folder / name, points, delimiter=",", header="width,height,depth")
     images = np.random.default_rng(0).random((100, 8, 8))
     for name in ("digits.npz", "test.npz"):
         np.savez(folder / name, features=images, labels=np.arange(100) % 10)

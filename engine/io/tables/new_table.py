@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -15,14 +15,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gputui.engine.errors import InputError
-from gputui.engine.io.records import cells, fields
-from gputui.engine.io.records.cells import DecimalMark
+from gputui.engine.io.records import fields
 from gputui.engine.io.records.fields import are_default_names, label
 from gputui.engine.io.records.record_file import ArrowArray, RecordBatch, RecordFile
 from gputui.engine.io.source_file import Source, file_notice
-from gputui.engine.io.tables import matrix
+from gputui.engine.io.tables import matrix, new_batches
 from gputui.engine.io.tables.arrays import VECTOR_TYPES
-from gputui.engine.io.tables.columns import Codes, Column
 from gputui.engine.io.tables.config import MissingPolicy, TableConfig
 from gputui.engine.io.tables.encoding import FeatureEncoding, unseen_notices
 from gputui.engine.io.tables.files import Shards, open_file
@@ -81,6 +79,7 @@ class NewTable:
             options, missing, True, expected=encoding.expected, whole_arrays=True
         )
         self._columns: RecordColumns | None = None
+        self._array_names: Sequence[str] = ()
         self._absent: Counter[str] = Counter()
         self._unseen: dict[str, tuple[int, str]] = {}
         self._left_out = self._empty = 0
@@ -148,15 +147,18 @@ class NewTable:
                 names = tuple(fields.make_names(path, len(first.values)))
                 first = Block(first.values.T, [1], 1)
             blocks = chain([first], blocks)
+        self._array_names = self._array_names or names
         chosen: slice | list[int] = slice(None)
         if self._request.options.columns and set(known) <= set(names):  # they were chosen by number
             chosen = find_names(path, names, known)
         used = names if isinstance(chosen, slice) else known
         for block in blocks:
-            own = [*map(pa.array, _for_arrow(block.values).T)]
+            own = [*map(pa.array, new_batches.for_arrow(block.values).T)]
             batch = RecordBatch(path, names, own, block.numbers, 0, "row")
             values = block.values[:, chosen].astype(np.float64)
             kept, features = self._encode(batch, used, values, {}, np.ones(len(values), bool))
+            if names != self._array_names:
+                raise InputError(f"{path} is not as wide as the files before it: give it alone")
             yield NewRows(names, own, kept, features)
 
     def _find_columns(self, file: RecordFile) -> RecordColumns:
@@ -192,16 +194,16 @@ class NewTable:
         group = find_names(file.path, file.names, [self._group]) if self._group else []
         names = [name for column in columns for name in column.names]
         step = matrix.block_rows(len(self._encoding.names) or len(names))
-        for batch in _slices(file.batches(range(len(file.names))), step):
-            values, spellings = _convert(batch, columns, chosen, mark)
+        for batch in new_batches.slices(file.batches(range(len(file.names))), step):
+            values, spellings = new_batches.convert(batch, columns, chosen, mark)
             groups = [batch.texts(at).fill_null("") for at in group]
-            filled = ~_are_empty(batch) if file.separator else np.ones(len(batch), bool)
+            filled = ~new_batches.are_empty(batch) if file.separator else np.ones(len(batch), bool)
             if groups and (lacking := pc.equal(groups[0], "").to_numpy(False) & filled).any():
                 raise batch.error(int(lacking.argmax()), group[0], "the value is missing")
             kept, features = self._encode(batch, names, values, spellings, filled)
             yield NewRows(
                 header,
-                _in_order(batch, header),
+                new_batches.in_order(batch, header),
                 kept,
                 features,
                 as_written=file.separator is not None,
@@ -248,60 +250,3 @@ class NewTable:
                 before, example = self._unseen.get(names[place], (0, spellings[new[0]]))
                 self._unseen[names[place]] = before + count, example
         return kept, encoding.encoder_of(codes, has_missing)(values)
-
-
-def _for_arrow(values: NDArray[Any]) -> NDArray[Any]:
-    """Returns an array in a type that Arrow can hold and write as text, a column after another."""
-    dtype = values.dtype.newbyteorder("=")
-    if dtype.kind == "f":
-        dtype = np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
-    return np.asfortranarray(values, dtype)
-
-
-def _slices(batches: Iterable[RecordBatch], step: int) -> Iterator[RecordBatch]:
-    """Cuts batches to `step` rows, since one-hot features take far more room than their cells."""
-    for batch in batches:
-        for start in range(0, len(batch), step):
-            part = slice(start, start + step)
-            yield replace(
-                batch, columns=[x[part] for x in batch.columns], numbers=batch.numbers[part]
-            )
-
-
-def _convert(
-    batch: RecordBatch, columns: Sequence[Column], chosen: Sequence[int], mark: DecimalMark | None
-) -> tuple[Matrix, dict[int, list[str]]]:
-    """Returns the chosen fields as numbers, and the cell that each category's code stands for."""
-    parts: list[NDArray[Any]] = []
-    spellings, sources = {}, list(batch.columns)
-    for column, at in zip(columns, chosen, strict=True):
-        # Each block has codes of its own, so that new categories cannot fill the memory.
-        codes: Codes | None = column.codes and column.codes.afresh()
-        if not codes and sources[at].type == pa.string():  # so that Arrow can convert the rest
-            sources[at] = pc.if_else(
-                pc.is_in(sources[at], pa.array(cells.MISSING_SPELLINGS)), None, sources[at]
-            )
-        part = replace(column, codes=codes).convert(replace(batch, columns=sources), at, mark)
-        if codes:
-            spellings[sum(each.shape[1] for each in parts)] = codes.cells
-        parts.append(part)
-    return np.hstack(parts, dtype=np.float64), spellings
-
-
-def _are_empty(batch: RecordBatch) -> NDArray[np.bool_]:
-    """Finds a text table's rows that have no cell at all. In a lone column, that is a gap."""
-    empty = np.full(len(batch), len(batch.columns) > 1)
-    for column in batch.columns:
-        if empty.any():
-            empty &= pc.equal(column.fill_null(""), "").to_numpy(False)
-    return empty
-
-
-def _in_order(batch: RecordBatch, header: Sequence[str]) -> Sequence[ArrowArray]:
-    """Returns a shard's columns in the first shard's order. One that it lacks is empty."""
-    if list(batch.names) == list(header):
-        return batch.columns
-    by_name = dict(zip(map(str.casefold, batch.names), batch.columns, strict=True))
-    by_name |= dict(zip(batch.names, batch.columns, strict=True))
-    empty = pa.nulls(len(batch))
-    return [by_name.get(name, by_name.get(name.casefold(), empty)) for name in header]

@@ -41,6 +41,13 @@ def test_a_spreadsheets_table_is_clustered_and_exported_in_its_own_units(tmp_pat
     assert missed(centroids / scale, centres / scale) == 0
     assert (labels == squared_distances(points / scale, centroids / scale).argmin(axis=1)).all()
 
+    gputui("predict", "T", "T.CSV", "-o", "p.jsonl", cwd=tmp_path)
+    assigned = json_lines((tmp_path / "p.jsonl").read_text())
+    assert [(row["name"], row["cluster"]) for row in assigned] == [
+        (f"n{i}", label) for i, label in enumerate(labels)
+    ]
+    assert sum(row["distance"] ** 2 for row in assigned) == pytest.approx(status["inertia"])
+
     # The exported centroids are a start that needs no update.
     again = ["--name", "again", "--set", "kmeans.init=c.csv", "--set", "kmeans.refine=false"]
     first = json_lines(gputui(*words, *again, "--set", "kmeans.max_iter=0", cwd=tmp_path).stdout)

@@ -34,5 +34,7 @@ async def test_a_run_that_is_stopped_and_resumed_ends_with_the_same_bits(real_ca
     (tower,) = events(run, Step)[-1].towers
     assert points.nbytes < tower.memory < tower.memory_total == card.memory
     await run.export_labels(tmp_path / "labels.npy")
+    await run.predict(tmp_path / "points.npy", tmp_path / "assigned.npy", gpu=card.uuid)
+    assert (np.load(tmp_path / "assigned.npy") == np.load(tmp_path / "labels.npy")).all()
     fitted = KMeans(500, init=arrays(run)[CENTROIDS], max_iter=0, refine=False, backend="cuda")
     assert (fitted.fit_predict(points) == np.load(tmp_path / "labels.npy")).all()
