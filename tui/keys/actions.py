@@ -12,7 +12,12 @@ AWAY = key("w", "away", "away", "show what happened while you were away", show=F
 REFIT = key(
     "d", "refit", "refit decay", "end the learning rate's decay at the run's limit", show=False
 )
-ON_RUN = (CHART, TOWERS, EDIT, REFIT, ASK, AWAY)
+LOWER_K = key("minus", "lower_k", "lower k", "keep the next lower k of a range", show=False)
+HIGHER_K = key(
+    "plus,equals_sign", "higher_k", "higher k", "keep the next higher k of a range", show=False
+)
+PICK = key("enter", "pick", "pick", "keep the selected k", show=False)
+ON_RUN = (LOWER_K, HIGHER_K, CHART, TOWERS, EDIT, REFIT, ASK, AWAY)
 DECISION = key(
     "enter", "decision", "decision", "roll back to, fork or accept the selected round", show=False
 )

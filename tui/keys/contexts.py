@@ -27,6 +27,7 @@ CONTEXTS = (
     KeyContext("Lists and panels", keys.MOVES),
     KeyContext("The list of runs", run_list.ALL),
     KeyContext("A run", (*keys.ON_RUN, *actions.ON_RUN, actions.DECISION, logs.OPEN)),
+    KeyContext("The fits of a range of k", (actions.PICK,)),
     KeyContext("The logs", logs.ON_LOGS, (*_EXCEPT_NEW, *keys.MOVES)),
     KeyContext("A chart", charts.ON_CHART, keys.EVERYWHERE),
     KeyContext("A comparison", (), (*charts.ON_COMPARISON, *keys.EVERYWHERE, *keys.MOVES[:2])),
@@ -39,7 +40,12 @@ CONTEXTS = (
     KeyContext("Help and other dialogs", (keys.CLOSE,), (keys.INTERRUPT, *keys.MOVES)),
 )
 
-YIELDING = (*run_list.NEWER, *(key for key in sweep.ON_SWEEP if key is not keys.RUNS))
+YIELDING = (
+    *run_list.NEWER,
+    actions.LOWER_K,
+    actions.HIGHER_K,
+    *(key for key in sweep.ON_SWEEP if key is not keys.RUNS),
+)
 """A keys.toml may be older than these. So where it uses one's key, that one gives way."""
 
 REMAPPABLE = {

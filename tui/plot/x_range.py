@@ -10,7 +10,7 @@ from gputui.tui.plot import braille
 from gputui.tui.plot.axes import log_ticks, round_numbers
 from gputui.tui.plot.braille import Floats, Numbers
 
-Unit = Literal["step", "tokens", "time"]
+Unit = Literal["step", "tokens", "time", "k"]
 
 _CLOCK = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _CLOCK_STRIDES = tuple(
@@ -91,7 +91,7 @@ class XRange:
 
     def ticks(self, width: int) -> list[tuple[float, str]]:
         """Return round positions with their labels, as many as fit in `width` cells."""
-        minimum = 8 if width < 60 else 12
+        minimum = 4 if self.unit == "k" else 8 if width < 60 else 12
         if self.log:
             ticks = log_ticks(self.low, self.high, max(width // minimum, 2))
             return [

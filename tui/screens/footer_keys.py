@@ -35,10 +35,13 @@ def offered(view: View, task_keys: Collection[Binding], *, changed: bool) -> lis
     """
     status = view.status
     is_done, is_queued = status.state == "done", status.state == "queued"
+    can_pick = bool(status.k_choice and len(status.k_choice.fits) > 1)
     applies = {
         logs.OPEN: True,
         keys.PAUSE: not is_queued and (changed or not is_done),
         keys.STOP: status.live,
+        actions.LOWER_K: can_pick,
+        actions.HIGHER_K: can_pick,
         actions.CHART: bool(view.history.recent or view.history.metrics or view.history.decisions),
         actions.ASK: status.step > 0 or status.best_loss is not None,
         actions.EDIT: True,

@@ -13,12 +13,14 @@ from gputui.engine.client import Run
 from gputui.engine.tasks.traits import PanelKind, TaskTraits
 from gputui.tui import keys
 from gputui.tui.keys import actions, logs
+from gputui.tui.keys.contexts import is_displaced
 from gputui.tui.screens.footer_keys import LAST_KEYS
 from gputui.tui.widgets.answers import LatestAnswers
 from gputui.tui.widgets.breath_ledger import BreathLedger
 from gputui.tui.widgets.chart import InertiaChart, LossChart, MetricChart
 from gputui.tui.widgets.classes import ClassResults
 from gputui.tui.widgets.clusters import ClusterLayout, ClusterScatter, ClusterSizes
+from gputui.tui.widgets.k_choice import FitTable, InertiaByK, ScoreChart
 from gputui.tui.widgets.ledger import Ledger
 from gputui.tui.widgets.log import RunLog
 from gputui.tui.widgets.program_panels import ProgramPanels
@@ -41,10 +43,10 @@ _TEXT_PANELS: dict[PanelKind, Callable[[], Widget]] = {
 }
 
 
-def panels_for(traits: TaskTraits, run: Run) -> list[Widget]:
+def panels_for(traits: TaskTraits, run: Run, *, chooses_k: bool = False) -> list[Widget]:
     """Build the panels: charts and a ledger, then the towers, then any text beside the log."""
     if "scatter" in traits.panels:
-        return _cluster_panels()
+        return _cluster_panels(chooses_k)
     if "output" in traits.panels:
         return [ProgramPanels(run)]
     text_panels = [_TEXT_PANELS[kind]() for kind in traits.panels]
@@ -58,9 +60,11 @@ def panels_for(traits: TaskTraits, run: Run) -> list[Widget]:
     ]
 
 
-def keys_for(traits: TaskTraits) -> tuple[Binding, ...]:
+def keys_for(traits: TaskTraits, *, chooses_k: bool = False) -> tuple[Binding, ...]:
     """Return the keys that apply to a run of this task."""
     applies = {
+        actions.LOWER_K: chooses_k and not is_displaced(actions.LOWER_K.action),
+        actions.HIGHER_K: chooses_k and not is_displaced(actions.HIGHER_K.action),
         keys.LEARNING_RATE: traits.has_learning_rate,
         actions.REFIT: traits.has_learning_rate and traits.known_end,
         keys.METRIC: "scatter" not in traits.panels,  # that layout has no chart of metrics
@@ -70,12 +74,17 @@ def keys_for(traits: TaskTraits) -> tuple[Binding, ...]:
     return tuple(key for key in ALL_KEYS if applies.get(key, True))
 
 
-def _cluster_panels() -> list[Widget]:
+def _cluster_panels(chooses_k: bool) -> list[Widget]:
     """Build two columns: the scatter plot needs most of the screen's height."""
     layout = ClusterLayout()
+    results: list[Widget] = (
+        [Horizontal(ScoreChart(), InertiaByK(), id="by-k"), FitTable()]
+        if chooses_k
+        else [InertiaChart(), BreathLedger()]
+    )
     return [
         Horizontal(
             Vertical(ClusterScatter(layout), ClusterSizes(layout), RunLog(), id="clusters"),
-            Vertical(InertiaChart(), BreathLedger(), TowerTable(), id="convergence"),
+            Vertical(*results, TowerTable(), id="convergence"),
         )
     ]

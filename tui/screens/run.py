@@ -34,6 +34,7 @@ from gputui.tui.text import toast
 from gputui.tui.widgets.chart import MetricChart, latest_metrics
 from gputui.tui.widgets.footer import KeyLine
 from gputui.tui.widgets.header import RunHeader
+from gputui.tui.widgets.k_choice import FitTable, pick_settings
 from gputui.tui.widgets.ledger import Ledger
 from gputui.tui.widgets.panel import Panel
 from gputui.tui.widgets.program_panels import ProgramPanels
@@ -59,6 +60,7 @@ class RunScreen(Screen[None]):
         self._status: Status | None = None
         self._header = RunHeader(run.name)
         self._traits: TaskTraits | None = None
+        self._chooses_k = False
         self._keys = layouts.ALL_KEYS
         self._panels = Vertical()
         self._footer = KeyLine(footer_keys.LAST_KEYS, kept=len(footer_keys.LAST_KEYS))
@@ -99,7 +101,7 @@ class RunScreen(Screen[None]):
     async def _follow(self) -> None:
         try:
             async for view in self._run.watch():
-                await self._arrange(tasks.traits_of(view.status.task))
+                await self._arrange(tasks.traits_of(view.status.task), bool(view.status.k_choice))
                 self._show(view)
                 if view.whole:
                     first, self._view = self._view is None, view
@@ -113,12 +115,13 @@ class RunScreen(Screen[None]):
             )
             self._footer.show(footer_keys.LAST_KEYS)
 
-    async def _arrange(self, traits: TaskTraits) -> None:
-        if traits is not self._traits:
-            self._traits, self._keys = traits, layouts.keys_for(traits)
+    async def _arrange(self, traits: TaskTraits, chooses_k: bool) -> None:
+        if traits is not self._traits or chooses_k != self._chooses_k:
+            self._traits, self._chooses_k = traits, chooses_k
+            self._keys = layouts.keys_for(traits, chooses_k=chooses_k)
             await self._panels.remove_children()
-            await self._panels.mount_all(layouts.panels_for(traits, self._run))
-            for ledger in self.query(Ledger):  # none, if the screen has been left meanwhile
+            await self._panels.mount_all(layouts.panels_for(traits, self._run, chooses_k=chooses_k))
+            for ledger in self.query("Ledger, FitTable"):  # none, if the screen has been left
                 self.set_focus(ledger if ledger.display else next(iter(self.focus_chain), None))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -247,6 +250,28 @@ class RunScreen(Screen[None]):
         self.app.push_screen(
             AskDialog(session, lambda *asked: self.run_worker(session.ask(*asked)))
         )
+
+    def action_lower_k(self) -> None:
+        self._pick(lambda kept: kept - 1)
+
+    def action_higher_k(self) -> None:
+        self._pick(lambda kept: kept + 1)
+
+    def on_fit_table_picked(self, message: FitTable.Picked) -> None:
+        self._pick(lambda _: message.k)
+
+    def _pick(self, wanted: Callable[[int], int]) -> None:
+        """Keep the k that `wanted` gives for the one that is kept now. The panels are the reply."""
+        app = self.app
+
+        async def pick() -> None:
+            try:
+                async with self._toggling:  # so that each of several quick presses counts
+                    await self._run.set(pick_settings(await self._run.status(), wanted))
+            except (GputuiError, OSError) as error:
+                toast(app, error_message(error), "error")
+
+        app.run_worker(pick())
 
     def on_ledger_chosen(self, message: Ledger.Chosen) -> None:
         self._run_dialogs(partial(self._act_on, message.decision))

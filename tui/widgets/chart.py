@@ -173,7 +173,7 @@ class InertiaChart(Panel, can_focus=False):
     def draw_view(self, view: View, width: int, height: int) -> list[Content]:
         history = view.history
         inertias = np.frombuffer(history.losses) * _point_count(view)
-        exponent = _exponent(inertias)
+        exponent = scale_exponent(inertias)
         self.set_title(f"{self.BORDER_TITLE} (× 1e{exponent})" if exponent else self.BORDER_TITLE)
         unit = 10.0**exponent
         values = inertias / unit
@@ -208,7 +208,7 @@ def _point_count(view: View) -> float:
     return view.status.n_points or next(counts, 1)
 
 
-def _exponent(inertias: Floats) -> int:
+def scale_exponent(inertias: Floats) -> int:
     """Return the power of 1,000 that keeps the labels short where the curve levels off."""
     smallest = inertias.min(where=inertias > 0, initial=math.inf)
     if smallest == math.inf or 0.1 <= smallest < 10_000:

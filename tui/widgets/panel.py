@@ -35,10 +35,13 @@ class Panel(LineView, can_focus=True):
         """Return every line, or no lines while there is nothing to show."""
         raise NotImplementedError
 
-    def show(self, view: View) -> None:
-        self._view = view
+    def version_of(self, view: View) -> Hashable:
+        """Return something that changes whenever the panel must be drawn again."""
         # Most of a status changes with each heartbeat, and matters only to the header.
-        version = (view.history.seq, view.status.state, view.status.devices)
+        return (view.history.seq, view.status.state, view.status.devices)
+
+    def show(self, view: View) -> None:
+        self._view, version = view, self.version_of(view)
         if version != self._version:
             self._version = version
             self.redraw()

@@ -112,7 +112,7 @@ def save_request(choice: KChoice) -> SaveRequest:
 
 
 def end_reason(choice: KChoice) -> str:
-    return "; ".join(filter(None, [choice.summary, choice.warning]))
+    return "; ".join(filter(None, [choice.warning, choice.summary]))
 
 
 def choose_again(spec: KMeansRun, latest: Snapshot, progress: Progress) -> RevisedCheckpoint | None:
