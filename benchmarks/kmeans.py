@@ -192,7 +192,10 @@ def main() -> None:
         measure_memory(points, start)
         compare_inertia(points, start)
     if options.sets:
+        import kmeans_choice
+
         find_clusters(options.sets)
+        kmeans_choice.choose_k(options.sets)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import pytest
 
 from gputui.engine import client
 from gputui.engine.events import Clusters, Scatter
+from support.blobs import blobs
 from support.runs import reaches
 
 CORNERS = [(0, 0), (1, 0), (0, 1), (1, 1)]
@@ -184,3 +185,24 @@ async def test_a_real_run_fills_the_screen_and_p_pauses_and_resumes_it(home, tmp
         await reaches(run, "running", step=paused.step + 1)
         await viewer.sees("● running", "RunHeader")
     await run.stop()
+
+
+async def test_a_range_charts_its_scores_and_keys_keep_another_k(home, tmp_path, dashboard):
+    np.save(tmp_path / "p.npy", blobs(4, 40, 2)[0])
+    run = await client.cluster(tmp_path / "p.npy", "2..4")
+    await run.wait()
+    async with dashboard(run) as viewer:
+        await viewer.sees("the best k is at the edge of the range", "RunHeader")
+        await viewer.sees("● kept k = 4", "ScoreChart")
+        await viewer.sees("●", "InertiaByK")
+        await viewer.sees("- lower k + higher k", "KeyLine")
+        await viewer.press("minus")
+        await viewer.sees("3 clusters", "ClusterSizes")
+        await viewer.sees("○ best k = 4", "InertiaByK")
+        await viewer.press("up", "enter")
+        await viewer.sees("✓ 2", "FitTable")
+        await viewer.press("minus")
+        await viewer.sees("no fit with k = 1")
+        await viewer.press("plus", "plus")
+        await viewer.sees("4 clusters", "ClusterSizes")
+    assert (await run.config()).kmeans.pick == 0
