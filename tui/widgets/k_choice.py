@@ -21,7 +21,7 @@ from gputui.tui.widgets.chart import scale_exponent
 from gputui.tui.widgets.cursor_list import CursorList
 from gputui.tui.widgets.indicators import ACCEPTED, VALID
 from gputui.tui.widgets.panel import Panel
-from gputui.tui.widgets.table import Column, TextTable
+from gputui.tui.widgets.table import Cell, Column, TextTable
 
 _BEST = "○"
 
@@ -153,7 +153,7 @@ class FitTable(ChoicePanel, CursorList, can_focus=True):
         lines = [table.heading()]
         for index, fit in enumerate(choice.fits):
             best = (_BEST, "$accent") if fit.k == choice.best else " "
-            cells = {
+            cells: dict[str, Cell] = {
                 "k": Content.assemble((ACCEPTED, "$good") if fit == kept else best, f" {fit.k}"),
                 "inertia": formats.significant(fit.inertia),
                 "CH": formats.significant(fit.calinski_harabasz),

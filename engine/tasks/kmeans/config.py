@@ -1,6 +1,6 @@
 """The config keys of a k-means run."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import field, structs
 
@@ -21,9 +21,9 @@ class KMeansDataConfig(DataConfig, frozen=True):
 class KMeansRunSettings(KMeansConfig, frozen=True):
     """The `kmeans` keys of a run, which may try a range of k. A search takes `for_k`."""
 
-    k: Annotated[  # type: ignore[assignment]
+    k: Annotated[
         int | str, fixed("clusters to find, or a range to choose from", parser=K_OR_RANGE)
-    ] = 8
+    ] = 8  # type: ignore[assignment]
     criterion: Annotated[
         Literal["auto", "calinski_harabasz", "bic"], live("the score that chooses from a range")
     ] = "auto"
@@ -44,7 +44,7 @@ class KMeansRunSettings(KMeansConfig, frozen=True):
 
     def for_k(self, k: int) -> KMeansConfig:
         """Returns the settings of the search for one k."""
-        values = structs.asdict(self) | {"k": k}
+        values: dict[str, Any] = structs.asdict(self) | {"k": k}
         return KMeansConfig(**{name: values[name] for name in KMeansConfig.__struct_fields__})
 
 
