@@ -18,7 +18,7 @@ from gputui.engine.kmeans.shards import Matrix
 from gputui.engine.kmeans.towers import Backend, ShardedPoints
 from gputui.engine.tasks.kmeans.criteria import SumsOfSquares
 
-REFERENCES = 10
+REFERENCES = 20
 
 _STANDARD_ERRORS = 3
 """The authors use one to compare two values of k. That would find clusters in a sixth of noise."""
@@ -35,7 +35,7 @@ class GapTest:
         # References lie in the principal axes' frame, with a last axis for the rest of the mean.
         along = axes @ mean
         self._mean = np.append(along, np.linalg.norm(mean - along @ axes))
-        self._half_widths = np.append(singular_values, 0) * math.sqrt(3 / len(sample))
+        self._deviations = np.append(singular_values, 0) / math.sqrt(len(sample))
 
     def sample_share(self, centroids: Matrix) -> float:
         """Returns the share of the sample's scatter that is left by a fit from `centroids`."""
@@ -44,12 +44,13 @@ class GapTest:
     def reference_share(self, number: int) -> float:
         """Returns the same share for the reference with this number."""
         random = np.random.default_rng((self._seed, self._settings.k, number))
-        points = random.uniform(-1, 1, (len(self._sample), len(self._mean))) * self._half_widths
+        points = random.random((len(self._sample), len(self._mean)))
+        points = (points - points.mean(axis=0)) * (self._deviations / points.std(axis=0))
         if self._settings.metric == "cosine":
             points += self._mean
             points /= np.linalg.norm(points, axis=1, keepdims=True)
         else:
-            points = points[:, :-1] / (self._half_widths[0] or 1)
+            points = points[:, :-1] / (self._deviations[0] or 1)
         return self._within_share(np.ascontiguousarray(points, self._sample.dtype), None)
 
     def _within_share(self, points: Matrix, start: Matrix | None) -> float:
