@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct, field
 
+from gputui.engine.descriptions import ClusterReport
 from gputui.engine.devices.device import Device
 from gputui.engine.run_spec import AnyRunSpec
 
@@ -145,6 +146,7 @@ class Answer(Struct, kw_only=True):
     compiled: CompileInfo | None = None
     shape: tuple[int, int] | None = None
     """The rows and columns of the table that was written."""
+    description: ClusterReport | None = None
     notices: list[str] = []
     error: str | None = None
     refused: bool = False

@@ -22,6 +22,7 @@ NOTES = {
     "Lists and panels": "The mouse works too. In most terminals, hold shift to select text.",
     "The list of runs": "![The list of runs](../images/list.svg)",
     "A run": "![A run](../images/run.svg)\n\nA run offers only the keys that suit its kind.",
+    "The clusters": "![The clusters of a k-means run](../images/clusters.svg)",
     "The logs": "Here `n` goes to the next match, and does not start a new run.",
     "A chart": "![A chart](../images/chart.svg)\n\n"
     "A comparison of runs has the same keys, except those for towers and batches.",

@@ -195,6 +195,11 @@ async def kmeans(run: client.Run) -> str:
             if status.phase.startswith("round") and (await run.status()).live:
                 last = shown
             await pilot.pause(0.5)
+        await pilot.press("D")
+        await app.workers.wait_for_complete([w for w in app.workers if w.node is app.screen])
+        await pilot.press("down")
+        await pilot.pause(1)
+        (IMAGES / "clusters.svg").write_text(picture(app), encoding="utf-8")
     if status.state != "done" or not last:
         sys.exit(f"the demo is {status.state}, and no round was caught: {status.reason}")
     return last

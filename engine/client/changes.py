@@ -57,6 +57,7 @@ def plan(
             raise InputError(f"{error}{hint if verb == 'reload' and values else ''}") from None
         revised = spec.revise(values, data)
     revised.check(devices or folder.devices())
+    spec.task.check_new_values(revised, values)
     if verb == "resume" or revised.data == spec.data:
         folder.link_data(revised.data)
     # After a failure, an edit to the user's code is most likely the fix for it, so take it up.

@@ -81,6 +81,8 @@ async def send_change(folder: RunFolder, change: Change, timeout: float | None) 
     status = folder.status()
     if was_live and status.state in ("failed", "crashed"):
         raise GputuiError(f"the change is recorded, but the run {status.state}: {status.reason}")
+    if change.values and folder.first_spec().task.query_keys.issuperset(change.values):
+        return Reply(status.step, change.summary)
     return Reply(status.step, f"{change.summary}; it takes effect when the run is resumed")
 
 

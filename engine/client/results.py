@@ -1,6 +1,7 @@
 """The methods that read a run's results. None of them disturbs its worker."""
 
 import asyncio
+import contextlib
 import secrets
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
@@ -50,6 +51,7 @@ from gputui.engine.tasks.questions import DecodingOptions, LoadedCheckpoint, Tas
 from gputui.engine.tasks.traits import Feature
 
 MAX_SAMPLE = 10**7
+MAX_EXAMPLES = 100
 EXPORT_FORMATS = {
     "weights": WEIGHTS_FORMATS,
     "centroids": MATRIX_FORMATS,
@@ -301,6 +303,37 @@ class Results:
             raise InputError("an .npy file cannot hold ids: write the labels as .csv or .parquet")
         with export_files.for_another_process(Path(target)) as path:
             question = self._questions("clusters").export_labels(path, ids)
+            return await self._ask(question, checkpoint, gpu)
+
+    async def describe(
+        self,
+        checkpoint: str = "best",
+        *,
+        clusters: Sequence[int] = (),
+        largest: int | None = None,
+        rows: int = 3,
+        text: str | Path | None = None,
+        plot: bool = False,
+        gpu: str | int | None = None,
+    ) -> Answer:
+        """Say what each cluster holds, in the answer's `description`.
+
+        It covers these `clusters`, or so many of the `largest`, or else all. Each gives its
+        nearest and farthest `rows`. `text` is a file with a line or a record for each point, in
+        place of `describe.text`. With `plot`, the description has a scatter plot too.
+        """
+        questions = self._questions("clusters")
+        if clusters and largest is not None:
+            raise InputError("name some clusters or ask for the largest, but not both")
+        if largest is not None and largest < 1:
+            raise InputError(f"the number of clusters must be at least 1, not {largest}")
+        if not 0 <= rows <= MAX_EXAMPLES:
+            raise InputError(f"the number of rows must be from 0 to {MAX_EXAMPLES}, not {rows}")
+        async with contextlib.AsyncExitStack() as stack:
+            path = None
+            if text is not None:
+                path = await stack.enter_async_context(predict_files.readable_elsewhere(Path(text)))
+            question = questions.describe(list(map(int, clusters)), largest, rows, path, plot)
             return await self._ask(question, checkpoint, gpu)
 
     async def export_weights(self, target: str | Path, checkpoint: str = "best") -> Answer:

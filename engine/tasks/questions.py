@@ -177,6 +177,12 @@ class TaskQuestions:
         """Ask for a file with each point's cluster, and `with_ids` its row and ids."""
         raise NotImplementedError
 
+    def describe(
+        self, clusters: list[int], largest: int | None, rows: int, text: Path | None, plot: bool
+    ) -> Question:
+        """Ask what each cluster holds. The arguments are those of the client's `describe`."""
+        raise NotImplementedError
+
     def write_centroids(self, spec: AnyRunSpec, arrays: Arrays, target: Path) -> None:
         """Write the centroids to a file. This needs no framework, so the client does it."""
         raise NotImplementedError

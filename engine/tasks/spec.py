@@ -106,6 +106,8 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
     """The keys that hold words of a user's command, in which a sweep replaces `{KEY}`."""
     revisable_keys: frozenset[str] = frozenset()
     """The keys that `revise_checkpoint` applies at once to a run that has no worker."""
+    query_keys: frozenset[str] = frozenset()
+    """The keys that only questions use, so that a change to them needs no worker."""
     gpu_library: GpuLibrary | None = None
     """What it computes with on a card. A card that this library cannot use is refused."""
     questions: TaskQuestions = TaskQuestions()
@@ -263,6 +265,9 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
     ) -> RevisedCheckpoint | None:
         """Apply `spec`'s `revisable_keys` to a checkpoint, or return None if that needs a job."""
         return None
+
+    def check_new_values(self, spec: RunSpec[_Config, _Data], names: Collection[str]) -> None:
+        """Raise InputError if these keys, which a user has just set, name files that do not fit."""
 
     def check_rollback(self, present: RunSpec[_Config, _Data], past: Manifest) -> None:
         """Raise InputError if the arrays of the `past` checkpoint no longer suit the run."""

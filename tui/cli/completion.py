@@ -17,7 +17,7 @@ from gputui.engine.text import printable
 RUN_COMMANDS = frozenset(
     {"accept", "embed", "evaluate", "export", "fork", "logs", "pause", "reload", "remove"}
     | {"resume", "rollback", "sample", "set", "status", "stop", "translate", "verify", "wait"}
-    | {"chat", "predict", "rename", "report", "tag", "watch"}
+    | {"chat", "describe", "predict", "rename", "report", "tag", "watch"}
 )
 """The commands whose first argument is a run. Any that is missing still completes, but slowly."""
 

@@ -67,6 +67,10 @@ Columns = Annotated[
 Standardise = Annotated[
     bool, Option("--standardise", "--standardize", help="Scale columns to the same spread.")
 ]
+PointText = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A line or a record for each point, to describe the clusters by."),
+]
 Towers = Annotated[
     int | None,
     Option(

@@ -151,6 +151,7 @@ def cluster(
     k: options.K = None,
     columns: options.Columns = None,
     standardise: options.Standardise = False,
+    text: options.PointText = None,
     name: options.Name = None,
     towers: options.Towers = None,
     gpus: options.Gpus = None,
@@ -172,6 +173,10 @@ def cluster(
     gputui export iris --centroids centroids.csv --labels labels.csv
     """
 
+    flags = options.column_settings(columns, standardise)
+    if text:
+        flags["describe.text"] = text
+
     async def start(on_progress: client.OnProgress) -> Attachment:
         run = await client.cluster(
             points,
@@ -179,7 +184,7 @@ def cluster(
             name=name,
             devices=options.devices(towers, gpus, cpu, queue),
             config=config,
-            settings=keys.parse(settings or ()) | options.column_settings(columns, standardise),
+            settings=keys.parse(settings or ()) | flags,
             on_progress=on_progress,
         )
         return Attachment(run, owned=True, new=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from textual.binding import Binding
 
 from gputui.tui import keys
-from gputui.tui.keys import actions, charts, logs, run_list, sweep
+from gputui.tui.keys import actions, charts, clusters, logs, run_list, sweep
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,11 @@ CONTEXTS = (
     KeyContext("Every screen", keys.EVERYWHERE),
     KeyContext("Lists and panels", keys.MOVES),
     KeyContext("The list of runs", run_list.ALL),
-    KeyContext("A run", (*keys.ON_RUN, *actions.ON_RUN, actions.DECISION, logs.OPEN)),
+    KeyContext(
+        "A run", (*keys.ON_RUN, *actions.ON_RUN, actions.DECISION, logs.OPEN, clusters.OPEN)
+    ),
     KeyContext("The fits of a range of k", (actions.PICK,)),
+    KeyContext("The clusters", clusters.ON_CLUSTERS),
     KeyContext("The logs", logs.ON_LOGS, (*_EXCEPT_NEW, *keys.MOVES)),
     KeyContext("A chart", charts.ON_CHART, keys.EVERYWHERE),
     KeyContext("A comparison", (), (*charts.ON_COMPARISON, *keys.EVERYWHERE, *keys.MOVES[:2])),
@@ -45,6 +48,10 @@ YIELDING = (
     actions.LOWER_K,
     actions.HIGHER_K,
     *(key for key in sweep.ON_SWEEP if key is not keys.RUNS),
+    clusters.OPEN,
+    clusters.FIND,
+    clusters.SORT,
+    clusters.REFRESH,
 )
 """A keys.toml may be older than these. So where it uses one's key, that one gives way."""
 

@@ -65,11 +65,12 @@ def draw(
     mark: tuple[str, str],
     palette: Sequence[str],
     size: tuple[int, int],
+    highlighted: tuple[Layer, str] | None = None,
 ) -> list[Content]:
     """Draw a plot of `size`, which is (width, height). `mark` is a symbol and its style.
 
     A cell takes the colour of most of its points. A mark outside the bounds becomes an arrow on the
-    edge, in that mark's own colour.
+    edge, in that mark's own colour. `highlighted` points have a symbol of their own.
     """
     width, height = size
     shown = inside(points.positions)
@@ -82,10 +83,13 @@ def draw(
         [(" ", "") if c == " " else (c, palette[i]) for c, i in zip(line, colors, strict=True)]
         for line, colors in zip(braille.text(dots), votes.argmax(axis=2).tolist(), strict=True)
     ]
-    down, across = _dots(marks.positions, width, height)
-    for position, color, y, x in zip(marks.positions, marks.colors, down, across, strict=True):
-        arrow = _arrow(*position)
-        cells[y // braille.DOWN][x // braille.ACROSS] = (arrow, palette[color]) if arrow else mark
+    layers = [(*highlighted, None)] if highlighted else []
+    for layer, symbol, style in (*layers, (marks, *mark)):
+        down, across = _dots(layer.positions, width, height)
+        for position, color, y, x in zip(layer.positions, layer.colors, down, across, strict=True):
+            arrow, own = _arrow(*position), palette[color]
+            cell = (arrow, own) if arrow else (symbol, style or own)
+            cells[y // braille.DOWN][x // braille.ACROSS] = cell
     return [joined(row) for row in cells]
 
 

@@ -7,7 +7,7 @@ from textual.binding import Binding
 
 from gputui.engine.client import Status, View
 from gputui.tui import controls, keys
-from gputui.tui.keys import actions, logs
+from gputui.tui.keys import actions, clusters, logs
 from gputui.tui.widgets.chart import latest_metrics
 
 LAST_KEYS = (keys.RUNS, keys.HELP, keys.LEAVE)
@@ -40,6 +40,7 @@ def offered(view: View, task_keys: Collection[Binding], *, changed: bool) -> lis
         logs.OPEN: True,
         keys.PAUSE: not is_queued and (changed or not is_done),
         keys.STOP: status.live,
+        clusters.OPEN: status.step > 0,
         actions.LOWER_K: can_pick,
         actions.HIGHER_K: can_pick,
         actions.CHART: bool(view.history.recent or view.history.metrics or view.history.decisions),

@@ -12,7 +12,7 @@ from textual.widget import Widget
 from gputui.engine.client import Run
 from gputui.engine.tasks.traits import PanelKind, TaskTraits
 from gputui.tui import keys
-from gputui.tui.keys import actions, logs
+from gputui.tui.keys import actions, clusters, logs
 from gputui.tui.keys.contexts import is_displaced
 from gputui.tui.screens.footer_keys import LAST_KEYS
 from gputui.tui.widgets.answers import LatestAnswers
@@ -31,6 +31,7 @@ from gputui.tui.widgets.translations import LatestTranslations
 ALL_KEYS: tuple[Binding, ...] = (
     *(key for key in keys.ON_RUN if key not in LAST_KEYS),
     logs.OPEN,
+    clusters.OPEN,
     *LAST_KEYS,
     *actions.ON_RUN,
 )
@@ -69,6 +70,7 @@ def keys_for(traits: TaskTraits, *, chooses_k: bool = False) -> tuple[Binding, .
         actions.REFIT: traits.has_learning_rate and traits.known_end,
         keys.METRIC: "scatter" not in traits.panels,  # that layout has no chart of metrics
         keys.METRIC_LIST: "scatter" not in traits.panels,
+        clusters.OPEN: "clusters" in traits.features and not is_displaced(clusters.OPEN.action),
         actions.ASK: bool(traits.features & {"sample", "translate"}),
     }
     return tuple(key for key in ALL_KEYS if applies.get(key, True))

@@ -22,6 +22,7 @@ from gputui.tui.keys import actions
 from gputui.tui.screens import away, footer_keys, layouts
 from gputui.tui.screens.ask import AskDialog, AskSession
 from gputui.tui.screens.chart import ChartScreen
+from gputui.tui.screens.clusters import ClustersScreen
 from gputui.tui.screens.config_edits import edit_config
 from gputui.tui.screens.confirm import ConfirmDialog
 from gputui.tui.screens.decision import DecisionDialog, ForkForm
@@ -200,6 +201,9 @@ class RunScreen(Screen[None]):
 
     def action_chart(self) -> None:
         self.app.push_screen(ChartScreen(self._run))
+
+    def action_describe(self) -> None:
+        self.app.push_screen(ClustersScreen(self._run))
 
     def action_away(self) -> None:
         if self._view:

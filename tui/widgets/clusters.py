@@ -33,8 +33,8 @@ class ClusterLayout:
         if version == self._version:
             return
         self._version = version
-        points = _as_array(sample.points if sample else [])
-        centroids = _as_array(clusters.centroids if clusters else [])
+        points = as_array(sample.points if sample else [])
+        centroids = as_array(clusters.centroids if clusters else [])
         self.bounds = scatter.Bounds.around(points) if len(points) else None
         if self.bounds:
             points, centroids = self.bounds.normalise(points), self.bounds.normalise(centroids)
@@ -76,7 +76,7 @@ class ClusterScatter(ClusterPanel):
         marked = _largest(history)[: width * height // _MIN_CELLS_PER_MARK]
         marks = scatter.Layer(layout.centroids.positions[marked], layout.centroids.colors[marked])
         hidden = len(layout.points.positions) - len(scatter.inside(layout.points.positions))
-        axes = _axes(history.scatter.axes, layout.bounds, width)
+        axes = axes_caption(history.scatter.axes, layout.bounds, width)
         symbol = Content.styled(CENTROID, "$text")
         # This warning is kept in preference to the axes' names.
         if len(marked) < len(layout.centroids.positions):
@@ -84,7 +84,7 @@ class ClusterScatter(ClusterPanel):
         else:
             notes = [symbol + " centroid", axes] if len(marked) else [axes]
         notes.append(Content(f"{hidden:,} off the scale" if hidden else ""))
-        self.set_caption(_join_to_fit(notes, width - 2))
+        self.set_caption(join_to_fit(notes, width - 2))
         styles = palette if layout.labelled else ["$muted"] * len(palette)
         return scatter.draw(layout.points, marks, (CENTROID, "$text"), styles, (width, height))
 
@@ -115,7 +115,7 @@ class ClusterSizes(ClusterPanel):
         return [*bars.draw(shown, styles, width, height - 1), _summary(sizes, width)]
 
 
-def _as_array(points: Sequence[tuple[float, float]]) -> Floats:
+def as_array(points: Sequence[tuple[float, float]]) -> Floats:
     return np.array(points, dtype=np.float64).reshape(-1, 2)
 
 
@@ -124,7 +124,7 @@ def _largest(history: History) -> Ints:
     return np.argsort(-np.array(history.clusters.sizes if history.clusters else []), kind="stable")
 
 
-def _axes(names: tuple[str, str], bounds: scatter.Bounds, width: int) -> Content:
+def axes_caption(names: tuple[str, str], bounds: scatter.Bounds, width: int) -> Content:
     """Name each axis along which the points differ."""
     room = max(width // 2 - 4, 4)
     return Content("  ").join(
@@ -142,7 +142,7 @@ def _shortened(name: Content, room: int) -> Content:
     return name.truncate(max(room - end.cell_length, 1), ellipsis=True) + end
 
 
-def _join_to_fit(parts: Sequence[Content], width: int) -> Content:
+def join_to_fit(parts: Sequence[Content], width: int) -> Content:
     """Join the parts that are not empty, dropping the first ones until the rest fit."""
     remaining = [part for part in parts if part]
     while (line := Content("  ").join(remaining)).cell_length > width and len(remaining) > 1:

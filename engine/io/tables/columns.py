@@ -59,7 +59,7 @@ class Codes:
         """Returns each cell's code, or NaN if it is missing. Past the limit, codes mean nothing."""
         if self.overflowed:
             return np.zeros(len(texts))
-        return _map_distinct(texts, self._code)
+        return map_distinct(texts, self._code)
 
     def _code(self, cell: str) -> float:
         if self._is_absent(cell):
@@ -170,10 +170,10 @@ def _to_numbers(
             raise error(max(row, 0), _describe_bad_cell(cell, mark))
         return value
 
-    return _map_distinct(texts, parse)
+    return map_distinct(texts, parse)
 
 
-def _map_distinct(texts: ArrowArray, convert: Callable[[str], float]) -> NDArray[np.float64]:
+def map_distinct(texts: ArrowArray, convert: Callable[[str], float]) -> NDArray[np.float64]:
     """Converts each distinct cell once, in order of appearance. A null counts as empty."""
     encoded = texts.fill_null("").dictionary_encode()
     values = np.array([convert(cell.strip()) for cell in encoded.dictionary.to_pylist()], float)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, repeat
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,6 +16,14 @@ from gputui.engine.io.sampling import Indices
 from gputui.engine.io.tables.raw_table import RawTable
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+class SourceRow(NamedTuple):
+    """A row of the user's files: its file, its number there from 1, and its ids by column."""
+
+    file: str
+    row: int
+    ids: dict[str, str]
 
 
 class RowIdentity(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -55,6 +64,23 @@ class RowIdentity(msgspec.Struct, frozen=True, omit_defaults=True):
                 return name, source + 1
             source -= count
         raise IndexError(row)
+
+    def identify(self, rows: Indices, folder: Path) -> list[SourceRow]:
+        """Returns where each of these prepared rows came from. They must be in order."""
+        sources = self.source_rows(rows, folder)
+        starts = np.cumsum([0, *(count for _, count in self.files)])
+        files = np.searchsorted(starts, sources, "right") - 1
+        found = [
+            SourceRow(self.files[file][0], number, {})
+            for file, number in zip(files, (sources - starts[files] + 1).tolist(), strict=True)
+        ]
+        start = 0
+        for block in self._id_blocks(folder):
+            for at in range(*np.searchsorted(sources, [start, start + len(block[0])])):
+                cells = (column[sources[at] - start] or "" for column in block)
+                found[at].ids.update(zip(self.id_names, cells, strict=True))
+            start += len(block[0])
+        return found
 
     def integer_ids(self, folder: Path) -> list[bool]:
         """Returns whether each column of ids holds only integers, written as an int64 would be."""

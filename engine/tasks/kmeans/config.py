@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import field, structs
 
-from gputui.engine.config.schema import Config, DataConfig, DataFiles, fixed, live
+from gputui.engine.config.parsers import PATH
+from gputui.engine.config.schema import Config, DataConfig, DataFiles, Section, fixed, live
 from gputui.engine.errors import InputError
 from gputui.engine.io.tables.config import MissingKey, TableConfig
 from gputui.engine.kmeans.config import KMeansConfig
@@ -48,12 +49,19 @@ class KMeansRunSettings(KMeansConfig, frozen=True):
         return KMeansConfig(**{name: values[name] for name in KMeansConfig.__struct_fields__})
 
 
+class DescribeConfig(Section, frozen=True):
+    """The `describe` keys: what a description of the clusters reads besides the points."""
+
+    text: Annotated[str, live("a file with a line or a record for each point", parser=PATH)] = ""
+
+
 class KMeansRunConfig(Config, frozen=True):
     """The config of a k-means run."""
 
     data: KMeansDataConfig = field(default_factory=KMeansDataConfig)
     points: TableConfig = field(default_factory=TableConfig)
     kmeans: KMeansRunSettings = field(default_factory=KMeansRunSettings)
+    describe: DescribeConfig = field(default_factory=DescribeConfig)
 
     def check(self) -> None:
         settings, k = self.kmeans, self.kmeans.k

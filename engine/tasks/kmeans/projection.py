@@ -43,7 +43,7 @@ class Projection:
         self._decimals = [4 - math.floor(math.log10(span or 1)) for span in spans]
 
     def scatter(self) -> Scatter:
-        return Scatter(points=self._coordinates(self._sample), axes=self._axes)
+        return Scatter(points=self.coordinates(self._sample), axes=self._axes)
 
     def clusters(self, step: int, centroids: Matrix, totals: Totals) -> Clusters:
         """`totals` come from a pass with these centroids, over all the points or a mini-batch."""
@@ -58,7 +58,7 @@ class Projection:
             )
         return Clusters(
             step=step,
-            centroids=self._coordinates(centroids[:_MAX_CENTROIDS]),
+            centroids=self.coordinates(centroids[:_MAX_CENTROIDS]),
             sizes=np.round(sizes[:_MAX_CENTROIDS]).tolist(),
             labels=labels.tolist(),
         )
@@ -66,7 +66,7 @@ class Projection:
     def _project(self, points: Matrix) -> Matrix:
         return (points - self._origin) @ self._plane
 
-    def _coordinates(self, points: Matrix) -> list[tuple[float, float]]:
+    def coordinates(self, points: Matrix) -> list[tuple[float, float]]:
         """Projects and rounds points, since they go into the journal several times a second."""
         x_decimals, y_decimals = self._decimals
         return [

@@ -9,6 +9,7 @@ from gputui.engine.jobs import Arrays
 from gputui.engine.queries import Answer, Question
 from gputui.engine.runs.export_tables import write_matrix
 from gputui.engine.tasks.kmeans.data import CENTROIDS, KMeansRun
+from gputui.engine.tasks.kmeans.describe.question import DescribeClusters
 from gputui.engine.tasks.kmeans.labels import write_labels
 from gputui.engine.tasks.questions import LoadedCheckpoint, Predict, TaskQuestions
 
@@ -23,7 +24,7 @@ class LabelPoints(Question, frozen=True):
 class KMeansQuestions(TaskQuestions):
     """Writes the results of k-means as .npy files or as tables."""
 
-    question_type = LabelPoints | Predict
+    question_type = LabelPoints | Predict | DescribeClusters
     predict_keys = ("points.array",)
 
     def write_centroids(self, spec: KMeansRun, arrays: Arrays, target: Path) -> None:
@@ -33,7 +34,17 @@ class KMeansQuestions(TaskQuestions):
     def export_labels(self, target: Path, with_ids: bool) -> Question:
         return LabelPoints(path_to_text(target), with_ids)
 
+    def describe(
+        self, clusters: list[int], largest: int | None, rows: int, text: Path | None, plot: bool
+    ) -> Question:
+        return DescribeClusters(clusters, largest, rows, path_to_text(text) if text else "", plot)
+
     def answer(self, question: Any, checkpoint: LoadedCheckpoint, answer: Answer) -> None:
+        if isinstance(question, DescribeClusters):
+            from gputui.engine.tasks.kmeans.describe.report import describe  # Arrow and Numba
+
+            answer.description = describe(question, checkpoint, answer.notices)
+            return
         if isinstance(question, Predict):
             from gputui.engine.tasks.kmeans.predict import predict  # this loads Arrow and Numba
 

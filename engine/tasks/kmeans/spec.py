@@ -1,12 +1,13 @@
 """The k-means task, as the registry sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import ClassVar
 
 from gputui.engine.config import keys
 from gputui.engine.config.keys import Values
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
+from gputui.engine.files import text_to_path
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.report import DataReport
 from gputui.engine.io.tables.config import NEW_RUN_DEFAULTS
@@ -33,6 +34,7 @@ class KMeansSpec(TaskSpec[KMeansRunConfig, PointSet]):
     input_noun = "points"
     command = "cluster"
     revisable_keys = choice.CHOICE_KEYS
+    query_keys = frozenset({"describe.text"})
     questions = KMeansQuestions()
     refusals: ClassVar = {
         "accept": "k-means keeps nothing of a round that it has undone",
@@ -62,7 +64,15 @@ class KMeansSpec(TaskSpec[KMeansRunConfig, PointSet]):
         self, values: Values, devices: Sequence[Device], on_progress: OnProgress
     ) -> KMeansRun:
         config = keys.build(KMeansRunConfig, keys.merge(NEW_RUN_DEFAULTS, values))
-        return RunSpec(config, PointSet.prepare(config, on_progress))
+        spec = RunSpec(config, PointSet.prepare(config, on_progress))
+        self.check_new_values(spec, values)
+        return spec
+
+    def check_new_values(self, spec: KMeansRun, names: Collection[str]) -> None:
+        if "describe.text" in names and (text := spec.config.describe.text):
+            from gputui.engine.tasks.kmeans.describe.text_file import TextFile  # this loads Arrow
+
+            TextFile(text_to_path(text), spec.data.points)
 
     def check(self, spec: KMeansRun, devices: Sequence[Device]) -> None:
         spec.data.check(spec.config, len(devices))

@@ -49,7 +49,7 @@ async def test_every_panel_fits_80_by_24(record, dashboard):
 
 async def test_the_learning_rate_is_not_offered(record, dashboard):
     async with dashboard(record().three_breaths().run) as viewer:
-        await viewer.sees("p pause s stop c chart e edit L logs t towers esc runs", "KeyLine")
+        await viewer.sees("p pause s stop D describe c chart e edit esc runs", "KeyLine")
         await viewer.press("l", "question_mark")
         await viewer.sees("show this help")
         assert "learning rate" not in viewer.words().lower()

@@ -1,0 +1,1 @@
+"""Says what each cluster holds. `report.py` puts the parts together, in the query process."""
