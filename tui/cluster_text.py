@@ -16,7 +16,8 @@ from gputui.tui import formats
 
 LABEL_WIDTH = len("categories") + 1
 
-_COLUMNS, _CATEGORIES, _CATEGORY_COLUMNS = 6, 3, 8
+_MIN_COLUMNS, _MAX_COLUMNS = 2, 6
+_CATEGORIES, _CATEGORY_COLUMNS = 3, 8
 _NOTABLE_EFFECT = 0.25
 """A column whose mean differs by fewer standard deviations does not set a cluster apart."""
 _NOTABLE_SHARE = 0.2
@@ -61,12 +62,12 @@ class Line(NamedTuple):
 
 
 def details(report: ClusterReport, cluster: ClusterSummary) -> Iterator[Line]:
-    columns = [each for each in cluster.columns if abs(each.effect) >= _NOTABLE_EFFECT]
+    notable = sum(abs(each.effect) >= _NOTABLE_EFFECT for each in cluster.columns)
+    columns = cluster.columns[: min(max(notable, _MIN_COLUMNS), _MAX_COLUMNS)]
     categories = sorted(cluster.categories, key=_excess, reverse=True)[:_CATEGORY_COLUMNS]
     sections = {
         "words": [", ".join(cluster.words)] * bool(cluster.words),
-        "columns": [_column(each) for each in columns[:_COLUMNS]]
-        or ["none differs much from the mean of all points"] * bool(cluster.columns),
+        "columns": [_column(each) for each in columns],
         "categories": [_categories(each) for each in categories],
     }
     for label, texts in sections.items():
@@ -94,7 +95,7 @@ def gist(cluster: ClusterSummary) -> str:
     ]
     if parts or not cluster.nearest:
         return ", ".join(parts)
-    return _cells(cluster.nearest[0])
+    return "near the overall mean" if cluster.columns else _cells(cluster.nearest[0])
 
 
 def _excess(column: CategorySummary) -> float:

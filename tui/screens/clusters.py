@@ -148,7 +148,7 @@ class ClustersScreen(Screen[None]):
         found.sort(key=_ORDERS[self._order])
         count = f"{len(found):,} of {report.k:,} " if wanted else ""
         self._list.set_title(f"{count}clusters by {self._order}")
-        self._list.show(found, before.cluster if before and keep_selection else None)
+        self._list.show(found, self._order, before.cluster if before and keep_selection else None)
         self._show_selected()
 
     def _matches(self, report: ClusterReport, cluster: ClusterSummary, wanted: str) -> bool:

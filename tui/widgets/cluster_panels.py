@@ -26,6 +26,7 @@ class ClusterList(CursorList):
     def __init__(self) -> None:
         super().__init__(classes="box")
         self._clusters: Sequence[ClusterSummary] = ()
+        self._order = ""
 
     @property
     def row_count(self) -> int:
@@ -35,9 +36,9 @@ class ClusterList(CursorList):
     def selected(self) -> ClusterSummary | None:
         return self._clusters[self.cursor] if self._clusters else None
 
-    def show(self, clusters: Sequence[ClusterSummary], chosen: int | None) -> None:
-        """Selects the cluster whose number is `chosen`, or else the first."""
-        self._clusters = clusters
+    def show(self, clusters: Sequence[ClusterSummary], order: str, chosen: int | None) -> None:
+        """Selects the cluster `chosen`, or else the first. `order` is what they are sorted by."""
+        self._clusters, self._order = clusters, order
         self.show_rows(next((i for i, each in enumerate(clusters) if each.cluster == chosen), 0))
 
     def draw(self, width: int, height: int) -> Sequence[Content]:
@@ -47,7 +48,7 @@ class ClusterList(CursorList):
             Column("#", len(str(max(each.cluster for each in clusters)))),
             Column("points", len(f"{max(each.size for each in clusters):,}")),
             Column("share", 6, optional=2),
-            Column("spread", 7, optional=1),
+            Column("spread", 7, optional=int(self._order != "spread")),
             Column("holds", _MIN_GIST_WIDTH, left=True, grows=width),
         ]
         table, cursor = TextTable.fitted(columns, width - 2), self.cursor
