@@ -3,6 +3,7 @@
 It needs no kernels, so a client can change the choice of a run that has no worker.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -33,6 +34,8 @@ class RangeState(msgspec.Struct):
     fits: list[KFit] = []
     reference_shares: list[float] = []
     """The results so far of the test for clear clusters, which follows the last fit."""
+    unclear: list[int] = []
+    """The values of k that have failed that test."""
     clear_clusters: bool | None = None
 
 
@@ -51,11 +54,14 @@ def plot_of(arrays: Arrays, k: int, step: int) -> Clusters:
     return msgspec.structs.replace(plot, step=step)
 
 
-def best_fit(fits: list[KFit], asked: Criterion | None = None) -> tuple[Criterion, KFit | None]:
+def best_fit(
+    fits: list[KFit], asked: Criterion | None = None, unclear: Collection[int] = ()
+) -> tuple[Criterion, KFit | None]:
     """Returns the criterion in force, and its best fit with k above 1.
 
     Calinski-Harabasz merges round clusters in many dimensions, and the BIC splits long ones. So
-    unless one is `asked` for, the silhouette settles any disagreement between them.
+    unless one is `asked` for, the silhouette settles any disagreement between them. A k that
+    has proved `unclear` gives way to the other.
     """
     peaks: dict[Criterion, KFit] = {}
     for name in [asked] if asked else CRITERION_TITLES:
@@ -63,7 +69,7 @@ def best_fit(fits: list[KFit], asked: Criterion | None = None) -> tuple[Criterio
             peaks[name] = max(scored, key=lambda fit: fit.score(name) or 0)
     if not peaks:
         return asked or "calinski_harabasz", None
-    return max(peaks.items(), key=lambda peak: peak[1].silhouette or 0)
+    return max(peaks.items(), key=lambda peak: (peak[1].k not in unclear, peak[1].silhouette or 0))
 
 
 def summarise(state: RangeState, spec: KMeansRun) -> KChoice:
@@ -71,7 +77,7 @@ def summarise(state: RangeState, spec: KMeansRun) -> KChoice:
     settings = spec.config.kmeans
     low, high = settings.k_values[0], settings.k_values[-1]
     criterion, fit = best_fit(
-        state.fits, None if settings.criterion == "auto" else settings.criterion
+        state.fits, None if settings.criterion == "auto" else settings.criterion, state.unclear
     )
     best = fit.k if fit else low if state.fits else None
     warnings, at_edge = [], False

@@ -177,9 +177,10 @@ class RangeClustering(Clustering):
             yield choice.plot_of(self._fit_arrays, kept.k, self._step)
 
     def _test_for_clusters(self) -> Iterator[JobRecord]:
-        """Fits one reference of the gap statistic, and after the last one ends the run."""
-        state, (_, fit) = self._range, choice.best_fit(self._range.fits)
-        if fit is None:  # there are only two points
+        """Fits one reference of the gap statistic, for each criterion's best k until one passes."""
+        state = self._range
+        _, fit = choice.best_fit(state.fits, unclear=state.unclear)
+        if fit is None or fit.k in state.unclear:  # two points have no score
             yield from self._conclude(clear_clusters=False)
             return
         shares = state.reference_shares
@@ -195,7 +196,13 @@ class RangeClustering(Clustering):
             # A fit to the sample gains from chance as the references do. But it may lack the
             # small clusters that all the points have.
             share = min(whole.within_share, self._gap_test.sample_share(centroids))
-            yield from self._conclude(clear_clusters=gap.has_clear_clusters(share, shares))
+            if gap.has_clear_clusters(share, shares):
+                yield from self._conclude(clear_clusters=True)
+            else:
+                state.unclear.append(fit.k)
+                state.reference_shares, self._gap_test = [], None
+                yield from self._choose(unless_kept=self._choice.kept)
+                yield choice.save_request(self._choice)
 
     def _conclude(self, *, clear_clusters: bool) -> Iterator[JobRecord]:
         self._range.clear_clusters = clear_clusters

@@ -6,6 +6,7 @@ from gputui.engine.config import keys
 from gputui.engine.devices.device import cpus
 from gputui.engine.errors import InputError
 from gputui.engine.events import Clusters, Fit, Notice, Step
+from gputui.engine.k_choice import KFit
 from gputui.engine.kmeans import KMeans
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.kmeans import choice
@@ -80,6 +81,14 @@ def test_the_silhouette_sides_with_the_bic_on_round_clusters_in_many_dimensions(
     assert (chosen(job).criterion, chosen(job).best, chosen(job).warning) == ("bic", 8, "")
     assert job.of(Notice)[-1].text.startswith("by Calinski-Harabasz, the best k would be")
     assert job.change({"kmeans.criterion": "calinski_harabasz"}).job.progress.k < 8
+
+
+def test_a_k_that_fails_the_test_for_clusters_gives_way_to_the_other_criterions():
+    fits = [
+        KFit(k=2, inertia=9, calinski_harabasz=50, bic=-9, silhouette=0.2),
+        KFit(k=9, inertia=5, calinski_harabasz=20, bic=-3, silhouette=0.1),
+    ]
+    assert [choice.best_fit(fits, unclear=ks)[1].k for ks in ([], [2], [2, 9])] == [2, 9, 2]
 
 
 @pytest.mark.parametrize("width", [1, 2, 30])
