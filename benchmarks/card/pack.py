@@ -88,6 +88,7 @@ def copy_code(folder: Path) -> None:
     shutil.copytree(ROOT / "src" / "gputui", folder / "libraries" / "gputui", ignore=ignore)
     shutil.copytree(ROOT / "tests", folder / "tests", ignore=ignore)
     shutil.copy(ROOT / "pyproject.toml", folder)
+    shutil.copy(ROOT / "benchmarks" / "kmeans_gpu.py", folder)
     for name in (
         "prove.py",
         "report.py",

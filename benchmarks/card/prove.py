@@ -34,7 +34,10 @@ NEEDS = {
 TESTS = {
     "kmeans": (
         "tests/engine/kmeans/cuda",
-        ["answers", "memory", "on_a_card", "open_shard", "probe", "runs_on_a_card"],
+        [
+            *("answers", "float16", "memory", "on_a_card", "open_shard", "probe"),
+            *("runs_on_a_card", "tensor_cores"),
+        ],
     ),
     "scripts": (
         "tests/engine/tasks/script",
@@ -118,6 +121,17 @@ def run_tests(runner: Runner, part: str) -> Verdict:
     return Verdict(code == 0 and passed > 0, _CLAIMS[part], detail)
 
 
+def time_kmeans(runner: Runner) -> Verdict:
+    """Runs the benchmark of wide points, which fails if a label is not exact."""
+    claim = "k-means labels a million wide points exactly with each product"
+    try:
+        code, output = runner.run("kmeans-times", "kmeans_gpu.py", "--wide-only")
+    except StepFailed as error:
+        return Verdict(False, claim, str(error))
+    figures = [line.strip() for line in output.splitlines() if "as shipped" in line]
+    return Verdict(code == 0, claim, "; ".join([*figures, "see kmeans-times.log"]))
+
+
 def check(runner: Runner, script: str, folder: Path, claim: str) -> Verdict:
     recording = Recording.load(folder)
     exact = script == "replay" and folder.name.endswith("float32") and not runner.on_card
@@ -179,6 +193,8 @@ def verdicts(runner: Runner, parts: list[str], cache: str) -> Iterator[Verdict]:
     for folder, first in zip(sizes, compiling, strict=True):
         cold = {} if first.exception() else {"compile_seconds": first.result()["compile_seconds"]}
         yield from compare(runner, folder, cache, cold)
+    if runner.on_card and _CLAIMS["kmeans"] in untimed:
+        yield time_kmeans(runner)
 
 
 def has_card() -> bool:

@@ -9,6 +9,7 @@ from gputui.engine.errors import GputuiError
 from gputui.engine.kmeans.towers import Backend, ShardedPoints
 
 _POINTS_PER_CLUSTER = 64
+_WIDE_COLUMNS = 400
 
 
 def stages(device: Device) -> Stages:
@@ -35,4 +36,9 @@ def stages(device: Device) -> Stages:
     sums_match = np.allclose(result.totals.sums, _POINTS_PER_CLUSTER * centroids, atol=1e-3)
     if not (sums_match and np.isclose(result.inertia, len(points))):
         raise GputuiError("it came out wrong")
+    if on_gpu:
+        # Opening a shard of wide points tests the card's tensor cores.
+        wide = ShardedPoints(np.zeros((1, _WIDE_COLUMNS), np.float32), None, backend)
+        if wide.notices:
+            raise GputuiError(wide.notices[0])
     yield Passed(f"a pass with {library}'s kernels came out right")

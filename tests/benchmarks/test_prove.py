@@ -30,7 +30,7 @@ def test_with_no_card_it_says_so_and_fails():
 def test_it_runs_every_file_whose_tests_need_a_card_but_no_tensorflow():
     marked = re.compile(r"mark\.gpu")
     # In the kernels' folder, the fixture `card` brings that mark.
-    needs_a_card = re.compile(r"mark\.gpu|def test\w*\([^)]*\b(real_)?card\b")
+    needs_a_card = re.compile(r"mark\.gpu|def test\w*\([^)]*\b(real_|tensor_)?card\b")
     found = {
         path
         for path in (ROOT / "tests").rglob("test_*.py")

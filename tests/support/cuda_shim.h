@@ -157,7 +157,8 @@ template <class... Parameter> void call(void (*kernel)(Parameter...), void** val
 template <class T> char* describe_parameter(char* text) {
   using Item = std::remove_pointer_t<T>;
   *text++ = !std::is_pointer_v<T> ? '=' : std::is_const_v<Item> ? '<' : '>';
-  *text++ = std::is_floating_point_v<Item> ? 'f' : std::is_signed_v<Item> ? 'i' : 'u';
+  constexpr bool is_float = std::is_floating_point_v<Item> || std::is_class_v<Item>;  // or Half
+  *text++ = is_float ? 'f' : std::is_signed_v<Item> ? 'i' : 'u';
   *text++ = '0' + sizeof(Item);
   return text;
 }
@@ -205,6 +206,8 @@ inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LIN
 }
 
 inline void __syncthreads(int line = __builtin_LINE()) { shim::wait(shim::AT_BARRIER, line); }
+inline int min(int one, int other) { return one < other ? one : other; }
+inline int max(int one, int other) { return one > other ? one : other; }
 inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 
@@ -220,7 +223,26 @@ inline long long __double_as_longlong(double value) { return same_bits<long long
 inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
 inline unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
 
-// These replace the inline PTX in tensor.cu.
+// These replace the kernels' inline PTX.
+
+inline float from_float16(unsigned short bits) {
+  const unsigned size = bits & 0x7fff, exponent = size < 0x7c00 ? 127 - 15 : 255 - 31;
+  const float value =
+      size < 0x400 ? size * 0x1p-24f : __uint_as_float((size << 13) + (exponent << 23));
+  return bits & 0x8000 ? -value : value;
+}
+
+// Rounds to the nearest, with ties to even, gradual underflow, and overflow to infinity.
+inline unsigned to_float16(float value) {
+  const unsigned sign = __float_as_uint(value) >> 16 & 0x8000, bits = __float_as_uint(fabsf(value));
+  if (!(fabsf(value) < 65520)) return sign | (value == value ? 0x7c00 : 0x7fff);
+  if (fabsf(value) < 0x1p-14f) return sign | (unsigned)rintf(fabsf(value) * 0x1p24f);
+  return sign | (((bits + 0xfff + (bits >> 13 & 1)) >> 13) - ((127 - 15) << 10));
+}
+
+inline unsigned float16_pair(float first, float second) {
+  return to_float16(first) | to_float16(second) << 16;
+}
 
 inline unsigned bfloat16_pair(float first, float second) {
   const auto rounded = [](unsigned bits) { return (bits + 0x7fff + (bits >> 16 & 1)) >> 16; };
@@ -228,16 +250,19 @@ inline unsigned bfloat16_pair(float first, float second) {
 }
 
 // Each term's sum is cut short to float32, which is as badly as a tensor core may do it.
-[[gnu::noinline]] inline void warp_multiply_add(float (&sums)[4], const unsigned (&upper)[2],
-                                                const unsigned (&lower)[2],
+template <bool BFLOAT16>
+[[gnu::noinline]] inline void warp_multiply_add(float (&sums)[4], const unsigned (&rows)[4],
                                                 const unsigned (&band)[2],
                                                 int line = __builtin_LINE()) {
   static float operands[2][shim::MAX_THREADS][3][4];
   auto* lanes = operands[shim::fibers[threadIdx.x].exchanges % 2] + threadIdx.x / 32 * 32;
-  const unsigned lane = threadIdx.x % 32, *inputs[] = {upper, lower, band};
+  const unsigned lane = threadIdx.x % 32;
+  const unsigned inputs[3][2] = {{rows[0], rows[2]}, {rows[1], rows[3]}, {band[0], band[1]}};
   for (int part = 0; part < 3; part++)
-    for (int e = 0; e < 4; e++)
-      lanes[lane][part][e] = __uint_as_float(inputs[part][e / 2] >> e % 2 * 16 << 16);
+    for (int e = 0; e < 4; e++) {
+      const unsigned bits = inputs[part][e / 2] >> e % 2 * 16;
+      lanes[lane][part][e] = BFLOAT16 ? __uint_as_float(bits << 16) : from_float16(bits);
+    }
   shim::exchange(0, line);
   for (int holder = 0; holder < 4; holder++)
     for (int i = 0; i < 4; i++) {
@@ -246,7 +271,7 @@ inline unsigned bfloat16_pair(float first, float second) {
       double sum = sums[i];
       for (int e = 0; e < 4; e++)
         sum = __longlong_as_double(__double_as_longlong(sum + row[e] * column[e]) & -(1LL << 29));
-      sums[i] = sum;
+      sums[i] = sum == sum ? sum : __uint_as_float(0x7fffffff);  // a card's NaN is positive
     }
 }
 

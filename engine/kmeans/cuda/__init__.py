@@ -1,16 +1,21 @@
 """The CUDA backend. CuPy is imported only when a card is asked for.
 
 `shard` runs a pass: it takes a `memory` plan and a `summation` order, and feeds `chunks` of points
-to the `launches`. `kernels` assembles the .cu sources. All access to a device goes through the
-protocols in `card`, which `cupy_driver` implements.
+to the `labellers` and `launches`. `kernels` assembles the .cu sources, and `verification` tests a
+card's tensor cores. All access to a device goes through the protocols in `card`, which
+`cupy_driver` implements.
 """
 
 import functools
+from contextlib import suppress
 from typing import Any
 
 from gputui.engine.errors import GputuiError, InputError
+from gputui.engine.kmeans.cuda import verification
 from gputui.engine.kmeans.cuda.card import Driver
 from gputui.engine.kmeans.cuda.cupy_driver import CupyDriver
+from gputui.engine.kmeans.cuda.kernels import Program
+from gputui.engine.kmeans.cuda.labellers import Products
 from gputui.engine.kmeans.cuda.shard import CudaShard
 from gputui.engine.kmeans.shards import Vector, check_weights
 
@@ -29,18 +34,32 @@ def unavailable() -> str | None:
 def open_shard(points: Any, weights: Vector | None, device: int, max_clusters: int) -> CudaShard:
     """Opens a shard on the card with this CUDA ordinal.
 
-    `points` is [n, d] with n ≥ 1, float32 or float64: a NumPy array, which may be larger than the
-    card, or a CuPy array, which is used in place if it is on that card. It must not change while
-    the shard is in use. `max_clusters` is the largest k to leave room for.
+    `points` is [n, d] with n ≥ 1: a NumPy array, which may be larger than the card, or a CuPy
+    array, which is used in place if it is on that card. It must not change while the shard is in
+    use. Points may be float32, float64 or float16, which stay so and take float32 centroids.
+    `max_clusters` is the largest k to leave room for.
     """
     if reason := unavailable():
         raise GputuiError(reason)
     count = driver().count()
     if not 0 <= device < count:
         raise InputError(f"there is no CUDA device {device}: CUDA sees {count}, numbered from 0")
-    if points.ndim != 2 or 0 in points.shape or points.dtype not in ("float32", "float64"):
+    if (
+        points.ndim != 2
+        or 0 in points.shape
+        or points.dtype not in ("float16", "float32", "float64")
+    ):
         raise ValueError(
-            f"points must be a float32 or float64 matrix, not {points.dtype} of {points.shape}"
+            f"points must be a matrix of float16, 32 or 64, not {points.dtype} of {points.shape}"
         )
     check_weights(weights, points.shape[0])
-    return CudaShard(driver().card(device), points, weights, max_clusters)
+    card, d = driver().card(device), points.shape[1]
+    if not Program.choose(points.dtype, d, card.specs.bfloat16).tensor:
+        return CudaShard(card, points, weights, max_clusters)
+    products: Products | None = None
+    warning = None
+    # On a card too full for the test, the plain product finds a plan or says why there is none.
+    with suppress(MemoryError):
+        products = verification.trusted_products(card, points.dtype, d)
+        warning = verification.warning(card, products)
+    return CudaShard(card, points, weights, max_clusters, products, warning)

@@ -9,7 +9,7 @@ constexpr int ROWS_PER_LOAD = 4;                          // wide rows that a wa
 // labels. A row of `partials` is Σ w·x over the first `d` columns (none, for utilities), Σ w and
 // Σ w·value. Narrow points are summed by the lane that finds them, and wide ones by the whole warp.
 extern "C" __global__ void __launch_bounds__(THREADS)
-accumulate(const Real* __restrict__ points, const double* __restrict__ weights, Index rows,
+accumulate(const Stored* __restrict__ points, const double* __restrict__ weights, Index rows,
            int length, int slots, int first_slot, int d, int k, int strips,
            const int* __restrict__ labels, const double* __restrict__ values,
            double* __restrict__ partials) {
@@ -29,14 +29,14 @@ accumulate(const Real* __restrict__ points, const double* __restrict__ weights, 
       value_sum += weight * values[row];
       return weight;
     };
-    const auto load = [&](Index row, Real(&point)[LANE_COLUMNS]) {
+    const auto load = [&](Index row, Stored(&point)[LANE_COLUMNS]) {
 #pragma unroll
       for (int i = 0; i < LANE_COLUMNS; i++)
-        point[i] = column(i) < d ? points[row * d + column(i)] : 0;
+        point[i] = column(i) < d ? points[row * d + column(i)] : Stored{};
     };
-    const auto add = [&](double weight, const Real(&point)[LANE_COLUMNS]) {
+    const auto add = [&](double weight, const Stored(&point)[LANE_COLUMNS]) {
 #pragma unroll
-      for (int i = 0; i < LANE_COLUMNS; i++) sums[i] += weight * widened(point[i]);
+      for (int i = 0; i < LANE_COLUMNS; i++) sums[i] += weight * widened((Real)point[i]);
     };
 
     // Wide rows wait in a queue, one in each lane, so that several can be fetched at once.
@@ -44,7 +44,7 @@ accumulate(const Real* __restrict__ points, const double* __restrict__ weights, 
     const auto flush_queue = [&] {
       const double weight = lane < queued ? add_weight(first + queued_row) : 0;
       for (int position = 0; position < queued; position += ROWS_PER_LOAD) {
-        Real fetched[ROWS_PER_LOAD][LANE_COLUMNS];
+        Stored fetched[ROWS_PER_LOAD][LANE_COLUMNS];
 #pragma unroll
         for (int i = 0; i < ROWS_PER_LOAD; i++)
           load(first + __shfl_sync(ALL_LANES, queued_row, position + i), fetched[i]);
@@ -71,7 +71,7 @@ accumulate(const Real* __restrict__ points, const double* __restrict__ weights, 
         const int offset = (int)(run - first) + 32 * (__ffs(matches) - 1) + lane;
         const bool queues = !WIDTH && d;
         if (matches && !queues) {
-          Real point[LANE_COLUMNS];
+          Stored point[LANE_COLUMNS];
           load(first + offset, point);
           add(add_weight(first + offset), point);
         }

@@ -21,7 +21,7 @@ class CardSpecs:
     """The most shared memory that a block can opt into."""
     memory: int
     bfloat16: bool = False
-    """Whether the card has tensor cores for bfloat16."""
+    """Whether the card has tensor cores for bfloat16, and so for float16."""
 
 
 class Buffer(Protocol):
@@ -37,10 +37,10 @@ class CudaEvent(Protocol):
         """Returns once the work queued before the event is done."""
 
 
-Argument = Buffer | NDArray[Any] | np.int32 | np.int64 | None
+Argument = Buffer | NDArray[Any] | np.int32 | np.int64 | np.float32 | None
 """A kernel's argument. None is a null pointer.
 
-Kernels do not check their arguments, so an integer must have an explicit size. A NumPy array must
+Kernels do not check their arguments, so a number must have an explicit size. A NumPy array must
 be pinned, and the host must not touch it until it has waited for the kernel.
 """
 
@@ -49,6 +49,8 @@ class CudaCard(Protocol):
     """One CUDA device. Work is queued and runs in order. A failed allocation raises MemoryError."""
 
     specs: CardSpecs
+
+    def __hash__(self) -> int: ...
 
     def as_current(self) -> AbstractContextManager[object]:
         """Makes this the thread's current device. Call every other method inside this context."""

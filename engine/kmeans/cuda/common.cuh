@@ -1,5 +1,5 @@
-// Definitions that all the kernels share. kernels.py defines Real, WIDTH and the tile sizes before
-// this. There is no #include, because NVRTC has no standard headers.
+// Definitions that all the kernels share. kernels.py defines Real, Stored, WIDTH and the tile sizes
+// before this. There is no #include, because NVRTC has no standard headers.
 
 typedef long long Index;
 
@@ -7,6 +7,21 @@ constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr bool SINGLE = sizeof(Real) == 4;
 
 extern __shared__ __align__(16) char shared_memory[];
+
+#ifdef __CUDA_ARCH__  // the tests' simulation has its own
+__device__ inline float from_float16(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+#endif
+
+// Points lie in memory as Stored, which is Real or this. Each value becomes a Real before any
+// arithmetic, so float16 points give the bits of their float32 copy.
+struct Half {
+  unsigned short bits;
+  __device__ explicit operator float() const { return from_float16(bits); }
+};
 
 __device__ inline double infinite() { return __longlong_as_double(0x7ff0000000000000LL); }
 

@@ -167,7 +167,7 @@ class CupyCard:
             self._cupy.cuda.nvrtc.getVersion()
         except (RuntimeError, OSError, ImportError) as error:
             raise GputuiError(f"CuPy cannot load NVRTC ({error}): {INSTALL}") from error
-        if kernel == "fused_totals":  # the only one that needs more than 48 KiB
+        if kernel in ("fused_totals", "shortlist"):  # the only ones that need more than 48 KiB
             attributes = self._cupy.cuda.Device(self._ordinal).attributes
             function.max_dynamic_shared_size_bytes = attributes["MaxSharedMemoryPerBlockOptin"]
         self._kernels[program, kernel] = function

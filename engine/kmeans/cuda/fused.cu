@@ -155,10 +155,10 @@ template <bool WEIGHTED> struct Bins {
 
 // A lane's share of 32 · BATCH rows.
 template <bool WEIGHTED> struct Batch {
-  Point points[BATCH];
+  StoredPoint points[BATCH];
   double weights[BATCH];
 
-  __device__ void load(const Point* all_points, const double* all_weights, Index row) {
+  __device__ void load(const StoredPoint* all_points, const double* all_weights, Index row) {
 #pragma unroll
     for (int i = 0; i < BATCH; i++) {
       points[i] = all_points[row + 32 * i];
@@ -174,23 +174,23 @@ template <bool WEIGHTED> struct Batch {
     unsigned undecided = 0;
 #pragma unroll
     for (int i = 0; i < BATCH; i++) {
-      const unsigned list = tables.list_for(points[i], grid);
-      result[i] = tables.nearest<USUAL_LISTED>(points[i], list, k);
+      const unsigned list = tables.list_for(as_real(points[i]), grid);
+      result[i] = tables.nearest<USUAL_LISTED>(as_real(points[i]), list, k);
       const bool certain = (list >= least_short_list) & is_certain(result[i]);
       result[i].label = certain ? result[i].label : k;  // a spare bin, which is never read
       undecided |= certain ? 0 : 1 << i;
     }
 #pragma unroll
     for (int i = 0; i < BATCH; i++)
-      bins.add(result[i].label, points[i], weights[i], widened(result[i].distance));
+      bins.add(result[i].label, as_real(points[i]), weights[i], widened(result[i].distance));
     return undecided;
   }
 };
 
 template <bool WEIGHTED>
-__device__ inline void add_segments(const Point* points, const double* weights, Segments segments,
-                                    const Tables& tables, const Grid& grid, int k, double* all_bins,
-                                    double* slot) {
+__device__ inline void add_segments(const StoredPoint* points, const double* weights,
+                                    Segments segments, const Tables& tables, const Grid& grid,
+                                    int k, double* all_bins, double* slot) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   const int columns = (k + 1) * Bins<WEIGHTED>::COLUMNS, stride = BATCH * blockDim.x;
   const auto bins_of = [&](int warp_index, int lane_index) {
@@ -198,7 +198,7 @@ __device__ inline void add_segments(const Point* points, const double* weights, 
   };
   const Bins<WEIGHTED> bins = bins_of(warp, lane);
   const auto add_row = [&](Index row) {
-    const Point point = points[row];
+    const Point point = as_real(points[row]);
     const unsigned list = tables.list_for(point, grid);
     const Nearest<Real> listed = tables.nearest<MAX_LISTED>(point, list, k);
     Nearest<double> nearest = {widened(listed.distance), 0, listed.label};
@@ -251,7 +251,7 @@ __device__ inline void add_segments(const Point* points, const double* weights, 
 
 // Each block sums one slot. Shared memory holds the tables, and then each warp's bins.
 extern "C" __global__ void __launch_bounds__(FUSED_THREADS)
-fused_totals(const Real* __restrict__ points, const double* __restrict__ weights, Index rows,
+fused_totals(const Stored* __restrict__ points, const double* __restrict__ weights, Index rows,
              int length, int slots, int first_slot, const Real* __restrict__ centroids, int k,
              const Real* __restrict__ grid_values, const unsigned* __restrict__ cells,
              double* __restrict__ partials) {
@@ -268,7 +268,7 @@ fused_totals(const Real* __restrict__ points, const double* __restrict__ weights
   for (int j = threadIdx.x; j < k; j += blockDim.x)
     tables.centroids[j] = ((const Point*)centroids)[j];
 
-  const Point* all = (const Point*)points;
+  const StoredPoint* all = (const StoredPoint*)points;
   if (weights) add_segments<true>(all, weights, segments, tables, grid, k, bins, slot);
   else add_segments<false>(all, nullptr, segments, tables, grid, k, bins, slot);
 }

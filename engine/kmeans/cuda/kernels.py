@@ -14,8 +14,13 @@ STRIP = 128
 """How many columns one warp of `accumulate` sums."""
 DEPTH = 8
 """How many dimensions `shortlist` multiplies between barriers."""
-TENSOR_DEPTH = 16
 TENSOR_THREADS = 128
+SLAB_BYTES = 8192
+"""One step of a tile of rows or centroids, rounded for the tensor cores."""
+STAGES = 3
+"""How many slabs of centroids tensor.cu keeps in shared memory."""
+COARSE_DEPTH, FINE_DEPTH = 32, 16
+"""The dimensions in a step of each of tensor.cu's products."""
 GROUPS = 4
 """The centroids are split into this many groups, each with its own shortlist."""
 CELLS = 6656
@@ -43,16 +48,25 @@ class Program:
     """The kernels for one type and one range of d, compiled together."""
 
     itemsize: int
+    """The bytes in a value of a centroid."""
     width: int
     """How many columns of a point are held in registers, or 0 to use the matrix product."""
     tensor: bool = False
     """Whether that product runs on tensor cores."""
+    half: bool = False
+    """Whether the points are float16, with float32 centroids."""
 
     @classmethod
     def choose(cls, dtype: np.dtype[Any], d: int, bfloat16: bool = False) -> Self:
+        itemsize, half = max(dtype.itemsize, 4), dtype.itemsize == 2
         if d > NARROW_DIMENSIONS:
-            return cls(dtype.itemsize, 0, bfloat16 and dtype.itemsize == 4)
-        return cls(dtype.itemsize, d if d <= FUSED_DIMENSIONS else NARROW_DIMENSIONS)
+            return cls(itemsize, 0, bfloat16 and itemsize == 4, half)
+        return cls(itemsize, d if d <= FUSED_DIMENSIONS else NARROW_DIMENSIONS, half=half)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The centroids' type."""
+        return np.dtype(f"f{self.itemsize}")
 
     @property
     def can_fuse(self) -> bool:
@@ -63,17 +77,12 @@ class Program:
         """How many rows, and how many centroids, a block of `shortlist` multiplies at once."""
         return 512 // self.itemsize
 
-    @property
-    def shortlist_shared_bytes(self) -> int:
-        """The shared memory for three of tensor.cu's slabs, or two of product.cu's."""
+    def transposed_sizes(self, k: int, d: int) -> list[int]:
+        """Returns how many values `transpose` writes to each product's `columns` and `norms`."""
+        per_centroid = [round_up(d, DEPTH), 1]
         if self.tensor:
-            return 3 * TENSOR_DEPTH * self.tile * self.itemsize
-        return 2 * DEPTH * (2 * self.tile * self.itemsize + 16)
-
-    def transposed_sizes(self, k: int, d: int) -> tuple[int, int]:
-        """Returns how many values `transpose` writes to `columns`, and to `norms`."""
-        depth, norms = (TENSOR_DEPTH, 2) if self.tensor else (DEPTH, 1)
-        return round_up(d, depth) * round_up(k, self.tile), norms * round_up(k, self.tile)
+            per_centroid = [round_up(d, COARSE_DEPTH) // 2, 2, round_up(d, FINE_DEPTH), 2]
+        return [size * round_up(k, self.tile) for size in per_centroid]
 
     def fused_shared_bytes(self, k: int, threads: int, weighted: bool) -> int:
         columns = self.width + (2 if weighted or self.itemsize == 8 else 1)
@@ -89,7 +98,7 @@ class Program:
             "DEPTH": DEPTH,
             "GROUPS": GROUPS,
             "TENSOR": int(self.tensor),
-            "TENSOR_DEPTH": TENSOR_DEPTH,
+            "STAGES": STAGES,
             "TENSOR_THREADS": TENSOR_THREADS,
             "CELLS": CELLS,
             "FUSED_CLUSTERS": FUSED_CLUSTERS,
@@ -98,10 +107,11 @@ class Program:
             "FUSED_THREADS": FUSED_THREADS,
         }
         parts = [f"typedef {'float' if self.itemsize == 4 else 'double'} Real;"]
+        parts += [f"typedef {'struct Half' if self.half else 'Real'} Stored;"]
         parts += [
             f"[[maybe_unused]] constexpr int {name} = {size};" for name, size in sizes.items()
         ]
-        wide = ["wide.cu", "tensor.cu" if self.tensor else "product.cu"]
+        wide = ["wide.cu", *(["fragments.cu", "tensor.cu"] if self.tensor else ["product.cu"])]
         files = ["common.cuh", *(["narrow.cu"] if self.width else wide), "accumulate.cu"]
         for name in [*files, "fused.cu"] if self.can_fuse else files:
             text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")

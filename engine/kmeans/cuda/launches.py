@@ -1,4 +1,4 @@
-"""Launches the kernels, with the grid, arguments and buffers that each needs."""
+"""Launches the kernels that sum, with the grid, arguments and buffers that each needs."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -11,24 +11,22 @@ from gputui.engine.kmeans.cuda.card import Argument, Buffer, CudaCard
 from gputui.engine.kmeans.cuda.chunks import Chunk
 from gputui.engine.kmeans.cuda.kernels import (
     CELLS,
-    GROUPS,
     STRIP,
-    TENSOR_THREADS,
     THREADS,
     WARP,
     Program,
     ceil_div,
-    round_up,
 )
 from gputui.engine.kmeans.cuda.summation import Problem, SummationOrder
 from gputui.engine.kmeans.shards import Matrix
 
-ORIGIN_SAMPLE = 15
 CAPTURE_PASS = 4
 """The pass at which launches are captured as a CUDA graph, which pays only if many follow."""
 
 
-class _Launcher:
+class Launcher:
+    """Launches one program's kernels on one card."""
+
     def __init__(self, card: CudaCard, program: Program) -> None:
         self._card, self._program = card, program
 
@@ -38,79 +36,7 @@ class _Launcher:
         self._card.launch(self._program, kernel, blocks, THREADS, arguments, shared)
 
 
-class Labeller(_Launcher):
-    """Computes a label and a value for each row of a chunk.
-
-    The value is the squared distance to the nearest centroid or, `for_utilities`, how much more
-    that to the second nearest is. Each chunk's results overwrite the previous chunk's.
-    """
-
-    def __init__(self, card: CudaCard, program: Program, centroids: Matrix, rows: int) -> None:
-        super().__init__(card, program)
-        self._k, self._d = map(int32, centroids.shape)
-        self._labels, self._values = card.empty(rows, np.int32), card.empty(rows, np.float64)
-        self._prepare(centroids, rows)
-
-    def label(self, chunk: Chunk, for_utilities: bool) -> tuple[Buffer, Buffer]:
-        results = self._labels[: chunk.rows], self._values[: chunk.rows]
-        self._label(chunk, (int32(for_utilities), *results))
-        return results
-
-    def _prepare(self, centroids: Matrix, rows: int) -> None:
-        raise NotImplementedError
-
-    def _label(self, chunk: Chunk, outputs: tuple[Argument, ...]) -> None:
-        raise NotImplementedError
-
-
-class NarrowLabeller(Labeller):
-    """Labels points of up to `NARROW_DIMENSIONS` columns, with narrow.cu."""
-
-    def _prepare(self, centroids: Matrix, rows: int) -> None:
-        widened = np.zeros((self._k, self._program.width), centroids.dtype)
-        widened[:, : self._d] = centroids
-        self._centroids = self._card.upload(widened)
-
-    def _label(self, chunk: Chunk, outputs: tuple[Argument, ...]) -> None:
-        points = chunk.points, int32(chunk.rows), self._d
-        self._run("assign", chunk.rows, *points, self._centroids, self._k, *outputs)
-
-
-class WideLabeller(Labeller):
-    """Labels wider points, by a matrix product and then wide.cu."""
-
-    def _prepare(self, centroids: Matrix, rows: int) -> None:
-        card, dtype, (k, d) = self._card, centroids.dtype, centroids.shape
-        padded_k = round_up(k, self._program.tile)
-        # The bounds are tightest near the origin. A median is not dragged off by one outlier.
-        sample = np.sort(centroids[:: ceil_div(k, ORIGIN_SAMPLE)], axis=0)
-        self._origin = card.upload(sample[len(sample) // 2])
-        self._centroids = card.upload(centroids)
-        columns, norms = (card.zeros(size, dtype) for size in self._program.transposed_sizes(k, d))
-        self._transposed = columns, norms, int32(padded_k)
-        self._shortlists = (
-            card.empty(2 * GROUPS * rows, np.int32),
-            card.empty(3 * GROUPS * rows, dtype),
-        )
-        arguments = self._centroids, self._k, int32(padded_k), self._d, self._origin, columns, norms
-        self._run("transpose", padded_k * WARP, *arguments)
-
-    def _label(self, chunk: Chunk, outputs: tuple[Argument, ...]) -> None:
-        points = chunk.points, int32(chunk.rows), self._d, self._origin
-        program, arguments = self._program, (*points, *self._transposed, *self._shortlists)
-        shape = ceil_div(chunk.rows, program.tile), TENSOR_THREADS if program.tensor else THREADS
-        self._card.launch(program, "shortlist", *shape, arguments, program.shortlist_shared_bytes)
-        centroids = self._centroids, self._k
-        self._run(
-            "pick_nearest", chunk.rows * WARP, *points, *centroids, *self._shortlists, *outputs
-        )
-
-
-def labeller(card: CudaCard, program: Program, centroids: Matrix, rows: int) -> Labeller:
-    return (NarrowLabeller if program.width else WideLabeller)(card, program, centroids, rows)
-
-
-class Accumulator(_Launcher):
+class Accumulator(Launcher):
     """Sums, for each centroid, w·x over the first `d` columns, then w, then w·value."""
 
     def __init__(
@@ -153,7 +79,7 @@ class FusedAccumulator(Accumulator):
     def __init__(self, card: CudaCard, problem: Problem, order: SummationOrder, k: int) -> None:
         program, d = problem.program, problem.d
         super().__init__(card, program, order, k, d)
-        dtype = np.dtype(f"f{program.itemsize}")
+        dtype = program.dtype
         self._centroids, self._totals = card.pinned(k * d, dtype), card.pinned(k * (d + 2), "f8")
         grid, cells = card.empty(2 * d, dtype), card.empty(CELLS, np.uint32)
         self._tables = card.empty(k * d, dtype), int32(k), grid, cells

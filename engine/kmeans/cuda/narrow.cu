@@ -1,23 +1,37 @@
 // Labels points of up to 16 dimensions. A thread holds a point in registers and computes Σ(x − c)²
 // directly. Where float32 leaves any doubt about the label, float64 decides.
 
-constexpr int POINT_BYTES = WIDTH * sizeof(Real);
+constexpr int POINT_BYTES = WIDTH * sizeof(Real), STORED_BYTES = WIDTH * sizeof(Stored);
 
 // A point is aligned so that it loads in as few instructions as possible. Unused columns hold
 // zeros.
-struct __align__(POINT_BYTES % 16 == 0 ? 16 : POINT_BYTES % 8 == 0 ? 8 : 4) Point {
+constexpr int POINT_ALIGNMENT = POINT_BYTES % 16 ? POINT_BYTES & -POINT_BYTES : 16;
+constexpr int STORED_ALIGNMENT = STORED_BYTES % 16 ? STORED_BYTES & -STORED_BYTES : 16;
+
+struct __align__(POINT_ALIGNMENT) Point {
   Real at[WIDTH];
 };
 
-__device__ inline Point load_point(const Real* __restrict__ points, Index row, int d) {
+struct __align__(STORED_ALIGNMENT) StoredPoint {
+  Stored at[WIDTH];
+};
+
+__device__ inline Point as_real(const StoredPoint stored) {
   Point point;
+#pragma unroll
+  for (int e = 0; e < WIDTH; e++) point.at[e] = (Real)stored.at[e];
+  return point;
+}
+
+__device__ inline Point load_point(const Stored* __restrict__ points, Index row, int d) {
+  StoredPoint point;
   if constexpr (WIDTH <= FUSED_DIMENSIONS) {
-    point = ((const Point*)points)[row];
+    point = ((const StoredPoint*)points)[row];
   } else {
 #pragma unroll
-    for (int e = 0; e < WIDTH; e++) point.at[e] = e < d ? points[row * d + e] : 0;
+    for (int e = 0; e < WIDTH; e++) point.at[e] = e < d ? points[row * d + e] : Stored{};
   }
-  return point;
+  return as_real(point);
 }
 
 // The fma is spelt out so that every kernel rounds alike, whatever the compiler would contract.
@@ -57,8 +71,8 @@ __device__ inline Nearest<double> search(Point point, const Point* centroids, in
 // Each thread labels one row. Its value is the squared distance or, `for_utilities`, how much more
 // the second nearest's is.
 extern "C" __global__ void __launch_bounds__(THREADS)
-assign(const Real* __restrict__ points, int rows, int d, const Real* __restrict__ centroids, int k,
-       int for_utilities, int* __restrict__ labels, double* __restrict__ values) {
+assign(const Stored* __restrict__ points, int rows, int d, const Real* __restrict__ centroids,
+       int k, int for_utilities, int* __restrict__ labels, double* __restrict__ values) {
   const Index row = thread_number();
   if (row >= rows) return;
   const Nearest<double> result =

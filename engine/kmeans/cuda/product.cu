@@ -1,6 +1,6 @@
 // Computes the shortlist by plain multiply-adds, for float64 and for cards older than Ampere.
 //
-// The bound is (1 − slack)·(‖x‖² + ‖c‖²) − 2x·c.
+// The bound is (1 − slack)·(‖x‖² + ‖c‖²) − 2x·c. A score lacks the term that depends on x alone.
 
 constexpr int THREAD_TILE = 2 * PACKED;  // a thread's rows, and centroids, of a tile
 static_assert(RUN == PACKED, "a thread's centroids are all in one group");
@@ -9,6 +9,12 @@ static_assert(TILE == 16 * THREAD_TILE && DEPTH * TILE == THREADS * PACKED, "one
 // The product errs by at most d·u·(‖x‖² + ‖c‖²), with u half an epsilon. Twice that, and 64u
 // more, covers the move to the origin, the norms and the rounding of the direct distance too.
 __device__ inline double slack(int d) { return (d + 32) * (SINGLE ? 0x1p-23 : 0x1p-52); }
+
+// Returns that term, or NO_BOUND if the row's scores mean nothing. The whole warp must call it.
+__device__ inline double missing_term(const Stored* point, const Real* origin, int d, Real) {
+  const double norm = warp_distance(point, origin, d);
+  return norm < LARGEST_NORM ? norm * (1 - slack(d)) : NO_BOUND;
+}
 
 // Fills `columns` [d][padded k], which arrives zeroed, with −2(c − origin). Each warp handles one
 // centroid.
@@ -43,7 +49,7 @@ __device__ inline int index_in_tile(int thread, int i) {
 // Each block scores TILE rows against all the centroids. While it multiplies one slab, it fetches
 // the next into registers.
 extern "C" __global__ void __launch_bounds__(THREADS)
-shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restrict__ origin,
+shortlist(const Stored* __restrict__ points, int rows, int d, const Real* __restrict__ origin,
           const Real* __restrict__ columns, const Real* __restrict__ norms, int padded_k,
           int* __restrict__ candidates, Real* __restrict__ scores) {
   Slab* slabs = (Slab*)shared_memory;
@@ -52,7 +58,8 @@ shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restri
   const int fetched_depth = threadIdx.x % DEPTH, fetched_row = threadIdx.x / DEPTH;
   const Index first_row = (Index)blockIdx.x * TILE;
 
-  Pack next_points, next_centroids;
+  PackOf<Stored> next_points;
+  Pack next_centroids;
   Real next_origin;
   const auto fetch = [&](int tile, int depth) {
     const int e = depth + fetched_depth;
@@ -60,7 +67,7 @@ shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restri
 #pragma unroll
     for (int i = 0; i < PACKED; i++) {
       const Index row = first_row + fetched_row + 32 * i;
-      next_points.at[i] = row < rows && e < d ? points[row * d + e] : 0;
+      next_points.at[i] = row < rows && e < d ? points[row * d + e] : Stored{};
     }
     next_centroids = ((const Pack*)(columns + (Index)(depth + warp) * padded_k + tile))[lane];
   };
@@ -74,7 +81,8 @@ shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restri
       Slab& slab = slabs[turn];
 #pragma unroll
       for (int i = 0; i < PACKED; i++)
-        ((Real*)slab.points[fetched_depth])[fetched_row + 32 * i] = next_points.at[i] - next_origin;
+        ((Real*)slab.points[fetched_depth])[fetched_row + 32 * i] =
+            (Real)next_points.at[i] - next_origin;
       slab.centroids[warp][lane] = next_centroids;
       __syncthreads();  // this slab is written, and the other is read
       const bool last = depth + DEPTH >= d;

@@ -11,7 +11,8 @@ from gputui.engine.kmeans.cuda import memory
 from gputui.engine.kmeans.cuda.card import CudaCard
 from gputui.engine.kmeans.cuda.chunks import ResidentPoints, StreamedPoints
 from gputui.engine.kmeans.cuda.kernels import Program
-from gputui.engine.kmeans.cuda.launches import Accumulator, FusedAccumulator, labeller
+from gputui.engine.kmeans.cuda.labellers import Products, labeller
+from gputui.engine.kmeans.cuda.launches import Accumulator, FusedAccumulator
 from gputui.engine.kmeans.cuda.summation import Problem
 from gputui.engine.kmeans.shards import Matrix, Totals, Vector, check_centroids, check_rows
 from gputui.engine.text import format_bytes
@@ -24,14 +25,25 @@ _SUMS, _WEIGHT, _VALUE = slice(-2), -2, -1
 
 
 class CudaShard:
-    """Uses the fastest memory plan that fits, and falls back on smaller ones if memory runs out."""
+    """Uses the fastest memory plan that fits, and falls back on smaller ones if memory runs out.
+
+    `products` are those that may run on tensor cores. With None, the plain product runs instead.
+    `warning` joins the shard's notice.
+    """
 
     def __init__(
-        self, card: CudaCard, points: Any, weights: Vector | None, max_clusters: int
+        self,
+        card: CudaCard,
+        points: Any,
+        weights: Vector | None,
+        max_clusters: int,
+        products: Products | None = "both",
+        warning: str | None = None,
     ) -> None:
         n, d = points.shape
-        self._card, self._dtype = card, points.dtype
-        program = Program.choose(points.dtype, d, card.specs.bfloat16)
+        program = Program.choose(points.dtype, d, card.specs.bfloat16 and products is not None)
+        self._card, self._dtype, self._warning = card, program.dtype, warning
+        self._products: Products = products or "both"
         self._problem = Problem(n, d, program, card.specs, weights is not None)
         self._weights = None if weights is None else np.asarray(weights, np.float64)
         self._source: ChunkSource | None = None
@@ -57,12 +69,13 @@ class CudaShard:
     @property
     def notice(self) -> str | None:
         if not self._plans or not self.plan.streams:
-            return None
+            return self._warning
         size = format_bytes(self._problem.n * self._problem.row_bytes)
-        return (
+        streaming = (
             f"{size} of points do not fit in the free memory of {self._card.specs.name}, so they "
             f"are streamed through it {self.plan.chunk_rows:,} rows at a time, which is slower"
         )
+        return f"{self._warning}; also, {streaming}" if self._warning else streaming
 
     def totals(self, centroids: Matrix) -> Totals:
         self._check(centroids)
@@ -85,7 +98,7 @@ class CudaShard:
 
         def fill(source: ChunkSource) -> None:
             self._fused, rows = None, min(self.plan.chunk_rows, len(labels))
-            search = labeller(self._card, self._problem.program, centroids, rows)
+            search = labeller(self._card, self._problem.program, centroids, rows, self._products)
             for chunk in source.chunks(start, stop, rows):
                 out = slice(chunk.start - start, chunk.start - start + chunk.rows)
                 labels[out], distances[out] = map(
@@ -115,7 +128,7 @@ class CudaShard:
             chunks = source.chunks(0, problem.n, problem.n if resident else rows)
             table, self._fused = fused.run_pass(centroids, chunks, resident), fused
             return table
-        search = labeller(card, problem.program, centroids, rows)
+        search = labeller(card, problem.program, centroids, rows, self._products)
         accumulator = Accumulator(
             card, problem.program, order, len(centroids), 0 if for_utilities else problem.d
         )

@@ -49,12 +49,13 @@ class Problem:
 
     @property
     def row_bytes(self) -> int:
-        return self.d * self.program.itemsize
+        return self.d * (2 if self.program.half else self.program.itemsize)
 
     @property
     def max_segment_rows(self) -> int:
         """A segment is so small a part of the card that a few fit even on a crowded one."""
-        rows = self.specs.memory // 2**14 // self.row_bytes
+        # Float16 points are cut as their float32 copy would be, so that they give its bits.
+        rows = self.specs.memory // 2**14 // (self.d * self.program.itemsize)
         return min(self.n, round_up(max(rows, 1), WARP))
 
     def max_partials(self, k: int) -> int:

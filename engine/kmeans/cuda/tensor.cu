@@ -1,33 +1,12 @@
-// Computes the shortlist on tensor cores, for float32 from Ampere on.
+// Computes the shortlist on tensor cores, for float32 and float16 points from Ampere on.
 //
-// A value is split into two bfloat16, high + low, which keep float32's range and 16 of its bits.
-// Three products, without low × low, make x·c. The bound is
-// ‖x‖² + (1 − slack)·‖c‖² − 2x·c − 2·slack·‖x‖·‖c‖.
+// A block scores its rows with the coarse product, and counts the distances that this would leave
+// to be measured. If they are too many, it scores the rows again with the fine product. A score is
+// a lower bound on the whole distance: ‖x‖² + ‖c‖² − 2x·c, less the errors in fragments.cu.
 
-constexpr int BANDS = TILE / 8;      // a product is 16 rows × a band of 8 centroids × 16 dimensions
-constexpr int SLAB = BANDS * 32;     // Splits in TENSOR_DEPTH dimensions of a tile
-constexpr int STAGES = 3;            // slabs in shared memory
-static_assert(TILE == TENSOR_THREADS && TENSOR_DEPTH == 16 && GROUPS == 4, "the product's shape");
-
-// The split loses at most 256 epsilons of Σ|2x·c|. Tensor cores truncate their sums, by up to an
-// epsilon for each of the 3d terms. 64 more cover the move to the origin and the norms.
-__device__ inline double slack(int d) { return (3 * d + 320) * 0x1p-23; }
+constexpr int POSITIONS = BANDS * RUN;  // a lane's centroids in a tile
 
 #ifdef __CUDA_ARCH__  // the tests' simulation has its own
-__device__ inline unsigned bfloat16_pair(float first, float second) {
-  unsigned pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
-  return pair;
-}
-
-__device__ inline void warp_multiply_add(float (&sums)[4], const unsigned (&upper)[2],
-                                         const unsigned (&lower)[2], const unsigned (&band)[2]) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(band[0]), "r"(band[1]));
-}
-
 __device__ inline void copy_16_bytes(void* shared, const void* global) {
   const unsigned address = (unsigned)__cvta_generic_to_shared(shared);
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(global) : "memory");
@@ -39,147 +18,237 @@ __device__ inline void await_earlier_copies() {
 }
 #endif
 
-// A lane's four dimensions of a row or a centroid. Four neighbouring lanes hold 16 dimensions, in
-// an order that is not the instruction's own but is the same on both sides of the product.
-struct __align__(16) Split {
-  unsigned high[2], low[2];
+// Replaces the bits of MASK. Left to itself, the compiler spends two instructions on this.
+template <unsigned MASK> __device__ inline unsigned with_low_bits(unsigned bits, unsigned low) {
+#ifdef __CUDA_ARCH__
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(~MASK), "r"(low));
+  return bits;
+#else
+  return (bits & ~MASK) | low;
+#endif
+}
+
+// Tracks a lane's three lowest scores in a tile. A score's last bits are replaced by its position,
+// which spares the instructions that would track labels. Positive floats sort as integers do. A
+// negative score only says that the distance is at least 0, so the order among those is no matter.
+struct TileTopThree {
+  static constexpr int INFINITE = 0x7f800000;
+  int first = INFINITE, second = INFINITE, third = INFINITE;
+
+  // Inserts two at once, since Hopper takes the least of three in one instruction.
+  __device__ void insert(float score, float next_score, int position) {
+    const int key = with_low_bits<POSITIONS - 1>(__float_as_uint(score), position);
+    const int next = with_low_bits<POSITIONS - 1>(__float_as_uint(next_score), position + 1);
+    const int low = min(key, next), high = max(key, next);
+    third = min(min(third, max(second, low)), max(first, high));
+    second = min(min(second, high), max(first, low));
+    first = min(first, low);
+  }
+
+  __device__ void merge_into(TopThree& top, int first_label) const {
+    const auto score = [](int key) { return __uint_as_float(max(key, 0) & -POSITIONS); };
+    const auto label = [&](unsigned key) { return key % POSITIONS / RUN * 8 + key % RUN; };
+    top.insert(score(first), first_label + label(first));
+    top.insert(score(second), first_label + label(second));
+    top.third = fmin(top.third, score(third));
+  }
 };
 
-__device__ inline Split split(Pack values) {
-  Split parts;
-#pragma unroll
-  for (int i = 0; i < 2; i++) {
-    const float first = values.at[2 * i], second = values.at[2 * i + 1];
-    const unsigned high = parts.high[i] = bfloat16_pair(first, second);
-    parts.low[i] = bfloat16_pair(first - __uint_as_float(high << 16),
-                                 second - __uint_as_float(high & 0xffff0000u));
-  }
-  return parts;
+// These scores lack nothing, and a row's first score says whether they mean anything.
+__device__ inline double missing_term(const Stored*, const float*, int, float score) {
+  return __shfl_sync(ALL_LANES, score, 0) == NO_BOUND ? NO_BOUND : 0;
 }
 
-// Loads values e to e + 3 of a row, with zeros past its end.
-__device__ inline Pack load_pack(const float* __restrict__ row, int e, int d) {
-  Pack values = {};
-  if (d % 4 == 0) {
-    if (e < d) values = *(const Pack*)(row + e);
-  } else {
+// A block's rows. A warp has 32 of them, and a lane has rows lane / 4 + 8i of those, with the
+// centroids of group lane % 4.
+struct Block {
+  const Stored* points;
+  const float* origin;
+  int last_row, d, padded_k, cache_steps, for_utilities;
+  int* candidates;
+  float* scores;
+
+  __device__ int row(int i) const { return threadIdx.x / 32 * 32 + threadIdx.x % 32 / 4 + 8 * i; }
+
+  // Stores the rows' shortlists. Returns about how many distances this lane leaves to be measured.
+  template <class Precision>
+  __device__ int score(const float* columns, const float* norms, float scale) const;
+};
+
+// A lane's four rows in one step, on their way from memory.
+template <class Precision> struct FetchedRows {
+  Values<Precision, Stored> rows[4];
+  Values<Precision, float> origin;
+
+  __device__ void load(const Block& block, int step) {
+    origin.load(block.origin, step, block.d);
 #pragma unroll
     for (int i = 0; i < 4; i++)
-      if (e + i < d) values.at[i] = row[e + i];
+      rows[i].load(block.points + min(block.row(i), block.last_row) * block.d, step, block.d);
   }
-  return values;
-}
 
-// Fills `columns`, which arrives zeroed, with −2(c − origin) as the slabs that `shortlist` reads,
-// in their order. Each warp handles one centroid, and writes two `norms`: (1 − slack)·‖c‖², and
-// ‖c‖.
-extern "C" __global__ void __launch_bounds__(THREADS)
-transpose(const Real* __restrict__ centroids, int k, int padded_k, int d,
-          const Real* __restrict__ origin, Real* __restrict__ columns, Real* __restrict__ norms) {
-  const Index j = thread_number() / 32;
-  const int lane = threadIdx.x % 32, steps = (d + TENSOR_DEPTH - 1) / TENSOR_DEPTH;
-  const double norm = j < k ? centred_norm(centroids + j * d, origin, d) : 0;
-  const bool bounded = j < k && norm < LARGEST_NORM;  // otherwise it is never ruled out
-  if (lane == 0) {
-    norms[2 * j] = (Real)(bounded ? norm * (1 - slack(d)) : j < k ? -infinite() : infinite());
-    norms[2 * j + 1] = bounded ? (Real)sqrt(norm + underflow_error(d)) : 0;
-  }
-  for (int e = 4 * lane; bounded && e < d; e += 4 * 32) {
-    Pack values = load_pack(centroids + j * d, e, d);
-    const Pack from = load_pack(origin, e, d);
-    for (int i = 0; i < 4; i++) values.at[i] = -2 * (values.at[i] - from.at[i]);
-    Split* slab = (Split*)columns + (j / TILE * steps + e / TENSOR_DEPTH) * SLAB;
-    slab[j % TILE * 4 + lane % 4] = split(values);
-  }
-}
-
-// Each warp scores 32 rows against all the centroids, whose slabs the block shares. A lane has rows
-// lane / 4 + 8i, and the centroids of group lane % 4.
-extern "C" __global__ void __launch_bounds__(TENSOR_THREADS)
-shortlist(const Real* __restrict__ points, int rows, int d, const Real* __restrict__ origin,
-          const Real* __restrict__ columns, const Real* __restrict__ norms, int padded_k,
-          int* __restrict__ candidates, Real* __restrict__ scores) {
-  Split* slabs = (Split*)shared_memory;
-  const int lane = threadIdx.x % 32, group = lane % 4;
-  const int steps = (d + TENSOR_DEPTH - 1) / TENSOR_DEPTH, all_steps = padded_k / TILE * steps;
-  const int first_row = threadIdx.x - lane + lane / 4, last_row = rows - 1 - blockIdx.x * TILE;
-  const Index rows_before = (Index)blockIdx.x * TILE;
-
-  Pack next[4], next_origin;
-  const auto fetch_rows = [&](int step) {
-    const int e = step * TENSOR_DEPTH + 4 * group;
-    next_origin = load_pack(origin, e, d);
+  __device__ void round_into(RowPair (&pairs)[2], float scale, float (&norms)[4]) const {
 #pragma unroll
-    for (int i = 0; i < 4; i++) {
-      const int row = first_row + 8 * i < last_row ? first_row + 8 * i : last_row;
-      next[i] = load_pack(points + rows_before * d + row * d, e, d);
-    }
+    for (int i = 0; i < 4; i++) pairs[i / 2].set(i % 2, rows[i].rounded(origin, scale, norms[i]));
+  }
+};
+
+// Estimates how many of a lane's centroids `pick_nearest` will measure. A distance is usually above
+// its score by about the allowance for error.
+__device__ inline int left_to_measure(const TopThree& top, float margin, const float* norms,
+                                      int padded_k, bool for_utilities) {
+  const float one = fmaf(margin, norms[2 * top.first_label + 1], top.first);
+  const float other = fmaf(margin, norms[2 * top.second_label + 1], top.second);
+  Nearest<float> likely = {fmin(one, other), fmax(one, other)};
+  for (int step = 1; step < GROUPS; step *= 2) {
+    const float second = __shfl_xor_sync(ALL_LANES, likely.second, step);
+    likely.insert(__shfl_xor_sync(ALL_LANES, likely.distance, step), 0);
+    likely.second = fmin(likely.second, second);
+  }
+  const float threshold = for_utilities ? likely.second : likely.distance;
+  if (top.third <= threshold) return padded_k / GROUPS;
+  return (top.first <= threshold) + (top.second <= threshold);
+}
+
+// Shared memory holds STAGES slabs of centroids, which the warps share. Then each thread keeps
+// the first `cache_steps` of its rounded rows. It rounds any others again for each tile.
+template <class Precision>
+__device__ inline int Block::score(const float* columns, const float* norms, float scale) const {
+  Fragment* slabs = (Fragment*)shared_memory;
+  const auto cached = [&](int step, int i) -> RowPair::Part& {
+    return ((RowPair::Part*)slabs)[(STAGES + step) * SLAB + i * TENSOR_THREADS + threadIdx.x];
   };
+  const int lane = threadIdx.x % 32, group = lane % 4;
+  const int steps = steps_for<Precision>(d), all_steps = padded_k / TILE * steps;
   const auto fetch_slab = [&](int slab) {
-    const Split* from = (const Split*)columns + (Index)slab * SLAB + threadIdx.x;
-    Split* to = slabs + slab % STAGES * SLAB + threadIdx.x;
+    const Fragment* from = (const Fragment*)columns + (Index)slab * SLAB + threadIdx.x;
+    Fragment* to = slabs + slab % STAGES * SLAB + threadIdx.x;
 #pragma unroll
     for (int i = 0; i < SLAB; i += TENSOR_THREADS)
       if (slab < all_steps) copy_16_bytes(to + i, from + i);
-    await_earlier_copies();
   };
+  fetch_slab(0);
+  await_earlier_copies();
+  fetch_slab(1);
+
+  float norm[4] = {}, margin[4];
+#pragma unroll 2
+  for (int step = 0; step < steps; step++) {
+    FetchedRows<Precision> fetched;
+    fetched.load(*this, step);
+    RowPair x[2];
+    fetched.round_into(x, scale, norm);
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+      if (step < cache_steps) cached(step, i) = x[i / 2].part[i % 2];
+  }
+  const float slack = (float)(2 * (Precision::ROUNDING + truncation<Precision>(d)));
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    norm[i] += __shfl_xor_sync(ALL_LANES, norm[i], 1);
+    norm[i] += __shfl_xor_sync(ALL_LANES, norm[i], 2);
+    margin[i] = slack * sqrtf(norm[i] + (float)Precision::underflow(d));
+    norm[i] *= 1 - (d + 64) * 0x1p-25f;  // a lane has added d / 4 squares
+  }
 
   TopThree top[4];
-  float margin[4] = {};  // ‖x‖² until the first tile ends, and then 2·slack·‖x‖
-  fetch_rows(0);
-  fetch_slab(0);
   for (int tile = 0, slab = 0; tile < padded_k; tile += TILE) {
-    float products[BANDS][2][4] = {};
-    for (int step = 0; step < steps; step++, slab++) {
-      Split x[4];
+    float sums[BANDS][2][4];
 #pragma unroll
-      for (int i = 0; i < 4; i++) {
+    for (int band = 0; band < BANDS; band++) {
+      const Pack sizes = *(const Pack*)(norms + 2 * (tile + 8 * band + RUN * group));
 #pragma unroll
-        for (int e = 0; e < 4; e++) {
-          next[i].at[e] -= next_origin.at[e];
-          if (tile == 0) margin[i] += next[i].at[e] * next[i].at[e];
-        }
-        x[i] = split(next[i]);
-      }
-      fetch_rows(step + 1 < steps ? step + 1 : 0);
-      fetch_slab(slab + 1);
+      for (int j = 0; j < RUN; j++)
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+          sums[band][i / 2][i % 2 * 2 + j] = fmaf(-margin[i], sizes.at[2 * j + 1], sizes.at[2 * j]);
+    }
+
+    const auto multiply = [&](const RowPair(&x)[2]) {
+      await_earlier_copies();
       __syncthreads();  // this slab has arrived, and the one before it is read
-      const Split* bands = slabs + slab % STAGES * SLAB + lane;
+      fetch_slab(slab + 2);
+      const Fragment* bands = slabs + slab++ % STAGES * SLAB + lane;
 #pragma unroll
       for (int band = 0; band < BANDS; band++) {
-        const Split c = bands[32 * band];
+        const Fragment c = bands[32 * band];
+        Precision::multiply_add(sums[band][0], x[0], c);
+        Precision::multiply_add(sums[band][1], x[1], c);
+      }
+    };
+    RowPair x[2];
+#pragma unroll 1
+    for (int step = 0; step < min(steps, cache_steps); step++) {
 #pragma unroll
-        for (int i = 0; i < 4; i += 2) {
-          warp_multiply_add(products[band][i / 2], x[i].low, x[i + 1].low, c.high);
-          warp_multiply_add(products[band][i / 2], x[i].high, x[i + 1].high, c.low);
-          warp_multiply_add(products[band][i / 2], x[i].high, x[i + 1].high, c.high);
-        }
+      for (int i = 0; i < 4; i++) x[i / 2].part[i % 2] = cached(step, i);
+      multiply(x);
+    }
+    if (cache_steps < steps) {
+      FetchedRows<Precision> next;
+      next.load(*this, cache_steps);
+#pragma unroll 1
+      for (int step = cache_steps; step < steps; step++) {
+        float unused[4] = {};
+        next.round_into(x, scale, unused);
+        next.load(*this, step + 1);  // past the last step, this reads nothing
+        multiply(x);
       }
     }
 
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-      if (tile) break;
-      margin[i] += __shfl_xor_sync(ALL_LANES, margin[i], 1);
-      margin[i] += __shfl_xor_sync(ALL_LANES, margin[i], 2);
-      margin[i] = (float)(2 * slack(d)) * sqrtf(margin[i] + (float)underflow_error(d));
-    }
+      TileTopThree lowest;
 #pragma unroll
-    for (int band = 0; band < BANDS; band++) {
-      const int label = tile + 8 * band + RUN * group;
-      const Pack sizes = *(const Pack*)(norms + 2 * label);
-#pragma unroll
-      for (int j = 0; j < RUN; j++)
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-          const float rest = fmaf(-margin[i], sizes.at[2 * j + 1], sizes.at[2 * j]);
-          top[i].insert(products[band][i / 2][i % 2 * 2 + j] + rest, label + j);
-        }
+      for (int band = 0; band < BANDS; band++) {
+        const float* pair = sums[band][i / 2] + i % 2 * 2;
+        lowest.insert(pair[0] + norm[i], pair[1] + norm[i], RUN * band);
+      }
+      lowest.merge_into(top[i], tile + RUN * group);
     }
   }
 
+  int left = 0;
+  const float unit = 1 / (scale * scale);
 #pragma unroll
-  for (int i = 0; i < 4; i++)
-    if (first_row + 8 * i <= last_row)
-      top[i].store(rows_before + first_row + 8 * i, group, candidates, scores);
+  for (int i = 0; i < 4; i++) {
+    const int count = left_to_measure(top[i], margin[i], norms, padded_k, for_utilities);
+    if (row(i) > last_row) continue;
+    const bool bounded = norm[i] < (float)Precision::LARGEST;
+    left += bounded ? count : padded_k / GROUPS;
+    top[i].first = bounded ? top[i].first * unit : NO_BOUND;
+    top[i].second *= unit;
+    top[i].third *= unit;
+    top[i].store(row(i), group, candidates, scores);
+  }
+  return left;
+}
+
+// Adds up a number from each thread of the block, in the cache's place.
+__device__ inline int block_sum(int value) {
+  int* sums = (int*)((Fragment*)shared_memory + STAGES * SLAB);
+  for (int step = 16; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
+  __syncthreads();  // the cache is read
+  if (threadIdx.x % 32 == 0) sums[threadIdx.x / 32] = value;
+  __syncthreads();  // every warp's sum is written
+  int total = 0;
+  for (int warp = 0; warp < TENSOR_THREADS / 32; warp++) total += sums[warp];
+  __syncthreads();  // the sums are read
+  return total;
+}
+
+// Each block scores TILE rows against all the centroids. It is content with the coarse product if
+// that leaves at most `max_left` distances to measure, and skips it if `max_left` is 0.
+extern "C" __global__ void __launch_bounds__(TENSOR_THREADS)
+shortlist(const Stored* __restrict__ points, int rows, int d, const float* __restrict__ origin,
+          float scale, const float* __restrict__ coarse_columns,
+          const float* __restrict__ coarse_norms, const float* __restrict__ fine_columns,
+          const float* __restrict__ fine_norms, int padded_k, int cache_steps, int max_left,
+          int for_utilities, int* __restrict__ candidates, float* __restrict__ scores) {
+  const Index before = (Index)blockIdx.x * TILE;
+  const Block block = {points + before * d, origin, (int)(rows - 1 - before), d, padded_k,
+                       cache_steps, for_utilities, candidates + before * 2 * GROUPS,
+                       scores + before * 3 * GROUPS};
+  if (max_left && block_sum(block.score<Coarse>(coarse_columns, coarse_norms, scale)) <= max_left)
+    return;
+  block.score<Fine>(fine_columns, fine_norms, 1);
 }

@@ -1,21 +1,22 @@
 // Labels points of more than 16 dimensions. A matrix product, in product.cu or tensor.cu, gives
 // each distance a lower bound. Then Σ(x − c)² in float64 decides among the centroids that remain.
 //
-// x and c are measured from an origin among the centroids. A score is a bound without the term that
-// depends on x alone. The centroids are dealt into groups, RUN at a time, and a row's shortlist is
-// the three lowest scores of each group. A whole group is measured only if its third score is not
-// ruled out.
+// x and c are measured from an origin among the centroids. A score is a bound, less any term that
+// the product leaves to `missing_term`. The centroids are dealt into groups, RUN at a time, and a
+// row's shortlist is the three lowest scores of each group. A whole group is measured only if its
+// third score is not ruled out.
 
 constexpr int PACKED = 16 / sizeof(Real);  // values to a 128-bit load
 constexpr int RUN = TENSOR ? 2 : PACKED;
 constexpr double LARGEST_NORM = SINGLE ? 1e37 : 1e307;  // below this, no product overflows
+constexpr Real NO_BOUND = -1;
 
-struct __align__(16) Pack {
-  Real at[PACKED];
+template <class T> struct __align__(PACKED * sizeof(T)) PackOf {
+  T at[PACKED];
 };
+typedef PackOf<Real> Pack;
 
-// The product's allowance for rounding error, as a fraction of the norms.
-__device__ inline double slack(int d);
+__device__ inline double missing_term(const Stored* point, const Real* origin, int d, Real score);
 __device__ inline double underflow_error(int d) { return d * (SINGLE ? 0x1p-122 : 0x1p-1018); }
 
 // Returns ‖c − origin‖², where the difference is rounded to Real as it is in the product. The whole
@@ -62,16 +63,17 @@ struct TopThree {
   }
 };
 
-__device__ inline double warp_distance(const Real* point, const Real* centroid, int d) {
+__device__ inline double warp_distance(const Stored* point, const Real* centroid, int d) {
   double sum = 0;
-  const auto add = [&](Real x, Real c) {
-    const double difference = widened(x) - widened(c);
+  const auto add = [&](Stored x, Real c) {
+    const double difference = widened((Real)x) - widened(c);
     sum = fma(difference, difference, sum);
   };
   if (d % PACKED == 0 && d > 32) {
 #pragma unroll 1
     for (int e = threadIdx.x % 32; e < d / PACKED; e += 32) {
-      const Pack x = ((const Pack*)point)[e], c = ((const Pack*)centroid)[e];
+      const PackOf<Stored> x = ((const PackOf<Stored>*)point)[e];
+      const Pack c = ((const Pack*)centroid)[e];
 #pragma unroll
       for (int i = 0; i < PACKED; i++) add(x.at[i], c.at[i]);
     }
@@ -85,27 +87,29 @@ __device__ inline double warp_distance(const Real* point, const Real* centroid, 
 // Each warp labels one row from its shortlist. Its value is the squared distance or,
 // `for_utilities`, how much more the second nearest's is.
 extern "C" __global__ void __launch_bounds__(THREADS)
-pick_nearest(const Real* __restrict__ points, int rows, int d, const Real* __restrict__ origin,
+pick_nearest(const Stored* __restrict__ points, int rows, int d, const Real* __restrict__ origin,
              const Real* __restrict__ centroids, int k, const int* __restrict__ candidates,
              const Real* __restrict__ scores, int for_utilities, int* __restrict__ labels,
              double* __restrict__ values) {
   const Index row = thread_number() / 32;
   const int lane = threadIdx.x % 32;
   if (row >= rows) return;
-  const Real* point = points + row * d;
+  const Stored* point = points + row * d;
+#ifdef __CUDA_ARCH__  // the point can be on its way while the shortlist is read
+  if (PACKED * lane < d) asm volatile("prefetch.global.L2 [%0];" ::"l"(point + PACKED * lane));
+#endif
   // Each lane has one score: the groups' firsts, then their seconds, then their thirds.
   const Real score = lane < 3 * GROUPS ? scores[3 * GROUPS * row + lane] : (Real)infinite();
   int candidate = lane < 2 * GROUPS ? candidates[2 * GROUPS * row + lane] : -1;
-  const double norm = warp_distance(point, origin, d);
-  // Tensor cores' scores have allowed for all rounding but that of float64.
-  double bound = norm * (1 - (TENSOR ? 0x1p-32 : slack(d))) - underflow_error(d) + score;
+  const double missing = missing_term(point, origin, d, score);
+  double bound = missing - underflow_error(d) + score;
   unsigned open = __ballot_sync(ALL_LANES, score < (Real)infinite());
 
   Real least = score;
   for (int step = 1; step < GROUPS; step *= 2)
     least = fmin(least, __shfl_xor_sync(ALL_LANES, least, step));
   unsigned next = __ballot_sync(ALL_LANES, score == least);
-  if (!(norm < LARGEST_NORM)) {  // the scores mean nothing
+  if (missing == NO_BOUND) {
     next = open = ((1 << GROUPS) - 1) << 2 * GROUPS;
     bound = 0, candidate = -1;
   }

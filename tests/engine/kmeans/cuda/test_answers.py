@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gputui.engine.kmeans.cuda import open_shard
+from gputui.engine.kmeans.cuda import open_shard, verification
 from support.cuda_reference import assert_matches_reference, sample
 
 pytestmark = pytest.mark.usefixtures("card")
-PATHS = pytest.mark.parametrize(("d", "tensor"), [(1, 0), (2, 0), (7, 0), (20, 0), (20, 1)])
-SEVERAL_COLUMNS = pytest.mark.parametrize(("d", "tensor"), [(2, 0), (7, 0), (20, 0), (20, 1)])
-PRODUCTS = pytest.mark.parametrize("tensor", [False, True])
+TENSOR = ["both", "coarse", pytest.param("fine", marks=pytest.mark.soak)]
+WIDE = [(20, None), (20, "both"), (20, "coarse"), pytest.param(20, "fine", marks=pytest.mark.soak)]
+PATHS = pytest.mark.parametrize(("d", "tensor"), [(1, None), (2, None), (7, None), *WIDE])
+SEVERAL_COLUMNS = pytest.mark.parametrize(("d", "tensor"), [(2, None), (7, None), *WIDE])
+PRODUCTS = pytest.mark.parametrize("tensor", [None, *TENSOR])
 
 
 @pytest.fixture(autouse=True)
@@ -19,11 +21,13 @@ def product(card, tensor, monkeypatch, request):
     if tensor and request.node.get_closest_marker("gpu") and not card.specs.bfloat16:
         pytest.skip("this card has no tensor cores for bfloat16")
     monkeypatch.setattr(card, "specs", replace(card.specs, bfloat16=bool(tensor)))
+    # Otherwise a product that is wrong would be replaced by one that is right.
+    monkeypatch.setattr(verification, "trusted_products", lambda *_: tensor)
 
 
 @pytest.fixture
 def tensor():
-    return False
+    return None
 
 
 def check(points, centroids, weights=None):
@@ -62,7 +66,7 @@ def test_any_shape_matches_float64_with_weights_and_without(n, d, k, dtype):
     check(points, centroids, weights)
 
 
-@pytest.mark.parametrize("tensor", [True])
+@pytest.mark.parametrize("tensor", TENSOR)
 @pytest.mark.parametrize(
     ("n", "d", "k"), [(1, 17, 1), (300, 17, 2), (131, 32, 259), (33, 131, 4), (129, 36, 128)]
 )

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -21,3 +23,15 @@ def test_two_cards_find_what_the_cpu_finds(monkeypatch, n, d):
     assert on_cards.labels_.tolist() == on_cpu.labels_.tolist()
     assert on_cards.inertia_ == pytest.approx(on_cpu.inertia_, rel=1e-6)
     np.testing.assert_allclose(on_cards.cluster_centers_, on_cpu.cluster_centers_, 1e-6)
+
+
+@pytest.mark.soak
+def test_a_fit_of_float16_points_on_tensor_cores_has_the_bits_of_a_plain_float32_fit(monkeypatch):
+    (card,) = cuda_stand_in.install(monkeypatch)
+    points = np.random.default_rng(0).normal(size=(150, 24)).astype(np.float16)
+    plain = KMeans(4, random_state=0, backend="cuda").fit(points.astype(np.float32))
+    card.specs = replace(card.specs, bfloat16=True)
+    half = KMeans(4, random_state=0, backend="cuda").fit(points)
+
+    assert half.cluster_centers_.tobytes() == plain.cluster_centers_.tobytes()
+    assert half.labels_.tolist() == plain.labels_.tolist()

@@ -20,11 +20,10 @@ from support.cuda_nvrtc import compile_for
 PROGRAMS = {
     Program.choose(np.dtype(dtype), d, bfloat16)
     for bfloat16 in (False, True)
-    for dtype in (np.float32, np.float64)
+    for dtype in (np.float16, np.float32, np.float64)
     for d in range(1, MAX_DIMENSIONS + 1)
 }
 REGISTERS_PER_BLOCK = 65_536
-SHARED_WITHOUT_OPTING_IN = 48 * 1024
 
 
 @pytest.mark.soak
@@ -36,7 +35,8 @@ def test_every_kernel_compiles_without_warnings_and_fits_a_processor(architectur
 
 def test_one_program_of_each_kind_compiles_without_warnings_and_fits_a_processor():
     widths = (FUSED_DIMENSIONS, NARROW_DIMENSIONS, 0)
-    assert_compile_and_fit([p for p in PROGRAMS if p.itemsize == 4 and p.width in widths], "sm_90")
+    single = [p for p in PROGRAMS if p.itemsize == 4 and p.width in widths]
+    assert_compile_and_fit([p for p in single if p.half == (p.width == NARROW_DIMENSIONS)], "sm_90")
 
 
 def assert_compile_and_fit(programs, architecture):
@@ -45,10 +45,11 @@ def assert_compile_and_fit(programs, architecture):
     for program, (kernels, log) in zip(programs, built, strict=True):
         assert "warning" not in log, log
         assert set(kernels) == {name for _, name in KERNEL.findall(program.source())}
-        assert program.shortlist_shared_bytes <= SHARED_WITHOUT_OPTING_IN
         for name, usage in kernels.items():
             threads = FUSED_THREADS if name == "fused_totals" else THREADS
             assert round_up(usage.registers, 8) * threads <= REGISTERS_PER_BLOCK, (program, name)
             # The compiler spills a word or two where that lets it run more warps.
-            assert usage.spilled_bytes <= (0 if name == "shortlist" else 32), (program, name)
+            # On tensor cores it also puts the shortlists aside while a tile is multiplied.
+            allowed = 32 if name != "shortlist" else 256 if program.tensor else 0
+            assert usage.spilled_bytes <= allowed, (program, name)
             assert usage.static_shared_bytes == 0, "the host counts all of it as dynamic"

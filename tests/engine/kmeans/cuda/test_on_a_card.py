@@ -6,6 +6,7 @@ import pytest
 from gputui.engine.errors import GputuiError
 from gputui.engine.kmeans import KMeans
 from gputui.engine.kmeans.cuda import open_shard
+from gputui.engine.kmeans.cuda.shard import CudaShard
 from support.blobs import blobs, missed
 from support.cuda_reference import answers, assert_matches_reference, assert_same_bits, sample
 
@@ -33,19 +34,47 @@ def float64_labels(cupy, points, centroids):
     return labels.get(), least.get()
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize(("n", "d", "k"), [*LARGE, (100_003, 128, 1024), (20_011, 777, 200)])
 def test_a_full_card_gives_float64s_labels_and_the_same_bits_twice(cupy, n, d, k, dtype):
     points, centroids, weights = sample(n, d, k, dtype)
+    centroids = centroids.astype(np.promote_types(dtype, np.float32))
     labels, distances = float64_labels(cupy, points, centroids)
-    actual = answers(open_shard(points, weights, 0, k), centroids, n)
+    shard = open_shard(points, weights, 0, k)
+    actual = answers(shard, centroids, n)
 
+    assert shard.notice is None
     np.testing.assert_array_equal(actual["labels"], labels)
     np.testing.assert_allclose(actual["weights"], np.bincount(labels, weights, k), 1e-11)
     np.testing.assert_allclose(actual["errors"], np.bincount(labels, weights * distances, k), 5e-7)
     last = np.bincount(labels, weights * points[:, -1], k)
     np.testing.assert_allclose(actual["sums"][:, -1], last, 1e-11, 1e-9)
     assert_same_bits(answers(open_shard(points, weights, 0, k), centroids, n), actual)
+
+
+@pytest.mark.parametrize("d", [128, 384, 1030])
+@pytest.mark.parametrize("dominance", [1, 300])
+def test_every_product_gives_the_same_bits_on_a_full_card(cupy, real_card, d, dominance):
+    points = sample(100_003, d, 1)[0]
+    points[:, 0] *= dominance
+    points = points.astype(np.float16)
+    copy = points.astype(np.float32)
+    centroids = (copy[:1000] + copy[1000:2000]) / 2
+    expected = answers(CudaShard(real_card, copy, None, 1000, None), centroids, len(copy))
+    for array in (copy, points, cupy.asarray(points)):
+        for products in ("both", "coarse", "fine"):
+            shard = CudaShard(real_card, array, None, 1000, products)
+            assert_same_bits(answers(shard, centroids, len(copy)), expected)
+
+
+@pytest.mark.parametrize("d", [1, 2, 3, 4, 7, 34, 36])
+def test_float16_cupy_arrays_may_be_unaligned(cupy, d):
+    points, centroids, _ = sample(3000, d, 3)
+    points = points.astype(np.float16)
+    for skipped in (0, 1, 2):
+        flat = cupy.asarray(np.append(np.zeros(skipped, np.float16), points))
+        shard = open_shard(flat[skipped:].reshape(-1, d), None, 0, 3)
+        assert_matches_reference(shard, points.astype(np.float32), centroids)
 
 
 @pytest.mark.parametrize(("n", "d", "k"), LARGE)

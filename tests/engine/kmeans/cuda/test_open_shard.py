@@ -46,7 +46,7 @@ def test_a_device_that_is_not_there_is_refused(simulated_card, device):
 
 def test_arrays_that_a_kernel_would_misread_are_refused(simulated_card):
     points, centroids, weights = sample(9, 2, 3)
-    for bad in (points.astype(np.float16), points[:0], points[0]):
+    for bad in (points.astype(np.int32), points[:0], points[0]):
         with pytest.raises(ValueError, match="points must be"):
             cuda.open_shard(bad, None, 0, 3)
     with pytest.raises(ValueError, match="weights of shape"):

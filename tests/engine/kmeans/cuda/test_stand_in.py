@@ -7,8 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gputui.engine.kmeans.cuda import launches, open_shard
+from gputui.engine.kmeans import cuda
+from gputui.engine.kmeans.cuda import launches
 from gputui.engine.kmeans.cuda.kernels import Program
+from gputui.engine.kmeans.cuda.shard import CudaShard
 from support.cuda_host_kernels import SimulatedCudaError
 from support.cuda_reference import assert_matches_reference, sample
 
@@ -21,7 +23,7 @@ BUGS = {
         "row < rows + 2; row += blockDim.x",
         "out of bounds",
     ),
-    "a slab overwritten while it is read": (50, "STAGES = 3", "STAGES = 2", None),
+    "a slab overwritten while it is read": (100, "STAGES = 3", "STAGES = 2", None),
     "a divergent shuffle": (
         7,
         "value_sum = warp",
@@ -33,13 +35,14 @@ BUGS = {
 
 def run(n, d):
     points, centroids, weights = sample(n, d, 5)
-    assert_matches_reference(open_shard(points, weights, 0, 5), points, centroids, weights)
+    shard = CudaShard(cuda.driver().card(0), points, weights, 5)
+    assert_matches_reference(shard, points, centroids, weights)
 
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_bug_in_a_kernel_is_caught(simulated_card, monkeypatch, bug):
     d, right, wrong, error = BUGS[bug]
-    simulated_card.specs = replace(simulated_card.specs, bfloat16=d == 50)
+    simulated_card.specs = replace(simulated_card.specs, bfloat16=d == 100)
     source = Program.choose(np.dtype(np.float32), d, simulated_card.specs.bfloat16).source()
     assert source.count(right) == 1
     monkeypatch.setattr(Program, "source", lambda _: source.replace(right, wrong))
