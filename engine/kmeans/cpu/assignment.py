@@ -12,6 +12,7 @@ UNMEASURED = np.empty(0)
 
 _ROWS = np.arange(2**16, dtype=np.int32)
 _MIN_BOUNDS_BYTES = 4 * 1024 * 1024
+_MODEST_BOUNDS_BYTES = 32 * 1024 * 1024
 _MAX_BOUNDS_BYTES = 1024 * 1024 * 1024
 
 
@@ -49,7 +50,8 @@ def all_rows(points: Matrix) -> Labels:
 
 def bounds_budget(points: Matrix) -> int:
     """Returns the bytes that a shard may use for bounds. Rows with none are always searched."""
-    return min(max(points.nbytes * 5 // 8, _MIN_BOUNDS_BYTES), _MAX_BOUNDS_BYTES)
+    share = max(points.nbytes // 4, min(points.nbytes * 5 // 8, _MODEST_BOUNDS_BYTES))
+    return min(max(share, _MIN_BOUNDS_BYTES), _MAX_BOUNDS_BYTES)
 
 
 class ErrorBounds(NamedTuple):

@@ -4,20 +4,19 @@ import math
 
 import numpy as np
 
-from gputui.engine.kmeans.cpu import exact, int16_dot, simd, vectors
-from gputui.engine.kmeans.cpu.assignment import Assignment, ErrorBounds
+from gputui.engine.kmeans.cpu import exact, simd, vectors
+from gputui.engine.kmeans.cpu.assignment import Assignment
 from gputui.engine.kmeans.cpu.centred_centroids import TAG, CentredCentroids, centre
 from gputui.engine.kmeans.cpu.compiler import (
     Array,
     Labels,
     aligned,
-    aligned_copy,
     inlined,
     kernel,
     no_unroll,
     nonnegative,
 )
-from gputui.engine.kmeans.cpu.int16_dot import Int16Centroids
+from gputui.engine.kmeans.cpu.products import Products
 from gputui.engine.kmeans.cpu.quantised_bounds import (
     LOWEST,
     MIDDLE,
@@ -31,31 +30,15 @@ MIN_SIZE = 16
 """The least d and k for this search, since both must fill a vector."""
 
 _BLOCK_BYTES = 384 * 1024
-# BLAS repacks the centroids for each block, which too few rows would not repay.
-_MIN_BLOCK_ROWS = 256
 _MAX_SCORE_BYTES = 16 * 1024 * 1024
-# The integer product is not blocked, so its centroids must stay in the cache.
-_MAX_INT16_BYTES = 512 * 1024
 
 
 class MatmulSearch:
-    """Scores each point against all the centroids [k, d], with BLAS or with `int16_dot`."""
+    """Scores each point against all the centroids [k, d], and labels it by those."""
 
     def __init__(self, centroids: Matrix) -> None:
         self.centroids, centred, quantised = centre(centroids)
-        self._quantised = (
-            quantised if quantised and quantised.words.nbytes <= _MAX_INT16_BYTES else None
-        )
-        if self._quantised:
-            words = self._quantised.words.view(np.int32)
-            words = words.reshape(-1, int16_dot.WIDTH, words.shape[1]).transpose(0, 2, 1)
-            self._factors = (
-                aligned_copy(words, np.int32).view(np.float32).reshape(-1, int16_dot.WIDTH)
-            )
-        else:
-            self._factors = np.zeros((centred.shape[1], self.centroids.offsets.size), centred.dtype)
-            with np.errstate(all="ignore"):
-                np.multiply(centred.T, -2, out=self._factors[:, : len(centred)])
+        self._products = Products(centred, quantised)
 
     def __call__(
         self,
@@ -70,30 +53,21 @@ class MatmulSearch:
         It also writes `bounds` for the rows that it has room for. Unless it is empty, `excluded`
         [n] gives a centroid to ignore for each point.
         """
-        centroids, quantised = self.centroids, self._quantised
+        centroids, products = self.centroids, self._products
         d, k, size = points.shape[1], centroids.offsets.size, points.itemsize
-        max_rows = max(_BLOCK_BYTES // ((k + d) * size), _MIN_BLOCK_ROWS)
+        max_rows = max(_BLOCK_BYTES // ((k + d) * size), products.min_rows)
         blocks = -(-len(rows) // min(max_rows, _MAX_SCORE_BYTES // (k * size)))
         step = -(-len(rows) // blocks)
-        # The integer product reads whole vectors and whole sets of rows, and ignores the excess.
         block = aligned((step + 1, d), points.dtype)
         score_buffer, stats = aligned((step, k), points.dtype), np.empty((3, step), points.dtype)
-        if quantised:
-            half = quantised.words.shape[1]
-            words = aligned((step + int16_dot.BLOCK, half + -half % int16_dot.WIDTH), np.float32)
         for start in range(0, len(rows), step):
             batch = rows[start : start + step]
             scores = score_buffer[: len(batch)]
             _centre(points, batch, centroids, block, stats[NORM])
-            if quantised:
-                _multiply_int16(
-                    block, words, stats, self._factors, quantised, centroids.error, scores
-                )
-            else:
-                with np.errstate(all="ignore"):
-                    np.matmul(block[: len(batch)], self._factors, out=scores)
-            slack = quantised.slack if quantised else 0.0
-            _label_rows(points, batch, excluded, centroids, scores, slack, stats, assignment)
+            products(block, stats[NORM], scores)
+            _label_rows(
+                points, batch, excluded, centroids, scores, products.slack, stats, assignment
+            )
             if len(bounds.scales):
                 write_bounds(batch, centroids, scores, stats, bounds)
             exact.measure(points, batch, centroids.values, assignment)
@@ -116,43 +90,6 @@ def _centre(
             vectors.store(block, i, column, x)
             squares = simd.multiply_add(x, x, squares)
         norms[i] = simd.total(squares)
-
-
-@kernel
-def _multiply_int16(
-    block: Matrix,
-    words: Matrix,
-    stats: Matrix,
-    tile: Matrix,
-    quantised: Int16Centroids,
-    error: ErrorBounds,
-    scores: Matrix,
-) -> None:
-    """Fills `scores` [rows, k] with −2x·c as BLAS would, but in int16, minus its error bound."""
-    half = quantised.words.shape[1]
-    lengths = stats[LOWEST]  # this row is free until `_label_rows`
-    unit, slack = (
-        vectors.broadcast(quantised.unit, block),
-        vectors.broadcast(-quantised.slack, block),
-    )
-    for i in range(len(scores)):
-        lengths[i] = math.sqrt(stats[NORM, i] + error.absolute)
-        scale = vectors.broadcast(int16_dot.LENGTH / lengths[i], block)
-        for at in range(0, half, int16_dot.WIDTH):
-            no_unroll()
-            low, high = vectors.load(block, i, at), vectors.load(block, i, half + at)
-            vectors.store(words, i, at, int16_dot.pack(low, high, scale, block))
-    for first in range(0, len(scores), int16_dot.BLOCK):
-        for column in range(0, scores.shape[1], int16_dot.WIDTH):
-            i = first
-            for product in int16_dot.dot_products(
-                tile, column // int16_dot.WIDTH * half, words, first, half
-            ):
-                if i < len(scores):
-                    length = vectors.broadcast(lengths[np.uint64(i)], block)
-                    score = simd.multiply_add(int16_dot.as_floats(product), unit, slack)
-                    vectors.store(scores, i, column, simd.multiply(score, length))
-                i += 1
 
 
 @inlined
