@@ -1,8 +1,9 @@
 """k-means on CPUs and CUDA devices. This is the only package that imports CuPy or Numba.
 
-`search` is the algorithm, built from `initialisation` and `updates`. It reads the points through
-`towers`, which splits them into the `shards` that `cpu` and `cuda` implement. `KMeans` runs a
-search in the caller's process, and the k-means task runs one in a worker.
+`search` is the algorithm, built from `initialisation`, `hartigan` and `updates`, and `presets` says
+how far it goes. It reads the points through `towers`, which splits them into the `shards` that
+`cpu` and `cuda` implement. `KMeans` runs a search in the caller's process, and the k-means task
+runs one in a worker.
 """
 
 from typing import TYPE_CHECKING, Any

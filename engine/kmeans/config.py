@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from gputui.engine.config.parsers import Parser, absolute_path
 from gputui.engine.config.schema import Section, fixed, live
 
-_METHODS = ("k-means++", "random")
+_METHODS = ("auto", "k-means++", "hartigan", "random")
 
 
 def _parse_init(value: Any, base: Path) -> str | None:
@@ -24,9 +24,17 @@ class KMeansConfig(Section, frozen=True):
     METHODS: ClassVar = _METHODS
 
     k: Annotated[int, fixed("clusters to find", ge=1, le=100_000)] = 8
-    init: Annotated[str, fixed("k-means++, random, or a file of k centroids", parser=_INIT)] = (
-        "k-means++"
-    )
+    preset: Annotated[
+        Literal["quick", "standard", "thorough"],
+        live("how much work is spent on small gains; standard in new runs"),
+    ] = "thorough"
+    init: Annotated[
+        str,
+        fixed(
+            "k-means++, hartigan, random, a file of k centroids, or auto, as in new runs",
+            parser=_INIT,
+        ),
+    ] = "k-means++"
     metric: Annotated[
         Literal["euclidean", "cosine"], fixed("cosine scales points and centroids to length 1")
     ] = "euclidean"
@@ -34,6 +42,13 @@ class KMeansConfig(Section, frozen=True):
     tol: Annotated[
         float, live("a descent ends when the squared shift is this share of the variance", ge=0)
     ] = 1e-4
+    min_gain: (
+        Annotated[
+            float,
+            live("a descent ends when an update would gain under this share of the inertia", ge=0),
+        ]
+        | None
+    ) = None
     refine: Annotated[bool, live("go on after Lloyd with rounds of breathing")] = True
     breath: Annotated[int, fixed("centroids that a first round adds", ge=1, le=1000)] = 5
     batch_size: Annotated[int, live("points in a mini-batch update; 0 is all of them", ge=0)] = 0

@@ -15,11 +15,29 @@ from gputui.engine.io.distinct_rows import count_distinct, too_few_message
 from gputui.engine.kmeans import validation
 from gputui.engine.kmeans.config import KMeansConfig
 from gputui.engine.kmeans.distances import distances
+from gputui.engine.kmeans.presets import defaults_beside
 from gputui.engine.kmeans.search import Search
 from gputui.engine.kmeans.shards import Matrix
 from gputui.engine.kmeans.towers import Array, Backend, ShardedPoints, on_host
 
+_SETTINGS = ("k", "preset", "init", "max_iter", "tol", "refine", "metric", "batch_size", "backend")
 _ARGUMENT_FOR = {"k": "n_clusters"}
+
+
+class _NotGiven:
+    """Marks a default that the preset may replace. It equals scikit-learn's, and survives clone."""
+
+
+class _DefaultText(_NotGiven, str): ...
+
+
+class _DefaultInt(_NotGiven, int): ...
+
+
+class _DefaultFloat(_NotGiven, float): ...
+
+
+_INIT, _MAX_ITER, _TOL = _DefaultText("k-means++"), _DefaultInt(300), _DefaultFloat(1e-4)
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -33,6 +51,8 @@ class KMeans:
     first eight arguments are scikit-learn's; `copy_x` and `algorithm` change nothing here, since
     X is never written to and bounds are always used.
 
+    preset: "quick", "standard" or "thorough". On large inputs it chooses the seeding, unless `init`
+        is given, and ends descents early, unless `max_iter` or `tol` is given.
     refine: follow Lloyd's algorithm with breathing k-means, which escapes poor local minima.
     metric: "euclidean", or "cosine", which scales points and centroids to length 1.
     batch_size: above 0, each update uses a random batch of this many points.
@@ -52,10 +72,10 @@ class KMeans:
         self,
         n_clusters: int = 8,
         *,
-        init: Any = "k-means++",
+        init: Any = _INIT,
         n_init: int | str = "auto",
-        max_iter: int = 300,
-        tol: float = 1e-4,
+        max_iter: int = _MAX_ITER,
+        tol: float = _TOL,
         verbose: int = 0,
         random_state: Any = None,
         copy_x: bool = True,
@@ -65,6 +85,7 @@ class KMeans:
         batch_size: int = 0,
         backend: str = "auto",
         devices: Sequence[int] | None = None,
+        preset: str = "standard",
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -80,6 +101,7 @@ class KMeans:
         self.batch_size = batch_size
         self.backend = backend
         self.devices = devices
+        self.preset = preset
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Finds `n_clusters` centroids for X [n, d]. `sample_weight` is [n], and y is ignored."""
@@ -143,17 +165,20 @@ class KMeans:
 
     def _settings(self) -> KMeansConfig:
         if isinstance(self.init, str) and self.init not in KMeansConfig.METHODS:
-            raise ValueError(f"init must be 'k-means++', 'random' or centroids, not {self.init!r}")
+            methods = ", ".join(map(repr, KMeansConfig.METHODS))
+            raise ValueError(f"init must be {methods} or centroids, not {self.init!r}")
         keys = {key.name: key for key in declared_keys(KMeansConfig)}
-        values: dict[str, Any] = {"init": self.init} if isinstance(self.init, str) else {}
-        for field in ("k", "max_iter", "tol", "refine", "metric", "batch_size", "backend"):
+        values: dict[str, Any] = {}
+        for field in _SETTINGS:
             name = _ARGUMENT_FOR.get(field, field)
             value = getattr(self, name)
+            if isinstance(value, _NotGiven) or (field == "init" and not isinstance(value, str)):
+                continue
             try:
                 values[field] = replace(keys[field], name=name).check(np.asarray(value).tolist())
             except InputError as error:
                 raise ValueError(str(error)) from None
-        return KMeansConfig(**values)
+        return KMeansConfig(**values, **defaults_beside(values))
 
     def _seeds(self) -> list[int]:
         count = 1 if self.n_init == "auto" else self.n_init
@@ -184,7 +209,7 @@ class KMeans:
         iterations = 0
         while not search.finished:
             if result := search.step().round_result:
-                iterations = iterations or search.state.iteration
+                iterations = iterations if search.state.round else search.state.iteration
                 if self.verbose:
                     print(f"round {search.state.round}: {result.inertia:.6g}, {result.reason}")
         assert search.state.best_inertia is not None

@@ -27,21 +27,30 @@ def kmeans_plus_plus(sharded: ShardedPoints, k: int, random: np.random.Generator
     It uses all the points if they are few, and otherwise a weighted sample.
     """
     trials = 2 + int(math.log(k))
-    size = max(
-        min(_MAX_SAMPLE_ROWS, _MAX_SAMPLE_CELLS // sharded.n_dims), _MIN_ROWS_PER_CLUSTER * k
-    )
+    rows, weights = representative_rows(sharded, _seeding_rows(sharded, k), k, random)
+    return _greedy_select(sharded.take(rows), weights, k, trials, random)
+
+
+def representative_rows(
+    sharded: ShardedPoints, size: int, coarse_k: int, random: np.random.Generator
+) -> tuple[NDArray[np.intp], Vector]:
+    """Returns about `size` rows, or all if there are no more, and the weights that they stand for.
+
+    A uniform sample would miss a small cluster that lies far out. So it only gives `coarse_k`
+    centroids, and the real sample favours the points that are far from those.
+    """
     if sharded.n_points <= size:
         rows = np.arange(sharded.n_points)
-        return _greedy_select(
-            sharded.take(rows), sharded.weights_of(rows, len(rows)), k, trials, random
-        )
+        return rows, sharded.weights_of(rows, len(rows))
+    count = min(size, _seeding_rows(sharded, coarse_k)) // 4
+    uniform = sharded.take(np.sort(random.integers(sharded.n_points, size=count)))
+    coarse = _greedy_select(uniform, np.ones(len(uniform)), coarse_k, 1, random)
+    return _importance_sample(sharded, coarse, size, random)
 
-    # A uniform sample would miss a small cluster that lies far out. So it only gives coarse
-    # centroids, and the real sample favours the points that are far from those.
-    uniform = sharded.take(np.sort(random.integers(sharded.n_points, size=size // 4)))
-    coarse = _greedy_select(uniform, np.ones(len(uniform)), k, 1, random)
-    rows, weights = _importance_sample(sharded, coarse, size, random)
-    return _greedy_select(sharded.take(rows), weights, k, trials, random)
+
+def _seeding_rows(sharded: ShardedPoints, k: int) -> int:
+    most = min(_MAX_SAMPLE_ROWS, _MAX_SAMPLE_CELLS // sharded.n_dims)
+    return int(max(most, _MIN_ROWS_PER_CLUSTER * k))
 
 
 def _importance_sample(

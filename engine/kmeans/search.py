@@ -4,6 +4,8 @@ A descent is a series of Lloyd or mini-batch updates, until the centroids conver
 descent is followed by rounds of breathing k-means (B. Fritzke): add m centroids, descend, remove m,
 and descend again. A round is kept if the inertia fell. Otherwise it is undone and m, the breath, is
 lowered by one. The search ends when m is 0.
+
+On large inputs, the preset ends a descent, and the refinement, once they gain too little.
 """
 
 from dataclasses import dataclass
@@ -15,8 +17,11 @@ from msgspec import Struct, field
 from gputui.engine.errors import InputError
 from gputui.engine.kmeans import initialisation, updates
 from gputui.engine.kmeans.config import KMeansConfig
-from gputui.engine.kmeans.shards import Matrix, Vector
+from gputui.engine.kmeans.hartigan import hartigan_centroids
+from gputui.engine.kmeans.presets import Effort, effort_for
+from gputui.engine.kmeans.shards import Matrix, Totals, Vector
 from gputui.engine.kmeans.towers import PassResult, ShardedPoints
+from gputui.engine.text import pluralize
 
 # On points with no clusters, rounds can gain a tiny amount for ever. So a round with a smaller
 # relative gain than this also lowers m.
@@ -26,6 +31,10 @@ _MIN_GAIN = 1e-4
 _RELOCATION_PASSES = 10
 # Squares of distances below this underflow even in float64, which decides close cases.
 _MIN_SPREAD = 1e-150
+# New centroids start beside old ones, and gain little until they have moved apart.
+_MIN_GROWN_UPDATES = 2
+
+REOPENING_KEYS = frozenset({"kmeans.max_iter", "kmeans.tol", "kmeans.min_gain", "kmeans.preset"})
 
 
 class SearchState(Struct):
@@ -44,13 +53,16 @@ class SearchState(Struct):
     breath_reduction: int = field(default=0, name="exhaled")
     """How far m has been lowered."""
     best_inertia: float | None = None
+    ended_early: bool = False
+    """Whether the last descent ended because its next update would have gained too little."""
 
     @property
     def descent_summary(self) -> str:
         """Says how the last descent ended."""
-        how = "converged" if self.converged else "reached kmeans.max_iter"
-        unit = "iteration" if self.iteration == 1 else "iterations"
-        return f"{how} after {self.iteration} {unit}"
+        made = pluralize(self.iteration, "iteration")
+        if self.ended_early:
+            return f"ended after {made}, since another would gain too little"
+        return f"{'converged' if self.converged else 'reached kmeans.max_iter'} after {made}"
 
 
 @dataclass(frozen=True)
@@ -100,12 +112,7 @@ class Search:
         Raises InputError if the points are so close together that all distances would be 0.
         """
         if centroids is None:
-            initialise = (
-                initialisation.random_rows
-                if self.settings.init == "random"
-                else initialisation.kmeans_plus_plus
-            )
-            centroids = initialise(self.sharded, self.settings.k, self._random())
+            centroids = self._initial_centroids()
         # The centroids are looked at first, because the variance costs two passes.
         crowded = len(centroids) > 1 and float(np.ptp(centroids, axis=0).max()) < _MIN_SPREAD
         if crowded and self.sharded.variance < _MIN_SPREAD**2:
@@ -117,10 +124,18 @@ class Search:
         self.best, state.best_inertia, state.added, state.breath_reduction = None, None, 0, 0
         self._start_descent("first", centroids)
 
+    def _initial_centroids(self) -> Matrix:
+        effort, k = self._effort, self.settings.k
+        if effort.init == "hartigan":
+            return hartigan_centroids(self.sharded, k, effort, self._random())
+        if effort.init == "random":
+            return initialisation.random_rows(self.sharded, k, self._random())
+        return initialisation.kmeans_plus_plus(self.sharded, k, self._random())
+
     def reopen(self) -> None:
-        """Lets a finished search continue. Call it when `max_iter` or `tol` has changed."""
+        """Lets a finished search continue. Call it when one of `REOPENING_KEYS` has changed."""
         state = self.state
-        if self.finished:
+        if self.finished or (state.stage == "resting" and not state.round and state.ended_early):
             state.stage, state.converged, state.added, state.breath_reduction = "first", False, 0, 0
             state.iteration = 0 if state.round else state.iteration
 
@@ -133,7 +148,7 @@ class Search:
     def breath(self) -> int:
         """How many centroids the next round will add, or 0 if there will be no more rounds."""
         settings = self.settings
-        if not (settings.refine and self.state.best_inertia):
+        if not (settings.refine and self.state.best_inertia and self._effort.refines):
             return 0
         initial = (
             min(settings.breath, settings.k, self.distinct - settings.k) if settings.k > 1 else 0
@@ -169,7 +184,9 @@ class Search:
         # A descent ends with a pass that moves nothing, so that its inertia matches its centroids.
         pass_result = self.sharded.run_pass(centroids)
         may_relocate = state.iteration < settings.max_iter + batched * _RELOCATION_PASSES
-        if not (at_max_iter or state.converged) or (
+        is_over = at_max_iter or state.converged
+        state.ended_early = not is_over and self._would_gain_little(pass_result.totals)
+        if not (is_over or state.ended_early) or (
             may_relocate and not pass_result.totals.weights.all()
         ):
             self._apply_update(updates.lloyd_update(self.sharded, centroids, pass_result.totals))
@@ -180,6 +197,16 @@ class Search:
             self._start_descent("shrunk", updates.breathe_out(centroids, utilities, state.added))
             return SearchStep(centroids, pass_result)
         return SearchStep(centroids, pass_result, self._end_round(pass_result.inertia))
+
+    def _would_gain_little(self, totals: Totals) -> bool:
+        """Whether moving each centroid to its cluster's mean would gain less than is asked for."""
+        min_gain, state = self._effort.min_gain, self.state
+        if not min_gain or (state.stage == "grown" and state.iteration < _MIN_GROWN_UPDATES):
+            return False
+        held = totals.weights > 0
+        means = self._normalised(totals.sums[held] / totals.weights[held, None])
+        shifts = np.square(means - self.centroids[held], dtype=np.float64).sum(axis=1)
+        return bool(shifts @ totals.weights[held] < min_gain * totals.errors.sum())
 
     def _end_round(self, inertia: float) -> RoundResult:
         """Keeps the current centroids if they are the best so far, and else restores the best."""
@@ -195,6 +222,9 @@ class Search:
                 True, inertia, state.added, f"inertia fell by {100 * gain:.2g}%"
             )
             state.breath_reduction += gain < _MIN_GAIN
+        needed = self._effort.min_round_gain
+        if best and state.stage == "shrunk" and needed > max(1 - inertia / best, _MIN_GAIN):
+            state.breath_reduction = self.settings.breath
         if round_result.accepted:
             self.best, state.best_inertia = self.centroids, inertia
         self.centroids, state.stage = self.result, "resting"
@@ -217,6 +247,10 @@ class Search:
             lengths = np.linalg.norm(centroids.astype(np.float64), axis=1, keepdims=True)
             centroids = centroids / np.where(lengths > 0, lengths, 1)
         return np.ascontiguousarray(centroids, self.sharded.dtype)
+
+    @property
+    def _effort(self) -> Effort:
+        return effort_for(self.settings, self.sharded.n_points, self.sharded.n_dims)
 
     def _random(self) -> np.random.Generator:
         return np.random.default_rng((self._seed, self.state.step))

@@ -103,7 +103,8 @@ def _read_initial_centroids(init: str, width: int) -> PointMatrix | None:
     path = text_to_path(init)
     if not path.exists():
         raise InputError(
-            f"kmeans.init must be k-means++, random or a file, and {path} does not exist"
+            f"kmeans.init must be {', '.join(KMeansConfig.METHODS)} or a file, "
+            f"and {path} does not exist"
         )
     try:
         return PointMatrix.prepare(path, TableConfig())

@@ -19,7 +19,7 @@ from gputui.engine.jobs import (
     SaveRequest,
     Snapshot,
 )
-from gputui.engine.kmeans.search import RoundResult, Search, SearchState, SearchStep
+from gputui.engine.kmeans.search import REOPENING_KEYS, RoundResult, Search, SearchState, SearchStep
 from gputui.engine.kmeans.towers import Backend, ShardedPoints
 from gputui.engine.meter import Meter, StepResult
 from gputui.engine.tasks.kmeans.data import CENTROIDS, KMeansRun
@@ -134,7 +134,7 @@ class Clustering(Job):
             yield Notice(text="the points have changed: Lloyd starts again from the best centroids")
             search.start(points.from_source_units(before.to_source_units(search.result)))
             state.inertia = None
-        elif "kmeans.max_iter" in touched or "kmeans.tol" in touched:
+        elif not REOPENING_KEYS.isdisjoint(touched):
             search.reopen()
 
     def advance(self) -> Iterator[JobRecord]:

@@ -12,6 +12,7 @@ from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.report import DataReport
 from gputui.engine.io.tables.config import NEW_RUN_DEFAULTS
 from gputui.engine.jobs import Job, Phase, Progress, Snapshot
+from gputui.engine.kmeans.presets import defaults_beside
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs.checkpoints import Manifest
 from gputui.engine.startup import gc_frozen
@@ -63,7 +64,9 @@ class KMeansSpec(TaskSpec[KMeansRunConfig, PointSet]):
     def prepare(
         self, values: Values, devices: Sequence[Device], on_progress: OnProgress
     ) -> KMeansRun:
-        config = keys.build(KMeansRunConfig, keys.merge(NEW_RUN_DEFAULTS, values))
+        given = [key.removeprefix("kmeans.") for key in values if key.startswith("kmeans.")]
+        defaults = {f"kmeans.{name}": value for name, value in defaults_beside(given).items()}
+        config = keys.build(KMeansRunConfig, keys.merge(NEW_RUN_DEFAULTS, defaults, values))
         spec = RunSpec(config, PointSet.prepare(config, on_progress))
         self.check_new_values(spec, values)
         return spec

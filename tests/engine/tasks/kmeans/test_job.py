@@ -7,7 +7,7 @@ from gputui.engine.devices import readings
 from gputui.engine.devices.device import Device, Reading, cpus
 from gputui.engine.errors import InputError
 from gputui.engine.events import BaseEvent, Clusters, Notice, Scatter, Step
-from gputui.engine.kmeans import KMeans, updates
+from gputui.engine.kmeans import KMeans, presets, updates
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.kmeans.config import KMeansRunConfig
 from gputui.engine.tasks.kmeans.data import CENTROIDS, PointSet
@@ -194,3 +194,21 @@ def test_an_hour_of_quick_steps_adds_under_5_mb_to_the_journal(make_job, tmp_pat
     plots = job.of(Clusters)
     assert sum(len(msgspec.json.encode(event)) for event in job.of(BaseEvent)) < 4.5e6
     assert len(plots) > 60 and len(plots[-1].centroids) == min(k, 1024)
+
+
+@pytest.mark.parametrize("preset", ["quick", "standard"])
+def test_a_run_that_its_preset_ended_early_resumes_exactly_and_goes_on_when_thorough(
+    make_job, monkeypatch, preset
+):
+    monkeypatch.setattr(presets, "_SMALL_PASS", 1)
+    monkeypatch.setattr(presets, "_LARGE_PASS", 1)
+    points = np.random.default_rng(0).random((2000, 3))
+    settings = {"kmeans.k": 20, "kmeans.init": "auto", "kmeans.preset": preset}
+    unbroken, resumed = (make_job(settings, points=points) for _ in range(2))
+    while not resumed.job.finished:
+        resumed = make_job(settings, after=resumed.advance(1), points=points)
+    assert identical(resumed.arrays, unbroken.finish().arrays)
+    assert "another would gain too little" in unbroken.decisions[0].reason
+
+    unbroken.change({"kmeans.preset": "thorough"})
+    assert unbroken.finish().job.progress.inertia < resumed.job.progress.inertia
