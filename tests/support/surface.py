@@ -136,6 +136,8 @@ def run_command(*words):
 
 
 def plain(value):
+    if isinstance(value, str | int | float) and type(value).__module__.startswith("gputui."):
+        return json.loads(json.dumps(value))  # msgspec refuses a subclass, which callers need not
     try:
         return json.loads(msgspec.json.encode(value))
     except TypeError:

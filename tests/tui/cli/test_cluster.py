@@ -68,7 +68,7 @@ def test_a_spreadsheets_table_is_clustered_and_exported_in_its_own_units(tmp_pat
         ("0\n1\n", "-k 0", "kmeans.k must be"),
         ("0\n1\n", "-k 2 --towers 3", "3 towers cannot share 2 points"),
         ("0\n1\n", "-k 1 --set kmeans.init=p.txt", "has 2 centroids of 1 columns"),
-        ("0\n1\n", "-k 1 --set kmeans.init=kmeans++", "must be k-means++, random or a file"),
+        ("0\n1\n", "-k 1 --set kmeans.init=kmeans++", "hartigan, random or a file"),
         ("0\n1\n", "-k 1 --set kmeans.backend=cuda", "no GPU is visible"),
         ("0\n1\n", "-k 1 --set train.steps=3", "no use for train.steps"),
     ],
