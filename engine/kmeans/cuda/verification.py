@@ -114,5 +114,5 @@ def near_ties(d: int, dtype: np.dtype[Any]) -> tuple[Matrix, Matrix]:
     # These put the origin at 0, so that the worst cases reach the rounding as they are.
     centroids[:: ceil_div(len(centroids), ORIGIN_SAMPLE)] = 0
     points = np.concatenate([worst, halfway, near_middles(56)])
-    points[0, 0] = -1  # so that its infinite products would have both signs
+    points[0, 0] *= -1  # so that its infinite products would have both signs
     return points.astype(dtype), centroids.astype(np.float32)

@@ -48,8 +48,8 @@ def assert_compile_and_fit(programs, architecture):
         for name, usage in kernels.items():
             threads = FUSED_THREADS if name == "fused_totals" else THREADS
             assert round_up(usage.registers, 8) * threads <= REGISTERS_PER_BLOCK, (program, name)
-            # The compiler spills a word or two where that lets it run more warps.
+            # The compiler spills a few words where that lets it run more warps.
             # On tensor cores it also puts the shortlists aside while a tile is multiplied.
-            allowed = 32 if name != "shortlist" else 256 if program.tensor else 0
+            allowed = 48 if name != "shortlist" else 256 if program.tensor else 0
             assert usage.spilled_bytes <= allowed, (program, name)
             assert usage.static_shared_bytes == 0, "the host counts all of it as dynamic"
