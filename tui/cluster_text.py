@@ -41,7 +41,7 @@ def heading(cluster: ClusterSummary) -> str:
 
 
 def spread(value: float | None) -> str:
-    return formats.significant(value, 3 if value is None or value < 1000 else 6)
+    return f"{value:,.0f}" if value and 999 <= value < 1e7 else formats.significant(value, 3)
 
 
 def percent(share: float) -> str:

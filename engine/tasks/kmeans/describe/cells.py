@@ -1,5 +1,6 @@
 """Summarises the columns that were not clustered: categories, numbers, dates and text."""
 
+import contextlib
 import math
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
@@ -29,6 +30,10 @@ _MAX_CATEGORIES = 4096
 _MAX_CLASS_NUMBERS = 20
 """A column with no more whole numbers than this is taken for categories, such as classes."""
 _EXAMPLE_CHARACTERS = 500
+_DATE_FORMS = (
+    *("%Y-%m-%d", "%Y-%m", "%d.%m.%Y", "%d.%m.%Y %H:%M", "%d.%m.%Y %H:%M:%S"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"),
+)
 
 _Role = Literal["categories", "numbers", "dates", "text", "ids", "unused"]
 
@@ -183,7 +188,7 @@ class OtherColumns:
 
         def parse(cell: str) -> float:
             nonlocal unclear
-            if cells.is_absent(cell) or cells.is_absent_text(cell):
+            if unclear or cells.is_absent(cell) or cells.is_absent_text(cell):
                 return math.nan
             number = _unix_time(cell) if role == "dates" else cells.parse(cell, self._mark)
             unclear |= number is None
@@ -217,12 +222,15 @@ def _likelier_mark(columns: Sequence[ArrowArray]) -> DecimalMark | None:
 
 
 def _unix_time(cell: str) -> float | None:
-    """Reads a date that starts with its year, since the order of the others is ambiguous."""
-    try:
-        moment = datetime.fromisoformat(cell.replace("/", "-").removesuffix(" UTC"))
-    except ValueError:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    """Reads a date, unless it is one such as 01/02/2024, whose order is ambiguous."""
+    cell = cell.replace("/", "-").removesuffix(" UTC")
+    with contextlib.suppress(ValueError):
+        moment = datetime.fromisoformat(cell)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    for form in _DATE_FORMS:
+        with contextlib.suppress(ValueError):
+            return datetime.strptime(cell, form).replace(tzinfo=UTC).timestamp()
+    return None
 
 
 def _shortened(text: str) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io import records
@@ -33,9 +34,20 @@ class TextFile:
             if any(is_piped(source.path) for source in self._sources):
                 raise InputError(f"{path} is a pipe, and describe.text needs a file that stays")
             self.is_lines = formats.identify(self._sources[0]) is None
-            self._count = sum(len(columns[0]) for _, columns in self._blocks())
+            self._count = filled = 0
+            for _, columns in self._blocks():
+                blanks = _trailing_blanks(columns[0]) if self.is_lines else 0
+                self._count += len(columns[0])
+                filled = self._count - blanks if blanks < len(columns[0]) else filled
         rows = points.identity.count if points.identity else points.rows
-        if self._count not in (rows, points.rows):
+        # Blank lines at the end stand for rows only as far as the rows need them.
+        self._rows = rows if self._count >= rows else points.rows
+        if filled <= points.rows < self._rows:
+            raise InputError(
+                f"{path} ends in blank lines, so it is unclear whether it has lines for the rows "
+                "that were dropped: remove the blank lines, or write something in the last"
+            )
+        if not filled <= self._rows <= self._count:
             dropped = f", from {rows:,} rows" if rows != points.rows else ""
             raise InputError(
                 f"{path} has {pluralize(self._count, 'line' if self.is_lines else 'record')}, and "
@@ -49,13 +61,13 @@ class TextFile:
         with wrap_os_errors(f"cannot read {self.path}"):
             for names, columns in self._blocks():
                 count = len(columns[0])
-                if points.identity and self._count != points.rows:
-                    ahead = np.arange(done, min(done + count, points.rows))
-                    places = points.identity.source_rows(ahead, folder) - start
-                    columns = [column.take(places[places < count]) for column in columns]
+                ahead = np.arange(done, min(done + count, points.rows))
+                if points.identity and self._rows != points.rows:
+                    ahead = points.identity.source_rows(ahead, folder)
+                places = ahead[ahead < start + count] - start
+                if len(places) < count:
+                    columns = [column.take(places) for column in columns]
                 start, done = start + count, done + len(columns[0])
-                if start > self._count:
-                    break
                 yield names, columns
         if start != self._count:
             raise InputError(f"{self.path} changed while it was being read")
@@ -73,3 +85,8 @@ class TextFile:
                     raise InputError(f"{source.path} has other columns than the files before it")
                 for batch in file.batches(range(len(names))):
                     yield names, batch.columns
+
+
+def _trailing_blanks(texts: ArrowArray) -> int:
+    filled = np.flatnonzero(pc.utf8_length(pc.utf8_trim_whitespace(texts)).to_numpy())
+    return len(texts) - (int(filled[-1]) + 1 if len(filled) else 0)

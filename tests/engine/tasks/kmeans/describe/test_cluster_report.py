@@ -172,6 +172,9 @@ def test_rows_keep_their_places_among_shards_and_dropped_rows(described, tmp_pat
     (tmp_path / "rows.txt").write_text("\n".join("row " + table.id))
     (tmp_path / "points.txt").write_text("\n".join("row " + table.dropna().id))
     ask = described(tmp_path / "parts", {"data.missing": "drop"})
+    (tmp_path / "either.txt").write_text("a line\n" * 115 + "\n" * 5)
+    with pytest.raises(InputError, match="unclear whether it has lines for the rows"):
+        ask(tmp_path / "either.txt")
     for text, expected in (
         ("", table.note),
         *((tmp_path / n, "row " + table.id) for n in ("rows.txt", "points.txt")),
@@ -218,6 +221,8 @@ def test_an_array_takes_its_text_from_a_file_with_as_many_lines(described, tmp_p
     text.write_text("\r\n".join([*lines[:3], "", *lines[4:], "the end"]), "utf-16")
     ask = described(path, {"describe.text": str(text)})
     assert ask().clusters[1].nearest[0].text == "ships sail, “1”" and not ask().notices
+    text.write_text("\n".join([*lines, "the end", "", " ", ""]))
+    assert not ask().notices
     text.write_text("\n".join(lines))
     assert "describe.text is not used" in ask().notices and "40 numbered columns" in ask().notices
     assert not ask().clusters[1].columns
@@ -267,3 +272,11 @@ def test_an_empty_cluster_comes_last_and_clusters_can_be_chosen(described, tmp_p
     assert list(ask(centroids=centroids, clusters=[1, 2, 1]).clusters) == [1, 2]
     with pytest.raises(InputError, match="no cluster 3: they are numbered from 0 to 2"):
         ask(clusters=[3])
+
+
+@pytest.mark.parametrize("form", ["2024/3/{}", "{}.03.2024", "{} March 2024", '"Mar {}, 2024"'])
+def test_dates_are_read_in_any_form_that_is_clear(described, tmp_path, form):
+    rows = [f"{x},{form.format(day)}" for x, day in ((0, 1), (9, 20), (0, 3), (9, 24))]
+    (path := tmp_path / "t.csv").write_text("\n".join(["x,day", *rows]))
+    day = column(described(path, k=2)().clusters[0], "day")
+    assert (day.mean, day.overall, day.clustered) == ("2024-03-02", "2024-03-12", False)
