@@ -59,3 +59,8 @@ def test_placeholders_are_filled_once_and_other_braces_are_left():
     filled = placeholders.fill(words, {"a": "{b} \\1", "b": "$x"})
     assert filled == ("--a={b} \\1", "$x{b} \\1", "print(f'{c}')", "--out={c}", "{}")
     assert placeholders.unfilled([*words, "--d={d}", "{trial}"], ["a", "b"]) == ["d"]
+
+
+def test_a_swept_range_of_k_gives_each_trial_one_whole_number():
+    swept = of_key("kmeans.k", "2..4")
+    assert list(space.grid({"kmeans.k": swept})) == [{"kmeans.k": k} for k in (2, 3, 4)]
