@@ -40,8 +40,12 @@ class VariedSettingsReader:
             self._settings = {
                 folder: kept[folder]
                 if folder in kept
-                else {key: stored[key] for key in self._varied & stored.keys()}
-                for folder, (_, stored) in self._stored.items()
+                else {
+                    key: stored[key]
+                    for key in self._varied & stored.keys()
+                    if _applies(run.task, key)
+                }
+                for folder, (run, stored) in self._stored.items()
             }
             return dict(self._settings)
 
@@ -50,12 +54,12 @@ class VariedSettingsReader:
         if before is run:
             return settings
         self._settings.pop(run.folder, None)
-        stored = listed_settings.read(RunFolder(text_to_path(run.folder)), run.command)
-        settings = {key: value for key, value in stored.items() if _applies(run.task, key)}
+        settings = listed_settings.read(RunFolder(text_to_path(run.folder)), run.command)
         self._varied |= {
             key
             for key, value in settings.items()
             if self._first_values.setdefault((run.task, key), value) != value
+            and _applies(run.task, key)
         }
         return settings
 
@@ -64,7 +68,7 @@ class VariedSettingsReader:
 def _applies(task: str, key: str) -> bool:
     """Whether a key is one of the task's own, or no config key at all, as a script's options are.
 
-    A run stores the keys of every task.
+    A run stores the keys of every task. This loads all the tasks, so ask only of a varied key.
     """
     try:
         return key not in keys.every() or keys.accepts(tasks.get(task), key)

@@ -32,6 +32,6 @@ Output = Annotated[
 
 @commands.command()
 def report(runs: Runs, output: Output) -> None:
-    """Write a table of runs' results and differing settings, or a chart of their curves."""
+    """Write runs' results as a table, or their curves as a chart."""
     comparison = asyncio.run(client.report(runs, output))
     print_stderr(f"wrote {pluralize(len(comparison.runs), 'run')} to {output}")
