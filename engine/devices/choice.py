@@ -35,6 +35,12 @@ class Request:
     """Be the chief of the hosts that `TF_CONFIG` or Slurm names. Other fields are per host."""
     library: GpuLibrary | None = None
     """What must be able to use the cards. The client fills this in from the run's task."""
+    max_towers: int | None = None
+    """Makes the run elastic: it has at least `towers`, and borrows idle cards up to this many."""
+    yields: bool = False
+    """Use the devices only while no other run wants them, and then go back to the queue."""
+    memory: int | None = None
+    """The bytes that the run needs on each card. Runs that declare this may share a card."""
 
 
 class DevicesBusy(InputError):
@@ -45,12 +51,16 @@ class DevicesUnusable(InputError):
     """Too few of the cards can work with the run's library."""
 
 
-class Requirement(msgspec.Struct, frozen=True):
+class Requirement(msgspec.Struct, frozen=True, omit_defaults=True):
     """A request resolved against this host: `count` devices out of `candidates`."""
 
     count: int
     candidates: list[Device] = msgspec.field(name="among")
     """The acceptable devices, in order of preference."""
+    maximum: int | None = None
+    """The most devices that an elastic run can use. This and the rest are as in `Request`."""
+    yields: bool = False
+    memory: int | None = None
 
     def idle_devices(self, taken: Collection[str]) -> list[Device]:
         """Returns the idle candidates, at most `count` of them."""
