@@ -102,7 +102,7 @@ class OnlineClusters:
         """Returns [k]: about how much the inertia would rise if each cluster were dissolved."""
         held = self._labels != UNASSIGNED
         rises = self._margins[held] * self._sample.weights[held]
-        return np.bincount(self._labels[held], rises, len(self.centroids))
+        return np.asarray(np.bincount(self._labels[held], rises, len(self.centroids)), np.float64)
 
     def neighbours(self, clusters: NDArray[np.intp]) -> dict[int, int]:
         """Returns the nearest other cluster to each of these."""

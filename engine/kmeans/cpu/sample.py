@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +54,7 @@ class Sample:
 
 
 @kernel
-def _move_and_scale(points: Matrix, origin: Matrix, scale: float, scaled: Matrix) -> None:
+def _move_and_scale(points: Matrix, origin: Matrix, scale: Any, scaled: Matrix) -> None:
     limit = np.float32(_MAX_VALUE)
     for row in range(len(points)):
         for column in range(len(origin)):
