@@ -24,6 +24,10 @@ for label in ("heartbeat.json", "status --json, list --json"):
 for label in ("gputui cluster", "gputui check"):
     RELEASED["commands"][label]["-k"]["type"] = ["str"]
 
+# The same goes for --towers, on the commands that start a run or check one.
+for verb in ("train", "cluster", "resume", "fork", "check", "demo"):
+    RELEASED["commands"][f"gputui {verb}"]["--towers"]["type"] = ["str"]
+
 FOUND_BY_NAME = [
     "commands",
     "exit_codes",

@@ -107,7 +107,9 @@ async def resume(
     """Make the run go on: start a worker if it has none, or else unpause the one that it has."""
     task = folder.first_spec().task
     poller, request = Poller(folder, timeout), request_for_task(request, task, values)
-    names_devices = replace(request, queue=False, cluster=False, library=None) != Request()
+    names_devices, earlier = request.names_devices, folder.request()
+    request = request.following(earlier)
+    changes_terms = (request.yields, request.memory) != (earlier.yields, earlier.memory)
     while True:
         status, has_writer = folder.status(), folder.has_writer
         if status.state == "done" and not (
@@ -116,7 +118,7 @@ async def resume(
             limit = "train.minutes" if status.budget else "train.epochs or train.steps"
             advice = f"; to go on, raise {limit}" if task.traits.known_end else ""
             return Reply(status.step, f"already done{advice}")
-        if not has_writer or (status.state == "queued" and names_devices):
+        if not has_writer or (status.state == "queued" and (names_devices or changes_terms)):
             devices = await asyncio.to_thread(preview_devices, request, folder.devices())
             change = await run_cancellable(
                 partial(plan, folder, "resume", values, devices), on_progress
@@ -204,7 +206,7 @@ def _start_worker(folder: RunFolder, change: Change, request: Request) -> Reply 
             if change.values or change.code is not None:
                 folder.record_change(Change("resume", change.values, change.data, code=change.code))
             saved = folder.checkpoints.latest()
-            launch.spawn(folder, lock, devices, claim, member)
+            launch.spawn(folder, lock, devices, claim, member, request=request)
             text = "resuming on " + ", ".join(device.label for device in devices)
             if member:
                 text += f", and on {member.size - 1} more of the cluster's hosts"

@@ -85,7 +85,7 @@ def start(fork: Fork, name: str, request: Request) -> RunFolder:
                 name, fork.spec, exact=True, notices=fork.notices, fill=fill
             )
             with creation as (folder, lock):
-                launch.spawn(folder, lock, towers, claim, member)
+                launch.spawn(folder, lock, towers, claim, member, request=request)
     return folder
 
 

@@ -64,7 +64,7 @@ async def start_request(
         towers, claim = claims.reserve(request)
         creation = RunFolder.create(base_name, spec, exact=name is not None, notices=notices)
         with claim, creation as (folder, lock):
-            launch.spawn(folder, lock, towers, claim, member)
+            launch.spawn(folder, lock, towers, claim, member, request=request)
     return Run(folder)
 
 

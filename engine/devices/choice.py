@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -10,6 +10,7 @@ from gputui.engine.devices import compatibility, nvml
 from gputui.engine.devices.compatibility import GpuLibrary
 from gputui.engine.devices.device import Device, cpus
 from gputui.engine.errors import InputError
+from gputui.engine.text import format_bytes
 
 MAX_TOWERS = 64
 
@@ -37,10 +38,35 @@ class Request:
     """What must be able to use the cards. The client fills this in from the run's task."""
     max_towers: int | None = None
     """Makes the run elastic: it has at least `towers`, and borrows idle cards up to this many."""
-    yields: bool = False
-    """Use the devices only while no other run wants them, and then go back to the queue."""
+    yields: bool | None = None
+    """Use the devices only while no other run wants them, and then go back to the queue.
+
+    In a resume or a move, None keeps what the run had.
+    """
     memory: int | None = None
-    """The bytes that the run needs on each card. Runs that declare this may share a card."""
+    """The bytes that the run needs on each card. Runs that declare this may share a card.
+
+    In a resume or a move, None keeps what the run had, and 0 takes whole cards again.
+    """
+
+    @property
+    def names_devices(self) -> bool:
+        """Whether it says which devices to use, or how many."""
+        return self.towers is not None or bool(self.gpus or self.cpu or self.max_towers)
+
+    def following(self, earlier: "Request") -> "Request":
+        """Returns this request, with the `earlier` range, `yields` and `memory` where it is silent.
+
+        Naming any devices ends the range, and so does taking other hosts.
+        """
+        kept = self
+        if earlier.max_towers and not (self.names_devices or self.cluster):
+            kept = replace(self, towers=earlier.towers, max_towers=earlier.max_towers)
+        return replace(
+            kept,
+            yields=(earlier.yields if self.yields is None else self.yields) or None,
+            memory=(earlier.memory if self.memory is None else self.memory) or None,
+        )
 
 
 class DevicesBusy(InputError):
@@ -103,13 +129,13 @@ def resolve(request: Request, current: Sequence[Device] = ()) -> Requirement:
     `current` is the devices that the run has used so far. Their kind and number are kept unless
     the request says otherwise, and the same cards are preferred.
     """
-    if request.gpus and (request.cpu or request.towers is not None):
-        raise InputError("--gpus names the towers' devices: leave out --towers and --cpu")
-    count = max(len(current), 1) if request.towers is None else request.towers
-    if not 1 <= count <= MAX_TOWERS:
-        raise InputError(f"--towers must be from 1 to {MAX_TOWERS}, not {count}")
+    count = request.towers
+    if count is None:
+        count = 1 if request.max_towers else max(len(current), 1)
+    check(request, count)
+    on_cpu = Requirement(count, cpus(count), yields=bool(request.yields))
     if request.cpu or (current and current[0].kind == "cpu" and not request.gpus):
-        return Requirement(count, cpus(count))
+        return on_cpu
 
     cards = visible()
     if request.gpus:
@@ -129,18 +155,58 @@ def resolve(request: Request, current: Sequence[Device] = ()) -> Requirement:
             "this run was on a GPU, and none is visible here; --cpu moves it to the CPU"
         )
     else:
-        return Requirement(count, cpus(count))
-    candidates = [card for card in candidates if count == 1 or not card.uuid.startswith("MIG-")]
+        return on_cpu
+    alone = (request.max_towers or count) == 1
+    candidates = [card for card in candidates if alone or not card.uuid.startswith("MIG-")]
     if len(candidates) < count:
         raise InputError("a run can use only one MIG slice: NCCL cannot join them")
-    return Requirement(count, _usable(candidates, count, request))
+    candidates = _usable(_large_enough(candidates, count, request.memory), count, request)
+    return Requirement(
+        count,
+        candidates,
+        maximum=request.max_towers and min(request.max_towers, len(candidates)),
+        yields=bool(request.yields),
+        memory=request.memory or None,
+    )
+
+
+def check(request: Request, count: int) -> None:
+    """Raises InputError if no host could meet this request for at least `count` towers."""
+    most = request.max_towers
+    if request.gpus and (request.cpu or request.towers is not None or most is not None):
+        raise InputError("--gpus names the towers' devices: leave out --towers and --cpu")
+    if not all(1 <= towers <= MAX_TOWERS for towers in (count, count if most is None else most)):
+        given = count if most is None else f"{count}..{most}"
+        raise InputError(f"--towers must be from 1 to {MAX_TOWERS}, not {given}")
+    if most is not None and most < count:
+        raise InputError(f"--towers takes the fewest first: {most}..{count}, not {count}..{most}")
+    if request.cluster and most:
+        raise InputError("a cluster's towers cannot change as it runs: give --towers one number")
+    if request.cluster and request.yields:
+        raise InputError(
+            "a cluster cannot go back to the queue, so it cannot yield: use --no-yield"
+        )
+    if (request.memory or 0) < 0:
+        raise InputError(f"--memory cannot be negative, as {request.memory} is")
+
+
+def _large_enough(candidates: list[Device], count: int, memory: int | None) -> list[Device]:
+    """Leaves out the cards that have less than the declared memory."""
+    small = [card for card in candidates if memory and card.memory and card.memory < memory]
+    if memory and len(candidates) - len(small) < count:
+        largest = max(small, key=lambda card: card.memory or 0)
+        raise InputError(
+            f"--memory asks for {format_bytes(memory)} on each card, "
+            f"and {largest.label} has only {format_bytes(largest.memory or 0)}"
+        )
+    return [card for card in candidates if card not in small]
 
 
 def _usable(candidates: list[Device], count: int, request: Request) -> list[Device]:
     """Leaves out the cards that cannot work, or raises `DevicesUnusable` if too few remain."""
     if compatibility.overruled():
         return candidates
-    together = count > 1 or request.cluster
+    together = (request.max_towers or count) > 1 or request.cluster
     obstacles = compatibility.obstacles(candidates, request.library, together=together)
     usable = [card for card in candidates if not any(card in o.cards for o in obstacles)]
     if len(usable) < count:

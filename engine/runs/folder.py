@@ -16,6 +16,7 @@ import msgspec
 from gputui.engine import files
 from gputui.engine.config import document
 from gputui.engine.config.keys import Values, differences, flatten
+from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, describe_os_error
 from gputui.engine.events import Event, Notice
@@ -82,6 +83,7 @@ class RunFolder:
         self.checkpoints = CheckpointStore(path / "checkpoints")
         self._lock = path / "lock"
         self._devices = path / "devices.json"
+        self._request = path / "request.json"
 
     @classmethod
     def find(cls, run: str | Path) -> Self:
@@ -344,6 +346,16 @@ class RunFolder:
 
     def write_devices(self, devices: Sequence[Device]) -> None:
         files.write_atomically(self._devices, msgspec.json.encode(devices))
+
+    def request(self) -> Request:
+        """Return how the run last asked for devices. An older run gives the default request."""
+        try:
+            return msgspec.json.decode(self._request.read_bytes(), type=Request)
+        except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+            return Request()
+
+    def write_request(self, request: Request) -> None:
+        files.write_atomically(self._request, msgspec.json.encode(request))
 
     def _version(self) -> _Version:
         version = self._read(RUN_FILE, _Version)

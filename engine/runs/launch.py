@@ -15,6 +15,7 @@ import msgspec
 import psutil
 
 from gputui.engine.devices import logind
+from gputui.engine.devices.choice import Request
 from gputui.engine.devices.claims import DeviceClaim, queued_for
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.environment import environment
@@ -100,10 +101,12 @@ def spawn(
     claim: DeviceClaim,
     member: Membership | None = None,
     rungs: Rungs | None = None,
+    request: Request | None = None,
 ) -> None:
     """Start a detached worker, which waits in the queue first if the claim is a queue ticket.
 
     It inherits the lock and the claim, so neither the run nor its devices ever lack an owner.
+    `request` is what the claim was made for, which the run's folder then keeps.
     """
     for command in folder.inbox.pending():
         if isinstance(command, ControlCommand | Rollback):
@@ -111,6 +114,8 @@ def spawn(
     if warnings := logind.warnings():
         folder.append_to_journal(warnings)
     folder.write_devices(devices)
+    if request:
+        folder.write_request(request)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     args = WorkerArgs(lock.descriptor, claim, visible, member=member, rungs=rungs)
     _write_first_heartbeat(folder, devices, claim, None)

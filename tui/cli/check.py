@@ -52,6 +52,8 @@ def check(
     gpus: options.Gpus = None,
     cpu: options.Cpu = False,
     queue: options.Queue = False,
+    yields: options.Yield = None,
+    memory: options.Memory = None,
     config: options.ConfigFile = None,
     settings: options.Settings = None,
     json: options.Json = False,
@@ -78,7 +80,7 @@ def check(
         columns, standardise, of_pairs=bool(bitext)
     )
     values |= {key: value for key, value in data_settings.items() if value is not None}
-    devices = options.devices(towers, gpus, cpu, queue)
+    devices = options.devices(towers, gpus, cpu, queue, yields=yields, memory=memory)
     with show_preparation() as on_progress:
         report = asyncio.run(
             client.check(values, config=config, devices=devices, step=step, on_progress=on_progress)

@@ -63,6 +63,8 @@ def resume(
     gpus: options.Gpus = None,
     cpu: options.Cpu = False,
     queue: options.Queue = False,
+    yields: options.Yield = None,
+    memory: options.Memory = None,
     cluster: options.Cluster = False,
     settings: options.Settings = None,
     headless: options.Headless = False,
@@ -81,7 +83,8 @@ def resume(
     gputui resume my-run --detach
     gputui resume my-run --towers 3 --set train.epochs=8
     """
-    devices, values = options.devices(towers, gpus, cpu, queue, cluster), keys.parse(settings or ())
+    devices = options.devices(towers, gpus, cpu, queue, cluster, yields=yields, memory=memory)
+    values = keys.parse(settings or ())
     if cluster and not client.is_chief():
         join_chief(partial(client.join, devices=devices, settings=values), detach=detach)
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -38,6 +39,8 @@ def demo(
     towers: options.Towers = None,
     gpus: options.Gpus = None,
     cpu: options.Cpu = False,
+    yields: options.Yield = None,
+    memory: options.Memory = None,
     settings: options.Settings = None,
     headless: options.Headless = False,
     detach: options.Detach = False,
@@ -65,10 +68,11 @@ def demo(
 
     async def start(on_progress: client.OnProgress) -> Attachment:
         default_towers = _TOWERS.get(kind, _DEFAULT_TOWERS)
-        count = default_towers if towers is None and gpus is None else towers
+        count = str(default_towers) if towers is None and gpus is None else towers
+        devices = options.devices(count, gpus, cpu, yields=yields, memory=memory)
         ready = partial(client.gpus_ready, library="CuPy" if kind == "kmeans" else "TensorFlow")
-        on_cpu = cpu or (gpus is None and not await ready(count or default_towers))
-        devices, values = options.devices(count, gpus, on_cpu), keys.parse(settings or ())
+        on_cpu = cpu or (gpus is None and not await ready(devices.towers or default_towers))
+        devices, values = replace(devices, cpu=on_cpu), keys.parse(settings or ())
         if kind == "script":
             return Attachment(await _start_script(name, devices, values), owned=True)
         file_name, content, config = _DEMOS[kind]

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from gputui.engine.client import Request
+from gputui.engine.devices import request_text
 from gputui.engine.errors import InputError
 
 DATA_FLAGS = (
@@ -72,11 +73,12 @@ PointText = Annotated[
     Option(metavar="FILE", help="A line or a record for each point, to describe the clusters by."),
 ]
 Towers = Annotated[
-    int | None,
+    str | None,
     Option(
         "--towers",
         metavar="N",
-        help="Use N idle GPUs, or N logical CPU devices where no GPU is visible.",
+        help="Use N idle GPUs, or N logical CPU devices where no GPU is visible. "
+        "A range such as 1..4 borrows idle GPUs, and gives them back.",
     ),
 ]
 Gpus = Annotated[
@@ -90,6 +92,22 @@ Gpus = Annotated[
 Cpu = Annotated[bool, Option("--cpu", help="Use the CPU even where there are GPUs.")]
 Queue = Annotated[
     bool, Option("--queue", help="Wait in line until the devices are free. The CPU counts as one.")
+]
+Yield = Annotated[
+    bool | None,
+    Option(
+        "--yield/--no-yield",
+        show_default=False,
+        help="Use the devices only while no other run wants them, then save and wait in line.",
+    ),
+]
+Memory = Annotated[
+    str | None,
+    Option(
+        "--memory",
+        metavar="SIZE",
+        help="Need only this much of each GPU, and share it: 10G (GiB), 500M (MiB), or whole.",
+    ),
 ]
 Cluster = Annotated[
     bool,
@@ -162,10 +180,27 @@ def column_settings(
 
 
 def devices(
-    towers: int | None, gpus: str | None, cpu: bool, queue: bool = False, cluster: bool = False
+    towers: str | None,
+    gpus: str | None,
+    cpu: bool,
+    queue: bool = False,
+    cluster: bool = False,
+    *,
+    yields: bool | None = None,
+    memory: str | None = None,
 ) -> Request:
-    chosen = () if gpus is None else tuple(gpus.split(","))
-    return Request(towers=towers, gpus=chosen, cpu=cpu, queue=queue, cluster=cluster)
+    """Turn the start flags into a request."""
+    fewest, most = (None, None) if towers is None else request_text.parse_towers(towers)
+    return Request(
+        towers=fewest,
+        max_towers=most,
+        gpus=() if gpus is None else tuple(gpus.split(",")),
+        cpu=cpu,
+        queue=queue,
+        cluster=cluster,
+        yields=yields,
+        memory=None if memory is None else request_text.parse_memory(memory),
+    )
 
 
 Guard = Annotated[

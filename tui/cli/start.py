@@ -42,6 +42,8 @@ def train(
     gpus: options.Gpus = None,
     cpu: options.Cpu = False,
     queue: options.Queue = False,
+    yields: options.Yield = None,
+    memory: options.Memory = None,
     cluster: options.Cluster = False,
     guard: options.Guard = False,
     config: options.ConfigFile = None,
@@ -68,7 +70,7 @@ def train(
             valid, source, target, valid_source, valid_target, bitext, frames, labels
         ),
         "base": options.base_model(base),
-        "devices": options.devices(towers, gpus, cpu, queue, cluster),
+        "devices": options.devices(towers, gpus, cpu, queue, cluster, yields=yields, memory=memory),
         "config": config,
         "settings": options.with_guard(keys.parse(settings or ()), guard)
         | options.column_settings(columns, of_pairs=bool(bitext)),
@@ -95,6 +97,8 @@ def run_command(
     gpus: options.Gpus = None,
     cpu: options.Cpu = False,
     queue: options.Queue = False,
+    yields: options.Yield = None,
+    memory: options.Memory = None,
     config: options.ConfigFile = None,
     settings: options.Settings = None,
     headless: options.Headless = False,
@@ -129,7 +133,7 @@ def run_command(
         run = await client.run_command(
             command or (),
             name=name,
-            devices=options.devices(towers, gpus, cpu, queue),
+            devices=options.devices(towers, gpus, cpu, queue, yields=yields, memory=memory),
             config=config,
             settings=options.with_guard(keys.parse(settings or ()), guard),
         )
@@ -157,6 +161,8 @@ def cluster(
     gpus: options.Gpus = None,
     cpu: options.Cpu = False,
     queue: options.Queue = False,
+    yields: options.Yield = None,
+    memory: options.Memory = None,
     config: options.ConfigFile = None,
     settings: options.Settings = None,
     headless: options.Headless = False,
@@ -182,7 +188,7 @@ def cluster(
             points,
             k,
             name=name,
-            devices=options.devices(towers, gpus, cpu, queue),
+            devices=options.devices(towers, gpus, cpu, queue, yields=yields, memory=memory),
             config=config,
             settings=keys.parse(settings or ()) | flags,
             on_progress=on_progress,
@@ -210,6 +216,8 @@ def fork(
     gpus: options.Gpus = None,
     cpu: options.Cpu = False,
     queue: options.Queue = False,
+    yields: options.Yield = None,
+    memory: options.Memory = None,
     cluster: options.Cluster = False,
     guard: options.Guard = False,
     settings: options.Settings = None,
@@ -224,7 +232,7 @@ def fork(
     \b
     gputui fork my-run slower --from epoch:2 --set optimizer.lr=3e-4
     """
-    devices = options.devices(towers, gpus, cpu, queue, cluster)
+    devices = options.devices(towers, gpus, cpu, queue, cluster, yields=yields, memory=memory)
     values = options.with_guard(keys.parse(settings or ()), guard)
     if cluster and not client.is_chief():
         join_chief(partial(client.join, devices=devices, settings=values), detach=detach)

@@ -106,7 +106,13 @@ def _read_command(verb: str, words: list[str]) -> dict[str, Any]:
         if (value := pop(argument, None)) not in (None, (), []):
             values[key] = value
     devices = options.devices(
-        pop("towers"), pop("gpus"), pop("cpu"), pop("queue"), pop("cluster", False)
+        pop("towers"),
+        pop("gpus"),
+        pop("cpu"),
+        pop("queue"),
+        pop("cluster", False),
+        yields=pop("yields"),
+        memory=pop("memory"),
     )
     arguments = {"settings": keys.check(values), "devices": devices, "config": pop("config")}
     for flag in filter(flags.get, flags):

@@ -76,7 +76,9 @@ class Launcher:
                 trial.name, spec, exact=True, notices=notices, trial=identity
             )
             with creation as (folder, lock):
-                launch.spawn(folder, lock, devices, claim, rungs=self._rungs(trial))
+                launch.spawn(
+                    folder, lock, devices, claim, rungs=self._rungs(trial), request=request
+                )
 
     def restart(self, trial: Trial, folder: RunFolder, request: Request) -> None:
         """Start a worker from the run's last checkpoint, unless its last one is still leaving."""
@@ -87,7 +89,9 @@ class Launcher:
                 return
             devices, claim = claims.reserve(request, folder.devices())
             with claim:
-                launch.spawn(folder, lock, devices, claim, rungs=self._rungs(trial))
+                launch.spawn(
+                    folder, lock, devices, claim, rungs=self._rungs(trial), request=request
+                )
         if trial.state == "crashed":
             step = saved.step if (saved := folder.checkpoints.latest()) else 0
             trial.restarts = trial.restarts + 1 if step == trial.restart_step else 1

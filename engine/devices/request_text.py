@@ -1,0 +1,41 @@
+"""Reads what users type for `--towers` and `--memory`."""
+
+import re
+from fractions import Fraction
+
+from gputui.engine.errors import InputError
+from gputui.engine.text import excerpt
+
+WHOLE = "whole"
+"""The value of `--memory` that takes back what a run has declared."""
+
+_TOWERS = re.compile(r"([+-]?[0-9]{1,9})(?:\.\.([+-]?[0-9]{1,9}))?")
+_SIZE = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}) ?(?:([MG])(?:i?B|i)?)?", re.I)
+_UNITS = {"M": 2**20, "G": 2**30}
+
+
+def parse_towers(text: str) -> tuple[int, int | None]:
+    """Returns the `towers` and the `max_towers` of a request, from `2` or `1..4`."""
+    if not (match := _TOWERS.fullmatch(text.strip())):
+        raise InputError(
+            f"--towers takes a number such as 2, or a range such as 1..4, not '{excerpt(text)}'"
+        )
+    fewest, most = int(match[1]), int(match[2] or match[1])
+    return fewest, None if most == fewest else most
+
+
+def parse_memory(text: str) -> int:
+    """Returns the bytes in `10G`, `500M` or `1.5GiB`, or 0 for `whole`.
+
+    G and GB mean GiB, as they do in the names of cards, and M and MB mean MiB.
+    """
+    if text.strip().lower() == WHOLE:
+        return 0
+    if not (match := _SIZE.fullmatch(text.strip())):
+        raise InputError(f"--memory takes a size such as 10G or 500M, not '{excerpt(text)}'")
+    if not match[2]:
+        raise InputError(f"--memory needs a unit, as in {match[1]}G or {match[1]}M")
+    size = int(Fraction(match[1]) * _UNITS[match[2].upper()])
+    if size < _UNITS["M"]:
+        raise InputError(f"--memory must be at least 1M, or `{WHOLE}` for whole cards")
+    return size
