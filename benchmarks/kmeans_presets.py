@@ -1,6 +1,6 @@
 """Compares k-means' presets with SuperKMeans, FAISS and scikit-learn on real embeddings.
 
-    python benchmarks/kmeans_presets.py minilm.npy mbert.npy [--slow] [--scaling]
+    python benchmarks/kmeans_presets.py minilm.npy mbert.npy xlmr.npy [--slow] [--scaling]
 
 `make_embeddings.py` makes those files. Run it with nothing else running. The peers come with the
 `bench` extra. gputui's time includes labelling every point, and SuperKMeans's and FAISS's do not.

@@ -1,10 +1,10 @@
-"""Makes the two sets of real embeddings that `kmeans_presets.py` clusters.
+"""Makes the sets of real embeddings that `kmeans_presets.py` clusters.
 
     .venv-frameworks/bin/python benchmarks/make_embeddings.py eng-spa.tsv FOLDER
 
 It writes minilm.npy, which has Tatoeba's first 100,000 distinct English sentences through
-all-MiniLM-L6-v2, and mbert.npy, which has the vectors of multilingual BERT's tokens. The text of
-each row goes to a .txt file of the same name.
+all-MiniLM-L6-v2, and mbert.npy and xlmr.npy, which have the vectors of two models' tokens. The text
+of each row goes to a .txt file of the same name.
 """
 
 import argparse
@@ -32,8 +32,7 @@ def embed_sentences(sentences: list[str]) -> np.ndarray:
     return vectors
 
 
-def token_vectors() -> tuple[np.ndarray, list[str]]:
-    name = "google-bert/bert-base-multilingual-cased"
+def token_vectors(name: str) -> tuple[np.ndarray, list[str]]:
     vectors = AutoModel.from_pretrained(name).get_input_embeddings().weight.detach().numpy()
     return vectors, AutoTokenizer.from_pretrained(name).convert_ids_to_tokens(range(len(vectors)))
 
@@ -52,7 +51,8 @@ def main() -> None:
     sentences = list(dict.fromkeys(line.split("\t")[0] for line in lines))[:SENTENCES]
     options.folder.mkdir(parents=True, exist_ok=True)
     save(options.folder / "minilm", embed_sentences(sentences), sentences)
-    save(options.folder / "mbert", *token_vectors())
+    save(options.folder / "mbert", *token_vectors("google-bert/bert-base-multilingual-cased"))
+    save(options.folder / "xlmr", *token_vectors("FacebookAI/xlm-roberta-base"))
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ class _Preset(NamedTuple):
 
 
 _PRESETS = {
-    "quick": _Preset(rows_per_cluster=44, epochs=0, min_gain=0.1),
+    "quick": _Preset(rows_per_cluster=256, epochs=0, min_gain=0.1),
     "standard": _Preset(rows_per_cluster=256, epochs=2, min_gain=5e-4),
     "thorough": _Preset(rows_per_cluster=1024, epochs=12, min_gain=0.0),
 }

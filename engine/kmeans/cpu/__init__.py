@@ -5,7 +5,8 @@ falls back on `exact` for a point unless it can prove that the two would agree.
 
 For few dimensions, `hamerly`'s bounds skip most points and `direct_search` labels the rest. For
 many, `elkan`'s bounds and `matmul_search` do so. On a processor with fast 16-bit dot products
-(`int16_dot`), `int16_search` runs before `direct_search`, and `products` does not use BLAS.
+(`int16_dot`), `products` does not use BLAS, and with VNNI `int16_search` runs before
+`direct_search`.
 
 `online_clusters` is not part of a shard: it seeds a search on any backend.
 

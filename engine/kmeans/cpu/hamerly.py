@@ -66,7 +66,8 @@ class Hamerly:
     def open_pass(self, centroids: Matrix, update_bounds: bool) -> Iterator[ShardPass]:
         """With `update_bounds`, the caller must call `nearest` for every row."""
         k, d = centroids.shape
-        use_int16 = int16_dot.AVAILABLE and d >= _MIN_INT16_DIMENSIONS and k >= _MIN_INT16_CLUSTERS
+        is_fast = int16_dot.AVAILABLE and int16_dot.HAS_VNNI
+        use_int16 = is_fast and d >= _MIN_INT16_DIMENSIONS and k >= _MIN_INT16_CLUSTERS
         search, drift = (Int16Search if use_int16 else DirectSearch)(centroids), None
         bounded = k > _CENTROIDS_PER_CHECK
         update_bounds = update_bounds and bounded

@@ -1,4 +1,4 @@
-"""Computes dot products of float32 vectors quantised to int16, twice as fast, by AVX-512 VNNI.
+"""Computes dot products of float32 vectors quantised to int16, by AVX-512 VNNI or AVX2.
 
 A vector is scaled to a length of at most `LENGTH` and rounded, which moves it by at most √d / 2.
 The integer products are exact and cannot overflow, so there is no other error. Columns i and i +
@@ -25,7 +25,9 @@ BLOCK = 8
 """The number of vectors that `dot_products` returns."""
 
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-AVAILABLE = "+avx512vnni" in _FEATURES.split(",")
+HAS_VNNI = "+avx512vnni" in _FEATURES.split(",")
+# With AVX-512 but no VNNI, BLAS's wider vectors are as fast.
+AVAILABLE = HAS_VNNI or {"+avx2", "+avx512f"}.intersection(_FEATURES.split(",")) == {"+avx2"}
 
 # Adding this to a small float32 rounds it, and leaves the integer in the low bits.
 _ROUNDER = 1.5 * 2**23
@@ -73,12 +75,27 @@ def _join(_: Any, low: Any, high: Any) -> Any:
     return low(low, high), emit
 
 
+def _call(builder: Any, name: str, result_type: Any, operands: list[Any]) -> Any:
+    function_type = ir.FunctionType(result_type, [value.type for value in operands])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, function_type, name), operands
+    )
+
+
 @intrinsic
 def _add_products(_: Any, sums: Any, a: Any, b: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        function_type, name = ir.FunctionType(_WORDS, [_WORDS] * 3), "llvm.x86.avx512.vpdpwssd.512"
-        function = cgutils.get_or_insert_function(builder.module, function_type, name)
-        words = builder.call(function, [builder.bitcast(value, _WORDS) for value in args])
+        sums, a, b = (builder.bitcast(value, _WORDS) for value in args)
+        if HAS_VNNI:
+            words = _call(builder, "llvm.x86.avx512.vpdpwssd.512", _WORDS, [sums, a, b])
+        else:
+            half = WIDTH // 2
+            shorts, products = ir.VectorType(ir.IntType(16), WIDTH), []
+            for lanes in (list(range(half)), list(range(half, WIDTH))):
+                halves = [vectors.shuffle(builder, value, value, lanes) for value in (a, b)]
+                factors = [builder.bitcast(value, shorts) for value in halves]
+                products.append(_call(builder, "llvm.x86.avx2.pmadd.wd", halves[0].type, factors))
+            words = builder.add(sums, vectors.shuffle(builder, *products, list(range(WIDTH))))
         return builder.bitcast(words, args[0].type)
 
     return sums(sums, a, b), emit
@@ -115,6 +132,14 @@ def dot_products(tile: Matrix, at: int, words: Matrix, first: int, half: int) ->
         b = _add_products(b, x, vectors.broadcast(words[row + 1, pair], tile))
         c = _add_products(c, x, vectors.broadcast(words[row + 2, pair], tile))
         d = _add_products(d, x, vectors.broadcast(words[row + 3, pair], tile))
+        if HAS_VNNI:
+            e = _add_products(e, x, vectors.broadcast(words[row + 4, pair], tile))
+            f = _add_products(f, x, vectors.broadcast(words[row + 5, pair], tile))
+            g = _add_products(g, x, vectors.broadcast(words[row + 6, pair], tile))
+            h = _add_products(h, x, vectors.broadcast(words[row + 7, pair], tile))
+    for pair in range(0 if HAS_VNNI else half):  # AVX2 has too few registers for all eight at once
+        no_unroll()
+        x = vectors.load(tile, at + pair, 0)
         e = _add_products(e, x, vectors.broadcast(words[row + 4, pair], tile))
         f = _add_products(f, x, vectors.broadcast(words[row + 5, pair], tile))
         g = _add_products(g, x, vectors.broadcast(words[row + 6, pair], tile))

@@ -9,4 +9,4 @@ def arithmetic(request, monkeypatch):
     if request.param == "float":
         monkeypatch.setattr(int16_dot, "AVAILABLE", False)
     elif not int16_dot.AVAILABLE:
-        pytest.skip("this processor has no AVX-512 VNNI")
+        pytest.skip("this processor has no fast 16-bit dot product")

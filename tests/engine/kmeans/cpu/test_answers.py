@@ -1,9 +1,13 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gputui.engine.kmeans.cpu import open_shard
+from gputui.engine.kmeans.cpu import int16_dot, open_shard
 from gputui.engine.kmeans.shards import MAX_CLUSTERS, MAX_DIMENSIONS
 from support.brute_force import assert_agrees, blobs
 
@@ -143,3 +147,13 @@ def test_requests_that_would_read_outside_the_arrays_are_refused():
         shard.utilities(np.zeros((1, 2)))
     with pytest.raises(ValueError, match="weights of shape"):
         open_shard(np.zeros((4, 2)), np.ones(3), 1)
+
+
+@pytest.mark.soak
+@pytest.mark.skipif(not int16_dot.HAS_VNNI, reason="the other tests already use AVX2, if anything")
+def test_the_answers_are_the_same_when_compiled_for_avx2(tmp_path):
+    processor = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
+    environment = os.environ | processor | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-P", "-m", "pytest", "-q", "-k", "int16", __file__]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout
