@@ -51,14 +51,16 @@ def no_cards(tmp_path_factory, users_cards):
         # Tiny models gain nothing from threads, and two test processes already fill two cores.
         patch.setenv("TF_NUM_INTRAOP_THREADS", "1")
         patch.setenv("GPUTUI_HOME", str(tmp_path_factory.mktemp("shared-home")))
+        patch.setenv("GPUTUI_QUEUE_FOLDER", str(tmp_path_factory.mktemp("shared-queue")))
         yield
 
 
 @pytest.fixture
-def home(tmp_path, monkeypatch):
-    """An empty GPUTUI_HOME for one test."""
+def home(tmp_path, tmp_path_factory, monkeypatch):
+    """An empty GPUTUI_HOME for one test, on a host whose queue is empty too."""
     path = tmp_path / "home"
     monkeypatch.setenv("GPUTUI_HOME", str(path))
+    monkeypatch.setenv("GPUTUI_QUEUE_FOLDER", str(tmp_path_factory.mktemp("queue")))
     yield path
     kill_workers(path)
 
@@ -88,5 +90,6 @@ def trainer(request, toy, corpus, tmp_path_factory):
     path = tmp_path_factory.mktemp("trainer-home")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GPUTUI_HOME", str(path))  # both tasks' runs may then have the same names
+        patch.setenv("GPUTUI_QUEUE_FOLDER", str(tmp_path_factory.mktemp("trainer-queue")))
         yield toy if request.param == "toy" else Trainer("lm", "data.train", corpus, TINY)
     kill_workers(path)

@@ -1,4 +1,4 @@
-"""Chooses a run's devices, taking into account those that the user's other runs hold."""
+"""Chooses a run's devices, taking into account those that other runs hold or wait for."""
 
 import dataclasses
 import os
@@ -9,7 +9,7 @@ from gputui.engine.config.keys import Values
 from gputui.engine.devices import choice, claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
-from gputui.engine.errors import InputError, wrap_os_errors
+from gputui.engine.errors import InputError
 from gputui.engine.multihost import membership, rendezvous
 from gputui.engine.multihost.membership import Membership
 from gputui.engine.run_spec import RunSpec
@@ -33,11 +33,11 @@ def request_for_task(request: Request, task: AnyTask, values: Values) -> Request
 def preview_devices(request: Request, current: Sequence[Device] = ()) -> list[Device]:
     """Return the devices to size and check a run for, without claiming them.
 
-    `current` has the run's present devices, as for `choice.choose`.
+    `current` has the run's present devices, as for `choice.resolve`.
     """
     if request.queue:
         return choice.resolve(request, current).weakest_devices
-    return choice.choose(request, current=current, taken=_unavailable())
+    return claims.choose(request, current=current)
 
 
 def chief_membership(
@@ -64,15 +64,10 @@ def chief_membership(
 
 def available_now(request: Request) -> list[Device]:
     """Return the devices that a queued request would get now, or none if it would have to wait."""
-    return choice.resolve(request).allocate(_unavailable())
+    return claims.available_now(request)
 
 
 def list_offers() -> list[Offer]:
     """Return every visible GPU, and whether it is free."""
-    taken = _unavailable()
+    taken = claims.unavailable()
     return [Offer(card, choice.is_idle(card, taken)) for card in choice.visible()]
-
-
-def _unavailable() -> set[str]:
-    with wrap_os_errors("cannot tell which devices are free"):
-        return claims.unavailable()

@@ -1,4 +1,4 @@
-"""Chooses a run's devices. A card that is in use is chosen only if the user names it."""
+"""Turns a request into the devices that could meet it, and tells whether a card is idle."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -9,6 +9,7 @@ import msgspec
 from gputui.engine.devices import compatibility, nvml
 from gputui.engine.devices.compatibility import GpuLibrary
 from gputui.engine.devices.device import Device, cpus
+from gputui.engine.devices.schedule import CardState
 from gputui.engine.errors import InputError
 from gputui.engine.text import format_bytes
 
@@ -88,20 +89,6 @@ class Requirement(msgspec.Struct, frozen=True, omit_defaults=True):
     yields: bool = False
     memory: int | None = None
 
-    def idle_devices(self, taken: Collection[str]) -> list[Device]:
-        """Returns the idle candidates, at most `count` of them."""
-        return [device for device in self.candidates if is_idle(device, taken)][: self.count]
-
-    def allocate(self, taken: Collection[str]) -> list[Device]:
-        """Returns `count` idle devices, or an empty list if there are too few."""
-        free = self.idle_devices(taken)
-        return free if len(free) == self.count else []
-
-    def overlaps(self, other: "Requirement") -> bool:
-        return not set(map(device_key, self.candidates)).isdisjoint(
-            map(device_key, other.candidates)
-        )
-
     @property
     def weakest_devices(self) -> list[Device]:
         """The `count` weakest candidates. A run that is sized for these fits on any others."""
@@ -114,7 +101,7 @@ class Requirement(msgspec.Struct, frozen=True, omit_defaults=True):
         if self.candidates[0].kind == "cpu":
             return "the CPU"
         if len(self.candidates) == self.count:
-            return _labels(self.candidates)
+            return labels(self.candidates)
         return "a GPU" if self.count == 1 else f"{self.count} GPUs"
 
 
@@ -148,7 +135,7 @@ def resolve(request: Request, current: Sequence[Device] = ()) -> Requirement:
         candidates = preferred + [card for card in cards if card not in preferred]
         if count > len(cards):
             raise InputError(
-                f"{count} towers need {count} GPUs, and only {_labels(cards)} can be seen here"
+                f"{count} towers need {count} GPUs, and only {labels(cards)} can be seen here"
             )
     elif current:
         raise InputError(
@@ -217,37 +204,6 @@ def _usable(candidates: list[Device], count: int, request: Request) -> list[Devi
     return usable
 
 
-def choose(
-    request: Request,
-    *,
-    current: Sequence[Device] = (),
-    holds_current: bool = False,
-    taken: Collection[str] = (),
-) -> list[Device]:
-    """Returns one device for each tower, or raises `DevicesBusy`.
-
-    `holds_current` says that the run's own worker is on the `current` cards, so they count as idle.
-    `taken` has the keys of devices claimed by other runs, which may not show as busy yet.
-    """
-    requirement = resolve(request, current)
-    if request.gpus or requirement.candidates[0].kind == "cpu":
-        return requirement.candidates
-    held = {device.uuid for device in current if holds_current}
-    free = [card for card in requirement.candidates if card.uuid in held or is_idle(card, taken)]
-    if len(free) < requirement.count:
-        busy = _labels([card for card in requirement.candidates if card not in free])
-        wait = (
-            "Stop the run and resume it with --queue"
-            if holds_current
-            else "Wait in line with --queue"
-        )
-        raise DevicesBusy(
-            f"too few idle GPUs: {requirement.count} wanted, {len(free)} idle ({busy} in use). "
-            f"{wait}, share a card by naming it with --gpus, or use --cpu"
-        )
-    return free[: requirement.count]
-
-
 def visible() -> list[Device]:
     """Returns the cards that `CUDA_VISIBLE_DEVICES` allows, in its order.
 
@@ -294,22 +250,30 @@ def find_card(name: str, cards: list[Device]) -> Device:
     """Returns the card or the slice that an entry of `--gpus` names, or raises InputError."""
     if card := _match(name.strip(), cards):
         return card
-    hint = f"the visible ones are {_labels(cards)}" if cards else "no GPU is visible here"
+    hint = f"the visible ones are {labels(cards)}" if cards else "no GPU is visible here"
     raise InputError(f"cannot use GPU {name!r}: {hint}")
 
 
 def is_idle(device: Device, taken: Collection[str]) -> bool:
     """Whether no run has claimed the device and, for a card, nothing else is using it."""
-    if device_key(device) in taken or device.kind == "cpu":
-        return device_key(device) not in taken
+    return device_key(device) not in taken and not card_state(device).in_use
+
+
+def card_state(device: Device) -> CardState:
+    """Asks the driver whether anything uses the card, and how much of its memory is free."""
+    if device.kind == "cpu":
+        return CardState()
     # Containers often cannot see other processes, so memory and load count too.
     reading = nvml.read(device)
-    return not (
-        reading.processes
+    in_use = (
+        bool(reading.processes)
         or (reading.memory or 0) > _IDLE_BYTES
         or (reading.utilisation or 0) > _IDLE_UTILISATION
     )
+    if device.memory is None or reading.memory is None:
+        return CardState(in_use, device.memory)
+    return CardState(in_use, device.memory, device.memory - reading.memory)
 
 
-def _labels(cards: list[Device]) -> str:
+def labels(cards: list[Device]) -> str:
     return ", ".join(card.label for card in cards)

@@ -1,169 +1,289 @@
-"""Records which runs hold devices and which wait for them, in lock files.
+"""Claims devices for runs, and queues for them, as `schedule.plan` decides.
 
-A worker holds a shared lock on one file for each of its devices. A queued worker holds a lock on a
-numbered ticket file instead. The kernel releases the locks however the process exits. `_mutex`
-lets one process at a time test and take them.
+No lock orders the claims, since any user could hold it for ever. Instead a run publishes its claim,
+looks again, and withdraws if the cards turn out to be crowded. Of two runs that reach for one card,
+the later to publish is sure to see the other.
 """
 
-import contextlib
-import fcntl
 import os
-import socket
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Self
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import msgspec
+from msgspec.structs import replace
 
-from gputui.engine import files
-from gputui.engine.devices import choice
-from gputui.engine.devices.choice import Request, Requirement
+from gputui.engine.devices import choice, first_release, queue_state
+from gputui.engine.devices.choice import DevicesBusy, Request, Requirement, device_key
 from gputui.engine.devices.device import Device
+from gputui.engine.devices.device_claim import DeviceClaim, ticket_for
+from gputui.engine.devices.entries import Record
+from gputui.engine.devices.queue_state import CPU, QueueState, snapshot, user_name
+from gputui.engine.devices.schedule import Ticket
 
-_TICKET_PREFIX = "ticket-"
+__all__ = ["DeviceClaim", "QueueState", "snapshot", "user_name"]
 
-
-class DeviceClaim(msgspec.Struct):
-    """The locks that a run holds on devices, or on its ticket in the queue.
-
-    A child process that inherits the descriptors holds the locks too.
-    """
-
-    descriptors: dict[str, int] = {}
-    """The open lock files, by file name."""
-
-    @property
-    def ticket(self) -> str | None:
-        return next((name for name in self.descriptors if name.startswith(_TICKET_PREFIX)), None)
-
-    def add(self, devices: Sequence[Device]) -> None:
-        """Claims these devices too, even if other runs hold them."""
-        for name in {choice.device_key(device) for device in devices} - self.descriptors.keys():
-            self.lock(name)
-
-    def lock(self, name: str) -> None:
-        self.descriptors[name] = os.open(_folder() / name, os.O_RDWR | os.O_CREAT, 0o600)
-        fcntl.flock(self.descriptors[name], fcntl.LOCK_SH)
-
-    def release_except(self, devices: Sequence[Device]) -> None:
-        """Releases the ticket and every device other than these."""
-        for name in self.descriptors.keys() - set(map(choice.device_key, devices)):
-            os.close(self.descriptors.pop(name))  # LOCK_UN would release a child's lock too
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.release_except([])
+_ATTEMPTS = 12
+_BACK_OFF_SECONDS = 0.01
+_jitter = random.SystemRandom()
 
 
-def unavailable() -> set[str]:
-    """Returns the keys of devices that runs hold, or that are set aside for queued runs."""
-    with _mutex():
-        return _scan()[0]
+@dataclass(frozen=True)
+class _Choice:
+    """The devices that a start gets now. With none, it must wait."""
+
+    devices: list[Device]
+    is_granted: bool = False
+    """Whether it needs them to be free, rather than taking them whoever is there."""
 
 
-def is_awaited(requirement: Requirement) -> bool:
-    """Whether a run waits in the queue for any of these devices."""
-    with _mutex():
-        return any(map(requirement.overlaps, _scan()[1]))
+def choose(
+    request: Request, *, current: Sequence[Device] = (), holds_current: bool = False
+) -> list[Device]:
+    """Returns the devices that `reserve` would return, without claiming them."""
+    requirement = choice.resolve(request, current)
+    held = current if holds_current else ()
+    return _decide(request, requirement, held).devices or requirement.weakest_devices
+
+
+def available_now(request: Request) -> list[Device]:
+    """Returns the devices that a start would get at once, or none if it would wait."""
+    return _decide(request, choice.resolve(request), ()).devices
 
 
 def reserve(
-    request: Request, current: Sequence[Device] = (), *, holds_current: bool = False
+    request: Request,
+    current: Sequence[Device] = (),
+    *,
+    holds_current: bool = False,
+    seconds: float | None = None,
 ) -> tuple[list[Device], DeviceClaim]:
-    """Chooses devices and claims them.
+    """Chooses devices and claims them, or raises `DevicesBusy`.
 
-    If the request must queue, the claim holds a ticket instead, and the devices returned are the
-    weakest that the run may get, for sizing it.
+    If the run must wait, the claim holds a ticket instead, and the devices returned are the weakest
+    that the run may get, for sizing it. It expects to run for `seconds`. `holds_current` says that
+    the run's own worker is on the `current` devices, so only the others are claimed.
     """
-    claim = DeviceClaim()
-    with _mutex():
-        taken, _ = _scan()
-        if not request.queue:
-            devices = choice.choose(
-                request, current=current, holds_current=holds_current, taken=taken
-            )
-        elif not (devices := (requirement := choice.resolve(request, current)).allocate(taken)):
-            last = max(
-                (int(path.name.removeprefix(_TICKET_PREFIX)) for path in _tickets()), default=0
-            )
-            ticket = _folder() / f"{_TICKET_PREFIX}{last + 1:09d}"
-            ticket.write_bytes(msgspec.json.encode(requirement))
-            claim.lock(ticket.name)
-            return requirement.weakest_devices, claim
-        claim.add(devices)
-    return devices, claim
+    requirement, claim = choice.resolve(request, current), DeviceClaim()
+    held = current if holds_current else ()
+    try:
+        for attempt in range(_ATTEMPTS):
+            chosen = _decide(request, requirement, held)
+            if not chosen.devices:
+                break
+            new = [d for d in chosen.devices if device_key(d) not in map(device_key, held)]
+            if not new or _take(claim, new, requirement, check=chosen.is_granted):
+                return chosen.devices, claim
+            time.sleep(_jitter.uniform(0, _BACK_OFF_SECONDS * (attempt + 1)))
+        else:
+            if not request.queue:
+                raise DevicesBusy("other runs keep taking the idle GPUs first: try again")
+        claim.wait_for(requirement, seconds=seconds)
+    except BaseException:
+        claim.release_except([])
+        raise
+    return requirement.weakest_devices, claim
 
 
 def try_dequeue(claim: DeviceClaim, requirement: Requirement) -> tuple[list[Device], int]:
     """Exchanges the claim's ticket for devices if it is this run's turn.
 
     Returns the devices (none if the run must still wait) and its position in the queue, from 1.
+    A ticket keeps devices set aside only while this is called every few seconds.
     """
-    with _mutex():
-        taken, ahead = _scan(claim.ticket)
-        if devices := requirement.allocate(taken):
-            claim.add(devices)
-            claim.release_except(devices)
-        return devices, 1 + sum(map(requirement.overlaps, ahead))
+    claim.refresh()
+    plan, position = _snapshot_for(requirement).plan, 1
+    for ticket in plan.order:
+        if ticket.id == claim.entry_id:
+            break
+        position += _competes(ticket, requirement)
+    devices = _devices(requirement, plan.grants.get(claim.entry_id, []))
+    return devices if devices and _take(claim, devices, requirement) else [], position
 
 
 def queued_for(claim: DeviceClaim) -> Requirement:
-    """Returns the requirement that is stored in the claim's ticket."""
+    """Returns what the claim's ticket waits for."""
     assert claim.ticket
-    return msgspec.json.decode(
-        os.pread(claim.descriptors[claim.ticket], 2**20, 0), type=Requirement
-    )
+    return claim.wanted or first_release.read_ticket(claim.descriptors[claim.ticket])
+
+
+def requeue(
+    claim: DeviceClaim,
+    requirement: Requirement,
+    since: float | None = None,
+    seconds: float | None = None,
+) -> None:
+    """Exchanges the claim's devices for a ticket, which counts as having waited `since` then."""
+    claim.wait_for(requirement, since, seconds)
 
 
 def reacquire(claim: DeviceClaim, devices: Sequence[Device]) -> bool:
     """Claims these devices again, unless another run or process has begun to use any card."""
-    with _mutex():
-        taken = _scan()[0] - claim.descriptors.keys()
-        if any(card.kind == "gpu" and not choice.is_idle(card, taken) for card in devices):
+    cards = [d for d in devices if d.kind == "gpu" and device_key(d) not in claim.keys]
+    if cards:
+        memory = claim.record.memory if claim.record else None
+        wanted = Requirement(len(cards), cards, memory=memory)
+        if not (_grant(snapshot(), wanted)[0] and _take(claim, cards)):
             return False
-        claim.add(devices)
+    claim.add(devices)
     return True
 
 
-def _scan(before: str | None = None) -> tuple[set[str], list[Requirement]]:
-    """Returns the keys of unavailable devices, and the requirements queued `before` a ticket.
+def recalled(claim: DeviceClaim) -> dict[str, str]:
+    """Returns the devices that the run must give back, each with the name of who wants it.
 
-    Each ticket in turn sets aside the idle devices that it can use. So small runs cannot starve a
-    large one, yet a card that the large one cannot use is not left idle.
+    Every worker calls this now and then, since it also keeps the claim published.
     """
-    names = {
-        path.name for path in _folder().iterdir() if not path.name.startswith((_TICKET_PREFIX, "."))
-    }
-    taken, ahead = {name for name in names if _is_locked(_folder() / name)}, []
-    for path in _tickets():
-        if path.name == before:
-            break
-        if not _is_locked(path):
-            path.unlink()
-            continue
-        ahead.append(msgspec.json.decode(path.read_bytes(), type=Requirement))
-        taken |= set(map(choice.device_key, ahead[-1].idle_devices(taken)))
-    return taken, ahead
+    claim.refresh()
+    if not (claim.record and (claim.record.yields or claim.record.minimum)):
+        return {}
+    recalls = snapshot(gpus=claim.keys != (CPU,)).plan.recalls.get(claim.entry_id, {})
+    return {key: user_name(user) for key, user in recalls.items()}
 
 
-def _tickets() -> list[Path]:
-    return sorted(_folder().glob(f"{_TICKET_PREFIX}*"))
+def spare(claim: DeviceClaim, requirement: Requirement) -> list[Device]:
+    """Returns the idle cards that nobody waits for, as many as the run could add to its own."""
+    room = (requirement.maximum or requirement.count) - len(claim.keys)
+    if room <= 0 or _is_for_cpu(requirement):
+        return []
+    keys = snapshot().plan.spare
+    return [card for card in requirement.candidates if device_key(card) in keys][:room]
 
 
-def _is_locked(path: Path) -> bool:
-    with path.open("ab") as file:
-        return not files.try_lock(file.fileno(), fcntl.LOCK_EX)
+def borrow(claim: DeviceClaim, devices: Sequence[Device]) -> bool:
+    """Adds these cards to the claim, if all of them are still spare."""
+    return set(map(device_key, devices)) <= set(snapshot().plan.spare) and _take(claim, devices)
 
 
-@contextlib.contextmanager
-def _mutex() -> Iterator[None]:
-    with (_folder() / ".turn").open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+def publish_end(claim: DeviceClaim, ends: float | None) -> None:
+    """Tells those who wait when the run expects to end, in seconds since 1970."""
+    if claim.record and claim.keys and claim.record.ends != ends:
+        claim.announce(replace(claim.record, ends=ends))
 
 
-def _folder() -> Path:
-    """Each host has its own folder of locks, since hosts may share a home."""
-    return files.make_private_folder(files.home() / "devices" / socket.gethostname())
+def unavailable() -> set[str]:
+    """Returns the keys of devices that runs hold, or that are set aside for queued runs."""
+    state = snapshot()
+    promised = [*state.plan.grants.values(), *state.plan.set_aside.values()]
+    return set().union(*promised, *(holding.cards for holding in state.holdings))
+
+
+def is_awaited(requirement: Requirement) -> bool:
+    """Whether a run waits in the queue for any of these devices, other than one that yields."""
+    tickets = _snapshot_for(requirement).tickets
+    return any(_competes(t, requirement) for t in tickets if requirement.yields or not t.yields)
+
+
+def _decide(request: Request, requirement: Requirement, held: Sequence[Device]) -> _Choice:
+    """Raises `DevicesBusy` if the start can neither have its devices nor wait for them."""
+    on_cpu = _is_for_cpu(requirement)
+    can_wait = not (held or request.cluster)
+    if not request.queue and (on_cpu or (request.gpus and not can_wait)):
+        return _Choice(requirement.candidates)
+    kept = [card for card in requirement.candidates if card.uuid in map(device_key, held)]
+    most = requirement.maximum or requirement.count
+    if len(kept) >= requirement.count:
+        return _Choice(kept[:most])
+    wanted = replace(
+        requirement,
+        count=requirement.count - len(kept),
+        candidates=[card for card in requirement.candidates if card not in kept],
+        maximum=requirement.maximum and most - len(kept),
+    )
+    state = _snapshot_for(requirement)
+    granted, is_soon = _grant(state, wanted)
+    if granted:
+        return _Choice(kept + granted, is_granted=True)
+    if request.queue or (can_wait and (is_soon or requirement.yields)):
+        return _Choice([])
+    if request.gpus:
+        return _Choice(requirement.candidates)
+    raise DevicesBusy(_explain_refusal(state, requirement, kept, is_live=bool(held)))
+
+
+def _grant(state: QueueState, wanted: Requirement) -> tuple[list[Device], bool]:
+    """Returns what a newcomer would be granted, and whether it would wait only for recalls."""
+    ticket = ticket_for(wanted).of(os.geteuid(), time.time())
+    assert isinstance(ticket, Ticket)
+    plan = state.plan_with(ticket)
+    return _devices(wanted, plan.grants.get(ticket.id, [])), ticket.id in plan.soon
+
+
+def _take(
+    claim: DeviceClaim,
+    devices: Sequence[Device],
+    terms: Requirement | None = None,
+    *,
+    check: bool = True,
+) -> bool:
+    """Publishes a hold on these devices too. With `check`, withdraws it if another run is there."""
+    before, wanted = claim.record, claim.wanted
+    holding = claim.holding([*claim.keys, *map(device_key, devices)], terms)
+    claim.announce(holding)
+    if not check:
+        claim.lock_devices()
+    elif not _confirm(claim, holding, devices):
+        if before:
+            claim.announce(before, wanted)
+        else:
+            claim.release_except([])
+        return False
+    return True
+
+
+def _confirm(claim: DeviceClaim, holding: Record, devices: Sequence[Device]) -> bool:
+    """Looks again after publishing, and completes the claim if each device has room for it."""
+    sizes = {device_key(device): device.memory or 0 for device in devices}
+    holdings, _ = queue_state.published(sizes.keys(), time.time(), fresh=True)
+    others = [other for other in holdings if other.id != claim.entry_id]
+    for key, size in sizes.items():
+        shares = [other.memory for other in others if key in other.cards] + [holding.memory]
+        if len(shares) > 1 and not (all(shares) and sum(filter(None, shares)) <= size):
+            return False
+    mine = {key for other in others if other.user == os.geteuid() for key in other.cards}
+    with first_release.turn():
+        if any(map(first_release.is_locked, sizes.keys() - mine)):
+            return False
+        claim.lock_devices()
+    return True
+
+
+def _explain_refusal(
+    state: QueueState, requirement: Requirement, kept: list[Device], *, is_live: bool
+) -> str:
+    free = {*state.plan.spare, *map(device_key, kept)}
+    busy = [card for card in requirement.candidates if device_key(card) not in free]
+    causes: dict[str, list[Device]] = {}
+    for card in busy:
+        causes.setdefault(_cause(state, device_key(card)), []).append(card)
+    listed = "; ".join(f"{choice.labels(cards)} {cause}" for cause, cards in causes.items())
+    idle = len(requirement.candidates) - len(busy)
+    wait = "Stop the run and resume it with --queue" if is_live else "Wait in line with --queue"
+    return (
+        f"too few idle GPUs: {requirement.count} wanted, {idle} idle ({listed}). "
+        f"{wait}, share a card by naming it with --gpus, or use --cpu"
+    )
+
+
+def _cause(state: QueueState, key: str) -> str:
+    if users := {user_name(h.user) for h in state.holdings if key in h.cards}:
+        return f"in use by {' and '.join(sorted(users))}"
+    promised = state.plan.grants | state.plan.set_aside
+    waiting = [ticket.user for ticket in state.tickets if key in promised.get(ticket.id, ())]
+    return f"kept for {user_name(waiting[0])}" if waiting else "in use outside the queue"
+
+
+def _devices(requirement: Requirement, keys: Sequence[str]) -> list[Device]:
+    return [device for device in requirement.candidates if device_key(device) in keys]
+
+
+def _competes(ticket: Ticket, requirement: Requirement) -> bool:
+    return any(device_key(device) in ticket.among for device in requirement.candidates)
+
+
+def _is_for_cpu(requirement: Requirement) -> bool:
+    return requirement.candidates[0].kind == "cpu"
+
+
+def _snapshot_for(requirement: Requirement) -> QueueState:
+    return snapshot(gpus=not _is_for_cpu(requirement))

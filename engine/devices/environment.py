@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
+from gputui.engine.devices import queue_folder
 from gputui.engine.devices.device import Device
 from gputui.engine.files import home
 
@@ -41,6 +42,8 @@ def environment(devices: Sequence[Device]) -> dict[str, str]:
     uuids = [device.uuid for device in devices if device.kind == "gpu"]
     required = {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}
     required["GPUTUI_HOME"] = str(home())  # it may be relative, and the child changes directory
+    if os.environ.get(queue_folder.VARIABLE):
+        required[queue_folder.VARIABLE] = str(queue_folder.shared())
     required["PYTHONUNBUFFERED"] = "1"  # what a user's code prints must reach the log at once
     required[OWNER] = secrets.token_hex(8)
     return dict(os.environ) | tensorflow_variables(with_cuda=bool(uuids)) | required

@@ -111,7 +111,7 @@ def spawn(
     for command in folder.inbox.pending():
         if isinstance(command, ControlCommand | Rollback):
             folder.inbox.remove(command)
-    if warnings := logind.warnings():
+    if warnings := [*logind.warnings(), *claim.warnings]:
         folder.append_to_journal(warnings)
     folder.write_devices(devices)
     if request:

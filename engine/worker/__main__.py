@@ -24,6 +24,7 @@ def main() -> None:
     if not folder.is_held_by(args.lock):  # it is deleted or moved, and its name may be taken again
         return
 
+    args.claim.refresh()
     stop = StopFlag()
     if args.claim.ticket:
         queued = QueuedWorker(folder, args, stop)

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 
 import pynvml
 
-from gputui.engine.devices import installation
-
 GIB = 2**30
 NO_PID = 2**22 + 1
 """Linux gives no process this pid, or a higher one."""
@@ -93,8 +91,21 @@ def install(monkeypatch, count, driver="570.86.15", cuda=12080, **installed):
 
     This process also sees the `gpu` extra as installed, but for the faults in `installed`.
     """
+    from gputui.engine.devices import installation
+
     monkeypatch.setattr(installation, "read", lambda: installation.Installation(**installed))
-    cards = [Card(f"GPU-{i}{i}aa-{i}", temperature=50 + i) for i in range(count)]
+    cards = make(count)
+    put_behind_nvml(monkeypatch.setattr, cards, driver, cuda)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return cards
+
+
+def make(count):
+    return [Card(f"GPU-{i}{i}aa-{i}", temperature=50 + i) for i in range(count)]
+
+
+def put_behind_nvml(replace, cards, driver="570.86.15", cuda=12080):
+    """Has NVML answer for these cards. `replace` works like `setattr`."""
     answers = {
         "nvmlDeviceGetUUID": lambda card: card.uuid,
         "nvmlDeviceGetName": lambda card: card.name,
@@ -137,12 +148,10 @@ def install(monkeypatch, count, driver="570.86.15", cuda=12080, **installed):
         return handle(parts.get(uuid) or _fail(pynvml.NVML_ERROR_NOT_FOUND))
 
     for name in answers:
-        monkeypatch.setattr(pynvml, name, guarded(name))
-    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
-    monkeypatch.setattr(pynvml, "nvmlSystemGetDriverVersion", lambda: driver)
-    monkeypatch.setattr(pynvml, "nvmlSystemGetCudaDriverVersion", lambda: cuda)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: len(cards))
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", lambda index: handle(cards[index]))
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", by_uuid)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    return cards
+        replace(pynvml, name, guarded(name))
+    replace(pynvml, "nvmlInit", lambda: None)
+    replace(pynvml, "nvmlSystemGetDriverVersion", lambda: driver)
+    replace(pynvml, "nvmlSystemGetCudaDriverVersion", lambda: cuda)
+    replace(pynvml, "nvmlDeviceGetCount", lambda: len(cards))
+    replace(pynvml, "nvmlDeviceGetHandleByIndex", lambda index: handle(cards[index]))
+    replace(pynvml, "nvmlDeviceGetHandleByUUID", by_uuid)

@@ -2,7 +2,8 @@ import pynvml
 import pytest
 
 from gputui.engine.devices import readings
-from gputui.engine.devices.choice import Request, choose
+from gputui.engine.devices.choice import Request
+from gputui.engine.devices.claims import choose, reserve
 from gputui.engine.devices.device import cpus
 from gputui.engine.devices.environment import environment
 from gputui.engine.errors import InputError
@@ -30,7 +31,8 @@ def test_with_no_gpu_visible_towers_are_logical_cpus_and_cuda_is_hidden():
 def test_the_default_is_one_idle_gpu(cards):
     cards[0].processes = 1
     cards[1].used = 30 * GIB  # by a process that a container cannot see
-    assert labels(choose(Request(), taken=[cards[2].uuid])) == ["GPU 3"]
+    with reserve(Request(gpus=[2]))[1]:
+        assert labels(choose(Request())) == ["GPU 3"]
 
 
 def test_memory_that_the_driver_reserves_does_not_make_a_card_busy(cards):

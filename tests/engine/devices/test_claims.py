@@ -4,7 +4,9 @@ from gputui.engine.devices import claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import InputError
 from support import cards as simulated
+from support.box import Box
 from support.cards import GIB
+from support.trainers import FOREVER
 
 
 @pytest.fixture
@@ -57,7 +59,7 @@ def test_a_named_card_is_waited_for_through_a_foreign_process_and_holds_up_no_ot
     cards[0].used = 30 * GIB
     named = reserve(gpus=[0], queue=True)
     assert str(claims.queued_for(named)) == "GPU 0" and poll(named) == 1
-    assert list(reserve(queue=True).descriptors) == [cards[1].uuid]
+    assert reserve(queue=True).keys == (cards[1].uuid,)
     cards[0].used = 0
     assert poll(named) == ["GPU 0"]
 
@@ -89,3 +91,14 @@ def test_a_card_that_was_given_back_is_reacquired_only_while_it_is_free(reserve,
         cards[1].used = 0
         assert claims.reacquire(claim, devices[1:])
         assert claims.unavailable() == {cards[0].uuid, cards[1].uuid}
+
+
+async def test_real_workers_take_their_turns_on_simulated_cards(home, toy, monkeypatch, tmp_path):
+    Box.install(monkeypatch, tmp_path, 2)
+    first = await toy.start(FOREVER, devices=Request(towers=2))
+    second = await toy.start(devices=Request(queue=True))
+    state = claims.snapshot()
+    assert [len(h.cards) for h in state.holdings] == [2] and len(state.tickets) == 1
+    await first.stop()
+    ended = await second.wait()
+    assert (ended.state, ended.devices) == ("done", ("GPU 0",))

@@ -7,7 +7,8 @@ import pytest
 from packaging.requirements import Requirement
 
 from gputui.engine.devices import choice, compatibility
-from gputui.engine.devices.choice import DevicesUnusable, Request, choose
+from gputui.engine.devices.choice import DevicesUnusable, Request
+from gputui.engine.devices.claims import choose
 from gputui.engine.devices.installation import CUDNN_PACKAGE, NCCL_PACKAGE
 from support import cards
 
