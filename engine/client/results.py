@@ -16,7 +16,7 @@ from gputui.engine.client.query_process import ask
 from gputui.engine.client.verification import Finding
 from gputui.engine.client.worst_batch import WorstBatch
 from gputui.engine.config import keys
-from gputui.engine.devices.choice import Request, choose
+from gputui.engine.devices.choice import Request, resolve
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.files import path_to_text
@@ -420,8 +420,8 @@ class Results:
     async def _choose_devices(self, gpu: str | int | None) -> list[Device]:
         library = self._folder.first_spec().task.gpu_library
         request = Request(cpu=True) if gpu is None else Request(gpus=[gpu], library=library)
-        # Other runs' claims do not matter here, and reading them needs a home that is writable.
-        return await asyncio.to_thread(choose, request)
+        # A query is brief, so it shares the card that it names with whoever holds that.
+        return (await asyncio.to_thread(resolve, request)).candidates
 
 
 def _checked_seed(length: int, seed: int | None) -> int:

@@ -16,7 +16,7 @@ import numpy as np
 from gputui.engine import files
 from gputui.engine.client.query_process import ask
 from gputui.engine.config import keys
-from gputui.engine.devices.choice import Request, choose
+from gputui.engine.devices.choice import Request, resolve
 from gputui.engine.devices.claims import DeviceClaim
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.io import cache
@@ -124,7 +124,7 @@ class _Verifier:
     async def run(self, towers: int) -> list[Finding]:
         self._on_notice(f"taking {STEPS} steps on 1 tower, on {towers}, and across a kill")
         answer, one, several, killed = await asyncio.gather(
-            ask(Trial(self._trial_spec({}), choose(Request(cpu=True)))),
+            ask(Trial(self._trial_spec({}), resolve(Request(cpu=True)).candidates)),
             self._train(1),
             self._train(towers),
             self._train(1, killed=True),
@@ -176,7 +176,10 @@ class _Verifier:
         self, towers: int, values: keys.Values | None = None, *, killed: bool = False
     ) -> Arrays:
         """Train a trial run, and return its final arrays. If `killed`, it dies once and resumes."""
-        devices, hook_file = choose(Request(towers, cpu=True)), str(self._scratch / "killer.py")
+        devices, hook_file = (
+            resolve(Request(towers, cpu=True)).candidates,
+            str(self._scratch / "killer.py"),
+        )
         spec = self._trial_spec(values or {})
         if killed:
             spec = self._trial_spec(
