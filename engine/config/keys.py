@@ -28,7 +28,15 @@ LIMITS = ("train.steps", "train.epochs", "train.minutes")
 """A run has one of these limits, and setting one clears the others."""
 
 _SETS = "data.sets."
-_LISTED_LAST = ("checkpoint", "tensorboard", "end", "sweep", "data.valid", _SETS + ANY_NAME)
+_LISTED_LAST = (
+    "checkpoint",
+    "tensorboard",
+    "end",
+    "elastic",
+    "sweep",
+    "data.valid",
+    _SETS + ANY_NAME,
+)
 """Inherited sections and keys that read better after a task's own, in lists and in config.toml."""
 
 _Config = TypeVar("_Config", bound=Config)

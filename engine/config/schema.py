@@ -90,6 +90,18 @@ class EndConfig(Section, frozen=True):
     timeout: Annotated[float, live("seconds after which it is killed", ge=0.1, le=10**6)] = 300.0
 
 
+class ElasticConfig(Section, frozen=True):
+    """The `elastic` keys: how long a run with a range of towers waits before it grows."""
+
+    idle_seconds: Annotated[
+        float,
+        live("with --towers 1..4, borrow a GPU once it has been idle this long", ge=0, le=10**6),
+    ] = 30.0
+    idle_moves: Annotated[
+        float, live("and for this many times as long as the last move took", ge=0, le=1000)
+    ] = 5.0
+
+
 class Config(Section, frozen=True):
     """The keys that every run has. Each task's config is a subclass."""
 
@@ -101,6 +113,7 @@ class Config(Section, frozen=True):
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     tensorboard: TensorBoardConfig = field(default_factory=TensorBoardConfig)
     end: EndConfig = field(default_factory=EndConfig)
+    elastic: ElasticConfig = field(default_factory=ElasticConfig)
 
     def check(self) -> None:
         """Raise InputError if values that are each valid contradict each other."""

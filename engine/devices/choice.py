@@ -110,11 +110,13 @@ def device_key(device: Device) -> str:
     return device.uuid or "cpu"
 
 
-def resolve(request: Request, current: Sequence[Device] = ()) -> Requirement:
+def resolve(
+    request: Request, current: Sequence[Device] = (), cards: list[Device] | None = None
+) -> Requirement:
     """Validates a request and lists the devices that could meet it, whether idle or not.
 
     `current` is the devices that the run has used so far. Their kind and number are kept unless
-    the request says otherwise, and the same cards are preferred.
+    the request says otherwise, and the same cards are preferred. `cards` replaces the visible ones.
     """
     count = request.towers
     if count is None:
@@ -124,7 +126,7 @@ def resolve(request: Request, current: Sequence[Device] = ()) -> Requirement:
     if request.cpu or (current and current[0].kind == "cpu" and not request.gpus):
         return on_cpu
 
-    cards = visible()
+    cards = visible() if cards is None else cards
     if request.gpus:
         candidates = [find_card(str(name), cards) for name in request.gpus]
         count = len(candidates)
@@ -214,7 +216,11 @@ def visible() -> list[Device]:
 
 def read_visible() -> tuple[list[Device], str | None]:
     """Returns the visible cards, and the first bad entry of `CUDA_VISIBLE_DEVICES`, if any."""
-    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible_under(os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def visible_under(setting: str | None) -> tuple[list[Device], str | None]:
+    """Returns what `read_visible` would with this setting. A worker's own names only its cards."""
     if setting == "":
         return [], None
     parts = {card: nvml.slices(card) or [card] for card in nvml.cards()}
@@ -257,6 +263,11 @@ def find_card(name: str, cards: list[Device]) -> Device:
 def is_idle(device: Device, taken: Collection[str]) -> bool:
     """Whether no run has claimed the device and, for a card, nothing else is using it."""
     return device_key(device) not in taken and not card_state(device).in_use
+
+
+def is_winding_down(card: Device) -> bool:
+    """Whether the card has no process that can be seen, and yet shows memory in use, or load."""
+    return card_state(card).in_use and not nvml.processes(card)
 
 
 def card_state(device: Device) -> CardState:

@@ -23,6 +23,8 @@ class NeighbourMonitor:
     def __init__(
         self, devices: Sequence[Device], clock: Callable[[], float] = time.monotonic
     ) -> None:
+        self.present: dict[Device, list[events.Neighbour]] = {}
+        """The other processes at the last poll, for each card that had any."""
         self._cards = [device for device in devices if device.kind == "gpu"]
         self._clock = clock
         self._next_poll = clock()
@@ -52,6 +54,9 @@ class NeighbourMonitor:
                     events.Neighbour(process.pid or 0, process.user, process.name, process.memory)
                     for process in map(processes.identify, others)
                 ]
+                self.present.pop(card, None)
+                if neighbours:
+                    self.present[card] = neighbours
                 changes.append(
                     events.Neighbours(step=step, device=card.label, processes=neighbours)
                 )

@@ -18,6 +18,7 @@ from gputui.engine.devices import logind
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.claims import DeviceClaim, queued_for
 from gputui.engine.devices.device import Device
+from gputui.engine.devices.elastic import Move, Setbacks
 from gputui.engine.devices.environment import environment
 from gputui.engine.multihost.follower_args import FollowerArgs
 from gputui.engine.multihost.membership import Membership
@@ -40,6 +41,10 @@ class FallbackDevices(msgspec.Struct, frozen=True):
 
     devices: list[Device]
     paused: bool
+    request: Request | None = None
+    """The run's request from before the move, if the move has changed it."""
+    move: Move | None = None
+    """Set if the run has moved by itself."""
 
 
 class Rungs(msgspec.Struct, frozen=True):
@@ -63,6 +68,12 @@ class WorkerArgs(msgspec.Struct, frozen=True, omit_defaults=True):
     member: Membership | None = None
     """Set only for the chief of a multi-host run."""
     rungs: Rungs | None = None
+    setbacks: Setbacks = Setbacks()
+
+    @property
+    def move(self) -> Move | None:
+        """The elastic run's own move that this worker is started for, if any."""
+        return self.fallback.move if self.fallback else None
 
     @property
     def descriptors(self) -> list[int]:

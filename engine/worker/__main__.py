@@ -9,6 +9,7 @@ import msgspec
 from gputui.engine.runs import launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.worker import ending
+from gputui.engine.worker.elastic_run import release_given_back
 from gputui.engine.worker.lifecycle import Worker
 from gputui.engine.worker.queued import QueuedWorker
 from gputui.engine.worker.stop_flag import StopFlag
@@ -33,6 +34,7 @@ def main() -> None:
             launch.replace_worker(folder, devices, args)
         return
 
+    release_given_back(args)
     worker = Worker(folder, args, stop)
     if args.member:
         stop.watch_blocked_signals()

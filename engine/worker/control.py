@@ -19,6 +19,7 @@ from gputui.engine.worker.job_runner import JobRunner
 from gputui.engine.worker.responder import CommandResponder
 from gputui.engine.worker.restarter import Restarter
 from gputui.engine.worker.rungs import RungHold
+from gputui.engine.worker.sharing import SharingMonitor
 from gputui.engine.worker.stop_flag import StopFlag
 
 _PAUSED_POLL_SECONDS = 0.03
@@ -40,6 +41,7 @@ class ControlLoop:
         restarter: Restarter,
         stop: StopFlag,
         rungs: RungHold,
+        sharing: SharingMonitor,
         towers: Sequence[Device],
         paused: bool,
     ) -> None:
@@ -51,12 +53,14 @@ class ControlLoop:
         self._restarter = restarter
         self._stop = stop
         self._rungs = rungs
+        self._sharing = sharing
         self._towers = towers
         self._paused = paused
 
     def start(self, changes: Sequence[Change]) -> None:
         """Configure the new job, then save and answer the `changes` that its spec includes."""
         self._apply(self._runner.spec, changes, try_devices=self._restarter.on_trial)
+        self._sharing.elastic.report_arrival()
         self._events.notice(*self._folder.unapplied_edits())
         self._wait_if_at_rung()
 
@@ -74,6 +78,8 @@ class ControlLoop:
                 return "done", reason
             if self._rungs.is_unanswered:
                 self._stop.set("stopped at a rung, since its sweep's driver did not answer")
+            if not self._stop.reason:
+                self._share_devices()
             if self._stop.reason:
                 runner.stop()
                 return "stopped", self._stop.reason
@@ -88,6 +94,14 @@ class ControlLoop:
     def close(self) -> None:
         """End any work of the job's that is still going on."""
         self._runner.close()
+
+    def _share_devices(self) -> None:
+        """Give back the devices that others want, or borrow idle ones."""
+        if move := self._sharing.poll(self._runner, paused=self._paused):
+            self._runner.stop()
+            if not self._stop.reason:
+                setbacks = self._sharing.elastic.setbacks
+                self._restarter.restart_for_move(move, setbacks, paused=self._paused)
 
     def _advance_until_interrupted(self, stamp: int) -> None:
         """Take steps until the inbox changes, the run should end, or a full check is due.

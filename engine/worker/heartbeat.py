@@ -36,6 +36,8 @@ class HeartbeatWriter:
         self._stopped = threading.Event()
         self.previous_step = self._heartbeat.step
         """The step in the previous worker's last heartbeat."""
+        self.eta: float | None = None
+        """The seconds to go, as last written."""
 
     @property
     def current(self) -> status.Heartbeat:
@@ -94,8 +96,8 @@ class HeartbeatWriter:
         with self._lock, contextlib.suppress(OSError):
             if not self._stopped.is_set() and self._owns_folder():
                 heartbeat = self.current
-                eta = self._eta(heartbeat)
-                status.write(self._path, msgspec.structs.replace(heartbeat, eta=eta))
+                self.eta = self._eta(heartbeat)
+                status.write(self._path, msgspec.structs.replace(heartbeat, eta=self.eta))
 
     def _write_until_stopped(self) -> None:
         while not self._stopped.wait(_INTERVAL_SECONDS):

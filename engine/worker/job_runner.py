@@ -1,13 +1,14 @@
 """Drives a job, and sends its records to the journal, the heartbeat and the checkpoints."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
+from gputui.engine.devices.device import Device
 from gputui.engine.devices.neighbours import NeighbourMonitor
 from gputui.engine.errors import GputuiError, is_disk_full
-from gputui.engine.events import Decision, Event
+from gputui.engine.events import Decision, Event, Neighbour
 from gputui.engine.jobs import (
     Job,
     JobRecord,
@@ -69,8 +70,13 @@ class JobRunner:
     def advance(self) -> None:
         """Take one step, and report any other processes that came to or left the run's GPUs."""
         self.handle(self._job.advance())
+        self.neighbours()
+
+    def neighbours(self) -> Mapping[Device, Sequence[Neighbour]]:
+        """Report any change in the other processes on the run's GPUs, and return them."""
         if changes := self._neighbours.poll(self.step):
             self.handle(changes)
+        return self._neighbours.present
 
     def idle(self) -> None:
         """Let the job do what must go on during a pause."""

@@ -31,12 +31,14 @@ from gputui.engine.text import printable
 from gputui.engine.worker import children
 from gputui.engine.worker.checkpointer import Checkpointer, Recovered, recover
 from gputui.engine.worker.control import ControlLoop
+from gputui.engine.worker.elastic_run import ElasticRun
 from gputui.engine.worker.event_writer import EventWriter
 from gputui.engine.worker.heartbeat import HeartbeatWriter
 from gputui.engine.worker.job_runner import JobRunner
 from gputui.engine.worker.responder import CommandResponder
 from gputui.engine.worker.restarter import Restarter
 from gputui.engine.worker.rungs import RungHold
+from gputui.engine.worker.sharing import SharingMonitor
 from gputui.engine.worker.stop_flag import StopFlag
 
 
@@ -73,6 +75,9 @@ class Worker:
             events=self._events,
             responder=self._responder,
             before_restart=self._close_for_restart,
+        )
+        self._elastic = ElasticRun(
+            folder, args, self._devices, events=self._events, heartbeat=self._heartbeat
         )
         # Start-up can fail at any point, and these two say how far it had come.
         self._host_group: HostGroup | None = None
@@ -252,6 +257,7 @@ class Worker:
             restarter=self._restarter,
             stop=self._stop,
             rungs=RungHold(self._args.rungs),
+            sharing=SharingMonitor(self._args, self._elastic),
             towers=self._towers,
             paused=self._args.paused,
         )

@@ -1,12 +1,15 @@
 """Restarts the worker for a change that cannot be applied live, and undoes a move that fails."""
 
+import time
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import msgspec
 
 from gputui.engine.devices import claims
+from gputui.engine.devices.choice import labels
 from gputui.engine.devices.device import Device
+from gputui.engine.devices.elastic import Move, Setbacks
 from gputui.engine.runs import launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change
@@ -46,13 +49,21 @@ class Restarter:
     def restart_for(self, change: Change, *, paused: bool) -> NoReturn:
         """Start the worker that will find `change` in the inbox and apply it."""
         self._events.notice(f"restarting the worker for {change.summary}")
-        devices, fallback = change.devices or self._devices, self._fallback
+        devices = change.devices or self._devices
+        fallback = self._fallback and msgspec.structs.replace(self._fallback, move=None)
         if self.is_move(change):
             self._args.claim.add(devices)  # the old devices stay claimed until these are tried
             old_devices = fallback.devices if fallback else self._devices
             fallback = launch.FallbackDevices(old_devices, paused)
             paused = paused and change.verb != "resume"
         self._restart(devices, paused=paused, fallback=fallback)
+
+    def restart_for_move(self, move: Move, setbacks: Setbacks, *, paused: bool) -> NoReturn:
+        """Make an elastic run's own move. Any new cards must be claimed already."""
+        self._events.notice(move.summary)
+        self._args = msgspec.structs.replace(self._args, setbacks=setbacks)
+        fallback = launch.FallbackDevices(move.old, paused, move=move)
+        self._restart(move.new, paused=paused, fallback=fallback)
 
     @property
     def on_trial(self) -> bool:
@@ -66,7 +77,7 @@ class Restarter:
     def postpone_trial(self) -> None:
         """Call if no step can be taken yet. The trial comes once the run is no longer paused."""
         if self._fallback:
-            self._fallback = launch.FallbackDevices(self._fallback.devices, paused=False)
+            self._fallback = msgspec.structs.replace(self._fallback, paused=False)
 
     def release_old_devices(self) -> None:
         self._args.claim.release_except(self._devices)
@@ -80,11 +91,13 @@ class Restarter:
         assert fallback, "only a run that is on trial can fall back"
         vacated = [device for device in fallback.devices if device not in self._devices]
         can_return = not stopping and claims.reacquire(claim, vacated)
-        old, new = _labels(fallback.devices), _labels(self._devices)
+        old, new = labels(fallback.devices), labels(self._devices)
         if can_return:
             outcome = f"going back to {old}"
         else:
             outcome = f"cannot go back to {old} now; resume it later"
+            if fallback.move and not fallback.move.grows:
+                outcome += f", with --towers of at least {len(self._devices) + 1}"
         reason = f"the run does not work on {new}, and nothing is lost ({outcome}): {error}"
 
         saved = self._folder.checkpoints.latest()
@@ -101,6 +114,9 @@ class Restarter:
         if not moves:
             self._events.notice(reason)
         claim.release_except(fallback.devices)
+        if fallback.move:
+            setbacks = self._args.setbacks.with_another(time.monotonic())
+            self._args = msgspec.structs.replace(self._args, setbacks=setbacks)
         self._restart(fallback.devices, paused=fallback.paused, fallback=None)
 
     def _restart(
@@ -109,7 +125,3 @@ class Restarter:
         self._before_restart()
         args = msgspec.structs.replace(self._args, paused=paused, fallback=fallback)
         launch.replace_worker(self._folder, devices, args)
-
-
-def _labels(devices: Sequence[Device]) -> str:
-    return ", ".join(device.label for device in devices)

@@ -1,0 +1,28 @@
+"""Watches, between steps, whether other runs want this run's devices."""
+
+import time
+
+from gputui.engine.devices import claims
+from gputui.engine.devices.elastic import Move
+from gputui.engine.runs.launch import WorkerArgs
+from gputui.engine.worker.elastic_run import ElasticRun
+from gputui.engine.worker.job_runner import JobRunner
+
+_POLL_SECONDS = 0.5
+
+
+class SharingMonitor:
+    """Reads the host's queue twice a second, while the run trains and while it is paused."""
+
+    def __init__(self, args: WorkerArgs, elastic: ElasticRun) -> None:
+        self._claim = args.claim
+        self.elastic = elastic
+        self._next_poll = 0.0
+
+    def poll(self, runner: JobRunner, *, paused: bool) -> Move | None:
+        """Return a move that the run should make now. Most calls only read the clock."""
+        if time.monotonic() < self._next_poll:
+            return None
+        self._next_poll = time.monotonic() + _POLL_SECONDS
+        recalled = claims.recalled(self._claim)
+        return self.elastic.next_move(runner, recalled, paused=paused)
