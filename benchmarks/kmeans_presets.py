@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from kmeans import ITERATIONS, inertia
+from kmeans import ITERATIONS
 
 from gputui.engine.kmeans import KMeans
 
@@ -49,6 +49,15 @@ def fit_sklearn(points: np.ndarray, k: int, seed: int) -> np.ndarray:
     return model.fit(points).cluster_centers_
 
 
+def mean_square(points: np.ndarray, centroids: np.ndarray) -> float:
+    """Returns the objective, computed in the same way for every library."""
+    halves, total = np.square(centroids).sum(axis=1) / 2, 0.0
+    for piece in np.array_split(points, len(points) // 2000 + 1):
+        nearest = centroids[(halves - piece @ centroids.T).argmin(axis=1)]
+        total += float(np.square(piece - nearest).sum(dtype=np.float64))
+    return total / len(points)
+
+
 def compare(points: np.ndarray, k: int, *, slow: bool) -> None:
     on_all_points = {"hierarchical": False, "sampling_fraction": 1.0, "early_termination": False}
     contenders: list[tuple[str, Fit, int]] = [
@@ -73,7 +82,7 @@ def compare(points: np.ndarray, k: int, *, slow: bool) -> None:
             time.sleep(0.3)  # the last one's BLAS and OpenMP threads spin for a while
             start = time.perf_counter()
             centroids = fit(points, k, seed)
-            results.append((time.perf_counter() - start, inertia(points, centroids) / len(points)))
+            results.append((time.perf_counter() - start, mean_square(points, centroids)))
         seconds, objective = map(median, zip(*results, strict=True))
         first = first or (seconds, objective)
         ratios = f"{seconds / first[0]:.2f}×, {objective / first[1] - 1:+.1%}"
