@@ -15,6 +15,7 @@ from gputui.engine.client.follower import Part, is_chief, join
 from gputui.engine.client.new_runs import cards, gpus_ready, start
 from gputui.engine.client.placement import Offer
 from gputui.engine.client.reports import report
+from gputui.engine.client.put_back import PutBack, resume_all
 from gputui.engine.client.run import Run, View, list_runs, open_run
 from gputui.engine.client.selection import is_pattern, runs_of, select
 from gputui.engine.client.sweep import Sweep, list_sweeps, open_any, open_sweep, sweep
@@ -40,6 +41,7 @@ __all__ = [
     "Offer",
     "OnProgress",
     "Part",
+    "PutBack",
     "Removal",
     "Reply",
     "Report",
@@ -64,6 +66,7 @@ __all__ = [
     "open_sweep",
     "plan_removal",
     "report",
+    "resume_all",
     "run_command",
     "runs_of",
     "select",

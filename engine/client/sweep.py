@@ -172,8 +172,16 @@ class Sweep:
         await self._send(SweepCommand("stop", force=force), timeout, spawn=True)
         return (await self.wait(timeout)).state
 
-    async def resume(self, trials: int | None = None, timeout: float | None = None) -> str:
-        """Go on after a pause, a stop, a crash or a failure. `trials` is a new number in all."""
+    async def resume(
+        self, trials: int | None = None, timeout: float | None = None, *, paused: bool = False
+    ) -> str:
+        """Go on after a pause, a stop, a crash or a failure. `trials` is a new number in all.
+
+        With `paused`, the sweep only gets its driver back, and starts no trial.
+        """
+        if paused:
+            await self._send(SweepCommand("pause"), timeout, spawn=True)
+            return "paused"
         before = await self.status()
         if trials is not None and count_trials(self._plan.space, trials) < len(before.trials):
             raise InputError(

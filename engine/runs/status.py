@@ -26,6 +26,13 @@ STUCK_SECONDS = 600.0
 FORCE_STOP_HINT = "if it hangs, `gputui stop --force` and then resume"
 
 
+class LastLive(msgspec.Struct, frozen=True):
+    """The state and the time of a worker's last heartbeat before it ended or died."""
+
+    state: State
+    time: float
+
+
 class Heartbeat(Progress, frozen=True, kw_only=True):
     """The content of heartbeat.json: the state and progress that the worker last reported."""
 
@@ -52,6 +59,8 @@ class Heartbeat(Progress, frozen=True, kw_only=True):
     """When this heartbeat was written, in seconds since 1970."""
     moved: float = 0.0
     """When the worker last made any progress, in seconds since 1970."""
+    last_live: LastLive | None = None
+    """Of the last worker that has ended. It stays through a resume."""
 
 
 class Status(Heartbeat, frozen=True, kw_only=True):
@@ -76,6 +85,10 @@ class Status(Heartbeat, frozen=True, kw_only=True):
 
 
 def write(path: Path, heartbeat: Heartbeat) -> None:
+    if heartbeat.state in ENDED:
+        old = read(path)
+        last_live = old.last_live if old.state in ENDED else LastLive(old.state, old.time)
+        heartbeat = msgspec.structs.replace(heartbeat, last_live=last_live)
     content = msgspec.json.encode(msgspec.structs.replace(heartbeat, time=time.time()))
     try:
         write_atomically(path, content, durable=heartbeat.state in ENDED)

@@ -106,7 +106,7 @@ class SweepFolder:
         if state.state in status.ENDED:
             state.pid = None
         elif not (locked or self.has_driver):
-            state.state, state.pid = "crashed", None
+            state.was_paused, state.state, state.pid = state.state == "paused", "crashed", None
             state.reason = "the driver died without a word; `gputui resume` goes on"
         elif silence > status.SILENT_SECONDS:
             state.state, state.reason = "stalled", f"no word from the driver for {silence:.0f} s"

@@ -14,6 +14,7 @@ from gputui.engine.sweeps.space import Settings, Space
 FORMAT = 1
 MAX_TRIALS = 1000
 MAX_RESTARTS = 3
+STOPPED_WITH_SWEEP = "stopped with its sweep"
 REMOVED = "removed"
 """The state of a trial whose run has been deleted."""
 
@@ -126,6 +127,8 @@ class SweepState(msgspec.Struct, kw_only=True):
     length: int = 0
     """For trials that state no length: how often the first to finish reported the objective."""
     trials: list[Trial] = []
+    was_paused: bool = False
+    """Whether it was paused when its driver ended."""
 
 
 class SweepStatus(msgspec.Struct, frozen=True, kw_only=True):

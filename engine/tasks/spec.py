@@ -235,6 +235,10 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
     def build_job(self, spec: RunSpec[_Config, _Data], context: JobContext) -> Job:
         """Load the framework, and build the job that the worker will advance."""
 
+    def can_resume_from(self, config: _Config, state: Mapping[str, Any]) -> bool:
+        """Whether a resume from a checkpoint with this state keeps any of the work done."""
+        return True
+
     # Sweeping it.
 
     def reported_metrics(self, spec: RunSpec[_Config, _Data]) -> list[str] | None:

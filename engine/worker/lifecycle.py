@@ -106,7 +106,9 @@ class Worker:
                 with contextlib.suppress(OSError):  # the log's disk may be full
                     traceback.print_exc()
             reason = printable(describe_error(error, self._current.spec, self._folder))
-            if self._restarter.on_trial:
+            if isinstance(error, ProgramFailed) and self._stop.reason:
+                state, reason = "stopped", self._stop.reason  # a shutdown signals every process
+            elif self._restarter.on_trial:
                 with contextlib.suppress(OSError, GputuiError):
                     reason = self._restarter.fall_back(reason, stopping=bool(self._stop.reason))
         # If the journal has no room, the heartbeat and `end.command` still tell how the run ended.

@@ -15,7 +15,8 @@ class StopFlag:
         self.reason = reason
 
     def set_by_signal(self, signal_name: str) -> None:
-        self.set(f"stopped by {signal_name}")
+        """A signal does not hide that the user had stopped the run already."""
+        self.set(self.reason or f"stopped by {signal_name}")
 
     def handle_signals(self) -> None:
         """Set the flag on SIGINT or SIGTERM, which a worker starts with blocked. Ignore SIGHUP."""

@@ -27,7 +27,7 @@ from gputui.engine.sweeps.driver.launcher import Launcher
 from gputui.engine.sweeps.driver.steering import TrialSteering
 from gputui.engine.sweeps.folder import SweepCommand, SweepFolder
 from gputui.engine.sweeps.objective import TRAINING_LOSS
-from gputui.engine.sweeps.records import Trial
+from gputui.engine.sweeps.records import STOPPED_WITH_SWEEP, Trial
 from gputui.engine.sweeps.scheduler import Scheduler
 from gputui.engine.sweeps.tracker import TrialTracker
 from gputui.engine.text import printable
@@ -38,7 +38,6 @@ _TURNS_A_CHECK = 10
 _PROGRESS_SECONDS = 1.0
 """How often the state is written while only the trials' steps change."""
 _PROGRESS: dict[str, Any] = {"step": 0, "seen": 0, "reports": 0, "value": None, "best_loss": None}
-_WITH_SWEEP = "stopped with its sweep"
 
 
 class Driver:
@@ -77,6 +76,7 @@ class Driver:
         except Exception as error:
             self._fail(error)
         if self._ending and self._owns_folder():
+            state.was_paused = state.state == "paused"
             state.state, state.reason = self._ending
             self._folder.write(state)
             self._answer_commands()
@@ -179,7 +179,7 @@ class Driver:
         is_held = trial.reason == AT_RUNG
         told = self._to_tell.pop(trial.number, None)
         if self._ending or (paused and trial.state == "queued"):
-            steering.send(trial, "stop", _WITH_SWEEP)
+            steering.send(trial, "stop", STOPPED_WITH_SWEEP)
         elif trial.at_rung and (is_held or trial.state == "running") and not self._is_ending(trial):
             self._save()
             share = self._plan.rungs[trial.passed]

@@ -4,9 +4,9 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -94,6 +94,9 @@ class ScriptSpec(TaskSpec[ScriptRunConfig, ScriptRecord]):
     def data_for_trial(self, prepared: ScriptRecord, first: ScriptRecord) -> ScriptRecord:
         """Keep the environment of the shell that made the sweep, whichever has resumed it."""
         return msgspec.structs.replace(prepared, environment=first.environment)
+
+    def can_resume_from(self, config: ScriptRunConfig, state: Mapping[str, Any]) -> bool:
+        return bool(config.script.resume_args or state.get("saved"))
 
     def build_job(self, spec: ScriptRun, context: JobContext) -> Job:
         from gputui.engine.tasks.script.job import ScriptJob
