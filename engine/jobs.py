@@ -177,6 +177,11 @@ class Job(Protocol):
     # The methods below matter to a job whose work goes on by itself, in other processes. A job that
     # works only while it is advanced inherits them.
 
+    @property
+    def cannot_resume(self) -> str:
+        """Why the work that it has done would be lost by a stop and a resume, if it would be."""
+        return ""
+
     def check_change(self, spec: AnyRunSpec, *, moving: bool) -> None:
         """Raise InputError if the job cannot take up `spec`, or move to other devices, just now."""
         return None

@@ -130,12 +130,12 @@ def _add_with_imports(entry: Path, code: Code, before: Code, *, keep: bool = Fal
         except (SyntaxError, ValueError, RecursionError) as error:
             line = getattr(error, "lineno", None) or 1
             raise InputError(f"{path}, line {line}: {getattr(error, 'msg', error)}") from None
-        candidates = _candidate_imports(tree, path, entry.parent)
+        candidates = candidate_imports(tree, path, entry.parent)
         pending += [file for file in candidates if file.is_file() or path_to_text(file) in before]
     return code[path_to_text(entry)]
 
 
-def _candidate_imports(tree: ast.AST, path: Path, root: Path) -> Iterator[Path]:
+def candidate_imports(tree: ast.AST, path: Path, root: Path) -> Iterator[Path]:
     """Yield the paths that a module's imports could refer to."""
     for node in ast.walk(tree):
         base, names = root, []

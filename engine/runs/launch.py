@@ -113,6 +113,7 @@ def spawn(
     member: Membership | None = None,
     rungs: Rungs | None = None,
     request: Request | None = None,
+    paused: bool = False,
 ) -> None:
     """Start a detached worker, which waits in the queue first if the claim is a queue ticket.
 
@@ -128,7 +129,7 @@ def spawn(
     if request:
         folder.write_request(request)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    args = WorkerArgs(lock.descriptor, claim, visible, member=member, rungs=rungs)
+    args = WorkerArgs(lock.descriptor, claim, visible, paused, member=member, rungs=rungs)
     _write_first_heartbeat(folder, devices, claim, None)
     with folder.log.open("ab") as log, stop_signals_blocked():
         process = subprocess.Popen(

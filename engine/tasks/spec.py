@@ -167,6 +167,9 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
     def check(self, spec: RunSpec[_Config, _Data], devices: Sequence[Device]) -> None:
         """Raise InputError if the run cannot work on these devices. Every change is checked too."""
 
+    def check_yielding(self, config: _Config) -> None:
+        """Raise InputError if the run is known to have no way to resume, and so cannot yield."""
+
     def default_name(self, config: _Config) -> str:
         """Name a run after its first file or pattern, or after its task if it reads no file."""
         values = keys.flatten(config)

@@ -14,7 +14,7 @@ from gputui.engine.text import format_rate
 from gputui.tui.cli import options
 from gputui.tui.cli.attach import Attachment, attach
 from gputui.tui.cli.join import join_chief
-from gputui.tui.cli.output import print_stderr, print_text, show_preparation
+from gputui.tui.cli.output import flush, print_stderr, print_text, show_preparation
 
 commands = typer.Typer()
 
@@ -58,7 +58,9 @@ def pause(run: options.RunName, timeout: options.Timeout = None) -> None:
 
 @commands.command()
 def resume(
-    run: options.RunName,
+    run: Annotated[
+        str | None, typer.Argument(metavar="RUN", help="A run's name, or its folder.")
+    ] = None,
     towers: options.Towers = None,
     gpus: options.Gpus = None,
     cpu: options.Cpu = False,
@@ -73,6 +75,12 @@ def resume(
     trials: Annotated[
         int | None, typer.Option("--trials", metavar="N", help="A sweep's new number of trials.")
     ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="After a reboot, put back all that was running or queued.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="With --all, only say what would be put back.")
+    ] = False,
 ) -> None:
     """Continue a run after a pause, a stop or a crash, and follow it.
 
@@ -82,9 +90,19 @@ def resume(
     \b
     gputui resume my-run --detach
     gputui resume my-run --towers 3 --set train.epochs=8
+    gputui resume --all
     """
     devices = options.devices(towers, gpus, cpu, queue, cluster, yields=yields, memory=memory)
     values = keys.parse(settings or ())
+    if everything:
+        is_plain = devices in (client.Request(), client.Request(queue=True))
+        if run or values or headless or trials or timeout is not None or not is_plain:
+            raise client.InputError("--all puts each run back as it was: only --dry-run applies")
+        raise typer.Exit(asyncio.run(_resume_all(dry_run)))
+    if dry_run:
+        raise client.InputError("--dry-run is for --all")
+    if run is None:
+        raise client.InputError("name a run, or give --all to put back what a reboot cut off")
     if cluster and not client.is_chief():
         join_chief(partial(client.join, devices=devices, settings=values), detach=detach)
 
@@ -110,6 +128,18 @@ def resume(
         )
 
     attach(resume_run, headless=headless, detach=detach)
+
+
+async def _resume_all(dry_run: bool) -> int:
+    """Print a line for each run as it is put back, and return the exit code."""
+    results = []
+    async for result in client.resume_all(dry_run=dry_run):
+        results.append(result)
+        print_text(str(result)) if result.ok else print_stderr(f"error: {result}")
+        flush()
+    if not results:
+        print_stderr("nothing to put back: no run was cut off when this machine went down")
+    return int(not all(result.ok for result in results))
 
 
 @commands.command()

@@ -15,7 +15,7 @@ from gputui.engine.files import text_to_path
 from gputui.engine.jobs import Job, JobRecord, PauseRequest, Phase, Progress, SaveRequest, Snapshot
 from gputui.engine.runs.checkpoints import FORMAT
 from gputui.engine.runs.logs import LogWriter
-from gputui.engine.tasks.script import launch, messages, outcome, resume
+from gputui.engine.tasks.script import launch, messages, outcome, resumability, resume
 from gputui.engine.tasks.script.agents import Agents, GroupFormed, RankReport
 from gputui.engine.tasks.script.counter import StepCounter
 from gputui.engine.tasks.script.data import ScriptRun
@@ -90,7 +90,7 @@ class ScriptJob(Job):
         self._active_at = time.monotonic()
         self._exit_code: int | None = None
         self._finished: str | None = None
-        self._paused = self._stopping = False
+        self._paused = self._stopping = self._has_trained = False
 
     @property
     def progress(self) -> Progress:
@@ -116,6 +116,14 @@ class ScriptJob(Job):
     @property
     def finished(self) -> str | None:
         return self._finished
+
+    @property
+    def cannot_resume(self) -> str:
+        """It is empty until the script trains, since only then does an agent see how."""
+        has_way = self._state.saved or self._config.script.resume_args
+        if has_way or not self._has_trained or not (obstacle := self._agents.obstacle("resume")):
+            return ""
+        return f"{obstacle}. {resumability.HOW_TO_RESUME}"
 
     def snapshot(self) -> Snapshot:
         self._state.supervisors = {name: one.save() for name, one in self._supervisors.items()}
@@ -302,7 +310,7 @@ class ScriptJob(Job):
     ) -> Iterator[JobRecord]:
         reporter = self._reporter
         if reporter and (flush or reporter.due) and (event := reporter.report(self._state.seconds)):
-            self._state.seconds = event.seconds or 0.0
+            self._state.seconds, self._has_trained = event.seconds or 0.0, True
             yield event
         counter = self._figures.counter
         for news in self._figures.take(self._agent_step, flush=flush, held=held, ended=ended):
@@ -317,6 +325,7 @@ class ScriptJob(Job):
             else:
                 if isinstance(news, Step):
                     self._learning_rate, self._state.seconds = news.lr, news.seconds or 0.0
+                    self._has_trained |= news.loss is not None
                     if not self._agents.ever_connected:
                         yield from self._guard.observe_printed(news)
                 yield news

@@ -20,6 +20,7 @@ from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.report import DataReport
 from gputui.engine.jobs import Job
 from gputui.engine.run_spec import RunSpec
+from gputui.engine.tasks.script import resumability
 from gputui.engine.tasks.script.config import ScriptRunConfig
 from gputui.engine.tasks.script.data import ScriptRecord, ScriptRun
 from gputui.engine.tasks.script.environment import Environment
@@ -72,6 +73,15 @@ class ScriptSpec(TaskSpec[ScriptRunConfig, ScriptRecord]):
         code = read_code(folder, config.script.command)
         diff = cache.store("the uncommitted changes", [code.diff]) if code.diff else None
         return RunSpec(config, ScriptRecord(Environment.record(os.environ), code.version, diff))
+
+    def check_yielding(self, config: ScriptRunConfig) -> None:
+        script = config.script
+        folder = text_to_path(script.folder)
+        if not script.resume_args and resumability.surely_cannot_resume(script.command, folder):
+            raise InputError(
+                f"--yield needs a script that can resume, and {_title(script.command)} uses none "
+                f"of Trainer, Lightning and Keras. {resumability.HOW_TO_RESUME}"
+            )
 
     def default_name(self, config: ScriptRunConfig) -> str:
         return PurePath(_title(config.script.command)).stem
