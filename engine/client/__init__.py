@@ -14,8 +14,8 @@ from gputui.engine.client.entry_points import cluster, run_command, train
 from gputui.engine.client.follower import Part, is_chief, join
 from gputui.engine.client.new_runs import cards, gpus_ready, start
 from gputui.engine.client.placement import Offer
-from gputui.engine.client.reports import report
 from gputui.engine.client.put_back import PutBack, resume_all
+from gputui.engine.client.reports import report
 from gputui.engine.client.run import Run, View, list_runs, open_run
 from gputui.engine.client.selection import is_pattern, runs_of, select
 from gputui.engine.client.sweep import Sweep, list_sweeps, open_any, open_sweep, sweep

@@ -110,6 +110,8 @@ async def resume(
     names_devices, earlier = request.names_devices, folder.request()
     request = request.following(earlier)
     changes_terms = (request.yields, request.memory) != (earlier.yields, earlier.memory)
+    if request.yields:
+        await asyncio.to_thread(task.check_yielding, folder.spec().revise(values).config)
     while True:
         status, has_writer = folder.status(), folder.has_writer
         if status.state == "done" and not (

@@ -66,6 +66,8 @@ async def check(
         # Busy GPUs are good enough for sizing the defaults.
         towers = choice.resolve(request).weakest_devices
     spec, taken = await prepare_new_run(requested, towers, on_progress)
+    if request.yields:
+        await asyncio.to_thread(spec.task.check_yielding, spec.config)
     data_report = await asyncio.to_thread(report_on_data, spec, len(towers))
     spec.task.report_on_memory(data_report, spec, towers)
     data_report.warnings.extend(notices)

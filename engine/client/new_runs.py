@@ -56,6 +56,8 @@ async def start_request(
     chief_membership(request)  # refuse now, not after a long preparation
     towers = await asyncio.to_thread(preview_devices, request)
     spec, taken = await prepare_new_run(requested, towers, on_progress, queued=request.queue)
+    if request.yields:
+        await asyncio.to_thread(spec.task.check_yielding, spec.config)
     notices = [*requested.notices, *await asyncio.to_thread(start_notices, spec, towers), *taken]
     member = chief_membership(request, towers, spec)
     base_name = name or spec.task.default_name(spec.config)

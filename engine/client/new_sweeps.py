@@ -89,6 +89,8 @@ async def plan_sweep(
         trial_request(plan, sound, "trial"), towers, on_progress, queued=True
     )
     _check_objective(spec, objective)
+    if devices.yields:
+        await asyncio.to_thread(task.check_yielding, spec.config)
     notices = [*requested.notices, *await asyncio.to_thread(start_notices, spec, towers), *taken]
     if "seed" in swept and task.split_follows_seed(spec.config):
         raise InputError(
