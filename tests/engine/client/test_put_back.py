@@ -152,6 +152,7 @@ async def test_a_sweep_puts_back_its_own_trials_once(toy, go_down, number):
     sweep = await sweeps.start(toy, {"optimizer.lr": [0.01, 0.02]}, settings)
     await sweeps.has_trials(sweep, "running")
     behind = await toy.start(name="behind", devices=QUEUE)
+    await until(lambda: "number 1" in RunFolder(behind.folder).status().phase)
     await go_down(number)
 
     assert [(one.name, one.ok) for one in await put_back()] == [("s", True), ("behind", True)]
