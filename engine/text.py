@@ -5,7 +5,7 @@ import contextlib
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 
 WIDE_ENCODINGS = ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
 """The encodings in which a newline takes more than one byte."""
@@ -18,6 +18,8 @@ _ENCODINGS = {"utf-8", "cp1252", *WIDE_ENCODINGS, *BOM_ENCODINGS}
 
 # Control characters, line separators, direction overrides, and surrogates for undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 def detect_encoding(raw: bytes) -> str:
@@ -94,6 +96,15 @@ def format_bytes(count: float) -> str:
             return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
         count /= 1024
     return f"{count:.1f} TiB"
+
+
+def format_duration(seconds: float) -> str:
+    """Formats a time in its two largest units, as `45s`, `1m 12s`, `3h 05m` or `2d 04h`."""
+    rounded = max(round(seconds), 0)
+    for (large, size), (small, part) in pairwise(TIME_UNITS):
+        if rounded >= size:
+            return f"{rounded // size}{large} {rounded % size // part:02d}{small}"
+    return f"{rounded}s"
 
 
 def format_rate(value: float, digits: int = 6) -> str:

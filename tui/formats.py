@@ -5,10 +5,10 @@ An unknown value is None, and is shown as "n/a".
 
 import math
 import re
-from itertools import pairwise
+import time
 
 from gputui.engine.tasks.traits import TaskTraits
-from gputui.engine.text import format_rate
+from gputui.engine.text import TIME_UNITS, format_duration, format_rate
 
 UNKNOWN = "n/a"
 HIGHER_IS_BETTER = ("bleu", "chrf", "accuracy", "auc")
@@ -19,23 +19,23 @@ BITS_PER_BYTE = "bits_per_byte"
 
 _TRANSLATION_SCORES = {"bleu": "BLEU", "chrf": "chrF", "ter": "TER"}
 _METRIC_TITLES = _TRANSLATION_SCORES | {BITS_PER_BYTE: "bits/byte"}
-_TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 def duration(seconds: float | None) -> str:
-    """Format a time in its two largest units: `45s`, `1m 12s`, `3h 05m`, `2d 04h`."""
+    """Format a time that may be unknown."""
     if seconds is None or not math.isfinite(seconds):
         return UNKNOWN
-    rounded = max(round(seconds), 0)
-    for (large, size), (small, part) in pairwise(_TIME_UNITS):
-        if rounded >= size:
-            return f"{rounded // size}{large} {rounded % size // part:02d}{small}"
-    return f"{rounded}s"
+    return format_duration(seconds)
+
+
+def moment(seconds: float) -> str:
+    """Format seconds since 1970 as a local date and time."""
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
 def age(seconds: float) -> str:
     """Format an age in its largest unit alone, so that it seldom changes: `<1m`, `12m`, `3h`."""
-    for unit, size in _TIME_UNITS[:-1]:
+    for unit, size in TIME_UNITS[:-1]:
         if seconds >= size:
             return f"{seconds // size:.0f}{unit}"
     return "<1m"

@@ -20,7 +20,7 @@ from gputui.engine.client.placement import (
     request_for_task,
 )
 from gputui.engine.config import document, keys
-from gputui.engine.devices import claims
+from gputui.engine.devices import claims, shares
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, wrap_os_errors
@@ -178,8 +178,8 @@ async def _move(
     """Claim the devices and send the change. Returns None if the run is on them already."""
     current = folder.devices()
     if request.queue and request.gpus:  # a live run cannot queue, so the GPUs must be free
-        requested = set(preview_devices(request)) - set(current)
-        if busy := [o.device.label for o in list_offers() if o.device in requested and not o.free]:
+        new = {d.uuid for d in preview_devices(request)} - {d.uuid for d in current}
+        if busy := [o.device.label for o in list_offers() if o.device.uuid in new and not o.free]:
             raise InputError(f"{', '.join(busy)} in use: stop the run to queue for that")
     with wrap_os_errors("cannot claim the devices"):
         devices, claim = claims.reserve(replace(request, queue=False), current, holds_current=True)
@@ -208,6 +208,8 @@ def _start_worker(folder: RunFolder, change: Change, request: Request) -> Reply 
             if change.values or change.code is not None:
                 folder.record_change(Change("resume", change.values, change.data, code=change.code))
             saved = folder.checkpoints.latest()
+            if notices := shares.notices(request.memory, devices):
+                folder.append_to_journal(notices)
             launch.spawn(folder, lock, devices, claim, member, request=request)
             text = "resuming on " + ", ".join(device.label for device in devices)
             if member:

@@ -10,7 +10,7 @@ from gputui.engine.client import run_request
 from gputui.engine.client.code_check import prepare_new_run
 from gputui.engine.client.placement import available_now, preview_devices, request_for_task
 from gputui.engine.client.query_process import ask
-from gputui.engine.devices import choice
+from gputui.engine.devices import choice, shares
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import wrap_os_errors
 from gputui.engine.io.cache import OnProgress
@@ -70,7 +70,7 @@ async def check(
         await asyncio.to_thread(spec.task.check_yielding, spec.config)
     data_report = await asyncio.to_thread(report_on_data, spec, len(towers))
     spec.task.report_on_memory(data_report, spec, towers)
-    data_report.warnings.extend(notices)
+    data_report.warnings.extend([*notices, *shares.notices(request.memory, towers)])
     for notice in taken:
         data_report.add_line("note", notice)
     tried = None

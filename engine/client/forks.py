@@ -8,7 +8,7 @@ import msgspec
 
 from gputui.engine.client.placement import chief_membership
 from gputui.engine.config import keys
-from gputui.engine.devices import claims
+from gputui.engine.devices import claims, shares
 from gputui.engine.devices.choice import Request
 from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.files import write_atomically
@@ -81,9 +81,8 @@ def start(fork: Fork, name: str, request: Request) -> RunFolder:
             fork.spec.check(towers)
             member = chief_membership(request, towers, fork.spec)
             fill = partial(_fill, fork)
-            creation = RunFolder.create(
-                name, fork.spec, exact=True, notices=fork.notices, fill=fill
-            )
+            notices = [*fork.notices, *shares.notices(request.memory, towers)]
+            creation = RunFolder.create(name, fork.spec, exact=True, notices=notices, fill=fill)
             with creation as (folder, lock):
                 launch.spawn(folder, lock, towers, claim, member, request=request)
     return folder

@@ -17,7 +17,7 @@ from gputui.engine.client.placement import (
     request_for_task,
 )
 from gputui.engine.client.run import Run
-from gputui.engine.devices import claims
+from gputui.engine.devices import claims, shares
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.compatibility import GpuLibrary
 from gputui.engine.errors import InputError, wrap_os_errors
@@ -59,6 +59,7 @@ async def start_request(
     if request.yields:
         await asyncio.to_thread(spec.task.check_yielding, spec.config)
     notices = [*requested.notices, *await asyncio.to_thread(start_notices, spec, towers), *taken]
+    notices += shares.notices(request.memory, towers)
     member = chief_membership(request, towers, spec)
     base_name = name or spec.task.default_name(spec.config)
     # Nothing is awaited from here on, so a caller that is cancelled never leaves a run behind.

@@ -19,6 +19,7 @@ from gputui.engine.config import keys
 from gputui.engine.config.key import quoted
 from gputui.engine.config.keys import Values
 from gputui.engine.config.sweep import SweepConfig
+from gputui.engine.devices import shares
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
@@ -92,6 +93,7 @@ async def plan_sweep(
     if devices.yields:
         await asyncio.to_thread(task.check_yielding, spec.config)
     notices = [*requested.notices, *await asyncio.to_thread(start_notices, spec, towers), *taken]
+    notices += shares.notices(devices.memory, towers)
     if "seed" in swept and task.split_follows_seed(spec.config):
         raise InputError(
             "seed also chooses the rows that are held out, so its trials could not be compared: "

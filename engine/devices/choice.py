@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from gputui.engine.devices import compatibility, nvml
+from gputui.engine.devices import compatibility, nvml, shares
 from gputui.engine.devices.compatibility import GpuLibrary
 from gputui.engine.devices.device import Device, cpus
 from gputui.engine.devices.schedule import CardState
 from gputui.engine.errors import InputError
-from gputui.engine.text import format_bytes
 
 MAX_TOWERS = 64
 
@@ -149,7 +148,8 @@ def resolve(
     candidates = [card for card in candidates if alone or not card.uuid.startswith("MIG-")]
     if len(candidates) < count:
         raise InputError("a run can use only one MIG slice: NCCL cannot join them")
-    candidates = _usable(_large_enough(candidates, count, request.memory), count, request)
+    candidates = shares.declare(candidates, count, request.memory, request.library)
+    candidates = _usable(candidates, count, request)
     return Requirement(
         count,
         candidates,
@@ -177,18 +177,6 @@ def check(request: Request, count: int) -> None:
         )
     if (request.memory or 0) < 0:
         raise InputError(f"--memory cannot be negative, as {request.memory} is")
-
-
-def _large_enough(candidates: list[Device], count: int, memory: int | None) -> list[Device]:
-    """Leaves out the cards that have less than the declared memory."""
-    small = [card for card in candidates if memory and card.memory and card.memory < memory]
-    if memory and len(candidates) - len(small) < count:
-        largest = max(small, key=lambda card: card.memory or 0)
-        raise InputError(
-            f"--memory asks for {format_bytes(memory)} on each card, "
-            f"and {largest.label} has only {format_bytes(largest.memory or 0)}"
-        )
-    return [card for card in candidates if card not in small]
 
 
 def _usable(candidates: list[Device], count: int, request: Request) -> list[Device]:

@@ -20,6 +20,11 @@ class Device(Struct, frozen=True, omit_defaults=True):
     """The host's name, which is set only when a run spans several hosts."""
     slice_index: int | None = None
     """A MIG slice's number within its card."""
+    share: int | None = None
+    """The bytes that the run has declared on this card, or None if it takes the card whole.
+
+    A new share needs a new worker, so it makes a different device. `uuid` tells cards apart.
+    """
 
     @property
     def number(self) -> str:

@@ -14,6 +14,7 @@ from gputui.engine.devices.usage import Process
 
 _HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
 _CUDA_FILE = "/dev/nvidia-uvm"
+WORKER_MODULE = "gputui.engine.worker"
 
 
 def in_container() -> bool:
@@ -50,6 +51,23 @@ def identify(process: Process) -> Process:
         return describe(psutil.Process(process.pid), process)
     except psutil.Error:  # it has ended, or /proc hides other users' processes
         return process
+
+
+def owner(process: Process) -> int | None:
+    """Returns the uid of a card's process, if its pid can be trusted and its owner seen."""
+    if process.pid and identify(process).local:
+        with contextlib.suppress(psutil.Error):
+            return int(psutil.Process(process.pid).uids().real)
+    return None
+
+
+def is_of_a_worker(process: Process) -> bool:
+    """Whether a local process is a run's worker, or descends from one."""
+    with contextlib.suppress(psutil.Error):
+        local = psutil.Process(process.pid)
+        commands = (each.cmdline() for each in (local, *local.parents()))
+        return any(word.startswith(WORKER_MODULE) for words in commands for word in words[:4])
+    return False
 
 
 def describe(local: psutil.Process, process: Process) -> Process:

@@ -41,12 +41,12 @@ class Backend:
         )
 
     @classmethod
-    def on_gpus(cls, devices: Sequence[int], max_clusters: int) -> Self:
+    def on_gpus(cls, devices: Sequence[int], max_clusters: int, share: int | None = None) -> Self:
         if reason := cuda.unavailable():
             raise GputuiError(reason)
 
         def open_shard(points: Array, weights: Vector | None, tower: int) -> Shard:
-            return cuda.open_shard(points, weights, devices[tower], max_clusters)
+            return cuda.open_shard(points, weights, devices[tower], max_clusters, share)
 
         return cls(len(devices), open_shard)
 
@@ -56,7 +56,7 @@ class Backend:
         if devices[0].kind == "cpu":
             return cls.on_cpu(len(devices))
         # The worker's environment shows CUDA only these cards, in the towers' order.
-        return cls.on_gpus(range(len(devices)), max_clusters)
+        return cls.on_gpus(range(len(devices)), max_clusters, devices[0].share)
 
 
 def on_host(array: Array) -> NDArray[Any]:

@@ -20,6 +20,7 @@ from gputui.engine.devices.claims import DeviceClaim, queued_for
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.elastic import Move, Setbacks
 from gputui.engine.devices.environment import environment
+from gputui.engine.devices.processes import WORKER_MODULE
 from gputui.engine.multihost.follower_args import FollowerArgs
 from gputui.engine.multihost.membership import Membership
 from gputui.engine.runs import status
@@ -32,7 +33,6 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 AT_RUNG = "waiting at a rung for its sweep"
 """The reason of a trial that has paused itself, until its sweep has it go on or stop."""
 
-_WORKER_MODULE = "gputui.engine.worker"
 _MAX_COMMAND_CHARACTERS = 1000
 
 
@@ -180,7 +180,7 @@ def follower_command(args: FollowerArgs) -> list[str]:
 
 
 def _worker_command(folder: RunFolder, args: WorkerArgs) -> list[str]:
-    return [*python(_WORKER_MODULE), str(folder.path), msgspec.json.encode(args).decode()]
+    return [*python(WORKER_MODULE), str(folder.path), msgspec.json.encode(args).decode()]
 
 
 def find_workers(folder: RunFolder) -> list[psutil.Process]:
@@ -188,11 +188,11 @@ def find_workers(folder: RunFolder) -> list[psutil.Process]:
 
     The heartbeat's pid may have been reused, and the folder may have been moved or made anew.
     """
-    module_index = len(python(_WORKER_MODULE)) - 1
+    module_index = len(python(WORKER_MODULE)) - 1
     return [
         process
         for process in psutil.process_iter(["cmdline"])
-        if (process.info["cmdline"] or [])[module_index:][:1] == [_WORKER_MODULE]
+        if (process.info["cmdline"] or [])[module_index:][:1] == [WORKER_MODULE]
         and folder.is_held_in(process.pid)
     ]
 
@@ -219,6 +219,8 @@ def _write_first_heartbeat(
         phase_since=now,
         phase_done=None,
         eta=None,
+        starts_at=None,
+        over_memory="",
         exit_code=None,
         moved=now,
     )

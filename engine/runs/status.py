@@ -55,6 +55,10 @@ class Heartbeat(Progress, frozen=True, kw_only=True):
     phase_done: float | None = None
     eta: float | None = None
     """The seconds to go, at the recent throughput."""
+    starts_at: float | None = None
+    """When a queued run expects to start at the latest, in seconds since 1970."""
+    over_memory: str = ""
+    """Says how far the run's processes have gone over its `--memory`, if they have."""
     time: float = 0.0
     """When this heartbeat was written, in seconds since 1970."""
     moved: float = 0.0
@@ -132,6 +136,9 @@ def record_crash(path: Path) -> None:
 def observe(heartbeat: Heartbeat, *, locked: bool, now: float, host: str) -> Heartbeat:
     """Correct the last heartbeat by whether the lock is held, and by how old the heartbeat is."""
     replace = msgspec.structs.replace
+    is_waiting = heartbeat.state == "queued" and (locked or heartbeat.host != host)
+    if heartbeat.starts_at and (not is_waiting or now - heartbeat.time > SILENT_SECONDS):
+        heartbeat = replace(heartbeat, starts_at=None)
     if heartbeat.state in ENDED:
         return replace(heartbeat, pid=None, phase="", eta=None)
     # Locks may not cross a shared file system, so only this host's workers can be called dead.

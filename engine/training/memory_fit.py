@@ -6,6 +6,7 @@ from typing import NamedTuple
 import psutil
 from msgspec.structs import replace
 
+from gputui.engine.devices import shares
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.io.report import DataReport
@@ -23,11 +24,13 @@ _MAX_TOWERS = 8
 class _Room(NamedTuple):
     where: str
     memory: int
+    reserved: int = 0
+    """The bytes of `memory` that no tensor can have."""
 
 
 def budget(memory: int) -> int:
     """Return the bytes to plan on, after CUDA's own gigabyte and a fifth for error and waste."""
-    return max(memory - 2**30, memory // 2) * 4 // 5
+    return max(memory - shares.CONTEXT_BYTES, memory // 2) * 4 // 5
 
 
 def machine_memory() -> int:
@@ -68,8 +71,8 @@ def check_fits(config: TrainingConfig, workload: Workload, devices: Sequence[Dev
         logits=workload.logits // 2,
         loop_copies=workload.loop_copies // 2,
     )
-    least = estimate(config, halved, len(devices)).total + _CUDA_BYTES * (devices[0].kind == "gpu")
-    if (room := _least_room(config, devices)) and least > room.memory:
+    least = estimate(config, halved, len(devices)).total
+    if (room := _least_room(config, devices)) and least > room.memory - room.reserved:
         raise InputError(f"the run cannot fit: {_shortfall(config, workload, devices, room)}")
 
 
@@ -85,11 +88,11 @@ def report_on_memory(
         report.warnings.append(f"the run may run out of memory: {shortfall}")
 
 
-def out_of_memory_advice(config: TrainingConfig, towers: int) -> str:
+def out_of_memory_advice(config: TrainingConfig, towers: int, share: int | None = None) -> str:
     """Describe the batch that did not fit, and say what each remedy does and does not shrink."""
     shape, size_keys = config.describe_batch()
     rows = -(-config.train.batch_size // (towers * config.train.accumulate))
-    remedies = []
+    remedies = [f"a --memory above its {format_bytes(share)}"] if share else []
     if rows > 1 and config.train.accumulate < _MAX_PASSES:
         remedies.append("a higher train.accumulate, which shrinks only the activations")
     if config.train.batch_size > towers and config.train.mode == "mirrored":
@@ -106,7 +109,7 @@ def _least_room(config: TrainingConfig, devices: Sequence[Device]) -> _Room | No
     if config.train.mode == "downpour":
         # The estimate is for the master's tower. On several hosts the master may have none.
         devices = [device for device in devices[:1] if not device.host]
-    rooms = [_Room(d.label, d.memory) for d in devices if d.kind == "gpu" and d.memory]
+    rooms = [room for device in devices if (room := _room_on_card(device))]
     if cpu_towers := sum(device.kind == "cpu" and not device.host for device in devices):
         memory = machine_memory() + psutil.swap_memory().total
         where = "this machine" if cpu_towers == 1 else "each tower's share of this machine"
@@ -114,10 +117,16 @@ def _least_room(config: TrainingConfig, devices: Sequence[Device]) -> _Room | No
     return min(rooms, key=lambda room: room.memory, default=None)
 
 
+def _room_on_card(device: Device) -> _Room | None:
+    if device.share:
+        return _Room(f"its share of {device.label} (--memory)", device.share, shares.CONTEXT_BYTES)
+    return _Room(device.label, device.memory, _CUDA_BYTES) if device.memory else None
+
+
 def _shortfall(
     config: TrainingConfig, workload: Workload, devices: Sequence[Device], room: _Room
 ) -> str:
-    towers, (where, memory) = len(devices), room
+    towers, (where, memory, _) = len(devices), room
     needs = estimate(config, workload, towers)
     advice = _advice(config, workload, towers, budget(memory), on_cards=devices[0].kind == "gpu")
     kinds = f" trained and {workload.frozen:,} frozen" if workload.frozen else ""

@@ -47,7 +47,7 @@ def weakest_gpu(devices: Sequence[Device]) -> GpuLimits | None:
     if devices[0].kind == "cpu":
         return None
     return GpuLimits(
-        memory=min(device.memory or _ASSUMED_MEMORY for device in devices),
+        memory=min(device.share or device.memory or _ASSUMED_MEMORY for device in devices),
         capability=min(device.capability or (0, 0) for device in devices),
         towers=len(devices),
     )

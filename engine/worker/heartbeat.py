@@ -82,6 +82,11 @@ class HeartbeatWriter:
         with self._lock:
             self._heartbeat = msgspec.structs.replace(self._heartbeat, devices=tuple(labels))
 
+    def set_over_memory(self, text: str) -> None:
+        if text != self._heartbeat.over_memory:  # false after most steps, which must not wait
+            with self._lock:
+                self._heartbeat = msgspec.structs.replace(self._heartbeat, over_memory=text)
+
     def set_state(self, state: status.State, reason: str = "") -> None:
         """Set the state, and write the heartbeat at once if that changes it."""
         if state == self._heartbeat.state:  # true after every step, which must not wait for a write

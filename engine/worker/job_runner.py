@@ -76,6 +76,7 @@ class JobRunner:
         """Report any change in the other processes on the run's GPUs, and return them."""
         if changes := self._neighbours.poll(self.step):
             self.handle(changes)
+        self._heartbeat.set_over_memory(self._neighbours.overuse.summary)
         return self._neighbours.present
 
     def idle(self) -> None:

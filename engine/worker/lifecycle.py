@@ -60,7 +60,7 @@ class Worker:
         self._events = EventWriter(folder)
         self._heartbeat = HeartbeatWriter(folder.heartbeat, self._owns_folder)
         self._devices = folder.devices()
-        self._neighbours = NeighbourMonitor(self._devices)
+        self._neighbours = NeighbourMonitor(self._devices, claim=args.claim)
         self._responder = CommandResponder(
             folder,
             self._events,
@@ -259,7 +259,7 @@ class Worker:
             restarter=self._restarter,
             stop=self._stop,
             rungs=RungHold(self._args.rungs),
-            sharing=SharingMonitor(self._args, self._elastic),
+            sharing=SharingMonitor(self._args, self._heartbeat, self._elastic),
             towers=self._towers,
             paused=self._args.paused,
         )

@@ -15,6 +15,7 @@ from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, ControlCommand, InboxCommand, PendingNotice, Rollback
 from gputui.engine.runs.launch import STOP_SIGNALS, WorkerArgs
 from gputui.engine.text import printable
+from gputui.engine.worker.expectations import StartForecast
 from gputui.engine.worker.stop_flag import StopFlag
 
 _INBOX_POLL_SECONDS = 0.05
@@ -29,6 +30,7 @@ class QueuedWorker:
         self._lock = args.lock
         self._claim = args.claim
         self._request = claims.queued_for(args.claim)
+        self._forecast = StartForecast(folder, args.claim, self._request)
         self._stop = stop
         saved = folder.checkpoints.latest()
         self._step = saved.step if saved else 0
@@ -57,8 +59,7 @@ class QueuedWorker:
                     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
                     if not self._stop.reason:
                         return devices
-                phase = f"waiting for {self._request}, number {position} in the queue"
-                self._update_heartbeat(phase=phase)
+                self._update_heartbeat(**self._forecast.heartbeat_fields(position))
             time.sleep(_INBOX_POLL_SECONDS)
 
     def _handle(self, command: InboxCommand) -> None:
@@ -82,6 +83,7 @@ class QueuedWorker:
                     self._folder.record_change(
                         msgspec.structs.replace(command, id=f"{command.id}-kept")
                     )
+                    self._forecast.settings_changed()
                     self._answer(command, f"{command.summary}; it takes effect when the run starts")
         except InputError as error:
             self._answer(command, str(error), ok=False)

@@ -5,7 +5,9 @@ import time
 from gputui.engine.devices import claims
 from gputui.engine.devices.elastic import Move
 from gputui.engine.runs.launch import WorkerArgs
+from gputui.engine.worker import expectations
 from gputui.engine.worker.elastic_run import ElasticRun
+from gputui.engine.worker.heartbeat import HeartbeatWriter
 from gputui.engine.worker.job_runner import JobRunner
 
 _POLL_SECONDS = 0.5
@@ -14,8 +16,9 @@ _POLL_SECONDS = 0.5
 class SharingMonitor:
     """Reads the host's queue twice a second, while the run trains and while it is paused."""
 
-    def __init__(self, args: WorkerArgs, elastic: ElasticRun) -> None:
+    def __init__(self, args: WorkerArgs, heartbeat: HeartbeatWriter, elastic: ElasticRun) -> None:
         self._claim = args.claim
+        self._heartbeat = heartbeat
         self.elastic = elastic
         self._next_poll = 0.0
 
@@ -25,4 +28,5 @@ class SharingMonitor:
             return None
         self._next_poll = time.monotonic() + _POLL_SECONDS
         recalled = claims.recalled(self._claim)
+        expectations.publish_end(self._claim, None if paused else self._heartbeat.eta)
         return self.elastic.next_move(runner, recalled, paused=paused)

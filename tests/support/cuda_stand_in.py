@@ -98,6 +98,10 @@ class SimulatedCard:
         return max(0, self.memory - self.used)
 
     @_requires_current
+    def limit_memory(self, size):
+        self.memory = min(self.memory, size)
+
+    @_requires_current
     def empty(self, count, dtype):
         size = int(count) * np.dtype(dtype).itemsize
         if self.used + size > self.memory:

@@ -104,6 +104,8 @@ def status(run: options.RunName, json: options.Json = False) -> None:
         "step": formats.out_of(current.step, current.total_steps),
         "time budget": current.budget and _budget(current),
         "time left": current.eta and formats.duration(current.eta),
+        "starts": current.starts_at and f"by about {formats.moment(current.starts_at)}",
+        "memory": current.over_memory,
         "learning rate": current.lr is not None and formats.learning_rate(current.lr),
         "best loss": (current.best_loss is not None or not current.command)
         and formats.task_loss(traits_of(current), current.best_loss),

@@ -67,6 +67,7 @@ class RunHeader(LineView):
             spread(title, state, width),
             (size := _size(status, width)) + _progress_line(self._view, width - size.cell_length),
             *_reason(status.reason, indicators.state_color(status), width),
+            *_reason(status.over_memory if status.live else "", "$warning", width),
         ]
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -140,7 +139,7 @@ def _run_facts(row: Row, keys: Sequence[str]) -> dict[str, str]:
         "model": "" if run.command else " · ".join(filter(None, (run.model, run.mode))),
         "devices": ", ".join(run.devices),
         "sweep": run.sweep,
-        "started": _date(run.created),
+        "started": formats.moment(run.created),
     }
 
 
@@ -161,9 +160,5 @@ def _sweep_facts(row: Row) -> dict[str, str]:
         "reason": sweep.reason,
         "tags": " ".join(row.status.tags),
         "over": " ".join(sweep.space),
-        "started": _date(sweep.created),
+        "started": formats.moment(sweep.created),
     }
-
-
-def _date(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))

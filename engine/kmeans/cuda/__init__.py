@@ -10,6 +10,7 @@ import functools
 from contextlib import suppress
 from typing import Any
 
+from gputui.engine.devices import shares
 from gputui.engine.errors import GputuiError, InputError
 from gputui.engine.kmeans.cuda import verification
 from gputui.engine.kmeans.cuda.card import Driver
@@ -31,13 +32,16 @@ def unavailable() -> str | None:
     return driver().unavailable()
 
 
-def open_shard(points: Any, weights: Vector | None, device: int, max_clusters: int) -> CudaShard:
+def open_shard(
+    points: Any, weights: Vector | None, device: int, max_clusters: int, share: int | None = None
+) -> CudaShard:
     """Opens a shard on the card with this CUDA ordinal.
 
     `points` is [n, d] with n ≥ 1: a NumPy array, which may be larger than the card, or a CuPy
     array, which is used in place if it is on that card. It must not change while the shard is in
     use. Points may be float32, float64 or float16, which stay so and take float32 centroids.
-    `max_clusters` is the largest k to leave room for.
+    `max_clusters` is the largest k to leave room for. With a `share`, the process stays within
+    that many bytes of the card from now on.
     """
     if reason := unavailable():
         raise GputuiError(reason)
@@ -54,12 +58,15 @@ def open_shard(points: Any, weights: Vector | None, device: int, max_clusters: i
         )
     check_weights(weights, points.shape[0])
     card, d = driver().card(device), points.shape[1]
+    if share:
+        with card.as_current():
+            card.limit_memory(shares.allocator_limit(share))
     if not Program.choose(points.dtype, d, card.specs.bfloat16).tensor:
-        return CudaShard(card, points, weights, max_clusters)
+        return CudaShard(card, points, weights, max_clusters, share=share)
     products: Products | None = None
     warning = None
     # On a card too full for the test, the plain product finds a plan or says why there is none.
     with suppress(MemoryError):
         products = verification.trusted_products(card, points.dtype, d)
         warning = verification.warning(card, products)
-    return CudaShard(card, points, weights, max_clusters, products, warning)
+    return CudaShard(card, points, weights, max_clusters, products, warning, share)

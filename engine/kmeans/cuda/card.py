@@ -57,6 +57,9 @@ class CudaCard(Protocol):
 
     def free_bytes(self) -> int: ...
 
+    def limit_memory(self, size: int) -> None:
+        """Makes allocations fail beyond `size` bytes in all. `free_bytes` then counts from that."""
+
     def empty(self, count: int, dtype: DTypeLike) -> Buffer: ...
 
     def zeros(self, count: int, dtype: DTypeLike) -> Buffer: ...

@@ -95,8 +95,12 @@ class CupyCard:
     def free_bytes(self) -> int:
         pool = self._cupy.get_default_memory_pool()
         free = self._cupy.cuda.Device(self._ordinal).mem_info[0] + pool.free_bytes()
-        limit = pool.get_limit()  # CUPY_GPU_MEMORY_LIMIT, or 0
+        limit = pool.get_limit()  # from `limit_memory` or CUPY_GPU_MEMORY_LIMIT, or 0
         return int(min(free, limit - pool.used_bytes()) if limit else free)
+
+    def limit_memory(self, size: int) -> None:
+        pool = self._cupy.get_default_memory_pool()  # it has a limit for each device
+        pool.set_limit(size=min(size, pool.get_limit() or size))
 
     def empty(self, count: int, dtype: DTypeLike) -> Any:
         return self._cupy.empty(count, dtype)

@@ -39,7 +39,10 @@ class CudaShard:
         max_clusters: int,
         products: Products | None = "both",
         warning: str | None = None,
+        share: int | None = None,
     ) -> None:
+        """`share` is the run's `--memory`, for messages. The card is already limited to it."""
+        self._within = f" within --memory {format_bytes(share)}" if share else ""
         n, d = points.shape
         program = Program.choose(points.dtype, d, card.specs.bfloat16 and products is not None)
         self._card, self._dtype, self._warning = card, program.dtype, warning
@@ -72,8 +75,9 @@ class CudaShard:
             return self._warning
         size = format_bytes(self._problem.n * self._problem.row_bytes)
         streaming = (
-            f"{size} of points do not fit in the free memory of {self._card.specs.name}, so they "
-            f"are streamed through it {self.plan.chunk_rows:,} rows at a time, which is slower"
+            f"{size} of points do not fit in the free memory of {self._card.specs.name}"
+            f"{self._within}, so they are streamed through it {self.plan.chunk_rows:,} rows at a "
+            "time, which is slower"
         )
         return f"{self._warning}; also, {streaming}" if self._warning else streaming
 
@@ -167,9 +171,10 @@ class CudaShard:
         )
 
     def _out_of_memory(self, needed: int) -> GputuiError:
+        more = "Raise --memory" if self._within else "Free the card, choose another"
         return GputuiError(
             f"out of memory on {self._card.specs.name}: this needs at least "
             f"{format_bytes(needed / memory.USABLE_SHARE)}, and "
-            f"{format_bytes(self._card.free_bytes())} is free. "
-            "Free the card, choose another, ask for fewer clusters, or use the CPU"
+            f"{format_bytes(self._card.free_bytes())} is free{self._within}. "
+            f"{more}, ask for fewer clusters, or use the CPU"
         )

@@ -8,6 +8,7 @@ from typing import Self
 
 import msgspec
 
+from gputui.engine.devices import shares
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.environment import OWNER
 from gputui.engine.tasks.script.agent import channel
@@ -58,6 +59,9 @@ class Environment(msgspec.Struct, frozen=True):
             if name in self.withheld or _OF_A_LOGIN.match(name) or not _is_utf8(name)
         }
         variables = self.variables | inherited
+        variables.pop(shares.VARIABLE, None)  # the shell may have been another run's
+        if devices and devices[0].share:
+            variables[shares.VARIABLE] = str(devices[0].share)
         python_path = filter(None, [str(AGENT_PATH), variables.get("PYTHONPATH")])
         return variables | {
             # GPUs are named by UUID, because CUDA's numbering need not match nvidia-smi's.

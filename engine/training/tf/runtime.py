@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from gputui.engine.devices import shares
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.environment import NO_NCCL
 from gputui.engine.devices.watchdog import CallTimeout, call_with_timeout
@@ -83,8 +84,14 @@ def _cards(devices: Sequence[Device]) -> list[str]:
             f"TensorFlow can use {len(cards)} of the {len(devices)} GPUs given to it "
             f"({_labels(devices)}). {cause}, and see `gputui doctor`. Or run on the CPU, with --cpu"
         )
+    share = devices[0].share
     for card in cards:
-        tf.config.experimental.set_memory_growth(card, True)
+        if share:  # TensorFlow takes a limit or growth, but not both
+            mebibytes = shares.allocator_limit(share) // 2**20
+            limited = tf.config.LogicalDeviceConfiguration(memory_limit=mebibytes)
+            tf.config.set_logical_device_configuration(card, [limited])
+        else:
+            tf.config.experimental.set_memory_growth(card, True)
     return [f"/GPU:{tower}" for tower in range(len(devices))]
 
 
@@ -195,7 +202,7 @@ def memory_advice(devices: Sequence[Device], config: TrainingConfig) -> Iterator
         # Each host numbers its devices from 0, so with several hosts the number is ambiguous.
         local = enumerate(device for device in devices if not device.host)
         named = [d for i, d in local if f"device:{d.kind.upper()}:{i} " in str(error)]
-        advice = out_of_memory_advice(config, len(devices))
+        advice = out_of_memory_advice(config, len(devices), devices[0].share)
         raise GputuiError(f"out of memory on {_labels(named or devices)}, with {advice}") from error
 
 

@@ -95,3 +95,16 @@ async def test_gpu_towers_end_with_the_cpus_weights(corpus, monkeypatch, users_c
         config = run.folder / "config.toml"  # the same sizes on every device
         ends.append(arrays(run))
     assert all(difference(end, ends[-1]) < 1e-4 for end in ends)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="no NVIDIA card")
+async def test_tensorflow_stays_within_a_declared_share(corpus, monkeypatch, users_cards):
+    cards.reveal(monkeypatch, users_cards)
+    if not await client.gpus_ready(1):
+        pytest.skip("no idle GPU, or no gpu extra")
+    request, settings = client.Request(memory=3 * 2**30), TINY | {"train.steps": 200}
+    run = await client.train(corpus, devices=request, settings=settings)
+    status = await run.wait(timeout=600)
+    assert (status.state, status.over_memory) == ("done", "")
+    assert 0 < max(step.towers[0].memory or 0 for step in events(run, Step)) <= request.memory

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from gputui.engine.devices import shares
 from gputui.engine.errors import GputuiError
 from gputui.engine.kmeans.cuda import open_shard
 from gputui.engine.kmeans.cuda.chunks import ResidentPoints
@@ -135,3 +136,13 @@ def test_a_shard_that_is_dropped_frees_its_memory_at_once(simulated_card):
     points, centroids, weights = sample(500, 2, 4)
     open_shard(points, weights, 0, 4).totals(centroids)
     assert simulated_card.used == 0
+
+
+def test_points_that_exceed_a_declared_share_are_streamed_within_it(simulated_card):
+    points, centroids, _ = sample(20_011, 2, 5, np.float64)
+    shard = open_shard(points, None, 0, 5, share=shares.CONTEXT_BYTES + points.nbytes)
+    assert_matches_reference(shard, points, centroids)
+    assert "within --memory 1.0 GiB, so they are streamed" in shard.notice
+    assert simulated_card.peak <= points.nbytes
+    with pytest.raises(GputuiError, match="Raise --memory"):
+        open_shard(points, None, 0, 5, share=shares.CONTEXT_BYTES + 1)

@@ -2,13 +2,15 @@
 
 import json
 import re
+from dataclasses import replace
 from statistics import mean
 
 import pytest
 
-from gputui.engine.events import Started, Step
+from gputui.engine.devices import processes
+from gputui.engine.events import Notice, Started, Step
 from support.runs import events, reaches
-from support.scripts import needs_frameworks, output, python, run_alone, start
+from support.scripts import FRAMEWORKS_PYTHON, needs_frameworks, output, python, run_alone, start
 from support.training_scripts import on_a_card
 from support.waiting import until
 
@@ -92,3 +94,15 @@ async def test_two_ranks_pause_and_change_their_rate_at_the_same_step(home, tmp_
     quick, slow = zip(*(event.towers for event in events(run, Step)), strict=True)
     assert all(one.loss < 10 < other.loss for one, other in zip(quick, slow, strict=True))
     assert mean(tower.busy for tower in quick) < 0.8 * mean(tower.busy for tower in slow)
+
+
+@pytest.mark.gpu
+async def test_a_script_over_its_memory_is_flagged_unless_the_driver_hides_that(
+    home, tmp_path, monkeypatch, users_cards
+):
+    request = replace(on_a_card(monkeypatch, users_cards), memory=2**30)
+    code = "import time, torch; kept = torch.ones(2**29, device='cuda'); time.sleep(600)"
+    run = await start([FRAMEWORKS_PYTHON, "-c", code], tmp_path, devices=request)
+    expected = "over its --memory" + ("|cannot be checked" if processes.in_container() else "")
+    await until(lambda: any(re.search(expected, notice.text) for notice in events(run, Notice)))
+    assert (await run.status()).state == "running"

@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from gputui.engine.config import keys
 from gputui.engine.devices.device import Device, cpus
@@ -123,3 +124,25 @@ def test_operations_are_not_split_over_cores_that_have_other_work(
     monkeypatch.setattr(tf.config.threading, "set_intra_op_parallelism_threads", asked.append)
     runtime._set_threads(cpus(towers), keys.build(LMConfig, settings))
     assert asked == threads
+
+
+@pytest.mark.parametrize(("share", "limits"), [(10 * 2**30, [[9216], [9216]]), (None, [])])
+def test_a_share_limits_each_card_and_leaves_room_for_the_context(share, limits):
+    """The cards are made up, in a context of TensorFlow's own that is never started."""
+    unstarted = context.Context()
+    cards = [context.PhysicalDevice(f"/physical_device:GPU:{n}", "GPU") for n in range(2)]
+    unstarted._physical_devices = unstarted._visible_device_list = cards
+    unstarted._memory_growth_map = dict.fromkeys(cards)
+    with mock.patch.object(context, "context", lambda: unstarted):
+        runtime._cards([Device("gpu", n, share=share) for n in range(2)])
+    options = unstarted._compute_gpu_options()
+    assert [list(card.memory_limit_mb) for card in options.experimental.virtual_devices] == limits
+    assert options.allow_growth == (share is None)
+
+
+def test_running_out_of_a_share_names_the_flag():
+    with (
+        pytest.raises(GputuiError, match=r"Resume with a --memory above its 4\.0 GiB"),
+        runtime.memory_advice([Device("gpu", 0, share=2**32)], TrainingConfig()),
+    ):
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM")
