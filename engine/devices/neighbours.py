@@ -99,9 +99,6 @@ class NeighbourMonitor:
             shares = [h for h in holdings if h.memory and h.id != self._claim.entry_id]
             users = [holding.user for holding in shares]
             largest = max((holding.memory or 0 for holding in shares), default=0)
-                [h.user for h in shares],
-                max((h.memory or 0 for h in shares), default=0),
-            )
             owners = {process: processes.owner(process) for process in others}
             found = [p for p in others if owners[p] in users and processes.is_of_a_worker(p)]
             hidden = [p for p in others if owners[p] is None and (p.memory or 0) <= largest]
