@@ -10,7 +10,7 @@ from typing import Literal
 
 import msgspec
 
-from gputui.engine.client import commands
+from gputui.engine.client import commands, tower_range
 from gputui.engine.client.code_check import check_code
 from gputui.engine.client.commands import Poller, Reply
 from gputui.engine.client.placement import (
@@ -23,10 +23,12 @@ from gputui.engine.config import document, keys
 from gputui.engine.devices import claims, shares
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
+from gputui.engine.devices.request_text import describe_new_terms
 from gputui.engine.errors import InputError, wrap_os_errors
 from gputui.engine.io import user_code
 from gputui.engine.io.cache import OnProgress
 from gputui.engine.io.cancellable import run_cancellable
+from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs import launch
 from gputui.engine.runs.checkpoints import ROLLBACK_LABEL
 from gputui.engine.runs.folder import RunFolder
@@ -57,6 +59,8 @@ def plan(
             raise InputError(f"{error}{hint if verb == 'reload' and values else ''}") from None
         revised = spec.revise(values, data)
     revised.check(devices or folder.devices())
+    if devices is None:
+        tower_range.check_change(folder.request(), revised, folder.devices())
     spec.task.check_new_values(revised, values)
     if verb == "resume" or revised.data == spec.data:
         folder.link_data(revised.data)
@@ -88,9 +92,13 @@ async def change_settings(
     return await commands.send_change(folder, change, timeout)
 
 
+def _spec_after(folder: RunFolder, change: Change) -> RunSpec:
+    return folder.spec().revise(change.values, change.data, change.code)
+
+
 async def _check_code_after(folder: RunFolder, change: Change, *, queued: bool) -> None:
     """Try the code that the run will have after this change."""
-    spec = folder.spec().revise(change.values, change.data, change.code)
+    spec = _spec_after(folder, change)
     if spec.code:
         await asyncio.to_thread(folder.restore_to_cache, spec.data)
         spec = msgspec.structs.replace(spec, initial=None)  # it may have left the cache
@@ -109,7 +117,7 @@ async def resume(
     poller, request = Poller(folder, timeout), request_for_task(request, task, values)
     names_devices, earlier = request.names_devices, folder.request()
     request = request.following(earlier)
-    changes_terms = (request.yields, request.memory) != (earlier.yields, earlier.memory)
+    changes_terms = bool(describe_new_terms(earlier, request))
     if request.yields:
         await asyncio.to_thread(task.check_yielding, folder.spec().revise(values).config)
     while True:
@@ -121,15 +129,18 @@ async def resume(
             advice = f"; to go on, raise {limit}" if task.traits.known_end else ""
             return Reply(status.step, f"already done{advice}")
         if not has_writer or (status.state == "queued" and (names_devices or changes_terms)):
-            devices = await asyncio.to_thread(preview_devices, request, folder.devices())
+            current = folder.devices()
+            devices = await asyncio.to_thread(preview_devices, request, current)
+            devices = tower_range.devices_to_size_for(request, devices, current)
             change = await run_cancellable(
                 partial(plan, folder, "resume", values, devices), on_progress
             )
+            fitted, notices = tower_range.fit(request, _spec_after(folder, change), current)
             if request.queue or "gate.metric" in change.values:
                 await _check_code_after(folder, change, queued=request.queue)
             if has_writer:  # leave the queue, now that the new request is known to be valid
                 await commands.steer(folder, ControlCommand("stop"), timeout)
-            elif reply := _start_worker(folder, change, request):
+            elif reply := _start_worker(folder, change, fitted, notices):
                 return reply
         elif status.live and request.cluster:
             raise InputError(
@@ -137,8 +148,8 @@ async def resume(
                 "go on, or stop it before it takes other hosts"
             )
         elif status.live:
-            moved = None
-            if names_devices:
+            moved, current = None, folder.devices()
+            if names_devices or changes_terms:
                 moved = await _move(folder, "resume", values, request, timeout, on_progress)
             if values and not moved:
                 change = await run_cancellable(
@@ -148,10 +159,10 @@ async def resume(
                     await _check_code_after(folder, change, queued=False)
                 await commands.send_change(folder, change, timeout)
             values = {}
-            if moved:
+            if moved and folder.devices() != current:  # its new worker is not paused
                 return moved
             if reply := await commands.steer(folder, ControlCommand("resume"), timeout):
-                return reply
+                return moved or reply
         await poller.wait()
 
 
@@ -162,7 +173,7 @@ async def move(folder: RunFolder, request: Request, timeout: float | None) -> Re
         return await resume(folder, {}, request, timeout, None)
     if not status.live:
         raise InputError(f"{folder.name} is {status.state}: resume it on those devices")
-    request = request_for_task(request, folder.first_spec().task, {})
+    request = request_for_task(request, folder.first_spec().task, {}).following(folder.request())
     reply = await _move(folder, "move", {}, request, timeout, None)
     return reply or Reply(status.step, f"already on {', '.join(status.devices)}")
 
@@ -175,8 +186,12 @@ async def _move(
     timeout: float | None,
     on_progress: OnProgress | None,
 ) -> Reply | None:
-    """Claim the devices and send the change. Returns None if the run is on them already."""
+    """Claim the devices and send the change. Returns None if the run has all that it asks for."""
     current = folder.devices()
+    if request.max_towers and folder.status().sweep:
+        raise InputError(f"{folder.name} is a sweep's trial, which takes no range of towers")
+    request, notices = tower_range.fit(request, folder.spec().revise(values), current)
+    terms = describe_new_terms(folder.request(), request)
     if request.queue and request.gpus:  # a live run cannot queue, so the GPUs must be free
         new = {d.uuid for d in preview_devices(request)} - {d.uuid for d in current}
         if busy := [o.device.label for o in list_offers() if o.device.uuid in new and not o.free]:
@@ -184,10 +199,21 @@ async def _move(
     with wrap_os_errors("cannot claim the devices"):
         devices, claim = claims.reserve(replace(request, queue=False), current, holds_current=True)
     with claim:  # held until the worker has claimed the devices itself
-        if devices == current:
+        if devices == current and not (terms or notices):
             return None
-        change = await run_cancellable(partial(plan, folder, verb, values, devices), on_progress)
-        return await commands.send_change(folder, change, timeout)
+        change = msgspec.structs.replace(
+            await run_cancellable(partial(plan, folder, verb, values, devices), on_progress),
+            devices=None if devices == current else devices,
+            request=request,
+            terms="; ".join(filter(None, [terms, *notices])),
+        )
+        reply = await commands.send_change(folder, change, timeout)
+    if describe_new_terms(folder.request(), request) and folder.status().live:
+        raise InputError(
+            f"{folder.name} was started by an earlier gputui, which cannot share in this way: "
+            "stop it, and resume it with these flags"
+        )
+    return reply
 
 
 def _has_unused_rollback(folder: RunFolder) -> bool:
@@ -196,7 +222,9 @@ def _has_unused_rollback(folder: RunFolder) -> bool:
     return saved is not None and saved.label.startswith(ROLLBACK_LABEL)
 
 
-def _start_worker(folder: RunFolder, change: Change, request: Request) -> Reply | None:
+def _start_worker(
+    folder: RunFolder, change: Change, request: Request, notices: list[str]
+) -> Reply | None:
     """Record the change and spawn a worker. Returns None if another writer took the lock first."""
     lock = folder.take_lock()
     if lock is None:
@@ -208,12 +236,13 @@ def _start_worker(folder: RunFolder, change: Change, request: Request) -> Reply 
             if change.values or change.code is not None:
                 folder.record_change(Change("resume", change.values, change.data, code=change.code))
             saved = folder.checkpoints.latest()
-            if notices := shares.notices(request.memory, devices):
-                folder.append_to_journal(notices)
+            terms = describe_new_terms(folder.request(), request)
+            if logged := [*notices, *shares.notices(request.memory, devices)]:
+                folder.append_to_journal(logged)
             launch.spawn(folder, lock, devices, claim, member, request=request)
             text = "resuming on " + ", ".join(device.label for device in devices)
             if member:
                 text += f", and on {member.size - 1} more of the cluster's hosts"
             if claim.ticket:
                 text = f"queued, and waiting for {claims.queued_for(claim)}"
-    return Reply(saved.step if saved else 0, text)
+    return Reply(saved.step if saved else 0, "; ".join(filter(None, [text, terms, *notices])))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gputui.engine.client import run_request
+from gputui.engine.client import run_request, tower_range
 from gputui.engine.client.code_check import prepare_new_run
 from gputui.engine.client.placement import available_now, preview_devices, request_for_task
 from gputui.engine.client.query_process import ask
@@ -65,7 +65,10 @@ async def check(
             raise
         # Busy GPUs are good enough for sizing the defaults.
         towers = choice.resolve(request).weakest_devices
+    idle, towers = towers, await asyncio.to_thread(tower_range.devices_to_size_for, request, towers)
     spec, taken = await prepare_new_run(requested, towers, on_progress)
+    _, of_range = await asyncio.to_thread(tower_range.fit, request, spec)
+    notices = [*notices, *(text.removeprefix("warning: ") for text in of_range)]
     if request.yields:
         await asyncio.to_thread(spec.task.check_yielding, spec.config)
     data_report = await asyncio.to_thread(report_on_data, spec, len(towers))
@@ -75,7 +78,7 @@ async def check(
         data_report.add_line("note", notice)
     tried = None
     if step:
-        answer = await ask(Trial(spec, towers))
+        answer = await ask(Trial(spec, idle[: len(towers)]))
         tried = answer.tried
         data_report.warnings.extend(answer.notices)
     return Report(requested.task.name, data_report, tried)

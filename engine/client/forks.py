@@ -6,6 +6,7 @@ from functools import partial
 
 import msgspec
 
+from gputui.engine.client import tower_range
 from gputui.engine.client.placement import chief_membership
 from gputui.engine.config import keys
 from gputui.engine.devices import claims, shares
@@ -74,7 +75,14 @@ def plan(
 
 
 def start(fork: Fork, name: str, request: Request) -> RunFolder:
-    """Claim devices, make the fork's folder and spawn its worker."""
+    """Claim devices, make the fork's folder and spawn its worker.
+
+    Unless the request names devices, the fork has its parent's range of towers, or else its number.
+    """
+    theirs = fork.parent.request()
+    request = request.following(Request(towers=theirs.towers, max_towers=theirs.max_towers))
+    request, of_range = tower_range.fit(request, fork.spec, fork.parent.devices())
+    fork.notices.extend(of_range)
     with wrap_os_errors("cannot make the run"):
         towers, claim = claims.reserve(request, fork.parent.devices())
         with claim:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gputui.engine import tasks
-from gputui.engine.client import run_request
+from gputui.engine.client import run_request, tower_range
 from gputui.engine.client.code_check import prepare_new_run
 from gputui.engine.client.dry_run import start_notices
 from gputui.engine.client.placement import (
@@ -55,7 +55,10 @@ async def start_request(
     request = request_for_task(devices or Request(), requested.task, requested.values)
     chief_membership(request)  # refuse now, not after a long preparation
     towers = await asyncio.to_thread(preview_devices, request)
+    towers = await asyncio.to_thread(tower_range.devices_to_size_for, request, towers)
     spec, taken = await prepare_new_run(requested, towers, on_progress, queued=request.queue)
+    request, of_range = await asyncio.to_thread(tower_range.fit, request, spec)
+    taken += of_range
     if request.yields:
         await asyncio.to_thread(spec.task.check_yielding, spec.config)
     notices = [*requested.notices, *await asyncio.to_thread(start_notices, spec, towers), *taken]

@@ -50,6 +50,11 @@ async def plan_sweep(
     """Return the plan, the number of trials, and the spec of a trial that is not run."""
     if devices.cluster:
         raise InputError("a sweep's trials run on one host: leave out --cluster")
+    if devices.max_towers:
+        raise InputError(
+            "a sweep fills idle GPUs with trials, so they take no range: give --towers one number, "
+            "and add --yield to make way for others"
+        )
     own = {key.removeprefix(_PREFIX): v for key, v in values.items() if key.startswith(_PREFIX)}
     config = msgspec.convert(own, SweepConfig)
     values = {key: value for key, value in values.items() if not key.startswith(_PREFIX)}

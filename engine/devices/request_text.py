@@ -1,10 +1,11 @@
-"""Reads what users type for `--towers` and `--memory`."""
+"""Reads what users type for `--towers` and `--memory`, and puts changes to them in words."""
 
 import re
 from fractions import Fraction
 
+from gputui.engine.devices.choice import Request
 from gputui.engine.errors import InputError
-from gputui.engine.text import excerpt
+from gputui.engine.text import excerpt, format_bytes
 
 WHOLE = "whole"
 """The value of `--memory` that takes back what a run has declared."""
@@ -39,3 +40,19 @@ def parse_memory(text: str) -> int:
     if size < _UNITS["M"]:
         raise InputError(f"--memory must be at least 1M, or `{WHOLE}` for whole cards")
     return size
+
+
+def describe_new_terms(before: Request, after: Request) -> str:
+    """Says what has changed in how a run shares the host, or returns "" if nothing has."""
+    return ", ".join(
+        new for old, new in zip(_terms(before), _terms(after), strict=True) if new != old
+    )
+
+
+def _terms(request: Request) -> tuple[str, str, str]:
+    most, memory = request.max_towers, request.memory
+    return (
+        f"elastic from {request.towers or 1} to {most} towers" if most else "no longer elastic",
+        "yielding" if request.yields else "no longer yielding",
+        f"{format_bytes(memory)} of each GPU" if memory else "whole GPUs",
+    )

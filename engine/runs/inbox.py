@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError
 from gputui.engine.events import Decision
@@ -69,6 +70,10 @@ class Change(msgspec.Struct, tag="change", frozen=True):
     written: bool = False
     """Whether the values have been written to config.toml. The user may have edited it since."""
     id: str = msgspec.field(default_factory=_new_id)
+    request: Request | None = None
+    """What a live run is to keep as its request, with or without other devices."""
+    terms: str = ""
+    """How that differs from the one before in its range, its yielding or its memory, in words."""
 
     def __post_init__(self) -> None:
         if self.data is not None and not isinstance(self.data, msgspec.Struct):  # read from JSON
@@ -85,6 +90,8 @@ class Change(msgspec.Struct, tag="change", frozen=True):
             parts.append("new code")
         if self.devices:
             parts.append("towers on " + ", ".join(device.label for device in self.devices))
+        if self.terms:
+            parts.append(self.terms)
         return f"{self.verb}: {', '.join(parts) or 'nothing has changed'}"
 
 

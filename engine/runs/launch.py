@@ -25,7 +25,7 @@ from gputui.engine.multihost.follower_args import FollowerArgs
 from gputui.engine.multihost.membership import Membership
 from gputui.engine.runs import status
 from gputui.engine.runs.folder import RunFolder
-from gputui.engine.runs.inbox import ControlCommand, Rollback
+from gputui.engine.runs.inbox import Change, ControlCommand, Rollback
 from gputui.engine.runs.lock import Lock
 from gputui.engine.text import excerpt, printable
 
@@ -123,6 +123,8 @@ def spawn(
     for command in folder.inbox.pending():
         if isinstance(command, ControlCommand | Rollback):
             folder.inbox.remove(command)
+        elif isinstance(command, Change) and command.request:  # a crash cut a move short
+            folder.inbox.put(msgspec.structs.replace(command, request=None, terms=""))
     if warnings := [*logind.warnings(), *claim.warnings]:
         folder.append_to_journal(warnings)
     folder.write_devices(devices)

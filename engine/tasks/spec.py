@@ -170,6 +170,9 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
     def check_yielding(self, config: _Config) -> None:
         """Raise InputError if the run is known to have no way to resume, and so cannot yield."""
 
+    def check_elastic(self, config: _Config) -> None:
+        """Raise InputError unless the run is the same experiment when its towers change."""
+
     def default_name(self, config: _Config) -> str:
         """Name a run after its first file or pattern, or after its task if it reads no file."""
         values = keys.flatten(config)

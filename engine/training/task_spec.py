@@ -53,6 +53,18 @@ class TrainingTaskSpec(TaskSpec[_Config, _Data]):
         if config.gate.metric_name != "loss" and not validated:
             raise InputError("gate.metric is measured in validation, and this run has none")
 
+    def check_elastic(self, config: _Config) -> None:
+        if config.train.mode == "downpour":
+            raise InputError(
+                "downpour takes no range of towers, since the number of learners changes what it "
+                "learns: give --towers one number"
+            )
+        if config.train.minutes is not None:
+            raise InputError(
+                "train.minutes takes no range of towers, since its steps are planned from one "
+                "pace: give --towers one number, or limit train.steps or train.epochs"
+            )
+
     def is_validated(self, spec: RunSpec[_Config, _Data]) -> bool:
         return bool(spec.config.valid.fraction or spec.config.data.has_validation_files)
 

@@ -206,6 +206,7 @@ class ControlLoop:
                 self._restarter.restart_for(change, paused=self._paused)
         else:
             self._runner.flush()
+            self._restarter.adopt(change.request, self._towers)
             self._apply(revised, [change])
 
     def _apply(

@@ -215,6 +215,8 @@ class Worker:
                 self._folder.inbox.remove(change)
             elif recovered.checkpoint and change.id in recovered.checkpoint.manifest.applied:
                 self._responder.confirm(change, spec)
+            elif change.request not in (None, self._folder.request()):
+                continue  # it came during start-up, and the control loop will handle it
             elif revised := self._responder.accept_or_refuse(change, spec, self._towers):
                 spec = revised
                 self._current = _StartUp(self._current.step, spec)

@@ -7,7 +7,7 @@ from typing import NoReturn
 import msgspec
 
 from gputui.engine.devices import claims
-from gputui.engine.devices.choice import labels
+from gputui.engine.devices.choice import Request, Requirement, labels
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.elastic import Move, Setbacks
 from gputui.engine.runs import launch
@@ -54,9 +54,24 @@ class Restarter:
         if self.is_move(change):
             self._args.claim.add(devices)  # the old devices stay claimed until these are tried
             old_devices = fallback.devices if fallback else self._devices
-            fallback = launch.FallbackDevices(old_devices, paused)
+            old_request = (fallback and fallback.request) or self._folder.request()
+            fallback = launch.FallbackDevices(old_devices, paused, old_request)
             paused = paused and change.verb != "resume"
+        self.adopt(change.request, devices)
         self._restart(devices, paused=paused, fallback=fallback)
+
+    def adopt(self, request: Request | None, devices: Sequence[Device]) -> None:
+        """Keep any new request, and tell the queue what the run on `devices` can now give back."""
+        if request:
+            self._folder.write_request(request)
+            terms = Requirement(
+                request.towers or len(devices),
+                list(devices),
+                maximum=request.max_towers,
+                yields=bool(request.yields),
+                memory=request.memory,
+            )
+            self._args.claim.set_terms(terms)
 
     def restart_for_move(self, move: Move, setbacks: Setbacks, *, paused: bool) -> NoReturn:
         """Make an elastic run's own move. Any new cards must be claimed already."""
@@ -108,6 +123,7 @@ class Restarter:
                 self._responder.answer(move, f"{reason}. The new settings stay", ok=False)
             else:
                 self._responder.answer(move, reason, ok=False)
+        self.adopt(fallback.request, fallback.devices)
         if not can_return:
             self._folder.write_devices(fallback.devices)
             return reason

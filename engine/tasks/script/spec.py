@@ -90,6 +90,12 @@ class ScriptSpec(TaskSpec[ScriptRunConfig, ScriptRecord]):
         report.add_line("command", " ".join(spec.config.script.command))
         report.add_line("folder", spec.config.script.folder)
 
+    def check_elastic(self, config: ScriptRunConfig) -> None:
+        raise InputError(
+            "a script takes no range of towers, since only it knows how to divide its batches: "
+            "give --towers one number, and add --yield to make way for others"
+        )
+
     def describe_model(self, config: ScriptRunConfig, devices: Sequence[Device]) -> tuple[str, str]:
         return _title(config.script.command), "script"
 

@@ -6,3 +6,8 @@ if os.environ.get("SIMULATED_CARDS"):
     from support import box
 
     box.attach(setattr, os.environ["SIMULATED_CARDS"])
+
+if os.environ.get("SIMULATED_CARDS_COMPUTE"):
+    from support import cpu_backed
+
+    cpu_backed.attach()
