@@ -122,7 +122,8 @@ def resolve(
         count = 1 if request.max_towers else max(len(current), 1)
     check(request, count)
     on_cpu = Requirement(count, cpus(count), yields=bool(request.yields))
-    if request.cpu or (current and current[0].kind == "cpu" and not request.gpus):
+    was_on_cpu = bool(current) and current[0].kind == "cpu"
+    if request.cpu or (was_on_cpu and not (request.gpus or request.max_towers)):
         return on_cpu
 
     cards = visible() if cards is None else cards
@@ -138,7 +139,7 @@ def resolve(
             raise InputError(
                 f"{count} towers need {count} GPUs, and only {labels(cards)} can be seen here"
             )
-    elif current:
+    elif current and not was_on_cpu:
         raise InputError(
             "this run was on a GPU, and none is visible here; --cpu moves it to the CPU"
         )
@@ -274,5 +275,5 @@ def card_state(device: Device) -> CardState:
     return CardState(in_use, device.memory, device.memory - reading.memory)
 
 
-def labels(cards: list[Device]) -> str:
+def labels(cards: Sequence[Device]) -> str:
     return ", ".join(card.label for card in cards)

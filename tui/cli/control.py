@@ -84,8 +84,9 @@ def resume(
 ) -> None:
     """Continue a run after a pause, a stop or a crash, and follow it.
 
-    It keeps its number and kind of towers unless told otherwise; the batches are the same on any
-    number. A finished run continues once its limit is raised, and a sweep with more --trials.
+    It keeps its towers or their range, --yield and --memory unless told otherwise; the batches are
+    the same on any number of towers. A finished run continues once its limit is raised, and a sweep
+    with more --trials.
 
     \b
     gputui resume my-run --detach

@@ -48,6 +48,8 @@ class ScriptConfig(Section, frozen=True):
 class ScriptRunConfig(Config, frozen=True):
     """The config of a script run."""
 
+    UNUSED_KEYS = ("elastic.idle_seconds", "elastic.idle_moves")
+
     script: ScriptConfig = field(default_factory=ScriptConfig)
     guard: GuardConfig = field(default_factory=GuardConfig)
     gate: GateConfig = field(default_factory=GateConfig)

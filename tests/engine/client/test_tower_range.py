@@ -5,6 +5,7 @@ import pytest
 from gputui.engine import client
 from gputui.engine.client import InputError, Request
 from gputui.engine.devices import choice
+from gputui.engine.devices.device import cpus
 from gputui.engine.runs import launch
 from gputui.engine.runs.folder import RunFolder
 from gputui.tui.cli import options
@@ -68,6 +69,12 @@ def test_a_range_passes_over_mig_slices(monkeypatch):
     simulated[1].divide(0)
     with pytest.raises(InputError, match="only one MIG slice"):
         choice.resolve(ELASTIC)
+
+
+def test_a_range_takes_a_run_off_the_cpu_only_where_there_are_cards(monkeypatch):
+    assert choice.resolve(ELASTIC, cpus(2)).candidates == cpus(1)
+    cards.install(monkeypatch, 2)
+    assert choice.resolve(ELASTIC, cpus(2)).maximum == 2
 
 
 def test_a_resume_keeps_what_its_flags_do_not_replace():

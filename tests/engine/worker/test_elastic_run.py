@@ -227,6 +227,31 @@ async def test_a_live_run_takes_up_a_range_and_a_manual_move_ends_it(toy, box):
 
 
 @pytest.mark.soak
+async def test_a_manual_move_that_fails_leaves_the_range_as_it_was(toy, box, tmp_path):
+    pair = Request(towers=1, max_towers=2)
+    run = await toy.start(FOREVER | hooks(tmp_path, NEEDS_FEW_CARDS), devices=pair)
+    await reaches(run, step=3)
+    with pytest.raises(client.InputError, match="going back to GPU 0, GPU 1"):
+        await run.move(Request(towers=3))
+    await reaches(run, "running")
+    crowd(box, 1)
+    await moved_to(run, 1)
+
+
+@pytest.mark.soak
+async def test_a_run_that_fails_at_its_minimum_says_what_to_do_and_keeps_its_steps(
+    toy, box, tmp_path
+):
+    needs_two = NEEDS_FEW_CARDS.replace("> 1", "< 1")
+    run = await toy.start(FOREVER | hooks(tmp_path, needs_two), devices=ELASTIC)
+    await reaches(run, step=3)
+    crowd(box, 1, 2, 3)
+    status = await run.wait(timeout=120)
+    assert status.state == "failed" and "--towers of at least 2" in status.reason
+    assert RunFolder(run.folder).checkpoints.latest().step == events(run, Step)[-1].step
+
+
+@pytest.mark.soak
 async def test_a_run_keeps_to_the_cards_that_its_user_could_see(toy, box, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,3")
     crowd(box, 3)
