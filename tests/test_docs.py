@@ -121,7 +121,7 @@ def test_a_page_shows_only_commands_flags_and_keys_that_exist(page):
         ("`gputui --colour`", "No such option"),
         ("`srun gputui train my.txt --tower 2`", "No such option"),
         ("`gputui verify RUN [--towers N] [--csv]`", "No such option"),
-        ("`gputui resume --towers two`", "integer"),
+        ("`gputui resume --trials two`", "integer"),
         ("`gputui set RUN optimiser.lr=1`", "unknown key"),
         ("`--set gate.policy=off|never`", "not 'never'"),
         ("`valid.fraction = 2`", "must be a number"),
