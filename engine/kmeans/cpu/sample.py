@@ -13,6 +13,8 @@ from gputui.engine.kmeans.shards import Matrix, Vector
 _PROBE_ROWS = 255
 # Further out than this, in units of the sample's spread, a row's square could overflow.
 _MAX_VALUE = 1e15
+# As a share of the mean. A weight that float32 rounded to 0 would make a cluster's cost NaN.
+_MIN_WEIGHT = 1e-20
 
 
 class Sample:
@@ -26,7 +28,7 @@ class Sample:
     ) -> None:
         self._take = take
         self._rows = rows
-        self.weights: Vector = weights / weights.mean()
+        self.weights: Vector = np.fmax(weights / weights.mean(), _MIN_WEIGHT)
         probe = take(rows[:_PROBE_ROWS])
         self._origin = np.sort(probe, axis=0)[len(probe) // 2]
         spread = float(np.abs(probe - self._origin).max())

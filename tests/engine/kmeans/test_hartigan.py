@@ -94,6 +94,14 @@ def test_rows_of_no_weight_attract_no_centroid():
     assert seeds(points, 6, sample_weight=left).cluster_centers_[:, 0].max() < 5
 
 
+def test_points_whose_weights_are_too_small_for_float32_still_join_their_nearest_cluster():
+    points = np.array([[0.0], [10.0], [20.0], [11.0], [19.0]])
+    _, clusters = online(points, np.array([1, 1e-60, 1e-60, 1e-60, 1e-60]), [0, 1, 2])
+    clusters.visit(0, 5)
+    assert clusters._labels.tolist() == [0, 1, 2, 1, 2]
+    assert np.isfinite(clusters.utilities()).all()
+
+
 @pytest.mark.parametrize("k", [1, 2, 7])
 def test_as_few_distinct_points_as_clusters_are_fitted_exactly(k):
     points = np.repeat(np.arange(k, dtype=float)[:, None], 40, axis=0)
