@@ -4,6 +4,7 @@ Arrow parses each block of lines that is regular. Any other block is parsed agai
 module, which accepts comments and uneven rows, and knows the line of each error.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
@@ -166,8 +167,7 @@ class CsvFile(RecordFile):
         # Arrow would take a comment for a row, unless it fails to parse the first column.
         if shape.numeric and 0 not in numeric and _may_have_comments(content):
             return None
-        # After a space, Arrow takes a quotation mark for part of the text.
-        if quotes and not shape.spaced and f'{separator} "'.encode() in content:
+        if quotes and not shape.spaced and _has_quote_after_spaces(content, separator):
             return None
         types = {
             str(i): pa.float64() if i in numeric else pa.string() for i in chosen if i < shape.width
@@ -233,6 +233,16 @@ def _may_have_comments(content: bytes) -> bool:
     marks = [mark for mark in map(str.encode, COMMENT_MARKS) if mark in content]
     starts = (line.lstrip(b' \t"') for line in content.split(b"\n")) if marks else ()
     return any(line.startswith(tuple(marks)) for line in starts)
+
+
+def _has_quote_after_spaces(content: bytes, separator: str) -> bool:
+    """Whether a quoted cell may start after spaces, where Arrow takes its quotation marks for text.
+
+    A doubled mark before a word does not count, since it lies within a cell: `"yes, ""sir"" "`.
+    """
+    escaped = re.escape(separator)
+    pattern = rf'{escaped} +"(?!"[^"\s{escaped}])'
+    return b' "' in content and re.search(pattern.encode(), content) is not None
 
 
 def _collapse_spaces(content: bytes) -> bytes:

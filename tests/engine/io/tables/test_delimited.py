@@ -16,6 +16,7 @@ from hypothesis.extra.numpy import arrays
 from gputui.engine.errors import InputError
 from gputui.engine.io import cache, sources
 from gputui.engine.io.records.delimited import CsvFile
+from gputui.engine.io.source_file import Source
 from gputui.engine.io.tables.config import TableConfig
 from gputui.engine.tasks.kmeans.points import PointMatrix
 from support.tables import read_matrix
@@ -241,6 +242,19 @@ def test_rows_and_line_numbers_do_not_depend_on_where_chunks_end(read, monkeypat
 def test_a_regular_table_is_not_read_cell_by_cell(read, monkeypatch, way):
     monkeypatch.delattr(CsvFile, "_parse_row_by_row")
     assert read(AS_SAVED[way])[0] == VALUES
+
+
+def test_a_quotation_within_a_quoted_cell_is_not_read_cell_by_cell(read, monkeypatch):
+    monkeypatch.delattr(CsvFile, "_parse_row_by_row")
+    assert read('x,note,y\n1,"he said, ""no"", twice",2\n3,ok,4\n')[0] == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("spaces", [" ", "   "])
+@pytest.mark.parametrize("cell, text", [('"a b"', "a b"), ('""', ""), ('"""a"" b"', '"a" b')])
+def test_a_quoted_cell_after_spaces_loses_its_quotation_marks(save, spaces, cell, text):
+    path = save(f"x,note\n1,{spaces}{cell}\n2,c\n")
+    (batch,) = CsvFile.of_table(Source(path, path), TableConfig()).batches([0, 1])
+    assert batch.columns[1].to_pylist() == [text, "c"]
 
 
 @given(
