@@ -88,11 +88,11 @@ def gist(cluster: ClusterSummary) -> str:
         for each in sorted(cluster.categories, key=_excess, reverse=True)[:2]
         if _excess(each) >= _NOTABLE_SHARE
     ]
-    parts = [*cluster.words[:5], *parts] + [
-        f"{_arrow(each)}{each.name}"
-        for each in cluster.columns[:4]
-        if abs(each.effect) >= _NOTABLE_EFFECT
-    ]
+    columns = [each for each in cluster.columns[:4] if abs(each.effect) >= _NOTABLE_EFFECT]
+    parts += [f"{_arrow(each)}{each.name}" for each in columns]
+    # The words lead for an embedding, but would crowd out the columns that made a table's clusters.
+    words = cluster.words[:5]
+    parts = [*parts, *words] if any(each.clustered for each in columns) else [*words, *parts]
     if parts or not cluster.nearest:
         return ", ".join(parts)
     return "near the overall mean" if cluster.columns else _cells(cluster.nearest[0])

@@ -28,6 +28,7 @@ async def test_the_selected_cluster_lights_up_and_is_described(home, tmp_path, d
         await viewer.sees("12 points (60%)", "ClusterDetails")
         assert "↓ x 5.50 (overall 46.1" in viewer.words("ClusterDetails")
         assert "[/x]cats purr at" in viewer.words("ClusterDetails")
+        assert "↓x, x, cats" in viewer.words("ClusterList")
         left = dots(viewer)
         await viewer.press("down")
         await viewer.sees("words big, ships, sail", "ClusterDetails")
