@@ -60,6 +60,8 @@ class SearchState(Struct):
     def descent_summary(self) -> str:
         """Says how the last descent ended."""
         made = pluralize(self.iteration, "iteration")
+        if self.ended_early and not self.iteration:
+            return "kept the seeded centroids, since an iteration would gain too little"
         if self.ended_early:
             return f"ended after {made}, since another would gain too little"
         return f"{'converged' if self.converged else 'reached kmeans.max_iter'} after {made}"
@@ -158,6 +160,13 @@ class Search:
     @property
     def finished(self) -> bool:
         return self.state.stage == "resting" and self.breath == 0
+
+    @property
+    def limited_by_preset(self) -> bool:
+        """Whether the thorough preset would take this finished search further."""
+        settings = self.settings
+        fewer_rounds = settings.refine and self._effort.min_round_gain > _MIN_GAIN
+        return fewer_rounds or (self.state.ended_early and settings.min_gain is None)
 
     def step(self) -> SearchStep:
         """Makes one pass over the points or a mini-batch, and updates the centroids."""

@@ -26,6 +26,7 @@ from gputui.engine.tasks.kmeans.data import CENTROIDS, KMeansRun
 from gputui.engine.tasks.kmeans.plot_budget import PlotBudget
 from gputui.engine.tasks.kmeans.points import PointMatrix
 from gputui.engine.tasks.kmeans.projection import Projection
+from gputui.engine.text import pluralize
 
 _REPORT_SHARE = 1 / 300
 """Reports thin out sooner than in training, to leave room in the journal for the plots."""
@@ -83,9 +84,9 @@ class Clustering(Job):
         state = self._search.state
         if not self._search.finished:
             return None
-        if state.round:
-            return f"refined in {state.round} {'round' if state.round == 1 else 'rounds'}"
-        return state.descent_summary
+        refined = f"refined in {pluralize(state.round, 'round')}"
+        advice = "; kmeans.preset=thorough may gain more" * self._search.limited_by_preset
+        return (refined if state.round else state.descent_summary) + advice
 
     def snapshot(self) -> Snapshot:
         search = self._search

@@ -208,7 +208,9 @@ def test_a_run_that_its_preset_ended_early_resumes_exactly_and_goes_on_when_thor
     while not resumed.job.finished:
         resumed = make_job(settings, after=resumed.advance(1), points=points)
     assert identical(resumed.arrays, unbroken.finish().arrays)
-    assert "another would gain too little" in unbroken.decisions[0].reason
+    assert "would gain too little" in unbroken.decisions[0].reason
+    assert unbroken.job.finished.endswith("; kmeans.preset=thorough may gain more")
 
     unbroken.change({"kmeans.preset": "thorough"})
     assert unbroken.finish().job.progress.inertia < resumed.job.progress.inertia
+    assert "thorough" not in unbroken.job.finished
