@@ -1,9 +1,7 @@
 """Summarises the columns that were not clustered: categories, numbers, dates and text."""
 
-import contextlib
 import math
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +19,7 @@ from gputui.engine.io.source_file import file_notice
 from gputui.engine.io.tables import kinds
 from gputui.engine.io.tables.columns import Codes, map_distinct
 from gputui.engine.io.tables.words import is_prose
+from gputui.engine.tasks.kmeans.describe.dates import DateColumn
 from gputui.engine.tasks.kmeans.describe.features import CATEGORIES, NumberColumns, are_anonymous
 from gputui.engine.tasks.kmeans.describe.statistics import Floats, Labels, PairCounts, highest
 from gputui.engine.tasks.kmeans.describe.words import WordCounts, join_texts
@@ -30,10 +29,6 @@ _MAX_CATEGORIES = 4096
 _MAX_CLASS_NUMBERS = 20
 """A column with no more whole numbers than this is taken for categories, such as classes."""
 _EXAMPLE_CHARACTERS = 500
-_DATE_FORMS = (
-    *("%Y-%m-%d", "%Y-%m", "%d.%m.%Y", "%d.%m.%Y %H:%M", "%d.%m.%Y %H:%M:%S"),
-    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"),
-)
 
 _Role = Literal["categories", "numbers", "dates", "text", "ids", "unused"]
 
@@ -59,6 +54,7 @@ class OtherColumns:
         self._roles: dict[int, _Role] = {}
         self._categories: dict[int, tuple[str, Codes, PairCounts]] = {}
         self._numbers: dict[int, NumberColumns] = {}
+        self._dates: dict[int, DateColumn] = {}
         self._unread: dict[str, list[str]] = {}
         self.words = WordCounts(sizes)
         self.summarised: set[str] = set()
@@ -87,7 +83,7 @@ class OtherColumns:
                 self._count(at, labels, batch.texts(at))
             elif role in ("numbers", "dates"):
                 numbers = self._numbers[at]
-                numbers.add(labels, self._to_numbers(batch, at, role)[:, None])
+                numbers.add(labels, self._to_numbers(batch, at)[:, None])
             if role == "ids" or names[at] in self._id_names:
                 found = batch.texts(at).take(examples - start).to_pylist()
                 for row, cell in zip(examples.tolist(), found, strict=True):
@@ -138,7 +134,12 @@ class OtherColumns:
         if not present:
             return "unused"
         sample = RecordBatch(self._path, [name], [batch.columns[at].take(chosen)], [], 0)
-        role = self._roles[at] = self._role_of(name, kinds.classify(sample, 0), present)
+        kind = kinds.classify(sample, 0)
+        role = self._roles[at] = self._role_of(name, kind, present)
+        if role == "unused" and kind == "units":
+            self._give_up(at, name, "since their numbers have units")
+        if role == "dates":
+            self._dates[at] = DateColumn(present)
         if role in ("categories", "numbers", "dates") and name not in TEXT_FIELDS:
             self.summarised.add(name)
         if role == "categories":
@@ -182,15 +183,15 @@ class OtherColumns:
         if codes.overflowed:
             self._give_up(at, name, f"with over {_MAX_CATEGORIES:,} different values")
 
-    def _to_numbers(self, batch: RecordBatch, at: int, role: _Role) -> Floats:
+    def _to_numbers(self, batch: RecordBatch, at: int) -> Floats:
         """Converts a column, with NaN for a missing cell. It is given up if another is unclear."""
-        values, unclear = batch.columns[at], False
+        values, dates, unclear = batch.columns[at], self._dates.get(at), False
 
         def parse(cell: str) -> float:
             nonlocal unclear
             if unclear or cells.is_absent(cell) or cells.is_absent_text(cell):
                 return math.nan
-            number = _unix_time(cell) if role == "dates" else cells.parse(cell, self._mark)
+            number = dates.unix_time(cell) if dates else cells.parse(cell, self._mark)
             unclear |= number is None
             return math.nan if number is None else number
 
@@ -199,7 +200,7 @@ class OtherColumns:
         else:
             numbers = map_distinct(batch.texts(at), parse)
         if unclear:
-            wanted = "dates written as 2024-12-31" if role == "dates" else "numbers"
+            wanted = "dates written as 2024-12-31" if dates else "numbers"
             self._give_up(at, batch.names[at], f"since not all their cells are {wanted}")
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
@@ -219,18 +220,6 @@ def _is_plain(kind: pa.DataType) -> bool:
 def _likelier_mark(columns: Sequence[ArrowArray]) -> DecimalMark | None:
     texts = (column[:100].drop_null() for column in columns if column.type == pa.string())
     return cells.likelier_mark(cell.strip() for column in texts for cell in column.to_pylist())
-
-
-def _unix_time(cell: str) -> float | None:
-    """Reads a date, unless it is one such as 01/02/2024, whose order is ambiguous."""
-    cell = cell.replace("/", "-").removesuffix(" UTC")
-    with contextlib.suppress(ValueError):
-        moment = datetime.fromisoformat(cell)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    for form in _DATE_FORMS:
-        with contextlib.suppress(ValueError):
-            return datetime.strptime(cell, form).replace(tzinfo=UTC).timestamp()
-    return None
 
 
 def _shortened(text: str) -> str:

@@ -280,3 +280,27 @@ def test_dates_are_read_in_any_form_that_is_clear(described, tmp_path, form):
     (path := tmp_path / "t.csv").write_text("\n".join(["x,day", *rows]))
     day = column(described(path, k=2)().clusters[0], "day")
     assert (day.mean, day.overall, day.clustered) == ("2024-03-02", "2024-03-12", False)
+
+
+@pytest.mark.parametrize(
+    "dates, mean",
+    [
+        (("1/3/2024", "13/3/2024"), "2024-03-07"),
+        (("3/1/2024 10:30", "3/13/2024 10:30"), "2024-03-07"),
+        (("1/3/2024", "2/3/2024"), None),
+        (("13/3/2024", "3/13/2024"), None),
+    ],
+)
+def test_dates_with_the_year_last_are_read_if_their_column_shows_the_order(
+    described, tmp_path, dates, mean
+):
+    rows = [f"0,{dates[0]}", "9,1/1/2020", f"1,{dates[1]}"]
+    (path := tmp_path / "t.csv").write_text("\n".join(["x,seen", *rows]))
+    found = described(path, k=2)()
+    assert {each.name: each.mean for each in found.clusters[0].columns}.get("seen") == mean
+    assert ("not described" in found.notices) == (mean is None)
+
+
+def test_a_column_of_numbers_with_units_is_named_as_not_described(described, tmp_path):
+    (path := tmp_path / "t.csv").write_text("x,pay\n" + "".join(f"{i},${i}0\n" for i in range(30)))
+    assert "not described, since their numbers have units: pay" in described(path)().notices
