@@ -11,7 +11,7 @@ import pytest
 
 from gputui.engine import tasks
 from gputui.engine.config import keys
-from gputui.engine.devices.choice import Request, choose
+from gputui.engine.devices.device import cpus
 from gputui.engine.errors import InputError
 from gputui.engine.io.tables import matrix
 from gputui.engine.tasks.kmeans.data import CENTROIDS
@@ -29,7 +29,7 @@ def described(home, tmp_path, monkeypatch):
     monkeypatch.setattr(matrix, "BLOCK_BYTES", 1024)  # so that every table is many blocks
 
     def prepare(path, settings=None, k=3):
-        devices = choose(Request(cpu=True))
+        devices = cpus(1)
         values = keys.check({"data.train": [path], "kmeans.k": k, **(settings or {})})
         spec = tasks.get("kmeans").prepare(values, devices, lambda *_: None)
         folder = SimpleNamespace(data=tmp_path / "run-data", spec=lambda: spec)
