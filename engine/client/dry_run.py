@@ -8,7 +8,7 @@ from typing import Any
 
 from gputui.engine.client import run_request, tower_range
 from gputui.engine.client.code_check import prepare_new_run
-from gputui.engine.client.placement import available_now, preview_devices, request_for_task
+from gputui.engine.client.placement import available_now, request_for_task
 from gputui.engine.client.query_process import ask
 from gputui.engine.devices import choice, shares
 from gputui.engine.devices.device import Device
@@ -55,16 +55,16 @@ async def check(
         if step:
             raise
         request, notices = replace(request, library=None), [*notices, str(error)]
-    towers = await asyncio.to_thread(available_now, request) if request.queue else []
-    if step and request.queue and not towers:
-        step, notices = False, [*notices, "no step was taken, as the devices are not free yet"]
+    towers = []
     try:
-        towers = towers or await asyncio.to_thread(preview_devices, request)
+        towers = await asyncio.to_thread(available_now, request)
     except choice.DevicesBusy:
         if step:
             raise
-        # Busy GPUs are good enough for sizing the defaults.
-        towers = choice.resolve(request).weakest_devices
+    if step and not towers:
+        step, notices = False, [*notices, "no step was taken, as the devices are not free yet"]
+    # Busy GPUs are good enough for sizing the defaults.
+    towers = towers or choice.resolve(request).weakest_devices
     idle, towers = towers, await asyncio.to_thread(tower_range.devices_to_size_for, request, towers)
     spec, taken = await prepare_new_run(requested, towers, on_progress)
     _, of_range = await asyncio.to_thread(tower_range.fit, request, spec)

@@ -120,9 +120,12 @@ class DeviceClaim(msgspec.Struct):
                 self._create(_OWN, files.make_private_folder(queue_folder.own_entries()), record)
         except OSError:  # on a full disk, the devices' empty lock files still hold them
             self._close(_OWN)
-            if wanted:
+            self._share(changed=True)
+            if wanted and _SHARED not in self.descriptors:
                 raise
-        self._share(changed=True)
+        else:
+            self._share(changed=True)
+        self._touch()
 
     def lock_devices(self) -> None:
         for key in self.keys:
@@ -146,9 +149,14 @@ class DeviceClaim(msgspec.Struct):
             with contextlib.suppress(OSError):
                 self.announce(self.record, self.wanted)
         self._share(changed=False)
+        self._touch()
+
+    def _touch(self) -> None:
+        """Sets the entries' times by this host's clock, from which a file server's may differ."""
+        now = time.time()
         for name in self.descriptors.keys() & {_OWN, _SHARED}:
             with contextlib.suppress(OSError):
-                os.utime(self.descriptors[name])
+                os.utime(self.descriptors[name], (now, now))
 
     def _share(self, *, changed: bool) -> None:
         assert self.record

@@ -11,7 +11,15 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gputui.engine.devices import choice, entries, first_release, nvml, queue_folder, schedule
+from gputui.engine.devices import (
+    choice,
+    entries,
+    first_release,
+    first_release_workers,
+    nvml,
+    queue_folder,
+    schedule,
+)
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.schedule import CardState, Holding, Plan, Ticket
 from gputui.engine.errors import InputError
@@ -20,8 +28,8 @@ from gputui.engine.text import printable
 CPU = "cpu"
 MAX_TICKETS = 1000
 """Only this many of a user's tickets are planned for. The later ones move up in their turn."""
-MAX_HOLDINGS = 64
-"""Only this many of a user's holdings on one card are counted."""
+MAX_SHARES = 32
+"""A user's run beyond this many on a card fills it. Both limits bound the cost of a plan."""
 
 
 @functools.cache
@@ -88,7 +96,7 @@ def published(
     holdings = [run for run in oldest_first if isinstance(run, Holding)]
     # A worker that has restarted into this version has an entry as well as its old command line.
     covered = {(holding.user, key) for holding in holdings for key in holding.cards}
-    for worker in first_release.workers(fresh=fresh) if gpus else ():
+    for worker in first_release_workers.find(fresh=fresh).holdings if gpus else ():
         if cards := tuple(k for k in worker.cards if k in gpus and (worker.user, k) not in covered):
             holdings.append(replace(worker, cards=cards))
     tickets = [run for run in oldest_first if isinstance(run, Ticket)]
@@ -100,7 +108,7 @@ def _limit_to(keys: set[str], runs: Iterable[Holding | Ticket]) -> Iterable[Hold
         if isinstance(run, Holding):
             if cards := tuple(key for key in run.cards if key in keys):
                 yield replace(run, cards=cards)
-        elif among := tuple(key for key in run.among if key in keys):
+        elif len(among := tuple(key for key in run.among if key in keys)) >= run.count:
             yield replace(run, among=among)
 
 
@@ -108,9 +116,10 @@ def _cap_holdings(holdings: list[Holding]) -> list[Holding]:
     counts: Counter[tuple[int, str]] = Counter()
     kept = []
     for holding in holdings:
-        if any(key == CPU or counts[holding.user, key] < MAX_HOLDINGS for key in holding.cards):
-            counts.update((holding.user, key) for key in holding.cards)
-            kept.append(holding)
+        counts.update((holding.user, key) for key in holding.cards if key != CPU)
+        places = [counts[holding.user, key] for key in holding.cards]
+        if min(places) <= MAX_SHARES + 1:
+            kept.append(replace(holding, memory=None) if max(places) > MAX_SHARES else holding)
     return kept
 
 

@@ -120,10 +120,11 @@ class _Planner:
     def recall_taken_cards(self) -> None:
         """Recalls a card that another run has taken by naming it, if its holder can let it go."""
         for key, holders in self._on_card.items():
+            if self._has_room(key, [h.memory for h in holders]):
+                continue
             for taker in [h for h in holders if not h.yields]:
                 for holder in holders:
-                    crowded = not self._has_room(key, [h.memory for h in holders])
-                    if crowded and holder.since < taker.since and self._can_give(holder, taker, 1):
+                    if holder.since < taker.since and self._can_give(holder, taker, 1):
                         self.plan.recalls.setdefault(holder.id, {})[key] = taker.user
 
     def serve(self, ticket: Ticket) -> None:

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import os
+import shlex
+import stat
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from gputui.engine import files
-from gputui.engine.devices import choice, claims, installation, logind
+from gputui.engine.devices import choice, claims, installation, logind, queue_folder
 from gputui.engine.devices.device import Device, cpus
 from gputui.engine.devices.environment import (
     CACHE_DIRECTORY_FLAG,
@@ -42,11 +44,13 @@ async def examine(gpus: Sequence[str | int] = (), timeout: float = TIMEOUT) -> A
         cards = list(dict.fromkeys(choice.find_card(str(name), cards) for name in gpus))
     for check in [*home_checks, _examine_logout(), *driver_checks]:
         yield check
+    if cards:
+        yield await asyncio.to_thread(_examine_queue)
     # The probes still try these cards, so that a real result can be set against what is known.
     for check in await asyncio.to_thread(driver.examine_compatibility, cards):
         yield check
 
-    # The claim stops the user's queued runs from starting on the cards meanwhile.
+    # The claim stops queued runs from starting on the cards meanwhile.
     with claims.DeviceClaim() as claim:
         home_usable = not any(c.state == "failed" and c.name != "disk" for c in home_checks)
         to_probe = cards if gpus else await asyncio.to_thread(_idle_cards, cards, home_usable)
@@ -64,6 +68,21 @@ def _examine_logout() -> Check:
     if logind.kills_on_logout():
         return Check("logout", "warning", logind.PROBLEM, logind.FIX)
     return Check("logout", "ok", "systemd-logind is not set to end runs started from here")
+
+
+def _examine_queue() -> Check:
+    folder = queue_folder.shared()
+    make = f"sudo install -d -m 1777 -o root {shlex.quote(str(folder))}"
+    if problem := queue_folder.problem():
+        text = f"{problem}, so your runs queue only among themselves"
+        fix = f"link {queue_folder.SETTING} to a folder of mode 1777 that all users can reach"
+        return Check("queue", "warning", text, f"have an administrator {fix}")
+    mode = folder.stat().st_mode if folder.exists() else 0o1777
+    if not mode & (stat.S_IWGRP | stat.S_IWOTH):
+        return Check("queue", "warning", f"other users cannot join the queue in {folder}", make)
+    if not mode & stat.S_ISVTX:
+        return Check("queue", "warning", f"users can delete each other's entries in {folder}", make)
+    return Check("queue", "ok", f"the host's queue is in {folder}")
 
 
 def _idle_cards(cards: list[Device], home_usable: bool) -> list[Device]:

@@ -165,6 +165,8 @@ def replace_worker(folder: RunFolder, devices: Sequence[Device], args: WorkerArg
 def spawn_follower(args: FollowerArgs, claim: DeviceClaim, log: Path) -> "subprocess.Popen[bytes]":
     """Start the detached process of a host other than the chief."""
     with log.open("wb") as output, stop_signals_blocked():
+        output.write("".join(f"{warning}\n" for warning in claim.warnings).encode(errors="replace"))
+        output.flush()
         return subprocess.Popen(
             follower_command(args),
             stdin=subprocess.DEVNULL,

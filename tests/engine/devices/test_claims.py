@@ -1,7 +1,12 @@
+import os
+import subprocess
+import time
+
 import pytest
 
-from gputui.engine.devices import claims
+from gputui.engine.devices import choice, claims, entries
 from gputui.engine.devices.choice import Request
+from gputui.engine.devices.queue_state import snapshot
 from gputui.engine.errors import InputError
 from support import cards as simulated
 from support.box import Box
@@ -102,3 +107,52 @@ async def test_real_workers_take_their_turns_on_simulated_cards(home, toy, monke
     await first.stop()
     ended = await second.wait()
     assert (ended.state, ended.devices) == ("done", ("GPU 0",))
+
+
+def test_a_run_that_was_granted_a_card_withdraws_if_another_got_there_first(reserve, monkeypatch):
+    stale = [claims.snapshot()]
+    first = reserve()
+    monkeypatch.setattr(claims, "snapshot", lambda **_: stale.pop() if stale else snapshot())
+    second = reserve()
+    assert not stale and first.keys != second.keys and len(snapshot().holdings) == 2
+
+
+def test_a_ticket_whose_process_is_stopped_keeps_no_card_and_wakes_in_its_place(reserve):
+    running = reserve(towers=2)
+    stopped = reserve(towers=3, queue=True)
+    later = reserve(gpus=[0], queue=True)
+    for descriptor in stopped.descriptors.values():
+        os.utime(descriptor, (0, time.time() - entries.STALE_SECONDS - 1))
+    assert claims.available_now(Request(queue=True)) and poll(later) == 1
+    assert (poll(stopped), poll(later)) == (1, 2)
+    running.release_except([])
+    assert poll(stopped) == ["GPU 0", "GPU 1", "GPU 2"]
+
+
+def test_a_child_keeps_a_claim_alive_as_it_changes_and_no_longer_than_it_lives(cards):
+    devices, claim = claims.reserve(Request(towers=2))
+    inherited = list(claim.descriptors.values())
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=inherited):
+        claim.release_except(devices[1:])
+        claim.release_except([])
+        assert claims.unavailable() == {cards[1].uuid}
+    assert claims.unavailable() == set()
+
+
+def test_a_start_waits_for_a_borrowed_or_yielded_card_instead_of_being_refused(reserve, cards):
+    yielding = reserve(towers=3, yields=True)
+    with pytest.raises(InputError, match="too few idle"):
+        reserve(cluster=True)
+    waiting = reserve()
+    assert waiting.ticket and list(claims.recalled(yielding)) == [cards[2].uuid]
+    claims.requeue(yielding, choice.resolve(Request(towers=3, yields=True)))
+    assert (poll(yielding), poll(waiting)) == (2, ["GPU 0"])
+
+
+def test_a_move_claims_only_the_cards_that_the_worker_lacks(reserve, cards):
+    current, claim = claims.reserve(Request(yields=True))
+    with claim:
+        devices, more = claims.reserve(Request(towers=2), current, holds_current=True)
+        with more:
+            assert devices[0] == current[0] and more.keys == (cards[1].uuid,)
+            assert claims.recalled(claim) == {}
