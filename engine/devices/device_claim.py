@@ -38,6 +38,7 @@ class DeviceClaim(msgspec.Struct):
     """The names of the two entries."""
     problem: str = ""
     """Why it is missing from the host's queue."""
+    reported_problem: str = ""
 
     @property
     def ticket(self) -> str | None:
@@ -59,11 +60,13 @@ class DeviceClaim(msgspec.Struct):
             return () if self.wanted else self.record.cards
         return () if self.ticket else tuple(self.descriptors)
 
-    @property
-    def warnings(self) -> list[str]:
-        """The notice for the run's log, if other users cannot see the claim."""
+    def take_warnings(self) -> list[str]:
+        """Returns a notice for the run's log if other users cannot see the claim, but only once."""
+        if self.problem in ("", self.reported_problem):
+            return []
+        self.reported_problem = self.problem
         outcome = "so this run is in your own queue, and another user may pick the same cards"
-        return [f"warning: {self.problem}, {outcome}"] if self.problem else []
+        return [f"warning: {self.problem}, {outcome}"]
 
     def add(self, devices: Sequence[Device]) -> None:
         """Claims these devices too, even if other runs hold them."""

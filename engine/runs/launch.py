@@ -125,7 +125,7 @@ def spawn(
             folder.inbox.remove(command)
         elif isinstance(command, Change) and command.request:  # a crash cut a move short
             folder.inbox.put(msgspec.structs.replace(command, request=None, terms=""))
-    if warnings := [*logind.warnings(), *claim.warnings]:
+    if warnings := [*logind.warnings(), *claim.take_warnings()]:
         folder.append_to_journal(warnings)
     folder.write_devices(devices)
     if request:
@@ -165,7 +165,9 @@ def replace_worker(folder: RunFolder, devices: Sequence[Device], args: WorkerArg
 def spawn_follower(args: FollowerArgs, claim: DeviceClaim, log: Path) -> "subprocess.Popen[bytes]":
     """Start the detached process of a host other than the chief."""
     with log.open("wb") as output, stop_signals_blocked():
-        output.write("".join(f"{warning}\n" for warning in claim.warnings).encode(errors="replace"))
+        output.write(
+            "".join(f"{warning}\n" for warning in claim.take_warnings()).encode(errors="replace")
+        )
         output.flush()
         return subprocess.Popen(
             follower_command(args),

@@ -97,6 +97,8 @@ class ControlLoop:
 
     def _share_devices(self) -> None:
         """Give back the devices that others want, or borrow idle ones."""
+        for warning in self._sharing.take_warnings():
+            self._events.notice(warning)
         if move := self._sharing.poll(self._runner, paused=self._paused):
             self._runner.stop()
             if not self._stop.reason:

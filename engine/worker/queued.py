@@ -54,6 +54,9 @@ class QueuedWorker:
             if time.monotonic() - last_poll >= _QUEUE_POLL_SECONDS:
                 last_poll = time.monotonic()
                 devices, position = claims.try_dequeue(self._claim, self._request)
+                if warnings := self._claim.take_warnings():
+                    with contextlib.suppress(OSError):
+                        self._folder.append_to_journal(warnings)
                 if devices:
                     # Leave any later signal pending for the worker that replaces this process.
                     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)

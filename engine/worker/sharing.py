@@ -30,3 +30,7 @@ class SharingMonitor:
         recalled = claims.recalled(self._claim)
         expectations.publish_end(self._claim, None if paused else self._heartbeat.eta)
         return self.elastic.next_move(runner, recalled, paused=paused)
+
+    def take_warnings(self) -> list[str]:
+        """Return what has newly gone wrong with the host's queue."""
+        return self._claim.take_warnings()
