@@ -237,6 +237,7 @@ def _start_worker(
                 folder.record_change(Change("resume", change.values, change.data, code=change.code))
             saved = folder.checkpoints.latest()
             terms = describe_new_terms(folder.request(), request)
+            notices = [*notices, *claim.take_warnings()]
             if logged := [*notices, *shares.notices(request.memory, devices)]:
                 folder.append_to_journal(logged)
             launch.spawn(folder, lock, devices, claim, member, request=request)

@@ -25,7 +25,7 @@ from gputui.engine.client.results import Results
 from gputui.engine.client.run_list import RunListReader
 from gputui.engine.config import keys
 from gputui.engine.config.schema import Config
-from gputui.engine.devices import logind
+from gputui.engine.devices import logind, queue_folder
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
 from gputui.engine.errors import InputError, NoAnswer
@@ -80,10 +80,12 @@ class Run(Results):
 
         def read() -> list[str]:
             stored = self._folder.first_spec().data.stored
+            on_cards = any(device.kind == "gpu" for device in self._folder.devices())
             return [
                 *(text for file in stored for text in file.notices),
                 *self._folder.first_notices(),
                 *logind.warnings(),
+                *queue_folder.warnings(queue_folder.problem() if on_cards else ""),
             ]
 
         return await asyncio.to_thread(read)

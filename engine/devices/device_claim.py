@@ -65,8 +65,7 @@ class DeviceClaim(msgspec.Struct):
         if self.problem in ("", self.reported_problem):
             return []
         self.reported_problem = self.problem
-        outcome = "so this run is in your own queue, and another user may pick the same cards"
-        return [f"warning: {self.problem}, {outcome}"]
+        return queue_folder.warnings(self.problem)
 
     def add(self, devices: Sequence[Device]) -> None:
         """Claims these devices too, even if other runs hold them."""

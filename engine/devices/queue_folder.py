@@ -83,6 +83,12 @@ def problem() -> str:
     return describe(os.strerror(errno.ENOSPC)) if space.f_blocks and not space.f_bavail else ""
 
 
+def warnings(problem: str) -> list[str]:
+    """Returns the notice for a run on cards, if there is a problem."""
+    outcome = "so this run is in your own queue, and another user may pick the same cards"
+    return [f"warning: {problem}, {outcome}"] if problem else []
+
+
 def describe(cause: str) -> str:
     return f"the host's queue in {shared()} cannot be used ({cause})"
 

@@ -75,6 +75,7 @@ async def test_a_start_says_that_it_falls_back_and_the_users_own_queue_still_wor
         assert any("in your own queue" in notice for notice in await run.start_notices())
     assert (await run.wait()).state == "done"
     assert sum("No such file" in notice.text for notice in events(run, Notice)) == 1
+    assert "in your own queue" in (await run.resume({"train.epochs": 4})).text
 
 
 @pytest.mark.parametrize(
