@@ -116,7 +116,7 @@ async def resume(
     task = folder.first_spec().task
     poller, request = Poller(folder, timeout), request_for_task(request, task, values)
     names_devices, earlier = request.names_devices, folder.request()
-    request = request.following(earlier)
+    request = request_for_task(request.following(earlier), task, values)
     changes_terms = bool(describe_new_terms(earlier, request))
     if request.yields:
         await asyncio.to_thread(task.check_yielding, folder.spec().revise(values).config)

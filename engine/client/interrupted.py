@@ -25,7 +25,7 @@ MARGIN_SECONDS = 600.0
 """How far apart the ends of runs may be, and still belong to one shutdown."""
 
 _BY_SHUTDOWN = "stopped by SIGTERM"
-_KILLED_BY_SIGTERM = 128 + 15
+_SCRIPT_KILLED = ("killed by SIGTERM", "exit code 143")
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _times(beat: Heartbeat) -> list[float]:
 def _interrupted_run(folder: RunFolder, beat: Heartbeat) -> Interrupted | None:
     now = folder.status()
     # A script may be the first to get the signal, and then its run has failed.
-    was_killed = now.state == "failed" and now.exit_code == _KILLED_BY_SIGTERM
+    was_killed = now.state == "failed" and now.reason.startswith(_SCRIPT_KILLED)
     if not (now.state == "crashed" or now.reason == _BY_SHUTDOWN or was_killed):
         return None
     if any(isinstance(c, ControlCommand) and c.verb == "stop" for c in folder.inbox.pending()):

@@ -25,9 +25,13 @@ class Offer:
 
 
 def request_for_task(request: Request, task: AnyTask, values: Values) -> Request:
-    """Add the task's library to a request for devices, and `cpu` if its settings ask for that."""
+    """Add the task's library to a request for devices, and `cpu` if its settings ask for that.
+
+    A run that yields always queues.
+    """
+    queue = request.queue or bool(request.yields and not request.cluster)
     on_cpu = request.cpu or (task.wants_cpu(values) and not request.gpus)
-    return dataclasses.replace(request, cpu=on_cpu, library=task.gpu_library)
+    return dataclasses.replace(request, cpu=on_cpu, queue=queue, library=task.gpu_library)
 
 
 def preview_devices(request: Request, current: Sequence[Device] = ()) -> list[Device]:

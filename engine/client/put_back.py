@@ -90,7 +90,7 @@ def _start_worker(folder: RunFolder, request: Request, was: State) -> str:
         request = replace(request, towers=None)
     # Runs that shared the CPU would wait for each other in the queue.
     shared_cpu = was != "queued" and bool(current) and current[0].kind == "cpu"
-    asked = replace(request, queue=not shared_cpu)
+    asked = replace(request, queue=bool(request.yields) or not shared_cpu)
     if request.max_towers and was != "queued":  # it must leave the next runs their cards
         asked = replace(asked, max_towers=max(len(current), request.towers or 1))
     if (lock := folder.take_lock()) is None:

@@ -33,6 +33,7 @@ _LISTED_LAST = (
     "tensorboard",
     "end",
     "elastic",
+    "yielding",
     "sweep",
     "data.valid",
     _SETS + ANY_NAME,

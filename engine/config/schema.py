@@ -102,6 +102,15 @@ class ElasticConfig(Section, frozen=True):
     ] = 5.0
 
 
+class YieldingConfig(Section, frozen=True):
+    """The `yielding` keys: how long a run that yields waits before it comes back."""
+
+    idle_seconds: Annotated[
+        float,
+        live("with --yield, take a device this long after another run has left it", ge=0, le=10**6),
+    ] = 10.0
+
+
 class Config(Section, frozen=True):
     """The keys that every run has. Each task's config is a subclass."""
 
@@ -114,6 +123,7 @@ class Config(Section, frozen=True):
     tensorboard: TensorBoardConfig = field(default_factory=TensorBoardConfig)
     end: EndConfig = field(default_factory=EndConfig)
     elastic: ElasticConfig = field(default_factory=ElasticConfig)
+    yielding: YieldingConfig = field(default_factory=YieldingConfig)
 
     def check(self) -> None:
         """Raise InputError if values that are each valid contradict each other."""

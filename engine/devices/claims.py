@@ -8,7 +8,7 @@ the later to publish is sure to see the other.
 import os
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -85,11 +85,14 @@ def reserve(
     return requirement.weakest_devices, claim
 
 
-def try_dequeue(claim: DeviceClaim, requirement: Requirement) -> tuple[list[Device], int]:
+def try_dequeue(
+    claim: DeviceClaim, requirement: Requirement, not_yet: Collection[str] = ()
+) -> tuple[list[Device], int]:
     """Exchanges the claim's ticket for devices if it is this run's turn.
 
     Returns the devices (none if the run must still wait) and its position in the queue, from 1.
-    A ticket keeps devices set aside only while this is called every few seconds.
+    A ticket keeps devices set aside only while this is called every few seconds. The run lets its
+    turn wait while it would get a device that is in `not_yet`.
     """
     claim.refresh()
     plan, position = _snapshot_for(requirement).plan, 1
@@ -98,7 +101,8 @@ def try_dequeue(claim: DeviceClaim, requirement: Requirement) -> tuple[list[Devi
             break
         position += _competes(ticket, requirement)
     devices = _devices(requirement, plan.grants.get(claim.entry_id, []))
-    return devices if devices and _take(claim, devices, requirement) else [], position
+    is_ready = devices and not any(device_key(device) in not_yet for device in devices)
+    return devices if is_ready and _take(claim, devices, requirement) else [], position
 
 
 def queued_for(claim: DeviceClaim) -> Requirement:

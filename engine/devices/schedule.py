@@ -124,7 +124,8 @@ class _Planner:
                 continue
             for taker in [h for h in holders if not h.yields]:
                 for holder in holders:
-                    if holder.since < taker.since and self._can_give(holder, taker, 1):
+                    is_owed = holder.yields or holder.since < taker.since
+                    if is_owed and self._can_give(holder, taker, 1):
                         self.plan.recalls.setdefault(holder.id, {})[key] = taker.user
 
     def serve(self, ticket: Ticket) -> None:

@@ -15,7 +15,7 @@ import msgspec
 import psutil
 
 from gputui.engine.devices import logind
-from gputui.engine.devices.choice import Request
+from gputui.engine.devices.choice import Request, Requirement
 from gputui.engine.devices.claims import DeviceClaim, queued_for
 from gputui.engine.devices.device import Device
 from gputui.engine.devices.elastic import Move, Setbacks
@@ -55,6 +55,15 @@ class Rungs(msgspec.Struct, frozen=True):
     driver_lock: str
 
 
+class Displacement(msgspec.Struct, frozen=True):
+    """Why a run that yields leaves its devices, and what it then waits for."""
+
+    reason: str
+    wanted: tuple[str, ...]
+    """The keys of the devices that others want."""
+    requirement: Requirement
+
+
 class WorkerArgs(msgspec.Struct, frozen=True, omit_defaults=True):
     """Holds what a worker starts with. A live worker passes it to newer code on a restart."""
 
@@ -69,6 +78,8 @@ class WorkerArgs(msgspec.Struct, frozen=True, omit_defaults=True):
     """Set only for the chief of a multi-host run."""
     rungs: Rungs | None = None
     setbacks: Setbacks = Setbacks()
+    displaced: Displacement | None = None
+    """Set if the worker is to give up the devices that its claim still holds, and to queue."""
 
     @property
     def move(self) -> Move | None:
@@ -132,7 +143,7 @@ def spawn(
         folder.write_request(request)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     args = WorkerArgs(lock.descriptor, claim, visible, paused, member=member, rungs=rungs)
-    _write_first_heartbeat(folder, devices, claim, None)
+    _write_first_heartbeat(folder, devices, args, None)
     with folder.log.open("ab") as log, stop_signals_blocked():
         process = subprocess.Popen(
             _worker_command(folder, args),
@@ -147,19 +158,20 @@ def spawn(
     # The worker waits for its stdin to close, so the heartbeat never has two writers.
     assert process.stdin
     with process.stdin:
-        _write_first_heartbeat(folder, devices, claim, process.pid)
+        _write_first_heartbeat(folder, devices, args, process.pid)
     # A launcher that keeps running must reap the worker, or the worker stays as a zombie.
     threading.Thread(target=process.wait, daemon=True).start()
 
 
 def replace_worker(folder: RunFolder, devices: Sequence[Device], args: WorkerArgs) -> NoReturn:
     """Exec a fresh worker in this process, which is the only way to free TensorFlow's devices."""
+    in_use = [] if args.displaced else devices
     with stop_signals_blocked():
         folder.write_devices(devices)
-        _write_first_heartbeat(folder, devices, args.claim, os.getpid())
+        _write_first_heartbeat(folder, devices, args, os.getpid())
         for descriptor in args.descriptors:
             os.set_inheritable(descriptor, True)
-        os.execve(sys.executable, _worker_command(folder, args), environment(devices))
+        os.execve(sys.executable, _worker_command(folder, args), environment(in_use))
 
 
 def spawn_follower(args: FollowerArgs, claim: DeviceClaim, log: Path) -> "subprocess.Popen[bytes]":
@@ -204,14 +216,16 @@ def find_workers(folder: RunFolder) -> list[psutil.Process]:
 
 
 def _write_first_heartbeat(
-    folder: RunFolder, devices: Sequence[Device], claim: DeviceClaim, pid: int | None
+    folder: RunFolder, devices: Sequence[Device], args: WorkerArgs, pid: int | None
 ) -> None:
     """Write the heartbeat of a worker that is about to start, or to join the queue."""
     spec, now = folder.spec(), time.time()
     model, mode = spec.task.describe_model(spec.config, devices)
+    awaited = args.displaced and args.displaced.requirement
+    awaited = queued_for(args.claim) if args.claim.ticket else awaited
     status.update(
         folder.heartbeat,
-        state="queued" if claim.ticket else "starting",
+        state="queued" if awaited else "starting",
         reason="",
         host=status.Heartbeat().host,
         pid=pid,
@@ -220,8 +234,8 @@ def _write_first_heartbeat(
         mode=mode,
         command=excerpt(spec.task.describe_command(spec.config), _MAX_COMMAND_CHARACTERS),
         throughput_unit=spec.task.throughput_unit(spec.config),
-        devices=() if claim.ticket else tuple(device.label for device in devices),
-        phase=f"waiting for {queued_for(claim)}" if claim.ticket else "starting the worker",
+        devices=() if awaited else tuple(device.label for device in devices),
+        phase=f"waiting for {awaited}" if awaited else "starting the worker",
         phase_since=now,
         phase_done=None,
         eta=None,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from gputui.engine.runs import launch
+from gputui.engine.runs import launch, status
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.worker import ending
 from gputui.engine.worker.elastic_run import release_given_back
@@ -27,11 +27,16 @@ def main() -> None:
 
     args.claim.refresh()
     stop = StopFlag()
-    if args.claim.ticket:
+    if args.claim.ticket or args.displaced:
         queued = QueuedWorker(folder, args, stop)
         stop.handle_signals()
         if devices := queued.wait_for_devices():
+            args = msgspec.structs.replace(args, paused=queued.paused, displaced=None)
             launch.replace_worker(folder, devices, args)
+        if args.displaced and folder.is_held_by(args.lock):  # it has run, and now it has ended
+            heartbeat, end = status.read(folder.heartbeat), folder.spec().config.end
+            if end.command:
+                ending.exec_end_command(folder, end, heartbeat, args.visible_devices)
         return
 
     release_given_back(args)

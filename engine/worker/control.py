@@ -12,7 +12,7 @@ from gputui.engine.run_spec import RunSpec
 from gputui.engine.runs import logs
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, ControlCommand, InboxCommand, PendingNotice, Rollback
-from gputui.engine.runs.launch import AT_RUNG
+from gputui.engine.runs.launch import AT_RUNG, Displacement
 from gputui.engine.worker.event_writer import EventWriter
 from gputui.engine.worker.heartbeat import HeartbeatWriter
 from gputui.engine.worker.job_runner import JobRunner
@@ -71,6 +71,8 @@ class ControlLoop:
             stamp, commands = inbox.mtime_ns(), inbox.pending()
             runner.check()  # if the folder was replaced, these are another run's commands
             logs.trim(self._folder.log)  # a user's hook may print at every step
+            if commands or self._paused:
+                self._sharing.yielding.end_watch()
             for command in commands:
                 self._handle(command)
             if (reason := runner.finished) and not self._paused:
@@ -88,7 +90,7 @@ class ControlLoop:
                 runner.idle()
                 self._obey_pause_request()
                 time.sleep(_PAUSED_POLL_SECONDS)
-            else:
+            elif not runner.finished:
                 self._advance_until_interrupted(stamp)
 
     def close(self) -> None:
@@ -99,11 +101,22 @@ class ControlLoop:
         """Give back the devices that others want, or borrow idle ones."""
         for warning in self._sharing.take_warnings():
             self._events.notice(warning)
-        if move := self._sharing.poll(self._runner, paused=self._paused):
-            self._runner.stop()
-            if not self._stop.reason:
-                setbacks = self._sharing.elastic.setbacks
-                self._restarter.restart_for_move(move, setbacks, paused=self._paused)
+        if not (move := self._sharing.poll(self._runner, paused=self._paused)):
+            return
+        lost, was_finished = self._runner.progress.lost_by_stop, self._runner.finished
+        self._runner.stop()
+        if self._stop.reason:
+            return
+        if not isinstance(move, Displacement):
+            setbacks = self._sharing.elastic.setbacks
+            self._restarter.restart_for_move(move, setbacks, paused=self._paused)
+        if self._runner.finished and not was_finished:  # its program has ended meanwhile
+            self._paused = False
+            return
+        if lost:
+            self._events.notice(f"to yield, the run loses {lost}")
+        # The next worker finds for itself that it is at a rung.
+        self._restarter.requeue(move, paused=self._paused and not self._rungs.is_held)
 
     def _advance_until_interrupted(self, stamp: int) -> None:
         """Take steps until the inbox changes, the run should end, or a full check is due.
@@ -121,6 +134,7 @@ class ControlLoop:
 
     def _advance(self) -> None:
         self._runner.advance()
+        self._sharing.yielding.end_watch()
         self._restarter.end_trial()
         self._heartbeat.set_state("running")
         self._obey_pause_request()

@@ -30,10 +30,15 @@ def release_given_back(args: WorkerArgs) -> None:
     """
     if not (move := args.move):
         return
-    deadline = time.monotonic() + _LET_GO_SECONDS
-    while time.monotonic() < deadline and any(map(choice.is_winding_down, move.given_back)):
-        time.sleep(_LET_GO_POLL_SECONDS)
+    await_wind_down(move.given_back)
     args.claim.release_except(move.new)
+
+
+def await_wind_down(cards: list[Device]) -> None:
+    """Wait a moment for cards that this process has just left to look idle."""
+    deadline = time.monotonic() + _LET_GO_SECONDS
+    while time.monotonic() < deadline and any(map(choice.is_winding_down, cards)):
+        time.sleep(_LET_GO_POLL_SECONDS)
 
 
 class ElasticRun:
@@ -86,13 +91,13 @@ class ElasticRun:
             for card in self._devices
             if card.uuid in recalled
         }
-        crowded = self._crowded(runner)
+        crowded = self.crowded(runner)
         wanted = waited_for | {c: reason for c, reason in crowded.items() if c not in waited_for}
         if move := self._policy.shrink(wanted, request.towers or 1):
             return move
         return self._growth(runner, request, list(crowded), can_grow=not (paused or recalled))
 
-    def _crowded(self, runner: JobRunner) -> dict[Device, str]:
+    def crowded(self, runner: JobRunner) -> dict[Device, str]:
         """Return the run's cards on which a process from outside the queue is, and who that is."""
         if not (others := runner.neighbours()):
             return {}

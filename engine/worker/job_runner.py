@@ -67,6 +67,10 @@ class JobRunner:
     def progress(self) -> Progress:
         return self._job.progress
 
+    @property
+    def cannot_resume(self) -> str:
+        return self._job.cannot_resume
+
     def advance(self) -> None:
         """Take one step, and report any other processes that came to or left the run's GPUs."""
         self.handle(self._job.advance())

@@ -40,6 +40,7 @@ from gputui.engine.worker.restarter import Restarter
 from gputui.engine.worker.rungs import RungHold
 from gputui.engine.worker.sharing import SharingMonitor
 from gputui.engine.worker.stop_flag import StopFlag
+from gputui.engine.worker.yielding import YieldingRun
 
 
 class _StartUp(NamedTuple):
@@ -79,6 +80,7 @@ class Worker:
         self._elastic = ElasticRun(
             folder, args, self._devices, events=self._events, heartbeat=self._heartbeat
         )
+        self._yielding = YieldingRun(folder, args, self._devices)
         # Start-up can fail at any point, and these two say how far it had come.
         self._host_group: HostGroup | None = None
         self._current: _StartUp | JobRunner = _StartUp(self._heartbeat.previous_step, None)
@@ -99,7 +101,10 @@ class Worker:
         self._heartbeat.start()
         state: Ending = "failed"
         try:
-            state, reason = self._start_and_run()
+            try:
+                state, reason = self._start_and_run()
+            finally:
+                self._yielding.end_watch()
         except (Exception, SystemExit) as error:
             # No checkpoint here: the step that failed may have updated only some weights.
             if not isinstance(error, ProgramFailed):
@@ -140,6 +145,9 @@ class Worker:
         user_code.enter_code_folder(spec.code)
         if spec.code:
             children.start_watcher([self._args.lock])
+        if not spec.task.traits.own_checkpoints:  # a script starts by itself, while its job polls
+            leave = partial(self._restarter.requeue, paused=self._args.paused)
+            self._yielding.watch_start(self._stop, leave)
 
         def build_and_run(hosts: Hosts | None) -> tuple[Ending, str]:
             loop = self._build_loop(spec, recovered, checkpointer, hosts)
@@ -261,7 +269,7 @@ class Worker:
             restarter=self._restarter,
             stop=self._stop,
             rungs=RungHold(self._args.rungs),
-            sharing=SharingMonitor(self._args, self._heartbeat, self._elastic),
+            sharing=SharingMonitor(self._args, self._heartbeat, self._elastic, self._yielding),
             towers=self._towers,
             paused=self._args.paused,
         )

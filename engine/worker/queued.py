@@ -13,10 +13,12 @@ from gputui.engine.events import Command, Ended
 from gputui.engine.runs import journal, rollback, status
 from gputui.engine.runs.folder import RunFolder
 from gputui.engine.runs.inbox import Change, ControlCommand, InboxCommand, PendingNotice, Rollback
-from gputui.engine.runs.launch import STOP_SIGNALS, WorkerArgs
+from gputui.engine.runs.launch import STOP_SIGNALS, Displacement, WorkerArgs
 from gputui.engine.text import printable
+from gputui.engine.worker.elastic_run import await_wind_down
 from gputui.engine.worker.expectations import StartForecast
 from gputui.engine.worker.stop_flag import StopFlag
+from gputui.engine.worker.yielding import RecentUse
 
 _INBOX_POLL_SECONDS = 0.05
 _QUEUE_POLL_SECONDS = 0.5
@@ -26,6 +28,11 @@ class QueuedWorker:
     """Holds a run's place in the queue, and answers its commands meanwhile."""
 
     def __init__(self, folder: RunFolder, args: WorkerArgs, stop: StopFlag) -> None:
+        if args.displaced:
+            _leave_devices(folder, args.claim, args.displaced)
+        self.paused = args.paused
+        """Whether the run is to be paused once it has its devices."""
+        self._displaced = args.displaced
         self._folder = folder
         self._lock = args.lock
         self._claim = args.claim
@@ -41,19 +48,22 @@ class QueuedWorker:
     def wait_for_devices(self) -> list[Device]:
         """Return the devices once the claim holds them, or none if the run is stopped or gone."""
         self._folder.append_to_journal([f"queued: waiting for {self._request}"])
-        last_poll = 0.0
+        last_poll, recent_use = 0.0, RecentUse(self._request, self._displaced)
+        idle_seconds = self._idle_seconds()
         while True:
             commands = self._folder.inbox.pending()
             if not self._folder.is_held_by(self._lock):
                 return []  # the folder is deleted or moved, so any commands are another run's
             for command in commands:
                 self._handle(command)
+                idle_seconds = self._idle_seconds()
             if self._stop.reason:
                 self._end(self._stop.reason)
                 return []
             if time.monotonic() - last_poll >= _QUEUE_POLL_SECONDS:
                 last_poll = time.monotonic()
-                devices, position = claims.try_dequeue(self._claim, self._request)
+                not_yet = recent_use.within(idle_seconds) if idle_seconds else ()
+                devices, position = claims.try_dequeue(self._claim, self._request, not_yet)
                 if warnings := self._claim.take_warnings():
                     with contextlib.suppress(OSError):
                         self._folder.append_to_journal(warnings)
@@ -65,6 +75,10 @@ class QueuedWorker:
                 self._update_heartbeat(**self._forecast.heartbeat_fields(position))
             time.sleep(_INBOX_POLL_SECONDS)
 
+    def _idle_seconds(self) -> float:
+        """How long others must have left a device alone before this run takes it."""
+        return self._folder.spec().config.yielding.idle_seconds if self._request.yields else 0.0
+
     def _handle(self, command: InboxCommand) -> None:
         try:
             match command:
@@ -75,7 +89,12 @@ class QueuedWorker:
                     self._stop.set(command.reason or "stopped on request, while queued")
                     self._answer(command, "stopped")
                 case ControlCommand(verb="resume"):
-                    self._answer(command, "already queued")
+                    text = "it goes on when its turn comes" if self.paused else "already queued"
+                    self.paused = False
+                    self._answer(command, text)
+                case ControlCommand() if self._displaced or self.paused:
+                    self.paused = True
+                    self._answer(command, "it is queued, and comes back paused")
                 case ControlCommand():
                     raise InputError("nothing to pause yet: stop takes a run out of the queue")
                 case Rollback():
@@ -107,3 +126,12 @@ class QueuedWorker:
     def _update_heartbeat(self, **fields: object) -> None:
         with contextlib.suppress(OSError):  # a full disk need not cost the run its place
             status.update(self._folder.heartbeat, **fields)
+
+
+def _leave_devices(folder: RunFolder, claim: claims.DeviceClaim, displaced: Displacement) -> None:
+    """Exchange the devices for a ticket, which goes before those of runs that came later."""
+    await_wind_down([device for device in folder.devices() if device.kind == "gpu"])
+    claims.requeue(claim, displaced.requirement, claim.record.since if claim.record else None)
+    step = status.read(folder.heartbeat).step
+    with contextlib.suppress(OSError):  # a full disk need not cost the run its place
+        folder.append_to_journal([f"yielded at step {step:,}, because {displaced.reason}"])

@@ -80,6 +80,11 @@ class Restarter:
         fallback = launch.FallbackDevices(move.old, paused, move=move)
         self._restart(move.new, paused=paused, fallback=fallback)
 
+    def requeue(self, displaced: launch.Displacement, *, paused: bool) -> NoReturn:
+        """Become a queued worker, which releases the devices once this program has left them."""
+        self._args = msgspec.structs.replace(self._args, displaced=displaced)
+        self._restart(self._devices, paused=paused, fallback=None)
+
     @property
     def on_trial(self) -> bool:
         """Whether the run has moved, and has not yet taken a step on its new devices."""

@@ -30,6 +30,10 @@ class RungHold:
         self._held_since = None
 
     @property
+    def is_held(self) -> bool:
+        return self._held_since is not None
+
+    @property
     def is_unanswered(self) -> bool:
         """Whether the run waits for a driver that is dead or stuck, and so should stop."""
         if self._held_since is None or self._driver_lock is None:

@@ -4,11 +4,12 @@ import time
 
 from gputui.engine.devices import claims
 from gputui.engine.devices.elastic import Move
-from gputui.engine.runs.launch import WorkerArgs
+from gputui.engine.runs.launch import Displacement, WorkerArgs
 from gputui.engine.worker import expectations
 from gputui.engine.worker.elastic_run import ElasticRun
 from gputui.engine.worker.heartbeat import HeartbeatWriter
 from gputui.engine.worker.job_runner import JobRunner
+from gputui.engine.worker.yielding import YieldingRun
 
 _POLL_SECONDS = 0.5
 
@@ -16,19 +17,32 @@ _POLL_SECONDS = 0.5
 class SharingMonitor:
     """Reads the host's queue twice a second, while the run trains and while it is paused."""
 
-    def __init__(self, args: WorkerArgs, heartbeat: HeartbeatWriter, elastic: ElasticRun) -> None:
+    def __init__(
+        self,
+        args: WorkerArgs,
+        heartbeat: HeartbeatWriter,
+        elastic: ElasticRun,
+        yielding: YieldingRun,
+    ) -> None:
         self._claim = args.claim
         self._heartbeat = heartbeat
         self.elastic = elastic
+        self.yielding = yielding
         self._next_poll = 0.0
 
-    def poll(self, runner: JobRunner, *, paused: bool) -> Move | None:
-        """Return a move that the run should make now. Most calls only read the clock."""
-        if time.monotonic() < self._next_poll:
+    def poll(self, runner: JobRunner, *, paused: bool) -> Move | Displacement | None:
+        """Return a move or a displacement that is due now. Most calls only read the clock."""
+        if time.monotonic() < self._next_poll or self.yielding.is_watching_start:
             return None
         self._next_poll = time.monotonic() + _POLL_SECONDS
         recalled = claims.recalled(self._claim)
         expectations.publish_end(self._claim, None if paused else self._heartbeat.eta)
+        if self.yielding.applies:
+            crowded = self.elastic.crowded(runner)
+            displaced = self.yielding.displacement(recalled, crowded)
+            self.yielding.check_resumable(runner, must_leave=bool(displaced))
+            if displaced and not self.yielding.can_shrink_for(displaced):
+                return displaced
         return self.elastic.next_move(runner, recalled, paused=paused)
 
     def take_warnings(self) -> list[str]:

@@ -177,10 +177,11 @@ class Driver:
             return
         self._promote(trial)
         is_held = trial.reason == AT_RUNG
+        can_be_judged = is_held or trial.state in ("running", "queued")  # it may have yielded
         told = self._to_tell.pop(trial.number, None)
         if self._ending or (paused and trial.state == "queued"):
             steering.send(trial, "stop", STOPPED_WITH_SWEEP)
-        elif trial.at_rung and (is_held or trial.state == "running") and not self._is_ending(trial):
+        elif trial.at_rung and can_be_judged and not self._is_ending(trial):
             self._save()
             share = self._plan.rungs[trial.passed]
             steering.send(trial, "stop", f"stopped early by its sweep, at the rung of {share:.0%}")
