@@ -2,8 +2,9 @@
 
     python benchmarks/lab_day.py [--days 20] [--loads 0.5 0.8]
 
-Nothing is trained and no card is used. The shared queue is the real `schedule.plan`. Every queue
-gets the same arrivals. docs/reference/benchmarks.md gives the assumptions in words.
+Nothing is trained and no card is used. The shared queue is the real `schedule.plan`, and elastic
+runs follow the real `ElasticPolicy`. Every queue gets the same arrivals.
+docs/reference/benchmarks.md gives the assumptions in words.
 """
 
 import argparse
@@ -14,13 +15,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from gputui.engine.config.schema import ElasticConfig
 from gputui.engine.devices import schedule
+from gputui.engine.devices.device import Device
+from gputui.engine.devices.elastic import ElasticPolicy, Move, Setbacks
 from gputui.engine.devices.schedule import CardState, Holding, Ticket
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 TICK = 10
 """The simulation's step in seconds. A recalled card changes hands in one step."""
-CARDS = tuple("01234567")
+DEVICES = {str(index): Device("gpu", index, str(index)) for index in range(8)}
+CARDS = tuple(DEVICES)
 CARD_GIB, SMALL_GIB = 80, 10
 USER_WEIGHTS = (3, 2, 1, 1, 1, 1)
 HOUR_WEIGHTS = [4 if 9 <= hour < 19 else 1 for hour in range(24)]
@@ -39,7 +44,6 @@ SCALING = 0.85
 """n cards are n ** SCALING times as fast as one."""
 MOVE_SECONDS = 30
 """A run makes no progress for this long after a move, or after it returns from yielding."""
-GROW_AFTER_SECONDS = 60
 MAX_TOWERS = 4
 
 
@@ -189,7 +193,7 @@ class SharedQueue(Box):
     def __init__(self, runs: list[Run]) -> None:
         super().__init__(runs)
         self._since: dict[Run, float] = {}
-        self._spare_since: dict[str, float] = {}
+        self._policies: dict[Run, ElasticPolicy] = {}
 
     def declares(self, run: Run) -> bool:
         return self.flags and run.small
@@ -222,24 +226,39 @@ class SharedQueue(Box):
         for run in [run for run in self.waiting if run.id in plan.grants]:
             self._since[run] = self.now
             self.start(run, plan.grants[run.id])
-        for run in [run for run in self.running if run.id in plan.recalls]:
-            self._move(run, [card for card in run.cards if card not in plan.recalls[run.id]])
-        self._spare_since = {card: self._spare_since.get(card, self.now) for card in plan.spare}
-        idle = [
-            c for c, since in self._spare_since.items() if self.now - since >= GROW_AFTER_SECONDS
-        ]
-        for run in filter(self._fewest, self.running):
-            room = MAX_TOWERS - len(run.cards)
-            if idle and room and self.now >= run.held_until + GROW_AFTER_SECONDS:
-                self._move(run, run.cards + idle[:room])
-                idle = idle[room:]
+            self._follow(run, Setbacks(), None)
+        for run in list(self.running):
+            recalled = plan.recalls.get(run.id, {})
+            if self._fewest(run):
+                self._resize(run, recalled, plan.spare)
+            elif recalled:  # it yields, and keeps its place among the runs that do
+                self.moves += 1
+                self.running.remove(run)
+                self.waiting.append(run)
 
-    def _move(self, run: Run, cards: list[str]) -> None:
-        self.moves += 1
-        run.cards, run.held_until = cards, self.now + MOVE_SECONDS
-        if not cards:  # it yields, and keeps its place among the runs that do
-            self.running.remove(run)
-            self.waiting.append(run)
+    def _follow(self, run: Run, setbacks: Setbacks, move: Move | None) -> None:
+        """Gives the run a new policy, as a new worker has."""
+        policy = ElasticPolicy([DEVICES[card] for card in run.cards], setbacks, lambda: self.now)
+        policy.arrive(move, self.now)
+        policy.move_seconds = MOVE_SECONDS
+        self._policies[run] = policy
+
+    def _resize(self, run: Run, recalled: dict[str, int], spare: list[str]) -> None:
+        if self.now < run.held_until:  # a worker that is starting answers no recall
+            return
+        policy, speed = self._policies[run], (len(run.cards) / run.count) ** SCALING
+        move = policy.shrink({DEVICES[card]: "" for card in recalled}, self._fewest(run))
+        move = move or policy.grow(
+            [DEVICES[card] for card in spare[: MAX_TOWERS - len(run.cards)]],
+            maximum=MAX_TOWERS,
+            config=ElasticConfig(),
+            seconds_left=(run.seconds - run.progress) / speed,
+        )
+        if move:
+            self.moves += 1
+            run.cards, run.held_until = [card.uuid for card in move.new], self.now + MOVE_SECONDS
+            spare[:] = [card for card in spare if card not in run.cards]
+            self._follow(run, policy.setbacks, move)
 
 
 class SharedQueueWithFlags(SharedQueue):
