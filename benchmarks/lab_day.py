@@ -290,7 +290,9 @@ def figures(boxes: list[Box]) -> dict[str, str]:
         return max(np.mean(waits([run for run in day if run.user == user])) for user in users)
 
     def minutes(seconds: list[float]) -> str:
-        return " / ".join(f"{x / MINUTE:.0f}" for x in np.percentile(seconds, [50, 95]))
+        return " / ".join(
+            f"{x / MINUTE:.0f}" for x in np.percentile(seconds or [math.nan], [50, 95])
+        )
 
     card_seconds = len(boxes) * len(CARDS) * DAY
     return {
@@ -300,7 +302,7 @@ def figures(boxes: list[Box]) -> dict[str, str]:
         "worst user's mean wait": f"{np.mean(list(map(worst_user, days))) / MINUTE:.0f}",
         "multi-card wait": minutes(waits([run for run in runs if run.kind == "multi"])),
         "until a run ends": minutes([run.ended - run.submitted for run in runs]),
-        "until a sweep ends": minutes(list(sweeps.values()) or [math.nan]),
+        "until a sweep ends": minutes(list(sweeps.values())),
         "taken twice": f"{np.mean([box.taken_twice for box in boxes]):.0f}",
         "moves": f"{np.mean([box.moves for box in boxes]):.0f}",
     }

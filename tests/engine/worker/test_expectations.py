@@ -16,6 +16,7 @@ from support.runs import events, reaches
 from support.waiting import until
 
 QUEUE = client.Request(queue=True)
+LONG = {"train.steps": 10**6, "toy.delay": 0.01, "gate.patience": 0}
 
 
 @pytest.fixture
@@ -28,7 +29,7 @@ def status(run):
 
 
 async def test_queued_runs_expect_to_start_after_those_before_them_unless_one_is_paused(toy, box):
-    first = await toy.start({"train.steps": 10**6, "toy.delay": 0.01})
+    first = await toy.start(LONG)
     timed = await toy.start({"train.minutes": 600}, devices=QUEUE)
     untimed, last = [await toy.start(devices=QUEUE) for _ in range(2)]
     await until(lambda: status(timed).starts_at and status(untimed).starts_at)
@@ -45,7 +46,7 @@ async def test_queued_runs_expect_to_start_after_those_before_them_unless_one_is
 
 
 async def test_a_stopped_runs_length_comes_from_its_pace_on_as_many_towers(toy, home):
-    run = await toy.start({"train.steps": 10**6, "toy.delay": 0.01})
+    run = await toy.start(LONG)
     await reaches(run, step=40)
     await run.stop()
     step, folder = (await run.wait()).step, RunFolder(run.folder)
