@@ -20,6 +20,7 @@ from gputui.engine.devices.device_claim import DeviceClaim, ticket_for
 from gputui.engine.devices.entries import Record
 from gputui.engine.devices.queue_state import CPU, QueueState, snapshot, user_name
 from gputui.engine.devices.schedule import Ticket
+from gputui.engine.text import format_bytes
 
 __all__ = ["DeviceClaim", "QueueState", "snapshot", "user_name"]
 
@@ -186,6 +187,7 @@ def _decide(request: Request, requirement: Requirement, held: Sequence[Device]) 
         return _Choice(requirement.candidates)
     kept = [card for card in requirement.candidates if card.uuid in map(device_key, held)]
     most = requirement.maximum or requirement.count
+    _check_room(kept[:most], held)
     if len(kept) >= requirement.count:
         return _Choice(kept[:most])
     wanted = replace(
@@ -203,6 +205,23 @@ def _decide(request: Request, requirement: Requirement, held: Sequence[Device]) 
     if request.gpus:
         return _Choice(requirement.candidates)
     raise DevicesBusy(_explain_refusal(state, requirement, kept, is_live=bool(held)))
+
+
+def _check_room(kept: Sequence[Device], held: Sequence[Device]) -> None:
+    """Raises `DevicesBusy` if a live run would raise its share into what others have declared."""
+    before = {device.uuid: device.share for device in held}
+    for card in kept:
+        old, size = before[card.uuid], card.memory or 0
+        if not old or (card.share and card.share <= old):
+            continue
+        holdings, _ = queue_state.published([card.uuid], time.time())
+        others = sum(holding.memory or size for holding in holdings) - old
+        if others > 0 and others + (card.share or size) > size:
+            raise DevicesBusy(
+                f"{card.label} has no room for that --memory, since other runs hold "
+                f"{format_bytes(others)} of its {format_bytes(size)}. Stop the run and resume it "
+                "with --queue"
+            )
 
 
 def _grant(state: QueueState, wanted: Requirement) -> tuple[list[Device], bool]:

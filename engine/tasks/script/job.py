@@ -345,7 +345,9 @@ class ScriptJob(Job):
         if self._stopping:
             return
         if self._exit_code:
-            raise ProgramFailed(outcome.describe_failure(ended, self._last_lines))
+            raise ProgramFailed(
+                outcome.describe_failure(ended, self._last_lines, self._devices[0].share)
+            )
         self._finished = _FINISHED
         yield PauseRequest(paused=False)
 

@@ -5,10 +5,11 @@ import signal
 from collections.abc import Sequence
 
 from gputui.engine.tasks.script.reaper import Outcome
-from gputui.engine.text import excerpt
+from gputui.engine.text import excerpt, format_bytes
 
 _RANK_PREFIX = re.compile(r"^\[(rank|default)\d+\]: ?")
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.<>]*(: .*|:?)")
+_OUT_OF_GPU_MEMORY = re.compile(r"out ?of ?memory|resource_?exhausted", re.I)
 _OF_A_LAUNCHER = ("ChildFailedError", "CalledProcessError", "ProcessRaisedException")
 """These only say that a child process has failed. The child's own traceback comes near them."""
 
@@ -18,8 +19,11 @@ def exit_code(outcome: Outcome) -> int:
     return outcome.returncode if outcome.returncode >= 0 else 128 - outcome.returncode
 
 
-def describe_failure(outcome: Outcome, last_lines: Sequence[str]) -> str:
-    """Return the line of the exception that ended the command, or else how it ended."""
+def describe_failure(outcome: Outcome, last_lines: Sequence[str], share: int | None = None) -> str:
+    """Return the line of the exception that ended the command, or else how it ended.
+
+    `share` is the run's `--memory`.
+    """
     if outcome.start_error:
         return f"cannot start {outcome.start_error}"
     if outcome.returncode == -signal.SIGKILL:
@@ -31,7 +35,10 @@ def describe_failure(outcome: Outcome, last_lines: Sequence[str]) -> str:
     exceptions = _exception_lines(last_lines)
     causes = [line for line in exceptions if not line.partition(":")[0].endswith(_OF_A_LAUNCHER)]
     if exceptions:
-        return excerpt((causes or exceptions)[-1], 500)
+        cause = excerpt((causes or exceptions)[-1], 500)
+        if share and _OUT_OF_GPU_MEMORY.search(cause):
+            cause += f" (with --memory {format_bytes(share)}, others may have the rest of the card)"
+        return cause
     last = next((line.strip() for line in reversed(last_lines) if line.strip()), "")
     return f"exit code {outcome.returncode}" + (f": {excerpt(last, 300)}" if last else "")
 

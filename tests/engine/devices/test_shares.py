@@ -134,3 +134,17 @@ def test_a_run_that_shares_by_declaration_is_no_neighbour_but_a_stranger_is(
         assert monitor.poll(3) == []  # the sharer is on its way out
         (event,) = watch(devices, claim).poll(4)
         assert {process.pid for process in event.processes} == {sharer, stranger}
+
+
+def test_a_live_run_may_raise_its_share_only_into_what_nobody_has_declared(cards):
+    def change_to(memory):
+        return claims.choose(Request(memory=memory), current=devices, holds_current=True)[0].share
+
+    devices, claim = claims.reserve(SHARE)
+    with claim:
+        assert change_to(None) is None
+        with claims.reserve(SHARE)[1]:
+            assert change_to(70 * GIB) == 70 * GIB
+            for too_much in (71 * GIB, None):
+                with pytest.raises(InputError, match=r"other runs hold 10\.0 GiB of its 80"):
+                    change_to(too_much)

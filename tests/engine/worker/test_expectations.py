@@ -77,3 +77,9 @@ async def test_a_script_is_told_its_share_and_is_flagged_but_goes_on_over_it(box
     await until(lambda: status(run).over_memory)
     assert (status(run).state, "3.0 GiB of GPU 0" in status(run).over_memory) == ("running", True)
     assert sum("over its --memory" in notice.text for notice in events(run, Notice)) == 1
+
+
+async def test_a_script_that_runs_out_of_a_shared_card_is_reminded_of_its_share(box, tmp_path):
+    command = [*scripts.BARE_PYTHON, "-c", "raise RuntimeError('CUDA out of memory')"]
+    run = await scripts.start(command, tmp_path, devices=client.Request(memory=GIB))
+    assert "CUDA out of memory (with --memory 1.0 GiB," in (await run.wait()).reason
