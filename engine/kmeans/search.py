@@ -113,6 +113,7 @@ class Search:
 
         Raises InputError if the points are so close together that all distances would be 0.
         """
+        are_means = centroids is None and self._effort.init == "hartigan"
         if centroids is None:
             centroids = self._initial_centroids()
         # The centroids are looked at first, because the variance costs two passes.
@@ -125,6 +126,8 @@ class Search:
         state = self.state
         self.best, state.best_inertia, state.added, state.breath_reduction = None, None, 0, 0
         self._start_descent("first", centroids)
+        if are_means and self._batched:  # or the first batch's few points would replace them
+            self.seen_weights = self.sharded.run_pass(self.centroids).totals.weights
 
     def _initial_centroids(self) -> Matrix:
         effort, k = self._effort, self.settings.k
@@ -180,7 +183,7 @@ class Search:
             return SearchStep(centroids, pass_result)
 
         at_max_iter = state.iteration >= settings.max_iter
-        batched = 0 < settings.batch_size < self.sharded.n_points and settings.max_iter > 0
+        batched = self._batched
         if batched and not (at_max_iter or state.converged):
             rows = np.sort(self._random().integers(self.sharded.n_points, size=settings.batch_size))
             pass_result = self.sharded.subset(rows).run_pass(centroids)
@@ -256,6 +259,10 @@ class Search:
             lengths = np.linalg.norm(centroids.astype(np.float64), axis=1, keepdims=True)
             centroids = centroids / np.where(lengths > 0, lengths, 1)
         return np.ascontiguousarray(centroids, self.sharded.dtype)
+
+    @property
+    def _batched(self) -> bool:
+        return 0 < self.settings.batch_size < self.sharded.n_points and self.settings.max_iter > 0
 
     @property
     def _effort(self) -> Effort:

@@ -82,6 +82,12 @@ def test_in_many_dimensions_the_seeds_beat_the_best_of_five_runs_of_lloyd():
     assert seeds(points, 100).inertia_ < lloyd.inertia_
 
 
+def test_mini_batches_build_on_the_seeds_and_do_not_replace_them():
+    points = np.random.default_rng(0).normal(size=(3000, 64)).astype(np.float32)
+    model = KMeans(100, init="hartigan", batch_size=200, max_iter=5, refine=False, random_state=0)
+    assert model.fit(points).inertia_ < 1.01 * seeds(points, 100).inertia_
+
+
 def test_a_few_far_points_among_more_than_the_sample_get_a_centroid():
     points, _ = blobs(16, 12_000, 2)
     points[:3] += 1e5
