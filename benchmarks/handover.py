@@ -13,7 +13,6 @@ import os
 import re
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,9 +24,8 @@ from gputui.engine.devices import claims
 from gputui.engine.events import Notice, Step
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support import cpu_backed
+from support import cpu_backed, users
 from support.box import Box
-from support.other_user import OtherUser
 from support.runs import events, kill_workers, prose
 from support.waiting import until
 
@@ -50,12 +48,14 @@ CASES = {
 """The number of cards in each case, and the request of the run that has them all."""
 
 
-async def take_card(other: OtherUser, name: str) -> tuple[float, float]:
+async def take_card(folder: Path, name: str) -> tuple[float, float]:
     """Start a script as the other user. Returns the seconds until its claim, and its first line."""
-    mark, start = other.home / f"{name}.began", time.time()
+    mark, start = folder / f"{name}.began", time.time()
     script = ["sh", "-c", f"touch {mark}; exec sleep 600"]
     command = asyncio.create_task(
-        asyncio.to_thread(other.gputui, "run", "--name", name, "--detach", "--", *script)
+        asyncio.to_thread(
+            users.gputui, users.BOB, folder, "run", "--name", name, "--detach", "--", *script
+        )
     )
 
     def has_card() -> bool:
@@ -92,21 +92,19 @@ def move_costs(run: client.Run, to: int) -> list[float]:
 async def measure(
     folder: Path, cards: int, request: client.Request | None, repeats: int
 ) -> dict[str, list[float]]:
-    other, corpus = OtherUser(folder), folder / "text.txt"
-    if not other.python:
-        raise SystemExit("this needs root, and a Python that other users can run")
+    corpus = folder / "text.txt"
     corpus.write_bytes(prose(200_000))
     run = request and await client.train(corpus, devices=request, settings=SETTINGS)
     seconds: dict[str, list[float]] = {"has the card": [], "script runs": []}
     for repeat in range(repeats):
         if run:
             await trains_on(run, cards)
-        claimed, began = await take_card(other, f"theirs-{repeat}")
+        claimed, began = await take_card(folder, f"theirs-{repeat}")
         seconds["has the card"].append(claimed)
         seconds["script runs"].append(began)
         if run and cards > 1:
             await trains_on(run, cards - 1)
-        await asyncio.to_thread(other.gputui, "stop", f"theirs-{repeat}")
+        await asyncio.to_thread(users.gputui, users.BOB, folder, "stop", f"theirs-{repeat}")
         if run and cards == 1:
             freed = time.time()
             await trains_on(run, 1)
@@ -121,22 +119,23 @@ async def measure(
 @contextlib.contextmanager
 def new_host(cards: int) -> Iterator[Path]:
     """Simulate these cards, with an empty queue and home. Yields a folder that is open to all."""
-    with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as patch:
-        os.chmod(name, 0o1777)
-        places = {"GPUTUI_HOME": f"{name}/home", "GPUTUI_QUEUE_FOLDER": f"{name}/queue"}
+    with users.public_folder() as folder, pytest.MonkeyPatch.context() as patch:
+        places = {"GPUTUI_HOME": f"{folder}/home", "GPUTUI_QUEUE_FOLDER": f"{folder}/queue"}
         for variable, value in (cpu_backed.VARIABLES | places).items():
             patch.setenv(variable, value)
-        Box.install(patch, name, cards)
+        Box.install(patch, folder, cards)
         try:
-            yield Path(name)
+            yield folder
         finally:
-            kill_workers(name)
+            kill_workers(folder)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
     repeats, peer = parser.parse_args().repeats, {}
+    if not users.are_available():
+        raise SystemExit("only root can act as another user")
     for case, (cards, request) in CASES.items():
         with new_host(cards) as folder:
             seconds = asyncio.run(measure(folder, cards, request, repeats))

@@ -24,6 +24,14 @@ def command(uid, *words):
     return [sys.executable, "-P", __file__, str(uid), *map(str, words)]
 
 
+def gputui(uid, folder, *words):
+    """Runs a `gputui` command that must succeed as that user, whose home is in a public folder."""
+    home = {"GPUTUI_HOME": f"{folder}/{uid}"}
+    line = command(uid, "-m", "gputui", *words)
+    done = subprocess.run(line, env=os.environ | home, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 @functools.cache
 def are_available():
     trial = command(ALICE, "-c", "import gputui")

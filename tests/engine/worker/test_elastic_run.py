@@ -4,8 +4,6 @@ import asyncio
 import os
 import re
 import signal
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,10 +13,9 @@ from gputui.engine.client import Request
 from gputui.engine.devices import claims
 from gputui.engine.events import Notice, Started, Step
 from gputui.engine.runs.folder import RunFolder
-from support import cpu_backed
+from support import cpu_backed, users
 from support.box import Box
 from support.cards import GIB, NO_PID
-from support.other_user import OtherUser
 from support.runs import ENDLESS_K_MEANS, arrays, events, kill_workers, reaches
 from support.specs import difference, part
 from support.trainers import FOREVER
@@ -56,11 +53,10 @@ def before_batch(run):
 @pytest.fixture
 def public(home, monkeypatch):
     """A folder that all users can enter, with the host's queue in it."""
-    with tempfile.TemporaryDirectory() as name:
-        os.chmod(name, 0o1777)
-        monkeypatch.setenv("GPUTUI_QUEUE_FOLDER", f"{name}/queue")
-        yield Path(name)
-        kill_workers(name)
+    with users.public_folder() as folder:
+        monkeypatch.setenv("GPUTUI_QUEUE_FOLDER", f"{folder}/queue")
+        yield folder
+        kill_workers(folder)
         kill_workers(home)
 
 
@@ -112,8 +108,7 @@ def held_cards():
 async def test_a_run_that_goes_from_4_towers_to_1_and_back_ends_as_one_left_alone(
     trainer, box, public, tmp_path
 ):
-    other = OtherUser(public)
-    if not other.python:
+    if not users.are_available():
         pytest.skip("only root can act as another user")
     settings = {"optimizer.name": "sgd", "optimizer.lr": trainer.choose(toy=2e-4, lm=0.02)}
     settings |= FOREVER | EAGER | cpu_backed.FLOAT32
@@ -121,20 +116,20 @@ async def test_a_run_that_goes_from_4_towers_to_1_and_back_ends_as_one_left_alon
     assert len((await reaches(run, step=3)).devices) == 4
 
     start = ["run", "--name", "theirs", "--towers", 2, "--detach", "--", "sleep", 600]
-    await asyncio.to_thread(other.gputui, *start)
+    await asyncio.to_thread(users.gputui, users.BOB, public, *start)
     await moved_to(run, 2)
     crowd(box, 0)
     await moved_to(run, 1)
     assert (await run.status()).devices == ("GPU 1",)
     await until(lambda: held_cards() == [1, 2])
     early = arrays(run)
-    await asyncio.to_thread(other.gputui, "stop", "theirs")
+    await asyncio.to_thread(users.gputui, users.BOB, public, "stop", "theirs")
     clear(box, 0)
     await moved_to(run, 4)
 
     assert re.fullmatch(
         r"moved from 4 towers to 2 at a cost of \d+\.\d s: "
-        "giving back GPU 2, GPU 3, because daemon is waiting",
+        "giving back GPU 2, GPU 3, because user 61002 is waiting",
         moves(run)[0],
     )
     assert moves(run)[1].endswith("giving back GPU 0, because another process is on GPU 0")
