@@ -95,7 +95,8 @@ def _add_products(_: Any, sums: Any, a: Any, b: Any) -> Any:
                 halves = [vectors.shuffle(builder, value, value, lanes) for value in (a, b)]
                 factors = [builder.bitcast(value, shorts) for value in halves]
                 products.append(_call(builder, "llvm.x86.avx2.pmadd.wd", halves[0].type, factors))
-            words = builder.add(sums, vectors.shuffle(builder, *products, list(range(WIDTH))))
+            low, high = products
+            words = builder.add(sums, vectors.shuffle(builder, low, high, list(range(WIDTH))))
         return builder.bitcast(words, args[0].type)
 
     return sums(sums, a, b), emit
