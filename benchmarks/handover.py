@@ -84,6 +84,13 @@ async def trains_on(run: client.Run, towers: int) -> None:
     await until(has_gone_on, f"steps on {towers} towers")
 
 
+async def until_next_step(run: client.Run) -> float:
+    """Return the seconds from now until a run that is not training reports a step."""
+    start = time.time()
+    steps = await until(lambda: [step for step in events(run, Step) if step.time > start])
+    return float(steps[0].time - start)
+
+
 def move_costs(run: client.Run, to: int) -> list[float]:
     pattern = re.compile(rf"moved from .* to {to} at a cost of ([\d.]+) s")
     return [float(found[1]) for n in events(run, Notice) if (found := pattern.match(n.text))]
@@ -106,10 +113,7 @@ async def measure(
             await trains_on(run, cards - 1)
         await asyncio.to_thread(users.gputui, users.BOB, folder, "stop", f"theirs-{repeat}")
         if run and cards == 1:
-            freed = time.time()
-            await trains_on(run, 1)
-            first = next(step for step in events(run, Step) if step.time > freed)
-            seconds.setdefault("trains again", []).append(first.time - freed)
+            seconds.setdefault("trains again", []).append(await until_next_step(run))
     if run and cards > 1:
         await trains_on(run, cards)
         seconds |= {"shrinking": move_costs(run, cards - 1), "growing": move_costs(run, cards)}
