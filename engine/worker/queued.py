@@ -17,11 +17,11 @@ from gputui.engine.runs.launch import STOP_SIGNALS, Displacement, WorkerArgs
 from gputui.engine.text import printable
 from gputui.engine.worker.elastic_run import await_wind_down
 from gputui.engine.worker.expectations import StartForecast
+from gputui.engine.worker.poll_timer import PollTimer
 from gputui.engine.worker.stop_flag import StopFlag
 from gputui.engine.worker.yielding import RecentUse
 
 _INBOX_POLL_SECONDS = 0.05
-_QUEUE_POLL_SECONDS = 0.5
 
 
 class QueuedWorker:
@@ -48,7 +48,7 @@ class QueuedWorker:
     def wait_for_devices(self) -> list[Device]:
         """Return the devices once the claim holds them, or none if the run is stopped or gone."""
         self._folder.append_to_journal([f"queued: waiting for {self._request}"])
-        last_poll, recent_use = 0.0, RecentUse(self._request, self._displaced)
+        timer, recent_use = PollTimer(), RecentUse(self._request, self._displaced)
         idle_seconds = self._idle_seconds()
         while True:
             commands = self._folder.inbox.pending()
@@ -60,10 +60,11 @@ class QueuedWorker:
             if self._stop.reason:
                 self._end(self._stop.reason)
                 return []
-            if time.monotonic() - last_poll >= _QUEUE_POLL_SECONDS:
-                last_poll = time.monotonic()
+            if timer.is_due:
                 not_yet = recent_use.within(idle_seconds) if idle_seconds else ()
-                devices, position = claims.try_dequeue(self._claim, self._request, not_yet)
+                with timer.polling():
+                    devices, position = claims.try_dequeue(self._claim, self._request, not_yet)
+                    timer.position = position
                 if warnings := self._claim.take_warnings():
                     with contextlib.suppress(OSError):
                         self._folder.append_to_journal(warnings)

@@ -1,6 +1,5 @@
 """Watches, between steps, whether other runs want this run's devices."""
 
-import time
 
 from gputui.engine.devices import claims
 from gputui.engine.devices.elastic import Move
@@ -9,9 +8,8 @@ from gputui.engine.worker import expectations
 from gputui.engine.worker.elastic_run import ElasticRun
 from gputui.engine.worker.heartbeat import HeartbeatWriter
 from gputui.engine.worker.job_runner import JobRunner
+from gputui.engine.worker.poll_timer import PollTimer
 from gputui.engine.worker.yielding import YieldingRun
-
-_POLL_SECONDS = 0.5
 
 
 class SharingMonitor:
@@ -28,13 +26,16 @@ class SharingMonitor:
         self._heartbeat = heartbeat
         self.elastic = elastic
         self.yielding = yielding
-        self._next_poll = 0.0
+        self._timer = PollTimer()
 
     def poll(self, runner: JobRunner, *, paused: bool) -> Move | Displacement | None:
         """Return a move or a displacement that is due now. Most calls only read the clock."""
-        if time.monotonic() < self._next_poll or self.yielding.is_watching_start:
+        if not self._timer.is_due or self.yielding.is_watching_start:
             return None
-        self._next_poll = time.monotonic() + _POLL_SECONDS
+        with self._timer.polling():
+            return self._read_queue(runner, paused=paused)
+
+    def _read_queue(self, runner: JobRunner, *, paused: bool) -> Move | Displacement | None:
         recalled = claims.recalled(self._claim)
         expectations.publish_end(self._claim, None if paused else self._heartbeat.eta)
         if self.yielding.applies:
