@@ -115,6 +115,7 @@ class ControlLoop:
             return
         if lost:
             self._events.notice(f"to yield, the run loses {lost}")
+        self._heartbeat.write()  # the queued worker shows this step
         # The next worker finds for itself that it is at a rung.
         self._restarter.requeue(move, paused=self._paused and not self._rungs.is_held)
 

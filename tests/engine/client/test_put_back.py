@@ -9,11 +9,13 @@ import psutil
 import pytest
 
 from gputui.engine import client
-from gputui.engine.devices import uptime
+from gputui.engine.devices import claims, uptime
 from gputui.engine.events import Started
 from gputui.engine.runs import status
 from gputui.engine.runs.folder import RunFolder
 from support import scripts, sweeps
+from support.box import Box
+from support.cards import GIB
 from support.command import gputui
 from support.marks import slow
 from support.runs import events, reaches
@@ -99,6 +101,28 @@ async def test_runs_come_back_as_they_were_and_in_their_order(toy, go_down, numb
     await running.stop()
     assert [(await run.wait()).state for run in (first, second)] == ["done", "done"]
     assert events(first, Started)[0].time < events(second, Started)[0].time
+
+
+@pytest.mark.soak
+async def test_each_run_keeps_its_cards_and_its_terms(toy, go_down, monkeypatch, tmp_path):
+    Box.install(monkeypatch, tmp_path, 5)
+    requests = {
+        "named": client.Request(gpus=[3]),
+        "small": client.Request(memory=10 * GIB),
+        "yielding": client.Request(yields=True),
+        "elastic": client.Request(towers=1, max_towers=4),
+    }
+    runs = [await toy.start(FOREVER, name=name, devices=one) for name, one in requests.items()]
+
+    async def placement():
+        devices = [(await reaches(run, "running", 1)).devices for run in runs]
+        terms = {(h.cards, h.memory, h.minimum, h.yields) for h in claims.snapshot().holdings}
+        return devices, terms, [RunFolder(run.folder).request().max_towers for run in runs]
+
+    before = await placement()
+    await go_down(signal.SIGKILL)
+    assert all(one.ok for one in await put_back())
+    assert await placement() == before
 
 
 async def test_older_crashes_and_other_hosts_runs_are_left_alone(toy, go_down):

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pwd
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,15 @@ import pytest
 from gputui.engine import client
 from gputui.engine.devices import claims
 from gputui.engine.events import Ended, Notice, Started
+from gputui.engine.runs.folder import RunFolder
 from support import scripts, sweeps
 from support.box import Box
 from support.cards import GIB, NO_PID
 from support.command import gputui
 from support.runs import arrays, events, reaches
-from support.scripts import BARE_PYTHON, SCRIPTS
+from support.scripts import BARE_PYTHON, SCRIPTS, needs_frameworks
 from support.trainers import FOREVER
+from support.training_scripts import result, result_alone, started_until
 from support.waiting import until
 from support.waiting_scripts import release, waits_before
 
@@ -84,6 +87,7 @@ async def test_a_run_that_is_displaced_three_times_ends_as_one_left_alone(
         await reaches(run, "running", step + 2)
         queued = await displace(run)
         step = queued.step
+        assert step == RunFolder(run.folder).checkpoints.latest().step
         assert "tensorflow" not in Path(f"/proc/{queued.pid}/maps").read_text()
     with wish() as claim:
         await granted(claim)
@@ -217,19 +221,43 @@ async def test_a_script_that_is_displaced_three_times_ends_as_it_does_alone(box,
     run = await scripts.start(
         [*command, "--wait", "7", "18", "29"], tmp_path, AT_ONCE, devices=YIELD
     )
-
-    async def is_asked_to_save():
-        return "to save" in (await run.status()).phase
-
     for batch in (7, 18, 29):
         await waits_before(run, batch)
         with wish() as claim:
-            await until(is_asked_to_save)
+            await until(lambda: "to save" in RunFolder(run.folder).status().phase)
             release(tmp_path, batch)
             await granted(claim)
             assert not psutil.Process((await run.status()).pid).children()
     assert (await run.wait()).state == "done" and notices(run).count("yielded at") == 3
     np.testing.assert_equal(np.load(tmp_path / "weights.npy"), np.load(alone / "weights.npy"))
+
+
+@pytest.mark.soak
+@needs_frameworks
+@pytest.mark.parametrize("name", ["trainer_lm.py", "lightning_classifier.py"])
+async def test_trainer_and_lightning_yield_and_end_as_they_do_alone(tmp_path, name):
+    command = scripts.python(name, "{}")
+    async with started_until("step-6", command, tmp_path, AT_ONCE, YIELD) as run:
+        claim = wish()
+        await until(lambda: "to save" in RunFolder(run.folder).status().phase)
+    with claim:
+        await granted(claim)
+    assert (await run.wait()).state == "done" and "yielded at step 6" in notices(run)
+    assert result(tmp_path) == result_alone(command, tmp_path)
+
+
+@pytest.mark.soak
+async def test_keras_says_what_it_loses_by_yielding(tmp_path):
+    command = [sys.executable, str(SCRIPTS / "keras_fit.py"), "--wait", "25"]
+    run = await scripts.start(command, tmp_path, AT_ONCE, devices=YIELD)
+    await waits_before(run, 25)
+    with wish() as claim:
+        await until(lambda: "to save" in RunFolder(run.folder).status().phase)
+        release(tmp_path, 25)
+        await granted(claim)
+    assert (await run.wait()).state == "done"
+    assert "to yield, the run loses the steps of the present epoch" in notices(run)
+    assert "goes on from the script's checkpoint of step 20" in notices(run)
 
 
 def test_what_cannot_yield_is_refused_before_a_run_exists(home, tmp_path):
