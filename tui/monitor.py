@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gputui.engine.client import GputuiError, Status
+from gputui.engine.client import GputuiError, QueueReport, Status
+from gputui.engine.client.queue_report import read_queue
 from gputui.engine.devices import machine, processes
 from gputui.engine.devices.processes import descendants
 from gputui.engine.devices.usage import Process, Usage
@@ -33,6 +34,7 @@ class MachineSnapshot:
     time: float
     run_states: dict[str, State]
     """The state of each run that a process belongs to, by its name."""
+    queue: QueueReport
 
 
 class MachineMonitor:
@@ -89,7 +91,17 @@ class MachineMonitor:
             error_text,
             time.monotonic(),
             {run.name: run.state for run in runs},
+            self._read_queue(runs),
         )
+
+    def _read_queue(self, runs: Sequence[Status]) -> QueueReport:
+        """Read the queue while anyone is looking. Unlike the load, it has no history to keep."""
+        if self.latest and not self._listener:
+            return self.latest.queue
+        try:
+            return read_queue(runs)
+        except (GputuiError, OSError) as error:
+            return QueueReport(problem=f"the queue cannot be read ({error})")
 
 
 def label_workers(devices: Sequence[Usage], runs: Sequence[Status]) -> tuple[Usage, ...]:

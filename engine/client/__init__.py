@@ -15,6 +15,7 @@ from gputui.engine.client.follower import Part, is_chief, join
 from gputui.engine.client.new_runs import cards, gpus_ready, start
 from gputui.engine.client.placement import Offer
 from gputui.engine.client.put_back import PutBack, resume_all
+from gputui.engine.client.queue_report import Holder, QueueReport, Waiter, queue
 from gputui.engine.client.reports import report
 from gputui.engine.client.run import Run, View, list_runs, open_run
 from gputui.engine.client.selection import is_pattern, runs_of, select
@@ -36,12 +37,14 @@ __all__ = [
     "Finding",
     "GputuiError",
     "History",
+    "Holder",
     "InputError",
     "NoAnswer",
     "Offer",
     "OnProgress",
     "Part",
     "PutBack",
+    "QueueReport",
     "Removal",
     "Reply",
     "Report",
@@ -52,6 +55,7 @@ __all__ = [
     "SweepStatus",
     "Trial",
     "View",
+    "Waiter",
     "cards",
     "check",
     "cluster",
@@ -65,6 +69,7 @@ __all__ = [
     "open_run",
     "open_sweep",
     "plan_removal",
+    "queue",
     "report",
     "resume_all",
     "run_command",

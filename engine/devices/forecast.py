@@ -5,7 +5,7 @@ It assumes that nobody else joins the queue, and that a run with no known end ke
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -35,21 +35,40 @@ def expected_start(
     now: float,
 ) -> Start | None:
     """Returns when the ticket starts, or None if the ends that are known do not let it start."""
+    return expected_starts([ticket_id], cards, holdings, tickets, now).get(ticket_id)
+
+
+def expected_starts(
+    ticket_ids: Collection[str],
+    cards: Mapping[str, CardState],
+    holdings: Sequence[Holding],
+    tickets: Iterable[Ticket],
+    now: float,
+) -> dict[str, Start]:
+    """Returns what `expected_start` would for each of these tickets, from one replay."""
     tickets = list(tickets)
-    if not (own := next((ticket for ticket in tickets if ticket.id == ticket_id), None)):
-        return None
-    replay = _Replay(cards, holdings, tickets, now)
+    waiting = {ticket.id: ticket for ticket in tickets if ticket.id in ticket_ids}
+    replay, starts = _Replay(cards, holdings, tickets, now), {}
     for _ in range(MAX_PLANS):
         plan = replay.plan()
-        if ticket_id in plan.grants:
+        for name in waiting.keys() & plan.grants.keys():
             endless = (key for h in replay.holdings if h.ends is None for key in h.cards)
-            return Start(replay.now, not set(own.among).isdisjoint(endless))
+            starts[name] = Start(replay.now, not set(waiting.pop(name).among).isdisjoint(endless))
+        if not waiting:
+            break
         replay.start_granted(plan)
         if plan.recalls:
             replay.give_back(plan)
         elif not replay.end_next_run():
             break
-    return None
+    return starts
+
+
+def credible_end(ends: float | None, now: float) -> float | None:
+    """Returns a run's expected end, unless that is long past or too far off to mean anything."""
+    if ends is None or not now - OVERDUE_SECONDS <= ends <= now + HORIZON_SECONDS:
+        return None
+    return max(ends, now)
 
 
 class _Replay:
@@ -135,9 +154,7 @@ class _Replay:
             self._cards[key] = CardState(memory=self._cards[key].memory)
 
     def _credible(self, ends: float | None) -> float | None:
-        if ends is None or not self.now - OVERDUE_SECONDS <= ends <= self._horizon:
-            return None
-        return max(ends, self.now)
+        return credible_end(ends, self.now) if ends is not None and ends <= self._horizon else None
 
 
 def _kind(ticket: Ticket) -> Ticket:

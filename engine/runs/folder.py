@@ -201,12 +201,17 @@ class RunFolder:
             heartbeat = msgspec.structs.replace(heartbeat, reason=reason)
         if not heartbeat.task:  # the heartbeat is lost or damaged
             heartbeat = msgspec.structs.replace(heartbeat, task=self.first_spec().task.name)
+        request = self.request()
         return status.Status(
             name=printable(self.name),
             folder=files.path_to_text(self.path),
             created=origin.created,
             sweep=origin.trial.sweep if origin.trial else "",
             tags=tags.read(self.path),
+            min_towers=request.max_towers and (request.towers or 1),
+            max_towers=request.max_towers,
+            yields=bool(request.yields),
+            memory_share=request.memory or None,
             **msgspec.structs.asdict(heartbeat),
         )
 

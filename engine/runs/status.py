@@ -55,6 +55,10 @@ class Heartbeat(Progress, frozen=True, kw_only=True):
     phase_done: float | None = None
     eta: float | None = None
     """The seconds to go, at the recent throughput."""
+    queue_entry: str = ""
+    """The id under which the queue lists the run. It tells other users nothing of the run."""
+    queue_place: int | None = None
+    """A queued run's number in the queue, from 1."""
     starts_at: float | None = None
     """When a queued run expects to start at the latest, in seconds since 1970."""
     over_memory: str = ""
@@ -76,6 +80,11 @@ class Status(Heartbeat, frozen=True, kw_only=True):
     sweep: str = ""
     """The name of the sweep that the run is a trial of, if any."""
     tags: tuple[str, ...] = ()
+    min_towers: int | None = None
+    max_towers: int | None = None
+    """The range of an elastic run. This and the rest are from the run's last request."""
+    yields: bool = False
+    memory_share: int | None = None
 
     @property
     def live(self) -> bool:
@@ -137,8 +146,9 @@ def observe(heartbeat: Heartbeat, *, locked: bool, now: float, host: str) -> Hea
     """Correct the last heartbeat by whether the lock is held, and by how old the heartbeat is."""
     replace = msgspec.structs.replace
     is_waiting = heartbeat.state == "queued" and (locked or heartbeat.host != host)
-    if heartbeat.starts_at and (not is_waiting or now - heartbeat.time > SILENT_SECONDS):
-        heartbeat = replace(heartbeat, starts_at=None)
+    is_out_of_date = not is_waiting or now - heartbeat.time > SILENT_SECONDS
+    if is_out_of_date and (heartbeat.starts_at or heartbeat.queue_place):
+        heartbeat = replace(heartbeat, starts_at=None, queue_place=None)
     if heartbeat.state in ENDED:
         return replace(heartbeat, pid=None, phase="", eta=None)
     # Locks may not cross a shared file system, so only this host's workers can be called dead.

@@ -73,7 +73,8 @@ class QueuedWorker:
                     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
                     if not self._stop.reason:
                         return devices
-                self._update_heartbeat(**self._forecast.heartbeat_fields(position))
+                fields = self._forecast.heartbeat_fields(position)
+                self._update_heartbeat(queue_place=position, **fields)
             time.sleep(_INBOX_POLL_SECONDS)
 
     def _idle_seconds(self) -> float:

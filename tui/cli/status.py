@@ -2,6 +2,7 @@
 
 import asyncio
 import textwrap
+import time
 from typing import Annotated
 
 import typer
@@ -9,7 +10,7 @@ import typer
 from gputui.engine import client
 from gputui.engine.config import keys as config_keys
 from gputui.engine.text import excerpt
-from gputui.tui import controls, formats
+from gputui.tui import controls, formats, queue_text
 from gputui.tui.cli import options, sweep
 from gputui.tui.cli.attach import Attachment, attach
 from gputui.tui.cli.output import print_json, print_table, print_text
@@ -72,11 +73,21 @@ def _listed(row: Row, indent: str = "") -> tuple[str, str, str, str, str, str, s
         indent + run.name,
         run.state + (f" (exit {run.exit_code})" if run.state == "failed" and run.exit_code else ""),
         excerpt(formats.short_command(run.command), _COMMAND_CHARACTERS) or run.model,
-        ", ".join(run.devices),
+        _towers(run),
         formats.out_of(run.step, run.total_steps) + (" trials" if row.sweep else ""),
         formats.task_loss(traits_of(run), run.best_loss),
         " ".join(run.tags),
     )
+
+
+def _towers(run: client.Status) -> str:
+    """Name the run's devices or its place in the queue, and how a live run shares the machine."""
+    where = f"number {run.queue_place} in the queue" if run.queue_place else ", ".join(run.devices)
+    terms = [queue_text.sharing(run)] if run.live else []
+    if run.starts_at:
+        terms.append(f"starts {queue_text.time_until(run.starts_at, time.time())}")
+    notes = ", ".join(filter(None, terms))
+    return f"{where} ({notes})".lstrip() if notes else where
 
 
 @commands.command()
@@ -100,6 +111,7 @@ def status(run: options.RunName, json: options.Json = False) -> None:
         "name": current.name,
         "state": f"{current.state} ({detail})" if detail else current.state,
         **_what_runs(current, devices),
+        "sharing": queue_text.sharing(current),
         "parameters": formats.parameters(current.parameters, current.trained_parameters),
         "step": formats.out_of(current.step, current.total_steps),
         "time budget": current.budget and _budget(current),

@@ -1,5 +1,6 @@
 """The columns of the list of runs, and the cells of a row."""
 
+import time
 from collections import defaultdict
 from dataclasses import replace
 from functools import lru_cache
@@ -8,7 +9,7 @@ from rich.cells import cell_len
 from textual.content import Content
 
 from gputui.engine.client import Status
-from gputui.tui import formats
+from gputui.tui import formats, queue_text
 from gputui.tui.listing import settings
 from gputui.tui.listing.rows import Row
 from gputui.tui.listing.selection import Listing
@@ -19,6 +20,7 @@ from gputui.tui.widgets.table import Cell, Column, TextTable
 
 _MIN_BAR_WIDTH = 24
 _MIN_NAME_WIDTH = 18
+_MIN_SHARING_WIDTH = 17
 _MAX_TEXT_WIDTH = 24
 _MAX_SETTING_WIDTH = 14
 _FOLDED, _UNFOLDED, _NESTED = "+ ", "- ", "  "
@@ -26,7 +28,7 @@ _SETTING = "setting "
 
 _DROPPED_FIRST = (
     *("unit", 5, 4, "step", 3, "ETA", "bar", "devices", 2),
-    *("model", "age", 1, "tags", 0, "result"),
+    *("model", "age", 1, "sharing", "tags", 0, "result"),
 )
 """The order in which columns go as the table narrows. A number is a setting's place."""
 
@@ -76,14 +78,24 @@ def _columns(listing: Listing, width: int) -> list[Column]:
     tags = max(cell_len(" ".join(tags)) for tags in {run.tags for run in runs})
     exit_text = max((len(_exit_text(run)) for run in runs if run.exit_code), default=0)
     result, room = _rank("result"), max(_MIN_NAME_WIDTH, width // 4)
-    eta = 7 if any(run.live for run in runs) else 0
+    live = [run for run in runs if run.live]
+    eta = 7 if live else 0
+    sharing = max((len(_sharing(run)) for run in live), default=0)
+    state = max((len(_state(run)) for run in live), default=0)
     columns = [
         Column("name", min(name, room), left=True, grows=max(name - room, 0) + 4),
-        Column("state", 10, left=True, grows=2),
+        Column("state", max(state, 10), left=True, grows=2),
         Column("tags", min(tags, 10), left=True, grows=max(tags - 10, 0), optional=_rank("tags")),
         Column("model", model, left=True, grows=4, optional=_rank("model")),
         *(_setting_column(listing, place) for place in range(len(listing.settings))),
         Column("devices", devices, left=True, grows=4, optional=_rank("devices")),
+        Column(
+            "sharing",
+            min(sharing, _MIN_SHARING_WIDTH),
+            left=True,
+            grows=max(sharing - _MIN_SHARING_WIDTH, 0),
+            optional=_rank("sharing"),
+        ),
         Column("step", len(_steps(furthest)) + 1, optional=_rank("step")),
         Column("bar", 6, "", grows=40, optional=_rank("bar")),
         Column("done", max(4, exit_text)),
@@ -130,7 +142,8 @@ def _line(table: TextTable, row: Row, prefix: str, age: str) -> Content:
     cells: dict[str, Cell] = defaultdict(str)  # other tasks' scores and settings stay empty
     cells |= {
         "name": lambda width: Content.styled(prefix, "$accent") + _cut(name, width - len(prefix)),
-        "state": indicators.state(run),
+        "state": _state(run),
+        "sharing": Content.styled(_sharing(run), "$muted"),
         "tags": safe_text(" ".join(run.tags), "$accent"),
         "model": safe_text(_model(run)),
         "devices": "" if row.sweep and not run.devices else safe_text(_devices(run)),
@@ -160,6 +173,21 @@ def _cut(name: Content, width: int) -> Content:
         return name
     end = width // 2
     return name.truncate(width - end, ellipsis=True) + name[len(name) - end :]
+
+
+def _state(run: Status) -> Content:
+    place = f" #{run.queue_place}" if run.queue_place else ""
+    return indicators.state(run) + Content.styled(place, "$muted")
+
+
+def _sharing(run: Status) -> str:
+    """Say briefly when a queued run starts, and on what terms a live run has its devices."""
+    if not run.live:
+        return ""
+    starts = run.starts_at and f"starts {queue_text.time_until(run.starts_at, time.time())}"
+    return ", ".join(
+        filter(None, [starts, queue_text.tower_range(run), *queue_text.run_terms(run)])
+    )
 
 
 def _model(run: Status) -> str:

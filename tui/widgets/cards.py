@@ -8,9 +8,10 @@ from textual import events
 from textual.content import Content
 from textual.message import Message
 
+from gputui.engine.client import Holder, QueueReport
 from gputui.engine.devices.usage import Usage
 from gputui.engine.runs.status import State
-from gputui.tui import formats, monitor
+from gputui.tui import formats, monitor, queue_text
 from gputui.tui.monitor import MachineSnapshot
 from gputui.tui.text import safe_text
 from gputui.tui.widgets import indicators
@@ -21,6 +22,8 @@ _GIB = 2**30
 _HOT_CELSIUS = 85
 _MIN_WIDE_WIDTH = 110
 _TREND_GAP = 3
+_MAX_NAMES_WIDTH, _MAX_TERMS_WIDTH, _MAX_WAITING_WIDTH = 10, 13, 10
+"""Text that is wider than these is cut before any column is dropped for it."""
 
 
 class CardTable(LineView, can_focus=True):
@@ -73,6 +76,19 @@ def _columns(rows: Sequence[dict[str, Cell]], wide: bool, cards: bool) -> list[C
         return max(len(cell) for row in rows if isinstance(cell := row[name], str | Content))
 
     sensors = [Column("temp", 5, optional=2), Column("power", widest("power"), optional=3)]
+
+    def text(name: str, least: int, optional: int = 0) -> list[Column]:
+        spare = max(widest(name) - least, 0)
+        column = Column(name, widest(name) - spare, left=True, grows=spare, optional=optional)
+        return [column] if widest(name) else []
+
+    queue = [
+        *([Column("for", widest("for"))] if widest("for") else []),
+        *text("terms", _MAX_TERMS_WIDTH),
+        *text("ends", widest("ends"), optional=4 if wide else 6),
+        *text("waiting", _MAX_WAITING_WIDTH, optional=1),
+    ]
+    names = [Column("used by", 10, left=True, grows=30, optional=1)]
     return [
         Column("device", widest("device"), left=True),
         Column("model", widest("model"), left=True, optional=5),
@@ -81,13 +97,15 @@ def _columns(rows: Sequence[dict[str, Cell]], wide: bool, cards: bool) -> list[C
         *([Column("bar", 8, "", grows=12, optional=6)] if wide or not cards else []),
         Column("memory", widest("memory")),
         *(sensors if cards else []),
-        Column("used by", 10, left=True, grows=30, optional=1),
+        *(text("used by", _MAX_NAMES_WIDTH) if queue else names),
+        *queue,
     ]
 
 
 def _cells(device: Usage, snapshot: MachineSnapshot, wide: bool) -> dict[str, Cell]:
     loads = [reading.utilisation for reading in snapshot.history[device.label]]
     hot = (device.temperature or 0) >= _HOT_CELSIUS
+    holders = [] if device.label == "CPU" else snapshot.queue.holders_of(device.label)
     return {
         "device": safe_text(device.label, "bold" if device.label == device.card else ""),
         "model": safe_text(_model(device.name, wide), "$muted"),
@@ -99,7 +117,36 @@ def _cells(device: Usage, snapshot: MachineSnapshot, wide: bool) -> dict[str, Ce
         "memory": _memory(device),
         "temp": Content.styled(_temperature(device), "bold $warning" if hot else ""),
         "power": _power(device),
-        "used by": _users(device, snapshot.run_states),
+        "used by": _users(device, holders, snapshot.run_states),
+        **_queue_cells(device.label, holders, snapshot.queue),
+    }
+
+
+def _queue_cells(label: str, holders: Sequence[Holder], queue: QueueReport) -> dict[str, Cell]:
+    """Sum up a card's holders, and name the first of those who wait for it."""
+    terms, kept_for = Content(), queue.kept_for(label)
+    if len(holders) == 1:
+        terms = safe_text(", ".join(queue_text.holder_terms(holders[0], label)))
+    elif holders:
+        shares = [holder.memory or 0 for holder in holders]
+        declared = f", {queue_text.size(sum(shares))}" if all(shares) else ""
+        terms = Content(f"{len(holders)} runs{declared}")
+    elif kept_for:
+        terms = safe_text(f"kept for {kept_for.user}")
+    elif (queue.holders or queue.waiting) and any(
+        card.label == label and card.state == "outside" for card in queue.cards
+    ):
+        terms = Content("not claimed")
+    is_recalled = any(label in holder.recalled for holder in holders)
+    ends = [holder.ends_at or 0 for holder in holders]
+    waiting = queue.waiting_for(label)
+    more = f" +{len(waiting) - 1:,}" if len(waiting) > 1 else ""
+    first = kept_for or next(iter(waiting), None)
+    return {
+        "for": formats.age(queue.time - min(h.since for h in holders)) if holders else "",
+        "terms": terms.stylize("$warning" if is_recalled else "$muted"),
+        "ends": queue_text.time_until(max(ends), queue.time) if ends and all(ends) else "",
+        "waiting": safe_text(first.user if first else "") + Content.styled(more, "$muted"),
     }
 
 
@@ -110,11 +157,15 @@ def _model(name: str, wide: bool) -> str:
     return name if wide or not short else short[0]
 
 
-def _users(device: Usage, states: Mapping[str, State]) -> Content:
-    if device.partitioned or device.processes is None:
+def _users(device: Usage, holders: Sequence[Holder], states: Mapping[str, State]) -> Content:
+    """Name the card's holders, whether or not the driver sees them yet, and its other users."""
+    if not holders and (device.partitioned or device.processes is None):
         return Content.styled("MIG" if device.partitioned else formats.UNKNOWN, "$muted")
-    runs = sorted({process.run for process in device.processes if process.run})
-    others = sorted({p.user or "unknown" for p in device.processes if not p.run})
+    seen = device.processes or ()
+    runs = sorted(set(filter(None, [*(p.run for p in seen), *(h.run for h in holders)])))
+    # A process whose owner is hidden is most likely the holder's.
+    users = {p.user or "unknown" for p in seen if not p.run and (p.user or not holders)}
+    others = sorted(users | {h.user for h in holders if not (h.run or (h.own and runs))})
     names = [
         *(indicators.own_run(run, states[run]) for run in runs if states[run] != "queued"),
         *map(safe_text, others),

@@ -5,7 +5,7 @@ import time
 from textual.content import Content
 
 from gputui.engine.client import Status, View
-from gputui.tui import formats
+from gputui.tui import formats, queue_text
 from gputui.tui.run_traits import traits_of
 from gputui.tui.text import safe_text
 from gputui.tui.widgets import indicators
@@ -55,7 +55,8 @@ class RunHeader(LineView):
         if self._view is None:
             return [title, Content()]
         status = self._view.status
-        for part in (status.model, _mode(self._view)):
+        terms = queue_text.run_terms(status)
+        for part in (status.model, _mode(self._view), *terms):
             if part:
                 title += Content.styled(" · ", "$muted") + safe_text(part)
         state = indicators.state(status).stylize("bold")
@@ -77,7 +78,8 @@ def _mode(view: View) -> str:
     if traits_of(status).towers_are_ranks:
         ranks = len(recent[-1].towers) if recent else 0
         return (status.framework or status.mode) + (f" × {ranks}" if ranks > 1 else "")
-    return status.mode and status.mode + (f" × {len(status.devices)}" if status.devices else "")
+    towers = queue_text.tower_range(status) or len(status.devices)
+    return status.mode and status.mode + (f" × {towers}" if towers else "")
 
 
 def _size(status: Status, width: int) -> Content:

@@ -12,7 +12,7 @@ from textual.content import Content
 
 from gputui.engine import client
 from gputui.engine.files import text_to_path
-from gputui.tui import formats
+from gputui.tui import formats, queue_text
 from gputui.tui.listing import settings
 from gputui.tui.listing.rows import Row
 from gputui.tui.run_traits import traits_of
@@ -138,6 +138,8 @@ def _run_facts(row: Row, keys: Sequence[str]) -> dict[str, str]:
         "command": formats.short_command(run.command),
         "model": "" if run.command else " · ".join(filter(None, (run.model, run.mode))),
         "devices": ", ".join(run.devices),
+        "sharing": queue_text.sharing(run),
+        "queue": run.phase if run.state == "queued" else "",
         "sweep": run.sweep,
         "started": formats.moment(run.created),
     }
