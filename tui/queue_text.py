@@ -1,5 +1,6 @@
 """Words for how runs share the machine, the same in the dashboard and on the command line."""
 
+import time
 from collections.abc import Sequence
 
 from gputui.engine.client import Holder, QueueReport, Status, Waiter
@@ -44,6 +45,8 @@ def holder_terms(holder: Holder, card: str = "") -> list[str]:
     if recalled:
         which = "" if card or len(recalled) == len(holder.devices) else f"{devices([*recalled])} "
         terms.append(f"{which}going to {', '.join(dict.fromkeys(recalled.values()))}")
+        if card:
+            return terms
     if holder.yields:
         terms.append("yields")
     if card in holder.borrowed:
@@ -94,6 +97,11 @@ def _wants(waiter: Waiter, cards: int) -> str:
 
 def _share(memory: int | None) -> list[str]:
     return [f"{size(memory)} share"] if memory else []
+
+
+def start(run: Status) -> str:
+    """Say when a queued run expects to start, if it can tell."""
+    return f"starts {time_until(run.starts_at, time.time())}" if run.starts_at else ""
 
 
 def tower_range(run: Status) -> str:

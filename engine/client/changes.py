@@ -14,10 +14,11 @@ from gputui.engine.client import commands, tower_range
 from gputui.engine.client.code_check import check_code
 from gputui.engine.client.commands import Poller, Reply
 from gputui.engine.client.placement import (
+    cards_in_the_way,
     chief_membership,
-    list_offers,
     preview_devices,
     request_for_task,
+    wait_for_recalls,
 )
 from gputui.engine.config import document, keys
 from gputui.engine.devices import claims, shares
@@ -192,9 +193,10 @@ async def _move(
         raise InputError(f"{folder.name} is a sweep's trial, which takes no range of towers")
     request, notices = tower_range.fit(request, folder.spec().revise(values), current)
     terms = describe_new_terms(folder.request(), request)
-    if request.queue and request.gpus:  # a live run cannot queue, so the GPUs must be free
-        new = {d.uuid for d in preview_devices(request)} - {d.uuid for d in current}
-        if busy := [o.device.label for o in list_offers() if o.device.uuid in new and not o.free]:
+    if request.queue and request.gpus:  # a live run cannot queue, so the GPUs must be at hand
+        held = {card.uuid for card in current}
+        new = [card for card in preview_devices(request) if card.uuid not in held]
+        if busy := [card.label for card in cards_in_the_way(new, request)]:
             raise InputError(f"{', '.join(busy)} in use: stop the run to queue for that")
     with wrap_os_errors("cannot claim the devices"):
         devices, claim = claims.reserve(replace(request, queue=False), current, holds_current=True)
@@ -207,6 +209,8 @@ async def _move(
             request=request,
             terms="; ".join(filter(None, [terms, *notices])),
         )
+        if request.gpus and claim.keys:  # naming a borrowed card recalls it
+            await wait_for_recalls(claim)
         reply = await commands.send_change(folder, change, timeout)
     if describe_new_terms(folder.request(), request) and folder.status().live:
         raise InputError(

@@ -1,7 +1,9 @@
 """Chooses a run's devices, taking into account those that other runs hold or wait for."""
 
+import asyncio
 import dataclasses
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,11 +11,15 @@ from gputui.engine.config.keys import Values
 from gputui.engine.devices import choice, claims
 from gputui.engine.devices.choice import Request
 from gputui.engine.devices.device import Device
+from gputui.engine.devices.schedule import Plan, Ticket
 from gputui.engine.errors import InputError
 from gputui.engine.multihost import membership, rendezvous
 from gputui.engine.multihost.membership import Membership
 from gputui.engine.run_spec import RunSpec
 from gputui.engine.tasks.spec import AnyTask
+
+_TICKET_ID = "offer"
+_RECALL_SECONDS, _RECALL_POLL_SECONDS = 120.0, 0.25
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,14 @@ class Offer:
 
     device: Device
     free: bool
+    recallable: bool = False
+    """Whether its holders would give it back, because they yield or have only borrowed it."""
+    holders: tuple[str, ...] = ()
+    """The users whose runs hold it."""
+    kept_for: str = ""
+    """The user whose queued run it is set aside for."""
+    room: int | None = None
+    """The bytes that nobody has declared, if all its holders have declared theirs."""
 
 
 def request_for_task(request: Request, task: AnyTask, values: Values) -> Request:
@@ -72,6 +86,64 @@ def available_now(request: Request) -> list[Device]:
 
 
 def list_offers() -> list[Offer]:
-    """Return every visible GPU, and whether it is free."""
-    taken = claims.unavailable()
-    return [Offer(card, choice.is_idle(card, taken)) for card in choice.visible()]
+    """Return every visible GPU, and whether a new run could have it."""
+    cards = choice.visible()
+    state = claims.snapshot(gpus=bool(cards))
+    promised = state.plan.grants | state.plan.set_aside
+
+    def offer(card: Device) -> Offer:
+        plan = _plan_for(state, [card], Request())
+        holdings = [holding for holding in state.holdings if card.uuid in holding.cards]
+        shares = [holding.memory or 0 for holding in holdings]
+        waiting = (t.user for t in state.tickets if card.uuid in promised.get(t.id, ()))
+        return Offer(
+            card,
+            free=_TICKET_ID in plan.grants,
+            recallable=_TICKET_ID in plan.soon,
+            holders=tuple(sorted({claims.user_name(holding.user) for holding in holdings})),
+            kept_for=next(map(claims.user_name, waiting), ""),
+            room=max((card.memory or 0) - sum(shares), 0) if shares and all(shares) else None,
+        )
+
+    return list(map(offer, cards))
+
+
+def cards_in_the_way(cards: Sequence[Device], request: Request) -> list[Device]:
+    """Return those of these cards that are not free, or none if all can be had back together."""
+    if not cards:
+        return []
+    state = claims.snapshot()
+    if _TICKET_ID in _plan_for(state, cards, request).soon:
+        return []
+    return [card for card in cards if _TICKET_ID not in _plan_for(state, [card], request).grants]
+
+
+def _plan_for(state: claims.QueueState, cards: Sequence[Device], request: Request) -> Plan:
+    """Return the plan as it would be if a run on the request's terms asked for these cards."""
+    ticket = Ticket(
+        id=_TICKET_ID,
+        user=os.geteuid(),
+        since=state.now,
+        among=tuple(card.uuid for card in cards),
+        count=len(cards),
+        memory=request.memory or None,
+        yields=bool(request.yields),
+    )
+    return state.plan_with(ticket)
+
+
+async def wait_for_recalls(claim: claims.DeviceClaim) -> None:
+    """Wait until the runs that must give back any of the claim's cards have left them."""
+    deadline = time.monotonic() + _RECALL_SECONDS
+    while True:
+        state = await asyncio.to_thread(claims.snapshot)
+        others = state.plan.recalls | {claim.entry_id: {}}
+        recalled = (key for cards in others.values() for key in cards)
+        if not (late := [state.devices[key] for key in set(recalled) & set(claim.keys)]):
+            return
+        if time.monotonic() > deadline:
+            raise InputError(
+                f"{choice.labels(late)} was not given back within {_RECALL_SECONDS:g} s, "
+                "so the run stays where it is"
+            )
+        await asyncio.sleep(_RECALL_POLL_SECONDS)

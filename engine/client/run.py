@@ -203,6 +203,10 @@ class Run(Results):
         """Return the device of each tower, where the run is now or last was."""
         return await asyncio.to_thread(self._folder.devices)
 
+    async def request(self) -> Request:
+        """Return how the run last asked for its devices."""
+        return await asyncio.to_thread(self._folder.request)
+
     async def move(self, devices: Request, timeout: float | None = None) -> Reply:
         """Move a live run to other devices, where it stays running or paused as it was.
 

@@ -42,6 +42,12 @@ def parse_memory(text: str) -> int:
     return size
 
 
+def format_memory(size: int) -> str:
+    """Returns a size as `parse_memory` reads it, to the nearest MiB."""
+    in_gib = size % (_UNITS["G"] // 4) == 0
+    return f"{size / _UNITS['G']:g}G" if in_gib else f"{round(size / _UNITS['M'])}M"
+
+
 def describe_new_terms(before: Request, after: Request) -> str:
     """Says what has changed in how a run shares the host, or returns "" if nothing has."""
     return ", ".join(

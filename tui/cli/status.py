@@ -2,7 +2,6 @@
 
 import asyncio
 import textwrap
-import time
 from typing import Annotated
 
 import typer
@@ -83,9 +82,7 @@ def _listed(row: Row, indent: str = "") -> tuple[str, str, str, str, str, str, s
 def _towers(run: client.Status) -> str:
     """Name the run's devices or its place in the queue, and how a live run shares the machine."""
     where = f"number {run.queue_place} in the queue" if run.queue_place else ", ".join(run.devices)
-    terms = [queue_text.sharing(run)] if run.live else []
-    if run.starts_at:
-        terms.append(f"starts {queue_text.time_until(run.starts_at, time.time())}")
+    terms = [queue_text.start(run), queue_text.sharing(run)] if run.live else []
     notes = ", ".join(filter(None, terms))
     return f"{where} ({notes})".lstrip() if notes else where
 

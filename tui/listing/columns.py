@@ -1,6 +1,5 @@
 """The columns of the list of runs, and the cells of a row."""
 
-import time
 from collections import defaultdict
 from dataclasses import replace
 from functools import lru_cache
@@ -81,6 +80,7 @@ def _columns(listing: Listing, width: int) -> list[Column]:
     live = [run for run in runs if run.live]
     eta = 7 if live else 0
     sharing = max((len(_sharing(run)) for run in live), default=0)
+    sharing_room = max(_MIN_SHARING_WIDTH, width // 5)
     state = max((len(_state(run)) for run in live), default=0)
     columns = [
         Column("name", min(name, room), left=True, grows=max(name - room, 0) + 4),
@@ -91,9 +91,9 @@ def _columns(listing: Listing, width: int) -> list[Column]:
         Column("devices", devices, left=True, grows=4, optional=_rank("devices")),
         Column(
             "sharing",
-            min(sharing, _MIN_SHARING_WIDTH),
+            min(sharing, sharing_room),
             left=True,
-            grows=max(sharing - _MIN_SHARING_WIDTH, 0),
+            grows=max(sharing - sharing_room, 0),
             optional=_rank("sharing"),
         ),
         Column("step", len(_steps(furthest)) + 1, optional=_rank("step")),
@@ -184,7 +184,7 @@ def _sharing(run: Status) -> str:
     """Say briefly when a queued run starts, and on what terms a live run has its devices."""
     if not run.live:
         return ""
-    starts = run.starts_at and f"starts {queue_text.time_until(run.starts_at, time.time())}"
+    starts = queue_text.start(run)
     return ", ".join(
         filter(None, [starts, queue_text.tower_range(run), *queue_text.run_terms(run)])
     )

@@ -22,6 +22,7 @@ from gputui.tui.widgets.fields import ChoiceField, FormRow, TextField, complete_
 from gputui.tui.widgets.indicators import labelled
 from gputui.tui.widgets.ledger import verdict
 from gputui.tui.widgets.picker import DevicePicker
+from gputui.tui.widgets.sharing_row import SharingRow
 
 
 class DecisionDialog(Dialog[Binding]):
@@ -117,7 +118,7 @@ class DecisionDialog(Dialog[Binding]):
 class ForkForm(FormDialog[Run]):
     """Asks for a fork's name, settings and devices, starts it, and returns the new run."""
 
-    RESERVED_LINES = 13
+    RESERVED_LINES = 14
 
     def __init__(self, run: Run, round: int, checkpoint: str, devices: Sequence[Device]) -> None:
         super().__init__()
@@ -129,6 +130,7 @@ class ForkForm(FormDialog[Run]):
         self._settings = TextField("KEY=VALUE KEY=VALUE, if any are to differ", complete_key)
         self._picker = DevicePicker(devices)
         self._when = ChoiceField(["now", "in the queue, once the devices are free"])
+        self._sharing = SharingRow()
 
     def compose(self) -> ComposeResult:
         yield self.frame(
@@ -137,6 +139,7 @@ class ForkForm(FormDialog[Run]):
             FormRow("settings", self._settings),
             FormRow("devices", self._picker),
             FormRow("start", self._when),
+            self._sharing,
             self.message_line,
             footer_keys=(
                 actions.START,
@@ -155,7 +158,9 @@ class ForkForm(FormDialog[Run]):
             self._run_name.value.strip(),
             self._checkpoint,
             settings=parse_settings(self._settings.value),
-            devices=replace(self._picker.request, queue=bool(self._when.index)),
+            devices=replace(
+                self._sharing.add_to(self._picker.request), queue=bool(self._when.index)
+            ),
             on_progress=self.show_progress,
         )
         self.dismiss(fork)

@@ -141,7 +141,7 @@ class GpuScreen(DeferredPaintScreen[None]):
         if beside and tables:
             wanted = [max(wanted)]
         room = rows - _ROWS_AROUND_CARDS
-        least = [min(height, _MIN_PANEL_ROWS + 2) for height in wanted]
+        least = [min(height, _MIN_PANEL_ROWS + 1) for height in wanted]
         crowded = bool(tables) and sum(least) + _MIN_PANEL_ROWS > room
         self._history.display = rows - sum(least) >= _ROWS_FOR_HISTORY
         room -= _ROWS_FOR_HISTORY - _ROWS_AROUND_CARDS if self._history.display else _MIN_PANEL_ROWS

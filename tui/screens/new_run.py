@@ -20,6 +20,7 @@ from gputui.tui.screens.run import open_run_screen
 from gputui.tui.text import safe_text
 from gputui.tui.widgets.fields import ChoiceField, FormRow, TextField, complete_key, complete_path
 from gputui.tui.widgets.picker import DevicePicker
+from gputui.tui.widgets.sharing_row import SharingRow
 from gputui.tui.widgets.wrapped_text import Paragraph, WrappedText
 
 
@@ -43,7 +44,7 @@ class TaskFields(Vertical):
 class NewRunForm(FormDialog[None]):
     """Asks for a task, its data and devices. It checks the data, starts the run and opens it."""
 
-    RESERVED_LINES = 18
+    RESERVED_LINES = 19
 
     def __init__(self) -> None:
         super().__init__()
@@ -54,6 +55,7 @@ class NewRunForm(FormDialog[None]):
         self._settings = TextField("KEY=VALUE KEY=VALUE", complete_key)
         self._picker = DevicePicker()
         self._when = ChoiceField(["now", "in the queue, once the devices are free"])
+        self._sharing = SharingRow()
 
     def compose(self) -> ComposeResult:
         yield self.frame(
@@ -65,6 +67,7 @@ class NewRunForm(FormDialog[None]):
             FormRow("settings", self._settings),
             FormRow("devices", self._picker),
             FormRow("start", self._when),
+            self._sharing,
             self.message_line,
             footer_keys=(
                 actions.CHECK,
@@ -114,7 +117,9 @@ class NewRunForm(FormDialog[None]):
             check_name(name)
         arguments: dict[str, Any] = {
             "config": os.path.expanduser(self._config.value.strip()) or None,
-            "devices": replace(self._picker.request, queue=bool(self._when.index)),
+            "devices": replace(
+                self._sharing.add_to(self._picker.request), queue=bool(self._when.index)
+            ),
             "on_progress": self.show_progress,
         }
         report = await client.check(values, step=False, **arguments)

@@ -215,7 +215,7 @@ class RunScreen(Screen[None]):
             if status.state == "done":
                 toast(self.app, f"{self._run.name} is done, and has no towers to move")
                 return
-            dialog = MoveDialog(status, await self._run.devices())
+            dialog = MoveDialog(status, await self._run.devices(), await self._run.request())
             if request := await self.app.push_screen_wait(dialog):
                 if (await self._run.status()).live:
                     self._send("moving", partial(self._run.move, request))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from textual import events
 from textual.content import Content
@@ -22,7 +22,7 @@ _GIB = 2**30
 _HOT_CELSIUS = 85
 _MIN_WIDE_WIDTH = 110
 _TREND_GAP = 3
-_MAX_NAMES_WIDTH, _MAX_TERMS_WIDTH, _MAX_WAITING_WIDTH = 10, 13, 10
+_MAX_NAMES_WIDTH, _MAX_TERMS_WIDTH, _MAX_WAITING_WIDTH = 10, 14, 10
 """Text that is wider than these is cut before any column is dropped for it."""
 
 
@@ -50,7 +50,10 @@ class CardTable(LineView, can_focus=True):
         wide = width >= _MIN_WIDE_WIDTH
         rows = [_cells(d, self._snapshot, wide) for d in self._snapshot.devices]
         cards = self._snapshot.devices[0].label != "CPU"
-        table = TextTable.fitted(_columns(rows, wide, cards), width - 2)
+        columns = _columns(rows, wide, cards)
+        if not TextTable.fitted(columns, width - 2).has("history"):  # which has the heading
+            columns = [replace(c, title=None) if c.name == "util" else c for c in columns]
+        table = TextTable.fitted(columns, width - 2)
         lines = [table.heading().pad_left(2)]
         for index, (device, cells) in enumerate(zip(self._snapshot.devices, rows, strict=True)):
             row = table.row(cells)
@@ -84,7 +87,7 @@ def _columns(rows: Sequence[dict[str, Cell]], wide: bool, cards: bool) -> list[C
 
     queue = [
         *([Column("for", widest("for"))] if widest("for") else []),
-        *text("terms", _MAX_TERMS_WIDTH),
+        *text("terms", _MAX_TERMS_WIDTH + 8 * wide),
         *text("ends", widest("ends"), optional=4 if wide else 6),
         *text("waiting", _MAX_WAITING_WIDTH, optional=1),
     ]

@@ -113,10 +113,10 @@ class ChoiceField(LineView, can_focus=True, inherit_bindings=False):
     class Changed(Message):
         """Posted when another option is selected."""
 
-    def __init__(self, options: Iterable[str]) -> None:
+    def __init__(self, options: Iterable[str], index: int = 0) -> None:
         super().__init__()
         self._options = list(options)
-        self.index = 0
+        self.index = index
 
     def draw(self, width: int, height: int) -> Sequence[Content]:
         options = [
@@ -151,9 +151,10 @@ class FormRow(Horizontal):
     FormRow > TextField > .input--suggestion { color: $muted; }
     """
 
-    def __init__(self, label: str, field: Widget) -> None:
-        super().__init__(Label(safe_text(label)), field)
-        field.styles.margin = (0, 0, 0, 1)
+    def __init__(self, label: str, field: Widget, *more: Widget) -> None:
+        super().__init__(Label(safe_text(label)), field, *more)
+        for widget in (field, *more):
+            widget.styles.margin = (0, 0, 0, 1)
 
     def on_descendant_focus(self) -> None:
         self.add_class("-current")
