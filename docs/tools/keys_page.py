@@ -27,7 +27,7 @@ NOTES = {
     "A chart": "![A chart](../images/chart.svg)\n\n"
     "A comparison of runs has the same keys, except those for towers and batches.",
     "The GPUs": "![The GPUs' screen, with simulated cards](../images/gpus.svg)\n\n"
-    "The cards in this picture are simulated.",
+    "The cards and the users in this picture are simulated.",
     "A decision": "![A round's decision](../images/decision.svg)",
     "Forms": "![The form for a new run](../images/new-run.svg)",
     "Help and other dialogs": "![The help](../images/help.svg)",

@@ -173,17 +173,22 @@ async def tour(run: client.Run) -> None:
 
 @contextmanager
 def simulated_cards(worker: int | None) -> Iterator[None]:
-    """Installs the tests' simulated cards, so that the picture shows no real processes."""
+    """Installs the tests' simulated cards and users, so that the picture shows no real ones."""
     cards = runpy.run_path(str(ROOT / "tests/support/cards.py"))
     with pytest.MonkeyPatch.context() as patch:
-        for index, card in enumerate(cards["install"](patch, 8)):
+        installed = cards["install"](patch, 8)
+        for index, card in enumerate(installed):
             card.name = "Simulated"
-            if index < 6:
+            if index < 7:
                 card.utilisation, card.watts = 99 - 11 * index, 640 - 70 * index
-                card.used = (11 + 13 * index) * 2**30
+                card.used = (11 + 9 * index) * 2**30
                 card.running = {cards["NO_PID"] + index if index > 1 else worker: card.used}
         cards["contain"](patch, False)
-        yield
+        make_lab = runpy.run_path(str(ROOT / "tests/support/lab.py"))["Lab"]
+        with make_lab(patch, [card.uuid for card in installed], me="ada") as lab:
+            lab.holds(None, [0, 1], 70, ends_in=12)
+            lab.busy_day(tickets=5)
+            yield
 
 
 async def kmeans(run: client.Run) -> str:
@@ -231,7 +236,9 @@ def main(names: list[str]) -> None:
         os.environ.pop(preference, None)
     runpy.run_path(str(Path(__file__).with_name("keys_page.py")), run_name="__main__")
     with tempfile.TemporaryDirectory() as home:
-        os.environ.update(GPUTUI_HOME=home, XDG_CONFIG_HOME=home)
+        os.environ.update(
+            GPUTUI_HOME=home, XDG_CONFIG_HOME=home, GPUTUI_QUEUE_FOLDER=f"{home}/queue"
+        )
         os.environ.update(GPUTUI_ASCII="0", COLORTERM="truecolor")
         # The language model goes last, so that its list of runs has the others.
         for name in (name for name in reversed(DEMOS) if name in (names or DEMOS)):

@@ -7,6 +7,7 @@ user's id is read from the start of the entry's token.
 import os
 import secrets
 import time
+from types import SimpleNamespace
 
 from gputui.engine.devices import entries, queue_folder, queue_state
 from gputui.engine.devices.entries import Record
@@ -20,26 +21,30 @@ class Lab:
 
     def __init__(self, monkeypatch, uuids, me=None):
         self._uuids, self._ids, self._descriptors = list(uuids), {}, []
+        self._now = time.time()
         real_of, real_name = Record.of, queue_state.pwd.getpwuid
 
         def of(record, user, now):
             is_pretended = record.token.startswith(_MARK)
             return real_of(record, int(record.token[6:10], 16) if is_pretended else user, now)
 
-        class Users:
-            @staticmethod
-            def getpwuid(uid):
-                names = {number: name for name, number in self._ids.items()} | {os.geteuid(): me}
-                return type("User", (), {"pw_name": names.get(uid) or real_name(uid).pw_name})
+        def getpwuid(uid):
+            names = {number: name for name, number in self._ids.items()} | {os.geteuid(): me}
+            return SimpleNamespace(pw_name=names.get(uid) or real_name(uid).pw_name)
 
         monkeypatch.setattr(Record, "of", of)
-        monkeypatch.setattr(queue_state, "pwd", Users)
+        monkeypatch.setattr(queue_state, "pwd", SimpleNamespace(getpwuid=getpwuid))
         monkeypatch.setattr(entries, "STALE_SECONDS", HOUR)
+        monkeypatch.setattr(queue_state, "time", SimpleNamespace(time=self._clock))
         queue_state.user_name.cache_clear()
+
+    def _clock(self):
+        """The queue's clock all but stands still, so that the times shown do not depend on pace."""
+        return min(time.time(), self._now + 5)
 
     def holds(self, user, cards, minutes=0, ends_in=None, **terms):
         """Returns the entry's id. The user None is this process's own. Times are in minutes."""
-        ends = ends_in and time.time() + ends_in * MINUTE + 55
+        ends = ends_in and self._now + ends_in * MINUTE + 10
         return self._publish(user, cards, minutes, ends=ends, **terms)
 
     def waits(self, user, count=1, minutes=0, among=None, lasts=None, **terms):
@@ -68,7 +73,7 @@ class Lab:
             uid = self._ids.setdefault(user, _FIRST_ID + len(self._ids))
             token = f"{_MARK}{uid:04x}{token[:6]}"
         keys = tuple(self._uuids[index] for index in cards)
-        record = Record(token=token, since=time.time() - minutes * MINUTE, cards=keys, **fields)
+        record = Record(token=token, since=self._now - minutes * MINUTE, cards=keys, **fields)
         self._descriptors.append(entries.create(queue_folder.make_shared(), record)[1])
         return entries.entry_id(uid, token)
 

@@ -12,6 +12,7 @@ import pytest
 from gputui.engine.devices.usage import Usage
 from support import cards as simulated
 from support.cards import GIB, NO_PID
+from support.lab import Lab
 from support.waiting import until
 
 FOLDER = Path(__file__).with_name("snapshots")
@@ -91,6 +92,19 @@ async def test_the_main_screens_look_as_they_did(machine, record, dashboard, mon
         for name, presses in tour:
             await viewer.press(*presses)
             await matches(viewer, name)
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 48)], ids=["80x24", "160x48"])
+async def test_a_busy_queue_looks_as_it_did(machine, record, dashboard, monkeypatch, size):
+    monkeypatch.setattr("gputui.engine.runs.status.SILENT_SECONDS", float("inf"))
+    with Lab(monkeypatch, [card.uuid for card in simulated.make(8)], me="ada") as lab:
+        held = lab.holds(None, [0, 1], 70, ends_in=12)
+        record("prose", ["GPU 0", "GPU 1"]).set_heartbeat(pid=4100, queue_entry=held)
+        record("next", []).set_heartbeat(state="queued", queue_entry=lab.busy_day(tickets=30))
+        async with dashboard(size=size) as viewer:
+            await viewer.press("g")
+            await viewer.sees("waiting · 30")
+            await matches(viewer, "queue")
 
 
 @pytest.mark.parametrize("size", [(80, 24), (160, 48)], ids=["80x24", "160x48"])
