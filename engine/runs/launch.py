@@ -236,7 +236,7 @@ def _write_first_heartbeat(
         throughput_unit=spec.task.throughput_unit(spec.config),
         devices=() if awaited else tuple(device.label for device in devices),
         phase=f"waiting for {awaited}" if awaited else "starting the worker",
-        queue_entry=claim.entry_id,
+        queue_entry=args.claim.entry_id,
         queue_place=None,
         phase_since=now,
         phase_done=None,

@@ -80,7 +80,7 @@ def _columns(listing: Listing, width: int) -> list[Column]:
     live = [run for run in runs if run.live]
     eta = 7 if live else 0
     sharing = max((len(_sharing(run)) for run in live), default=0)
-    sharing_room = max(_MIN_SHARING_WIDTH, width // 5)
+    sharing_room = max(_MIN_SHARING_WIDTH, width // 4)
     state = max((len(_state(run)) for run in live), default=0)
     columns = [
         Column("name", min(name, room), left=True, grows=max(name - room, 0) + 4),
