@@ -76,7 +76,7 @@ class Driver:
         except Exception as error:
             self._fail(error)
         if self._ending and self._owns_folder():
-            state.was_paused = state.state == "paused"
+            state.was_paused = self._state.state == "paused"
             state.state, state.reason = self._ending
             self._folder.write(state)
             self._answer_commands()

@@ -159,6 +159,24 @@ async def test_a_run_that_is_stuck_in_its_first_step_yields_all_the_same(toy, bo
 
 
 @pytest.mark.soak
+async def test_changes_and_a_stop_that_meet_a_displacement_all_apply(toy, box):
+    run, rate = await toy.start(FOREVER | AT_ONCE, devices=YIELD), 0.01
+    for _ in range(3):
+        await reaches(run, "running")
+        with wish() as claim:
+            requirement = claims.queued_for(claim)
+            while not claims.try_dequeue(claim, requirement)[0]:
+                rate *= 0.99
+                await run.set({"optimizer.lr": rate})
+    assert (await reaches(run, "running", (await run.status()).step + 1)).lr == pytest.approx(rate)
+    with wish():
+        await reaches(run, "queued")
+        await run.stop()
+        assert (await run.status()).state == "stopped" and len(events(run, Ended)) == 1
+    assert "lost" not in notices(run)
+
+
+@pytest.mark.soak
 async def test_time_in_the_queue_is_not_taken_from_a_budget(toy, box):
     run = await toy.start(AT_ONCE | {"train.minutes": 10, "gate.patience": 0}, devices=YIELD)
     await reaches(run, "running", 1)
