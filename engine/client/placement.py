@@ -137,9 +137,13 @@ async def wait_for_recalls(claim: claims.DeviceClaim) -> None:
     deadline = time.monotonic() + _RECALL_SECONDS
     while True:
         state = await asyncio.to_thread(claims.snapshot)
-        others = state.plan.recalls | {claim.entry_id: {}}
-        recalled = (key for cards in others.values() for key in cards)
-        if not (late := [state.devices[key] for key in set(recalled) & set(claim.keys)]):
+        recalled = {
+            key
+            for holder, cards in state.plan.recalls.items()
+            if holder != claim.entry_id
+            for key in cards
+        }
+        if not (late := [state.devices[key] for key in recalled & set(claim.keys)]):
             return
         if time.monotonic() > deadline:
             raise InputError(

@@ -1,6 +1,5 @@
 """Watches, between steps, whether other runs want this run's devices."""
 
-
 from gputui.engine.devices import claims
 from gputui.engine.devices.elastic import Move
 from gputui.engine.runs.launch import Displacement, WorkerArgs
@@ -13,7 +12,7 @@ from gputui.engine.worker.yielding import YieldingRun
 
 
 class SharingMonitor:
-    """Reads the host's queue twice a second, while the run trains and while it is paused."""
+    """Keeps reading the host's queue, while the run trains and while it is paused."""
 
     def __init__(
         self,
