@@ -32,6 +32,8 @@ class KChoice(msgspec.Struct, frozen=True, kw_only=True):
     """The k that scores best, or 1 if that is in the range and there are no clear clusters."""
     picked: int | None = None
     """The k that the user has asked for. It is kept in place of the best, once it is fitted."""
+    pick_key: str
+    """The config key to set to another k, or to 0 for the best."""
     clear_clusters: bool | None = None
     """None until every k has been fitted."""
     at_edge: bool = False

@@ -17,7 +17,7 @@ _RUN_ENTRIES = {
     *(RUN_FILE, "config.toml", "events.jsonl", "heartbeat.json", "devices.json", "lock"),
     *("worker.log", "inbox", "checkpoints", "data", "source", "tensorboard"),
     *("output.log", "output.unfinished", "agent", "script-checkpoints"),
-    *("parent.jsonl", tags.FOLDER),
+    *("parent.jsonl", "request.json", tags.FOLDER),
 }
 
 

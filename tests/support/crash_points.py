@@ -196,7 +196,7 @@ def main():
 
         KMeans(3).fit(points)
     gc.freeze()  # or each fork's collections would copy this process's memory
-    launch.spawn = lambda *_: None  # `work` is what starts a worker here
+    launch.spawn = lambda *_, **__: None  # `work` is what starts a worker here
     files._ABANDONED_SECONDS = 0  # no two processes are alive at once here
     home, start = base / "home", base / "start"
     os.environ["GPUTUI_HOME"] = str(home)

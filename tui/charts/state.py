@@ -15,7 +15,7 @@ from gputui.tui.plot import braille, figure
 from gputui.tui.plot.axes import step_limit
 from gputui.tui.plot.curves import Curve
 from gputui.tui.plot.figure import Drawing, Figure, Mark, Scale
-from gputui.tui.plot.x_range import Unit, XRange
+from gputui.tui.plot.x_range import RunUnit, Unit, XRange
 
 SMOOTHINGS = (0.0, 0.01, 0.03, 0.08)
 """The widths of smoothing that the user cycles through, as fractions of the chart's width."""
@@ -100,7 +100,9 @@ class ChartState:
         Returns False if the runs have no other unit in common.
         """
         started = [run for run in self.runs if run.history.steps]
-        units = [u for u in get_args(Unit) if u == self.unit or all(r.has_unit(u) for r in started)]
+        units = [
+            u for u in get_args(RunUnit) if u == self.unit or all(r.has_unit(u) for r in started)
+        ]
         if len(units) < 2 or not started:
             return False
         viewport, unit = self.viewport, units[(units.index(self.unit) + 1) % len(units)]

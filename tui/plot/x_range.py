@@ -10,7 +10,9 @@ from gputui.tui.plot import braille
 from gputui.tui.plot.axes import log_ticks, round_numbers
 from gputui.tui.plot.braille import Floats, Numbers
 
-Unit = Literal["step", "tokens", "time", "k"]
+RunUnit = Literal["step", "tokens", "time"]
+"""What a run's progress can be measured in."""
+Unit = RunUnit | Literal["k"]
 
 _CLOCK = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _CLOCK_STRIDES = tuple(

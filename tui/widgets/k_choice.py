@@ -33,7 +33,7 @@ def pick_settings(status: Status, wanted: Callable[[int], int]) -> dict[str, int
     k = wanted(choice.kept.k)
     if all(fit.k != k for fit in choice.fits):
         raise InputError(f"the run has no fit with k = {k}")
-    return {"kmeans.pick": 0 if k == choice.best and status.state == "done" else k}
+    return {choice.pick_key: 0 if k == choice.best and status.state == "done" else k}
 
 
 class ChoicePanel(Panel, can_focus=False):

@@ -96,6 +96,7 @@ def summarise(state: RangeState, spec: KMeansRun) -> KChoice:
         criterion=criterion,
         best=best,
         picked=settings.pick or None,
+        pick_key="kmeans.pick",
         clear_clusters=state.clear_clusters,
         at_edge=at_edge,
         warning="; ".join(warnings),
