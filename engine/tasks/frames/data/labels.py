@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
@@ -146,10 +147,18 @@ def blocks(raw: RawFrames) -> Iterator[tuple[int, NDArray[Any]]]:
     for start, block in raw.blocks(raw.labels):
         check_finite(raw, raw.labels, start, block)
         rows = block.reshape(len(block), -1)
+        if rows.dtype.kind == "U" and not _is_unicode(rows):
+            raise InputError(f"{raw.labels.description} is damaged: its text is not Unicode")
         if rows.dtype.kind in "US" and (empty := np.char.str_len(np.char.strip(rows)) == 0).any():
             row = start + int(empty.any(axis=1).argmax())
             raise InputError(f"{raw.describe_row(raw.labels, row)}: the label is empty")
         yield start, rows
+
+
+def _is_unicode(texts: NDArray[np.str_]) -> bool:
+    """NumPy reads any four bytes as a character, and fails only when it makes a `str` of them."""
+    codes = np.frombuffer(texts.tobytes(), f"{texts.dtype.byteorder}u4")
+    return bool(codes.max(initial=0) <= sys.maxunicode)
 
 
 def _label_count(raw: RawFrames) -> int:
