@@ -67,10 +67,10 @@ async def check(
     towers = towers or choice.resolve(request).weakest_devices
     idle, towers = towers, await asyncio.to_thread(tower_range.devices_to_size_for, request, towers)
     spec, taken = await prepare_new_run(requested, towers, on_progress)
-    _, of_range = await asyncio.to_thread(tower_range.fit, request, spec)
-    notices = [*notices, *(text.removeprefix("warning: ") for text in of_range)]
+    _, warnings = await asyncio.to_thread(tower_range.fit, request, spec)
     if request.yields:
-        await asyncio.to_thread(spec.task.check_yielding, spec.config)
+        warnings += await asyncio.to_thread(spec.task.check_yielding, spec.config)
+    notices = [*notices, *(text.removeprefix("warning: ") for text in warnings)]
     data_report = await asyncio.to_thread(report_on_data, spec, len(towers))
     spec.task.report_on_memory(data_report, spec, towers)
     data_report.warnings.extend([*notices, *shares.notices(request.memory, towers)])

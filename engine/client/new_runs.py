@@ -60,7 +60,7 @@ async def start_request(
     request, of_range = await asyncio.to_thread(tower_range.fit, request, spec)
     taken += of_range
     if request.yields:
-        await asyncio.to_thread(spec.task.check_yielding, spec.config)
+        taken += await asyncio.to_thread(spec.task.check_yielding, spec.config)
     notices = [*requested.notices, *await asyncio.to_thread(start_notices, spec, towers), *taken]
     notices += shares.notices(request.memory, towers)
     member = chief_membership(request, towers, spec)

@@ -96,7 +96,7 @@ async def plan_sweep(
     )
     _check_objective(spec, objective)
     if devices.yields:
-        await asyncio.to_thread(task.check_yielding, spec.config)
+        taken += await asyncio.to_thread(task.check_yielding, spec.config)
     notices = [*requested.notices, *await asyncio.to_thread(start_notices, spec, towers), *taken]
     notices += shares.notices(devices.memory, towers)
     if "seed" in swept and task.split_follows_seed(spec.config):

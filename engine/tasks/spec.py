@@ -167,8 +167,9 @@ class TaskSpec(ABC, Generic[_Config, _Data]):
     def check(self, spec: RunSpec[_Config, _Data], devices: Sequence[Device]) -> None:
         """Raise InputError if the run cannot work on these devices. Every change is checked too."""
 
-    def check_yielding(self, config: _Config) -> None:
-        """Raise InputError if the run is known to have no way to resume, and so cannot yield."""
+    def check_yielding(self, config: _Config) -> list[str]:
+        """Raise InputError if the run cannot resume, or return a warning if that is in doubt."""
+        return []
 
     def check_elastic(self, config: _Config) -> None:
         """Raise InputError unless the run is the same experiment when its towers change."""

@@ -94,7 +94,7 @@ class QueuedWorker:
                     text = "it goes on when its turn comes" if self.paused else "already queued"
                     self.paused = False
                     self._answer(command, text)
-                case ControlCommand() if self._displaced or self.paused:
+                case ControlCommand() if self._request.yields or self.paused:
                     self.paused = True
                     self._answer(command, "it is queued, and comes back paused")
                 case ControlCommand():

@@ -1,5 +1,6 @@
 """The job of a script run. The command works by itself, so advancing means watching it."""
 
+import functools
 import os
 import select
 import socket
@@ -123,7 +124,14 @@ class ScriptJob(Job):
         has_way = self._state.saved or self._config.script.resume_args
         if has_way or not self._has_trained or not (obstacle := self._agents.obstacle("resume")):
             return ""
+        if not self._agents.ever_connected and self._imports_trainer:
+            return ""  # the losses that it has printed may be a baseline's, from before its `fit`
         return f"{obstacle}. {resumability.HOW_TO_RESUME}"
+
+    @functools.cached_property
+    def _imports_trainer(self) -> bool:
+        script = self._config.script
+        return resumability.can_resume(script.command, text_to_path(script.folder)) == "likely"
 
     def snapshot(self) -> Snapshot:
         self._state.supervisors = {name: one.save() for name, one in self._supervisors.items()}
@@ -149,7 +157,10 @@ class ScriptJob(Job):
         if new.guard.policy == "rollback" != old.guard.policy:
             self._require("rollback", "the guard cannot roll back")
         if moving and (lost := self._lost_by_stop()):
-            raise InputError(f"a move would stop the script, and lose {lost}: stop it, then resume")
+            raise InputError(
+                f"a move would stop the script, as would a new --memory, and lose {lost}: "
+                "stop it, then resume"
+            )
 
     def advance(self) -> Iterator[JobRecord]:
         yield from self._poll(REPORT_SECONDS)

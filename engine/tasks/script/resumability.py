@@ -1,17 +1,19 @@
-"""Tells from a command's source, before it runs, that it has no way to resume.
+"""Tells from a command's source, before it runs, whether it has a way to resume.
 
 It follows the command's words to shell scripts and Python files, and those to their own imports.
-It says so only if it has read all that the command could run. Any other command is judged as it
-trains, by its job.
+It rules a command out only if it has read all that the command could run. Any other command is
+judged as it trains, by its job.
 """
 
 import ast
+import contextlib
 import re
 import shlex
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from gputui.engine.io import user_code
 
@@ -23,10 +25,16 @@ HOW_TO_RESUME = (
 
 _MAX_FILES, _MAX_FILE_BYTES = 200, 2**20
 _SHELLS = {"sh", "bash", "dash", "zsh"}
+_BEFORE_A_COMMAND = re.compile(r"\w+=|(exec|env|while|until|do|if|then|elif|else|!)$")
+_SHELL_WORDS = {"for", "done", "fi", ":", "[", "test"}
 _PYTHON = re.compile(r"python[\d.]*|torchrun")
 _SYSTEM_PROGRAMS = {"sleep", "echo", "printf", "cat", "set", "export", "true", "false", "yes"}
 _OTHER_LANGUAGES = {"Rscript", "julia", "lua", "th"}
 _RUNS_OTHER_CODE = {"subprocess", "runpy", "importlib", "exec", "__import__", "system", "execvp"}
+_WITH_TRAINERS = {
+    *("keras", "tensorflow", "tf_keras", "transformers", "trl", "lightning", "pytorch_lightning"),
+    "gputui_script",
+}
 _WITHOUT_TRAINERS = {
     *("torch", "torchvision", "torchaudio", "numpy", "scipy", "pandas", "sklearn", "matplotlib"),
     *("jax", "flax", "optax", "tqdm", "wandb", "yaml", "PIL", "einops", "tiktoken", "datasets"),
@@ -35,12 +43,13 @@ _WITHOUT_TRAINERS = {
 """Libraries that never lead to Trainer, Lightning or Keras."""
 
 
-def surely_cannot_resume(command: Sequence[str], folder: Path) -> bool:
-    """Whether nothing that the command runs uses a framework whose training gputui resumes."""
-    try:
-        return _Reader(folder).is_plain_command(list(command))
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return False
+def can_resume(command: Sequence[str], folder: Path) -> Literal["no", "likely", "unknown"]:
+    """It is likely if the command imports a framework whose training gputui resumes."""
+    reader = _Reader(folder)
+    with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
+        if reader.is_plain_command(list(command)):
+            return "no"
+    return "likely" if reader.found_trainer else "unknown"
 
 
 class _Reader:
@@ -49,14 +58,15 @@ class _Reader:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._seen: set[Path] = set()
+        self.found_trainer = False
 
     def is_plain_command(self, words: list[str]) -> bool:
-        while words and re.match(r"\w+=|exec$|env$", words[0]):
+        while words and _BEFORE_A_COMMAND.match(words[0]):
             words = words[1:]
         if not words:
             return True
         name, arguments = Path(words[0]).name, words[1:]
-        if name in _SYSTEM_PROGRAMS | _OTHER_LANGUAGES:
+        if name in _SHELL_WORDS | _SYSTEM_PROGRAMS | _OTHER_LANGUAGES:
             return True
         if name in _SHELLS:
             if arguments[:1] == ["-c"] and arguments[1:]:
@@ -98,19 +108,19 @@ class _Reader:
         return all(self.is_plain_command(shlex.split(line, comments=True)) for line in lines)
 
     def _is_plain_python(self, text: str, path: Path, root: Path) -> bool:
-        tree, packages = ast.parse(text), set()
+        tree, packages, runs_other_code = ast.parse(text), set(), False
         for node in ast.walk(tree):
             if isinstance(node, ast.Import):
                 packages |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 packages.add((node.module or "").partition(".")[0])
             elif getattr(node, "id", getattr(node, "attr", None)) in _RUNS_OTHER_CODE:
-                return False
+                runs_other_code = True
+        self.found_trainer |= bool(packages & _WITH_TRAINERS)
         local = [file for file in user_code.candidate_imports(tree, path, root) if file.is_file()]
         own = {file.relative_to(root).parts[0] for file in local if file.is_relative_to(root)}
         known = sys.stdlib_module_names - _RUNS_OTHER_CODE | _WITHOUT_TRAINERS
-        if "gputui_script" in packages or not all(
-            name in known or {name, f"{name}.py"} & own for name in packages
-        ):
+        is_known = all(name in known or {name, f"{name}.py"} & own for name in packages)
+        if self.found_trainer or not all(self._is_plain_file(f, "python", root) for f in local):
             return False
-        return all(self._is_plain_file(file, "python", root) for file in local)
+        return is_known and not runs_other_code

@@ -74,14 +74,21 @@ class ScriptSpec(TaskSpec[ScriptRunConfig, ScriptRecord]):
         diff = cache.store("the uncommitted changes", [code.diff]) if code.diff else None
         return RunSpec(config, ScriptRecord(Environment.record(os.environ), code.version, diff))
 
-    def check_yielding(self, config: ScriptRunConfig) -> None:
-        script = config.script
-        folder = text_to_path(script.folder)
-        if not script.resume_args and resumability.surely_cannot_resume(script.command, folder):
+    def check_yielding(self, config: ScriptRunConfig) -> list[str]:
+        script, title = config.script, _title(config.script.command)
+        if script.resume_args:
+            return []
+        verdict = resumability.can_resume(script.command, text_to_path(script.folder))
+        if verdict == "no":
             raise InputError(
-                f"--yield needs a script that can resume, and {_title(script.command)} uses none "
-                f"of Trainer, Lightning and Keras. {resumability.HOW_TO_RESUME}"
+                f"--yield needs a script that can resume, and {title} uses none of Trainer, "
+                f"Lightning and Keras. {resumability.HOW_TO_RESUME}"
             )
+        doubt = (
+            f"warning: the source of {title} does not show that it can resume. Until it trains in "
+            "a way that can, it starts again from its beginning each time that it yields"
+        )
+        return [doubt] if verdict == "unknown" else []
 
     def default_name(self, config: ScriptRunConfig) -> str:
         return PurePath(_title(config.script.command)).stem
