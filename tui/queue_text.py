@@ -79,7 +79,7 @@ def waiter_row(waiter: Waiter, report: QueueReport) -> dict[str, str]:
         waiter.run or "",
         _wants(waiter, len(report.cards)),
         span(report.time - waiter.since),
-        "now" if waiter.soon else starts,
+        "soon" if waiter.soon else starts,
         ", ".join(terms),
     )
     return dict(zip(WAITER_HEADINGS, cells, strict=True))
@@ -89,7 +89,8 @@ def _wants(waiter: Waiter, cards: int) -> str:
     """Format as `CPU`, `GPU 0,2`, `1..4 GPUs` or `1 of GPU 4,5`."""
     if len(waiter.among) == waiter.count and not waiter.count == cards > 1:
         return devices(waiter.among)
-    count = f"{waiter.count}..{waiter.maximum}" if waiter.maximum else str(waiter.count)
+    is_range = (waiter.maximum or 0) > waiter.count
+    count = f"{waiter.count}..{waiter.maximum}" if is_range else str(waiter.count)
     if len(waiter.among) < cards:
         return f"{count} of {devices(waiter.among)}"
     return f"{count} GPU" if count == "1" else f"{count} GPUs"
@@ -101,7 +102,8 @@ def _share(memory: int | None) -> list[str]:
 
 def start(run: Status) -> str:
     """Say when a queued run expects to start, if it can tell."""
-    return f"starts {time_until(run.starts_at, time.time())}" if run.starts_at else ""
+    when = time_until(run.starts_at, time.time(), or_sooner=run.or_sooner)
+    return when and f"starts {when}"
 
 
 def tower_range(run: Status) -> str:
@@ -113,8 +115,9 @@ def tower_range(run: Status) -> str:
 
 
 def run_terms(run: Status) -> list[str]:
-    """Say whether a run yields, and whether it has declared its memory."""
-    return ["yields"] * run.yields + _share(run.memory_share)
+    """Say whether a run yields, whether it has declared its memory, and if it has gone over."""
+    over = "over its " if run.live and run.over_memory else ""
+    return ["yields"] * run.yields + [over + share for share in _share(run.memory_share)]
 
 
 def sharing(run: Status) -> str:

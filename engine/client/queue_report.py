@@ -132,7 +132,7 @@ def _holder(state: QueueState, holding: Holding, names: Mapping[str, str]) -> Ho
         yields=holding.yields,
         devices=_labels(state, holding.cards),
         borrowed=_labels(state, holding.cards[holding.minimum :] if holding.minimum else ()),
-        recalled={_label(state, key): user_name(user) for key, user in recalls.items()},
+        recalled={_label(state, k): user_name(recalls[k]) for k in state.cards if k in recalls},
         ends_at=forecast.credible_end(holding.ends, state.now),
     )
 

@@ -80,13 +80,18 @@ class Run(Results):
 
         def read() -> list[str]:
             stored = self._folder.first_spec().data.stored
+            of_data = [text for file in stored for text in file.notices]
+            return [*of_data, *self._folder.first_notices()]
+
+        return [*await asyncio.to_thread(read), *await self.host_warnings()]
+
+    async def host_warnings(self) -> list[str]:
+        """Return what on this host may end the run at a logout, or put others on its cards."""
+
+        def read() -> list[str]:
             on_cards = any(device.kind == "gpu" for device in self._folder.devices())
-            return [
-                *(text for file in stored for text in file.notices),
-                *self._folder.first_notices(),
-                *logind.warnings(),
-                *queue_folder.warnings(queue_folder.problem() if on_cards else ""),
-            ]
+            problem = queue_folder.problem() if on_cards else ""
+            return [*logind.warnings(), *queue_folder.warnings(problem)]
 
         return await asyncio.to_thread(read)
 

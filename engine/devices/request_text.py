@@ -35,7 +35,7 @@ def parse_memory(text: str) -> int:
     if not (match := _SIZE.fullmatch(text.strip())):
         raise InputError(f"--memory takes a size such as 10G or 500M, not '{excerpt(text)}'")
     if not match[2]:
-        raise InputError(f"--memory needs a unit, as in {match[1]}G or {match[1]}M")
+        raise InputError("--memory needs a unit, as in 10G or 500M")
     size = int(Fraction(match[1]) * _UNITS[match[2].upper()])
     if size < _UNITS["M"]:
         raise InputError(f"--memory must be at least 1M, or `{WHOLE}` for whole cards")

@@ -75,6 +75,8 @@ def _examine_queue() -> Check:
     make = f"sudo install -d -m 1777 -o root {shlex.quote(str(folder))}"
     if problem := queue_folder.problem():
         text = f"{problem}, so your runs queue only among themselves"
+        if os.environ.get(queue_folder.VARIABLE):
+            return Check("queue", "warning", text, f"correct or unset {queue_folder.VARIABLE}")
         fix = f"link {queue_folder.SETTING} to a folder of mode 1777 that all users can reach"
         return Check("queue", "warning", text, f"have an administrator {fix}")
     mode = folder.stat().st_mode if folder.exists() else 0o1777

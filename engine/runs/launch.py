@@ -242,6 +242,7 @@ def _write_first_heartbeat(
         phase_done=None,
         eta=None,
         starts_at=None,
+        or_sooner=False,
         over_memory="",
         exit_code=None,
         moved=now,

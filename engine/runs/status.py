@@ -60,7 +60,9 @@ class Heartbeat(Progress, frozen=True, kw_only=True):
     queue_place: int | None = None
     """A queued run's number in the queue, from 1."""
     starts_at: float | None = None
-    """When a queued run expects to start at the latest, in seconds since 1970."""
+    """When a queued run expects to start, in seconds since 1970."""
+    or_sooner: bool = False
+    """Whether a run with no known end could let it start before `starts_at`."""
     over_memory: str = ""
     """Says how far the run's processes have gone over its `--memory`, if they have."""
     time: float = 0.0

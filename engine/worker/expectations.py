@@ -77,19 +77,20 @@ class StartForecast:
         self._length_is_published = False
 
     def heartbeat_fields(self, position: int) -> dict[str, object]:
-        """Return the `phase` and `starts_at` of a run that is at this place in the queue."""
+        """Return the `phase` and the expected start of a run that is at this place in the queue."""
         if not self._length_is_published:
             self._publish_length()
         if time.monotonic() >= self._next_refresh:
             self._refresh()
         phase = f"waiting for {self._requirement}, number {position} in the queue"
         if not (start := self._start):
-            return {"phase": phase, "starts_at": None}
+            return {"phase": phase, "starts_at": None, "or_sooner": False}
         left = start.time - time.time()
         when = f"{'within' if start.or_sooner else 'in'} about {format_duration(left)}"
         return {
             "phase": f"{phase}, starts {when if left >= 1 else 'soon'}",
             "starts_at": round(max(start.time, time.time()), 1),
+            "or_sooner": start.or_sooner,
         }
 
     def _publish_length(self) -> None:

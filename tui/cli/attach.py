@@ -28,7 +28,7 @@ class Attachment:
     owned: bool = False
     """This command started or resumed the run, so interrupting the command stops the run."""
     new: bool = False
-    """This command made the run from the user's data."""
+    """This command made the run from the user's data or script."""
 
 
 Opener = Callable[[OnProgress], Coroutine[Any, Any, Attachment]]
@@ -46,9 +46,8 @@ def attach(opener: Opener, *, headless: bool, detach: bool = False) -> NoReturn:
         raise typer.Exit(asyncio.run(_follow(opener)))
     attachment = asyncio.run(_open(opener))
     run = attachment.run
-    if attachment.new:  # these are events too, but nobody may be looking at the log yet
-        for notice in asyncio.run(run.start_notices()):
-            print_stderr(notice)
+    for notice in asyncio.run(_notices(attachment)):
+        print_stderr(notice)
     if detach:
         print_text(run.name)
     else:
@@ -98,6 +97,14 @@ def _best_of_sweep(status: SweepStatus) -> str:
         return ""
     words = (f"{key}={status.space[key].word(value)}" for key, value in best.settings.items())
     return f"; the best is {best.name} ({', '.join(words)}), {status.objective} {best.value:.5g}"
+
+
+async def _notices(attachment: Attachment) -> list[str]:
+    """Return what to say of a start. These are events too, but nobody may be reading the log."""
+    run = attachment.run
+    if attachment.new:
+        return await run.start_notices()
+    return await run.host_warnings() if attachment.owned and isinstance(run, Run) else []
 
 
 async def _status_of(run: Run | Sweep) -> Status | SweepStatus:

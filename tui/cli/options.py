@@ -81,6 +81,10 @@ Towers = Annotated[
         "A range such as 1..4 borrows idle GPUs, and gives them back.",
     ),
 ]
+ScriptTowers = Annotated[
+    str | None,
+    Option("--towers", metavar="N", help="Give the command N idle GPUs."),
+]
 Gpus = Annotated[
     str | None,
     Option(

@@ -93,7 +93,7 @@ def run_command(
     ] = None,
     guard: options.Guard = False,
     name: options.Name = None,
-    towers: options.Towers = None,
+    towers: options.ScriptTowers = None,
     gpus: options.Gpus = None,
     cpu: options.Cpu = False,
     queue: options.Queue = False,
@@ -137,7 +137,7 @@ def run_command(
             config=config,
             settings=options.with_guard(keys.parse(settings or ()), guard),
         )
-        return Attachment(run, owned=True)
+        return Attachment(run, owned=True, new=True)
 
     attach(start, headless=headless, detach=detach)
 

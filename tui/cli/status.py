@@ -102,7 +102,7 @@ def status(run: options.RunName, json: options.Json = False) -> None:
         sweep.print_status(current)
         return
     detail = current.reason or (current.phase if current.phase != current.state else "")
-    devices = ", ".join(current.devices) or "no device yet"
+    devices = ", ".join(current.devices)
     bits = best_bits_per_byte(current)
     rows = {
         "name": current.name,
@@ -113,7 +113,8 @@ def status(run: options.RunName, json: options.Json = False) -> None:
         "step": formats.out_of(current.step, current.total_steps),
         "time budget": current.budget and _budget(current),
         "time left": current.eta and formats.duration(current.eta),
-        "starts": current.starts_at and f"by about {formats.moment(current.starts_at)}",
+        "starts": current.starts_at
+        and f"{'by' if current.or_sooner else 'at'} about {formats.moment(current.starts_at)}",
         "memory": current.over_memory,
         "learning rate": current.lr is not None and formats.learning_rate(current.lr),
         "best loss": (current.best_loss is not None or not current.command)
@@ -144,13 +145,13 @@ def _budget(status: client.Status) -> str:
 def _what_runs(status: client.Status, devices: str) -> dict[str, str]:
     """Describe the run's model, or else its command and the ways in which that can be steered."""
     if not status.command:
-        return {"model": f"{status.model}, {status.mode} on {devices}"}
+        return {"model": f"{status.model}, {status.mode}" + (devices and f" on {devices}")}
     groups = controls.by_obstacle(status)
     available = ", ".join(groups.pop("", []))
     return {
         "command": status.command,
         "exit code": "" if status.exit_code is None else str(status.exit_code),
-        "devices": devices,
+        "devices": devices or "none yet",
         "framework": status.framework or "",
         "controls": available,
         "lacks": "; ".join(f"{', '.join(names)} ({why})" for why, names in groups.items()),

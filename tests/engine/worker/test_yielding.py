@@ -40,6 +40,17 @@ def after_batch(run):
         time.sleep(0.01)
 """
 
+BASELINE = """
+import itertools, time
+
+def train():
+    import keras
+
+for fold in itertools.count():
+    print("fold", fold, "loss", 1.5, flush=True)
+    time.sleep(0.05)
+"""
+
 
 @pytest.fixture
 def box(toy, monkeypatch, tmp_path):
@@ -141,6 +152,15 @@ async def test_a_displaced_run_can_be_paused_and_resumed_as_it_waits(toy, box):
         await granted(claim)
         assert "goes on" in (await run.resume()).text
     await reaches(run, "running", step + 1)
+
+
+async def test_a_run_can_be_paused_before_its_first_turn(toy, box):
+    with wish():
+        run = await toy.start(FOREVER | AT_ONCE, devices=YIELD)
+        assert "comes back paused" in (await run.pause()).text
+    assert (await reaches(run, "paused")).step == 0
+    await run.resume()
+    await reaches(run, "running", 1)
 
 
 @pytest.mark.soak
@@ -278,6 +298,14 @@ async def test_keras_says_what_it_loses_by_yielding(tmp_path):
     assert "goes on from the script's checkpoint of step 20" in notices(run)
 
 
+def test_a_script_and_its_resume_warn_that_the_hosts_queue_is_closed(box, monkeypatch, tmp_path):
+    monkeypatch.setenv("GPUTUI_QUEUE_FOLDER", str(tmp_path / "missing" / "queue"))
+    started = gputui("run", "--name", "nap", "--detach", "--", "sleep", "600")
+    gputui("stop", "nap")
+    for command in (started, gputui("resume", "nap", "--detach")):
+        assert "another user may pick the same cards" in command.stderr
+
+
 def test_what_cannot_yield_is_refused_before_a_run_exists(home, tmp_path):
     (tmp_path / "plain.py").write_text("import torch")
     run = ["run", "--yield", "--", *BARE_PYTHON, "plain.py"]
@@ -292,4 +320,13 @@ async def test_a_script_that_proves_unable_to_resume_is_failed_as_it_begins_to_t
     run = await scripts.start(["sh", "-c", loop], tmp_path, devices=YIELD)
     ended = await run.wait()
     assert ended.state == "failed" and "script.resume_args" in ended.reason
+    assert "does not show that it can resume" in notices(run)
     assert not claims.unavailable()
+
+
+async def test_losses_that_are_printed_before_a_trainer_starts_do_not_count_against_it(tmp_path):
+    (tmp_path / "baseline.py").write_text(BASELINE)
+    run = await scripts.start([*BARE_PYTHON, "baseline.py"], tmp_path, AT_ONCE, devices=YIELD)
+    await reaches(run, "running", 40)
+    assert "can resume" not in notices(run)
+    await displace(run)

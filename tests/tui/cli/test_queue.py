@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import pytest
 
@@ -92,8 +93,13 @@ def test_status_and_list_say_how_a_run_shares(record, gputui):
     terms = "2 of 1..4 towers, yields, 10 GiB share"
     assert f"sharing {terms}" in words(gputui("status", "prose").out)
     assert f"GPU 0, GPU 1 ({terms})" in gputui("list").out
+    recording.set_heartbeat(over_memory="has used 12.0 GiB of GPU 0")
+    assert "yields, over its 10 GiB share" in gputui("list").out
     recording.set_heartbeat(state="queued", devices=(), queue_place=2)
     assert "number 2 in the queue (1..4 towers, yields" in gputui("list").out
+    recording.set_heartbeat(starts_at=time.time() + 20 * 60 + 50, or_sooner=True)
+    assert "(starts within 20m, " in gputui("list").out
+    assert "starts by about " in " ".join(words(gputui("status", "prose").out))
     status = json.loads(gputui("status", "prose", "--json").out)
     fields = ("min_towers", "max_towers", "yields", "memory_share", "queue_place")
     assert [status[name] for name in fields] == [1, 4, True, 10 * GIB, 2]

@@ -40,7 +40,7 @@ async def test_eight_cards_and_thirty_tickets_fit_in_80_by_24(lab, record, dashb
         for row in ("● prose 1h eli +23", "bo 3h going to eli", "chen, dara 25m 2 runs, 34 GiB"):
             await viewer.sees(row, "CardTable")
         await viewer.sees("unknown not claimed", "CardTable")
-        await viewer.sees("1 eli 2 GPUs 31m now", "WaiterTable")
+        await viewer.sees("1 eli 2 GPUs 31m soon", "WaiterTable")
         await viewer.sees("2 chen 1..4 GPUs 28m in 32m GPU 4 kept", "WaiterTable")
         await viewer.press("tab", "pagedown")
         await viewer.sees("9 ada next 1 GPU 30m in 12m")
