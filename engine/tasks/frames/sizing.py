@@ -26,6 +26,9 @@ _MIN_ROUND_STEPS = 300
 """After fewer steps than this, a small validation set shows more noise than gain."""
 _CURVE_ROUNDS = 20
 """Even so, a short run has about this many rounds, so that there is a curve to see."""
+_MIN_GATED_STEPS = 40
+"""Rounds that are shorter only draw the curve: a gate would take every plateau for the end."""
+_ROUND_KEYS = {"valid.every", "valid.epochs", "valid.rounds", "gate.patience"}
 _CPU_FRAMES, _GPU_FRAMES = 2e7, 2e9
 """The most frames to train on by default."""
 
@@ -80,6 +83,8 @@ def size_config(user_values: Values, data: FrameSet, gpu: GpuLimits | None) -> F
     max_steps = int((_GPU_FRAMES if gpu else _CPU_FRAMES) / per_update)
     steps = values.get("train.steps") or (values.get("train.epochs") or epochs) * updates
     round_steps = min(_MIN_ROUND_STEPS, steps // _CURVE_ROUNDS)
+    if max(round_steps, updates) < _MIN_GATED_STEPS and _ROUND_KEYS.isdisjoint(values):
+        default("gate.policy", "off")
     sizing.set_limit_and_rounds(
         values,
         updates,

@@ -45,6 +45,20 @@ def test_a_small_table_gets_enough_rounds_for_a_curve(sized, settings):
 
 
 @pytest.mark.parametrize(
+    ("settings", "policy", "patience"),
+    [
+        ({}, "halving", 5),
+        ({"train.steps": 300}, "off", 0),
+        ({"train.steps": 300, "gate.policy": "newbob"}, "newbob", 5),
+        ({"train.steps": 300, "valid.every": 10}, "halving", 5),
+    ],
+)
+def test_rounds_of_a_few_steps_are_not_gated_unless_asked(sized, settings, policy, patience):
+    gate = sized(settings, frames=150)[0].gate
+    assert (gate.policy, gate.patience) == (policy, patience)
+
+
+@pytest.mark.parametrize(
     ("shape", "settings", "name"),
     [
         ((8, 8), {}, "cnn"),
