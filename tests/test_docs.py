@@ -104,6 +104,11 @@ def test_links_between_pages_lead_somewhere():
                 assert anchor in manual.anchors(target.read_text()), f"{page.name}: {path}#{anchor}"
 
 
+def test_no_picture_shows_a_path_of_the_machine_that_drew_it():
+    shown = "".join(picture.read_text() for picture in (ROOT / "docs/images").glob("*.svg"))
+    assert "<text" in shown and not re.findall(r"/tmp/[^<]*|[^>]*/\.venv/", shown)
+
+
 def test_the_readme_links_to_every_page():
     readme, *pages = PAGES
     assert set(pages) <= {ROOT / path for path, _ in manual.links(readme.read_text())}

@@ -146,10 +146,11 @@ async def training(share_done: float, run: client.Run) -> str:
 
 async def script(run: client.Run) -> str:
     """Steers the run first, which also scrolls the command's local paths out of the log."""
-    await wait_until(0.6, run)
-    await run.pause()
-    await run.set({"script.lr_scale": 0.5})
-    await run.resume()
+    for share_done, scale in ((0.5, 0.7), (0.6, 0.5), (0.7, 0.3)):
+        await wait_until(share_done, run)
+        await run.pause()
+        await run.set({"script.lr_scale": scale})
+        await run.resume()
     return await training(0.85, run)
 
 
