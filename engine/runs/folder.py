@@ -274,8 +274,17 @@ class RunFolder:
 
     def edited_values(self) -> Values:
         """Return the values that a user has changed in config.toml, and that are not in effect."""
-        changes = self.inbox.changes()
-        in_file, config = document.read(self.config), self._spec_after(changes).config
+        changes, in_file = self.inbox.changes(), document.read(self.config)
+        while edits := self._edits(changes, in_file):
+            # If a `set` was saved meanwhile, the value that it replaced would pass for an edit.
+            earlier = [change.id for change in changes], in_file
+            changes, in_file = self.inbox.changes(), document.read(self.config)
+            if earlier == ([change.id for change in changes], in_file):
+                break
+        return edits
+
+    def _edits(self, changes: Sequence[Change], in_file: Values) -> Values:
+        config = self._spec_after(changes).config
         edits = differences(config, in_file)
         # Until a pending `set` is written, the file has the value from before, which is no edit.
         before = self._spec_after([change for change in changes if change.written]).config

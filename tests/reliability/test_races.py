@@ -38,6 +38,22 @@ def start_k_means(tmp_path):
     return lambda: client.cluster(tmp_path / "p.npy", 5, settings=ENDLESS_K_MEANS)
 
 
+async def test_a_set_that_lands_while_the_config_is_read_is_not_taken_for_an_edit(
+    start, monkeypatch
+):
+    run, read, sets = await start(), document.read, ["checkpoint.keep=9"]
+    await reaches(run, "running")
+
+    def read_then_set(path):
+        values = read(path)
+        if sets:
+            gputui("set", run.name, sets.pop())
+        return values
+
+    monkeypatch.setattr(document, "read", read_then_set)
+    assert RunFolder(run.folder).edited_values() == {} and not sets
+
+
 async def test_twenty_commands_and_five_viewers_at_once(start):
     run = await start()
 
