@@ -275,7 +275,7 @@ class RunFolder:
     def edited_values(self) -> Values:
         """Return the values that a user has changed in config.toml, and that are not in effect."""
         changes, in_file = self.inbox.changes(), document.read(self.config)
-        while edits := self._edits(changes, in_file):
+        while edits := self._edits_in(changes, in_file):
             # If a `set` was saved meanwhile, the value that it replaced would pass for an edit.
             earlier = [change.id for change in changes], in_file
             changes, in_file = self.inbox.changes(), document.read(self.config)
@@ -283,7 +283,8 @@ class RunFolder:
                 break
         return edits
 
-    def _edits(self, changes: Sequence[Change], in_file: Values) -> Values:
+    def _edits_in(self, changes: Sequence[Change], in_file: Values) -> Values:
+        """Return the file's values that neither the checkpoint nor these pending changes have."""
         config = self._spec_after(changes).config
         edits = differences(config, in_file)
         # Until a pending `set` is written, the file has the value from before, which is no edit.

@@ -29,6 +29,7 @@ _CURVE_ROUNDS = 20
 _MIN_GATED_STEPS = 40
 """Rounds that are shorter only draw the curve: a gate would take every plateau for the end."""
 _ROUND_KEYS = {"valid.every", "valid.epochs", "valid.rounds", "gate.patience"}
+"""A user who sets one of these has chosen the rounds or counts on the gate, so it stays on."""
 _CPU_FRAMES, _GPU_FRAMES = 2e7, 2e9
 """The most frames to train on by default."""
 

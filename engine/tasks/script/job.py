@@ -131,7 +131,7 @@ class ScriptJob(Job):
     @functools.cached_property
     def _imports_trainer(self) -> bool:
         script = self._config.script
-        return resumability.can_resume(script.command, text_to_path(script.folder)) == "likely"
+        return resumability.judge_source(script.command, text_to_path(script.folder)) == "likely"
 
     def snapshot(self) -> Snapshot:
         self._state.supervisors = {name: one.save() for name, one in self._supervisors.items()}

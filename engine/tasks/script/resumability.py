@@ -35,6 +35,7 @@ _WITH_TRAINERS = {
     *("keras", "tensorflow", "tf_keras", "transformers", "trl", "lightning", "pytorch_lightning"),
     "gputui_script",
 }
+"""Libraries that have a kind of training which gputui can resume."""
 _WITHOUT_TRAINERS = {
     *("torch", "torchvision", "torchaudio", "numpy", "scipy", "pandas", "sklearn", "matplotlib"),
     *("jax", "flax", "optax", "tqdm", "wandb", "yaml", "PIL", "einops", "tiktoken", "datasets"),
@@ -43,8 +44,8 @@ _WITHOUT_TRAINERS = {
 """Libraries that never lead to Trainer, Lightning or Keras."""
 
 
-def can_resume(command: Sequence[str], folder: Path) -> Literal["no", "likely", "unknown"]:
-    """It is likely if the command imports a framework whose training gputui resumes."""
+def judge_source(command: Sequence[str], folder: Path) -> Literal["no", "likely", "unknown"]:
+    """Says whether the command can resume, which is likely if it imports a known trainer."""
     reader = _Reader(folder)
     with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
         if reader.is_plain_command(list(command)):

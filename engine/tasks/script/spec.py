@@ -78,7 +78,7 @@ class ScriptSpec(TaskSpec[ScriptRunConfig, ScriptRecord]):
         script, title = config.script, _title(config.script.command)
         if script.resume_args:
             return []
-        verdict = resumability.can_resume(script.command, text_to_path(script.folder))
+        verdict = resumability.judge_source(script.command, text_to_path(script.folder))
         if verdict == "no":
             raise InputError(
                 f"--yield needs a script that can resume, and {title} uses none of Trainer, "

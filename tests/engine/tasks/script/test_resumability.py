@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from gputui.engine.tasks.script.resumability import can_resume
+from gputui.engine.tasks.script.resumability import judge_source
 from support.scripts import SCRIPTS
 
 FILES = {
@@ -52,4 +52,4 @@ def test_only_a_command_that_was_read_whole_is_ruled_out(tmp_path, command, verd
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o700)
-    assert can_resume(shlex.split(command), tmp_path) == verdict
+    assert judge_source(shlex.split(command), tmp_path) == verdict
